@@ -66,7 +66,7 @@ $(UNITS:%=%.run): %.run: %
 	@$(RUNNER) $< >$<.log 2>&1 || { cat $<.log; exit 1; }; echo $< $$(grep -a PASSED $<.log)
 
 # The tests often wait, hence the spare process.
-# TESTS picks some of them: make test TESTS='tests/test_kafka.py -k outage'
+# TESTS picks some of them: make test TESTS='tests/e2e/test_kafka.py -k outage'
 TESTS ?= tests --ignore tests/parity
 test-programs: all $(UNITS)
 test: from-outside unit

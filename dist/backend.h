@@ -2,8 +2,8 @@
 #pragma once
 
 #include "dist/launch.h"
-#include "pipeline/memory.h"
-#include "pipeline/tables.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/config/registry.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
  * this user can enter. */
 #include "dist/backend.h"
 
-#include "pipeline/machine.h"
+#include "pipeline/base/machine.h"
 
 #include <signal.h>
 #include <sys/prctl.h>

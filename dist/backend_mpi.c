@@ -1,9 +1,9 @@
 /* The ranks that mpirun or srun started. */
 #include "dist/backend.h"
 
-#include "pipeline/log.h"
-#include "pipeline/machine.h"
-#include "pipeline/plugin.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/plugin.h"
 
 #include <unistd.h>
 

@@ -1,9 +1,9 @@
 #include "dist/launch.h"
 
 #include "dist/backend.h"
-#include "pipeline/files.h"
-#include "pipeline/json.h"
-#include "pipeline/log.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/json.h"
+#include "pipeline/base/log.h"
 
 #include <signal.h>
 #include <sys/wait.h>

@@ -3,8 +3,8 @@
  * starts them itself. */
 #pragma once
 
-#include "dist/mesh.h"
-#include "pipeline/config.h"
+#include "dist/messaging.h"
+#include "pipeline/config/config.h"
 
 #include <sys/types.h>
 

@@ -2,7 +2,7 @@
  * what they mean. Any thread may call, but only one at a time. mesh.h builds on this. */
 #pragma once
 
-#include "pipeline/bytes.h"
+#include "pipeline/base/bytes.h"
 
 #include <stdint.h>
 

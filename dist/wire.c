@@ -1,7 +1,7 @@
 #include "dist/wire.h"
 
-#include "pipeline/json.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/json.h"
+#include "pipeline/base/memory.h"
 
 #include <string.h>
 

@@ -4,8 +4,8 @@
  * refused, frames have a largest size, closing gives up in time, and a client's key is checked. */
 #include "dist/transport.h"
 
-#include "pipeline/files.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/memory.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

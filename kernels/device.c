@@ -1,8 +1,8 @@
 /* Chooses the device. CUDA is a plugin, so that the program starts on a machine without it. */
 #include "kernels/device.h"
 
-#include "pipeline/log.h"
-#include "pipeline/plugin.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/plugin.h"
 
 static Device *open_plugin(const char *path, uint32_t gpu, const char *precision, Error *error)
 {

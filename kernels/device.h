@@ -6,9 +6,9 @@
  * so an example scores the same in any batch. Any count may be zero. */
 #pragma once
 
-#include "pipeline/config.h"
-#include "pipeline/machine.h"
-#include "pipeline/pool.h"
+#include "pipeline/config/config.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/thread_pool.h"
 
 typedef enum Activation {
     ACTIVATION_NONE,

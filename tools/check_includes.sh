@@ -7,7 +7,7 @@ declare -A may_include=(
     [kernels]="kernels|pipeline"
     [dist]="dist|kernels|pipeline"
     [readers]="readers|pipeline"
-    [trainer/model]="trainer/model|readers/formats|readers/text|kernels|pipeline"
+    [trainer/model]="trainer/model|readers/formats|readers/text|readers/tokenizers|kernels|pipeline"
     [trainer]="trainer|readers|dist|kernels|pipeline"
     [tools]="tools|trainer|readers|dist|kernels|pipeline"
 )

@@ -1,5 +1,5 @@
 /* Prints the tables at the end of docs/config.md. */
-#include "pipeline/config.h"
+#include "pipeline/config/config.h"
 
 #include <stdio.h>
 

@@ -20,7 +20,7 @@ each '*.sh *.bash .ci/run' shellcheck
 (cd tools/gpu && "$PYTHON" -m mypy --no-error-summary --config-file ../../pyproject.toml ./*.py)
 
 # The CUDA files are read as the emulator compiles them, so no toolkit is needed.
-flags=(-D_GNU_SOURCE -I. -idirafter trainer/model -Itests/emulator/include)
+flags=(-D_GNU_SOURCE -I. -idirafter trainer/model/inference -Itests/emulator/include)
 read -ra flags <<<"${flags[*]} $(mpicc -show | grep -o -- '-I[^ ]*' | sed 's/-I/-isystem /' | xargs)"
 # At its usual depth the analyser takes most of CI's time.
 flags+=(-Xclang -analyzer-config -Xclang max-nodes=20000)

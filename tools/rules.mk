@@ -1,7 +1,7 @@
 # libpipeline, and the part of the manual that is generated.
 LIBRARY := $(BUILD)/libpipeline.so.1
 
-$(LIBRARY): $(call objects,trainer/model/libpipeline.c) $(CORE)
+$(LIBRARY): $(call objects,trainer/model/inference/libpipeline.c) $(CORE)
 	$(LINK) -shared -Wl,-soname,$(@F) $(if $(SANITIZE),,-Wl,--no-undefined)
 
 all: $(LIBRARY)

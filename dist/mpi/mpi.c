@@ -1,8 +1,8 @@
 /* MPI, with no call that blocks: a blocked one would spin, and could never notice a silent rank. */
 #include "dist/transport.h"
 
-#include "pipeline/machine.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
 
 #include <mpi.h>
 #include <sched.h>

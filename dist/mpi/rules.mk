@@ -5,6 +5,6 @@ ifneq ($(and $(MPICC),$(if $(SANITIZE),,unchecked)),)
 PLUGINS += $(BUILD)/pipeline-mpi.so
 
 $(call objects,dist/mpi/mpi.c): CC := $(MPICC)
-$(BUILD)/pipeline-mpi.so: $(call objects,dist/mpi/mpi.c $(addprefix pipeline/,bytes.c error.c machine.c memory.c))
+$(BUILD)/pipeline-mpi.so: $(call objects,dist/mpi/mpi.c $(addprefix pipeline/base/,bytes.c error.c machine.c memory.c))
 	$(MPICC) -shared $(LDFLAGS) -pthread -o $@ $^ -Wl,--no-undefined -lm
 endif

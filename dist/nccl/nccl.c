@@ -1,7 +1,7 @@
 /* The fabric over NCCL. It works on a stream of its own, tied to the device's by two events, so an
  * all-reduce runs beside the rest of the backward pass. The communicator is non-blocking, since
  * only such a one may be aborted while a rank is missing. */
-#include "dist/fabric.h"
+#include "dist/collectives.h"
 
 #include <nccl.h>
 #include <pthread.h>

@@ -5,6 +5,6 @@ ifneq ($(NCCL_HEADER),)
 PLUGINS += $(BUILD)/pipeline-nccl.so
 
 $(call objects,dist/nccl/nccl.c): CPPFLAGS += -isystem $(CUDA_INCLUDE) -idirafter $(dir $(NCCL_HEADER))
-$(BUILD)/pipeline-nccl.so: $(call objects,dist/nccl/nccl.c pipeline/error.c)
+$(BUILD)/pipeline-nccl.so: $(call objects,dist/nccl/nccl.c pipeline/base/error.c)
 	$(LINK_CUDA) -lnccl
 endif

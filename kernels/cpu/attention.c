@@ -2,7 +2,7 @@
  * stay in the thread's scratch memory. */
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "kernels/cpu/blas.h"
 
-#include "pipeline/log.h"
+#include "pipeline/base/log.h"
 
 #include <dlfcn.h>
 #include <strings.h>

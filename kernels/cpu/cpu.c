@@ -1,7 +1,7 @@
 #include "kernels/cpu/cpu.h"
 
 #include "kernels/arithmetic.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* The ways in which a click model's embeddings meet, a band of rows to a tile. */
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 typedef struct Job Job;
 typedef void RunRow(const Job *job, size_t row, float *square, int thread);

@@ -2,7 +2,7 @@
  * examples, in its own cache, from layer to layer. */
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 enum { BAND_ROWS = 128, BLAS_TILE = 256, BLAS_FROM_WIDTH = 32, SHARED_FROM_TERMS = 1 << 18 };
 enum { LARGE_FROM_TERMS = 1 << 25, BLOCK_COLUMNS = 384, GATHERED_FROM_COLUMNS = 64 };

@@ -1,7 +1,7 @@
 /* The text models' operations other than attention, cut into tiles. */
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <string.h>
 

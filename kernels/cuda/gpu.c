@@ -1,6 +1,6 @@
 #include "kernels/cuda/gpu.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <stdio.h>
 #include <stdlib.h>

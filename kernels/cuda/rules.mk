@@ -22,6 +22,6 @@ $(BUILD)/objects/%.cu.o: %.cu
 		-Xptxas --warn-on-spills,--warning-as-error -Xcompiler -fPIC,-fvisibility=hidden \
 		-MMD -MP -c $< -o $@
 
-$(CUDA_PLUGIN): $(call objects,$(CUDA_HOST) pipeline/error.c) $(CUDA_KERNELS:%=$(BUILD)/objects/%.o)
+$(CUDA_PLUGIN): $(call objects,$(CUDA_HOST) pipeline/base/error.c) $(CUDA_KERNELS:%=$(BUILD)/objects/%.o)
 	$(LINK_CUDA) -lcublas
 endif

@@ -2,7 +2,7 @@
  * as the plain code, and leaves to it whatever is unusual. Text is padded like Bytes. */
 #pragma once
 
-#include "pipeline/machine.h"
+#include "pipeline/base/machine.h"
 #include "readers/formats/row.h"
 
 /* How far past their results the functions may write, in elements. */

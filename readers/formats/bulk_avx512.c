@@ -1,6 +1,6 @@
 #include "readers/formats/bulk.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <immintrin.h>
 

@@ -1,6 +1,6 @@
 #include "readers/formats/cells.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/bulk.h"
 
 /* Writes where each set bit is, and up to seven words of nonsense after them. Eight at a time, the

@@ -1,7 +1,7 @@
 /* Splits a record of delimited text into cells. */
 #pragma once
 
-#include "pipeline/bytes.h"
+#include "pipeline/base/bytes.h"
 #include "readers/formats/scan.h"
 
 /* A quote that has not closed within this many bytes never does. */

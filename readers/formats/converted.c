@@ -1,6 +1,6 @@
 #include "readers/formats/converted.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * already hashed, as a list of LoDTensors. docs/formats.md gives the layout. */
 #pragma once
 
-#include "pipeline/format.h"
+#include "pipeline/loader/format.h"
 #include "readers/formats/lod_tensor.h"
 
 /* Appends one record. */

@@ -2,8 +2,8 @@
  * and otherwise by order. */
 #include "readers/formats/formats.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/bulk.h"
 #include "readers/formats/layout.h"
 #include "readers/formats/lines.h"

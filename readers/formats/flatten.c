@@ -1,7 +1,7 @@
 #include "readers/formats/flatten.h"
 
-#include "pipeline/json.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/json.h"
+#include "pipeline/base/memory.h"
 
 #include <inttypes.h>
 

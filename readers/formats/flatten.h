@@ -4,8 +4,8 @@
  * taken that, so that errors point at it. */
 #pragma once
 
-#include "pipeline/bytes.h"
-#include "pipeline/config.h"
+#include "pipeline/base/bytes.h"
+#include "pipeline/config/config.h"
 #include "readers/formats/scan.h"
 
 typedef struct Flattener {

@@ -1,6 +1,6 @@
 #include "readers/formats/formats.h"
 
-#include "pipeline/log.h"
+#include "pipeline/base/log.h"
 #include "readers/formats/lines.h"
 #include "readers/text/formats.h"
 

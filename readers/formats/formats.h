@@ -1,7 +1,7 @@
 /* The table of formats. */
 #pragma once
 
-#include "pipeline/format.h"
+#include "pipeline/loader/format.h"
 
 #define FORMAT_DECLARE(name) extern const Format format_##name;
 ALL_FORMATS(FORMAT_DECLARE)

@@ -5,7 +5,7 @@
  * digits, and hashes as it does in every other format. */
 #include "readers/formats/formats.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 
 enum { MOST_DEPTH = 64, LONGEST_NAME = 256 };

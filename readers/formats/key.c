@@ -1,6 +1,6 @@
 #include "readers/formats/key.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <xxhash.h>
 

@@ -2,8 +2,8 @@
  * bits. All formats hash the same spelling, so 1005, "1005" and 1005.0 are one value. */
 #pragma once
 
-#include "pipeline/bytes.h"
-#include "pipeline/random.h"
+#include "pipeline/base/bytes.h"
+#include "pipeline/base/random.h"
 #include "readers/formats/number.h"
 
 /* These take a word or a vector of them. The last is true of all that may spell "missing", "true"

@@ -1,6 +1,6 @@
 #include "readers/formats/layout.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/key.h"
 #include "readers/formats/lines.h"
 

@@ -2,7 +2,7 @@
  * header and its decimal mark. What the config states is taken as stated. */
 #pragma once
 
-#include "pipeline/format.h"
+#include "pipeline/loader/format.h"
 #include "readers/formats/cells.h"
 #include "readers/formats/number.h"
 

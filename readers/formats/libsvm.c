@@ -6,7 +6,7 @@
  * Where there are several such categories, each row must have an index for each, in order. */
 #include "readers/formats/formats.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "readers/formats/lines.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <stdlib.h>
 

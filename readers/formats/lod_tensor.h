@@ -2,7 +2,7 @@
  * record is a 32-bit count, then that many of them. */
 #pragma once
 
-#include "pipeline/bytes.h"
+#include "pipeline/base/bytes.h"
 #include "readers/formats/scan.h"
 
 typedef enum LodType {

@@ -1,7 +1,7 @@
 #include "readers/formats/names.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 
 #include <stdlib.h>
 

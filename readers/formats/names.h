@@ -2,7 +2,7 @@
  * value. */
 #pragma once
 
-#include "pipeline/format.h"
+#include "pipeline/loader/format.h"
 #include "readers/formats/scan.h"
 
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 #include "readers/formats/row.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/timestamp.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/timestamp.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -4,7 +4,7 @@
  * Text is padded like Bytes. After a failure the row is spoiled, and finishing rejects it. */
 #pragma once
 
-#include "pipeline/format.h"
+#include "pipeline/loader/format.h"
 #include "readers/formats/key.h"
 
 /* Block.scratch is shared out like this. */

@@ -2,7 +2,7 @@
  * the field of that name, and a repeated one has several values. */
 #include "readers/formats/formats.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
  * rejects the whole record. */
 #include "readers/formats/formats.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/converted.h"
 #include "readers/formats/lines.h"
 

@@ -1,12 +1,12 @@
 /* Files, folders, globs, ARCHIVE::MEMBER and stdin; and, through data.pipe_command, URLs. */
 #include "readers/sources/sources.h"
 
-#include "pipeline/files.h"
-#include "pipeline/random.h"
-#include "pipeline/timestamp.h"
-#include "readers/sources/command.h"
-#include "readers/sources/deliver.h"
-#include "readers/sources/divide.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/random.h"
+#include "pipeline/base/timestamp.h"
+#include "readers/containers/command.h"
+#include "readers/containers/deliver.h"
+#include "readers/containers/file_splits.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "readers/sources/generator.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 
 #include <math.h>
 #include <stddef.h>

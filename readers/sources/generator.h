@@ -3,7 +3,7 @@
  * seed draws from the same world, so one seed can test what another trained. */
 #pragma once
 
-#include "pipeline/bytes.h"
+#include "pipeline/base/bytes.h"
 
 #include <stdint.h>
 

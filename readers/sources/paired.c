@@ -2,10 +2,10 @@
  * by its own source, on a thread of its own, into a pipe. */
 #include "readers/sources/sources.h"
 
-#include "pipeline/machine.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
-#include "readers/sources/deliver.h"
+#include "readers/containers/deliver.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* pipe:COMMAND is the command's output. It runs again for each pass, and on a resume. */
 #include "readers/sources/sources.h"
 
-#include "readers/sources/command.h"
-#include "readers/sources/deliver.h"
+#include "readers/containers/command.h"
+#include "readers/containers/deliver.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "readers/sources/sentences.h"
 
-#include "pipeline/config.h"
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
+#include "pipeline/config/config.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 
 #include <inttypes.h>
 #include <string.h>

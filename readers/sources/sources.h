@@ -1,7 +1,7 @@
 /* The table of sources. */
 #pragma once
 
-#include "pipeline/source.h"
+#include "pipeline/loader/source.h"
 
 #define SOURCE_DECLARE(name) extern const Source source_##name;
 ALL_SOURCES(SOURCE_DECLARE)

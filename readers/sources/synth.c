@@ -1,8 +1,8 @@
 /* synth:ROWS is the generator's log. An anchor is a row's number, so a resume costs nothing. */
 #include "readers/sources/sources.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/sources/sentences.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "readers/text/formats.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
 #include "readers/text/records.h"

@@ -1,7 +1,7 @@
 /* The formats and fields of the text tasks. */
 #pragma once
 
-#include "pipeline/format.h"
+#include "pipeline/loader/format.h"
 #include "readers/formats/layout.h"
 
 /* The [fields] of the config; or, if it has none, all the usual names for its task. */

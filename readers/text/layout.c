@@ -2,8 +2,8 @@
  * names, so this trusts far less than the layout of a click log does. */
 #include "readers/text/formats.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 #include "readers/text/records.h"
 

@@ -2,7 +2,7 @@
  * and a position of 0 marks the padding. */
 #include "readers/text/formats.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 #include "readers/formats/lod_tensor.h"
 #include "readers/text/records.h"

@@ -1,8 +1,8 @@
 #include "readers/text/records.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
-#include "readers/text/unicode.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "readers/tokenizers/unicode.h"
 
 #include <math.h>
 #include <stdlib.h>

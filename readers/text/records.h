@@ -11,8 +11,8 @@
  * its labels places in the window, its weight that of its loss, and its group its lane. */
 #pragma once
 
-#include "pipeline/format.h"
-#include "readers/text/tokenizer.h"
+#include "pipeline/loader/format.h"
+#include "readers/tokenizers/tokenizer.h"
 
 #include <stdatomic.h>
 

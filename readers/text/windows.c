@@ -1,7 +1,7 @@
 /* Cuts records into windows, and puts those in order. */
 #include "readers/text/records.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <stdlib.h>
 

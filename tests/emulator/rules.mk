@@ -5,7 +5,7 @@ EMULATOR := build/cuda-emulator.so
 EMULATOR_FLAGS := -D_GNU_SOURCE -I. -Itests/emulator/include -O2 -g1 -fPIC -fvisibility=hidden \
 	-ffp-contract=off -fno-strict-aliasing -Wall -Wextra -Werror -Wno-unknown-pragmas -MMD -MP
 EMULATOR_RUNTIME := $(wildcard tests/emulator/*.cpp)
-EMULATOR_OBJECTS := $(patsubst %,$(EMULATED)/%.o,$(CUDA_HOST) $(CUDA_KERNELS) dist/nccl/nccl.c $(EMULATOR_RUNTIME) pipeline/error.c)
+EMULATOR_OBJECTS := $(patsubst %,$(EMULATED)/%.o,$(CUDA_HOST) $(CUDA_KERNELS) dist/nccl/nccl.c $(EMULATOR_RUNTIME) pipeline/base/error.c)
 emulate = $(if $(filter %.c,$(1)),$(CC) -std=c11,$(CXX) -std=c++17 -x c++) $(EMULATOR_FLAGS) -c $(1)
 LINK_EMULATOR = $(CXX) -shared -pthread -Wl,--no-undefined,-z,start-stop-visibility=hidden
 

@@ -1,7 +1,7 @@
 /* The device, its errors, and streams and events. */
 #include "tests/emulator/emulator.h"
 
-#include "pipeline/random.h"
+#include "pipeline/base/random.h"
 
 #include <algorithm>
 #include <cstdarg>

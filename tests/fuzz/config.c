@@ -1,8 +1,8 @@
 /* Fuzzes config files, as far as the fields and features that they describe. */
 #include "tests/fuzz/fuzz.h"
 
-#include "readers/sources/kafka/ledger.h"
-#include "trainer/model/plan.h"
+#include "readers/sources/kafka/offsets.h"
+#include "trainer/model/ctr/feature_spec.h"
 
 #include <stdlib.h>
 

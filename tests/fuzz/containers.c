@@ -4,10 +4,10 @@
  * by itself. */
 #include "tests/fuzz/fuzz.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
-#include "readers/sources/deliver.h"
+#include "readers/containers/deliver.h"
 
 #include <isa-l/crc.h>
 #include <stdlib.h>

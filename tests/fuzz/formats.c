@@ -2,7 +2,7 @@
  * input must decode without a fault, and to the same result however it is cut. */
 #include "tests/fuzz/fuzz.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/formats.h"
 #include "tests/unit/decoded.h"
 

@@ -2,9 +2,9 @@
  * a pull or a push in one of the modes. */
 #include "tests/fuzz/fuzz.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "tests/unit/scripted.h"
-#include "trainer/team/pserver.h"
+#include "trainer/distributed/pserver.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -6,8 +6,8 @@
  *   request      the body of a POST /score, put to a sound model */
 #include "tests/fuzz/samples.h"
 
-#include "trainer/job.h"
-#include "trainer/model/scorer.h"
+#include "trainer/loop/job.h"
+#include "trainer/model/inference/scorer.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -18,7 +18,7 @@ build/fuzz/objects/kernels/%.o: CHECKS += -fno-sanitize=fuzzer-no-link
 fuzzers: build/pipeline
 	$(MAKE) CC=clang BUILD=build/fuzz SANITIZE='fuzzer-no-link,address,undefined -fno-sanitize=pointer-overflow' \
 		$(addprefix build/fuzz/fuzz-,formats models $(FUZZED_ALONE))
-	cd build/fuzz && PYTHONPATH=$(CURDIR):$(CURDIR)/tests $(PYTHON) -m fuzz.seeds
+	cd build/fuzz && PYTHONPATH=$(CURDIR):$(CURDIR)/tests:$(CURDIR)/tests/support $(PYTHON) -m fuzz.seeds
 
 fuzzer_of = $(if $(filter $1,$(FUZZED_FORMATS)),formats,$(if $(filter $1,$(FUZZED_MODELS)),models,$1))
 $(FUZZ_RUNS): fuzz-%: fuzzers

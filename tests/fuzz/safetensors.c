@@ -2,8 +2,8 @@
  * file is joined to itself. */
 #include "tests/fuzz/samples.h"
 
-#include "pipeline/memory.h"
-#include "trainer/model/safetensors.h"
+#include "pipeline/base/memory.h"
+#include "trainer/model/io/safetensors.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,8 +1,8 @@
 #include "tests/fuzz/samples.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
-#include "trainer/model/bundle.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
+#include "trainer/model/io/model_dir.h"
 
 #include <assert.h>
 #include <stdio.h>

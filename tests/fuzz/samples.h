@@ -6,8 +6,8 @@
  * mutated a value at a time, since these targets are too slow to spend runs on its syntax. */
 #pragma once
 
-#include "pipeline/files.h"
-#include "pipeline/json.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/json.h"
 #include "readers/formats/scan.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -2,7 +2,7 @@
  * and lie in the text. */
 #include "tests/fuzz/samples.h"
 
-#include "readers/text/tokenizer.h"
+#include "readers/tokenizers/tokenizer.h"
 
 #include <assert.h>
 

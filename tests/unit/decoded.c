@@ -1,7 +1,7 @@
 #include "tests/unit/decoded.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 
 #include <assert.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Decodes text whole or in pieces, for the property tests and the fuzzers. */
 #pragma once
 
-#include "pipeline/format.h"
+#include "pipeline/loader/format.h"
 
 /* Appends all that decoding gives, in a form that can be compared. With a seed other than 0, the
  * bytes arrive in pieces of random sizes, as they would from a pipe. Aborts if a block breaks a

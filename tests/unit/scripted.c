@@ -1,6 +1,6 @@
 #include "tests/unit/scripted.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Rank 0 of a mesh of two, whose peer is a script. */
 #pragma once
 
-#include "dist/mesh.h"
+#include "dist/messaging.h"
 
 enum { GREETINGS = 2 };
 

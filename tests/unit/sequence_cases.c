@@ -2,7 +2,7 @@
 #include "tests/unit/mirrored.h"
 
 #include "kernels/arithmetic.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <string.h>
 

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "pipeline/schema.h"
+#include "pipeline/config/schema.h"
 
 /* Fails with the error's message unless the call succeeds. Expects a variable named `error`. */
 #define assert_ok(call)                    \

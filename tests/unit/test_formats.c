@@ -1,10 +1,10 @@
 /* Properties that every format has, and the spellings of numbers, times and keys. */
 #include "tests/unit/support.h"
 
-#include "pipeline/json.h"
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
-#include "pipeline/timestamp.h"
+#include "pipeline/base/json.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
+#include "pipeline/base/timestamp.h"
 #include "readers/formats/flatten.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/key.h"

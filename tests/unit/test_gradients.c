@@ -1,8 +1,8 @@
 /* Every network's gradients, dense and sparse, against finite differences of its loss. */
 #include "tests/unit/support.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 #include "readers/formats/formats.h"
 #include "trainer/model/model.h"
 

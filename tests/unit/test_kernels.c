@@ -5,7 +5,7 @@
 #include "tests/unit/mirrored.h"
 
 #include "kernels/arithmetic.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* The embedding table against a plain array, and its policies. */
 #include "tests/unit/support.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
-#include "trainer/model/table.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
+#include "trainer/model/embedding/table.h"
 
 #include <stdlib.h>
 

@@ -2,9 +2,9 @@
  * figures that are known. */
 #include "tests/unit/support.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/text/formats.h"
-#include "trainer/model/companions.h"
+#include "trainer/model/io/hf_files.h"
 #include "trainer/model/text/scores.h"
 #include "trainer/model/text/text.h"
 

@@ -3,7 +3,7 @@
  *   consume BROKERS TOPIC PARTITIONS MESSAGES
  *
  * Prints messages a second, from the first one on. Its queue holds them all, so it never stalls. */
-#include "pipeline/machine.h"
+#include "pipeline/base/machine.h"
 
 #include <librdkafka/rdkafka.h>
 #include <stdio.h>

@@ -3,11 +3,11 @@
  *   decode FILE CONFIG
  *
  * Prints MB/s. The file is read beforehand, and decoded in chunks of the usual size. */
-#include "pipeline/files.h"
-#include "pipeline/log.h"
-#include "pipeline/machine.h"
-#include "pipeline/memory.h"
-#include "pipeline/source.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/loader/source.h"
 #include "readers/formats/formats.h"
 
 #include <stdio.h>

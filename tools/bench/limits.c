@@ -4,9 +4,9 @@
  *
  * Prints the floating-point operations a second of FMAs in registers, in the instruction set that
  * the program would use, and the bytes a second that it reads from memory. */
-#include "pipeline/machine.h"
-#include "pipeline/memory.h"
-#include "pipeline/pool.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/thread_pool.h"
 
 #include <stdio.h>
 #include <stdlib.h>

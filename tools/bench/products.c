@@ -4,8 +4,8 @@
  *
  * Prints the best GFLOP/s of each. Ours also does the bias, the activation and their gradients. */
 #include "kernels/cpu/blas.h"
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,8 +4,8 @@
  *
  * `arrays` is for PyTorch: 40 words to a row, which are the label and the counts' logarithms as
  * floats, then the ids numbered from 0. An empty cell is an id of its own there. */
-#include "pipeline/memory.h"
-#include "trainer/model/table.h"
+#include "pipeline/base/memory.h"
+#include "trainer/model/embedding/table.h"
 
 #include <math.h>
 #include <stdio.h>

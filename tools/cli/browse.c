@@ -1,8 +1,8 @@
 #include "tools/cli/browse.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
-#include "trainer/evaluate.h"
+#include "trainer/loop/evaluate.h"
 
 #include <math.h>
 

@@ -1,8 +1,8 @@
 /* Reads inputs with no model, for the commands that look at data. */
 #pragma once
 
-#include "pipeline/lexicon.h"
-#include "pipeline/reader.h"
+#include "readers/formats/key_names.h"
+#include "pipeline/loader/data_loader.h"
 
 typedef struct Browsing {
     Decoding decoding;

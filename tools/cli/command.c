@@ -1,8 +1,8 @@
 #include "tools/cli/command.h"
 
-#include "pipeline/files.h"
-#include "pipeline/log.h"
-#include "pipeline/plugin.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/plugin.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 /* The commands of the program. Each has a file here and a line in main.c's table. */
 #pragma once
 
-#include "pipeline/json.h"
-#include "pipeline/schema.h"
+#include "pipeline/base/json.h"
+#include "pipeline/config/schema.h"
 
 enum { MAX_FLAGS = 12 };
 

@@ -1,9 +1,9 @@
 #include "tools/cli/command.h"
 
-#include "pipeline/files.h"
-#include "pipeline/log.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/log.h"
 #include "readers/formats/converted.h"
-#include "readers/sources/recordio.h"
+#include "readers/containers/recordio.h"
 #include "tools/cli/browse.h"
 #include "tools/cli/texts.h"
 

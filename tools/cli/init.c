@@ -3,8 +3,8 @@
  * values. So it handles whatever training does. */
 #include "tools/cli/command.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
 #include "tools/cli/column.h"
 #include "tools/cli/texts.h"

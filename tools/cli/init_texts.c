@@ -2,10 +2,10 @@
  * fits. */
 #include "tools/cli/texts.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/text/formats.h"
 #include "readers/text/records.h"
-#include "readers/text/unicode.h"
+#include "readers/tokenizers/unicode.h"
 #include "tools/cli/browse.h"
 
 #include <pthread.h>

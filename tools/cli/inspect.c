@@ -1,7 +1,7 @@
 #include "tools/cli/command.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/timestamp.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/timestamp.h"
 #include "tools/cli/browse.h"
 #include "tools/cli/texts.h"
 

@@ -1,9 +1,9 @@
 /* Sorts the command line, runs one command, and turns its result into an exit status. */
 #include "tools/cli/command.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
-#include "pipeline/stop.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/signals.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* `predict` and `eval`, which differ only in what becomes of the scores. */
 #include "tools/cli/command.h"
 
-#include "readers/sources/hub.h"
-#include "trainer/evaluate.h"
-#include "trainer/model/scorer.h"
+#include "readers/sources/hf_hub.h"
+#include "trainer/loop/evaluate.h"
+#include "trainer/model/inference/scorer.h"
 
 static bool print_lines(const Bytes *lines, Error *error)
 {

@@ -1,9 +1,9 @@
 #include "tools/cli/command.h"
 
-#include "pipeline/log.h"
-#include "pipeline/stop.h"
-#include "readers/sources/hub.h"
-#include "trainer/server.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/signals.h"
+#include "readers/sources/hf_hub.h"
+#include "trainer/serve/server.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

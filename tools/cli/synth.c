@@ -1,7 +1,7 @@
 #include "tools/cli/command.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/sources/generator.h"
 
 enum { ROWS_AT_ONCE = 1024 };

@@ -1,11 +1,11 @@
 #include "tools/cli/texts.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 #include "readers/text/formats.h"
 #include "tools/cli/browse.h"
-#include "trainer/blueprint.h"
+#include "trainer/tasks/text/model_init.h"
 #include "trainer/model/text/text.h"
 
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "tools/cli/command.h"
 
-#include "pipeline/memory.h"
-#include "readers/text/tokenizer.h"
-#include "readers/text/unicode.h"
-#include "trainer/blueprint.h"
+#include "pipeline/base/memory.h"
+#include "readers/tokenizers/tokenizer.h"
+#include "readers/tokenizers/unicode.h"
+#include "trainer/tasks/text/model_init.h"
 
 #include <fcntl.h>
 #include <unistd.h>

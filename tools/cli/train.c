@@ -1,8 +1,8 @@
 #include "tools/cli/command.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/stop.h"
-#include "trainer/job.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/signals.h"
+#include "trainer/loop/job.h"
 
 #include <stdlib.h>
 

@@ -1,10 +1,10 @@
 #include "tools/cli/command.h"
 
-#include "dist/fabric.h"
+#include "dist/collectives.h"
 #include "dist/transport.h"
-#include "pipeline/plugin.h"
-#include "pipeline/version.h"
-#include "trainer/model/bundle.h"
+#include "pipeline/base/plugin.h"
+#include "pipeline/base/version.h"
+#include "trainer/model/io/model_dir.h"
 
 static void describe_devices(Bytes *text, Config *config)
 {

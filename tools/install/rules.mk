@@ -1,6 +1,6 @@
 # `make install`, `make deb`, and two checks that need root and a package mirror.
 PREFIX ?= /usr/local
-VERSION := $(shell sed -n 's/.*PIPELINE_VERSION "\(.*\)"/\1/p' pipeline/version.h)
+VERSION := $(shell sed -n 's/.*PIPELINE_VERSION "\(.*\)"/\1/p' pipeline/base/version.h)
 INTO = "$(DESTDIR)$(PREFIX)/$(1)"
 
 install: all
@@ -8,7 +8,7 @@ install: all
 	install -D -m 644 -t $(call INTO,lib) $(LIBRARY)
 	$(if $(PLUGINS),install -D -m 644 -t $(call INTO,lib/pipeline) $(PLUGINS))
 	ln -sf $(notdir $(LIBRARY)) $(call INTO,lib/libpipeline.so)
-	install -D -m 644 -t $(call INTO,include) trainer/model/libpipeline.h
+	install -D -m 644 -t $(call INTO,include) trainer/model/inference/libpipeline.h
 	install -D -m 644 -t $(call INTO,share/pipeline/conf) conf/*.conf
 	install -D -m 644 -t $(call INTO,share/pipeline/conf/paddle) conf/paddle/*
 	install -D -m 644 -t $(call INTO,share/doc/pipeline) docs/*

@@ -3,7 +3,7 @@
  * It prints its brokers' addresses, and then answers each line of stdin with one line: "ok", a
  * number, or what went wrong. It ends with stdin. The mock keeps only the newest 5 MB of each
  * partition. */
-#include "pipeline/machine.h"
+#include "pipeline/base/machine.h"
 
 #include <librdkafka/rdkafka.h>
 #include <librdkafka/rdkafka_mock.h>

@@ -1,6 +1,6 @@
-#include "trainer/model/network.h"
+#include "trainer/model/ctr/network.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "trainer/model/text/text.h"
 
 #include <fnmatch.h>

@@ -2,8 +2,8 @@
  * Pass, of which a model on the CPU may have many at once, so long as none of them learns. */
 #pragma once
 
-#include "pipeline/json.h"
-#include "trainer/model/embeddings.h"
+#include "pipeline/base/json.h"
+#include "trainer/model/embedding/placement.h"
 
 enum { MOST_PARAMETERS = 1280, MOST_HIDDEN = 16, MOST_CROSS_LAYERS = 8 };
 

@@ -1,8 +1,8 @@
 #include "readers/sources/kafka/client.h"
 
-#include "pipeline/log.h"
-#include "pipeline/machine.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
 
 #include <poll.h>
 #include <stdlib.h>

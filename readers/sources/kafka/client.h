@@ -3,7 +3,7 @@
  * stop descriptor is readable. Nothing that it logs or reports holds a secret. */
 #pragma once
 
-#include "readers/sources/kafka/ledger.h"
+#include "readers/sources/kafka/offsets.h"
 
 #include <librdkafka/rdkafka.h>
 

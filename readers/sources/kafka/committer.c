@@ -1,8 +1,8 @@
 #include "readers/sources/kafka/committer.h"
 
-#include "pipeline/log.h"
-#include "pipeline/machine.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
 #include "readers/sources/kafka/client.h"
 
 #include <stdlib.h>

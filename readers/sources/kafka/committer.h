@@ -2,7 +2,7 @@
  * a commit, and never waits for one while it runs. A failure is logged. One thread at a time. */
 #pragma once
 
-#include "pipeline/source.h"
+#include "pipeline/loader/source.h"
 
 typedef struct Committer Committer;
 

@@ -1,8 +1,8 @@
 #include "readers/sources/kafka/consumer.h"
 
-#include "pipeline/machine.h"
-#include "pipeline/memory.h"
-#include "pipeline/timestamp.h"
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/timestamp.h"
 #include "readers/sources/kafka/client.h"
 
 #include <math.h>

@@ -5,6 +5,6 @@
  * partition; that choice looks only at each partition's next message, so it resumes exactly. */
 #pragma once
 
-#include "pipeline/source.h"
+#include "pipeline/loader/source.h"
 
 bool consume(const char *brokers, const Strings *topics, bool endless, Sink *sink, Error *error);

@@ -3,8 +3,8 @@
  * finds its offset. */
 #include "readers/sources/sources.h"
 
-#include "pipeline/files.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/memory.h"
 #include "readers/sources/kafka/client.h"
 #include "readers/sources/kafka/committer.h"
 #include "readers/sources/kafka/consumer.h"

@@ -1,10 +1,10 @@
 /* Beam search, for many sentences at once. Each step runs the decoder on one token of each live
  * hypothesis, whose cached keys and values follow it from its parent. */
-#include "trainer/model/text/answerer.h"
+#include "trainer/model/text/predictor.h"
 
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
-#include "readers/text/words.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "readers/tokenizers/words.h"
 #include "trainer/model/text/forward.h"
 
 #include <assert.h>

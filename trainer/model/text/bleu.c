@@ -1,7 +1,7 @@
 #include "trainer/model/text/scores.h"
 
-#include "pipeline/memory.h"
-#include "pipeline/random.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 /* Lays out a text model's parameters. */
 #include "trainer/model/text/text.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 #include "readers/text/formats.h"
-#include "trainer/model/network.h"
+#include "trainer/model/ctr/network.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
  * file beside this one, and a word in FAMILIES. */
 #pragma once
 
-#include "pipeline/json.h"
-#include "trainer/model/text/naming.h"
+#include "pipeline/base/json.h"
+#include "trainer/model/text/param_names.h"
 
 #define FAMILIES(X) X(bert) X(distilbert) X(roberta) X(ernie_doc) X(translator)
 

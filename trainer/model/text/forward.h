@@ -1,7 +1,7 @@
 /* What the text networks are made of. */
 #pragma once
 
-#include "trainer/model/text/packing.h"
+#include "trainer/model/text/collate.h"
 #include "trainer/model/text/text.h"
 
 /* The keys and values that a decoder's layer has seen, while it translates. */

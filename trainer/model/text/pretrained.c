@@ -1,8 +1,8 @@
 #include "trainer/model/text/pretrained.h"
 
-#include "pipeline/files.h"
-#include "pipeline/log.h"
-#include "pipeline/memory.h"
+#include "pipeline/base/files.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lod_tensor.h"
 #include "trainer/model/text/text.h"
 

@@ -2,7 +2,7 @@
  * ERNIE-Doc's folder with a file for each variable. */
 #pragma once
 
-#include "trainer/model/bundle.h"
+#include "trainer/model/io/model_dir.h"
 #include "trainer/model/model.h"
 
 /* As bundle_open, for any of the three. Only ours has a `model`, and Paddle's has no `weights`. */

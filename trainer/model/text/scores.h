@@ -1,7 +1,7 @@
 /* How close a text is to those that were expected. */
 #pragma once
 
-#include "pipeline/bytes.h"
+#include "pipeline/base/bytes.h"
 #include "readers/formats/scan.h"
 
 /* Each from 0 to 1. */

@@ -1,7 +1,7 @@
 /* Settles how a model's texts are cut, from its files and the config. */
 #include "trainer/model/text/text.h"
 
-#include "pipeline/memory.h"
+#include "pipeline/base/memory.h"
 
 #include <math.h>
 

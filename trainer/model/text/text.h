@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trainer/model/model.h"
-#include "trainer/model/text/shape.h"
+#include "trainer/model/text/model_config.h"
 
 enum { MOST_LAYERS = 48 };
 

@@ -1,0 +1,144 @@
+#include "pipeline/base/bytes.h"
+
+#include "pipeline/base/memory.h"
+
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+char *bytes_reserve(Bytes *bytes, size_t more)
+{
+    if (!bytes->data || bytes->size + more > bytes->capacity) {
+        bytes->capacity = MAXIMUM(bytes->size + more, bytes->capacity + bytes->capacity / 2);
+        bytes->data = memory_resize(bytes->data, bytes->capacity + BYTES_PADDING, 1);
+        memset(bytes->data + bytes->capacity, 0, BYTES_PADDING);
+    }
+    return bytes->data + bytes->size;
+}
+
+void bytes_append(Bytes *bytes, const void *data, size_t size)
+{
+    char *end = bytes_reserve(bytes, size);
+    if (size)
+        memcpy(end, data, size);
+    end[size] = '\0';
+    bytes->size += size;
+}
+
+static void print_arguments(Bytes *bytes, const char *format, va_list arguments)
+{
+    va_list again;
+    va_copy(again, arguments);
+    char *end = bytes_reserve(bytes, 32);
+    size_t room = bytes->capacity - bytes->size;
+    size_t size = (size_t)vsnprintf(end, room + 1, format, arguments);
+    if (size > room)
+        vsnprintf(bytes_reserve(bytes, size), size + 1, format, again);
+    bytes->size += size;
+    va_end(again);
+}
+
+void bytes_print(Bytes *bytes, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_arguments(bytes, format, arguments);
+    va_end(arguments);
+}
+
+/* The length of the well-formed multi-byte UTF-8 sequence at `text`, or 0. */
+static size_t sequence_length(const unsigned char *text, size_t size)
+{
+    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
+    if (text[0] < 0xc2 || text[0] > 0xf4 || length > size)
+        return 0;
+    unsigned point = text[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((text[i] & 0xc0) != 0x80)
+            return 0;
+        point = point << 6 | (text[i] & 0x3fU);
+    }
+    bool overlong = point < (length == 4 ? 0x10000U : length == 3 ? 0x800U : 0x80U);
+    return overlong || point > 0x10ffff || (point >= 0xd800 && point < 0xe000) ? 0 : length;
+}
+
+void bytes_append_json(Bytes *bytes, const char *text, size_t size)
+{
+    bytes_append(bytes, "\"", 1);
+    for (size_t i = 0; i < size;) {
+        const unsigned char *c = (const unsigned char *)text + i;
+        size_t length = *c < 0x80 ? 1 : sequence_length(c, size - i);
+        if (*c == '"' || *c == '\\')
+            bytes_print(bytes, "\\%c", *c);
+        else if (*c == '\t' || *c == '\n')
+            bytes_print(bytes, "\\%c", *c == '\t' ? 't' : 'n');
+        else if (*c < ' ' || !length)
+            bytes_print(bytes, "\\u%04x", *c);
+        else
+            bytes_append(bytes, c, length);
+        i += length ? length : 1;
+    }
+    bytes_append(bytes, "\"", 1);
+}
+
+void bytes_free(Bytes *bytes)
+{
+    free(bytes->data);
+    *bytes = (Bytes){0};
+}
+
+void strings_add(Strings *strings, const char *text)
+{
+    strings_add_slice(strings, text, strlen(text));
+}
+
+void strings_add_slice(Strings *strings, const char *text, size_t size)
+{
+    ARRAY_RESERVE(strings->items, strings->capacity, strings->count + 1);
+    strings->items[strings->count++] = string_slice(text, size);
+}
+
+void strings_split(Strings *strings, const char *text, char separator)
+{
+    for (const char *next = text; *next; text = next + 1) {
+        const char *end = next = strchrnul(text, separator);
+        while (text < end && isspace((unsigned char)*text))
+            text++;
+        while (end > text && isspace((unsigned char)end[-1]))
+            end--;
+        strings_add_slice(strings, text, (size_t)(end - text));
+    }
+}
+
+void strings_free(Strings *strings)
+{
+    for (size_t i = 0; i < strings->count; i++)
+        free(strings->items[i]);
+    free(strings->items);
+    *strings = (Strings){0};
+}
+
+char *string_copy(const char *text)
+{
+    return string_slice(text, strlen(text));
+}
+
+char *string_slice(const char *text, size_t size)
+{
+    char *copy = memory_resize(NULL, size + 1, 1);
+    memcpy(copy, text, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+char *string_format(const char *format, ...)
+{
+    Bytes bytes = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    print_arguments(&bytes, format, arguments);
+    va_end(arguments);
+    return bytes.data;
+}

@@ -1,0 +1,33 @@
+/* Small additions to Jansson, for the files that the program writes and reads back. Reading
+ * something that is missing or of another type gives zero, or "". */
+#pragma once
+
+#include "pipeline/config/config.h"
+
+#include <jansson.h>
+#include <stdint.h>
+
+/* All 64 bits, as hex text, since JSON readers round large numbers. */
+json_t *json_bits(uint64_t bits);
+uint64_t json_get_bits(const json_t *object, const char *key);
+
+json_t *json_count(uint64_t count);
+uint64_t json_get_count(const json_t *object, const char *key);
+
+/* null unless it is finite. */
+json_t *json_measure(double value);
+
+/* Any C string, such as a file's name. Text that is not UTF-8 becomes {"bytes": Latin-1}. */
+json_t *json_text(const char *text);
+char *json_copy_text(const json_t *value); /* for the caller to free */
+
+const char *json_get_string(const json_t *object, const char *key);
+
+/* Appends it and a newline. Measures get 9 digits. */
+void json_append(Bytes *out, const json_t *value, bool indented);
+
+/* An object; NULL with an error that names the place otherwise. */
+json_t *json_parse_object(const char *name, const char *text, size_t size, Error *error);
+
+/* From "section.key" to the values that were set. Secrets are left out, and so are the fields. */
+json_t *config_to_json(const Config *config);

@@ -1,0 +1,134 @@
+#include "pipeline/base/machine.h"
+
+#include "pipeline/base/memory.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <math.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static Isa widest_isa(void)
+{
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi2"))
+        return ISA_PORTABLE;
+    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+                __builtin_cpu_supports("avx512cd");
+    return wide ? ISA_AVX512 : ISA_AVX2;
+#else
+    return ISA_PORTABLE;
+#endif
+}
+
+Isa machine_isa(void)
+{
+    Isa widest = widest_isa();
+    const char *wanted = getenv("PIPELINE_ISA");
+    for (Isa isa = ISA_PORTABLE; wanted && isa < widest; isa++)
+        if (!strcmp(wanted, machine_isa_name(isa)))
+            return isa;
+    return widest;
+}
+
+const char *machine_isa_name(Isa isa)
+{
+    static const char *const names[] = {"portable", "avx2", "avx512"};
+    return names[isa];
+}
+
+/* A cgroup file's number, over its second if it has two. Infinite for "max", -1 or no file. */
+static double read_limit(const char *folder, const char *name)
+{
+    char path[PATH_MAX + 64], line[64] = "";
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return INFINITY;
+    char *end = line;
+    double limit = fgets(line, sizeof line, file) ? strtod(line, &end) : 0;
+    double period = strtod(end, NULL);
+    fclose(file);
+    return limit <= 0 ? INFINITY : period > 0 ? limit / period : limit;
+}
+
+/* The tightest limit on the way from this process's version 2 cgroup up to the root. */
+static double cgroup_limit(const char *name)
+{
+    char line[PATH_MAX] = "";
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    bool found = false;
+    while (file && !found && fgets(line, sizeof line, file))
+        found = !strncmp(line, "0::", 3);
+    if (file)
+        fclose(file);
+
+    double limit = read_limit("", name);
+    char *folder = line + 3;
+    for (char *end = found ? strchr(folder, '\n') : NULL; end; end = strrchr(folder, '/')) {
+        *end = '\0';
+        limit = fmin(limit, read_limit(folder, name));
+    }
+    return limit;
+}
+
+static uint32_t sharers = 1;
+
+void machine_share_with(uint32_t processes)
+{
+    sharers = processes;
+}
+
+int machine_cores(void)
+{
+    cpu_set_t mask;
+    double cores = sched_getaffinity(0, sizeof mask, &mask) == 0
+                       ? CPU_COUNT(&mask)
+                       : (double)sysconf(_SC_NPROCESSORS_ONLN);
+    cores = fmin(cores, floor((double)sysconf(_SC_NPROCESSORS_ONLN) / sharers));
+    cores = fmin(cores, cgroup_limit("cpu.max") / sharers);
+    double version_1_quota = read_limit("/cpu", "cpu.cfs_quota_us");
+    if (isfinite(version_1_quota))
+        cores = fmin(cores, version_1_quota / read_limit("/cpu", "cpu.cfs_period_us") / sharers);
+    return (int)fmax(1, ceil(cores));
+}
+
+uint64_t machine_memory(void)
+{
+    double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    bytes = fmin(bytes, cgroup_limit("memory.max"));
+    return (uint64_t)fmin(bytes, read_limit("/memory", "memory.limit_in_bytes")) / sharers;
+}
+
+double clock_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                  Error *error)
+{
+    sigset_t blocked, before;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGINT);
+    sigaddset(&blocked, SIGTERM);
+    sigaddset(&blocked, SIGHUP);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before);
+    int status = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (status != 0) {
+        errno = status;
+        return error_system(error, "cannot start the %s thread", name);
+    }
+    pthread_setname_np(*thread, name);
+    return true;
+}

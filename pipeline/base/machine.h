@@ -1,0 +1,29 @@
+/* What this process may use of its machine, and its clock. */
+#pragma once
+
+#include "pipeline/base/error.h"
+
+#include <pthread.h>
+#include <stdint.h>
+
+typedef enum Isa { ISA_PORTABLE, ISA_AVX2, ISA_AVX512 } Isa;
+
+/* The widest instruction set that the CPU runs. The environment variable PIPELINE_ISA (portable,
+ * avx2, avx512) lowers it. A file named *_avx2.c or *_avx512.c is compiled for that set. */
+Isa machine_isa(void);
+const char *machine_isa_name(Isa isa);
+
+/* Both obey the cgroup's limits; the cores also obey the affinity mask. */
+int machine_cores(void);
+uint64_t machine_memory(void);
+
+/* This many processes of the job, this one included, divide the machine among them. Before any
+ * thread. */
+void machine_share_with(uint32_t processes);
+
+/* Seconds since an arbitrary moment. Never goes back. */
+double clock_seconds(void);
+
+/* Starts a named thread with the terminating signals blocked, so that they reach `main`. */
+bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                  Error *error);

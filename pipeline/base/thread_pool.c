@@ -1,0 +1,234 @@
+#include "pipeline/base/thread_pool.h"
+
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
+
+#include <sched.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+/* Longer than the gaps between the operations of one step, and shorter than any real wait. */
+static const double SPIN_SECONDS = 200e-6;
+
+enum { FINER_WHEN_AWAKE = 8 };
+
+typedef struct Worker {
+    /* Tiles not yet claimed: the first in the low half, the end in the high half. Stored with
+     * release by pool_run, after the job; a claim acquires it, and only then reads the job. */
+    alignas(CACHE_LINE) _Atomic uint64_t share;
+    Pool *pool;
+    pthread_t thread;
+} Worker;
+
+struct Pool {
+    Worker *workers; /* [0] is the caller */
+    int threads;
+    PoolTile *run;
+    void *job;
+    _Atomic int engaged; /* the first workers, who have shares. The rest leave those lines alone */
+    _Atomic uint64_t generation;
+    _Atomic bool closing;
+
+    alignas(CACHE_LINE) _Atomic size_t unfinished;
+    alignas(CACHE_LINE) double shared_seconds;
+
+    alignas(CACHE_LINE) _Atomic int sleepers;
+    _Atomic bool caller_asleep;
+    pthread_mutex_t lock;
+    pthread_cond_t posted, finished;
+};
+
+/* An owner takes from the front of its share, and others from the back. */
+static bool claim(Worker *worker, bool owner, size_t *tile)
+{
+    uint64_t share = atomic_load_explicit(&worker->share, memory_order_relaxed);
+    while ((uint32_t)share < share >> 32) {
+        uint64_t rest = owner ? share + 1 : share - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&worker->share, &share, rest)) {
+            *tile = owner ? (uint32_t)share : rest >> 32;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void wake(Pool *pool, pthread_cond_t *condition)
+{
+    pthread_mutex_lock(&pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(condition);
+}
+
+static void run_tiles(Pool *pool, int self)
+{
+    size_t done = 0, tile;
+    int engaged = pool->engaged;
+    for (int i = 0; self < engaged && i < engaged; i++)
+        for (; claim(&pool->workers[(self + i) % engaged], i == 0, &tile); done++)
+            pool->run(pool->job, tile, self);
+    if (done && atomic_fetch_sub(&pool->unfinished, done) == done && pool->caller_asleep)
+        wake(pool, &pool->finished);
+}
+
+static bool has_news(Pool *pool, uint64_t seen)
+{
+    return pool->generation != seen;
+}
+
+static bool is_finished(Pool *pool, uint64_t unused)
+{
+    (void)unused;
+    return pool->unfinished == 0;
+}
+
+/* Yields as it spins, so that a reader which wants this core gets it between two tiles. */
+static bool spin_until(Pool *pool, bool (*ready)(Pool *, uint64_t), uint64_t argument)
+{
+    for (double deadline = 0;;) {
+        for (int i = 0; i < 64; i++) {
+            if (ready(pool, argument))
+                return true;
+#ifdef __x86_64__
+            __builtin_ia32_pause();
+#endif
+        }
+        double now = clock_seconds();
+        if (deadline == 0)
+            deadline = now + SPIN_SECONDS;
+        if (now > deadline)
+            return false;
+        sched_yield();
+    }
+}
+
+static void *work(void *argument)
+{
+    Worker *worker = argument;
+    Pool *pool = worker->pool;
+    for (uint64_t seen = 0;;) {
+        if (!spin_until(pool, has_news, seen)) {
+            pthread_mutex_lock(&pool->lock);
+            pool->sleepers++;
+            while (!has_news(pool, seen))
+                pthread_cond_wait(&pool->posted, &pool->lock);
+            pool->sleepers--;
+            pthread_mutex_unlock(&pool->lock);
+        }
+        seen = pool->generation;
+        if (pool->closing)
+            return NULL;
+        run_tiles(pool, (int)(worker - pool->workers));
+    }
+}
+
+static void stop_workers(Pool *pool, int started)
+{
+    pool->closing = true;
+    pool->generation++;
+    wake(pool, &pool->posted);
+    for (int i = 1; i < started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    free(pool->workers);
+    free(pool);
+}
+
+Pool *pool_create(int threads, Error *error)
+{
+    Pool *pool = memory_allocate(1, sizeof *pool);
+    pool->workers = memory_allocate((size_t)threads, sizeof *pool->workers);
+    pool->threads = threads;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->posted, NULL);
+    pthread_cond_init(&pool->finished, NULL);
+    for (int i = 1; i < threads; i++) {
+        pool->workers[i].pool = pool;
+        if (!thread_start(&pool->workers[i].thread, "arithmetic", work, &pool->workers[i], error)) {
+            stop_workers(pool, i);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void pool_destroy(Pool *pool)
+{
+    if (pool)
+        stop_workers(pool, pool->threads);
+}
+
+int pool_threads(const Pool *pool)
+{
+    return pool->threads;
+}
+
+double pool_shared_seconds(const Pool *pool)
+{
+    return pool->shared_seconds;
+}
+
+static void await_tiles(Pool *pool)
+{
+    if (spin_until(pool, is_finished, 0))
+        return;
+    pthread_mutex_lock(&pool->lock);
+    pool->caller_asleep = true;
+    while (pool->unfinished)
+        pthread_cond_wait(&pool->finished, &pool->lock);
+    pool->caller_asleep = false;
+    pthread_mutex_unlock(&pool->lock);
+}
+
+void pool_run(Pool *pool, size_t tiles, PoolTile *run, void *job)
+{
+    size_t threads = MINIMUM((size_t)pool->threads, tiles);
+    if (threads <= 1) {
+        for (size_t tile = 0; tile < tiles; tile++)
+            run(job, tile, 0);
+        return;
+    }
+    double start = clock_seconds();
+    pool->run = run;
+    pool->job = job;
+    pool->unfinished = tiles;
+    for (size_t i = 0; i < threads; i++) {
+        uint64_t first = tiles * i / threads, end = tiles * (i + 1) / threads;
+        atomic_store_explicit(&pool->workers[i].share, end << 32 | first, memory_order_release);
+    }
+    pool->engaged = (int)threads;
+    pool->generation++;
+    if (pool->sleepers)
+        wake(pool, &pool->posted);
+
+    run_tiles(pool, 0);
+    await_tiles(pool);
+    pool->shared_seconds += clock_seconds() - start;
+}
+
+size_t pool_tiles(const Pool *pool, size_t work, size_t repaying)
+{
+    size_t awake = (size_t)(pool->threads - pool->sleepers);
+    return MAXIMUM(work / repaying, MINIMUM(work * FINER_WHEN_AWAKE / repaying, awake));
+}
+
+typedef struct Split {
+    PoolRange *run;
+    void *job;
+    size_t count, tiles;
+} Split;
+
+static void run_range(void *argument, size_t tile, int thread)
+{
+    (void)thread;
+    const Split *split = argument;
+    split->run(split->job, split->count * tile / split->tiles,
+               split->count * (tile + 1) / split->tiles);
+}
+
+void pool_split(Pool *pool, size_t count, size_t tiles, PoolRange *run, void *job)
+{
+    if (tiles <= 1 || pool->threads == 1)
+        run(job, 0, count);
+    else
+        pool_run(pool, tiles, run_range, &(Split){run, job, count, tiles});
+}

@@ -1,0 +1,271 @@
+/* Settings, checked against the table of keys. */
+#include "pipeline/config/key_table.h"
+
+#include "pipeline/base/memory.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const Key KEYS[] = {
+#define SECTION(section)
+#define END(section)
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define KEY(section, name, type, fallback, rule, help) \
+    {#section, #name, fallback, rule, help, &KEY_##type, offsetof(Config, section.name)},
+// NOLINTEND(bugprone-macro-parentheses)
+#include "pipeline/config/keys.def"
+};
+
+/* Where a text task's default is not the table's. */
+static const struct {
+    const char *tasks, *section, *name, *fallback;
+} TASK_DEFAULTS[] = {{"classify and mrc", "model", "type", "bert"},
+                     {"translate", "model", "type", "transformer"},
+                     {"classify, mrc and translate", "train", "batch_size", "32"},
+                     {"classify, mrc and translate", "train", "shuffle", "true"},
+                     {"classify, mrc and translate", "train", "shuffle_window", "1000000"},
+                     {"classify, mrc and translate", "train", "loss", "mean"},
+
+                     {"classify and mrc", "train", "weight_decay", "0.01"},
+                     {"classify and mrc", "train", "clip", "1"}};
+
+static bool is_default_of(size_t index, const Key *key)
+{
+    return !strcmp(TASK_DEFAULTS[index].section, key->section) &&
+           !strcmp(TASK_DEFAULTS[index].name, key->name);
+}
+
+static const char *fallback_of(const Config *config, const Key *key)
+{
+    for (size_t i = 0; config->job.task && i < COUNT_OF(TASK_DEFAULTS); i++)
+        if (is_default_of(i, key) && strstr(TASK_DEFAULTS[i].tasks, config->job.task))
+            return TASK_DEFAULTS[i].fallback;
+    return key->fallback;
+}
+
+static const Key *find_key(const char *section, const char *name)
+{
+    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
+        if (!strcmp(key->section, section) && !strcmp(key->name, name))
+            return key;
+    return NULL;
+}
+
+static size_t edit_distance(const char *a, const char *b)
+{
+    enum { LONGEST = 63 };
+    size_t row[LONGEST + 1], length = MINIMUM(strlen(b), (size_t)LONGEST);
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (size_t i = 0; a[i] && i < LONGEST; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            size_t replaced = diagonal + (a[i] != b[j - 1]);
+            diagonal = row[j];
+            row[j] = MINIMUM(replaced, MINIMUM(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[length];
+}
+
+static bool unknown_key(const Setting *setting, Error *error)
+{
+    const Key *nearest = KEYS;
+    size_t least = SIZE_MAX;
+    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++) {
+        size_t distance = 3 * edit_distance(setting->key, key->name) +
+                          edit_distance(setting->section, key->section);
+        if (distance < least) {
+            least = distance;
+            nearest = key;
+        }
+    }
+    error_usage(error, "%s: unknown key %s.%s", setting->origin, setting->section, setting->key);
+    if (edit_distance(setting->section, "fields") <= 2)
+        return error_hint(error, "The nearest section is [fields].");
+    return error_hint(error, "The nearest known key is %s.%s.", nearest->section, nearest->name);
+}
+
+static char *to_lower(char *text)
+{
+    for (char *c = text; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    return text;
+}
+
+static void setting_free(Setting *setting)
+{
+    free(setting->section);
+    free(setting->key);
+    free(setting->value);
+    free(setting->origin);
+}
+
+static bool is_same_key(const Setting *a, const Setting *b)
+{
+    return !strcmp(a->section, b->section) && !strcasecmp(a->key, b->key);
+}
+
+bool config_add(Config *config, const char *section, const char *key, const char *value,
+                const char *origin, Error *error)
+{
+    ARRAY_RESERVE(config->settings, config->setting_capacity, config->setting_count + 1);
+    Setting *setting = &config->settings[config->setting_count++];
+    *setting = (Setting){.section = to_lower(string_copy(section)),
+                         .key = string_copy(key),
+                         .value = string_copy(value),
+                         .origin = string_copy(origin)};
+    if (!strcmp(setting->section, "fields"))
+        return true;
+    to_lower(setting->key);
+    if (!strcmp(setting->section, "kafka") && strchr(key, '.')) {
+        setting->secret = true; /* librdkafka's keys change; take no chances on which are safe */
+        return true;
+    }
+    const Key *known = find_key(setting->section, setting->key);
+    if (!known)
+        return unknown_key(setting, error);
+    setting->secret = known->type == &KEY_SECRET;
+    if (known->type == &KEY_CHOICE)
+        to_lower(setting->value);
+    return true;
+}
+
+bool config_override(Config *config, const char *argument, Error *error)
+{
+    const char *equals = strchr(argument, '='), *dot = strchr(argument, '.');
+    if (!equals || !dot || dot > equals)
+        return error_usage(error, "\"%s\" is not of the form section.key=value", argument);
+    char *section = string_slice(argument, (size_t)(dot - argument));
+    char *key = string_slice(dot + 1, (size_t)(equals - dot - 1));
+    bool added = config_add(config, section, key, equals + 1, "command line", error);
+    free(section);
+    free(key);
+    if (!added)
+        return false;
+
+    /* In a list of thousands of inputs, only the first has anything to replace. */
+    Setting *last = &config->settings[config->setting_count - 1];
+    last->overriding = true;
+    if (last > config->settings && last[-1].overriding && is_same_key(last - 1, last))
+        return true;
+
+    /* It takes the place of the first setting that it replaces, since fields have an order. */
+    Setting override = config->settings[--config->setting_count];
+    size_t kept = 0;
+    bool placed = false;
+    for (size_t i = 0; i < config->setting_count; i++) {
+        Setting setting = config->settings[i];
+        if (setting.overriding || !is_same_key(&setting, &override)) {
+            config->settings[kept++] = setting;
+            continue;
+        }
+        setting_free(&setting);
+        if (!placed)
+            config->settings[kept++] = override;
+        placed = true;
+    }
+    if (!placed)
+        config->settings[kept++] = override;
+    config->setting_count = kept;
+    return true;
+}
+
+static bool parse_value(Config *config, const Key *key, const char *text)
+{
+    void *member = (char *)config + key->offset;
+    if (!*text || (!strcmp(key->fallback, "auto") && !strcasecmp(text, "auto"))) {
+        if (key->type == &KEY_NUMBER)
+            *(double *)member = NAN;
+        return true;
+    }
+    return key->type->parse(key, text, member);
+}
+
+static bool bad_value(const Key *key, const Setting *setting, Error *error)
+{
+    const char *dots = strstr(key->rule, "..");
+    char *rule =
+        !dots     ? string_format("%s%s", *key->rule ? ": " : "", key->rule)
+        : dots[2] ? string_format(" from %.*s to %s", (int)(dots - key->rule), key->rule, dots + 2)
+                  : string_format(" from %.*s up", (int)(dots - key->rule), key->rule);
+    error_usage(error, "%s: %s.%s: \"%s\" is not %s%s", setting->origin, key->section, key->name,
+                setting->value, key->type->expected, rule);
+    free(rule);
+    return false;
+}
+
+static bool resolve_key(Config *config, const Key *key, Error *error)
+{
+    const Setting *last = NULL;
+    for (size_t i = 0; i < config->setting_count; i++) {
+        const Setting *setting = &config->settings[i];
+        if (strcmp(setting->section, key->section) != 0 || strcmp(setting->key, key->name) != 0)
+            continue;
+        if (key->type == &KEY_LIST)
+            parse_value(config, key, setting->value);
+        else if (last && !setting->overriding && strcmp(last->value, setting->value) != 0)
+            return error_usage(error, "%s: %s.%s is already set, at %s", setting->origin,
+                               key->section, key->name, last->origin);
+        last = setting;
+    }
+    if (key->type == &KEY_LIST)
+        return true;
+    if (!last || !*last->value)
+        return parse_value(config, key, fallback_of(config, key));
+    return parse_value(config, key, last->value) || bad_value(key, last, error);
+}
+
+static void clear_members(Config *config)
+{
+    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
+        if (key->type == &KEY_LIST)
+            strings_free((Strings *)((char *)config + key->offset));
+    memset(config, 0, offsetof(Config, settings));
+}
+
+bool config_resolve(Config *config, Error *error)
+{
+    clear_members(config);
+    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
+        if (!resolve_key(config, key, error))
+            return false;
+    return true;
+}
+
+void config_free(Config *config)
+{
+    clear_members(config);
+    for (size_t i = 0; i < config->setting_count; i++)
+        setting_free(&config->settings[i]);
+    free(config->settings);
+    *config = (Config){0};
+}
+
+bool config_is(const char *choice, const char *word)
+{
+    return choice && !strcmp(choice, word);
+}
+
+void config_describe(Bytes *out, bool markdown)
+{
+    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++) {
+        if (key == KEYS || strcmp(key[-1].section, key->section) != 0)
+            bytes_print(
+                out, markdown ? "\n### [%s]\n\n| key | default | |\n|---|---|---|\n" : "\n[%s]\n",
+                key->section);
+        bytes_print(out, markdown ? "| `%s` | %s | " : "  %s = %s\n      ", key->name,
+                    key->fallback);
+        for (const char *c = key->help; *c; c++)
+            bytes_print(out, markdown && strchr("*_|", *c) ? "\\%c" : "%c", *c);
+        if (key->type == &KEY_CHOICE)
+            bytes_print(out, " One of: %s.", key->rule);
+        for (size_t i = 0; i < COUNT_OF(TASK_DEFAULTS); i++)
+            if (is_default_of(i, key))
+                bytes_print(out, " The default is %s for %s.", TASK_DEFAULTS[i].fallback,
+                            TASK_DEFAULTS[i].tasks);
+        bytes_print(out, markdown ? " |\n" : "\n");
+    }
+}

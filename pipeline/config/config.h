@@ -1,0 +1,90 @@
+/* A job's settings: an INI file, then `section.key=value` overrides, checked against keys.def and
+ * laid out as a struct, so that code reads `config->train.batch_size`. */
+#pragma once
+
+#include "pipeline/base/bytes.h"
+#include "pipeline/config/registry.h"
+
+#include <stdint.h>
+
+/* So many steps, or so many seconds. Both are zero while unset. */
+typedef struct Interval {
+    uint64_t steps;
+    double seconds;
+} Interval;
+
+/* A count, or a share of some whole. */
+typedef struct Amount {
+    uint64_t count;
+    double share;
+} Amount;
+
+typedef struct Counts {
+    uint32_t items[16];
+    size_t count;
+} Counts;
+
+typedef const char *ConfigTEXT, *ConfigSECRET, *ConfigCHOICE; /* NULL while unset or auto */
+typedef bool ConfigFLAG;
+typedef uint64_t ConfigCOUNT, ConfigSIZE;   /* 0 while unset; sizes are in bytes */
+typedef double ConfigNUMBER;                /* NaN while unset */
+typedef double ConfigSHARE, ConfigDURATION; /* 0 while unset; durations are in seconds */
+typedef Strings ConfigLIST;
+typedef Counts ConfigCOUNTS;
+typedef Interval ConfigINTERVAL;
+typedef Amount ConfigAMOUNT;
+
+/* One `key = value` as the user gave it, with quotes removed and variables expanded. */
+typedef struct Setting {
+    char *section, *key, *value;
+    char *origin;    /* "ctr.conf:12" or "command line", for errors */
+    bool overriding; /* it came from the command line */
+    bool secret;     /* the value must reach no log or file */
+} Setting;
+
+typedef struct Config {
+#define SECTION(section) struct {
+#define KEY(section, name, type, fallback, rule, help) Config##type name;
+#define END(section) \
+    }                \
+    section; // NOLINT(bugprone-macro-parentheses)
+#include "pipeline/config/keys.def"
+#undef SECTION
+#undef KEY
+#undef END
+
+    /* All that was set, in order. [fields] and the dotted keys of [kafka] are found only here. */
+    Setting *settings;
+    size_t setting_count, setting_capacity;
+} Config;
+
+/* Start from a zeroed Config, add settings, then resolve. */
+bool config_read_file(Config *config, const char *path, Error *error);
+bool config_read_text(Config *config, const char *name, const char *text, size_t size,
+                      Error *error);
+
+/* Takes "section.key=value". It replaces the file's values of that key; an empty one clears it. */
+bool config_override(Config *config, const char *argument, Error *error);
+
+/* Adds one setting as if a file had it. */
+bool config_add(Config *config, const char *section, const char *key, const char *value,
+                const char *origin, Error *error);
+
+/* Fills the typed members from the settings and the defaults. */
+bool config_resolve(Config *config, Error *error);
+
+void config_free(Config *config);
+
+/* Whether a choice is set to this word. */
+bool config_is(const char *choice, const char *word);
+
+static inline bool config_is_text(const Config *config)
+{
+    return !config_is(config->job.task, "ctr");
+}
+
+/* Appends every key with its default and help, as plain text or as Markdown tables. */
+void config_describe(Bytes *out, bool markdown);
+
+/* Appends a key or value so that config_read_text gives it back, quoted only if it must be. */
+void config_append_quoted(Bytes *out, const char *text, bool is_key);

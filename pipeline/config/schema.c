@@ -1,0 +1,273 @@
+#include "pipeline/config/schema.h"
+
+#include "pipeline/base/memory.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+static const struct {
+    const char *word;
+    unsigned role;
+} ROLES[] = {{"label", ROLE_LABEL},
+             {"number", ROLE_NUMBER},
+             {"numbers", ROLE_NUMBER},
+             {"category", ROLE_CATEGORY},
+             {"categories", ROLE_CATEGORY},
+             {"weight", ROLE_WEIGHT},
+             {"group", ROLE_GROUP},
+             {"id", ROLE_ID},
+             {"time", ROLE_TIME},
+             {"text", ROLE_TEXT},
+             {"answer", ROLE_ANSWER},
+             {"offset", ROLE_OFFSET},
+             {"ignore", 0}};
+
+static const char *digits_before(const char *start, const char *end)
+{
+    while (end > start && isdigit((unsigned char)end[-1]))
+        end--;
+    return end;
+}
+
+bool schema_expand_range(const char *name, Strings *names, Error *error)
+{
+    const char *dots = strstr(name, ".."), *end = name + strlen(name);
+    const char *low = dots ? digits_before(name, dots) : NULL;
+    const char *high = dots ? digits_before(dots + 2, end) : NULL;
+    int stem = dots ? (int)(low - name) : 0;
+    bool is_range = dots && low < dots && high < end &&
+                    (high == dots + 2 ||
+                     (high - dots - 2 == stem && !strncasecmp(name, dots + 2, (size_t)stem)));
+    if (!is_range) {
+        strings_add(names, name);
+        return true;
+    }
+    unsigned long first = strtoul(low, NULL, 10), last = strtoul(high, NULL, 10);
+    if (first > last || last - first >= MAX_FIELDS)
+        return error_usage(error, "%s is not a rising range of at most %d names", name, MAX_FIELDS);
+    for (unsigned long i = 0; i <= last - first; i++) {
+        char *one = string_format("%.*s%0*lu", stem, name, (int)(dots - low), first + i);
+        strings_add(names, one);
+        free(one);
+    }
+    return true;
+}
+
+/* The role whose word starts `text`, or -1. */
+static int role_at(const char *text)
+{
+    size_t size = strcspn(text, ", \t");
+    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
+        if (strlen(ROLES[i].word) == size && !strncasecmp(text, ROLES[i].word, size))
+            return (int)i;
+    return -1;
+}
+
+/* A role's argument runs to the comma before the next role, so that it may hold commas itself. */
+static char *read_argument(const char **text)
+{
+    const char *start = *text + strspn(*text, " \t"), *end = strchrnul(start, ',');
+    bool is_bare = **text == ',';
+    while (*end && !is_bare && role_at(end + 1 + strspn(end + 1, " \t")) < 0)
+        end = strchrnul(end + 1, ',');
+    *text = end + (*end != '\0');
+    while (end > start && isspace((unsigned char)end[-1]))
+        end--;
+    if (end - start >= 2 && (*start == '"' || *start == '\'') && end[-1] == *start)
+        start++, end--;
+    return end > start ? string_slice(start, (size_t)(end - start)) : NULL;
+}
+
+/* Takes over the argument. */
+static bool add_role(Field *field, int index, char *argument, Error *error)
+{
+    const char *word = ROLES[index].word;
+    char **home = !strcmp(word, "label")        ? &field->positive
+                  : !strcmp(word, "categories") ? &field->separator
+                  : !strcmp(word, "time")       ? &field->pattern
+                                                : NULL;
+    bool valid = !(field->roles & ROLES[index].role) ||
+                 error_usage(error, "the role %s is given twice", word);
+    field->roles |= ROLES[index].role;
+    field->many |= home == &field->separator;
+    if (valid && home) {
+        *home = argument;
+        return true;
+    }
+    if (valid && !strcmp(word, "numbers")) {
+        char *end = NULL;
+        unsigned long width = argument ? strtoul(argument, &end, 10) : 0;
+        field->width = (uint32_t)width;
+        valid =
+            (width && width <= MAX_NUMBERS && !*end) ||
+            error_usage(error, "numbers needs a count up to %d, as in: numbers 13", MAX_NUMBERS);
+    } else if (valid && argument) {
+        valid = error_usage(error, "\"%s\" cannot follow %s", argument, word);
+    }
+    free(argument);
+    return valid;
+}
+
+static char *declare(const Field *field)
+{
+    Bytes text = {0};
+    for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
+        unsigned role = ROLES[i].role;
+        bool is_plural = i > 0 && ROLES[i - 1].role == role;
+        bool plural = role == ROLE_NUMBER ? field->width > 1 : role == ROLE_CATEGORY && field->many;
+        if ((role ? !(field->roles & role) : field->roles) || plural != is_plural)
+            continue;
+        bytes_print(&text, "%s%s", text.size ? ", " : "", ROLES[i].word);
+        const char *argument = role == ROLE_LABEL      ? field->positive
+                               : role == ROLE_CATEGORY ? field->separator
+                               : role == ROLE_TIME     ? field->pattern
+                                                       : NULL;
+        if (argument)
+            bytes_print(&text, " \"%s\"", argument);
+        else if (role == ROLE_NUMBER && plural)
+            bytes_print(&text, " %u", field->width);
+    }
+    return text.data;
+}
+
+static bool read_roles(Field *field, const char *text, Error *error)
+{
+    field->width = 1;
+    while (*(text += strspn(text, " \t"))) {
+        int index = role_at(text);
+        if (index < 0) {
+            error_usage(error, "\"%s\" is not a role", text);
+            return error_hint(error, "The roles are label, number, numbers, category, categories, "
+                                     "weight, group, id, time, text, answer, offset and ignore.");
+        }
+        text += strlen(ROLES[index].word);
+        if (!add_role(field, index, read_argument(&text), error))
+            return false;
+    }
+    field->declaration = declare(field);
+    return true;
+}
+
+static uint64_t name_seed(const char *name, size_t size)
+{
+    char *lower = string_slice(name, size);
+    for (size_t i = 0; i < size; i++)
+        lower[i] = (char)tolower((unsigned char)lower[i]);
+    uint64_t seed = XXH3_64bits(lower, size);
+    free(lower);
+    return seed;
+}
+
+static void field_free(Field *field)
+{
+    free(field->name);
+    free(field->declaration);
+    free(field->positive);
+    free(field->separator);
+    free(field->pattern);
+}
+
+/* The slot that has this seed's field, or else the empty one that would. */
+static uint16_t *slot_of(const Schema *schema, uint64_t seed)
+{
+    for (uint64_t at = seed;; at++) {
+        uint16_t *slot = &schema->slots[at & (schema->slot_count - 1)];
+        if (!*slot || schema->fields[*slot - 1].seed == seed)
+            return slot;
+    }
+}
+
+void schema_index(Schema *schema)
+{
+    for (schema->slot_count = 16; schema->slot_count < 4 * schema->count;)
+        schema->slot_count *= 2;
+    free(schema->slots);
+    schema->slots = memory_allocate(schema->slot_count, sizeof *schema->slots);
+    for (size_t i = 0; i < schema->count; i++)
+        *slot_of(schema, schema->fields[i].seed) = (uint16_t)(i + 1);
+}
+
+/* The command line may change a field that the file lists, even one within a range. */
+static bool add_field(Schema *schema, size_t *capacity, const char *name, const Setting *setting,
+                      Error *error)
+{
+    Field *field = (Field *)schema_find(schema, name, strlen(name));
+    if (field && !setting->overriding)
+        return error_usage(error, "it is listed twice");
+    if (!field && schema->count == MAX_FIELDS)
+        return error_usage(error, "there are more than %d fields", MAX_FIELDS);
+    if (field) {
+        field_free(field);
+    } else {
+        ARRAY_RESERVE(schema->fields, *capacity, schema->count + 1);
+        field = &schema->fields[schema->count++];
+    }
+    *field = (Field){.name = string_copy(name), .seed = name_seed(name, strlen(name))};
+    if (2 * schema->count > schema->slot_count)
+        schema_index(schema);
+    *slot_of(schema, field->seed) = (uint16_t)(field - schema->fields + 1);
+    return read_roles(field, setting->value, error);
+}
+
+static bool number_fields(Schema *schema, Error *error)
+{
+    for (Field *field = schema->fields; field < schema->fields + schema->count; field++) {
+        if (schema->roles & field->roles & (ROLE_WEIGHT | ROLE_GROUP | ROLE_ID | ROLE_TIME))
+            return error_usage(error,
+                               "field %s: only one field may be the weight, the group, the "
+                               "id or the time",
+                               field->name);
+        schema->roles |= field->roles;
+        field->width = field->roles & ROLE_NUMBER ? field->width : 0;
+        field->number = schema->numbers;
+        schema->numbers += field->width;
+        if (field->roles & ROLE_LABEL)
+            field->label = schema->labels++;
+        schema->texts += (field->roles & ROLE_TEXT) != 0;
+        if (field->roles & ROLE_CATEGORY)
+            field->category = (uint16_t)schema->categories++;
+        if (schema->numbers > MAX_NUMBERS)
+            return error_usage(error, "the fields hold more than %d numbers", MAX_NUMBERS);
+    }
+    return true;
+}
+
+bool schema_build(Schema *schema, const Config *config, Error *error)
+{
+    *schema = (Schema){0};
+    size_t capacity = 0;
+    bool built = true;
+    for (size_t i = 0; built && i < config->setting_count; i++) {
+        const Setting *setting = &config->settings[i];
+        if (strcmp(setting->section, "fields") != 0)
+            continue;
+        Strings names = {0};
+        built = schema_expand_range(setting->key, &names, error) ||
+                error_prefix(error, "%s", setting->origin);
+        for (size_t j = 0; built && j < names.count; j++)
+            built = add_field(schema, &capacity, names.items[j], setting, error) ||
+                    error_prefix(error, "%s: field %s", setting->origin, names.items[j]);
+        strings_free(&names);
+    }
+    if (built && number_fields(schema, error))
+        return true;
+    schema_free(schema);
+    return false;
+}
+
+void schema_free(Schema *schema)
+{
+    for (size_t i = 0; i < schema->count; i++)
+        field_free(&schema->fields[i]);
+    free(schema->fields);
+    free(schema->slots);
+    *schema = (Schema){0};
+}
+
+const Field *schema_find(const Schema *schema, const char *name, size_t size)
+{
+    size_t slot = schema->count ? *slot_of(schema, name_seed(name, size)) : 0;
+    return slot ? &schema->fields[slot - 1] : NULL;
+}

@@ -1,0 +1,60 @@
+/* The [fields] section: what a record's columns are called and what each is for. */
+#pragma once
+
+#include "pipeline/config/config.h"
+
+enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
+
+/* A field may have several roles. One with none is ignored. */
+typedef enum Role {
+    ROLE_LABEL = 1 << 0,    /* label, or: label POSITIVE_VALUE */
+    ROLE_NUMBER = 1 << 1,   /* number, or: numbers WIDTH */
+    ROLE_CATEGORY = 1 << 2, /* category, or: categories [SEPARATOR] */
+    ROLE_WEIGHT = 1 << 3,
+    ROLE_GROUP = 1 << 4,
+    ROLE_ID = 1 << 5,
+    ROLE_TIME = 1 << 6, /* time [STRPTIME_PATTERN] */
+    ROLE_TEXT = 1 << 7,
+    ROLE_ANSWER = 1 << 8,
+    ROLE_OFFSET = 1 << 9, /* of the answer in the context, in characters */
+} Role;
+
+typedef struct Field {
+    char *name;
+    char *declaration; /* the roles in one canonical spelling, for saving and comparing */
+    unsigned roles;
+    uint64_t seed; /* a hash of the name in lower case; all the field's keys derive from it */
+
+    uint32_t label;    /* its column of Examples.labels */
+    char *positive;    /* NULL: 0/1, -1/1, true/false or yes/no */
+    uint32_t number;   /* its first column of Examples.numbers */
+    uint32_t width;    /* and how many it has */
+    uint16_t category; /* its value in Examples.fields */
+    bool many;         /* one cell may hold several categories, */
+    char *separator;   /* between these; NULL for spaces */
+    char *pattern;     /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
+} Field;
+
+typedef struct Schema {
+    Field *fields; /* in the order listed */
+    size_t count;
+    uint32_t labels, numbers, categories, texts; /* totals */
+    unsigned roles;                              /* of all fields together */
+    bool is_usual; /* these are names that a record may have, and not all that it must */
+
+    /* For schema_find: one more than each field's index, placed by its seed. */
+    uint16_t *slots;
+    size_t slot_count;
+} Schema;
+
+bool schema_build(Schema *schema, const Config *config, Error *error);
+void schema_free(Schema *schema);
+
+/* For a schema whose fields were filled in by hand. Free its slots. */
+void schema_index(Schema *schema);
+
+/* By name, whatever the letter case; NULL if there is none. Too slow to call for each record. */
+const Field *schema_find(const Schema *schema, const char *name, size_t size);
+
+/* Adds the names that "C1..C26" stands for, or else the name itself. */
+bool schema_expand_range(const char *name, Strings *names, Error *error);

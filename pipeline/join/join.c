@@ -1,0 +1,398 @@
+#include "pipeline/join/join.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FEWEST_ENTRIES = 1 << 10, TRIMMED_FROM = 1 << 16 };
+
+const char *const JOIN_COUNT_NAMES[JOIN_COUNTS] = {"impressions", "clicks",     "in_time", "late",
+                                                   "unmatched",   "duplicates", "forced"};
+
+/* Saved checkpoints depend on these two. The logs themselves have only the first and the last
+ * state. */
+typedef enum State { STATE_OPEN, STATE_GIVEN, STATE_OWED, STATE_TIMES, STATE_CLICK } State;
+
+/* After an impression come its keys, labels, numbers, values and fields. */
+typedef struct Event {
+    uint32_t size, state, partition, ids;
+    uint64_t id, group;
+    int64_t time;
+    double weight;
+} Event;
+
+typedef struct Log {
+    Bytes bytes;
+    uint64_t base; /* the place of the first of them */
+} Log;
+
+/* What the logs have under one id. */
+typedef struct Entry {
+    uint64_t id, impression; /* one past its start, or 0 */
+    int64_t clicked_at;
+    uint32_t clicks;
+    bool was_matched; /* by an impression that has been forgotten */
+} Entry;
+
+struct Join {
+    const Config *config;
+    size_t labels, numbers;
+    int64_t window, grace, memory; /* in milliseconds; the last is for late clicks */
+    Entry *entries;
+    size_t mask, entry_count;
+    JoinMark mark;
+
+    pthread_mutex_t lock; /* guards `trained`, and moving the logs */
+    Log logs[JOIN_SIDES];
+    JoinMark trained;
+};
+
+static Entry *find(const Join *join, uint64_t id)
+{
+    size_t at = id & join->mask;
+    while (join->entries[at].id && join->entries[at].id != id)
+        at = (at + 1) & join->mask;
+    return &join->entries[at];
+}
+
+static Entry *enter(Join *join, uint64_t id)
+{
+    if (2 * join->entry_count > join->mask) {
+        Entry *old = join->entries, *end = old + join->mask + 1;
+        join->mask = 2 * join->mask + 1;
+        join->entries = memory_allocate(join->mask + 1, sizeof *old);
+        for (const Entry *at = old; at < end; at++)
+            if (at->id)
+                *find(join, at->id) = *at;
+        free(old);
+    }
+    Entry *entry = find(join, id);
+    join->entry_count += !entry->id;
+    entry->id = id;
+    return entry;
+}
+
+/* Those after it move up, unless that would put them before their own place. */
+static void leave_if_empty(Join *join, const Entry *entry)
+{
+    if (!entry->id || entry->impression || entry->clicks)
+        return;
+    size_t hole = (size_t)(entry - join->entries);
+    for (size_t at = (hole + 1) & join->mask; join->entries[at].id; at = (at + 1) & join->mask)
+        if (((at - join->entries[at].id) & join->mask) >= ((at - hole) & join->mask))
+            join->entries[hole] = join->entries[at], hole = at;
+    join->entries[hole] = (Entry){0};
+    join->entry_count--;
+}
+
+static Event *event_at(const Join *join, JoinSide side, uint64_t place)
+{
+    return (Event *)(join->logs[side].bytes.data + (place - join->logs[side].base));
+}
+
+static size_t size_of_impression(const Join *join, size_t ids)
+{
+    return round_up(sizeof(Event) + ids * (sizeof(uint64_t) + sizeof(float) + sizeof(uint16_t)) +
+                        (join->labels + join->numbers) * sizeof(float),
+                    8);
+}
+
+/* Adds the event to its log and to its id's entry, with room for what follows it. */
+static Event *append(Join *join, Event event)
+{
+    JoinSide side = event.state == STATE_CLICK ? SIDE_CLICKS : SIDE_IMPRESSIONS;
+    Log *log = &join->logs[side];
+    if (log->bytes.size + event.size > log->bytes.capacity) {
+        pthread_mutex_lock(&join->lock);
+        size_t dead = join->trained.kept[side] - log->base;
+        if (dead >= MAXIMUM(log->bytes.size / 4, TRIMMED_FROM)) {
+            memmove(log->bytes.data, log->bytes.data + dead, log->bytes.size -= dead);
+            log->base += dead;
+        }
+        bytes_reserve(&log->bytes, event.size);
+        pthread_mutex_unlock(&join->lock);
+    }
+    Event *added = memset(event_at(join, side, join->mark.end[side]), 0, event.size);
+    *added = event;
+    Entry *entry = event.id ? enter(join, event.id) : &(Entry){0};
+    if (side == SIDE_CLICKS)
+        entry->clicked_at = event.time, entry->clicks++;
+    else
+        entry->impression = join->mark.end[side] + 1;
+    log->bytes.size += event.size;
+    join->mark.end[side] += event.size;
+    return added;
+}
+
+static char *put(char *to, const void *from, size_t size)
+{
+    return size ? mempcpy(to, from, size) : to;
+}
+
+static const char *get(const char *from, void *to, size_t size)
+{
+    put(to, from, size);
+    return from + size;
+}
+
+static void add_impression(Join *join, Event event, const Examples *from, size_t row)
+{
+    size_t first = from->offsets[row];
+    event.ids = from->offsets[row + 1] - (uint32_t)first;
+    event.size = (uint32_t)size_of_impression(join, event.ids);
+    char *to =
+        put((char *)(append(join, event) + 1), from->keys + first, event.ids * sizeof *from->keys);
+    to = put(to, from->labels + row * join->labels, join->labels * sizeof(float));
+    to = put(to, from->numbers + row * join->numbers, join->numbers * sizeof(float));
+    put(put(to, from->values + first, event.ids * sizeof(float)), from->fields + first,
+        event.ids * sizeof *from->fields);
+}
+
+static void give(const Join *join, const Event *event, float label, Examples *to)
+{
+    examples_reserve(to, 1, event->ids);
+    size_t row = to->count++, first = to->offsets[row];
+    const char *from =
+        get((const char *)(event + 1), to->keys + first, event->ids * sizeof *to->keys);
+    from = get(from, to->labels + row * join->labels, join->labels * sizeof(float));
+    from = get(from, to->numbers + row * join->numbers, join->numbers * sizeof(float));
+    get(get(from, to->values + first, event->ids * sizeof(float)), to->fields + first,
+        event->ids * sizeof *to->fields);
+    to->offsets[row + 1] = (uint32_t)first + event->ids;
+    to->contexts[row] = (Context){event->time, event->group, event->id, (float)event->weight};
+    for (size_t i = 0; i < join->labels;
+         i++) /* the other labels have been learned the first time */
+        to->labels[row * join->labels + i] = !i ? label
+                                             : label == LABEL_LATE
+                                                 ? NAN
+                                                 : to->labels[row * join->labels + i];
+}
+
+static void note_late(Join *join, const Entry *entry)
+{
+    if (entry->clicked_at - event_at(join, SIDE_IMPRESSIONS, entry->impression - 1)->time >
+        join->window + join->memory)
+        return;
+    join->mark.counts[JOINED_LATE]++;
+    join->mark.owed = join->config->join.train_late ? entry->impression : 0;
+}
+
+/* Of several clicks the earliest counts, even if it comes last. */
+void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *from, size_t row)
+{
+    JoinMark *mark = &join->mark;
+    Context context = from->contexts[row];
+    if (context.time == NO_TIME)
+        log_once("warning: some events have no time, and are taken to be as old as the one before");
+    mark->times[side][1] = mark->times[side][0];
+    mark->times[side][0] =
+        context.time == NO_TIME ? MAXIMUM(mark->times[side][1], 0) : context.time;
+    Event event = {sizeof event,
+                   side == SIDE_CLICKS ? STATE_CLICK : STATE_OPEN,
+                   partition,
+                   0,
+                   context.id,
+                   context.group,
+                   mark->times[side][0],
+                   context.weight};
+    Entry before = *find(join, event.id);
+    bool is_duplicate = side == SIDE_CLICKS ? before.clicks : before.impression;
+    mark->counts[is_duplicate          ? JOINED_DUPLICATES
+                 : side == SIDE_CLICKS ? JOINED_CLICKS
+                                       : JOINED_IMPRESSIONS]++;
+    if (side == SIDE_IMPRESSIONS && !is_duplicate)
+        add_impression(join, event, from, row);
+    if (side == SIDE_CLICKS && (!is_duplicate || event.time < before.clicked_at))
+        append(join, event);
+    if (side == SIDE_CLICKS && !is_duplicate && before.impression &&
+        before.impression <= mark->open)
+        note_late(join, find(join, event.id));
+}
+
+static bool is_full(const Join *join)
+{
+    const JoinMark *mark = &join->mark;
+    return mark->end[0] - mark->kept[0] + mark->end[1] - mark->kept[1] +
+               4 * sizeof(Entry) * join->entry_count >
+           join->config->join.max_memory / 2;
+}
+
+/* A click outlasts its impression. One that has none waits a window for it. */
+static void forget(Join *join, const int64_t passed[JOIN_SIDES])
+{
+    JoinMark *mark = &join->mark;
+    while (mark->kept[SIDE_IMPRESSIONS] < mark->open) {
+        const Event *event = event_at(join, SIDE_IMPRESSIONS, mark->kept[SIDE_IMPRESSIONS]);
+        if (event->time + join->window + join->memory + join->grace >= passed[SIDE_CLICKS] &&
+            !is_full(join))
+            break;
+        Entry *entry = find(join, event->id);
+        entry->impression = 0;
+        entry->was_matched = entry->id;
+        leave_if_empty(join, entry);
+        mark->kept[SIDE_IMPRESSIONS] += event->size;
+    }
+    while (mark->kept[SIDE_CLICKS] < mark->end[SIDE_CLICKS]) {
+        const Event *event = event_at(join, SIDE_CLICKS, mark->kept[SIDE_CLICKS]);
+        Entry *entry = find(join, event->id);
+        bool is_expired = event->time + join->window + join->grace < passed[SIDE_IMPRESSIONS];
+        if (entry->impression || !(is_expired || entry->was_matched ||
+                                   (is_full(join) && mark->open == mark->end[SIDE_IMPRESSIONS])))
+            break;
+        mark->counts[JOINED_FORCED] += !is_expired && !entry->was_matched;
+        mark->counts[JOINED_UNMATCHED] += entry->clicks <= 1 && !entry->was_matched;
+        entry->clicks -= entry->clicks > 0;
+        leave_if_empty(join, entry);
+        mark->kept[SIDE_CLICKS] += event->size;
+    }
+}
+
+bool join_give(Join *join, const int64_t passed[JOIN_SIDES], Examples *to)
+{
+    JoinMark *mark = &join->mark;
+    if (mark->owed) {
+        give(join, event_at(join, SIDE_IMPRESSIONS, mark->owed - 1), LABEL_LATE, to);
+        mark->owed = 0;
+        return true;
+    }
+    forget(join, passed);
+    if (mark->open == mark->end[SIDE_IMPRESSIONS])
+        return false;
+    const Event *event = event_at(join, SIDE_IMPRESSIONS, mark->open);
+    if (event->time + join->window + join->grace >= passed[SIDE_CLICKS]) {
+        if (!is_full(join))
+            return false;
+        if (!mark->counts[JOINED_FORCED]++)
+            log_warning("the join has reached join.max_memory, so some impressions are labelled "
+                        "before their window ends");
+    }
+    const Entry *entry = find(join, event->id);
+    bool is_clicked = entry->clicks && entry->clicked_at <= event->time + join->window;
+    give(join, event, is_clicked, to);
+    mark->open += event->size;
+    mark->counts[JOINED_IN_TIME] += is_clicked;
+    if (entry->clicks && !is_clicked)
+        note_late(join, entry);
+    return true;
+}
+
+JoinMark *join_mark(Join *join)
+{
+    return &join->mark;
+}
+
+void join_apply(Join *join, const JoinMark *mark)
+{
+    pthread_mutex_lock(&join->lock);
+    join->trained = *mark;
+    pthread_mutex_unlock(&join->lock);
+}
+
+const JoinMark *join_trained(const Join *join)
+{
+    return &join->trained;
+}
+
+void join_save(Join *join, Bytes *out)
+{
+    const JoinMark *mark = &join->trained;
+    bytes_append(out,
+                 &(Event){.size = sizeof(Event) + sizeof mark->times,
+                          .state = STATE_TIMES,
+                          .ids = mark->is_partitioned},
+                 sizeof(Event));
+    bytes_append(out, mark->times, sizeof mark->times);
+    pthread_mutex_lock(&join->lock);
+    for (JoinSide side = 0; side < JOIN_SIDES; side++)
+        for (uint64_t at = mark->kept[side]; at < mark->end[side];
+             at += event_at(join, side, at)->size) {
+            const Event *event = event_at(join, side, at);
+            bytes_append(out, event, event->size);
+            if (side == SIDE_IMPRESSIONS)
+                ((Event *)(out->data + out->size - event->size))->state =
+                    at + 1 == mark->owed ? STATE_OWED
+                    : at < mark->open    ? STATE_GIVEN
+                                         : STATE_OPEN;
+        }
+    pthread_mutex_unlock(&join->lock);
+}
+
+/* NULL at the end, or at one that does not fit. */
+static const Event *next_saved(const Bytes *saved, const Event *last)
+{
+    size_t at = last ? (size_t)((const char *)last - saved->data) + last->size : 0;
+    const Event *event =
+        saved->size - at >= sizeof *event ? (const Event *)(saved->data + at) : NULL;
+    return event && event->size >= sizeof *event && event->size % 8 == 0 &&
+                   event->size <= saved->size - at
+               ? event
+               : NULL;
+}
+
+bool join_has_pending(const Bytes *saved)
+{
+    for (const Event *event = NULL; (event = next_saved(saved, event));)
+        if (event->state == STATE_OPEN)
+            return true;
+    return false;
+}
+
+/* Those that have been given out go first, whichever trainer saved them. */
+static bool restore(Join *join, const Bytes *saved, Share share, bool given)
+{
+    JoinMark *mark = &join->mark;
+    size_t size = 0;
+    for (const Event *event = NULL; (event = next_saved(saved, event)); size += event->size) {
+        size_t expected = event->state == STATE_CLICK   ? sizeof *event
+                          : event->state == STATE_TIMES ? sizeof *event + sizeof mark->times
+                                                        : size_of_impression(join, event->ids);
+        if (event->size != expected)
+            return false;
+        if (event->state == STATE_TIMES)
+            memcpy(mark->times, event + 1, sizeof mark->times), mark->is_partitioned = event->ids;
+        if (event->state == STATE_TIMES || !share_has(share, event->partition) ||
+            given != (event->state == STATE_GIVEN || event->state == STATE_OWED))
+            continue;
+        mark->owed = event->state == STATE_OWED ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->owed;
+        put((char *)(append(join, *event) + 1), event + 1, event->size - sizeof *event);
+    }
+    mark->open = given ? mark->end[SIDE_IMPRESSIONS] : mark->open;
+    return size == saved->size;
+}
+
+Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Share share,
+                  Error *error)
+{
+    Join *join = memory_allocate(1, sizeof *join);
+    double memory = config->join.late_window > 0 ? config->join.late_window : config->join.window;
+    *join = (Join){config,
+                   schema->labels,
+                   schema->numbers,
+                   (int64_t)(config->join.window * 1000),
+                   (int64_t)(config->join.grace * 1000),
+                   (int64_t)(memory * 1000),
+                   memory_allocate(FEWEST_ENTRIES, sizeof(Entry)),
+                   FEWEST_ENTRIES - 1,
+                   .mark.times = {{NO_TIME, NO_TIME}, {NO_TIME, NO_TIME}},
+                   .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (saved && !(restore(join, saved, share, true) && restore(join, saved, share, false))) {
+        join_destroy(join);
+        return error_set(error, "the checkpoint's pending impressions do not fit [fields]"), NULL;
+    }
+    join->trained = join->mark;
+    return join;
+}
+
+void join_destroy(Join *join)
+{
+    if (!join)
+        return;
+    for (JoinSide side = 0; side < JOIN_SIDES; side++)
+        bytes_free(&join->logs[side].bytes);
+    free(join->entries);
+    free(join);
+}

@@ -1,0 +1,60 @@
+/* Labels impressions by the clicks that share their ids. It is a stage of the batcher.
+ *
+ * Each side is a log that grows at its end and is trimmed at its start, and all else follows from
+ * the two. So a JoinMark, which travels with each batch, is enough for the trainer to save the join
+ * as it was at that batch, however far ahead the batcher is.
+ *
+ * An impression is held until the clicks have passed the end of its window, and is then given out
+ * in its turn, clicked or not. Giving positives out sooner would make the latest data look too
+ * good. */
+#pragma once
+
+#include "pipeline/loader/examples.h"
+#include "pipeline/base/partition.h"
+
+typedef enum JoinSide { SIDE_IMPRESSIONS, SIDE_CLICKS, JOIN_SIDES } JoinSide;
+
+typedef enum JoinCount {
+    JOINED_IMPRESSIONS,
+    JOINED_CLICKS,
+    JOINED_IN_TIME,
+    JOINED_LATE,
+    JOINED_UNMATCHED,
+    JOINED_DUPLICATES,
+    JOINED_FORCED,
+    JOIN_COUNTS
+} JoinCount;
+extern const char *const JOIN_COUNT_NAMES[JOIN_COUNTS];
+
+/* Places in a log count bytes from the start of the run. */
+typedef struct JoinMark {
+    uint64_t kept[JOIN_SIDES], end[JOIN_SIDES];
+    uint64_t open; /* the first impression that has not been given out */
+    uint64_t owed; /* one past the start of the one to give out again as late; or 0 */
+    int64_t times[JOIN_SIDES][2]; /* of each side's last two events */
+    bool is_partitioned;          /* the last came from an input that has both sides */
+    uint64_t counts[JOIN_COUNTS];
+} JoinMark;
+
+typedef struct Join Join;
+
+/* `saved` is what any number of join_save calls have appended. It keeps the partitions of its
+ * share. */
+Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Share share,
+                  Error *error);
+void join_destroy(Join *join); /* which may be NULL */
+
+/* For the batcher. It gives out all that it can before it adds the next event. */
+void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *from, size_t row);
+
+/* Appends one example, if any is due now that each side has `passed` these times. */
+bool join_give(Join *join, const int64_t passed[JOIN_SIDES], Examples *to);
+JoinMark *join_mark(Join *join);
+
+/* For the trainer. */
+void join_apply(Join *join, const JoinMark *mark);
+const JoinMark *join_trained(const Join *join);
+void join_save(Join *join, Bytes *out);
+
+/* Whether what was saved holds an impression that was not yet trained. */
+bool join_has_pending(const Bytes *saved);

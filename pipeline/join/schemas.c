@@ -1,0 +1,54 @@
+#include "pipeline/join/schemas.h"
+
+#include "pipeline/base/memory.h"
+
+#include <stdlib.h>
+
+static bool check(const Config *config, const Schema *schema, Error *error)
+{
+    if (config_is_text(config))
+        return error_usage(error, "data.clicks is for click models");
+    if (!(schema->roles & ROLE_ID))
+        return error_usage(error, "data.clicks needs a field with the role id, to join by");
+    const char *key = config->train.epochs > 1      ? "train.epochs"
+                      : config->train.shuffle       ? "train.shuffle"
+                      : config->data.dev_share > 0  ? "data.dev_share"
+                      : config->data.interleave > 1 ? "data.interleave"
+                                                    : NULL;
+    if (key) {
+        error_usage(error, "a join reads its events once and in order, so it cannot take %s", key);
+        return error_hint(error,
+                          "`pipeline convert` writes the joined examples to a file, which can.");
+    }
+    return true;
+}
+
+bool sides_derive(Sides *sides, const Decoding *whole, Error *error)
+{
+    const Schema *schema = whole->schema;
+    for (JoinSide side = 0; side < JOIN_SIDES; side++) {
+        Schema *own = &sides->schemas[side];
+        *own = *schema;
+        own->fields = memory_allocate(schema->count, sizeof(Field));
+        own->slots = NULL;
+        own->count = own->roles = 0;
+        for (size_t i = 0; i < schema->count; i++) {
+            Field field = schema->fields[i];
+            field.roles &= side == SIDE_CLICKS ? ROLE_ID | ROLE_TIME : ~0U;
+            if (side == SIDE_CLICKS ? field.roles : !(field.roles & ROLE_LABEL) || field.label)
+                own->fields[own->count++] = field, own->roles |= field.roles;
+        }
+        schema_index(own);
+        sides->decodings[side] = *whole;
+        sides->decodings[side].schema = own;
+    }
+    return check(whole->config, schema, error);
+}
+
+void sides_free(Sides *sides)
+{
+    for (JoinSide side = 0; side < JOIN_SIDES; side++) {
+        free(sides->schemas[side].fields);
+        free(sides->schemas[side].slots);
+    }
+}

@@ -1,0 +1,21 @@
+/* data.max_bad: which bad records are skipped, and which one is too many. */
+#pragma once
+
+#include "pipeline/loader/input_stream.h"
+
+/* Start from a zeroed one with `limit` set. */
+typedef struct Tolerance {
+    Amount limit;
+    uint64_t window_start, window_bad; /* of a live input */
+    uint64_t reported;
+} Tolerance;
+
+/* The totals include this record. The error names it. */
+bool tolerance_admit(Tolerance *tolerance, const Totals *totals, bool live, const Taken *bad,
+                     Error *error);
+
+/* At the end of all inputs, when a share can be judged exactly. */
+bool tolerance_conclude(const Tolerance *tolerance, const Totals *totals, Error *error);
+
+/* Appends the record's line for the rejects file. */
+void tolerance_describe(Bytes *out, const Totals *totals, const Taken *bad);

@@ -1,0 +1,53 @@
+/* What a text task adds to the data path. A format finds a record's cells, and the codec turns them
+ * into one example, of tokens. For training it then arranges a window of such records into items,
+ * and the batcher has it write each item into a batch. A long record may give many items. */
+#pragma once
+
+#include "pipeline/loader/examples.h"
+
+/* A value of a field. Its text is UTF-8, and padded like Bytes. */
+typedef struct Cell {
+    const Field *field;
+    const char *text;
+    size_t size;
+} Cell;
+
+typedef struct Item {
+    uint32_t record, part, lane;
+    uint32_t tokens; /* as train.batch_tokens counts them */
+    bool is_idle;    /* it is run, but has no loss */
+    bool ends_batch;
+} Item;
+
+/* Start from a zeroed one. */
+typedef struct Items {
+    Item *items;
+    size_t count, capacity;
+} Items;
+
+void items_add(Items *items, Item item);
+void items_shuffle(Items *items, uint64_t seed);
+
+typedef struct Codec Codec;
+typedef struct Encoding {
+    const struct Decoding *decoding;
+    const Cell *cells; /* in the order written */
+    size_t count;
+    struct Block *block;
+} Encoding;
+
+struct Codec {
+    /* Sets the numbers, the ids and the note of the block's next example, and the offset of its
+     * end. False, with the reason, makes it a bad record. Any thread. */
+    bool (*encode)(const Codec *codec, const Encoding *encoding, Error *error);
+
+    /* The rest are needed only for training. The order depends on the arguments and `shape`
+     * alone. */
+    void (*arrange)(const Codec *codec, const Examples *records, uint64_t seed, bool shuffles,
+                    Items *items);
+    void (*emit)(const Codec *codec, const Examples *records, Item item, Examples *batch);
+    uint64_t shape;
+
+    const Strings *labels; /* those that are known, or NULL */
+    uint32_t id_limits[2]; /* for records that come as ids: of the source and the target */
+};

@@ -1,0 +1,108 @@
+/* A format turns bytes into examples. It sees whole records in memory, and knows nothing of where
+ * they came from or of the model. The formats are listed in readers/formats/formats.c. */
+#pragma once
+
+#include "pipeline/loader/codec.h"
+
+/* Is told what decoding discards, for `inspect` and `init`. Any thread may call. */
+typedef struct Witness {
+    void (*spelled)(void *context, uint64_t key, const char *text, size_t size);
+    void (*unlisted)(void *context, const char *name, size_t size); /* may be NULL */
+    void *context;
+    const Field *only; /* if set, no other field's keys are spelled */
+} Witness;
+
+/* What is wanted of an input. It outlives the decoders opened with it. With no fields at all, an
+ * input is only surveyed: every name in it is unlisted, and columns without one are given one. */
+typedef struct Decoding {
+    const Config *config;
+    const Schema *schema;
+    bool labels_optional;     /* when scoring, a row one cell short lacks the label */
+    const Strings *columns;   /* if set, the order of headerless cells; else the schema's */
+    const char *usual_format; /* if set, what the model was trained from: it settles a tie */
+    const Witness *witness;   /* usually NULL */
+    const Codec *codec;       /* for a text task */
+    bool is_scored;           /* so its examples need their notes */
+} Decoding;
+
+/* The start of an input, from which its format and layout are learned. */
+enum { SAMPLE_SIZE = 64 << 10 };
+typedef struct Sample {
+    const char *name;  /* for messages. Its suffix is never trusted */
+    const char *bytes; /* padded like Bytes; UTF-8, or Windows-1252 */
+    size_t size;
+    bool whole;  /* it ends with a whole record, whether or not with a newline */
+    bool framed; /* it is one message or container record, so nothing spans its end */
+} Sample;
+
+/* Where an example's record ends, counted from Block.base. If one record holds many examples,
+ * all but the last give the place where it starts. */
+typedef struct Place {
+    uint32_t bytes, lines;
+} Place;
+
+/* A record that could not be decoded. */
+typedef struct Reject {
+    uint32_t before; /* how many of the block's examples precede it */
+    Place start, end;
+    uint32_t reason; /* where in Block.reasons: field I4: "12,5" is not a number */
+} Reject;
+
+/* What decoding gives. Blocks are reused, so the steady state allocates nothing. */
+typedef struct Block {
+    const char *base;
+    uint32_t lines; /* passed so far; the format counts them */
+    Examples examples;
+    Place *places; /* one for each example */
+    size_t place_capacity;
+    Reject *rejects;
+    size_t reject_count, reject_capacity;
+    Bytes reasons;    /* C strings, end to end */
+    Bytes scratch[6]; /* for the format's own use */
+    void *workspace;  /* and the codec's */
+    void (*free_workspace)(void *workspace);
+} Block;
+
+void block_init(Block *block, const Schema *schema);
+void block_reset(Block *block, const char *base);
+void block_free(Block *block);
+
+/* As examples_reserve, for the places too. */
+void block_reserve(Block *block, size_t more, size_t more_ids);
+void block_reject(Block *block, Place start, Place end, const char *reason);
+
+/* One input's layout. A format's own struct starts with this. It never changes once opened, so
+ * any number of threads may decode with it. */
+typedef struct Decoder {
+    const struct Format *format;
+    const Decoding *decoding;
+    size_t preamble; /* bytes of the sample before its first record: BOM, titles, header */
+    Strings columns; /* the header's names in order, if there is one */
+} Decoder;
+
+/* How well a sample fits a format. */
+typedef enum Fit { FIT_NO, FIT_POSSIBLE, FIT_LIKELY, FIT_CERTAIN } Fit;
+
+typedef struct Format {
+    const char *name;
+    Fit (*fit)(const Decoding *decoding, const Sample *sample); /* NULL: it is never guessed */
+    Decoder *(*open)(const Decoding *decoding, const Sample *sample, Error *error);
+
+    /* `bytes` starts at a record. Returns the length of its whole records, which may be 0.
+     * A whole record ends with a newline. */
+    size_t (*boundary)(const Decoder *decoder, const char *bytes, size_t size);
+
+    /* Appends whole records to the block; the last may lack its newline. `bytes` lies at or after
+     * block->base, and BYTES_PADDING arbitrary bytes past its end are readable. It never fails:
+     * a bad record becomes a Reject. The result is the same however the input was cut. */
+    void (*decode)(const Decoder *decoder, const char *bytes, size_t size, Block *block);
+
+    void (*close)(Decoder *decoder);
+
+    /* Optional. Whether opening this sample too would give the same decoder, supposing that this
+     * one finds no bad record in it. It is asked for each small request, so it must be quick. */
+    bool (*suits)(const Decoder *decoder, const Sample *sample);
+} Format;
+
+/* Picks the format that data.format names, or the one that fits, and opens it. */
+typedef Decoder *DecoderOpen(const Decoding *decoding, const Sample *sample, Error *error);

@@ -1,0 +1,325 @@
+#include "pipeline/loader/position.h"
+
+#include "pipeline/base/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { VERSION = 1 };
+
+Track *position_add_track(Position *position, const char *identity, const char *name)
+{
+    Track *track = memory_allocate(1, sizeof *track);
+    *track = (Track){.identity = string_copy(identity), .name = string_copy(name)};
+    pthread_mutex_lock(&position->lock);
+    ARRAY_RESERVE(position->tracks, position->track_capacity, position->track_count + 1);
+    position->tracks[track->index = position->track_count++] = track;
+    pthread_mutex_unlock(&position->lock);
+    return track;
+}
+
+void position_rename(Position *position, Track *track, const char *identity, const char *name)
+{
+    pthread_mutex_lock(&position->lock);
+    free(track->identity);
+    free(track->name);
+    track->identity = string_copy(identity);
+    track->name = string_copy(name);
+    pthread_mutex_unlock(&position->lock);
+}
+
+Mark *position_add_mark(Position *position, Track *track, const char *name)
+{
+    Mark *mark = memory_allocate(1, sizeof *mark);
+    mark->name = string_copy(name);
+    mark->available = NOTHING_AVAILABLE;
+    pthread_mutex_lock(&position->lock);
+    ARRAY_RESERVE(track->marks, track->mark_capacity, track->mark_count + 1);
+    track->marks[track->mark_count++] = mark;
+    pthread_mutex_unlock(&position->lock);
+    return mark;
+}
+
+static void add_move(Advance *advance, Move move)
+{
+    ARRAY_RESERVE(advance->moves, advance->move_capacity, advance->move_count + 1);
+    advance->moves[advance->move_count++] = move;
+}
+
+void position_touch(Position *position, Track *track, Mark *mark)
+{
+    if (track && !track->moved)
+        track->moved = true, add_move(&position->moved, (Move){.track = track});
+    if (mark && !mark->moved)
+        mark->moved = true, add_move(&position->moved, (Move){.mark = mark});
+}
+
+void position_cut(Position *position, Advance *advance)
+{
+    for (size_t i = 0; i < position->moved.move_count; i++) {
+        Move move = position->moved.moves[i];
+        if (move.track)
+            move.standing = move.track->standings[AHEAD], move.track->moved = false;
+        else
+            move.cursor = move.mark->cursors[AHEAD], move.mark->moved = false;
+        add_move(advance, move);
+    }
+    position->moved.move_count = 0;
+    advance->totals = position->totals[AHEAD];
+}
+
+void window_copy(Window *to, const Window *from)
+{
+    ARRAY_RESERVE(to->runs, to->run_capacity, from->run_count);
+    Window copy = *from;
+    copy.runs = to->runs;
+    copy.run_capacity = to->run_capacity;
+    for (size_t i = 0; i < from->run_count; i++)
+        copy.runs[i] = from->runs[i];
+    *to = copy;
+}
+
+void position_apply(Position *position, const Advance *advance)
+{
+    for (size_t i = 0; i < advance->move_count; i++) {
+        const Move *move = &advance->moves[i];
+        if (move->track)
+            move->track->standings[TRAINED] = move->standing;
+        else
+            move->mark->cursors[TRAINED] = move->cursor;
+    }
+    if (advance->move_count)
+        position->totals[TRAINED] = advance->totals;
+    if (advance->new_window)
+        window_copy(&position->window, &advance->window);
+    position->window.emitted = advance->window.emitted;
+}
+
+void advance_free(Advance *advance)
+{
+    free(advance->moves);
+    free(advance->window.runs);
+}
+
+static json_t *save_mark(const Mark *mark)
+{
+    const Cursor *cursor = &mark->cursors[TRAINED];
+    return json_pack("{so so so so so so so so so sb sb}", "name", json_text(mark->name), "bytes",
+                     json_count(cursor->bytes), "checksum", json_bits(cursor->checksum), "lines",
+                     json_count(cursor->lines), "spans", json_count(cursor->spans), "anchor",
+                     json_count(cursor->anchor), "within", json_count(cursor->within), "stamp",
+                     json_bits(cursor->stamp), "skip", json_count(cursor->skip), "started",
+                     cursor->started, "finished", cursor->finished);
+}
+
+static void load_mark(Position *position, Track *track, const json_t *saved)
+{
+    char *name = json_copy_text(json_object_get(saved, "name"));
+    Mark *mark = position_add_mark(position, track, name);
+    mark->cursors[AHEAD] = mark->cursors[TRAINED] =
+        (Cursor){.bytes = json_get_count(saved, "bytes"),
+                 .checksum = json_get_bits(saved, "checksum"),
+                 .lines = json_get_count(saved, "lines"),
+                 .spans = json_get_count(saved, "spans"),
+                 .anchor = json_get_count(saved, "anchor"),
+                 .within = json_get_count(saved, "within"),
+                 .stamp = json_get_bits(saved, "stamp"),
+                 .skip = (uint32_t)json_get_count(saved, "skip"),
+                 .started = json_is_true(json_object_get(saved, "started")),
+                 .finished = json_is_true(json_object_get(saved, "finished"))};
+    free(name);
+}
+
+/* For each track, the list of its runs in the window, or NULL. */
+static json_t **save_runs(const Position *position)
+{
+    json_t **lists = memory_allocate(position->track_count, sizeof(json_t *));
+    for (size_t i = 0; i < position->window.run_count; i++) {
+        const Run *run = &position->window.runs[i];
+        json_t **list = &lists[run->track->index];
+        *list = *list ? *list : json_array();
+        json_array_append_new(*list, json_pack("{so so so sb}", "order", json_count(i), "pass",
+                                               json_count(run->pass), "count",
+                                               json_count(run->count), "ended", run->ended));
+    }
+    return lists;
+}
+
+static json_t *save_track(const Position *position, const Track *track, json_t *runs)
+{
+    const Standing *standing = &track->standings[TRAINED];
+    json_t *parts = json_array();
+    for (size_t i = 0; i < track->mark_count; i++)
+        if (track->marks[i]->cursors[TRAINED].started)
+            json_array_append_new(parts, save_mark(track->marks[i]));
+    return json_pack("{sb so so so so so sb sb sb so so}", "shared", track->is_shared, "identity",
+                     json_text(track->identity), "name", json_text(track->name), "passes",
+                     json_count(standing->passes), "taken", json_count(standing->taken), "stamp",
+                     json_bits(standing->stamp), "open", standing->open, "shelved",
+                     standing->shelved, "last", position->totals[TRAINED].last == track, "parts",
+                     parts, "window_runs", runs ? json_incref(runs) : json_array());
+}
+
+static void load_track(Position *position, const json_t *saved)
+{
+    char *identity = json_copy_text(json_object_get(saved, "identity"));
+    char *name = json_copy_text(json_object_get(saved, "name"));
+    Track *track = position_add_track(position, identity, name);
+    free(identity);
+    free(name);
+    track->standings[AHEAD] = track->standings[TRAINED] =
+        (Standing){.passes = json_get_count(saved, "passes"),
+                   .taken = json_get_count(saved, "taken"),
+                   .stamp = json_get_bits(saved, "stamp"),
+                   .open = json_is_true(json_object_get(saved, "open")),
+                   .shelved = json_is_true(json_object_get(saved, "shelved"))};
+    if (json_is_true(json_object_get(saved, "last")))
+        position->totals[TRAINED].last = track;
+
+    const json_t *parts = json_object_get(saved, "parts"),
+                 *runs = json_object_get(saved, "window_runs");
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        load_mark(position, track, json_array_get(parts, i));
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        const json_t *run = json_array_get(runs, i);
+        if (json_get_count(run, "order") < position->window.run_count)
+            position->window.runs[json_get_count(run, "order")] =
+                (Run){track, json_get_count(run, "pass"), json_get_count(run, "count"),
+                      json_is_true(json_object_get(run, "ended"))};
+    }
+}
+
+json_t *position_save(Position *position)
+{
+    json_t *names = json_array(), *inputs = json_array();
+    pthread_mutex_lock(&position->lock);
+    for (size_t i = 0; i < position->names.count; i++)
+        json_array_append_new(names, json_text(position->names.items[i]));
+    json_t **runs = save_runs(position);
+    for (size_t i = 0; i < position->track_count; i++) {
+        const Track *track = position->tracks[i];
+        if (!track->is_foreign && (track->standings[TRAINED].passes || runs[i]))
+            json_array_append_new(inputs, save_track(position, track, runs[i]));
+        json_decref(runs[i]);
+    }
+    free((void *)runs);
+    pthread_mutex_unlock(&position->lock);
+
+    const Window *window = &position->window;
+    const Totals *totals = &position->totals[TRAINED];
+    return json_pack("{si so so so so so s{so so so so sb sb}}", "version", VERSION, "split_size",
+                     json_count(position->split_size), "names", names, "records",
+                     json_count(totals->records), "bad", json_count(totals->bad), "inputs", inputs,
+                     "window", "runs", json_count(window->run_count), "seed",
+                     json_bits(window->seed), "checksum", json_bits(window->checksum), "emitted",
+                     json_count(window->emitted), "ends_batch", window->ends_batch, "ends_epoch",
+                     window->ends_epoch);
+}
+
+static size_t find_by(const json_t *list, const char *key, const json_t *like)
+{
+    size_t at = 0;
+    while (at < json_array_size(list) &&
+           !json_equal(json_object_get(json_array_get(list, at), key), json_object_get(like, key)))
+        at++;
+    return at;
+}
+
+/* Each trainer knows where all the parts start, but only a part's reader knows how far it has
+ * come. */
+static void merge_parts(json_t *parts, const json_t *others, Share share, bool is_joined)
+{
+    for (size_t i = 0; i < json_array_size(others); i++) {
+        json_t *part = json_array_get(others, i);
+        size_t at = find_by(parts, "name", part);
+        if (at == json_array_size(parts))
+            json_array_append(parts, part);
+        else if (part_is_own(share, json_get_string(part, "name"), is_joined))
+            json_array_set(parts, at, part);
+    }
+}
+
+void position_merge(json_t *saved, const json_t *other, Share share, bool is_joined)
+{
+    for (const char *const *key = (const char *const[]){"records", "bad", NULL}; *key; key++)
+        json_object_set_new(saved, *key,
+                            json_count(json_get_count(saved, *key) + json_get_count(other, *key)));
+    json_t *inputs = json_object_get(saved, "inputs"), *others = json_object_get(other, "inputs");
+    for (size_t i = 0; i < json_array_size(others); i++) {
+        json_t *track = json_array_get(others, i);
+        json_t *same = json_is_true(json_object_get(track, "shared"))
+                           ? json_array_get(inputs, find_by(inputs, "shared", track))
+                           : NULL;
+        if (same)
+            merge_parts(json_object_get(same, "parts"), json_object_get(track, "parts"), share,
+                        is_joined);
+        else
+            json_array_append(inputs, track);
+    }
+}
+
+static bool load(Position *position, const json_t *saved)
+{
+    const json_t *names = json_object_get(saved, "names"),
+                 *inputs = json_object_get(saved, "inputs");
+    const json_t *window = json_object_get(saved, "window");
+    size_t runs = 0;
+    for (size_t i = 0; i < json_array_size(inputs); i++)
+        runs += json_array_size(json_object_get(json_array_get(inputs, i), "window_runs"));
+    position->window = (Window){memory_allocate(runs, sizeof(Run)),
+                                runs,
+                                runs,
+                                json_get_bits(window, "seed"),
+                                json_get_bits(window, "checksum"),
+                                json_get_count(window, "emitted"),
+                                json_is_true(json_object_get(window, "ends_batch")),
+                                json_is_true(json_object_get(window, "ends_epoch"))};
+    position->totals[TRAINED] =
+        (Totals){json_get_count(saved, "records"), json_get_count(saved, "bad"), NULL};
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        char *name = json_copy_text(json_array_get(names, i));
+        strings_add(&position->names, name);
+        free(name);
+    }
+    for (size_t i = 0; i < json_array_size(inputs); i++)
+        load_track(position, json_array_get(inputs, i));
+    position->totals[AHEAD] = position->totals[TRAINED];
+    position->split_size = json_get_count(saved, "split_size");
+    for (size_t i = 0; i < runs; i++)
+        if (!position->window.runs[i].track)
+            return false;
+    return json_get_count(saved, "version") == VERSION && runs == json_get_count(window, "runs");
+}
+
+Position *position_create(const json_t *saved, Error *error)
+{
+    Position *position = memory_allocate(1, sizeof *position);
+    pthread_mutex_init(&position->lock, NULL);
+    if (!saved || load(position, saved))
+        return position;
+    position_destroy(position);
+    error_set(error, "the saved position is damaged, or is a later release's");
+    return NULL;
+}
+
+void position_destroy(Position *position)
+{
+    if (!position)
+        return;
+    for (size_t i = 0; i < position->track_count; i++) {
+        Track *track = position->tracks[i];
+        for (size_t j = 0; j < track->mark_count; j++) {
+            free(track->marks[j]->name);
+            free(track->marks[j]);
+        }
+        free((void *)track->marks);
+        free(track->identity);
+        free(track->name);
+        free(track);
+    }
+    free((void *)position->tracks);
+    free(position->window.runs);
+    strings_free(&position->names);
+    advance_free(&position->moved);
+    free(position);
+}

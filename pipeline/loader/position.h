@@ -1,0 +1,110 @@
+/* Where a job stands in its inputs: a cursor for each part of each input that it has ever read,
+ * and the shuffle window that it is in the middle of.
+ *
+ * Everything is kept twice. The batcher moves the side that is AHEAD, and cuts what it has moved
+ * into an Advance that travels with a batch. The trainer applies that to the TRAINED side once the
+ * batch is learned, and that side alone is saved. */
+#pragma once
+
+#include "pipeline/base/json.h"
+#include "pipeline/loader/source.h"
+
+#include <pthread.h>
+
+typedef enum Side { AHEAD, TRAINED } Side;
+
+typedef struct Mark {
+    char *name; /* Part.name */
+    Cursor cursors[2];
+    _Atomic uint64_t available; /* Part.available, as last seen */
+    bool moved;
+} Mark;
+
+typedef struct Standing {
+    uint64_t passes; /* begun */
+    uint64_t taken;  /* examples, in the latest pass */
+    uint64_t stamp;  /* Input.stamp when that was last read */
+    bool open;       /* that pass has not ended */
+    bool shelved;    /* and the user has chosen to go on without it */
+} Standing;
+
+/* An input. Tracks and marks never move in memory. */
+typedef struct Track {
+    char *identity, *name;
+    Standing standings[2];
+    Mark **marks;
+    size_t mark_count, mark_capacity;
+    bool moved;
+    /* Once it is shared out: another trainer reads it; or each reads some of its parts. Under the
+     * lock. */
+    bool is_shared_out, is_foreign, is_shared;
+    size_t index; /* in Position.tracks */
+    size_t slot;  /* its place among the inputs that are listed now, or SIZE_MAX */
+} Track;
+
+typedef struct Totals {
+    uint64_t records, bad; /* examples that were read, and records that could not be */
+    Track *last;           /* where the last example came from */
+} Totals;
+
+/* Consecutive examples from one input. */
+typedef struct Run {
+    Track *track;
+    uint64_t pass, count;
+    bool ended; /* and then the input ended */
+} Run;
+
+/* How to fill a shuffle window again, starting from the cursors. It has no runs between windows. */
+typedef struct Window {
+    Run *runs;
+    size_t run_count, run_capacity;
+    uint64_t seed, checksum, emitted;
+    bool ends_batch, ends_epoch;
+} Window;
+
+typedef struct Move {
+    Track *track; /* with `standing`, or else NULL */
+    Mark *mark;   /* with `cursor`, or else NULL */
+    Standing standing;
+    Cursor cursor;
+} Move;
+
+typedef struct Advance {
+    Move *moves;
+    size_t move_count, move_capacity;
+    Totals totals; /* if there are moves */
+    Window window; /* all of it if `new_window`, and otherwise only `emitted` */
+    bool new_window;
+} Advance;
+
+typedef struct Position {
+    pthread_mutex_t lock; /* guards the lists of tracks and marks, which the batcher extends */
+    Strings names;        /* the inputs as the config gave them */
+    Track **tracks;
+    size_t track_count, track_capacity;
+    uint64_t split_size; /* of the pieces that files are cut into, for the whole job; or 0 */
+    Totals totals[2];
+    Window window; /* of the trained side */
+    Advance moved; /* the batcher's list of what to cut next */
+} Position;
+
+/* `saved` may be NULL, for a job that has read nothing. */
+Position *position_create(const json_t *saved, Error *error);
+void position_destroy(Position *position);
+
+/* For the batcher. It calls `touch` on whatever it changes; either argument may be NULL. */
+Track *position_add_track(Position *position, const char *identity, const char *name);
+void position_rename(Position *position, Track *track, const char *identity, const char *name);
+Mark *position_add_mark(Position *position, Track *track, const char *name);
+void position_touch(Position *position, Track *track, Mark *mark);
+void position_cut(Position *position, Advance *advance);
+
+/* For the trainer. */
+void position_apply(Position *position, const Advance *advance);
+json_t *position_save(Position *position);
+
+/* Adds what another trainer saved, who had this share, to what the first did. */
+void position_merge(json_t *saved, const json_t *other, Share share, bool is_joined);
+
+void window_copy(Window *to, const Window *from);
+void advance_free(Advance *advance);

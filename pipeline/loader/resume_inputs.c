@@ -1,0 +1,153 @@
+#include "pipeline/loader/resume_inputs.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum Clue { BY_IDENTITY, BY_STAMP, BY_NAME, CLUES } Clue;
+
+static char *spell_clue(Clue clue, const char *identity, uint64_t stamp, const char *name)
+{
+    if (clue == BY_STAMP)
+        return stamp ? string_format("%" PRIx64, stamp) : NULL;
+    return string_copy(clue == BY_IDENTITY ? identity : name);
+}
+
+/* From each clue to the unmatched tracks that have it, in order. */
+static json_t *index_tracks(const Position *position, Clue clue)
+{
+    json_t *index = json_object();
+    for (size_t i = 0; i < position->track_count; i++) {
+        const Track *track = position->tracks[i];
+        char *key = track->slot == SIZE_MAX ? spell_clue(clue, track->identity,
+                                                         track->standings[AHEAD].stamp, track->name)
+                                            : NULL;
+        if (key && !json_object_get(index, key))
+            json_object_set_new_nocheck(index, key, json_array());
+        if (key)
+            json_array_append_new(json_object_get(index, key), json_count(i));
+        free(key);
+    }
+    return index;
+}
+
+static void match_by(Position *position, const Inputs *inputs, Track **tracks, Clue clue)
+{
+    json_t *index = index_tracks(position, clue);
+    for (size_t i = 0; i < inputs->count; i++) {
+        const Input *input = &inputs->items[i];
+        char *key = tracks[i] ? NULL : spell_clue(clue, input->identity, input->stamp, input->name);
+        json_t *candidates = key ? json_object_get(index, key) : NULL;
+        free(key);
+        if (!json_array_size(candidates))
+            continue;
+        tracks[i] = position->tracks[json_integer_value(json_array_get(candidates, 0))];
+        tracks[i]->slot = i;
+        json_array_remove(candidates, 0);
+        if (clue != BY_IDENTITY && tracks[i]->standings[AHEAD].passes)
+            log_info("taking %s for what was %s", input->identity, tracks[i]->identity);
+        if (clue != BY_IDENTITY)
+            position_rename(position, tracks[i], input->identity, input->name);
+    }
+    json_decref(index);
+}
+
+Track **roster_match(Position *position, const Inputs *inputs)
+{
+    Track **tracks = memory_allocate(inputs->count, sizeof(Track *));
+    for (size_t i = 0; i < position->track_count; i++)
+        position->tracks[i]->slot = SIZE_MAX;
+    for (Clue clue = 0; clue < CLUES; clue++)
+        match_by(position, inputs, tracks, clue);
+    for (size_t i = 0; i < inputs->count; i++)
+        if (!tracks[i]) {
+            tracks[i] =
+                position_add_track(position, inputs->items[i].identity, inputs->items[i].name);
+            tracks[i]->slot = i;
+        }
+    return tracks;
+}
+
+static bool share_a_name(const Strings *some, const Strings *others)
+{
+    json_t *set = json_object();
+    for (size_t i = 0; i < some->count; i++)
+        json_object_set_new_nocheck(set, some->items[i], json_true());
+    bool is_shared = false;
+    for (size_t i = 0; i < others->count && !is_shared; i++)
+        is_shared = json_object_get(set, others->items[i]);
+    json_decref(set);
+    return is_shared;
+}
+
+static bool is_listed_again(const Track *track, const Inputs *inputs)
+{
+    if (track->slot == SIZE_MAX || !track->standings[AHEAD].passes)
+        return false;
+    const Input *input = &inputs->items[track->slot];
+    bool owns = !input->source->owns;
+    for (size_t i = 0; !owns && i < track->mark_count; i++)
+        owns = input->source->owns(input, track->marks[i]->name);
+    return owns;
+}
+
+static const char CHOICES[] = "To carry this model on regardless, add --continue. To start over, "
+                              "add --fresh. Or set another job.output.";
+
+static bool refuse_to_abandon(const Track *track, Error *error)
+{
+    error_usage(error, "%s is partly trained, and is no longer listed", track->name);
+    return error_hint(error, CHOICES);
+}
+
+/* A window that cannot be filled again is given up. Its inputs go on from before it. */
+static bool check_window(Position *position, bool willing, Error *error)
+{
+    Window *window = &position->window;
+    for (size_t i = 0; i < window->run_count; i++) {
+        const Track *track = window->runs[i].track;
+        if (track->slot != SIZE_MAX)
+            continue;
+        if (!willing)
+            return refuse_to_abandon(track, error);
+        log_warning("without %s the last shuffle window cannot be completed; up to %" PRIu64
+                    " of its examples may be trained again",
+                    track->name, window->emitted);
+        window->run_count = window->emitted = 0;
+    }
+    return true;
+}
+
+bool roster_check_restart(Position *position, const Inputs *inputs, const Strings *names,
+                          bool willing, Error *error)
+{
+    bool is_related = !position->names.count || share_a_name(&position->names, names);
+    for (size_t i = 0; i < position->window.run_count; i++)
+        is_related |= position->window.runs[i].track->slot != SIZE_MAX;
+    for (size_t i = 0; i < position->track_count; i++)
+        is_related |= is_listed_again(position->tracks[i], inputs);
+    if (!is_related && !willing) {
+        error_usage(error,
+                    "the output folder holds a job that was trained on %s, and none of its "
+                    "inputs is listed now",
+                    position->names.items[0]);
+        return error_hint(error, CHOICES);
+    }
+    for (size_t i = 0; i < position->track_count; i++) {
+        Track *track = position->tracks[i];
+        if (track->slot != SIZE_MAX || !track->standings[AHEAD].open ||
+            track->standings[AHEAD].shelved)
+            continue;
+        if (!willing)
+            return refuse_to_abandon(track, error);
+        log_info("leaving %s partly trained", track->name);
+        track->standings[AHEAD].shelved = track->standings[TRAINED].shelved = true;
+    }
+    strings_free(&position->names);
+    for (size_t i = 0; i < names->count; i++)
+        strings_add(&position->names, names->items[i]);
+    return check_window(position, willing, error);
+}

@@ -1,0 +1,30 @@
+/* A bounded queue of batches between the batcher and the trainer. Slots are reused, and come out
+ * in the order that they went in, whoever prepares them and whenever. */
+#pragma once
+
+#include "pipeline/loader/batch.h"
+#include "pipeline/loader/workers.h"
+
+typedef struct Ring Ring;
+
+Ring *ring_create(Crew *crew, size_t slots, const Schema *schema, Preparer preparer);
+void ring_destroy(Ring *ring);
+
+/* The batcher's side. `claim` sleeps until a slot is free and empties it; NULL once the ring is
+ * closed. After `finish` there are no more batches; `error` is NULL if all went well. */
+Batch *ring_claim(Ring *ring);
+void ring_publish(Ring *ring);
+void ring_finish(Ring *ring, const Error *error);
+
+typedef enum Next { NEXT_BATCH, NEXT_IDLE, NEXT_END, NEXT_FAILED } Next;
+
+/* The trainer's side. It may hold two batches; `release` gives back the older. */
+Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error);
+void ring_release(Ring *ring);
+void ring_close(Ring *ring);
+
+/* The share of slots that hold a batch for the trainer. */
+double ring_fill(Ring *ring);
+
+/* The seconds that ring_next has had nothing to do. For its own thread. */
+double ring_slept(const Ring *ring);

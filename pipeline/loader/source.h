@@ -1,0 +1,185 @@
+/* A source turns an input's name into chunks of whole records. It runs on a thread of its own and
+ * pushes into a Sink, which blocks it when the trainer is slow. The sources are listed in
+ * readers/sources/sources.c.
+ *
+ * An input has one or more parts, each an ordered run of bytes with a cursor of its own: a file,
+ * an archive's members, a topic's partitions. A source delivers every byte of a part after its
+ * cursor exactly once, headers and blank lines included. */
+#pragma once
+
+#include "pipeline/loader/format.h"
+#include "pipeline/base/partition.h"
+
+/* How far a part has been trained. The batcher keeps it; a source reads it to resume. */
+typedef struct Cursor {
+    uint64_t bytes, checksum; /* all that was delivered up to here, and its cursor_checksum() */
+    uint64_t lines, spans;    /* likewise, for naming a bad record */
+    uint64_t anchor, within;  /* the same place as: `within` delivered bytes after Span.anchor */
+    uint64_t stamp;           /* Part.stamp when it was read. If unchanged, a source may seek */
+    uint32_t skip;            /* examples of the next record that are already trained */
+    bool started, finished;
+} Cursor;
+
+/* Extends a checksum, which starts at 0. It does not depend on how the bytes were cut. */
+uint64_t cursor_checksum(uint64_t checksum, const void *bytes, size_t size);
+
+/* The 3 of "topic/3". */
+uint32_t part_number(const char *name);
+
+/* How trainers share an endless input's parts. For a join, those of one number go together. */
+bool part_is_own(Share share, const char *name, bool is_joined);
+
+/* How a bad record's place is told. */
+typedef enum Unit { UNIT_LINE, UNIT_RECORD, UNIT_OFFSET } Unit;
+
+/* Of a part that has no end to lag behind. */
+#define NOTHING_AVAILABLE UINT64_MAX
+
+/* The sink owns it. Before the part's first span the source sets `unit` and `stamp`, and may clear
+ * `resume` to start again. */
+typedef struct Part {
+    const char *name;  /* within the input: "", a member's path, or "topic/3" */
+    const char *label; /* for messages: "logs.tar::day_1.csv" */
+    Cursor resume;
+    Unit unit;
+    uint64_t stamp;             /* changes when the content may have; 0 if there is no telling */
+    Decoder *decoder;           /* NULL until Sink.learn succeeds */
+    _Atomic uint64_t available; /* the anchor after the newest record that exists, for lag */
+} Part;
+
+typedef enum SpanKind {
+    SPAN_RECORDS, /* whole records, or one message, to decode */
+    SPAN_PASSED,  /* consumed but not decoded: a preamble, a tombstone, a skipped range */
+    SPAN_BAD,     /* counts as one bad record, for Span.reason */
+    SPAN_END,     /* empty: the part is complete, and the source is done with the Part */
+} SpanKind;
+
+/* A stretch of a chunk. It may be empty, and then only moves the cursor. */
+typedef struct Span {
+    Part *part;
+    SpanKind kind;
+    uint32_t end;    /* in Chunk.bytes; it starts where the span before it ends */
+    uint32_t reason; /* where in Chunk.reasons */
+    /* A place where the source can start again (a file offset, a container block, a message), and
+     * how many delivered bytes lie between it and the span's start. */
+    uint64_t anchor, within;
+    uint64_t next_anchor; /* if not 0, the anchor once the whole span is consumed */
+    int64_t time;         /* for examples without a time field, or NO_TIME */
+} Span;
+
+/* Sources aim at this size, and send less rather than hold records back while they wait. */
+enum { CHUNK_SIZE = 128 << 10 };
+
+typedef struct Chunk {
+    Bytes bytes;
+    Span *spans;
+    size_t span_count, span_capacity;
+    Bytes reasons;     /* C strings, end to end */
+    uint64_t progress; /* how much of Input.size has been read */
+} Chunk;
+
+/* Ends a span at the chunk's present size, and returns it with no anchor and no time. */
+Span *chunk_add_span(Chunk *chunk, Part *part, SpanKind kind);
+Span *chunk_add_bad_span(Chunk *chunk, Part *part, const char *reason);
+void chunk_reset(Chunk *chunk);
+void chunk_free(Chunk *chunk);
+
+/* Where a source delivers. Only that source's thread calls it. */
+typedef struct Sink Sink;
+struct Sink {
+    const Config *config;
+    int stop;   /* a descriptor that turns readable when the source should return; poll it too */
+    bool eager; /* somebody awaits each record: learn from a short sample rather than wait */
+
+    /* Starts a part, with the cursor to resume it from. */
+    Part *(*begin)(Sink *sink, const char *name, const char *label);
+
+    /* Sets part->decoder, which must precede the part's first SPAN_RECORDS. The sample is the
+     * part's first SAMPLE_SIZE bytes or first message, on a resume as well. */
+    bool (*learn)(Sink *sink, Part *part, const Sample *sample, Error *error);
+
+    /* Sleeps until an empty chunk is free. NULL once the source should return. */
+    Chunk *(*claim)(Sink *sink);
+
+    /* Hands over the claimed chunk. */
+    void (*submit)(Sink *sink, Chunk *chunk);
+
+    /* The parts to read. Of the others, a source only says where they start. */
+    Share share;
+};
+
+typedef struct Input {
+    const struct Source *source;
+    char *name;          /* as the user would write it; what the source opens */
+    char *identity;      /* what a checkpoint knows it by, however it is spelled: a real path */
+    uint64_t size;       /* 0 if unknown */
+    uint64_t first, end; /* the bytes that it is, if it is a piece of a file; the last has no end */
+    /* A finished input is passed over while this stays the same. With 0 it is always read again
+     * from its cursors. */
+    uint64_t stamp;
+    bool once;         /* it cannot be read a second time: stdin, a FIFO */
+    bool endless;      /* it never ends, and its order depends on timing */
+    bool may_be_empty; /* it is one of many, such as a Spark job's parts */
+    bool synthetic;
+    Strings click_parts;  /* how the names start of those of its parts that hold clicks */
+    bool has_impressions; /* as well */
+    void *state;          /* the source's own, for `commit` */
+} Input;
+
+typedef struct Inputs {
+    Input *items;
+    size_t count, capacity;
+} Inputs;
+
+/* Adds an input with copies of the two strings. The pointer lasts until the next call. */
+Input *inputs_add(Inputs *inputs, const struct Source *source, const char *name,
+                  const char *identity);
+
+/* Likewise, for one that is known by its name alone, and is taken never to change. */
+Input *inputs_add_by_name(Inputs *inputs, const struct Source *source, const char *name);
+void inputs_free(Inputs *inputs);
+
+/* Replaces each input that can be cut by its pieces. */
+void inputs_divide(Inputs *inputs, const Config *config, uint64_t size);
+
+bool input_has_clicks(const Input *input, const char *part);
+
+static inline bool input_has_both_sides(const Input *input)
+{
+    return input->click_parts.count && input->has_impressions;
+}
+
+/* Whether any of them is. */
+bool inputs_are_synthetic(const Inputs *inputs);
+
+typedef struct NamedCursor {
+    char *name;
+    Cursor cursor;
+} NamedCursor;
+
+typedef struct Source {
+    const char *prefix; /* of the names that are its own: "pipe:". The source of files has "" */
+
+    /* Adds the inputs that a name stands for, in order. Only training inputs may be endless. */
+    bool (*expand)(const char *name, const Config *config, bool training, Inputs *inputs,
+                   Error *error);
+
+    /* Delivers the input from its parts' cursors. Damage, truncation, and a trained prefix that
+     * has changed are errors that name the input. Once told to stop, its result is ignored. */
+    bool (*read)(const Input *input, Sink *sink, Error *error);
+
+    /* Optional: these cursors are now in a durable checkpoint. Any thread; a failure is logged. */
+    void (*commit)(Input *input, const Config *config, const NamedCursor *parts, size_t count);
+    void (*release)(void *state);
+
+    /* Optional, where inputs that differ share an identity: whether this part is one of its own. */
+    bool (*owns)(const Input *input, const char *part);
+
+    /* Optional: adds the input as pieces of about this size, or returns false if it cannot be
+     * cut. */
+    bool (*divide)(const Input *input, const Config *config, uint64_t size, Inputs *pieces);
+} Source;
+
+/* Adds the inputs that these names stand for, in order. A name that stands for none is an error. */
+typedef bool InputsExpand(const Strings *names, const Config *config, bool training, Inputs *inputs,
+                          Error *error);

@@ -1,0 +1,29 @@
+/* Takes a stream of any kind to a sink. unwrap.c peels off compression, archives and encodings,
+ * knowing each by its content. cut.c then cuts text or recordio into chunks, from the cursor on. */
+#pragma once
+
+#include "pipeline/loader/source.h"
+#include "readers/formats/scan.h"
+#include "readers/containers/stream.h"
+
+typedef struct Delivery {
+    Sink *sink;
+    const Input *input;
+    const Stream *outermost; /* its offset is the input's progress */
+    const char *name;        /* of the part: "" or an archive's member */
+    const char *label;       /* for messages */
+    const char *members;     /* a pattern that chooses among an archive's members, or NULL */
+    const char *command;     /* still to be piped through, or NULL */
+    int depth;
+} Delivery;
+
+/* Errors start with the label. */
+bool deliver_stream(Delivery delivery, Stream *stream, Error *error);
+bool deliver_text(const Delivery *delivery, Stream *stream, Error *error);
+bool deliver_records(const Delivery *delivery, Stream *stream, Error *error);
+
+/* Whether deliver_stream would take it for text as it stands. If so, it gives the sample. */
+bool is_plain_text(Stream *stream, const Config *config, Slice *sample);
+
+/* Hidden files, and the markers and indexes that tools leave beside data. */
+bool is_clutter(const char *path);

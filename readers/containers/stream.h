@@ -1,0 +1,65 @@
+/* Bytes in order, from a descriptor or from a filter over another stream. A filter borrows the
+ * stream below it. Errors give the cause, and whoever knows the input's name adds it. */
+#pragma once
+
+#include "pipeline/base/bytes.h"
+#include "pipeline/config/config.h"
+
+#include <stdint.h>
+#include <sys/types.h>
+
+typedef struct Stream Stream;
+struct Stream {
+    /* Sleeps until it has at least one byte. Returns their count, 0 at the end, or -1. */
+    ssize_t (*fill)(Stream *stream, char *to, size_t size, Error *error);
+    void (*close)(Stream *stream); /* releases all but the struct itself; may be NULL */
+
+    int file;    /* if these are exactly the bytes of a regular file, its descriptor; else -1 */
+    Bytes ahead; /* bytes that were peeked at, from `taken` on */
+    size_t taken;
+    uint64_t offset; /* of the next byte to be read */
+    bool ended;
+};
+
+/* Allocates `size` zeroed bytes that start with a Stream. */
+void *stream_create(size_t size, ssize_t (*fill)(Stream *, char *, size_t, Error *),
+                    void (*close)(Stream *));
+void stream_close(Stream *stream);
+
+/* As `fill`. */
+ssize_t stream_read(Stream *stream, char *to, size_t size, Error *error);
+
+/* Looks ahead by at least `size` bytes, or to the end. Memory grows only as bytes arrive. */
+bool stream_peek(Stream *stream, size_t size, Error *error);
+
+/* What has been peeked at, padded like Bytes. */
+static inline const char *stream_ahead(const Stream *stream)
+{
+    return stream->ahead.data + stream->taken;
+}
+
+static inline size_t stream_ahead_size(const Stream *stream)
+{
+    return stream->ahead.size - stream->taken;
+}
+
+/* Passes over bytes that have been peeked at. */
+void stream_drop(Stream *stream, size_t size);
+
+/* For a stream that has a `file`. */
+bool stream_seek(Stream *stream, uint64_t offset, Error *error);
+
+/* Owns the descriptor. A read fails once `stop` is readable. */
+Stream *stream_of_descriptor(int descriptor, int stop);
+
+/* gzip of any number of members, with their checksums checked. */
+Stream *stream_gunzip(Stream *below);
+
+/* UTF-8 from UTF-16. */
+Stream *stream_from_utf16(Stream *below, bool big_endian);
+
+/* Lines that end in LF, from lines that end in a lone CR. */
+Stream *stream_from_carriage_returns(Stream *below);
+
+/* JSON Lines, from the layouts of flatten.h. */
+Stream *stream_flatten(Stream *below, const Config *config);

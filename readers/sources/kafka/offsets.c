@@ -1,0 +1,308 @@
+#include "readers/sources/kafka/offsets.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/timestamp.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Tombstones and skipped messages add no bytes, so a chunk is also full at this many spans. */
+enum { MOST_SPANS = 4096 };
+
+const char *topic_of_part(const Strings *topics, const char *part)
+{
+    size_t size = strcspn(part, "/");
+    for (size_t i = 0; i < topics->count; i++)
+        if (strlen(topics->items[i]) == size && !strncmp(topics->items[i], part, size))
+            return topics->items[i];
+    return NULL;
+}
+
+static bool parse_time(const char *key, const char *text, size_t size, const char *words,
+                       int64_t *time, Error *error)
+{
+    while (size && text[size - 1] == ' ')
+        size--;
+    for (; size && *text == ' '; size--)
+        text++;
+    return timestamp_parse(text, size, NULL, time) ||
+           error_usage(error, "kafka.%s: \"%.*s\" is not %sa time such as 2026-03-01T12:00:00Z",
+                       key, (int)size, text, words);
+}
+
+bool range_parse(Range *range, const Config *config, Error *error)
+{
+    const char *start = config->kafka.start, *stop = config->kafka.stop;
+    const Strings *skips = &config->kafka.skip;
+    *range = (Range){.start = !strcasecmp(start, "beginning") ? START_BEGINNING
+                              : !strcasecmp(start, "end")     ? START_END
+                                                              : START_TIME,
+                     .stop = !strcasecmp(stop, "never") ? STOP_NEVER
+                             : !strcasecmp(stop, "end") ? STOP_END
+                                                        : STOP_TIME,
+                     .skips = memory_allocate(skips->count, sizeof *range->skips),
+                     .skip_count = skips->count};
+    if ((range->start == START_TIME &&
+         !parse_time("start", start, strlen(start), "beginning, end or ", &range->start_time,
+                     error)) ||
+        (range->stop == STOP_TIME &&
+         !parse_time("stop", stop, strlen(stop), "never, end or ", &range->stop_time, error)))
+        return false;
+    if (range->start == START_TIME && range->stop == STOP_TIME &&
+        range->stop_time <= range->start_time)
+        return error_usage(error, "kafka.stop is not after kafka.start");
+    for (size_t i = 0; i < skips->count; i++) {
+        const char *text = skips->items[i], *dots = strstr(text, "..");
+        if (dots &&
+            (!parse_time("skip", text, (size_t)(dots - text), "", &range->skips[i][0], error) ||
+             !parse_time("skip", dots + 2, strlen(dots + 2), "", &range->skips[i][1], error)))
+            return false;
+        if (range->skips[i][0] >= range->skips[i][1])
+            return error_usage(error, "kafka.skip: \"%s\" is not T1..T2, with T1 before T2", text);
+    }
+    return true;
+}
+
+void ledger_free(Ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++) {
+        free(ledger->partitions[i]->topic);
+        free(ledger->partitions[i]);
+    }
+    free((void *)ledger->partitions);
+    free((void *)ledger->range.skips);
+}
+
+Partition *ledger_find(const Ledger *ledger, const char *topic, int32_t number)
+{
+    for (size_t i = 0; i < ledger->count; i++)
+        if (ledger->partitions[i]->number == number && !strcmp(ledger->partitions[i]->topic, topic))
+            return ledger->partitions[i];
+    return NULL;
+}
+
+Partition *ledger_add(Ledger *ledger, const char *topic, int32_t number)
+{
+    char *name = string_format("%s/%" PRId32, topic, number);
+    Partition *partition = memory_allocate(1, sizeof *partition);
+    *partition = (Partition){.part = ledger->sink->begin(ledger->sink, name, name),
+                             .topic = string_copy(topic),
+                             .number = number,
+                             .next = -1,
+                             .cohort = ledger->cohort};
+    partition->part->unit = UNIT_OFFSET;
+    free(name);
+    ARRAY_RESERVE(ledger->partitions, ledger->capacity, ledger->count + 1);
+    return ledger->partitions[ledger->count++] = partition;
+}
+
+void ledger_flush(Ledger *ledger)
+{
+    if (ledger->chunk)
+        ledger->sink->submit(ledger->sink, ledger->chunk);
+    ledger->chunk = NULL;
+}
+
+static bool claim(Ledger *ledger, Error *error)
+{
+    if (ledger->chunk &&
+        (ledger->chunk->bytes.size >= CHUNK_SIZE || ledger->chunk->span_count >= MOST_SPANS))
+        ledger_flush(ledger);
+    if (!ledger->chunk)
+        ledger->chunk = ledger->sink->claim(ledger->sink);
+    return ledger->chunk || error_set(error, "stopped");
+}
+
+static bool record_next(Ledger *ledger, Partition *partition, Error *error)
+{
+    if (!claim(ledger, error))
+        return false;
+    Span *span = chunk_add_span(ledger->chunk, partition->part, SPAN_PASSED);
+    span->anchor = (uint64_t)partition->next;
+    span->within = partition->within;
+    span->next_anchor = partition->within ? 0 : span->anchor;
+    return true;
+}
+
+bool ledger_lose(Ledger *ledger, Partition *partition, Extent extent, Error *error)
+{
+    const char *name = partition->part->name;
+    if (partition->next >= extent.low && partition->next <= extent.high)
+        return true;
+    if (partition->next < extent.low)
+        error_set(error,
+                  "%s: retention has deleted %" PRId64
+                  " offsets that were not trained, from %" PRId64 " to %" PRId64,
+                  name, extent.low - partition->next, partition->next, extent.low - 1);
+    else
+        error_set(error,
+                  "%s: it was trained up to offset %" PRId64 ", but now ends at %" PRId64
+                  "; was the topic made anew?",
+                  name, partition->next, extent.high);
+    if (partition->is_anchored && !config_is(ledger->sink->config->kafka.on_lost, "continue"))
+        return error_hint(error, "To go on regardless, set kafka.on_lost = continue.");
+    partition->next = partition->next < extent.low ? extent.low : extent.high;
+    partition->within = 0;
+    if (partition->is_anchored)
+        log_warning("%s; going on from offset %" PRId64, error->message, partition->next);
+    return record_next(ledger, partition, error);
+}
+
+/* A sibling that was in the checkpoint, or that was started before this one was added. */
+static const Partition *find_elder(const Ledger *ledger, const Partition *partition)
+{
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Partition *other = ledger->partitions[i];
+        if (!strcmp(other->topic, partition->topic) &&
+            (other->part->resume.started || other->cohort < partition->cohort))
+            return other;
+    }
+    return NULL;
+}
+
+bool ledger_start(Ledger *ledger, Partition *partition, Extent extent, Error *error)
+{
+    Part *part = partition->part;
+    const Partition *elder = find_elder(ledger, partition);
+    const char *reason = "the beginning";
+    ledger->cohort = partition->cohort + 1;
+    partition->next = extent.low;
+    if (part->resume.started) {
+        partition->next = (int64_t)part->resume.anchor;
+        partition->within = part->resume.within;
+        part->stamp = part->resume.stamp;
+        reason = "the checkpoint";
+    } else if (elder) {
+        part->stamp = elder->part->resume.started ? elder->part->resume.stamp : elder->part->stamp;
+        reason = "the beginning, since the partition is new";
+    } else if (ledger->range.start == START_END) {
+        partition->next = extent.high;
+        reason = "the end";
+    } else if (ledger->range.start == START_TIME) {
+        partition->next = extent.at_start_time;
+        part->stamp = (uint64_t)MAXIMUM(ledger->range.start_time, 0);
+        reason = "kafka.start's time";
+    }
+    partition->is_anchored = part->resume.started || elder;
+    partition->end = ledger->range.stop == STOP_END ? extent.high : INT64_MAX;
+    part->available = (uint64_t)extent.high;
+    if (!ledger_lose(ledger, partition, extent, error))
+        return false;
+    log_once("%s starts at offset %" PRId64 " of %" PRId64 ", by %s", part->name, partition->next,
+             extent.high, reason);
+    partition->done =
+        partition->next >= partition->end ||
+        !part_is_own(ledger->sink->share, part->name, ledger->sink->config->data.clicks.count);
+    return record_next(ledger, partition, error);
+}
+
+bool ledger_is_beyond(const Ledger *ledger, const Partition *partition, const Message *message)
+{
+    return message->offset >= partition->end ||
+           (ledger->range.stop == STOP_TIME && message->time >= ledger->range.stop_time);
+}
+
+static bool is_left_out(const Ledger *ledger, const Partition *partition, int64_t time)
+{
+    for (size_t i = 0; i < ledger->range.skip_count; i++)
+        if (time >= ledger->range.skips[i][0] && time < ledger->range.skips[i][1])
+            return true;
+    return time != NO_TIME && time < (int64_t)partition->part->stamp;
+}
+
+/* A restart would not see a header that came in a message of its own, so it can change nothing. */
+static bool is_needless_header(const Decoder *decoder)
+{
+    const Schema *schema = decoder->decoding->schema;
+    bool in_order = decoder->columns.count == schema->count;
+    for (size_t i = 0; in_order && i < schema->count; i++)
+        in_order = !strcasecmp(decoder->columns.items[i], schema->fields[i].name);
+    return in_order || !decoder->columns.count;
+}
+
+/* The format is settled by the first message that yields an example, so that a bad one cannot spoil
+ * those after it. Without a decoder afterwards, the message is bad if there is a `problem`. */
+static void learn(Ledger *ledger, Part *part, const char *bytes, size_t size, Error *problem)
+{
+    Sample sample = {part->label, bytes, size, true, true};
+    if (!ledger->sink->learn(ledger->sink, part, &sample, problem))
+        return;
+    Decoder *decoder = part->decoder;
+    Block block;
+    block_init(&block, decoder->decoding->schema);
+    block_reset(&block, bytes);
+    decoder->format->decode(decoder, bytes + decoder->preamble, size - decoder->preamble, &block);
+    if (!block.examples.count) {
+        if (block.reject_count)
+            error_set(problem, "%s", block.reasons.data);
+        else if (!is_needless_header(decoder))
+            error_set(problem, "a header holds for its own message alone; rows without one must be "
+                               "in the order of [fields]");
+        decoder->format->close(decoder);
+        part->decoder = NULL;
+    }
+    block_free(&block);
+}
+
+static Span *add_message(Ledger *ledger, Partition *partition, const Message *message)
+{
+    Chunk *chunk = ledger->chunk;
+    Part *part = partition->part;
+    Bytes *bytes = &chunk->bytes;
+    size_t start = bytes->size, trained = MINIMUM(partition->within, message->size);
+    if (message->size > ledger->sink->config->data.max_record)
+        return chunk_add_bad_span(chunk, part, "it is longer than data.max_record");
+    memcpy(bytes_reserve(bytes, message->size), message->bytes, message->size);
+    bytes->size += message->size;
+    if (!part->decoder) {
+        Error problem = {0};
+        learn(ledger, part, bytes->data + start, message->size, &problem);
+        if (!part->decoder)
+            return problem.kind && !trained ? chunk_add_bad_span(chunk, part, problem.message)
+                                            : chunk_add_span(chunk, part, SPAN_PASSED);
+        trained = MAXIMUM(trained, part->decoder->preamble);
+    }
+    if (trained)
+        memmove(bytes->data + start, bytes->data + start + trained,
+                (bytes->size -= trained) - start);
+    Span *span = chunk_add_span(chunk, part, SPAN_RECORDS);
+    span->within = trained;
+    return span;
+}
+
+bool ledger_deliver(Ledger *ledger, Partition *partition, const Message *message, Error *error)
+{
+    if (message->offset < partition->next)
+        return true;
+    if (!claim(ledger, error))
+        return false;
+    if (message->offset > partition->next)
+        partition->within = 0;
+    if (!message->bytes && !ledger->tombstones++)
+        log_info("%s has tombstones, which are passed over", partition->topic);
+    Span *span = message->size && !is_left_out(ledger, partition, message->time)
+                     ? add_message(ledger, partition, message)
+                     : chunk_add_span(ledger->chunk, partition->part, SPAN_PASSED);
+    span->anchor = (uint64_t)message->offset;
+    span->next_anchor = span->anchor + 1;
+    span->time = message->time;
+    partition->next = message->offset + 1;
+    partition->within = 0;
+    partition->is_anchored = true;
+    partition->done = partition->next >= partition->end;
+    if (atomic_load_explicit(&partition->part->available, memory_order_relaxed) < span->next_anchor)
+        atomic_store_explicit(&partition->part->available, span->next_anchor, memory_order_relaxed);
+    return true;
+}
+
+bool ledger_reach(Ledger *ledger, Partition *partition, int64_t offset, Error *error)
+{
+    if (offset <= partition->next)
+        return true;
+    partition->next = offset;
+    partition->within = 0;
+    return record_next(ledger, partition, error);
+}

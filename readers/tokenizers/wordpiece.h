@@ -1,0 +1,21 @@
+/* BERT's tokenizer: clean the text, split it at spaces, punctuation and ideographs, and cut each
+ * word into the longest pieces that the vocabulary has. */
+#pragma once
+
+#include "readers/tokenizers/tokenizer.h"
+
+typedef struct WordpieceRules {
+    bool cleans, splits_ideographs, strips_accents, lowers;
+    size_t longest_word; /* in characters; a longer one is unknown */
+    const char *unknown, *continuation;
+} WordpieceRules;
+
+extern const WordpieceRules WORDPIECE_UNCASED;
+
+/* Add the tokens between the two calls. */
+Tokenizer *wordpiece_create(void);
+bool wordpiece_finish(Tokenizer *tokenizer, WordpieceRules rules, Error *error);
+
+/* Appends the vocab.txt of an uncased tokenizer, for words with these counts: the special tokens,
+ * every character, and then the commonest words up to `size`. */
+void wordpiece_learn(const Vocabulary *counts, size_t size, Bytes *file);

@@ -1,0 +1,298 @@
+#include "trainer/checkpoint/output_dir.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "trainer/model/io/model_dir.h"
+#include "trainer/model/io/delta_chain.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char MODEL_DRAFT[] = ".model_draft", SET_ASIDE[] = "set_aside", TRASH[] = ".trash";
+static const char REPLACED[] = ".replaced_";
+
+/* A process that has just been killed takes a moment to let go of a large table, and of the
+ * lock. */
+enum { LOCK_TRIES = 50, LOCK_PAUSE_MICROSECONDS = 20000 };
+
+/* Afterwards `draft` is what `name` was, if it was anything. Where the file system cannot swap,
+ * output_open finishes the three renames if they are cut short. */
+static bool swap_in(const char *draft, const char *folder, const char *name, Error *error)
+{
+    Path target = path_join(folder, name);
+    if (!file_exists(target.text))
+        return file_move(draft, target.text, error) && folder_sync(folder, error);
+    if (renameat2(AT_FDCWD, draft, AT_FDCWD, target.text, RENAME_EXCHANGE) == 0)
+        return folder_sync(folder, error);
+    char *aside = string_format("%s/%s%s", folder, REPLACED, name);
+    bool swapped = file_move(target.text, aside, error) && file_move(draft, target.text, error) &&
+                   file_move(aside, draft, error);
+    free(aside);
+    return swapped && folder_sync(folder, error);
+}
+
+static bool finish_swaps(const char *folder, Error *error)
+{
+    Strings names = {0};
+    bool finished = folder_list(folder, &names, error);
+    for (size_t i = 0; finished && i < names.count; i++) {
+        if (strncmp(names.items[i], REPLACED, strlen(REPLACED)) != 0)
+            continue;
+        Path old = path_join(folder, names.items[i]),
+             target = path_join(folder, names.items[i] + strlen(REPLACED));
+        finished = file_exists(target.text) ? path_remove(old.text, error)
+                                            : file_move(old.text, target.text, error);
+    }
+    strings_free(&names);
+    return finished;
+}
+
+/* What the user has put beside the model moves on with it. */
+static bool clear_model_draft(const Output *output, Error *error)
+{
+    Path draft = path_join(output->folder, MODEL_DRAFT);
+    Strings others = {0};
+    bool cleared = bundle_remove(draft.text, error) && folder_list(draft.text, &others, error);
+    for (size_t i = 0; cleared && i < others.count; i++)
+        cleared = file_move(path_join(draft.text, others.items[i]).text,
+                            path_join(output->model.text, others.items[i]).text, error);
+    strings_free(&others);
+    return cleared && path_remove(draft.text, error);
+}
+
+static bool take_lock(Output *output, Error *error)
+{
+    Path path = path_join(output->folder, ".lock");
+    if ((output->lock = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, 0666)) < 0)
+        return error_system(error, "cannot write to %s", output->folder);
+    char owner[24] = "";
+    for (int tries = 1; flock(output->lock, LOCK_EX | LOCK_NB) != 0; tries++) {
+        if (errno != EWOULDBLOCK) {
+            log_warning("%s cannot be locked, so nothing stops a second job from using it",
+                        output->folder);
+            return true;
+        }
+        if (tries == LOCK_TRIES) {
+            error_set(error, "%s is in use by another process (%ld)", output->folder,
+                      read(output->lock, owner, sizeof owner - 1) > 0 ? strtol(owner, NULL, 10)
+                                                                      : 0);
+            return error_hint(error, "Stop that one first, or set another job.output.");
+        }
+        usleep(LOCK_PAUSE_MICROSECONDS);
+    }
+    int size = snprintf(owner, sizeof owner, "%-12d\n", getpid());
+    return file_write_at(output->lock, path.text, owner, (size_t)size, 0, error);
+}
+
+Output output_at(const Config *config)
+{
+    const char *folder = config->job.output;
+    return (Output){config,
+                    folder,
+                    path_join(folder, "checkpoints"),
+                    path_join(folder, "model"),
+                    path_join(folder, PUBLISHED_FOLDER),
+                    path_join(folder, "checkpoints/.draft"),
+                    -1};
+}
+
+uint64_t output_owner(const Output *output)
+{
+    Bytes text = {0};
+    Error ignored;
+    uint64_t owner = file_read(path_join(output->folder, ".lock").text, 64, &text, &ignored)
+                         ? strtoull(text.data, NULL, 10)
+                         : UINT64_MAX;
+    bytes_free(&text);
+    return owner;
+}
+
+bool output_open(Output *output, const Config *config, Error *error)
+{
+    const char *folder = config->job.output;
+    *output = output_at(config);
+    if (file_exists(path_join(output->model.text, MODEL_TENSORS).text) &&
+        !file_exists(path_join(output->model.text, MODEL_JSON).text)) {
+        error_usage(error, "%s holds a model that pipeline did not write", output->model.text);
+        return error_hint(error, "Set another job.output.");
+    }
+    return folder_create(output->checkpoints.text, error) && take_lock(output, error) &&
+           finish_swaps(folder, error) && finish_swaps(output->checkpoints.text, error) &&
+           clear_model_draft(output, error) && path_remove(output->draft.text, error) &&
+           path_remove(path_join(output->checkpoints.text, TRASH).text, error);
+}
+
+void output_close(Output *output)
+{
+    if (output->folder && output->lock >= 0)
+        close(output->lock);
+}
+
+Path output_checkpoint(const Output *output, uint64_t step)
+{
+    char name[32];
+    snprintf(name, sizeof name, "step_%" PRIu64, step);
+    return path_join(output->checkpoints.text, name);
+}
+
+bool output_list(const Output *output, uint64_t **steps, size_t *count, Error *error)
+{
+    Strings names = {0};
+    bool listed = folder_list(output->checkpoints.text, &names, error);
+    *steps = memory_allocate(names.count, sizeof **steps);
+    *count = 0;
+    for (size_t i = names.count; i-- > 0;) {
+        uint64_t step =
+            strncmp(names.items[i], "step_", 5) ? 0 : strtoull(names.items[i] + 5, NULL, 10);
+        if (!strcmp(output_checkpoint(output, step).text,
+                    path_join(output->checkpoints.text, names.items[i]).text))
+            (*steps)[(*count)++] = step;
+    }
+    strings_free(&names);
+    return listed;
+}
+
+/* It leaves the list in one move, so that half of one is never taken for a damaged checkpoint. */
+static bool discard(const Output *output, uint64_t step, Error *error)
+{
+    Path trash = path_join(output->checkpoints.text, TRASH);
+    return file_move(output_checkpoint(output, step).text, trash.text, error) &&
+           path_remove(trash.text, error);
+}
+
+bool output_clear(const Output *output, Error *error)
+{
+    static const char *const FILES[] = {"summary.json",          "report.html",
+                                        "metrics.jsonl",         "metrics.jsonl.1",
+                                        "rejects.jsonl",         "rejects.jsonl.1",
+                                        "dev_predictions.json",  "dev_nbest_predictions.json",
+                                        "test_predictions.json", "test_nbest_predictions.json"};
+    uint64_t *steps;
+    size_t count;
+    bool cleared = output_list(output, &steps, &count, error);
+    for (size_t i = count; cleared && i-- > 0;)
+        cleared = discard(output, steps[i], error);
+    free(steps);
+    for (size_t i = 0; cleared && i < COUNT_OF(FILES); i++)
+        cleared = path_remove(path_join(output->folder, FILES[i]).text, error);
+    return cleared && path_remove(path_join(output->checkpoints.text, SET_ASIDE).text, error) &&
+           bundle_remove(output->model.text, error) &&
+           chain_prune(output->published.text, 0, error);
+}
+
+/* Which span of train.keep_every the checkpoint lies in. */
+static uint64_t span_of(const Output *output, uint64_t step)
+{
+    Interval every = output->config->train.keep_every;
+    struct stat status;
+    if (every.steps)
+        return step / every.steps;
+    if (stat(path_join(output_checkpoint(output, step).text, STATE_JSON).text, &status) != 0)
+        return 0;
+    return (uint64_t)(((double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec) /
+                      every.seconds);
+}
+
+static bool is_needed(const Keeping *keeping, uint64_t step)
+{
+    bool is_listed = keeping->model && step == keeping->model;
+    for (size_t i = 0; i < keeping->count; i++)
+        is_listed |= step == keeping->steps[i];
+    return is_listed;
+}
+
+static bool prune(const Output *output, const Keeping *keeping, Error *error)
+{
+    Interval every = output->config->train.keep_every;
+    uint64_t *steps;
+    size_t count;
+    bool pruned = output_list(output, &steps, &count, error);
+    for (size_t i = output->config->train.keep_last; pruned && i < count; i++) {
+        bool opens_span =
+            (every.steps || every.seconds > 0) &&
+            (i + 1 == count || span_of(output, steps[i]) != span_of(output, steps[i + 1]));
+        pruned = opens_span || is_needed(keeping, steps[i]) || discard(output, steps[i], error);
+    }
+    free(steps);
+    return pruned;
+}
+
+static bool is_same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool output_set_model(const Output *output, const char *folder, Error *error)
+{
+    Path draft = path_join(output->folder, MODEL_DRAFT);
+    return is_same_file(path_join(folder, MODEL_TENSORS).text,
+                        path_join(output->model.text, MODEL_TENSORS).text) ||
+           (bundle_link(folder, draft.text, false, error) &&
+            swap_in(draft.text, output->folder, "model", error) &&
+            clear_model_draft(output, error));
+}
+
+static bool set_model(const Output *output, uint64_t step, const Keeping *keeping, Error *error)
+{
+    Path best = output_checkpoint(output, keeping->model);
+    return output_set_model(
+        output,
+        keeping->model && file_exists(best.text) ? best.text : output_checkpoint(output, step).text,
+        error);
+}
+
+static bool place_draft(const Output *output, uint64_t step, Error *error)
+{
+    Path target = output_checkpoint(output, step);
+    return swap_in(output->draft.text, output->checkpoints.text, strrchr(target.text, '/') + 1,
+                   error) &&
+           path_remove(output->draft.text, error);
+}
+
+bool output_commit(const Output *output, uint64_t step, const Keeping *keeping, Error *error)
+{
+    return place_draft(output, step, error) && set_model(output, step, keeping, error) &&
+           prune(output, keeping, error);
+}
+
+/* The newest goes last, so that a rollback which is cut short has changed nothing. */
+static bool set_aside_from(const Output *output, uint64_t first, Error *error)
+{
+    Path aside = path_join(output->checkpoints.text, SET_ASIDE);
+    uint64_t *steps;
+    size_t count, later = 0;
+    bool moved = output_list(output, &steps, &count, error);
+    while (later < count && steps[later] >= first)
+        later++;
+    if (moved && later) {
+        log_info("moving %zu later checkpoint%s to %s", later, later == 1 ? "" : "s", aside.text);
+        moved = path_remove(aside.text, error) && folder_create(aside.text, error);
+    }
+    while (moved && later-- > 0) {
+        Path path = output_checkpoint(output, steps[later]);
+        moved =
+            file_move(path.text, path_join(aside.text, strrchr(path.text, '/') + 1).text, error);
+    }
+    free(steps);
+    return moved;
+}
+
+bool output_adopt(const Output *output, const char *folder, uint64_t step, const Keeping *keeping,
+                  Error *error)
+{
+    Path own = output_checkpoint(output, step);
+    bool adopted = is_same_file(folder, own.text)
+                       ? set_aside_from(output, step + 1, error)
+                       : bundle_link(folder, output->draft.text, true, error) &&
+                             set_aside_from(output, step, error) &&
+                             place_draft(output, step, error);
+    return adopted && set_model(output, step, keeping, error);
+}

@@ -1,0 +1,176 @@
+#include "trainer/distributed/downpour.h"
+
+#include "pipeline/base/memory.h"
+
+#include <math.h>
+
+static const double MOMENTUM_DECAY = 0.99, SQUARES_DECAY = 0.9999, EPSILON = 1e-8;
+
+/* The end of each row. Saved checkpoints depend on this order. */
+typedef struct Standings {
+    float shows, clicks, unpublished_score, unseen_days;
+    float has_embedding, g2sums[SPARSE_KINDS];
+} Standings;
+
+typedef __typeof__(((Config *)0)->downpour) Rules;
+
+void downpour_adjust(Job *job, Training *training)
+{
+    job->optimizer.rules[KIND_WIDE] = job->optimizer.rules[KIND_EMBEDDING] = RULE_SGD;
+    job->optimizer.rules[KIND_DENSE] = RULE_ADAM;
+    training->extra_floats = sizeof(Standings) / sizeof(float);
+}
+
+void downpour_start(Job *job)
+{
+    for (Group group = 0; group < GROUPS; group++)
+        for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
+            job->model->embeddings[group].segments[kind].center =
+                job->model->embeddings[group].segments[kind].spread = 0;
+}
+
+static Standings *standings_of(const Table *table, uint32_t row)
+{
+    return (Standings *)(table_row(table, row) + table->row_bytes) - 1;
+}
+
+static float score_of(const Rules *rules, float shows, float clicks)
+{
+    return (shows - clicks) * (float)rules->nonclk_coeff + clicks * (float)rules->click_coeff;
+}
+
+/* AdaGrad, with one sum for the whole vector, on the mean gradient of the shows. */
+static void step_vector(const Rules *rules, float rate, float *weights, size_t width, float *g2sum,
+                        const float *gradients, float shows)
+{
+    float initial = (float)rules->initial_g2sum, bound = (float)rules->weight_bound, squares = 0;
+    rate *= sqrtf(initial / (initial + *g2sum));
+    for (size_t j = 0; j < width; j++) {
+        float gradient = gradients[j] / shows, weight = weights[j] - rate * gradient;
+        weights[j] = weight > bound ? bound : weight < -bound ? -bound : weight;
+        squares += gradient * gradient;
+    }
+    *g2sum += squares / (float)width;
+}
+
+/* One that has weights already, as from model.init, keeps them. */
+static void draw_embedding(const Rules *rules, uint64_t stream, float *weights, size_t width)
+{
+    for (size_t j = 0; j < width; j++)
+        if (weights[j] == 0)
+            weights[j] = (float)rules->initial_range * (2 * random_unit(random_at(stream, j)) - 1);
+}
+
+static void update_rows(const Job *job, Group group)
+{
+    const Rules *rules = &job->config->downpour;
+    const Embeddings *embeddings = &job->model->embeddings[group];
+    const Ids *ids = &job->pass.visited->groups[group];
+    for (size_t i = 0; i < ids->bags.distinct; i++) {
+        if (ids->rows[i] == NO_ROW || !ids->uses[i])
+            continue;
+        Standings *standings = standings_of(embeddings->table, ids->rows[i]);
+        float shows = (float)ids->uses[i];
+        standings->shows += shows;
+        standings->clicks += ids->clicks[i];
+        standings->unpublished_score += score_of(rules, shows, ids->clicks[i]);
+        standings->unseen_days = 0;
+        for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
+            size_t width = embeddings->segments[kind].width;
+            float *weights =
+                table_floats(embeddings->table, ids->rows[i]) + embeddings->segments[kind].offset;
+            if (!model_learns(job->model, group, kind))
+                continue;
+            if (kind == KIND_WIDE || standings->has_embedding != 0) {
+                step_vector(rules, (float)rules->learning_rate, weights, width,
+                            &standings->g2sums[kind],
+                            job->pass.lookups[group].vectors[kind]->gradient + i * width, shows);
+            } else if (score_of(rules, standings->shows, standings->clicks) >=
+                       rules->embedx_threshold) {
+                draw_embedding(rules, ids->keys[i] + embeddings->seed, weights, width);
+                standings->has_embedding = 1;
+            }
+        }
+    }
+}
+
+/* Downpour's "adam" has no correction of the momentum, and its epsilon under the root. Its decayed
+ * sum of squares over its decayed count is Adam's corrected second moment, which is how it is
+ * kept. */
+static void update_layer(const Job *job, const Parameter *parameter, const float *gradients)
+{
+    size_t count = parameter->rows * parameter->columns;
+    double age = (double)(job->step + 1 - job->optimizer.since[KIND_DENSE]);
+    float rate = (float)optimizer_rate(&job->optimizer, KIND_DENSE, job->step),
+          correction = (float)(1 / (1 - pow(SQUARES_DECAY, age)));
+    float *restrict weights = parameter->value, *restrict momenta = parameter->state,
+                    *restrict squares = parameter->state + count;
+    for (size_t i = 0; i < count; i++) {
+        momenta[i] =
+            momenta[i] * (float)MOMENTUM_DECAY + gradients[i] * (float)(1 - MOMENTUM_DECAY);
+        squares[i] = squares[i] * (float)SQUARES_DECAY +
+                     gradients[i] * gradients[i] * (float)(1 - SQUARES_DECAY);
+        weights[i] -= rate * momenta[i] / sqrtf(squares[i] * correction + (float)EPSILON);
+    }
+}
+
+static void shrink(const Rules *rules, Table *table)
+{
+    for (uint32_t row = 1; row < table->end; row++) {
+        if (!table_is_live(table, row))
+            continue;
+        Standings *standings = standings_of(table, row);
+        table_touch(table, &row, 1);
+        standings->shows *= (float)rules->show_click_decay_rate;
+        standings->clicks *= (float)rules->show_click_decay_rate;
+        if (++standings->unseen_days > (float)rules->delete_after_unseen_days ||
+            score_of(rules, standings->shows, standings->clicks) < rules->delete_threshold)
+            table_remove(table, row);
+    }
+}
+
+/* By the data's time, the first day seen after a start is taken as already begun. */
+static bool ends_day(const Job *job, const Round *round, uint64_t *day)
+{
+    Interval length = job->config->downpour.day;
+    if (length.seconds == 0 || round->time < 0)
+        return length.steps && (job->step + 1) % length.steps == 0;
+    uint64_t before = *day;
+    *day = MAXIMUM(before, (uint64_t)((double)round->time / 1000 / length.seconds) + 1);
+    return before && *day > before;
+}
+
+void downpour_update(Job *job, const Round *round, uint64_t *day)
+{
+    Model *model = job->model;
+    for (size_t i = 0; i < model->parameter_count; i++)
+        if (job->pass.parameters[i].has_gradient)
+            update_layer(job, &model->parameters[i], job->pass.parameters[i].gradient);
+    bool shrinks = ends_day(job, round, day);
+    for (Group group = 0; group < GROUPS; group++) {
+        if (!model->embeddings[group].table)
+            continue;
+        update_rows(job, group);
+        if (shrinks)
+            shrink(&job->config->downpour, model->embeddings[group].table);
+    }
+}
+
+uint64_t *downpour_choose(Job *job, Group group, bool is_delta, bool is_head)
+{
+    const Rules *rules = &job->config->downpour;
+    const Table *table = job->model->embeddings[group].table;
+    uint64_t *chosen = memory_allocate(table ? table->end / 64 + 1 : 0, sizeof *chosen);
+    for (uint32_t row = 1; table && row < table->end; row++) {
+        Standings *standings = standings_of(table, row);
+        if (!table_is_live(table, row) ||
+            score_of(rules, standings->shows, standings->clicks) < rules->base_threshold ||
+            standings->unseen_days > (float)rules->delta_keep_days ||
+            (is_delta && standings->unpublished_score < rules->delta_threshold))
+            continue;
+        chosen[row / 64] |= (uint64_t)1 << row % 64;
+        if (is_head)
+            table_touch(table, &row, 1), standings->unpublished_score = 0;
+    }
+    return chosen;
+}

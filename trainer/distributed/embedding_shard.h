@@ -1,0 +1,56 @@
+/* A holder of rows, as the trainers that ask for them see it. Their keys become a batch of its own,
+ * with one id to an example, so that giving each key its row, and summing the gradients of a key
+ * that several asked for, are the device's usual bags, forward and backward. */
+#pragma once
+
+#include "trainer/distributed/protocol.h"
+
+/* What a trainer asks of one holder about one group. */
+typedef struct Asked {
+    size_t count;
+    const uint64_t *keys;
+    const uint32_t *uses; /* these two are sent only if the holder counts */
+    const float *clicks;
+} Asked;
+
+/* This holder's keys of a batch. */
+void asked_of(const Job *job, const Features *features, uint32_t holder, Asked asked[GROUPS]);
+
+/* Adds a batch's numbers to these moments, which are as in Standardize. */
+void moments_add(double *moments, const Features *features, size_t columns);
+
+/* The part of a message that depot_add reads. With no `moments` they are empty. */
+void depot_put(Bytes *draft, const Job *job, const Round *round, const double *moments,
+               const Asked asked[GROUPS]);
+
+typedef struct Depot {
+    Job *job;
+    Featurer featurer;
+    double *moments; /* of all the job's numbers so far */
+
+    /* Of those who have been added. */
+    uint32_t count;
+    Round round;
+    size_t *starts[GROUPS]; /* where each one's keys start */
+    Examples keys[GROUPS];  /* an example's weight is its key's uses, and its label the clicks */
+    bool disagrees;         /* their rounds had different fingerprints */
+
+    Features visits[2]; /* in turn, since a device may still be copying the last */
+    size_t turn;
+} Depot;
+
+void depot_init(Depot *depot, Job *job);
+void depot_free(Depot *depot);
+
+/* Takes the moments from the model, once that is loaded. */
+void depot_start(Depot *depot);
+
+void depot_clear(Depot *depot);
+void depot_add(Depot *depot, Message *message);
+
+/* Begins the job's pass on the keys. Its parcel starts with `spare` bytes for the caller. Only with
+ * `admits` does the table change, and its clock move on. */
+bool depot_visit(Depot *depot, bool admits, size_t spare, Error *error);
+
+/* After pass_open: a row for each key that was asked for, or NULL if there are no such weights. */
+Tensor *depot_rows(Depot *depot, Group group, Kind kind);

@@ -1,0 +1,267 @@
+#include "trainer/distributed/pserver.h"
+
+#include "pipeline/base/memory.h"
+#include "trainer/distributed/embedding_shard.h"
+#include "trainer/distributed/downpour.h"
+
+#include <stdlib.h>
+
+struct Pserver {
+    Job *job;
+    Team *team;
+    Depot depot;
+    Tensor *rows[GROUPS][SPARSE_KINDS]; /* of the keys in the depot */
+    bool has_begun;
+    Changes (*unseen)[GROUPS]; /* in geo mode, by trainer */
+    uint64_t day;
+};
+
+Pserver *pserver_create(Job *job, Error *error)
+{
+    Pserver *server = memory_allocate(1, sizeof *server);
+    Team *team = job->team;
+    server->job = job;
+    server->team = team;
+    depot_init(&server->depot, job);
+    depot_start(&server->depot);
+    server->unseen = memory_allocate(team->launch.trainers, sizeof *server->unseen);
+    for (uint32_t i = 0; team->mode == MODE_GEO && i < team->launch.trainers; i++)
+        if (!changes_open(server->unseen[i], job->model, error))
+            return pserver_destroy(server), NULL;
+    if (team->mode == MODE_DOWNPOUR)
+        downpour_start(job);
+    return server;
+}
+
+void pserver_destroy(Pserver *server)
+{
+    if (!server)
+        return;
+    for (uint32_t i = 0; i < server->team->launch.trainers; i++)
+        changes_close(server->unseen[i]);
+    depot_free(&server->depot);
+    free((void *)server->unseen);
+    free(server);
+}
+
+static bool visit(Pserver *server, bool admits, bool learning, Error *error)
+{
+    Job *job = server->job;
+    if (job->model->plan.numbers)
+        memcpy(job->model->moments, server->depot.moments,
+               3 * job->model->plan.numbers * sizeof(double));
+    if (!depot_visit(&server->depot, admits, 0, error))
+        return false;
+    pass_open(&job->pass, learning);
+    for (Group group = 0; group < GROUPS; group++)
+        for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
+            server->rows[group][kind] = depot_rows(&server->depot, group, kind);
+    return pass_is_healthy(&job->pass, error);
+}
+
+static Bytes draft_weights(const Pserver *server, const Round *round)
+{
+    const Model *model = server->job->model;
+    Bytes draft = wire_draft();
+    wire_put(&draft, round, 1, sizeof *round);
+    wire_put(&draft, model->moments, 3 * model->plan.numbers, sizeof(double));
+    for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
+         at++)
+        if (pserver_has(server->job, server->team->launch.rank, at))
+            wire_put(&draft, at->value, at->rows * at->columns, sizeof(float));
+    return draft;
+}
+
+void pserver_read_weights(Job *job, Message *rows, Round *round)
+{
+    const Model *model = job->model;
+    Device *device = model->device;
+    const Round *given = wire_take(rows, 1, sizeof *given);
+    const double *moments = wire_take(rows, 3 * model->plan.numbers, sizeof *moments);
+    if (moments && rows->from == 0) {
+        *round = *given;
+        device->upload(device, model->moments, moments, 3 * model->plan.numbers * sizeof *moments);
+    }
+    for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
+         at++) {
+        const float *values = pserver_has(job, rows->from, at)
+                                  ? wire_take(rows, at->rows * at->columns, sizeof *values)
+                                  : NULL;
+        if (values)
+            device->upload(device, at->value, values, at->rows * at->columns * sizeof *values);
+    }
+}
+
+/* To the one that was added to the depot in this place. */
+static void send_rows(const Pserver *server, const Round *round, uint32_t place, uint32_t to)
+{
+    Bytes draft = draft_weights(server, round);
+    for (Group group = 0; group < GROUPS; group++)
+        for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
+            const size_t *starts = server->depot.starts[group] + place;
+            const Tensor *rows = server->rows[group][kind];
+            if (rows)
+                wire_put(&draft, rows->data + starts[0] * rows->columns,
+                         (starts[1] - starts[0]) * rows->columns, sizeof(float));
+        }
+    mesh_send(server->team->mesh, to, KIND_ROWS, &draft);
+}
+
+static void add_gradients(Pserver *server, Message *push, uint32_t place)
+{
+    Job *job = server->job;
+    for (size_t i = 0; i < job->model->parameter_count; i++) {
+        Tensor *tensor = &job->pass.parameters[i];
+        size_t count = tensor->rows * tensor->columns;
+        if (!pserver_has(job, server->team->launch.rank, &job->model->parameters[i]))
+            continue;
+        const float *restrict term = wire_take(push, count, sizeof *term);
+        float *restrict sum = tensor->gradient;
+        if (!tensor->has_gradient)
+            memset(sum, 0, count * sizeof *sum);
+        for (size_t j = 0; term && j < count; j++)
+            sum[j] += term[j];
+        tensor->has_gradient = true;
+    }
+    for (Group group = 0; group < GROUPS; group++)
+        for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
+            const size_t *starts = server->depot.starts[group] + place;
+            Tensor *rows = server->rows[group][kind];
+            if (!model_learns(job->model, group, kind))
+                continue;
+            wire_get(push, rows->gradient + starts[0] * rows->columns,
+                     (starts[1] - starts[0]) * rows->columns, sizeof(float));
+            rows->has_gradient = true;
+        }
+}
+
+static void apply(Pserver *server)
+{
+    Job *job = server->job;
+    tape_backward(&job->pass.tape);
+    if (server->team->mode == MODE_DOWNPOUR)
+        downpour_update(job, &server->depot.round, &server->day);
+    else
+        optimizer_update(&job->optimizer, &job->pass, job->step);
+    job->step++;
+}
+
+static bool gather_pushes(Pserver *server, Error *error)
+{
+    for (uint32_t place = 0; place < server->depot.count; place++) {
+        Message push;
+        if (!team_take(server->job, server->team->leader + place, KIND_PUSH, &push, error))
+            return false;
+        add_gradients(server, &push, place);
+        if (!team_finish(server->job, &push, error))
+            return false;
+    }
+    apply(server);
+    return true;
+}
+
+/* The first to have come is among them, wherever its place. */
+static bool gather_pulls(Pserver *server, Message *first, Ranks askers, Error *error)
+{
+    bool going = true;
+    depot_clear(&server->depot);
+    for (uint32_t rank = askers.first; going && rank < askers.end; rank++) {
+        Message other, *pull = rank == first->from ? first : &other;
+        if (pull == &other && (going = team_take(server->job, rank, KIND_PULL, &other, error)))
+            other.is_malformed |= !wire_get_count(&other);
+        if (going)
+            depot_add(&server->depot, pull);
+        going = going && team_finish(server->job, pull, error);
+    }
+    wire_close(first);
+    return going;
+}
+
+static bool answer_pull(Pserver *server, Message *pull, Error *error)
+{
+    Job *job = server->job;
+    bool learning = wire_get_count(pull), together = learning && server->team->mode == MODE_SYNC;
+    Ranks askers = together ? server->team->trainers : (Ranks){pull->from, pull->from + 1};
+    if (!gather_pulls(server, pull, askers, error))
+        return false;
+    Round round = server->depot.round;
+    learning &= round.rows > 0;
+    if (!visit(server, learning && server->team->mode != MODE_DOWNPOUR, together, error))
+        return false;
+    round.is_first = learning && !server->has_begun && step_sets_bias(job);
+    server->has_begun |= learning;
+    for (uint32_t rank = askers.first; rank < askers.end; rank++)
+        send_rows(server, &round, rank - askers.first, rank);
+    if (round.is_first)
+        step_set_bias(job, &round);
+    return !together || !learning || gather_pushes(server, error);
+}
+
+static void put_changed_rows(Bytes *draft, const Embeddings *embeddings, const Changes *changes)
+{
+    const Table *table = embeddings->table;
+    uint32_t *rows = memory_resize(NULL, changes->changed_count, sizeof *rows);
+    size_t count = 0;
+    for (size_t word = 0; table && word * 64 < table->end; word++)
+        for (uint64_t bits = changes->changed[word] & table->live[word]; bits; bits &= bits - 1)
+            rows[count++] = (uint32_t)(word * 64) + (uint32_t)__builtin_ctzll(bits);
+    wire_put_count(draft, count);
+    uint64_t *keys = wire_add(draft, count, sizeof *keys);
+    for (size_t i = 0; i < count; i++)
+        keys[i] = table_key(table, rows[i]);
+    for (const Segment *segment = embeddings->segments;
+         segment < embeddings->segments + SPARSE_KINDS; segment++) {
+        float *weights = wire_add(draft, count * segment->width, sizeof *weights);
+        for (size_t i = 0; i < count; i++)
+            memcpy(weights + i * segment->width, table_floats(table, rows[i]) + segment->offset,
+                   segment->width * sizeof *weights);
+    }
+    free(rows);
+}
+
+static void send_news(const Pserver *server, uint32_t to)
+{
+    Changes *unseen = server->unseen[to - server->team->leader];
+    Bytes draft = draft_weights(server, &(Round){0});
+    for (Group group = 0; group < GROUPS; group++)
+        put_changed_rows(&draft, &server->job->model->embeddings[group], &unseen[group]);
+    changes_forget(unseen);
+    mesh_send(server->team->mesh, to, KIND_ROWS, &draft);
+}
+
+/* The rows are looked up again, since others may have been given their numbers meanwhile. */
+static bool answer_push(Pserver *server, Message *push, Error *error)
+{
+    Job *job = server->job;
+    Mode mode = server->team->mode;
+    depot_clear(&server->depot);
+    depot_add(&server->depot, push);
+    bool has_rows = server->depot.round.rows,
+         admits = has_rows && (mode == MODE_GEO || mode == MODE_DOWNPOUR);
+    if (!visit(server, admits, true, error))
+        return wire_close(push), false;
+    add_gradients(server, push, 0);
+    if (!team_finish(job, push, error))
+        return false;
+    for (Group group = 0; !admits && group < GROUPS; group++) {
+        const Ids *ids = &job->pass.visited->groups[group];
+        if (job->model->embeddings[group].table)
+            table_touch(job->model->embeddings[group].table, ids->rows, ids->bags.distinct);
+    }
+    if (has_rows)
+        apply(server);
+    if (mode == MODE_GEO) {
+        job->step += server->depot.round.steps - MINIMUM(server->depot.round.steps, has_rows);
+        send_news(server, push->from);
+    }
+    return true;
+}
+
+bool pserver_answer(Pserver *server, Message *message, Error *error)
+{
+    message->is_malformed |= message->from < server->team->leader ||
+                             (message->kind == KIND_PUSH && server->team->mode == MODE_SYNC);
+    if (message->is_malformed)
+        return team_finish(server->job, message, error);
+    return (message->kind == KIND_PULL ? answer_pull : answer_push)(server, message, error);
+}

@@ -1,0 +1,239 @@
+#include "trainer/loop/optimizer.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "trainer/model/io/tensor_manifest.h"
+
+#include <math.h>
+
+static const char *const KIND_NAMES[KINDS] = {"wide", "embedding", "dense"};
+
+/* For a loss that is summed over the batch. By kind, then by rule: sgd, adagrad, ftrl, adam. */
+static const double USUAL_RATES[KINDS][4] = {
+    {0.005, 0.07, 0.07, 0.005}, {0.005, 0.02, 0.02, 0.001}, {0.0003, 0.02, 0.02, 0.001}};
+
+static const double FINETUNING_RATE = 5e-5;
+
+static Rule choose_rule(const char *const choices[3], Rule usual)
+{
+    for (size_t i = 0; i < 3; i++)
+        for (Rule rule = 0; rule <= RULE_ADAM; rule++)
+            if (config_is(choices[i], RULE_NAMES[rule]))
+                return rule;
+    return usual;
+}
+
+static bool ends_at_zero(const Config *config)
+{
+    return !strncmp(config->train.schedule, "linear", strlen("linear"));
+}
+
+bool optimizer_lacks_length(const Optimizer *optimizer)
+{
+    return !optimizer->length &&
+           (ends_at_zero(optimizer->config) || optimizer->config->train.warmup.share > 0);
+}
+
+bool optimizer_init(Optimizer *optimizer, const Config *config, Device *device, Error *error)
+{
+    const __typeof__(config->train) *train = &config->train;
+    const char *const rules[KINDS][3] = {
+        {train->wide_optimizer, train->sparse_optimizer, train->optimizer},
+        {train->sparse_optimizer, train->optimizer},
+        {train->dense_optimizer, train->optimizer}};
+    const double rates[KINDS][3] = {
+        {train->wide_learning_rate, train->sparse_learning_rate, train->learning_rate},
+        {NAN, train->sparse_learning_rate, train->learning_rate},
+        {NAN, train->dense_learning_rate, train->learning_rate}};
+    *optimizer = (Optimizer){.config = config, .length = train->max_steps};
+    for (Kind kind = 0; kind < KINDS; kind++) {
+        Rule rule = optimizer->rules[kind] =
+            choose_rule(rules[kind], kind == KIND_DENSE ? RULE_ADAM : RULE_ADAGRAD);
+        bool finetunes = config_is_text(config) && config->model.init && rule == RULE_ADAM;
+        optimizer->rates[kind] = finetunes ? FINETUNING_RATE : USUAL_RATES[kind][rule];
+        if (rule == RULE_SGD && config_is(train->loss, "mean") && !config_is_text(config))
+            optimizer->rates[kind] *= (double)train->batch_size;
+        for (size_t i = 3; i-- > 0;)
+            optimizer->rates[kind] =
+                isnan(rates[kind][i]) ? optimizer->rates[kind] : rates[kind][i];
+    }
+    if (!config_is_text(config) &&
+        (optimizer_lacks_length(optimizer) ||
+         (ends_at_zero(config) && train->max_steps <= train->warmup.count)))
+        return error_usage(error, "%s needs a train.max_steps beyond the warm-up",
+                           ends_at_zero(config) ? "train.schedule = linear"
+                                                : "a share as train.warmup");
+    if (train->clip > 0 && !config_is_text(config))
+        return error_usage(error, "train.clip is for text models");
+    if (train->clip > 0 && !(optimizer->squares = device->allocate(device, sizeof(double), error)))
+        return false;
+    if (!device->unscale)
+        return true;
+    if (!(optimizer->loss_scale = device->allocate(device, sizeof(LossScale), error)))
+        return false;
+    device->upload(device, optimizer->loss_scale, &(LossScale){.scale = LOSS_SCALE_FIRST},
+                   sizeof(LossScale));
+    return true;
+}
+
+void optimizer_subtract(Optimizer *optimizer)
+{
+    optimizer->only_subtracts = true;
+    for (Kind kind = 0; kind < KINDS; kind++)
+        optimizer->rules[kind] = RULE_SGD;
+}
+
+void optimizer_free(Optimizer *optimizer, Device *device)
+{
+    if (optimizer->loss_scale)
+        device->release(device, optimizer->loss_scale);
+    if (optimizer->squares)
+        device->release(device, optimizer->squares);
+}
+
+double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step)
+{
+    const Config *config = optimizer->config;
+    const char *schedule = config->train.schedule;
+    double at = (double)(step - optimizer->origin), end = (double)optimizer->length,
+           left = MAXIMUM(end - at, 0);
+    double warmup = (double)config->train.warmup.count + floor(config->train.warmup.share * end);
+    double factor = config_is(schedule, "constant") ? 1
+                    : !ends_at_zero(config)         ? sqrt(MAXIMUM(warmup, 1) / (at + 1))
+                    : end == 0
+                        ? 1
+                        : left / MAXIMUM(config_is(schedule, "linear") ? end - warmup : end, 1);
+    if (at < warmup)
+        factor = (at + !config_is(schedule, "linear_warmup_decay")) / warmup;
+    return optimizer->rates[kind] * factor;
+}
+
+static Update update_for(const Optimizer *optimizer, Kind kind, uint64_t step)
+{
+    if (optimizer->only_subtracts)
+        return (Update){.rule = RULE_SGD, .rate = 1};
+    double age = (double)(step + 1 - optimizer->since[kind]);
+    bool is_adam = optimizer->rules[kind] == RULE_ADAM;
+    const __typeof__(optimizer->config->train) *train = &optimizer->config->train;
+
+    /* Paddle 1 adds epsilon before it corrects the second moment. */
+    bool adds_early =
+        optimizer->config->model.parity && config_is(optimizer->config->model.type, "transformer");
+    return (Update){
+        .rule = optimizer->rules[kind],
+        .rate = (float)optimizer_rate(optimizer, kind, step),
+        .decay = (float)optimizer->config->train.weight_decay,
+        .l1 = (float)optimizer->config->train.l1,
+        .beta1 = (float)train->beta1,
+        .beta2 = (float)train->beta2,
+        .epsilon = (float)(train->epsilon / (adds_early ? sqrt(1 - pow(train->beta2, age)) : 1)),
+        .correction1 = is_adam ? (float)(1 - pow(train->beta1, age)) : 1,
+        .correction2 = is_adam ? (float)(1 - pow(train->beta2, age)) : 1,
+        .loss_scale = optimizer->loss_scale,
+        .squares = optimizer->squares,
+        .clip = (float)train->clip,
+        .l2 =
+            (float)(kind == KIND_DENSE || isnan(train->sparse_l2) ? train->l2 : train->sparse_l2)};
+}
+
+static bool has_gradient(const Tensor *tensor)
+{
+    return tensor && tensor->has_gradient;
+}
+
+void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
+{
+    Device *device = pass->model->device;
+    size_t dense = pass->model->parameter_count;
+    for (size_t i = 0; optimizer->loss_scale && i < dense + (size_t)GROUPS * SPARSE_KINDS; i++) {
+        const Tensor *tensor =
+            i < dense
+                ? &pass->parameters[i]
+                : (pass->visited
+                       ? pass->lookups[(i - dense) / SPARSE_KINDS].vectors
+                       : pass->vectors[(i - dense) / SPARSE_KINDS])[(i - dense) % SPARSE_KINDS];
+        if (has_gradient(tensor))
+            device->unscale(device, optimizer->loss_scale, tensor->rows * tensor->columns,
+                            tensor->gradient);
+    }
+}
+
+void optimizer_update(const Optimizer *optimizer, Pass *pass, uint64_t step)
+{
+    Model *model = pass->model;
+    Device *device = model->device;
+
+    Update dense = update_for(optimizer, KIND_DENSE, step);
+    if (dense.squares)
+        device->sum_squares(device, pass->gradient_count, pass->gradients, optimizer->squares);
+    for (size_t i = 0; i < model->parameter_count; i++) {
+        const Parameter *parameter = &model->parameters[i];
+        Update own = dense;
+        own.rate *= optimizer->only_subtracts ? 1 : parameter->rate_factor;
+        own.decay = parameter->is_bias ? 0 : dense.decay / parameter->rate_factor;
+        own.l1 = parameter->is_bias ? 0 : dense.l1;
+        own.l2 = parameter->is_bias ? 0 : dense.l2;
+        if (pass->parameters[i].has_gradient)
+            device->update(device, &own, parameter->rows * parameter->columns, parameter->value,
+                           parameter->state, pass->parameters[i].gradient);
+    }
+    for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
+        Update update = update_for(optimizer, kind, step);
+        for (Group group = 0; group < GROUPS; group++)
+            if (has_gradient(pass->lookups[group].vectors[kind]))
+                embeddings_update(&model->embeddings[group], kind, &update,
+                                  &pass->visited->groups[group], &pass->lookups[group]);
+    }
+    if (optimizer->loss_scale)
+        device->rescale(device, optimizer->loss_scale);
+}
+
+json_t *optimizer_save(const Optimizer *optimizer, Device *device)
+{
+    json_t *saved = json_object();
+    for (Kind kind = 0; kind < KINDS; kind++)
+        json_object_set_new(saved, KIND_NAMES[kind],
+                            json_pack("{ss so}", "rule", RULE_NAMES[optimizer->rules[kind]],
+                                      "since", json_count(optimizer->since[kind])));
+    if (optimizer->origin)
+        json_object_set_new(saved, "origin", json_count(optimizer->origin));
+    if (optimizer->loss_scale) {
+        LossScale scale = {0};
+        device->download(device, &scale, optimizer->loss_scale, sizeof scale);
+        json_object_set_new(saved, "loss_scale",
+                            json_pack("{so so so}", "scale", json_count((uint64_t)scale.scale),
+                                      "good_steps", json_count(scale.good_steps), "skipped_steps",
+                                      json_count(scale.skipped_steps)));
+    }
+    return saved;
+}
+
+bool optimizer_is_whole(const json_t *saved, uint64_t step)
+{
+    for (Kind kind = 0; kind < KINDS; kind++) {
+        const json_t *entry = json_object_get(saved, KIND_NAMES[kind]);
+        if (!*json_get_string(entry, "rule") || json_get_count(entry, "since") > step)
+            return false;
+    }
+    return json_get_count(saved, "origin") <= step;
+}
+
+void optimizer_restore(Optimizer *optimizer, Device *device, const json_t *saved, uint64_t step)
+{
+    for (Kind kind = 0; kind < KINDS; kind++) {
+        const json_t *entry = json_object_get(saved, KIND_NAMES[kind]);
+        const char *now = RULE_NAMES[optimizer->rules[kind]],
+                   *then = json_get_string(entry, "rule");
+        optimizer->since[kind] = config_is(then, now) ? json_get_count(entry, "since") : step;
+        if (!config_is(then, now) && !optimizer->only_subtracts)
+            log_info("the %s weights go from %s to %s, whose state starts empty", KIND_NAMES[kind],
+                     then, now);
+    }
+    optimizer->origin = json_get_count(saved, "origin");
+    const json_t *entry = json_object_get(saved, "loss_scale");
+    LossScale scale = {(float)json_get_count(entry, "scale"), 0,
+                       (uint32_t)json_get_count(entry, "good_steps"),
+                       (uint32_t)json_get_count(entry, "skipped_steps")};
+    if (entry && optimizer->loss_scale)
+        device->upload(device, optimizer->loss_scale, &scale, sizeof scale);
+}

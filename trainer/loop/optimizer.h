@@ -1,0 +1,41 @@
+/* Which rule and rate each kind of weight gets, and the update that ends a step. */
+#pragma once
+
+#include "pipeline/base/json.h"
+#include "trainer/model/model.h"
+
+typedef struct Optimizer {
+    const Config *config;
+    Rule rules[KINDS];
+    double rates[KINDS];
+    bool only_subtracts;
+    uint64_t since[KINDS];   /* the step at which the rule's state was new */
+    LossScale *loss_scale;   /* on the device; NULL unless it trains in fp16 */
+    double *squares;         /* on the device; NULL unless it clips */
+    uint64_t origin, length; /* of the schedule, in steps. The length is 0 if it is not known */
+} Optimizer;
+
+/* The most specific key that is set wins. */
+bool optimizer_init(Optimizer *optimizer, const Config *config, Device *device, Error *error);
+/* Whether the schedule needs a length that train.max_steps does not give. */
+bool optimizer_lacks_length(const Optimizer *optimizer);
+
+/* From now on an update just subtracts the gradient. */
+void optimizer_subtract(Optimizer *optimizer);
+
+void optimizer_free(Optimizer *optimizer, Device *device);
+
+/* For the step that follows `step` finished ones. */
+double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step);
+
+/* In fp16, this comes before any update, since one overflow calls off the whole step. */
+void optimizer_unscale(const Optimizer *optimizer, const Pass *pass);
+
+/* Applies the gradients that are on the pass's tape. */
+void optimizer_update(const Optimizer *optimizer, Pass *pass, uint64_t step);
+
+json_t *optimizer_save(const Optimizer *optimizer, Device *device);
+
+/* Whether optimizer_save could have given this at that step. */
+bool optimizer_is_whole(const json_t *saved, uint64_t step);
+void optimizer_restore(Optimizer *optimizer, Device *device, const json_t *saved, uint64_t step);

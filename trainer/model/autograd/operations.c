@@ -1,0 +1,177 @@
+/* The tape's operations, each with its backward pass. */
+#include "trainer/model/autograd/node.h"
+
+#include "kernels/arithmetic.h"
+
+static void linear_backward(Tape *tape, const Step *step)
+{
+    LinearGradients gradients = {.y = step->y->gradient,
+                                 .adds_x = step->x->has_gradient,
+                                 .adds_weights =
+                                     step->weight->has_gradient || has_gradient(step->bias)};
+    gradients.x = tape_gradient(tape, step->x);
+    gradients.weight = tape_gradient(tape, step->weight);
+    gradients.bias = tape_gradient(tape, step->bias);
+    if (is_working(tape))
+        tape->device->linear_backward(tape->device, &step->linear, &gradients);
+}
+
+Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation)
+{
+    Tensor *y = tape_tensor(tape, x->rows, weight->rows, NULL,
+                            x->is_trained || weight->is_trained || is_trained(bias));
+    Linear linear = {x->rows,
+                     x->columns,
+                     weight->rows,
+                     activation,
+                     x->data,
+                     weight->data,
+                     data_of(bias),
+                     y->data,
+                     y->is_trained && activation > ACTIVATION_RELU
+                         ? tape_take(tape, y->rows * y->columns)
+                         : NULL};
+    if (is_working(tape))
+        tape->device->linear_forward(tape->device, &linear);
+    tape_record(tape, (Step){linear_backward, y, x, weight, bias, .linear = linear});
+    return y;
+}
+
+static void bags_backward(Tape *tape, const Step *step)
+{
+    Tensor *x = step->x;
+    bool adds = x->has_gradient;
+    float *gradient = tape_gradient(tape, x),
+          *own = adds ? tape_borrow(tape, x->rows * x->columns) : gradient;
+    if (own)
+        tape->device->bags_backward(tape->device, &step->bags, step->y->gradient, own);
+    if (own && adds)
+        tape->device->copy_columns(tape->device, &(Columns){x->rows, x->columns, x->columns,
+                                                            x->columns, own, gradient, true});
+}
+
+Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors)
+{
+    Tensor *y = tape_tensor(tape, bags.rows, bags.columns, NULL, vectors->is_trained);
+    bags.stride = vectors->columns;
+    bags.vectors = vectors->data;
+    bags.y = y->data;
+    if (is_working(tape))
+        tape->device->bags_forward(tape->device, &bags);
+    tape_record(tape, (Step){bags_backward, y, vectors, .bags = bags});
+    return y;
+}
+
+static void add_into_backward(Tape *tape, const Step *step)
+{
+    Tensor *x = step->x, *y = step->y;
+    Columns columns = {x->rows, x->columns,     y->columns, x->columns, y->gradient + step->column,
+                       NULL,    x->has_gradient};
+    if ((columns.to = tape_gradient(tape, x)))
+        tape->device->copy_columns(tape->device, &columns);
+}
+
+Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column)
+{
+    if (x->is_trained && !y->is_trained)
+        y = tape_tensor(tape, y->rows, y->columns, y->data, true);
+    if (is_working(tape))
+        tape->device->copy_columns(tape->device,
+                                   &(Columns){x->rows, x->columns, x->columns, y->columns, x->data,
+                                              y->data + column, true});
+    tape_record(tape, (Step){add_into_backward, y, x, .column = column});
+    return y;
+}
+
+static void column_backward(Tape *tape, const Step *step)
+{
+    Tensor *x = step->x;
+    if (!x->has_gradient)
+        tape->device->clear(tape->device, x->rows * x->columns, tape_gradient(tape, x));
+    tape->device->copy_columns(
+        tape->device,
+        &(Columns){x->rows, 1, 1, x->columns, step->y->gradient, x->gradient + step->column, true});
+}
+
+Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
+{
+    Tensor *y = tape_tensor(tape, x->rows, 1, NULL, x->is_trained);
+    if (is_working(tape))
+        tape->device->copy_columns(
+            tape->device, &(Columns){x->rows, 1, x->columns, 1, x->data + column, y->data, false});
+    tape_record(tape, (Step){column_backward, y, x, .column = column});
+    return y;
+}
+
+static void interaction_backward(Tape *tape, const Step *step)
+{
+    Interaction of = step->interaction;
+    Tensor *sides[] = {step->x, step->weight};
+    for (size_t i = 0; i < 2; i++, of.other = of.x) {
+        bool adds = has_gradient(sides[i]);
+        if (is_trained(sides[i]))
+            tape->device->interaction_backward(tape->device, &of, step->y->gradient,
+                                               tape_gradient(tape, sides[i]), adds);
+    }
+}
+
+static Tensor *interact(Tape *tape, Meeting meeting, Tensor *x, Tensor *other, size_t width,
+                        size_t columns)
+{
+    Tensor *y = tape_tensor(tape, x->rows, columns, NULL, x->is_trained || is_trained(other));
+    Interaction of = {meeting,        x->rows, x->columns / width, width, x->data,
+                      data_of(other), y->data};
+    if (is_working(tape))
+        tape->device->interaction_forward(tape->device, &of);
+    tape_record(tape, (Step){interaction_backward, y, x, other, .interaction = of});
+    return y;
+}
+
+Tensor *tape_product(Tape *tape, Tensor *x, Tensor *other)
+{
+    return interact(tape, MEETING_PRODUCT, x, other, x->columns, x->columns);
+}
+
+Tensor *tape_half_squares(Tape *tape, Tensor *x)
+{
+    return interact(tape, MEETING_SQUARE, x, NULL, x->columns, 1);
+}
+
+Tensor *tape_pairs(Tape *tape, Tensor *x, size_t width)
+{
+    return interact(tape, MEETING_PAIRS, x, NULL, width, interaction_pairs(x->columns / width));
+}
+
+static void exchange_backward(Tape *tape, const Step *step)
+{
+    step->exchange->move(step->exchange, step->y->gradient, tape_gradient(tape, step->x),
+                         step->x->columns, true);
+}
+
+Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchange)
+{
+    Tensor *y = tape_tensor(tape, rows, x->columns, NULL, x->is_trained);
+    if (is_working(tape))
+        exchange->move(exchange, x->data, y->data, x->columns, false);
+    tape_record(tape, (Step){exchange_backward, y, x, .exchange = exchange});
+    return y;
+}
+
+Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool learn)
+{
+    Tensor *y = tape_tensor(tape, x->rows, x->columns, NULL, false);
+    if (is_working(tape))
+        tape->device->standardize(
+            tape->device, &(Standardize){x->rows, x->columns, learn, x->data, moments, y->data});
+    return y;
+}
+
+void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss)
+{
+    if (!is_working(tape))
+        return;
+    loss.rows = logits->rows;
+    loss.logits = logits->data;
+    loss.gradients = tape_gradient(tape, logits);
+    tape->device->logistic_loss(tape->device, &loss);
+}

@@ -1,0 +1,154 @@
+/* The tape's operations for texts, each with its backward pass. */
+#include "trainer/model/autograd/node.h"
+
+#include "pipeline/base/memory.h"
+
+/* How many logits exist at once: what a CPU's cache holds, and what keeps a GPU busy. */
+enum { HOST_LOGITS = 1 << 21, DEVICE_LOGITS = 1 << 25, FEWEST_LOGIT_ROWS = 128 };
+
+static void pick_backward(Tape *tape, const Step *step)
+{
+    Tensor *table = step->x;
+    bool is_first = !table->has_gradient;
+    float *gradient = tape_gradient(tape, table);
+    if (gradient && is_first)
+        tape->device->clear(tape->device, table->rows * table->columns, gradient);
+    if (gradient)
+        tape->device->picks_backward(tape->device, &step->picks, step->y->gradient, gradient);
+}
+
+Tensor *tape_pick(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale)
+{
+    Tensor *y =
+        onto && (onto->is_trained || !table->is_trained)
+            ? onto
+            : tape_tensor(tape, choice.count, table->columns, data_of(onto), table->is_trained);
+    Picks picks = {choice.count, table->columns, choice.numbers, choice.order,
+                   scale,        onto,           table->data,    y->data};
+    if (is_working(tape))
+        tape->device->picks_forward(tape->device, &picks);
+    tape_record(tape, (Step){pick_backward, y, table, .picks = picks});
+    return y;
+}
+
+static void norm_backward(Tape *tape, const Step *step)
+{
+    NormGradients gradients = {.y = step->y->gradient,
+                               .adds_x = step->x->has_gradient,
+                               .adds_residual = has_gradient(step->others[0]),
+                               .adds_weights =
+                                   has_gradient(step->weight) || has_gradient(step->bias)};
+    gradients.x = tape_gradient(tape, step->x);
+    gradients.residual = tape_gradient(tape, step->others[0]);
+    gradients.gain = tape_gradient(tape, step->weight);
+    gradients.bias = tape_gradient(tape, step->bias);
+    if (is_working(tape))
+        tape->device->norm_backward(tape->device, &step->norm, &gradients);
+}
+
+Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
+                  Tensor *bias, float epsilon)
+{
+    Tensor *y =
+        tape_tensor(tape, x->rows, x->columns, residual && !gain ? x->data : NULL,
+                    x->is_trained || is_trained(residual) || is_trained(gain) || is_trained(bias));
+    Norm norm = {x->rows,       x->columns,    x->data, data_of(residual), dropout,
+                 data_of(gain), data_of(bias), epsilon, .y = y->data};
+    if (y->is_trained && gain) {
+        norm.normed = residual ? x->data : tape_take(tape, x->rows * x->columns);
+        norm.inverses = tape_take(tape, x->rows);
+    }
+    if (is_working(tape))
+        tape->device->norm_forward(tape->device, &norm);
+    tape_record(tape, (Step){norm_backward, y, x, gain, bias, {residual}, .norm = norm});
+    return y;
+}
+
+/* The device writes all of an attention's gradients, wanted or not. */
+static float *room_for_gradient(Tape *tape, Tensor *tensor)
+{
+    return !tensor || tensor->is_trained ? tape_gradient(tape, tensor)
+                                         : tape_borrow(tape, tensor->rows * tensor->columns);
+}
+
+static void attention_backward(Tape *tape, const Step *step)
+{
+    AttentionGradients gradients = {.y = step->y->gradient};
+    gradients.q = room_for_gradient(tape, step->x);
+    gradients.k = room_for_gradient(tape, step->weight);
+    gradients.v = room_for_gradient(tape, step->bias);
+    gradients.relative_q = room_for_gradient(tape, step->others[0]);
+    gradients.r = room_for_gradient(tape, step->others[1]);
+    if (is_working(tape))
+        tape->device->attention_backward(tape->device, &step->attention, &gradients);
+}
+
+Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
+{
+    Tensor *y = tape_tensor(tape, of.q->rows, of.q->columns, NULL,
+                            of.q->is_trained || of.k->is_trained || of.v->is_trained ||
+                                is_trained(of.relative_q) || is_trained(of.r));
+    attention.queries = y->rows;
+    attention.q = of.q->data;
+    attention.k = of.k->data;
+    attention.v = of.v->data;
+    attention.relative_q = data_of(of.relative_q);
+    attention.r = data_of(of.r);
+    attention.r_rows = of.r ? of.r->rows : 0;
+    attention.y = y->data;
+    attention.log_sums = tape_take(tape, y->rows * attention.heads);
+    if (is_working(tape))
+        tape->device->attention_forward(tape->device, &attention);
+    tape_record(tape, (Step){attention_backward,
+                             y,
+                             of.q,
+                             of.k,
+                             of.v,
+                             {of.relative_q, of.r},
+                             .attention = attention});
+    return y;
+}
+
+void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss)
+{
+    loss.classes = logits->columns;
+    loss.logits = logits->data;
+    loss.gradients = tape_gradient(tape, logits);
+    if (is_working(tape))
+        tape->device->softmax_loss(tape->device, &loss);
+    tape_backward(tape);
+}
+
+void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
+{
+    Device *device = tape->device;
+    size_t most =
+        MAXIMUM((device->is_host ? HOST_LOGITS : DEVICE_LOGITS) / weight->rows, FEWEST_LOGIT_ROWS);
+    size_t blocks = MAXIMUM((x->rows + most - 1) / most, 1);
+    arena_clear(&tape->scratch);
+    float *logits = tape_borrow(tape, MINIMUM(most, x->rows) * weight->rows),
+          *x_gradient = tape_gradient(tape, x);
+    loss.classes = weight->rows;
+    loss.logits = logits;
+    loss.gradients = x->is_trained || weight->is_trained ? logits : NULL;
+    for (size_t block = 0, first = 0; block < blocks && is_working(tape);
+         block++, first += loss.rows) {
+        loss.rows = x->rows * (block + 1) / blocks - first;
+        Linear linear = {loss.rows,
+                         x->columns,
+                         weight->rows,
+                         .x = x->data + first * x->columns,
+                         .weight = weight->data,
+                         .y = logits};
+        LinearGradients gradients = {logits, x_gradient ? x_gradient + first * x->columns : NULL,
+                                     .adds_weights = weight->has_gradient};
+        gradients.weight = tape_gradient(tape, weight);
+        device->linear_forward(device, &linear);
+        device->softmax_loss(device, &loss);
+        if (loss.gradients)
+            device->linear_backward(device, &linear, &gradients);
+        loss.labels += loss.rows;
+        loss.weights += loss.rows;
+    }
+    tape_backward(tape);
+}

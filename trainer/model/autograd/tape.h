@@ -1,0 +1,114 @@
+/* A model states its forward pass once, as calls of these operations. The tape runs each on the
+ * device at once and remembers it, and can then run them all backward.
+ *
+ * Tensors last until the tape is next begun. Their memory is reused, so once the tape has seen its
+ * largest batch it allocates nothing. After a failure operations do nothing, and `error` says
+ * why. */
+#pragma once
+
+#include "trainer/model/autograd/arena.h"
+
+typedef struct Tensor {
+    size_t rows, columns;
+    float *data, *gradient;
+    bool is_trained;   /* it depends on a weight that is learned, so it needs a gradient */
+    bool has_gradient; /* the backward pass has written one, so the next is added */
+    bool is_awaited;   /* set by whoever wants to know when it next does */
+} Tensor;
+
+typedef struct Step Step;
+
+typedef struct Tape {
+    Device *device;
+    bool is_learning, is_in_section;
+    bool recomputes; /* its sections, in the backward pass */
+    Error error;
+    Step *steps;
+    size_t step_count;
+    Tensor *tensors;
+    size_t tensor_count;
+    Arena kept, scratch;
+
+    /* If set, it is called after each operation of the backward pass, until one fails. */
+    void (*watch)(void *watcher);
+    void *watcher;
+} Tape;
+
+void tape_init(Tape *tape, Device *device);
+void tape_free(Tape *tape);
+void tape_begin(Tape *tape, bool is_learning);
+
+/* With `data` NULL it gets memory of its own, with anything in it. */
+Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, bool is_trained);
+
+/* A part of a network, such as a layer, of which only the result may be used outside. Sections
+ * share the memory for their gradients; and for their activations too, unless those must be kept.
+ * They do not nest, and `run` may be called again in the backward pass. */
+typedef struct Section {
+    Tensor *(*run)(void *context, size_t index, Tensor *x);
+    void *context;
+    size_t index;
+} Section;
+
+Tensor *tape_section(Tape *tape, Section section, Tensor *x);
+
+/* `weight` is [outputs][inputs], and `bias` may be NULL. */
+Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation);
+
+/* Pools `vectors` as `bags` says; the tape sets its vectors, stride and y. */
+Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
+
+/* Adds x, in place, to the columns of y from `column` on, and returns y. Where y was zero, that
+ * joins the two without copying y. Nothing may have read y yet, and no activation made it. */
+Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column);
+
+Tensor *tape_column(Tape *tape, Tensor *x, size_t column);
+
+/* As in Interaction. */
+Tensor *tape_product(Tape *tape, Tensor *x, Tensor *other);
+Tensor *tape_half_squares(Tape *tape, Tensor *x);
+Tensor *tape_pairs(Tape *tape, Tensor *x, size_t width);
+
+/* Moves rows among processes, and their gradients back. */
+typedef struct Exchange Exchange;
+struct Exchange {
+    void (*move)(const Exchange *exchange, float *from, float *to, size_t width, bool is_backward);
+};
+
+/* The result has this many rows. Nothing else may read x. */
+Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchange);
+
+/* Has no gradient. `moments` learn from x if `learn`. */
+Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool learn);
+
+/* Tallies the loss of these logits. When learning, it gives them their gradient, for tape_backward.
+ * The tape sets the rows, logits and gradients of `loss`. */
+void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss);
+
+/* Some rows of a table, as in Picks. */
+typedef struct Choice {
+    size_t count;
+    const uint32_t *numbers, *order;
+} Choice;
+
+/* The chosen rows, times `scale`. With `onto` they are added to that, as in tape_add_into. */
+Tensor *tape_pick(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale);
+
+/* layer_norm(residual + dropout(x)), as in Norm. With a residual, x is spoiled. */
+Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
+                  Tensor *bias, float epsilon);
+
+/* Nothing else may read these. The last two may be NULL. */
+typedef struct Attended {
+    Tensor *q, *k, *v, *relative_q, *r;
+} Attended;
+
+Tensor *tape_attention(Tape *tape, Attention attention, Attended of);
+
+/* Like tape_logistic_loss, and then tape_backward. The second is of the logits x weight', which it
+ * makes a block at a time. */
+void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss);
+void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
+
+/* From the gradients that have been set. */
+void tape_backward(Tape *tape);

@@ -1,0 +1,56 @@
+/* A click model's sparse features: which there are, and what weights each has. A feature is a
+ * category, a number's bucket, or a cross. */
+#pragma once
+
+#include "kernels/device.h"
+#include "pipeline/config/schema.h"
+
+/* Features with the same kinds and sizes of weights share a table, so that no row has space to
+ * spare. Those with a size of their own take the groups from GROUP_SIZED on. */
+typedef enum Group {
+    GROUP_BOTH,
+    GROUP_WIDE,
+    GROUP_DEEP,
+    GROUP_SIZED,
+    GROUPS = GROUP_SIZED + 5,
+    GROUP_NONE = GROUPS
+} Group;
+
+typedef struct Shelving {
+    bool has_wide;
+    size_t dim;
+} Shelving;
+
+/* What a network wants of each feature. */
+typedef struct Needs {
+    bool wide, embeddings;
+    bool equal_widths; /* the narrower embeddings are padded */
+    bool squares;      /* of the values */
+} Needs;
+
+enum { MOST_CROSSED = 4, MOST_LABELS = 8 };
+
+typedef struct Feature {
+    char *name;
+    Group group;
+    uint64_t seed;
+    uint32_t column, width; /* of its embedding in the deep input */
+    bool is_averaged;
+    uint16_t crossed[MOST_CROSSED]; /* for a cross, the features that it multiplies */
+    size_t crossed_count;
+} Feature;
+
+typedef struct Plan {
+    Feature *features; /* the categories, a bucket for each number, then the crosses */
+    size_t count, categories, numbers;
+    size_t embedding_dim, widest, deep_columns;
+    Needs needs;
+    Shelving shelves[GROUPS + 1];
+    size_t group_count;
+    bool averages;        /* some feature is averaged */
+    size_t sizes[GROUPS]; /* how many features each has */
+    bool is_plain;        /* the features are just the categories, all in one group */
+} Plan;
+
+bool plan_build(Plan *plan, const Config *config, const Schema *schema, Needs needs, Error *error);
+void plan_free(Plan *plan);

@@ -1,0 +1,122 @@
+/* What the forward passes of the networks are made of. */
+#include "trainer/model/ctr/network.h"
+
+#include "pipeline/base/random.h"
+
+Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation)
+{
+    const Parameter *first = pass->model->parameters;
+    return tape_linear(&pass->tape, x, &pass->parameters[layer.weight - first],
+                       &pass->parameters[layer.bias - first], activation);
+}
+
+/* Each place in the network has a number of its own, so that it drops other elements. */
+static Tensor *drop(Pass *pass, Tensor *x, double chance, uint64_t place, const uint32_t *row_keys)
+{
+    if (!pass->tape.is_learning || !(chance > 0))
+        return x;
+    Dropout dropout = {(uint32_t)random_at(pass->seed, place), (uint32_t)(chance * 0x1p32),
+                       (float)(1 / (1 - chance)), staged_at(row_keys, pass->moved)};
+    return tape_norm(&pass->tape, x, dropout, NULL, NULL, NULL, 0);
+}
+
+Tensor *pass_hidden(Pass *pass, const Tower *tower, Tensor *x)
+{
+    for (const Layer *layer = tower->deep; layer < tower->deep + tower->depth; layer++)
+        x = drop(pass, pass_layer(pass, *layer, x, ACTIVATION_RELU),
+                 pass->model->config->model.dropout, layer->weight->layer,
+                 pass->features->row_keys);
+    return x;
+}
+
+Tensor *pass_perceptron(Pass *pass, const Tower *tower, Tensor *x)
+{
+    return pass_layer(pass, tower->head, pass_hidden(pass, tower, x), ACTIVATION_NONE);
+}
+
+Tensor *pass_zeros(Pass *pass, size_t columns)
+{
+    Tape *tape = &pass->tape;
+    Tensor *zeros = tape_tensor(tape, pass->features->rows, columns, NULL, false);
+    if (zeros->data)
+        tape->device->clear(tape->device, zeros->rows * columns, zeros->data);
+    return zeros;
+}
+
+Tensor *pass_side_by_side(Pass *pass, Tensor *left, Tensor *right)
+{
+    return tape_add_into(&pass->tape,
+                         pass_add(pass, pass_zeros(pass, left->columns + right->columns), left),
+                         right, left->columns);
+}
+
+Tensor *pass_add(Pass *pass, Tensor *y, Tensor *x)
+{
+    return tape_add_into(&pass->tape, y, x, 0);
+}
+
+/* With `squared` it pools half of each vector's square instead, times minus its value's. */
+static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t columns,
+                           bool squared)
+{
+    Tensor *sum = NULL;
+    for (Group group = 0; group < GROUPS; group++) {
+        const Embeddings *embeddings = &pass->model->embeddings[group];
+        const Ids *ids = &pass->features->groups[group];
+        if (!embeddings->table || !embeddings->segments[kind].width)
+            continue;
+        Tensor *vectors = pass->vectors[group][kind];
+        if (kind == KIND_EMBEDDING)
+            vectors = drop(pass, vectors, pass->model->config->model.embedding_dropout, UINT32_MAX,
+                           ids->short_keys);
+        Bags bags = ids->bags;
+        bags.values = squared ? ids->minus_squares : bags.values;
+        bags = bags_staged(bags, pass->moved);
+        bags.slots = slots;
+        bags.columns = columns;
+        Tensor *pooled = tape_bags(&pass->tape, bags,
+                                   squared ? tape_half_squares(&pass->tape, vectors) : vectors);
+        sum = sum ? pass_add(pass, sum, pooled) : pooled;
+    }
+    return sum ? sum : pass_zeros(pass, columns);
+}
+
+Tensor *pass_wide_sum(Pass *pass)
+{
+    size_t labels = pass->model->schema.labels;
+    Tensor *all = pool_groups(pass, KIND_WIDE, NULL, labels, false);
+    return labels > 1 ? tape_column(&pass->tape, all, pass->label) : all;
+}
+
+/* Half the square of the sum, less half the squares. */
+Tensor *pass_pair_sum(Pass *pass)
+{
+    const Plan *plan = &pass->model->plan;
+    Tensor *sum =
+        pool_groups(pass, KIND_EMBEDDING,
+                    plan->group_count > GROUP_SIZED ? pass->model->slots + plan->count : NULL,
+                    plan->widest, false);
+    return pass_add(pass, tape_half_squares(&pass->tape, sum),
+                    pool_groups(pass, KIND_EMBEDDING, NULL, 1, true));
+}
+
+Tensor *pass_embedding_bags(Pass *pass, size_t spare)
+{
+    return pool_groups(pass, KIND_EMBEDDING, pass->model->slots,
+                       pass->model->plan.deep_columns + spare, false);
+}
+
+Tensor *pass_numbers(Pass *pass)
+{
+    const Features *features = pass->features;
+    Tensor *x = tape_tensor(&pass->tape, features->rows, pass->model->plan.numbers,
+                            staged_at(features->numbers, pass->moved), false);
+    return tape_standardize(&pass->tape, x, pass->model->moments, pass->learns_moments);
+}
+
+Tensor *pass_input(Pass *pass)
+{
+    const Plan *plan = &pass->model->plan;
+    Tensor *fields = pass_embedding_bags(pass, plan->numbers);
+    return tape_add_into(&pass->tape, fields, pass_numbers(pass), plan->deep_columns);
+}

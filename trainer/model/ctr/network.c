@@ -1,0 +1,98 @@
+/* The table of networks, and the layers that they are built of. */
+#include "trainer/model/ctr/network.h"
+
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DECLARE(name) extern const Network network_##name;
+#define ADDRESS(name) &network_##name,
+ALL_NETWORKS(DECLARE)
+static const Network *const TABLE[] = {ALL_NETWORKS(ADDRESS)};
+
+const Network *network_find(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(TABLE); i++)
+        if (config_is(name, TABLE[i]->name))
+            return TABLE[i];
+    return NULL;
+}
+
+Width width_of_input(const Model *model)
+{
+    return (Width){model->plan.deep_columns + model->plan.numbers, AXIS_INPUT};
+}
+
+Width width_of_numbers(const Model *model)
+{
+    return (Width){model->plan.numbers, AXIS_NUMBERS};
+}
+
+static Parameter *add_parameter(Model *model, const Tower *tower, const char *layer, Width rows,
+                                Width columns, bool is_bias, Error *error)
+{
+    char name[sizeof model->parameters->name], prefix[16] = "";
+    if (tower != model->towers)
+        snprintf(prefix, sizeof prefix, "label.%u.", (uint8_t)(tower - model->towers));
+    snprintf(name, sizeof name, "%s%s.%s", prefix, layer, is_bias ? "bias" : "weight");
+    Parameter *parameter =
+        model_add_parameter(model, name, rows.size, columns.size, is_bias, error);
+    if (parameter)
+        parameter->axes[0] = rows.axis, parameter->axes[1] = columns.axis;
+    return parameter;
+}
+
+bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
+                     Width outputs, Start start, Error *error)
+{
+    uint64_t stream = random_at(model->training.seed, model->parameter_count);
+    if (!(layer->weight = add_parameter(model, tower, name, outputs, inputs, false, error)) ||
+        !(layer->bias =
+              add_parameter(model, tower, name, (Width){.size = 1}, outputs, true, error)))
+        return false;
+    size_t count = inputs.size * outputs.size;
+    float *weights = memory_resize(NULL, count, sizeof *weights),
+          spread = start.spread < 0 ? 1 / sqrtf((float)inputs.size) : start.spread;
+    for (size_t i = 0; i < count; i++)
+        weights[i] = start.center + spread * (2 * random_unit(random_at(stream, i)) - 1);
+    model->device->upload(model->device, layer->weight->value, weights, count * sizeof *weights);
+    free(weights);
+    return true;
+}
+
+bool tower_add_hidden(Model *model, Tower *tower, Width *width, Start start, Error *error)
+{
+    const Counts *hidden = &model->config->model.hidden;
+    if (!width->size)
+        return error_usage(error, "the deep part has no input; set model.type = linear");
+    for (; tower->depth < hidden->count; tower->depth++) {
+        char name[16];
+        Width outputs = {.size = hidden->items[tower->depth]};
+        snprintf(name, sizeof name, "deep.%u", (uint8_t)tower->depth);
+        if (!tower_add_layer(model, tower, &tower->deep[tower->depth], name, *width, outputs, start,
+                             error))
+            return false;
+        *width = outputs;
+    }
+    return true;
+}
+
+bool tower_add_perceptron(Model *model, Tower *tower, Width width, Error *error)
+{
+    bool built = tower_add_hidden(model, tower, &width, START_BY_INPUTS, error) &&
+                 tower_add_layer(model, tower, &tower->head, "head", width, (Width){.size = 1},
+                                 START_BY_INPUTS, error);
+    tower->output_bias = tower->head.bias;
+    return built;
+}
+
+bool tower_add_linear(Model *model, Tower *tower, Error *error)
+{
+    bool built = tower_add_layer(model, tower, &tower->wide, "wide", width_of_numbers(model),
+                                 (Width){.size = 1}, START_AT_ZERO, error);
+    tower->output_bias = tower->wide.bias;
+    return built;
+}

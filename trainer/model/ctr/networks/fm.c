@@ -1,0 +1,23 @@
+/* A factorization machine (Rendle, 2010): the linear model, and a term for each pair of ids. */
+#include "trainer/model/ctr/network.h"
+
+static Tensor *forward(const Tower *tower, Pass *pass)
+{
+    Tensor *numbers = pass_layer(pass, tower->wide, pass_numbers(pass), ACTIVATION_NONE);
+    Tensor *linear = pass_add(pass, pass_wide_sum(pass), numbers);
+    return pass_add(pass, linear, pass_pair_sum(pass));
+}
+
+/* The pairs have no weights that a second label could call its own. */
+static bool build(Model *model, Tower *tower, Error *error)
+{
+    return tower == model->towers
+               ? tower_add_linear(model, tower, error)
+               : error_usage(error, "model.type = fm takes one label; deepfm takes several");
+}
+
+const Network network_fm = {"fm",
+                            {.wide = true, .embeddings = true, .squares = true},
+                            {{0}, {.spread = 0.01F}},
+                            build,
+                            forward};

@@ -1,0 +1,36 @@
+/* From PaddlePaddle's fleet example: the tower's output and the wide sum go side by side into a
+ * softmax over two classes. That is the logistic function of their difference. */
+#include "trainer/model/ctr/network.h"
+
+#include <math.h>
+
+static bool build(Model *model, Tower *tower, Error *error)
+{
+    Width width = width_of_input(model), two = {.size = 2};
+    if (model->plan.numbers)
+        return error_usage(error, "model.type = paddle_ctr takes only categories");
+    if (!tower_add_hidden(model, tower, &width, (Start){0.01F, 0}, error) ||
+        !tower_add_layer(model, tower, &tower->head, "head", (Width){.size = width.size + 1}, two,
+                         (Start){0, sqrtf(6 / ((float)width.size + 3))}, error) ||
+        !tower_add_layer(model, tower, &tower->difference, "difference", two, (Width){.size = 1},
+                         START_AT_ZERO, error))
+        return false;
+    model->device->upload(model->device, tower->difference.weight->value, (float[]){-1, 1},
+                          2 * sizeof(float));
+    tower->difference.weight->is_constant = tower->difference.bias->is_constant = true;
+    return true;
+}
+
+static Tensor *forward(const Tower *tower, Pass *pass)
+{
+    Tensor *deep = pass_hidden(pass, tower, pass_embedding_bags(pass, 0));
+    Tensor *classes = pass_layer(
+        pass, tower->head, pass_side_by_side(pass, deep, pass_wide_sum(pass)), ACTIVATION_NONE);
+    return pass_layer(pass, tower->difference, classes, ACTIVATION_NONE);
+}
+
+const Network network_paddle_ctr = {"paddle_ctr",
+                                    {.wide = true, .embeddings = true},
+                                    {{.center = 0.01F}, {.center = 0.01F}},
+                                    build,
+                                    forward};

@@ -1,0 +1,220 @@
+#include "trainer/model/embedding/hash_index.h"
+
+#include "pipeline/base/memory.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+/* A shard grows by half when its buckets hold this many keys on average. */
+enum { FULL_AT = 10, FIND_BLOCK = 1024, AHEAD = 32 };
+
+static uint8_t tag_of(uint64_t key)
+{
+    return (uint8_t)((uint8_t)key + !(uint8_t)key);
+}
+
+static Bucket *home_of(const Shard *shard, uint64_t key)
+{
+    return shard->buckets + ((uint64_t)(uint32_t)(key >> 16) * shard->size >> 32);
+}
+
+static Bucket *next_of(const Shard *shard, Bucket *bucket)
+{
+    return bucket + 1 < shard->buckets + shard->size ? bucket + 1 : shard->buckets;
+}
+
+static uint32_t slots_tagged(const Bucket *bucket, uint8_t tag)
+{
+#ifdef __SSE2__
+    __m128i equal =
+        _mm_cmpeq_epi8(_mm_load_si128((const __m128i *)bucket), _mm_set1_epi8((char)tag));
+    return (uint32_t)_mm_movemask_epi8(equal) & ((1U << BUCKET_SLOTS) - 1);
+#else
+    uint32_t slots = 0;
+    for (int i = 0; i < BUCKET_SLOTS; i++)
+        slots |= (uint32_t)(bucket->tags[i] == tag) << i;
+    return slots;
+#endif
+}
+
+static const char *row_at(const Index *index, uint32_t row)
+{
+    return index->rows + row * index->row_bytes;
+}
+
+static uint64_t key_at(const Index *index, uint32_t row)
+{
+    uint64_t key;
+    memcpy(&key, row_at(index, row), sizeof key);
+    return key;
+}
+
+static uint32_t search(const Index *index, uint64_t key)
+{
+    const Shard *shard = &index->shards[index_shard_of(key)];
+    Bucket *bucket = home_of(shard, key);
+    for (uint32_t left = shard->size; left; left--, bucket = next_of(shard, bucket)) {
+        for (uint32_t slots = slots_tagged(bucket, tag_of(key)); slots; slots &= slots - 1)
+            if (key_at(index, bucket->rows[__builtin_ctz(slots)]) == key)
+                return bucket->rows[__builtin_ctz(slots)];
+        if (!bucket->spilled)
+            break;
+    }
+    return NO_ROW;
+}
+
+/* Three stages, each with no branch that depends on memory and each AHEAD keys behind the last, so
+ * that the misses overlap: fetch the bucket; guess the row from its tag and fetch it; confirm the
+ * guess. The few keys that this leaves in doubt are then searched for properly. */
+static void find_block(const Index *index, const uint64_t *keys, size_t count,
+                       uint32_t *restrict rows)
+{
+    const Bucket *homes[FIND_BLOCK];
+    uint32_t doubtful[FIND_BLOCK];
+    bool is_last_chance[FIND_BLOCK];
+    size_t doubts = 0;
+    for (size_t lead = 0; lead < count + 2 * (size_t)AHEAD; lead++) {
+        size_t i = lead;
+        if (i < count)
+            __builtin_prefetch(homes[i] =
+                                   home_of(&index->shards[index_shard_of(keys[i])], keys[i]));
+        if ((i -= AHEAD) < count) {
+            uint32_t slots = slots_tagged(homes[i], tag_of(keys[i]));
+            uint32_t row = homes[i]->rows[__builtin_ctz(slots | 1U << (BUCKET_SLOTS - 1))];
+            rows[i] = row & -(uint32_t)(slots != 0); /* row 0 is never used, and matches no one */
+            is_last_chance[i] = !((slots & (slots - 1)) | homes[i]->spilled);
+            __builtin_prefetch(row_at(index, rows[i]));
+            __builtin_prefetch(homes[i] + (!slots & (homes[i]->spilled != 0)));
+        }
+        if ((i -= AHEAD) < count) {
+            bool found = (key_at(index, rows[i]) == keys[i]) & (rows[i] != 0);
+            rows[i] |= -(uint32_t)!found;
+            doubtful[doubts] = (uint32_t)i;
+            doubts += !(found | is_last_chance[i]);
+        }
+    }
+    for (size_t i = 0; i < doubts; i++)
+        rows[doubtful[i]] = search(index, keys[doubtful[i]]);
+}
+
+void index_find(const Index *index, const uint64_t *keys, size_t count, uint32_t *rows)
+{
+    for (size_t at = 0; at < count; at += FIND_BLOCK)
+        find_block(index, keys + at, MINIMUM(FIND_BLOCK, count - at), rows + at);
+}
+
+static void place(Shard *shard, uint64_t key, uint32_t row)
+{
+    Bucket *bucket = home_of(shard, key);
+    uint32_t empty;
+    for (; !(empty = slots_tagged(bucket, 0)); bucket = next_of(shard, bucket))
+        bucket->spilled++;
+    bucket->tags[__builtin_ctz(empty)] = tag_of(key);
+    bucket->rows[__builtin_ctz(empty)] = row;
+    shard->count++;
+}
+
+void index_list(const Index *index, size_t number, uint32_t *rows)
+{
+    const Shard *shard = &index->shards[number];
+    for (const Bucket *bucket = shard->buckets; bucket < shard->buckets + shard->size; bucket++)
+        for (uint32_t slots = slots_tagged(bucket, 0) ^ ((1U << BUCKET_SLOTS) - 1); slots;
+             slots &= slots - 1)
+            *rows++ = bucket->rows[__builtin_ctz(slots)];
+}
+
+static bool is_in_arena(const Index *index, const void *memory)
+{
+    return (uintptr_t)memory - (uintptr_t)index->arena < index->arena_size;
+}
+
+/* Shards grow in turn, so the arena is given back in the order that it was taken, and what is in
+ * use stays on huge pages. Only keys that crowd a few shards can outrun it. */
+static void resize(Index *index, size_t number, size_t size)
+{
+    Shard *shard = &index->shards[number], old = *shard;
+    uint32_t *rows = memory_resize(NULL, old.count, sizeof *rows);
+    if (old.count)
+        index_list(index, number, rows);
+
+    size_t bytes = size * sizeof(Bucket);
+    size_t at = atomic_fetch_add_explicit(&index->arena_used, bytes, memory_order_relaxed);
+    bool fits = at + bytes <= index->arena_size;
+    *shard = (Shard){fits ? (Bucket *)(index->arena + at) : memory_allocate(1, bytes),
+                     (uint32_t)size, 0};
+    for (size_t i = 0; i < old.count; i++) {
+        if (i + AHEAD < old.count)
+            __builtin_prefetch(row_at(index, rows[i + AHEAD]));
+        place(shard, key_at(index, rows[i]), rows[i]);
+    }
+    free(rows);
+    if (!is_in_arena(index, old.buckets))
+        free(old.buckets);
+    else
+        pages_discard(old.buckets, old.size * sizeof(Bucket));
+}
+
+void index_prefetch(const Index *index, uint64_t key)
+{
+    __builtin_prefetch(home_of(&index->shards[index_shard_of(key)], key), 1);
+}
+
+void index_add(Index *index, uint64_t key, uint32_t row)
+{
+    Shard *shard = &index->shards[index_shard_of(key)];
+    if (shard->count >= (uint64_t)shard->size * FULL_AT)
+        resize(index, index_shard_of(key), (size_t)shard->size + shard->size / 2);
+    place(shard, key, row);
+}
+
+void index_remove(Index *index, uint64_t key, uint32_t row)
+{
+    Shard *shard = &index->shards[index_shard_of(key)];
+    shard->count--;
+    for (Bucket *bucket = home_of(shard, key);; bucket->spilled--, bucket = next_of(shard, bucket))
+        for (uint32_t slots = slots_tagged(bucket, tag_of(key)); slots; slots &= slots - 1)
+            if (bucket->rows[__builtin_ctz(slots)] == row) {
+                bucket->tags[__builtin_ctz(slots)] = 0;
+                return;
+            }
+}
+
+/* Sizes are spread over one step of growth, so that the shards never all grow at once. */
+void index_reserve(Index *index, size_t keys)
+{
+    size_t least = MAXIMUM(keys / INDEX_SHARDS / FULL_AT * 17 / 16, 8);
+    for (size_t i = 0; i < INDEX_SHARDS; i++)
+        if (index->shards[i].size < least)
+            resize(index, i, least + least * i / (2 * (size_t)INDEX_SHARDS));
+}
+
+bool index_init(Index *index, const void *rows, size_t row_bytes, size_t most_rows)
+{
+    *index = (Index){.rows = rows, .row_bytes = row_bytes};
+    index->arena_size = 4 * most_rows * INDEX_BYTES_PER_ROW + HUGE_PAGE;
+    if (!(index->arena = pages_reserve(index->arena_size)))
+        return false;
+    index_reserve(index, 0);
+    return true;
+}
+
+void index_free(Index *index)
+{
+    for (size_t i = 0; i < INDEX_SHARDS; i++)
+        if (!is_in_arena(index, index->shards[i].buckets))
+            free(index->shards[i].buckets);
+    pages_release(index->arena, index->arena_size);
+}
+
+size_t index_bytes(const Index *index)
+{
+    size_t buckets = 0;
+    for (size_t i = 0; i < INDEX_SHARDS; i++)
+        buckets += index->shards[i].size;
+    return buckets * sizeof(Bucket);
+}

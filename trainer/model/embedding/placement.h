@@ -1,0 +1,78 @@
+/* One group's table, as a device sees it. Keys are always looked up on the host. The floats are
+ *
+ *   shared      in the table itself, when the device is the host;
+ *   mirrored    on the device under the same row numbers, the table's own being stale;
+ *   travelling  in the table, with a batch's rows sent over and their gradients brought back.
+ *
+ * A row is its wide weight and that weight's optimiser state, then its embedding and that state. */
+#pragma once
+
+#include "trainer/model/ctr/collate.h"
+#include "trainer/model/embedding/table.h"
+#include "trainer/model/autograd/tape.h"
+
+typedef enum Kind {
+    KIND_WIDE,
+    KIND_EMBEDDING,
+    SPARSE_KINDS,
+    KIND_DENSE = SPARSE_KINDS,
+    KINDS
+} Kind;
+
+typedef enum Placement { PLACEMENT_SHARED, PLACEMENT_MIRRORED, PLACEMENT_TRAVELLING } Placement;
+
+/* One kind of weights within a row. A new one is center +- spread, by the seed and its key. */
+typedef struct Segment {
+    size_t offset, width;
+    float center, spread;
+} Segment;
+
+typedef struct Embeddings {
+    Table *table;
+    Segment segments[SPARSE_KINDS];
+    uint64_t seed;
+    Device *device, *host;
+    Pool *pool;
+    Placement placement;
+    bool must_mirror; /* fail, rather than travel, when the device is full */
+    float *mirror;
+    size_t mirror_rows;
+    float *floats; /* scratch */
+    size_t float_capacity;
+} Embeddings;
+
+/* One batch's rows. */
+typedef struct Lookup {
+    size_t fresh;
+    const uint32_t *fresh_rows;      /* in the parcel, when mirrored */
+    const float *sent[SPARSE_KINDS]; /* in the parcel: new rows whole in [0], or else the weights */
+    Tensor *vectors[SPARSE_KINDS];
+    const uint32_t *staged_rows;
+} Lookup;
+
+void embeddings_free(Embeddings *embeddings);
+
+/* Finds the batch's rows, and adds to the parcel whatever the device lacks. When `learning` it
+ * admits and evicts, and `clock` counts; otherwise it changes nothing. */
+bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Features *features,
+                       Ids *ids, Lookup *lookup, Error *error);
+
+/* Once the parcel is staged: puts the rows' weights on the tape. `moved` is how far it went. */
+void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t moved,
+                       const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup);
+
+void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update, const Ids *ids,
+                       const Lookup *lookup);
+
+/* Brings the mirror up to date with the table, after loading. */
+bool embeddings_push(Embeddings *embeddings, Error *error);
+
+/* Brings the table up to date with the mirror, for the rows whose bits are set. */
+bool embeddings_pull(Embeddings *embeddings, const uint64_t *wanted, Error *error);
+
+/* The same bytes, where the device has them. */
+static inline const void *staged_at(const void *pinned, ptrdiff_t moved)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return pinned ? (const void *)((uintptr_t)pinned + (uintptr_t)moved) : NULL;
+}

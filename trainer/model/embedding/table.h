@@ -1,0 +1,116 @@
+/* The embedding table: a row of floats for each key that has been admitted, with no vocabulary and
+ * no sharing of rows. Rows never move. What is in the table depends only on the keys and the clock
+ * that it was given, never on row numbers, so a table that was saved and loaded goes on alike.
+ *
+ * Any number of threads may find; whatever changes the table needs it alone. */
+#pragma once
+
+#include "trainer/model/embedding/hash_index.h"
+
+#include <string.h>
+
+/* Follows the key in each row, if the table keeps history. */
+typedef struct History {
+    uint32_t last;  /* the clock, in steps or seconds, when the row was last trained */
+    uint32_t count; /* in how many steps */
+} History;
+
+typedef struct TablePolicy {
+    uint64_t max_memory;
+    uint64_t evict_after; /* in the clock's unit; 0 for never */
+    uint32_t admit_after;
+    bool history;  /* without it, the memory limit takes the rows with the smallest first weight */
+    bool by_score; /* the limit takes the rarest of late, and not the longest unseen */
+} TablePolicy;
+
+/* Is told of rows before they change or go, and of new rows before they are trained. */
+typedef struct TableWatcher TableWatcher;
+struct TableWatcher {
+    void (*changing)(TableWatcher *watcher, const uint32_t *rows, size_t count); /* NO_ROW too */
+    void (*removing)(TableWatcher *watcher, uint32_t row);
+    TableWatcher *next;
+};
+
+typedef struct Table {
+    TablePolicy policy;
+    size_t floats, row_bytes, floats_at; /* a row is a key, perhaps a History, then the floats */
+    char *rows;
+    uint64_t *live; /* a bit for each row number below `end` */
+    size_t count, end, capacity;
+    uint32_t vacant; /* the first of a list of removed rows, linked through their keys; or 0 */
+    Index index;
+    size_t shard_quota;
+    TableWatcher *watchers;
+
+    uint64_t clock;
+    uint32_t *candidates; /* keys that await admission: 24 bits of each, and its sightings */
+    size_t candidate_count;
+    uint64_t evicted_by_age, evicted_at_limit;
+} Table;
+
+Table *table_create(size_t floats, TablePolicy policy, Error *error);
+void table_destroy(Table *table);
+
+/* A training step's keys, which are all different. */
+typedef struct Sighting {
+    size_t count;
+    const uint64_t *keys;
+    const uint32_t *uses; /* how often each was seen; may be NULL if admit_after is 1 */
+    uint32_t *rows;       /* is given each key's row, or NO_ROW */
+    uint32_t *fresh;      /* is given a list of the keys whose row is new */
+    PoolRange *start;     /* if set, gives ranges of that list their first weights; any thread */
+    void *context;
+} Sighting;
+
+/* Evicts what is due, finds the keys, and gives rows of zeros to those that are now admitted.
+ * Returns how many those are. The pool shares out a large batch, which changes no result. */
+size_t table_train(Table *table, Pool *pool, uint64_t clock, const Sighting *sighting);
+
+/* Comes before a change to rows that table_train has not just given. */
+void table_touch(const Table *table, const uint32_t *rows, size_t count);
+
+/* For loading: no policy applies. A new row is zeros; NO_ROW if there is no room for it. */
+uint32_t table_add(Table *table, uint64_t key);
+void table_remove(Table *table, uint32_t row);
+
+/* Sets the clock, and takes every row as seen just now. */
+void table_restamp(Table *table, uint64_t clock);
+
+void table_watch(Table *table, TableWatcher *watcher);
+void table_unwatch(Table *table, const TableWatcher *watcher);
+
+/* The memory in use. */
+size_t table_bytes(const Table *table);
+
+static inline void table_find(const Table *table, const uint64_t *keys, size_t count,
+                              uint32_t *rows)
+{
+    index_find(&table->index, keys, count, rows);
+}
+
+static inline char *table_row(const Table *table, uint32_t row)
+{
+    return table->rows + row * table->row_bytes;
+}
+
+static inline uint64_t table_key(const Table *table, uint32_t row)
+{
+    uint64_t key;
+    memcpy(&key, table_row(table, row), sizeof key);
+    return key;
+}
+
+static inline History *table_history(const Table *table, uint32_t row)
+{
+    return (History *)(table_row(table, row) + sizeof(uint64_t));
+}
+
+static inline float *table_floats(const Table *table, uint32_t row)
+{
+    return (float *)(table_row(table, row) + table->floats_at);
+}
+
+static inline bool table_is_live(const Table *table, uint32_t row)
+{
+    return table->live[row / 64] >> row % 64 & 1;
+}

@@ -1,9 +1,0 @@
-/* Starts a click model from an earlier one that may have had fewer fields. */
-#pragma once
-
-#include "trainer/model/bundle.h"
-#include "trainer/model/model.h"
-
-/* Every weight goes where its field now is. The weights from a new field's inputs start at zero, so
- * that the layers at first say what they said before. */
-bool model_grow_from(Model *model, const Bundle *bundle, const Devices *devices, Error *error);

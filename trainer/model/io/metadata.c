@@ -1,0 +1,238 @@
+#include "trainer/model/io/metadata.h"
+
+#include "pipeline/base/memory.h"
+#include "readers/formats/scan.h"
+#include "trainer/model/io/model_dir.h"
+
+#include <stdlib.h>
+
+/* Besides [fields] and [model], these keys are all that a description holds. Any other is refused,
+ * or a model from elsewhere could bring a data.pipe_command with it. */
+#define DATA_KEYS "max_seq_len,doc_stride,max_query_length"
+#define TRAIN_KEYS "repeat_input,eval_all"
+#define PARITY_KEYS TRAIN_KEYS ",batch_size"
+#define ANSWER_KEYS "n_best,max_length,null_threshold,language,beam,length_penalty,bleu_tokenizer"
+
+static const struct {
+    const char *name, *keys;
+} SECTIONS[] = {{"fields", NULL},
+                {"model", NULL},
+                {"data", DATA_KEYS},
+                {"train", PARITY_KEYS},
+                {"answer", ANSWER_KEYS}};
+
+/* Settings are lists of [key, value], since their order matters and a key may repeat. */
+static void add_setting(json_t *settings, const char *key, const char *value)
+{
+    if (value)
+        json_array_append_new(settings, json_pack("[oo]", json_text(key), json_text(value)));
+}
+
+static void add_count(json_t *settings, const char *key, uint64_t count)
+{
+    char *text = string_format("%zu", (size_t)count);
+    add_setting(settings, key, text);
+    free(text);
+}
+
+/* Those of these keys that are set. */
+static json_t *add_given(json_t *settings, const Config *config, const char *section,
+                         const char *keys)
+{
+    Strings names = {0};
+    strings_split(&names, keys, ',');
+    for (size_t i = 0; i < names.count; i++) {
+        const char *value = NULL;
+        for (const Setting *at = config->settings; at < config->settings + config->setting_count;
+             at++)
+            if (!strcmp(at->section, section) && !strcmp(at->key, names.items[i]))
+                value = *at->value ? at->value : NULL;
+        add_setting(settings, names.items[i], value);
+    }
+    strings_free(&names);
+    return settings;
+}
+
+/* How a text model was meant to be used. A restart may change these. */
+static json_t *describe_use(const Config *config)
+{
+    return json_pack(
+        "{so so so}", "data", add_given(json_array(), config, "data", DATA_KEYS), "train",
+        add_given(json_array(), config, "train", config->model.parity ? PARITY_KEYS : TRAIN_KEYS),
+        "answer", add_given(json_array(), config, "answer", ANSWER_KEYS));
+}
+
+static json_t *describe_shape(const Model *model)
+{
+    const Config *config = model->config;
+    json_t *settings = json_array();
+    add_setting(settings, "type", config->model.type);
+    if (model->text && !config->model.init)
+        add_given(settings, config, "model",
+                  "layers,width,heads,feed_forward,norm,tied,vocabulary,merges");
+    if (model->text)
+        return add_given(settings, config, "model", "memory,parity,labels");
+    if (model->plan.embedding_dim) {
+        Bytes text = {0};
+        add_count(settings, "embedding_dim", model->plan.embedding_dim);
+        bytes_append(&text, "", 0);
+        for (size_t i = 0; i < config->model.hidden.count; i++)
+            bytes_print(&text, "%s%u", i ? "," : "", config->model.hidden.items[i]);
+        add_setting(settings, "hidden", text.data);
+        bytes_free(&text);
+    }
+    if (model->plan.numbers)
+        add_setting(settings, "bucket_numbers", config->model.bucket_numbers ? "true" : "false");
+    if (config_is(config->model.type, "dcn2")) {
+        add_count(settings, "cross_layers", config->model.cross_layers);
+        add_count(settings, "cross_rank", config->model.cross_rank);
+    }
+    for (size_t i = 0; i < config->model.field_dim.count; i++)
+        add_setting(settings, "field_dim", config->model.field_dim.items[i]);
+    add_setting(settings, "mean_pooled", config->model.mean_pooled);
+    add_setting(settings, "wide_only", config->model.wide_only);
+    add_setting(settings, "deep_only", config->model.deep_only);
+    for (size_t i = 0; i < config->model.cross.count; i++)
+        add_setting(settings, "cross", config->model.cross.items[i]);
+    return settings;
+}
+
+json_t *description_of(const Model *model)
+{
+    json_t *fields = json_array(), *columns = json_array();
+    for (size_t i = 0; !model->schema.is_usual && i < model->schema.count; i++)
+        add_setting(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
+    for (size_t i = 0; i < model->columns.count; i++)
+        json_array_append_new(columns, json_text(model->columns.items[i]));
+    json_t *description =
+        json_pack("{si ss so so ss so}", "version", BUNDLE_VERSION, "task", model->config->job.task,
+                  "fields", fields, "model", describe_shape(model), "format",
+                  model->format ? model->format : "", "columns", columns);
+    if (model->text)
+        json_object_update_new(description, describe_use(model->config));
+    return description;
+}
+
+static char *copy_side(const json_t *settings, size_t index, size_t side)
+{
+    return json_copy_text(json_array_get(json_array_get(settings, index), side));
+}
+
+static bool is_listed(const char *keys, const char *key)
+{
+    for (Slice rest = {keys, strlen(keys)}; rest.size;)
+        if (slice_is(slice_take(&rest, ','), key))
+            return true;
+    return false;
+}
+
+bool description_configure(const json_t *description, const char *origin, Config *config,
+                           Error *error)
+{
+    bool added =
+        config_add(config, "job", "task", json_get_string(description, "task"), origin, error);
+    for (size_t section = 0; section < COUNT_OF(SECTIONS); section++) {
+        const char *name = SECTIONS[section].name, *keys = SECTIONS[section].keys;
+        const json_t *settings = json_object_get(description, name);
+        for (size_t i = 0; added && i < json_array_size(settings); i++) {
+            char *key = copy_side(settings, i, 0), *value = copy_side(settings, i, 1);
+            added = !keys || is_listed(keys, key)
+                        ? config_add(config, name, key, value, origin, error)
+                        : error_set(error, "%s: a model may not set %s.%s", origin, name, key);
+            free(key);
+            free(value);
+        }
+    }
+    return added;
+}
+
+/* Each as "key = value". Columns that are ignored may come and go. */
+static void spell_settings(const json_t *settings, Strings *lines)
+{
+    for (size_t i = 0; i < json_array_size(settings); i++) {
+        char *key = copy_side(settings, i, 0), *value = copy_side(settings, i, 1);
+        char *line = string_format("%s = %s", key, value);
+        if (strcmp(value, "ignore") != 0)
+            strings_add(lines, line);
+        free(key);
+        free(value);
+        free(line);
+    }
+}
+
+static bool check_section(const json_t *saved, const json_t *current, const char *section,
+                          Error *error)
+{
+    Strings then = {0}, now = {0};
+    spell_settings(json_object_get(saved, section), &then);
+    spell_settings(json_object_get(current, section), &now);
+    size_t i = 0;
+    while (i < then.count && i < now.count && !strcasecmp(then.items[i], now.items[i]))
+        i++;
+    bool same = i == then.count && i == now.count;
+    if (!same)
+        error_usage(error, "[%s] is not as the model was trained: it had %s, where there is now %s",
+                    section, i < then.count ? then.items[i] : "nothing more",
+                    i < now.count ? now.items[i] : "nothing more");
+    strings_free(&then);
+    strings_free(&now);
+    return same;
+}
+
+bool description_check_task(const json_t *description, const Config *config, Error *error)
+{
+    const char *task = json_get_string(description, "task");
+    return config_is(config->job.task, task) ||
+           error_usage(error, "the model's task is %s, not %s", task, config->job.task);
+}
+
+bool description_check(const json_t *description, const Model *model, Error *error)
+{
+    if (!description_check_task(description, model->config, error))
+        return false;
+    json_t *current = description_of(model);
+    bool same = check_section(description, current, "fields", error) &&
+                check_section(description, current, "model", error);
+    json_decref(current);
+    return same;
+}
+
+/* Without the keys that name fields, or that depend on there being numbers. */
+static json_t *describe_network(const json_t *settings)
+{
+    json_t *kept = json_array();
+    for (size_t i = 0; i < json_array_size(settings); i++) {
+        const char *key = json_string_value(json_array_get(json_array_get(settings, i), 0));
+        if (config_is(key, "type") || config_is(key, "embedding_dim") || config_is(key, "hidden") ||
+            config_is(key, "cross_layers") || config_is(key, "cross_rank"))
+            json_array_append(kept, json_array_get(settings, i));
+    }
+    return json_pack("{so}", "model", kept);
+}
+
+bool description_check_network(const json_t *description, const Model *model, Error *error)
+{
+    json_t *shape = describe_shape(model),
+           *then = describe_network(json_object_get(description, "model")),
+           *now = describe_network(shape);
+    bool same = description_check_task(description, model->config, error) &&
+                check_section(then, now, "model", error);
+    json_decref(shape);
+    json_decref(then);
+    json_decref(now);
+    return same;
+}
+
+void description_take_layout(const json_t *description, Model *model)
+{
+    const char *format = json_get_string(description, "format");
+    const json_t *columns = json_object_get(description, "columns");
+    free(model->format);
+    model->format = *format ? string_copy(format) : NULL;
+    strings_free(&model->columns);
+    for (size_t i = 0; i < json_array_size(columns); i++) {
+        char *name = json_copy_text(json_array_get(columns, i));
+        strings_add(&model->columns, name);
+        free(name);
+    }
+}

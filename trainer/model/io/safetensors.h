@@ -1,0 +1,57 @@
+/* Safetensors files: a JSON header, then raw little-endian arrays. They are read and written in
+ * pieces at any offset, so a table never has a second copy in memory. */
+#pragma once
+
+#include "pipeline/base/json.h"
+
+typedef enum Element {
+    ELEMENT_F32,
+    ELEMENT_F64,
+    ELEMENT_I32,
+    ELEMENT_I64,
+    ELEMENT_F16,
+    ELEMENT_BF16
+} Element;
+
+/* An array's place in its file. With `columns` SIZE_MAX it has one dimension. */
+#define FLAT SIZE_MAX
+typedef struct Array {
+    uint64_t offset;
+    size_t rows, row_bytes;
+} Array;
+
+/* Start from a zeroed one. */
+typedef struct TensorFile {
+    char *path;
+    int descriptor; /* valid while `path` is set */
+    json_t *header;
+    uint64_t data_start, data_size;
+} TensorFile;
+
+void tensors_close(TensorFile *file);
+
+/* Writing: declare every array, create the file, fill them in, and finish, which makes it
+ * durable. */
+Array tensors_declare(TensorFile *file, const char *name, Element element, size_t rows,
+                      size_t columns);
+bool tensors_create(TensorFile *file, const char *path, Error *error);
+bool tensors_write(const TensorFile *file, Array array, size_t first, size_t count,
+                   const void *rows, Error *error);
+bool tensors_finish(const TensorFile *file, Error *error);
+
+/* Reading. It takes over the descriptor. */
+bool tensors_open(TensorFile *file, int descriptor, const char *path, Error *error);
+bool tensors_has(const TensorFile *file, const char *name);
+
+/* Fails unless it is there with this type and shape. `rows` may be SIZE_MAX, for any. */
+bool tensors_find(const TensorFile *file, const char *name, Element element, size_t rows,
+                  size_t columns, Array *array, Error *error);
+bool tensors_read(const TensorFile *file, Array array, size_t first, size_t count, void *rows,
+                  Error *error);
+
+/* Finds and reads a whole array of this shape, which may be in either half precision. */
+bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, size_t columns,
+                         float *values, Error *error);
+
+/* Writes one durable file from several. Arrays of the same name are put end to end. */
+bool tensors_join(const Strings *paths, const char *path, Error *error);

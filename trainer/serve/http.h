@@ -1,0 +1,25 @@
+/* What the two HTTP servers share, over libmicrohttpd; and Prometheus's text format. */
+#pragma once
+
+#include "pipeline/base/bytes.h"
+
+#include <microhttpd.h>
+
+/* Binds HOST:PORT, [V6]:PORT or :PORT, where no host means loopback. Port 0 takes a free one.
+ * Returns the socket, or -1, and appends the address that it got. */
+int http_listen(const char *address, Bytes *bound, Error *error);
+
+/* `headers` is names and values in turn, ending with NULL; or NULL. */
+enum MHD_Result http_reply(struct MHD_Connection *connection, unsigned status, const char *text,
+                           size_t size, const char *const *headers);
+enum MHD_Result http_say(struct MHD_Connection *connection, unsigned status, const char *line);
+
+/* Starts a family. A name that ends in _total is a counter, and any other a gauge. */
+void prometheus_describe(Bytes *out, const char *name, const char *help);
+
+/* `label` may be NULL. Its text may be anything. */
+void prometheus_sample(Bytes *out, const char *name, const char *label, const char *text,
+                       double value);
+
+/* A family of one. */
+void prometheus_single(Bytes *out, const char *name, const char *help, double value);

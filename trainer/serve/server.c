@@ -1,0 +1,273 @@
+#include "trainer/serve/server.h"
+
+#include "pipeline/base/files.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "trainer/serve/http.h"
+#include "trainer/model/inference/scorer.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    IDLE_SECONDS = 30,
+    LARGEST_PEM = 1 << 20,
+    CONNECTION_BUFFER = 128 << 10,
+    DRAIN_MILLISECONDS = 5000
+};
+
+typedef enum Outcome {
+    OUTCOME_OK,
+    OUTCOME_BAD,
+    OUTCOME_DENIED,
+    OUTCOME_TOO_LARGE,
+    OUTCOME_UNREADY,
+    OUTCOMES
+} Outcome;
+
+static const unsigned STATUSES[OUTCOMES] = {MHD_HTTP_OK, MHD_HTTP_BAD_REQUEST,
+                                            MHD_HTTP_UNAUTHORIZED, MHD_HTTP_CONTENT_TOO_LARGE,
+                                            MHD_HTTP_SERVICE_UNAVAILABLE};
+
+struct Server {
+    const Config *config;
+    Follower *follower;
+    struct MHD_Daemon *daemon;
+    pthread_key_t scorer; /* each thread's own */
+    Bytes certificate, key;
+    _Atomic uint64_t outcomes[OUTCOMES], rows, microseconds, in_flight;
+    _Atomic bool broken;
+};
+
+typedef struct Request {
+    Bytes body;
+    bool too_large;
+} Request;
+
+/* It takes as long wherever the two differ. */
+static bool is_authorised(const Server *server, struct MHD_Connection *connection)
+{
+    const char *token = server->config->serve.token;
+    const char *given = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
+    if (!token || !given || strncasecmp(given, "Bearer ", 7) != 0)
+        return !token;
+    given += 7;
+    size_t size = strlen(token), difference = strlen(given) ^ size;
+    for (size_t i = 0; given[i]; i++)
+        difference |= (unsigned char)(given[i] ^ token[i % size]);
+    return !difference;
+}
+
+static enum MHD_Result refuse(Server *server, struct MHD_Connection *connection, Outcome outcome,
+                              const char *why)
+{
+    static const char *const CHALLENGE[] = {"WWW-Authenticate", "Bearer", NULL};
+    server->outcomes[outcome]++;
+    char *text = string_format("%s\n", why);
+    enum MHD_Result result = http_reply(connection, STATUSES[outcome], text, strlen(text),
+                                        outcome == OUTCOME_DENIED ? CHALLENGE : NULL);
+    free(text);
+    return result;
+}
+
+static enum MHD_Result score(Server *server, struct MHD_Connection *connection, Request *request)
+{
+    double start = clock_seconds();
+    Error error;
+    Scores scores;
+    Scorer *scorer = pthread_getspecific(server->scorer);
+    if (!scorer && (scorer = scorer_create(server->follower, &error)))
+        pthread_setspecific(server->scorer, scorer);
+    Bytes *text = &request->body;
+    bytes_reserve(text, 0);
+    if (!scorer || !scorer_score(scorer, text->data, text->size, &scores, &error))
+        return refuse(server, connection, error.kind == ERROR_USAGE ? OUTCOME_BAD : OUTCOME_UNREADY,
+                      error.message);
+
+    text->size = 0;
+    if (scores.lines)
+        bytes_append(text, scores.lines->data, scores.lines->size);
+    for (size_t i = 0; !scores.lines && i < scores.count * scores.labels; i++) {
+        probability_append(text, scores.probabilities[i]);
+        text->data[text->size - 1] = (i + 1) % scores.labels ? '\t' : '\n';
+    }
+    char version[24];
+    snprintf(version, sizeof version, "%" PRIu64, scores.version);
+    server->outcomes[OUTCOME_OK]++;
+    server->rows += scores.count;
+    server->microseconds += (uint64_t)((clock_seconds() - start) * 1e6);
+    return http_reply(connection, MHD_HTTP_OK, text->data, text->size,
+                      (const char *const[]){"X-Model-Version", version, NULL});
+}
+
+static enum MHD_Result report(Server *server, struct MHD_Connection *connection, bool health)
+{
+    const Loaded *loaded = follower_acquire(server->follower, NULL);
+    double version = loaded ? (double)loaded->version : 0,
+           ids = loaded ? (double)model_id_count(loaded->model) : 0;
+    follower_release(server->follower);
+    if (health)
+        return http_say(connection, loaded ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
+                        loaded ? "ok" : "there is no model yet");
+
+    Bytes page = {0};
+    prometheus_describe(&page, "requests_total", "Requests to /score, by status.");
+    for (Outcome outcome = 0; outcome < OUTCOMES; outcome++) {
+        char status[12];
+        snprintf(status, sizeof status, "%u", STATUSES[outcome]);
+        prometheus_sample(&page, "requests_total", "status", status,
+                          (double)server->outcomes[outcome]);
+    }
+    prometheus_single(&page, "rows_scored_total", "Examples scored.", (double)server->rows);
+    prometheus_single(&page, "scoring_seconds_total", "Time spent on decoding and scoring.",
+                      (double)server->microseconds / 1e6);
+    prometheus_single(&page, "model_version", "The version being served, or 0.", version);
+    prometheus_single(&page, "table_ids", "Rows in its embedding table.", ids);
+    prometheus_single(&page, "chain_broken", "1 while a newer version cannot be taken up.",
+                      server->broken);
+    enum MHD_Result result = http_reply(connection, MHD_HTTP_OK, page.data, page.size, NULL);
+    bytes_free(&page);
+    return result;
+}
+
+static const char TOO_LARGE[] = "the request is larger than serve.max_body";
+
+/* Whatever can be refused by its headers is refused before its body is read. */
+static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, const char *url,
+                             const char *method, void **state)
+{
+    bool is_score = !strcmp(url, "/score"), is_health = !strcmp(url, "/healthz");
+    if (!is_score && !is_health && strcmp(url, "/metrics") != 0)
+        return http_say(connection, MHD_HTTP_NOT_FOUND, "there are /score, /metrics and /healthz");
+    if (is_score ? strcmp(method, "POST") != 0
+                 : strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, is_score ? "use POST" : "use GET");
+    if (!is_score)
+        return report(server, connection, is_health);
+    if (!is_authorised(server, connection))
+        return refuse(server, connection, OUTCOME_DENIED, "the bearer token is missing or wrong");
+    const char *length = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Length");
+    if (length && strtoull(length, NULL, 10) > server->config->serve.max_body)
+        return refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE);
+    *state = memory_allocate(1, sizeof(Request));
+    server->in_flight++;
+    return MHD_YES;
+}
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
+                              const char *method, const char *version, const char *piece,
+                              size_t *size, void **state)
+{
+    (void)version;
+    Server *server = context;
+    Request *request = *state;
+    if (!request)
+        return begin(server, connection, url, method, state);
+    if (!*size)
+        return request->too_large ? refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE)
+                                  : score(server, connection, request);
+    request->too_large |= request->body.size + *size > server->config->serve.max_body;
+    if (!request->too_large)
+        bytes_append(&request->body, piece, *size);
+    *size = 0;
+    return MHD_YES;
+}
+
+static void end_request(void *context, struct MHD_Connection *connection, void **state,
+                        enum MHD_RequestTerminationCode why)
+{
+    (void)connection, (void)why;
+    Request *request = *state;
+    if (!request)
+        return;
+    bytes_free(&request->body);
+    free(request);
+    *state = NULL;
+    ((Server *)context)->in_flight--;
+}
+
+static void end_scorer(void *scorer)
+{
+    scorer_destroy(scorer);
+}
+
+static bool read_tls(Server *server, Error *error)
+{
+    const char *certificate = server->config->serve.tls_certificate,
+               *key = server->config->serve.tls_key;
+    if (!certificate != !key)
+        return error_usage(error, "serve.tls_certificate and serve.tls_key go together");
+    return !key || (file_read(certificate, LARGEST_PEM, &server->certificate, error) &&
+                    file_read(key, LARGEST_PEM, &server->key, error));
+}
+
+static bool start(Server *server, int listener, const char *address, Error *error)
+{
+    const Config *config = server->config;
+    bool secure = server->key.data;
+    uint64_t threads =
+        MINIMUM(config->job.threads ? config->job.threads : (uint64_t)machine_cores(),
+                config->serve.max_connections);
+    struct MHD_OptionItem options[] = {
+        {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
+        {MHD_OPTION_THREAD_POOL_SIZE, threads > 1 ? (intptr_t)threads : 0, NULL},
+        {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)config->serve.max_connections, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BUFFER, NULL},
+        {secure ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, server->certificate.data},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, server->key.data},
+        {MHD_OPTION_END, 0, NULL}};
+    server->daemon =
+        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | (secure ? MHD_USE_TLS : 0), 0,
+                         NULL, NULL, answer, server, MHD_OPTION_NOTIFY_COMPLETED, end_request,
+                         server, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    if (!server->daemon)
+        return error_set(error, "cannot serve on %s%s", address,
+                         secure ? "; are the certificate and its key a pair, in PEM?" : "");
+    log_info("serving on http%s://%s/score", secure ? "s" : "", address);
+    if (!config->serve.token && strncmp(address, "127.", 4) != 0 &&
+        strncmp(address, "[::1]", 5) != 0)
+        log_warning("anyone who can reach it may score; serve.token asks for a bearer token");
+    return true;
+}
+
+Server *server_open(const Config *config, const char *address, Follower *follower, Error *error)
+{
+    Server *server = memory_allocate(1, sizeof *server);
+    server->config = config;
+    server->follower = follower;
+    pthread_key_create(&server->scorer, end_scorer);
+    Bytes bound = {0};
+    int listener = read_tls(server, error) ? http_listen(address, &bound, error) : -1;
+    bool started = listener >= 0 && start(server, listener, bound.data, error);
+    bytes_free(&bound);
+    if (started)
+        return server;
+    server_close(server);
+    return NULL;
+}
+
+void server_close(Server *server)
+{
+    if (!server)
+        return;
+    if (server->daemon) {
+        int listener = MHD_quiesce_daemon(server->daemon);
+        for (int waited = 0; server->in_flight && waited < DRAIN_MILLISECONDS; waited++)
+            usleep(1000);
+        MHD_stop_daemon(server->daemon);
+        close(listener);
+    }
+    pthread_key_delete(server->scorer);
+    bytes_free(&server->certificate);
+    bytes_free(&server->key);
+    free(server);
+}
+
+void server_set_broken(Server *server, bool broken)
+{
+    server->broken = broken;
+}

@@ -1,0 +1,198 @@
+#include "trainer/tasks/ctr/evaluator.h"
+
+#include "readers/formats/key_names.h"
+#include "pipeline/base/memory.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_SLICES = 1000 };
+
+typedef struct Slicing {
+    uint64_t key, examples; /* the key is 0 for a missing value */
+    Ranking ranking;
+} Slicing;
+
+typedef struct Masking {
+    const Field *field;
+    double loss;
+} Masking;
+
+struct Assessment {
+    Pass *pass;
+    Model *model;
+    Ranking rankings[MOST_LABELS];
+    Grouping groupings[MOST_LABELS];
+
+    const Field *by;
+    Lexicon lexicon;
+    Slicing slices[MOST_SLICES + 1]; /* the last has the values that found no room */
+    size_t slice_count;
+
+    Masking *maskings;
+    size_t masking_count;
+    Examples masked;
+    Features features;
+};
+
+Assessment *assessment_create(Pass *pass, Model *model, Decoding *decoding, Error *error)
+{
+    const Schema *schema = &model->schema;
+    const char *name = model->config->eval.by;
+    const Field *by = name ? schema_find(schema, name, strlen(name)) : NULL;
+    if (name && (!by || !(by->roles & ROLE_CATEGORY)))
+        return error_usage(error, "eval.by: \"%s\" is not a category of [fields]", name), NULL;
+    Assessment *self = memory_allocate(1, sizeof *self);
+    self->pass = pass;
+    self->model = model;
+    lexicon_init(&self->lexicon, false);
+    if ((self->by = self->lexicon.witness.only = by))
+        decoding->witness = &self->lexicon.witness;
+    self->maskings = memory_allocate(schema->count, sizeof(Masking));
+    for (const Field *field = schema->fields;
+         model->config->eval.importance && field < schema->fields + schema->count; field++)
+        if (field->roles & (ROLE_CATEGORY | ROLE_NUMBER))
+            self->maskings[self->masking_count++].field = field;
+    examples_init(&self->masked, schema);
+    return self;
+}
+
+static void add_to_slice(Assessment *self, uint64_t key, float logit, float label, float weight)
+{
+    Slicing *slice = self->slices;
+    while (slice < self->slices + self->slice_count && slice->key != key)
+        slice++;
+    if (slice == self->slices + self->slice_count && self->slice_count < MOST_SLICES)
+        self->slices[self->slice_count++].key = key;
+    slice->examples++;
+    ranking_add(&slice->ranking, logit, label, weight);
+}
+
+/* An example with several values is in the slice of each. */
+static void add_to_slices(Assessment *self, const Examples *examples, size_t row, float logit)
+{
+    float label = examples->labels[row * examples->label_width],
+          weight = examples->contexts[row].weight;
+    bool is_missing = true;
+    for (size_t id = examples->offsets[row]; id < examples->offsets[row + 1]; id++)
+        if (examples->fields[id] == self->by->category)
+            add_to_slice(self, examples->keys[id], logit, label, weight), is_missing = false;
+    if (is_missing)
+        add_to_slice(self, 0, logit, label, weight);
+}
+
+/* As if the field were missing from each. */
+static void mask(const Examples *from, const Field *field, Examples *to)
+{
+    to->count = 0;
+    examples_append(to, from, 0, from->count);
+    for (uint32_t row = 0, kept = 0; row < from->count; to->offsets[++row] = kept) {
+        for (size_t i = 0; i < field->width; i++)
+            to->numbers[(size_t)row * to->number_width + field->number + i] = NAN;
+        for (size_t id = from->offsets[row]; id < from->offsets[row + 1]; id++) {
+            to->keys[kept] = from->keys[id];
+            to->fields[kept] = from->fields[id];
+            to->values[kept] = from->values[id];
+            kept += !(field->roles & ROLE_CATEGORY) || from->fields[id] != field->category;
+        }
+    }
+}
+
+bool assessment_add(Assessment *self, const Examples *examples, float *logits, Error *error)
+{
+    size_t labels = examples->label_width;
+    for (size_t row = 0; row < examples->count; row++) {
+        const Context *context = &examples->contexts[row];
+        for (size_t i = 0; i < labels; i++) {
+            float logit = logits[i * examples->count + row],
+                  label = examples->labels[row * labels + i];
+            ranking_add(&self->rankings[i], logit, label, context->weight);
+            grouping_add(&self->groupings[i], context->group, logit, label, context->weight);
+        }
+        if (self->by)
+            add_to_slices(self, examples, row, logits[row]);
+    }
+    for (Masking *masking = self->maskings;
+         examples->count && masking < self->maskings + self->masking_count; masking++) {
+        mask(examples, masking->field, &self->masked);
+        features_prepare(&self->model->featurer, &self->masked, &self->features);
+        if (!pass_score(self->pass, self->model, &self->features, logits, error))
+            return false;
+        for (size_t row = 0; row < examples->count; row++)
+            if (examples->labels[row * labels] <= 1)
+                masking->loss += examples->contexts[row].weight *
+                                 log_loss(logits[row], examples->labels[row * labels]);
+    }
+    return true;
+}
+
+static int compare_slices(const void *one, const void *other)
+{
+    const Slicing *a = one, *b = other;
+    return a->examples != b->examples ? (a->examples < b->examples) - (a->examples > b->examples)
+                                      : (a->key > b->key) - (a->key < b->key);
+}
+
+static json_t *describe_slices(Assessment *self)
+{
+    json_t *slices = json_array();
+    qsort(self->slices, self->slice_count, sizeof(Slicing), compare_slices);
+    for (Slicing *slice = self->slices; slice <= self->slices + MOST_SLICES && slice->examples;
+         slice++) {
+        const char *known = slice == self->slices + MOST_SLICES
+                                ? "(others)"
+                                : lexicon_find(&self->lexicon, slice->key);
+        char *hashed = string_format("#%016" PRIx64, slice->key);
+        json_t *entry =
+            json_pack("{so so}", "value",
+                      known || slice->key ? json_text(known ? known : hashed) : json_null(),
+                      "examples", json_count(slice->examples));
+        json_object_update_new(entry, metrics_json(ranking_finish(&slice->ranking)));
+        json_array_append_new(slices, entry);
+        free(hashed);
+    }
+    return slices;
+}
+
+static int compare_maskings(const void *one, const void *other)
+{
+    const Masking *a = one, *b = other;
+    return a->loss != b->loss ? (a->loss < b->loss) - (a->loss > b->loss)
+                              : (a->field > b->field) - (a->field < b->field);
+}
+
+static json_t *describe_importance(Assessment *self)
+{
+    const Ranking *whole = &self->rankings[0];
+    json_t *fields = json_array();
+    qsort(self->maskings, self->masking_count, sizeof(Masking), compare_maskings);
+    for (const Masking *at = self->maskings; at < self->maskings + self->masking_count; at++)
+        json_array_append_new(
+            fields, json_pack("{so so}", "field", json_text(at->field->name), "added_loss",
+                              json_measure((at->loss - whole->loss) / whole->weight)));
+    return fields;
+}
+
+json_t *assessment_finish(Assessment *self)
+{
+    const Schema *schema = &self->model->schema;
+    json_t *each[MOST_LABELS];
+    for (size_t i = 0; i < schema->labels; i++) {
+        each[i] = metrics_json(ranking_finish(&self->rankings[i]));
+        double within = grouping_finish(&self->groupings[i]);
+        if (schema->roles & ROLE_GROUP)
+            json_object_set_new(each[i], "group_auc", json_measure(within));
+    }
+    json_t *result = metrics_by_label(schema, each);
+    if (self->by)
+        json_object_set_new(result, "slices", describe_slices(self));
+    if (self->masking_count)
+        json_object_set_new(result, "importance", describe_importance(self));
+    lexicon_free(&self->lexicon);
+    examples_free(&self->masked);
+    features_free(&self->model->featurer, &self->features);
+    free(self->maskings);
+    free(self);
+    return result;
+}

@@ -1,0 +1,184 @@
+#include "trainer/tasks/ctr/metrics.h"
+
+#include "pipeline/base/memory.h"
+#include "trainer/model/model.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { MOST_RANKS = 4 << 20, MERGED_RANKS = 1 << 19 };
+
+typedef struct Rank {
+    float probability, negative, positive;
+} Rank;
+
+/* Takes the scores in rising order, equal ones together. */
+typedef struct Roc {
+    double negatives, positives, area;
+} Roc;
+
+static void roc_add(Roc *roc, double negative, double positive)
+{
+    roc->area += positive * (roc->negatives + negative / 2);
+    roc->negatives += negative;
+    roc->positives += positive;
+}
+
+static Metrics measure(double weight, double loss, double correct, double predicted, double actual,
+                       Roc roc)
+{
+    double pairs = roc.positives * roc.negatives;
+    if (weight <= 0)
+        return (Metrics){NAN, NAN, NAN, NAN, NAN};
+    double rate = actual / weight;
+    return (Metrics){loss / weight, correct / weight, pairs > 0 ? roc.area / pairs : NAN,
+                     actual > 0 ? predicted / actual : NAN,
+                     -loss / weight / (rate * log(rate) + (1 - rate) * log1p(-rate))};
+}
+
+Metrics metrics_of_tally(const Tally *tally, const Tally *since)
+{
+    static Tally nothing;
+    since = since ? since : &nothing;
+    Roc roc = {0};
+    for (size_t i = 0; i < TALLY_BINS; i++)
+        roc_add(&roc, (double)(tally->bins[0][i] - since->bins[0][i]),
+                (double)(tally->bins[1][i] - since->bins[1][i]));
+    return measure(tally->weight - since->weight, tally->loss - since->loss,
+                   tally->correct - since->correct, tally->predicted - since->predicted,
+                   tally->actual - since->actual, roc);
+}
+
+json_t *metrics_json(Metrics metrics)
+{
+    return json_pack("{so so so so so}", "loss", json_measure(metrics.loss), "auc",
+                     json_measure(metrics.auc), "accuracy", json_measure(metrics.accuracy),
+                     "calibration", json_measure(metrics.calibration), "normalized_entropy",
+                     json_measure(metrics.entropy));
+}
+
+json_t *metrics_by_label(const Schema *schema, json_t *const *each)
+{
+    if (schema->labels < 2)
+        return each[0];
+    json_t *all = json_copy(each[0]), *labels = json_object();
+    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++)
+        if (field->roles & ROLE_LABEL)
+            json_object_set_new(labels, field->name, each[field->label]);
+    json_object_set_new(all, "labels", labels);
+    return all;
+}
+
+static int compare_ranks(const void *one, const void *other)
+{
+    float a = ((const Rank *)one)->probability, b = ((const Rank *)other)->probability;
+    return (a > b) - (a < b);
+}
+
+/* Sorts, and joins equal scores and any neighbours that together weigh no more than `light`. */
+static void merge_ranks(Ranking *ranking, double light)
+{
+    if (ranking->count)
+        qsort(ranking->ranks, ranking->count, sizeof(Rank), compare_ranks);
+    size_t kept = 0;
+    for (size_t i = 0; i < ranking->count; kept++) {
+        float probability = ranking->ranks[i].probability;
+        double negative = 0, positive = 0;
+        do {
+            negative += ranking->ranks[i].negative;
+            positive += ranking->ranks[i++].positive;
+        } while (i < ranking->count &&
+                 (ranking->ranks[i].probability == probability ||
+                  negative + positive + ranking->ranks[i].negative + ranking->ranks[i].positive <=
+                      light));
+        ranking->ranks[kept] = (Rank){probability, (float)negative, (float)positive};
+    }
+    ranking->count = kept;
+}
+
+double log_loss(float logit, float label)
+{
+    return MAXIMUM(logit, 0) - (double)logit * label + log1p(exp(-fabs((double)logit)));
+}
+
+void ranking_add(Ranking *ranking, float logit, float label, float weight)
+{
+    if (!(label <= 1)) /* it is missing, or late */
+        return;
+    if (ranking->count == MOST_RANKS)
+        merge_ranks(ranking, ranking->weight / MERGED_RANKS);
+    ARRAY_RESERVE(ranking->ranks, ranking->capacity, ranking->count + 1);
+    float probability = probability_of(logit);
+    ranking->ranks[ranking->count++] = (Rank){probability, weight * (1 - label), weight * label};
+    ranking->weight += weight;
+    ranking->loss += weight * log_loss(logit, label);
+    ranking->correct += (logit > 0) == (label > 0.5F) ? weight : 0;
+    ranking->predicted += (double)weight * probability;
+    ranking->actual += (double)weight * label;
+}
+
+Metrics ranking_finish(Ranking *ranking)
+{
+    Roc roc = {0};
+    merge_ranks(ranking, 0);
+    for (size_t i = 0; i < ranking->count; i++)
+        roc_add(&roc, ranking->ranks[i].negative, ranking->ranks[i].positive);
+    free(ranking->ranks);
+    return measure(ranking->weight, ranking->loss, ranking->correct, ranking->predicted,
+                   ranking->actual, roc);
+}
+
+typedef struct Grouped {
+    uint64_t group;
+    Rank rank;
+} Grouped;
+
+static bool is_sampled(const Grouping *grouping, uint64_t group)
+{
+    return !(random_mix(group) & (((uint64_t)1 << grouping->halvings) - 1));
+}
+
+void grouping_add(Grouping *grouping, uint64_t group, float logit, float label, float weight)
+{
+    while (grouping->count == MOST_RANKS) {
+        grouping->halvings++;
+        grouping->count = 0;
+        for (size_t i = 0; i < MOST_RANKS; i++)
+            if (is_sampled(grouping, grouping->members[i].group))
+                grouping->members[grouping->count++] = grouping->members[i];
+    }
+    if (!group || !(label <= 1) || !is_sampled(grouping, group))
+        return;
+    ARRAY_RESERVE(grouping->members, grouping->capacity, grouping->count + 1);
+    grouping->members[grouping->count++] =
+        (Grouped){group, {probability_of(logit), weight * (1 - label), weight * label}};
+}
+
+static int compare_members(const void *one, const void *other)
+{
+    const Grouped *a = one, *b = other;
+    return a->group != b->group ? (a->group > b->group) - (a->group < b->group)
+                                : compare_ranks(&a->rank, &b->rank);
+}
+
+double grouping_finish(Grouping *grouping)
+{
+    Grouped *members = grouping->members;
+    double sum = 0, weight = 0, negative = 0, positive = 0;
+    Roc roc = {0};
+    if (grouping->count)
+        qsort(members, grouping->count, sizeof *members, compare_members);
+    for (size_t i = 0; i < grouping->count; i++) {
+        bool is_last = i + 1 == grouping->count || members[i + 1].group != members[i].group;
+        negative += members[i].rank.negative, positive += members[i].rank.positive;
+        if (is_last || members[i + 1].rank.probability != members[i].rank.probability)
+            roc_add(&roc, negative, positive), negative = positive = 0;
+        if (is_last && roc.negatives * roc.positives > 0) {
+            sum += (roc.negatives + roc.positives) * roc.area / (roc.negatives * roc.positives);
+            weight += roc.negatives + roc.positives;
+        }
+        roc = is_last ? (Roc){0} : roc;
+    }
+    free(members);
+    return sum / weight;
+}

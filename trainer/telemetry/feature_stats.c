@@ -1,0 +1,80 @@
+#include "trainer/telemetry/feature_stats.h"
+
+#include "pipeline/base/memory.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { RECENT_ROWS = 20000, COUNTED_ONE_IN = 16 };
+enum { IS_UNSEEN = 1, WAS_MET = 2 };
+
+static void count_group(Sightings *sightings, const Pass *pass, Group group)
+{
+    const Ids *ids = &pass->features->groups[group];
+    const Bags *bags = &ids->bags;
+    ARRAY_RESERVE(sightings->flags, sightings->flag_capacity, bags->distinct);
+    uint8_t *flags = sightings->flags;
+    for (size_t i = 0; i < bags->distinct; i++)
+        flags[i] = !pass->remote && ids->rows[i] == NO_ROW ? IS_UNSEEN : 0;
+    for (size_t i = 0; !pass->remote && i < pass->lookups[group].fresh; i++)
+        flags[ids->fresh[i]] = IS_UNSEEN;
+
+    size_t *met_before = memory_allocate(pass->model->plan.count, sizeof *met_before);
+    for (size_t row = 0; row < bags->rows; row++)
+        for (size_t id = bags->offsets[row]; id < bags->offsets[row + 1]; id++) {
+            FeatureCounts *counts = &sightings->features[bags->fields[id]];
+            counts->rows += met_before[bags->fields[id]] <= row;
+            counts->values++;
+            counts->distinct += !(flags[bags->indices[id]] & WAS_MET);
+            counts->unseen += flags[bags->indices[id]] & IS_UNSEEN;
+            flags[bags->indices[id]] |= WAS_MET;
+            met_before[bags->fields[id]] = row + 1;
+        }
+    free(met_before);
+}
+
+/* A number that has no bucket is in no group. */
+static void count_numbers(Sightings *sightings, const Plan *plan, const Features *features)
+{
+    for (size_t i = 0; i < plan->numbers; i++) {
+        size_t feature = plan->categories + i;
+        for (size_t row = 0; plan->features[feature].group == GROUP_NONE && row < features->rows;
+             row++)
+            sightings->features[feature].rows += !isnan(features->numbers[row * plan->numbers + i]);
+    }
+}
+
+static void forget(Sightings *sightings, size_t count, double kept)
+{
+    sightings->rows *= kept;
+    sightings->batches *= kept;
+    for (FeatureCounts *counts = sightings->features; count--; counts++)
+        *counts = (FeatureCounts){counts->rows * kept, counts->values * kept,
+                                  counts->distinct * kept, counts->unseen * kept};
+}
+
+/* A batch that is not full comes of a slow input, when there is time to count them all. */
+void sightings_count(Sightings *sightings, const Pass *pass)
+{
+    const Model *model = pass->model;
+    if (model->text || !pass->features->rows ||
+        (sightings->steps++ % COUNTED_ONE_IN &&
+         (pass->remote || pass->features->rows == model->config->train.batch_size)))
+        return;
+    if (!sightings->features)
+        sightings->features = memory_allocate(model->plan.count, sizeof(FeatureCounts));
+    if (sightings->rows > RECENT_ROWS)
+        forget(sightings, model->plan.count, RECENT_ROWS / sightings->rows);
+    for (Group group = 0; group < GROUPS; group++)
+        if (pass->features->groups[group].bags.ids)
+            count_group(sightings, pass, group);
+    count_numbers(sightings, &model->plan, pass->features);
+    sightings->rows += (double)pass->features->rows;
+    sightings->batches++;
+}
+
+void sightings_free(Sightings *sightings)
+{
+    free(sightings->features);
+    free(sightings->flags);
+}

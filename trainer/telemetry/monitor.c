@@ -1,0 +1,184 @@
+#include "trainer/telemetry/monitor.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "trainer/serve/http.h"
+#include "trainer/telemetry/progress.h"
+#include "trainer/checkpoint/publisher.h"
+#include "trainer/distributed/process_group.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A loop that has not come round for this long is stuck. An evaluation of dev counts. */
+static const double STUCK_AFTER = 300;
+
+enum { MOST_CONNECTIONS = 32, IDLE_SECONDS = 30 };
+
+struct Monitor {
+    struct MHD_Daemon *daemon;
+    Recent recent;
+    uint64_t examples;
+    double speed, counted_at;
+
+    pthread_mutex_t lock;
+    Bytes page;
+    double written_at; /* 0 until training starts */
+};
+
+static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
+                              const char *method, const char *version, const char *body,
+                              size_t *body_size, void **request)
+{
+    (void)version, (void)body, (void)body_size, (void)request;
+    Monitor *monitor = context;
+    if (strcmp(url, "/metrics") != 0 && strcmp(url, "/healthz") != 0)
+        return http_say(connection, MHD_HTTP_NOT_FOUND, "there are /metrics and /healthz");
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET");
+    pthread_mutex_lock(&monitor->lock);
+    const char *trouble = monitor->written_at == 0                              ? "starting"
+                          : clock_seconds() - monitor->written_at > STUCK_AFTER ? "stuck"
+                                                                                : NULL;
+    enum MHD_Result result =
+        !strcmp(url, "/metrics")
+            ? http_reply(connection, MHD_HTTP_OK, monitor->page.data, monitor->page.size, NULL)
+            : http_say(connection, trouble ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK,
+                       trouble ? trouble : "ok");
+    pthread_mutex_unlock(&monitor->lock);
+    return result;
+}
+
+Monitor *monitor_open(const Config *config, Error *error)
+{
+    Monitor *monitor = memory_allocate(1, sizeof *monitor);
+    pthread_mutex_init(&monitor->lock, NULL);
+    Bytes bound = {0};
+    int listener = http_listen(config->job.metrics_listen, &bound, error);
+    if (listener >= 0)
+        monitor->daemon = MHD_start_daemon(
+            MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL, answer, monitor, MHD_OPTION_LISTEN_SOCKET,
+            listener, MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT,
+            IDLE_SECONDS, MHD_OPTION_END);
+    if (monitor->daemon)
+        log_info("metrics are at http://%s/metrics", bound.data);
+    else if (listener >= 0)
+        error_set(error, "cannot serve metrics on %s", bound.data);
+    bytes_free(&bound);
+    if (monitor->daemon)
+        return monitor;
+    monitor_close(monitor);
+    return NULL;
+}
+
+void monitor_close(Monitor *monitor)
+{
+    if (!monitor)
+        return;
+    if (monitor->daemon)
+        MHD_stop_daemon(monitor->daemon);
+    bytes_free(&monitor->page);
+    free(monitor);
+}
+
+static void describe_lag(Bytes *page, Position *position, Share share, bool is_joined)
+{
+    prometheus_describe(page, "kafka_lag",
+                        "Offsets between the end of a partition and what is trained.");
+    pthread_mutex_lock(&position->lock);
+    for (size_t i = 0; i < position->track_count; i++)
+        for (size_t j = 0; j < position->tracks[i]->mark_count; j++) {
+            Mark *mark = position->tracks[i]->marks[j];
+            uint64_t available = mark->available, trained = mark->cursors[TRAINED].anchor;
+            if (available != NOTHING_AVAILABLE && part_is_own(share, mark->name, is_joined))
+                prometheus_sample(page, "kafka_lag", "partition", mark->name,
+                                  (double)(available - MINIMUM(trained, available)));
+        }
+    pthread_mutex_unlock(&position->lock);
+}
+
+static void describe_join(Bytes *page, const Job *job)
+{
+    if (!job->config->data.clicks.count)
+        return;
+    prometheus_describe(page, "join_events_total", "What the join has seen, over all runs.");
+    for (JoinCount what = 0; what < JOIN_COUNTS; what++)
+        prometheus_sample(page, "join_events_total", "kind", JOIN_COUNT_NAMES[what],
+                          (double)job->census.joined[what]);
+}
+
+static void describe_table(Bytes *page, const Job *job)
+{
+    const Model *model = job->model;
+    prometheus_single(page, "table_ids", "Rows in the embedding table.", (double)job->census.ids);
+    prometheus_single(page, "table_bytes", "Memory that the table takes.",
+                      (double)job->census.bytes);
+    prometheus_describe(page, "table_evictions_total", "Rows dropped since this process started.");
+    prometheus_sample(page, "table_evictions_total", "reason", "age",
+                      (double)job->census.evicted_by_age);
+    prometheus_sample(page, "table_evictions_total", "reason", "memory",
+                      (double)job->census.evicted_at_limit);
+
+    prometheus_describe(page, "unseen_id_rate",
+                        "The share of a field's recent ids that had no row.");
+    for (size_t i = 0; job->sightings.features && !job->pass.remote && i < model->plan.count; i++) {
+        const FeatureCounts *counts = &job->sightings.features[i];
+        bool is_bucket =
+            i >= model->plan.categories && i < model->plan.categories + model->plan.numbers;
+        if (counts->values > 0 && !is_bucket)
+            prometheus_sample(page, "unseen_id_rate", "field", model->plan.features[i].name,
+                              counts->unseen / counts->values);
+    }
+}
+
+void monitor_update(Monitor *monitor, const Job *job)
+{
+    if (!monitor)
+        return;
+    double now = clock_seconds();
+    if (monitor->counted_at == 0) {
+        milestone_set(&monitor->recent.older, job);
+        milestone_set(&monitor->recent.newer, job);
+    }
+    if (now - monitor->counted_at >= 1) {
+        monitor->speed = monitor->counted_at > 0 ? (double)(job->examples - monitor->examples) /
+                                                       (now - monitor->counted_at)
+                                                 : 0;
+        monitor->examples = job->examples;
+        monitor->counted_at = now;
+    }
+    Metrics recent = recent_measure(&monitor->recent, job);
+    Position *position = reader_position(job->reader);
+    Bytes page = {0};
+    prometheus_single(&page, "steps_total", "Steps trained, over all runs.", (double)job->step);
+    prometheus_single(&page, "examples_total", "Examples trained, over all runs.",
+                      (double)job->examples);
+    prometheus_single(&page, "bad_records_total", "Records skipped, over all runs.",
+                      (double)job->census.bad);
+    prometheus_single(&page, "rows_per_second", "Examples trained in the last second.",
+                      monitor->speed);
+    prometheus_single(&page, "recent_loss",
+                      "Log loss of recent examples, scored before they were learned.", recent.loss);
+    prometheus_single(&page, "recent_auc", "AUC of the same.", recent.auc);
+    prometheus_single(&page, "recent_calibration", "Predicted over actual clicks of the same.",
+                      recent.calibration);
+    prometheus_single(&page, "ring_fill", "The share of the ring that holds batches.",
+                      reader_fill(job->reader));
+    prometheus_single(&page, "checkpoint_age_seconds",
+                      "Since the last checkpoint, or since the start.", now - job->saved_at);
+    prometheus_single(&page, "published_version", "The newest published model, or 0.",
+                      (double)publisher_version(job->publisher));
+    prometheus_single(&page, "publish_withheld", "1 while the loss is above publish.max_loss.",
+                      publisher_is_withholding(job->publisher));
+    prometheus_single(&page, "synthetic", "1 if any of the training data were generated.",
+                      job->synthetic);
+    describe_table(&page, job);
+    describe_lag(&page, position, team_inputs(job), job->config->data.clicks.count);
+    describe_join(&page, job);
+
+    pthread_mutex_lock(&monitor->lock);
+    bytes_free(&monitor->page);
+    monitor->page = page;
+    monitor->written_at = now;
+    pthread_mutex_unlock(&monitor->lock);
+}

@@ -1,0 +1,275 @@
+#include "trainer/telemetry/report.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "pipeline/base/timestamp.h"
+#include "trainer/telemetry/history.h"
+#include "trainer/telemetry/html.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { DECILES = 10, MOST_SLICES = 50, RELOAD_SECONDS = 30 };
+
+static const char STYLE[] =
+    ":root{color-scheme:light dark}"
+    "body{font:15px/1.45 system-ui,sans-serif;max-width:1160px;margin:24px auto;padding:0 16px}"
+    "h1{margin:0;font-size:26px;overflow-wrap:anywhere}h2{font-size:18px;margin:26px 0 8px}"
+    "p{margin:6px 0}section{overflow-x:auto}"
+    ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(270px,1fr));gap:16px}"
+    "figure{margin:18px 0 0}figcaption{font-weight:600}small{margin-left:6px}"
+    "text{font-size:12px;fill:gray}text:not([text-anchor]){text-anchor:middle}.grid{stroke:#8884}"
+    "polyline{fill:none;stroke:currentColor;stroke-width:1.8}circle{fill:currentColor}"
+    ".c0{color:#2f7ed8}.c1{color:#e07b1a}.c2{color:#2a9d6a}.c3{color:#9a62c9}"
+    ".c4{color:#d1495b}.c5{color:#888}"
+    ".bar{display:flex;height:22px}.bar span{background:currentColor}.key b{margin-right:18px}"
+    "table{border-collapse:collapse;font-variant-numeric:tabular-nums}"
+    "td,th{padding:3px 14px;text-align:right;border-bottom:1px solid #8884}"
+    "th:first-child{padding-left:0;text-align:left}tbody th{font-weight:400}";
+
+static void write_heading(Bytes *page, const Job *job, Stage stage)
+{
+    static const char *const STAGES[] = {"Training", "Stopped", "Finished"};
+    bytes_print(page, "<!doctype html><html lang=en><meta charset=utf-8>"
+                      "<meta name=viewport content='width=device-width'>");
+    if (stage == STAGE_TRAINING)
+        bytes_print(page, "<meta http-equiv=refresh content=%d>", RELOAD_SECONDS);
+    bytes_print(page, "<title>");
+    html_text(page, job->config->job.output);
+    bytes_print(page, "</title><style>%s</style>\n<h1>", STYLE);
+    html_text(page, job->config->job.output);
+    bytes_print(
+        page, "</h1><p>%s at step %" PRIu64 ", after %" PRIu64 " examples in %.1f %s: %s on ",
+        STAGES[stage], job->step, job->examples, job->seconds / (job->seconds < 3600 ? 1 : 3600),
+        job->seconds < 3600 ? "s" : "h", job->config->model.type);
+    html_text(page, job->devices.chosen->description);
+    bytes_print(page, ". Written at %s.\n", timestamp_format(timestamp_now()).text);
+    if (job->synthetic)
+        bytes_print(page, "<p><b>The training data are synthetic.</b>\n");
+    if (job->census.bad)
+        bytes_print(page,
+                    "<p><b>Bad records skipped: %" PRIu64 ".</b> They are in rejects.jsonl.\n",
+                    job->census.bad);
+}
+
+static void write_cell(Bytes *page, double value)
+{
+    bytes_print(page, "<td>");
+    html_number(page, value);
+}
+
+/* `rows` has an object of measures under each name. A measure that none has gets no column. */
+static void write_table(Bytes *page, const char *title, json_t *rows)
+{
+    json_t *columns = json_object(), *row, *value;
+    const char *name, *key;
+    json_object_foreach (rows, name, row)
+        json_object_foreach (row, key, value)
+            if (json_is_number(value))
+                json_object_set_new(columns, key, json_true());
+    if (json_object_size(columns)) {
+        bytes_print(page, "<section><h2>%s</h2><table><thead><tr><th>", title);
+        json_object_foreach (columns, key, value) {
+            bytes_print(page, "<th>");
+            for (const char *letter = key; *letter; letter++)
+                html_text(page, *letter == '_' ? " " : (char[]){*letter, '\0'});
+        }
+        bytes_print(page, "<tbody>");
+        json_object_foreach (rows, name, row) {
+            bytes_print(page, "\n<tr><th>");
+            html_text(page, name);
+            json_object_foreach (columns, key, value) {
+                const json_t *cell = json_object_get(row, key);
+                write_cell(page, json_is_number(cell) ? json_number_value(cell) : NAN);
+            }
+        }
+        bytes_print(page, "</table></section>\n");
+    }
+    json_decref(columns);
+    json_decref(rows);
+}
+
+static void add_results(json_t *rows, const char *name, json_t *results)
+{
+    json_t *labels = json_object_get(results, "labels"), *each;
+    const char *label;
+    const char *note = json_object_get(results, "synthetic") ? " (synthetic)" : "";
+    char title[256];
+    snprintf(title, sizeof title, "%s%s", name, note);
+    if (results && !labels)
+        json_object_set(rows, title, results);
+    json_object_foreach (labels, label, each) {
+        snprintf(title, sizeof title, "%s%s: %s", name, note, label);
+        json_object_set_nocheck(rows, title, each);
+    }
+}
+
+static void write_results(Bytes *page, const Job *job)
+{
+    json_t *rows = json_object(), *training = job_measure_training(job);
+    add_results(rows, "training", training);
+    add_results(rows, "dev", job->course->dev);
+    add_results(rows, "test", job->course->test);
+    json_decref(training);
+    write_table(page, "Results", rows);
+}
+
+/* The click rate of each tenth of the examples, against what was predicted for them. */
+static void write_calibration(Bytes *page, const Tally *tally)
+{
+    Curve actual = {0}, ideal = {0};
+    double total = 0, passed = 0, weight = 0, predicted = 0, clicks = 0;
+    for (size_t bin = 0; bin < TALLY_BINS; bin++)
+        total += (double)(tally->bins[0][bin] + tally->bins[1][bin]);
+    for (size_t bin = 0; bin < TALLY_BINS && actual.count < DECILES; bin++) {
+        double here = (double)(tally->bins[0][bin] + tally->bins[1][bin]);
+        double logit = TALLY_LOGIT_LIMIT * ((double)(2 * bin + 1) / TALLY_BINS - 1);
+        passed += here, weight += here;
+        predicted += here * probability_of((float)logit);
+        clicks += (double)tally->bins[1][bin];
+        if (weight > 0 && passed >= total * (double)(actual.count + 1) / DECILES) {
+            actual.points[actual.count++] = (Point){predicted / weight, clicks / weight, 1};
+            ideal.points[ideal.count++] = (Point){predicted / weight, predicted / weight, 1};
+            weight = predicted = clicks = 0;
+        }
+    }
+    html_chart(page, (Chart){"Calibration",
+                             "predicted rate, by decile",
+                             true,
+                             {{"actual", &actual}, {"ideal", &ideal}}});
+}
+
+static void write_charts(Bytes *page, const Job *job)
+{
+    const Course *course = job->course;
+    bool is_text = job->model->text;
+    bytes_print(page, "<div class=charts>");
+    html_chart(
+        page,
+        (Chart){"Loss", "step", false, {{"training", &course->loss}, {"dev", &course->dev_loss}}});
+    html_chart(page, (Chart){is_text ? "Accuracy" : "AUC",
+                             "step",
+                             false,
+                             {{"training", &course->score}, {"dev", &course->dev_score}}});
+    html_chart(page, (Chart){json_object_get(course->dev, "bleu") ? "BLEU" : "F1",
+                             "step",
+                             false,
+                             {{0}, {"dev", &course->answers}}});
+    html_chart(page, (Chart){is_text ? "Tokens a second" : "Rows a second",
+                             "step",
+                             true,
+                             {{NULL, &course->speed}}});
+    if (!is_text)
+        write_calibration(page, job->tallied);
+    bytes_print(page, "</div>\n");
+}
+
+static const char *advice_for(const Job *job, Phase phase)
+{
+    static const char *const ADVICE[PHASES] = {
+        [PHASE_READING] = "The trainer is parsing for itself. More cores would help, or a cheaper "
+                          "format: see <code>pipeline convert</code>.",
+        [PHASE_WAITING] = "The input does not keep up, which is normal for a stream that has been "
+                          "caught up with. Otherwise look at the disk, the pipe command or the "
+                          "brokers, and give several compressed files in place of one.",
+        [PHASE_TABLE] = "Looking up ids takes the longest. Fewer crosses would help, or a higher "
+                        "<code>table.admit_after</code>.",
+        [PHASE_ARITHMETIC] = "The model is the limit. A GPU or more cores would help, or a smaller "
+                             "model, or larger batches.",
+        [PHASE_COMMUNICATING] = "The trainer waits for other processes. Larger batches would help, "
+                                "or an asynchronous <code>dist.mode</code>.",
+        [PHASE_UPKEEP] = "Saving and evaluating take the longest. Raise "
+                         "<code>train.save_every</code> and <code>train.eval_every</code>."};
+    return phase == PHASE_ARITHMETIC && !job->devices.chosen->is_host
+               ? "The GPU is the limit. Try larger batches, and a narrower "
+                 "<code>train.precision</code>."
+               : ADVICE[phase];
+}
+
+static void write_time(Bytes *page, const Job *job)
+{
+    double total = 0;
+    Phase longest = 0;
+    for (Phase phase = 0; phase < PHASES; phase++) {
+        total += job->spent[phase];
+        longest = job->spent[phase] > job->spent[longest] ? phase : longest;
+    }
+    if (!(total > 0))
+        return;
+    bytes_print(page, "<h2>The trainer's time in this run</h2><div class=bar>");
+    for (Phase phase = 0; phase < PHASES; phase++)
+        bytes_print(page, "<span class=c%u style='flex:%.4f'></span>", phase,
+                    job->spent[phase] / total);
+    bytes_print(page, "</div><p class=key>");
+    for (Phase phase = 0; phase < PHASES; phase++)
+        bytes_print(page, "<b class=c%u>%s %.0f%%</b> ", phase, PHASE_NAMES[phase],
+                    100 * job->spent[phase] / total);
+    bytes_print(page, "<p>%s\n", advice_for(job, longest));
+}
+
+static void write_fields(Bytes *page, const Job *job)
+{
+    const Sightings *sightings = &job->sightings;
+    json_t *rows = json_object();
+    for (size_t i = 0; sightings->features && i < job->model->plan.count; i++) {
+        const FeatureCounts *counts = &sightings->features[i];
+        bool has_ids = counts->values > 0;
+        json_object_set_new_nocheck(
+            rows, job->model->plan.features[i].name,
+            json_pack(
+                "{so so so so}", "missing, %",
+                json_measure(round(1000 * (1 - counts->rows / sightings->rows)) / 10 + 0.0),
+                "values a row", json_measure(has_ids ? counts->values / sightings->rows : NAN),
+                "distinct in a batch",
+                json_measure(has_ids ? round(counts->distinct / sightings->batches) : NAN),
+                "unseen before, %",
+                json_measure(
+                    job->pass.remote ? NAN : round(1000 * counts->unseen / counts->values) / 10)));
+    }
+    write_table(page, "Fields, in recent batches", rows);
+}
+
+/* The assessment lists the largest first. */
+static void write_slices(Bytes *page, const Course *course)
+{
+    json_t *latest = course->test ? course->test : course->dev, *rows = json_object(), *slice;
+    for (size_t i = 0;
+         i < MOST_SLICES && (slice = json_array_get(json_object_get(latest, "slices"), i)); i++) {
+        const json_t *value = json_object_get(slice, "value");
+        char *name = json_is_null(value) ? string_copy("(missing)") : json_copy_text(value);
+        json_object_set_nocheck(rows, name, slice);
+        free(name);
+    }
+    write_table(page, course->test ? "Slices of test" : "Slices of dev", rows);
+}
+
+/* Not durable, since the trainer must not wait for the disk on this account. */
+static bool put(const Job *job, const Bytes *page, Error *error)
+{
+    Path draft = path_join(job->output.folder, ".report.html");
+    int file = file_begin(draft.text, error);
+    bool written = file >= 0 && file_write_at(file, draft.text, page->data, page->size, 0, error);
+    if (file >= 0)
+        close(file);
+    return written &&
+           file_move(draft.text, path_join(job->output.folder, "report.html").text, error);
+}
+
+void report_write(const Job *job, Stage stage)
+{
+    Bytes page = {0};
+    write_heading(&page, job, stage);
+    write_results(&page, job);
+    write_charts(&page, job);
+    write_time(&page, job);
+    if (job->config->data.clicks.count)
+        write_table(&page, "The join", json_pack("{so}", "events", job_describe_join(job)));
+    write_slices(&page, job->course);
+    write_fields(&page, job);
+    Error error;
+    if (!put(job, &page, &error))
+        log_once("warning: %s", error.message);
+    bytes_free(&page);
+}
