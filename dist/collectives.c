@@ -17,9 +17,9 @@ typedef struct Reduction {
     size_t count;
 } Reduction;
 
-typedef struct MeshFabric {
-    Fabric fabric;
-    Mesh *mesh;
+typedef struct MessageCollectives {
+    Collectives collectives;
+    Messenger *messenger;
     Device *device;
     uint32_t rank, size;
 
@@ -28,37 +28,37 @@ typedef struct MeshFabric {
     float *sum; /* of this rank's slice of the next, over the first `terms` ranks */
     size_t sum_capacity;
     uint32_t terms;
-} MeshFabric;
+} MessageCollectives;
 
-static Reduction slice_of(const MeshFabric *self, Reduction whole, uint32_t rank)
+static Reduction slice_of(const MessageCollectives *self, Reduction whole, uint32_t rank)
 {
     assert(self->size > 0);
     size_t first = whole.count * rank / self->size;
     return (Reduction){whole.data + first, whole.count * (rank + 1) / self->size - first};
 }
 
-static void send_floats(const MeshFabric *self, uint32_t to, uint32_t kind, const float *from,
-                        size_t count)
+static void send_floats(const MessageCollectives *self, uint32_t to, uint32_t kind,
+                        const float *from, size_t count)
 {
     Bytes draft = wire_draft();
     self->device->download(self->device, wire_add(&draft, count, sizeof *from), from,
                            count * sizeof *from);
-    mesh_send(self->mesh, to, kind, &draft);
+    messenger_send(self->messenger, to, kind, &draft);
 }
 
-static void receive_floats(const MeshFabric *self, uint32_t from, uint32_t kind, float *to,
+static void receive_floats(const MessageCollectives *self, uint32_t from, uint32_t kind, float *to,
                            size_t count)
 {
     Message message;
-    if (!mesh_take(self->mesh, from, KIND_BIT(kind), INFINITY, &message))
+    if (!messenger_take(self->messenger, from, KIND_BIT(kind), INFINITY, &message))
         return;
     const float *floats = wire_take(&message, count, sizeof *to);
     if (floats)
         self->device->upload(self->device, to, floats, count * sizeof *to);
-    mesh_finish(self->mesh, &message);
+    messenger_finish(self->messenger, &message);
 }
 
-static void add_term(MeshFabric *self, Message *message, size_t count)
+static void add_term(MessageCollectives *self, Message *message, size_t count)
 {
     ARRAY_RESERVE(self->sum, self->sum_capacity, count + 1);
     const float *restrict term = wire_take(message, count, sizeof(float));
@@ -67,14 +67,14 @@ static void add_term(MeshFabric *self, Message *message, size_t count)
         memset(sum, 0, count * sizeof *sum);
     for (size_t i = 0; term && i < count; i++)
         sum[i] += term[i];
-    mesh_finish(self->mesh, message);
+    messenger_finish(self->messenger, message);
 }
 
-static void sum_slices(MeshFabric *self, double deadline)
+static void sum_slices(MessageCollectives *self, double deadline)
 {
     for (Message message;
          self->summed < self->count &&
-         mesh_take(self->mesh, self->terms, KIND_BIT(KIND_TERMS), deadline, &message);) {
+         messenger_take(self->messenger, self->terms, KIND_BIT(KIND_TERMS), deadline, &message);) {
         size_t count = slice_of(self, self->reductions[self->summed], self->rank).count;
         add_term(self, &message, count);
         if (self->terms < self->size)
@@ -82,16 +82,16 @@ static void sum_slices(MeshFabric *self, double deadline)
         for (uint32_t rank = 0; rank < self->size; rank++) {
             Bytes draft = wire_draft();
             wire_put(&draft, self->sum, count, sizeof(float));
-            mesh_send(self->mesh, rank, KIND_SUMS, &draft);
+            messenger_send(self->messenger, rank, KIND_SUMS, &draft);
         }
         self->terms = 0;
         self->summed++;
     }
 }
 
-static void all_reduce(Fabric *fabric, float *data, size_t count)
+static void all_reduce(Collectives *collectives, float *data, size_t count)
 {
-    MeshFabric *self = (MeshFabric *)fabric;
+    MessageCollectives *self = (MessageCollectives *)collectives;
     ARRAY_RESERVE(self->reductions, self->capacity, self->count + 1);
     self->reductions[self->count++] = (Reduction){data, count};
     for (uint32_t rank = 0; rank < self->size; rank++) {
@@ -101,9 +101,9 @@ static void all_reduce(Fabric *fabric, float *data, size_t count)
     sum_slices(self, 0);
 }
 
-static void finish(Fabric *fabric)
+static void finish(Collectives *collectives)
 {
-    MeshFabric *self = (MeshFabric *)fabric;
+    MessageCollectives *self = (MessageCollectives *)collectives;
     sum_slices(self, INFINITY);
     for (size_t i = 0; i < self->count; i++)
         for (uint32_t rank = 0; rank < self->size; rank++) {
@@ -113,9 +113,9 @@ static void finish(Fabric *fabric)
     self->count = self->summed = 0;
 }
 
-static void all_to_all(Fabric *fabric, Parts from, Parts to, size_t width)
+static void all_to_all(Collectives *collectives, Parts from, Parts to, size_t width)
 {
-    MeshFabric *self = (MeshFabric *)fabric;
+    MessageCollectives *self = (MessageCollectives *)collectives;
     for (uint32_t rank = 0; rank < self->size; rank++)
         send_floats(self, rank, KIND_PARTS, from.data + from.starts[rank] * width,
                     (from.starts[rank + 1] - from.starts[rank]) * width);
@@ -124,14 +124,14 @@ static void all_to_all(Fabric *fabric, Parts from, Parts to, size_t width)
                        (to.starts[rank + 1] - to.starts[rank]) * width);
 }
 
-static bool is_healthy(Fabric *fabric, Error *error)
+static bool is_healthy(Collectives *collectives, Error *error)
 {
-    return mesh_is_healthy(((MeshFabric *)fabric)->mesh, error);
+    return messenger_is_healthy(((MessageCollectives *)collectives)->messenger, error);
 }
 
-static void close_fabric(Fabric *fabric)
+static void close_collectives(Collectives *collectives)
 {
-    MeshFabric *self = (MeshFabric *)fabric;
+    MessageCollectives *self = (MessageCollectives *)collectives;
     free(self->reductions);
     free(self->sum);
     free(self);
@@ -152,25 +152,26 @@ static const NcclPlugin *find_nccl(const Config *config, Error *error)
 }
 
 /* Each rank says whether it can use NCCL, and the first sends its id along. */
-static bool agree_on_nccl(Mesh *mesh, bool *is_able, char id[NCCL_ID_BYTES], Error *error)
+static bool agree_on_nccl(Messenger *messenger, bool *is_able, char id[NCCL_ID_BYTES], Error *error)
 {
-    for (uint32_t rank = 0; rank < mesh_size(mesh); rank++) {
+    for (uint32_t rank = 0; rank < messenger_size(messenger); rank++) {
         Bytes draft = wire_draft();
         wire_put_count(&draft, *is_able);
         wire_put(&draft, id, NCCL_ID_BYTES, 1);
-        mesh_send(mesh, rank, KIND_PARTS, &draft);
+        messenger_send(messenger, rank, KIND_PARTS, &draft);
     }
     Message message;
-    for (uint32_t rank = mesh_size(mesh);
-         rank-- > 0 && mesh_take(mesh, rank, KIND_BIT(KIND_PARTS), INFINITY, &message);) {
+    for (uint32_t rank = messenger_size(messenger);
+         rank-- > 0 && messenger_take(messenger, rank, KIND_BIT(KIND_PARTS), INFINITY, &message);) {
         *is_able &= wire_get_count(&message) != 0;
         wire_get(&message, id, NCCL_ID_BYTES, 1);
-        mesh_finish(mesh, &message);
+        messenger_finish(messenger, &message);
     }
-    return mesh_is_healthy(mesh, error);
+    return messenger_is_healthy(messenger, error);
 }
 
-Fabric *fabric_open(Mesh *mesh, Device *device, const Config *config, Error *error)
+Collectives *collectives_open(Messenger *messenger, Device *device, const Config *config,
+                              Error *error)
 {
     const char *backend = config->dist.backend;
     bool by_nccl = config_is(backend, "nccl") || (!backend && !device->is_host);
@@ -180,17 +181,19 @@ Fabric *fabric_open(Mesh *mesh, Device *device, const Config *config, Error *err
         return error_usage(error, "dist.backend = nccl needs a GPU, and the device is the cpu"),
                NULL;
     if ((by_nccl && !(plugin = find_nccl(config, error))) ||
-        (by_nccl && !mesh_rank(mesh) && !plugin->make_id(id, error)) ||
-        !agree_on_nccl(mesh, &by_nccl, id, error))
+        (by_nccl && !messenger_rank(messenger) && !plugin->make_id(id, error)) ||
+        !agree_on_nccl(messenger, &by_nccl, id, error))
         return NULL;
     if (by_nccl)
-        return plugin->open(device, id, mesh_rank(mesh), mesh_size(mesh), error);
+        return plugin->open(device, id, messenger_rank(messenger), messenger_size(messenger),
+                            error);
 
-    MeshFabric *self = memory_allocate(1, sizeof *self);
-    *self = (MeshFabric){{NULL, all_reduce, finish, all_to_all, is_healthy, NULL, close_fabric},
-                         mesh,
-                         device,
-                         mesh_rank(mesh),
-                         .size = mesh_size(mesh)};
-    return &self->fabric;
+    MessageCollectives *self = memory_allocate(1, sizeof *self);
+    *self = (MessageCollectives){
+        {NULL, all_reduce, finish, all_to_all, is_healthy, NULL, close_collectives},
+        messenger,
+        device,
+        messenger_rank(messenger),
+        .size = messenger_size(messenger)};
+    return &self->collectives;
 }

@@ -12,29 +12,30 @@ typedef struct Parts {
     const size_t *starts;
 } Parts;
 
-typedef struct Fabric Fabric;
-struct Fabric {
+typedef struct Collectives Collectives;
+struct Collectives {
     const char *name;
 
     /* Starts to replace the floats by their sum over the ranks, and lets the device go on. All get
      * the same bits. They may not be touched until `finish`. */
-    void (*all_reduce)(Fabric *fabric, float *data, size_t count);
-    void (*finish)(Fabric *fabric);
+    void (*all_reduce)(Collectives *collectives, float *data, size_t count);
+    void (*finish)(Collectives *collectives);
 
     /* Sends each rank its part of `from`, and fills the parts of `to` from them. */
-    void (*all_to_all)(Fabric *fabric, Parts from, Parts to, size_t width);
+    void (*all_to_all)(Collectives *collectives, Parts from, Parts to, size_t width);
 
     /* It waits only for the fabric to start, and must be asked now and then while the caller waits
      * for the mesh. */
-    bool (*is_healthy)(Fabric *fabric, Error *error);
+    bool (*is_healthy)(Collectives *collectives, Error *error);
 
     /* Frees whoever waits for the device. Any thread. May be NULL. */
-    void (*abort)(void *fabric);
-    void (*close)(Fabric *fabric);
+    void (*abort)(void *collectives);
+    void (*close)(Collectives *collectives);
 };
 
 /* NCCL if every rank is on a GPU and dist.backend allows it, and else the mesh itself. */
-Fabric *fabric_open(Mesh *mesh, Device *device, const Config *config, Error *error);
+Collectives *collectives_open(Messenger *messenger, Device *device, const Config *config,
+                              Error *error);
 
 /* NCCL is a plugin. One rank makes an id, and all then open with it. */
 #define NCCL_PLUGIN_ENTRY "pipeline_nccl"
@@ -42,6 +43,6 @@ enum { NCCL_ID_BYTES = 128 };
 typedef struct NcclPlugin {
     int version;
     bool (*make_id)(char id[NCCL_ID_BYTES], Error *error);
-    Fabric *(*open)(Device *device, const char id[NCCL_ID_BYTES], uint32_t rank, uint32_t size,
-                    Error *error);
+    Collectives *(*open)(Device *device, const char id[NCCL_ID_BYTES], uint32_t rank, uint32_t size,
+                         Error *error);
 } NcclPlugin;

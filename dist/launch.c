@@ -44,16 +44,16 @@ static bool join(Launch *launch, const Config *config, Transport *transport, jso
     bool is_ready = launch->rank >= launch->servers || !config->dist.ready_file ||
                     file_create(config->dist.ready_file, "", 0, error);
     /* The first trainer evaluates alone, for as long as that takes. */
-    MeshSetup setup = {transport,
-                       &launch->names,
-                       terms,
-                       is_ready ? config->dist.connect_timeout : 0,
-                       config->dist.timeout,
-                       launch->rank == launch->servers ? 0 : config->dist.barrier_timeout};
-    launch->mesh = mesh_open(&setup);
+    MessengerSetup setup = {transport,
+                            &launch->names,
+                            terms,
+                            is_ready ? config->dist.connect_timeout : 0,
+                            config->dist.timeout,
+                            launch->rank == launch->servers ? 0 : config->dist.barrier_timeout};
+    launch->messenger = messenger_open(&setup);
     if (!is_ready)
-        mesh_fail(launch->mesh, error);
-    return is_ready && mesh_is_healthy(launch->mesh, error);
+        messenger_fail(launch->messenger, error);
+    return is_ready && messenger_is_healthy(launch->messenger, error);
 }
 
 bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *error)
@@ -79,8 +79,8 @@ bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *err
 
 void launch_close(Launch *launch)
 {
-    int waited = launch->mesh ? 0 : CHILD_PATIENCE;
-    mesh_close(launch->mesh);
+    int waited = launch->messenger ? 0 : CHILD_PATIENCE;
+    messenger_close(launch->messenger);
     for (size_t i = 0; i < launch->child_count; i++)
         for (; waitpid(launch->children[i], NULL, WNOHANG) == 0; usleep(1000))
             if (waited++ >= CHILD_PATIENCE)

@@ -10,7 +10,7 @@
 
 /* The servers are the first ranks of the mesh, and the trainers follow. */
 typedef struct Launch {
-    Mesh *mesh; /* NULL if the job is this one process */
+    Messenger *messenger; /* NULL if the job is this one process */
     const char *transport;
     uint32_t servers, trainers, rank;
     uint32_t gpu;  /* which of this machine's is its own */

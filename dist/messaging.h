@@ -15,44 +15,45 @@
 /* The mesh and the fabric have the kinds from here up. */
 enum { USER_KINDS = 24 };
 
-typedef struct MeshSetup {
+typedef struct MessengerSetup {
     Transport *transport; /* is taken over */
     const Strings *names; /* by rank, for errors; they outlive the mesh */
     json_t *terms;        /* an object, on which all must agree */
     double connect_timeout, timeout;
     double barrier_timeout; /* how long this process may go without a take; 0 for ever */
-} MeshSetup;
+} MessengerSetup;
 
-typedef struct Mesh Mesh;
+typedef struct Messenger Messenger;
 
 /* Returns once all the processes have come and agree, or else with a mesh that has failed. */
-Mesh *mesh_open(const MeshSetup *setup);
+Messenger *messenger_open(const MessengerSetup *setup);
 
 /* Unless it has failed, this waits for the others to close too. */
-void mesh_close(Mesh *mesh);
+void messenger_close(Messenger *messenger);
 
-uint32_t mesh_rank(const Mesh *mesh);
-uint32_t mesh_size(const Mesh *mesh);
+uint32_t messenger_rank(const Messenger *messenger);
+uint32_t messenger_size(const Messenger *messenger);
 
 /* Takes over the draft, and does not wait. A process may send to itself. */
-void mesh_send(Mesh *mesh, uint32_t to, uint32_t kind, Bytes *draft);
+void messenger_send(Messenger *messenger, uint32_t to, uint32_t kind, Bytes *draft);
 
 /* The oldest message of one of these KIND_BITs. False at the deadline, in clock_seconds. */
-bool mesh_take(Mesh *mesh, uint32_t from, uint32_t kinds, double deadline, Message *message);
+bool messenger_take(Messenger *messenger, uint32_t from, uint32_t kinds, double deadline,
+                    Message *message);
 
 /* Frees a message that has been read. If it was malformed, the mesh fails. */
-bool mesh_finish(Mesh *mesh, Message *message);
+bool messenger_finish(Messenger *messenger, Message *message);
 
-void mesh_fail(Mesh *mesh, const Error *error);
-bool mesh_is_healthy(Mesh *mesh, Error *error);
+void messenger_fail(Messenger *messenger, const Error *error);
+bool messenger_is_healthy(Messenger *messenger, Error *error);
 
 /* For freeing a thread that waits on something else. It is called once, on either thread, and
  * at once if the mesh has failed already. */
-void mesh_on_failure(Mesh *mesh, void (*call)(void *context), void *context);
+void messenger_on_failure(Messenger *messenger, void (*call)(void *context), void *context);
 
 typedef struct Traffic {
     uint64_t bytes_sent;
     double seconds_waited;
 } Traffic;
 
-Traffic mesh_traffic(Mesh *mesh);
+Traffic messenger_traffic(Messenger *messenger);

@@ -244,21 +244,21 @@ static bool listen_on(Zmq *zmq, const char *address)
 
 static bool connect_to(Zmq *zmq, uint32_t peer, const char *address)
 {
-    void *dealer = add_socket(zmq, peer, ZMQ_DEALER),
-         *events = dealer ? add_socket(zmq, zmq->transport.listeners + peer, ZMQ_PAIR) : NULL;
+    void *scheduler = add_socket(zmq, peer, ZMQ_DEALER),
+         *events = scheduler ? add_socket(zmq, zmq->transport.listeners + peer, ZMQ_PAIR) : NULL;
     if (!events)
         return false;
-    set_number(dealer, ZMQ_RECONNECT_IVL, RETRY_MILLISECONDS);
+    set_number(scheduler, ZMQ_RECONNECT_IVL, RETRY_MILLISECONDS);
     if (zmq->is_keyed) {
-        zmq_setsockopt(dealer, ZMQ_CURVE_SERVERKEY, zmq->public, KEY_TEXT);
-        zmq_setsockopt(dealer, ZMQ_CURVE_PUBLICKEY, zmq->public, KEY_TEXT);
-        zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, zmq->secret, KEY_TEXT);
+        zmq_setsockopt(scheduler, ZMQ_CURVE_SERVERKEY, zmq->public, KEY_TEXT);
+        zmq_setsockopt(scheduler, ZMQ_CURVE_PUBLICKEY, zmq->public, KEY_TEXT);
+        zmq_setsockopt(scheduler, ZMQ_CURVE_SECRETKEY, zmq->secret, KEY_TEXT);
     }
     char *monitor = string_format("inproc://monitor-%u", peer);
     int watched = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                   ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-    bool connected = !zmq_socket_monitor(dealer, monitor, watched) &&
-                     !zmq_connect(events, monitor) && !zmq_connect(dealer, address);
+    bool connected = !zmq_socket_monitor(scheduler, monitor, watched) &&
+                     !zmq_connect(events, monitor) && !zmq_connect(scheduler, address);
     free(monitor);
     return connected;
 }

@@ -113,7 +113,7 @@ typedef struct Scored {
 
 ARITHMETIC Scored arithmetic_score(float logit, float label, float weight, float scale, float kept)
 {
-    const float limit = TALLY_LOGIT_LIMIT, bins = TALLY_BINS, unit = TALLY_UNIT;
+    const float limit = METRIC_LOGIT_LIMIT, bins = METRIC_BINS, unit = METRIC_UNIT;
     float late = label > 1 ? weight : 0;
     weight = label <= 1 ? weight : 0;
     label = label <= 1 ? label : 0;
@@ -170,13 +170,13 @@ ARITHMETIC float arithmetic_kept(const Dropout *dropout, uint32_t stream, uint32
     return DROPOUT_MIX(bits) >= dropout->threshold ? arithmetic_dropout_scale(dropout) : 0;
 }
 
-ARITHMETIC bool arithmetic_is_padding(Reach reach, uint32_t query)
+ARITHMETIC bool arithmetic_is_padding(SequenceSpan reach, uint32_t query)
 {
     return query + reach.padding >= reach.queries;
 }
 
 /* How many of the first keys a query sees. */
-ARITHMETIC uint32_t arithmetic_visible(Reach reach, uint32_t query, bool is_causal)
+ARITHMETIC uint32_t arithmetic_visible(SequenceSpan reach, uint32_t query, bool is_causal)
 {
     if (is_causal)
         return reach.keys - reach.queries + query + 1;

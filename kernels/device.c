@@ -34,7 +34,7 @@ static Device *choose_device(const Config *config, uint32_t gpu, Device *host, E
 
 static bool open_host(Devices *devices, int threads, Error *error)
 {
-    *devices = (Devices){.pool = pool_create(threads, error)};
+    *devices = (Devices){.pool = thread_pool_create(threads, error)};
     if (devices->pool)
         devices->chosen = devices->host = cpu_open(machine_isa(), devices->pool);
     return devices->pool;
@@ -58,5 +58,5 @@ void devices_close(Devices *devices)
         devices->chosen->close(devices->chosen);
     if (devices->host)
         devices->host->close(devices->host);
-    pool_destroy(devices->pool);
+    thread_pool_destroy(devices->pool);
 }

@@ -6,9 +6,9 @@
  * so an example scores the same in any batch. Any count may be zero. */
 #pragma once
 
-#include "pipeline/config/config.h"
 #include "pipeline/base/machine.h"
 #include "pipeline/base/thread_pool.h"
+#include "pipeline/config/config.h"
 
 typedef enum Activation {
     ACTIVATION_NONE,
@@ -25,7 +25,7 @@ typedef struct Linear {
     const float *weight; /* [outputs][inputs] */
     const float *bias;   /* [outputs], or NULL */
     float *y;            /* [rows][outputs] */
-    float *slopes;       /* like y, or NULL: those of GELU and tanh, for the backward pass */
+    float *derivatives;  /* like y, or NULL: those of GELU and tanh, for the backward pass */
 } Linear;
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */
@@ -72,9 +72,13 @@ typedef struct Columns {
  *   product  y = x * other, element by element
  *   square   y = half the sum of the row's squares
  *   pairs    y = the dot product of vector i with vector j, for each i and then each j below i */
-typedef enum Meeting { MEETING_PRODUCT, MEETING_SQUARE, MEETING_PAIRS } Meeting;
+typedef enum InteractionKind {
+    INTERACTION_PRODUCT,
+    INTERACTION_SQUARE,
+    INTERACTION_PAIRS
+} InteractionKind;
 typedef struct Interaction {
-    Meeting meeting;
+    InteractionKind kind;
     size_t rows, fields, width;
     const float *x, *other;
     float *y;
@@ -92,13 +96,14 @@ typedef struct Standardize {
 } Standardize;
 
 /* Running totals over scored examples, each counted by its weight. */
-enum { TALLY_BINS = 8192, TALLY_LOGIT_LIMIT = 16, TALLY_UNIT = 1 << 16 };
-typedef struct Tally {
+enum { METRIC_BINS = 8192, METRIC_LOGIT_LIMIT = 16, METRIC_UNIT = 1 << 16 };
+typedef struct MetricAccumulator {
     double weight, loss, correct, predicted, actual; /* correct: (logit > 0) == (label > 0.5) */
-    /* Negatives and positives in equal bins of the logit within +-TALLY_LOGIT_LIMIT. An example
-     * adds weight * label * TALLY_UNIT, rounded, to one and the same for 1 - label to the other. */
-    uint64_t bins[2][TALLY_BINS];
-} Tally;
+    /* Negatives and positives in equal bins of the logit within +-METRIC_LOGIT_LIMIT. An example
+     * adds weight * label * METRIC_UNIT, rounded, to one and the same for 1 - label to the other.
+     */
+    uint64_t bins[2][METRIC_BINS];
+} MetricAccumulator;
 
 /* Keeps fp16 gradients in range. It lives on the device, so the host need not wait to learn of an
  * overflow. Only a device that has `unscale` takes one; elsewhere the pointers to it are NULL. */
@@ -116,9 +121,9 @@ typedef struct Logistic {
     size_t rows;
     const float *logits, *labels, *weights;
     float scale;
-    const LossScale *loss_scale; /* if set, it multiplies `scale` */
-    float *gradients;            /* = scale * weight * (sigmoid(logit) - label); may be NULL */
-    Tally *tally;                /* may be NULL */
+    const LossScale *loss_scale;    /* if set, it multiplies `scale` */
+    float *gradients;               /* = scale * weight * (sigmoid(logit) - label); may be NULL */
+    MetricAccumulator *accumulator; /* may be NULL */
 
     /* If not 0, only this share of the negatives is here, weighted up. The gradient is then that of
      * the sample without those weights, whose logit is higher by -log(kept). It has the same zero,
@@ -222,9 +227,9 @@ struct Device {
     void (*logistic_loss)(Device *device, const Logistic *logistic);
 
     /* Backward adds to the table's gradients. */
-    void (*picks_forward)(Device *device, const Picks *picks);
-    void (*picks_backward)(Device *device, const Picks *picks, const float *y_gradients,
-                           float *table_gradients);
+    void (*gather_forward)(Device *device, const Gather *gather);
+    void (*gather_backward)(Device *device, const Gather *gather, const float *y_gradients,
+                            float *table_gradients);
 
     void (*norm_forward)(Device *device, const Norm *norm);
     void (*norm_backward)(Device *device, const Norm *norm, const NormGradients *gradients);
@@ -256,7 +261,7 @@ struct Device {
 /* The device that a job runs on, and the CPU with its pool. The two may be one. */
 typedef struct Devices {
     Device *chosen, *host;
-    Pool *pool;
+    ThreadPool *pool;
 } Devices;
 
 /* Opens what job.device, job.device_plugin, job.threads and train.precision ask for. Only `auto`
@@ -270,7 +275,7 @@ bool devices_open_single(Devices *devices, Error *error);
 void devices_close(Devices *devices);
 
 /* The CPU's device memory is ordinary memory. The pool outlives the device. */
-Device *cpu_open(Isa isa, Pool *pool);
+Device *cpu_open(Isa isa, ThreadPool *pool);
 
 /* The arithmetic operations of the layers' products so far. */
 double cpu_operations(const Device *cpu);

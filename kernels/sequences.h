@@ -11,7 +11,7 @@ typedef struct Dropout {
 } Dropout;
 
 /* y[i] = scale * table[numbers[i]], or += if `accumulate`. NO_ROW reads as zeros. */
-typedef struct Picks {
+typedef struct Gather {
     size_t count, width;
     const uint32_t *numbers;
     /* For the backward pass: the places from 0 to count, sorted by number and then by place. It may
@@ -21,7 +21,7 @@ typedef struct Picks {
     bool accumulate;
     const float *table;
     float *y;
-} Picks;
+} Gather;
 
 /* y = layer_norm(residual + dropout(x)). The residual may be NULL. With no gain there is no norm,
  * and then y may be x. */
@@ -48,9 +48,9 @@ typedef struct NormGradients {
 /* One sequence's rows. Its queries are the last of its keys' positions, where that matters. The
  * last `padding` of both are not real: no real query sees those keys, and those queries score all
  * keys as 0. */
-typedef struct Reach {
+typedef struct SequenceSpan {
     uint32_t query, queries, key, keys, padding;
-} Reach;
+} SequenceSpan;
 
 /* For each sequence and head, y = dropout(softmax(scale * scores)) v. The score of query i and key
  * j is q[i].k[j], and with `r` also relative_q[i].r[origin - distance], where the distance is how
@@ -61,7 +61,7 @@ typedef struct Attention {
     size_t sequences, heads, head_size;
     size_t queries;                 /* of all the sequences */
     size_t most_queries, most_keys; /* of any one sequence. Each has at least one key */
-    const Reach *reaches;           /* sequences may share keys only if there is no backward pass */
+    const SequenceSpan *spans;      /* sequences may share keys only if there is no backward pass */
     const float *q, *k, *v;
     bool is_causal;
     float scale;
@@ -94,7 +94,7 @@ typedef struct Softmax {
     const LossScale *loss_scale; /* if set, it multiplies `scale` */
 
     /* Each may be NULL. */
-    float *gradients; /* laid out like the logits, which they may replace */
-    float *log_sums;  /* [rows] */
-    Tally *tally;     /* only its weight, loss and correct */
+    float *gradients;               /* laid out like the logits, which they may replace */
+    float *log_sums;                /* [rows] */
+    MetricAccumulator *accumulator; /* only its weight, loss and correct */
 } Softmax;

@@ -12,7 +12,7 @@
 _Static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES, "an id has changed its size");
 
 typedef struct Nccl {
-    Fabric fabric;
+    Collectives collectives;
     uint32_t size;
     ncclComm_t communicator;
     pthread_mutex_t turn; /* one thread at a time may use the communicator */
@@ -80,17 +80,17 @@ static void begin(Nccl *self)
     check_cuda(self, cudaStreamWaitEvent(self->own, self->computed, 0)); // wait: the data are made
 }
 
-static void finish(Fabric *fabric)
+static void finish(Collectives *collectives)
 {
-    Nccl *self = (Nccl *)fabric;
+    Nccl *self = (Nccl *)collectives;
     check_cuda(self, cudaEventRecord(self->communicated, self->own));
     check_cuda(self,
                cudaStreamWaitEvent(self->compute, self->communicated, 0)); // wait: they are in
 }
 
-static void all_reduce(Fabric *fabric, float *data, size_t count)
+static void all_reduce(Collectives *collectives, float *data, size_t count)
 {
-    Nccl *self = (Nccl *)fabric;
+    Nccl *self = (Nccl *)collectives;
     begin(self);
     if (!take_turn(self))
         return;
@@ -99,9 +99,9 @@ static void all_reduce(Fabric *fabric, float *data, size_t count)
     end_turn(self);
 }
 
-static void all_to_all(Fabric *fabric, Parts from, Parts to, size_t width)
+static void all_to_all(Collectives *collectives, Parts from, Parts to, size_t width)
 {
-    Nccl *self = (Nccl *)fabric;
+    Nccl *self = (Nccl *)collectives;
     begin(self);
     if (!take_turn(self))
         return;
@@ -118,12 +118,12 @@ static void all_to_all(Fabric *fabric, Parts from, Parts to, size_t width)
     }
     check(self, ncclGroupEnd());
     end_turn(self);
-    finish(fabric);
+    finish(collectives);
 }
 
-static bool is_healthy(Fabric *fabric, Error *error)
+static bool is_healthy(Collectives *collectives, Error *error)
 {
-    Nccl *self = (Nccl *)fabric;
+    Nccl *self = (Nccl *)collectives;
     if (take_turn(self)) {
         check_state(self);
         pthread_mutex_unlock(&self->turn);
@@ -134,9 +134,9 @@ static bool is_healthy(Fabric *fabric, Error *error)
 }
 
 /* An abort frees the communicator, so it waits for whoever has the turn, who soon notices. */
-static void abort_nccl(void *fabric)
+static void abort_nccl(void *collectives)
 {
-    Nccl *self = fabric;
+    Nccl *self = collectives;
     if (atomic_exchange(&self->is_aborted, true))
         return;
     pthread_mutex_lock(&self->turn);
@@ -144,9 +144,9 @@ static void abort_nccl(void *fabric)
     pthread_mutex_unlock(&self->turn);
 }
 
-static void close_nccl(Fabric *fabric)
+static void close_nccl(Collectives *collectives)
 {
-    Nccl *self = (Nccl *)fabric;
+    Nccl *self = (Nccl *)collectives;
     if (self->communicator && !self->is_aborted)
         (self->failure.kind || self->is_in_progress ? ncclCommAbort
                                                     : ncclCommDestroy)(self->communicator);
@@ -167,14 +167,14 @@ static bool make_id(char id[NCCL_ID_BYTES], Error *error)
            error_set(error, "NCCL cannot start: %s", ncclGetErrorString(result));
 }
 
-static Fabric *open_nccl(Device *device, const char id[NCCL_ID_BYTES], uint32_t rank, uint32_t size,
-                         Error *error)
+static Collectives *open_nccl(Device *device, const char id[NCCL_ID_BYTES], uint32_t rank,
+                              uint32_t size, Error *error)
 {
     Nccl *self = calloc(1, sizeof *self);
     if (!self)
         return error_set(error, "out of memory"), NULL;
-    self->fabric =
-        (Fabric){"NCCL", all_reduce, finish, all_to_all, is_healthy, abort_nccl, close_nccl};
+    self->collectives =
+        (Collectives){"NCCL", all_reduce, finish, all_to_all, is_healthy, abort_nccl, close_nccl};
     self->size = size;
     pthread_mutex_init(&self->turn, NULL);
     self->compute = device->stream;
@@ -188,9 +188,9 @@ static Fabric *open_nccl(Device *device, const char id[NCCL_ID_BYTES], uint32_t 
         check(self, ncclCommInitRankConfig(&self->communicator, (int)size,
                                            *(const ncclUniqueId *)id, (int)rank, &config));
     if (is_working(self))
-        return &self->fabric;
+        return &self->collectives;
     *error = self->failure;
-    close_nccl(&self->fabric);
+    close_nccl(&self->collectives);
     return NULL;
 }
 

@@ -8,23 +8,23 @@
 
 enum { QUERY_BLOCK = 64 };
 
-typedef struct Job {
+typedef struct AttentionTiles {
     const Cpu *cpu;
     const Attention *attention;
     const AttentionGradients *gradients;
     float *scratch;
     size_t block_floats;
-} Job;
+} AttentionTiles;
 
 /* Some queries of one sequence and head. */
 typedef struct Block {
     const Cpu *cpu;
     const Attention *attention;
     int thread;
-    Reach reach;
+    SequenceSpan reach;
     size_t head, width, first, count, stride;
     size_t query_at, key_at, r_at, distances; /* where their rows start, and how many of r */
-    float *scores, *slopes, *by_distance;
+    float *scores, *derivatives, *by_distance;
 } Block;
 
 /* c = a b', over the head's columns of both. */
@@ -32,16 +32,16 @@ static void multiply_across(const Block *block, const float *a, const float *b, 
                             float *c)
 {
     cpu_multiply(block->cpu,
-                 (Product){block->count,
-                           b_rows,
-                           block->attention->head_size,
-                           {a, block->width, 1},
-                           {b, 1, block->width},
-                           c,
-                           block->stride,
-                           false,
-                           NULL,
-                           ACTIVATION_NONE},
+                 (Gemm){block->count,
+                        b_rows,
+                        block->attention->head_size,
+                        {a, block->width, 1},
+                        {b, 1, block->width},
+                        c,
+                        block->stride,
+                        false,
+                        NULL,
+                        ACTIVATION_NONE},
                  block->thread);
 }
 
@@ -51,16 +51,16 @@ static void apply(const Block *block, const float *scores, size_t keys, bool tur
 {
     Matrix a = turned ? (Matrix){scores, 1, block->stride} : (Matrix){scores, block->stride, 1};
     cpu_multiply(block->cpu,
-                 (Product){turned ? keys : block->count,
-                           block->attention->head_size,
-                           turned ? block->count : keys,
-                           a,
-                           {b, block->width, 1},
-                           c,
-                           block->width,
-                           accumulate,
-                           NULL,
-                           ACTIVATION_NONE},
+                 (Gemm){turned ? keys : block->count,
+                        block->attention->head_size,
+                        turned ? block->count : keys,
+                        a,
+                        {b, block->width, 1},
+                        c,
+                        block->width,
+                        accumulate,
+                        NULL,
+                        ACTIVATION_NONE},
                  block->thread);
 }
 
@@ -117,32 +117,34 @@ static void backward(const Block *block, const AttentionGradients *gradients)
     const Attention *attention = block->attention;
     const RowKernels *kernels = block->cpu->rows;
     size_t keys = block->reach.keys, query = block->query_at, key = block->key_at;
-    multiply_across(block, gradients->y + query, attention->v + key, keys, block->slopes);
+    multiply_across(block, gradients->y + query, attention->v + key, keys, block->derivatives);
     for (size_t i = 0, at = query; i < block->count; i++, at += block->width) {
         Scores row = describe_row(block, i);
         kernels->weigh_scores_backward(
             &row, *log_sum_of(block, i),
             kernels->dot(attention->head_size, gradients->y + at, attention->y + at),
-            attention->scale, block->scores + i * block->stride, block->slopes + i * block->stride);
+            attention->scale, block->scores + i * block->stride,
+            block->derivatives + i * block->stride);
     }
     apply(block, block->scores, keys, true, gradients->y + query, gradients->v + key, block->first);
-    apply(block, block->slopes, keys, true, attention->q + query, gradients->k + key, block->first);
-    apply(block, block->slopes, keys, false, attention->k + key, gradients->q + query, false);
+    apply(block, block->derivatives, keys, true, attention->q + query, gradients->k + key,
+          block->first);
+    apply(block, block->derivatives, keys, false, attention->k + key, gradients->q + query, false);
     if (!attention->r)
         return;
     memset(block->by_distance, 0, block->count * block->stride * sizeof(float));
     for (size_t i = 0; i < block->count; i++)
-        memcpy(shifted(block, i), block->slopes + i * block->stride, keys * sizeof(float));
+        memcpy(shifted(block, i), block->derivatives + i * block->stride, keys * sizeof(float));
     apply(block, block->by_distance, block->distances, false, attention->r + block->r_at,
           gradients->relative_q + query, false);
     apply(block, block->by_distance, block->distances, true, attention->relative_q + query,
           gradients->r + block->r_at, true);
 }
 
-static void run_head(const Job *job, size_t sequence, size_t head, int thread)
+static void run_head(const AttentionTiles *job, size_t sequence, size_t head, int thread)
 {
     const Attention *attention = job->attention;
-    Reach reach = attention->reaches[sequence];
+    SequenceSpan reach = attention->spans[sequence];
     size_t width = attention->heads * attention->head_size, column = head * attention->head_size;
     float *scratch = job->scratch + 3 * job->block_floats * (size_t)thread;
     for (size_t first = 0; first < reach.queries; first += QUERY_BLOCK) {
@@ -175,14 +177,14 @@ static void run_head(const Job *job, size_t sequence, size_t head, int thread)
 
 static void run_sequence(void *argument, size_t tile, int thread)
 {
-    const Job *job = argument;
+    const AttentionTiles *job = argument;
     run_head(job, tile / job->attention->heads, tile % job->attention->heads, thread);
 }
 
 /* All the sequences add to the gradient of r, so one thread takes them in order. */
 static void run_all_sequences(void *argument, size_t head, int thread)
 {
-    const Job *job = argument;
+    const AttentionTiles *job = argument;
     for (size_t sequence = 0; sequence < job->attention->sequences; sequence++)
         run_head(job, sequence, head, thread);
 }
@@ -192,8 +194,9 @@ void cpu_attention_backward(Device *device, const Attention *attention,
 {
     Cpu *cpu = (Cpu *)device;
     size_t floats = QUERY_BLOCK * round_up(attention->most_keys + QUERY_BLOCK, WIDEST_VECTOR);
-    Job job = {cpu, attention, gradients,
-               cpu_scratch(cpu, 3 * floats * (size_t)pool_threads(cpu->pool)), floats};
+    AttentionTiles job = {cpu, attention, gradients,
+                          cpu_scratch(cpu, 3 * floats * (size_t)thread_pool_size(cpu->pool)),
+                          floats};
     if (gradients && attention->r) {
         memset(gradients->r, 0,
                attention->r_rows * attention->heads * attention->head_size * sizeof(float));

@@ -48,7 +48,7 @@ bool blas_is_available(void)
     return sgemm;
 }
 
-void blas_multiply(const Product *product)
+void blas_multiply(const Gemm *product)
 {
     /* A dimension of one has both strides 1, and then either form would do. */
     Matrix a = product->a, b = product->b;

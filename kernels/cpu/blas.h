@@ -8,4 +8,4 @@
 bool blas_is_available(void);
 
 /* Any size, but no bias and no activation. */
-void blas_multiply(const Product *product);
+void blas_multiply(const Gemm *product);

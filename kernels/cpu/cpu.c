@@ -34,7 +34,7 @@ static void run_flushed(void *argument, size_t tile, int thread)
 
 void cpu_run(const Cpu *cpu, size_t tiles, PoolTile *run, void *job)
 {
-    pool_run(cpu->pool, tiles, run_flushed, &(Flushed){run, job});
+    thread_pool_run(cpu->pool, tiles, run_flushed, &(Flushed){run, job});
 }
 
 void *cpu_scratch(Cpu *cpu, size_t floats)
@@ -84,7 +84,7 @@ static void spread(Device *device, Spread job, size_t items, size_t floats)
     const Cpu *cpu = (Cpu *)device;
     job.kernels = cpu->kernels;
     job.items = items;
-    job.tiles = MINIMUM(MAXIMUM(pool_tiles(cpu->pool, floats, TILE_FLOATS), 1), items);
+    job.tiles = MINIMUM(MAXIMUM(thread_pool_tiles(cpu->pool, floats, TILE_FLOATS), 1), items);
     job.tiles = job.most_tiles ? MINIMUM(job.tiles, job.most_tiles) : job.tiles;
     cpu_run(cpu, job.tiles, run_spread, &job);
 }
@@ -100,7 +100,7 @@ static void bags_forward(Device *device, const Bags *bags)
 static void bags_backward(Device *device, const Bags *bags, const float *y_gradients,
                           float *vector_gradients)
 {
-    size_t tiles = MINIMUM((size_t)pool_threads(((Cpu *)device)->pool), bags->stride / 16);
+    size_t tiles = MINIMUM((size_t)thread_pool_size(((Cpu *)device)->pool), bags->stride / 16);
     spread(device,
            (Spread){.operation = BAGS_BACKWARD,
                     .arguments = bags,
@@ -168,21 +168,21 @@ static void standardize(Device *device, const Standardize *standardize)
 static void logistic_loss(Device *device, const Logistic *job)
 {
     (void)device;
-    Tally *tally = job->tally;
+    MetricAccumulator *accumulator = job->accumulator;
     for (size_t i = 0; i < job->rows; i++) {
         Scored scored = arithmetic_score(job->logits[i], job->labels[i], job->weights[i],
                                          job->scale, job->kept);
         if (job->gradients)
             job->gradients[i] = scored.gradient;
-        if (!tally)
+        if (!accumulator)
             continue;
-        tally->weight += scored.weight;
-        tally->loss += scored.loss;
-        tally->correct += scored.correct;
-        tally->predicted += scored.predicted;
-        tally->actual += scored.actual;
-        tally->bins[0][scored.bin] += scored.units[0];
-        tally->bins[1][scored.bin] += scored.units[1];
+        accumulator->weight += scored.weight;
+        accumulator->loss += scored.loss;
+        accumulator->correct += scored.correct;
+        accumulator->predicted += scored.predicted;
+        accumulator->actual += scored.actual;
+        accumulator->bins[0][scored.bin] += scored.units[0];
+        accumulator->bins[1][scored.bin] += scored.units[1];
     }
 }
 
@@ -236,10 +236,10 @@ static void copy(Device *device, void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
 }
 
-Device *cpu_open(Isa isa, Pool *pool)
+Device *cpu_open(Isa isa, ThreadPool *pool)
 {
     Cpu *cpu = memory_allocate(1, sizeof *cpu);
-    int threads = pool_threads(pool);
+    int threads = thread_pool_size(pool);
     cpu->device = (Device){.is_host = true,
                            .close = close_cpu,
                            .is_healthy = is_healthy,
@@ -260,8 +260,8 @@ Device *cpu_open(Isa isa, Pool *pool)
                            .copy_columns = copy_columns,
                            .standardize = standardize,
                            .logistic_loss = logistic_loss,
-                           .picks_forward = cpu_picks_forward,
-                           .picks_backward = cpu_picks_backward,
+                           .gather_forward = cpu_gather_forward,
+                           .gather_backward = cpu_gather_backward,
                            .norm_forward = cpu_norm_forward,
                            .norm_backward = cpu_norm_backward,
                            .attention_forward = cpu_attention_forward,

@@ -6,7 +6,7 @@
 
 typedef struct Cpu {
     Device device;
-    Pool *pool;
+    ThreadPool *pool;
     const Kernels *kernels;
     const RowKernels *rows;
     float *panels; /* one for each thread */
@@ -24,24 +24,24 @@ enum {
     OWN_FLOATS = PANEL_FLOATS + BLOCK_ROWS * (PANEL_DEPTH + WIDEST_VECTOR)
 };
 
-/* pool_run, with denormal numbers taken as zero. Decaying optimiser state is full of them, and
- * each costs as much as a hundred other operations. */
+/* thread_pool_run, with denormal numbers taken as zero. Decaying optimiser state is full of them,
+ * and each costs as much as a hundred other operations. */
 void cpu_run(const Cpu *cpu, size_t tiles, PoolTile *run, void *job);
 
 /* Memory that lasts for one operation. Only the caller of the operation may ask. */
 void *cpu_scratch(Cpu *cpu, size_t floats);
 
 /* A whole product on this one thread of the pool. */
-void cpu_multiply(const Cpu *cpu, Product product, int thread);
+void cpu_multiply(const Cpu *cpu, Gemm product, int thread);
 
 void cpu_linear_forward(Device *device, const Linear *linear);
 void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradients *gradients);
 void cpu_interaction_forward(Device *device, const Interaction *of);
 void cpu_interaction_backward(Device *device, const Interaction *of, const float *y_gradients,
                               float *x_gradients, bool adds);
-void cpu_picks_forward(Device *device, const Picks *picks);
-void cpu_picks_backward(Device *device, const Picks *picks, const float *y_gradients,
-                        float *table_gradients);
+void cpu_gather_forward(Device *device, const Gather *gather);
+void cpu_gather_backward(Device *device, const Gather *gather, const float *y_gradients,
+                         float *table_gradients);
 void cpu_norm_forward(Device *device, const Norm *norm);
 void cpu_norm_backward(Device *device, const Norm *norm, const NormGradients *gradients);
 void cpu_attention_forward(Device *device, const Attention *attention);

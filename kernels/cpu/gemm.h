@@ -10,7 +10,7 @@
 
 enum { FEWEST_ROWS_TO_FETCH = 96, UNROLLED = 4 };
 
-static void pack_rows(const Product *product, size_t vectors, Vector *panel)
+static void pack_rows(const Gemm *product, size_t vectors, Vector *panel)
 {
     const float *from = product->b.data;
     size_t stride = product->b.down, last = product->columns - (vectors - 1) * LANES;
@@ -47,7 +47,7 @@ INLINE void transpose(const float *from, size_t stride, size_t count, size_t col
             to[column * apart][i] = rows[i][column];
 }
 
-static void pack_columns(const Product *product, size_t vectors, Vector *panel)
+static void pack_columns(const Gemm *product, size_t vectors, Vector *panel)
 {
     size_t stride = product->b.across;
     for (size_t v = 0; v < vectors; v++)
@@ -80,7 +80,7 @@ INLINE void add_terms(Vector sums[TILE_ROWS][PANEL_VECTORS], const float *const 
 
 /* Past the last row, the tile repeats that row and stores nothing. A whole tile has all its rows
  * and lanes, and its a is stored by rows. */
-INLINE void multiply_tile(const Product *product, const Vector *panel, size_t row,
+INLINE void multiply_tile(const Gemm *product, const Vector *panel, size_t row,
                           const size_t vectors, const bool is_whole)
 {
     size_t rows = is_whole ? TILE_ROWS : MINIMUM(TILE_ROWS, product->rows - row);
@@ -126,7 +126,7 @@ INLINE void multiply_tile(const Product *product, const Vector *panel, size_t ro
 
 /* The panel beside this one is usually the next. Its runs are too short for the hardware to see
  * them coming, so each tile asks for some. Returns the run to go on from. */
-INLINE size_t fetch_next_panel(const Product *product, size_t run, size_t count)
+INLINE size_t fetch_next_panel(const Gemm *product, size_t run, size_t count)
 {
     Matrix b = product->b;
     bool by_rows = b.across == 1;
@@ -143,7 +143,7 @@ INLINE size_t fetch_next_panel(const Product *product, size_t run, size_t count)
     return run;
 }
 
-INLINE void multiply_rows(Product product, const Vector *panel, const size_t vectors)
+INLINE void multiply_rows(Gemm product, const Vector *panel, const size_t vectors)
 {
     size_t runs = product.b.across == 1 ? product.depth : product.columns;
     size_t each = product.rows < FEWEST_ROWS_TO_FETCH ? 0 : runs * TILE_ROWS / product.rows + 1;
@@ -159,7 +159,7 @@ INLINE void multiply_rows(Product product, const Vector *panel, const size_t vec
     }
 }
 
-static void multiply(const Product *product, float *scratch)
+static void multiply(const Gemm *product, float *scratch)
 {
     Vector *panel = (Vector *)scratch;
     size_t vectors = (product->columns + LANES - 1) / LANES;
@@ -172,7 +172,7 @@ static void multiply(const Product *product, float *scratch)
         multiply_rows(*product, panel, 1);
 }
 
-static void gather(const Product *product, float *block, size_t stride)
+static void gather(const Gemm *product, float *block, size_t stride)
 {
     Matrix a = product->a;
     for (size_t k = 0; k < product->depth; k += LANES)

@@ -28,14 +28,14 @@ static void forward(const Job *job, size_t row, float *square, int thread)
 {
     const Interaction *of = job->of;
     size_t fields = of->fields, width = of->width, at = row * width;
-    if (of->meeting == MEETING_PRODUCT) {
+    if (of->kind == INTERACTION_PRODUCT) {
         multiply(width, of->x + at, of->other + at, of->y + at, false);
-    } else if (of->meeting == MEETING_SQUARE) {
+    } else if (of->kind == INTERACTION_SQUARE) {
         of->y[row] = job->cpu->rows->dot(width, of->x + at, of->x + at) / 2;
     } else {
         const float *x = of->x + fields * at;
         float *y = of->y + row * interaction_pairs(fields);
-        Product pairs = {
+        Gemm pairs = {
             fields, fields, width, {x, width, 1}, {x, 1, width}, square, .c_stride = fields};
         cpu_multiply(job->cpu, pairs, thread);
         for (size_t i = 0; i < fields; i++)
@@ -48,9 +48,9 @@ static void backward(const Job *job, size_t row, float *square, int thread)
 {
     const Interaction *of = job->of;
     size_t fields = of->fields, width = of->width, at = row * width;
-    if (of->meeting == MEETING_PRODUCT) {
+    if (of->kind == INTERACTION_PRODUCT) {
         multiply(width, job->y_gradients + at, of->other + at, job->x_gradients + at, job->adds);
-    } else if (of->meeting == MEETING_SQUARE) {
+    } else if (of->kind == INTERACTION_SQUARE) {
         const float *restrict x = of->x + at;
         float *restrict to = job->x_gradients + at, factor = job->y_gradients[row];
         for (size_t j = 0; j < width; j++)
@@ -60,14 +60,14 @@ static void backward(const Job *job, size_t row, float *square, int thread)
         for (size_t i = 0; i < fields; square[i * fields + i] = 0, i++)
             for (size_t j = 0; j < i; j++)
                 square[i * fields + j] = square[j * fields + i] = *y++;
-        Product sums = {fields,
-                        width,
-                        fields,
-                        {square, fields, 1},
-                        {of->x + fields * at, width, 1},
-                        job->x_gradients + fields * at,
-                        width,
-                        .accumulate = job->adds};
+        Gemm sums = {fields,
+                     width,
+                     fields,
+                     {square, fields, 1},
+                     {of->x + fields * at, width, 1},
+                     job->x_gradients + fields * at,
+                     width,
+                     .accumulate = job->adds};
         cpu_multiply(job->cpu, sums, thread);
     }
 }
@@ -85,7 +85,7 @@ static void run(Cpu *cpu, Job job)
     size_t square = job.of->fields * job.of->fields;
     job.cpu = cpu;
     job.band = MAXIMUM(TILE_FLOATS / MAXIMUM(square * job.of->width, 1), 1);
-    job.squares = cpu_scratch(cpu, square * (size_t)pool_threads(cpu->pool));
+    job.squares = cpu_scratch(cpu, square * (size_t)thread_pool_size(cpu->pool));
     cpu_run(cpu, (job.of->rows + job.band - 1) / job.band, run_band, &job);
 }
 

@@ -15,7 +15,7 @@ typedef struct Matrix {
 
 /* c = activation(a b + start), where start is c itself, the bias or zero. Each element is one sum
  * in order of depth. */
-typedef struct Product {
+typedef struct Gemm {
     size_t rows, columns, depth;
     Matrix a, b;
     float *c;
@@ -23,17 +23,17 @@ typedef struct Product {
     bool accumulate;
     const float *bias;
     Activation activation;
-} Product;
+} Gemm;
 
 typedef struct Kernels {
     size_t lanes, panel_depth;
 
     /* `panel` is scratch for PANEL_DEPTH * PANEL_VECTORS vectors. */
-    void (*multiply)(const Product *product, float *panel);
+    void (*multiply)(const Gemm *product, float *panel);
 
     /* Copies a, which is stored by columns, into rows that are `stride` apart. That is whole
      * vectors, and no less than the depth. */
-    void (*gather)(const Product *product, float *block, size_t stride);
+    void (*gather)(const Gemm *product, float *block, size_t stride);
 
     void (*relu_backward)(size_t count, const float *y, float *gradients);
     void (*sum_rows)(size_t rows, size_t columns, size_t stride, const float *x, float *sums);
@@ -64,7 +64,7 @@ typedef struct Scores {
 } Scores;
 
 typedef struct RowKernels {
-    void (*gelu)(size_t count, float *y, float *slopes); /* which may be NULL */
+    void (*gelu)(size_t count, float *y, float *derivatives); /* which may be NULL */
     void (*multiply_by)(size_t count, const float *factors, float *x);
     void (*add_multiple)(size_t count, float scale, const float *x, float *sums);
     float (*dot)(size_t count, const float *a, const float *b);

@@ -9,21 +9,21 @@ enum { LARGE_FROM_TERMS = 1 << 25, BLOCK_COLUMNS = 384, GATHERED_FROM_COLUMNS = 
 enum { FEWEST_BAND_ROWS = 32, BIAS_COLUMNS = 256 };
 
 typedef struct Tiling {
-    Product product;
+    Gemm product;
     bool by_blas;
-    float *slopes;
+    float *derivatives;
     size_t bands, band_rows, panels;
     size_t units, unit; /* the columns, in whole vectors or tiles of BLAS */
 } Tiling;
 
-typedef struct Job {
+typedef struct LinearTiles {
     Cpu *cpu;
     Tiling tilings[2];
     size_t counts[2], bias_tiles;
     bool shared;
     const Linear *linear;
     const LinearGradients *gradients;
-} Job;
+} LinearTiles;
 
 static size_t pieces(size_t size, size_t piece)
 {
@@ -32,14 +32,14 @@ static size_t pieces(size_t size, size_t piece)
 
 /* A large product has large tiles, which pack less, and many threads get more and smaller ones. The
  * result of our kernel is the same with any. */
-static size_t plan(Cpu *cpu, Tiling *tiling, Product product, bool by_blas)
+static size_t plan(Cpu *cpu, Tiling *tiling, Gemm product, bool by_blas)
 {
     *tiling = (Tiling){.product = product, .by_blas = by_blas && product.depth};
     if (!product.c || !product.rows)
         return 0;
     cpu->operations += 2 * (double)(product.rows * product.columns * product.depth);
     bool is_large = product.rows * product.columns * product.depth >= LARGE_FROM_TERMS;
-    size_t threads = (size_t)pool_threads(cpu->pool);
+    size_t threads = (size_t)thread_pool_size(cpu->pool);
     size_t bands = pieces(product.rows, tiling->by_blas ? BLAS_TILE
                                         : is_large      ? BLOCK_ROWS
                                                         : BAND_ROWS);
@@ -57,7 +57,7 @@ static size_t plan(Cpu *cpu, Tiling *tiling, Product product, bool by_blas)
     return tiling->bands * tiling->panels;
 }
 
-static void multiply_panels(const Cpu *cpu, Product product, float *panel)
+static void multiply_panels(const Cpu *cpu, Gemm product, float *panel)
 {
     size_t lanes = cpu->kernels->lanes, left = product.columns;
     for (size_t panels = pieces(left, PANEL_VECTORS * lanes); panels; panels--) {
@@ -70,7 +70,7 @@ static void multiply_panels(const Cpu *cpu, Product product, float *panel)
 }
 
 /* Where a is stored by columns, its rows are gathered first if they are to be read often enough. */
-void cpu_multiply(const Cpu *cpu, Product product, int thread)
+void cpu_multiply(const Cpu *cpu, Gemm product, int thread)
 {
     float *panel = cpu->panels + (size_t)thread * OWN_FLOATS, *block = panel + PANEL_FLOATS;
     size_t left = product.depth,
@@ -78,7 +78,7 @@ void cpu_multiply(const Cpu *cpu, Product product, int thread)
     bool gathers = product.a.across > 1 && product.columns >= GATHERED_FROM_COLUMNS &&
                    product.rows <= BLOCK_ROWS;
     do {
-        Product part = product;
+        Gemm part = product;
         left -= part.depth = MINIMUM(left, most);
         part.activation = left ? ACTIVATION_NONE : product.activation;
         if (gathers) {
@@ -94,14 +94,14 @@ void cpu_multiply(const Cpu *cpu, Product product, int thread)
 }
 
 /* The activations that the product's kernel leaves out, while the tile is still in the cache. */
-static void curve(const Cpu *cpu, Activation activation, size_t count, float *y, float *slopes)
+static void curve(const Cpu *cpu, Activation activation, size_t count, float *y, float *derivatives)
 {
     if (activation == ACTIVATION_GELU)
-        cpu->rows->gelu(count, y, slopes);
+        cpu->rows->gelu(count, y, derivatives);
     for (size_t i = 0; activation == ACTIVATION_TANH && i < count; i++) {
         y[i] = tanhf(y[i]);
-        if (slopes)
-            slopes[i] = 1 - y[i] * y[i];
+        if (derivatives)
+            derivatives[i] = 1 - y[i] * y[i];
     }
 }
 
@@ -110,7 +110,7 @@ static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thre
     size_t row = tile / tiling->panels * tiling->band_rows, panel = tile % tiling->panels;
     size_t column = tiling->units * panel / tiling->panels * tiling->unit;
     size_t end = tiling->units * (panel + 1) / tiling->panels * tiling->unit;
-    Product part = tiling->product;
+    Gemm part = tiling->product;
     part.rows = MINIMUM(tiling->band_rows, part.rows - row);
     part.columns = MINIMUM(end, part.columns) - column;
     part.a.data += row * part.a.down;
@@ -123,18 +123,19 @@ static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thre
         cpu_multiply(cpu, part, thread);
     for (size_t i = 0; part.activation > ACTIVATION_RELU && i < part.rows; i++)
         curve(cpu, part.activation, part.columns, part.c + i * part.c_stride,
-              tiling->slopes ? tiling->slopes + (row + i) * part.c_stride + column : NULL);
+              tiling->derivatives ? tiling->derivatives + (row + i) * part.c_stride + column
+                                  : NULL);
 }
 
 /* Deals the two products' tiles out evenly, each in its own order. */
-static void run_either(const Job *job, size_t tile, int thread)
+static void run_either(const LinearTiles *job, size_t tile, int thread)
 {
     size_t total = job->counts[0] + job->counts[1], before = tile * job->counts[0] / total;
     bool is_first = (tile + 1) * job->counts[0] / total > before;
     run_tile(job->cpu, &job->tilings[!is_first], is_first ? before : tile - before, thread);
 }
 
-static void sum_for_bias(const Job *job, size_t tile)
+static void sum_for_bias(const LinearTiles *job, size_t tile)
 {
     size_t stride = job->linear->outputs, first = tile * BIAS_COLUMNS,
            width = MINIMUM(BIAS_COLUMNS, stride - first);
@@ -145,7 +146,7 @@ static void sum_for_bias(const Job *job, size_t tile)
         job->cpu->rows->add_multiple(width, 1, sums, bias);
 }
 
-static size_t all_tiles(const Job *job)
+static size_t all_tiles(const LinearTiles *job)
 {
     return job->counts[0] + job->counts[1] + job->bias_tiles;
 }
@@ -153,7 +154,7 @@ static size_t all_tiles(const Job *job)
 /* The bias's gradient comes last, where its small tiles fill the gaps. */
 static void run_products(void *argument, size_t tile, int thread)
 {
-    const Job *job = argument;
+    const LinearTiles *job = argument;
     size_t products = job->counts[0] + job->counts[1];
     for (size_t at = tile; at < (job->shared ? tile + 1 : all_tiles(job)); at++)
         if (at < products)
@@ -170,41 +171,41 @@ static bool is_worth_sharing(const Linear *linear)
 /* Never by BLAS, whose sum for a row may depend on where the row is in the batch. */
 void cpu_linear_forward(Device *device, const Linear *linear)
 {
-    Job job = {.cpu = (Cpu *)device, .shared = is_worth_sharing(linear)};
-    Product y = {linear->rows,
-                 linear->outputs,
-                 linear->inputs,
-                 {linear->x, linear->inputs, 1},
-                 {linear->weight, 1, linear->inputs},
-                 linear->y,
-                 linear->outputs,
-                 false,
-                 linear->bias,
-                 linear->activation};
+    LinearTiles job = {.cpu = (Cpu *)device, .shared = is_worth_sharing(linear)};
+    Gemm y = {linear->rows,
+              linear->outputs,
+              linear->inputs,
+              {linear->x, linear->inputs, 1},
+              {linear->weight, 1, linear->inputs},
+              linear->y,
+              linear->outputs,
+              false,
+              linear->bias,
+              linear->activation};
     job.counts[0] = plan(job.cpu, &job.tilings[0], y, false);
-    job.tilings[0].slopes = linear->slopes;
+    job.tilings[0].derivatives = linear->derivatives;
     cpu_run(job.cpu, job.shared ? job.counts[0] : 1, run_products, &job);
 }
 
 static void run_activation_backward(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Job *job = argument;
+    const LinearTiles *job = argument;
     size_t row = tile * BAND_ROWS, width = job->linear->outputs;
     size_t count = MINIMUM(BAND_ROWS, job->linear->rows - row) * width;
     float *gradients = job->gradients->y + row * width;
-    if (job->linear->slopes)
-        job->cpu->rows->multiply_by(count, job->linear->slopes + row * width, gradients);
+    if (job->linear->derivatives)
+        job->cpu->rows->multiply_by(count, job->linear->derivatives + row * width, gradients);
     else
         job->cpu->kernels->relu_backward(count, job->linear->y + row * width, gradients);
 }
 
 void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradients *gradients)
 {
-    Job job = {.cpu = (Cpu *)device,
-               .shared = is_worth_sharing(linear),
-               .linear = linear,
-               .gradients = gradients};
+    LinearTiles job = {.cpu = (Cpu *)device,
+                       .shared = is_worth_sharing(linear),
+                       .linear = linear,
+                       .gradients = gradients};
     size_t rows = linear->rows, inputs = linear->inputs, outputs = linear->outputs;
     job.bias_tiles = gradients->bias ? pieces(outputs, BIAS_COLUMNS) : 0;
     if (linear->activation)
@@ -213,26 +214,26 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
     /* The portable kernel's vectors are narrow, and BLAS knows the CPU better. */
     bool by_blas = job.cpu->kernels == &kernels_portable &&
                    MINIMUM(inputs, outputs) >= BLAS_FROM_WIDTH && blas_is_available();
-    Product x = {rows,
-                 inputs,
-                 outputs,
-                 {gradients->y, outputs, 1},
-                 {linear->weight, inputs, 1},
-                 gradients->x,
-                 inputs,
-                 gradients->adds_x,
-                 NULL,
-                 ACTIVATION_NONE};
-    Product weight = {outputs,
-                      inputs,
-                      rows,
-                      {gradients->y, 1, outputs},
-                      {linear->x, inputs, 1},
-                      gradients->weight,
-                      inputs,
-                      gradients->adds_weights,
-                      NULL,
-                      ACTIVATION_NONE};
+    Gemm x = {rows,
+              inputs,
+              outputs,
+              {gradients->y, outputs, 1},
+              {linear->weight, inputs, 1},
+              gradients->x,
+              inputs,
+              gradients->adds_x,
+              NULL,
+              ACTIVATION_NONE};
+    Gemm weight = {outputs,
+                   inputs,
+                   rows,
+                   {gradients->y, 1, outputs},
+                   {linear->x, inputs, 1},
+                   gradients->weight,
+                   inputs,
+                   gradients->adds_weights,
+                   NULL,
+                   ACTIVATION_NONE};
     job.counts[0] = plan(job.cpu, &job.tilings[0], x, by_blas);
     job.counts[1] = plan(job.cpu, &job.tilings[1], weight, by_blas);
     cpu_run(job.cpu, job.shared ? all_tiles(&job) : 1, run_products, &job);

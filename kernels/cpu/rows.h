@@ -4,13 +4,13 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/vector_math.h"
 
-static void gelu(size_t count, float *y, float *slopes)
+static void gelu(size_t count, float *y, float *derivatives)
 {
     FOR_VECTORS(count, {
-        Vector slope;
-        vector_store(y + at, vector_gelu(vector_load(y + at, lanes), &slope), lanes);
-        if (slopes)
-            vector_store(slopes + at, slope, lanes);
+        Vector derivative;
+        vector_store(y + at, vector_gelu(vector_load(y + at, lanes), &derivative), lanes);
+        if (derivatives)
+            vector_store(derivatives + at, derivative, lanes);
     });
 }
 
@@ -95,13 +95,13 @@ static void norm_backward(const Norm *given, const NormGradients *wanted, size_t
         sum += value;
         products = vector_fma(value, vector_load(norm.normed + start + at, lanes), products);
     });
-    float mean = vector_sum(sum) / (float)width, slope = vector_sum(products) / (float)width;
+    float mean = vector_sum(sum) / (float)width, derivative = vector_sum(products) / (float)width;
     uint32_t stream = arithmetic_stream(&norm.dropout, row, 0);
     FOR_VECTORS(width, {
         Vector value = vector_load(gradients.y + start + at, lanes);
         if (norm.gain)
             value = (value * vector_load(norm.gain + at, lanes) - mean -
-                     vector_load(norm.normed + start + at, lanes) * slope) *
+                     vector_load(norm.normed + start + at, lanes) * derivative) *
                     norm.inverses[row];
         put_gradient(gradients.residual, start + at, value, gradients.adds_residual, lanes);
         put_gradient(gradients.x, start + at, value * vector_kept(&norm.dropout, stream, at),

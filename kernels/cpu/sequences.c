@@ -7,19 +7,19 @@
 
 enum { COLUMN_TILE = 64, SQUARES_RUN = 1 << 10, SQUARES_TILE = 1 << 16 };
 
-typedef struct Job {
+typedef struct SequenceTiles {
     const Cpu *cpu;
     const void *arguments;
     const void *given;
     void *result;
     size_t rows, band, bands; /* a tile is a band of rows */
-} Job;
+} SequenceTiles;
 
-static Job by_bands(Device *device, const void *arguments, size_t rows, size_t width)
+static SequenceTiles by_bands(Device *device, const void *arguments, size_t rows, size_t width)
 {
     size_t band = MAXIMUM(TILE_FLOATS / MAXIMUM(width, 1), 1);
-    return (Job){(Cpu *)device, arguments, .rows = rows, .band = band,
-                 .bands = (rows + band - 1) / band};
+    return (SequenceTiles){(Cpu *)device, arguments, .rows = rows, .band = band,
+                           .bands = (rows + band - 1) / band};
 }
 
 #define FOR_BAND(row, job, tile)            \
@@ -31,59 +31,59 @@ static size_t column_tiles(size_t width)
     return (width + COLUMN_TILE - 1) / COLUMN_TILE;
 }
 
-static void run_picks(void *argument, size_t tile, int thread)
+static void run_gather(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Job *job = argument;
-    const Picks *picks = job->arguments;
+    const SequenceTiles *job = argument;
+    const Gather *gather = job->arguments;
     FOR_BAND (row, job, tile) {
-        float *y = picks->y + row * picks->width;
-        if (!picks->accumulate)
-            memset(y, 0, picks->width * sizeof *y);
-        if (picks->numbers[row] != NO_ROW)
-            job->cpu->rows->add_multiple(picks->width, picks->scale,
-                                         picks->table + picks->numbers[row] * picks->width, y);
+        float *y = gather->y + row * gather->width;
+        if (!gather->accumulate)
+            memset(y, 0, gather->width * sizeof *y);
+        if (gather->numbers[row] != NO_ROW)
+            job->cpu->rows->add_multiple(gather->width, gather->scale,
+                                         gather->table + gather->numbers[row] * gather->width, y);
     }
 }
 
-void cpu_picks_forward(Device *device, const Picks *picks)
+void cpu_gather_forward(Device *device, const Gather *gather)
 {
-    Job job = by_bands(device, picks, picks->count, picks->width);
-    cpu_run(job.cpu, job.bands, run_picks, &job);
+    SequenceTiles job = by_bands(device, gather, gather->count, gather->width);
+    cpu_run(job.cpu, job.bands, run_gather, &job);
 }
 
-static void run_picks_backward(void *argument, size_t tile, int thread)
+static void run_gather_backward(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Job *job = argument;
-    const Picks *picks = job->arguments;
+    const SequenceTiles *job = argument;
+    const Gather *gather = job->arguments;
     size_t column = tile * COLUMN_TILE;
-    for (size_t row = 0; row < picks->count; row++)
-        if (picks->numbers[row] != NO_ROW)
-            job->cpu->rows->add_multiple(MINIMUM(COLUMN_TILE, picks->width - column), picks->scale,
-                                         (const float *)job->given + row * picks->width + column,
-                                         (float *)job->result + picks->numbers[row] * picks->width +
-                                             column);
+    for (size_t row = 0; row < gather->count; row++)
+        if (gather->numbers[row] != NO_ROW)
+            job->cpu->rows->add_multiple(
+                MINIMUM(COLUMN_TILE, gather->width - column), gather->scale,
+                (const float *)job->given + row * gather->width + column,
+                (float *)job->result + gather->numbers[row] * gather->width + column);
 }
 
-void cpu_picks_backward(Device *device, const Picks *picks, const float *y_gradients,
-                        float *table_gradients)
+void cpu_gather_backward(Device *device, const Gather *gather, const float *y_gradients,
+                         float *table_gradients)
 {
-    Job job = {(Cpu *)device, picks, y_gradients, .result = table_gradients};
-    cpu_run(job.cpu, column_tiles(picks->width), run_picks_backward, &job);
+    SequenceTiles job = {(Cpu *)device, gather, y_gradients, .result = table_gradients};
+    cpu_run(job.cpu, column_tiles(gather->width), run_gather_backward, &job);
 }
 
 static void run_norm(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Job *job = argument;
+    const SequenceTiles *job = argument;
     FOR_BAND (row, job, tile)
         job->cpu->rows->norm_forward(job->arguments, row);
 }
 
 void cpu_norm_forward(Device *device, const Norm *norm)
 {
-    Job job = by_bands(device, norm, norm->rows, norm->width);
+    SequenceTiles job = by_bands(device, norm, norm->rows, norm->width);
     cpu_run(job.cpu, job.bands, run_norm, &job);
 }
 
@@ -91,7 +91,7 @@ void cpu_norm_forward(Device *device, const Norm *norm)
 static void run_norm_backward(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Job *job = argument;
+    const SequenceTiles *job = argument;
     const Norm *norm = job->arguments;
     const NormGradients *gradients = job->given;
     FOR_BAND (row, job, tile)
@@ -108,7 +108,7 @@ static void run_norm_backward(void *argument, size_t tile, int thread)
 
 void cpu_norm_backward(Device *device, const Norm *norm, const NormGradients *gradients)
 {
-    Job job = by_bands(device, norm, norm->rows, norm->width);
+    SequenceTiles job = by_bands(device, norm, norm->rows, norm->width);
     float *weights[] = {gradients->gain, gradients->bias};
     job.given = gradients;
     job.result =
@@ -141,7 +141,7 @@ static Judged judge(const Cpu *cpu, const Softmax *softmax, size_t row, size_t c
 static void run_softmax(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Job *job = argument;
+    const SequenceTiles *job = argument;
     const Softmax *softmax = job->arguments;
     FOR_BAND (row, job, tile)
         ((Judged *)job->result)[row] = judge(
@@ -164,7 +164,7 @@ static Judged judge_ragged(const Cpu *cpu, const Softmax *softmax, size_t row, f
 
 void cpu_softmax_loss(Device *device, const Softmax *softmax)
 {
-    Job job = by_bands(device, softmax, softmax->rows, softmax->classes);
+    SequenceTiles job = by_bands(device, softmax, softmax->rows, softmax->classes);
     size_t floats = softmax->rows * sizeof(Judged) / sizeof(float);
     size_t tokens = softmax->offsets ? softmax->offsets[softmax->rows / softmax->ways] : 0;
     Judged *results = job.result = cpu_scratch((Cpu *)device, floats + tokens);
@@ -175,10 +175,10 @@ void cpu_softmax_loss(Device *device, const Softmax *softmax)
             results[row] = judge_ragged(job.cpu, softmax, row, (float *)results + floats);
         if (softmax->log_sums)
             softmax->log_sums[row] = results[row].log_sum;
-        if (softmax->tally) {
-            softmax->tally->weight += results[row].weight;
-            softmax->tally->loss += results[row].loss;
-            softmax->tally->correct += results[row].correct;
+        if (softmax->accumulator) {
+            softmax->accumulator->weight += results[row].weight;
+            softmax->accumulator->loss += results[row].loss;
+            softmax->accumulator->correct += results[row].correct;
         }
     }
 }
@@ -186,7 +186,7 @@ void cpu_softmax_loss(Device *device, const Softmax *softmax)
 static void run_squares(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Job *job = argument;
+    const SequenceTiles *job = argument;
     const float *x = job->given;
     double sum = 0;
     for (size_t at = tile * SQUARES_TILE; at < MINIMUM((tile + 1) * SQUARES_TILE, job->rows);
@@ -198,8 +198,8 @@ static void run_squares(void *argument, size_t tile, int thread)
 void cpu_sum_squares(Device *device, size_t count, const float *x, double *sum)
 {
     size_t tiles = (count + SQUARES_TILE - 1) / SQUARES_TILE;
-    Job job = {(Cpu *)device, .given = x, .result = cpu_scratch((Cpu *)device, 2 * tiles),
-               .rows = count};
+    SequenceTiles job = {(Cpu *)device, .given = x, .result = cpu_scratch((Cpu *)device, 2 * tiles),
+                         .rows = count};
     cpu_run(job.cpu, tiles, run_squares, &job);
     *sum = 0;
     for (size_t tile = 0; tile < tiles; tile++)
@@ -214,5 +214,5 @@ static void clear_range(void *floats, size_t first, size_t end)
 void cpu_clear(Device *device, size_t count, float *x)
 {
     if (count)
-        pool_split(((Cpu *)device)->pool, count, count / SQUARES_TILE + 1, clear_range, x);
+        thread_pool_split(((Cpu *)device)->pool, count, count / SQUARES_TILE + 1, clear_range, x);
 }

@@ -80,7 +80,7 @@ VECTOR_FUNCTION Vector vector_exp(Vector x)
 }
 
 /* x times the normal distribution's integral (Abramowitz and Stegun, 26.2.17), and its slope. */
-VECTOR_FUNCTION Vector vector_gelu(Vector x, Vector *slope)
+VECTOR_FUNCTION Vector vector_gelu(Vector x, Vector *derivative)
 {
     Vector size = (Vector)((Mask)x & INT32_MAX);
     Vector t = 1.0F / vector_fma(size, vector_splat(0.2316419F), vector_splat(1));
@@ -91,7 +91,7 @@ VECTOR_FUNCTION Vector vector_gelu(Vector x, Vector *slope)
         series = vector_fma(series, t, vector_splat(TERMS[i]));
     Vector tail = density * series * t,
            integral = vector_select((Mask)(x < 0.0F), tail, 1.0F - tail);
-    *slope = vector_fma(x, density, integral);
+    *derivative = vector_fma(x, density, integral);
     return x * integral;
 }
 

@@ -10,14 +10,14 @@ typedef float Tile[TILE][WIDEST_HEAD + 1];
 typedef float Pairs[TILE][TILE + 1];
 
 struct Place {
-    Reach reach;
+    SequenceSpan reach;
     uint32_t head, own, lane, first; /* `own` is within the tile, which starts at `first` */
     size_t width, column;
 };
 
 static __device__ __forceinline__ Place place_in(const Attention &job)
 {
-    return {job.reaches[blockIdx.x],   blockIdx.z,        threadIdx.x / CREW,
+    return {job.spans[blockIdx.x],     blockIdx.z,        threadIdx.x / CREW,
             threadIdx.x % CREW,        blockIdx.y * TILE, job.heads * job.head_size,
             blockIdx.z * job.head_size};
 }
@@ -154,7 +154,7 @@ static __global__ void find_shifts(Attention job, const float *y_gradients, floa
 }
 
 struct Pair {
-    float weight, slope; /* after dropout; and the gradient of the unscaled score */
+    float weight, derivative; /* after dropout; and the gradient of the unscaled score */
 };
 
 static __device__ __forceinline__ Pair pair_of(const Attention &job, const Place &at,
@@ -175,7 +175,7 @@ static __global__ void find_query_gradients(Attention job, AttentionGradients gr
                                             const float *shifts)
 {
     __shared__ Tile q, dy, k, v;
-    __shared__ Pairs slopes;
+    __shared__ Pairs derivatives;
     Place at = place_in(job);
     uint32_t query = at.first + at.own;
     if (at.first >= at.reach.queries)
@@ -188,18 +188,18 @@ static __global__ void find_query_gradients(Attention job, AttentionGradients gr
         load(v, job, at, job.v, at.reach.key + first, at.reach.keys - first);
         __syncthreads(); // the queries' keys are in
         for (unsigned other = at.lane; other < TILE; other += CREW)
-            slopes[at.own][other] = pair_of(job, at, shifts, query, first + other, q[at.own],
-                                            dy[at.own], k[other], v[other])
-                                        .slope;
+            derivatives[at.own][other] = pair_of(job, at, shifts, query, first + other, q[at.own],
+                                                 dy[at.own], k[other], v[other])
+                                             .derivative;
         __syncthreads(); // the queries' slopes are in
-        add_rows(at, slopes, k, sums);
+        add_rows(at, derivatives, k, sums);
         for (unsigned other = 0; job.r && other < TILE && sees(job, at, query, first + other);
              other++)
 #pragma unroll
             for (unsigned c = 0; c < COLUMNS; c++)
                 if (at.lane + c * CREW < job.head_size)
                     relative_sums[c] +=
-                        slopes[at.own][other] *
+                        derivatives[at.own][other] *
                         job.r[r_start(job, at, query, first + other) + at.lane + c * CREW];
         __syncthreads(); // the keys have been read
     }
@@ -213,7 +213,7 @@ static __global__ void find_key_gradients(Attention job, AttentionGradients grad
                                           const float *shifts)
 {
     __shared__ Tile q, dy, k, v;
-    __shared__ Pairs weights, slopes;
+    __shared__ Pairs weights, derivatives;
     Place at = place_in(job);
     uint32_t key = at.first + at.own;
     if (at.first >= at.reach.keys)
@@ -229,10 +229,10 @@ static __global__ void find_key_gradients(Attention job, AttentionGradients grad
             Pair pair = pair_of(job, at, shifts, first + other, key, q[other], dy[other], k[at.own],
                                 v[at.own]);
             weights[at.own][other] = pair.weight;
-            slopes[at.own][other] = pair.slope;
+            derivatives[at.own][other] = pair.derivative;
         }
         __syncthreads(); // the keys' pairs are in
-        add_rows(at, slopes, q, key_sums);
+        add_rows(at, derivatives, q, key_sums);
         add_rows(at, weights, dy, value_sums);
         __syncthreads(); // the queries have been read
     }
@@ -257,7 +257,7 @@ static __global__ void find_r_gradients(Attention job, AttentionGradients gradie
                     item % job.heads * job.head_size};
         float sums[WIDEST_HEAD] = {};
         for (size_t sequence = 0; sequence < job.sequences; sequence++) {
-            at.reach = job.reaches[sequence];
+            at.reach = job.spans[sequence];
             for (uint32_t query = at.lane; query < at.reach.queries; query += WARP) {
                 uint32_t key =
                     (uint32_t)(row + query + at.reach.keys - at.reach.queries - job.origin);
@@ -265,12 +265,12 @@ static __global__ void find_r_gradients(Attention job, AttentionGradients gradie
                        theirs = ((size_t)at.reach.key + key) * at.width + at.column;
                 if (!sees(job, at, query, key))
                     continue;
-                float slope = pair_of(job, at, shifts, query, key, job.q + mine, gradients.y + mine,
-                                      job.k + theirs, job.v + theirs)
-                                  .slope;
+                float derivative = pair_of(job, at, shifts, query, key, job.q + mine,
+                                           gradients.y + mine, job.k + theirs, job.v + theirs)
+                                       .derivative;
 #pragma unroll
                 for (unsigned c = 0; c < WIDEST_HEAD; c++)
-                    sums[c] += c < job.head_size ? slope * job.relative_q[mine + c] : 0;
+                    sums[c] += c < job.head_size ? derivative * job.relative_q[mine + c] : 0;
             }
         }
 #pragma unroll

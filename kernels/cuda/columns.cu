@@ -72,9 +72,9 @@ static __global__ void logistic_loss(Logistic job)
         correct += scored.correct;
         predicted += scored.predicted;
         actual += scored.actual;
-        for (int side = 0; job.tally && side < 2; side++)
+        for (int side = 0; job.accumulator && side < 2; side++)
             if (scored.units[side])
-                atomicAdd((unsigned long long *)&job.tally->bins[side][scored.bin],
+                atomicAdd((unsigned long long *)&job.accumulator->bins[side][scored.bin],
                           (unsigned long long)scored.units[side]);
     }
     weight = block_sum(weight, shared);
@@ -82,13 +82,13 @@ static __global__ void logistic_loss(Logistic job)
     correct = block_sum(correct, shared);
     predicted = block_sum(predicted, shared);
     actual = block_sum(actual, shared);
-    if (threadIdx.x || !job.tally)
+    if (threadIdx.x || !job.accumulator)
         return;
-    job.tally->weight += weight;
-    job.tally->loss += loss;
-    job.tally->correct += correct;
-    job.tally->predicted += predicted;
-    job.tally->actual += actual;
+    job.accumulator->weight += weight;
+    job.accumulator->loss += loss;
+    job.accumulator->correct += correct;
+    job.accumulator->predicted += predicted;
+    job.accumulator->actual += actual;
 }
 
 void launch_logistic_loss(cudaStream_t stream, const Logistic *logistic)

@@ -165,8 +165,8 @@ OPERATION(rows_update, (Device *device, const Update *how, const Rows *rows, con
           how, rows, gradients)
 OPERATION(unscale, (Device *device, LossScale *scale, size_t count, float *all), scale, count, all)
 OPERATION(rescale, (Device *device, LossScale *scale), scale)
-OPERATION(picks_forward, (Device *device, const Picks *picks), picks)
-OPERATION(picks_backward, (Device *device, const Picks *picks, const float *y, float *out), picks, y, out)
+OPERATION(gather_forward, (Device *device, const Gather *gather), gather)
+OPERATION(gather_backward, (Device *device, const Gather *gather, const float *y, float *out), gather, y, out)
 OPERATION(norm_forward, (Device *device, const Norm *norm), norm)
 OPERATION(attention_forward, (Device *device, const Attention *job), job)
 
@@ -286,8 +286,8 @@ Device *pipeline_device_open(int version, uint32_t number, const char *precision
                            .copy_columns = copy_columns,
                            .standardize = standardize,
                            .logistic_loss = logistic_loss,
-                           .picks_forward = picks_forward,
-                           .picks_backward = picks_backward,
+                           .gather_forward = gather_forward,
+                           .gather_backward = gather_backward,
                            .norm_forward = norm_forward,
                            .norm_backward = norm_backward,
                            .attention_forward = attention_forward,

@@ -14,9 +14,9 @@ static __global__ void interaction_forward(Interaction of, size_t count)
     FOR_EACH_THREAD (i, count) {
         size_t vector = i / of.fields, field = vector % of.fields, other = i % of.fields,
                row = vector / of.fields;
-        if (of.meeting == MEETING_PRODUCT)
+        if (of.kind == INTERACTION_PRODUCT)
             of.y[i] = of.x[i] * of.other[i];
-        else if (of.meeting == MEETING_SQUARE)
+        else if (of.kind == INTERACTION_SQUARE)
             of.y[i] = dot(of.x + i * of.width, of.x + i * of.width, of.width) / 2;
         else if (other < field)
             of.y[row * interaction_pairs(of.fields) + interaction_pairs(field) + other] = dot(
@@ -27,7 +27,7 @@ static __global__ void interaction_forward(Interaction of, size_t count)
 void launch_interaction_forward(cudaStream_t stream, const Interaction *of)
 {
     size_t count =
-        of->rows * (of->meeting == MEETING_PRODUCT ? of->width : of->fields * of->fields);
+        of->rows * (of->kind == INTERACTION_PRODUCT ? of->width : of->fields * of->fields);
     if (count)
         LAUNCH(interaction_forward, blocks_for(count), BLOCK, stream, *of, count);
 }
@@ -39,9 +39,9 @@ static __global__ void interaction_backward(Interaction of, const float *y_gradi
         return;
     FOR_EACH_THREAD (i, of.rows * of.fields * of.width) {
         size_t field = i / of.width % of.fields, row = i / of.width / of.fields;
-        float sum = of.meeting == MEETING_PRODUCT  ? y_gradients[i] * of.other[i]
-                    : of.meeting == MEETING_SQUARE ? y_gradients[row] * of.x[i]
-                                                   : 0;
+        float sum = of.kind == INTERACTION_PRODUCT  ? y_gradients[i] * of.other[i]
+                    : of.kind == INTERACTION_SQUARE ? y_gradients[row] * of.x[i]
+                                                    : 0;
         for (size_t other = 0; other < of.fields; other++)
             if (other != field)
                 sum += y_gradients[row * interaction_pairs(of.fields) +

@@ -46,9 +46,9 @@ void launch_bags_backward(cudaStream_t stream, const Bags *bags, const float *y_
 void launch_rows_gather(cudaStream_t stream, const Rows *rows, float *compact);
 void launch_rows_scatter(cudaStream_t stream, const Rows *rows, const float *compact);
 
-void launch_picks_forward(cudaStream_t stream, const Picks *picks);
-void launch_picks_backward(cudaStream_t stream, const Picks *picks, const float *y_gradients,
-                           float *table_gradients);
+void launch_gather_forward(cudaStream_t stream, const Gather *gather);
+void launch_gather_backward(cudaStream_t stream, const Gather *gather, const float *y_gradients,
+                            float *table_gradients);
 void launch_norm_forward(cudaStream_t stream, const Norm *norm);
 void launch_norm_backward(cudaStream_t stream, const Norm *norm, const NormGradients *gradients,
                           float *partials);

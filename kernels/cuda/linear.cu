@@ -15,8 +15,8 @@ static __device__ __forceinline__ float finish(const Linear &linear, float y, si
         return linear.activation == ACTIVATION_RELU && y < 0 ? 0 : y;
     bool is_gelu = linear.activation == ACTIVATION_GELU;
     float curve = is_gelu ? 0.5F + 0.5F * erff(y * 0.70710678F) : tanhf(y);
-    if (linear.slopes)
-        linear.slopes[at] =
+    if (linear.derivatives)
+        linear.derivatives[at] =
             is_gelu ? curve + y * 0.39894228F * expf(-0.5F * y * y) : 1 - curve * curve;
     return is_gelu ? y * curve : curve;
 }
@@ -53,7 +53,7 @@ void launch_finish_linear(cudaStream_t stream, const Linear *linear)
 /* A block takes 32 columns of a band of rows. It zeroes the values where `gate` is not positive, or
  * multiplies them by `slopes`, and puts the columns' sums in the band's row of `sums`. Each of the
  * three may be NULL. */
-static __global__ void gate_and_sum(float *values, const float *gate, const float *slopes,
+static __global__ void gate_and_sum(float *values, const float *gate, const float *derivatives,
                                     size_t rows, size_t columns, size_t band_rows, float *sums,
                                     bool adds)
 {
@@ -66,8 +66,8 @@ static __global__ void gate_and_sum(float *values, const float *gate, const floa
         float value = values[at];
         if (gate && !(gate[at] > 0))
             values[at] = value = 0;
-        if (slopes)
-            values[at] = value *= slopes[at];
+        if (derivatives)
+            values[at] = value *= derivatives[at];
         sum += value;
     }
     partial[threadIdx.y][threadIdx.x] = sum;
@@ -99,7 +99,7 @@ void launch_begin_linear_backward(cudaStream_t stream, const Linear *linear,
         return;
     float *sums = gradients->bias && bands > 1 ? partials : gradients->bias;
     LAUNCH(gate_and_sum, dim3(across, (unsigned)bands), dim3(WARP, ROW_LANES), stream, gradients->y,
-           gate, linear->slopes, linear->rows, columns, BAND_ROWS, sums,
+           gate, linear->derivatives, linear->rows, columns, BAND_ROWS, sums,
            gradients->adds_weights && bands == 1);
     if (sums != gradients->bias)
         LAUNCH(gate_and_sum, across, dim3(WARP, ROW_LANES), stream, partials, nullptr, nullptr,

@@ -5,50 +5,50 @@ enum { NORM_BAND = 32 };
 
 #define FOR_EACH_LANE(i, count) for (size_t i = threadIdx.x % WARP; (i) < (count); (i) += WARP)
 
-static __global__ void pick(Picks picks)
+static __global__ void pick(Gather gather)
 {
-    FOR_EACH_THREAD (i, picks.count * picks.width) {
-        size_t number = picks.numbers[i / picks.width];
+    FOR_EACH_THREAD (i, gather.count * gather.width) {
+        size_t number = gather.numbers[i / gather.width];
         float value = number == NO_ROW
                           ? 0
-                          : picks.scale * picks.table[number * picks.width + i % picks.width];
-        picks.y[i] = picks.accumulate ? picks.y[i] + value : value;
+                          : gather.scale * gather.table[number * gather.width + i % gather.width];
+        gather.y[i] = gather.accumulate ? gather.y[i] + value : value;
     }
 }
 
-void launch_picks_forward(cudaStream_t stream, const Picks *picks)
+void launch_gather_forward(cudaStream_t stream, const Gather *gather)
 {
-    if (picks->count && picks->width)
-        LAUNCH(pick, blocks_for(picks->count * picks->width), BLOCK, stream, *picks);
+    if (gather->count && gather->width)
+        LAUNCH(pick, blocks_for(gather->count * gather->width), BLOCK, stream, *gather);
 }
 
 /* The first use of each number sums all of its uses. */
-static __global__ void unpick(Picks picks, const float *y_gradients, float *table_gradients)
+static __global__ void unpick(Gather gather, const float *y_gradients, float *table_gradients)
 {
-    FOR_EACH_THREAD (i, picks.count * picks.width) {
-        size_t first = i / picks.width, column = i % picks.width, end = first + 1;
-        size_t number = picks.numbers[picks.order ? picks.order[first] : first];
+    FOR_EACH_THREAD (i, gather.count * gather.width) {
+        size_t first = i / gather.width, column = i % gather.width, end = first + 1;
+        size_t number = gather.numbers[gather.order ? gather.order[first] : first];
         if (number == NO_ROW ||
-            (picks.order && first && picks.numbers[picks.order[first - 1]] == number))
+            (gather.order && first && gather.numbers[gather.order[first - 1]] == number))
             continue;
-        for (size_t step = picks.order ? picks.count : 0; step; step /= 2)
-            while (end + step <= picks.count &&
-                   picks.numbers[picks.order[end + step - 1]] == number)
+        for (size_t step = gather.order ? gather.count : 0; step; step /= 2)
+            while (end + step <= gather.count &&
+                   gather.numbers[gather.order[end + step - 1]] == number)
                 end += step;
         float sum = 0;
 #pragma unroll 8
         for (size_t use = first; use < end; use++)
-            sum += y_gradients[(picks.order ? picks.order[use] : use) * picks.width + column];
-        table_gradients[number * picks.width + column] += picks.scale * sum;
+            sum += y_gradients[(gather.order ? gather.order[use] : use) * gather.width + column];
+        table_gradients[number * gather.width + column] += gather.scale * sum;
     }
 }
 
-void launch_picks_backward(cudaStream_t stream, const Picks *picks, const float *y_gradients,
-                           float *table_gradients)
+void launch_gather_backward(cudaStream_t stream, const Gather *gather, const float *y_gradients,
+                            float *table_gradients)
 {
-    if (picks->count && picks->width)
-        LAUNCH(unpick, blocks_for(picks->count * picks->width), BLOCK, stream, *picks, y_gradients,
-               table_gradients);
+    if (gather->count && gather->width)
+        LAUNCH(unpick, blocks_for(gather->count * gather->width), BLOCK, stream, *gather,
+               y_gradients, table_gradients);
 }
 
 static __global__ void add_and_norm(Norm norm)
@@ -103,12 +103,12 @@ static __global__ void norm_rows_backward(Norm norm, NormGradients gradients)
             products += value * norm.normed[start + i];
         }
         float mean = warp_sum(sum, 1) / (float)norm.width,
-              slope = warp_sum(products, 1) / (float)norm.width;
+              derivative = warp_sum(products, 1) / (float)norm.width;
         FOR_EACH_LANE(i, norm.width)
         {
             float value = gradients.y[start + i];
             if (norm.gain)
-                value = (value * norm.gain[i] - mean - norm.normed[start + i] * slope) *
+                value = (value * norm.gain[i] - mean - norm.normed[start + i] * derivative) *
                         norm.inverses[row];
             put(gradients.residual, start + i, value, gradients.adds_residual);
             put(gradients.x, start + i, value * arithmetic_kept(&norm.dropout, stream, (uint32_t)i),
@@ -202,7 +202,8 @@ static __global__ void judge_rows(Softmax softmax, Judged *results)
     }
 }
 
-static __global__ void tally_rows(size_t rows, const Judged *results, Tally *tally)
+static __global__ void accumulate_rows(size_t rows, const Judged *results,
+                                       MetricAccumulator *accumulator)
 {
     __shared__ double shared[BLOCK / WARP];
     double weight = 0, loss = 0, correct = 0;
@@ -212,7 +213,7 @@ static __global__ void tally_rows(size_t rows, const Judged *results, Tally *tal
     loss = block_sum(loss, shared);
     correct = block_sum(correct, shared);
     if (!threadIdx.x)
-        tally->weight += weight, tally->loss += loss, tally->correct += correct;
+        accumulator->weight += weight, accumulator->loss += loss, accumulator->correct += correct;
 }
 
 size_t softmax_partials(const Softmax *softmax)
@@ -225,8 +226,9 @@ void launch_softmax_loss(cudaStream_t stream, const Softmax *softmax, float *par
     if (softmax->rows)
         LAUNCH(judge_rows, blocks_for(softmax->rows * WARP), BLOCK, stream, *softmax,
                (Judged *)partials);
-    if (softmax->rows && softmax->tally)
-        LAUNCH(tally_rows, 1, BLOCK, stream, softmax->rows, (Judged *)partials, softmax->tally);
+    if (softmax->rows && softmax->accumulator)
+        LAUNCH(accumulate_rows, 1, BLOCK, stream, softmax->rows, (Judged *)partials,
+               softmax->accumulator);
 }
 
 static __global__ void sum_squares(size_t count, const float *x, double *partials)

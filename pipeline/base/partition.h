@@ -6,19 +6,19 @@
 #include <stdbool.h>
 
 /* Zeroed, it is everything. */
-typedef struct Share {
+typedef struct Partition {
     uint32_t rank, size;
-} Share;
+} Partition;
 
-#define SHARE_OF_NOTHING ((Share){1, 1})
+#define PARTITION_EMPTY ((Partition){1, 1})
 
-static inline bool share_has(Share share, uint64_t number)
+static inline bool partition_has(Partition share, uint64_t number)
 {
     return share.rank == (share.size > 1 ? number % share.size : 0);
 }
 
 /* Mixed again, so that each owner's keys still spread over all of its table. */
-static inline uint32_t share_owner_of_key(uint64_t key, uint32_t owners)
+static inline uint32_t partition_of_key(uint64_t key, uint32_t owners)
 {
     return random_below(random_mix(key), owners);
 }

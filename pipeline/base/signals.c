@@ -11,7 +11,7 @@ static void note(int number)
     noted = number;
 }
 
-void stop_on_signals(void)
+void signals_catch(void)
 {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
     for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
@@ -22,7 +22,7 @@ void stop_on_signals(void)
     }
 }
 
-int stop_signal(void)
+int signals_received(void)
 {
     return noted;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 /* From now on the first such signal is only noted, and a second one ends the process. */
-void stop_on_signals(void);
+void signals_catch(void);
 
 /* The signal that was noted, or 0. Any thread. */
-int stop_signal(void);
+int signals_received(void);

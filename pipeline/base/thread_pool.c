@@ -15,13 +15,14 @@ enum { FINER_WHEN_AWAKE = 8 };
 
 typedef struct Worker {
     /* Tiles not yet claimed: the first in the low half, the end in the high half. Stored with
-     * release by pool_run, after the job; a claim acquires it, and only then reads the job. */
+     * release by thread_pool_run, after the job; a claim acquires it, and only then reads the job.
+     */
     alignas(CACHE_LINE) _Atomic uint64_t share;
-    Pool *pool;
+    ThreadPool *pool;
     pthread_t thread;
 } Worker;
 
-struct Pool {
+struct ThreadPool {
     Worker *workers; /* [0] is the caller */
     int threads;
     PoolTile *run;
@@ -53,14 +54,14 @@ static bool claim(Worker *worker, bool owner, size_t *tile)
     return false;
 }
 
-static void wake(Pool *pool, pthread_cond_t *condition)
+static void wake(ThreadPool *pool, pthread_cond_t *condition)
 {
     pthread_mutex_lock(&pool->lock);
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_broadcast(condition);
 }
 
-static void run_tiles(Pool *pool, int self)
+static void run_tiles(ThreadPool *pool, int self)
 {
     size_t done = 0, tile;
     int engaged = pool->engaged;
@@ -71,19 +72,19 @@ static void run_tiles(Pool *pool, int self)
         wake(pool, &pool->finished);
 }
 
-static bool has_news(Pool *pool, uint64_t seen)
+static bool has_news(ThreadPool *pool, uint64_t seen)
 {
     return pool->generation != seen;
 }
 
-static bool is_finished(Pool *pool, uint64_t unused)
+static bool is_finished(ThreadPool *pool, uint64_t unused)
 {
     (void)unused;
     return pool->unfinished == 0;
 }
 
 /* Yields as it spins, so that a reader which wants this core gets it between two tiles. */
-static bool spin_until(Pool *pool, bool (*ready)(Pool *, uint64_t), uint64_t argument)
+static bool spin_until(ThreadPool *pool, bool (*ready)(ThreadPool *, uint64_t), uint64_t argument)
 {
     for (double deadline = 0;;) {
         for (int i = 0; i < 64; i++) {
@@ -105,7 +106,7 @@ static bool spin_until(Pool *pool, bool (*ready)(Pool *, uint64_t), uint64_t arg
 static void *work(void *argument)
 {
     Worker *worker = argument;
-    Pool *pool = worker->pool;
+    ThreadPool *pool = worker->pool;
     for (uint64_t seen = 0;;) {
         if (!spin_until(pool, has_news, seen)) {
             pthread_mutex_lock(&pool->lock);
@@ -122,7 +123,7 @@ static void *work(void *argument)
     }
 }
 
-static void stop_workers(Pool *pool, int started)
+static void stop_workers(ThreadPool *pool, int started)
 {
     pool->closing = true;
     pool->generation++;
@@ -133,9 +134,9 @@ static void stop_workers(Pool *pool, int started)
     free(pool);
 }
 
-Pool *pool_create(int threads, Error *error)
+ThreadPool *thread_pool_create(int threads, Error *error)
 {
-    Pool *pool = memory_allocate(1, sizeof *pool);
+    ThreadPool *pool = memory_allocate(1, sizeof *pool);
     pool->workers = memory_allocate((size_t)threads, sizeof *pool->workers);
     pool->threads = threads;
     pthread_mutex_init(&pool->lock, NULL);
@@ -151,23 +152,23 @@ Pool *pool_create(int threads, Error *error)
     return pool;
 }
 
-void pool_destroy(Pool *pool)
+void thread_pool_destroy(ThreadPool *pool)
 {
     if (pool)
         stop_workers(pool, pool->threads);
 }
 
-int pool_threads(const Pool *pool)
+int thread_pool_size(const ThreadPool *pool)
 {
     return pool->threads;
 }
 
-double pool_shared_seconds(const Pool *pool)
+double thread_pool_shared_seconds(const ThreadPool *pool)
 {
     return pool->shared_seconds;
 }
 
-static void await_tiles(Pool *pool)
+static void await_tiles(ThreadPool *pool)
 {
     if (spin_until(pool, is_finished, 0))
         return;
@@ -179,7 +180,7 @@ static void await_tiles(Pool *pool)
     pthread_mutex_unlock(&pool->lock);
 }
 
-void pool_run(Pool *pool, size_t tiles, PoolTile *run, void *job)
+void thread_pool_run(ThreadPool *pool, size_t tiles, PoolTile *run, void *job)
 {
     size_t threads = MINIMUM((size_t)pool->threads, tiles);
     if (threads <= 1) {
@@ -205,7 +206,7 @@ void pool_run(Pool *pool, size_t tiles, PoolTile *run, void *job)
     pool->shared_seconds += clock_seconds() - start;
 }
 
-size_t pool_tiles(const Pool *pool, size_t work, size_t repaying)
+size_t thread_pool_tiles(const ThreadPool *pool, size_t work, size_t repaying)
 {
     size_t awake = (size_t)(pool->threads - pool->sleepers);
     return MAXIMUM(work / repaying, MINIMUM(work * FINER_WHEN_AWAKE / repaying, awake));
@@ -225,10 +226,10 @@ static void run_range(void *argument, size_t tile, int thread)
                split->count * (tile + 1) / split->tiles);
 }
 
-void pool_split(Pool *pool, size_t count, size_t tiles, PoolRange *run, void *job)
+void thread_pool_split(ThreadPool *pool, size_t count, size_t tiles, PoolRange *run, void *job)
 {
     if (tiles <= 1 || pool->threads == 1)
         run(job, 0, count);
     else
-        pool_run(pool, tiles, run_range, &(Split){run, job, count, tiles});
+        thread_pool_run(pool, tiles, run_range, &(Split){run, job, count, tiles});
 }

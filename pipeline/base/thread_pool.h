@@ -9,27 +9,27 @@
 
 #include <stddef.h>
 
-typedef struct Pool Pool;
+typedef struct ThreadPool ThreadPool;
 
-/* `thread` is below pool_threads(), and is for picking scratch memory. */
+/* `thread` is below thread_pool_size(), and is for picking scratch memory. */
 typedef void PoolTile(void *job, size_t tile, int thread);
 
 /* `threads` counts the caller. */
-Pool *pool_create(int threads, Error *error);
-void pool_destroy(Pool *pool);
-int pool_threads(const Pool *pool);
+ThreadPool *thread_pool_create(int threads, Error *error);
+void thread_pool_destroy(ThreadPool *pool);
+int thread_pool_size(const ThreadPool *pool);
 
 /* Returns once every tile has run. One caller at a time. A single tile runs in place. */
-void pool_run(Pool *pool, size_t tiles, PoolTile *run, void *job);
+void thread_pool_run(ThreadPool *pool, size_t tiles, PoolTile *run, void *job);
 
 /* The caller's time in jobs of several tiles. */
-double pool_shared_seconds(const Pool *pool);
+double thread_pool_shared_seconds(const ThreadPool *pool);
 
 /* How many tiles to cut this much work into, where `repaying` of it is worth waking a worker for.
  * Those that are awake already take less. It depends on timing, so the result must not depend on
  * it. */
-size_t pool_tiles(const Pool *pool, size_t work, size_t repaying);
+size_t thread_pool_tiles(const ThreadPool *pool, size_t work, size_t repaying);
 
 /* Runs the items from 0 to `count` as about this many equal ranges. */
 typedef void PoolRange(void *job, size_t first, size_t end);
-void pool_split(Pool *pool, size_t count, size_t tiles, PoolRange *run, void *job);
+void thread_pool_split(ThreadPool *pool, size_t count, size_t tiles, PoolRange *run, void *job);

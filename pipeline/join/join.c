@@ -342,7 +342,7 @@ bool join_has_pending(const Bytes *saved)
 }
 
 /* Those that have been given out go first, whichever trainer saved them. */
-static bool restore(Join *join, const Bytes *saved, Share share, bool given)
+static bool restore(Join *join, const Bytes *saved, Partition share, bool given)
 {
     JoinMark *mark = &join->mark;
     size_t size = 0;
@@ -354,7 +354,7 @@ static bool restore(Join *join, const Bytes *saved, Share share, bool given)
             return false;
         if (event->state == STATE_TIMES)
             memcpy(mark->times, event + 1, sizeof mark->times), mark->is_partitioned = event->ids;
-        if (event->state == STATE_TIMES || !share_has(share, event->partition) ||
+        if (event->state == STATE_TIMES || !partition_has(share, event->partition) ||
             given != (event->state == STATE_GIVEN || event->state == STATE_OWED))
             continue;
         mark->owed = event->state == STATE_OWED ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->owed;
@@ -364,7 +364,7 @@ static bool restore(Join *join, const Bytes *saved, Share share, bool given)
     return size == saved->size;
 }
 
-Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Share share,
+Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Partition share,
                   Error *error)
 {
     Join *join = memory_allocate(1, sizeof *join);

@@ -9,8 +9,8 @@
  * good. */
 #pragma once
 
-#include "pipeline/loader/examples.h"
 #include "pipeline/base/partition.h"
+#include "pipeline/loader/examples.h"
 
 typedef enum JoinSide { SIDE_IMPRESSIONS, SIDE_CLICKS, JOIN_SIDES } JoinSide;
 
@@ -40,7 +40,7 @@ typedef struct Join Join;
 
 /* `saved` is what any number of join_save calls have appended. It keeps the partitions of its
  * share. */
-Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Share share,
+Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Partition share,
                   Error *error);
 void join_destroy(Join *join); /* which may be NULL */
 

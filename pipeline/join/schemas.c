@@ -23,7 +23,7 @@ static bool check(const Config *config, const Schema *schema, Error *error)
     return true;
 }
 
-bool sides_derive(Sides *sides, const Decoding *whole, Error *error)
+bool join_schemas_derive(JoinSchemas *sides, const Decoding *whole, Error *error)
 {
     const Schema *schema = whole->schema;
     for (JoinSide side = 0; side < JOIN_SIDES; side++) {
@@ -45,7 +45,7 @@ bool sides_derive(Sides *sides, const Decoding *whole, Error *error)
     return check(whole->config, schema, error);
 }
 
-void sides_free(Sides *sides)
+void join_schemas_free(JoinSchemas *sides)
 {
     for (JoinSide side = 0; side < JOIN_SIDES; side++) {
         free(sides->schemas[side].fields);

@@ -2,15 +2,15 @@
  * and a click only the id and the time. */
 #pragma once
 
-#include "pipeline/loader/format.h"
 #include "pipeline/join/join.h"
+#include "pipeline/loader/format.h"
 
 /* Start from a zeroed one. Their examples are as wide as the whole schema's. */
-typedef struct Sides {
+typedef struct JoinSchemas {
     Schema schemas[JOIN_SIDES];
     Decoding decodings[JOIN_SIDES];
-} Sides;
+} JoinSchemas;
 
 /* Also checks that the config allows a join. */
-bool sides_derive(Sides *sides, const Decoding *whole, Error *error);
-void sides_free(Sides *sides);
+bool join_schemas_derive(JoinSchemas *sides, const Decoding *whole, Error *error);
+void join_schemas_free(JoinSchemas *sides);

@@ -9,7 +9,7 @@
 enum { EVENTS_BETWEEN_LOOKS = 64 };
 
 typedef struct PartClock {
-    const Mark *mark;
+    const PartitionState *mark;
     int64_t times[2];
     bool has_news;
     double heard_at;
@@ -34,7 +34,7 @@ void watermark_start(Watermark *watermark, const JoinMark *mark)
         watermark->passed[side] = mark->is_partitioned ? NO_TIME : reached(mark->times[side]);
 }
 
-static PartClock *clock_of(Watermark *watermark, const Mark *mark)
+static PartClock *clock_of(Watermark *watermark, const PartitionState *mark)
 {
     for (size_t i = 0; i < watermark->clock_count; i++)
         if (watermark->clocks[i].mark == mark)
@@ -47,10 +47,10 @@ static PartClock *clock_of(Watermark *watermark, const Mark *mark)
 
 /* A partition that has been silent for join.idle, with nothing left to read, is taken to keep up
  * with the others; and when all are silent, with the wall clock. */
-void watermark_wait(Watermark *watermark, const JoinMark *mark, const Dealt *dealt,
-                    const Feeding *feeding)
+void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled *scheduled,
+                    const LoaderContext *shared)
 {
-    if (!dealt->track || !input_has_both_sides(dealt->input))
+    if (!scheduled->track || !input_has_both_sides(scheduled->input))
         return;
     double now = clock_seconds(), last_heard = watermark->started_at;
     for (PartClock *clock = watermark->clocks; clock < watermark->clocks + watermark->clock_count;
@@ -59,21 +59,21 @@ void watermark_wait(Watermark *watermark, const JoinMark *mark, const Dealt *dea
         clock->has_news = false;
         last_heard = MAXIMUM(last_heard, clock->heard_at);
     }
-    double idle = feeding->decoding->config->join.idle;
+    double idle = shared->decoding->config->join.idle;
     int64_t present = MAXIMUM(mark->times[SIDE_IMPRESSIONS][0], mark->times[SIDE_CLICKS][0]);
     present = now - last_heard < idle ? MAXIMUM(reached(mark->times[SIDE_IMPRESSIONS]),
                                                 reached(mark->times[SIDE_CLICKS]))
                                       : present + (int64_t)((now - last_heard) * 1000);
     int64_t least[JOIN_SIDES] = {INT64_MAX, INT64_MAX};
-    for (size_t i = 0; i < dealt->track->mark_count; i++) {
-        const Mark *part = dealt->track->marks[i];
-        if (!dealt->input->source->owns(dealt->input, part->name) ||
-            (dealt->input->endless && !part_is_own(feeding->share, part->name, true)))
+    for (size_t i = 0; i < scheduled->track->mark_count; i++) {
+        const PartitionState *part = scheduled->track->marks[i];
+        if (!scheduled->input->source->owns(scheduled->input, part->name) ||
+            (scheduled->input->endless && !part_is_own(shared->share, part->name, true)))
             continue;
         const PartClock *clock = clock_of(watermark, part);
-        bool is_idle = dealt->input->endless && now - clock->heard_at >= idle &&
+        bool is_idle = scheduled->input->endless && now - clock->heard_at >= idle &&
                        part->cursors[AHEAD].anchor >= part->available;
-        JoinSide side = input_has_clicks(dealt->input, part->name);
+        JoinSide side = input_has_clicks(scheduled->input, part->name);
         least[side] = MINIMUM(least[side], is_idle ? present : reached(clock->times));
     }
     for (JoinSide side = 0; side < JOIN_SIDES; side++)
@@ -81,22 +81,22 @@ void watermark_wait(Watermark *watermark, const JoinMark *mark, const Dealt *dea
 }
 
 /* A side that was asked for and not dealt has ended, and then keeps up with the other. */
-void watermark_note(Watermark *watermark, JoinMark *mark, const Dealt *dealt, JoinSide asked,
-                    const Feeding *feeding)
+void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *scheduled,
+                    JoinSide asked, const LoaderContext *shared)
 {
-    JoinSide side = dealt->taken.is_click;
-    if (!(mark->is_partitioned = input_has_both_sides(dealt->input))) {
+    JoinSide side = scheduled->taken.is_click;
+    if (!(mark->is_partitioned = input_has_both_sides(scheduled->input))) {
         if (side != asked)
             memcpy(mark->times[asked], mark->times[side], sizeof mark->times[side]);
         for (side = 0; side < JOIN_SIDES; side++)
             watermark->passed[side] = reached(mark->times[side]);
         return;
     }
-    PartClock *clock = clock_of(watermark, dealt->taken.mark);
+    PartClock *clock = clock_of(watermark, scheduled->taken.mark);
     *clock =
         (PartClock){clock->mark, {mark->times[side][0], clock->times[0]}, true, clock->heard_at};
     if (++watermark->events % EVENTS_BETWEEN_LOOKS == 0)
-        watermark_wait(watermark, mark, dealt, feeding);
+        watermark_wait(watermark, mark, scheduled, shared);
 }
 
 void watermark_free(Watermark *watermark)

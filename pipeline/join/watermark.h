@@ -3,8 +3,8 @@
  * one. */
 #pragma once
 
-#include "pipeline/loader/input_scheduler.h"
 #include "pipeline/join/join.h"
+#include "pipeline/loader/input_scheduler.h"
 
 typedef struct Watermark {
     int64_t passed[JOIN_SIDES];
@@ -22,8 +22,8 @@ JoinSide watermark_laggard(const JoinMark *mark);
 /* At the start, and then after each event that the join has been given, or wait that brought
  * none. */
 void watermark_start(Watermark *watermark, const JoinMark *mark);
-void watermark_note(Watermark *watermark, JoinMark *mark, const Dealt *dealt, JoinSide asked,
-                    const Feeding *feeding);
-void watermark_wait(Watermark *watermark, const JoinMark *mark, const Dealt *dealt,
-                    const Feeding *feeding);
+void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *scheduled,
+                    JoinSide asked, const LoaderContext *shared);
+void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled *scheduled,
+                    const LoaderContext *shared);
 void watermark_free(Watermark *watermark);

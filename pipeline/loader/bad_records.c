@@ -9,8 +9,8 @@
 /* A share is judged over at least this many records, or over just so many of a live input. */
 enum { SHARE_WINDOW = 100000, MOST_REPORTED = 5, LONGEST_KEPT = 64 << 10 };
 
-bool tolerance_admit(Tolerance *tolerance, const Totals *totals, bool live, const Taken *bad,
-                     Error *error)
+bool bad_records_admit(BadRecords *tolerance, const Totals *totals, bool live, const Taken *bad,
+                       Error *error)
 {
     uint64_t seen = totals->records + totals->bad;
     if (!tolerance->window_bad || seen - tolerance->window_start >= SHARE_WINDOW)
@@ -36,7 +36,7 @@ bool tolerance_admit(Tolerance *tolerance, const Totals *totals, bool live, cons
                       count);
 }
 
-bool tolerance_conclude(const Tolerance *tolerance, const Totals *totals, Error *error)
+bool bad_records_conclude(const BadRecords *tolerance, const Totals *totals, Error *error)
 {
     uint64_t seen = totals->records + totals->bad;
     if (!totals->records)
@@ -49,7 +49,7 @@ bool tolerance_conclude(const Tolerance *tolerance, const Totals *totals, Error 
                      totals->bad, seen, 100 * tolerance->limit.share);
 }
 
-void tolerance_describe(Bytes *out, const Totals *totals, const Taken *bad)
+void bad_records_describe(Bytes *out, const Totals *totals, const Taken *bad)
 {
     size_t size = bad->size;
     while (size && (bad->text[size - 1] == '\n' || bad->text[size - 1] == '\r'))

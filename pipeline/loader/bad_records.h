@@ -4,18 +4,18 @@
 #include "pipeline/loader/input_stream.h"
 
 /* Start from a zeroed one with `limit` set. */
-typedef struct Tolerance {
+typedef struct BadRecords {
     Amount limit;
     uint64_t window_start, window_bad; /* of a live input */
     uint64_t reported;
-} Tolerance;
+} BadRecords;
 
 /* The totals include this record. The error names it. */
-bool tolerance_admit(Tolerance *tolerance, const Totals *totals, bool live, const Taken *bad,
-                     Error *error);
+bool bad_records_admit(BadRecords *tolerance, const Totals *totals, bool live, const Taken *bad,
+                       Error *error);
 
 /* At the end of all inputs, when a share can be judged exactly. */
-bool tolerance_conclude(const Tolerance *tolerance, const Totals *totals, Error *error);
+bool bad_records_conclude(const BadRecords *tolerance, const Totals *totals, Error *error);
 
 /* Appends the record's line for the rejects file. */
-void tolerance_describe(Bytes *out, const Totals *totals, const Taken *bad);
+void bad_records_describe(Bytes *out, const Totals *totals, const Taken *bad);

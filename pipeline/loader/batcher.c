@@ -3,8 +3,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "pipeline/loader/bad_records.h"
 #include "pipeline/join/watermark.h"
+#include "pipeline/loader/bad_records.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,8 +22,8 @@ typedef struct Batcher {
     const Config *config;
     const Codec *codec;
     Position *position;
-    Tolerance tolerance;
-    Dealt dealt;
+    BadRecords tolerance;
+    Scheduled scheduled;
     Error error;
 
     Batch *batch; /* being filled */
@@ -54,8 +54,8 @@ static bool publish(Batcher *batcher)
     batch->is_unfinished = batcher->is_live && is_holding(batcher);
     if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window)
         return true;
-    batch->epoch = dealer_epoch(batcher->setup.dealer);
-    batch->progress = dealer_progress(batcher->setup.dealer);
+    batch->epoch = scheduler_epoch(batcher->setup.scheduler);
+    batch->progress = scheduler_progress(batcher->setup.scheduler);
     ring_publish(batcher->setup.ring);
     return (batcher->batch = ring_claim(batcher->setup.ring));
 }
@@ -70,8 +70,9 @@ static uint64_t first_key(const Taken *taken, size_t index)
  * alike. It depends on no seed, so dev stays the same when a job is tried with others. */
 static bool is_held_out(const Batcher *batcher, size_t index)
 {
-    return random_unit(random_at(first_key(&batcher->dealt.taken, index),
-                                 batcher->dealt.ordinal + index)) < batcher->config->data.dev_share;
+    return random_unit(random_at(first_key(&batcher->scheduled.taken, index),
+                                 batcher->scheduled.ordinal + index)) <
+           batcher->config->data.dev_share;
 }
 
 /* Drops the last example, if it is a negative that this draw leaves out; or else weights it up. */
@@ -88,39 +89,40 @@ static void sample_last(const Batcher *batcher, Examples *examples, uint64_t dra
 
 static void keep_examples(const Batcher *batcher, Examples *to)
 {
-    const Dealt *dealt = &batcher->dealt;
-    const Taken *taken = &dealt->taken;
+    const Scheduled *scheduled = &batcher->scheduled;
+    const Taken *taken = &scheduled->taken;
     Split split = batcher->setup.split;
     if (split == SPLIT_ALL && batcher->setup.negatives == 0) {
         examples_append(to, taken->examples, taken->first, taken->count);
         return;
     }
-    uint64_t stream = dealt->track->standings[AHEAD].passes << 48;
+    uint64_t stream = scheduled->track->epoch_states[AHEAD].passes << 48;
     for (size_t i = 0; i < taken->count; i++)
         if (split == SPLIT_ALL || is_held_out(batcher, i) == (split == SPLIT_DEV)) {
             examples_append(to, taken->examples, taken->first + i, 1);
-            sample_last(batcher, to, random_at(first_key(taken, i), stream + dealt->ordinal + i));
+            sample_last(batcher, to,
+                        random_at(first_key(taken, i), stream + scheduled->ordinal + i));
         }
 }
 
 /* A live input moves past the record that stops it, so that a restart does not meet it again. */
 static bool skip_bad(Batcher *batcher, bool into_window)
 {
-    const Taken *bad = &batcher->dealt.taken;
+    const Taken *bad = &batcher->scheduled.taken;
     Batch *batch = batcher->batch;
-    bool live = dealer_is_live(batcher->setup.dealer);
+    bool live = scheduler_is_live(batcher->setup.scheduler);
     const Totals *totals = &batcher->position->totals[AHEAD];
-    bool admitted = tolerance_admit(&batcher->tolerance, totals, live, bad, &batcher->error);
+    bool admitted = bad_records_admit(&batcher->tolerance, totals, live, bad, &batcher->error);
     if (into_window) {
-        tolerance_describe(&batcher->held_rejects, totals, bad);
+        bad_records_describe(&batcher->held_rejects, totals, bad);
         return admitted;
     }
-    tolerance_describe(&batch->rejects, totals, bad);
+    bad_records_describe(&batch->rejects, totals, bad);
     ARRAY_RESERVE(batch->gaps, batch->gap_capacity, batch->gap_count + 1);
     batch->gaps[batch->gap_count] = (uint32_t)batch->examples.count;
     batch->gap_count += admitted;
     bool is_flood = batch->rejects.size > MOST_REJECT_BYTES && (live || !batch->examples.count);
-    if (admitted ? is_flood : live || batcher->setup.feeding->eager)
+    if (admitted ? is_flood : live || batcher->setup.shared->eager)
         return publish(batcher) && admitted;
     return admitted;
 }
@@ -128,15 +130,16 @@ static bool skip_bad(Batcher *batcher, bool into_window)
 static void note_run(Batcher *batcher, Take take)
 {
     Window *window = &batcher->window;
-    Track *track = batcher->dealt.track;
+    InputState *track = batcher->scheduled.track;
     if (!track)
         return;
     if (!window->run_count || window->runs[window->run_count - 1].track != track) {
         ARRAY_RESERVE(window->runs, window->run_capacity, window->run_count + 1);
-        window->runs[window->run_count++] = (Run){track, track->standings[AHEAD].passes, 0, false};
+        window->runs[window->run_count++] =
+            (Run){track, track->epoch_states[AHEAD].passes, 0, false};
     }
     Run *run = &window->runs[window->run_count - 1];
-    run->count += take == TAKE_EXAMPLES ? batcher->dealt.taken.count : 0;
+    run->count += take == TAKE_EXAMPLES ? batcher->scheduled.taken.count : 0;
     run->ended = take == TAKE_END;
 }
 
@@ -203,13 +206,13 @@ static bool emit_window(Batcher *batcher)
 static bool replay_run(Batcher *batcher, const Run *run)
 {
     for (uint64_t left = run->count; left || run->ended;) {
-        Take take = dealer_take(batcher->setup.dealer, run, left, INFINITY, &batcher->dealt,
-                                &batcher->error);
+        Take take = scheduler_take(batcher->setup.scheduler, run, left, INFINITY,
+                                   &batcher->scheduled, &batcher->error);
         if (take == TAKE_END || (take == TAKE_EXAMPLES && !left))
             break;
         if (take == TAKE_EXAMPLES) {
             keep_examples(batcher, &batcher->held);
-            left -= batcher->dealt.taken.count;
+            left -= batcher->scheduled.taken.count;
         } else if (take != TAKE_BAD || !skip_bad(batcher, true)) {
             return false;
         }
@@ -251,15 +254,16 @@ static bool hold(Batcher *batcher, Take take)
     bool going = take != TAKE_BAD || skip_bad(batcher, true);
     bool is_due = batcher->is_live &&
                   (take == TAKE_IDLE || !going || batcher->held_rejects.size > MOST_REJECT_BYTES);
-    if (!is_due && (take == TAKE_BAD || (!is_window_full(batcher) && !batcher->dealt.ends_epoch)))
+    if (!is_due &&
+        (take == TAKE_BAD || (!is_window_full(batcher) && !batcher->scheduled.ends_epoch)))
         return going;
     window->seed = random_at(random_at(batcher->config->job.seed, 'w'),
                              batcher->position->totals[AHEAD].records);
     window->checksum = checksum_held(batcher);
-    window->ends_epoch = batcher->dealt.ends_epoch;
+    window->ends_epoch = batcher->scheduled.ends_epoch;
     /* Trainers with inputs of their own save between windows, so each window must end a batch. */
     window->ends_batch =
-        window->ends_epoch || batcher->is_live || batcher->setup.feeding->share.size > 1;
+        window->ends_epoch || batcher->is_live || batcher->setup.shared->share.size > 1;
     return emit_window(batcher) && going;
 }
 
@@ -270,7 +274,7 @@ static bool pass_on(Batcher *batcher, Take take)
         return skip_bad(batcher, false);
     if (take == TAKE_EXAMPLES)
         keep_examples(batcher, examples);
-    if (take == TAKE_IDLE || batcher->dealt.ends_epoch ||
+    if (take == TAKE_IDLE || batcher->scheduled.ends_epoch ||
         examples->count == batcher->setup.batch_size)
         return publish(batcher);
     return true;
@@ -279,14 +283,14 @@ static bool pass_on(Batcher *batcher, Take take)
 static bool cut_batches(Batcher *batcher)
 {
     const Batching *setup = &batcher->setup;
-    double patience = setup->feeding->eager ? 0 : batcher->config->data.flush_after;
+    double patience = setup->shared->eager ? 0 : batcher->config->data.flush_after;
     bool has_windows = setup->window_size > 0;
     if (setup->resumed.run_count && !replay_window(batcher))
         return false;
-    while (!batcher->dealt.ends_all) {
+    while (!batcher->scheduled.ends_all) {
         /* An idle wait is short only if there is something to send at its end. */
         bool has_news = batcher->batch->examples.count || batcher->batch->gap_count;
-        if (batcher->deadline == INFINITY && (has_news || !setup->feeding->eager))
+        if (batcher->deadline == INFINITY && (has_news || !setup->shared->eager))
             batcher->deadline = clock_seconds() + patience;
 
         /* What comes next may be endless, so a window first looks without taking anything. */
@@ -294,17 +298,17 @@ static bool cut_batches(Batcher *batcher)
                       : !is_holding(batcher) ? 0
                       : batcher->codec       ? 1
                                              : setup->window_size - batcher->held.count;
-        Take take = dealer_take(setup->dealer, NULL, most, batcher->deadline, &batcher->dealt,
-                                &batcher->error);
-        if (take == TAKE_FAILED && setup->feeding->eager)
+        Take take = scheduler_take(setup->scheduler, NULL, most, batcher->deadline,
+                                   &batcher->scheduled, &batcher->error);
+        if (take == TAKE_FAILED && setup->shared->eager)
             publish(batcher);
         if (take == TAKE_FAILED || take == TAKE_STOPPED)
             return false;
-        if (has_windows && !batcher->is_live && batcher->dealt.track &&
-            batcher->dealt.input->endless) {
+        if (has_windows && !batcher->is_live && batcher->scheduled.track &&
+            batcher->scheduled.input->endless) {
             if (setup->shuffles)
                 log_info("%s is trained as it comes, without shuffling",
-                         batcher->dealt.input->name);
+                         batcher->scheduled.input->name);
             has_windows = batcher->is_live = batcher->codec;
         }
         if (!(has_windows && (take != TAKE_IDLE || (batcher->is_live && is_holding(batcher)))
@@ -313,8 +317,8 @@ static bool cut_batches(Batcher *batcher)
             return false;
     }
     const Totals *totals = &batcher->position->totals[AHEAD];
-    bool has_no_share = setup->feeding->share.size > 1 && !totals->records && !totals->bad;
-    return has_no_share || tolerance_conclude(&batcher->tolerance, totals, &batcher->error);
+    bool has_no_share = setup->shared->share.size > 1 && !totals->records && !totals->bad;
+    return has_no_share || bad_records_conclude(&batcher->tolerance, totals, &batcher->error);
 }
 
 static bool give_joined(Batcher *batcher, const Watermark *watermark)
@@ -334,31 +338,32 @@ static bool give_joined(Batcher *batcher, const Watermark *watermark)
 static bool join_batches(Batcher *batcher, Watermark *watermark)
 {
     const Batching *setup = &batcher->setup;
-    const Dealt *dealt = &batcher->dealt;
+    const Scheduled *scheduled = &batcher->scheduled;
     JoinMark *mark = join_mark(setup->join);
     watermark_start(watermark, mark);
     for (size_t events = 1; give_joined(batcher, watermark); events++) {
-        if (dealt->ends_all)
+        if (scheduled->ends_all)
             return publish(batcher) &&
-                   tolerance_conclude(&batcher->tolerance, &batcher->position->totals[AHEAD],
-                                      &batcher->error);
+                   bad_records_conclude(&batcher->tolerance, &batcher->position->totals[AHEAD],
+                                        &batcher->error);
         if (batcher->deadline == INFINITY)
             batcher->deadline = clock_seconds() + batcher->config->data.flush_after;
         JoinSide asked = watermark_laggard(mark);
-        dealer_prefer(setup->dealer, asked == SIDE_CLICKS);
-        Take take = dealer_take(setup->dealer, NULL, 1, batcher->deadline, &batcher->dealt,
-                                &batcher->error);
+        scheduler_prefer(setup->scheduler, asked == SIDE_CLICKS);
+        Take take = scheduler_take(setup->scheduler, NULL, 1, batcher->deadline,
+                                   &batcher->scheduled, &batcher->error);
         if (take == TAKE_FAILED || take == TAKE_STOPPED ||
             (take == TAKE_BAD && !skip_bad(batcher, false)))
             return false;
         if (take == TAKE_EXAMPLES) {
-            join_add(setup->join, dealt->taken.is_click, part_number(dealt->taken.mark->name),
-                     dealt->taken.examples, dealt->taken.first);
-            watermark_note(watermark, mark, dealt, asked, setup->feeding);
+            join_add(setup->join, scheduled->taken.is_click,
+                     part_number(scheduled->taken.mark->name), scheduled->taken.examples,
+                     scheduled->taken.first);
+            watermark_note(watermark, mark, scheduled, asked, setup->shared);
         }
         if (take == TAKE_IDLE)
-            watermark_wait(watermark, mark, dealt, setup->feeding);
-        if (dealt->ends_all)
+            watermark_wait(watermark, mark, scheduled, setup->shared);
+        if (scheduled->ends_all)
             watermark->passed[SIDE_IMPRESSIONS] = watermark->passed[SIDE_CLICKS] = INT64_MAX;
         if ((take == TAKE_IDLE ||
              (events % LONGEST_STRETCH == 0 && !batcher->batch->examples.count)) &&
@@ -370,12 +375,12 @@ static bool join_batches(Batcher *batcher, Watermark *watermark)
 
 void batcher_run(const Batching *batching)
 {
-    const Decoding *decoding = batching->feeding->decoding;
+    const Decoding *decoding = batching->shared->decoding;
     Batcher *batcher = memory_allocate(1, sizeof *batcher);
     batcher->setup = *batching;
     batcher->config = decoding->config;
     batcher->codec = decoding->codec;
-    batcher->position = batching->feeding->position;
+    batcher->position = batching->shared->position;
     batcher->tolerance.limit = decoding->config->data.max_bad;
     batcher->deadline = INFINITY;
     examples_init(&batcher->held, decoding->schema);
@@ -388,7 +393,7 @@ void batcher_run(const Batching *batching)
 
     examples_free(&batcher->held);
     bytes_free(&batcher->held_rejects);
-    bytes_free(&batcher->dealt.taken.place);
+    bytes_free(&batcher->scheduled.taken.place);
     free(batcher->window.runs);
     free(batcher->items.items);
     free(batcher);

@@ -11,8 +11,8 @@
 typedef enum Split { SPLIT_ALL, SPLIT_TRAIN, SPLIT_DEV } Split;
 
 typedef struct Batching {
-    Feeding *feeding;
-    Dealer *dealer;
+    LoaderContext *shared;
+    InputScheduler *scheduler;
     Ring *ring;
     size_t batch_size, batch_tokens; /* the second is 0 for no limit */
     size_t window_size;              /* 0 if records go straight into batches */

@@ -12,11 +12,11 @@ enum { RING_EXAMPLES = 8192, FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_R
 /* Texts go through a window even unshuffled, since that is where they are cut and arranged. */
 enum { UNSHUFFLED_WINDOW = 4096 };
 
-struct Reader {
-    Reading reading;
-    Feeding feeding;
+struct DataLoader {
+    LoaderOptions loading;
+    LoaderContext shared;
     Batching batching;
-    Sides sides;
+    JoinSchemas sides;
     pthread_t thread;
     bool started;
     size_t held;
@@ -36,124 +36,124 @@ static size_t count_readers(const Config *config)
                                 : MAXIMUM(MINIMUM(half, MOST_AUTOMATIC_READERS), 1);
 }
 
-static bool open_join(Reader *reader, Error *error)
+static bool open_join(DataLoader *loader, Error *error)
 {
-    const Reading *reading = &reader->reading;
-    const Decoding *decoding = &reading->decoding;
-    if (reading->dealing.training && decoding->config->data.clicks.count) {
-        reader->feeding.sides = reader->sides.decodings;
-        return sides_derive(&reader->sides, decoding, error) &&
-               (reader->batching.join =
-                    join_create(decoding->config, decoding->schema, reading->pending,
-                                reading->dealing.share, error));
+    const LoaderOptions *loading = &loader->loading;
+    const Decoding *decoding = &loading->decoding;
+    if (loading->schedule.training && decoding->config->data.clicks.count) {
+        loader->shared.sides = loader->sides.decodings;
+        return join_schemas_derive(&loader->sides, decoding, error) &&
+               (loader->batching.join =
+                    join_create(decoding->config, decoding->schema, loading->pending,
+                                loading->schedule.share, error));
     }
-    if (!reading->pending || reading->dealing.may_continue || !join_has_pending(reading->pending))
+    if (!loading->pending || loading->schedule.may_continue || !join_has_pending(loading->pending))
         return true;
     error_usage(error, "some impressions of the checkpoint still wait for their clicks, and "
                        "data.clicks is not set");
     return error_hint(error, "Set it again, or add --continue to go on without them.");
 }
 
-static bool start(Reader *reader, Error *error)
+static bool start(DataLoader *loader, Error *error)
 {
-    const Reading *reading = &reader->reading;
-    const Config *config = reading->decoding.config;
-    Feeding *feeding = &reader->feeding;
-    Batching *batching = &reader->batching;
-    *feeding = (Feeding){.decoding = &reading->decoding,
-                         .open_decoder = reading->open_decoder,
-                         .eager = reading->eager,
-                         .share = reading->dealing.share};
-    waiter_init(&feeding->batcher, true);
-    if (!open_join(reader, error) ||
-        !(feeding->position = position_create(reading->saved, error)) ||
-        !(feeding->crew = crew_create(count_readers(config) - 1, error)) ||
-        !(batching->dealer = dealer_create(feeding, &reading->dealing, error)))
+    const LoaderOptions *loading = &loader->loading;
+    const Config *config = loading->decoding.config;
+    LoaderContext *shared = &loader->shared;
+    Batching *batching = &loader->batching;
+    *shared = (LoaderContext){.decoding = &loading->decoding,
+                              .open_decoder = loading->open_decoder,
+                              .eager = loading->eager,
+                              .share = loading->schedule.share};
+    waiter_init(&shared->batcher, true);
+    if (!open_join(loader, error) || !(shared->position = position_create(loading->saved, error)) ||
+        !(shared->workers = workers_create(count_readers(config) - 1, error)) ||
+        !(batching->scheduler = scheduler_create(shared, &loading->schedule, error)))
         return false;
 
-    const Codec *codec = reading->decoding.codec;
+    const Codec *codec = loading->decoding.codec;
     size_t slots =
         codec ? FEWEST_SLOTS
-              : MAXIMUM(MINIMUM(RING_EXAMPLES / reading->batch_size, MOST_SLOTS), FEWEST_SLOTS);
-    batching->ring = ring_create(feeding->crew, slots, reading->decoding.schema, reading->preparer);
-    batching->feeding = feeding;
-    batching->batch_size = reading->batch_size;
-    batching->batch_tokens = reading->batch_tokens;
-    batching->negatives = reading->negatives;
-    batching->shuffles = reading->dealing.training && config->train.shuffle;
-    batching->window_size = batching->shuffles                   ? config->train.shuffle_window
-                            : reading->dealing.training && codec ? UNSHUFFLED_WINDOW
-                                                                 : 0;
-    batching->split = config->data.dev_share > 0 ? reading->split : SPLIT_ALL;
-    window_copy(&batching->resumed, &feeding->position->window);
-    return reader->started = thread_start(&reader->thread, "batcher", run_batcher, batching, error);
+              : MAXIMUM(MINIMUM(RING_EXAMPLES / loading->batch_size, MOST_SLOTS), FEWEST_SLOTS);
+    batching->ring =
+        ring_create(shared->workers, slots, loading->decoding.schema, loading->preparer);
+    batching->shared = shared;
+    batching->batch_size = loading->batch_size;
+    batching->batch_tokens = loading->batch_tokens;
+    batching->negatives = loading->negatives;
+    batching->shuffles = loading->schedule.training && config->train.shuffle;
+    batching->window_size = batching->shuffles                    ? config->train.shuffle_window
+                            : loading->schedule.training && codec ? UNSHUFFLED_WINDOW
+                                                                  : 0;
+    batching->split = config->data.dev_share > 0 ? loading->split : SPLIT_ALL;
+    window_copy(&batching->resumed, &shared->position->window);
+    return loader->started = thread_start(&loader->thread, "batcher", run_batcher, batching, error);
 }
 
-Reader *reader_open(const Reading *reading, Error *error)
+DataLoader *loader_open(const LoaderOptions *loading, Error *error)
 {
-    Reader *reader = memory_allocate(1, sizeof *reader);
-    reader->reading = *reading;
-    if (start(reader, error))
-        return reader;
-    reader_close(reader);
+    DataLoader *loader = memory_allocate(1, sizeof *loader);
+    loader->loading = *loading;
+    if (start(loader, error))
+        return loader;
+    loader_close(loader);
     return NULL;
 }
 
-void reader_close(Reader *reader)
+void loader_close(DataLoader *loader)
 {
-    if (!reader)
+    if (!loader)
         return;
-    Feeding *feeding = &reader->feeding;
-    if (reader->started) {
-        crew_lock(feeding->crew);
-        feeding->stopping = true;
-        crew_wake(&feeding->batcher);
-        crew_unlock(feeding->crew);
-        ring_close(reader->batching.ring);
-        pthread_join(reader->thread, NULL);
+    LoaderContext *shared = &loader->shared;
+    if (loader->started) {
+        workers_lock(shared->workers);
+        shared->stopping = true;
+        workers_wake(&shared->batcher);
+        workers_unlock(shared->workers);
+        ring_close(loader->batching.ring);
+        pthread_join(loader->thread, NULL);
     }
-    dealer_destroy(reader->batching.dealer);
-    ring_destroy(reader->batching.ring);
-    crew_destroy(feeding->crew);
-    position_destroy(feeding->position);
-    join_destroy(reader->batching.join);
-    sides_free(&reader->sides);
-    strings_free(&feeding->columns);
-    free(reader->batching.resumed.runs);
-    free(reader);
+    scheduler_destroy(loader->batching.scheduler);
+    ring_destroy(loader->batching.ring);
+    workers_destroy(shared->workers);
+    position_destroy(shared->position);
+    join_destroy(loader->batching.join);
+    join_schemas_free(&loader->sides);
+    strings_free(&shared->columns);
+    free(loader->batching.resumed.runs);
+    free(loader);
 }
 
-Next reader_next(Reader *reader, double deadline, Batch **batch, Error *error)
+Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *error)
 {
-    if (reader->held == 2) {
-        ring_release(reader->batching.ring);
-        reader->held--;
+    if (loader->held == 2) {
+        ring_release(loader->batching.ring);
+        loader->held--;
     }
-    Next next = ring_next(reader->batching.ring, deadline, batch, error);
-    reader->held += next == NEXT_BATCH;
+    Next next = ring_next(loader->batching.ring, deadline, batch, error);
+    loader->held += next == NEXT_BATCH;
     return next;
 }
 
-void reader_advance(Reader *reader, const Batch *batch)
+void loader_advance(DataLoader *loader, const Batch *batch)
 {
-    position_apply(reader->feeding.position, &batch->advance);
-    if (reader->batching.join)
-        join_apply(reader->batching.join, &batch->joined);
+    position_apply(loader->shared.position, &batch->advance);
+    if (loader->batching.join)
+        join_apply(loader->batching.join, &batch->joined);
 }
 
-const uint64_t *reader_join_counts(const Reader *reader)
+const uint64_t *loader_join_counts(const DataLoader *loader)
 {
-    return reader->batching.join ? join_trained(reader->batching.join)->counts : NULL;
+    return loader->batching.join ? join_trained(loader->batching.join)->counts : NULL;
 }
 
-json_t *reader_save(Reader *reader, Bytes *pending)
+json_t *loader_save(DataLoader *loader, Bytes *pending)
 {
-    if (reader->batching.join)
-        join_save(reader->batching.join, pending);
-    return position_save(reader->feeding.position);
+    if (loader->batching.join)
+        join_save(loader->batching.join, pending);
+    return position_save(loader->shared.position);
 }
 
-static void commit_track(Input *input, const Config *config, const Track *track)
+static void commit_track(Input *input, const Config *config, const InputState *track)
 {
     NamedCursor *parts = memory_allocate(track->mark_count, sizeof *parts);
     for (size_t i = 0; i < track->mark_count; i++)
@@ -162,9 +162,9 @@ static void commit_track(Input *input, const Config *config, const Track *track)
     free(parts);
 }
 
-void reader_commit(Reader *reader, const json_t *saved)
+void loader_commit(DataLoader *loader, const json_t *saved)
 {
-    const Inputs *inputs = reader_inputs(reader);
+    const Inputs *inputs = loader_inputs(loader);
     Position *position = NULL;
     Error ignored;
     for (Input *input = inputs->items; input < inputs->items + inputs->count; input++) {
@@ -172,38 +172,38 @@ void reader_commit(Reader *reader, const json_t *saved)
             position = position_create(saved, &ignored);
         for (size_t i = 0; input->source->commit && position && i < position->track_count; i++)
             if (!strcmp(position->tracks[i]->identity, input->identity))
-                commit_track(input, reader->reading.decoding.config, position->tracks[i]);
+                commit_track(input, loader->loading.decoding.config, position->tracks[i]);
     }
     position_destroy(position);
 }
 
-Position *reader_position(Reader *reader)
+Position *loader_position(DataLoader *loader)
 {
-    return reader->feeding.position;
+    return loader->shared.position;
 }
 
-const Inputs *reader_inputs(const Reader *reader)
+const Inputs *loader_inputs(const DataLoader *loader)
 {
-    return dealer_inputs(reader->batching.dealer);
+    return scheduler_inputs(loader->batching.scheduler);
 }
 
-double reader_slept(const Reader *reader)
+double loader_slept(const DataLoader *loader)
 {
-    return ring_slept(reader->batching.ring);
+    return ring_slept(loader->batching.ring);
 }
 
-double reader_fill(Reader *reader)
+double loader_fill(DataLoader *loader)
 {
-    return ring_fill(reader->batching.ring);
+    return ring_fill(loader->batching.ring);
 }
 
-const char *reader_layout(Reader *reader, Strings *columns)
+const char *loader_layout(DataLoader *loader, Strings *columns)
 {
-    Feeding *feeding = &reader->feeding;
-    crew_lock(feeding->crew);
-    const char *format = feeding->format;
-    for (size_t i = 0; i < feeding->columns.count; i++)
-        strings_add(columns, feeding->columns.items[i]);
-    crew_unlock(feeding->crew);
+    LoaderContext *shared = &loader->shared;
+    workers_lock(shared->workers);
+    const char *format = shared->format;
+    for (size_t i = 0; i < shared->columns.count; i++)
+        strings_add(columns, shared->columns.items[i]);
+    workers_unlock(shared->workers);
     return format;
 }

@@ -5,24 +5,24 @@
 #include "pipeline/loader/codec.h"
 
 /* Is told what decoding discards, for `inspect` and `init`. Any thread may call. */
-typedef struct Witness {
+typedef struct DecodeObserver {
     void (*spelled)(void *context, uint64_t key, const char *text, size_t size);
     void (*unlisted)(void *context, const char *name, size_t size); /* may be NULL */
     void *context;
     const Field *only; /* if set, no other field's keys are spelled */
-} Witness;
+} DecodeObserver;
 
 /* What is wanted of an input. It outlives the decoders opened with it. With no fields at all, an
  * input is only surveyed: every name in it is unlisted, and columns without one are given one. */
 typedef struct Decoding {
     const Config *config;
     const Schema *schema;
-    bool labels_optional;     /* when scoring, a row one cell short lacks the label */
-    const Strings *columns;   /* if set, the order of headerless cells; else the schema's */
-    const char *usual_format; /* if set, what the model was trained from: it settles a tie */
-    const Witness *witness;   /* usually NULL */
-    const Codec *codec;       /* for a text task */
-    bool is_scored;           /* so its examples need their notes */
+    bool labels_optional;           /* when scoring, a row one cell short lacks the label */
+    const Strings *columns;         /* if set, the order of headerless cells; else the schema's */
+    const char *usual_format;       /* if set, what the model was trained from: it settles a tie */
+    const DecodeObserver *observer; /* usually NULL */
+    const Codec *codec;             /* for a text task */
+    bool is_scored;                 /* so its examples need their notes */
 } Decoding;
 
 /* The start of an input, from which its format and layout are learned. */

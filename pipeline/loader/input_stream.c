@@ -18,7 +18,7 @@ typedef struct Tide {
 } Tide;
 
 typedef struct Load {
-    Task task;
+    WorkItem item;
     Chunk chunk;
     Block block;
     Tide *tides;
@@ -27,7 +27,7 @@ typedef struct Load {
 
 typedef struct OpenPart {
     Part part;
-    Mark *mark; /* NULL if it is new, until its first span is taken */
+    PartitionState *mark; /* NULL if it is new, until its first span is taken */
     bool entered, has_clicks;
     uint32_t to_drop; /* examples that come again although they were trained */
     struct OpenPart *next;
@@ -36,17 +36,17 @@ typedef struct OpenPart {
 /* The marks as they were at the opening, for the source's thread. They are sorted by name. An
  * archive may have a name twice, so then by `order`. */
 typedef struct Resume {
-    Mark *mark;
+    PartitionState *mark;
     Cursor cursor;
     size_t order;
     bool is_claimed;
 } Resume;
 
-struct Feed {
+struct InputStream {
     Sink sink;
-    Feeding *feeding;
+    LoaderContext *shared;
     const Input *input;
-    Track *track;
+    InputState *track;
     pthread_t thread;
     Resume *resumes;
     size_t resume_count;
@@ -66,9 +66,9 @@ struct Feed {
     uint64_t progress;
 };
 
-static void decode(Task *task)
+static void decode(WorkItem *item)
 {
-    Load *load = (Load *)task;
+    Load *load = (Load *)item;
     const Chunk *chunk = &load->chunk;
     Block *block = &load->block;
     block_reset(block, chunk->bytes.data);
@@ -102,9 +102,9 @@ static int compare_resumes(const void *one, const void *other)
 }
 
 /* The first of this name that no part has claimed, or NULL. */
-static Resume *find_resume(const Feed *feed, const char *name)
+static Resume *find_resume(const InputStream *stream, const char *name)
 {
-    Resume *first = feed->resumes, *end = first + feed->resume_count;
+    Resume *first = stream->resumes, *end = first + stream->resume_count;
     for (Resume *last = end; first < last;) {
         Resume *middle = first + (last - first) / 2;
         int by_name = strcmp(middle->mark->name, name);
@@ -118,43 +118,43 @@ static Resume *find_resume(const Feed *feed, const char *name)
 
 static Part *sink_begin(Sink *sink, const char *name, const char *label)
 {
-    Feed *feed = (Feed *)sink;
+    InputStream *stream = (InputStream *)sink;
     OpenPart *open = memory_allocate(1, sizeof *open);
     open->part.name = string_copy(name);
     open->part.label = string_copy(label);
     open->part.available = NOTHING_AVAILABLE;
-    open->has_clicks = input_has_clicks(feed->input, name);
-    Resume *resume = find_resume(feed, name);
+    open->has_clicks = input_has_clicks(stream->input, name);
+    Resume *resume = find_resume(stream, name);
     if (resume) {
         open->mark = resume->mark;
         open->part.resume = resume->cursor;
         resume->is_claimed = true;
     }
-    crew_lock(feed->feeding->crew);
-    open->next = feed->parts;
-    feed->parts = open;
-    crew_unlock(feed->feeding->crew);
+    workers_lock(stream->shared->workers);
+    open->next = stream->parts;
+    stream->parts = open;
+    workers_unlock(stream->shared->workers);
     return &open->part;
 }
 
 static bool sink_learn(Sink *sink, Part *part, const Sample *sample, Error *error)
 {
-    Feeding *feeding = ((Feed *)sink)->feeding;
-    part->decoder = feeding->open_decoder(
-        feeding->sides ? &feeding->sides[((OpenPart *)part)->has_clicks] : feeding->decoding,
-        sample, error);
+    LoaderContext *shared = ((InputStream *)sink)->shared;
+    part->decoder = shared->open_decoder(
+        shared->sides ? &shared->sides[((OpenPart *)part)->has_clicks] : shared->decoding, sample,
+        error);
     return part->decoder;
 }
 
 static Chunk *sink_claim(Sink *sink)
 {
-    Feed *feed = (Feed *)sink;
-    Crew *crew = feed->feeding->crew;
-    crew_lock(crew);
-    while (!feed->closing && feed->submitted - feed->released == LOADS)
-        crew_wait(crew, &feed->source, NULL, INFINITY);
-    Chunk *chunk = feed->closing ? NULL : &feed->loads[feed->submitted % LOADS].chunk;
-    crew_unlock(crew);
+    InputStream *stream = (InputStream *)sink;
+    Workers *workers = stream->shared->workers;
+    workers_lock(workers);
+    while (!stream->closing && stream->submitted - stream->released == LOADS)
+        workers_wait(workers, &stream->source, NULL, INFINITY);
+    Chunk *chunk = stream->closing ? NULL : &stream->loads[stream->submitted % LOADS].chunk;
+    workers_unlock(workers);
     if (chunk)
         chunk_reset(chunk);
     return chunk;
@@ -163,32 +163,32 @@ static Chunk *sink_claim(Sink *sink)
 static void sink_submit(Sink *sink, Chunk *chunk)
 {
     (void)chunk;
-    Feed *feed = (Feed *)sink;
-    crew_lock(feed->feeding->crew);
-    crew_submit(feed->feeding->crew, &feed->loads[feed->submitted++ % LOADS].task);
-    crew_unlock(feed->feeding->crew);
+    InputStream *stream = (InputStream *)sink;
+    workers_lock(stream->shared->workers);
+    workers_submit(stream->shared->workers, &stream->loads[stream->submitted++ % LOADS].item);
+    workers_unlock(stream->shared->workers);
 }
 
 static void *run_source(void *argument)
 {
-    Feed *feed = argument;
-    bool read = feed->input->source->read(feed->input, &feed->sink, &feed->error);
-    crew_lock(feed->feeding->crew);
-    feed->ended = true;
-    feed->failed = !read;
-    crew_wake(&feed->feeding->batcher);
-    crew_unlock(feed->feeding->crew);
+    InputStream *stream = argument;
+    bool read = stream->input->source->read(stream->input, &stream->sink, &stream->error);
+    workers_lock(stream->shared->workers);
+    stream->ended = true;
+    stream->failed = !read;
+    workers_wake(&stream->shared->batcher);
+    workers_unlock(stream->shared->workers);
     return NULL;
 }
 
-static void close_part(Feed *feed, OpenPart *open)
+static void close_part(InputStream *stream, OpenPart *open)
 {
-    crew_lock(feed->feeding->crew);
-    OpenPart **link = &feed->parts;
+    workers_lock(stream->shared->workers);
+    OpenPart **link = &stream->parts;
     while (*link != open)
         link = &(*link)->next;
     *link = open->next;
-    crew_unlock(feed->feeding->crew);
+    workers_unlock(stream->shared->workers);
     if (open->part.decoder)
         open->part.decoder->format->close(open->part.decoder);
     free((char *)open->part.name);
@@ -196,123 +196,125 @@ static void close_part(Feed *feed, OpenPart *open)
     free(open);
 }
 
-static void free_feed(Feed *feed)
+static void free_stream(InputStream *stream)
 {
-    while (feed->parts)
-        close_part(feed, feed->parts);
-    for (Load *load = feed->loads; load < feed->loads + LOADS; load++) {
+    while (stream->parts)
+        close_part(stream, stream->parts);
+    for (Load *load = stream->loads; load < stream->loads + LOADS; load++) {
         chunk_free(&load->chunk);
         block_free(&load->block);
         free(load->tides);
     }
-    if (feed->sink.stop >= 0)
-        close(feed->sink.stop);
+    if (stream->sink.stop >= 0)
+        close(stream->sink.stop);
 
-    free(feed->resumes);
-    free(feed);
+    free(stream->resumes);
+    free(stream);
 }
 
-Feed *feed_open(Feeding *feeding, const Input *input, Track *track, bool from_start, Error *error)
+InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputState *track,
+                               bool from_start, Error *error)
 {
-    Feed *feed = memory_allocate(1, sizeof *feed);
-    feed->sink = (Sink){feeding->decoding->config,
-                        eventfd(0, EFD_CLOEXEC),
-                        feeding->eager,
-                        sink_begin,
-                        sink_learn,
-                        sink_claim,
-                        sink_submit,
-                        input->endless ? feeding->share : (Share){0}};
-    feed->feeding = feeding;
-    feed->track = track;
-    feed->input = input;
+    InputStream *stream = memory_allocate(1, sizeof *stream);
+    stream->sink = (Sink){shared->decoding->config,
+                          eventfd(0, EFD_CLOEXEC),
+                          shared->eager,
+                          sink_begin,
+                          sink_learn,
+                          sink_claim,
+                          sink_submit,
+                          input->endless ? shared->share : (Partition){0}};
+    stream->shared = shared;
+    stream->track = track;
+    stream->input = input;
 
-    waiter_init(&feed->source, false);
-    for (Load *load = feed->loads; load < feed->loads + LOADS; load++) {
-        load->task = (Task){.run = decode, .waiter = &feeding->batcher};
-        block_init(&load->block, feeding->decoding->schema);
+    waiter_init(&stream->source, false);
+    for (Load *load = stream->loads; load < stream->loads + LOADS; load++) {
+        load->item = (WorkItem){.run = decode, .waiter = &shared->batcher};
+        block_init(&load->block, shared->decoding->schema);
     }
-    feed->resumes = memory_allocate(feed->resume_count = track->mark_count, sizeof(Resume));
+    stream->resumes = memory_allocate(stream->resume_count = track->mark_count, sizeof(Resume));
     for (size_t i = 0; i < track->mark_count; i++)
-        feed->resumes[i] = (Resume){
+        stream->resumes[i] = (Resume){
             track->marks[i], from_start ? (Cursor){0} : track->marks[i]->cursors[AHEAD], i, false};
-    qsort(feed->resumes, feed->resume_count, sizeof(Resume), compare_resumes);
+    qsort(stream->resumes, stream->resume_count, sizeof(Resume), compare_resumes);
 
-    if (feed->sink.stop >= 0 ? thread_start(&feed->thread, "source", run_source, feed, error)
-                             : error_system(error, "cannot open %s", input->name))
-        return feed;
-    free_feed(feed);
+    if (stream->sink.stop >= 0 ? thread_start(&stream->thread, "source", run_source, stream, error)
+                               : error_system(error, "cannot open %s", input->name))
+        return stream;
+    free_stream(stream);
     return NULL;
 }
 
-void feed_close(Feed *feed)
+void input_stream_close(InputStream *stream)
 {
-    if (!feed)
+    if (!stream)
         return;
-    Crew *crew = feed->feeding->crew;
-    crew_lock(crew);
-    feed->closing = true;
-    crew_wake(&feed->source);
-    crew_unlock(crew);
-    eventfd_write(feed->sink.stop, 1);
-    pthread_join(feed->thread, NULL);
-    crew_lock(crew);
+    Workers *workers = stream->shared->workers;
+    workers_lock(workers);
+    stream->closing = true;
+    workers_wake(&stream->source);
+    workers_unlock(workers);
+    eventfd_write(stream->sink.stop, 1);
+    pthread_join(stream->thread, NULL);
+    workers_lock(workers);
     for (size_t i = 0; i < LOADS; i++)
-        crew_cancel(crew, &feed->loads[i].task);
-    crew_unlock(crew);
-    free_feed(feed);
+        workers_cancel(workers, &stream->loads[i].item);
+    workers_unlock(workers);
+    free_stream(stream);
 }
 
 /* Hands back the chunk that is used up, and waits for the next. The source is woken only when it
  * has room for several, which saves most of the switches between threads. */
-static Take next_load(Feed *feed, double deadline, Error *error)
+static Take next_load(InputStream *stream, double deadline, Error *error)
 {
-    Feeding *feeding = feed->feeding;
-    crew_lock(feeding->crew);
-    if (feed->load && feed->submitted - ++feed->released <= LOADS / 2)
-        crew_wake(&feed->source);
-    feed->load = NULL;
-    Load *load = &feed->loads[feed->released % LOADS];
+    LoaderContext *shared = stream->shared;
+    workers_lock(shared->workers);
+    if (stream->load && stream->submitted - ++stream->released <= LOADS / 2)
+        workers_wake(&stream->source);
+    stream->load = NULL;
+    Load *load = &stream->loads[stream->released % LOADS];
     Take take = TAKE_IDLE;
     for (bool in_time = true; take == TAKE_IDLE;) {
-        bool submitted = feed->released < feed->submitted;
-        if (feeding->stopping)
+        bool submitted = stream->released < stream->submitted;
+        if (shared->stopping)
             take = TAKE_STOPPED;
-        else if (submitted && load->task.state == TASK_DONE)
+        else if (submitted && load->item.state == WORK_DONE)
             take = TAKE_EXAMPLES;
-        else if (!submitted && feed->ended)
-            take = feed->failed ? TAKE_FAILED : TAKE_END;
+        else if (!submitted && stream->ended)
+            take = stream->failed ? TAKE_FAILED : TAKE_END;
         else if (!in_time)
             break;
         else
-            in_time = crew_wait(feeding->crew, &feeding->batcher, submitted ? &load->task : NULL,
-                                submitted ? INFINITY : deadline);
+            in_time = workers_wait(shared->workers, &shared->batcher,
+                                   submitted ? &load->item : NULL, submitted ? INFINITY : deadline);
     }
-    crew_unlock(feeding->crew);
+    workers_unlock(shared->workers);
     if (take == TAKE_FAILED)
-        *error = feed->error;
+        *error = stream->error;
     if (take == TAKE_EXAMPLES) {
-        feed->load = load;
-        feed->span = feed->example = feed->reject = 0;
-        feed->place = (Place){0};
-        feed->progress = load->chunk.progress;
+        stream->load = load;
+        stream->span = stream->example = stream->reject = 0;
+        stream->place = (Place){0};
+        stream->progress = load->chunk.progress;
     }
     return take;
 }
 
-static void note_layout(Feeding *feeding, const Decoder *decoder)
+static void note_layout(LoaderContext *shared, const Decoder *decoder)
 {
-    crew_lock(feeding->crew);
-    for (size_t i = 0; !feeding->sides && i < decoder->columns.count; i++)
-        strings_add(&feeding->columns, decoder->columns.items[i]);
-    feeding->format = decoder->format->name;
-    crew_unlock(feeding->crew);
+    workers_lock(shared->workers);
+    for (size_t i = 0; !shared->sides && i < decoder->columns.count; i++)
+        strings_add(&shared->columns, decoder->columns.items[i]);
+    shared->format = decoder->format->name;
+    workers_unlock(shared->workers);
 }
 
-static void enter_part(Feed *feed, OpenPart *open)
+static void enter_part(InputStream *stream, OpenPart *open)
 {
     if (!open->mark)
-        open->mark = position_add_mark(feed->feeding->position, feed->track, open->part.name);
+        open->mark =
+            position_add_partition(stream->shared->position, stream->track, open->part.name);
     Cursor *cursor = &open->mark->cursors[AHEAD];
     *cursor = open->part.resume;
     cursor->stamp = open->part.stamp;
@@ -322,62 +324,63 @@ static void enter_part(Feed *feed, OpenPart *open)
     open->entered = true;
 }
 
-static uint32_t span_start(const Feed *feed)
+static uint32_t span_start(const InputStream *stream)
 {
-    return feed->span ? feed->load->chunk.spans[feed->span - 1].end : 0;
+    return stream->span ? stream->load->chunk.spans[stream->span - 1].end : 0;
 }
 
 /* Moves the cursor of the current span's part to this place in the chunk. */
-static Cursor *move_to(Feed *feed, Place place)
+static Cursor *move_to(InputStream *stream, Place place)
 {
-    const Span *span = &feed->load->chunk.spans[feed->span];
-    Mark *mark = ((OpenPart *)span->part)->mark;
+    const Span *span = &stream->load->chunk.spans[stream->span];
+    PartitionState *mark = ((OpenPart *)span->part)->mark;
     Cursor *cursor = &mark->cursors[AHEAD];
-    size_t size = place.bytes - feed->place.bytes;
+    size_t size = place.bytes - stream->place.bytes;
     if (span->part->unit != UNIT_OFFSET)
         cursor->checksum =
-            cursor_checksum(cursor->checksum, feed->load->block.base + feed->place.bytes, size);
+            cursor_checksum(cursor->checksum, stream->load->block.base + stream->place.bytes, size);
     cursor->bytes += size;
-    cursor->lines += place.lines - feed->place.lines;
+    cursor->lines += place.lines - stream->place.lines;
     cursor->skip = size ? 0 : cursor->skip;
     cursor->anchor = span->anchor;
-    cursor->within = span->within + place.bytes - span_start(feed);
-    feed->place = place;
+    cursor->within = span->within + place.bytes - span_start(stream);
+    stream->place = place;
     if (!mark->moved)
-        position_touch(feed->feeding->position, NULL, mark);
+        position_touch(stream->shared->position, NULL, mark);
     return cursor;
 }
 
-static bool is_span_spent(const Feed *feed)
+static bool is_span_spent(const InputStream *stream)
 {
-    const Tide *tide = &feed->load->tides[feed->span];
-    return feed->example == tide->examples && feed->reject == tide->rejects;
+    const Tide *tide = &stream->load->tides[stream->span];
+    return stream->example == tide->examples && stream->reject == tide->rejects;
 }
 
-static void leave_span(Feed *feed)
+static void leave_span(InputStream *stream)
 {
-    const Span *span = &feed->load->chunk.spans[feed->span];
+    const Span *span = &stream->load->chunk.spans[stream->span];
     OpenPart *open = (OpenPart *)span->part;
     if (span->kind == SPAN_END) {
         open->mark->cursors[AHEAD].finished = true;
-        position_touch(feed->feeding->position, NULL, open->mark);
-        close_part(feed, open);
+        position_touch(stream->shared->position, NULL, open->mark);
+        close_part(stream, open);
     } else {
-        Cursor *cursor = move_to(feed, (Place){span->end, feed->load->tides[feed->span].lines});
+        Cursor *cursor =
+            move_to(stream, (Place){span->end, stream->load->tides[stream->span].lines});
         cursor->spans++;
         if (span->next_anchor)
             cursor->anchor = span->next_anchor, cursor->within = cursor->skip = 0;
         atomic_store_explicit(&open->mark->available, span->part->available, memory_order_relaxed);
     }
-    feed->span++;
+    stream->span++;
 }
 
-static Take take_bad(Feed *feed, Taken *taken)
+static Take take_bad(InputStream *stream, Taken *taken)
 {
-    const Block *block = &feed->load->block;
-    const Reject *reject = &block->rejects[feed->reject++];
-    const Part *part = feed->load->chunk.spans[feed->span].part;
-    const Cursor *cursor = move_to(feed, reject->start);
+    const Block *block = &stream->load->block;
+    const Reject *reject = &block->rejects[stream->reject++];
+    const Part *part = stream->load->chunk.spans[stream->span].part;
+    const Cursor *cursor = move_to(stream, reject->start);
     taken->place.size = 0;
     if (part->unit == UNIT_LINE)
         bytes_print(&taken->place, "%s:%" PRIu64, part->label, cursor->lines + 1);
@@ -388,62 +391,64 @@ static Take take_bad(Feed *feed, Taken *taken)
     taken->reason = block->reasons.data + reject->reason;
     taken->text = block->base + reject->start.bytes;
     taken->size = reject->end.bytes - reject->start.bytes;
-    move_to(feed, reject->end);
+    move_to(stream, reject->end);
     return TAKE_BAD;
 }
 
 /* A record of many examples is a span of its own, so an example that ends where its span starts
  * is not that record's last. */
-static Take take_examples(Feed *feed, size_t count, Taken *taken)
+static Take take_examples(InputStream *stream, size_t count, Taken *taken)
 {
-    const Block *block = &feed->load->block;
+    const Block *block = &stream->load->block;
     taken->examples = &block->examples;
-    taken->first = feed->example;
+    taken->first = stream->example;
     taken->count = count;
     if (count) {
-        Place end = block->places[(feed->example += count) - 1];
-        Cursor *cursor = move_to(feed, end);
-        cursor->skip += end.bytes == span_start(feed) ? (uint32_t)count : 0;
+        Place end = block->places[(stream->example += count) - 1];
+        Cursor *cursor = move_to(stream, end);
+        cursor->skip += end.bytes == span_start(stream) ? (uint32_t)count : 0;
     }
     return TAKE_EXAMPLES;
 }
 
-Take feed_take(Feed *feed, size_t most, double deadline, Taken *taken, Error *error)
+Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken *taken,
+                       Error *error)
 {
-    for (;; leave_span(feed)) {
-        while (!feed->load || feed->span == feed->load->chunk.span_count) {
-            Take take = next_load(feed, deadline, error);
+    for (;; leave_span(stream)) {
+        while (!stream->load || stream->span == stream->load->chunk.span_count) {
+            Take take = next_load(stream, deadline, error);
             if (take != TAKE_EXAMPLES)
                 return take;
         }
-        const Span *span = &feed->load->chunk.spans[feed->span];
-        const Tide *tide = &feed->load->tides[feed->span];
+        const Span *span = &stream->load->chunk.spans[stream->span];
+        const Tide *tide = &stream->load->tides[stream->span];
         OpenPart *open = (OpenPart *)span->part;
         if (!open->entered)
-            enter_part(feed, open);
-        if (span->kind == SPAN_RECORDS && !feed->feeding->format && !open->has_clicks)
-            note_layout(feed->feeding, open->part.decoder);
-        if (open->to_drop && span->end > span_start(feed)) {
-            feed->example += MINIMUM(open->to_drop, tide->examples - feed->example);
+            enter_part(stream, open);
+        if (span->kind == SPAN_RECORDS && !stream->shared->format && !open->has_clicks)
+            note_layout(stream->shared, open->part.decoder);
+        if (open->to_drop && span->end > span_start(stream)) {
+            stream->example += MINIMUM(open->to_drop, tide->examples - stream->example);
             open->to_drop = 0;
         }
-        if (is_span_spent(feed))
+        if (is_span_spent(stream))
             continue;
 
         taken->mark = open->mark;
         taken->is_click = open->has_clicks;
-        const Reject *rejects = feed->load->block.rejects;
-        size_t stop = feed->reject < tide->rejects ? rejects[feed->reject].before : tide->examples;
-        Take take = stop <= feed->example
-                        ? take_bad(feed, taken)
-                        : take_examples(feed, MINIMUM(most, stop - feed->example), taken);
-        if (is_span_spent(feed))
-            leave_span(feed);
+        const Reject *rejects = stream->load->block.rejects;
+        size_t stop =
+            stream->reject < tide->rejects ? rejects[stream->reject].before : tide->examples;
+        Take take = stop <= stream->example
+                        ? take_bad(stream, taken)
+                        : take_examples(stream, MINIMUM(most, stop - stream->example), taken);
+        if (is_span_spent(stream))
+            leave_span(stream);
         return take;
     }
 }
 
-uint64_t feed_progress(const Feed *feed)
+uint64_t input_stream_progress(const InputStream *stream)
 {
-    return feed->progress;
+    return stream->progress;
 }

@@ -2,25 +2,25 @@
  * order, and the batcher takes the examples out in the input's order, moving its cursors. */
 #pragma once
 
-#include "pipeline/loader/workers.h"
 #include "pipeline/loader/position.h"
+#include "pipeline/loader/workers.h"
 
 /* What the feeds of one reader share. */
-typedef struct Feeding {
-    Crew *crew;
+typedef struct LoaderContext {
+    Workers *workers;
     Position *position;
     const Decoding *decoding;
     const Decoding *sides; /* in its place for a join: of impressions, and of clicks */
     DecoderOpen *open_decoder;
     bool eager;
-    Share share; /* of an endless input's parts */
+    Partition share; /* of an endless input's parts */
 
     /* Under the crew's lock. */
     Waiter batcher; /* where it waits for a chunk */
     bool stopping;
     const char *format; /* of the first records that were taken, and its header's names */
     Strings columns;
-} Feeding;
+} LoaderContext;
 
 typedef enum Take {
     TAKE_EXAMPLES,
@@ -35,7 +35,7 @@ typedef enum Take {
 typedef struct Taken {
     const Examples *examples;
     size_t first, count;
-    const Mark *mark; /* of their part */
+    const PartitionState *mark; /* of their part */
     bool is_click;
 
     Bytes place; /* of a bad record: day_3.gz:18211 */
@@ -43,14 +43,16 @@ typedef struct Taken {
     size_t size;
 } Taken;
 
-typedef struct Feed Feed;
+typedef struct InputStream InputStream;
 
 /* All of these are for the batcher's thread. The input outlives its feed. */
-Feed *feed_open(Feeding *feeding, const Input *input, Track *track, bool from_start, Error *error);
-void feed_close(Feed *feed);
+InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputState *track,
+                               bool from_start, Error *error);
+void input_stream_close(InputStream *stream);
 
 /* Takes up to `most` examples, which may be 0, or else whatever comes before the next one. */
-Take feed_take(Feed *feed, size_t most, double deadline, Taken *taken, Error *error);
+Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken *taken,
+                       Error *error);
 
 /* How much of Input.size has been taken. */
-uint64_t feed_progress(const Feed *feed);
+uint64_t input_stream_progress(const InputStream *stream);

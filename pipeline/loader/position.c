@@ -7,10 +7,10 @@
 
 enum { VERSION = 1 };
 
-Track *position_add_track(Position *position, const char *identity, const char *name)
+InputState *position_add_input(Position *position, const char *identity, const char *name)
 {
-    Track *track = memory_allocate(1, sizeof *track);
-    *track = (Track){.identity = string_copy(identity), .name = string_copy(name)};
+    InputState *track = memory_allocate(1, sizeof *track);
+    *track = (InputState){.identity = string_copy(identity), .name = string_copy(name)};
     pthread_mutex_lock(&position->lock);
     ARRAY_RESERVE(position->tracks, position->track_capacity, position->track_count + 1);
     position->tracks[track->index = position->track_count++] = track;
@@ -18,7 +18,7 @@ Track *position_add_track(Position *position, const char *identity, const char *
     return track;
 }
 
-void position_rename(Position *position, Track *track, const char *identity, const char *name)
+void position_rename(Position *position, InputState *track, const char *identity, const char *name)
 {
     pthread_mutex_lock(&position->lock);
     free(track->identity);
@@ -28,9 +28,9 @@ void position_rename(Position *position, Track *track, const char *identity, con
     pthread_mutex_unlock(&position->lock);
 }
 
-Mark *position_add_mark(Position *position, Track *track, const char *name)
+PartitionState *position_add_partition(Position *position, InputState *track, const char *name)
 {
-    Mark *mark = memory_allocate(1, sizeof *mark);
+    PartitionState *mark = memory_allocate(1, sizeof *mark);
     mark->name = string_copy(name);
     mark->available = NOTHING_AVAILABLE;
     pthread_mutex_lock(&position->lock);
@@ -46,7 +46,7 @@ static void add_move(Advance *advance, Move move)
     advance->moves[advance->move_count++] = move;
 }
 
-void position_touch(Position *position, Track *track, Mark *mark)
+void position_touch(Position *position, InputState *track, PartitionState *mark)
 {
     if (track && !track->moved)
         track->moved = true, add_move(&position->moved, (Move){.track = track});
@@ -59,7 +59,7 @@ void position_cut(Position *position, Advance *advance)
     for (size_t i = 0; i < position->moved.move_count; i++) {
         Move move = position->moved.moves[i];
         if (move.track)
-            move.standing = move.track->standings[AHEAD], move.track->moved = false;
+            move.epoch_state = move.track->epoch_states[AHEAD], move.track->moved = false;
         else
             move.cursor = move.mark->cursors[AHEAD], move.mark->moved = false;
         add_move(advance, move);
@@ -84,7 +84,7 @@ void position_apply(Position *position, const Advance *advance)
     for (size_t i = 0; i < advance->move_count; i++) {
         const Move *move = &advance->moves[i];
         if (move->track)
-            move->track->standings[TRAINED] = move->standing;
+            move->track->epoch_states[TRAINED] = move->epoch_state;
         else
             move->mark->cursors[TRAINED] = move->cursor;
     }
@@ -101,7 +101,7 @@ void advance_free(Advance *advance)
     free(advance->window.runs);
 }
 
-static json_t *save_mark(const Mark *mark)
+static json_t *save_mark(const PartitionState *mark)
 {
     const Cursor *cursor = &mark->cursors[TRAINED];
     return json_pack("{so so so so so so so so so sb sb}", "name", json_text(mark->name), "bytes",
@@ -112,10 +112,10 @@ static json_t *save_mark(const Mark *mark)
                      cursor->started, "finished", cursor->finished);
 }
 
-static void load_mark(Position *position, Track *track, const json_t *saved)
+static void load_mark(Position *position, InputState *track, const json_t *saved)
 {
     char *name = json_copy_text(json_object_get(saved, "name"));
-    Mark *mark = position_add_mark(position, track, name);
+    PartitionState *mark = position_add_partition(position, track, name);
     mark->cursors[AHEAD] = mark->cursors[TRAINED] =
         (Cursor){.bytes = json_get_count(saved, "bytes"),
                  .checksum = json_get_bits(saved, "checksum"),
@@ -145,18 +145,18 @@ static json_t **save_runs(const Position *position)
     return lists;
 }
 
-static json_t *save_track(const Position *position, const Track *track, json_t *runs)
+static json_t *save_track(const Position *position, const InputState *track, json_t *runs)
 {
-    const Standing *standing = &track->standings[TRAINED];
+    const EpochState *epoch_state = &track->epoch_states[TRAINED];
     json_t *parts = json_array();
     for (size_t i = 0; i < track->mark_count; i++)
         if (track->marks[i]->cursors[TRAINED].started)
             json_array_append_new(parts, save_mark(track->marks[i]));
     return json_pack("{sb so so so so so sb sb sb so so}", "shared", track->is_shared, "identity",
                      json_text(track->identity), "name", json_text(track->name), "passes",
-                     json_count(standing->passes), "taken", json_count(standing->taken), "stamp",
-                     json_bits(standing->stamp), "open", standing->open, "shelved",
-                     standing->shelved, "last", position->totals[TRAINED].last == track, "parts",
+                     json_count(epoch_state->passes), "taken", json_count(epoch_state->taken),
+                     "stamp", json_bits(epoch_state->stamp), "open", epoch_state->open, "shelved",
+                     epoch_state->shelved, "last", position->totals[TRAINED].last == track, "parts",
                      parts, "window_runs", runs ? json_incref(runs) : json_array());
 }
 
@@ -164,15 +164,15 @@ static void load_track(Position *position, const json_t *saved)
 {
     char *identity = json_copy_text(json_object_get(saved, "identity"));
     char *name = json_copy_text(json_object_get(saved, "name"));
-    Track *track = position_add_track(position, identity, name);
+    InputState *track = position_add_input(position, identity, name);
     free(identity);
     free(name);
-    track->standings[AHEAD] = track->standings[TRAINED] =
-        (Standing){.passes = json_get_count(saved, "passes"),
-                   .taken = json_get_count(saved, "taken"),
-                   .stamp = json_get_bits(saved, "stamp"),
-                   .open = json_is_true(json_object_get(saved, "open")),
-                   .shelved = json_is_true(json_object_get(saved, "shelved"))};
+    track->epoch_states[AHEAD] = track->epoch_states[TRAINED] =
+        (EpochState){.passes = json_get_count(saved, "passes"),
+                     .taken = json_get_count(saved, "taken"),
+                     .stamp = json_get_bits(saved, "stamp"),
+                     .open = json_is_true(json_object_get(saved, "open")),
+                     .shelved = json_is_true(json_object_get(saved, "shelved"))};
     if (json_is_true(json_object_get(saved, "last")))
         position->totals[TRAINED].last = track;
 
@@ -197,8 +197,8 @@ json_t *position_save(Position *position)
         json_array_append_new(names, json_text(position->names.items[i]));
     json_t **runs = save_runs(position);
     for (size_t i = 0; i < position->track_count; i++) {
-        const Track *track = position->tracks[i];
-        if (!track->is_foreign && (track->standings[TRAINED].passes || runs[i]))
+        const InputState *track = position->tracks[i];
+        if (!track->is_foreign && (track->epoch_states[TRAINED].passes || runs[i]))
             json_array_append_new(inputs, save_track(position, track, runs[i]));
         json_decref(runs[i]);
     }
@@ -227,7 +227,7 @@ static size_t find_by(const json_t *list, const char *key, const json_t *like)
 
 /* Each trainer knows where all the parts start, but only a part's reader knows how far it has
  * come. */
-static void merge_parts(json_t *parts, const json_t *others, Share share, bool is_joined)
+static void merge_parts(json_t *parts, const json_t *others, Partition share, bool is_joined)
 {
     for (size_t i = 0; i < json_array_size(others); i++) {
         json_t *part = json_array_get(others, i);
@@ -239,7 +239,7 @@ static void merge_parts(json_t *parts, const json_t *others, Share share, bool i
     }
 }
 
-void position_merge(json_t *saved, const json_t *other, Share share, bool is_joined)
+void position_merge(json_t *saved, const json_t *other, Partition share, bool is_joined)
 {
     for (const char *const *key = (const char *const[]){"records", "bad", NULL}; *key; key++)
         json_object_set_new(saved, *key,
@@ -307,7 +307,7 @@ void position_destroy(Position *position)
     if (!position)
         return;
     for (size_t i = 0; i < position->track_count; i++) {
-        Track *track = position->tracks[i];
+        InputState *track = position->tracks[i];
         for (size_t j = 0; j < track->mark_count; j++) {
             free(track->marks[j]->name);
             free(track->marks[j]);

@@ -13,26 +13,26 @@
 
 typedef enum Side { AHEAD, TRAINED } Side;
 
-typedef struct Mark {
+typedef struct PartitionState {
     char *name; /* Part.name */
     Cursor cursors[2];
     _Atomic uint64_t available; /* Part.available, as last seen */
     bool moved;
-} Mark;
+} PartitionState;
 
-typedef struct Standing {
+typedef struct EpochState {
     uint64_t passes; /* begun */
     uint64_t taken;  /* examples, in the latest pass */
     uint64_t stamp;  /* Input.stamp when that was last read */
     bool open;       /* that pass has not ended */
     bool shelved;    /* and the user has chosen to go on without it */
-} Standing;
+} EpochState;
 
 /* An input. Tracks and marks never move in memory. */
-typedef struct Track {
+typedef struct InputState {
     char *identity, *name;
-    Standing standings[2];
-    Mark **marks;
+    EpochState epoch_states[2];
+    PartitionState **marks;
     size_t mark_count, mark_capacity;
     bool moved;
     /* Once it is shared out: another trainer reads it; or each reads some of its parts. Under the
@@ -40,16 +40,16 @@ typedef struct Track {
     bool is_shared_out, is_foreign, is_shared;
     size_t index; /* in Position.tracks */
     size_t slot;  /* its place among the inputs that are listed now, or SIZE_MAX */
-} Track;
+} InputState;
 
 typedef struct Totals {
     uint64_t records, bad; /* examples that were read, and records that could not be */
-    Track *last;           /* where the last example came from */
+    InputState *last;      /* where the last example came from */
 } Totals;
 
 /* Consecutive examples from one input. */
 typedef struct Run {
-    Track *track;
+    InputState *track;
     uint64_t pass, count;
     bool ended; /* and then the input ended */
 } Run;
@@ -63,9 +63,9 @@ typedef struct Window {
 } Window;
 
 typedef struct Move {
-    Track *track; /* with `standing`, or else NULL */
-    Mark *mark;   /* with `cursor`, or else NULL */
-    Standing standing;
+    InputState *track;    /* with `standing`, or else NULL */
+    PartitionState *mark; /* with `cursor`, or else NULL */
+    EpochState epoch_state;
     Cursor cursor;
 } Move;
 
@@ -80,7 +80,7 @@ typedef struct Advance {
 typedef struct Position {
     pthread_mutex_t lock; /* guards the lists of tracks and marks, which the batcher extends */
     Strings names;        /* the inputs as the config gave them */
-    Track **tracks;
+    InputState **tracks;
     size_t track_count, track_capacity;
     uint64_t split_size; /* of the pieces that files are cut into, for the whole job; or 0 */
     Totals totals[2];
@@ -93,10 +93,10 @@ Position *position_create(const json_t *saved, Error *error);
 void position_destroy(Position *position);
 
 /* For the batcher. It calls `touch` on whatever it changes; either argument may be NULL. */
-Track *position_add_track(Position *position, const char *identity, const char *name);
-void position_rename(Position *position, Track *track, const char *identity, const char *name);
-Mark *position_add_mark(Position *position, Track *track, const char *name);
-void position_touch(Position *position, Track *track, Mark *mark);
+InputState *position_add_input(Position *position, const char *identity, const char *name);
+void position_rename(Position *position, InputState *track, const char *identity, const char *name);
+PartitionState *position_add_partition(Position *position, InputState *track, const char *name);
+void position_touch(Position *position, InputState *track, PartitionState *mark);
 void position_cut(Position *position, Advance *advance);
 
 /* For the trainer. */
@@ -104,7 +104,7 @@ void position_apply(Position *position, const Advance *advance);
 json_t *position_save(Position *position);
 
 /* Adds what another trainer saved, who had this share, to what the first did. */
-void position_merge(json_t *saved, const json_t *other, Share share, bool is_joined);
+void position_merge(json_t *saved, const json_t *other, Partition share, bool is_joined);
 
 void window_copy(Window *to, const Window *from);
 void advance_free(Advance *advance);

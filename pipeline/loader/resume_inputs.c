@@ -21,10 +21,11 @@ static json_t *index_tracks(const Position *position, Clue clue)
 {
     json_t *index = json_object();
     for (size_t i = 0; i < position->track_count; i++) {
-        const Track *track = position->tracks[i];
-        char *key = track->slot == SIZE_MAX ? spell_clue(clue, track->identity,
-                                                         track->standings[AHEAD].stamp, track->name)
-                                            : NULL;
+        const InputState *track = position->tracks[i];
+        char *key =
+            track->slot == SIZE_MAX
+                ? spell_clue(clue, track->identity, track->epoch_states[AHEAD].stamp, track->name)
+                : NULL;
         if (key && !json_object_get(index, key))
             json_object_set_new_nocheck(index, key, json_array());
         if (key)
@@ -34,7 +35,7 @@ static json_t *index_tracks(const Position *position, Clue clue)
     return index;
 }
 
-static void match_by(Position *position, const Inputs *inputs, Track **tracks, Clue clue)
+static void match_by(Position *position, const Inputs *inputs, InputState **tracks, Clue clue)
 {
     json_t *index = index_tracks(position, clue);
     for (size_t i = 0; i < inputs->count; i++) {
@@ -47,7 +48,7 @@ static void match_by(Position *position, const Inputs *inputs, Track **tracks, C
         tracks[i] = position->tracks[json_integer_value(json_array_get(candidates, 0))];
         tracks[i]->slot = i;
         json_array_remove(candidates, 0);
-        if (clue != BY_IDENTITY && tracks[i]->standings[AHEAD].passes)
+        if (clue != BY_IDENTITY && tracks[i]->epoch_states[AHEAD].passes)
             log_info("taking %s for what was %s", input->identity, tracks[i]->identity);
         if (clue != BY_IDENTITY)
             position_rename(position, tracks[i], input->identity, input->name);
@@ -55,9 +56,9 @@ static void match_by(Position *position, const Inputs *inputs, Track **tracks, C
     json_decref(index);
 }
 
-Track **roster_match(Position *position, const Inputs *inputs)
+InputState **resume_inputs_match(Position *position, const Inputs *inputs)
 {
-    Track **tracks = memory_allocate(inputs->count, sizeof(Track *));
+    InputState **tracks = memory_allocate(inputs->count, sizeof(InputState *));
     for (size_t i = 0; i < position->track_count; i++)
         position->tracks[i]->slot = SIZE_MAX;
     for (Clue clue = 0; clue < CLUES; clue++)
@@ -65,7 +66,7 @@ Track **roster_match(Position *position, const Inputs *inputs)
     for (size_t i = 0; i < inputs->count; i++)
         if (!tracks[i]) {
             tracks[i] =
-                position_add_track(position, inputs->items[i].identity, inputs->items[i].name);
+                position_add_input(position, inputs->items[i].identity, inputs->items[i].name);
             tracks[i]->slot = i;
         }
     return tracks;
@@ -83,9 +84,9 @@ static bool share_a_name(const Strings *some, const Strings *others)
     return is_shared;
 }
 
-static bool is_listed_again(const Track *track, const Inputs *inputs)
+static bool is_listed_again(const InputState *track, const Inputs *inputs)
 {
-    if (track->slot == SIZE_MAX || !track->standings[AHEAD].passes)
+    if (track->slot == SIZE_MAX || !track->epoch_states[AHEAD].passes)
         return false;
     const Input *input = &inputs->items[track->slot];
     bool owns = !input->source->owns;
@@ -97,7 +98,7 @@ static bool is_listed_again(const Track *track, const Inputs *inputs)
 static const char CHOICES[] = "To carry this model on regardless, add --continue. To start over, "
                               "add --fresh. Or set another job.output.";
 
-static bool refuse_to_abandon(const Track *track, Error *error)
+static bool refuse_to_abandon(const InputState *track, Error *error)
 {
     error_usage(error, "%s is partly trained, and is no longer listed", track->name);
     return error_hint(error, CHOICES);
@@ -108,7 +109,7 @@ static bool check_window(Position *position, bool willing, Error *error)
 {
     Window *window = &position->window;
     for (size_t i = 0; i < window->run_count; i++) {
-        const Track *track = window->runs[i].track;
+        const InputState *track = window->runs[i].track;
         if (track->slot != SIZE_MAX)
             continue;
         if (!willing)
@@ -121,8 +122,8 @@ static bool check_window(Position *position, bool willing, Error *error)
     return true;
 }
 
-bool roster_check_restart(Position *position, const Inputs *inputs, const Strings *names,
-                          bool willing, Error *error)
+bool resume_inputs_check_restart(Position *position, const Inputs *inputs, const Strings *names,
+                                 bool willing, Error *error)
 {
     bool is_related = !position->names.count || share_a_name(&position->names, names);
     for (size_t i = 0; i < position->window.run_count; i++)
@@ -137,14 +138,14 @@ bool roster_check_restart(Position *position, const Inputs *inputs, const String
         return error_hint(error, CHOICES);
     }
     for (size_t i = 0; i < position->track_count; i++) {
-        Track *track = position->tracks[i];
-        if (track->slot != SIZE_MAX || !track->standings[AHEAD].open ||
-            track->standings[AHEAD].shelved)
+        InputState *track = position->tracks[i];
+        if (track->slot != SIZE_MAX || !track->epoch_states[AHEAD].open ||
+            track->epoch_states[AHEAD].shelved)
             continue;
         if (!willing)
             return refuse_to_abandon(track, error);
         log_info("leaving %s partly trained", track->name);
-        track->standings[AHEAD].shelved = track->standings[TRAINED].shelved = true;
+        track->epoch_states[AHEAD].shelved = track->epoch_states[TRAINED].shelved = true;
     }
     strings_free(&position->names);
     for (size_t i = 0; i < names->count; i++)

@@ -6,13 +6,13 @@
 #include <stdlib.h>
 
 typedef struct Slot {
-    Task task;
+    WorkItem item;
     const Preparer *preparer;
     Batch batch;
 } Slot;
 
 struct Ring {
-    Crew *crew;
+    Workers *workers;
     Preparer preparer;
     Slot *slots;
     size_t size;
@@ -24,24 +24,24 @@ struct Ring {
     Error error;
 };
 
-static void prepare(Task *task)
+static void prepare(WorkItem *item)
 {
-    Slot *slot = (Slot *)task;
+    Slot *slot = (Slot *)item;
     if (slot->preparer->prepare && slot->batch.examples.count)
         slot->preparer->prepare(slot->preparer->context, &slot->batch);
 }
 
-Ring *ring_create(Crew *crew, size_t slots, const Schema *schema, Preparer preparer)
+Ring *ring_create(Workers *workers, size_t slots, const Schema *schema, Preparer preparer)
 {
     Ring *ring = memory_allocate(1, sizeof *ring);
-    *ring = (Ring){.crew = crew,
+    *ring = (Ring){.workers = workers,
                    .preparer = preparer,
                    .slots = memory_allocate(slots, sizeof(Slot)),
                    .size = slots};
     waiter_init(&ring->batcher, true);
     waiter_init(&ring->trainer, true);
     for (Slot *slot = ring->slots; slot < ring->slots + slots; slot++) {
-        slot->task = (Task){.run = prepare, .waiter = &ring->trainer};
+        slot->item = (WorkItem){.run = prepare, .waiter = &ring->trainer};
         slot->preparer = &ring->preparer;
         examples_init(&slot->batch.examples, schema);
     }
@@ -53,9 +53,9 @@ void ring_destroy(Ring *ring)
     if (!ring)
         return;
     for (Slot *slot = ring->slots; slot < ring->slots + ring->size; slot++) {
-        crew_lock(ring->crew);
-        crew_cancel(ring->crew, &slot->task);
-        crew_unlock(ring->crew);
+        workers_lock(ring->workers);
+        workers_cancel(ring->workers, &slot->item);
+        workers_unlock(ring->workers);
         if (slot->batch.features)
             ring->preparer.discard(ring->preparer.context, slot->batch.features);
         examples_free(&slot->batch.examples);
@@ -69,11 +69,11 @@ void ring_destroy(Ring *ring)
 
 Batch *ring_claim(Ring *ring)
 {
-    crew_lock(ring->crew);
+    workers_lock(ring->workers);
     while (!ring->closed && ring->published - ring->released == ring->size)
-        crew_wait(ring->crew, &ring->batcher, NULL, INFINITY);
+        workers_wait(ring->workers, &ring->batcher, NULL, INFINITY);
     Batch *batch = ring->closed ? NULL : &ring->slots[ring->published % ring->size].batch;
-    crew_unlock(ring->crew);
+    workers_unlock(ring->workers);
     if (batch) {
         batch->examples.count = batch->rejects.size = batch->gap_count = 0;
         batch->advance.move_count = batch->advance.window.emitted = 0;
@@ -84,43 +84,43 @@ Batch *ring_claim(Ring *ring)
 
 void ring_publish(Ring *ring)
 {
-    crew_lock(ring->crew);
-    crew_submit(ring->crew, &ring->slots[ring->published++ % ring->size].task);
-    crew_unlock(ring->crew);
+    workers_lock(ring->workers);
+    workers_submit(ring->workers, &ring->slots[ring->published++ % ring->size].item);
+    workers_unlock(ring->workers);
 }
 
 void ring_finish(Ring *ring, const Error *error)
 {
-    crew_lock(ring->crew);
+    workers_lock(ring->workers);
     ring->finished = true;
     if (error)
         ring->error = *error;
-    crew_wake(&ring->trainer);
-    crew_unlock(ring->crew);
+    workers_wake(&ring->trainer);
+    workers_unlock(ring->workers);
 }
 
 Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error)
 {
-    crew_lock(ring->crew);
+    workers_lock(ring->workers);
     Slot *slot = &ring->slots[ring->taken % ring->size];
     Next next = NEXT_IDLE;
     for (bool in_time = true; next == NEXT_IDLE;) {
         bool published = ring->taken < ring->published;
-        if (published && slot->task.state == TASK_DONE)
+        if (published && slot->item.state == WORK_DONE)
             next = NEXT_BATCH;
         else if (!published && ring->finished)
             next = ring->error.kind ? NEXT_FAILED : NEXT_END;
         else if (!in_time)
             break;
         else
-            in_time =
-                crew_wait(ring->crew, &ring->trainer, published ? &slot->task : NULL, deadline) &&
-                (published || clock_seconds() < deadline);
+            in_time = workers_wait(ring->workers, &ring->trainer, published ? &slot->item : NULL,
+                                   deadline) &&
+                      (published || clock_seconds() < deadline);
     }
     ring->taken += next == NEXT_BATCH;
     if (next == NEXT_FAILED)
         *error = ring->error;
-    crew_unlock(ring->crew);
+    workers_unlock(ring->workers);
     *batch = &slot->batch;
     return next;
 }
@@ -128,25 +128,25 @@ Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error)
 /* The batcher is woken only when it has room for many, which saves switches between threads. */
 void ring_release(Ring *ring)
 {
-    crew_lock(ring->crew);
+    workers_lock(ring->workers);
     if (ring->published - ++ring->released <= ring->size / 2)
-        crew_wake(&ring->batcher);
-    crew_unlock(ring->crew);
+        workers_wake(&ring->batcher);
+    workers_unlock(ring->workers);
 }
 
 void ring_close(Ring *ring)
 {
-    crew_lock(ring->crew);
+    workers_lock(ring->workers);
     ring->closed = true;
-    crew_wake(&ring->batcher);
-    crew_unlock(ring->crew);
+    workers_wake(&ring->batcher);
+    workers_unlock(ring->workers);
 }
 
 double ring_fill(Ring *ring)
 {
-    crew_lock(ring->crew);
+    workers_lock(ring->workers);
     double fill = (double)(ring->published - ring->taken) / (double)ring->size;
-    crew_unlock(ring->crew);
+    workers_unlock(ring->workers);
     return fill;
 }
 

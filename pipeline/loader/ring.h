@@ -7,7 +7,7 @@
 
 typedef struct Ring Ring;
 
-Ring *ring_create(Crew *crew, size_t slots, const Schema *schema, Preparer preparer);
+Ring *ring_create(Workers *workers, size_t slots, const Schema *schema, Preparer preparer);
 void ring_destroy(Ring *ring);
 
 /* The batcher's side. `claim` sleeps until a slot is free and empties it; NULL once the ring is

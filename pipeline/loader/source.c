@@ -103,11 +103,11 @@ uint32_t part_number(const char *name)
     return slash ? (uint32_t)strtoul(slash + 1, NULL, 10) : 0;
 }
 
-bool part_is_own(Share share, const char *name, bool is_joined)
+bool part_is_own(Partition share, const char *name, bool is_joined)
 {
-    return share_has(share,
-                     (is_joined ? 0 : (uint16_t)cursor_checksum(0, name, strcspn(name, "/"))) +
-                         (uint64_t)part_number(name));
+    return partition_has(share,
+                         (is_joined ? 0 : (uint16_t)cursor_checksum(0, name, strcspn(name, "/"))) +
+                             (uint64_t)part_number(name));
 }
 
 bool input_has_clicks(const Input *input, const char *part)

@@ -7,8 +7,8 @@
  * cursor exactly once, headers and blank lines included. */
 #pragma once
 
-#include "pipeline/loader/format.h"
 #include "pipeline/base/partition.h"
+#include "pipeline/loader/format.h"
 
 /* How far a part has been trained. The batcher keeps it; a source reads it to resume. */
 typedef struct Cursor {
@@ -27,7 +27,7 @@ uint64_t cursor_checksum(uint64_t checksum, const void *bytes, size_t size);
 uint32_t part_number(const char *name);
 
 /* How trainers share an endless input's parts. For a join, those of one number go together. */
-bool part_is_own(Share share, const char *name, bool is_joined);
+bool part_is_own(Partition share, const char *name, bool is_joined);
 
 /* How a bad record's place is told. */
 typedef enum Unit { UNIT_LINE, UNIT_RECORD, UNIT_OFFSET } Unit;
@@ -105,7 +105,7 @@ struct Sink {
     void (*submit)(Sink *sink, Chunk *chunk);
 
     /* The parts to read. Of the others, a source only says where they start. */
-    Share share;
+    Partition share;
 };
 
 typedef struct Input {

@@ -5,23 +5,23 @@
 #include <math.h>
 #include <stdlib.h>
 
-struct Crew {
+struct Workers {
     pthread_mutex_t lock;
     pthread_cond_t work, settled;
-    Task *first, **last;
+    WorkItem *first, **last;
     pthread_t *threads;
     size_t started, idle, cancelling;
     bool closing;
 };
 
-void crew_lock(Crew *crew)
+void workers_lock(Workers *workers)
 {
-    pthread_mutex_lock(&crew->lock);
+    pthread_mutex_lock(&workers->lock);
 }
 
-void crew_unlock(Crew *crew)
+void workers_unlock(Workers *workers)
 {
-    pthread_mutex_unlock(&crew->lock);
+    pthread_mutex_unlock(&workers->lock);
 }
 
 void waiter_init(Waiter *waiter, bool helps)
@@ -34,51 +34,51 @@ void waiter_init(Waiter *waiter, bool helps)
     pthread_condattr_destroy(&attributes);
 }
 
-void crew_wake(Waiter *waiter)
+void workers_wake(Waiter *waiter)
 {
     if (waiter->asleep)
         pthread_cond_signal(&waiter->condition);
     waiter->asleep = false;
 }
 
-void crew_submit(Crew *crew, Task *task)
+void workers_submit(Workers *workers, WorkItem *item)
 {
-    task->state = TASK_QUEUED;
-    task->next = NULL;
-    *crew->last = task;
-    crew->last = &task->next;
-    if (crew->idle)
-        pthread_cond_signal(&crew->work);
+    item->state = WORK_QUEUED;
+    item->next = NULL;
+    *workers->last = item;
+    workers->last = &item->next;
+    if (workers->idle)
+        pthread_cond_signal(&workers->work);
     else
-        crew_wake(task->waiter);
+        workers_wake(item->waiter);
 }
 
-static void unlink_task(Crew *crew, Task *task)
+static void unlink_task(Workers *workers, WorkItem *item)
 {
-    Task **link = &crew->first;
-    while (*link != task)
+    WorkItem **link = &workers->first;
+    while (*link != item)
         link = &(*link)->next;
-    if (!(*link = task->next))
-        crew->last = link;
+    if (!(*link = item->next))
+        workers->last = link;
 }
 
-static void run_task(Crew *crew, Task *task)
+static void run_task(Workers *workers, WorkItem *item)
 {
-    unlink_task(crew, task);
-    task->state = TASK_RUNNING;
-    crew_unlock(crew);
-    task->run(task);
-    crew_lock(crew);
-    task->state = TASK_DONE;
-    crew_wake(task->waiter);
-    if (crew->cancelling)
-        pthread_cond_broadcast(&crew->settled);
+    unlink_task(workers, item);
+    item->state = WORK_RUNNING;
+    workers_unlock(workers);
+    item->run(item);
+    workers_lock(workers);
+    item->state = WORK_DONE;
+    workers_wake(item->waiter);
+    if (workers->cancelling)
+        pthread_cond_broadcast(&workers->settled);
 }
 
-bool crew_wait(Crew *crew, Waiter *waiter, Task *wanted, double deadline)
+bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double deadline)
 {
-    if (waiter->helps && crew->first) {
-        run_task(crew, wanted && wanted->state == TASK_QUEUED ? wanted : crew->first);
+    if (waiter->helps && workers->first) {
+        run_task(workers, wanted && wanted->state == WORK_QUEUED ? wanted : workers->first);
         return true;
     }
     waiter->asleep = true;
@@ -86,67 +86,68 @@ bool crew_wait(Crew *crew, Waiter *waiter, Task *wanted, double deadline)
     struct timespec until = {0};
     if (deadline < INFINITY)
         until = (struct timespec){(time_t)deadline, (long)((deadline - floor(deadline)) * 1e9)};
-    int late = deadline < INFINITY ? pthread_cond_timedwait(&waiter->condition, &crew->lock, &until)
-                                   : pthread_cond_wait(&waiter->condition, &crew->lock);
+    int late = deadline < INFINITY
+                   ? pthread_cond_timedwait(&waiter->condition, &workers->lock, &until)
+                   : pthread_cond_wait(&waiter->condition, &workers->lock);
     waiter->asleep = false;
     waiter->slept += clock_seconds() - since;
     return !late;
 }
 
-void crew_cancel(Crew *crew, Task *task)
+void workers_cancel(Workers *workers, WorkItem *item)
 {
-    if (task->state == TASK_QUEUED)
-        unlink_task(crew, task);
-    crew->cancelling++;
-    while (task->state == TASK_RUNNING)
-        pthread_cond_wait(&crew->settled, &crew->lock);
-    crew->cancelling--;
-    task->state = TASK_DONE;
+    if (item->state == WORK_QUEUED)
+        unlink_task(workers, item);
+    workers->cancelling++;
+    while (item->state == WORK_RUNNING)
+        pthread_cond_wait(&workers->settled, &workers->lock);
+    workers->cancelling--;
+    item->state = WORK_DONE;
 }
 
 static void *work(void *argument)
 {
-    Crew *crew = argument;
-    crew_lock(crew);
-    while (!crew->closing) {
-        if (crew->first) {
-            run_task(crew, crew->first);
+    Workers *workers = argument;
+    workers_lock(workers);
+    while (!workers->closing) {
+        if (workers->first) {
+            run_task(workers, workers->first);
             continue;
         }
-        crew->idle++;
-        pthread_cond_wait(&crew->work, &crew->lock);
-        crew->idle--;
+        workers->idle++;
+        pthread_cond_wait(&workers->work, &workers->lock);
+        workers->idle--;
     }
-    crew_unlock(crew);
+    workers_unlock(workers);
     return NULL;
 }
 
-Crew *crew_create(size_t threads, Error *error)
+Workers *workers_create(size_t threads, Error *error)
 {
-    Crew *crew = memory_allocate(1, sizeof *crew);
-    crew->threads = memory_allocate(threads, sizeof *crew->threads);
-    crew->last = &crew->first;
-    pthread_mutex_init(&crew->lock, NULL);
-    pthread_cond_init(&crew->work, NULL);
-    pthread_cond_init(&crew->settled, NULL);
-    for (; crew->started < threads; crew->started++)
-        if (!thread_start(&crew->threads[crew->started], "reader", work, crew, error)) {
-            crew_destroy(crew);
+    Workers *workers = memory_allocate(1, sizeof *workers);
+    workers->threads = memory_allocate(threads, sizeof *workers->threads);
+    workers->last = &workers->first;
+    pthread_mutex_init(&workers->lock, NULL);
+    pthread_cond_init(&workers->work, NULL);
+    pthread_cond_init(&workers->settled, NULL);
+    for (; workers->started < threads; workers->started++)
+        if (!thread_start(&workers->threads[workers->started], "reader", work, workers, error)) {
+            workers_destroy(workers);
             return NULL;
         }
-    return crew;
+    return workers;
 }
 
-void crew_destroy(Crew *crew)
+void workers_destroy(Workers *workers)
 {
-    if (!crew)
+    if (!workers)
         return;
-    crew_lock(crew);
-    crew->closing = true;
-    pthread_cond_broadcast(&crew->work);
-    crew_unlock(crew);
-    for (size_t i = 0; i < crew->started; i++)
-        pthread_join(crew->threads[i], NULL);
-    free(crew->threads);
-    free(crew);
+    workers_lock(workers);
+    workers->closing = true;
+    pthread_cond_broadcast(&workers->work);
+    workers_unlock(workers);
+    for (size_t i = 0; i < workers->started; i++)
+        pthread_join(workers->threads[i], NULL);
+    free(workers->threads);
+    free(workers);
 }

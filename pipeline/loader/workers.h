@@ -17,33 +17,33 @@ typedef struct Waiter {
     double slept; /* seconds, in all */
 } Waiter;
 
-typedef struct Task Task;
-struct Task {
-    void (*run)(Task *task);
+typedef struct WorkItem WorkItem;
+struct WorkItem {
+    void (*run)(WorkItem *item);
     Waiter *waiter; /* woken when it is done, or when there is no one else to run it */
-    enum { TASK_DONE, TASK_QUEUED, TASK_RUNNING } state;
-    Task *next;
+    enum { WORK_DONE, WORK_QUEUED, WORK_RUNNING } state;
+    WorkItem *next;
 };
 
-typedef struct Crew Crew;
+typedef struct Workers Workers;
 
-Crew *crew_create(size_t threads, Error *error);
-void crew_destroy(Crew *crew);
+Workers *workers_create(size_t threads, Error *error);
+void workers_destroy(Workers *workers);
 
-void crew_lock(Crew *crew);
-void crew_unlock(Crew *crew);
+void workers_lock(Workers *workers);
+void workers_unlock(Workers *workers);
 
 void waiter_init(Waiter *waiter, bool helps);
 
 /* The rest are called with the lock held. */
 
-void crew_submit(Crew *crew, Task *task);
+void workers_submit(Workers *workers, WorkItem *item);
 
 /* One round of waiting: runs a task, `wanted` for choice, or else sleeps until woken. The lock is
  * let go meanwhile. False once the deadline, in clock_seconds, has passed. */
-bool crew_wait(Crew *crew, Waiter *waiter, Task *wanted, double deadline);
+bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double deadline);
 
-void crew_wake(Waiter *waiter);
+void workers_wake(Waiter *waiter);
 
 /* Returns once no one runs the task, and no one will. */
-void crew_cancel(Crew *crew, Task *task);
+void workers_cancel(Workers *workers, WorkItem *item);

@@ -21,18 +21,18 @@ typedef struct Binding {
 } Binding;
 
 /* Where the fields are in a record of some width. They are listed in the schema's order. */
-typedef struct Plan {
+typedef struct FeatureSpec {
     Binding *bindings;
     uint64_t *seeds; /* of each binding's field */
     size_t count, width;
-} Plan;
+} FeatureSpec;
 
 typedef struct CsvDecoder {
     LineDecoder lines;
     Dialect dialect;
     Decimal decimal;
     const Bulk *bulk;
-    Plan full, unlabelled; /* the second has no width unless labels may be left out */
+    FeatureSpec full, unlabelled; /* the second has no width unless labels may be left out */
     size_t first_name_size;
     bool is_lines;
 } CsvDecoder;
@@ -50,7 +50,7 @@ static bool is_header_again(const CsvDecoder *decoder, const Cells *cells, Bytes
     return true;
 }
 
-static const Plan *choose_plan(const CsvDecoder *decoder, const Cells *cells, Row *row)
+static const FeatureSpec *choose_plan(const CsvDecoder *decoder, const Cells *cells, Row *row)
 {
     size_t width = decoder->full.width;
     if (cells->bad_quote) {
@@ -93,7 +93,7 @@ static void put_categories(const Binding *run, const uint64_t *seeds, const Cell
 }
 
 /* Runs of like fields have loops of their own, which keep their state in registers. */
-static void put_cells(const Plan *plan, const Cells *cells, Row *row)
+static void put_cells(const FeatureSpec *plan, const Cells *cells, Row *row)
 {
     for (const Binding *at = plan->bindings; at < plan->bindings + plan->count; at += at->alike)
         if (at->simple_role == ROLE_CATEGORY)
@@ -127,7 +127,7 @@ static void decode_csv(const Decoder *base, const char *bytes, size_t size, Bloc
         if ((!may_be_empty && !cells_used(&cells)) ||
             is_header_again(decoder, &cells, &block->scratch[SCRATCH_CANONICAL]))
             continue;
-        const Plan *plan = choose_plan(decoder, &cells, &row);
+        const FeatureSpec *plan = choose_plan(decoder, &cells, &row);
         if (plan)
             put_cells(plan, &cells, &row);
         row_finish(&row, start, place_at(block, at));
@@ -165,10 +165,10 @@ static void close_csv(Decoder *base)
 }
 
 /* A field that is not among the names gets no binding. */
-static Plan make_plan(const Schema *schema, const Strings *names, bool without_labels)
+static FeatureSpec make_plan(const Schema *schema, const Strings *names, bool without_labels)
 {
-    Plan plan = {.bindings = memory_allocate(schema->count, sizeof(Binding)),
-                 .seeds = memory_allocate(schema->count, sizeof(uint64_t))};
+    FeatureSpec plan = {.bindings = memory_allocate(schema->count, sizeof(Binding)),
+                        .seeds = memory_allocate(schema->count, sizeof(uint64_t))};
     for (size_t i = 0; i < (names ? names->count : schema->count); i++) {
         const Field *field = names ? schema_find(schema, names->items[i], strlen(names->items[i]))
                                    : &schema->fields[i];
@@ -279,7 +279,7 @@ static Decoder *open_delimited(const Decoding *decoding, const Sample *sample, b
     decoder->dialect = layout.dialect;
     decoder->decimal = layout.decimal;
     decoder->is_lines = layout.is_lines;
-    decoder->bulk = decoding->witness ? NULL : bulk_find();
+    decoder->bulk = decoding->observer ? NULL : bulk_find();
     decoder->first_name_size = layout.header.count ? strlen(layout.header.items[0]) : 0;
     if (!schema->count) {
         survey_columns(decoder, &layout);

@@ -73,9 +73,9 @@ const Field *names_find(const Names *names, Slice name)
 
 void names_report_unlisted(const Names *names, Slice name)
 {
-    const Witness *witness = names->decoding->witness;
-    if (witness && witness->unlisted) {
-        witness->unlisted(witness->context, name.text, name.size);
+    const DecodeObserver *observer = names->decoding->observer;
+    if (observer && observer->unlisted) {
+        observer->unlisted(observer->context, name.text, name.size);
         return;
     }
     uint64_t start;

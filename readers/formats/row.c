@@ -14,7 +14,7 @@ void row_init(Row *row, const Decoding *decoding, Block *block)
 {
     row->decoding = decoding;
     row->schema = decoding->schema;
-    row->witness = decoding->witness;
+    row->observer = decoding->observer;
     row->labels_optional = decoding->labels_optional;
     row->decimal = DECIMAL_UNKNOWN;
     row->block = block;
@@ -172,8 +172,8 @@ bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)
     }
     text = plain ? text : canonical(row, text);
     *key = text.size ? key_of_text(field->seed, text) : 0;
-    if (row->witness && text.size && (!row->witness->only || row->witness->only == field))
-        row->witness->spelled(row->witness->context, *key, text.text, text.size);
+    if (row->observer && text.size && (!row->observer->only || row->observer->only == field))
+        row->observer->spelled(row->observer->context, *key, text.text, text.size);
     return text.size > 0;
 }
 

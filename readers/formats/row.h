@@ -20,7 +20,7 @@ enum {
 typedef struct Row {
     const Decoding *decoding;
     const Schema *schema;
-    const Witness *witness;
+    const DecodeObserver *observer;
     bool labels_optional;
     Decimal decimal;
     Block *block;
@@ -80,7 +80,7 @@ static inline IdWriter row_id_writer(const Row *row)
 {
     const Examples *examples = &row->block->examples;
     return (IdWriter){examples->keys, examples->fields, examples->values, row->ids,
-                      row->witness ? 0 : 9};
+                      row->observer ? 0 : 9};
 }
 
 static inline void row_write_id(Row *row, IdWriter *writer, const Field *field, Slice text,

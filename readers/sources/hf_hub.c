@@ -93,7 +93,7 @@ static int check_stop(void *unused, curl_off_t total, curl_off_t done, curl_off_
                       curl_off_t sent)
 {
     (void)unused, (void)total, (void)done, (void)to_send, (void)sent;
-    return stop_signal();
+    return signals_received();
 }
 
 /* libcurl does not send the token on to another host. */
@@ -246,7 +246,7 @@ static bool is_name(const char *name)
            (!slash || isalnum((unsigned char)slash[1]));
 }
 
-bool hub_resolve(const char *name, bool with_weights, Path *folder, Error *error)
+bool hf_hub_resolve(const char *name, bool with_weights, Path *folder, Error *error)
 {
     if (strncmp(name, PREFIX, strlen(PREFIX)) != 0 || file_exists(name))
         return snprintf(folder->text, sizeof folder->text, "%s", name), true;

@@ -6,4 +6,4 @@
 
 /* The folder that hf:OWNER/NAME stands for. Any other name is a path already, and stands for
  * itself. */
-bool hub_resolve(const char *name, bool with_weights, Path *folder, Error *error);
+bool hf_hub_resolve(const char *name, bool with_weights, Path *folder, Error *error);

@@ -10,15 +10,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     Config config = {0};
     Schema schema = {0};
-    Plan plan = {0};
+    FeatureSpec spec = {0};
     Range range = {0};
     Error error;
     if (config_read_text(&config, "fuzz", (const char *)data, size, &error) &&
         config_resolve(&config, &error) && range_parse(&range, &config, &error) &&
         schema_build(&schema, &config, &error))
-        plan_build(&plan, &config, &schema, (Needs){.wide = true, .embeddings = true}, &error);
+        feature_spec_build(&spec, &config, &schema, (Needs){.wide = true, .embeddings = true},
+                           &error);
     free((void *)range.skips);
-    plan_free(&plan);
+    feature_spec_free(&spec);
     schema_free(&schema);
     config_free(&config);
     return 0;

@@ -14,7 +14,7 @@ static const char CONFIG[] = "[fields]\ny = label\nc = category\n[model]\nembedd
 
 typedef struct Server {
     Config config;
-    Team team;
+    ProcessGroup team;
     Job job;
     Pserver *server;
 } Server;
@@ -24,34 +24,34 @@ static void open_server(Server *self, Mode mode)
     Job *job = &self->job;
     Training training = {.policy.max_memory = 4 << 20};
     Error error;
-    self->team = (Team){.launch = {.servers = 1, .trainers = 1},
-                        .mesh = scripted_mesh("", 0),
-                        .mode = mode,
-                        .leader = 1,
-                        .holders = {0, 1}};
+    self->team = (ProcessGroup){.launch = {.servers = 1, .trainers = 1},
+                                .messenger = scripted_messenger("", 0),
+                                .mode = mode,
+                                .leader = 1,
+                                .holders = {0, 1}};
     *job = (Job){.config = &self->config, .team = &self->team};
     if (!config_read_text(&self->config, "fuzz", CONFIG, sizeof CONFIG - 1, &error) ||
         !config_resolve(&self->config, &error) || !devices_open_single(&job->devices, &error) ||
         !optimizer_init(&job->optimizer, job->config, job->devices.chosen, &error))
         abort();
-    mesh_fail(self->team.mesh, &(Error){ERROR_FAILED, "nobody is listening", ""});
-    team_adjust(job, &training);
+    messenger_fail(self->team.messenger, &(Error){ERROR_FAILED, "nobody is listening", ""});
+    process_group_adjust(job, &training);
     tape_init(&job->pass.tape, job->devices.chosen);
     if (!(job->pass.model = job->model =
               model_create(job->config, NULL, &training, &job->devices, &error)) ||
-        !team_choose_method(job, &error))
+        !process_group_choose_strategy(job, &error))
         abort();
     self->server = pserver_create(job, &error);
 }
 
 static void feed_frames(const uint8_t *data, size_t size)
 {
-    Mesh *mesh = scripted_mesh(data, size);
-    for (Message message; mesh_take(mesh, ANYONE, UINT32_MAX, INFINITY, &message);) {
+    Messenger *messenger = scripted_messenger(data, size);
+    for (Message message; messenger_take(messenger, ANYONE, UINT32_MAX, INFINITY, &message);) {
         json_decref(wire_get_json(&message));
         wire_close(&message);
     }
-    mesh_close(mesh);
+    messenger_close(messenger);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -32,15 +32,15 @@ static void score(Scorer *scorer, const Damage *damage)
 static void load_and_score(const Damage *damage, const char *folder, bool has_base)
 {
     Error error = {0};
-    Follower *follower = follower_create(folder, LOADING, false, 0);
-    explained(follower_poll(follower, true, &error), &error);
-    const Loaded *loaded = follower_acquire(follower, NULL);
+    HotReload *reload = hot_reload_create(folder, LOADING, false, 0);
+    explained(hot_reload_poll(reload, true, &error), &error);
+    const Loaded *loaded = hot_reload_acquire(reload, NULL);
     assert(loaded || !has_base);
-    follower_release(follower);
-    Scorer *scorer = scorer_create(follower, &error);
+    hot_reload_release(reload);
+    Scorer *scorer = scorer_create(reload, &error);
     score(scorer, damage);
     scorer_destroy(scorer);
-    follower_destroy(follower);
+    hot_reload_destroy(reload);
 }
 
 static void resume(const Damage *damage)
@@ -67,10 +67,10 @@ static Scorer *scorer_for(const Damage *damage)
     if (scorers[damage->number])
         return scorers[damage->number];
     Error error;
-    Follower *follower =
-        follower_create(path_join("samples", damage->sample).text, LOADING, false, 0);
-    follower_poll(follower, true, &error);
-    return scorers[damage->number] = scorer_create(follower, &error);
+    HotReload *reload =
+        hot_reload_create(path_join("samples", damage->sample).text, LOADING, false, 0);
+    hot_reload_poll(reload, true, &error);
+    return scorers[damage->number] = scorer_create(reload, &error);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

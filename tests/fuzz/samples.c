@@ -38,8 +38,8 @@ static json_t *all_samples(void)
         json_t *files = json_object();
         folder_list(folder.text, &names, &error);
         for (size_t j = 0; j < names.count; j++)
-            companions_add(files, names.items[j], path_join(folder.text, names.items[j]).text,
-                           &error);
+            hf_files_add(files, names.items[j], path_join(folder.text, names.items[j]).text,
+                         &error);
         json_object_set_new(samples, folders.items[i], files);
     }
     strings_free(&folders);
@@ -86,7 +86,7 @@ bool damage_take(Damage *damage, const uint8_t *data, size_t size)
         splice(&content, json_string_value(sound), json_string_length(sound), line, given);
     else
         bytes_append(&content, given.text, given.size);
-    companions_set(damage->files = json_copy(files), damage->file, content.data, content.size);
+    hf_files_set(damage->files = json_copy(files), damage->file, content.data, content.size);
     bytes_free(&content);
     return true;
 }

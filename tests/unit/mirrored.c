@@ -8,7 +8,7 @@
 enum { MOST_BUFFERS = 64 };
 
 Device *device;
-double product_tolerance = 2e-6;
+double gemm_tolerance = 2e-6;
 
 static struct {
     void *host, *there;

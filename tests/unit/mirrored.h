@@ -8,7 +8,7 @@
 #include <math.h>
 
 extern Device *device;
-extern double product_tolerance; /* relative to the sum of the terms' magnitudes */
+extern double gemm_tolerance; /* relative to the sum of the terms' magnitudes */
 
 /* From -1 to 1; and from 0 to before the bound. */
 float draw(void);

@@ -59,7 +59,7 @@ static void close_scripted(Transport *transport, bool together)
     free(transport);
 }
 
-Mesh *scripted_mesh(const void *script, size_t size)
+Messenger *scripted_messenger(const void *script, size_t size)
 {
     static char *names[] = {"the server", "the peer"};
     static const Strings NAMES = {names, 2, 2};
@@ -69,9 +69,10 @@ Mesh *scripted_mesh(const void *script, size_t size)
                        script,
                        (const uint8_t *)script + size};
     json_t *terms = json_object();
-    Mesh *mesh = mesh_open(&(MeshSetup){&self->transport, &NAMES, terms, 10, 10, 0});
+    Messenger *messenger =
+        messenger_open(&(MessengerSetup){&self->transport, &NAMES, terms, 10, 10, 0});
     json_decref(terms);
-    return mesh;
+    return messenger;
 }
 
 void script_add(Bytes *script, uint32_t kind, uint64_t number, const void *body, size_t size)

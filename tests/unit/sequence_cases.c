@@ -75,11 +75,12 @@ static void check_curve(size_t rows, size_t width, Activation activation)
             roundf(16 * weight[i % width]) / 16; /* so that any precision is exact */
         double z = (double)x[i / width] * weight[i % width] + bias[i % width],
                below = erfc(-z / sqrt(2)) / 2;
-        double slope = activation == ACTIVATION_GELU ? below + z * exp(-z * z / 2) / sqrt(2 * M_PI)
-                                                     : 1 - pow(tanh(z), 2);
+        double derivative = activation == ACTIVATION_GELU
+                                ? below + z * exp(-z * z / 2) / sqrt(2 * M_PI)
+                                : 1 - pow(tanh(z), 2);
         curved[i] = activation == ACTIVATION_GELU ? z * below : tanh(z);
-        by_weight[i % width] += dy[i] * slope * x[i / width];
-        by_bias[i % width] += dy[i] * slope;
+        by_weight[i % width] += dy[i] * derivative * x[i / width];
+        by_bias[i % width] += dy[i] * derivative;
     }
     Linear linear = {rows,        1,        width,
                      activation,  there(x), there(weight),
@@ -89,12 +90,12 @@ static void check_curve(size_t rows, size_t width, Activation activation)
         device, &linear,
         &(LinearGradients){there(dy), NULL, there(dweight), there(dbias), false, true});
     check_all(y, curved, rows * width, false, 1e-6);
-    check_all(dweight, by_weight, width, true, 30 * product_tolerance);
+    check_all(dweight, by_weight, width, true, 30 * gemm_tolerance);
     check_all(dbias, by_bias, width, true, 2e-5);
     release_all();
 }
 
-static void check_picks(size_t count, size_t width, bool accumulate)
+static void check_gather(size_t count, size_t width, bool accumulate)
 {
     enum { ROWS = 9 };
     uint32_t *numbers = zeros(count, 4), *order = zeros(count, 4), sorted = 0;
@@ -112,10 +113,10 @@ static void check_picks(size_t count, size_t width, bool accumulate)
         for (uint32_t i = 0; i < count; i++)
             if (MINIMUM(numbers[i], ROWS) == row)
                 order[sorted++] = i;
-    Picks picks = {count, width,      there(numbers), there(order),
-                   3,     accumulate, there(table),   there(y)};
-    device->picks_forward(device, &picks);
-    device->picks_backward(device, &picks, there(dy), there(dtable));
+    Gather gather = {count, width,      there(numbers), there(order),
+                     3,     accumulate, there(table),   there(y)};
+    device->gather_forward(device, &gather);
+    device->gather_backward(device, &gather, there(dy), there(dtable));
     check_all(y, picked, count * width, accumulate, 1e-6);
     check_all(dtable, sums, ROWS * width, true, 1e-5);
     release_all();
@@ -189,7 +190,7 @@ static void test_rowwise_operations(void **state)
         check_norm(rows, width, i);
         if (i % 4 == 0) {
             check_curve(rows, width, i % 8 ? ACTIVATION_GELU : ACTIVATION_TANH);
-            check_picks(rows, width, i % 8);
+            check_gather(rows, width, i % 8);
         }
     }
 }
@@ -197,7 +198,7 @@ static void test_rowwise_operations(void **state)
 /* In the order of AttentionGradients, with y first. */
 enum { Y, Q, K, V, RELATIVE_Q, R, MATRICES };
 
-static void attend_plainly(const Attention *of, const float *dy, Reach reach, size_t query,
+static void attend_plainly(const Attention *of, const float *dy, SequenceSpan reach, size_t query,
                            size_t head, double *const *sums)
 {
     size_t width = of->heads * of->head_size, row = reach.query + query,
@@ -205,32 +206,33 @@ static void attend_plainly(const Attention *of, const float *dy, Reach reach, si
     size_t place = reach.keys - reach.queries + query;
     bool is_padding = query >= reach.queries - reach.padding;
     size_t keys = of->is_causal ? place + 1 : is_padding ? reach.keys : reach.keys - reach.padding;
-    double weights[200], slopes[200], total = 0, mean = 0;
+    double weights[200], derivatives[200], total = 0, mean = 0;
     for (size_t key = 0; key < keys; key++) {
         size_t k = (reach.key + key) * width + head * of->head_size,
                r = (of->origin + key - place) * width + head * of->head_size;
-        double score = slopes[key] = 0;
+        double score = derivatives[key] = 0;
         for (size_t j = 0; j < of->head_size; j++) {
             score += (double)of->q[at + j] * of->k[k + j] +
                      (of->r ? (double)of->relative_q[at + j] * of->r[r + j] : 0);
-            slopes[key] += (double)dy[at + j] * of->v[k + j] * kept(&of->dropout, row, head, key);
+            derivatives[key] +=
+                (double)dy[at + j] * of->v[k + j] * kept(&of->dropout, row, head, key);
         }
         total += weights[key] = is_padding ? 1 : exp(score * of->scale);
-        mean += weights[key] * slopes[key];
+        mean += weights[key] * derivatives[key];
     }
     for (size_t key = 0; key < keys; key++) {
         size_t k = (reach.key + key) * width + head * of->head_size,
                r = (of->origin + key - place) * width + head * of->head_size;
         double weight = weights[key] / total * kept(&of->dropout, row, head, key);
-        double slope = weights[key] / total * (slopes[key] - mean / total) * of->scale;
+        double derivative = weights[key] / total * (derivatives[key] - mean / total) * of->scale;
         for (size_t j = 0; j < of->head_size; j++) {
             sums[Y][at + j] += weight * of->v[k + j];
             sums[V][k + j] += weight * dy[at + j];
-            sums[Q][at + j] += slope * of->k[k + j];
-            sums[K][k + j] += slope * of->q[at + j];
+            sums[Q][at + j] += derivative * of->k[k + j];
+            sums[K][k + j] += derivative * of->q[at + j];
             if (of->r)
-                sums[RELATIVE_Q][at + j] += slope * of->r[r + j],
-                    sums[R][r + j] += slope * of->relative_q[at + j];
+                sums[RELATIVE_Q][at + j] += derivative * of->r[r + j],
+                    sums[R][r + j] += derivative * of->relative_q[at + j];
         }
     }
 }
@@ -246,22 +248,22 @@ typedef enum Pattern {
 static void check_attention(size_t sequences, uint32_t longest, size_t head_size, Pattern pattern,
                             bool drops)
 {
-    Reach *reaches = zeros(sequences, sizeof *reaches);
+    SequenceSpan *spans = zeros(sequences, sizeof *spans);
     Attention of = {sequences,
                     2,
                     head_size,
-                    .reaches = reaches,
+                    .spans = spans,
                     .is_causal = pattern == PATTERN_CAUSAL,
                     .scale = 0.4F,
                     .origin = longest + 9};
     uint32_t keys = 0;
-    for (size_t i = 0; i < sequences; keys += reaches[i].keys, of.queries += reaches[i++].queries) {
+    for (size_t i = 0; i < sequences; keys += spans[i].keys, of.queries += spans[i++].queries) {
         uint32_t size = i ? 1 + draw_below(longest) : longest;
-        reaches[i] = (Reach){(uint32_t)of.queries, size, keys,
-                             pattern ? size + draw_below(10) : 1 + draw_below(longest),
-                             pattern == PATTERN_PADDED ? draw_below(size) : 0};
+        spans[i] = (SequenceSpan){(uint32_t)of.queries, size, keys,
+                                  pattern ? size + draw_below(10) : 1 + draw_below(longest),
+                                  pattern == PATTERN_PADDED ? draw_below(size) : 0};
         of.most_queries = longest;
-        of.most_keys = MAXIMUM(of.most_keys, reaches[i].keys);
+        of.most_keys = MAXIMUM(of.most_keys, spans[i].keys);
     }
     bool is_relative = pattern >= PATTERN_RELATIVE;
     of.r_rows = is_relative ? of.origin + longest : 0;
@@ -278,12 +280,12 @@ static void check_attention(size_t sequences, uint32_t longest, size_t head_size
     of.q = given[Q], of.k = given[K], of.v = given[V], of.relative_q = given[RELATIVE_Q],
     of.r = given[R];
     for (size_t i = 0; i < sequences; i++)
-        for (size_t each = 0; each < (size_t)2 * reaches[i].queries; each++)
-            attend_plainly(&of, given[Y], reaches[i], each / 2, each % 2, sums);
+        for (size_t each = 0; each < (size_t)2 * spans[i].queries; each++)
+            attend_plainly(&of, given[Y], spans[i], each / 2, each % 2, sums);
 
     of.q = there(of.q), of.k = there(of.k), of.v = there(of.v),
     of.relative_q = there(of.relative_q), of.r = there(of.r);
-    of.reaches = there(reaches), of.dropout = dropout_there(of.dropout);
+    of.spans = there(spans), of.dropout = dropout_there(of.dropout);
     of.y = there(found[Y]), of.log_sums = there(randoms(2 * of.queries));
     device->attention_forward(device, &of);
     device->attention_backward(device, &of,
@@ -317,7 +319,8 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
     size_t count = offsets[sequences] * each;
     float *logits = randoms(count), *weights = randoms(rows), *log_sums = randoms(rows);
     double *gradients = doubles(count), *sums = doubles(rows);
-    Tally *tally = zeros(1, sizeof *tally), *expected = zeros(1, sizeof *tally);
+    MetricAccumulator *accumulator = zeros(1, sizeof *accumulator),
+                      *expected = zeros(1, sizeof *accumulator);
     for (size_t row = 0; row < rows; row++) {
         size_t first = offsets[row / each] * each + row % each,
                size = offsets[row / each + 1] - offsets[row / each];
@@ -342,13 +345,13 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
     device->softmax_loss(device,
                          &(Softmax){rows, classes, ways, ways ? there(offsets) : NULL,
                                     there(logits), there(labels), there(weights), 0.125F, 0.5F,
-                                    NULL, there(logits), there(log_sums), there(tally)});
+                                    NULL, there(logits), there(log_sums), there(accumulator)});
     check_all(logits, gradients, count, false, 1e-6);
     check_all(log_sums, sums, rows, false, 1e-6);
-    tally = fetched(tally);
-    assert_near(tally->weight, expected->weight, 0);
-    assert_near(tally->correct, expected->correct, 0);
-    assert_near(tally->loss, expected->loss, 1e-4 * expected->weight);
+    accumulator = fetched(accumulator);
+    assert_near(accumulator->weight, expected->weight, 0);
+    assert_near(accumulator->correct, expected->correct, 0);
+    assert_near(accumulator->loss, expected->loss, 1e-4 * expected->weight);
     release_all();
 }
 

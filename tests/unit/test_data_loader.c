@@ -65,26 +65,26 @@ static bool expand_numbered(const Strings *names, const Config *config, bool tra
 
 /* Appends each batch's numbers and a -1, and returns the count of bad records. With a seed, the
  * reader is closed and opened again after about one batch in three. */
-static uint64_t read_all(Reading reading, uint64_t seed, Bytes *out)
+static uint64_t read_all(LoaderOptions loading, uint64_t seed, Bytes *out)
 {
     Error error;
     json_t *saved = NULL;
     for (Next next = NEXT_BATCH; next == NEXT_BATCH;) {
-        reading.saved = saved;
-        Reader *reader = reader_open(&reading, &error);
-        assert_ok(reader);
+        loading.saved = saved;
+        DataLoader *loader = loader_open(&loading, &error);
+        assert_ok(loader);
         Batch *batch;
-        while ((next = reader_next(reader, INFINITY, &batch, &error)) == NEXT_BATCH) {
+        while ((next = loader_next(loader, INFINITY, &batch, &error)) == NEXT_BATCH) {
             bytes_append(out, batch->examples.numbers, batch->examples.count * sizeof(float));
             bytes_append(out, &(float){-1}, batch->examples.count ? sizeof(float) : 0);
-            reader_advance(reader, batch);
+            loader_advance(loader, batch);
             if (seed && random_at(seed, cuts++) % 3 == 0)
                 break;
         }
         assert_ok(next != NEXT_FAILED);
         json_decref(saved);
-        saved = reader_save(reader, NULL);
-        reader_close(reader);
+        saved = loader_save(loader, NULL);
+        loader_close(loader);
     }
     uint64_t bad = json_get_count(saved, "bad");
     json_decref(saved);
@@ -114,23 +114,23 @@ static void check_settings(uint64_t seed)
     Config config;
     Schema schema;
     support_config(text, &config, &schema);
-    Reading reading = {.dealing = {&config.data.train, expand_numbered, true, false},
-                       .decoding = {.config = &config, .schema = &schema},
-                       .open_decoder = formats_open,
-                       .batch_size = seed % 4 ? 30 + (bits >> 40 & 127) : 64,
-                       .split = SPLIT_TRAIN};
+    LoaderOptions loading = {.schedule = {&config.data.train, expand_numbered, true, false},
+                             .decoding = {.config = &config, .schema = &schema},
+                             .open_decoder = formats_open,
+                             .batch_size = seed % 4 ? 30 + (bits >> 40 & 127) : 64,
+                             .split = SPLIT_TRAIN};
     Bytes unbroken = {0}, resumed = {0}, dev = {0};
     config.data.readers = 1;
-    uint64_t found_bad = read_all(reading, 0, &unbroken);
+    uint64_t found_bad = read_all(loading, 0, &unbroken);
     config.data.readers = 1 + seed % 4;
-    assert_int_equal(read_all(reading, seed, &resumed), found_bad);
+    assert_int_equal(read_all(loading, seed, &resumed), found_bad);
     assert_int_equal(resumed.size, unbroken.size);
     assert_memory_equal(resumed.data, unbroken.data, unbroken.size);
 
-    reading.dealing.training = false;
-    reading.split = SPLIT_DEV;
+    loading.schedule.training = false;
+    loading.split = SPLIT_DEV;
     if (config.data.dev_share > 0)
-        read_all(reading, 0, &dev);
+        read_all(loading, 0, &dev);
     count_numbers(&unbroken, 1, counts);
     count_numbers(&dev, epochs, counts);
     for (size_t i = 0; i < COUNT_OF(counts); i++) {

@@ -16,10 +16,10 @@ static const char ROWS[BYTES_PADDING + 256] =
 
 static double loss_of(Pass *pass, bool learning)
 {
-    Tally *tally = memory_allocate(1, sizeof *tally);
-    pass_run(pass, learning, (Logistic){.scale = 1, .tally = tally});
-    double value = tally->loss;
-    free(tally);
+    MetricAccumulator *accumulator = memory_allocate(1, sizeof *accumulator);
+    pass_run(pass, learning, (Logistic){.scale = 1, .accumulator = accumulator});
+    double value = accumulator->loss;
+    free(accumulator);
     return value;
 }
 
@@ -105,14 +105,14 @@ static void check_network(const char *settings)
 
     Features features = {0};
     Pass pass = {0};
-    features_prepare(&model->featurer, &block.examples, &features);
+    features_prepare(&model->collator, &block.examples, &features);
     tape_init(&pass.tape, devices.chosen);
     assert_ok(pass_begin(&pass, model, &features, true, 1, &error));
     pass_send(&pass);
     assert_true(check_gradients(&pass) >= 15);
 
     pass_free(&pass);
-    features_free(&model->featurer, &features);
+    features_free(&model->collator, &features);
     block_free(&block);
     decoder->format->close(decoder);
     model_destroy(model);

@@ -17,7 +17,7 @@ typedef struct Script {
     Config config;
     Schema schema;
     Decoding decoding;
-    Ledger ledger;
+    KafkaOffsets offsets;
     Part parts[MOST_PARTS];
     size_t part_count;
     Chunk chunk;
@@ -64,21 +64,21 @@ static Script *open_script(const char *kafka)
     free(text);
     script->sink = (Sink){&script->config, -1, false, begin, learn, claim, submit, {0}};
     script->decoding = (Decoding){.config = &script->config, .schema = &script->schema};
-    script->ledger.sink = &script->sink;
-    assert_ok(range_parse(&script->ledger.range, &script->config, &error));
+    script->offsets.sink = &script->sink;
+    assert_ok(range_parse(&script->offsets.range, &script->config, &error));
     return script;
 }
 
 static void expect_and_close(Script *script, const char *written)
 {
-    ledger_flush(&script->ledger);
+    offsets_flush(&script->offsets);
     assert_string_equal(script->written.size ? script->written.data : "", written);
     for (Part *part = script->parts; part < script->parts + script->part_count; part++) {
         if (part->decoder)
             part->decoder->format->close(part->decoder);
         free((char *)part->name);
     }
-    ledger_free(&script->ledger);
+    offsets_free(&script->offsets);
     chunk_free(&script->chunk);
     bytes_free(&script->written);
     schema_free(&script->schema);
@@ -86,21 +86,21 @@ static void expect_and_close(Script *script, const char *written)
     free(script);
 }
 
-static Partition *start(Script *script, int32_t number, Extent extent)
+static TopicPartition *start(Script *script, int32_t number, Extent extent)
 {
     Error error;
-    Partition *partition = ledger_find(&script->ledger, "t", number);
-    partition = partition ? partition : ledger_add(&script->ledger, "t", number);
-    assert_ok(ledger_start(&script->ledger, partition, extent, &error));
+    TopicPartition *partition = offsets_find(&script->offsets, "t", number);
+    partition = partition ? partition : offsets_add(&script->offsets, "t", number);
+    assert_ok(offsets_start(&script->offsets, partition, extent, &error));
     return partition;
 }
 
-static void deliver(Script *script, Partition *partition, int64_t offset, int64_t time,
+static void deliver(Script *script, TopicPartition *partition, int64_t offset, int64_t time,
                     const char *text)
 {
     Error error;
-    assert_ok(ledger_deliver(&script->ledger, partition,
-                             &(Message){offset, time, text, text ? strlen(text) : 0}, &error));
+    assert_ok(offsets_deliver(&script->offsets, partition,
+                              &(Message){offset, time, text, text ? strlen(text) : 0}, &error));
 }
 
 static void test_gaps_tombstones_and_repeats(void **state)
@@ -108,14 +108,14 @@ static void test_gaps_tombstones_and_repeats(void **state)
     (void)state;
     Error error;
     Script *script = open_script("stop = end\n");
-    Partition *partition = start(script, 0, (Extent){3, 20, 3});
+    TopicPartition *partition = start(script, 0, (Extent){3, 20, 3});
     deliver(script, partition, 5, 1, "1,a");
     deliver(script, partition, 5, 1, "1,again");
     deliver(script, partition, 9, 1, NULL);
     deliver(script, partition, 10, 1, "");
-    assert_ok(ledger_reach(&script->ledger, partition, 12, &error));
-    assert_false(ledger_is_beyond(&script->ledger, partition, &(Message){.offset = 19}));
-    assert_true(ledger_is_beyond(&script->ledger, partition, &(Message){.offset = 22}));
+    assert_ok(offsets_reach(&script->offsets, partition, 12, &error));
+    assert_false(offsets_is_beyond(&script->offsets, partition, &(Message){.offset = 19}));
+    assert_true(offsets_is_beyond(&script->offsets, partition, &(Message){.offset = 22}));
     expect_and_close(script,
                      "P t/0@3+0>3 ;R t/0@5+0>6 1,a;P t/0@9+0>10 ;P t/0@10+0>11 ;P t/0@12+0>12 ;");
 }
@@ -124,16 +124,16 @@ static void test_a_new_partition_starts_at_its_beginning(void **state)
 {
     (void)state;
     Script *script = open_script("start = end\n");
-    ledger_add(&script->ledger, "t", 0);
-    ledger_add(&script->ledger, "t", 1);
+    offsets_add(&script->offsets, "t", 0);
+    offsets_add(&script->offsets, "t", 1);
     start(script, 0, (Extent){0, 7, 0});
     start(script, 1, (Extent){0, 8, 0});
     start(script, 2, (Extent){0, 9, 0});
     expect_and_close(script, "P t/0@7+0>7 ;P t/1@8+0>8 ;P t/2@0+0>0 ;");
 
     script = open_script("start = end\n");
-    ledger_add(&script->ledger, "t", 0);
-    ledger_add(&script->ledger, "t", 1)->part->resume = (Cursor){.anchor = 4, .started = true};
+    offsets_add(&script->offsets, "t", 0);
+    offsets_add(&script->offsets, "t", 1)->part->resume = (Cursor){.anchor = 4, .started = true};
     start(script, 0, (Extent){0, 7, 0});
     start(script, 1, (Extent){0, 8, 0});
     expect_and_close(script, "P t/0@0+0>0 ;P t/1@4+0>4 ;");
@@ -143,7 +143,7 @@ static void test_a_message_resumes_in_its_middle(void **state)
 {
     (void)state;
     Script *script = open_script("");
-    ledger_add(&script->ledger, "t", 0)->part->resume =
+    offsets_add(&script->offsets, "t", 0)->part->resume =
         (Cursor){.anchor = 4, .within = 8, .started = true};
     deliver(script, start(script, 0, (Extent){0, 9, 0}), 4, 1, "c,y\na,1\nb,0\n");
     expect_and_close(script, "P t/0@4+8>0 ;R t/0@4+8>5 b,0\n;");
@@ -153,7 +153,7 @@ static void test_times_leave_messages_out(void **state)
 {
     (void)state;
     Script *script = open_script("start = 100\nskip = 200..300\n");
-    Partition *partition = start(script, 0, (Extent){0, 9, 2});
+    TopicPartition *partition = start(script, 0, (Extent){0, 9, 2});
     const int64_t times[] = {100000, 99999, 200000, 299999, 300000};
     for (int64_t i = 0; i < 5; i++)
         deliver(script, partition, 2 + i, times[i], "1,a");
@@ -167,7 +167,7 @@ static void test_a_bad_first_message_does_not_settle_the_format(void **state)
 {
     (void)state;
     Script *script = open_script("");
-    Partition *partition = start(script, 0, (Extent){0, 9, 0});
+    TopicPartition *partition = start(script, 0, (Extent){0, 9, 0});
     deliver(script, partition, 0, 1, "{oops");
     deliver(script, partition, 1, 1, "y,c");
     deliver(script, partition, 2, 1, "c,y");
@@ -182,11 +182,11 @@ static void test_lost_offsets(void **state)
     (void)state;
     Error error;
     Script *script = open_script("");
-    Partition *partition = ledger_add(&script->ledger, "t", 0);
+    TopicPartition *partition = offsets_add(&script->offsets, "t", 0);
     partition->part->resume = (Cursor){.anchor = 4, .started = true};
-    assert_false(ledger_start(&script->ledger, partition, (Extent){10, 20, 10}, &error));
+    assert_false(offsets_start(&script->offsets, partition, (Extent){10, 20, 10}, &error));
     assert_contains(error.message, "deleted 6 offsets");
-    assert_false(ledger_lose(&script->ledger, partition, (Extent){0, 2, 0}, &error));
+    assert_false(offsets_lose(&script->offsets, partition, (Extent){0, 2, 0}, &error));
     assert_contains(error.message, "now ends at 2");
     expect_and_close(script, "");
 }

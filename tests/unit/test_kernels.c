@@ -16,8 +16,8 @@ typedef struct Strided {
     size_t down, across;
 } Strided;
 
-static void check_product(const float *c, size_t rows, size_t columns, size_t depth, Strided a,
-                          Strided b, Strided start, bool relu)
+static void check_gemm(const float *c, size_t rows, size_t columns, size_t depth, Strided a,
+                       Strided b, Strided start, bool relu)
 {
     for (size_t i = 0; i < rows; i++)
         for (size_t j = 0; j < columns; j++) {
@@ -30,7 +30,7 @@ static void check_product(const float *c, size_t rows, size_t columns, size_t de
                 size += fabs(term);
             }
             assert_near(c[i * columns + j], relu ? fmax(sum, 0) : sum,
-                        product_tolerance * (size + 0.01));
+                        gemm_tolerance * (size + 0.01));
         }
 }
 
@@ -46,8 +46,8 @@ static void check_linear(size_t rows, size_t inputs, size_t outputs, unsigned op
                      NULL};
     device->linear_forward(device, &linear);
     y = fetched(y);
-    check_product(y, rows, outputs, inputs, (Strided){x, inputs, 1}, (Strided){weight, 1, inputs},
-                  (Strided){bias, 0, 1}, relu);
+    check_gemm(y, rows, outputs, inputs, (Strided){x, inputs, 1}, (Strided){weight, 1, inputs},
+               (Strided){bias, 0, 1}, relu);
 
     device->linear_backward(device, &linear,
                             &(LinearGradients){there(dy), options & 8 ? NULL : there(dx),
@@ -55,14 +55,14 @@ static void check_linear(size_t rows, size_t inputs, size_t outputs, unsigned op
     for (size_t i = 0; relu && i < rows * outputs; i++)
         dy[i] = y[i] > 0 ? dy[i] : 0;
     if (!(options & 8))
-        check_product(fetched(dx), rows, inputs, outputs, (Strided){dy, outputs, 1},
-                      (Strided){weight, inputs, 1}, (Strided){accumulate ? dx : NULL, inputs, 1},
-                      false);
-    check_product(fetched(dweight), outputs, inputs, rows, (Strided){dy, 1, outputs},
-                  (Strided){x, inputs, 1}, (Strided){0}, false);
+        check_gemm(fetched(dx), rows, inputs, outputs, (Strided){dy, outputs, 1},
+                   (Strided){weight, inputs, 1}, (Strided){accumulate ? dx : NULL, inputs, 1},
+                   false);
+    check_gemm(fetched(dweight), outputs, inputs, rows, (Strided){dy, 1, outputs},
+               (Strided){x, inputs, 1}, (Strided){0}, false);
     if (bias)
-        check_product(fetched(dbias), 1, outputs, rows, (Strided){&(float){1}, 0, 0},
-                      (Strided){dy, outputs, 1}, (Strided){0}, false);
+        check_gemm(fetched(dbias), 1, outputs, rows, (Strided){&(float){1}, 0, 0},
+                   (Strided){dy, outputs, 1}, (Strided){0}, false);
     release_all();
 }
 
@@ -193,12 +193,12 @@ static size_t interact_plainly(const Interaction *of, size_t row, const float *d
 {
     size_t width = of->width, at = 0;
     const float *x = of->x + row * of->fields * width;
-    for (size_t k = 0; of->meeting == MEETING_PRODUCT && k < width; k++, at++)
+    for (size_t k = 0; of->kind == INTERACTION_PRODUCT && k < width; k++, at++)
         y[k] = (double)x[k] * of->other[row * width + k],
         dx[k] += (double)dy[k] * of->other[row * width + k];
-    for (size_t k = 0; of->meeting == MEETING_SQUARE && k < width; k++)
+    for (size_t k = 0; of->kind == INTERACTION_SQUARE && k < width; k++)
         y[0] += (double)x[k] * x[k] / 2, dx[k] += (double)dy[0] * x[k], at = 1;
-    for (size_t i = 0; of->meeting == MEETING_PAIRS && i < of->fields; i++)
+    for (size_t i = 0; of->kind == INTERACTION_PAIRS && i < of->fields; i++)
         for (size_t j = 0; j < i; j++, at++)
             for (size_t k = 0; k < width; k++) {
                 y[at] += (double)x[i * width + k] * x[j * width + k];
@@ -208,15 +208,16 @@ static size_t interact_plainly(const Interaction *of, size_t row, const float *d
     return at;
 }
 
-static void check_interaction(Meeting meeting, size_t rows, size_t fields, size_t width, bool adds)
+static void check_interaction(InteractionKind kind, size_t rows, size_t fields, size_t width,
+                              bool adds)
 {
-    size_t inputs = fields * width, outputs = meeting == MEETING_PAIRS ? interaction_pairs(fields)
-                                              : meeting == MEETING_PRODUCT ? width
-                                                                           : 1;
+    size_t inputs = fields * width, outputs = kind == INTERACTION_PAIRS ? interaction_pairs(fields)
+                                              : kind == INTERACTION_PRODUCT ? width
+                                                                            : 1;
     float *x = randoms(rows * inputs), *other = randoms(rows * inputs),
           *dx = randoms(rows * inputs);
     float *y = randoms(rows * outputs), *dy = randoms(rows * outputs);
-    Interaction of = {meeting, rows, fields, width, there(x), there(other), there(y)};
+    Interaction of = {kind, rows, fields, width, there(x), there(other), there(y)};
     device->interaction_forward(device, &of);
     device->interaction_backward(device, &of, there(dy), there(dx), adds);
     const float *found = fetched(y), *found_dx = fetched(dx);
@@ -238,8 +239,8 @@ static void test_interactions(void **state)
     (void)state;
     static const size_t WIDTHS[] = {1, 7, 8, 16, 17, 70};
     for (size_t i = 0; i < 2 * COUNT_OF(WIDTHS); i++)
-        for (Meeting meeting = MEETING_PRODUCT; meeting <= MEETING_PAIRS; meeting++)
-            check_interaction(meeting, i * i % 23, meeting == MEETING_PAIRS ? 3 * i + 1 : 1,
+        for (InteractionKind kind = INTERACTION_PRODUCT; kind <= INTERACTION_PAIRS; kind++)
+            check_interaction(kind, i * i % 23, kind == INTERACTION_PAIRS ? 3 * i + 1 : 1,
                               WIDTHS[i / 2], i % 2);
 }
 
@@ -308,41 +309,42 @@ static void check_logistic(size_t rows)
 {
     float *logits = randoms(rows), *labels = randoms(rows), *weights = randoms(rows),
           *gradients = randoms(rows);
-    Tally *tally = zeros(1, sizeof *tally), *expected = zeros(1, sizeof *tally);
+    MetricAccumulator *accumulator = zeros(1, sizeof *accumulator),
+                      *expected = zeros(1, sizeof *accumulator);
     for (size_t i = 0; i < rows; i++) {
         logits[i] = roundf(logits[i] * (i % 9 ? 4e3F : 1e5F)) / 1024;
         labels[i] = i % 11 == 5 ? NAN : i % 5 ? (float)(labels[i] > 0) : 0.25F;
         weights[i] = (float)(i % 4) / 2;
     }
     Logistic job = {rows, there(logits), there(labels),    there(weights),
-                    0.5F, NULL,          there(gradients), there(tally),
+                    0.5F, NULL,          there(gradients), there(accumulator),
                     0};
     device->logistic_loss(device, &job);
     job.gradients = NULL;
     device->logistic_loss(device, &job);
     gradients = fetched(gradients);
-    tally = fetched(tally);
+    accumulator = fetched(accumulator);
     for (size_t i = 0; i < rows; i++) {
         double weight = isnan(labels[i]) ? 0 : 2 * weights[i],
                label = isnan(labels[i]) ? 0 : labels[i];
         double p = 1 / (1 + exp(-(double)logits[i])), q = 1 / (1 + exp((double)logits[i]));
         size_t bin = (size_t)fmax(
-            0, fmin(TALLY_BINS - 1, (logits[i] / TALLY_LOGIT_LIMIT + 1) * TALLY_BINS / 2));
+            0, fmin(METRIC_BINS - 1, (logits[i] / METRIC_LOGIT_LIMIT + 1) * METRIC_BINS / 2));
         assert_near(gradients[i], weight / 4 * (p - label), 1e-6);
         expected->weight += weight;
         expected->loss -= weight * (label * log(p) + (1 - label) * log(q));
         expected->correct += (p > 0.5) == (label > 0.5) ? weight : 0;
         expected->predicted += weight * p;
         expected->actual += weight * label;
-        expected->bins[0][bin] += (uint64_t)(weight * (1 - label) * TALLY_UNIT);
-        expected->bins[1][bin] += (uint64_t)(weight * label * TALLY_UNIT);
+        expected->bins[0][bin] += (uint64_t)(weight * (1 - label) * METRIC_UNIT);
+        expected->bins[1][bin] += (uint64_t)(weight * label * METRIC_UNIT);
     }
-    assert_near(tally->weight, expected->weight, 0);
-    assert_near(tally->correct, expected->correct, 0);
-    assert_near(tally->actual, expected->actual, 0);
-    assert_near(tally->loss, expected->loss, 1e-6 * expected->loss + 1e-6);
-    assert_near(tally->predicted, expected->predicted, 1e-6 * expected->weight);
-    assert_memory_equal(tally->bins, expected->bins, sizeof tally->bins);
+    assert_near(accumulator->weight, expected->weight, 0);
+    assert_near(accumulator->correct, expected->correct, 0);
+    assert_near(accumulator->actual, expected->actual, 0);
+    assert_near(accumulator->loss, expected->loss, 1e-6 * expected->loss + 1e-6);
+    assert_near(accumulator->predicted, expected->predicted, 1e-6 * expected->weight);
+    assert_memory_equal(accumulator->bins, expected->bins, sizeof accumulator->bins);
     release_all();
 }
 
@@ -352,12 +354,12 @@ static void test_logistic_loss(void **state)
     for (size_t rows = 0; rows < 2000; rows = 2 * rows + 1)
         check_logistic(rows);
     float *logit = zeros(1, sizeof(float)), *one = zeros(1, sizeof(float));
-    Tally *tally = zeros(1, sizeof *tally);
+    MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
     *logit = INFINITY;
     *one = 1;
     device->logistic_loss(device, &(Logistic){1, there(logit), there(one), there(one), 1, NULL,
-                                              NULL, there(tally), 0});
-    assert_true(isnan(((Tally *)fetched(tally))->loss));
+                                              NULL, there(accumulator), 0});
+    assert_true(isnan(((MetricAccumulator *)fetched(accumulator))->loss));
     release_all();
 }
 
@@ -366,18 +368,18 @@ static void check_late_label(float kept)
 {
     float *logits = randoms(3), *labels = zeros(3, 4), *weights = zeros(3, 4),
           *gradients = randoms(3);
-    Tally *tally = zeros(1, sizeof *tally);
+    MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
     for (size_t i = 0; i < 3; i++)
         logits[i] = 0.7F, labels[i] = (float)i, weights[i] = 3;
     device->logistic_loss(device, &(Logistic){3, there(logits), there(labels), there(weights), 1,
-                                              NULL, there(gradients), there(tally), kept});
-    gradients = fetched(gradients), tally = fetched(tally);
+                                              NULL, there(gradients), there(accumulator), kept});
+    gradients = fetched(gradients), accumulator = fetched(accumulator);
     double share = kept > 0 ? kept : 1, sampled = 1 / (1 + exp(log(share) - 0.7));
     assert_near(gradients[0], 3 * share * sampled, 1e-5);
     assert_near(gradients[1], 3 * (sampled - 1), 1e-5);
     assert_near(gradients[0] + gradients[2], gradients[1], 1e-5);
-    assert_near(tally->weight, 6, 0);
-    assert_near(tally->actual, 6, 0);
+    assert_near(accumulator->weight, 6, 0);
+    assert_near(accumulator->actual, 6, 0);
     release_all();
 }
 
@@ -507,20 +509,23 @@ static void test_staging(void **state)
     (void)state;
     enum { STEPS = 24, FLOATS = 1000 };
     Error error;
-    float *parcels[2], *seen = zeros((size_t)STEPS * FLOATS, sizeof *seen), *to = there(seen);
+    float *staging_buffers[2], *seen = zeros((size_t)STEPS * FLOATS, sizeof *seen),
+                               *to = there(seen);
     for (size_t i = 0; i < 2; i++)
-        assert_ok(parcels[i] = device->allocate_pinned(device, FLOATS * sizeof(float), &error));
+        assert_ok(staging_buffers[i] =
+                      device->allocate_pinned(device, FLOATS * sizeof(float), &error));
     for (size_t step = 0; step < STEPS; step++) {
         size_t count = step < 4 ? 10 : FLOATS;
         for (size_t i = 0; i < count; i++)
-            seen[step * FLOATS + i] = parcels[step % 2][i] = draw();
-        const float *staged = device->stage(device, parcels[step % 2], count * sizeof(float));
+            seen[step * FLOATS + i] = staging_buffers[step % 2][i] = draw();
+        const float *staged =
+            device->stage(device, staging_buffers[step % 2], count * sizeof(float));
         device->copy_columns(device,
                              &(Columns){1, count, count, count, staged, to + step * FLOATS, false});
     }
     assert_memory_equal(fetched(seen), seen, (size_t)STEPS * FLOATS * sizeof *seen);
     for (size_t i = 0; i < 2; i++)
-        device->release_pinned(device, parcels[i]);
+        device->release_pinned(device, staging_buffers[i]);
     release_all();
 }
 
@@ -575,7 +580,7 @@ int main(int count, char **words)
     if (!devices_open(&devices, &config, 0, &error))
         return print_error("%s\n", error.message), 1;
     if (!config_is(config.train.precision, "fp32"))
-        product_tolerance = config_is(config.train.precision, "bf16") ? 1e-2 : 2e-3;
+        gemm_tolerance = config_is(config.train.precision, "bf16") ? 1e-2 : 2e-3;
     device = devices.chosen;
     int failures = run_cases();
     for (Isa isa = ISA_PORTABLE; count == 1 && isa < machine_isa(); isa++) {

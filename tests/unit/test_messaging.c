@@ -12,20 +12,20 @@
 /* The counts that arrive, as digits, and then why no more did. */
 static void assert_heard(Bytes *script, const char *counts, const char *failure)
 {
-    Mesh *mesh = scripted_mesh(script->data, script->size);
+    Messenger *messenger = scripted_messenger(script->data, script->size);
     Bytes heard = {0};
     Message message;
     Error error;
     bytes_append(&heard, "", 0);
-    while (mesh_take(mesh, 1, KIND_BIT(3), clock_seconds() + 60, &message)) {
+    while (messenger_take(messenger, 1, KIND_BIT(3), clock_seconds() + 60, &message)) {
         uint64_t count = wire_get_count(&message);
-        if (mesh_finish(mesh, &message))
+        if (messenger_finish(messenger, &message))
             bytes_print(&heard, "%d", (int)count);
     }
     assert_string_equal(heard.data, counts);
-    assert_false(mesh_is_healthy(mesh, &error));
+    assert_false(messenger_is_healthy(messenger, &error));
     assert_contains(error.message, failure);
-    mesh_close(mesh);
+    messenger_close(messenger);
     bytes_free(&heard);
     bytes_free(script);
 }
@@ -77,13 +77,13 @@ static void count_call(void *calls)
 static void test_a_failure_is_told_to_one_who_asks_late(void **state)
 {
     (void)state;
-    Mesh *mesh = scripted_mesh("", 0);
+    Messenger *messenger = scripted_messenger("", 0);
     Message message;
     int calls = 0;
-    assert_false(mesh_take(mesh, 1, KIND_BIT(3), clock_seconds() + 60, &message));
-    mesh_on_failure(mesh, count_call, &calls);
+    assert_false(messenger_take(messenger, 1, KIND_BIT(3), clock_seconds() + 60, &message));
+    messenger_on_failure(messenger, count_call, &calls);
     assert_int_equal(calls, 1);
-    mesh_close(mesh);
+    messenger_close(messenger);
 }
 
 /* The storm ends by itself, since a slow machine would do nothing but take signals. */

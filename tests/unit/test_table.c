@@ -9,7 +9,7 @@
 
 enum { BATCH = 200 };
 
-static Pool *pool;
+static ThreadPool *pool;
 
 static Table *create(TablePolicy policy)
 {
@@ -30,7 +30,7 @@ static uint32_t find(const Table *table, uint64_t key)
 static size_t see(Table *table, uint64_t clock, uint64_t key, uint32_t uses)
 {
     uint32_t row, fresh;
-    return table_train(table, pool, clock, &(Sighting){1, &key, &uses, &row, &fresh, NULL, NULL});
+    return table_train(table, pool, clock, &(KeyBatch){1, &key, &uses, &row, &fresh, NULL, NULL});
 }
 
 /* Keys that are spread well, and keys that share their shard, their bucket or their tag. */
@@ -102,7 +102,7 @@ static void train_on_churn(Table *table, uint64_t first, uint64_t end)
         for (uint64_t i = 0; i < BATCH; i++)
             keys[i] = random_at(i % 2 ? 100 + step : step % 20, i);
         size_t added =
-            table_train(table, pool, step, &(Sighting){BATCH, keys, NULL, rows, fresh, NULL, NULL});
+            table_train(table, pool, step, &(KeyBatch){BATCH, keys, NULL, rows, fresh, NULL, NULL});
         assert_true(step <= 20 || added == BATCH / 2);
         assert_true(table_bytes(table) <= table->policy.max_memory);
     }
@@ -143,7 +143,7 @@ static void test_threads_share_a_large_batch(void **state)
         for (uint64_t i = 0; i < KEYS; i++)
             keys[i] = random_at(i % 2 * step, i);
         size_t added =
-            table_train(table, pool, step, &(Sighting){KEYS, keys, NULL, rows, fresh, NULL, NULL});
+            table_train(table, pool, step, &(KeyBatch){KEYS, keys, NULL, rows, fresh, NULL, NULL});
         assert_int_equal(added, step == 1 ? KEYS : KEYS / 2);
         for (size_t i = 0; i < KEYS; i++) {
             assert_int_equal(find(table, keys[i]), rows[i]);
@@ -161,8 +161,8 @@ int main(void)
                                        cmocka_unit_test(test_the_limit_keeps_what_recurs),
                                        cmocka_unit_test(test_threads_share_a_large_batch)};
     Error error;
-    pool = pool_create(3, &error);
+    pool = thread_pool_create(3, &error);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    pool_destroy(pool);
+    thread_pool_destroy(pool);
     return failures;
 }

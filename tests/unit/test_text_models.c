@@ -23,18 +23,18 @@ static const char RECORDS[512] =
 static json_t *make_files(const Config *config)
 {
     bool translates = text_kind_of(config) == TEXT_TRANSLATE;
-    json_t *files = json_object(), *settings = shape_describe(config, (size_t[]){8, 8});
-    Shape shape;
+    json_t *files = json_object(), *settings = model_config_describe(config, (size_t[]){8, 8});
+    ModelConfig shape;
     Error error;
     Bytes text = {0};
-    assert_ok(shape_read(settings, &shape, &error));
-    shape_set_head(settings, shape.family, text_kind_of(config),
-                   &(Strings){(char *[]){"0", "1", "2"}, 3, 3});
+    assert_ok(model_config_read(settings, &shape, &error));
+    model_config_set_head(settings, shape.family, text_kind_of(config),
+                          &(Strings){(char *[]){"0", "1", "2"}, 3, 3});
     json_append(&text, settings, false);
-    companions_set(files, "config.json", text.data, text.size);
-    companions_set(files, translates ? "source.dict" : "vocab.txt",
-                   translates ? DICTIONARY : VOCABULARY,
-                   strlen(translates ? DICTIONARY : VOCABULARY));
+    hf_files_set(files, "config.json", text.data, text.size);
+    hf_files_set(files, translates ? "source.dict" : "vocab.txt",
+                 translates ? DICTIONARY : VOCABULARY,
+                 strlen(translates ? DICTIONARY : VOCABULARY));
     json_decref(settings);
     bytes_free(&text);
     return files;
@@ -67,14 +67,16 @@ static void make_windows(const Model *model, Examples *windows)
 
 static double loss_of(Pass *pass)
 {
-    static Tally tally;
+    static MetricAccumulator accumulator;
     const TextModel *text = pass->model->text;
     for (size_t i = 0; i < text->lanes * text_lane_floats(text); i++)
         text->memory[i] = random_unit(random_at(5, i));
-    tally.loss = 0;
-    text_run(pass,
-             (TextRun){{.smoothing = 0.1F, .scale = 1, .tally = &tally}, true, 3, text->memory});
-    return tally.loss;
+    accumulator.loss = 0;
+    text_run(pass, (TextRun){{.smoothing = 0.1F, .scale = 1, .accumulator = &accumulator},
+                             true,
+                             3,
+                             text->memory});
+    return accumulator.loss;
 }
 
 /* Along a random direction. A step across one of ReLU's corners spoils a difference, so the best
@@ -129,7 +131,7 @@ static void check_network(const char *task, const char *settings)
     Features features = {0};
     Pass pass = {.model = model, .features = &features};
     make_windows(model, &windows);
-    features_prepare(&model->featurer, &windows, &features);
+    features_prepare(&model->collator, &windows, &features);
     tape_init(&pass.tape, devices.chosen);
     size_t moving = 0;
     for (size_t i = 0; i < model->parameter_count; i++)
@@ -137,7 +139,7 @@ static void check_network(const char *task, const char *settings)
     assert_true(2 * moving > model->parameter_count);
 
     pass_free(&pass);
-    features_free(&model->featurer, &features);
+    features_free(&model->collator, &features);
     examples_free(&windows);
     model_destroy(model);
     json_decref(files);

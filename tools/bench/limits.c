@@ -58,12 +58,12 @@ static void scan(void *memory, size_t tile, int thread)
         abort();
 }
 
-static double best_seconds(Pool *pool, size_t tiles, PoolTile *run, void *job)
+static double best_seconds(ThreadPool *pool, size_t tiles, PoolTile *run, void *job)
 {
     double best = 1e9;
     for (int turn = 0; turn < TURNS; turn++) {
         double start = clock_seconds();
-        pool_run(pool, tiles, run, job);
+        thread_pool_run(pool, tiles, run, job);
         double seconds = clock_seconds() - start;
         best = MINIMUM(best, seconds);
     }
@@ -75,7 +75,7 @@ int main(int count, char **words)
     Error error;
     size_t threads = count == 2 ? strtoul(words[1], NULL, 10) : 0,
            bytes = (size_t)TILES * TILE_BYTES;
-    Pool *pool = threads ? pool_create((int)threads, &error) : NULL;
+    ThreadPool *pool = threads ? thread_pool_create((int)threads, &error) : NULL;
     void *memory = pool ? pages_reserve(bytes) : NULL;
     if (!memory)
         return fputs("usage: limits THREADS\n", stderr), 2;

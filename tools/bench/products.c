@@ -23,27 +23,27 @@ static float *randoms(size_t count)
 static void by_blas(const Linear *layer, const LinearGradients *gradients)
 {
     size_t rows = layer->rows, inputs = layer->inputs, outputs = layer->outputs;
-    blas_multiply(&(Product){rows,
-                             outputs,
-                             inputs,
-                             {layer->x, inputs, 1},
-                             {layer->weight, 1, inputs},
-                             layer->y,
-                             .c_stride = outputs});
-    blas_multiply(&(Product){rows,
-                             inputs,
-                             outputs,
-                             {gradients->y, outputs, 1},
-                             {layer->weight, inputs, 1},
-                             gradients->x,
-                             .c_stride = inputs});
-    blas_multiply(&(Product){outputs,
-                             inputs,
-                             rows,
-                             {gradients->y, 1, outputs},
-                             {layer->x, inputs, 1},
-                             gradients->weight,
-                             .c_stride = inputs});
+    blas_multiply(&(Gemm){rows,
+                          outputs,
+                          inputs,
+                          {layer->x, inputs, 1},
+                          {layer->weight, 1, inputs},
+                          layer->y,
+                          .c_stride = outputs});
+    blas_multiply(&(Gemm){rows,
+                          inputs,
+                          outputs,
+                          {gradients->y, outputs, 1},
+                          {layer->weight, inputs, 1},
+                          gradients->x,
+                          .c_stride = inputs});
+    blas_multiply(&(Gemm){outputs,
+                          inputs,
+                          rows,
+                          {gradients->y, 1, outputs},
+                          {layer->x, inputs, 1},
+                          gradients->weight,
+                          .c_stride = inputs});
 }
 
 int main(int count, char **words)

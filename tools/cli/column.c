@@ -68,7 +68,8 @@ static void classify(Column *column, Value *value)
     column->is_truth &= is_among("0 1 -1 +1 true false yes no ", text.text, text.size);
 }
 
-void column_measure(Column *column, const Examples *examples, uint16_t category, Lexicon *lexicon)
+void column_measure(Column *column, const Examples *examples, uint16_t category,
+                    KeyNames *key_names)
 {
     uint64_t *keys = NULL;
     size_t capacity = 0;
@@ -96,7 +97,7 @@ void column_measure(Column *column, const Examples *examples, uint16_t category,
     for (size_t i = 0; i < column->total; i++) {
         if (!i || keys[i] != keys[i - 1])
             column->values[column->distinct++] =
-                (Value){.key = keys[i], .text = lexicon_find(lexicon, keys[i])};
+                (Value){.key = keys[i], .text = key_names_find(key_names, keys[i])};
         column->values[column->distinct - 1].count++;
     }
     column->is_truth = true;
@@ -192,7 +193,8 @@ static double power_of(const Column *column, const float *labels, bool by_size)
 {
     enum { SIZES = 1024 };
     size_t classes = (by_size ? SIZES : column->distinct) + 1;
-    float(*tallies)[2][2] = memory_allocate(classes, sizeof *tallies); /* by half: rows, clicks */
+    float(*accumulators)[2][2] =
+        memory_allocate(classes, sizeof *accumulators); /* by half: rows, clicks */
     size_t *class_of = memory_allocate(column->rows, sizeof *class_of);
     float clicks = 0;
     for (size_t row = 0; row < column->rows; row++) {
@@ -203,17 +205,17 @@ static double power_of(const Column *column, const float *labels, bool by_size)
             class_of[row] =
                 1 + (size_t)(SIZES / 2.0F +
                              copysignf(2 * log2f(1 + fabsf(value->number)), value->number));
-        tallies[class_of[row]][row % 2][0]++;
-        tallies[class_of[row]][row % 2][1] += (float)(labels[row] == 1);
+        accumulators[class_of[row]][row % 2][0]++;
+        accumulators[class_of[row]][row % 2][1] += (float)(labels[row] == 1);
         clicks += (float)(labels[row] == 1);
     }
     Ranking ranking = {0};
     for (size_t row = 0; row < column->rows; row++) {
-        const float *other = tallies[class_of[row]][!(row % 2)];
+        const float *other = accumulators[class_of[row]][!(row % 2)];
         ranking_add(&ranking, (other[1] + 2 * clicks / (float)column->rows) / (other[0] + 2),
                     (float)(labels[row] == 1), 1);
     }
-    free(tallies);
+    free(accumulators);
     free(class_of);
     double auc = ranking_finish(&ranking).auc;
     return MINIMUM(clicks, (float)column->rows - clicks) >= ENOUGH_ROWS / 2.0F ? auc : 0;

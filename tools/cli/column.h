@@ -26,7 +26,8 @@ typedef struct Column {
 } Column;
 
 /* From examples in which this category holds all the column's values. */
-void column_measure(Column *column, const Examples *examples, uint16_t category, Lexicon *lexicon);
+void column_measure(Column *column, const Examples *examples, uint16_t category,
+                    KeyNames *key_names);
 void column_free(Column *column);
 
 /* How much its name sounds like a click label's: 0 for not at all. */

@@ -21,7 +21,7 @@ static const double SUSPICIOUS_POWER = 0.85;
 typedef struct Survey {
     const Arguments *arguments;
     Config config;
-    Lexicon lexicon;
+    KeyNames key_names;
     const char *format;
     bool has_header;
     Examples sample;
@@ -52,7 +52,7 @@ static bool read_sample(Survey *survey, const Schema *schema, Error *error)
 {
     Browsing browsing = {.decoding = {.config = &survey->config,
                                       .schema = schema,
-                                      .witness = &survey->lexicon.witness},
+                                      .observer = &survey->key_names.observer},
                          .names = &survey->arguments->operands,
                          .most = MINIMUM(SAMPLE_ROWS, SAMPLE_IDS / (schema->count + 1)),
                          .each = keep_batch,
@@ -84,10 +84,10 @@ static int compare_names(const void *one, const void *other)
 /* These formats say for themselves what is the label, and all the rest are ids with values. */
 static void list_sparse_fields(Survey *survey)
 {
-    const Strings *names = &survey->lexicon.names;
+    const Strings *names = &survey->key_names.names;
     bool is_libsvm = config_is(survey->format, "libsvm");
     add_column(survey,
-               json_object_get(survey->lexicon.known_names, "label") ? "the label" : "label");
+               json_object_get(survey->key_names.known_names, "label") ? "the label" : "label");
     column_decide(survey->columns, "label", "what each line starts with");
     for (size_t i = 0; i < (is_libsvm ? 1 : names->count); i++)
         add_column(survey, is_libsvm ? "features" : names->items[i]);
@@ -103,8 +103,8 @@ static bool measure_columns(Survey *survey, Error *error)
 {
     Schema schema = {0};
     bool measured = true;
-    for (size_t i = 0; i < survey->lexicon.names.count; i++)
-        add_column(survey, survey->lexicon.names.items[i]);
+    for (size_t i = 0; i < survey->key_names.names.count; i++)
+        add_column(survey, survey->key_names.names.items[i]);
     for (size_t i = 0; measured && i < survey->count; i++)
         measured = config_add(&survey->config, "fields", survey->columns[i].name, "category",
                               "init", error);
@@ -112,7 +112,7 @@ static bool measure_columns(Survey *survey, Error *error)
     examples_init(&survey->sample, &schema);
     measured = measured && read_sample(survey, &schema, error);
     for (size_t i = 0; measured && i < survey->count; i++)
-        column_measure(&survey->columns[i], &survey->sample, (uint16_t)i, &survey->lexicon);
+        column_measure(&survey->columns[i], &survey->sample, (uint16_t)i, &survey->key_names);
     schema_free(&schema);
     return measured;
 }
@@ -316,7 +316,7 @@ static bool describe_clicks(Survey *survey, Bytes *text, Error *error)
 {
     if (!read_sample(survey, &(Schema){0}, error))
         return false;
-    survey->columns = memory_allocate(survey->lexicon.names.count + 2, sizeof(Column));
+    survey->columns = memory_allocate(survey->key_names.names.count + 2, sizeof(Column));
     if (is_format(survey, "vw", "libsvm", "libffm"))
         list_sparse_fields(survey);
     else if (!measure_columns(survey, error) || !guess_roles(survey, error))
@@ -329,7 +329,7 @@ static bool run(const Arguments *arguments, Error *error)
 {
     Survey survey = {.arguments = arguments};
     Bytes text = {0};
-    lexicon_init(&survey.lexicon, true);
+    key_names_init(&survey.key_names, true);
     bool done = check_request(arguments, &survey.config, error) &&
                 texts_init(arguments, &survey.config, &text, error) &&
                 (text.size || describe_clicks(&survey, &text, error));
@@ -340,7 +340,7 @@ static bool run(const Arguments *arguments, Error *error)
     free(survey.columns);
     bytes_free(&survey.notes);
     examples_free(&survey.sample);
-    lexicon_free(&survey.lexicon);
+    key_names_free(&survey.key_names);
     config_free(&survey.config);
     return done;
 }

@@ -146,17 +146,17 @@ static bool name_fields(const Probe *probe, const char *label, Bytes *fields)
 static bool guess_fields(const Arguments *arguments, const Config *config, Bytes *fields,
                          Error *error)
 {
-    Lexicon lexicon;
+    KeyNames key_names;
     Config listed = {0};
     Probe probe = {0};
-    lexicon_init(&lexicon, true);
-    Browsing browsing = {.decoding = {config, &(Schema){0}, .witness = &lexicon.witness},
+    key_names_init(&key_names, true);
+    Browsing browsing = {.decoding = {config, &(Schema){0}, .observer = &key_names.observer},
                          .names = &arguments->operands,
                          .most = SAMPLE_RECORDS};
     bool guessed = browse(&browsing, error);
-    for (size_t i = 0; guessed && i < MINIMUM(lexicon.names.count, MOST_COLUMNS); i++)
-        guessed = !*lexicon.names.items[i] ||
-                  config_add(&listed, "fields", lexicon.names.items[i], "text", "", error);
+    for (size_t i = 0; guessed && i < MINIMUM(key_names.names.count, MOST_COLUMNS); i++)
+        guessed = !*key_names.names.items[i] ||
+                  config_add(&listed, "fields", key_names.names.items[i], "text", "", error);
     if (guessed && (guessed = schema_build(&probe.schema, &listed, error)) &&
         !(read_sample(&probe, arguments, config) &&
           name_fields(&probe, arguments_flag(arguments, "--label"), fields))) {
@@ -167,7 +167,7 @@ static bool guess_fields(const Arguments *arguments, const Config *config, Bytes
     strings_free(&browsing.columns);
     probe_free(&probe);
     config_free(&listed);
-    lexicon_free(&lexicon);
+    key_names_free(&key_names);
     return guessed;
 }
 

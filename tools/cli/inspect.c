@@ -15,7 +15,7 @@ enum { USUAL_COUNT = 10 };
 
 typedef struct Inspection {
     const Schema *schema;
-    Lexicon lexicon;
+    KeyNames key_names;
     uint64_t left;
     Bytes text;
 
@@ -38,7 +38,7 @@ static void append_number(Bytes *out, float number)
 
 static void append_key(Inspection *inspection, uint64_t key)
 {
-    const char *text = lexicon_find(&inspection->lexicon, key);
+    const char *text = key_names_find(&inspection->key_names, key);
     if (text)
         bytes_append_json(&inspection->text, text, strlen(text));
     else
@@ -178,11 +178,11 @@ static bool run(const Arguments *arguments, Error *error)
     bool done = arguments_count(arguments, "-n", &inspection.left, error) &&
                 arguments_data(arguments, &config, &schema, error);
     bool counts = !inspection.left;
-    lexicon_init(&inspection.lexicon, false);
+    key_names_init(&inspection.key_names, false);
     inspection.missing = memory_allocate(schema.count, sizeof(uint64_t));
     Browsing browsing = {.decoding = {.config = &config,
                                       .schema = &schema,
-                                      .witness = counts ? NULL : &inspection.lexicon.witness},
+                                      .observer = counts ? NULL : &inspection.key_names.observer},
                          .names = &config.data.train,
                          .as_training = config.data.clicks.count,
                          .most = counts ? UINT64_MAX : inspection.left,
@@ -196,7 +196,7 @@ static bool run(const Arguments *arguments, Error *error)
     strings_free(&browsing.columns);
     free(inspection.missing);
     bytes_free(&inspection.text);
-    lexicon_free(&inspection.lexicon);
+    key_names_free(&inspection.key_names);
     schema_free(&schema);
     config_free(&config);
     return done;

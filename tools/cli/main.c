@@ -87,5 +87,5 @@ int main(int count, char **words)
         log_error(&error);
         return (int)error.kind;
     }
-    return stop_signal() ? 128 + stop_signal() : done ? 0 : ERROR_FAILED;
+    return signals_received() ? 128 + signals_received() : done ? 0 : ERROR_FAILED;
 }

@@ -10,19 +10,19 @@ static bool print_lines(const Bytes *lines, Error *error)
     return lines ? command_print(lines->data, lines->size, error) : command_flush(error);
 }
 
-static bool print_scores(Pass *pass, Model *model, Reading *reading, Error *error)
+static bool print_scores(Pass *pass, Model *model, LoaderOptions *loading, Error *error)
 {
-    reading->eager = true;
-    return predict(pass, model, reading, print_lines, error);
+    loading->eager = true;
+    return predict(pass, model, loading, print_lines, error);
 }
 
-static bool print_metrics(Pass *pass, Model *model, Reading *reading, Error *error)
+static bool print_metrics(Pass *pass, Model *model, LoaderOptions *loading, Error *error)
 {
     const char *folder = model->config->answer.output;
     if (folder && !folder_create(folder, error))
         return false;
     json_t *result =
-        evaluate(pass, model, reading, folder ? path_join(folder, "").text : NULL, error);
+        evaluate(pass, model, loading, folder ? path_join(folder, "").text : NULL, error);
     return result && command_print_json(result, error);
 }
 
@@ -30,7 +30,7 @@ static bool with_model(const Arguments *arguments, __typeof__(print_scores) *act
 {
     const Strings *operands = &arguments->operands;
     Path folder;
-    if (!hub_resolve(operands->items[0], true, &folder, error))
+    if (!hf_hub_resolve(operands->items[0], true, &folder, error))
         return false;
     Strings inputs = {0}, overrides = {0};
     for (size_t i = 0; i < arguments->overrides.count; i++)
@@ -42,18 +42,19 @@ static bool with_model(const Arguments *arguments, __typeof__(print_scores) *act
     if (!inputs.count)
         strings_add(&inputs, "-");
 
-    Follower *follower = follower_create(folder.text, (Loading){.overrides = &overrides}, false, 0);
-    bool done = follower_poll(follower, true, error);
-    Loaded *loaded = follower_acquire(follower, NULL);
+    HotReload *reload =
+        hot_reload_create(folder.text, (Loading){.overrides = &overrides}, false, 0);
+    bool done = hot_reload_poll(reload, true, error);
+    Loaded *loaded = hot_reload_acquire(reload, NULL);
     if (done) {
         Pass pass = {0};
-        Reading reading = reading_to_score(loaded->model, &loaded->decoding, &inputs);
+        LoaderOptions loading = reading_to_score(loaded->model, &loaded->decoding, &inputs);
         tape_init(&pass.tape, loaded->devices.chosen);
-        done = act(&pass, loaded->model, &reading, error);
+        done = act(&pass, loaded->model, &loading, error);
         pass_free(&pass);
     }
-    follower_release(follower);
-    follower_destroy(follower);
+    hot_reload_release(reload);
+    hot_reload_destroy(reload);
     strings_free(&inputs);
     strings_free(&overrides);
     return done;

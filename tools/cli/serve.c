@@ -14,30 +14,30 @@ static const char USUAL_ADDRESS[] = "127.0.0.1:8080";
 /* After a failure it looks less often, since a look may mean reading a whole base. */
 enum { POLL_MICROSECONDS = 20000, POLLS_SKIPPED_AFTER_FAILURE = 25 };
 
-static void announce_base(Follower *follower, uint64_t *known)
+static void announce_base(HotReload *reload, uint64_t *known)
 {
     uint64_t generation;
-    const Loaded *loaded = follower_acquire(follower, &generation);
+    const Loaded *loaded = hot_reload_acquire(reload, &generation);
     if (loaded && generation != *known)
         log_info("loaded version %" PRIu64 ", with %zu %s", loaded->version,
                  loaded->model->text ? loaded->model->parameter_count
                                      : model_id_count(loaded->model),
                  loaded->model->text ? "tensors" : "ids");
     *known = generation;
-    follower_release(follower);
+    hot_reload_release(reload);
 }
 
 /* Only a mistake in how it was started ends it; a broken chain may yet be mended. */
-static bool follow(Server *server, Follower *follower, const char *path, Error *error)
+static bool follow(Server *server, HotReload *reload, const char *path, Error *error)
 {
     uint64_t generation = 0;
-    for (int skipped = 0, polls = 0; !stop_signal(); usleep(POLL_MICROSECONDS)) {
+    for (int skipped = 0, polls = 0; !signals_received(); usleep(POLL_MICROSECONDS)) {
         if (skipped-- > 0)
             continue;
-        bool caught_up = follower_poll(follower, false, error);
+        bool caught_up = hot_reload_poll(reload, false, error);
         if (!caught_up && !polls && error->kind == ERROR_USAGE)
             return false;
-        announce_base(follower, &generation);
+        announce_base(reload, &generation);
         if (!caught_up)
             log_once("warning: %s", error->message);
         else if (!polls && !generation)
@@ -61,7 +61,7 @@ static bool run(const Arguments *arguments, Error *error)
 {
     const char *address = arguments_flag(arguments, "--listen");
     Path folder;
-    if (!hub_resolve(arguments->operands.items[0], true, &folder, error))
+    if (!hf_hub_resolve(arguments->operands.items[0], true, &folder, error))
         return false;
     const char *path = folder.text;
     Config config = {0};
@@ -69,13 +69,13 @@ static bool run(const Arguments *arguments, Error *error)
     bool valid = arguments_config(arguments, &config, error) && read_pin(&config, &pin, error) &&
                  (!config_is(config.job.device, "cuda") ||
                   error_usage(error, "serve scores on the cpu, so job.device cannot be cuda"));
-    stop_on_signals();
-    Follower *follower = follower_create(path, (Loading){&arguments->overrides, true}, true, pin);
+    signals_catch();
+    HotReload *reload = hot_reload_create(path, (Loading){&arguments->overrides, true}, true, pin);
     Server *server =
-        valid ? server_open(&config, address ? address : USUAL_ADDRESS, follower, error) : NULL;
-    bool served = server && follow(server, follower, path, error);
+        valid ? server_open(&config, address ? address : USUAL_ADDRESS, reload, error) : NULL;
+    bool served = server && follow(server, reload, path, error);
     server_close(server);
-    follower_destroy(follower);
+    hot_reload_destroy(reload);
     config_free(&config);
     return served;
 }

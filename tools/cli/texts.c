@@ -5,8 +5,8 @@
 #include "readers/formats/lines.h"
 #include "readers/text/formats.h"
 #include "tools/cli/browse.h"
-#include "trainer/tasks/text/model_init.h"
 #include "trainer/model/text/text.h"
+#include "trainer/tasks/text/model_init.h"
 
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@ typedef struct Walk {
     Config config; /* a shallow copy */
     json_t *files;
     Schema schema;
-    Shape shape;
+    ModelConfig shape;
     TextCodec codec;
     _Atomic uint64_t counts[TEXT_COUNTS];
     uint64_t left, steps;
@@ -39,7 +39,7 @@ static bool walk_windows(Walk *walk, uint64_t most, bool (*each)(void *, const B
                          .context = walk};
     bool walked = model_check_type(config, error) &&
                   text_schema_build(&walk->schema, config, error) &&
-                  (walk->files = blueprint_draw(config, error)) &&
+                  (walk->files = model_init_files(config, error)) &&
                   text_codec_open(&walk->codec, &walk->shape, walk->files, config, error) &&
                   browse(&browsing, error);
     strings_free(&browsing.columns);
@@ -109,7 +109,7 @@ bool texts_inspect(const Config *config, uint64_t count, Error *error)
 static bool write_tensors(void *context, const Batch *batch, Error *error)
 {
     Walk *walk = context;
-    const Shape *shape = &walk->shape;
+    const ModelConfig *shape = &walk->shape;
     if (!batch->examples.count)
         return true;
     walk->text.size = 0;
@@ -122,7 +122,7 @@ static bool write_dictionaries(const Walk *walk, const char *path, Error *error)
 {
     char *folder = string_format("%s.tokenizer", path);
     json_object_del(walk->files, "config.json");
-    bool written = folder_create(folder, error) && companions_write(walk->files, folder, error);
+    bool written = folder_create(folder, error) && hf_files_write(walk->files, folder, error);
     if (written)
         log_info("to train on it, set model.tokenizer = %s", folder);
     free(folder);

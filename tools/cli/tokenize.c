@@ -97,7 +97,7 @@ static bool run(const Arguments *arguments, Error *error)
 {
     const Strings *operands = &arguments->operands;
     const char *name = operands->count > 1 ? operands->items[1] : "-";
-    json_t *files = blueprint_read_tokenizer(operands->items[0], error);
+    json_t *files = model_init_read_tokenizer(operands->items[0], error);
     Tokenizer *tokenizer = files ? tokenizer_open(files, false, error) : NULL;
     json_decref(files);
     if (!tokenizer)

@@ -36,7 +36,7 @@ static bool run(const Arguments *arguments, Error *error)
         return error_usage(error, "--fresh starts over, so it cannot go with %s",
                            flags.from ? "--from" : "--continue");
     Config config = {0};
-    stop_on_signals();
+    signals_catch();
     Job *job = configure(arguments, &config, error) ? job_open(&config, flags, error) : NULL;
     bool trained = job && job_train(job, error);
     job_close(job, trained ? NULL : error);

@@ -23,10 +23,10 @@ typedef struct Crate {
 /* One table's share of the work. */
 typedef struct Shelf {
     TableWatcher watcher;
-    Export *export;
+    AsyncWriter *writer;
     Table *table;
-    Content contents[MOST_ROW_CONTENTS];
-    Array arrays[MOST_ROW_CONTENTS];
+    ManifestEntry contents[MOST_ROW_ENTRIES];
+    Array arrays[MOST_ROW_ENTRIES];
     size_t content_count, crate_rows;
 
     uint64_t *pending; /* the trainer's, like the next three */
@@ -36,14 +36,14 @@ typedef struct Shelf {
 } Shelf;
 
 typedef struct Whole {
-    Content content;
+    ManifestEntry content;
     Array array;
 } Whole;
 
-struct Export {
-    Exporting exporting;
-    TensorFile files[2]; /* by Content.is_state */
-    Shelf shelves[GROUPS];
+struct AsyncWriter {
+    WriteOptions options;
+    TensorFile files[2]; /* by ManifestEntry.is_state */
+    Shelf row_layouts[GROUPS];
     Whole *wholes;
     size_t whole_count, whole_capacity;
     bool has_copies; /* of the wholes, which are then the writer's to write */
@@ -61,7 +61,8 @@ struct Export {
  * it. */
 static const float LARGEST_WEIGHT = 1e9F;
 
-static bool check_finite(const Content *content, const void *values, size_t bytes, Error *error)
+static bool check_finite(const ManifestEntry *content, const void *values, size_t bytes,
+                         Error *error)
 {
     float bound = content->is_state ? INFINITY : LARGEST_WEIGHT;
     int spoiled = 0;
@@ -81,14 +82,14 @@ static inline void copy_column(char *to, const char *from, size_t count, size_t 
         memcpy(to + i * size, from + i * stride, size);
 }
 
-static bool write_crate(Export *export, const Crate *crate, char *column, Error *error)
+static bool write_crate(AsyncWriter *writer, const Crate *crate, char *column, Error *error)
 {
     Shelf *shelf = crate->shelf;
     size_t stride = shelf->table->row_bytes;
     for (size_t i = 0; i < shelf->content_count; i++) {
-        const Content *content = &shelf->contents[i];
+        const ManifestEntry *content = &shelf->contents[i];
         size_t size = shelf->arrays[i].row_bytes;
-        if (content->is_state && !export->exporting.with_state)
+        if (content->is_state && !writer->options.with_state)
             continue;
         if (size == 4)
             copy_column(column, crate->rows + content->at, crate->count, 4, stride);
@@ -97,7 +98,7 @@ static bool write_crate(Export *export, const Crate *crate, char *column, Error 
         else
             copy_column(column, crate->rows + content->at, crate->count, size, stride);
         if (!check_finite(content, column, crate->count * size, error) ||
-            !tensors_write(&export->files[content->is_state], shelf->arrays[i], shelf->written,
+            !tensors_write(&writer->files[content->is_state], shelf->arrays[i], shelf->written,
                            crate->count, column, error))
             return false;
     }
@@ -105,74 +106,74 @@ static bool write_crate(Export *export, const Crate *crate, char *column, Error 
     return true;
 }
 
-static bool write_wholes(Export *export, Error *error)
+static bool write_wholes(AsyncWriter *writer, Error *error)
 {
-    const char *folder = export->exporting.folder;
+    const char *folder = writer->options.folder;
     bool written =
-        tensors_create(&export->files[0], path_join(folder, MODEL_TENSORS).text, error) &&
-        (!export->exporting.with_state ||
-         tensors_create(&export->files[1], path_join(folder, STATE_TENSORS).text, error));
-    for (const Whole *whole = export->wholes;
-         written && whole < export->wholes + export->whole_count; whole++)
+        tensors_create(&writer->files[0], path_join(folder, MODEL_TENSORS).text, error) &&
+        (!writer->options.with_state ||
+         tensors_create(&writer->files[1], path_join(folder, STATE_TENSORS).text, error));
+    for (const Whole *whole = writer->wholes;
+         written && whole < writer->wholes + writer->whole_count; whole++)
         written = check_finite(&whole->content, whole->content.memory,
                                whole->array.rows * whole->array.row_bytes, error) &&
-                  tensors_write(&export->files[whole->content.is_state], whole->array, 0,
+                  tensors_write(&writer->files[whole->content.is_state], whole->array, 0,
                                 whole->array.rows, whole->content.memory, error);
     return written;
 }
 
 /* Returns the crate that it is done with, and sleeps for the next. NULL after the last. */
-static Crate *swap_crate(Export *export, Crate *crate)
+static Crate *swap_crate(AsyncWriter *writer, Crate *crate)
 {
-    pthread_mutex_lock(&export->lock);
+    pthread_mutex_lock(&writer->lock);
     if (crate)
-        export->empty[export->empty_count++] = crate;
-    pthread_cond_broadcast(&export->changed);
-    while (!export->full_count && !export->all_sent)
-        pthread_cond_wait(&export->changed, &export->lock);
-    crate = export->full_count ? export->full[--export->full_count] : NULL;
-    pthread_mutex_unlock(&export->lock);
+        writer->empty[writer->empty_count++] = crate;
+    pthread_cond_broadcast(&writer->changed);
+    while (!writer->full_count && !writer->all_sent)
+        pthread_cond_wait(&writer->changed, &writer->lock);
+    crate = writer->full_count ? writer->full[--writer->full_count] : NULL;
+    pthread_mutex_unlock(&writer->lock);
     return crate;
 }
 
 /* After a failure it still empties the crates, so that the trainer never waits for ever. */
 static void *run_writer(void *argument)
 {
-    Export *export = argument;
-    Error *error = &export->error;
+    AsyncWriter *writer = argument;
+    Error *error = &writer->error;
     char *column = memory_resize(NULL, CRATE_BYTES, 1);
-    bool written = !export->has_copies || write_wholes(export, error);
-    for (Crate *crate = NULL; (crate = swap_crate(export, crate));)
-        written = written && write_crate(export, crate, column, error);
+    bool written = !writer->has_copies || write_wholes(writer, error);
+    for (Crate *crate = NULL; (crate = swap_crate(writer, crate));)
+        written = written && write_crate(writer, crate, column, error);
     free(column);
-    if (written && tensors_finish(&export->files[0], error) &&
-        (!export->exporting.with_state || tensors_finish(&export->files[1], error)) &&
-        export->exporting.conclude)
-        export->exporting.conclude(export->exporting.context, error);
-    pthread_mutex_lock(&export->lock);
-    export->done = true;
-    pthread_mutex_unlock(&export->lock);
+    if (written && tensors_finish(&writer->files[0], error) &&
+        (!writer->options.with_state || tensors_finish(&writer->files[1], error)) &&
+        writer->options.conclude)
+        writer->options.conclude(writer->options.context, error);
+    pthread_mutex_lock(&writer->lock);
+    writer->done = true;
+    pthread_mutex_unlock(&writer->lock);
     return NULL;
 }
 
 static void send_crate(Shelf *shelf)
 {
-    Export *export = shelf->export;
-    pthread_mutex_lock(&export->lock);
-    export->full[export->full_count++] = shelf->crate;
-    pthread_cond_broadcast(&export->changed);
-    pthread_mutex_unlock(&export->lock);
+    AsyncWriter *writer = shelf->writer;
+    pthread_mutex_lock(&writer->lock);
+    writer->full[writer->full_count++] = shelf->crate;
+    pthread_cond_broadcast(&writer->changed);
+    pthread_mutex_unlock(&writer->lock);
     shelf->crate = NULL;
 }
 
 static void take_crate(Shelf *shelf)
 {
-    Export *export = shelf->export;
-    pthread_mutex_lock(&export->lock);
-    while (!export->empty_count)
-        pthread_cond_wait(&export->changed, &export->lock);
-    shelf->crate = export->empty[--export->empty_count];
-    pthread_mutex_unlock(&export->lock);
+    AsyncWriter *writer = shelf->writer;
+    pthread_mutex_lock(&writer->lock);
+    while (!writer->empty_count)
+        pthread_cond_wait(&writer->changed, &writer->lock);
+    shelf->crate = writer->empty[--writer->empty_count];
+    pthread_mutex_unlock(&writer->lock);
     if (!shelf->crate->rows)
         shelf->crate->rows = memory_resize(NULL, CRATE_BYTES, 1);
     shelf->crate->shelf = shelf;
@@ -230,49 +231,49 @@ static bool pump_shelf(Shelf *shelf)
     return true;
 }
 
-static bool pump(Export *export)
+static bool pump(AsyncWriter *writer)
 {
     for (Group group = 0; group < GROUPS; group++)
-        if (!pump_shelf(&export->shelves[group]))
+        if (!pump_shelf(&writer->row_layouts[group]))
             return false;
-    pthread_mutex_lock(&export->lock);
-    export->all_sent = true;
-    pthread_cond_broadcast(&export->changed);
-    pthread_mutex_unlock(&export->lock);
+    pthread_mutex_lock(&writer->lock);
+    writer->all_sent = true;
+    pthread_cond_broadcast(&writer->changed);
+    pthread_mutex_unlock(&writer->lock);
     return true;
 }
 
-bool export_pump(Export *export)
+bool async_writer_pump(AsyncWriter *writer)
 {
-    pthread_mutex_lock(&export->lock);
-    bool done = export->done, has_room = !export->all_sent && export->empty_count > CRATES / 2;
-    pthread_mutex_unlock(&export->lock);
+    pthread_mutex_lock(&writer->lock);
+    bool done = writer->done, has_room = !writer->all_sent && writer->empty_count > CRATES / 2;
+    pthread_mutex_unlock(&writer->lock);
     if (has_room)
-        pump(export);
+        pump(writer);
     return done;
 }
 
-static void add_whole(Export *export, Content content)
+static void add_whole(AsyncWriter *writer, ManifestEntry content)
 {
-    if (content.is_state && !export->exporting.with_state)
+    if (content.is_state && !writer->options.with_state)
         return;
-    Array array = tensors_declare(&export->files[content.is_state], content.name, content.element,
+    Array array = tensors_declare(&writer->files[content.is_state], content.name, content.element,
                                   content.rows, content.columns);
 
-    ARRAY_RESERVE(export->wholes, export->whole_capacity, export->whole_count + 1);
-    export->wholes[export->whole_count++] = (Whole){content, array};
+    ARRAY_RESERVE(writer->wholes, writer->whole_capacity, writer->whole_count + 1);
+    writer->wholes[writer->whole_count++] = (Whole){content, array};
 }
 
-static bool secure_wholes(Export *export, Device *device, Error *error)
+static bool secure_wholes(AsyncWriter *writer, Device *device, Error *error)
 {
     size_t total = 0;
-    for (size_t i = 0; i < export->whole_count; i++)
-        total += export->wholes[i].content.on_device
-                     ? export->wholes[i].array.rows * export->wholes[i].array.row_bytes
+    for (size_t i = 0; i < writer->whole_count; i++)
+        total += writer->wholes[i].content.on_device
+                     ? writer->wholes[i].array.rows * writer->wholes[i].array.row_bytes
                      : 0;
-    if (!(export->has_copies = !device->is_host || total <= MOST_COPIED))
-        return write_wholes(export, error);
-    for (Whole *whole = export->wholes; whole < export->wholes + export->whole_count; whole++) {
+    if (!(writer->has_copies = !device->is_host || total <= MOST_COPIED))
+        return write_wholes(writer, error);
+    for (Whole *whole = writer->wholes; whole < writer->wholes + writer->whole_count; whole++) {
         size_t bytes = whole->array.rows * whole->array.row_bytes;
         void *copy = memory_resize(NULL, bytes, 1);
         if (whole->content.on_device)
@@ -284,91 +285,91 @@ static bool secure_wholes(Export *export, Device *device, Error *error)
     return device->is_healthy(device, error);
 }
 
-static bool add_shelf(Export *export, Model *model, Group group, Error *error)
+static bool add_shelf(AsyncWriter *writer, Model *model, Group group, Error *error)
 {
-    const Exporting *exporting = &export->exporting;
+    const WriteOptions *options = &writer->options;
     Table *table = model->embeddings[group].table;
-    Shelf *shelf = &export->shelves[group];
+    Shelf *shelf = &writer->row_layouts[group];
     *shelf = (Shelf){.watcher = {send_those_pending, send_if_pending, NULL},
-                     .export = export,
+                     .writer = writer,
                      .table = table,
                      .crate_rows = CRATE_BYTES / table->row_bytes,
                      .words = (table->end + 63) / 64};
     shelf->pending = memory_resize(NULL, shelf->words, sizeof(uint64_t));
     size_t rows = 0;
     for (size_t i = 0; i < shelf->words; i++) {
-        shelf->pending[i] = table->live[i] &
-                            (exporting->changed[group] ? exporting->changed[group][i] : UINT64_MAX);
+        shelf->pending[i] =
+            table->live[i] & (options->changed[group] ? options->changed[group][i] : UINT64_MAX);
         rows += (size_t)__builtin_popcountll(shelf->pending[i]);
     }
-    shelf->content_count = contents_of_rows(model, group, shelf->contents);
+    shelf->content_count = manifest_of_rows(model, group, shelf->contents);
     for (size_t i = 0; i < shelf->content_count; i++) {
-        const Content *content = &shelf->contents[i];
-        shelf->arrays[i] = tensors_declare(&export->files[content->is_state], content->name,
+        const ManifestEntry *content = &shelf->contents[i];
+        shelf->arrays[i] = tensors_declare(&writer->files[content->is_state], content->name,
                                            content->element, rows, content->columns);
     }
-    if (exporting->removed[group]) {
-        Content removed = contents_removed(model, group);
-        removed.memory = exporting->removed[group]->data;
-        removed.rows = exporting->removed[group]->size / sizeof(uint64_t);
-        add_whole(export, removed);
+    if (options->removed[group]) {
+        ManifestEntry removed = manifest_removed(model, group);
+        removed.memory = options->removed[group]->data;
+        removed.rows = options->removed[group]->size / sizeof(uint64_t);
+        add_whole(writer, removed);
     }
     return embeddings_pull(&model->embeddings[group], shelf->pending, error);
 }
 
-static void free_export(Export *export)
+static void free_writer(AsyncWriter *writer)
 {
-    for (size_t i = 0; export->has_copies && i < export->whole_count; i++)
-        free(export->wholes[i].content.memory);
+    for (size_t i = 0; writer->has_copies && i < writer->whole_count; i++)
+        free(writer->wholes[i].content.memory);
     for (size_t i = 0; i < CRATES; i++)
-        free(export->crates[i].rows);
+        free(writer->crates[i].rows);
     for (Group group = 0; group < GROUPS; group++)
-        free(export->shelves[group].pending);
-    tensors_close(&export->files[0]);
-    tensors_close(&export->files[1]);
-    free(export->wholes);
-    free(export);
+        free(writer->row_layouts[group].pending);
+    tensors_close(&writer->files[0]);
+    tensors_close(&writer->files[1]);
+    free(writer->wholes);
+    free(writer);
 }
 
-Export *export_begin(Model *model, const Exporting *exporting, Error *error)
+AsyncWriter *async_writer_begin(Model *model, const WriteOptions *options, Error *error)
 {
-    Export *export = memory_allocate(1, sizeof *export);
-    export->exporting = *exporting;
-    pthread_mutex_init(&export->lock, NULL);
-    pthread_cond_init(&export->changed, NULL);
-    for (; export->empty_count < CRATES; export->empty_count++)
-        export->empty[export->empty_count] = &export->crates[export->empty_count];
+    AsyncWriter *writer = memory_allocate(1, sizeof *writer);
+    writer->options = *options;
+    pthread_mutex_init(&writer->lock, NULL);
+    pthread_cond_init(&writer->changed, NULL);
+    for (; writer->empty_count < CRATES; writer->empty_count++)
+        writer->empty[writer->empty_count] = &writer->crates[writer->empty_count];
 
-    Content *contents = memory_allocate(MOST_DENSE_CONTENTS, sizeof *contents);
-    for (size_t i = 0, count = contents_dense(model, contents); i < count; i++)
-        if (contents[i].layer == OF_TABLE ? !exporting->without_rows
-                                          : share_has(exporting->layers, contents[i].layer))
-            add_whole(export, contents[i]);
+    ManifestEntry *contents = memory_allocate(MOST_DENSE_ENTRIES, sizeof *contents);
+    for (size_t i = 0, count = manifest_dense(model, contents); i < count; i++)
+        if (contents[i].layer == OF_TABLE ? !options->without_rows
+                                          : partition_has(options->layers, contents[i].layer))
+            add_whole(writer, contents[i]);
     free(contents);
-    for (size_t i = 0; i < exporting->extra_count; i++)
-        add_whole(export, exporting->extras[i]);
+    for (size_t i = 0; i < options->extra_count; i++)
+        add_whole(writer, options->extras[i]);
     bool begun = model->device->is_healthy(model->device, error);
-    for (Group group = 0; begun && !exporting->without_rows && group < GROUPS; group++)
-        begun = !model->embeddings[group].table || add_shelf(export, model, group, error);
-    if (!begun || !secure_wholes(export, model->device, error) ||
-        !thread_start(&export->thread, "writer", run_writer, export, error)) {
-        free_export(export);
+    for (Group group = 0; begun && !options->without_rows && group < GROUPS; group++)
+        begun = !model->embeddings[group].table || add_shelf(writer, model, group, error);
+    if (!begun || !secure_wholes(writer, model->device, error) ||
+        !thread_start(&writer->thread, "writer", run_writer, writer, error)) {
+        free_writer(writer);
         return NULL;
     }
-    for (Shelf *shelf = export->shelves; shelf < export->shelves + GROUPS; shelf++)
+    for (Shelf *shelf = writer->row_layouts; shelf < writer->row_layouts + GROUPS; shelf++)
         if (shelf->table)
             table_watch(shelf->table, &shelf->watcher);
-    return export;
+    return writer;
 }
 
-bool export_finish(Export *export, Error *error)
+bool async_writer_finish(AsyncWriter *writer, Error *error)
 {
-    while (!pump(export))
+    while (!pump(writer))
         ;
-    pthread_join(export->thread, NULL);
-    bool written = !export->error.kind;
+    pthread_join(writer->thread, NULL);
+    bool written = !writer->error.kind;
     if (!written)
-        *error = export->error;
-    free_export(export);
+        *error = writer->error;
+    free_writer(writer);
     return written;
 }

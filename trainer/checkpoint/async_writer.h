@@ -9,14 +9,14 @@
 
 #include "trainer/model/io/tensor_manifest.h"
 
-typedef struct Exporting {
+typedef struct WriteOptions {
     const char *folder; /* which exists and is empty */
     bool with_state;
-    const Content *extras; /* more whole arrays */
+    const ManifestEntry *extras; /* more whole arrays */
     size_t extra_count;
 
     /* Of a model that is spread over processes: what this one writes. */
-    Share layers;
+    Partition layers;
     bool without_rows;
 
     /* For a delta: a bit for each row to save, and the keys to list as removed. */
@@ -26,14 +26,14 @@ typedef struct Exporting {
     /* Runs on the writer's thread once the tensors are durable. May be NULL. */
     bool (*conclude)(void *context, Error *error);
     void *context;
-} Exporting;
+} WriteOptions;
 
-typedef struct Export Export;
+typedef struct AsyncWriter AsyncWriter;
 
-Export *export_begin(Model *model, const Exporting *exporting, Error *error);
+AsyncWriter *async_writer_begin(Model *model, const WriteOptions *options, Error *error);
 
-/* Hands over some rows, if the writer has room. True once export_finish would not wait. */
-bool export_pump(Export *export);
+/* Hands over some rows, if the writer has room. True once async_writer_finish would not wait. */
+bool async_writer_pump(AsyncWriter *writer);
 
 /* Waits for all of it, and frees it. A weight that has diverged is a failure. */
-bool export_finish(Export *export, Error *error);
+bool async_writer_finish(AsyncWriter *writer, Error *error);

@@ -2,40 +2,40 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/model/io/metadata.h"
-#include "trainer/model/io/load.h"
-#include "trainer/model/text/pretrained.h"
-#include "trainer/model/text/text.h"
 #include "trainer/checkpoint/snapshot.h"
 #include "trainer/distributed/process_group.h"
+#include "trainer/model/io/load.h"
+#include "trainer/model/io/metadata.h"
+#include "trainer/model/text/pretrained.h"
+#include "trainer/model/text/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { TALLY_CONTENTS = 2, TALLY_SUMS = 5 };
+enum { METRIC_CONTENTS = 2, METRIC_SUMS = 5 };
 
 #define PENDING "join.pending"
 
 typedef struct Saving {
     const Output *output;
-    Reader *reader;
+    DataLoader *loader;
     uint64_t step;
     json_t *model, *state;
     const json_t *files;
-    Keeping keeping;
+    Retention retention;
     Snapshot *snapshot;
 } Saving;
 
 /* Returns how many there are. */
-static size_t list_tallies(const Job *job, Content *contents)
+static size_t list_accumulators(const Job *job, ManifestEntry *contents)
 {
-    Content *next = contents;
-    for (size_t i = 0; i < model_label_count(job->model); i++, next += TALLY_CONTENTS) {
-        Tally *tally = &job->tallied[i];
-        next[0] = (Content){"", ELEMENT_F64, FLAT, true, tally, .rows = TALLY_SUMS};
-        next[1] = (Content){"", ELEMENT_I64, TALLY_BINS, true, tally->bins, .rows = 2};
-        for (size_t j = 0; j < TALLY_CONTENTS; j++)
+    ManifestEntry *next = contents;
+    for (size_t i = 0; i < model_label_count(job->model); i++, next += METRIC_CONTENTS) {
+        MetricAccumulator *accumulator = &job->totals[i];
+        next[0] = (ManifestEntry){"", ELEMENT_F64, FLAT, true, accumulator, .rows = METRIC_SUMS};
+        next[1] = (ManifestEntry){"", ELEMENT_I64, METRIC_BINS, true, accumulator->bins, .rows = 2};
+        for (size_t j = 0; j < METRIC_CONTENTS; j++)
             snprintf(next[j].name, sizeof next->name, "tally%.0u.%s", (uint8_t)i,
                      j ? "bins" : "sums");
     }
@@ -68,7 +68,7 @@ void checkpoint_announce(const Job *job, const Found *found)
 {
     log_info("resuming from step %" PRIu64 ", after %" PRIu64 " examples", job->step,
              job->examples);
-    json_t *then = json_object_get(found->bundle.state, "settings"),
+    json_t *then = json_object_get(found->dir.state, "settings"),
            *now = config_to_json(job->config), *value;
     const char *key;
     json_object_foreach (then, key, value)
@@ -103,15 +103,15 @@ static const char *find_flaw(const json_t *state)
 static bool open_found(Found *found, Error *error)
 {
     const char *folder = found->folder.text;
-    if (!bundle_open(&found->bundle, folder, true, error))
+    if (!model_dir_open(&found->dir, folder, true, error))
         return false;
-    const char *flaw = find_flaw(found->bundle.state);
+    const char *flaw = find_flaw(found->dir.state);
     if (flaw)
         error_set(error, "%s is damaged: \"%s\" is missing or out of range",
                   path_join(folder, STATE_JSON).text, flaw);
-    else if (pretrained_check_size(&found->bundle, folder, error))
+    else if (pretrained_check_size(&found->dir, folder, error))
         return true;
-    bundle_close(&found->bundle);
+    model_dir_close(&found->dir);
     return false;
 }
 
@@ -120,7 +120,7 @@ static bool find_newest(const Output *output, Found *found, Error *error)
     uint64_t *steps;
     size_t count;
     bool going = output_list(output, &steps, &count, error);
-    for (size_t i = 0; going && i < count && !found->bundle.state; i++) {
+    for (size_t i = 0; going && i < count && !found->dir.state; i++) {
         found->folder = output_checkpoint(output, steps[i]);
         if (open_found(found, error))
             break;
@@ -145,10 +145,11 @@ bool checkpoint_find(const Output *output, const char *from, Found *found, Error
     return open_found(found, error) || error_prefix(error, "--from");
 }
 
-static bool restore_tally(Job *job, const TensorFile *file, Error *error)
+static bool restore_accumulator(Job *job, const TensorFile *file, Error *error)
 {
-    Content contents[MOST_LABELS * TALLY_CONTENTS];
-    for (const Content *content = contents, *end = contents + list_tallies(job, contents);
+    ManifestEntry contents[MOST_LABELS * METRIC_CONTENTS];
+    for (const ManifestEntry *content = contents,
+                             *end = contents + list_accumulators(job, contents);
          content < end; content++) {
         Array array;
         if (!tensors_find(file, content->name, content->element, content->rows, content->columns,
@@ -156,15 +157,15 @@ static bool restore_tally(Job *job, const TensorFile *file, Error *error)
             !tensors_read(file, array, 0, array.rows, content->memory, error))
             return false;
     }
-    job->devices.chosen->upload(job->devices.chosen, job->tally, job->tallied,
-                                model_label_count(job->model) * sizeof(Tally));
+    job->devices.chosen->upload(job->devices.chosen, job->accumulator, job->totals,
+                                model_label_count(job->model) * sizeof(MetricAccumulator));
 
     return true;
 }
 
 bool checkpoint_read_pending(const Found *found, Bytes *pending, Error *error)
 {
-    const TensorFile *file = &found->bundle.optimizer;
+    const TensorFile *file = &found->dir.optimizer;
     Array array;
     return !tensors_has(file, PENDING) ||
            (tensors_find(file, PENDING, ELEMENT_I64, SIZE_MAX, FLAT, &array, error) &&
@@ -181,20 +182,20 @@ bool checkpoint_refuse(const Found *found, Error *error)
 
 bool checkpoint_restore(Job *job, const Found *found, Error *error)
 {
-    const json_t *state = found->bundle.state;
+    const json_t *state = found->dir.state;
     Model *model = job->model;
-    if (!description_check(found->bundle.model, model, error))
+    if (!metadata_check(found->dir.model, model, error))
         return checkpoint_refuse(found, error);
-    description_take_layout(found->bundle.model, model);
+    metadata_take_layout(found->dir.model, model);
     job->step = json_get_count(state, "step");
     job->examples = json_get_count(state, "examples");
     job->tokens = json_get_count(state, "tokens");
-    for (JoinCount what = 0; team_is_leader(job) && what < JOIN_COUNTS; what++)
+    for (JoinCount what = 0; process_group_is_leader(job) && what < JOIN_COUNTS; what++)
         job->joined_before[what] =
             json_get_count(json_object_get(state, "join"), JOIN_COUNT_NAMES[what]);
-    selection_restore(&job->selection, json_object_get(state, "selection"));
+    best_checkpoint_restore(&job->best, json_object_get(state, "selection"));
     job->seconds = json_number_value(json_object_get(state, "seconds"));
-    job->synthetic = json_is_true(json_object_get(found->bundle.model, "synthetic"));
+    job->synthetic = json_is_true(json_object_get(found->dir.model, "synthetic"));
     optimizer_restore(&job->optimizer, job->devices.chosen, json_object_get(state, "optimizer"),
                       job->step);
 
@@ -204,12 +205,12 @@ bool checkpoint_restore(Job *job, const Found *found, Error *error)
     for (Group group = 0; group < GROUPS; group++)
         if (model->embeddings[group].table)
             table_restamp(model->embeddings[group].table, job->clock);
-    if (!model_import(model, &found->bundle, error))
+    if (!model_import(model, &found->dir, error))
         return false;
     for (Group group = 0; !same_unit && group < GROUPS; group++)
         if (model->embeddings[group].table)
             table_restamp(model->embeddings[group].table, job->clock);
-    return !team_is_leader(job) || restore_tally(job, &found->bundle.optimizer, error);
+    return !process_group_is_leader(job) || restore_accumulator(job, &found->dir.optimizer, error);
 }
 
 /* On the writer's thread. The sources hear of it only once it is durable. */
@@ -217,17 +218,17 @@ static bool conclude(void *context, Error *error)
 {
     const Saving *saving = context;
     uint64_t checksum;
-    if (!bundle_seal(saving->output->draft.text, saving->model, saving->state, saving->files,
-                     &checksum, error) ||
-        !output_commit(saving->output, saving->step, &saving->keeping, error))
+    if (!model_dir_seal(saving->output->draft.text, saving->model, saving->state, saving->files,
+                        &checksum, error) ||
+        !output_commit(saving->output, saving->step, &saving->retention, error))
         return false;
-    reader_commit(saving->reader, json_object_get(saving->state, "position"));
+    loader_commit(saving->loader, json_object_get(saving->state, "position"));
     return true;
 }
 
 static json_t *describe_state(Job *job, json_t *position)
 {
-    json_t *state = json_pack("{si so so so so sb so so so}", "version", BUNDLE_VERSION, "step",
+    json_t *state = json_pack("{si so so so so sb so so so}", "version", MODEL_DIR_VERSION, "step",
                               json_count(job->step), "examples", json_count(job->examples),
                               "seconds", json_measure(job->seconds), "clock",
                               json_count(job->saved_clock), "ages_by_time", job_ages_by_time(job),
@@ -235,7 +236,7 @@ static json_t *describe_state(Job *job, json_t *position)
                               "settings", config_to_json(job->config), "position", position);
     if (job->model->text)
         json_object_update_new(state, json_pack("{so so}", "tokens", json_count(job->tokens),
-                                                "selection", selection_save(&job->selection)));
+                                                "selection", best_checkpoint_save(&job->best)));
     if (job->config->data.clicks.count)
         json_object_set_new(state, "join", job_describe_join(job));
     return state;
@@ -245,27 +246,28 @@ bool checkpoint_begin(Job *job, Error *error)
 {
     json_t *position = NULL;
     Bytes pending = {0};
-    if (!checkpoint_finish(job, error) || !team_cut(job, true, error) ||
-        !job_read_tally(job, error) || !journal_sync(&job->rejects, error) ||
-        !(position = team_position(job, &pending, error)))
+    if (!checkpoint_finish(job, error) || !process_group_cut(job, true, error) ||
+        !job_read_metrics(job, error) || !jsonl_log_sync(&job->rejects, error) ||
+        !(position = process_group_position(job, &pending, error)))
         return bytes_free(&pending), false;
     Saving *saving = job->saving = memory_allocate(1, sizeof *saving);
     *saving = (Saving){&job->output,
-                       job->reader,
+                       job->loader,
                        job->step,
                        job_describe_model(job),
                        describe_state(job, position),
                        job->model->text ? job->model->text->files : NULL,
-                       job->selection.keeping,
+                       job->best.retention,
                        NULL};
-    Content extras[MOST_LABELS * TALLY_CONTENTS + 1];
-    size_t count = list_tallies(job, extras);
+    ManifestEntry extras[MOST_LABELS * METRIC_CONTENTS + 1];
+    size_t count = list_accumulators(job, extras);
     if (pending.size)
-        extras[count++] = (Content){PENDING, ELEMENT_I64,  FLAT,
-                                    true,    pending.data, .rows = pending.size / sizeof(uint64_t)};
+        extras[count++] =
+            (ManifestEntry){PENDING, ELEMENT_I64,  FLAT,
+                            true,    pending.data, .rows = pending.size / sizeof(uint64_t)};
     job->unsaved = job->must_save = false;
-    Taking taking = {SORT_CHECKPOINT, false, extras, count, conclude, saving};
-    saving->snapshot = snapshot_begin(job, &taking, error);
+    SnapshotOptions options = {SORT_CHECKPOINT, false, extras, count, conclude, saving};
+    saving->snapshot = snapshot_begin(job, &options, error);
     bytes_free(&pending);
     return saving->snapshot;
 }

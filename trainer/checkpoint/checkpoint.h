@@ -7,7 +7,7 @@
 
 typedef struct Found {
     Path folder;
-    Bundle bundle; /* without a state if there is no checkpoint */
+    ModelDir dir; /* without a state if there is no checkpoint */
 } Found;
 
 /* Opens the one that `from` names, or else the newest that is not damaged. */

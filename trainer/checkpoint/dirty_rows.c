@@ -4,7 +4,7 @@
 
 static void note_changing(TableWatcher *watcher, const uint32_t *rows, size_t count)
 {
-    Changes *changes = (Changes *)watcher;
+    DirtyRows *changes = (DirtyRows *)watcher;
     for (size_t i = 0; i < count; i++) {
         uint32_t row = rows[i] == NO_ROW ? 0 : rows[i];
         changes->changed_count += !(changes->changed[row / 64] >> row % 64 & 1);
@@ -14,7 +14,7 @@ static void note_changing(TableWatcher *watcher, const uint32_t *rows, size_t co
 
 static void note_removing(TableWatcher *watcher, uint32_t row)
 {
-    Changes *changes = (Changes *)watcher;
+    DirtyRows *changes = (DirtyRows *)watcher;
     bytes_append(&changes->removed, table_row(changes->table, row), sizeof(uint64_t));
 }
 
@@ -23,32 +23,32 @@ static size_t bitmap_bytes(const Table *table)
     return table->capacity / 8 + sizeof(uint64_t);
 }
 
-bool changes_open(Changes changes[GROUPS], Model *model, Error *error)
+bool dirty_rows_open(DirtyRows changes[GROUPS], Model *model, Error *error)
 {
     for (Group group = 0; group < GROUPS; group++) {
         Table *table = model->embeddings[group].table;
         uint64_t *changed = table ? pages_reserve(bitmap_bytes(table)) : NULL;
         if (table && !changed)
             return error_system(error, "cannot reserve memory to note the table's changes");
-        changes[group] = (Changes){{note_changing, note_removing, NULL}, table, changed, 0, {0}};
+        changes[group] = (DirtyRows){{note_changing, note_removing, NULL}, table, changed, 0, {0}};
         if (table)
             table_watch(table, &changes[group].watcher);
     }
     return true;
 }
 
-void changes_forget(Changes changes[GROUPS])
+void dirty_rows_forget(DirtyRows changes[GROUPS])
 {
-    for (Changes *at = changes; at < changes + GROUPS; at++) {
+    for (DirtyRows *at = changes; at < changes + GROUPS; at++) {
         if (at->table)
             memset(at->changed, 0, (at->table->end + 63) / 64 * sizeof(uint64_t));
         at->changed_count = at->removed.size = 0;
     }
 }
 
-void changes_close(Changes changes[GROUPS])
+void dirty_rows_close(DirtyRows changes[GROUPS])
 {
-    for (Changes *at = changes; at < changes + GROUPS; at++) {
+    for (DirtyRows *at = changes; at < changes + GROUPS; at++) {
         if (!at->table)
             continue;
         table_unwatch(at->table, &at->watcher);

@@ -2,8 +2,8 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/model/io/model_dir.h"
 #include "trainer/model/io/delta_chain.h"
+#include "trainer/model/io/model_dir.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -59,7 +59,7 @@ static bool clear_model_draft(const Output *output, Error *error)
 {
     Path draft = path_join(output->folder, MODEL_DRAFT);
     Strings others = {0};
-    bool cleared = bundle_remove(draft.text, error) && folder_list(draft.text, &others, error);
+    bool cleared = model_dir_remove(draft.text, error) && folder_list(draft.text, &others, error);
     for (size_t i = 0; cleared && i < others.count; i++)
         cleared = file_move(path_join(draft.text, others.items[i]).text,
                             path_join(output->model.text, others.items[i]).text, error);
@@ -183,8 +183,8 @@ bool output_clear(const Output *output, Error *error)
     for (size_t i = 0; cleared && i < COUNT_OF(FILES); i++)
         cleared = path_remove(path_join(output->folder, FILES[i]).text, error);
     return cleared && path_remove(path_join(output->checkpoints.text, SET_ASIDE).text, error) &&
-           bundle_remove(output->model.text, error) &&
-           chain_prune(output->published.text, 0, error);
+           model_dir_remove(output->model.text, error) &&
+           delta_chain_prune(output->published.text, 0, error);
 }
 
 /* Which span of train.keep_every the checkpoint lies in. */
@@ -200,15 +200,15 @@ static uint64_t span_of(const Output *output, uint64_t step)
                       every.seconds);
 }
 
-static bool is_needed(const Keeping *keeping, uint64_t step)
+static bool is_needed(const Retention *retention, uint64_t step)
 {
-    bool is_listed = keeping->model && step == keeping->model;
-    for (size_t i = 0; i < keeping->count; i++)
-        is_listed |= step == keeping->steps[i];
+    bool is_listed = retention->model && step == retention->model;
+    for (size_t i = 0; i < retention->count; i++)
+        is_listed |= step == retention->steps[i];
     return is_listed;
 }
 
-static bool prune(const Output *output, const Keeping *keeping, Error *error)
+static bool prune(const Output *output, const Retention *retention, Error *error)
 {
     Interval every = output->config->train.keep_every;
     uint64_t *steps;
@@ -218,7 +218,7 @@ static bool prune(const Output *output, const Keeping *keeping, Error *error)
         bool opens_span =
             (every.steps || every.seconds > 0) &&
             (i + 1 == count || span_of(output, steps[i]) != span_of(output, steps[i + 1]));
-        pruned = opens_span || is_needed(keeping, steps[i]) || discard(output, steps[i], error);
+        pruned = opens_span || is_needed(retention, steps[i]) || discard(output, steps[i], error);
     }
     free(steps);
     return pruned;
@@ -235,18 +235,19 @@ bool output_set_model(const Output *output, const char *folder, Error *error)
     Path draft = path_join(output->folder, MODEL_DRAFT);
     return is_same_file(path_join(folder, MODEL_TENSORS).text,
                         path_join(output->model.text, MODEL_TENSORS).text) ||
-           (bundle_link(folder, draft.text, false, error) &&
+           (model_dir_link(folder, draft.text, false, error) &&
             swap_in(draft.text, output->folder, "model", error) &&
             clear_model_draft(output, error));
 }
 
-static bool set_model(const Output *output, uint64_t step, const Keeping *keeping, Error *error)
+static bool set_model(const Output *output, uint64_t step, const Retention *retention, Error *error)
 {
-    Path best = output_checkpoint(output, keeping->model);
-    return output_set_model(
-        output,
-        keeping->model && file_exists(best.text) ? best.text : output_checkpoint(output, step).text,
-        error);
+    Path best = output_checkpoint(output, retention->model);
+    return output_set_model(output,
+                            retention->model && file_exists(best.text)
+                                ? best.text
+                                : output_checkpoint(output, step).text,
+                            error);
 }
 
 static bool place_draft(const Output *output, uint64_t step, Error *error)
@@ -257,10 +258,10 @@ static bool place_draft(const Output *output, uint64_t step, Error *error)
            path_remove(output->draft.text, error);
 }
 
-bool output_commit(const Output *output, uint64_t step, const Keeping *keeping, Error *error)
+bool output_commit(const Output *output, uint64_t step, const Retention *retention, Error *error)
 {
-    return place_draft(output, step, error) && set_model(output, step, keeping, error) &&
-           prune(output, keeping, error);
+    return place_draft(output, step, error) && set_model(output, step, retention, error) &&
+           prune(output, retention, error);
 }
 
 /* The newest goes last, so that a rollback which is cut short has changed nothing. */
@@ -285,14 +286,14 @@ static bool set_aside_from(const Output *output, uint64_t first, Error *error)
     return moved;
 }
 
-bool output_adopt(const Output *output, const char *folder, uint64_t step, const Keeping *keeping,
-                  Error *error)
+bool output_adopt(const Output *output, const char *folder, uint64_t step,
+                  const Retention *retention, Error *error)
 {
     Path own = output_checkpoint(output, step);
     bool adopted = is_same_file(folder, own.text)
                        ? set_aside_from(output, step + 1, error)
-                       : bundle_link(folder, output->draft.text, true, error) &&
+                       : model_dir_link(folder, output->draft.text, true, error) &&
                              set_aside_from(output, step, error) &&
                              place_draft(output, step, error);
-    return adopted && set_model(output, step, keeping, error);
+    return adopted && set_model(output, step, retention, error);
 }

@@ -2,8 +2,8 @@
  * it by one rename, so a kill at any moment leaves either the old or the new. */
 #pragma once
 
-#include "pipeline/config/config.h"
 #include "pipeline/base/files.h"
+#include "pipeline/config/config.h"
 
 typedef struct Output {
     const Config *config;
@@ -32,19 +32,19 @@ Path output_checkpoint(const Output *output, uint64_t step);
 
 /* The checkpoints that a text job still needs, whatever their age. */
 enum { MOST_KEPT = 64 };
-typedef struct Keeping {
+typedef struct Retention {
     uint64_t model; /* the one that is the model; 0 for the newest */
     uint64_t steps[MOST_KEPT];
     size_t count;
-} Keeping;
+} Retention;
 
 /* Turns the draft into this step's checkpoint, sets the model, and prunes. Any one thread. */
-bool output_commit(const Output *output, uint64_t step, const Keeping *keeping, Error *error);
+bool output_commit(const Output *output, uint64_t step, const Retention *retention, Error *error);
 
 /* Makes the bundle in this folder the model. */
 bool output_set_model(const Output *output, const char *folder, Error *error);
 
 /* Makes the checkpoint in `folder` the newest, and sets the model. Later ones are moved to
  * checkpoints/set_aside, in place of what was there. */
-bool output_adopt(const Output *output, const char *folder, uint64_t step, const Keeping *keeping,
-                  Error *error);
+bool output_adopt(const Output *output, const char *folder, uint64_t step,
+                  const Retention *retention, Error *error);

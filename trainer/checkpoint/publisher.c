@@ -4,10 +4,10 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
 
-#include "trainer/model/io/model_dir.h"
-#include "trainer/model/io/delta_chain.h"
-#include "trainer/telemetry/progress.h"
 #include "trainer/checkpoint/snapshot.h"
+#include "trainer/model/io/delta_chain.h"
+#include "trainer/model/io/model_dir.h"
+#include "trainer/telemetry/progress.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -44,7 +44,7 @@ bool publisher_open(Job *job, Error *error)
     if (!path_remove(drafts[0].text, error) || !path_remove(drafts[1].text, error))
         return false;
     if (job->config->publish.every == 0)
-        return chain_prune(folder, 0, error);
+        return delta_chain_prune(folder, 0, error);
 
     Publisher *publisher = job->publisher = memory_allocate(1, sizeof *publisher);
     publisher->job = job;
@@ -54,7 +54,7 @@ bool publisher_open(Job *job, Error *error)
     milestone_set(&publisher->recent.newer, job);
     Link *links = NULL;
     size_t count = 0;
-    bool opened = folder_create(folder, error) && chain_list(folder, &links, &count, error);
+    bool opened = folder_create(folder, error) && delta_chain_list(folder, &links, &count, error);
     publisher->last_version = count ? links[count - 1].version : 0;
     free(links);
     return opened;
@@ -65,11 +65,11 @@ static bool conclude(void *context, Error *error)
 {
     Edition *edition = context;
     const char *folder = edition->output->published.text;
-    return bundle_seal(edition->draft.text, edition->description, NULL, NULL, &edition->checksum,
-                       error) &&
-           file_move(edition->draft.text, chain_path(folder, edition->link).text, error) &&
+    return model_dir_seal(edition->draft.text, edition->description, NULL, NULL, &edition->checksum,
+                          error) &&
+           file_move(edition->draft.text, delta_chain_path(folder, edition->link).text, error) &&
            (!edition->link.is_base ||
-            chain_prune(folder, edition->output->config->publish.keep, error));
+            delta_chain_prune(folder, edition->output->config->publish.keep, error));
 }
 
 /* A version is the time in milliseconds, so that none is used twice, even after --fresh. */
@@ -86,14 +86,14 @@ static bool begin(Publisher *publisher, Edition *edition, bool is_head, Error *e
     json_decref(edition->description);
     json_object_set_new(edition->description = job_describe_model(job), "published", published);
 
-    Taking taking = {.sort = edition->link.is_base ? SORT_BASE : SORT_DELTA,
-                     .is_head = is_head,
-                     .conclude = conclude,
-                     .context = edition};
-    if (!(edition->snapshot = snapshot_begin(job, &taking, error)))
+    SnapshotOptions options = {.sort = edition->link.is_base ? SORT_BASE : SORT_DELTA,
+                               .is_head = is_head,
+                               .conclude = conclude,
+                               .context = edition};
+    if (!(edition->snapshot = snapshot_begin(job, &options, error)))
         return false;
     if (is_head) {
-        publisher->delta_rows += job->census.changed;
+        publisher->delta_rows += job->counters.changed;
         publisher->head_step = job->step;
     }
     publisher->deltas++;
@@ -133,17 +133,17 @@ static bool is_fit_to_publish(Publisher *publisher)
 /* While the model is withheld, its removals pile up. Past a point a new chain is cheaper. */
 static void bound_changes(Publisher *publisher)
 {
-    const Census *census = &publisher->job->census;
-    if (census->removed > MAXIMUM(census->ids, FEWEST_REMOVALS_KEPT))
+    const Counters *counters = &publisher->job->counters;
+    if (counters->removed > MAXIMUM(counters->ids, FEWEST_REMOVALS_KEPT))
         publisher->has_head = false;
     if (!publisher->has_head)
-        snapshot_forget_changes(publisher->job);
+        snapshot_clear_dirty_rows(publisher->job);
 }
 
 static bool publish(Publisher *publisher, Error *error)
 {
     Job *job = publisher->job;
-    if (!job_read_tally(job, error))
+    if (!job_read_metrics(job, error))
         return false;
     if (!is_fit_to_publish(publisher)) {
         bound_changes(publisher);
@@ -160,7 +160,7 @@ static bool wants_new_base(const Publisher *publisher)
 {
     return !publisher->base.snapshot && publisher->deltas >= FEWEST_DELTAS &&
            (publisher->deltas >= MOST_DELTAS ||
-            publisher->delta_rows >= publisher->job->census.ids);
+            publisher->delta_rows >= publisher->job->counters.ids);
 }
 
 bool publisher_tend(Publisher *publisher, double now, Error *error)
@@ -174,7 +174,7 @@ bool publisher_tend(Publisher *publisher, double now, Error *error)
         if (!finish(publisher, delta, error))
             return false;
         if (wants_new_base(publisher) &&
-            (!job_read_tally(publisher->job, error) ||
+            (!job_read_metrics(publisher->job, error) ||
              (is_fit_to_publish(publisher) && !begin(publisher, base, false, error))))
             return false;
     }

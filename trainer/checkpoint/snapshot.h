@@ -9,28 +9,28 @@
 
 typedef enum Sort { SORT_CHECKPOINT, SORT_BASE, SORT_DELTA, SORTS } Sort;
 
-typedef struct Taking {
+typedef struct SnapshotOptions {
     Sort sort;    /* one of each may be under way */
     bool is_head; /* the next delta counts from here */
-    const Content *extras;
+    const ManifestEntry *extras;
     size_t extra_count;
 
     /* Runs on another thread, once the tensors are durable. */
     bool (*conclude)(void *context, Error *error);
     void *context;
-} Taking;
+} SnapshotOptions;
 
 typedef struct Snapshot Snapshot;
 
 Path snapshot_folder(const Job *job, Sort sort);
 
 /* For the leader. The rest is as in export.h. */
-Snapshot *snapshot_begin(Job *job, const Taking *taking, Error *error);
+Snapshot *snapshot_begin(Job *job, const SnapshotOptions *options, Error *error);
 bool snapshot_pump(Snapshot *snapshot);
 bool snapshot_finish(Snapshot *snapshot, Error *error);
 
 /* The next delta counts from here, although nothing is taken. */
-void snapshot_forget_changes(Job *job);
+void snapshot_clear_dirty_rows(Job *job);
 
 /* For the others: begins the part that the leader has ordered, and gets on with those begun. */
 bool snapshot_obey(Job *job, Message *order, Error *error);

@@ -12,14 +12,14 @@ enum { BUCKET_FLOATS = 1 << 16 };
 
 typedef struct Route {
     Exchange exchange;
-    Fabric *fabric;
+    Collectives *collectives;
     const size_t *asked, *own; /* where each rank's keys start: in the depot, and in the batch */
 } Route;
 
 typedef struct Collective {
-    Method method;
-    Fabric *fabric;
-    Depot depot;
+    Strategy strategy;
+    Collectives *collectives;
+    EmbeddingShard shard;
     Route routes[GROUPS];
     double *moments;     /* of this trainer's batch */
     const double *given; /* the job's, in the parcel */
@@ -30,32 +30,33 @@ static void move_rows(const Exchange *exchange, float *from, float *to, size_t w
                       bool is_backward)
 {
     const Route *route = (const Route *)exchange;
-    route->fabric->all_to_all(route->fabric, (Parts){from, is_backward ? route->own : route->asked},
-                              (Parts){to, is_backward ? route->asked : route->own}, width);
+    route->collectives->all_to_all(route->collectives,
+                                   (Parts){from, is_backward ? route->own : route->asked},
+                                   (Parts){to, is_backward ? route->asked : route->own}, width);
 }
 
 static bool trade_keys(Collective *self, const Features *features, const Round *round,
                        bool learning, Error *error)
 {
-    Job *job = self->method.job;
-    uint32_t ranks = job->team->all.end;
-    memset(self->moments, 0, 3 * job->model->plan.numbers * sizeof(double));
+    Job *job = self->strategy.job;
+    uint32_t ranks = job->processes->all.end;
+    memset(self->moments, 0, 3 * job->model->spec.numbers * sizeof(double));
     if (learning)
-        moments_add(self->moments, features, job->model->plan.numbers);
+        moments_add(self->moments, features, job->model->spec.numbers);
     for (uint32_t rank = 0; rank < ranks; rank++) {
         Asked asked[GROUPS];
         Bytes draft = wire_draft();
         asked_of(job, features, rank, asked);
-        depot_put(&draft, job, round, self->moments, asked);
-        mesh_send(job->team->mesh, rank, KIND_KEYS, &draft);
+        embedding_shard_put(&draft, job, round, self->moments, asked);
+        messenger_send(job->processes->messenger, rank, KIND_KEYS, &draft);
     }
-    depot_clear(&self->depot);
+    embedding_shard_clear(&self->shard);
     for (uint32_t rank = 0; rank < ranks; rank++) {
         Message keys;
-        if (!team_take(job, rank, KIND_KEYS, &keys, error))
+        if (!process_group_take(job, rank, KIND_KEYS, &keys, error))
             return false;
-        depot_add(&self->depot, &keys);
-        if (!team_finish(job, &keys, error))
+        embedding_shard_add(&self->shard, &keys);
+        if (!process_group_finish(job, &keys, error))
             return false;
     }
     return true;
@@ -64,38 +65,38 @@ static bool trade_keys(Collective *self, const Features *features, const Round *
 /* A device gets one parcel a step, so the batch's rides at the front of the depot's. */
 static bool visit(Collective *self, Features *features, bool learning, Error *error)
 {
-    Job *job = self->method.job;
+    Job *job = self->strategy.job;
     Pass *pass = &job->pass;
-    size_t moments = 3 * job->model->plan.numbers * sizeof(double),
+    size_t moments = 3 * job->model->spec.numbers * sizeof(double),
            batch = pass->tape.device->is_host ? 0 : features->size;
-    if (!depot_visit(&self->depot, learning, batch + moments, error))
+    if (!embedding_shard_visit(&self->shard, learning, batch + moments, error))
         return false;
     job_spend(job, PHASE_TABLE);
-    char *parcel = pass->visited->parcel;
-    memcpy(parcel, features->parcel, batch);
-    self->given = memcpy(parcel + batch, self->depot.moments, moments);
+    char *staging = pass->visited->staging;
+    memcpy(staging, features->staging, batch);
+    self->given = memcpy(staging + batch, self->shard.moments, moments);
     pass_send(pass);
     pass->features = features;
-    pass->moved += batch ? (ptrdiff_t)((uintptr_t)parcel - (uintptr_t)features->parcel) : 0;
+    pass->moved += batch ? (ptrdiff_t)((uintptr_t)staging - (uintptr_t)features->staging) : 0;
     pass->learns_moments = false;
     return true;
 }
 
-static bool begin(Method *method, Features *features, Round *round, Error *error)
+static bool begin(Strategy *strategy, Features *features, Round *round, Error *error)
 {
-    Collective *self = (Collective *)method;
+    Collective *self = (Collective *)strategy;
     if (!features_are_whole(features, error) || !trade_keys(self, features, round, true, error))
         return false;
-    *round = self->depot.round;
-    round->is_first = step_sets_bias(method->job);
-    return (!round->rows && !self->depot.disagrees) || visit(self, features, true, error);
+    *round = self->shard.round;
+    round->is_first = step_sets_bias(strategy->job);
+    return (!round->rows && !self->shard.disagrees) || visit(self, features, true, error);
 }
 
 static void fetch(Remote *remote, Pass *pass)
 {
     Collective *self = (Collective *)remote;
     const Model *model = pass->model;
-    size_t words = 3 * model->plan.numbers * sizeof(double) / sizeof(float);
+    size_t words = 3 * model->spec.numbers * sizeof(double) / sizeof(float);
     model->device->copy_columns(model->device,
                                 &(Columns){1, words, words, words,
                                            staged_at(self->given, pass->visited_moved),
@@ -104,9 +105,9 @@ static void fetch(Remote *remote, Pass *pass)
     for (Group group = 0; group < GROUPS; group++) {
         const Ids *ids = &pass->features->groups[group];
         self->routes[group] =
-            (Route){{move_rows}, self->fabric, self->depot.starts[group], ids->starts};
+            (Route){{move_rows}, self->collectives, self->shard.starts[group], ids->starts};
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-            Tensor *asked = depot_rows(&self->depot, group, kind);
+            Tensor *asked = embedding_shard_rows(&self->shard, group, kind);
             pass->vectors[group][kind] = asked
                                              ? tape_exchange(&pass->tape, asked, ids->bags.distinct,
                                                              &self->routes[group].exchange)
@@ -117,14 +118,14 @@ static void fetch(Remote *remote, Pass *pass)
 
 static void reduce_from(Collective *self, size_t first, size_t fewest)
 {
-    const Pass *pass = &self->method.job->pass;
+    const Pass *pass = &self->strategy.job->pass;
     float *start = pass->parameters[first].gradient;
     const float *end = self->unreduced < pass->model->parameter_count
                            ? pass->parameters[self->unreduced].gradient
                            : pass->gradients + pass->gradient_count;
     if (first == self->unreduced || (size_t)(end - start) < fewest)
         return;
-    self->fabric->all_reduce(self->fabric, start, (size_t)(end - start));
+    self->collectives->all_reduce(self->collectives, start, (size_t)(end - start));
     self->unreduced = first;
 }
 
@@ -132,7 +133,7 @@ static void reduce_from(Collective *self, size_t first, size_t fewest)
 static void reduce_what_is_ready(void *watcher)
 {
     Collective *self = watcher;
-    const Pass *pass = &self->method.job->pass;
+    const Pass *pass = &self->strategy.job->pass;
     size_t first = self->unreduced;
     while (first && !pass->parameters[first - 1].is_awaited &&
            !pass->model->parameters[first - 1].is_shared)
@@ -146,98 +147,99 @@ static bool agree_on_overflow(Job *job, Error *error)
     Device *device = job->devices.chosen;
     LossScale scale = {0};
     device->download(device, &scale, job->optimizer.loss_scale, sizeof scale);
-    team_order(job->team, job->team->all, KIND_KEYS, &(uint64_t){scale.overflowed},
-               sizeof(uint64_t));
-    for (uint32_t rank = 0; rank < job->team->all.end; rank++) {
+    process_group_order(job->processes, job->processes->all, KIND_KEYS,
+                        &(uint64_t){scale.overflowed}, sizeof(uint64_t));
+    for (uint32_t rank = 0; rank < job->processes->all.end; rank++) {
         Message word;
-        if (rank == job->team->launch.rank)
+        if (rank == job->processes->launch.rank)
             continue;
-        if (!team_take(job, rank, KIND_KEYS, &word, error))
+        if (!process_group_take(job, rank, KIND_KEYS, &word, error))
             return false;
         scale.overflowed |= wire_get_count(&word) != 0;
-        if (!team_finish(job, &word, error))
+        if (!process_group_finish(job, &word, error))
             return false;
     }
     device->upload(device, job->optimizer.loss_scale, &scale, sizeof scale);
     return true;
 }
 
-static bool update(Method *method, Error *error)
+static bool update(Strategy *strategy, Error *error)
 {
-    Collective *self = (Collective *)method;
-    Job *job = method->job;
+    Collective *self = (Collective *)strategy;
+    Job *job = strategy->job;
     reduce_from(self, 0, 1);
-    self->fabric->finish(self->fabric);
+    self->collectives->finish(self->collectives);
     optimizer_unscale(&job->optimizer, &job->pass);
     if (job->optimizer.loss_scale && !agree_on_overflow(job, error))
         return false;
     optimizer_update(&job->optimizer, &job->pass, job->step);
-    return mesh_is_healthy(job->team->mesh, error);
+    return messenger_is_healthy(job->processes->messenger, error);
 }
 
 static bool look_up(Remote *remote, Features *features, Error *error)
 {
     Collective *self = (Collective *)remote;
-    Team *team = self->method.job->team;
-    if (team_is_leader(self->method.job))
-        team_order(team, team->all, ORDER_SCORE, NULL, 0);
+    ProcessGroup *processes = self->strategy.job->processes;
+    if (process_group_is_leader(self->strategy.job))
+        process_group_order(processes, processes->all, ORDER_SCORE, NULL, 0);
     return features_are_whole(features, error) &&
            trade_keys(self, features, &(Round){0}, false, error) &&
            visit(self, features, false, error);
 }
 
-static bool assist(Method *method, Error *error)
+static bool assist(Strategy *strategy, Error *error)
 {
-    Job *job = method->job;
-    if (!look_up(&method->remote, features_of_nothing(&job->model->featurer, &job->team->nothing),
-                 error))
+    Job *job = strategy->job;
+    if (!look_up(&strategy->remote,
+                 features_of_nothing(&job->model->collator, &job->processes->nothing), error))
         return false;
     pass_open(&job->pass, false);
     return pass_is_healthy(&job->pass, error);
 }
 
-static void start(Method *method)
+static void start(Strategy *strategy)
 {
-    depot_start(&((Collective *)method)->depot);
+    embedding_shard_start(&((Collective *)strategy)->shard);
 }
 
-static bool is_healthy(Method *method, Error *error)
+static bool is_healthy(Strategy *strategy, Error *error)
 {
-    Fabric *fabric = ((Collective *)method)->fabric;
-    return fabric->is_healthy(fabric, error);
+    Collectives *collectives = ((Collective *)strategy)->collectives;
+    return collectives->is_healthy(collectives, error);
 }
 
-static void close_collective(Method *method)
+static void close_collective(Strategy *strategy)
 {
-    Collective *self = (Collective *)method;
-    mesh_on_failure(method->job->team->mesh, NULL, NULL);
-    self->fabric->close(self->fabric);
-    depot_free(&self->depot);
+    Collective *self = (Collective *)strategy;
+    messenger_on_failure(strategy->job->processes->messenger, NULL, NULL);
+    self->collectives->close(self->collectives);
+    embedding_shard_free(&self->shard);
     free(self->moments);
     free(self);
 }
 
-Method *collective_open(Job *job, Error *error)
+Strategy *collective_open(Job *job, Error *error)
 {
-    Fabric *fabric = fabric_open(job->team->mesh, job->devices.chosen, job->config, error);
-    if (!fabric)
+    Collectives *collectives =
+        collectives_open(job->processes->messenger, job->devices.chosen, job->config, error);
+    if (!collectives)
         return NULL;
     Collective *self = memory_allocate(1, sizeof *self);
-    self->method = (Method){{look_up, fetch},
-                            job,
-                            1,
-                            begin,
-                            update,
-                            close_collective,
-                            .start = start,
-                            .assist = assist,
-                            .is_healthy = is_healthy};
-    self->fabric = fabric;
-    self->moments = memory_allocate(3 * job->model->plan.numbers, sizeof(double));
-    depot_init(&self->depot, job);
-    mesh_on_failure(job->team->mesh, fabric->abort, fabric);
-    job->team->fabric = fabric->name;
+    self->strategy = (Strategy){{look_up, fetch},
+                                job,
+                                1,
+                                begin,
+                                update,
+                                close_collective,
+                                .start = start,
+                                .assist = assist,
+                                .is_healthy = is_healthy};
+    self->collectives = collectives;
+    self->moments = memory_allocate(3 * job->model->spec.numbers, sizeof(double));
+    embedding_shard_init(&self->shard, job);
+    messenger_on_failure(job->processes->messenger, collectives->abort, collectives);
+    job->processes->collectives = collectives->name;
     job->pass.tape.watch = reduce_what_is_ready;
     job->pass.tape.watcher = self;
-    return &self->method;
+    return &self->strategy;
 }

@@ -69,26 +69,26 @@ static void update_rows(const Job *job, Group group)
     for (size_t i = 0; i < ids->bags.distinct; i++) {
         if (ids->rows[i] == NO_ROW || !ids->uses[i])
             continue;
-        Standings *standings = standings_of(embeddings->table, ids->rows[i]);
+        Standings *epoch_states = standings_of(embeddings->table, ids->rows[i]);
         float shows = (float)ids->uses[i];
-        standings->shows += shows;
-        standings->clicks += ids->clicks[i];
-        standings->unpublished_score += score_of(rules, shows, ids->clicks[i]);
-        standings->unseen_days = 0;
+        epoch_states->shows += shows;
+        epoch_states->clicks += ids->clicks[i];
+        epoch_states->unpublished_score += score_of(rules, shows, ids->clicks[i]);
+        epoch_states->unseen_days = 0;
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
             size_t width = embeddings->segments[kind].width;
             float *weights =
                 table_floats(embeddings->table, ids->rows[i]) + embeddings->segments[kind].offset;
             if (!model_learns(job->model, group, kind))
                 continue;
-            if (kind == KIND_WIDE || standings->has_embedding != 0) {
+            if (kind == KIND_WIDE || epoch_states->has_embedding != 0) {
                 step_vector(rules, (float)rules->learning_rate, weights, width,
-                            &standings->g2sums[kind],
+                            &epoch_states->g2sums[kind],
                             job->pass.lookups[group].vectors[kind]->gradient + i * width, shows);
-            } else if (score_of(rules, standings->shows, standings->clicks) >=
+            } else if (score_of(rules, epoch_states->shows, epoch_states->clicks) >=
                        rules->embedx_threshold) {
                 draw_embedding(rules, ids->keys[i] + embeddings->seed, weights, width);
-                standings->has_embedding = 1;
+                epoch_states->has_embedding = 1;
             }
         }
     }
@@ -119,12 +119,12 @@ static void shrink(const Rules *rules, Table *table)
     for (uint32_t row = 1; row < table->end; row++) {
         if (!table_is_live(table, row))
             continue;
-        Standings *standings = standings_of(table, row);
+        Standings *epoch_states = standings_of(table, row);
         table_touch(table, &row, 1);
-        standings->shows *= (float)rules->show_click_decay_rate;
-        standings->clicks *= (float)rules->show_click_decay_rate;
-        if (++standings->unseen_days > (float)rules->delete_after_unseen_days ||
-            score_of(rules, standings->shows, standings->clicks) < rules->delete_threshold)
+        epoch_states->shows *= (float)rules->show_click_decay_rate;
+        epoch_states->clicks *= (float)rules->show_click_decay_rate;
+        if (++epoch_states->unseen_days > (float)rules->delete_after_unseen_days ||
+            score_of(rules, epoch_states->shows, epoch_states->clicks) < rules->delete_threshold)
             table_remove(table, row);
     }
 }
@@ -162,15 +162,15 @@ uint64_t *downpour_choose(Job *job, Group group, bool is_delta, bool is_head)
     const Table *table = job->model->embeddings[group].table;
     uint64_t *chosen = memory_allocate(table ? table->end / 64 + 1 : 0, sizeof *chosen);
     for (uint32_t row = 1; table && row < table->end; row++) {
-        Standings *standings = standings_of(table, row);
+        Standings *epoch_states = standings_of(table, row);
         if (!table_is_live(table, row) ||
-            score_of(rules, standings->shows, standings->clicks) < rules->base_threshold ||
-            standings->unseen_days > (float)rules->delta_keep_days ||
-            (is_delta && standings->unpublished_score < rules->delta_threshold))
+            score_of(rules, epoch_states->shows, epoch_states->clicks) < rules->base_threshold ||
+            epoch_states->unseen_days > (float)rules->delta_keep_days ||
+            (is_delta && epoch_states->unpublished_score < rules->delta_threshold))
             continue;
         chosen[row / 64] |= (uint64_t)1 << row % 64;
         if (is_head)
-            table_touch(table, &row, 1), standings->unpublished_score = 0;
+            table_touch(table, &row, 1), epoch_states->unpublished_score = 0;
     }
     return chosen;
 }

@@ -34,13 +34,13 @@ void moments_add(double *moments, const Features *features, size_t columns)
 
 static bool holders_count(const Job *job)
 {
-    return job->model->featurer.counts && job->team->mode != MODE_GEO;
+    return job->model->collator.counts && job->processes->mode != MODE_GEO;
 }
 
-void depot_put(Bytes *draft, const Job *job, const Round *round, const double *moments,
-               const Asked asked[GROUPS])
+void embedding_shard_put(Bytes *draft, const Job *job, const Round *round, const double *moments,
+                         const Asked asked[GROUPS])
 {
-    size_t size = 3 * job->model->plan.numbers * sizeof(double);
+    size_t size = 3 * job->model->spec.numbers * sizeof(double);
     wire_put(draft, round, 1, sizeof *round);
     if (moments)
         wire_put(draft, moments, size, 1);
@@ -54,55 +54,56 @@ void depot_put(Bytes *draft, const Job *job, const Round *round, const double *m
     }
 }
 
-void depot_init(Depot *depot, Job *job)
+void embedding_shard_init(EmbeddingShard *shard, Job *job)
 {
-    *depot = (Depot){.job = job,
-                     .featurer = job->model->featurer,
-                     .moments = memory_allocate(3 * job->model->plan.numbers, sizeof(double))};
-    depot->featurer.owners = 0;
+    *shard =
+        (EmbeddingShard){.job = job,
+                         .collator = job->model->collator,
+                         .moments = memory_allocate(3 * job->model->spec.numbers, sizeof(double))};
+    shard->collator.owners = 0;
     for (Group group = 0; group < GROUPS; group++) {
-        examples_init(&depot->keys[group], &(Schema){.labels = 1});
-        depot->starts[group] = memory_allocate(job->team->launch.trainers + 1, sizeof(size_t));
+        examples_init(&shard->keys[group], &(Schema){.labels = 1});
+        shard->starts[group] = memory_allocate(job->processes->launch.trainers + 1, sizeof(size_t));
     }
 }
 
-void depot_free(Depot *depot)
+void embedding_shard_free(EmbeddingShard *shard)
 {
     for (Group group = 0; group < GROUPS; group++) {
-        examples_free(&depot->keys[group]);
-        free(depot->starts[group]);
+        examples_free(&shard->keys[group]);
+        free(shard->starts[group]);
     }
-    for (size_t i = 0; i < COUNT_OF(depot->visits); i++)
-        features_free(&depot->featurer, &depot->visits[i]);
-    free(depot->moments);
+    for (size_t i = 0; i < COUNT_OF(shard->visits); i++)
+        features_free(&shard->collator, &shard->visits[i]);
+    free(shard->moments);
 }
 
-void depot_start(Depot *depot)
+void embedding_shard_start(EmbeddingShard *shard)
 {
-    const Model *model = depot->job->model;
-    model->device->download(model->device, depot->moments, model->moments,
-                            3 * model->plan.numbers * sizeof(double));
+    const Model *model = shard->job->model;
+    model->device->download(model->device, shard->moments, model->moments,
+                            3 * model->spec.numbers * sizeof(double));
 }
 
-void depot_clear(Depot *depot)
+void embedding_shard_clear(EmbeddingShard *shard)
 {
-    depot->count = 0;
-    depot->round = (Round){.time = NO_TIME};
+    shard->count = 0;
+    shard->round = (Round){.time = NO_TIME};
     for (Group group = 0; group < GROUPS; group++)
-        depot->keys[group].count = 0;
+        shard->keys[group].count = 0;
 }
 
-static void add_keys(Depot *depot, Group group, Message *message)
+static void add_keys(EmbeddingShard *shard, Group group, Message *message)
 {
-    bool counts = holders_count(depot->job);
+    bool counts = holders_count(shard->job);
     size_t count = wire_get_count(message);
     const uint64_t *keys = wire_take(message, count, sizeof *keys);
     const uint32_t *uses = wire_take(message, counts ? count : 0, sizeof *uses);
     const float *clicks = wire_take(message, counts ? count : 0, sizeof *clicks);
-    message->is_malformed |= count && !depot->job->model->embeddings[group].table;
+    message->is_malformed |= count && !shard->job->model->embeddings[group].table;
     count = message->is_malformed ? 0 : count;
 
-    Examples *to = &depot->keys[group];
+    Examples *to = &shard->keys[group];
     examples_reserve(to, count, count);
     for (size_t i = 0, at = to->count; i < count; i++, at++) {
         to->offsets[at + 1] = (uint32_t)at + 1;
@@ -112,14 +113,14 @@ static void add_keys(Depot *depot, Group group, Message *message)
         if (counts)
             to->contexts[at].weight = (float)MINIMUM(uses[i], 1U << 24), to->labels[at] = clicks[i];
     }
-    depot->starts[group][depot->count + 1] = to->count += count;
+    shard->starts[group][shard->count + 1] = to->count += count;
 }
 
-void depot_add(Depot *depot, Message *message)
+void embedding_shard_add(EmbeddingShard *shard, Message *message)
 {
-    Round round, *sum = &depot->round;
+    Round round, *sum = &shard->round;
     wire_get(message, &round, 1, sizeof round);
-    depot->disagrees |= depot->count && round.fingerprint != sum->fingerprint;
+    shard->disagrees |= shard->count && round.fingerprint != sum->fingerprint;
     sum->rows += round.rows;
     sum->fingerprint = round.fingerprint;
     sum->weight += round.weight;
@@ -129,14 +130,14 @@ void depot_add(Depot *depot, Message *message)
     for (size_t i = 0; i < MOST_LABELS; i++)
         sum->clicks[i] += round.clicks[i];
 
-    size_t columns = depot->job->model->plan.numbers;
+    size_t columns = shard->job->model->spec.numbers;
     const double *moments = wire_take(message, 3 * columns, sizeof *moments);
     for (size_t i = 0; moments && i < columns; i++)
-        arithmetic_merge_moments(depot->moments, columns, i, moments[i], moments[columns + i],
+        arithmetic_merge_moments(shard->moments, columns, i, moments[i], moments[columns + i],
                                  moments[2 * columns + i]);
     for (Group group = 0; group < GROUPS; group++)
-        add_keys(depot, group, message);
-    depot->count++;
+        add_keys(shard, group, message);
+    shard->count++;
 }
 
 static void sum_uses(const Examples *keys, Ids *ids)
@@ -147,26 +148,26 @@ static void sum_uses(const Examples *keys, Ids *ids)
     }
 }
 
-bool depot_visit(Depot *depot, bool admits, size_t spare, Error *error)
+bool embedding_shard_visit(EmbeddingShard *shard, bool admits, size_t spare, Error *error)
 {
-    Job *job = depot->job;
-    Features *visit = &depot->visits[depot->turn++ % COUNT_OF(depot->visits)];
-    if (depot->disagrees)
+    Job *job = shard->job;
+    Features *visit = &shard->visits[shard->turn++ % COUNT_OF(shard->visits)];
+    if (shard->disagrees)
         return error_set(error,
                          "the trainers' batches differ at step %zu; data.shard = rows needs inputs "
                          "that each reads alike",
                          (size_t)job->step + 1);
-    features_prepare_keys(&depot->featurer, depot->keys, spare, visit);
-    for (Group group = 0; visit->parcel && holders_count(job) && group < GROUPS; group++)
-        sum_uses(&depot->keys[group], &visit->groups[group]);
+    features_prepare_keys(&shard->collator, shard->keys, spare, visit);
+    for (Group group = 0; visit->staging && holders_count(job) && group < GROUPS; group++)
+        sum_uses(&shard->keys[group], &visit->groups[group]);
     if (admits)
-        step_set_clock(job, depot->round.time);
+        step_set_clock(job, shard->round.time);
     return pass_begin(&job->pass, job->model, visit, admits, job->clock, error);
 }
 
-Tensor *depot_rows(Depot *depot, Group group, Kind kind)
+Tensor *embedding_shard_rows(EmbeddingShard *shard, Group group, Kind kind)
 {
-    Pass *pass = &depot->job->pass;
+    Pass *pass = &shard->job->pass;
     Tensor *distinct = pass->lookups[group].vectors[kind];
     if (!distinct)
         return NULL;

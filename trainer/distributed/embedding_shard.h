@@ -19,13 +19,13 @@ void asked_of(const Job *job, const Features *features, uint32_t holder, Asked a
 /* Adds a batch's numbers to these moments, which are as in Standardize. */
 void moments_add(double *moments, const Features *features, size_t columns);
 
-/* The part of a message that depot_add reads. With no `moments` they are empty. */
-void depot_put(Bytes *draft, const Job *job, const Round *round, const double *moments,
-               const Asked asked[GROUPS]);
+/* The part of a message that embedding_shard_add reads. With no `moments` they are empty. */
+void embedding_shard_put(Bytes *draft, const Job *job, const Round *round, const double *moments,
+                         const Asked asked[GROUPS]);
 
-typedef struct Depot {
+typedef struct EmbeddingShard {
     Job *job;
-    Featurer featurer;
+    Collator collator;
     double *moments; /* of all the job's numbers so far */
 
     /* Of those who have been added. */
@@ -37,20 +37,20 @@ typedef struct Depot {
 
     Features visits[2]; /* in turn, since a device may still be copying the last */
     size_t turn;
-} Depot;
+} EmbeddingShard;
 
-void depot_init(Depot *depot, Job *job);
-void depot_free(Depot *depot);
+void embedding_shard_init(EmbeddingShard *shard, Job *job);
+void embedding_shard_free(EmbeddingShard *shard);
 
 /* Takes the moments from the model, once that is loaded. */
-void depot_start(Depot *depot);
+void embedding_shard_start(EmbeddingShard *shard);
 
-void depot_clear(Depot *depot);
-void depot_add(Depot *depot, Message *message);
+void embedding_shard_clear(EmbeddingShard *shard);
+void embedding_shard_add(EmbeddingShard *shard, Message *message);
 
 /* Begins the job's pass on the keys. Its parcel starts with `spare` bytes for the caller. Only with
  * `admits` does the table change, and its clock move on. */
-bool depot_visit(Depot *depot, bool admits, size_t spare, Error *error);
+bool embedding_shard_visit(EmbeddingShard *shard, bool admits, size_t spare, Error *error);
 
 /* After pass_open: a row for each key that was asked for, or NULL if there are no such weights. */
-Tensor *depot_rows(Depot *depot, Group group, Kind kind);
+Tensor *embedding_shard_rows(EmbeddingShard *shard, Group group, Kind kind);

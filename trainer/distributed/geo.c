@@ -19,7 +19,7 @@ typedef struct Bases {
 } Bases;
 
 typedef struct Geo {
-    Method method;
+    Strategy strategy;
     Bases bases[GROUPS];
     float *layers[MOST_PARAMETERS]; /* the parameters, likewise */
     double *moments;                /* of the numbers since, like the round */
@@ -54,7 +54,7 @@ static void note_removing(TableWatcher *watcher, uint32_t row)
 
 static void keep_layers(Geo *self)
 {
-    const Model *model = self->method.job->model;
+    const Model *model = self->strategy.job->model;
     for (size_t i = 0; i < model->parameter_count; i++)
         model->device->download(model->device, self->layers[i], model->parameters[i].value,
                                 model->parameters[i].rows * model->parameters[i].columns *
@@ -70,9 +70,9 @@ static void put_change(float *to, const float *before, const float *now, size_t 
 
 static void push(const Geo *self, uint32_t server)
 {
-    Job *job = self->method.job;
+    Job *job = self->strategy.job;
     const Model *model = job->model;
-    float share = 1 / (float)job->team->launch.trainers;
+    float share = 1 / (float)job->processes->launch.trainers;
     Asked asked[GROUPS] = {0};
     uint32_t *places[GROUPS];
     for (Group group = 0; group < GROUPS; group++) {
@@ -80,14 +80,14 @@ static void push(const Geo *self, uint32_t server)
         uint64_t *keys = memory_resize(NULL, bases->count, sizeof *keys);
         places[group] = memory_resize(NULL, bases->count, sizeof(uint32_t));
         for (uint32_t i = 0; i < bases->count; i++)
-            if (bases->rows[i] != NO_ROW && share_owner_of_key(keys[asked[group].count] = table_key(
-                                                                   bases->table, bases->rows[i]),
-                                                               job->team->launch.servers) == server)
+            if (bases->rows[i] != NO_ROW &&
+                partition_of_key(keys[asked[group].count] = table_key(bases->table, bases->rows[i]),
+                                 job->processes->launch.servers) == server)
                 places[group][asked[group].count++] = i;
         asked[group].keys = keys;
     }
     Bytes draft = wire_draft();
-    depot_put(&draft, job, &self->round, self->moments, asked);
+    embedding_shard_put(&draft, job, &self->round, self->moments, asked);
     for (size_t i = 0; i < model->parameter_count; i++) {
         size_t count = model->parameters[i].rows * model->parameters[i].columns;
         if (!pserver_has(job, server, &model->parameters[i]))
@@ -115,7 +115,7 @@ static void push(const Geo *self, uint32_t server)
         free((void *)asked[group].keys);
         free(places[group]);
     }
-    mesh_send(job->team->mesh, server, KIND_PUSH, &draft);
+    messenger_send(job->processes->messenger, server, KIND_PUSH, &draft);
 }
 
 static void read_rows(const Embeddings *embeddings, Message *news)
@@ -144,63 +144,64 @@ static void read_rows(const Embeddings *embeddings, Message *news)
     free(rows);
 }
 
-static bool exchange(Method *method, Error *error)
+static bool exchange(Strategy *strategy, Error *error)
 {
-    Geo *self = (Geo *)method;
-    Job *job = method->job;
-    for (uint32_t server = 0; server < job->team->launch.servers; server++)
+    Geo *self = (Geo *)strategy;
+    Job *job = strategy->job;
+    for (uint32_t server = 0; server < job->processes->launch.servers; server++)
         push(self, server);
     for (Bases *bases = self->bases; bases < self->bases + GROUPS; bases++)
         while (bases->count)
             if (bases->rows[--bases->count] != NO_ROW)
                 bases->places[bases->rows[bases->count]] = 0;
     self->round = (Round){.time = NO_TIME};
-    memset(self->moments, 0, 3 * job->model->plan.numbers * sizeof(double));
+    memset(self->moments, 0, 3 * job->model->spec.numbers * sizeof(double));
 
-    for (uint32_t server = 0; server < job->team->launch.servers; server++) {
+    for (uint32_t server = 0; server < job->processes->launch.servers; server++) {
         Message news;
-        if (!team_take(job, server, KIND_ROWS, &news, error))
+        if (!process_group_take(job, server, KIND_ROWS, &news, error))
             return false;
         pserver_read_weights(job, &news, &(Round){0});
         for (Group group = 0; group < GROUPS; group++)
             read_rows(&job->model->embeddings[group], &news);
-        if (!team_finish(job, &news, error))
+        if (!process_group_finish(job, &news, error))
             return false;
     }
     keep_layers(self);
     return true;
 }
 
-static bool begin(Method *method, Features *features, Round *round, Error *error)
+static bool begin(Strategy *strategy, Features *features, Round *round, Error *error)
 {
-    Geo *self = (Geo *)method;
-    if (!step_begin_alone(method->job, features, round, error))
+    Geo *self = (Geo *)strategy;
+    if (!step_begin_alone(strategy->job, features, round, error))
         return false;
-    moments_add(self->moments, features, method->job->model->plan.numbers);
+    moments_add(self->moments, features, strategy->job->model->spec.numbers);
     self->round.rows += round->rows;
     self->round.time = MAXIMUM(self->round.time, round->time);
     return true;
 }
 
-static bool update(Method *method, Error *error)
+static bool update(Strategy *strategy, Error *error)
 {
-    Job *job = method->job;
+    Job *job = strategy->job;
     optimizer_unscale(&job->optimizer, &job->pass);
     optimizer_update(&job->optimizer, &job->pass, job->step);
-    return ++((Geo *)method)->round.steps < job->config->dist.geo_steps || exchange(method, error);
+    return ++((Geo *)strategy)->round.steps < job->config->dist.geo_steps ||
+           exchange(strategy, error);
 }
 
 /* Its optimiser's state is its own, and is not saved. */
-static void start(Method *method)
+static void start(Strategy *strategy)
 {
-    keep_layers((Geo *)method);
+    keep_layers((Geo *)strategy);
     for (Kind kind = 0; kind < KINDS; kind++)
-        method->job->optimizer.since[kind] = method->job->step;
+        strategy->job->optimizer.since[kind] = strategy->job->step;
 }
 
-static void close_geo(Method *method)
+static void close_geo(Strategy *strategy)
 {
-    Geo *self = (Geo *)method;
+    Geo *self = (Geo *)strategy;
     for (Bases *bases = self->bases; bases < self->bases + GROUPS; bases++) {
         if (bases->table)
             table_unwatch(bases->table, &bases->watcher);
@@ -214,19 +215,19 @@ static void close_geo(Method *method)
     free(self);
 }
 
-Method *geo_open(Job *job)
+Strategy *geo_open(Job *job)
 {
     const Model *model = job->model;
     Geo *self = memory_allocate(1, sizeof *self);
-    self->method = (Method){.job = job,
-                            .peers = 1,
-                            .begin = begin,
-                            .update = update,
-                            .close = close_geo,
-                            .start = start,
-                            .settle = exchange};
+    self->strategy = (Strategy){.job = job,
+                                .peers = 1,
+                                .begin = begin,
+                                .update = update,
+                                .close = close_geo,
+                                .start = start,
+                                .settle = exchange};
     self->round.time = NO_TIME;
-    self->moments = memory_allocate(3 * model->plan.numbers, sizeof(double));
+    self->moments = memory_allocate(3 * model->spec.numbers, sizeof(double));
     for (size_t i = 0; i < model->parameter_count; i++)
         self->layers[i] = memory_allocate(model->parameters[i].rows * model->parameters[i].columns,
                                           sizeof(float));
@@ -236,5 +237,5 @@ Method *geo_open(Job *job)
         if (self->bases[group].table)
             table_watch(self->bases[group].table, &self->bases[group].watcher);
     }
-    return &self->method;
+    return &self->strategy;
 }

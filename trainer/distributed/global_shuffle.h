@@ -5,20 +5,20 @@
 
 #include "trainer/loop/job.h"
 
-typedef struct Mixer Mixer;
+typedef struct GlobalShuffle GlobalShuffle;
 
-Mixer *mixer_create(Job *job);
-void mixer_destroy(Mixer *mixer); /* which may be NULL */
+GlobalShuffle *global_shuffle_create(Job *job);
+void global_shuffle_destroy(GlobalShuffle *shuffle); /* which may be NULL */
 
 /* False while some trainer has too much of what this one dealt still to take. */
-bool mixer_has_room(Mixer *mixer);
-void mixer_deal(Mixer *mixer, const Examples *examples);
+bool global_shuffle_has_room(GlobalShuffle *shuffle);
+void global_shuffle_deal(GlobalShuffle *shuffle, const Examples *examples);
 
 /* A batch, which lasts until the second call after, or NULL. It `may_wait` briefly. A part batch is
  * given once nothing has come for a while, or at once if it `is_last`. */
-Features *mixer_take(Mixer *mixer, bool may_wait, bool is_last);
+Features *global_shuffle_take(GlobalShuffle *shuffle, bool may_wait, bool is_last);
 
 /* Tells all how many examples it has dealt them. It is drained once it has heard that from all, and
  * has given out just so many. */
-void mixer_mark(Mixer *mixer);
-bool mixer_is_drained(Mixer *mixer);
+void global_shuffle_mark(GlobalShuffle *shuffle);
+bool global_shuffle_is_drained(GlobalShuffle *shuffle);

@@ -3,10 +3,10 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/model/io/hf_files.h"
-#include "trainer/model/text/text.h"
 #include "trainer/distributed/downpour.h"
 #include "trainer/distributed/global_shuffle.h"
+#include "trainer/model/io/hf_files.h"
+#include "trainer/model/text/text.h"
 
 #include <stdlib.h>
 
@@ -40,196 +40,201 @@ static json_t *list_terms(const Config *config)
     return terms;
 }
 
-bool team_open(Job *job, Error *error)
+bool process_group_open(Job *job, Error *error)
 {
-    Team *team = job->team = memory_allocate(1, sizeof *team);
-    Launch *launch = &team->launch;
+    ProcessGroup *processes = job->processes = memory_allocate(1, sizeof *processes);
+    Launch *launch = &processes->launch;
     json_t *terms = list_terms(job->config);
     bool opened = launch_open(launch, job->config, terms, error);
     json_decref(terms);
-    if (launch->is_child && launch->mesh)
+    if (launch->is_child && launch->messenger)
         log_leave_errors();
-    if (!opened || !(team->mesh = launch->mesh)) {
+    if (!opened || !(processes->messenger = launch->messenger)) {
         launch_close(launch);
-        free(team);
-        job->team = NULL;
+        free(processes);
+        job->processes = NULL;
         return opened;
     }
-    while (!config_is(job->config->dist.mode, MODE_NAMES[team->mode]))
-        team->mode++;
-    team->leader = launch->servers;
-    team->all = (Ranks){0, launch->servers + launch->trainers};
-    team->trainers = (Ranks){launch->servers, team->all.end};
-    team->holders = launch->servers ? (Ranks){0, launch->servers} : team->all;
-    team->layers = team_is_server(job) ? (Share){launch->rank, launch->servers}
-                   : launch->rank      ? SHARE_OF_NOTHING
-                                       : (Share){0};
-    team->reports = memory_allocate(team->all.end, sizeof(Report));
-    team->is_patient = true;
-    if (!team_is_leader(job))
-        log_speak_as(launch->names.items[launch->rank], !team_is_server(job) || launch->is_child);
+    while (!config_is(job->config->dist.mode, MODE_NAMES[processes->mode]))
+        processes->mode++;
+    processes->leader = launch->servers;
+    processes->all = (Ranks){0, launch->servers + launch->trainers};
+    processes->trainers = (Ranks){launch->servers, processes->all.end};
+    processes->holders = launch->servers ? (Ranks){0, launch->servers} : processes->all;
+    processes->layers = process_group_is_server(job) ? (Partition){launch->rank, launch->servers}
+                        : launch->rank               ? PARTITION_EMPTY
+                                                     : (Partition){0};
+    processes->reports = memory_allocate(processes->all.end, sizeof(Report));
+    processes->is_patient = true;
+    if (!process_group_is_leader(job))
+        log_speak_as(launch->names.items[launch->rank],
+                     !process_group_is_server(job) || launch->is_child);
     return true;
 }
 
-bool team_is_leader(const Job *job)
+bool process_group_is_leader(const Job *job)
 {
-    return !job->team || job->team->launch.rank == job->team->leader;
+    return !job->processes || job->processes->launch.rank == job->processes->leader;
 }
 
-bool team_is_server(const Job *job)
+bool process_group_is_server(const Job *job)
 {
-    return job->team && job->team->launch.rank < job->team->launch.servers;
+    return job->processes && job->processes->launch.rank < job->processes->launch.servers;
 }
 
-bool team_holds_rows(const Job *job)
+bool process_group_holds_rows(const Job *job)
 {
-    return !job->team || job->team->launch.rank < job->team->holders.end;
+    return !job->processes || job->processes->launch.rank < job->processes->holders.end;
 }
 
-static Share trainer_share(const Team *team)
+static Partition trainer_share(const ProcessGroup *processes)
 {
-    return (Share){team->launch.rank - team->leader, team->launch.trainers};
+    return (Partition){processes->launch.rank - processes->leader, processes->launch.trainers};
 }
 
-Share team_inputs(const Job *job)
+Partition process_group_inputs(const Job *job)
 {
-    return job->team && job->team->has_splits ? trainer_share(job->team) : (Share){0};
+    return job->processes && job->processes->has_splits ? trainer_share(job->processes)
+                                                        : (Partition){0};
 }
 
-uint32_t team_gpu(const Job *job)
+uint32_t process_group_gpu(const Job *job)
 {
-    return team_is_server(job) ? NO_GPU : job->team ? job->team->launch.gpu : 0;
+    return process_group_is_server(job) ? NO_GPU : job->processes ? job->processes->launch.gpu : 0;
 }
 
-bool team_choose_shard(Job *job, bool is_unrepeatable, Error *error)
+bool process_group_choose_shard(Job *job, bool is_unrepeatable, Error *error)
 {
     const Config *config = job->config;
-    Team *team = job->team;
-    if (!team)
+    ProcessGroup *processes = job->processes;
+    if (!processes)
         return true;
-    team->has_splits = config->data.shard ? config_is(config->data.shard, "splits")
-                                          : is_unrepeatable || config->dist.global_shuffle;
-    if (is_unrepeatable && !team->has_splits)
+    processes->has_splits = config->data.shard ? config_is(config->data.shard, "splits")
+                                               : is_unrepeatable || config->dist.global_shuffle;
+    if (is_unrepeatable && !processes->has_splits)
         return error_usage(error, "data.shard = rows needs inputs that every trainer can read "
                                   "alike; a live one, or stdin, needs splits");
-    return config->train.batch_size >= team->launch.trainers ||
+    return config->train.batch_size >= processes->launch.trainers ||
            error_usage(error, "train.batch_size is over all trainers, and there are %u",
-                       team->launch.trainers);
+                       processes->launch.trainers);
 }
 
-void team_adjust(Job *job, Training *training)
+void process_group_adjust(Job *job, Training *training)
 {
-    const Team *team = job->team;
-    training->lanes = !team                 ? (Share){0, 1}
-                      : team_is_server(job) ? (Share){0}
-                                            : trainer_share(team);
-    if (!team)
+    const ProcessGroup *processes = job->processes;
+    training->lanes = !processes                     ? (Partition){0, 1}
+                      : process_group_is_server(job) ? (Partition){0}
+                                                     : trainer_share(processes);
+    if (!processes)
         return;
-    bool is_geo = team->mode == MODE_GEO;
-    training->policy.history |= team_is_server(job); /* it has not seen whether the inputs end */
+    bool is_geo = processes->mode == MODE_GEO;
+    training->policy.history |=
+        process_group_is_server(job); /* it has not seen whether the inputs end */
     training->rows_on_host = is_geo;
-    if (team_holds_rows(job) || !is_geo)
-        training->rows = (Share){MINIMUM(team->launch.rank, team->holders.end), team->holders.end};
-    if (team_is_server(job) && is_geo) {
+    if (process_group_holds_rows(job) || !is_geo)
+        training->rows = (Partition){MINIMUM(processes->launch.rank, processes->holders.end),
+                                     processes->holders.end};
+    if (process_group_is_server(job) && is_geo) {
         training->policy.admit_after = 1;
         optimizer_subtract(&job->optimizer);
     }
-    if (team->mode == MODE_DOWNPOUR)
+    if (processes->mode == MODE_DOWNPOUR)
         downpour_adjust(job, training);
     memcpy(training->rules, job->optimizer.rules, sizeof training->rules);
 }
 
-void team_send_blueprint(Job *job)
+void process_group_send_blueprint(Job *job)
 {
-    Team *team = job->team;
-    for (uint32_t rank = 0; team && rank < team->all.end; rank++) {
-        if (rank == team->leader)
+    ProcessGroup *processes = job->processes;
+    for (uint32_t rank = 0; processes && rank < processes->all.end; rank++) {
+        if (rank == processes->leader)
             continue;
         Bytes draft = wire_draft();
         wire_put_count(&draft, job->optimizer.length);
-        for (size_t i = 0; companion_name(i); i++) {
-            const json_t *content = json_object_get(job->model->text->files, companion_name(i));
+        for (size_t i = 0; hf_file_name(i); i++) {
+            const json_t *content = json_object_get(job->model->text->files, hf_file_name(i));
             wire_put_count(&draft, content ? json_string_length(content) + 1 : 0);
             wire_put(&draft, json_string_value(content), json_string_length(content), 1);
         }
-        mesh_send(team->mesh, rank, ORDER_START, &draft);
+        messenger_send(processes->messenger, rank, ORDER_START, &draft);
     }
 }
 
-json_t *team_await_blueprint(Job *job, Error *error)
+json_t *process_group_await_blueprint(Job *job, Error *error)
 {
     Message order;
-    if (!team_take(job, job->team->leader, ORDER_START, &order, error))
+    if (!process_group_take(job, job->processes->leader, ORDER_START, &order, error))
         return NULL;
     json_t *files = json_object();
     job->optimizer.length = wire_get_count(&order);
-    for (size_t i = 0; companion_name(i); i++) {
+    for (size_t i = 0; hf_file_name(i); i++) {
         size_t size = wire_get_count(&order);
         const char *content = wire_take(&order, size - (size > 0), 1);
         if (size && content)
-            companions_set(files, companion_name(i), content, size - 1);
+            hf_files_set(files, hf_file_name(i), content, size - 1);
     }
-    if (team_finish(job, &order, error))
+    if (process_group_finish(job, &order, error))
         return files;
     return json_decref(files), NULL;
 }
 
 static bool check_suits_texts(const Job *job, Error *error)
 {
-    const Team *team = job->team;
-    if (team->mode == MODE_DOWNPOUR)
+    const ProcessGroup *processes = job->processes;
+    if (processes->mode == MODE_DOWNPOUR)
         return error_usage(error, "dist.mode = downpour is for click models");
-    if (team->launch.servers && job->model->text->codec.memory)
+    if (processes->launch.servers && job->model->text->codec.memory)
         return error_usage(error, "ernie_doc keeps its memory with the trainers, so it needs mpi, "
                                   "nccl or zmq, and no servers");
-    if (team->launch.servers < 2 || job->config->train.clip == 0 || team->mode == MODE_GEO)
+    if (processes->launch.servers < 2 || job->config->train.clip == 0 ||
+        processes->mode == MODE_GEO)
         return true;
     error_usage(error, "train.clip needs the whole gradient, and each server has only a part");
     return error_hint(error, "Set train.clip = 0, or use one server.");
 }
 
-bool team_choose_method(Job *job, Error *error)
+bool process_group_choose_strategy(Job *job, Error *error)
 {
-    Team *team = job->team;
-    if (!team)
+    ProcessGroup *processes = job->processes;
+    if (!processes)
         return true;
     if (job->model->text && !check_suits_texts(job, error))
         return false;
-    Featurer *featurer = &job->model->featurer;
-    featurer->counts |= team->mode == MODE_DOWNPOUR;
-    featurer->owners = team->mode == MODE_GEO ? 0 : team->holders.end;
-    featurer->slice = trainer_share(team);
-    if (team_is_server(job))
+    Collator *collator = &job->model->collator;
+    collator->counts |= processes->mode == MODE_DOWNPOUR;
+    collator->owners = processes->mode == MODE_GEO ? 0 : processes->holders.end;
+    collator->slice = trainer_share(processes);
+    if (process_group_is_server(job))
         return true;
-    job->method = !team->launch.servers    ? collective_open(job, error)
-                  : team->mode == MODE_GEO ? geo_open(job)
-                                           : client_open_method(job);
-    if (job->method && job->method->remote.fetch)
-        job->pass.remote = &job->method->remote;
-    if (job->config->dist.global_shuffle && team->has_splits && team->mode != MODE_SYNC)
-        team->mixer = mixer_create(job);
-    return job->method;
+    job->strategy = !processes->launch.servers    ? collective_open(job, error)
+                    : processes->mode == MODE_GEO ? geo_open(job)
+                                                  : pserver_client_open(job);
+    if (job->strategy && job->strategy->remote.fetch)
+        job->pass.remote = &job->strategy->remote;
+    if (job->config->dist.global_shuffle && processes->has_splits && processes->mode != MODE_SYNC)
+        processes->shuffle = global_shuffle_create(job);
+    return job->strategy;
 }
 
-void team_divide(Job *job, Reading *reading)
+void process_group_divide(Job *job, LoaderOptions *loading)
 {
-    const Team *team = job->team;
-    if (team && team->has_splits) {
-        Share share = reading->dealing.share = trainer_share(team);
-        reading->dealing.split_size = job->config->data.split_size;
-        reading->batch_size = (reading->batch_size + share.size - 1 - share.rank) / share.size;
-        reading->batch_tokens = (reading->batch_tokens + share.size - 1) / share.size;
+    const ProcessGroup *processes = job->processes;
+    if (processes && processes->has_splits) {
+        Partition share = loading->schedule.share = trainer_share(processes);
+        loading->schedule.split_size = job->config->data.split_size;
+        loading->batch_size = (loading->batch_size + share.size - 1 - share.rank) / share.size;
+        loading->batch_tokens = (loading->batch_tokens + share.size - 1) / share.size;
         job->codec.lanes = job->model->text ? job->model->text->lanes : 0;
-    } else if (team) {
-        reading->preparer.prepare = reading_prepare_slice;
+    } else if (processes) {
+        loading->preparer.prepare = reading_prepare_slice;
     }
-    if (team && team->mixer)
-        reading->preparer.prepare = NULL;
+    if (processes && processes->shuffle)
+        loading->preparer.prepare = NULL;
 }
 
 static uint64_t list_inputs(const Job *job)
 {
-    const Inputs *inputs = reader_inputs(job->reader);
+    const Inputs *inputs = loader_inputs(job->loader);
     uint64_t sum = 0;
     for (const Input *at = inputs->items;
          !job->config->data.follow && at < inputs->items + inputs->count; at++)
@@ -241,135 +246,142 @@ typedef struct Start {
     uint64_t resumes, step, owner, listing, origin;
 } Start;
 
-bool team_await_start(Job *job, bool *resumes, uint64_t *step, uint64_t *origin, Error *error)
+bool process_group_await_start(Job *job, bool *resumes, uint64_t *step, uint64_t *origin,
+                               Error *error)
 {
     Message order;
     Start start;
-    if (!team_take(job, job->team->leader, ORDER_START, &order, error))
+    if (!process_group_take(job, job->processes->leader, ORDER_START, &order, error))
         return false;
     wire_get(&order, &start, 1, sizeof start);
     *resumes = start.resumes;
     *step = start.step;
     *origin = start.origin;
-    job->team->listing = start.listing;
-    if (!team_finish(job, &order, error) || start.owner == output_owner(&job->output))
-        return team_is_healthy(job, error);
+    job->processes->listing = start.listing;
+    if (!process_group_finish(job, &order, error) || start.owner == output_owner(&job->output))
+        return process_group_is_healthy(job, error);
     error_usage(error, "%s is not the folder that the first trainer writes to", job->output.folder);
     return error_hint(
         error, "All the processes need the same job.output, on a file system that they share.");
 }
 
-bool team_start(Job *job, Error *error)
+bool process_group_start(Job *job, Error *error)
 {
-    Team *team = job->team;
-    if (!team)
+    ProcessGroup *processes = job->processes;
+    if (!processes)
         return true;
-    if (job->method && job->method->start)
-        job->method->start(job->method);
-    if (!team_is_leader(job))
-        return !job->reader || team->listing == list_inputs(job) ||
+    if (job->strategy && job->strategy->start)
+        job->strategy->start(job->strategy);
+    if (!process_group_is_leader(job))
+        return !job->loader || processes->listing == list_inputs(job) ||
                error_usage(error, "it finds other files in data.train than the first trainer does");
-    const Launch *launch = &team->launch;
+    const Launch *launch = &processes->launch;
     Start start = {file_exists(output_checkpoint(&job->output, job->step).text), job->step,
                    output_owner(&job->output), list_inputs(job), job->optimizer.origin};
-    team->rejects_written = job_count(job).bad;
-    team_order(team, team->all, ORDER_START, &start, sizeof start);
+    processes->rejects_written = job_count(job).bad;
+    process_group_order(processes, processes->all, ORDER_START, &start, sizeof start);
     log_info("%u trainer%s and %u server%s over %s%s%s, in %s mode, sharing the data by %s",
              launch->trainers, launch->trainers == 1 ? "" : "s", launch->servers,
-             launch->servers == 1 ? "" : "s", launch->transport, team->fabric ? " and " : "",
-             team->fabric ? team->fabric : "", MODE_NAMES[team->mode],
-             team->has_splits ? "splits" : "rows");
+             launch->servers == 1 ? "" : "s", launch->transport,
+             processes->collectives ? " and " : "",
+             processes->collectives ? processes->collectives : "", MODE_NAMES[processes->mode],
+             processes->has_splits ? "splits" : "rows");
     /* A follower's mistake is to be known before any step. */
-    bool is_well = job_read_tally(job, error);
-    team->waited_to_start = mesh_traffic(team->mesh).seconds_waited;
+    bool is_well = job_read_metrics(job, error);
+    processes->waited_to_start = messenger_traffic(processes->messenger).seconds_waited;
     return is_well;
 }
 
-void team_fail(Job *job, const Error *failure)
+void process_group_fail(Job *job, const Error *failure)
 {
     Error stopped;
     error_set(&stopped, "stopped");
-    if (job->team && failure)
-        mesh_fail(job->team->mesh, *failure->message ? failure : &stopped);
+    if (job->processes && failure)
+        messenger_fail(job->processes->messenger, *failure->message ? failure : &stopped);
 }
 
-void team_close(Job *job)
+void process_group_close(Job *job)
 {
-    Team *team = job->team;
-    if (!team)
+    ProcessGroup *processes = job->processes;
+    if (!processes)
         return;
     Error ignored;
-    if (team_is_leader(job))
-        team_order(team, team->all, ORDER_STOP, NULL, 0);
+    if (process_group_is_leader(job))
+        process_group_order(processes, processes->all, ORDER_STOP, NULL, 0);
     for (Sort sort = 0; sort < SORTS; sort++)
-        if (team->parts[sort])
-            export_finish(team->parts[sort], &ignored);
-    mixer_destroy(team->mixer);
-    if (job->method)
-        job->method->close(job->method);
+        if (processes->parts[sort])
+            async_writer_finish(processes->parts[sort], &ignored);
+    global_shuffle_destroy(processes->shuffle);
+    if (job->strategy)
+        job->strategy->close(job->strategy);
     if (job->model)
-        features_free(&job->model->featurer, &team->nothing);
-    launch_close(&team->launch);
-    bytes_free(&team->rejects);
-    free(team->reports);
-    free(team);
-    job->team = NULL;
+        features_free(&job->model->collator, &processes->nothing);
+    launch_close(&processes->launch);
+    bytes_free(&processes->rejects);
+    free(processes->reports);
+    free(processes);
+    job->processes = NULL;
 }
 
-void team_tell(Team *team, uint32_t to, TeamKind kind, const void *bytes, size_t size)
+void process_group_tell(ProcessGroup *processes, uint32_t to, MessageKind kind, const void *bytes,
+                        size_t size)
 {
     Bytes draft = wire_draft();
     wire_put(&draft, bytes, size, 1);
-    mesh_send(team->mesh, to, kind, &draft);
+    messenger_send(processes->messenger, to, kind, &draft);
 }
 
-uint32_t team_order(Team *team, Ranks ranks, TeamKind kind, const void *bytes, size_t size)
+uint32_t process_group_order(ProcessGroup *processes, Ranks ranks, MessageKind kind,
+                             const void *bytes, size_t size)
 {
     uint32_t told = 0;
     for (uint32_t rank = ranks.first; rank < ranks.end; rank++)
-        if (rank != team->launch.rank)
-            team_tell(team, rank, kind, bytes, size), told++;
+        if (rank != processes->launch.rank)
+            process_group_tell(processes, rank, kind, bytes, size), told++;
     return told;
 }
 
-bool team_is_healthy(Job *job, Error *error)
+bool process_group_is_healthy(Job *job, Error *error)
 {
-    return mesh_is_healthy(job->team->mesh, error) && (!job->method || !job->method->is_healthy ||
-                                                       job->method->is_healthy(job->method, error));
+    return messenger_is_healthy(job->processes->messenger, error) &&
+           (!job->strategy || !job->strategy->is_healthy ||
+            job->strategy->is_healthy(job->strategy, error));
 }
 
-bool team_take(Job *job, uint32_t from, TeamKind kind, Message *message, Error *error)
+bool process_group_take(Job *job, uint32_t from, MessageKind kind, Message *message, Error *error)
 {
-    while (!mesh_take(job->team->mesh, from, KIND_BIT(kind), clock_seconds() + HEALTH_SECONDS,
-                      message))
-        if (!team_is_healthy(job, error))
+    while (!messenger_take(job->processes->messenger, from, KIND_BIT(kind),
+                           clock_seconds() + HEALTH_SECONDS, message))
+        if (!process_group_is_healthy(job, error))
             return false;
     return true;
 }
 
-bool team_finish(Job *job, Message *message, Error *error)
+bool process_group_finish(Job *job, Message *message, Error *error)
 {
-    return mesh_finish(job->team->mesh, message) || mesh_is_healthy(job->team->mesh, error);
+    return messenger_finish(job->processes->messenger, message) ||
+           messenger_is_healthy(job->processes->messenger, error);
 }
 
-bool team_collect(Job *job, Ranks ranks, ReplyReader *read, Error *error)
+bool process_group_collect(Job *job, Ranks ranks, ReplyReader *read, Error *error)
 {
     for (uint32_t rank = ranks.first; rank < ranks.end; rank++) {
         Message reply;
-        if (rank == job->team->launch.rank)
+        if (rank == job->processes->launch.rank)
             continue;
-        if (!team_take(job, rank, KIND_REPLY, &reply, error))
+        if (!process_group_take(job, rank, KIND_REPLY, &reply, error))
             return false;
         if (read)
             read(job, &reply);
-        if (!team_finish(job, &reply, error))
+        if (!process_group_finish(job, &reply, error))
             return false;
     }
     return true;
 }
 
-double team_seconds_waited(const Job *job)
+double process_group_seconds_waited(const Job *job)
 {
-    return job->team ? mesh_traffic(job->team->mesh).seconds_waited - job->team->waited_to_start
-                     : 0;
+    return job->processes ? messenger_traffic(job->processes->messenger).seconds_waited -
+                                job->processes->waited_to_start
+                          : 0;
 }

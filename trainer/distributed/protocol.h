@@ -7,7 +7,7 @@
 
 typedef enum Mode { MODE_SYNC, MODE_HALF_ASYNC, MODE_ASYNC, MODE_GEO, MODE_DOWNPOUR } Mode;
 
-typedef enum TeamKind {
+typedef enum MessageKind {
     /* From the leader. Those that ask something get a KIND_REPLY. */
     ORDER_START,    /* where to start from; for a text job, one before that says what to build */
     ORDER_GO,       /* in sync mode, take one step; else go on */
@@ -16,8 +16,8 @@ typedef enum TeamKind {
     ORDER_SETTLE,   /* asks to come to rest */
     ORDER_POSITION, /* asks for the position */
     ORDER_PART,     /* asks to begin a part of a snapshot */
-    ORDER_FORGET,   /* snapshot_forget_changes */
-    ORDER_SCORE,    /* Method.assist */
+    ORDER_FORGET,   /* snapshot_clear_dirty_rows */
+    ORDER_SCORE,    /* Strategy.assist */
     ORDER_STOP,
     KIND_REPLY,
     KIND_PART_DONE, /* one for each Sort */
@@ -29,9 +29,9 @@ typedef enum TeamKind {
     KIND_EXAMPLES, /* mixer.c */
     KIND_CREDIT,
     KIND_MARK,
-    TEAM_KINDS
-} TeamKind;
-_Static_assert((int)TEAM_KINDS <= USER_KINDS, "the mesh has too few kinds");
+    MESSAGE_KINDS
+} MessageKind;
+_Static_assert((int)MESSAGE_KINDS <= USER_KINDS, "the mesh has too few kinds");
 
 enum { ORDERS = KIND_BIT(KIND_REPLY) - 1 };
 
@@ -39,7 +39,7 @@ enum { ORDERS = KIND_BIT(KIND_REPLY) - 1 };
 typedef struct Report {
     uint64_t steps, examples, tokens, batches, clock;
     uint64_t has_ended, is_mid_window, signal;
-    Census census;
+    Counters counters;
 } Report;
 
 typedef struct Ranks {
@@ -52,15 +52,15 @@ typedef struct Work {
     Batch *batch;
 } Work;
 
-struct Team {
+struct ProcessGroup {
     Launch launch;
-    Mesh *mesh;
+    Messenger *messenger;
     Mode mode;
     bool has_splits; /* each trainer has inputs of its own, and not a slice of every batch */
     uint32_t leader;
     Ranks all, trainers, holders; /* the last have the rows: the servers, or else the trainers */
-    Share layers;                 /* whose state this process has, and saves */
-    const char *fabric;
+    Partition layers;             /* whose state this process has, and saves */
+    const char *collectives;
 
     Report own;
     double waited_to_start;
@@ -69,8 +69,8 @@ struct Team {
     Bytes rejects; /* that the leader has yet to hear of */
     Features nothing;
     Work waiting; /* whose rows have been asked for */
-    struct Mixer *mixer;
-    Export *parts[SORTS];
+    struct GlobalShuffle *shuffle;
+    AsyncWriter *parts[SORTS];
     Path part_folders[SORTS];
     uint64_t listing; /* the checksum of the leader's inputs */
 
@@ -83,32 +83,34 @@ struct Team {
 };
 
 /* Sends a few bytes. An order goes to all of these ranks but the sender, and says how many. */
-void team_tell(Team *team, uint32_t to, TeamKind kind, const void *bytes, size_t size);
-uint32_t team_order(Team *team, Ranks ranks, TeamKind kind, const void *bytes, size_t size);
+void process_group_tell(ProcessGroup *processes, uint32_t to, MessageKind kind, const void *bytes,
+                        size_t size);
+uint32_t process_group_order(ProcessGroup *processes, Ranks ranks, MessageKind kind,
+                             const void *bytes, size_t size);
 
 /* Waits for a message for as long as the job is healthy; and ends the reading of one. */
-bool team_take(Job *job, uint32_t from, TeamKind kind, Message *message, Error *error);
-bool team_finish(Job *job, Message *message, Error *error);
-bool team_is_healthy(Job *job, Error *error);
+bool process_group_take(Job *job, uint32_t from, MessageKind kind, Message *message, Error *error);
+bool process_group_finish(Job *job, Message *message, Error *error);
+bool process_group_is_healthy(Job *job, Error *error);
 
 /* Takes the reply of each to an order, in order of rank. `read` may be NULL. */
 typedef void ReplyReader(Job *job, Message *reply);
-bool team_collect(Job *job, Ranks ranks, ReplyReader *read, Error *error);
+bool process_group_collect(Job *job, Ranks ranks, ReplyReader *read, Error *error);
 
 /* turns.c: how a trainer gets through its batches. */
 
 /* In sync mode all take each step together. With `only_mid_window` the others have no rows in
  * it. */
-bool turn_together(Job *job, Batch *batch, bool only_mid_window, Error *error);
+bool worker_step_sync(Job *job, Batch *batch, bool only_mid_window, Error *error);
 
 /* In the other modes: does a little, or waits a little. */
-bool turn_alone(Job *job, Error *error);
+bool worker_step_async(Job *job, Error *error);
 
 /* With slices, it first trains until it has had this many batches. */
-bool turn_settle(Job *job, uint64_t batches, bool whole_windows, Error *error);
-bool turn_is_mid_window(const Job *job);
+bool worker_settle(Job *job, uint64_t batches, bool whole_windows, Error *error);
+bool worker_is_mid_window(const Job *job);
 
 /* The methods. */
-Method *collective_open(Job *job, Error *error);
-Method *client_open_method(Job *job);
-Method *geo_open(Job *job);
+Strategy *collective_open(Job *job, Error *error);
+Strategy *pserver_client_open(Job *job);
+Strategy *geo_open(Job *job);

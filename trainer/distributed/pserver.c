@@ -1,34 +1,34 @@
 #include "trainer/distributed/pserver.h"
 
 #include "pipeline/base/memory.h"
-#include "trainer/distributed/embedding_shard.h"
 #include "trainer/distributed/downpour.h"
+#include "trainer/distributed/embedding_shard.h"
 
 #include <stdlib.h>
 
 struct Pserver {
     Job *job;
-    Team *team;
-    Depot depot;
+    ProcessGroup *processes;
+    EmbeddingShard shard;
     Tensor *rows[GROUPS][SPARSE_KINDS]; /* of the keys in the depot */
     bool has_begun;
-    Changes (*unseen)[GROUPS]; /* in geo mode, by trainer */
+    DirtyRows (*unseen)[GROUPS]; /* in geo mode, by trainer */
     uint64_t day;
 };
 
 Pserver *pserver_create(Job *job, Error *error)
 {
     Pserver *server = memory_allocate(1, sizeof *server);
-    Team *team = job->team;
+    ProcessGroup *processes = job->processes;
     server->job = job;
-    server->team = team;
-    depot_init(&server->depot, job);
-    depot_start(&server->depot);
-    server->unseen = memory_allocate(team->launch.trainers, sizeof *server->unseen);
-    for (uint32_t i = 0; team->mode == MODE_GEO && i < team->launch.trainers; i++)
-        if (!changes_open(server->unseen[i], job->model, error))
+    server->processes = processes;
+    embedding_shard_init(&server->shard, job);
+    embedding_shard_start(&server->shard);
+    server->unseen = memory_allocate(processes->launch.trainers, sizeof *server->unseen);
+    for (uint32_t i = 0; processes->mode == MODE_GEO && i < processes->launch.trainers; i++)
+        if (!dirty_rows_open(server->unseen[i], job->model, error))
             return pserver_destroy(server), NULL;
-    if (team->mode == MODE_DOWNPOUR)
+    if (processes->mode == MODE_DOWNPOUR)
         downpour_start(job);
     return server;
 }
@@ -37,9 +37,9 @@ void pserver_destroy(Pserver *server)
 {
     if (!server)
         return;
-    for (uint32_t i = 0; i < server->team->launch.trainers; i++)
-        changes_close(server->unseen[i]);
-    depot_free(&server->depot);
+    for (uint32_t i = 0; i < server->processes->launch.trainers; i++)
+        dirty_rows_close(server->unseen[i]);
+    embedding_shard_free(&server->shard);
     free((void *)server->unseen);
     free(server);
 }
@@ -47,15 +47,15 @@ void pserver_destroy(Pserver *server)
 static bool visit(Pserver *server, bool admits, bool learning, Error *error)
 {
     Job *job = server->job;
-    if (job->model->plan.numbers)
-        memcpy(job->model->moments, server->depot.moments,
-               3 * job->model->plan.numbers * sizeof(double));
-    if (!depot_visit(&server->depot, admits, 0, error))
+    if (job->model->spec.numbers)
+        memcpy(job->model->moments, server->shard.moments,
+               3 * job->model->spec.numbers * sizeof(double));
+    if (!embedding_shard_visit(&server->shard, admits, 0, error))
         return false;
     pass_open(&job->pass, learning);
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
-            server->rows[group][kind] = depot_rows(&server->depot, group, kind);
+            server->rows[group][kind] = embedding_shard_rows(&server->shard, group, kind);
     return pass_is_healthy(&job->pass, error);
 }
 
@@ -64,10 +64,10 @@ static Bytes draft_weights(const Pserver *server, const Round *round)
     const Model *model = server->job->model;
     Bytes draft = wire_draft();
     wire_put(&draft, round, 1, sizeof *round);
-    wire_put(&draft, model->moments, 3 * model->plan.numbers, sizeof(double));
+    wire_put(&draft, model->moments, 3 * model->spec.numbers, sizeof(double));
     for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
          at++)
-        if (pserver_has(server->job, server->team->launch.rank, at))
+        if (pserver_has(server->job, server->processes->launch.rank, at))
             wire_put(&draft, at->value, at->rows * at->columns, sizeof(float));
     return draft;
 }
@@ -77,10 +77,10 @@ void pserver_read_weights(Job *job, Message *rows, Round *round)
     const Model *model = job->model;
     Device *device = model->device;
     const Round *given = wire_take(rows, 1, sizeof *given);
-    const double *moments = wire_take(rows, 3 * model->plan.numbers, sizeof *moments);
+    const double *moments = wire_take(rows, 3 * model->spec.numbers, sizeof *moments);
     if (moments && rows->from == 0) {
         *round = *given;
-        device->upload(device, model->moments, moments, 3 * model->plan.numbers * sizeof *moments);
+        device->upload(device, model->moments, moments, 3 * model->spec.numbers * sizeof *moments);
     }
     for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
          at++) {
@@ -98,13 +98,13 @@ static void send_rows(const Pserver *server, const Round *round, uint32_t place,
     Bytes draft = draft_weights(server, round);
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-            const size_t *starts = server->depot.starts[group] + place;
+            const size_t *starts = server->shard.starts[group] + place;
             const Tensor *rows = server->rows[group][kind];
             if (rows)
                 wire_put(&draft, rows->data + starts[0] * rows->columns,
                          (starts[1] - starts[0]) * rows->columns, sizeof(float));
         }
-    mesh_send(server->team->mesh, to, KIND_ROWS, &draft);
+    messenger_send(server->processes->messenger, to, KIND_ROWS, &draft);
 }
 
 static void add_gradients(Pserver *server, Message *push, uint32_t place)
@@ -113,7 +113,7 @@ static void add_gradients(Pserver *server, Message *push, uint32_t place)
     for (size_t i = 0; i < job->model->parameter_count; i++) {
         Tensor *tensor = &job->pass.parameters[i];
         size_t count = tensor->rows * tensor->columns;
-        if (!pserver_has(job, server->team->launch.rank, &job->model->parameters[i]))
+        if (!pserver_has(job, server->processes->launch.rank, &job->model->parameters[i]))
             continue;
         const float *restrict term = wire_take(push, count, sizeof *term);
         float *restrict sum = tensor->gradient;
@@ -125,7 +125,7 @@ static void add_gradients(Pserver *server, Message *push, uint32_t place)
     }
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-            const size_t *starts = server->depot.starts[group] + place;
+            const size_t *starts = server->shard.starts[group] + place;
             Tensor *rows = server->rows[group][kind];
             if (!model_learns(job->model, group, kind))
                 continue;
@@ -139,8 +139,8 @@ static void apply(Pserver *server)
 {
     Job *job = server->job;
     tape_backward(&job->pass.tape);
-    if (server->team->mode == MODE_DOWNPOUR)
-        downpour_update(job, &server->depot.round, &server->day);
+    if (server->processes->mode == MODE_DOWNPOUR)
+        downpour_update(job, &server->shard.round, &server->day);
     else
         optimizer_update(&job->optimizer, &job->pass, job->step);
     job->step++;
@@ -148,12 +148,13 @@ static void apply(Pserver *server)
 
 static bool gather_pushes(Pserver *server, Error *error)
 {
-    for (uint32_t place = 0; place < server->depot.count; place++) {
+    for (uint32_t place = 0; place < server->shard.count; place++) {
         Message push;
-        if (!team_take(server->job, server->team->leader + place, KIND_PUSH, &push, error))
+        if (!process_group_take(server->job, server->processes->leader + place, KIND_PUSH, &push,
+                                error))
             return false;
         add_gradients(server, &push, place);
-        if (!team_finish(server->job, &push, error))
+        if (!process_group_finish(server->job, &push, error))
             return false;
     }
     apply(server);
@@ -164,14 +165,15 @@ static bool gather_pushes(Pserver *server, Error *error)
 static bool gather_pulls(Pserver *server, Message *first, Ranks askers, Error *error)
 {
     bool going = true;
-    depot_clear(&server->depot);
+    embedding_shard_clear(&server->shard);
     for (uint32_t rank = askers.first; going && rank < askers.end; rank++) {
         Message other, *pull = rank == first->from ? first : &other;
-        if (pull == &other && (going = team_take(server->job, rank, KIND_PULL, &other, error)))
+        if (pull == &other &&
+            (going = process_group_take(server->job, rank, KIND_PULL, &other, error)))
             other.is_malformed |= !wire_get_count(&other);
         if (going)
-            depot_add(&server->depot, pull);
-        going = going && team_finish(server->job, pull, error);
+            embedding_shard_add(&server->shard, pull);
+        going = going && process_group_finish(server->job, pull, error);
     }
     wire_close(first);
     return going;
@@ -180,13 +182,14 @@ static bool gather_pulls(Pserver *server, Message *first, Ranks askers, Error *e
 static bool answer_pull(Pserver *server, Message *pull, Error *error)
 {
     Job *job = server->job;
-    bool learning = wire_get_count(pull), together = learning && server->team->mode == MODE_SYNC;
-    Ranks askers = together ? server->team->trainers : (Ranks){pull->from, pull->from + 1};
+    bool learning = wire_get_count(pull),
+         together = learning && server->processes->mode == MODE_SYNC;
+    Ranks askers = together ? server->processes->trainers : (Ranks){pull->from, pull->from + 1};
     if (!gather_pulls(server, pull, askers, error))
         return false;
-    Round round = server->depot.round;
+    Round round = server->shard.round;
     learning &= round.rows > 0;
-    if (!visit(server, learning && server->team->mode != MODE_DOWNPOUR, together, error))
+    if (!visit(server, learning && server->processes->mode != MODE_DOWNPOUR, together, error))
         return false;
     round.is_first = learning && !server->has_begun && step_sets_bias(job);
     server->has_begun |= learning;
@@ -197,7 +200,7 @@ static bool answer_pull(Pserver *server, Message *pull, Error *error)
     return !together || !learning || gather_pushes(server, error);
 }
 
-static void put_changed_rows(Bytes *draft, const Embeddings *embeddings, const Changes *changes)
+static void put_changed_rows(Bytes *draft, const Embeddings *embeddings, const DirtyRows *changes)
 {
     const Table *table = embeddings->table;
     uint32_t *rows = memory_resize(NULL, changes->changed_count, sizeof *rows);
@@ -221,27 +224,27 @@ static void put_changed_rows(Bytes *draft, const Embeddings *embeddings, const C
 
 static void send_news(const Pserver *server, uint32_t to)
 {
-    Changes *unseen = server->unseen[to - server->team->leader];
+    DirtyRows *unseen = server->unseen[to - server->processes->leader];
     Bytes draft = draft_weights(server, &(Round){0});
     for (Group group = 0; group < GROUPS; group++)
         put_changed_rows(&draft, &server->job->model->embeddings[group], &unseen[group]);
-    changes_forget(unseen);
-    mesh_send(server->team->mesh, to, KIND_ROWS, &draft);
+    dirty_rows_forget(unseen);
+    messenger_send(server->processes->messenger, to, KIND_ROWS, &draft);
 }
 
 /* The rows are looked up again, since others may have been given their numbers meanwhile. */
 static bool answer_push(Pserver *server, Message *push, Error *error)
 {
     Job *job = server->job;
-    Mode mode = server->team->mode;
-    depot_clear(&server->depot);
-    depot_add(&server->depot, push);
-    bool has_rows = server->depot.round.rows,
+    Mode mode = server->processes->mode;
+    embedding_shard_clear(&server->shard);
+    embedding_shard_add(&server->shard, push);
+    bool has_rows = server->shard.round.rows,
          admits = has_rows && (mode == MODE_GEO || mode == MODE_DOWNPOUR);
     if (!visit(server, admits, true, error))
         return wire_close(push), false;
     add_gradients(server, push, 0);
-    if (!team_finish(job, push, error))
+    if (!process_group_finish(job, push, error))
         return false;
     for (Group group = 0; !admits && group < GROUPS; group++) {
         const Ids *ids = &job->pass.visited->groups[group];
@@ -251,7 +254,7 @@ static bool answer_push(Pserver *server, Message *push, Error *error)
     if (has_rows)
         apply(server);
     if (mode == MODE_GEO) {
-        job->step += server->depot.round.steps - MINIMUM(server->depot.round.steps, has_rows);
+        job->step += server->shard.round.steps - MINIMUM(server->shard.round.steps, has_rows);
         send_news(server, push->from);
     }
     return true;
@@ -259,9 +262,9 @@ static bool answer_push(Pserver *server, Message *push, Error *error)
 
 bool pserver_answer(Pserver *server, Message *message, Error *error)
 {
-    message->is_malformed |= message->from < server->team->leader ||
-                             (message->kind == KIND_PUSH && server->team->mode == MODE_SYNC);
+    message->is_malformed |= message->from < server->processes->leader ||
+                             (message->kind == KIND_PUSH && server->processes->mode == MODE_SYNC);
     if (message->is_malformed)
-        return team_finish(server->job, message, error);
+        return process_group_finish(server->job, message, error);
     return (message->kind == KIND_PULL ? answer_pull : answer_push)(server, message, error);
 }

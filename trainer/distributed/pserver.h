@@ -1,9 +1,10 @@
 /* A parameter server: it has the rows of some keys and every so-manyth layer, with their optimiser
  * state. What it is sent and answers, in the terms of wire.h:
  *
- *   PULL   whether it is for learning; depot_put
+ *   PULL   whether it is for learning; embedding_shard_put
  *   ROWS   the round; the moments; its layers' weights; the rows, by group and kind
- *   PUSH   depot_put, unless in sync mode; its layers' gradients; the rows', by group and kind
+ *   PUSH   embedding_shard_put, unless in sync mode; its layers' gradients; the rows', by group and
+ * kind
  *
  * In sync mode it gathers every trainer's pull, answers them, and sums all their pushes into one
  * update. Otherwise each is dealt with as it comes. In geo mode a push has changes to subtract, and
@@ -25,7 +26,7 @@ bool pserver_answer(Pserver *server, Message *message, Error *error);
 static inline bool pserver_has(const Job *job, uint32_t server, const Parameter *parameter)
 {
     return parameter_is_learned(parameter) &&
-           share_has((Share){server, job->team->launch.servers}, parameter->layer);
+           partition_has((Partition){server, job->processes->launch.servers}, parameter->layer);
 }
 
 /* For a trainer: reads the start of ROWS into its model. The first server's round counts. */

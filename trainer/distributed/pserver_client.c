@@ -13,7 +13,7 @@ typedef struct Answer {
 } Answer;
 
 typedef struct Client {
-    Method method;
+    Strategy strategy;
     Answer *answers; /* the latest, by server */
     double *moments;
     Round round; /* this trainer's own part of it */
@@ -21,30 +21,30 @@ typedef struct Client {
 
 static void pull(Client *self, const Features *features, bool learning)
 {
-    Job *job = self->method.job;
+    Job *job = self->strategy.job;
     Round round = learning ? round_of(job->model, features) : (Round){0};
-    memset(self->moments, 0, 3 * job->model->plan.numbers * sizeof(double));
+    memset(self->moments, 0, 3 * job->model->spec.numbers * sizeof(double));
     if (learning)
-        moments_add(self->moments, features, job->model->plan.numbers);
-    for (uint32_t server = 0; server < job->team->launch.servers; server++) {
+        moments_add(self->moments, features, job->model->spec.numbers);
+    for (uint32_t server = 0; server < job->processes->launch.servers; server++) {
         Asked asked[GROUPS];
         Bytes draft = wire_draft();
         asked_of(job, features, server, asked);
         wire_put_count(&draft, learning);
-        depot_put(&draft, job, &round, self->moments, asked);
-        mesh_send(job->team->mesh, server, KIND_PULL, &draft);
+        embedding_shard_put(&draft, job, &round, self->moments, asked);
+        messenger_send(job->processes->messenger, server, KIND_PULL, &draft);
     }
 }
 
 static bool await_rows(Client *self, const Features *features, Round *round, Error *error)
 {
-    Job *job = self->method.job;
-    for (uint32_t server = 0; server < job->team->launch.servers; server++) {
+    Job *job = self->strategy.job;
+    for (uint32_t server = 0; server < job->processes->launch.servers; server++) {
         Answer *answer = &self->answers[server];
         Message *message = &answer->message;
         Asked asked[GROUPS];
         wire_close(message);
-        if (!team_take(job, server, KIND_ROWS, message, error))
+        if (!process_group_take(job, server, KIND_ROWS, message, error))
             return false;
         pserver_read_weights(job, message, round);
         asked_of(job, features, server, asked);
@@ -55,7 +55,7 @@ static bool await_rows(Client *self, const Features *features, Round *round, Err
                     asked[group].count * job->model->embeddings[group].segments[kind].width,
                     sizeof(float));
         if (message->is_malformed || message->at != message->frame.size)
-            return team_finish(job, message, error);
+            return process_group_finish(job, message, error);
     }
     job_spend(job, PHASE_TABLE);
     return true;
@@ -68,24 +68,24 @@ static void send_batch(Job *job, Features *features)
     pass_send(&job->pass);
 }
 
-static void request(Method *method, Features *features)
+static void request(Strategy *strategy, Features *features)
 {
-    if (features->parcel)
-        pull((Client *)method, features, true);
+    if (features->staging)
+        pull((Client *)strategy, features, true);
 }
 
-static bool begin(Method *method, Features *features, Round *round, Error *error)
+static bool begin(Strategy *strategy, Features *features, Round *round, Error *error)
 {
-    Client *self = (Client *)method;
+    Client *self = (Client *)strategy;
     self->round = *round;
     if (!features_are_whole(features, error))
         return false;
-    if (!method->request)
+    if (!strategy->request)
         pull(self, features, true);
     if (!await_rows(self, features, round, error))
         return false;
     if (round->rows)
-        send_batch(method->job, features);
+        send_batch(strategy->job, features);
     return true;
 }
 
@@ -97,7 +97,7 @@ static bool look_up(Remote *remote, Features *features, Error *error)
     pull(self, features, false);
     if (!await_rows(self, features, &(Round){0}, error))
         return false;
-    send_batch(self->method.job, features);
+    send_batch(self->strategy.job, features);
     return true;
 }
 
@@ -113,7 +113,7 @@ static void fetch(Remote *remote, Pass *pass)
                 tape_tensor(&pass->tape, ids->bags.distinct, width, NULL,
                             model_learns(pass->model, group, kind));
             for (uint32_t server = 0;
-                 vectors->data && server < self->method.job->team->launch.servers; server++)
+                 vectors->data && server < self->strategy.job->processes->launch.servers; server++)
                 device->upload(device, vectors->data + ids->starts[server] * width,
                                self->answers[server].rows[group][kind],
                                (ids->starts[server + 1] - ids->starts[server]) * width *
@@ -134,13 +134,13 @@ static void put_gradient(Device *device, Bytes *draft, const float *from, size_t
 
 static void push(const Client *self, uint32_t server, const LossScale *scale)
 {
-    Job *job = self->method.job;
+    Job *job = self->strategy.job;
     const Pass *pass = &job->pass;
     Bytes draft = wire_draft();
     Asked asked[GROUPS];
     asked_of(job, pass->features, server, asked);
-    if (job->team->mode != MODE_SYNC)
-        depot_put(&draft, job, &self->round, NULL, asked);
+    if (job->processes->mode != MODE_SYNC)
+        embedding_shard_put(&draft, job, &self->round, NULL, asked);
     for (size_t i = 0; i < job->model->parameter_count; i++)
         if (pserver_has(job, server, &job->model->parameters[i]))
             put_gradient(pass->tape.device, &draft, pass->parameters[i].gradient,
@@ -154,12 +154,12 @@ static void push(const Client *self, uint32_t server, const LossScale *scale)
                                  pass->features->groups[group].starts[server] * vectors->columns,
                              asked[group].count * vectors->columns, scale);
         }
-    mesh_send(job->team->mesh, server, KIND_PUSH, &draft);
+    messenger_send(job->processes->messenger, server, KIND_PUSH, &draft);
 }
 
-static bool update(Method *method, Error *error)
+static bool update(Strategy *strategy, Error *error)
 {
-    Job *job = method->job;
+    Job *job = strategy->job;
     Device *device = job->devices.chosen;
     LossScale scale = {0};
     optimizer_unscale(&job->optimizer, &job->pass);
@@ -167,45 +167,45 @@ static bool update(Method *method, Error *error)
         device->download(device, &scale, job->optimizer.loss_scale, sizeof scale);
         device->rescale(device, job->optimizer.loss_scale);
     }
-    for (uint32_t server = 0; server < job->team->launch.servers; server++)
-        push((Client *)method, server, &scale);
+    for (uint32_t server = 0; server < job->processes->launch.servers; server++)
+        push((Client *)strategy, server, &scale);
     return device->is_healthy(device, error);
 }
 
 /* An answer to a pull shows that the pushes before it have been applied. */
-static bool settle(Method *method, Error *error)
+static bool settle(Strategy *strategy, Error *error)
 {
-    Job *job = method->job;
-    Features *nothing = features_of_nothing(&job->model->featurer, &job->team->nothing);
+    Job *job = strategy->job;
+    Features *nothing = features_of_nothing(&job->model->collator, &job->processes->nothing);
     if (!features_are_whole(nothing, error))
         return false;
-    pull((Client *)method, nothing, false);
-    return await_rows((Client *)method, nothing, &(Round){0}, error);
+    pull((Client *)strategy, nothing, false);
+    return await_rows((Client *)strategy, nothing, &(Round){0}, error);
 }
 
-static void close_client(Method *method)
+static void close_client(Strategy *strategy)
 {
-    Client *self = (Client *)method;
-    for (uint32_t server = 0; server < method->job->team->launch.servers; server++)
+    Client *self = (Client *)strategy;
+    for (uint32_t server = 0; server < strategy->job->processes->launch.servers; server++)
         wire_close(&self->answers[server].message);
     free(self->answers);
     free(self->moments);
     free(self);
 }
 
-Method *client_open_method(Job *job)
+Strategy *pserver_client_open(Job *job)
 {
-    const Team *team = job->team;
+    const ProcessGroup *processes = job->processes;
     Client *self = memory_allocate(1, sizeof *self);
-    self->method = (Method){{look_up, fetch},
-                            job,
-                            team->mode == MODE_SYNC ? 1 : team->launch.trainers,
-                            begin,
-                            update,
-                            close_client,
-                            .request = team->mode == MODE_ASYNC ? request : NULL,
-                            .settle = settle};
-    self->answers = memory_allocate(team->launch.servers, sizeof(Answer));
-    self->moments = memory_allocate(3 * job->model->plan.numbers, sizeof(double));
-    return &self->method;
+    self->strategy = (Strategy){{look_up, fetch},
+                                job,
+                                processes->mode == MODE_SYNC ? 1 : processes->launch.trainers,
+                                begin,
+                                update,
+                                close_client,
+                                .request = processes->mode == MODE_ASYNC ? request : NULL,
+                                .settle = settle};
+    self->answers = memory_allocate(processes->launch.servers, sizeof(Answer));
+    self->moments = memory_allocate(3 * job->model->spec.numbers, sizeof(double));
+    return &self->strategy;
 }

@@ -6,9 +6,9 @@
 #include "readers/formats/formats.h"
 #include "readers/sources/sources.h"
 #include "readers/text/formats.h"
-#include "trainer/tasks/ctr/evaluator.h"
 #include "trainer/model/inference/scorer.h"
 #include "trainer/model/text/predictor.h"
+#include "trainer/tasks/ctr/evaluator.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,58 +17,58 @@ enum { SCORING_BATCH = 512 };
 
 static const double SIGNAL_PATIENCE = 0.1;
 
-static void prepare_features(void *featurer, Batch *batch)
+static void prepare_features(void *collator, Batch *batch)
 {
     if (!batch->features)
         batch->features = memory_allocate(1, sizeof(Features));
-    features_prepare(featurer, &batch->examples, batch->features);
+    features_prepare(collator, &batch->examples, batch->features);
 }
 
-void reading_prepare_slice(void *featurer, Batch *batch)
+void reading_prepare_slice(void *collator, Batch *batch)
 {
     if (!batch->features)
         batch->features = memory_allocate(1, sizeof(Features));
-    features_prepare_slice(featurer, &batch->examples, batch->features);
+    features_prepare_slice(collator, &batch->examples, batch->features);
 }
 
-static void discard_features(void *featurer, void *features)
+static void discard_features(void *collator, void *features)
 {
-    features_free(featurer, features);
+    features_free(collator, features);
     free(features);
 }
 
-Reading reading_of(const Decoding *decoding, const Strings *names)
+LoaderOptions reading_of(const Decoding *decoding, const Strings *names)
 {
-    return (Reading){.dealing = {.names = names, .expand = sources_expand},
-                     .decoding = *decoding,
-                     .open_decoder = decoding->codec ? text_formats_open : formats_open,
-                     .batch_size = SCORING_BATCH};
+    return (LoaderOptions){.schedule = {.names = names, .expand = sources_expand},
+                           .decoding = *decoding,
+                           .open_decoder = decoding->codec ? text_formats_open : formats_open,
+                           .batch_size = SCORING_BATCH};
 }
 
-Reading reading_for(Model *model, const Decoding *decoding, const Strings *names)
+LoaderOptions reading_for(Model *model, const Decoding *decoding, const Strings *names)
 {
-    Reading reading = reading_of(decoding, names);
-    reading.preparer = (Preparer){prepare_features, discard_features, &model->featurer};
-    return reading;
+    LoaderOptions loading = reading_of(decoding, names);
+    loading.preparer = (Preparer){prepare_features, discard_features, &model->collator};
+    return loading;
 }
 
-Reading reading_to_score(Model *model, const Decoding *decoding, const Strings *names)
+LoaderOptions reading_to_score(Model *model, const Decoding *decoding, const Strings *names)
 {
-    Reading reading =
+    LoaderOptions loading =
         model->text ? reading_of(decoding, names) : reading_for(model, decoding, names);
-    reading.decoding.is_scored = true;
-    return reading;
+    loading.decoding.is_scored = true;
+    return loading;
 }
 
-void reading_set_training(Reading *reading)
+void reading_set_training(LoaderOptions *loading)
 {
-    const Config *config = reading->decoding.config;
-    reading->dealing.training = true;
-    reading->split = SPLIT_TRAIN;
-    reading->negatives =
-        config->data.negatives < 1 && !reading->decoding.codec ? config->data.negatives : 0;
-    reading->batch_tokens = reading->decoding.codec ? config->train.batch_tokens : 0;
-    reading->batch_size = reading->batch_tokens ? reading->batch_tokens : config->train.batch_size;
+    const Config *config = loading->decoding.config;
+    loading->schedule.training = true;
+    loading->split = SPLIT_TRAIN;
+    loading->negatives =
+        config->data.negatives < 1 && !loading->decoding.codec ? config->data.negatives : 0;
+    loading->batch_tokens = loading->decoding.codec ? config->train.batch_tokens : 0;
+    loading->batch_size = loading->batch_tokens ? loading->batch_tokens : config->train.batch_size;
 }
 
 typedef struct Scoring {
@@ -128,11 +128,11 @@ static bool score_batch(Scoring *scoring, const Batch *batch, Error *error)
     return !scoring->print || print_batch(scoring, batch, error);
 }
 
-static bool score_batches(Scoring *scoring, Reader *reader, Error *error)
+static bool score_batches(Scoring *scoring, DataLoader *loader, Error *error)
 {
-    for (double deadline = 0; !stop_signal();) {
+    for (double deadline = 0; !signals_received();) {
         Batch *batch;
-        Next next = reader_next(reader, deadline, &batch, error);
+        Next next = loader_next(loader, deadline, &batch, error);
         if (next == NEXT_END || next == NEXT_FAILED)
             return next == NEXT_END;
         if (next == NEXT_BATCH ? !score_batch(scoring, batch, error)
@@ -144,7 +144,7 @@ static bool score_batches(Scoring *scoring, Reader *reader, Error *error)
     return false;
 }
 
-static bool score_inputs(Scoring *scoring, const Reading *reading, bool lists, Error *error)
+static bool score_inputs(Scoring *scoring, const LoaderOptions *loading, bool lists, Error *error)
 {
     if (scoring->model->text) {
         if (!(scoring->answerer =
@@ -153,17 +153,17 @@ static bool score_inputs(Scoring *scoring, const Reading *reading, bool lists, E
         scoring->answerer->measures = !scoring->print;
         scoring->answerer->lists = lists;
     }
-    Reader *reader = reader_open(reading, error);
-    bool scored = reader && score_batches(scoring, reader, error);
-    scoring->is_synthetic = scored && inputs_are_synthetic(reader_inputs(reader));
-    reader_close(reader);
+    DataLoader *loader = loader_open(loading, error);
+    bool scored = loader && score_batches(scoring, loader, error);
+    scoring->is_synthetic = scored && inputs_are_synthetic(loader_inputs(loader));
+    loader_close(loader);
     return scored;
 }
 
-bool predict(Pass *pass, Model *model, const Reading *reading, Printing *print, Error *error)
+bool predict(Pass *pass, Model *model, const LoaderOptions *loading, Printing *print, Error *error)
 {
     Scoring scoring = {pass, model, .print = print};
-    bool scored = score_inputs(&scoring, reading, false, error);
+    bool scored = score_inputs(&scoring, loading, false, error);
     answerer_destroy(scoring.answerer);
     bytes_free(&scoring.lines);
     return scored;
@@ -179,10 +179,11 @@ static bool write_members(const char *prefix, const char *name, const Bytes *mem
     return written;
 }
 
-json_t *evaluate(Pass *pass, Model *model, const Reading *reading, const char *prefix, Error *error)
+json_t *evaluate(Pass *pass, Model *model, const LoaderOptions *loading, const char *prefix,
+                 Error *error)
 {
     Scoring scoring = {pass, model, .print = NULL};
-    Reading labelled = *reading;
+    LoaderOptions labelled = *loading;
     labelled.decoding.labels_optional = false;
     if (!model->text &&
         !(scoring.assessment = assessment_create(pass, model, &labelled.decoding, error)))

@@ -3,17 +3,17 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
-#include "trainer/tasks/text/model_init.h"
 #include "trainer/checkpoint/checkpoint.h"
-#include "trainer/model/io/metadata.h"
+#include "trainer/checkpoint/publisher.h"
+#include "trainer/distributed/process_group.h"
 #include "trainer/model/ctr/warm_start.h"
+#include "trainer/model/io/metadata.h"
 #include "trainer/model/text/pretrained.h"
 #include "trainer/model/text/text.h"
-#include "trainer/telemetry/monitor.h"
-#include "trainer/checkpoint/publisher.h"
-#include "trainer/telemetry/history.h"
 #include "trainer/tasks/text/data_scan.h"
-#include "trainer/distributed/process_group.h"
+#include "trainer/tasks/text/model_init.h"
+#include "trainer/telemetry/history.h"
+#include "trainer/telemetry/monitor.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -64,24 +64,24 @@ static bool create_model(Job *job, json_t *files, bool endless, Error *error)
         log_warning("table.max_memory is more than the %" PRIu64 " MB that this process may use",
                     machine_memory() >> 20);
 
-    team_adjust(job, &training);
+    process_group_adjust(job, &training);
 
     Device *device = job->devices.chosen;
     tape_init(&job->pass.tape, device);
     return (job->pass.model = job->model =
                 model_create(config, files, &training, &job->devices, error)) &&
-           (job->tally =
-                device->allocate(device, model_label_count(job->model) * sizeof(Tally), error));
+           (job->accumulator = device->allocate(
+                device, model_label_count(job->model) * sizeof(MetricAccumulator), error));
 }
 
 static bool start_from_model(Job *job, const char *path, Error *error)
 {
     Path inner = path_join(path, "model");
-    Bundle bundle = {0};
+    ModelDir dir = {0};
     bool started =
-        bundle_open(&bundle, file_exists(inner.text) ? inner.text : path, false, error) &&
-        model_grow_from(job->model, &bundle, &job->devices, error);
-    bundle_close(&bundle);
+        model_dir_open(&dir, file_exists(inner.text) ? inner.text : path, false, error) &&
+        model_warm_start(job->model, &dir, &job->devices, error);
+    model_dir_close(&dir);
     for (size_t i = 0; i < MOST_LABELS; i++)
         job->model->towers[i].output_bias = NULL; /* it has been learned already */
     if (started)
@@ -91,12 +91,12 @@ static bool start_from_model(Job *job, const char *path, Error *error)
 
 static bool start_from_pretrained(Job *job, Error *error)
 {
-    Bundle bundle = {0};
+    ModelDir dir = {0};
     Path folder;
-    bool started = blueprint_open_init(job->config, &bundle, &folder, error) &&
-                   (pretrained_import(job->model, &bundle, folder.text, true, error) ||
+    bool started = model_init_open(job->config, &dir, &folder, error) &&
+                   (pretrained_import(job->model, &dir, folder.text, true, error) ||
                     error_prefix(error, "model.init"));
-    bundle_close(&bundle);
+    model_dir_close(&dir);
     if (started)
         log_info("starting from the weights of %s", job->config->model.init);
     return started;
@@ -122,19 +122,19 @@ static bool start_reading(Job *job, JobFlags flags, const Found *found, Error *e
         job->codec.counts = job->counts;
         job->decoding.codec = &job->codec.codec;
     }
-    Reading reading = reading_for(job->model, &job->decoding, &job->config->data.train);
-    reading_set_training(&reading);
-    reading.dealing.may_continue = flags.may_continue;
+    LoaderOptions loading = reading_for(job->model, &job->decoding, &job->config->data.train);
+    reading_set_training(&loading);
+    loading.schedule.may_continue = flags.may_continue;
     Bytes pending = {0};
-    reading.saved = json_object_get(found->bundle.state, "position");
-    reading.pending = &pending;
-    team_divide(job, &reading);
-    job->reader =
-        checkpoint_read_pending(found, &pending, error) ? reader_open(&reading, error) : NULL;
+    loading.saved = json_object_get(found->dir.state, "position");
+    loading.pending = &pending;
+    process_group_divide(job, &loading);
+    job->loader =
+        checkpoint_read_pending(found, &pending, error) ? loader_open(&loading, error) : NULL;
     bytes_free(&pending);
-    if (!job->reader)
+    if (!job->loader)
         return false;
-    job->synthetic |= inputs_are_synthetic(reader_inputs(job->reader));
+    job->synthetic |= inputs_are_synthetic(loader_inputs(job->loader));
     return true;
 }
 
@@ -149,12 +149,12 @@ static bool find_start(Job *job, JobFlags flags, Found *found, Error *error)
 static bool resume_or_begin(Job *job, JobFlags flags, const Found *found, Error *error)
 {
     Optimizer *optimizer = &job->optimizer;
-    const json_t *state = found->bundle.state;
+    const json_t *state = found->dir.state;
     bool ready = (state ? checkpoint_restore(job, found, error) : set_first_weights(job, error)) &&
                  start_reading(job, flags, found, error) &&
                  (!flags.fresh || output_clear(&job->output, error)) &&
                  (!state || output_adopt(&job->output, found->folder.text, job->step,
-                                         &job->selection.keeping, error));
+                                         &job->best.retention, error));
     if (ready && state)
         checkpoint_announce(job, found);
     if (flags.may_continue && optimizer->length && !job->config->train.max_steps &&
@@ -169,17 +169,17 @@ static bool follow_leader(Job *job, Error *error)
     Found found = {0};
     job->output = output_at(job->config);
     uint64_t step = 0, origin = 0;
-    bool resumes = false, ready = team_await_start(job, &resumes, &step, &origin, error);
+    bool resumes = false, ready = process_group_await_start(job, &resumes, &step, &origin, error);
     found.folder = output_checkpoint(&job->output, step);
     if (ready && resumes)
-        ready = bundle_open(&found.bundle, found.folder.text, true, error) &&
+        ready = model_dir_open(&found.dir, found.folder.text, true, error) &&
                 checkpoint_restore(job, &found, error);
     else if (ready)
         ready = set_first_weights(job, error);
     job->optimizer.origin = origin;
-    ready = ready && (team_is_server(job) ||
+    ready = ready && (process_group_is_server(job) ||
                       start_reading(job, (JobFlags){.may_continue = true}, &found, error));
-    bundle_close(&found.bundle);
+    model_dir_close(&found.dir);
     return ready;
 }
 
@@ -190,11 +190,11 @@ static bool lead(Job *job, JobFlags flags, Found *found, Error *error)
         (config->job.metrics_listen && !(job->monitor = monitor_open(config, error))) ||
         !resume_or_begin(job, flags, found, error))
         return false;
-    uint64_t bad = reader_position(job->reader)->totals[TRAINED].bad;
-    return journal_open(&job->metrics, path_join(config->job.output, "metrics.jsonl").text,
-                        job->step, error) &&
-           journal_open(&job->rejects, path_join(config->job.output, "rejects.jsonl").text, bad,
-                        error) &&
+    uint64_t bad = loader_position(job->loader)->totals[TRAINED].bad;
+    return jsonl_log_open(&job->metrics, path_join(config->job.output, "metrics.jsonl").text,
+                          job->step, error) &&
+           jsonl_log_open(&job->rejects, path_join(config->job.output, "rejects.jsonl").text, bad,
+                          error) &&
            publisher_open(job, error);
 }
 
@@ -207,7 +207,7 @@ static bool measure_schedule(Job *job, const Decoding *decoding, bool is_unrepea
                  "rate will not fall to zero");
         return true;
     }
-    bool counted = survey_count_steps(job->config, decoding, &job->optimizer.length, error);
+    bool counted = data_scan_count_steps(job->config, decoding, &job->optimizer.length, error);
     job->optimizer.length *= job->config->train.epochs;
     return counted;
 }
@@ -215,12 +215,12 @@ static bool measure_schedule(Job *job, const Decoding *decoding, bool is_unrepea
 /* Real data that do not suit what was learned from generated ones call for a fresh start. */
 static bool read_ahead(Job *job, const Found *found, bool is_unrepeatable, Error *error)
 {
-    const json_t *saved = found->bundle.state ? found->bundle.model : NULL;
-    if (saved && !description_check(saved, job->model, error))
+    const json_t *saved = found->dir.state ? found->dir.model : NULL;
+    if (saved && !metadata_check(saved, job->model, error))
         return checkpoint_refuse(found, error);
     Decoding decoding = {job->config, &job->model->schema, .codec = &job->model->text->codec.codec};
     return (measure_schedule(job, &decoding, is_unrepeatable, error) &&
-            survey_check_held_out(&decoding, error)) ||
+            data_scan_check_held_out(&decoding, error)) ||
            (json_is_true(json_object_get(saved, "synthetic")) && *error->message &&
             checkpoint_refuse(found, error));
 }
@@ -236,20 +236,20 @@ static bool create_text_model(Job *job, JobFlags flags, Found *found, bool is_un
         return error_usage(
             error,
             "publish.every is for click models; `serve` follows a text job's model/ by itself");
-    if (!team_is_leader(job))
-        files = team_await_blueprint(job, error);
+    if (!process_group_is_leader(job))
+        files = process_group_await_blueprint(job, error);
     else if (!model_check_type(config, error) || !find_start(job, flags, found, error))
         return false;
-    else if (found->bundle.state && !description_check_task(found->bundle.model, config, error))
+    else if (found->dir.state && !metadata_check_task(found->dir.model, config, error))
         return checkpoint_refuse(found, error);
     else
-        files =
-            found->bundle.state ? json_incref(found->bundle.files) : blueprint_draw(config, error);
-    bool created = files && create_model(job, files, false, error) &&
-                   (!team_is_leader(job) || read_ahead(job, found, is_unrepeatable, error));
+        files = found->dir.state ? json_incref(found->dir.files) : model_init_files(config, error);
+    bool created =
+        files && create_model(job, files, false, error) &&
+        (!process_group_is_leader(job) || read_ahead(job, found, is_unrepeatable, error));
     json_decref(files);
-    if (created && team_is_leader(job))
-        team_send_blueprint(job);
+    if (created && process_group_is_leader(job))
+        process_group_send_blueprint(job);
     return created;
 }
 
@@ -259,19 +259,20 @@ static bool open_job(Job *job, JobFlags flags, Error *error)
     bool endless = false, once = false;
     Found found = {0};
     bool opened =
-        team_open(job, error) &&
-        (team_is_server(job) || check_inputs(config, &endless, &once, error)) &&
-        team_choose_shard(job, endless || once, error) &&
-        devices_open(&job->devices, config, team_gpu(job), error) &&
+        process_group_open(job, error) &&
+        (process_group_is_server(job) || check_inputs(config, &endless, &once, error)) &&
+        process_group_choose_shard(job, endless || once, error) &&
+        devices_open(&job->devices, config, process_group_gpu(job), error) &&
         optimizer_init(&job->optimizer, config, job->devices.chosen, error) &&
         (config_is_text(config) ? create_text_model(job, flags, &found, endless || once, error)
                                 : create_model(job, NULL, endless, error)) &&
-        team_choose_method(job, error) &&
-        (team_is_leader(job) ? lead(job, flags, &found, error) : follow_leader(job, error)) &&
-        (config->publish.every == 0 || !team_holds_rows(job) ||
-         changes_open(job->changes, job->model, error)) &&
-        team_start(job, error);
-    bundle_close(&found.bundle);
+        process_group_choose_strategy(job, error) &&
+        (process_group_is_leader(job) ? lead(job, flags, &found, error)
+                                      : follow_leader(job, error)) &&
+        (config->publish.every == 0 || !process_group_holds_rows(job) ||
+         dirty_rows_open(job->changes, job->model, error)) &&
+        process_group_start(job, error);
+    model_dir_close(&found.dir);
     return opened;
 }
 
@@ -279,7 +280,7 @@ Job *job_open(const Config *config, JobFlags flags, Error *error)
 {
     Job *job = memory_allocate(1, sizeof *job);
     *job = (Job){.config = config,
-                 .tallied = memory_allocate(MOST_LABELS, sizeof(Tally)),
+                 .totals = memory_allocate(MOST_LABELS, sizeof(MetricAccumulator)),
                  .epoch = 1,
                  .progress = NAN,
                  .saved_at = clock_seconds()};
@@ -295,28 +296,28 @@ void job_close(Job *job, const Error *failure)
         return;
     Error ignored;
     Device *device = job->devices.chosen;
-    team_fail(job, failure);
+    process_group_fail(job, failure);
     checkpoint_finish(job, &ignored);
     publisher_close(job->publisher);
     monitor_close(job->monitor);
-    course_close(job->course);
-    sightings_free(&job->sightings);
-    if (job->tally) /* the device may still be copying a batch out of the ring */
-        device->download(device, job->tallied, job->tally, sizeof(double));
-    team_close(job);
-    changes_close(job->changes);
-    reader_close(job->reader);
-    journal_close(&job->metrics);
-    journal_close(&job->rejects);
+    history_close(job->history);
+    feature_stats_free(&job->stats);
+    if (job->accumulator) /* the device may still be copying a batch out of the ring */
+        device->download(device, job->totals, job->accumulator, sizeof(double));
+    process_group_close(job);
+    dirty_rows_close(job->changes);
+    loader_close(job->loader);
+    jsonl_log_close(&job->metrics);
+    jsonl_log_close(&job->rejects);
     pass_free(&job->pass);
     model_destroy(job->model);
-    if (job->tally)
-        device->release(device, job->tally);
+    if (job->accumulator)
+        device->release(device, job->accumulator);
     optimizer_free(&job->optimizer, device);
     devices_close(&job->devices);
     output_close(&job->output);
-    json_decref(job->selection.last);
-    free(job->tallied);
+    json_decref(job->best.last);
+    free(job->totals);
     free(job);
 }
 
@@ -327,44 +328,45 @@ double job_spend(Job *job, Phase phase)
 {
     double now = clock_seconds(), *spent = job->spent;
     double idle = spent[PHASE_WAITING] + spent[PHASE_COMMUNICATING];
-    spent[PHASE_WAITING] = job->reader ? reader_slept(job->reader) : 0;
-    spent[PHASE_COMMUNICATING] = team_seconds_waited(job);
+    spent[PHASE_WAITING] = job->loader ? loader_slept(job->loader) : 0;
+    spent[PHASE_COMMUNICATING] = process_group_seconds_waited(job);
     idle = spent[PHASE_WAITING] + spent[PHASE_COMMUNICATING] - idle;
     spent[phase] += MAXIMUM(now - job->spent_until - idle, 0);
     return job->spent_until = now;
 }
 
-Census job_count(const Job *job)
+Counters job_count(const Job *job)
 {
-    Census census = {.bad = job->reader ? reader_position(job->reader)->totals[TRAINED].bad : 0};
-    const uint64_t *joined = job->reader ? reader_join_counts(job->reader) : NULL;
+    Counters counters = {.bad =
+                             job->loader ? loader_position(job->loader)->totals[TRAINED].bad : 0};
+    const uint64_t *joined = job->loader ? loader_join_counts(job->loader) : NULL;
     for (JoinCount what = 0; joined && what < JOIN_COUNTS; what++)
-        census.joined[what] = job->joined_before[what] + joined[what];
-    for (Group group = 0; team_holds_rows(job) && group < GROUPS; group++) {
+        counters.joined[what] = job->joined_before[what] + joined[what];
+    for (Group group = 0; process_group_holds_rows(job) && group < GROUPS; group++) {
         const Table *table = job->model->embeddings[group].table;
         if (!table)
             continue;
-        census.ids += table->count;
-        census.bytes += table_bytes(table);
-        census.evicted_by_age += table->evicted_by_age;
-        census.evicted_at_limit += table->evicted_at_limit;
-        census.changed += job->changes[group].changed_count;
-        census.removed += job->changes[group].removed.size / sizeof(uint64_t);
+        counters.ids += table->count;
+        counters.bytes += table_bytes(table);
+        counters.evicted_by_age += table->evicted_by_age;
+        counters.evicted_at_limit += table->evicted_at_limit;
+        counters.changed += job->changes[group].changed_count;
+        counters.removed += job->changes[group].removed.size / sizeof(uint64_t);
     }
-    return census;
+    return counters;
 }
 
-bool job_read_tally(Job *job, Error *error)
+bool job_read_metrics(Job *job, Error *error)
 {
     size_t labels = model_label_count(job->model);
     Device *device = job->devices.chosen;
-    device->download(device, job->tallied, job->tally, labels * sizeof(Tally));
-    job->census = job_count(job);
-    if (!team_gather(job, error) || !device->is_healthy(device, error))
+    device->download(device, job->totals, job->accumulator, labels * sizeof(MetricAccumulator));
+    job->counters = job_count(job);
+    if (!process_group_gather(job, error) || !device->is_healthy(device, error))
         return false;
     double loss = 0;
     for (size_t i = 0; i < labels; i++)
-        loss += job->tallied[i].loss;
+        loss += job->totals[i].loss;
     if (isfinite(loss))
         return true;
     error_set(error, "the loss is no longer finite by step %" PRIu64 ", so nothing more was saved",
@@ -376,10 +378,10 @@ bool job_read_tally(Job *job, Error *error)
 json_t *job_describe_model(Job *job)
 {
     Model *model = job->model;
-    const char *format = model->format ? NULL : reader_layout(job->reader, &model->columns);
+    const char *format = model->format ? NULL : loader_layout(job->loader, &model->columns);
     if (format)
         model->format = string_copy(format);
-    json_t *description = description_of(model);
+    json_t *description = metadata_of(model);
     json_object_set_new(description, "step", json_count(job->step));
     if (job->synthetic)
         json_object_set_new(description, "synthetic", json_true());

@@ -5,11 +5,11 @@
 
 #include "readers/text/records.h"
 #include "trainer/checkpoint/dirty_rows.h"
-#include "trainer/loop/evaluate.h"
-#include "trainer/telemetry/jsonl_log.h"
-#include "trainer/loop/optimizer.h"
 #include "trainer/loop/best_checkpoint.h"
+#include "trainer/loop/evaluate.h"
+#include "trainer/loop/optimizer.h"
 #include "trainer/telemetry/feature_stats.h"
+#include "trainer/telemetry/jsonl_log.h"
 
 typedef struct JobFlags {
     bool fresh, may_continue;
@@ -30,12 +30,12 @@ typedef enum Phase {
 extern const char *const PHASE_NAMES[PHASES];
 
 /* Counts that add up over the processes of a job. */
-typedef struct Census {
+typedef struct Counters {
     uint64_t ids, bytes, evicted_by_age, evicted_at_limit;
     uint64_t changed, removed; /* rows, since the last that was published */
     uint64_t bad;              /* records */
     uint64_t joined[JOIN_COUNTS];
-} Census;
+} Counters;
 
 typedef struct Job {
     const Config *config;
@@ -47,20 +47,21 @@ typedef struct Job {
     Decoding decoding;
     TextCodec codec; /* a text model's, as this trainer reads with it */
     _Atomic uint64_t counts[TEXT_COUNTS];
-    Reader *reader;
-    Journal metrics, rejects;
+    DataLoader *loader;
+    JsonlLog metrics, rejects;
 
     /* What a checkpoint keeps, beside the model and the position. */
     uint64_t step, examples, tokens;
     uint64_t joined_before[JOIN_COUNTS]; /* this run */
-    Selection selection;
-    uint64_t clock; /* the tables': steps, or the time of the data in seconds */
-    double seconds; /* spent training, over all runs */
-    Tally *tally;   /* on the device, for each label */
+    BestCheckpoint best;
+    uint64_t clock;                 /* the tables': steps, or the time of the data in seconds */
+    double seconds;                 /* spent training, over all runs */
+    MetricAccumulator *accumulator; /* on the device, for each label */
     bool synthetic;
 
-    Tally *tallied; /* the whole job's, as of the last job_read_tally, like the census */
-    Census census;
+    MetricAccumulator
+        *totals; /* the whole job's, as of the last job_read_metrics, like the census */
+    Counters counters;
     uint64_t saved_clock; /* and the clock, which may be a server's */
     uint64_t epoch;
     double progress;
@@ -68,18 +69,18 @@ typedef struct Job {
     double spent[PHASES], spent_until; /* in this run */
     double saved_at;                   /* in clock_seconds */
     bool unsaved, must_save;
-    bool is_unfinished;      /* as the last batch was */
-    bool has_final_weights;  /* which are no longer those of any server */
-    Changes changes[GROUPS]; /* if the job publishes */
+    bool is_unfinished;        /* as the last batch was */
+    bool has_final_weights;    /* which are no longer those of any server */
+    DirtyRows changes[GROUPS]; /* if the job publishes */
 
-    struct Team *team;     /* NULL if this is the job's only process */
-    struct Method *method; /* NULL likewise, and on a server */
+    struct ProcessGroup *processes; /* NULL if this is the job's only process */
+    struct Strategy *strategy;      /* NULL likewise, and on a server */
 
     struct Saving *saving;       /* NULL unless a checkpoint is being written */
     struct Publisher *publisher; /* NULL unless configured, like the monitor */
     struct Monitor *monitor;
-    struct Course *course; /* the leader's, once it trains */
-    Sightings sightings;
+    struct History *history; /* the leader's, once it trains */
+    FeatureStats stats;
 } Job;
 
 /* Restores it from the output folder, if there is a checkpoint, and starts reading. */
@@ -94,10 +95,10 @@ bool job_train(Job *job, Error *error);
 double job_spend(Job *job, Phase phase);
 
 /* This process's own. */
-Census job_count(const Job *job);
+Counters job_count(const Job *job);
 
 /* Waits for the device, and for the other processes. A loss that is not finite is an error. */
-bool job_read_tally(Job *job, Error *error);
+bool job_read_metrics(Job *job, Error *error);
 
 /* Evaluates data.dev or data.test, reports it, and sets it in `results` if that is not NULL. Does
  * nothing if there is no such data. */

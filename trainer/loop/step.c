@@ -2,8 +2,8 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/model/text/text.h"
 #include "trainer/checkpoint/publisher.h"
+#include "trainer/model/text/text.h"
 
 #include <math.h>
 
@@ -25,7 +25,7 @@ Round round_of(const Model *model, const Features *features)
                    .time = features->time,
                    .weight = features->weight,
                    .tokens = features->tokens};
-    for (size_t i = 0; features->parcel && features->labels && i < features->rows; i++) {
+    for (size_t i = 0; features->staging && features->labels && i < features->rows; i++) {
         for (size_t label = 0; label < model->schema.labels; label++)
             round.clicks[label] +=
                 features->weights[i] * share_of_click(features->labels[label * features->rows + i]);
@@ -87,7 +87,7 @@ bool step_begin_alone(Job *job, Features *features, Round *round, Error *error)
 static float scale_for(const Job *job, double count)
 {
     return config_is(job->config->train.loss, "mean") && count > 0
-               ? 1 / (float)(count * (double)(job->method ? job->method->peers : 1))
+               ? 1 / (float)(count * (double)(job->strategy ? job->strategy->peers : 1))
                : 1;
 }
 
@@ -95,7 +95,7 @@ static void learn_clicks(Job *job, const Round *round)
 {
     Logistic loss = {.scale = scale_for(job, (double)round->rows),
                      .loss_scale = job->optimizer.loss_scale,
-                     .tally = job->tally,
+                     .accumulator = job->accumulator,
                      .kept =
                          job->config->data.negatives < 1 ? (float)job->config->data.negatives : 0};
 
@@ -103,7 +103,7 @@ static void learn_clicks(Job *job, const Round *round)
     if (round->is_first && job->model->towers->output_bias) {
         pass_run(&job->pass, false, loss);
         step_set_bias(job, round);
-        loss.tally = NULL;
+        loss.accumulator = NULL;
     }
     pass_run(&job->pass, true, loss);
 }
@@ -113,7 +113,7 @@ static void learn_texts(Job *job, const Round *round)
     Softmax loss = {.smoothing = (float)job->config->train.smoothing,
                     .scale = scale_for(job, round->weight),
                     .loss_scale = job->optimizer.loss_scale,
-                    .tally = job->tally};
+                    .accumulator = job->accumulator};
     text_run(&job->pass, (TextRun){loss, true, job->pass.seed, job->model->text->memory});
 }
 
@@ -128,7 +128,7 @@ static bool check_texts_fit(Job *job, const Features *features, Error *error)
     if (!job->model->text || !device->is_host || tokens <= job->most_tokens)
         return true;
     job->most_tokens = tokens;
-    const Shape *shape = &job->model->text->shape;
+    const ModelConfig *shape = &job->model->text->shape;
     size_t layer = 6 * shape->width + shape->feed_forward;
     size_t floats = train->recompute || train->freeze.count ? layer : shape->layers * layer;
     double needed = (double)tokens * (double)floats * sizeof(float),
@@ -146,25 +146,25 @@ static bool check_texts_fit(Job *job, const Features *features, Error *error)
 bool step_learn(Job *job, Features *features, Error *error)
 {
     Pass *pass = &job->pass;
-    Method *method = job->method;
+    Strategy *strategy = job->strategy;
     Round round = round_of(job->model, features);
     if (!check_texts_fit(job, features, error))
         return false;
-    if (method ? !method->begin(method, features, &round, error)
-               : !step_begin_alone(job, features, &round, error))
+    if (strategy ? !strategy->begin(strategy, features, &round, error)
+                 : !step_begin_alone(job, features, &round, error))
         return false;
     if (!round.rows)
         return true;
     pass->seed = random_at(random_at(job->config->job.seed, 'd'), job->step);
     (job->model->text ? learn_texts : learn_clicks)(job, &round);
-    if (!pass_is_healthy(pass, error) || (method && !method->update(method, error)))
+    if (!pass_is_healthy(pass, error) || (strategy && !strategy->update(strategy, error)))
         return false;
-    if (!method) {
+    if (!strategy) {
         optimizer_unscale(&job->optimizer, pass);
         optimizer_update(&job->optimizer, pass, job->step);
     }
     job_spend(job, PHASE_ARITHMETIC);
-    sightings_count(&job->sightings, pass);
+    feature_stats_count(&job->stats, pass);
     job->step++;
     job->examples += round.rows;
     job->tokens += round.tokens;
@@ -177,7 +177,7 @@ bool step_learn(Job *job, Features *features, Error *error)
 static bool opens_partition(const Batch *batch)
 {
     for (size_t i = 0; i < batch->advance.move_count; i++) {
-        const Mark *mark = batch->advance.moves[i].mark;
+        const PartitionState *mark = batch->advance.moves[i].mark;
         if (mark && !mark->cursors[TRAINED].started && mark->available != NOTHING_AVAILABLE)
             return true;
     }
@@ -187,11 +187,11 @@ static bool opens_partition(const Batch *batch)
 void step_advance(Job *job, const Batch *batch)
 {
     job->must_save |= opens_partition(batch);
-    reader_advance(job->reader, batch);
+    loader_advance(job->loader, batch);
     job->unsaved = true;
     job->is_unfinished = batch->is_unfinished;
     if (batch->ends_epoch && job->model->text)
-        selection_end_epoch(job);
+        best_checkpoint_end_epoch(job);
     job->epoch = batch->epoch;
     job->progress = batch->progress;
     double planned =
@@ -206,28 +206,30 @@ Next step_fetch(Job *job, bool patient, Batch **batch, Error *error)
 {
     double asked = job_spend(job, PHASE_UPKEEP);
     bool busy = job->saving || publisher_is_busy(job->publisher);
-    Next next = reader_next(job->reader, asked + (busy || !patient ? BUSY_PATIENCE : IDLE_PATIENCE),
+    Next next = loader_next(job->loader, asked + (busy || !patient ? BUSY_PATIENCE : IDLE_PATIENCE),
                             batch, error);
     job_spend(job, PHASE_READING);
 
     /* Without a step to stage, nothing else says that the device is done with the batch before. */
     if (next == NEXT_BATCH && !(*batch)->examples.count)
-        job->devices.chosen->download(job->devices.chosen, &(double){0}, job->tally,
+        job->devices.chosen->download(job->devices.chosen, &(double){0}, job->accumulator,
                                       sizeof(double));
     return next;
 }
 
-Ending step_take(Job *job, Error *error)
+StopReason step_take(Job *job, Error *error)
 {
     Batch *batch;
     Next next = step_fetch(job, true, &batch, error);
     if (next != NEXT_BATCH)
-        return next == NEXT_IDLE ? ENDING_NONE : next == NEXT_END ? ENDING_DONE : ENDING_BAD_INPUT;
+        return next == NEXT_IDLE  ? STOP_REASON_NONE
+               : next == NEXT_END ? STOP_REASON_DONE
+                                  : STOP_REASON_BAD_INPUT;
     if (batch->examples.count && !step_learn(job, batch->features, error))
-        return ENDING_BROKEN;
+        return STOP_REASON_BROKEN;
     step_advance(job, batch);
     return !batch->rejects.size ||
-                   journal_append(&job->rejects, batch->rejects.data, batch->rejects.size, error)
-               ? ENDING_NONE
-               : ENDING_BROKEN;
+                   jsonl_log_append(&job->rejects, batch->rejects.data, batch->rejects.size, error)
+               ? STOP_REASON_NONE
+               : STOP_REASON_BROKEN;
 }

@@ -16,42 +16,44 @@ typedef struct Round {
 Round round_of(const Model *model, const Features *features);
 
 /* How a trainer steps when other processes hold some of the model. */
-typedef struct Method Method;
-struct Method {
+typedef struct Strategy Strategy;
+struct Strategy {
     Remote remote;
     Job *job;
     size_t peers; /* a mean loss is over the round's rows times this */
 
     /* Does what pass_begin and pass_send do. It may make the round that of all the trainers. */
-    bool (*begin)(Method *method, Features *features, Round *round, Error *error);
-    bool (*update)(Method *method, Error *error);
-    void (*close)(Method *method);
+    bool (*begin)(Strategy *strategy, Features *features, Round *round, Error *error);
+    bool (*update)(Strategy *strategy, Error *error);
+    void (*close)(Strategy *strategy);
 
     /* The rest may be NULL. */
-    void (*start)(Method *method);                       /* once the model is loaded */
-    void (*request)(Method *method, Features *features); /* asks ahead for what `begin` will need */
-    bool (*settle)(Method *method, Error *error);     /* waits until all its updates are applied */
-    bool (*assist)(Method *method, Error *error);     /* does its part while the leader scores */
-    bool (*is_healthy)(Method *method, Error *error); /* is asked now and then during any wait */
+    void (*start)(Strategy *strategy); /* once the model is loaded */
+    void (*request)(Strategy *strategy,
+                    Features *features);              /* asks ahead for what `begin` will need */
+    bool (*settle)(Strategy *strategy, Error *error); /* waits until all its updates are applied */
+    bool (*assist)(Strategy *strategy, Error *error); /* does its part while the leader scores */
+    bool (*is_healthy)(Strategy *strategy,
+                       Error *error); /* is asked now and then during any wait */
 };
 
-typedef enum Ending {
-    ENDING_NONE,
-    ENDING_DONE,
-    ENDING_STOPPED,
-    ENDING_BAD_INPUT,
-    ENDING_BROKEN
-} Ending;
+typedef enum StopReason {
+    STOP_REASON_NONE,
+    STOP_REASON_DONE,
+    STOP_REASON_STOPPED,
+    STOP_REASON_BAD_INPUT,
+    STOP_REASON_BROKEN
+} StopReason;
 
 /* All of it, for a job of one process. With no batch in sight, it soon returns. */
-Ending step_take(Job *job, Error *error);
+StopReason step_take(Job *job, Error *error);
 
 /* The pieces. `fetch` waits only briefly, and not at all unless it is `patient`. */
 Next step_fetch(Job *job, bool patient, Batch **batch, Error *error);
 bool step_learn(Job *job, Features *features, Error *error);
 void step_advance(Job *job, const Batch *batch);
 
-/* A Method.begin, for a model whose rows are all in this process. */
+/* A Strategy.begin, for a model whose rows are all in this process. */
 bool step_begin_alone(Job *job, Features *features, Round *round, Error *error);
 
 /* For whoever holds rows: moves job->clock on for a batch of this time. */

@@ -6,12 +6,12 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
 #include "trainer/checkpoint/checkpoint.h"
+#include "trainer/checkpoint/publisher.h"
+#include "trainer/distributed/process_group.h"
+#include "trainer/telemetry/history.h"
 #include "trainer/telemetry/monitor.h"
 #include "trainer/telemetry/progress.h"
-#include "trainer/checkpoint/publisher.h"
-#include "trainer/telemetry/history.h"
 #include "trainer/telemetry/report.h"
-#include "trainer/distributed/process_group.h"
 
 #include <inttypes.h>
 
@@ -47,11 +47,11 @@ static bool is_due(Timer *timer, uint64_t step, double now)
 /* A join in which a third of the clicks find no impression is probably set up wrongly. */
 static void watch_join(const Job *job)
 {
-    const uint64_t *counts = job->census.joined;
+    const uint64_t *counts = job->counters.joined;
     if (counts[JOINED_UNMATCHED] > FEWEST_TO_JUDGE &&
         2 * counts[JOINED_UNMATCHED] > counts[JOINED_IN_TIME])
         log_once("warning: many clicks find no impression; are the ids alike%s?",
-                 job->team ? ", and are both topics partitioned by them" : "");
+                 job->processes ? ", and are both topics partitioned by them" : "");
 }
 
 static bool has_no_answers(const Job *job)
@@ -62,7 +62,7 @@ static bool has_no_answers(const Job *job)
 
 static bool log_progress(Job *job, Loop *loop, Error *error)
 {
-    if (!job_read_tally(job, error) || !progress_log(job, &loop->logged, error))
+    if (!job_read_metrics(job, error) || !progress_log(job, &loop->logged, error))
         return false;
     milestone_set(&loop->logged, job);
     watch_join(job);
@@ -77,12 +77,12 @@ static bool do_what_is_due(Job *job, Loop *loop, Error *error)
     job->seconds += now - loop->counted_until;
     loop->counted_until = now;
     if (is_due(&loop->check, job->step, now)) {
-        if (!job_read_tally(job, error))
+        if (!job_read_metrics(job, error))
             return false;
         if (log_terminal_width() && job->step > loop->logged.step)
             progress_draw(job, &loop->logged);
         monitor_update(job->monitor, job);
-        course_sample(job->course, job);
+        history_sample(job->history, job);
         if (is_due(&loop->report, job->step, now))
             report_write(job, STAGE_TRAINING);
     }
@@ -91,10 +91,10 @@ static bool do_what_is_due(Job *job, Loop *loop, Error *error)
     if (job->is_unfinished)
         return checkpoint_pump(job, error);
     if ((job->step != loop->evaluation.step && is_due(&loop->evaluation, job->step, now)) ||
-        job->selection.owes_evaluation) {
-        if (!(job->model->text ? selection_evaluate(job, error)
+        job->best.owes_evaluation) {
+        if (!(job->model->text ? best_checkpoint_evaluate(job, error)
                                : job_evaluate(job, false, NULL, error)) &&
-            !stop_signal())
+            !signals_received())
             return false;
         loop->evaluation.time = loop->counted_until = clock_seconds();
     }
@@ -106,43 +106,44 @@ static bool do_what_is_due(Job *job, Loop *loop, Error *error)
     return checkpoint_pump(job, error) && publisher_tend(job->publisher, now, error);
 }
 
-static Ending run_loop(Job *job, Loop *loop, Error *error)
+static StopReason run_loop(Job *job, Loop *loop, Error *error)
 {
     uint64_t last = job->config->train.max_steps;
-    if (job->selection.owes_evaluation && !do_what_is_due(job, loop, error))
-        return ENDING_BROKEN;
-    while (job->is_unfinished || ((!last || job->step < last) && !selection_is_impatient(job))) {
-        if (stop_signal() && !job->is_unfinished)
-            return ENDING_STOPPED;
-        Ending ending = job->team ? team_lead(job, error) : step_take(job, error);
+    if (job->best.owes_evaluation && !do_what_is_due(job, loop, error))
+        return STOP_REASON_BROKEN;
+    while (job->is_unfinished ||
+           ((!last || job->step < last) && !best_checkpoint_is_impatient(job))) {
+        if (signals_received() && !job->is_unfinished)
+            return STOP_REASON_STOPPED;
+        StopReason ending = job->processes ? process_group_lead(job, error) : step_take(job, error);
         if (ending || !do_what_is_due(job, loop, error))
-            return ending ? ending : ENDING_BROKEN;
+            return ending ? ending : STOP_REASON_BROKEN;
     }
-    if (selection_is_impatient(job))
+    if (best_checkpoint_is_impatient(job))
         log_info("stopping early, after %" PRIu64 " evaluations without a new best",
-                 job->selection.stale);
-    return ENDING_DONE;
+                 job->best.stale);
+    return STOP_REASON_DONE;
 }
 
 /* A text job's last weights too may be its best. */
-static Ending evaluate_last(Job *job, Loop *loop, Error *error)
+static StopReason evaluate_last(Job *job, Loop *loop, Error *error)
 {
     if (!job->model->text || !job->step)
-        return ENDING_DONE;
-    if (!team_cut(job, true, error) || !log_progress(job, loop, error))
-        return ENDING_BROKEN;
-    return selection_evaluate(job, error) ? ENDING_DONE
-           : stop_signal()                ? ENDING_STOPPED
-                                          : ENDING_BROKEN;
+        return STOP_REASON_DONE;
+    if (!process_group_cut(job, true, error) || !log_progress(job, loop, error))
+        return STOP_REASON_BROKEN;
+    return best_checkpoint_evaluate(job, error) ? STOP_REASON_DONE
+           : signals_received()                 ? STOP_REASON_STOPPED
+                                                : STOP_REASON_BROKEN;
 }
 
 /* A job that fails before its first step leaves no checkpoint, so that its config can still be
  * changed freely. A live input is the exception, since it has to get past its bad message. */
 static bool wind_up(Job *job, Loop *loop, Error *error)
 {
-    if (!team_cut(job, true, error) || !log_progress(job, loop, error))
+    if (!process_group_cut(job, true, error) || !log_progress(job, loop, error))
         return false;
-    bool has_news = job->unsaved && (job->step || job->census.bad);
+    bool has_news = job->unsaved && (job->step || job->counters.bad);
     return (!has_news || checkpoint_begin(job, error)) && checkpoint_finish(job, error) &&
            publisher_flush(job->publisher, error);
 }
@@ -160,8 +161,8 @@ static void report_reading(const Job *job)
 
 static void report_end(const Job *job, uint64_t first_step)
 {
-    Metrics metrics = metrics_of_tally(job->tallied, NULL);
-    uint64_t bad = job->census.bad;
+    Metrics metrics = metrics_of_accumulator(job->totals, NULL);
+    uint64_t bad = job->counters.bad;
     log_status(NULL);
     if (job->step == first_step)
         log_info("the job is finished at step %" PRIu64 ", and there is nothing new to train on",
@@ -172,22 +173,22 @@ static void report_end(const Job *job, uint64_t first_step)
     else
         log_info("trained %" PRIu64 " examples in %" PRIu64
                  " steps: loss %.4f  auc %.4f  %zu ids; the model is in %s",
-                 job->examples, job->step, metrics.loss, metrics.auc, (size_t)job->census.ids,
+                 job->examples, job->step, metrics.loss, metrics.auc, (size_t)job->counters.ids,
                  job->output.model.text);
     if (bad)
         log_warning("%" PRIu64 " bad record%s skipped, and kept in %s", bad,
                     bad == 1 ? " was" : "s were", job->rejects.path);
     if (job->model->text)
         report_reading(job);
-    else if (job->tallied->actual == 0 || job->tallied->actual == job->tallied->weight)
+    else if (job->totals->actual == 0 || job->totals->actual == job->totals->weight)
         log_warning("every label was %s; is [fields] right about the label?",
-                    job->tallied->actual == 0 ? "negative" : "positive");
+                    job->totals->actual == 0 ? "negative" : "positive");
 }
 
 bool job_train(Job *job, Error *error)
 {
-    if (!team_is_leader(job))
-        return team_follow(job, error);
+    if (!process_group_is_leader(job))
+        return process_group_follow(job, error);
     const __typeof__(job->config->train) *train = &job->config->train;
     uint64_t first = job->step;
     double now = clock_seconds();
@@ -199,30 +200,31 @@ bool job_train(Job *job, Error *error)
     loop->save = (Timer){train->save_every, first, now};
     loop->counted_until = job->spent_until = now;
     milestone_set(&loop->logged, job);
-    job->course = course_open(job);
+    job->history = history_open(job);
     log_info("training %s on %s", job->config->model.type, job->devices.chosen->description);
 
-    Ending ending = run_loop(job, loop, error);
-    if (ending == ENDING_DONE)
+    StopReason ending = run_loop(job, loop, error);
+    if (ending == STOP_REASON_DONE)
         ending = evaluate_last(job, loop, error);
-    bool saved = ending != ENDING_BROKEN && wind_up(job, loop, error);
+    bool saved = ending != STOP_REASON_BROKEN && wind_up(job, loop, error);
     free(loop);
-    if (saved && ending == ENDING_DONE)
+    if (saved && ending == STOP_REASON_DONE)
         report_end(job, first);
     else if (saved && job->step)
         log_info("stopped at step %" PRIu64 ", which is saved; run again to go on", job->step);
 
     json_t *results = json_object();
-    bool done = saved && ending == ENDING_DONE &&
-                (!job->model->text || !job->step || selection_conclude(job, results, error)) &&
-                (json_object_size(results) || job_evaluate(job, false, results, error)) &&
-                job_evaluate(job, true, results, error);
+    bool done =
+        saved && ending == STOP_REASON_DONE &&
+        (!job->model->text || !job->step || best_checkpoint_conclude(job, results, error)) &&
+        (json_object_size(results) || job_evaluate(job, false, results, error)) &&
+        job_evaluate(job, true, results, error);
     bool summarised = saved && job->step && job_summarise(job, results, error);
     json_decref(results);
     if (summarised) {
-        course_sample(job->course, job);
+        history_sample(job->history, job);
         report_write(job, done ? STAGE_FINISHED : STAGE_STOPPED);
     }
-    return (done && summarised) || (saved && ending == ENDING_STOPPED) ||
+    return (done && summarised) || (saved && ending == STOP_REASON_STOPPED) ||
            (done && !job->step && error_set(error, "no example was left to train on"));
 }

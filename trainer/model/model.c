@@ -47,8 +47,9 @@ Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size
 
 static size_t lay_out_row(Model *model, Group group)
 {
-    size_t widths[SPARSE_KINDS] = {model->plan.shelves[group].has_wide ? model->schema.labels : 0,
-                                   model->plan.shelves[group].dim};
+    size_t widths[SPARSE_KINDS] = {model->spec.row_layouts[group].has_wide ? model->schema.labels
+                                                                           : 0,
+                                   model->spec.row_layouts[group].dim};
     size_t floats = 0;
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
         Segment *segment = &model->embeddings[group].segments[kind];
@@ -68,12 +69,12 @@ static bool add_tables(Model *model, const Devices *devices, Error *error)
     double shares[GROUPS], total = 0;
     for (Group group = 0; group < GROUPS; group++) {
         floats[group] = lay_out_row(model, group);
-        total += shares[group] = (double)model->plan.sizes[group] * (double)(floats[group] + 6);
+        total += shares[group] = (double)model->spec.sizes[group] * (double)(floats[group] + 6);
     }
     for (Group group = 0; group < GROUPS; group++) {
         Embeddings *embeddings = &model->embeddings[group];
         TablePolicy policy = model->training.policy;
-        if (!model->plan.sizes[group])
+        if (!model->spec.sizes[group])
             continue;
         policy.max_memory =
             (uint64_t)((double)(policy.max_memory ? policy.max_memory : machine_memory()) *
@@ -87,7 +88,7 @@ static bool add_tables(Model *model, const Devices *devices, Error *error)
                                 : model->training.rows_on_host || config_is(placement, "host")
                                     ? PLACEMENT_TRAVELLING
                                     : PLACEMENT_MIRRORED;
-        model->featurer.spare_floats[group] = model->device->is_host ? 0 : floats[group] + 1;
+        model->collator.spare_floats[group] = model->device->is_host ? 0 : floats[group] + 1;
         if (!(embeddings->table = table_create(floats[group], policy, error)))
             return false;
     }
@@ -97,17 +98,17 @@ static bool add_tables(Model *model, const Devices *devices, Error *error)
 static bool add_input_stage(Model *model, Error *error)
 {
     Device *device = model->device;
-    const Plan *plan = &model->plan;
-    if (!(model->slots = device->allocate(device, 2 * plan->count * sizeof(BagSlot), error)) ||
-        !(model->moments = device->allocate(device, 3 * plan->numbers * sizeof(double), error)))
+    const FeatureSpec *spec = &model->spec;
+    if (!(model->slots = device->allocate(device, 2 * spec->count * sizeof(BagSlot), error)) ||
+        !(model->moments = device->allocate(device, 3 * spec->numbers * sizeof(double), error)))
         return false;
-    BagSlot *slots = memory_allocate(2 * plan->count, sizeof *slots);
-    for (size_t i = 0; i < plan->count; i++) {
-        uint32_t dim = (uint32_t)plan->shelves[plan->features[i].group].dim;
-        slots[i] = (BagSlot){dim ? plan->features[i].column : 0, dim};
-        slots[plan->count + i] = (BagSlot){0, dim};
+    BagSlot *slots = memory_allocate(2 * spec->count, sizeof *slots);
+    for (size_t i = 0; i < spec->count; i++) {
+        uint32_t dim = (uint32_t)spec->row_layouts[spec->features[i].group].dim;
+        slots[i] = (BagSlot){dim ? spec->features[i].column : 0, dim};
+        slots[spec->count + i] = (BagSlot){0, dim};
     }
-    device->upload(device, model->slots, slots, 2 * plan->count * sizeof *slots);
+    device->upload(device, model->slots, slots, 2 * spec->count * sizeof *slots);
     free(slots);
     return true;
 }
@@ -138,8 +139,8 @@ static bool freeze(Model *model, const char *pattern, Error *error)
 static bool check_batch_fits(const Model *model, Error *error)
 {
     const Config *config = model->config;
-    double floats = 3 * (double)(model->plan.deep_columns + model->plan.numbers) +
-                    48 * (double)model->plan.count;
+    double floats = 3 * (double)(model->spec.deep_columns + model->spec.numbers) +
+                    48 * (double)model->spec.count;
     for (size_t i = 0; i < model->parameter_count; i++)
         floats += model->parameters[i].is_bias ? 2 * (double)model->parameters[i].columns : 0;
     double fitting =
@@ -177,7 +178,8 @@ static bool build_for_clicks(Model *model, const Devices *devices, Error *error)
            (!(model->schema.roles & (ROLE_TEXT | ROLE_ANSWER | ROLE_OFFSET)) ||
             error_usage(error,
                         "[fields] has texts, so job.task must be classify, mrc or translate")) &&
-           plan_build(&model->plan, model->config, &model->schema, model->network->needs, error) &&
+           feature_spec_build(&model->spec, model->config, &model->schema, model->network->needs,
+                              error) &&
            add_tables(model, devices, error) && add_input_stage(model, error) &&
            add_towers(model, error) && check_batch_fits(model, error);
 }
@@ -199,8 +201,8 @@ Model *model_create(const Config *config, json_t *files, const Training *trainin
     model->network = network_find(config->model.type);
     model->training = *training;
     model->device = devices->chosen;
-    model->featurer =
-        (Featurer){.plan = &model->plan,
+    model->collator =
+        (Collator){.spec = &model->spec,
                    .device = model->device,
                    .host = devices->host,
                    .counts = training->policy.admit_after > 1,
@@ -231,7 +233,7 @@ void model_destroy(Model *model)
     for (Group group = 0; group < GROUPS; group++)
         embeddings_free(&model->embeddings[group]);
     text_model_free(model);
-    plan_free(&model->plan);
+    feature_spec_free(&model->spec);
     schema_free(&model->schema);
     strings_free(&model->columns);
     free(model->format);

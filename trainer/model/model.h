@@ -43,10 +43,10 @@ typedef struct Training {
     size_t most_floats; /* of a click model's layers, if a file is to fill them; or 0 */
 
     /* Where the model is spread over processes. */
-    Share rows;          /* the keys that it takes from a file, by share_owner_of_key */
+    Partition rows;      /* the keys that it takes from a file, by partition_of_key */
     bool rows_on_host;   /* whatever table.placement says */
     size_t extra_floats; /* of state at the end of each row, for Downpour */
-    Share lanes;         /* of a batch, whose memory it keeps; with no size, none */
+    Partition lanes;     /* of a batch, whose memory it keeps; with no size, none */
 } Training;
 
 typedef struct Model {
@@ -54,8 +54,8 @@ typedef struct Model {
     const struct Network *network;
     Training training;
     Schema schema;
-    Plan plan;
-    Featurer featurer;
+    FeatureSpec spec;
+    Collator collator;
     Device *device;
 
     Embeddings embeddings[GROUPS]; /* without a table where the group is empty */

@@ -23,10 +23,10 @@ bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uin
 void pass_send(Pass *pass)
 {
     Device *device = pass->tape.device;
-    const char *parcel = pass->features->parcel;
+    const char *staging = pass->features->staging;
     pass->moved = pass->visited_moved =
-        (ptrdiff_t)((uintptr_t)device->stage(device, parcel, pass->features->size) -
-                    (uintptr_t)parcel);
+        (ptrdiff_t)((uintptr_t)device->stage(device, staging, pass->features->size) -
+                    (uintptr_t)staging);
 }
 
 bool pass_is_healthy(const Pass *pass, Error *error)
@@ -116,7 +116,7 @@ void pass_run(Pass *pass, bool learning, Logistic loss)
         own.labels = staged_at(features->labels + i * features->rows, pass->moved);
         own.scale *= pass->model->towers[i].loss_weight;
         own.kept = i ? 0 : loss.kept; /* the first label chose the sample */
-        own.tally = loss.tally ? loss.tally + i : NULL;
+        own.accumulator = loss.accumulator ? loss.accumulator + i : NULL;
         tape_logistic_loss(&pass->tape, logits[i], own);
     }
     tape_backward(&pass->tape);

@@ -3,8 +3,8 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/serve/http.h"
 #include "trainer/model/inference/scorer.h"
+#include "trainer/serve/http.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -34,7 +34,7 @@ static const unsigned STATUSES[OUTCOMES] = {MHD_HTTP_OK, MHD_HTTP_BAD_REQUEST,
 
 struct Server {
     const Config *config;
-    Follower *follower;
+    HotReload *reload;
     struct MHD_Daemon *daemon;
     pthread_key_t scorer; /* each thread's own */
     Bytes certificate, key;
@@ -79,7 +79,7 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
     Error error;
     Scores scores;
     Scorer *scorer = pthread_getspecific(server->scorer);
-    if (!scorer && (scorer = scorer_create(server->follower, &error)))
+    if (!scorer && (scorer = scorer_create(server->reload, &error)))
         pthread_setspecific(server->scorer, scorer);
     Bytes *text = &request->body;
     bytes_reserve(text, 0);
@@ -105,10 +105,10 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
 
 static enum MHD_Result report(Server *server, struct MHD_Connection *connection, bool health)
 {
-    const Loaded *loaded = follower_acquire(server->follower, NULL);
+    const Loaded *loaded = hot_reload_acquire(server->reload, NULL);
     double version = loaded ? (double)loaded->version : 0,
            ids = loaded ? (double)model_id_count(loaded->model) : 0;
-    follower_release(server->follower);
+    hot_reload_release(server->reload);
     if (health)
         return http_say(connection, loaded ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
                         loaded ? "ok" : "there is no model yet");
@@ -137,13 +137,13 @@ static const char TOO_LARGE[] = "the request is larger than serve.max_body";
 
 /* Whatever can be refused by its headers is refused before its body is read. */
 static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, const char *url,
-                             const char *method, void **state)
+                             const char *strategy, void **state)
 {
     bool is_score = !strcmp(url, "/score"), is_health = !strcmp(url, "/healthz");
     if (!is_score && !is_health && strcmp(url, "/metrics") != 0)
         return http_say(connection, MHD_HTTP_NOT_FOUND, "there are /score, /metrics and /healthz");
-    if (is_score ? strcmp(method, "POST") != 0
-                 : strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+    if (is_score ? strcmp(strategy, "POST") != 0
+                 : strcmp(strategy, "GET") != 0 && strcmp(strategy, "HEAD") != 0)
         return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, is_score ? "use POST" : "use GET");
     if (!is_score)
         return report(server, connection, is_health);
@@ -158,14 +158,14 @@ static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, 
 }
 
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
-                              const char *method, const char *version, const char *piece,
+                              const char *strategy, const char *version, const char *piece,
                               size_t *size, void **state)
 {
     (void)version;
     Server *server = context;
     Request *request = *state;
     if (!request)
-        return begin(server, connection, url, method, state);
+        return begin(server, connection, url, strategy, state);
     if (!*size)
         return request->too_large ? refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE)
                                   : score(server, connection, request);
@@ -234,11 +234,11 @@ static bool start(Server *server, int listener, const char *address, Error *erro
     return true;
 }
 
-Server *server_open(const Config *config, const char *address, Follower *follower, Error *error)
+Server *server_open(const Config *config, const char *address, HotReload *reload, Error *error)
 {
     Server *server = memory_allocate(1, sizeof *server);
     server->config = config;
-    server->follower = follower;
+    server->reload = reload;
     pthread_key_create(&server->scorer, end_scorer);
     Bytes bound = {0};
     int listener = read_tls(server, error) ? http_listen(address, &bound, error) : -1;

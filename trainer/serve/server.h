@@ -7,7 +7,7 @@
 typedef struct Server Server;
 
 /* Reads [serve] and job.threads. The config and the follower outlive it. */
-Server *server_open(const Config *config, const char *address, Follower *follower, Error *error);
+Server *server_open(const Config *config, const char *address, HotReload *reload, Error *error);
 
 /* Stops listening, and lets the requests that have begun finish. */
 void server_close(Server *server);

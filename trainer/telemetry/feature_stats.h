@@ -12,14 +12,14 @@ typedef struct FeatureCounts {
 } FeatureCounts;
 
 /* Start from a zeroed one. */
-typedef struct Sightings {
+typedef struct FeatureStats {
     FeatureCounts *features; /* NULL until a batch is counted */
     double rows, batches;
     uint64_t steps;
     uint8_t *flags;
     size_t flag_capacity;
-} Sightings;
+} FeatureStats;
 
 /* After each step. */
-void sightings_count(Sightings *sightings, const Pass *pass);
-void sightings_free(Sightings *sightings);
+void feature_stats_count(FeatureStats *stats, const Pass *pass);
+void feature_stats_free(FeatureStats *stats);

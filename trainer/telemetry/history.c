@@ -20,7 +20,7 @@ static void keep(json_t **latest, json_t *event)
     *latest = json_incref(event);
 }
 
-void course_add(Course *course, const Job *job, json_t *event)
+void history_add(History *history, const Job *job, json_t *event)
 {
     const char *kind = json_get_string(event, "event"),
                *score = job->model->text ? "accuracy" : "auc";
@@ -28,24 +28,24 @@ void course_add(Course *course, const Job *job, json_t *event)
     if (!strcmp(kind, "train")) {
         const json_t *recent = json_object_get(event, "recent");
         const char *speed = job->model->text ? "tokens_per_second" : "examples_per_second";
-        double weight = measure(event, "examples") - (double)course->examples;
-        course->examples = json_get_count(event, "examples");
-        curve_add(&course->loss, (Point){step, measure(recent, "loss"), weight});
-        curve_add(&course->score, (Point){step, measure(recent, score), weight});
-        curve_add(&course->speed, (Point){step, measure(event, speed),
-                                          weight / measure(event, "examples_per_second")});
+        double weight = measure(event, "examples") - (double)history->examples;
+        history->examples = json_get_count(event, "examples");
+        curve_add(&history->loss, (Point){step, measure(recent, "loss"), weight});
+        curve_add(&history->score, (Point){step, measure(recent, score), weight});
+        curve_add(&history->speed, (Point){step, measure(event, speed),
+                                           weight / measure(event, "examples_per_second")});
     } else if (!strcmp(kind, "dev")) {
-        curve_add(&course->dev_loss, (Point){step, measure(event, "loss"), 1});
-        curve_add(&course->dev_score, (Point){step, measure(event, score), 1});
-        curve_add(&course->answers,
+        curve_add(&history->dev_loss, (Point){step, measure(event, "loss"), 1});
+        curve_add(&history->dev_score, (Point){step, measure(event, score), 1});
+        curve_add(&history->answers,
                   (Point){step, measure(event, json_object_get(event, "bleu") ? "bleu" : "f1"), 1});
-        keep(&course->dev, event);
+        keep(&history->dev, event);
     } else if (!strcmp(kind, "test")) {
-        keep(&course->test, event);
+        keep(&history->test, event);
     }
 }
 
-static void read_back(Course *course, const Job *job, const char *name)
+static void read_back(History *history, const Job *job, const char *name)
 {
     static const char TRAINING[] = "\"event\": \"train\"";
     Bytes text = {0};
@@ -57,42 +57,42 @@ static void read_back(Course *course, const Job *job, const char *name)
         *end = '\0';
         json_t *event =
             strstr(line, TRAINING) && count++ % one_in ? NULL : json_loads(line, 0, NULL);
-        course_add(course, job, event);
+        history_add(history, job, event);
         json_decref(event);
     }
     bytes_free(&text);
 }
 
-Course *course_open(const Job *job)
+History *history_open(const Job *job)
 {
-    Course *course = memory_allocate(1, sizeof *course);
-    read_back(course, job, "metrics.jsonl.1");
-    read_back(course, job, "metrics.jsonl");
-    milestone_set(&course->sampled, job);
-    return course;
+    History *history = memory_allocate(1, sizeof *history);
+    read_back(history, job, "metrics.jsonl.1");
+    read_back(history, job, "metrics.jsonl");
+    milestone_set(&history->sampled, job);
+    return history;
 }
 
-void course_close(Course *course)
+void history_close(History *history)
 {
-    if (!course)
+    if (!history)
         return;
-    json_decref(course->dev);
-    json_decref(course->test);
-    free(course);
+    json_decref(history->dev);
+    json_decref(history->test);
+    free(history);
 }
 
-void course_sample(Course *course, const Job *job)
+void history_sample(History *history, const Job *job)
 {
-    const Milestone *since = &course->sampled;
+    const Milestone *since = &history->sampled;
     if (job->step == since->step)
         return;
-    Metrics metrics = metrics_of_tally(job->tallied, &since->tally);
+    Metrics metrics = metrics_of_accumulator(job->totals, &since->accumulator);
     double step = (double)job->step, seconds = job->seconds - since->seconds;
     double examples = (double)(job->examples - since->examples);
     double work = job->model->text ? (double)(job->tokens - since->tokens) : examples;
-    curve_add(&course->loss, (Point){step, metrics.loss, examples});
-    curve_add(&course->score,
+    curve_add(&history->loss, (Point){step, metrics.loss, examples});
+    curve_add(&history->score,
               (Point){step, job->model->text ? metrics.accuracy : metrics.auc, examples});
-    curve_add(&course->speed, (Point){step, work / seconds, seconds});
-    milestone_set(&course->sampled, job);
+    curve_add(&history->speed, (Point){step, work / seconds, seconds});
+    milestone_set(&history->sampled, job);
 }

@@ -2,22 +2,22 @@
  * from metrics.jsonl. */
 #pragma once
 
-#include "trainer/telemetry/progress.h"
 #include "trainer/telemetry/curve.h"
+#include "trainer/telemetry/progress.h"
 
 /* The score is AUC for clicks, and accuracy for texts. The answers are dev's F1 or BLEU. */
-typedef struct Course {
+typedef struct History {
     Curve loss, score, speed, dev_loss, dev_score, answers;
     json_t *dev, *test; /* the latest evaluations, or NULL */
     Milestone sampled;
     uint64_t examples; /* of the last line that was read back */
-} Course;
+} History;
 
-Course *course_open(const Job *job);
-void course_close(Course *course);
+History *history_open(const Job *job);
+void history_close(History *history);
 
-/* Needs a fresh job_read_tally. */
-void course_sample(Course *course, const Job *job);
+/* Needs a fresh job_read_metrics. */
+void history_sample(History *history, const Job *job);
 
 /* Takes in a line of metrics.jsonl. */
-void course_add(Course *course, const Job *job, json_t *event);
+void history_add(History *history, const Job *job, json_t *event);

@@ -28,69 +28,67 @@ static bool rewind_file(const char *path, uint64_t last, uint64_t *size, Error *
     return rewound;
 }
 
-bool journal_open(Journal *journal, const char *path, uint64_t last, Error *error)
+bool jsonl_log_open(JsonlLog *log, const char *path, uint64_t last, Error *error)
 {
-    *journal = (Journal){.path = string_copy(path)};
+    *log = (JsonlLog){.path = string_copy(path)};
     char *older = string_format("%s.1", path);
     uint64_t unused;
-    bool opened = rewind_file(path, last, &journal->size, error) &&
-                  (journal->size || rewind_file(older, last, &unused, error));
+    bool opened = rewind_file(path, last, &log->size, error) &&
+                  (log->size || rewind_file(older, last, &unused, error));
     free(older);
     return opened;
 }
 
-static void close_file(Journal *journal)
+static void close_file(JsonlLog *log)
 {
-    if (journal->is_open)
-        close(journal->descriptor);
-    journal->is_open = false;
+    if (log->is_open)
+        close(log->descriptor);
+    log->is_open = false;
 }
 
-void journal_close(Journal *journal)
+void jsonl_log_close(JsonlLog *log)
 {
-    close_file(journal);
-    free(journal->path);
+    close_file(log);
+    free(log->path);
 }
 
-static bool rotate(Journal *journal, Error *error)
+static bool rotate(JsonlLog *log, Error *error)
 {
-    char *older = string_format("%s.1", journal->path);
-    bool moved = journal_sync(journal, error) &&
-                 (rename(journal->path, older) == 0 || !file_exists(journal->path) ||
-                  error_system(error, "cannot rename %s", journal->path));
+    char *older = string_format("%s.1", log->path);
+    bool moved =
+        jsonl_log_sync(log, error) && (rename(log->path, older) == 0 || !file_exists(log->path) ||
+                                       error_system(error, "cannot rename %s", log->path));
     free(older);
-    close_file(journal);
-    journal->size = 0;
+    close_file(log);
+    log->size = 0;
     return moved;
 }
 
-bool journal_append(Journal *journal, const char *lines, size_t size, Error *error)
+bool jsonl_log_append(JsonlLog *log, const char *lines, size_t size, Error *error)
 {
-    if (journal->size >= ROTATED_AT && !rotate(journal, error))
+    if (log->size >= ROTATED_AT && !rotate(log, error))
         return false;
-    if (!journal->is_open &&
-        (journal->descriptor =
-             open(journal->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) < 0)
-        return error_system(error, "cannot open %s", journal->path);
-    journal->is_open = journal->is_dirty = true;
-    journal->size += size;
-    return file_write_at(journal->descriptor, journal->path, lines, size, journal->size - size,
-                         error);
+    if (!log->is_open &&
+        (log->descriptor = open(log->path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) < 0)
+        return error_system(error, "cannot open %s", log->path);
+    log->is_open = log->is_dirty = true;
+    log->size += size;
+    return file_write_at(log->descriptor, log->path, lines, size, log->size - size, error);
 }
 
-bool journal_append_json(Journal *journal, json_t *event, Error *error)
+bool jsonl_log_append_json(JsonlLog *log, json_t *event, Error *error)
 {
     Bytes line = {0};
     json_append(&line, event, false);
-    bool written = journal_append(journal, line.data, line.size, error);
+    bool written = jsonl_log_append(log, line.data, line.size, error);
     bytes_free(&line);
     json_decref(event);
     return written;
 }
 
-bool journal_sync(Journal *journal, Error *error)
+bool jsonl_log_sync(JsonlLog *log, Error *error)
 {
-    bool synced = !journal->is_dirty || fdatasync(journal->descriptor) == 0;
-    journal->is_dirty = false;
-    return synced || error_system(error, "cannot write %s", journal->path);
+    bool synced = !log->is_dirty || fdatasync(log->descriptor) == 0;
+    log->is_dirty = false;
+    return synced || error_system(error, "cannot write %s", log->path);
 }

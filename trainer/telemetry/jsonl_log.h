@@ -9,17 +9,17 @@
 #include <stdint.h>
 
 /* Start from a zeroed one. The file is created at the first line. */
-typedef struct Journal {
+typedef struct JsonlLog {
     char *path;
     int descriptor;
     bool is_open, is_dirty;
     uint64_t size;
-} Journal;
+} JsonlLog;
 
 /* Drops the lines whose first value is above `last`, and a line that was left unfinished. */
-bool journal_open(Journal *journal, const char *path, uint64_t last, Error *error);
-void journal_close(Journal *journal);
+bool jsonl_log_open(JsonlLog *log, const char *path, uint64_t last, Error *error);
+void jsonl_log_close(JsonlLog *log);
 
-bool journal_append(Journal *journal, const char *lines, size_t size, Error *error);
-bool journal_append_json(Journal *journal, json_t *event, Error *error); /* takes it over */
-bool journal_sync(Journal *journal, Error *error);
+bool jsonl_log_append(JsonlLog *log, const char *lines, size_t size, Error *error);
+bool jsonl_log_append_json(JsonlLog *log, json_t *event, Error *error); /* takes it over */
+bool jsonl_log_sync(JsonlLog *log, Error *error);

@@ -2,10 +2,10 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/serve/http.h"
-#include "trainer/telemetry/progress.h"
 #include "trainer/checkpoint/publisher.h"
 #include "trainer/distributed/process_group.h"
+#include "trainer/serve/http.h"
+#include "trainer/telemetry/progress.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,14 +27,14 @@ struct Monitor {
 };
 
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
-                              const char *method, const char *version, const char *body,
+                              const char *strategy, const char *version, const char *body,
                               size_t *body_size, void **request)
 {
     (void)version, (void)body, (void)body_size, (void)request;
     Monitor *monitor = context;
     if (strcmp(url, "/metrics") != 0 && strcmp(url, "/healthz") != 0)
         return http_say(connection, MHD_HTTP_NOT_FOUND, "there are /metrics and /healthz");
-    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+    if (strcmp(strategy, "GET") != 0 && strcmp(strategy, "HEAD") != 0)
         return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET");
     pthread_mutex_lock(&monitor->lock);
     const char *trouble = monitor->written_at == 0                              ? "starting"
@@ -81,14 +81,14 @@ void monitor_close(Monitor *monitor)
     free(monitor);
 }
 
-static void describe_lag(Bytes *page, Position *position, Share share, bool is_joined)
+static void describe_lag(Bytes *page, Position *position, Partition share, bool is_joined)
 {
     prometheus_describe(page, "kafka_lag",
                         "Offsets between the end of a partition and what is trained.");
     pthread_mutex_lock(&position->lock);
     for (size_t i = 0; i < position->track_count; i++)
         for (size_t j = 0; j < position->tracks[i]->mark_count; j++) {
-            Mark *mark = position->tracks[i]->marks[j];
+            PartitionState *mark = position->tracks[i]->marks[j];
             uint64_t available = mark->available, trained = mark->cursors[TRAINED].anchor;
             if (available != NOTHING_AVAILABLE && part_is_own(share, mark->name, is_joined))
                 prometheus_sample(page, "kafka_lag", "partition", mark->name,
@@ -104,29 +104,29 @@ static void describe_join(Bytes *page, const Job *job)
     prometheus_describe(page, "join_events_total", "What the join has seen, over all runs.");
     for (JoinCount what = 0; what < JOIN_COUNTS; what++)
         prometheus_sample(page, "join_events_total", "kind", JOIN_COUNT_NAMES[what],
-                          (double)job->census.joined[what]);
+                          (double)job->counters.joined[what]);
 }
 
 static void describe_table(Bytes *page, const Job *job)
 {
     const Model *model = job->model;
-    prometheus_single(page, "table_ids", "Rows in the embedding table.", (double)job->census.ids);
+    prometheus_single(page, "table_ids", "Rows in the embedding table.", (double)job->counters.ids);
     prometheus_single(page, "table_bytes", "Memory that the table takes.",
-                      (double)job->census.bytes);
+                      (double)job->counters.bytes);
     prometheus_describe(page, "table_evictions_total", "Rows dropped since this process started.");
     prometheus_sample(page, "table_evictions_total", "reason", "age",
-                      (double)job->census.evicted_by_age);
+                      (double)job->counters.evicted_by_age);
     prometheus_sample(page, "table_evictions_total", "reason", "memory",
-                      (double)job->census.evicted_at_limit);
+                      (double)job->counters.evicted_at_limit);
 
     prometheus_describe(page, "unseen_id_rate",
                         "The share of a field's recent ids that had no row.");
-    for (size_t i = 0; job->sightings.features && !job->pass.remote && i < model->plan.count; i++) {
-        const FeatureCounts *counts = &job->sightings.features[i];
+    for (size_t i = 0; job->stats.features && !job->pass.remote && i < model->spec.count; i++) {
+        const FeatureCounts *counts = &job->stats.features[i];
         bool is_bucket =
-            i >= model->plan.categories && i < model->plan.categories + model->plan.numbers;
+            i >= model->spec.categories && i < model->spec.categories + model->spec.numbers;
         if (counts->values > 0 && !is_bucket)
-            prometheus_sample(page, "unseen_id_rate", "field", model->plan.features[i].name,
+            prometheus_sample(page, "unseen_id_rate", "field", model->spec.features[i].name,
                               counts->unseen / counts->values);
     }
 }
@@ -148,13 +148,13 @@ void monitor_update(Monitor *monitor, const Job *job)
         monitor->counted_at = now;
     }
     Metrics recent = recent_measure(&monitor->recent, job);
-    Position *position = reader_position(job->reader);
+    Position *position = loader_position(job->loader);
     Bytes page = {0};
     prometheus_single(&page, "steps_total", "Steps trained, over all runs.", (double)job->step);
     prometheus_single(&page, "examples_total", "Examples trained, over all runs.",
                       (double)job->examples);
     prometheus_single(&page, "bad_records_total", "Records skipped, over all runs.",
-                      (double)job->census.bad);
+                      (double)job->counters.bad);
     prometheus_single(&page, "rows_per_second", "Examples trained in the last second.",
                       monitor->speed);
     prometheus_single(&page, "recent_loss",
@@ -163,7 +163,7 @@ void monitor_update(Monitor *monitor, const Job *job)
     prometheus_single(&page, "recent_calibration", "Predicted over actual clicks of the same.",
                       recent.calibration);
     prometheus_single(&page, "ring_fill", "The share of the ring that holds batches.",
-                      reader_fill(job->reader));
+                      loader_fill(job->loader));
     prometheus_single(&page, "checkpoint_age_seconds",
                       "Since the last checkpoint, or since the start.", now - job->saved_at);
     prometheus_single(&page, "published_version", "The newest published model, or 0.",
@@ -173,7 +173,7 @@ void monitor_update(Monitor *monitor, const Job *job)
     prometheus_single(&page, "synthetic", "1 if any of the training data were generated.",
                       job->synthetic);
     describe_table(&page, job);
-    describe_lag(&page, position, team_inputs(job), job->config->data.clicks.count);
+    describe_lag(&page, position, process_group_inputs(job), job->config->data.clicks.count);
     describe_join(&page, job);
 
     pthread_mutex_lock(&monitor->lock);

@@ -10,5 +10,5 @@ typedef struct Monitor Monitor;
 Monitor *monitor_open(const Config *config, Error *error);
 void monitor_close(Monitor *monitor);
 
-/* Needs a fresh job_read_tally. */
+/* Needs a fresh job_read_metrics. */
 void monitor_update(Monitor *monitor, const Job *job);

@@ -24,7 +24,7 @@ static double time_for_batches(const Job *job)
 
 void milestone_set(Milestone *milestone, const Job *job)
 {
-    milestone->tally = *job->tallied;
+    milestone->accumulator = *job->totals;
     milestone->step = job->step;
     milestone->examples = job->examples;
     milestone->tokens = job->tokens;
@@ -39,7 +39,7 @@ Metrics recent_measure(Recent *recent, const Job *job)
         recent->older = recent->newer;
         milestone_set(&recent->newer, job);
     }
-    return metrics_of_tally(job->tallied, &recent->older.tally);
+    return metrics_of_accumulator(job->totals, &recent->older.accumulator);
 }
 
 /* The rate shown is that of the weights which do most of the model's work. */
@@ -47,14 +47,14 @@ static Stretch measure(const Job *job, const Milestone *since)
 {
     double seconds = MAXIMUM(clock_seconds() - since->time, 1e-9);
     return (Stretch){
-        metrics_of_tally(job->tallied, NULL),
-        metrics_of_tally(job->tallied, &since->tally),
+        metrics_of_accumulator(job->totals, NULL),
+        metrics_of_accumulator(job->totals, &since->accumulator),
         (double)(job->examples - since->examples) / seconds,
         (double)(job->tokens - since->tokens) / seconds,
         optimizer_rate(&job->optimizer,
                        job->model->towers->depth || job->model->text ? KIND_DENSE : KIND_WIDE,
                        job->step - (job->step > 0)),
-        reader_fill(job->reader),
+        loader_fill(job->loader),
         (time_for_batches(job) - since->waited) / seconds};
 }
 
@@ -135,10 +135,10 @@ bool progress_log(Job *job, const Milestone *since, Error *error)
                          "progress", json_measure(job->progress), "learning_rate",
                          json_measure(stretch.rate), "examples_per_second",
                          json_measure(stretch.speed), "ring_fill", json_measure(stretch.fill),
-                         "limit", limit_of(&stretch), "ids", json_count(job->census.ids)));
+                         "limit", limit_of(&stretch), "ids", json_count(job->counters.ids)));
     if (job->model->text)
         json_object_set_new(event, "tokens_per_second", json_measure(stretch.token_speed));
     if (job->synthetic)
         json_object_set_new(event, "synthetic", json_true());
-    return journal_append_json(&job->metrics, event, error);
+    return jsonl_log_append_json(&job->metrics, event, error);
 }

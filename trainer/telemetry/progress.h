@@ -6,12 +6,12 @@
 
 /* The job at some moment, from which to measure the stretch after it. */
 typedef struct Milestone {
-    Tally tally;
+    MetricAccumulator accumulator;
     uint64_t step, examples, tokens;
     double time, seconds, waited; /* the second is the job's */
 } Milestone;
 
-/* These need a fresh job_read_tally. */
+/* These need a fresh job_read_metrics. */
 void milestone_set(Milestone *milestone, const Job *job);
 void progress_draw(const Job *job, const Milestone *since);
 bool progress_log(Job *job, const Milestone *since, Error *error);

@@ -48,10 +48,10 @@ static void write_heading(Bytes *page, const Job *job, Stage stage)
     bytes_print(page, ". Written at %s.\n", timestamp_format(timestamp_now()).text);
     if (job->synthetic)
         bytes_print(page, "<p><b>The training data are synthetic.</b>\n");
-    if (job->census.bad)
+    if (job->counters.bad)
         bytes_print(page,
                     "<p><b>Bad records skipped: %" PRIu64 ".</b> They are in rejects.jsonl.\n",
-                    job->census.bad);
+                    job->counters.bad);
 }
 
 static void write_cell(Bytes *page, double value)
@@ -110,25 +110,25 @@ static void write_results(Bytes *page, const Job *job)
 {
     json_t *rows = json_object(), *training = job_measure_training(job);
     add_results(rows, "training", training);
-    add_results(rows, "dev", job->course->dev);
-    add_results(rows, "test", job->course->test);
+    add_results(rows, "dev", job->history->dev);
+    add_results(rows, "test", job->history->test);
     json_decref(training);
     write_table(page, "Results", rows);
 }
 
 /* The click rate of each tenth of the examples, against what was predicted for them. */
-static void write_calibration(Bytes *page, const Tally *tally)
+static void write_calibration(Bytes *page, const MetricAccumulator *accumulator)
 {
     Curve actual = {0}, ideal = {0};
     double total = 0, passed = 0, weight = 0, predicted = 0, clicks = 0;
-    for (size_t bin = 0; bin < TALLY_BINS; bin++)
-        total += (double)(tally->bins[0][bin] + tally->bins[1][bin]);
-    for (size_t bin = 0; bin < TALLY_BINS && actual.count < DECILES; bin++) {
-        double here = (double)(tally->bins[0][bin] + tally->bins[1][bin]);
-        double logit = TALLY_LOGIT_LIMIT * ((double)(2 * bin + 1) / TALLY_BINS - 1);
+    for (size_t bin = 0; bin < METRIC_BINS; bin++)
+        total += (double)(accumulator->bins[0][bin] + accumulator->bins[1][bin]);
+    for (size_t bin = 0; bin < METRIC_BINS && actual.count < DECILES; bin++) {
+        double here = (double)(accumulator->bins[0][bin] + accumulator->bins[1][bin]);
+        double logit = METRIC_LOGIT_LIMIT * ((double)(2 * bin + 1) / METRIC_BINS - 1);
         passed += here, weight += here;
         predicted += here * probability_of((float)logit);
-        clicks += (double)tally->bins[1][bin];
+        clicks += (double)accumulator->bins[1][bin];
         if (weight > 0 && passed >= total * (double)(actual.count + 1) / DECILES) {
             actual.points[actual.count++] = (Point){predicted / weight, clicks / weight, 1};
             ideal.points[ideal.count++] = (Point){predicted / weight, predicted / weight, 1};
@@ -143,26 +143,27 @@ static void write_calibration(Bytes *page, const Tally *tally)
 
 static void write_charts(Bytes *page, const Job *job)
 {
-    const Course *course = job->course;
+    const History *history = job->history;
     bool is_text = job->model->text;
     bytes_print(page, "<div class=charts>");
-    html_chart(
-        page,
-        (Chart){"Loss", "step", false, {{"training", &course->loss}, {"dev", &course->dev_loss}}});
+    html_chart(page, (Chart){"Loss",
+                             "step",
+                             false,
+                             {{"training", &history->loss}, {"dev", &history->dev_loss}}});
     html_chart(page, (Chart){is_text ? "Accuracy" : "AUC",
                              "step",
                              false,
-                             {{"training", &course->score}, {"dev", &course->dev_score}}});
-    html_chart(page, (Chart){json_object_get(course->dev, "bleu") ? "BLEU" : "F1",
+                             {{"training", &history->score}, {"dev", &history->dev_score}}});
+    html_chart(page, (Chart){json_object_get(history->dev, "bleu") ? "BLEU" : "F1",
                              "step",
                              false,
-                             {{0}, {"dev", &course->answers}}});
+                             {{0}, {"dev", &history->answers}}});
     html_chart(page, (Chart){is_text ? "Tokens a second" : "Rows a second",
                              "step",
                              true,
-                             {{NULL, &course->speed}}});
+                             {{NULL, &history->speed}}});
     if (!is_text)
-        write_calibration(page, job->tallied);
+        write_calibration(page, job->totals);
     bytes_print(page, "</div>\n");
 }
 
@@ -211,30 +212,30 @@ static void write_time(Bytes *page, const Job *job)
 
 static void write_fields(Bytes *page, const Job *job)
 {
-    const Sightings *sightings = &job->sightings;
+    const FeatureStats *stats = &job->stats;
     json_t *rows = json_object();
-    for (size_t i = 0; sightings->features && i < job->model->plan.count; i++) {
-        const FeatureCounts *counts = &sightings->features[i];
+    for (size_t i = 0; stats->features && i < job->model->spec.count; i++) {
+        const FeatureCounts *counts = &stats->features[i];
         bool has_ids = counts->values > 0;
         json_object_set_new_nocheck(
-            rows, job->model->plan.features[i].name,
-            json_pack(
-                "{so so so so}", "missing, %",
-                json_measure(round(1000 * (1 - counts->rows / sightings->rows)) / 10 + 0.0),
-                "values a row", json_measure(has_ids ? counts->values / sightings->rows : NAN),
-                "distinct in a batch",
-                json_measure(has_ids ? round(counts->distinct / sightings->batches) : NAN),
-                "unseen before, %",
-                json_measure(
-                    job->pass.remote ? NAN : round(1000 * counts->unseen / counts->values) / 10)));
+            rows, job->model->spec.features[i].name,
+            json_pack("{so so so so}", "missing, %",
+                      json_measure(round(1000 * (1 - counts->rows / stats->rows)) / 10 + 0.0),
+                      "values a row", json_measure(has_ids ? counts->values / stats->rows : NAN),
+                      "distinct in a batch",
+                      json_measure(has_ids ? round(counts->distinct / stats->batches) : NAN),
+                      "unseen before, %",
+                      json_measure(job->pass.remote
+                                       ? NAN
+                                       : round(1000 * counts->unseen / counts->values) / 10)));
     }
     write_table(page, "Fields, in recent batches", rows);
 }
 
 /* The assessment lists the largest first. */
-static void write_slices(Bytes *page, const Course *course)
+static void write_slices(Bytes *page, const History *history)
 {
-    json_t *latest = course->test ? course->test : course->dev, *rows = json_object(), *slice;
+    json_t *latest = history->test ? history->test : history->dev, *rows = json_object(), *slice;
     for (size_t i = 0;
          i < MOST_SLICES && (slice = json_array_get(json_object_get(latest, "slices"), i)); i++) {
         const json_t *value = json_object_get(slice, "value");
@@ -242,7 +243,7 @@ static void write_slices(Bytes *page, const Course *course)
         json_object_set_nocheck(rows, name, slice);
         free(name);
     }
-    write_table(page, course->test ? "Slices of test" : "Slices of dev", rows);
+    write_table(page, history->test ? "Slices of test" : "Slices of dev", rows);
 }
 
 /* Not durable, since the trainer must not wait for the disk on this account. */
@@ -266,7 +267,7 @@ void report_write(const Job *job, Stage stage)
     write_time(&page, job);
     if (job->config->data.clicks.count)
         write_table(&page, "The join", json_pack("{so}", "events", job_describe_join(job)));
-    write_slices(&page, job->course);
+    write_slices(&page, job->history);
     write_fields(&page, job);
     Error error;
     if (!put(job, &page, &error))

@@ -4,8 +4,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
-#include "trainer/telemetry/history.h"
 #include "trainer/distributed/process_group.h"
+#include "trainer/telemetry/history.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -25,7 +25,7 @@ json_t *job_describe_join(const Job *job)
 {
     json_t *counts = json_object();
     for (JoinCount what = 0; what < JOIN_COUNTS; what++)
-        json_object_set_new(counts, JOIN_COUNT_NAMES[what], json_count(job->census.joined[what]));
+        json_object_set_new(counts, JOIN_COUNT_NAMES[what], json_count(job->counters.joined[what]));
     return counts;
 }
 
@@ -33,7 +33,7 @@ json_t *job_measure_training(const Job *job)
 {
     json_t *each[MOST_LABELS];
     for (size_t i = 0; i < model_label_count(job->model); i++)
-        each[i] = job_metrics(job, metrics_of_tally(&job->tallied[i], NULL));
+        each[i] = job_metrics(job, metrics_of_accumulator(&job->totals[i], NULL));
     return job->model->text ? each[0] : metrics_by_label(&job->model->schema, each);
 }
 
@@ -67,8 +67,8 @@ static bool report_evaluation(Job *job, const char *name, json_t *result, Error 
     log_evaluation(name, result);
     json_t *event = json_pack("{so ss}", "step", json_count(job->step), "event", name);
     json_object_update(event, result);
-    course_add(job->course, job, event);
-    return journal_append_json(&job->metrics, event, error);
+    history_add(job->history, job, event);
+    return jsonl_log_append_json(&job->metrics, event, error);
 }
 
 /* A shipped config's generated dev and test say nothing of a model that has learned from real
@@ -82,8 +82,8 @@ static bool is_beside_the_point(const Job *job, const Strings *names)
 /* A text model is scored here alone, so it needs what the servers have. */
 static bool fetch_weights(Job *job, Error *error)
 {
-    return !job->model->text || !job->method || !job->method->settle ||
-           job->method->settle(job->method, error);
+    return !job->model->text || !job->strategy || !job->strategy->settle ||
+           job->strategy->settle(job->strategy, error);
 }
 
 bool job_evaluate(Job *job, bool test, json_t *results, Error *error)
@@ -95,11 +95,12 @@ bool job_evaluate(Job *job, bool test, json_t *results, Error *error)
                                       : &config->data.dev;
     if (!names->count || is_beside_the_point(job, names))
         return true;
-    if (!job->has_final_weights && (!team_cut(job, false, error) || !fetch_weights(job, error)))
+    if (!job->has_final_weights &&
+        (!process_group_cut(job, false, error) || !fetch_weights(job, error)))
         return false;
-    Reading reading = reading_to_score(job->model, &job->decoding, names);
-    reading.split = held_out ? SPLIT_DEV : SPLIT_ALL;
-    json_t *result = evaluate(&job->pass, job->model, &reading,
+    LoaderOptions loading = reading_to_score(job->model, &job->decoding, names);
+    loading.split = held_out ? SPLIT_DEV : SPLIT_ALL;
+    json_t *result = evaluate(&job->pass, job->model, &loading,
                               path_join(config->job.output, test ? "test_" : "dev_").text, error);
     bool evaluated = result && report_evaluation(job, test ? "test" : "dev", result, error);
     if (evaluated && results)
@@ -111,17 +112,17 @@ bool job_evaluate(Job *job, bool test, json_t *results, Error *error)
 static json_t *describe_cpu(const Devices *devices)
 {
     return json_pack("{so so}", "operations", json_measure(cpu_operations(devices->host)),
-                     "shared_seconds", json_measure(pool_shared_seconds(devices->pool)));
+                     "shared_seconds", json_measure(thread_pool_shared_seconds(devices->pool)));
 }
 
 bool job_summarise(Job *job, json_t *results, Error *error)
 {
     json_t *summary =
         json_pack("{so so so so so so ss sb so}", "steps", json_count(job->step), "examples",
-                  json_count(job->examples), "bad_records", json_count(job->census.bad), "seconds",
-                  json_measure(job->seconds), "examples_per_second",
+                  json_count(job->examples), "bad_records", json_count(job->counters.bad),
+                  "seconds", json_measure(job->seconds), "examples_per_second",
                   json_measure((double)job->examples / job->seconds), "ids",
-                  json_count(job->census.ids), "device", job->devices.chosen->description,
+                  json_count(job->counters.ids), "device", job->devices.chosen->description,
                   "synthetic", job->synthetic, "train", job_measure_training(job));
     if (job->config->data.clicks.count)
         json_object_set_new(summary, "join", job_describe_join(job));
@@ -138,7 +139,7 @@ bool job_summarise(Job *job, json_t *results, Error *error)
     json_object_set_new(summary, "time", time);
     if (job->devices.chosen->is_host)
         json_object_set_new(summary, "cpu", describe_cpu(&job->devices));
-    team_summarise(job, summary);
+    process_group_summarise(job, summary);
     json_object_update(summary, results);
     Bytes text = {0};
     json_append(&text, summary, true);

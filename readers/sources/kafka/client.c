@@ -282,7 +282,7 @@ bool client_count_partitions(Client *client, const char *name, double deadline, 
 
 /* The time may also be RD_KAFKA_OFFSET_BEGINNING or _END. rd_kafka_query_watermark_offsets would
  * give those too, but while the leader is down it overruns its timeout, by minutes in 2.0.2. */
-static rd_kafka_resp_err_t offset_at(Client *client, const Partition *partition, int64_t time,
+static rd_kafka_resp_err_t offset_at(Client *client, const TopicPartition *partition, int64_t time,
                                      int patience, int64_t *offset)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
@@ -295,7 +295,7 @@ static rd_kafka_resp_err_t offset_at(Client *client, const Partition *partition,
     return code;
 }
 
-bool client_wake(Client *client, const Partition *partition)
+bool client_wake(Client *client, const TopicPartition *partition)
 {
     int64_t offset;
     return !offset_at(client, partition, RD_KAFKA_OFFSET_END, FIRST_TRY_MILLISECONDS, &offset);
@@ -303,7 +303,7 @@ bool client_wake(Client *client, const Partition *partition)
 
 /* "No message is that late" is believed only of a broker that can find one that is. Otherwise the
  * partition is read from its beginning, and the ledger leaves out what is too early. */
-static int64_t find_start_time(Client *client, const Partition *partition, int64_t time,
+static int64_t find_start_time(Client *client, const TopicPartition *partition, int64_t time,
                                const Extent *extent)
 {
     int64_t offset, first;
@@ -313,8 +313,8 @@ static int64_t find_start_time(Client *client, const Partition *partition, int64
     return offset < 0 ? extent->high : MAXIMUM(MINIMUM(offset, extent->high), extent->low);
 }
 
-bool client_extent(Client *client, const Partition *partition, const Range *range, double deadline,
-                   Extent *extent, Error *error)
+bool client_extent(Client *client, const TopicPartition *partition, const Range *range,
+                   double deadline, Extent *extent, Error *error)
 {
     rd_kafka_resp_err_t code;
     int patience = FIRST_TRY_MILLISECONDS;

@@ -30,12 +30,12 @@ bool client_is_stopped(const Client *client);
 
 bool client_count_partitions(Client *client, const char *topic, double deadline, int32_t *count,
                              Error *error);
-bool client_extent(Client *client, const Partition *partition, const Range *range, double deadline,
-                   Extent *extent, Error *error);
+bool client_extent(Client *client, const TopicPartition *partition, const Range *range,
+                   double deadline, Extent *extent, Error *error);
 
 /* Makes one request of the partition's leader, for the sake of waking its fetcher. False if no
  * answer comes soon. */
-bool client_wake(Client *client, const Partition *partition);
+bool client_wake(Client *client, const TopicPartition *partition);
 
 /* Reports what a consumer event says, unless it is the end of a partition. False if it is fatal. */
 bool client_note(Client *client, rd_kafka_resp_err_t code, const char *text, Error *error);

@@ -32,18 +32,18 @@ typedef struct Lane {
 
 typedef struct Consumer {
     Client client;
-    Ledger ledger;
+    KafkaOffsets offsets;
     const Strings *topics;
     bool endless;
     bool merges; /* its partitions by time; a live one does for a join, so that neither side runs
                     ahead */
     double chores_due, refresh_due, refresh_every, nudge_due;
     size_t nudges;
-    Partition *last; /* messages come in runs from one partition */
+    TopicPartition *last; /* messages come in runs from one partition */
     const rd_kafka_topic_t *last_topic;
 } Consumer;
 
-static bool assign(Consumer *consumer, const Partition *partition, bool again, Error *error)
+static bool assign(Consumer *consumer, const TopicPartition *partition, bool again, Error *error)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(list, partition->topic, partition->number)->offset =
@@ -64,17 +64,17 @@ static bool assign(Consumer *consumer, const Partition *partition, bool again, E
 /* All offsets are settled before any fetch starts, since a question waits behind a fetch. */
 static bool start_partitions(Consumer *consumer, size_t first, double deadline, Error *error)
 {
-    Ledger *ledger = &consumer->ledger;
-    for (size_t i = first; i < ledger->count; i++) {
+    KafkaOffsets *offsets = &consumer->offsets;
+    for (size_t i = first; i < offsets->count; i++) {
         Extent extent;
-        if (!client_extent(&consumer->client, ledger->partitions[i], &ledger->range, deadline,
+        if (!client_extent(&consumer->client, offsets->partitions[i], &offsets->range, deadline,
                            &extent, error) ||
-            !ledger_start(ledger, ledger->partitions[i], extent, error))
+            !offsets_start(offsets, offsets->partitions[i], extent, error))
             return false;
     }
-    ledger_flush(ledger);
-    for (size_t i = first; i < ledger->count; i++) {
-        Partition *partition = ledger->partitions[i];
+    offsets_flush(offsets);
+    for (size_t i = first; i < offsets->count; i++) {
+        TopicPartition *partition = offsets->partitions[i];
         Lane *lane = partition->reading = memory_allocate(1, sizeof *lane);
         if (consumer->merges && (lane->queue = rd_kafka_queue_get_partition(
                                      consumer->client.handle, partition->topic, partition->number)))
@@ -90,8 +90,8 @@ static bool start_partitions(Consumer *consumer, size_t first, double deadline, 
 /* Only the first time must the brokers answer; afterwards it is tried again later. */
 static bool find_partitions(Consumer *consumer, Error *error)
 {
-    Ledger *ledger = &consumer->ledger;
-    size_t known = ledger->count;
+    KafkaOffsets *offsets = &consumer->offsets;
+    size_t known = offsets->count;
     int32_t first_count = 0;
     double deadline = known ? 0 : clock_seconds() + consumer->client.config->kafka.connect_timeout;
     for (size_t i = 0; i < consumer->topics->count; i++) {
@@ -100,7 +100,7 @@ static bool find_partitions(Consumer *consumer, Error *error)
         if (!client_count_partitions(&consumer->client, topic, deadline, &count, error) && !known)
             return false;
         first_count = i ? first_count : count;
-        if (!known && count != first_count && consumer->ledger.sink->share.size > 1 &&
+        if (!known && count != first_count && consumer->offsets.sink->share.size > 1 &&
             consumer->merges) {
             error_usage(
                 error,
@@ -110,8 +110,8 @@ static bool find_partitions(Consumer *consumer, Error *error)
                               "Key both topics by the id, and give them as many partitions.");
         }
         for (int32_t number = 0; number < count; number++)
-            if (!ledger_find(ledger, topic, number))
-                ledger_add(ledger, topic, number);
+            if (!offsets_find(offsets, topic, number))
+                offsets_add(offsets, topic, number);
     }
     consumer->refresh_due = clock_seconds() + consumer->refresh_every;
     return start_partitions(consumer, known, INFINITY, error);
@@ -124,8 +124,8 @@ static bool do_chores(Consumer *consumer, Error *error)
         return true;
     consumer->chores_due = now + CHORE_SECONDS;
     rd_kafka_poll(consumer->client.handle, 0);
-    for (size_t i = 0; i < consumer->ledger.count; i++) {
-        const Partition *partition = consumer->ledger.partitions[i];
+    for (size_t i = 0; i < consumer->offsets.count; i++) {
+        const TopicPartition *partition = consumer->offsets.partitions[i];
         int64_t low, high;
         if (!rd_kafka_get_watermark_offsets(consumer->client.handle, partition->topic,
                                             partition->number, &low, &high) &&
@@ -137,7 +137,7 @@ static bool do_chores(Consumer *consumer, Error *error)
     return !consumer->endless || now < consumer->refresh_due || find_partitions(consumer, error);
 }
 
-static bool is_behind(const Partition *partition)
+static bool is_behind(const TopicPartition *partition)
 {
     return !partition->done && !((const Lane *)partition->reading)->caught_up;
 }
@@ -145,15 +145,15 @@ static bool is_behind(const Partition *partition)
 /* Before version 2.2, a fetcher that has found its queue full sleeps for a second, however soon the
  * queue drains. Any request to its broker wakes it. Unless one partition is awaited, those that are
  * behind take turns. A leader that is down must not hold up the others, so silence earns a rest. */
-static void nudge(Consumer *consumer, const Partition *awaited)
+static void nudge(Consumer *consumer, const TopicPartition *awaited)
 {
     if (!consumer->client.stalls || consumer->client.is_cut_off ||
         clock_seconds() < consumer->nudge_due)
         return;
-    const Ledger *ledger = &consumer->ledger;
-    const Partition *partition = awaited;
-    for (size_t i = 0; !awaited && i < ledger->count && !(partition && is_behind(partition)); i++)
-        partition = ledger->partitions[consumer->nudges++ % ledger->count];
+    const KafkaOffsets *offsets = &consumer->offsets;
+    const TopicPartition *partition = awaited;
+    for (size_t i = 0; !awaited && i < offsets->count && !(partition && is_behind(partition)); i++)
+        partition = offsets->partitions[consumer->nudges++ % offsets->count];
     bool unanswered =
         partition && is_behind(partition) && !client_wake(&consumer->client, partition);
     consumer->nudge_due =
@@ -168,13 +168,14 @@ static Message unpack(Consumer *consumer, const rd_kafka_message_t *event)
     return (Message){event->offset, time < 0 ? NO_TIME : time, event->payload, event->len};
 }
 
-static Partition *partition_of(Consumer *consumer, const rd_kafka_message_t *event)
+static TopicPartition *partition_of(Consumer *consumer, const rd_kafka_message_t *event)
 {
     if (!consumer->last || event->rkt != consumer->last_topic ||
         event->partition != consumer->last->number)
-        consumer->last = event->rkt ? ledger_find(&consumer->ledger,
-                                                  rd_kafka_topic_name(event->rkt), event->partition)
-                                    : NULL;
+        consumer->last = event->rkt
+                             ? offsets_find(&consumer->offsets, rd_kafka_topic_name(event->rkt),
+                                            event->partition)
+                             : NULL;
     consumer->last_topic = event->rkt;
     return consumer->last;
 }
@@ -182,30 +183,30 @@ static Partition *partition_of(Consumer *consumer, const rd_kafka_message_t *eve
 /* Anything but a message. */
 static bool handle_event(Consumer *consumer, const rd_kafka_message_t *event, Error *error)
 {
-    Partition *partition = partition_of(consumer, event);
+    TopicPartition *partition = partition_of(consumer, event);
     Extent extent;
     if (partition && event->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
         ((Lane *)partition->reading)->caught_up = true;
-        partition->done |= consumer->ledger.range.stop == STOP_END;
-        return ledger_reach(&consumer->ledger, partition, MINIMUM(event->offset, partition->end),
-                            error);
+        partition->done |= consumer->offsets.range.stop == STOP_END;
+        return offsets_reach(&consumer->offsets, partition, MINIMUM(event->offset, partition->end),
+                             error);
     }
     if (partition && (event->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET ||
                       event->err == RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE))
-        return client_extent(&consumer->client, partition, &consumer->ledger.range, INFINITY,
+        return client_extent(&consumer->client, partition, &consumer->offsets.range, INFINITY,
                              &extent, error) &&
-               ledger_lose(&consumer->ledger, partition, extent, error) &&
+               offsets_lose(&consumer->offsets, partition, extent, error) &&
                assign(consumer, partition, true, error);
     return client_note(&consumer->client, event->err, rd_kafka_message_errstr(event), error);
 }
 
 /* What has been gathered is sent before any wait. */
-static bool next_event(Consumer *consumer, rd_kafka_queue_t *queue, const Partition *awaited,
+static bool next_event(Consumer *consumer, rd_kafka_queue_t *queue, const TopicPartition *awaited,
                        rd_kafka_message_t **event, Error *error)
 {
     if ((*event = rd_kafka_consume_queue(queue, 0)))
         return true;
-    ledger_flush(&consumer->ledger);
+    offsets_flush(&consumer->offsets);
     nudge(consumer, awaited);
     *event = rd_kafka_consume_queue(queue, WAIT_MILLISECONDS);
     return *event || do_chores(consumer, error);
@@ -219,12 +220,12 @@ static bool read_live(Consumer *consumer, rd_kafka_queue_t *queue, Error *error)
             return false;
         if (!event)
             continue;
-        Partition *partition = event->err ? NULL : partition_of(consumer, event);
+        TopicPartition *partition = event->err ? NULL : partition_of(consumer, event);
         bool going = !event->err || handle_event(consumer, event, error);
         if (partition) {
             Message message = unpack(consumer, event);
             ((Lane *)partition->reading)->caught_up = false;
-            going = ledger_deliver(&consumer->ledger, partition, &message, error);
+            going = offsets_deliver(&consumer->offsets, partition, &message, error);
         }
         rd_kafka_message_destroy(event);
         if (!going || (count % CHORES_EVERY == 0 && !do_chores(consumer, error)))
@@ -233,10 +234,10 @@ static bool read_live(Consumer *consumer, rd_kafka_queue_t *queue, Error *error)
 }
 
 /* Waits until the partition has a head, or is done; or if it is live, until it has caught up. */
-static bool advance(Consumer *consumer, Partition *partition, Error *error)
+static bool advance(Consumer *consumer, TopicPartition *partition, Error *error)
 {
     Lane *lane = partition->reading;
-    const Range *range = &consumer->ledger.range;
+    const Range *range = &consumer->offsets.range;
     while (!partition->done && !lane->head) {
         rd_kafka_message_t *event;
         if (consumer->endless && lane->caught_up) {
@@ -254,7 +255,7 @@ static bool advance(Consumer *consumer, Partition *partition, Error *error)
         if (!event->err && event->offset >= partition->next) {
             lane->message = unpack(consumer, event);
             lane->caught_up = false;
-            partition->done = ledger_is_beyond(&consumer->ledger, partition, &lane->message);
+            partition->done = offsets_is_beyond(&consumer->offsets, partition, &lane->message);
             lane->head = partition->done ? NULL : event;
         }
         if (!lane->head)
@@ -268,28 +269,28 @@ static bool advance(Consumer *consumer, Partition *partition, Error *error)
 /* Partitions are listed by topic and number, so the first of equal times wins. */
 static bool read_merged(Consumer *consumer, Error *error)
 {
-    Ledger *ledger = &consumer->ledger;
+    KafkaOffsets *offsets = &consumer->offsets;
     for (size_t count = 1;; count++) {
-        Partition *earliest = NULL;
+        TopicPartition *earliest = NULL;
         Lane *best = NULL;
-        for (size_t i = 0; i < ledger->count; i++) {
-            Lane *lane = ledger->partitions[i]->reading;
-            if (!lane->head && !advance(consumer, ledger->partitions[i], error))
+        for (size_t i = 0; i < offsets->count; i++) {
+            Lane *lane = offsets->partitions[i]->reading;
+            if (!lane->head && !advance(consumer, offsets->partitions[i], error))
                 return false;
             if (lane->head && (!best || lane->message.time < best->message.time))
-                earliest = ledger->partitions[i], best = lane;
+                earliest = offsets->partitions[i], best = lane;
         }
         if (!best && !consumer->endless)
             return true;
         if (!best) {
-            ledger_flush(ledger);
+            offsets_flush(offsets);
             usleep(WAIT_MILLISECONDS * 1000);
         }
         if ((!best || count % CHORES_EVERY == 0) && !do_chores(consumer, error))
             return false;
         if (!best)
             continue;
-        bool delivered = ledger_deliver(ledger, earliest, &best->message, error);
+        bool delivered = offsets_deliver(offsets, earliest, &best->message, error);
         rd_kafka_message_destroy(best->head);
         best->head = NULL;
         if (!delivered)
@@ -299,8 +300,8 @@ static bool read_merged(Consumer *consumer, Error *error)
 
 static void close_consumer(Consumer *consumer)
 {
-    for (size_t i = 0; i < consumer->ledger.count; i++) {
-        Lane *lane = consumer->ledger.partitions[i]->reading;
+    for (size_t i = 0; i < consumer->offsets.count; i++) {
+        Lane *lane = consumer->offsets.partitions[i]->reading;
         if (lane && lane->head)
             rd_kafka_message_destroy(lane->head);
         if (lane && lane->queue)
@@ -310,7 +311,7 @@ static void close_consumer(Consumer *consumer)
     if (consumer->client.handle)
         rd_kafka_assign(consumer->client.handle, NULL);
     client_close(&consumer->client);
-    ledger_free(&consumer->ledger);
+    offsets_free(&consumer->offsets);
     free(consumer);
 }
 
@@ -318,14 +319,14 @@ bool consume(const char *brokers, const Strings *topics, bool endless, Sink *sin
 {
     const char *refresh = client_setting(sink->config, "topic.metadata.refresh.interval.ms");
     Consumer *consumer = memory_allocate(1, sizeof *consumer);
-    *consumer = (Consumer){.ledger.sink = sink,
+    *consumer = (Consumer){.offsets.sink = sink,
                            .topics = topics,
                            .endless = endless,
                            .merges = !endless || sink->config->data.clicks.count,
                            .refresh_every = refresh && strtod(refresh, NULL) > 0
                                                 ? strtod(refresh, NULL) / 1000
                                                 : USUAL_REFRESH_SECONDS};
-    Range *range = &consumer->ledger.range;
+    Range *range = &consumer->offsets.range;
     bool read = range_parse(range, sink->config, error);
     if (!endless && range->stop == STOP_NEVER)
         range->stop = STOP_END;
@@ -340,7 +341,7 @@ bool consume(const char *brokers, const Strings *topics, bool endless, Sink *sin
     } else if (read) {
         read = read_merged(consumer, error);
     }
-    ledger_flush(&consumer->ledger);
+    offsets_flush(&consumer->offsets);
     close_consumer(consumer);
     return read;
 }

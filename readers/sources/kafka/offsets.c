@@ -66,68 +66,69 @@ bool range_parse(Range *range, const Config *config, Error *error)
     return true;
 }
 
-void ledger_free(Ledger *ledger)
+void offsets_free(KafkaOffsets *offsets)
 {
-    for (size_t i = 0; i < ledger->count; i++) {
-        free(ledger->partitions[i]->topic);
-        free(ledger->partitions[i]);
+    for (size_t i = 0; i < offsets->count; i++) {
+        free(offsets->partitions[i]->topic);
+        free(offsets->partitions[i]);
     }
-    free((void *)ledger->partitions);
-    free((void *)ledger->range.skips);
+    free((void *)offsets->partitions);
+    free((void *)offsets->range.skips);
 }
 
-Partition *ledger_find(const Ledger *ledger, const char *topic, int32_t number)
+TopicPartition *offsets_find(const KafkaOffsets *offsets, const char *topic, int32_t number)
 {
-    for (size_t i = 0; i < ledger->count; i++)
-        if (ledger->partitions[i]->number == number && !strcmp(ledger->partitions[i]->topic, topic))
-            return ledger->partitions[i];
+    for (size_t i = 0; i < offsets->count; i++)
+        if (offsets->partitions[i]->number == number &&
+            !strcmp(offsets->partitions[i]->topic, topic))
+            return offsets->partitions[i];
     return NULL;
 }
 
-Partition *ledger_add(Ledger *ledger, const char *topic, int32_t number)
+TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t number)
 {
     char *name = string_format("%s/%" PRId32, topic, number);
-    Partition *partition = memory_allocate(1, sizeof *partition);
-    *partition = (Partition){.part = ledger->sink->begin(ledger->sink, name, name),
-                             .topic = string_copy(topic),
-                             .number = number,
-                             .next = -1,
-                             .cohort = ledger->cohort};
+    TopicPartition *partition = memory_allocate(1, sizeof *partition);
+    *partition = (TopicPartition){.part = offsets->sink->begin(offsets->sink, name, name),
+                                  .topic = string_copy(topic),
+                                  .number = number,
+                                  .next = -1,
+                                  .cohort = offsets->cohort};
     partition->part->unit = UNIT_OFFSET;
     free(name);
-    ARRAY_RESERVE(ledger->partitions, ledger->capacity, ledger->count + 1);
-    return ledger->partitions[ledger->count++] = partition;
+    ARRAY_RESERVE(offsets->partitions, offsets->capacity, offsets->count + 1);
+    return offsets->partitions[offsets->count++] = partition;
 }
 
-void ledger_flush(Ledger *ledger)
+void offsets_flush(KafkaOffsets *offsets)
 {
-    if (ledger->chunk)
-        ledger->sink->submit(ledger->sink, ledger->chunk);
-    ledger->chunk = NULL;
+    if (offsets->chunk)
+        offsets->sink->submit(offsets->sink, offsets->chunk);
+    offsets->chunk = NULL;
 }
 
-static bool claim(Ledger *ledger, Error *error)
+static bool claim(KafkaOffsets *offsets, Error *error)
 {
-    if (ledger->chunk &&
-        (ledger->chunk->bytes.size >= CHUNK_SIZE || ledger->chunk->span_count >= MOST_SPANS))
-        ledger_flush(ledger);
-    if (!ledger->chunk)
-        ledger->chunk = ledger->sink->claim(ledger->sink);
-    return ledger->chunk || error_set(error, "stopped");
+    if (offsets->chunk &&
+        (offsets->chunk->bytes.size >= CHUNK_SIZE || offsets->chunk->span_count >= MOST_SPANS))
+        offsets_flush(offsets);
+    if (!offsets->chunk)
+        offsets->chunk = offsets->sink->claim(offsets->sink);
+    return offsets->chunk || error_set(error, "stopped");
 }
 
-static bool record_next(Ledger *ledger, Partition *partition, Error *error)
+static bool record_next(KafkaOffsets *offsets, TopicPartition *partition, Error *error)
 {
-    if (!claim(ledger, error))
+    if (!claim(offsets, error))
         return false;
-    Span *span = chunk_add_span(ledger->chunk, partition->part, SPAN_PASSED);
+    Span *span = chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
     span->anchor = (uint64_t)partition->next;
     span->within = partition->within;
     span->next_anchor = partition->within ? 0 : span->anchor;
     return true;
 }
 
-bool ledger_lose(Ledger *ledger, Partition *partition, Extent extent, Error *error)
+bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error)
 {
     const char *name = partition->part->name;
     if (partition->next >= extent.low && partition->next <= extent.high)
@@ -142,20 +143,21 @@ bool ledger_lose(Ledger *ledger, Partition *partition, Extent extent, Error *err
                   "%s: it was trained up to offset %" PRId64 ", but now ends at %" PRId64
                   "; was the topic made anew?",
                   name, partition->next, extent.high);
-    if (partition->is_anchored && !config_is(ledger->sink->config->kafka.on_lost, "continue"))
+    if (partition->is_anchored && !config_is(offsets->sink->config->kafka.on_lost, "continue"))
         return error_hint(error, "To go on regardless, set kafka.on_lost = continue.");
     partition->next = partition->next < extent.low ? extent.low : extent.high;
     partition->within = 0;
     if (partition->is_anchored)
         log_warning("%s; going on from offset %" PRId64, error->message, partition->next);
-    return record_next(ledger, partition, error);
+    return record_next(offsets, partition, error);
 }
 
 /* A sibling that was in the checkpoint, or that was started before this one was added. */
-static const Partition *find_elder(const Ledger *ledger, const Partition *partition)
+static const TopicPartition *find_elder(const KafkaOffsets *offsets,
+                                        const TopicPartition *partition)
 {
-    for (size_t i = 0; i < ledger->count; i++) {
-        const Partition *other = ledger->partitions[i];
+    for (size_t i = 0; i < offsets->count; i++) {
+        const TopicPartition *other = offsets->partitions[i];
         if (!strcmp(other->topic, partition->topic) &&
             (other->part->resume.started || other->cohort < partition->cohort))
             return other;
@@ -163,12 +165,12 @@ static const Partition *find_elder(const Ledger *ledger, const Partition *partit
     return NULL;
 }
 
-bool ledger_start(Ledger *ledger, Partition *partition, Extent extent, Error *error)
+bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error)
 {
     Part *part = partition->part;
-    const Partition *elder = find_elder(ledger, partition);
+    const TopicPartition *elder = find_elder(offsets, partition);
     const char *reason = "the beginning";
-    ledger->cohort = partition->cohort + 1;
+    offsets->cohort = partition->cohort + 1;
     partition->next = extent.low;
     if (part->resume.started) {
         partition->next = (int64_t)part->resume.anchor;
@@ -178,37 +180,38 @@ bool ledger_start(Ledger *ledger, Partition *partition, Extent extent, Error *er
     } else if (elder) {
         part->stamp = elder->part->resume.started ? elder->part->resume.stamp : elder->part->stamp;
         reason = "the beginning, since the partition is new";
-    } else if (ledger->range.start == START_END) {
+    } else if (offsets->range.start == START_END) {
         partition->next = extent.high;
         reason = "the end";
-    } else if (ledger->range.start == START_TIME) {
+    } else if (offsets->range.start == START_TIME) {
         partition->next = extent.at_start_time;
-        part->stamp = (uint64_t)MAXIMUM(ledger->range.start_time, 0);
+        part->stamp = (uint64_t)MAXIMUM(offsets->range.start_time, 0);
         reason = "kafka.start's time";
     }
     partition->is_anchored = part->resume.started || elder;
-    partition->end = ledger->range.stop == STOP_END ? extent.high : INT64_MAX;
+    partition->end = offsets->range.stop == STOP_END ? extent.high : INT64_MAX;
     part->available = (uint64_t)extent.high;
-    if (!ledger_lose(ledger, partition, extent, error))
+    if (!offsets_lose(offsets, partition, extent, error))
         return false;
     log_once("%s starts at offset %" PRId64 " of %" PRId64 ", by %s", part->name, partition->next,
              extent.high, reason);
     partition->done =
         partition->next >= partition->end ||
-        !part_is_own(ledger->sink->share, part->name, ledger->sink->config->data.clicks.count);
-    return record_next(ledger, partition, error);
+        !part_is_own(offsets->sink->share, part->name, offsets->sink->config->data.clicks.count);
+    return record_next(offsets, partition, error);
 }
 
-bool ledger_is_beyond(const Ledger *ledger, const Partition *partition, const Message *message)
+bool offsets_is_beyond(const KafkaOffsets *offsets, const TopicPartition *partition,
+                       const Message *message)
 {
     return message->offset >= partition->end ||
-           (ledger->range.stop == STOP_TIME && message->time >= ledger->range.stop_time);
+           (offsets->range.stop == STOP_TIME && message->time >= offsets->range.stop_time);
 }
 
-static bool is_left_out(const Ledger *ledger, const Partition *partition, int64_t time)
+static bool is_left_out(const KafkaOffsets *offsets, const TopicPartition *partition, int64_t time)
 {
-    for (size_t i = 0; i < ledger->range.skip_count; i++)
-        if (time >= ledger->range.skips[i][0] && time < ledger->range.skips[i][1])
+    for (size_t i = 0; i < offsets->range.skip_count; i++)
+        if (time >= offsets->range.skips[i][0] && time < offsets->range.skips[i][1])
             return true;
     return time != NO_TIME && time < (int64_t)partition->part->stamp;
 }
@@ -225,10 +228,10 @@ static bool is_needless_header(const Decoder *decoder)
 
 /* The format is settled by the first message that yields an example, so that a bad one cannot spoil
  * those after it. Without a decoder afterwards, the message is bad if there is a `problem`. */
-static void learn(Ledger *ledger, Part *part, const char *bytes, size_t size, Error *problem)
+static void learn(KafkaOffsets *offsets, Part *part, const char *bytes, size_t size, Error *problem)
 {
     Sample sample = {part->label, bytes, size, true, true};
-    if (!ledger->sink->learn(ledger->sink, part, &sample, problem))
+    if (!offsets->sink->learn(offsets->sink, part, &sample, problem))
         return;
     Decoder *decoder = part->decoder;
     Block block;
@@ -247,19 +250,19 @@ static void learn(Ledger *ledger, Part *part, const char *bytes, size_t size, Er
     block_free(&block);
 }
 
-static Span *add_message(Ledger *ledger, Partition *partition, const Message *message)
+static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const Message *message)
 {
-    Chunk *chunk = ledger->chunk;
+    Chunk *chunk = offsets->chunk;
     Part *part = partition->part;
     Bytes *bytes = &chunk->bytes;
     size_t start = bytes->size, trained = MINIMUM(partition->within, message->size);
-    if (message->size > ledger->sink->config->data.max_record)
+    if (message->size > offsets->sink->config->data.max_record)
         return chunk_add_bad_span(chunk, part, "it is longer than data.max_record");
     memcpy(bytes_reserve(bytes, message->size), message->bytes, message->size);
     bytes->size += message->size;
     if (!part->decoder) {
         Error problem = {0};
-        learn(ledger, part, bytes->data + start, message->size, &problem);
+        learn(offsets, part, bytes->data + start, message->size, &problem);
         if (!part->decoder)
             return problem.kind && !trained ? chunk_add_bad_span(chunk, part, problem.message)
                                             : chunk_add_span(chunk, part, SPAN_PASSED);
@@ -273,19 +276,20 @@ static Span *add_message(Ledger *ledger, Partition *partition, const Message *me
     return span;
 }
 
-bool ledger_deliver(Ledger *ledger, Partition *partition, const Message *message, Error *error)
+bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
+                     Error *error)
 {
     if (message->offset < partition->next)
         return true;
-    if (!claim(ledger, error))
+    if (!claim(offsets, error))
         return false;
     if (message->offset > partition->next)
         partition->within = 0;
-    if (!message->bytes && !ledger->tombstones++)
+    if (!message->bytes && !offsets->tombstones++)
         log_info("%s has tombstones, which are passed over", partition->topic);
-    Span *span = message->size && !is_left_out(ledger, partition, message->time)
-                     ? add_message(ledger, partition, message)
-                     : chunk_add_span(ledger->chunk, partition->part, SPAN_PASSED);
+    Span *span = message->size && !is_left_out(offsets, partition, message->time)
+                     ? add_message(offsets, partition, message)
+                     : chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
     span->anchor = (uint64_t)message->offset;
     span->next_anchor = span->anchor + 1;
     span->time = message->time;
@@ -298,11 +302,11 @@ bool ledger_deliver(Ledger *ledger, Partition *partition, const Message *message
     return true;
 }
 
-bool ledger_reach(Ledger *ledger, Partition *partition, int64_t offset, Error *error)
+bool offsets_reach(KafkaOffsets *offsets, TopicPartition *partition, int64_t offset, Error *error)
 {
     if (offset <= partition->next)
         return true;
     partition->next = offset;
     partition->within = 0;
-    return record_next(ledger, partition, error);
+    return record_next(offsets, partition, error);
 }

@@ -26,7 +26,7 @@ typedef struct Extent {
     int64_t at_start_time; /* at or before the first message that is late enough */
 } Extent;
 
-typedef struct Partition {
+typedef struct TopicPartition {
     Part *part;
     char *topic;
     int32_t number;
@@ -36,7 +36,7 @@ typedef struct Partition {
     bool done;
     size_t cohort; /* shared by those that were added together */
     void *reading; /* the consumer's */
-} Partition;
+} TopicPartition;
 
 typedef struct Message {
     int64_t offset, time;
@@ -46,37 +46,39 @@ typedef struct Message {
 
 /* Start from a zeroed one with `sink` and `range` set. Functions that return false have either
  * filled the error, or found that the sink has stopped. */
-typedef struct Ledger {
+typedef struct KafkaOffsets {
     Sink *sink;
     Range range;
     Chunk *chunk;
-    Partition **partitions;
+    TopicPartition **partitions;
     size_t count, capacity, cohort;
     uint64_t tombstones;
-} Ledger;
+} KafkaOffsets;
 
-void ledger_free(Ledger *ledger);
+void offsets_free(KafkaOffsets *offsets);
 
-Partition *ledger_find(const Ledger *ledger, const char *topic, int32_t number);
+TopicPartition *offsets_find(const KafkaOffsets *offsets, const char *topic, int32_t number);
 
 /* Add all that are known before starting any: one that is new to a known topic starts at its
  * beginning, whatever kafka.start says. */
-Partition *ledger_add(Ledger *ledger, const char *topic, int32_t number);
+TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t number);
 
 /* Sets `next`, says why, and records it. */
-bool ledger_start(Ledger *ledger, Partition *partition, Extent extent, Error *error);
+bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error);
 
 /* The broker no longer has `next`. Fails, or with kafka.on_lost = continue moves it. */
-bool ledger_lose(Ledger *ledger, Partition *partition, Extent extent, Error *error);
+bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error);
 
 /* Whether the message lies past the range's end. It and those after it are then not wanted. */
-bool ledger_is_beyond(const Ledger *ledger, const Partition *partition, const Message *message);
+bool offsets_is_beyond(const KafkaOffsets *offsets, const TopicPartition *partition,
+                       const Message *message);
 
 /* Offsets may have gaps. One that was delivered before is dropped. */
-bool ledger_deliver(Ledger *ledger, Partition *partition, const Message *message, Error *error);
+bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
+                     Error *error);
 
 /* There is nothing to deliver before this offset. */
-bool ledger_reach(Ledger *ledger, Partition *partition, int64_t offset, Error *error);
+bool offsets_reach(KafkaOffsets *offsets, TopicPartition *partition, int64_t offset, Error *error);
 
 /* Sends what has been gathered. */
-void ledger_flush(Ledger *ledger);
+void offsets_flush(KafkaOffsets *offsets);

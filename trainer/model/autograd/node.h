@@ -4,14 +4,14 @@
 #include "trainer/model/autograd/tape.h"
 
 /* An operation that has been run. What `x` and the rest stand for is up to it. */
-struct Step {
-    void (*backward)(Tape *tape, const Step *step);
+struct TapeNode {
+    void (*backward)(Tape *tape, const TapeNode *node);
     Tensor *y, *x, *weight, *bias, *others[2];
     union {
         Linear linear;
         Bags bags;
         Interaction interaction;
-        Picks picks;
+        Gather gather;
         Norm norm;
         Attention attention;
         size_t column;
@@ -46,7 +46,7 @@ float *tape_take(Tape *tape, size_t floats);
 float *tape_borrow(Tape *tape, size_t floats);
 
 /* Unless its result needs no gradient. */
-void tape_record(Tape *tape, Step step);
+void tape_record(Tape *tape, TapeNode node);
 
 /* Where to write a tensor's gradient, or NULL if it needs none. */
 float *tape_gradient(Tape *tape, Tensor *tensor);

@@ -3,17 +3,17 @@
 
 #include "kernels/arithmetic.h"
 
-static void linear_backward(Tape *tape, const Step *step)
+static void linear_backward(Tape *tape, const TapeNode *node)
 {
-    LinearGradients gradients = {.y = step->y->gradient,
-                                 .adds_x = step->x->has_gradient,
+    LinearGradients gradients = {.y = node->y->gradient,
+                                 .adds_x = node->x->has_gradient,
                                  .adds_weights =
-                                     step->weight->has_gradient || has_gradient(step->bias)};
-    gradients.x = tape_gradient(tape, step->x);
-    gradients.weight = tape_gradient(tape, step->weight);
-    gradients.bias = tape_gradient(tape, step->bias);
+                                     node->weight->has_gradient || has_gradient(node->bias)};
+    gradients.x = tape_gradient(tape, node->x);
+    gradients.weight = tape_gradient(tape, node->weight);
+    gradients.bias = tape_gradient(tape, node->bias);
     if (is_working(tape))
-        tape->device->linear_backward(tape->device, &step->linear, &gradients);
+        tape->device->linear_backward(tape->device, &node->linear, &gradients);
 }
 
 Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation)
@@ -33,18 +33,18 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
                          : NULL};
     if (is_working(tape))
         tape->device->linear_forward(tape->device, &linear);
-    tape_record(tape, (Step){linear_backward, y, x, weight, bias, .linear = linear});
+    tape_record(tape, (TapeNode){linear_backward, y, x, weight, bias, .linear = linear});
     return y;
 }
 
-static void bags_backward(Tape *tape, const Step *step)
+static void bags_backward(Tape *tape, const TapeNode *node)
 {
-    Tensor *x = step->x;
+    Tensor *x = node->x;
     bool adds = x->has_gradient;
     float *gradient = tape_gradient(tape, x),
           *own = adds ? tape_borrow(tape, x->rows * x->columns) : gradient;
     if (own)
-        tape->device->bags_backward(tape->device, &step->bags, step->y->gradient, own);
+        tape->device->bags_backward(tape->device, &node->bags, node->y->gradient, own);
     if (own && adds)
         tape->device->copy_columns(tape->device, &(Columns){x->rows, x->columns, x->columns,
                                                             x->columns, own, gradient, true});
@@ -58,14 +58,14 @@ Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors)
     bags.y = y->data;
     if (is_working(tape))
         tape->device->bags_forward(tape->device, &bags);
-    tape_record(tape, (Step){bags_backward, y, vectors, .bags = bags});
+    tape_record(tape, (TapeNode){bags_backward, y, vectors, .bags = bags});
     return y;
 }
 
-static void add_into_backward(Tape *tape, const Step *step)
+static void add_into_backward(Tape *tape, const TapeNode *node)
 {
-    Tensor *x = step->x, *y = step->y;
-    Columns columns = {x->rows, x->columns,     y->columns, x->columns, y->gradient + step->column,
+    Tensor *x = node->x, *y = node->y;
+    Columns columns = {x->rows, x->columns,     y->columns, x->columns, y->gradient + node->column,
                        NULL,    x->has_gradient};
     if ((columns.to = tape_gradient(tape, x)))
         tape->device->copy_columns(tape->device, &columns);
@@ -79,18 +79,18 @@ Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column)
         tape->device->copy_columns(tape->device,
                                    &(Columns){x->rows, x->columns, x->columns, y->columns, x->data,
                                               y->data + column, true});
-    tape_record(tape, (Step){add_into_backward, y, x, .column = column});
+    tape_record(tape, (TapeNode){add_into_backward, y, x, .column = column});
     return y;
 }
 
-static void column_backward(Tape *tape, const Step *step)
+static void column_backward(Tape *tape, const TapeNode *node)
 {
-    Tensor *x = step->x;
+    Tensor *x = node->x;
     if (!x->has_gradient)
         tape->device->clear(tape->device, x->rows * x->columns, tape_gradient(tape, x));
     tape->device->copy_columns(
         tape->device,
-        &(Columns){x->rows, 1, 1, x->columns, step->y->gradient, x->gradient + step->column, true});
+        &(Columns){x->rows, 1, 1, x->columns, node->y->gradient, x->gradient + node->column, true});
 }
 
 Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
@@ -99,53 +99,52 @@ Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
     if (is_working(tape))
         tape->device->copy_columns(
             tape->device, &(Columns){x->rows, 1, x->columns, 1, x->data + column, y->data, false});
-    tape_record(tape, (Step){column_backward, y, x, .column = column});
+    tape_record(tape, (TapeNode){column_backward, y, x, .column = column});
     return y;
 }
 
-static void interaction_backward(Tape *tape, const Step *step)
+static void interaction_backward(Tape *tape, const TapeNode *node)
 {
-    Interaction of = step->interaction;
-    Tensor *sides[] = {step->x, step->weight};
+    Interaction of = node->interaction;
+    Tensor *sides[] = {node->x, node->weight};
     for (size_t i = 0; i < 2; i++, of.other = of.x) {
         bool adds = has_gradient(sides[i]);
         if (is_trained(sides[i]))
-            tape->device->interaction_backward(tape->device, &of, step->y->gradient,
+            tape->device->interaction_backward(tape->device, &of, node->y->gradient,
                                                tape_gradient(tape, sides[i]), adds);
     }
 }
 
-static Tensor *interact(Tape *tape, Meeting meeting, Tensor *x, Tensor *other, size_t width,
+static Tensor *interact(Tape *tape, InteractionKind kind, Tensor *x, Tensor *other, size_t width,
                         size_t columns)
 {
     Tensor *y = tape_tensor(tape, x->rows, columns, NULL, x->is_trained || is_trained(other));
-    Interaction of = {meeting,        x->rows, x->columns / width, width, x->data,
-                      data_of(other), y->data};
+    Interaction of = {kind, x->rows, x->columns / width, width, x->data, data_of(other), y->data};
     if (is_working(tape))
         tape->device->interaction_forward(tape->device, &of);
-    tape_record(tape, (Step){interaction_backward, y, x, other, .interaction = of});
+    tape_record(tape, (TapeNode){interaction_backward, y, x, other, .interaction = of});
     return y;
 }
 
 Tensor *tape_product(Tape *tape, Tensor *x, Tensor *other)
 {
-    return interact(tape, MEETING_PRODUCT, x, other, x->columns, x->columns);
+    return interact(tape, INTERACTION_PRODUCT, x, other, x->columns, x->columns);
 }
 
 Tensor *tape_half_squares(Tape *tape, Tensor *x)
 {
-    return interact(tape, MEETING_SQUARE, x, NULL, x->columns, 1);
+    return interact(tape, INTERACTION_SQUARE, x, NULL, x->columns, 1);
 }
 
 Tensor *tape_pairs(Tape *tape, Tensor *x, size_t width)
 {
-    return interact(tape, MEETING_PAIRS, x, NULL, width, interaction_pairs(x->columns / width));
+    return interact(tape, INTERACTION_PAIRS, x, NULL, width, interaction_pairs(x->columns / width));
 }
 
-static void exchange_backward(Tape *tape, const Step *step)
+static void exchange_backward(Tape *tape, const TapeNode *node)
 {
-    step->exchange->move(step->exchange, step->y->gradient, tape_gradient(tape, step->x),
-                         step->x->columns, true);
+    node->exchange->move(node->exchange, node->y->gradient, tape_gradient(tape, node->x),
+                         node->x->columns, true);
 }
 
 Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchange)
@@ -153,7 +152,7 @@ Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchan
     Tensor *y = tape_tensor(tape, rows, x->columns, NULL, x->is_trained);
     if (is_working(tape))
         exchange->move(exchange, x->data, y->data, x->columns, false);
-    tape_record(tape, (Step){exchange_backward, y, x, .exchange = exchange});
+    tape_record(tape, (TapeNode){exchange_backward, y, x, .exchange = exchange});
     return y;
 }
 

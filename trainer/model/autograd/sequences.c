@@ -6,44 +6,44 @@
 /* How many logits exist at once: what a CPU's cache holds, and what keeps a GPU busy. */
 enum { HOST_LOGITS = 1 << 21, DEVICE_LOGITS = 1 << 25, FEWEST_LOGIT_ROWS = 128 };
 
-static void pick_backward(Tape *tape, const Step *step)
+static void gather_backward(Tape *tape, const TapeNode *node)
 {
-    Tensor *table = step->x;
+    Tensor *table = node->x;
     bool is_first = !table->has_gradient;
     float *gradient = tape_gradient(tape, table);
     if (gradient && is_first)
         tape->device->clear(tape->device, table->rows * table->columns, gradient);
     if (gradient)
-        tape->device->picks_backward(tape->device, &step->picks, step->y->gradient, gradient);
+        tape->device->gather_backward(tape->device, &node->gather, node->y->gradient, gradient);
 }
 
-Tensor *tape_pick(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale)
+Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale)
 {
     Tensor *y =
         onto && (onto->is_trained || !table->is_trained)
             ? onto
             : tape_tensor(tape, choice.count, table->columns, data_of(onto), table->is_trained);
-    Picks picks = {choice.count, table->columns, choice.numbers, choice.order,
-                   scale,        onto,           table->data,    y->data};
+    Gather gather = {choice.count, table->columns, choice.numbers, choice.order,
+                     scale,        onto,           table->data,    y->data};
     if (is_working(tape))
-        tape->device->picks_forward(tape->device, &picks);
-    tape_record(tape, (Step){pick_backward, y, table, .picks = picks});
+        tape->device->gather_forward(tape->device, &gather);
+    tape_record(tape, (TapeNode){gather_backward, y, table, .gather = gather});
     return y;
 }
 
-static void norm_backward(Tape *tape, const Step *step)
+static void norm_backward(Tape *tape, const TapeNode *node)
 {
-    NormGradients gradients = {.y = step->y->gradient,
-                               .adds_x = step->x->has_gradient,
-                               .adds_residual = has_gradient(step->others[0]),
+    NormGradients gradients = {.y = node->y->gradient,
+                               .adds_x = node->x->has_gradient,
+                               .adds_residual = has_gradient(node->others[0]),
                                .adds_weights =
-                                   has_gradient(step->weight) || has_gradient(step->bias)};
-    gradients.x = tape_gradient(tape, step->x);
-    gradients.residual = tape_gradient(tape, step->others[0]);
-    gradients.gain = tape_gradient(tape, step->weight);
-    gradients.bias = tape_gradient(tape, step->bias);
+                                   has_gradient(node->weight) || has_gradient(node->bias)};
+    gradients.x = tape_gradient(tape, node->x);
+    gradients.residual = tape_gradient(tape, node->others[0]);
+    gradients.gain = tape_gradient(tape, node->weight);
+    gradients.bias = tape_gradient(tape, node->bias);
     if (is_working(tape))
-        tape->device->norm_backward(tape->device, &step->norm, &gradients);
+        tape->device->norm_backward(tape->device, &node->norm, &gradients);
 }
 
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
@@ -60,7 +60,7 @@ Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tens
     }
     if (is_working(tape))
         tape->device->norm_forward(tape->device, &norm);
-    tape_record(tape, (Step){norm_backward, y, x, gain, bias, {residual}, .norm = norm});
+    tape_record(tape, (TapeNode){norm_backward, y, x, gain, bias, {residual}, .norm = norm});
     return y;
 }
 
@@ -71,16 +71,16 @@ static float *room_for_gradient(Tape *tape, Tensor *tensor)
                                          : tape_borrow(tape, tensor->rows * tensor->columns);
 }
 
-static void attention_backward(Tape *tape, const Step *step)
+static void attention_backward(Tape *tape, const TapeNode *node)
 {
-    AttentionGradients gradients = {.y = step->y->gradient};
-    gradients.q = room_for_gradient(tape, step->x);
-    gradients.k = room_for_gradient(tape, step->weight);
-    gradients.v = room_for_gradient(tape, step->bias);
-    gradients.relative_q = room_for_gradient(tape, step->others[0]);
-    gradients.r = room_for_gradient(tape, step->others[1]);
+    AttentionGradients gradients = {.y = node->y->gradient};
+    gradients.q = room_for_gradient(tape, node->x);
+    gradients.k = room_for_gradient(tape, node->weight);
+    gradients.v = room_for_gradient(tape, node->bias);
+    gradients.relative_q = room_for_gradient(tape, node->others[0]);
+    gradients.r = room_for_gradient(tape, node->others[1]);
     if (is_working(tape))
-        tape->device->attention_backward(tape->device, &step->attention, &gradients);
+        tape->device->attention_backward(tape->device, &node->attention, &gradients);
 }
 
 Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
@@ -99,13 +99,13 @@ Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
     attention.log_sums = tape_take(tape, y->rows * attention.heads);
     if (is_working(tape))
         tape->device->attention_forward(tape->device, &attention);
-    tape_record(tape, (Step){attention_backward,
-                             y,
-                             of.q,
-                             of.k,
-                             of.v,
-                             {of.relative_q, of.r},
-                             .attention = attention});
+    tape_record(tape, (TapeNode){attention_backward,
+                                 y,
+                                 of.q,
+                                 of.k,
+                                 of.v,
+                                 {of.relative_q, of.r},
+                                 .attention = attention});
     return y;
 }
 

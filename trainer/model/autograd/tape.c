@@ -7,12 +7,12 @@
 #include <stdlib.h>
 
 /* More than the deepest network that a config can describe. */
-enum { MOST_STEPS = 2048, MOST_TENSORS = 4096 };
+enum { MOST_NODES = 2048, MOST_TENSORS = 4096 };
 
 void tape_init(Tape *tape, Device *device)
 {
     *tape = (Tape){.device = device,
-                   .steps = memory_resize(NULL, MOST_STEPS, sizeof(Step)),
+                   .nodes = memory_resize(NULL, MOST_NODES, sizeof(TapeNode)),
                    .tensors = memory_resize(NULL, MOST_TENSORS, sizeof(Tensor))};
 }
 
@@ -20,14 +20,14 @@ void tape_free(Tape *tape)
 {
     arena_free(&tape->kept, tape->device);
     arena_free(&tape->scratch, tape->device);
-    free(tape->steps);
+    free(tape->nodes);
     free(tape->tensors);
 }
 
 void tape_begin(Tape *tape, bool is_learning)
 {
     tape->is_learning = is_learning;
-    tape->step_count = tape->tensor_count = 0;
+    tape->node_count = tape->tensor_count = 0;
     arena_renew(&tape->kept, tape->device);
     arena_renew(&tape->scratch, tape->device);
 }
@@ -68,11 +68,11 @@ Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, 
     return tensor;
 }
 
-void tape_record(Tape *tape, Step step)
+void tape_record(Tape *tape, TapeNode node)
 {
-    assert(tape->step_count < MOST_STEPS);
-    if (step.y->is_trained)
-        tape->steps[tape->step_count++] = step;
+    assert(tape->node_count < MOST_NODES);
+    if (node.y->is_trained)
+        tape->nodes[tape->node_count++] = node;
 }
 
 float *tape_gradient(Tape *tape, Tensor *tensor)
@@ -88,10 +88,10 @@ float *tape_gradient(Tape *tape, Tensor *tensor)
 
 static void run_back_to(Tape *tape, size_t first)
 {
-    while (tape->step_count > first) {
-        Step step = tape->steps[--tape->step_count];
-        if (step.y->has_gradient && is_working(tape))
-            step.backward(tape, &step);
+    while (tape->node_count > first) {
+        TapeNode node = tape->nodes[--tape->node_count];
+        if (node.y->has_gradient && is_working(tape))
+            node.backward(tape, &node);
         if (tape->watch && is_working(tape))
             tape->watch(tape->watcher);
     }
@@ -111,25 +111,25 @@ static Tensor *run_section(Tape *tape, Section section, Tensor *x)
     return y;
 }
 
-static void section_backward(Tape *tape, const Step *step)
+static void section_backward(Tape *tape, const TapeNode *node)
 {
-    size_t steps = tape->step_count, tensors = tape->tensor_count;
+    size_t nodes = tape->node_count, tensors = tape->tensor_count;
     arena_clear(&tape->scratch);
     if (!tape->recomputes)
         return;
-    Tensor *again = run_section(tape, step->section, step->x);
-    again->gradient = step->y->gradient;
+    Tensor *again = run_section(tape, node->section, node->x);
+    again->gradient = node->y->gradient;
     again->has_gradient = true;
-    run_back_to(tape, steps);
+    run_back_to(tape, nodes);
     tape->tensor_count = tensors;
 }
 
 Tensor *tape_section(Tape *tape, Section section, Tensor *x)
 {
-    size_t steps = tape->step_count, tensors = tape->tensor_count;
+    size_t nodes = tape->node_count, tensors = tape->tensor_count;
     Tensor *y = run_section(tape, section, x), inner = *y;
     if (forgets(tape)) {
-        tape->step_count = steps;
+        tape->node_count = nodes;
         tape->tensor_count = tensors;
         y = tape_tensor(tape, inner.rows, inner.columns, NULL, inner.is_trained);
         if (is_working(tape))
@@ -139,6 +139,6 @@ Tensor *tape_section(Tape *tape, Section section, Tensor *x)
     } else if (y->is_trained) {
         y->gradient = tape_take(tape, y->rows * y->columns);
     }
-    tape_record(tape, (Step){section_backward, y, x, .section = section});
+    tape_record(tape, (TapeNode){section_backward, y, x, .section = section});
     return y;
 }

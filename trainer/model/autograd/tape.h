@@ -16,15 +16,15 @@ typedef struct Tensor {
     bool is_awaited;   /* set by whoever wants to know when it next does */
 } Tensor;
 
-typedef struct Step Step;
+typedef struct TapeNode TapeNode;
 
 typedef struct Tape {
     Device *device;
     bool is_learning, is_in_section;
     bool recomputes; /* its sections, in the backward pass */
     Error error;
-    Step *steps;
-    size_t step_count;
+    TapeNode *nodes;
+    size_t node_count;
     Tensor *tensors;
     size_t tensor_count;
     Arena kept, scratch;
@@ -85,14 +85,14 @@ Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool lear
  * The tape sets the rows, logits and gradients of `loss`. */
 void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss);
 
-/* Some rows of a table, as in Picks. */
+/* Some rows of a table, as in Gather. */
 typedef struct Choice {
     size_t count;
     const uint32_t *numbers, *order;
 } Choice;
 
 /* The chosen rows, times `scale`. With `onto` they are added to that, as in tape_add_into. */
-Tensor *tape_pick(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale);
+Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale);
 
 /* layer_norm(residual + dropout(x)), as in Norm. With a residual, x is spoiled. */
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,

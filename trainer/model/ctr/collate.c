@@ -36,13 +36,13 @@ typedef struct Factor {
     uint64_t bucket;
 } Factor;
 
-static void find_factor(const Plan *plan, const Examples *from, size_t row, size_t feature,
+static void find_factor(const FeatureSpec *spec, const Examples *from, size_t row, size_t feature,
                         Factor *factor)
 {
     static const float ONE = 1;
-    if (feature >= plan->categories) {
-        float number = from->numbers[row * plan->numbers + feature - plan->categories];
-        *factor = (Factor){&factor->bucket, &ONE, 1, bucket_key(&plan->features[feature], number)};
+    if (feature >= spec->categories) {
+        float number = from->numbers[row * spec->numbers + feature - spec->categories];
+        *factor = (Factor){&factor->bucket, &ONE, 1, bucket_key(&spec->features[feature], number)};
         return;
     }
     size_t first = from->offsets[row], end = from->offsets[row + 1];
@@ -53,14 +53,14 @@ static void find_factor(const Plan *plan, const Examples *from, size_t row, size
         factor->count++;
 }
 
-static void add_cross(const Plan *plan, const Examples *from, size_t row, size_t feature,
+static void add_cross(const FeatureSpec *spec, const Examples *from, size_t row, size_t feature,
                       Examples *to)
 {
-    const Feature *cross = &plan->features[feature];
+    const Feature *cross = &spec->features[feature];
     Factor factors[MOST_CROSSED];
     size_t products = 1;
     for (size_t i = 0; i < cross->crossed_count; i++) {
-        find_factor(plan, from, row, cross->crossed[i], &factors[i]);
+        find_factor(spec, from, row, cross->crossed[i], &factors[i]);
         products = MINIMUM(products * factors[i].count, MOST_PRODUCTS);
     }
     if (products == MOST_PRODUCTS)
@@ -78,26 +78,26 @@ static void add_cross(const Plan *plan, const Examples *from, size_t row, size_t
     }
 }
 
-static void expand(const Plan *plan, const Examples *from, Group group, Examples *to)
+static void expand(const FeatureSpec *spec, const Examples *from, Group group, Examples *to)
 {
     if (!to->offsets)
         examples_init(to, &(Schema){0});
-    size_t crosses = plan->categories + plan->numbers;
+    size_t crosses = spec->categories + spec->numbers;
     for (to->count = 0; to->count < from->count; to->count++) {
         size_t row = to->count, first = from->offsets[row], end = from->offsets[row + 1];
-        examples_reserve(to, 1, end - first + plan->numbers);
+        examples_reserve(to, 1, end - first + spec->numbers);
         to->offsets[row + 1] = to->offsets[row];
         for (size_t id = first; id < end; id++)
-            if (plan->features[from->fields[id]].group == group)
+            if (spec->features[from->fields[id]].group == group)
                 add_id(to, from->keys[id], from->fields[id], from->values[id]);
-        const float *numbers = from->numbers + row * plan->numbers;
-        for (size_t feature = plan->categories; feature < crosses; feature++)
-            if (plan->features[feature].group == group)
+        const float *numbers = from->numbers + row * spec->numbers;
+        for (size_t feature = spec->categories; feature < crosses; feature++)
+            if (spec->features[feature].group == group)
                 add_id(to,
-                       bucket_key(&plan->features[feature], numbers[feature - plan->categories]),
+                       bucket_key(&spec->features[feature], numbers[feature - spec->categories]),
                        feature, 1);
-        for (size_t feature = crosses; group == GROUP_WIDE && feature < plan->count; feature++)
-            add_cross(plan, from, row, feature, to);
+        for (size_t feature = crosses; group == GROUP_WIDE && feature < spec->count; feature++)
+            add_cross(spec, from, row, feature, to);
     }
 }
 
@@ -128,7 +128,7 @@ static size_t find_distinct(const uint64_t *keys, size_t count, uint64_t *distin
 
 void *features_append(Features *features, size_t count, size_t size)
 {
-    void *room = features->parcel + features->size;
+    void *room = features->staging + features->size;
     features->size += round_up(count * size, CACHE_LINE);
     return room;
 }
@@ -167,7 +167,7 @@ static void group_by_owner(uint32_t owners, Ids *ids, uint32_t *indices, const u
     size_t *starts = ids->starts = memory_resize(ids->starts, owners + 2, sizeof *starts);
     memset(starts, 0, (owners + 2) * sizeof *starts);
     for (size_t i = 0; i < distinct; i++)
-        starts[(places[i] = share_owner_of_key(ids->keys[i], owners)) + 2]++;
+        starts[(places[i] = partition_of_key(ids->keys[i], owners)) + 2]++;
     for (size_t owner = 2; owner < owners + 2; owner++)
         starts[owner] += starts[owner - 1];
     for (size_t i = 0; i < distinct; i++)
@@ -191,7 +191,7 @@ static void count_uses(Ids *ids, const float *labels)
 }
 
 /* By the sum of their magnitudes, among the ids of one example and field. */
-static void average_values(const Plan *plan, const Examples *from, float *values)
+static void average_values(const FeatureSpec *spec, const Examples *from, float *values)
 {
     for (size_t row = 0; row < from->count; row++)
         for (size_t first = from->offsets[row], end = first; first < from->offsets[row + 1];
@@ -200,25 +200,25 @@ static void average_values(const Plan *plan, const Examples *from, float *values
             for (; end < from->offsets[row + 1] && from->fields[end] == from->fields[first]; end++)
                 sum += fabsf(values[end]);
             for (size_t id = first;
-                 plan->features[from->fields[first]].is_averaged && sum > 0 && id < end; id++)
+                 spec->features[from->fields[first]].is_averaged && sum > 0 && id < end; id++)
                 values[id] /= sum;
         }
 }
 
-static void pack_values(const Plan *plan, const Examples *from, Features *features, Ids *ids)
+static void pack_values(const FeatureSpec *spec, const Examples *from, Features *features, Ids *ids)
 {
     size_t count = examples_id_count(from);
     float *values = append_copy(features, from->values, count, sizeof(float));
-    float *squares = plan->needs.squares ? features_append(features, count, sizeof(float)) : NULL;
-    if (plan->averages)
-        average_values(plan, from, values);
+    float *squares = spec->needs.squares ? features_append(features, count, sizeof(float)) : NULL;
+    if (spec->averages)
+        average_values(spec, from, values);
     for (size_t id = 0; squares && id < count; id++)
         squares[id] = -values[id] * values[id];
     ids->bags.values = values;
     ids->minus_squares = squares;
 }
 
-static void pack_ids(const Featurer *featurer, const Examples *from, Features *features, Ids *ids)
+static void pack_ids(const Collator *collator, const Examples *from, Features *features, Ids *ids)
 {
     size_t count = examples_id_count(from);
     if (count >= ids->capacity) {
@@ -230,37 +230,37 @@ static void pack_ids(const Featurer *featurer, const Examples *from, Features *f
     Bags *bags = &ids->bags;
     *bags = (Bags){.rows = from->count,
                    .ids = count,
-                   .field_count = featurer->plan->count,
+                   .field_count = collator->spec->count,
                    .indices = indices};
     bags->distinct = find_distinct(from->keys, count, ids->keys, indices);
-    if (featurer->owners)
-        group_by_owner(featurer->owners, ids, indices, from->keys);
+    if (collator->owners)
+        group_by_owner(collator->owners, ids, indices, from->keys);
     bags->offsets = append_copy(features, from->offsets, from->count + 1, sizeof(uint32_t));
     bags->fields = append_copy(features, from->fields, count, sizeof(uint16_t));
-    pack_values(featurer->plan, from, features, ids);
+    pack_values(collator->spec, from, features, ids);
     ids->rows = features_append(features, bags->distinct, sizeof(uint32_t));
     uint32_t *short_keys =
-        featurer->drops ? features_append(features, bags->distinct, sizeof(uint32_t)) : NULL;
+        collator->drops ? features_append(features, bags->distinct, sizeof(uint32_t)) : NULL;
     for (size_t i = 0; short_keys && i < bags->distinct; i++)
         short_keys[i] = (uint32_t)ids->keys[i];
     ids->short_keys = short_keys;
-    if (featurer->device->groups_ids)
+    if (collator->device->groups_ids)
         group_uses(features, bags);
-    if (featurer->counts)
+    if (collator->counts)
         count_uses(ids, features->labels);
 }
 
-bool features_reserve(const Featurer *featurer, Features *features, size_t bytes)
+bool features_reserve(const Collator *collator, Features *features, size_t bytes)
 {
-    Device *device = featurer->device;
+    Device *device = collator->device;
     features->size = 0;
     if (bytes <= features->capacity)
         return true;
-    if (features->parcel)
-        device->release_pinned(device, features->parcel);
-    features->parcel = device->allocate_pinned(device, bytes + bytes / 8, &features->error);
-    features->capacity = features->parcel ? bytes + bytes / 8 : 0;
-    return features->parcel;
+    if (features->staging)
+        device->release_pinned(device, features->staging);
+    features->staging = device->allocate_pinned(device, bytes + bytes / 8, &features->error);
+    features->capacity = features->staging ? bytes + bytes / 8 : 0;
+    return features->staging;
 }
 
 /* The middle one of three, so that a stray time does not count. */
@@ -273,30 +273,30 @@ static int64_t typical_time(const Examples *examples)
     return MAXIMUM(MINIMUM(a, b), MINIMUM(MAXIMUM(a, b), c));
 }
 
-static size_t words_for_ids(const Featurer *featurer, Group group, const Examples *examples)
+static size_t words_for_ids(const Collator *collator, Group group, const Examples *examples)
 {
     return examples->count + 3 +
-           examples_id_count(examples) * ((featurer->device->groups_ids ? 8U : 5U) +
-                                          (size_t)featurer->drops + featurer->spare_floats[group]);
+           examples_id_count(examples) * ((collator->device->groups_ids ? 8U : 5U) +
+                                          (size_t)collator->drops + collator->spare_floats[group]);
 }
 
 /* The first of them has this place in the batch of all trainers. */
-static void prepare_clicks(const Featurer *featurer, const Examples *examples, uint64_t first_place,
+static void prepare_clicks(const Collator *collator, const Examples *examples, uint64_t first_place,
                            Features *features)
 {
-    const Plan *plan = featurer->plan;
-    size_t rows = examples->count, numbers = rows * plan->numbers;
+    const FeatureSpec *spec = collator->spec;
+    size_t rows = examples->count, numbers = rows * spec->numbers;
     size_t words = numbers + (2 + examples->label_width) * rows + PADDING_WORDS;
     const Examples *sources[GROUPS] = {0};
     for (Group group = 0; group < GROUPS; group++) {
-        if (!plan->sizes[group])
+        if (!spec->sizes[group])
             continue;
-        if (!plan->is_plain)
-            expand(plan, examples, group, &features->expanded[group]);
-        sources[group] = plan->is_plain ? examples : &features->expanded[group];
-        words += words_for_ids(featurer, group, sources[group]);
+        if (!spec->is_plain)
+            expand(spec, examples, group, &features->expanded[group]);
+        sources[group] = spec->is_plain ? examples : &features->expanded[group];
+        words += words_for_ids(collator, group, sources[group]);
     }
-    if (!features_reserve(featurer, features, words * sizeof(float)))
+    if (!features_reserve(collator, features, words * sizeof(float)))
         return;
 
     features->rows = rows;
@@ -306,7 +306,7 @@ static void prepare_clicks(const Featurer *featurer, const Examples *examples, u
         for (size_t i = 0; i < rows; i++)
             labels[label * rows + i] = examples->labels[i * examples->label_width + label];
     features->labels = labels;
-    uint32_t *row_keys = featurer->drops ? features_append(features, rows, sizeof *row_keys) : NULL;
+    uint32_t *row_keys = collator->drops ? features_append(features, rows, sizeof *row_keys) : NULL;
     for (size_t i = 0; row_keys && i < rows; i++)
         row_keys[i] = (uint32_t)random_mix(first_place + i);
     features->row_keys = row_keys;
@@ -315,30 +315,30 @@ static void prepare_clicks(const Featurer *featurer, const Examples *examples, u
         weights[i] = examples->contexts[i].weight;
     features->weights = weights;
     float *squashed = features_append(features, numbers, sizeof(float));
-    cpu_squash(featurer->host, numbers, examples->numbers, squashed);
+    cpu_squash(collator->host, numbers, examples->numbers, squashed);
     features->numbers = squashed;
     for (Group group = 0; group < GROUPS; group++)
         if (sources[group])
-            pack_ids(featurer, sources[group], features, &features->groups[group]);
+            pack_ids(collator, sources[group], features, &features->groups[group]);
 }
 
-void features_prepare(const Featurer *featurer, const Examples *examples, Features *features)
+void features_prepare(const Collator *collator, const Examples *examples, Features *features)
 {
-    if (featurer->text)
-        packing_prepare(featurer, examples, false, features);
+    if (collator->text)
+        packing_prepare(collator, examples, false, features);
     else
-        prepare_clicks(featurer, examples, (uint64_t)featurer->slice.rank << 32, features);
+        prepare_clicks(collator, examples, (uint64_t)collator->slice.rank << 32, features);
 }
 
-void features_prepare_slice(const Featurer *featurer, const Examples *examples, Features *features)
+void features_prepare_slice(const Collator *collator, const Examples *examples, Features *features)
 {
     features->fingerprint = examples_checksum(examples);
-    if (featurer->text) {
-        packing_prepare(featurer, examples, true, features);
+    if (collator->text) {
+        packing_prepare(collator, examples, true, features);
         return;
     }
     Examples *slice = &features->slice;
-    Share share = featurer->slice;
+    Partition share = collator->slice;
     size_t first = examples->count * share.rank / share.size;
     if (!slice->offsets)
         examples_init(
@@ -346,45 +346,45 @@ void features_prepare_slice(const Featurer *featurer, const Examples *examples, 
     slice->count = 0;
     examples_append(slice, examples, first,
                     examples->count * (share.rank + 1) / share.size - first);
-    prepare_clicks(featurer, slice, first, features);
+    prepare_clicks(collator, slice, first, features);
     features->time = typical_time(examples);
 }
 
-void features_prepare_keys(const Featurer *featurer, const Examples keys[GROUPS], size_t spare,
+void features_prepare_keys(const Collator *collator, const Examples keys[GROUPS], size_t spare,
                            Features *features)
 {
     size_t words = PADDING_WORDS;
     for (Group group = 0; group < GROUPS; group++)
-        words += words_for_ids(featurer, group, &keys[group]);
-    if (!features_reserve(featurer, features, spare + words * sizeof(float)))
+        words += words_for_ids(collator, group, &keys[group]);
+    if (!features_reserve(collator, features, spare + words * sizeof(float)))
         return;
     features_append(features, spare, 1);
     for (Group group = 0; group < GROUPS; group++)
-        if (featurer->plan->sizes[group])
-            pack_ids(featurer, &keys[group], features, &features->groups[group]);
+        if (collator->spec->sizes[group])
+            pack_ids(collator, &keys[group], features, &features->groups[group]);
 }
 
-Features *features_of_nothing(const Featurer *featurer, Features *features)
+Features *features_of_nothing(const Collator *collator, Features *features)
 {
     if (!features->slice.offsets)
         examples_init(&features->slice,
-                      &(Schema){.labels = 1, .numbers = (uint32_t)featurer->plan->numbers});
-    features_prepare(featurer, &features->slice, features);
+                      &(Schema){.labels = 1, .numbers = (uint32_t)collator->spec->numbers});
+    features_prepare(collator, &features->slice, features);
     return features;
 }
 
 bool features_are_whole(const Features *features, Error *error)
 {
-    if (features->parcel)
+    if (features->staging)
         return true;
     *error = features->error;
     return error_hint(error, "Lower train.batch_size.");
 }
 
-void features_free(const Featurer *featurer, Features *features)
+void features_free(const Collator *collator, Features *features)
 {
-    if (features->parcel)
-        featurer->device->release_pinned(featurer->device, features->parcel);
+    if (features->staging)
+        collator->device->release_pinned(collator->device, features->staging);
     examples_free(&features->slice);
     free(features->pieces);
     for (Group group = 0; group < GROUPS; group++) {

@@ -3,8 +3,8 @@
  * and scoring both use it, and saved models depend on the keys that it makes. */
 #pragma once
 
-#include "pipeline/loader/examples.h"
 #include "pipeline/base/partition.h"
+#include "pipeline/loader/examples.h"
 #include "trainer/model/ctr/feature_spec.h"
 
 /* One group's ids. `bags` has its counts and its arrays of ids set. */
@@ -37,7 +37,7 @@ typedef struct Features {
     size_t piece_count, tokens;
     double weight; /* of all the labels */
 
-    char *parcel;
+    char *staging;
     size_t size, capacity;
     Error error; /* if there is no parcel */
 
@@ -45,35 +45,35 @@ typedef struct Features {
     Examples slice, expanded[GROUPS];
 } Features;
 
-typedef struct Featurer {
-    const Plan *plan;
+typedef struct Collator {
+    const FeatureSpec *spec;
     Device *device, *host;
     size_t spare_floats[GROUPS]; /* room to leave in the parcel for each id */
     bool counts, drops;
-    uint32_t owners; /* if not 0, the distinct keys are grouped by share_owner_of_key */
-    Share slice;
+    uint32_t owners; /* if not 0, the distinct keys are grouped by partition_of_key */
+    Partition slice;
     const struct TextModel *text; /* or NULL */
     size_t pieces;
-} Featurer;
+} Collator;
 
-void features_prepare(const Featurer *featurer, const Examples *examples, Features *features);
+void features_prepare(const Collator *collator, const Examples *examples, Features *features);
 /* Of just the featurer's slice of the examples, which may be empty. */
-void features_prepare_slice(const Featurer *featurer, const Examples *examples, Features *features);
+void features_prepare_slice(const Collator *collator, const Examples *examples, Features *features);
 
 /* Of keys that were made elsewhere, each the one id of an example that has nothing else. The parcel
  * starts with `spare` bytes. */
-void features_prepare_keys(const Featurer *featurer, const Examples keys[GROUPS], size_t spare,
+void features_prepare_keys(const Collator *collator, const Examples keys[GROUPS], size_t spare,
                            Features *features);
 /* Of no examples. */
-Features *features_of_nothing(const Featurer *featurer, Features *features);
+Features *features_of_nothing(const Collator *collator, Features *features);
 
 /* False if there was no memory for them. */
 bool features_are_whole(const Features *features, Error *error);
 
-void features_free(const Featurer *featurer, Features *features);
+void features_free(const Collator *collator, Features *features);
 
 /* Empties the parcel, and makes it this large. */
-bool features_reserve(const Featurer *featurer, Features *features, size_t bytes);
+bool features_reserve(const Collator *collator, Features *features, size_t bytes);
 
 /* Takes room at the end of it. */
 void *features_append(Features *features, size_t count, size_t size);

@@ -18,14 +18,14 @@ static const Field *find_field(const Schema *schema, const char *key, const char
     return NULL;
 }
 
-static void add_fields(Plan *plan, const Config *config, const Schema *schema, Group usual)
+static void add_fields(FeatureSpec *spec, const Config *config, const Schema *schema, Group usual)
 {
     for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
         if (field->roles & ROLE_CATEGORY)
-            plan->features[field->category] =
+            spec->features[field->category] =
                 (Feature){.name = string_copy(field->name), .group = usual, .seed = field->seed};
         for (uint32_t i = 0; i < field->width; i++)
-            plan->features[plan->categories + field->number + i] =
+            spec->features[spec->categories + field->number + i] =
                 (Feature){.name = field->width > 1 ? string_format("%s[%u]", field->name, i)
                                                    : string_copy(field->name),
                           .group = config->model.bucket_numbers ? usual : GROUP_NONE,
@@ -34,41 +34,41 @@ static void add_fields(Plan *plan, const Config *config, const Schema *schema, G
 }
 
 /* What a key of [model] does to each feature of the fields that it lists. */
-typedef bool Change(Plan *plan, Feature *feature, size_t value, Error *error);
+typedef bool Change(FeatureSpec *spec, Feature *feature, size_t value, Error *error);
 
-static bool restrict_feature(Plan *plan, Feature *feature, size_t group, Error *error)
+static bool restrict_feature(FeatureSpec *spec, Feature *feature, size_t group, Error *error)
 {
     (void)error;
-    bool adds_wide = group == GROUP_WIDE && !plan->needs.wide && feature->group == GROUP_DEEP;
+    bool adds_wide = group == GROUP_WIDE && !spec->needs.wide && feature->group == GROUP_DEEP;
     if (feature->group != group)
         feature->group = feature->group == GROUP_BOTH || adds_wide ? (Group)group : GROUP_NONE;
     return true;
 }
 
-static bool average_feature(Plan *plan, Feature *feature, size_t unused, Error *error)
+static bool average_feature(FeatureSpec *spec, Feature *feature, size_t unused, Error *error)
 {
     (void)unused, (void)error;
-    return plan->averages = feature->is_averaged = true;
+    return spec->averages = feature->is_averaged = true;
 }
 
-static bool size_feature(Plan *plan, Feature *feature, size_t dim, Error *error)
+static bool size_feature(FeatureSpec *spec, Feature *feature, size_t dim, Error *error)
 {
-    Shelving wanted = {plan->shelves[feature->group].has_wide, dim};
-    if (!plan->shelves[feature->group].dim)
+    RowLayout wanted = {spec->row_layouts[feature->group].has_wide, dim};
+    if (!spec->row_layouts[feature->group].dim)
         return true;
     Group group = 0;
-    while (group < plan->group_count &&
-           (plan->shelves[group].has_wide != wanted.has_wide || plan->shelves[group].dim != dim))
+    while (group < spec->group_count && (spec->row_layouts[group].has_wide != wanted.has_wide ||
+                                         spec->row_layouts[group].dim != dim))
         group++;
     if (group == GROUPS)
         return error_usage(error, "model.field_dim has more than %d sizes", GROUPS - GROUP_SIZED);
-    plan->group_count += group == plan->group_count;
-    plan->shelves[feature->group = group] = wanted;
+    spec->group_count += group == spec->group_count;
+    spec->row_layouts[feature->group = group] = wanted;
     return true;
 }
 
-static bool change_fields(Plan *plan, const Schema *schema, const char *key, const char *list,
-                          Change *change, size_t value, Error *error)
+static bool change_fields(FeatureSpec *spec, const Schema *schema, const char *key,
+                          const char *list, Change *change, size_t value, Error *error)
 {
     Strings pieces = {0}, names = {0};
     bool valid = true;
@@ -79,17 +79,17 @@ static bool change_fields(Plan *plan, const Schema *schema, const char *key, con
     for (size_t i = 0; valid && i < names.count; i++) {
         const Field *field = find_field(schema, key, names.items[i], error);
         valid = field && (!(field->roles & ROLE_CATEGORY) ||
-                          change(plan, &plan->features[field->category], value, error));
+                          change(spec, &spec->features[field->category], value, error));
         for (uint32_t j = 0; valid && j < field->width; j++)
             valid =
-                change(plan, &plan->features[plan->categories + field->number + j], value, error);
+                change(spec, &spec->features[spec->categories + field->number + j], value, error);
     }
     strings_free(&pieces);
     strings_free(&names);
     return valid;
 }
 
-static bool size_fields(Plan *plan, const Schema *schema, const char *text, Error *error)
+static bool size_fields(FeatureSpec *spec, const Schema *schema, const char *text, Error *error)
 {
     const char *colon = strrchr(text, ':');
     char *end = NULL;
@@ -98,15 +98,15 @@ static bool size_fields(Plan *plan, const Schema *schema, const char *text, Erro
         return error_usage(
             error, "model.field_dim: \"%s\" is not fields and a size, such as C1,C5..C9: 16", text);
     char *list = string_slice(text, (size_t)(colon - text));
-    bool valid = change_fields(plan, schema, "field_dim", list, size_feature, dim, error);
+    bool valid = change_fields(spec, schema, "field_dim", list, size_feature, dim, error);
     free(list);
     return valid;
 }
 
 /* A number is crossed by its bucket. */
-static bool add_cross(Plan *plan, const Schema *schema, const char *text, Error *error)
+static bool add_cross(FeatureSpec *spec, const Schema *schema, const char *text, Error *error)
 {
-    Feature *cross = &plan->features[plan->count++];
+    Feature *cross = &spec->features[spec->count++];
     *cross = (Feature){.name = string_copy(text), .group = GROUP_WIDE};
     Strings names = {0};
     strings_split(&names, text, '*');
@@ -121,10 +121,10 @@ static bool add_cross(Plan *plan, const Schema *schema, const char *text, Error 
             break;
         cross->crossed[cross->crossed_count++] = field->roles & ROLE_CATEGORY
                                                      ? field->category
-                                                     : (uint16_t)(plan->categories + field->number);
+                                                     : (uint16_t)(spec->categories + field->number);
         cross->seed = random_at(cross->seed, field->seed);
     }
-    for (const Feature *other = plan->features; valid && other < cross; other++)
+    for (const Feature *other = spec->features; valid && other < cross; other++)
         if (other->seed == cross->seed)
             valid = error_usage(error, "model.cross: %s is listed twice", text);
     strings_free(&names);
@@ -146,60 +146,61 @@ static bool check_fields(const Schema *schema, size_t features, Error *error)
            error_usage(error, "there are more than %d features", UINT16_MAX);
 }
 
-static void lay_out(Plan *plan)
+static void lay_out(FeatureSpec *spec)
 {
-    plan->is_plain = true;
-    for (const Feature *feature = plan->features; feature < plan->features + plan->count; feature++)
-        plan->widest = MAXIMUM(plan->widest, plan->shelves[feature->group].dim);
-    plan->widest = plan->widest ? plan->widest : plan->embedding_dim;
-    for (size_t i = 0; i < plan->count; i++) {
-        Feature *feature = &plan->features[i];
-        size_t dim = plan->shelves[feature->group].dim;
-        plan->is_plain &=
-            feature->group == (i < plan->categories ? plan->features[0].group : GROUP_NONE);
+    spec->is_plain = true;
+    for (const Feature *feature = spec->features; feature < spec->features + spec->count; feature++)
+        spec->widest = MAXIMUM(spec->widest, spec->row_layouts[feature->group].dim);
+    spec->widest = spec->widest ? spec->widest : spec->embedding_dim;
+    for (size_t i = 0; i < spec->count; i++) {
+        Feature *feature = &spec->features[i];
+        size_t dim = spec->row_layouts[feature->group].dim;
+        spec->is_plain &=
+            feature->group == (i < spec->categories ? spec->features[0].group : GROUP_NONE);
         if (feature->group == GROUP_NONE)
             continue;
-        plan->sizes[feature->group]++;
-        feature->column = (uint32_t)plan->deep_columns;
-        plan->deep_columns += feature->width =
-            (uint32_t)(dim && plan->needs.equal_widths ? plan->widest : dim);
+        spec->sizes[feature->group]++;
+        feature->column = (uint32_t)spec->deep_columns;
+        spec->deep_columns += feature->width =
+            (uint32_t)(dim && spec->needs.equal_widths ? spec->widest : dim);
     }
 }
 
-bool plan_build(Plan *plan, const Config *config, const Schema *schema, Needs needs, Error *error)
+bool feature_spec_build(FeatureSpec *spec, const Config *config, const Schema *schema, Needs needs,
+                        Error *error)
 {
     const __typeof__(config->model) *model = &config->model;
     size_t fields = (size_t)schema->categories + schema->numbers,
            dim = needs.embeddings ? model->embedding_dim : 0;
-    *plan = (Plan){
+    *spec = (FeatureSpec){
         .features = memory_allocate(fields + model->cross.count, sizeof(Feature)),
         .count = fields,
         .categories = schema->categories,
         .numbers = schema->numbers,
         .embedding_dim = dim,
         .needs = needs,
-        .shelves =
+        .row_layouts =
             {[GROUP_BOTH] = {true, dim}, [GROUP_WIDE] = {true, 0}, [GROUP_DEEP] = {false, dim}},
         .group_count = GROUP_SIZED};
-    add_fields(plan, config, schema, !dim ? GROUP_WIDE : needs.wide ? GROUP_BOTH : GROUP_DEEP);
+    add_fields(spec, config, schema, !dim ? GROUP_WIDE : needs.wide ? GROUP_BOTH : GROUP_DEEP);
     bool valid =
         check_fields(schema, fields + model->cross.count, error) &&
-        change_fields(plan, schema, "wide_only", model->wide_only, restrict_feature, GROUP_WIDE,
+        change_fields(spec, schema, "wide_only", model->wide_only, restrict_feature, GROUP_WIDE,
                       error) &&
-        change_fields(plan, schema, "deep_only", model->deep_only, restrict_feature, GROUP_DEEP,
+        change_fields(spec, schema, "deep_only", model->deep_only, restrict_feature, GROUP_DEEP,
                       error) &&
-        change_fields(plan, schema, "mean_pooled", model->mean_pooled, average_feature, 0, error);
+        change_fields(spec, schema, "mean_pooled", model->mean_pooled, average_feature, 0, error);
     for (size_t i = 0; valid && i < model->field_dim.count; i++)
-        valid = size_fields(plan, schema, model->field_dim.items[i], error);
+        valid = size_fields(spec, schema, model->field_dim.items[i], error);
     for (size_t i = 0; valid && i < model->cross.count; i++)
-        valid = add_cross(plan, schema, model->cross.items[i], error);
-    lay_out(plan);
+        valid = add_cross(spec, schema, model->cross.items[i], error);
+    lay_out(spec);
     return valid;
 }
 
-void plan_free(Plan *plan)
+void feature_spec_free(FeatureSpec *spec)
 {
-    for (size_t i = 0; i < plan->count; i++)
-        free(plan->features[i].name);
-    free(plan->features);
+    for (size_t i = 0; i < spec->count; i++)
+        free(spec->features[i].name);
+    free(spec->features);
 }

@@ -16,10 +16,10 @@ typedef enum Group {
     GROUP_NONE = GROUPS
 } Group;
 
-typedef struct Shelving {
+typedef struct RowLayout {
     bool has_wide;
     size_t dim;
-} Shelving;
+} RowLayout;
 
 /* What a network wants of each feature. */
 typedef struct Needs {
@@ -40,17 +40,18 @@ typedef struct Feature {
     size_t crossed_count;
 } Feature;
 
-typedef struct Plan {
+typedef struct FeatureSpec {
     Feature *features; /* the categories, a bucket for each number, then the crosses */
     size_t count, categories, numbers;
     size_t embedding_dim, widest, deep_columns;
     Needs needs;
-    Shelving shelves[GROUPS + 1];
+    RowLayout row_layouts[GROUPS + 1];
     size_t group_count;
     bool averages;        /* some feature is averaged */
     size_t sizes[GROUPS]; /* how many features each has */
     bool is_plain;        /* the features are just the categories, all in one group */
-} Plan;
+} FeatureSpec;
 
-bool plan_build(Plan *plan, const Config *config, const Schema *schema, Needs needs, Error *error);
-void plan_free(Plan *plan);
+bool feature_spec_build(FeatureSpec *spec, const Config *config, const Schema *schema, Needs needs,
+                        Error *error);
+void feature_spec_free(FeatureSpec *spec);

@@ -91,11 +91,11 @@ Tensor *pass_wide_sum(Pass *pass)
 /* Half the square of the sum, less half the squares. */
 Tensor *pass_pair_sum(Pass *pass)
 {
-    const Plan *plan = &pass->model->plan;
+    const FeatureSpec *spec = &pass->model->spec;
     Tensor *sum =
         pool_groups(pass, KIND_EMBEDDING,
-                    plan->group_count > GROUP_SIZED ? pass->model->slots + plan->count : NULL,
-                    plan->widest, false);
+                    spec->group_count > GROUP_SIZED ? pass->model->slots + spec->count : NULL,
+                    spec->widest, false);
     return pass_add(pass, tape_half_squares(&pass->tape, sum),
                     pool_groups(pass, KIND_EMBEDDING, NULL, 1, true));
 }
@@ -103,20 +103,20 @@ Tensor *pass_pair_sum(Pass *pass)
 Tensor *pass_embedding_bags(Pass *pass, size_t spare)
 {
     return pool_groups(pass, KIND_EMBEDDING, pass->model->slots,
-                       pass->model->plan.deep_columns + spare, false);
+                       pass->model->spec.deep_columns + spare, false);
 }
 
 Tensor *pass_numbers(Pass *pass)
 {
     const Features *features = pass->features;
-    Tensor *x = tape_tensor(&pass->tape, features->rows, pass->model->plan.numbers,
+    Tensor *x = tape_tensor(&pass->tape, features->rows, pass->model->spec.numbers,
                             staged_at(features->numbers, pass->moved), false);
     return tape_standardize(&pass->tape, x, pass->model->moments, pass->learns_moments);
 }
 
 Tensor *pass_input(Pass *pass)
 {
-    const Plan *plan = &pass->model->plan;
-    Tensor *fields = pass_embedding_bags(pass, plan->numbers);
-    return tape_add_into(&pass->tape, fields, pass_numbers(pass), plan->deep_columns);
+    const FeatureSpec *spec = &pass->model->spec;
+    Tensor *fields = pass_embedding_bags(pass, spec->numbers);
+    return tape_add_into(&pass->tape, fields, pass_numbers(pass), spec->deep_columns);
 }

@@ -23,12 +23,12 @@ const Network *network_find(const char *name)
 
 Width width_of_input(const Model *model)
 {
-    return (Width){model->plan.deep_columns + model->plan.numbers, AXIS_INPUT};
+    return (Width){model->spec.deep_columns + model->spec.numbers, AXIS_INPUT};
 }
 
 Width width_of_numbers(const Model *model)
 {
-    return (Width){model->plan.numbers, AXIS_NUMBERS};
+    return (Width){model->spec.numbers, AXIS_NUMBERS};
 }
 
 static Parameter *add_parameter(Model *model, const Tower *tower, const char *layer, Width rows,

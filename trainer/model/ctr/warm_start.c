@@ -2,51 +2,51 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "trainer/model/io/metadata.h"
 #include "trainer/model/io/load.h"
+#include "trainer/model/io/metadata.h"
 
 #include <stdlib.h>
 
 /* Each place along an axis has a name that does not depend on what other fields there are. */
-static void name_inputs(const Plan *plan, bool with_embeddings, uint64_t *names)
+static void name_inputs(const FeatureSpec *spec, bool with_embeddings, uint64_t *names)
 {
-    for (const Feature *at = plan->features; with_embeddings && at < plan->features + plan->count;
+    for (const Feature *at = spec->features; with_embeddings && at < spec->features + spec->count;
          at++)
         for (size_t j = 0; j < at->width; j++)
             *names++ = random_at(at->seed, j + 1);
-    for (size_t i = 0; i < plan->numbers; i++)
-        *names++ = plan->features[plan->categories + i].seed;
+    for (size_t i = 0; i < spec->numbers; i++)
+        *names++ = spec->features[spec->categories + i].seed;
 }
 
 /* The vector of the numbers comes last, in the pairs and after them. */
-static void name_pairs(const Plan *plan, uint64_t *names)
+static void name_pairs(const FeatureSpec *spec, uint64_t *names)
 {
-    for (const Feature *one = plan->features, *end = one + plan->count; one <= end; one++)
-        for (const Feature *other = plan->features; other < one && (one == end || one->width);
+    for (const Feature *one = spec->features, *end = one + spec->count; one <= end; one++)
+        for (const Feature *other = spec->features; other < one && (one == end || one->width);
              other++)
             if (other->width)
                 *names++ = random_mix(one == end ? 1 : one->seed) + random_mix(other->seed);
-    for (size_t j = 0; j < plan->widest; j++)
+    for (size_t j = 0; j < spec->widest; j++)
         *names++ = j;
 }
 
-static uint64_t *name_axis(const Plan *plan, Axis axis, size_t size)
+static uint64_t *name_axis(const FeatureSpec *spec, Axis axis, size_t size)
 {
     uint64_t *names = memory_allocate(size, sizeof *names);
     for (size_t i = 0; axis == AXIS_FIXED && i < size; i++)
         names[i] = i;
     if (axis == AXIS_PAIRS)
-        name_pairs(plan, names);
+        name_pairs(spec, names);
     else if (axis != AXIS_FIXED)
-        name_inputs(plan, axis == AXIS_INPUT, names);
+        name_inputs(spec, axis == AXIS_INPUT, names);
     return names;
 }
 
 /* For each new place, the old one or SIZE_MAX. The search starts after the last that was found. */
-static size_t *match_axis(const Plan *old, size_t old_size, const Plan *plan, size_t size,
-                          Axis axis)
+static size_t *match_axis(const FeatureSpec *old, size_t old_size, const FeatureSpec *spec,
+                          size_t size, Axis axis)
 {
-    uint64_t *before = name_axis(old, axis, old_size), *now = name_axis(plan, axis, size);
+    uint64_t *before = name_axis(old, axis, old_size), *now = name_axis(spec, axis, size);
     size_t *places = memory_allocate(size, sizeof *places);
     for (size_t i = 0, at = 0; i < size; i++) {
         places[i] = SIZE_MAX;
@@ -63,8 +63,8 @@ static size_t *match_axis(const Plan *old, size_t old_size, const Plan *plan, si
 static void move_parameter(const Model *old, const Parameter *from, const Model *model,
                            const Parameter *to)
 {
-    size_t *rows = match_axis(&old->plan, from->rows, &model->plan, to->rows, to->axes[0]);
-    size_t *columns = match_axis(&old->plan, from->columns, &model->plan, to->columns, to->axes[1]);
+    size_t *rows = match_axis(&old->spec, from->rows, &model->spec, to->rows, to->axes[0]);
+    size_t *columns = match_axis(&old->spec, from->columns, &model->spec, to->columns, to->axes[1]);
     size_t bytes = to->rows * to->columns * sizeof(float);
     float *values = memory_resize(NULL, bytes, 1);
     model->device->download(model->device, values, to->value, bytes);
@@ -80,13 +80,13 @@ static void move_parameter(const Model *old, const Parameter *from, const Model 
 
 static void move_moments(const Model *old, const Model *model)
 {
-    size_t count = model->plan.numbers,
-           *places = match_axis(&old->plan, old->plan.numbers, &model->plan, count, AXIS_NUMBERS);
+    size_t count = model->spec.numbers,
+           *places = match_axis(&old->spec, old->spec.numbers, &model->spec, count, AXIS_NUMBERS);
     double *moments = memory_allocate(3 * count, sizeof *moments);
     for (size_t i = 0; i < 3 * count; i++)
         moments[i] = places[i % count] == SIZE_MAX
                          ? 0
-                         : old->moments[i / count * old->plan.numbers + places[i % count]];
+                         : old->moments[i / count * old->spec.numbers + places[i % count]];
     model->device->upload(model->device, model->moments, moments, 3 * count * sizeof *moments);
     free(moments);
     free(places);
@@ -105,12 +105,12 @@ static bool check_fields(const Model *old, const Model *model, Error *error)
                                "fields can only be added",
                                field->name, field->declaration);
     }
-    for (const Feature *one = old->plan.features; one < old->plan.features + old->plan.count; one++)
-        for (const Feature *other = model->plan.features;
-             other < model->plan.features + model->plan.count; other++)
+    for (const Feature *one = old->spec.features; one < old->spec.features + old->spec.count; one++)
+        for (const Feature *other = model->spec.features;
+             other < model->spec.features + model->spec.count; other++)
             if (one->seed == other->seed &&
-                (one->width != other->width || old->plan.shelves[one->group].has_wide !=
-                                                   model->plan.shelves[other->group].has_wide))
+                (one->width != other->width || old->spec.row_layouts[one->group].has_wide !=
+                                                   model->spec.row_layouts[other->group].has_wide))
                 return error_usage(error,
                                    "[model] is not as the model was trained: %s had other weights",
                                    one->name);
@@ -118,20 +118,19 @@ static bool check_fields(const Model *old, const Model *model, Error *error)
            error_usage(error, "[fields] has other labels than the model was trained for");
 }
 
-bool model_grow_from(Model *model, const Bundle *bundle, const Devices *devices, Error *error)
+bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error)
 {
     Config config = {0};
     Devices host = {devices->host, devices->host, devices->pool};
     Model *old =
-        description_check_network(bundle->model, model, error) &&
-                description_configure(bundle->model, MODEL_JSON, &config, error) &&
+        metadata_check_network(dir->model, model, error) &&
+                metadata_configure(dir->model, MODEL_JSON, &config, error) &&
                 config_resolve(&config, error)
-            ? model_create(&config, NULL, &(Training){.most_floats = bundle_most_floats(bundle)},
+            ? model_create(&config, NULL, &(Training){.most_floats = model_dir_most_floats(dir)},
                            &host, error)
             : NULL;
-    bool grown = old && check_fields(old, model, error) &&
-                 model_import_layers(old, bundle, error) &&
-                 model_import_rows(model, bundle, true, error);
+    bool grown = old && check_fields(old, model, error) && model_import_layers(old, dir, error) &&
+                 model_import_rows(model, dir, true, error);
     for (size_t i = 0; grown && i < model->parameter_count; i++)
         move_parameter(old, &old->parameters[i], model, &model->parameters[i]);
     if (grown)

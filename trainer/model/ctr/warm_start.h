@@ -6,4 +6,4 @@
 
 /* Every weight goes where its field now is. The weights from a new field's inputs start at zero, so
  * that the layers at first say what they said before. */
-bool model_grow_from(Model *model, const Bundle *bundle, const Devices *devices, Error *error);
+bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error);

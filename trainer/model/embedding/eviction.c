@@ -52,7 +52,7 @@ static void sweep(Table *table, size_t shard)
     free(rows);
 }
 
-void policy_advance(Table *table, uint64_t clock)
+void eviction_advance(Table *table, uint64_t clock)
 {
     uint64_t life = table->policy.evict_after, turns = (uint64_t)SWEEPS_PER_LIFE * INDEX_SHARDS;
     uint64_t from = life ? table->clock * turns / life : 0, to = life ? clock * turns / life : 0;
@@ -115,7 +115,7 @@ static void evict(Table *table, size_t shard, size_t keep)
     free(ranked);
 }
 
-void policy_make_room(Table *table, const uint64_t *keys, size_t count)
+void eviction_make_room(Table *table, const uint64_t *keys, size_t count)
 {
     size_t quota = table->shard_quota, fullest = 0;
     for (size_t shard = 0; shard < INDEX_SHARDS; shard++)
@@ -147,19 +147,19 @@ static bool has_earned_row(Table *table, uint64_t key, uint32_t uses)
     size_t at = 0;
     while (at + 1 < CANDIDATE_WAYS && set[at] && (set[at] ^ tag) >> 8)
         at++;
-    uint32_t sightings = uses + ((set[at] ^ tag) >> 8 ? 0 : set[at] & 0xff);
-    if (sightings < table->policy.admit_after) {
+    uint32_t stats = uses + ((set[at] ^ tag) >> 8 ? 0 : set[at] & 0xff);
+    if (stats < table->policy.admit_after) {
         memmove(set + 1, set, at * sizeof *set);
-        set[0] = tag | sightings;
-    } else if (sightings > uses) {
+        set[0] = tag | stats;
+    } else if (stats > uses) {
         memmove(set + at, set + at + 1, (CANDIDATE_WAYS - 1 - at) * sizeof *set);
         set[CANDIDATE_WAYS - 1] = 0;
     }
-    return sightings >= table->policy.admit_after;
+    return stats >= table->policy.admit_after;
 }
 
-size_t policy_admit(Table *table, const uint64_t *keys, const uint32_t *uses, uint32_t *absent,
-                    size_t count)
+size_t eviction_admit(Table *table, const uint64_t *keys, const uint32_t *uses, uint32_t *absent,
+                      size_t count)
 {
     size_t admitted = 0;
     for (size_t i = 0; i < count; i++) {

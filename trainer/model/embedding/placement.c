@@ -186,8 +186,8 @@ static void train_table(Embeddings *embeddings, uint64_t clock, Features *featur
             features_append(features, count, sizeof(uint32_t));
         lookup->sent[0] = starting.sent = features_append(features, 0, sizeof(float));
     }
-    Sighting sighting = {count, ids->keys, ids->uses, ids->rows, ids->fresh, start_rows, &starting};
-    lookup->fresh = table_train(embeddings->table, embeddings->pool, clock, &sighting);
+    KeyBatch batch = {count, ids->keys, ids->uses, ids->rows, ids->fresh, start_rows, &starting};
+    lookup->fresh = table_train(embeddings->table, embeddings->pool, clock, &batch);
     if (starting.sent)
         features_append(features, lookup->fresh * embeddings->table->floats, sizeof(float));
 }

@@ -7,9 +7,9 @@
  * A row is its wide weight and that weight's optimiser state, then its embedding and that state. */
 #pragma once
 
+#include "trainer/model/autograd/tape.h"
 #include "trainer/model/ctr/collate.h"
 #include "trainer/model/embedding/table.h"
-#include "trainer/model/autograd/tape.h"
 
 typedef enum Kind {
     KIND_WIDE,
@@ -32,7 +32,7 @@ typedef struct Embeddings {
     Segment segments[SPARSE_KINDS];
     uint64_t seed;
     Device *device, *host;
-    Pool *pool;
+    ThreadPool *pool;
     Placement placement;
     bool must_mirror; /* fail, rather than travel, when the device is full */
     float *mirror;

@@ -21,7 +21,7 @@ Table *table_create(size_t floats, TablePolicy policy, Error *error)
 {
     Table *table = memory_allocate(1, sizeof *table);
     *table = (Table){.policy = policy, .floats = floats, .end = 1};
-    table->floats_at = sizeof(uint64_t) + (policy.history ? sizeof(History) : 0);
+    table->floats_at = sizeof(uint64_t) + (policy.history ? sizeof(RowHistory) : 0);
     table->row_bytes = table->floats_at + floats * sizeof(float);
     if (policy.admit_after > 1) {
         table->candidate_count =
@@ -105,26 +105,24 @@ void table_remove(Table *table, uint32_t row)
 
 typedef struct Visit {
     Table *table;
-    const Sighting *sighting;
+    const KeyBatch *batch;
     size_t fresh;
 } Visit;
 
 static void find_rows(void *argument, size_t first, size_t end)
 {
     const Visit *visit = argument;
-    table_find(visit->table, visit->sighting->keys + first, end - first,
-               visit->sighting->rows + first);
+    table_find(visit->table, visit->batch->keys + first, end - first, visit->batch->rows + first);
 }
 
 static void start_rows(void *argument, size_t first, size_t end)
 {
     const Visit *visit = argument;
-    const Sighting *sighting = visit->sighting;
+    const KeyBatch *batch = visit->batch;
     for (size_t i = first; i < end; i++)
-        clear_row(visit->table, sighting->rows[sighting->fresh[i]],
-                  sighting->keys[sighting->fresh[i]]);
-    if (sighting->start)
-        sighting->start(sighting->context, first, end);
+        clear_row(visit->table, batch->rows[batch->fresh[i]], batch->keys[batch->fresh[i]]);
+    if (batch->start)
+        batch->start(batch->context, first, end);
 }
 
 /* Each caller has shards of its own, and looks through all the new keys for theirs. */
@@ -132,43 +130,43 @@ static void index_rows(void *argument, size_t first_shard, size_t end_shard)
 {
     enum { BLOCK = 128 };
     const Visit *visit = argument;
-    const Sighting *sighting = visit->sighting;
+    const KeyBatch *batch = visit->batch;
     uint32_t mine[BLOCK];
     for (size_t next = 0; next < visit->fresh;) {
         size_t count = 0;
         for (; next < visit->fresh && count < BLOCK; next++) {
-            mine[count] = sighting->fresh[next];
+            mine[count] = batch->fresh[next];
             count +=
-                index_shard_of(sighting->keys[mine[count]]) - first_shard < end_shard - first_shard;
+                index_shard_of(batch->keys[mine[count]]) - first_shard < end_shard - first_shard;
         }
         for (size_t i = 0; i < count; i++)
-            index_prefetch(&visit->table->index, sighting->keys[mine[i]]);
+            index_prefetch(&visit->table->index, batch->keys[mine[i]]);
         for (size_t i = 0; i < count; i++)
-            index_add(&visit->table->index, sighting->keys[mine[i]], sighting->rows[mine[i]]);
+            index_add(&visit->table->index, batch->keys[mine[i]], batch->rows[mine[i]]);
     }
 }
 
 static void stamp_rows(void *argument, size_t first, size_t end)
 {
     const Visit *visit = argument;
-    for (const uint32_t *row = visit->sighting->rows + first; first < end; first++, row++)
+    for (const uint32_t *row = visit->batch->rows + first; first < end; first++, row++)
         if (*row != NO_ROW) {
-            History *history = table_history(visit->table, *row);
-            *history = (History){(uint32_t)visit->table->clock,
-                                 history->count + (history->count < UINT32_MAX)};
+            RowHistory *history = table_history(visit->table, *row);
+            *history = (RowHistory){(uint32_t)visit->table->clock,
+                                    history->count + (history->count < UINT32_MAX)};
         }
 }
 
-static size_t admit_absent(Table *table, const Sighting *sighting)
+static size_t admit_absent(Table *table, const KeyBatch *batch)
 {
-    uint32_t *fresh = sighting->fresh, *rows = sighting->rows;
+    uint32_t *fresh = batch->fresh, *rows = batch->rows;
     size_t absent = 0, admitted = 0;
-    for (size_t i = 0, count = sighting->count; i < count; i++) {
+    for (size_t i = 0, count = batch->count; i < count; i++) {
         fresh[absent] = (uint32_t)i;
         absent += rows[i] == NO_ROW;
     }
     if (table->candidates)
-        absent = policy_admit(table, sighting->keys, sighting->uses, fresh, absent);
+        absent = eviction_admit(table, batch->keys, batch->uses, fresh, absent);
     while (admitted < absent && (rows[fresh[admitted]] = take_row(table)) != NO_ROW)
         admitted++;
     return admitted;
@@ -180,20 +178,20 @@ void table_touch(const Table *table, const uint32_t *rows, size_t count)
         watcher->changing(watcher, rows, count);
 }
 
-size_t table_train(Table *table, Pool *pool, uint64_t clock, const Sighting *sighting)
+size_t table_train(Table *table, ThreadPool *pool, uint64_t clock, const KeyBatch *batch)
 {
-    policy_advance(table, clock);
-    policy_make_room(table, sighting->keys, sighting->count);
-    Visit visit = {table, sighting, 0};
-    size_t tiles = pool_tiles(pool, sighting->count, TILE_KEYS);
-    pool_split(pool, sighting->count, tiles, find_rows, &visit);
-    visit.fresh = admit_absent(table, sighting);
-    size_t fresh_tiles = pool_tiles(pool, visit.fresh, TILE_FRESH_KEYS);
-    pool_split(pool, visit.fresh, fresh_tiles, start_rows, &visit);
-    pool_split(pool, INDEX_SHARDS, MINIMUM(fresh_tiles, MOST_INDEXERS), index_rows, &visit);
-    table_touch(table, sighting->rows, sighting->count);
+    eviction_advance(table, clock);
+    eviction_make_room(table, batch->keys, batch->count);
+    Visit visit = {table, batch, 0};
+    size_t tiles = thread_pool_tiles(pool, batch->count, TILE_KEYS);
+    thread_pool_split(pool, batch->count, tiles, find_rows, &visit);
+    visit.fresh = admit_absent(table, batch);
+    size_t fresh_tiles = thread_pool_tiles(pool, visit.fresh, TILE_FRESH_KEYS);
+    thread_pool_split(pool, visit.fresh, fresh_tiles, start_rows, &visit);
+    thread_pool_split(pool, INDEX_SHARDS, MINIMUM(fresh_tiles, MOST_INDEXERS), index_rows, &visit);
+    table_touch(table, batch->rows, batch->count);
     if (table->policy.history)
-        pool_split(pool, sighting->count, tiles, stamp_rows, &visit);
+        thread_pool_split(pool, batch->count, tiles, stamp_rows, &visit);
     return visit.fresh;
 }
 

@@ -10,10 +10,10 @@
 #include <string.h>
 
 /* Follows the key in each row, if the table keeps history. */
-typedef struct History {
+typedef struct RowHistory {
     uint32_t last;  /* the clock, in steps or seconds, when the row was last trained */
     uint32_t count; /* in how many steps */
-} History;
+} RowHistory;
 
 typedef struct TablePolicy {
     uint64_t max_memory;
@@ -33,7 +33,7 @@ struct TableWatcher {
 
 typedef struct Table {
     TablePolicy policy;
-    size_t floats, row_bytes, floats_at; /* a row is a key, perhaps a History, then the floats */
+    size_t floats, row_bytes, floats_at; /* a row is a key, perhaps a RowHistory, then the floats */
     char *rows;
     uint64_t *live; /* a bit for each row number below `end` */
     size_t count, end, capacity;
@@ -52,7 +52,7 @@ Table *table_create(size_t floats, TablePolicy policy, Error *error);
 void table_destroy(Table *table);
 
 /* A training step's keys, which are all different. */
-typedef struct Sighting {
+typedef struct KeyBatch {
     size_t count;
     const uint64_t *keys;
     const uint32_t *uses; /* how often each was seen; may be NULL if admit_after is 1 */
@@ -60,11 +60,11 @@ typedef struct Sighting {
     uint32_t *fresh;      /* is given a list of the keys whose row is new */
     PoolRange *start;     /* if set, gives ranges of that list their first weights; any thread */
     void *context;
-} Sighting;
+} KeyBatch;
 
 /* Evicts what is due, finds the keys, and gives rows of zeros to those that are now admitted.
  * Returns how many those are. The pool shares out a large batch, which changes no result. */
-size_t table_train(Table *table, Pool *pool, uint64_t clock, const Sighting *sighting);
+size_t table_train(Table *table, ThreadPool *pool, uint64_t clock, const KeyBatch *batch);
 
 /* Comes before a change to rows that table_train has not just given. */
 void table_touch(const Table *table, const uint32_t *rows, size_t count);
@@ -100,9 +100,9 @@ static inline uint64_t table_key(const Table *table, uint32_t row)
     return key;
 }
 
-static inline History *table_history(const Table *table, uint32_t row)
+static inline RowHistory *table_history(const Table *table, uint32_t row)
 {
-    return (History *)(table_row(table, row) + sizeof(uint64_t));
+    return (RowHistory *)(table_row(table, row) + sizeof(uint64_t));
 }
 
 static inline float *table_floats(const Table *table, uint32_t row)

@@ -15,26 +15,26 @@ static _Thread_local Error last_error;
 
 PipelineModel *pipeline_model_open(const char *path)
 {
-    Follower *follower = follower_create(path, (Loading){.single_thread = true}, true, 0);
-    if (follower_poll(follower, true, &last_error))
-        return (PipelineModel *)follower;
-    follower_destroy(follower);
+    HotReload *reload = hot_reload_create(path, (Loading){.single_thread = true}, true, 0);
+    if (hot_reload_poll(reload, true, &last_error))
+        return (PipelineModel *)reload;
+    hot_reload_destroy(reload);
     return NULL;
 }
 
 int pipeline_model_refresh(PipelineModel *model)
 {
-    return follower_poll((Follower *)model, true, &last_error) ? 0 : -1;
+    return hot_reload_poll((HotReload *)model, true, &last_error) ? 0 : -1;
 }
 
 void pipeline_model_close(PipelineModel *model)
 {
-    follower_destroy((Follower *)model);
+    hot_reload_destroy((HotReload *)model);
 }
 
 PipelineScorer *pipeline_scorer_open(PipelineModel *model)
 {
-    Scorer *inner = scorer_create((Follower *)model, &last_error);
+    Scorer *inner = scorer_create((HotReload *)model, &last_error);
     PipelineScorer *scorer = inner ? memory_allocate(1, sizeof *scorer) : NULL;
     if (scorer)
         scorer->scorer = inner;

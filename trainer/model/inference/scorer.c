@@ -14,10 +14,10 @@
 enum { PIECE_BYTES = 64 << 10, PIECE_ROWS = 1024 };
 
 struct Scorer {
-    Follower *follower;
+    HotReload *reload;
     Devices devices;
     Pass pass;
-    Featurer featurer;
+    Collator collator;
     Features features;
     float *probabilities;
     Bytes lines;
@@ -31,15 +31,15 @@ struct Scorer {
     Decoder *decoder;   /* the last request's, which usually suits the next */
 };
 
-Scorer *scorer_create(Follower *follower, Error *error)
+Scorer *scorer_create(HotReload *reload, Error *error)
 {
     Scorer *scorer = memory_allocate(1, sizeof *scorer);
-    scorer->follower = follower;
+    scorer->reload = reload;
     if (!devices_open_single(&scorer->devices, error)) {
         free(scorer);
         return NULL;
     }
-    scorer->featurer.device = scorer->featurer.host = scorer->devices.host;
+    scorer->collator.device = scorer->collator.host = scorer->devices.host;
     tape_init(&scorer->pass.tape, scorer->devices.host);
     return scorer;
 }
@@ -65,7 +65,7 @@ void scorer_destroy(Scorer *scorer)
     if (!scorer)
         return;
     forget_model(scorer);
-    features_free(&scorer->featurer, &scorer->features);
+    features_free(&scorer->collator, &scorer->features);
     pass_free(&scorer->pass);
     devices_close(&scorer->devices);
     free(scorer->probabilities);
@@ -77,7 +77,7 @@ static bool score_clicks(Scorer *scorer, Model *model, const Examples *examples,
 {
     size_t labels = model->schema.labels, rows = examples->count;
     float logits[MOST_LABELS * PIECE_ROWS];
-    features_prepare(&scorer->featurer, examples, &scorer->features);
+    features_prepare(&scorer->collator, examples, &scorer->features);
     if (!pass_score(&scorer->pass, model, &scorer->features, logits, error))
         return false;
     ARRAY_RESERVE(scorer->probabilities, scorer->capacity, (scorer->count + rows) * labels);
@@ -221,12 +221,12 @@ static bool score_any(Scorer *scorer, const Loaded *loaded, Slice text, Error *e
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
 {
     uint64_t generation;
-    const Loaded *loaded = follower_acquire(scorer->follower, &generation);
+    const Loaded *loaded = hot_reload_acquire(scorer->reload, &generation);
     if (loaded && generation != scorer->generation) {
         forget_model(scorer);
         block_init(&scorer->block, &loaded->model->schema);
         examples_init(&scorer->some, &loaded->model->schema);
-        scorer->featurer.plan = &loaded->model->plan;
+        scorer->collator.spec = &loaded->model->spec;
         scorer->generation = generation;
     }
     bool scored = loaded ? score_any(scorer, loaded, (Slice){text, size}, error)
@@ -234,7 +234,7 @@ bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores,
     *scores = (Scores){scorer->probabilities, loaded && loaded->model->text ? &scorer->lines : NULL,
                        scored ? scorer->count : 0, loaded ? model_label_count(loaded->model) : 0,
                        loaded ? loaded->version : 0};
-    follower_release(scorer->follower);
+    hot_reload_release(scorer->reload);
     return scored;
 }
 

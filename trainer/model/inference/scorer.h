@@ -14,7 +14,7 @@ typedef struct Scores {
 typedef struct Scorer Scorer;
 
 /* The follower loads for a single thread, and outlives the scorer. */
-Scorer *scorer_create(Follower *follower, Error *error);
+Scorer *scorer_create(HotReload *reload, Error *error);
 void scorer_destroy(Scorer *scorer);
 
 /* `text` is padded like Bytes. Bad input beyond data.max_bad is an ERROR_USAGE that names its line;

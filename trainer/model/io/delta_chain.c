@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-Path chain_path(const char *folder, Link link)
+Path delta_chain_path(const char *folder, Link link)
 {
     char name[32];
     snprintf(name, sizeof name, "%s_%" PRIu64, link.is_base ? "base" : "delta", link.version);
@@ -21,7 +21,7 @@ static int compare_versions(const void *one, const void *other)
     return (a > b) - (a < b);
 }
 
-bool chain_list(const char *folder, Link **links, size_t *count, Error *error)
+bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *error)
 {
     Strings names = {0};
     bool listed = folder_list(folder, &names, error);
@@ -30,7 +30,7 @@ bool chain_list(const char *folder, Link **links, size_t *count, Error *error)
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i], *bar = strchr(name, '_');
         Link link = {bar ? strtoull(bar + 1, NULL, 10) : 0, *name == 'b'};
-        if (link.version && !strcmp(chain_path("", link).text, path_join("", name).text))
+        if (link.version && !strcmp(delta_chain_path("", link).text, path_join("", name).text))
             (*links)[(*count)++] = link;
     }
     qsort(*links, *count, sizeof **links, compare_versions);
@@ -38,15 +38,15 @@ bool chain_list(const char *folder, Link **links, size_t *count, Error *error)
     return listed;
 }
 
-bool chain_prune(const char *folder, size_t bases, Error *error)
+bool delta_chain_prune(const char *folder, size_t bases, Error *error)
 {
     Link *links;
     size_t end, kept = 0;
-    bool pruned = chain_list(folder, &links, &end, error);
+    bool pruned = delta_chain_list(folder, &links, &end, error);
     while (end && kept < bases)
         kept += links[--end].is_base;
     for (size_t i = 0; pruned && i < end; i++)
-        pruned = path_remove(chain_path(folder, links[i]).text, error);
+        pruned = path_remove(delta_chain_path(folder, links[i]).text, error);
     free(links);
     if (!bases)
         rmdir(folder);

@@ -15,9 +15,9 @@ typedef struct Link {
 } Link;
 
 /* In order of version. The caller frees them. */
-bool chain_list(const char *folder, Link **links, size_t *count, Error *error);
+bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *error);
 
-Path chain_path(const char *folder, Link link);
+Path delta_chain_path(const char *folder, Link link);
 
 /* Deletes all that precedes the newest `bases` bases. With none, the empty folder goes too. */
-bool chain_prune(const char *folder, size_t bases, Error *error);
+bool delta_chain_prune(const char *folder, size_t bases, Error *error);

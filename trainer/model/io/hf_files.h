@@ -5,13 +5,13 @@
 #include "pipeline/base/json.h"
 
 /* The names that they may have, from 0. NULL after the last. */
-const char *companion_name(size_t index);
+const char *hf_file_name(size_t index);
 
-void companions_set(json_t *files, const char *name, const char *content, size_t size);
-bool companions_add(json_t *files, const char *name, const char *path, Error *error);
+void hf_files_set(json_t *files, const char *name, const char *content, size_t size);
+bool hf_files_add(json_t *files, const char *name, const char *path, Error *error);
 
 /* All that are in the folder. ERNIE-Doc's ernie_config.json counts as its config.json. */
-json_t *companions_read(const char *folder, Error *error);
+json_t *hf_files_read(const char *folder, Error *error);
 
 /* Each file is durable. */
-bool companions_write(const json_t *files, const char *folder, Error *error);
+bool hf_files_write(const json_t *files, const char *folder, Error *error);

@@ -72,16 +72,16 @@ static json_t *describe_shape(const Model *model)
                   "layers,width,heads,feed_forward,norm,tied,vocabulary,merges");
     if (model->text)
         return add_given(settings, config, "model", "memory,parity,labels");
-    if (model->plan.embedding_dim) {
+    if (model->spec.embedding_dim) {
         Bytes text = {0};
-        add_count(settings, "embedding_dim", model->plan.embedding_dim);
+        add_count(settings, "embedding_dim", model->spec.embedding_dim);
         bytes_append(&text, "", 0);
         for (size_t i = 0; i < config->model.hidden.count; i++)
             bytes_print(&text, "%s%u", i ? "," : "", config->model.hidden.items[i]);
         add_setting(settings, "hidden", text.data);
         bytes_free(&text);
     }
-    if (model->plan.numbers)
+    if (model->spec.numbers)
         add_setting(settings, "bucket_numbers", config->model.bucket_numbers ? "true" : "false");
     if (config_is(config->model.type, "dcn2")) {
         add_count(settings, "cross_layers", config->model.cross_layers);
@@ -97,7 +97,7 @@ static json_t *describe_shape(const Model *model)
     return settings;
 }
 
-json_t *description_of(const Model *model)
+json_t *metadata_of(const Model *model)
 {
     json_t *fields = json_array(), *columns = json_array();
     for (size_t i = 0; !model->schema.is_usual && i < model->schema.count; i++)
@@ -105,9 +105,9 @@ json_t *description_of(const Model *model)
     for (size_t i = 0; i < model->columns.count; i++)
         json_array_append_new(columns, json_text(model->columns.items[i]));
     json_t *description =
-        json_pack("{si ss so so ss so}", "version", BUNDLE_VERSION, "task", model->config->job.task,
-                  "fields", fields, "model", describe_shape(model), "format",
-                  model->format ? model->format : "", "columns", columns);
+        json_pack("{si ss so so ss so}", "version", MODEL_DIR_VERSION, "task",
+                  model->config->job.task, "fields", fields, "model", describe_shape(model),
+                  "format", model->format ? model->format : "", "columns", columns);
     if (model->text)
         json_object_update_new(description, describe_use(model->config));
     return description;
@@ -126,8 +126,7 @@ static bool is_listed(const char *keys, const char *key)
     return false;
 }
 
-bool description_configure(const json_t *description, const char *origin, Config *config,
-                           Error *error)
+bool metadata_configure(const json_t *description, const char *origin, Config *config, Error *error)
 {
     bool added =
         config_add(config, "job", "task", json_get_string(description, "task"), origin, error);
@@ -179,18 +178,18 @@ static bool check_section(const json_t *saved, const json_t *current, const char
     return same;
 }
 
-bool description_check_task(const json_t *description, const Config *config, Error *error)
+bool metadata_check_task(const json_t *description, const Config *config, Error *error)
 {
     const char *task = json_get_string(description, "task");
     return config_is(config->job.task, task) ||
            error_usage(error, "the model's task is %s, not %s", task, config->job.task);
 }
 
-bool description_check(const json_t *description, const Model *model, Error *error)
+bool metadata_check(const json_t *description, const Model *model, Error *error)
 {
-    if (!description_check_task(description, model->config, error))
+    if (!metadata_check_task(description, model->config, error))
         return false;
-    json_t *current = description_of(model);
+    json_t *current = metadata_of(model);
     bool same = check_section(description, current, "fields", error) &&
                 check_section(description, current, "model", error);
     json_decref(current);
@@ -210,12 +209,12 @@ static json_t *describe_network(const json_t *settings)
     return json_pack("{so}", "model", kept);
 }
 
-bool description_check_network(const json_t *description, const Model *model, Error *error)
+bool metadata_check_network(const json_t *description, const Model *model, Error *error)
 {
     json_t *shape = describe_shape(model),
            *then = describe_network(json_object_get(description, "model")),
            *now = describe_network(shape);
-    bool same = description_check_task(description, model->config, error) &&
+    bool same = metadata_check_task(description, model->config, error) &&
                 check_section(then, now, "model", error);
     json_decref(shape);
     json_decref(then);
@@ -223,7 +222,7 @@ bool description_check_network(const json_t *description, const Model *model, Er
     return same;
 }
 
-void description_take_layout(const json_t *description, Model *model)
+void metadata_take_layout(const json_t *description, Model *model)
 {
     const char *format = json_get_string(description, "format");
     const json_t *columns = json_object_get(description, "columns");

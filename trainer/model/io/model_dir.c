@@ -75,7 +75,7 @@ static json_t *read_json(int descriptor, const char *path, Error *error)
     return value;
 }
 
-json_t *bundle_peek(const char *folder, const char *name)
+json_t *model_dir_peek(const char *folder, const char *name)
 {
     Error ignored;
     int descriptor = open_plain(AT_FDCWD, path_join(folder, name).text, name, &ignored);
@@ -101,32 +101,32 @@ static bool check_file(int descriptor, const char *path, const json_t *expected,
 static bool check_version(const json_t *value, const char *path, Error *error)
 {
     uint64_t version = json_get_count(value, "version");
-    if (version > BUNDLE_VERSION)
+    if (version > MODEL_DIR_VERSION)
         return error_usage(error, "%s has format version %zu, and this release reads up to %d",
-                           path, (size_t)version, BUNDLE_VERSION);
+                           path, (size_t)version, MODEL_DIR_VERSION);
     return version || error_set(error, "%s was not written by pipeline", path);
 }
 
-static bool read_companions(Bundle *bundle, const char *folder, const json_t *sums, Error *error)
+static bool read_hf_files(ModelDir *dir, const char *folder, const json_t *sums, Error *error)
 {
-    if (config_is(json_get_string(bundle->model, "task"), "ctr"))
+    if (config_is(json_get_string(dir->model, "task"), "ctr"))
         return true;
-    bool valid = (bundle->files = companions_read(folder, error));
-    for (size_t i = 0; valid && sums && companion_name(i); i++) {
-        const json_t *content = json_object_get(bundle->files, companion_name(i)),
-                     *sum = json_object_get(sums, companion_name(i));
+    bool valid = (dir->files = hf_files_read(folder, error));
+    for (size_t i = 0; valid && sums && hf_file_name(i); i++) {
+        const json_t *content = json_object_get(dir->files, hf_file_name(i)),
+                     *sum = json_object_get(sums, hf_file_name(i));
         if (!sum)
-            json_object_del(bundle->files, companion_name(i));
+            json_object_del(dir->files, hf_file_name(i));
         else if (!content || json_get_bits(sum, "xxh3") != XXH3_64bits(json_string_value(content),
                                                                        json_string_length(content)))
-            valid = error_set(error, "%s is %s", path_join(folder, companion_name(i)).text,
+            valid = error_set(error, "%s is %s", path_join(folder, hf_file_name(i)).text,
                               content ? "damaged: its checksum is wrong" : "missing");
     }
     return valid;
 }
 
 /* Takes over the descriptors that it keeps. */
-static bool read_files(Bundle *bundle, const char *folder, int *descriptors, size_t count,
+static bool read_files(ModelDir *dir, const char *folder, int *descriptors, size_t count,
                        Error *error)
 {
     json_t *sums = NULL;
@@ -135,7 +135,7 @@ static bool read_files(Bundle *bundle, const char *folder, int *descriptors, siz
         (sums = read_json(descriptors[ALL_FILES], path_join(folder, CHECKSUMS_JSON).text, error));
     for (size_t i = 0; valid && i < count; i++) {
         Path path = path_join(folder, FILES[i]);
-        json_t **value = i < MODEL_FILES ? &bundle->model : &bundle->state;
+        json_t **value = i < MODEL_FILES ? &dir->model : &dir->state;
         if (sums && !(valid = check_file(descriptors[i], path.text, json_object_get(sums, FILES[i]),
                                          error)))
             break;
@@ -144,12 +144,12 @@ static bool read_files(Bundle *bundle, const char *folder, int *descriptors, siz
                     check_version(*value, path.text, error);
             continue;
         }
-        valid = tensors_open(i < MODEL_FILES ? &bundle->weights : &bundle->optimizer,
-                             descriptors[i], path.text, error);
+        valid = tensors_open(i < MODEL_FILES ? &dir->weights : &dir->optimizer, descriptors[i],
+                             path.text, error);
         descriptors[i] = -1;
     }
-    valid = valid && read_companions(bundle, folder, sums, error);
-    bundle->checksum = model_checksum(sums);
+    valid = valid && read_hf_files(dir, folder, sums, error);
+    dir->checksum = model_checksum(sums);
     json_decref(sums);
     return valid;
 }
@@ -176,36 +176,36 @@ static bool open_files(const char *folder, bool whole, int *descriptors, bool *r
     return opened;
 }
 
-bool bundle_open(Bundle *bundle, const char *folder, bool whole, Error *error)
+bool model_dir_open(ModelDir *dir, const char *folder, bool whole, Error *error)
 {
     bool opened = false, replaced = true;
     for (int tries = 0; !opened && replaced && tries < MOST_TRIES; tries++) {
         int descriptors[ALL_FILES + 1];
         opened = open_files(folder, whole, descriptors, &replaced, error) &&
-                 read_files(bundle, folder, descriptors, whole ? ALL_FILES : MODEL_FILES, error);
+                 read_files(dir, folder, descriptors, whole ? ALL_FILES : MODEL_FILES, error);
         for (size_t i = 0; i <= ALL_FILES; i++)
             if (descriptors[i] >= 0)
                 close(descriptors[i]);
         if (!opened)
-            bundle_close(bundle);
+            model_dir_close(dir);
     }
     return opened;
 }
 
-void bundle_close(Bundle *bundle)
+void model_dir_close(ModelDir *dir)
 {
-    json_decref(bundle->model);
-    json_decref(bundle->state);
-    json_decref(bundle->files);
-    tensors_close(&bundle->weights);
-    tensors_close(&bundle->optimizer);
-    *bundle = (Bundle){0};
+    json_decref(dir->model);
+    json_decref(dir->state);
+    json_decref(dir->files);
+    tensors_close(&dir->weights);
+    tensors_close(&dir->optimizer);
+    *dir = (ModelDir){0};
 }
 
-size_t bundle_most_floats(const Bundle *bundle)
+size_t model_dir_most_floats(const ModelDir *dir)
 {
     enum { SPARE = 1 << 22 };
-    return bundle->weights.data_size / sizeof(uint16_t) + SPARE;
+    return dir->weights.data_size / sizeof(uint16_t) + SPARE;
 }
 
 static bool write_json(const char *folder, const char *name, const json_t *value, Error *error)
@@ -227,18 +227,18 @@ static bool add_sum(json_t *sums, const char *folder, const char *name, Error *e
     return added;
 }
 
-bool bundle_seal(const char *folder, const json_t *model, const json_t *state, const json_t *files,
-                 uint64_t *checksum, Error *error)
+bool model_dir_seal(const char *folder, const json_t *model, const json_t *state,
+                    const json_t *files, uint64_t *checksum, Error *error)
 {
     json_t *sums = json_object();
     bool sealed = write_json(folder, MODEL_JSON, model, error) &&
                   (!state || write_json(folder, STATE_JSON, state, error)) &&
-                  companions_write(files, folder, error);
+                  hf_files_write(files, folder, error);
     for (size_t i = 0; sealed && i < (state ? ALL_FILES : MODEL_FILES); i++)
         sealed = add_sum(sums, folder, FILES[i], error);
-    for (size_t i = 0; sealed && companion_name(i); i++)
-        sealed = !json_object_get(files, companion_name(i)) ||
-                 add_sum(sums, folder, companion_name(i), error);
+    for (size_t i = 0; sealed && hf_file_name(i); i++)
+        sealed = !json_object_get(files, hf_file_name(i)) ||
+                 add_sum(sums, folder, hf_file_name(i), error);
     *checksum = model_checksum(sums);
     sealed =
         sealed && write_json(folder, CHECKSUMS_JSON, sums, error) && folder_sync(folder, error);
@@ -249,19 +249,19 @@ bool bundle_seal(const char *folder, const json_t *model, const json_t *state, c
 /* checksums.json comes first, since it tells which of the others are the bundle's. */
 static Strings list_files(const char *folder, bool whole)
 {
-    json_t *sums = bundle_peek(folder, CHECKSUMS_JSON);
+    json_t *sums = model_dir_peek(folder, CHECKSUMS_JSON);
     Strings names = {0};
     strings_add(&names, CHECKSUMS_JSON);
     for (size_t i = 0; i < (whole ? ALL_FILES : MODEL_FILES); i++)
         strings_add(&names, FILES[i]);
-    for (size_t i = 0; companion_name(i); i++)
-        if (json_object_get(sums, companion_name(i)))
-            strings_add(&names, companion_name(i));
+    for (size_t i = 0; hf_file_name(i); i++)
+        if (json_object_get(sums, hf_file_name(i)))
+            strings_add(&names, hf_file_name(i));
     json_decref(sums);
     return names;
 }
 
-bool bundle_link(const char *from, const char *to, bool whole, Error *error)
+bool model_dir_link(const char *from, const char *to, bool whole, Error *error)
 {
     Strings names = list_files(from, whole);
     bool linked = folder_create(to, error);
@@ -273,7 +273,7 @@ bool bundle_link(const char *from, const char *to, bool whole, Error *error)
     return linked && folder_sync(to, error);
 }
 
-bool bundle_remove(const char *folder, Error *error)
+bool model_dir_remove(const char *folder, Error *error)
 {
     Strings names = list_files(folder, true);
     bool removed = true;

@@ -17,36 +17,36 @@
 #define STATE_TENSORS "optimizer.safetensors"
 #define CHECKSUMS_JSON "checksums.json"
 
-enum { BUNDLE_VERSION = 1 };
+enum { MODEL_DIR_VERSION = 1 };
 
 /* Start from a zeroed one. The files stay readable even if the folder is then replaced. */
-typedef struct Bundle {
+typedef struct ModelDir {
     json_t *model, *state;
     json_t *files; /* a text model's companions, or NULL */
     TensorFile weights, optimizer;
     uint64_t checksum; /* of the model's two files together */
-} Bundle;
+} ModelDir;
 
 /* Opens the model, and the rest if `whole`, and checks their sums. A model that has no
  * checksums.json is taken on trust, so that other tools can edit one. A format that is newer than
  * this release is an ERROR_USAGE, and damage an ERROR_FAILED. */
-bool bundle_open(Bundle *bundle, const char *folder, bool whole, Error *error);
-void bundle_close(Bundle *bundle);
+bool model_dir_open(ModelDir *dir, const char *folder, bool whole, Error *error);
+void model_dir_close(ModelDir *dir);
 
 /* One of a folder's JSON files, unchecked; or NULL. */
-json_t *bundle_peek(const char *folder, const char *name);
+json_t *model_dir_peek(const char *folder, const char *name);
 
 /* A model that is described as larger than this cannot be the one in the weights, and is refused
  * before it is allocated. There is room to spare, so that a small mismatch is reported by its
  * tensor's name. */
-size_t bundle_most_floats(const Bundle *bundle);
+size_t model_dir_most_floats(const ModelDir *dir);
 
 /* Writes the JSON files, and the sums of all. `state` and `files` may be NULL. */
-bool bundle_seal(const char *folder, const json_t *model, const json_t *state, const json_t *files,
-                 uint64_t *checksum, Error *error);
+bool model_dir_seal(const char *folder, const json_t *model, const json_t *state,
+                    const json_t *files, uint64_t *checksum, Error *error);
 
 /* Fills a new folder with hard links to a bundle's files, or copies where those cannot be made. */
-bool bundle_link(const char *from, const char *to, bool whole, Error *error);
+bool model_dir_link(const char *from, const char *to, bool whole, Error *error);
 
 /* Removes a bundle's files, and then the folder if nothing else is in it. */
-bool bundle_remove(const char *folder, Error *error);
+bool model_dir_remove(const char *folder, Error *error);

@@ -12,18 +12,19 @@ typedef struct TableName {
 
 static TableName name_table(const Model *model, Group group)
 {
-    Shelving shelving = model->plan.shelves[group];
+    RowLayout layout = model->spec.row_layouts[group];
     TableName name;
     snprintf(name.text, sizeof name.text, group < GROUP_SIZED ? "%stable" : "%stable_%u",
              group == GROUP_WIDE ? "wide_"
-             : shelving.has_wide ? ""
+             : layout.has_wide   ? ""
                                  : "deep_",
-             (uint16_t)shelving.dim);
+             (uint16_t)layout.dim);
     return name;
 }
 
 /* State carries its rule's name, so that another rule starts afresh and never misreads it. */
-static Content named(Content content, const char *owner, const char *name, const char *rule)
+static ManifestEntry named(ManifestEntry content, const char *owner, const char *name,
+                           const char *rule)
 {
     snprintf(content.name, sizeof content.name, "%.96s%s%.12s%s%.12s", owner, *name ? "." : "",
              name, rule ? "." : "", rule ? rule : "");
@@ -31,42 +32,42 @@ static Content named(Content content, const char *owner, const char *name, const
     return content;
 }
 
-size_t contents_dense(const Model *model, Content *contents)
+size_t manifest_dense(const Model *model, ManifestEntry *contents)
 {
-    Content *next = contents;
+    ManifestEntry *next = contents;
     Rule rule = model->training.rules[KIND_DENSE];
     const TextModel *text = model->text;
     if (text && text->lanes)
-        *next++ = named((Content){.rows = text->lanes,
-                                  .columns = text_lane_floats(text),
-                                  .is_state = true,
-                                  .layer = OF_TABLE,
-                                  .memory = text->memory,
-                                  .on_device = true,
-                                  .first_row = text->first_lane,
-                                  .all_rows = text->codec.lanes},
+        *next++ = named((ManifestEntry){.rows = text->lanes,
+                                        .columns = text_lane_floats(text),
+                                        .is_state = true,
+                                        .layer = OF_TABLE,
+                                        .memory = text->memory,
+                                        .on_device = true,
+                                        .first_row = text->first_lane,
+                                        .all_rows = text->codec.lanes},
                         "memory", "", NULL);
     if (!text)
-        *next++ = named((Content){.element = ELEMENT_F64,
-                                  .rows = 3,
-                                  .columns = model->plan.numbers,
-                                  .memory = model->moments,
-                                  .on_device = true},
+        *next++ = named((ManifestEntry){.element = ELEMENT_F64,
+                                        .rows = 3,
+                                        .columns = model->spec.numbers,
+                                        .memory = model->moments,
+                                        .on_device = true},
                         "numbers", "moments", NULL);
     for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
          at++) {
         if (at->is_constant)
             continue;
-        Content value = {.rows = at->is_bias ? at->columns : at->rows,
-                         .columns = at->is_bias ? FLAT : at->columns,
-                         .layer = at->layer,
-                         .memory = at->value,
-                         .on_device = true};
-        Content state = {.rows = rule_states(rule),
-                         .columns = at->rows * at->columns,
-                         .layer = at->layer,
-                         .memory = at->state,
-                         .on_device = true};
+        ManifestEntry value = {.rows = at->is_bias ? at->columns : at->rows,
+                               .columns = at->is_bias ? FLAT : at->columns,
+                               .layer = at->layer,
+                               .memory = at->value,
+                               .on_device = true};
+        ManifestEntry state = {.rows = rule_states(rule),
+                               .columns = at->rows * at->columns,
+                               .layer = at->layer,
+                               .memory = at->state,
+                               .on_device = true};
         *next++ = named(value, at->name, "", NULL);
         if (state.rows)
             *next++ = named(state, at->name, "", RULE_NAMES[rule]);
@@ -74,30 +75,30 @@ size_t contents_dense(const Model *model, Content *contents)
     for (Group group = 0; group < GROUPS; group++) {
         const Table *table = model->embeddings[group].table;
         if (table && table->candidates)
-            *next++ = named((Content){.element = ELEMENT_I32,
-                                      .rows = table->candidate_count,
-                                      .columns = FLAT,
-                                      .is_state = true,
-                                      .layer = OF_TABLE,
-                                      .memory = table->candidates},
+            *next++ = named((ManifestEntry){.element = ELEMENT_I32,
+                                            .rows = table->candidate_count,
+                                            .columns = FLAT,
+                                            .is_state = true,
+                                            .layer = OF_TABLE,
+                                            .memory = table->candidates},
                             name_table(model, group).text, "candidates", NULL);
     }
     return (size_t)(next - contents);
 }
 
-size_t contents_of_rows(const Model *model, Group group, Content *contents)
+size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *contents)
 {
     static const char *const KIND_NAMES[SPARSE_KINDS] = {"wide", "embedding"};
     const Embeddings *embeddings = &model->embeddings[group];
     TableName name = name_table(model, group);
     const char *owner = name.text;
-    Content *next = contents;
+    ManifestEntry *next = contents;
     if (!embeddings->table)
         return 0;
-    *next++ = named((Content){.element = ELEMENT_I64, .columns = FLAT}, owner, "keys", NULL);
+    *next++ = named((ManifestEntry){.element = ELEMENT_I64, .columns = FLAT}, owner, "keys", NULL);
     if (embeddings->table->policy.history)
         *next++ = named(
-            (Content){
+            (ManifestEntry){
                 .element = ELEMENT_I32, .columns = 2, .is_state = true, .at = sizeof(uint64_t)},
             owner, "history", NULL);
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
@@ -106,23 +107,24 @@ size_t contents_of_rows(const Model *model, Group group, Content *contents)
         size_t at =
             embeddings->table->floats_at + embeddings->segments[kind].offset * sizeof(float);
         if (width)
-            *next++ = named((Content){.columns = width, .at = at}, owner, KIND_NAMES[kind], NULL);
+            *next++ =
+                named((ManifestEntry){.columns = width, .at = at}, owner, KIND_NAMES[kind], NULL);
         if (width && rule_states(rule))
-            *next++ = named(
-                (Content){.columns = width * rule_states(rule), .at = at + width * sizeof(float)},
-                owner, KIND_NAMES[kind], RULE_NAMES[rule]);
+            *next++ = named((ManifestEntry){.columns = width * rule_states(rule),
+                                            .at = at + width * sizeof(float)},
+                            owner, KIND_NAMES[kind], RULE_NAMES[rule]);
     }
     size_t extra = model->training.extra_floats;
     if (extra)
-        *next++ = named((Content){.columns = extra,
-                                  .is_state = true,
-                                  .at = embeddings->table->row_bytes - extra * sizeof(float)},
+        *next++ = named((ManifestEntry){.columns = extra,
+                                        .is_state = true,
+                                        .at = embeddings->table->row_bytes - extra * sizeof(float)},
                         owner, "downpour", NULL);
     return (size_t)(next - contents);
 }
 
-Content contents_removed(const Model *model, Group group)
+ManifestEntry manifest_removed(const Model *model, Group group)
 {
-    return named((Content){.element = ELEMENT_I64, .columns = FLAT}, name_table(model, group).text,
-                 "removed", NULL);
+    return named((ManifestEntry){.element = ELEMENT_I64, .columns = FLAT},
+                 name_table(model, group).text, "removed", NULL);
 }

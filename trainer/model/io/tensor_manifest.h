@@ -1,10 +1,10 @@
 /* The one list of what a model's files hold, from which they are both written and read. */
 #pragma once
 
-#include "trainer/model/model.h"
 #include "trainer/model/io/safetensors.h"
+#include "trainer/model/model.h"
 
-typedef struct Content {
+typedef struct ManifestEntry {
     char name[128];
     Element element;
     size_t columns; /* or FLAT */
@@ -20,18 +20,18 @@ typedef struct Content {
     size_t at;
 
     size_t layer; /* a whole array's, by which servers share them out; or OF_TABLE */
-} Content;
+} ManifestEntry;
 
 /* Each holder of rows has such an array of its own, and a file has all of them, end to end. */
 #define OF_TABLE SIZE_MAX
 
-enum { MOST_DENSE_CONTENTS = 2 * MOST_PARAMETERS + GROUPS + 1, MOST_ROW_CONTENTS = 7 };
+enum { MOST_DENSE_ENTRIES = 2 * MOST_PARAMETERS + GROUPS + 1, MOST_ROW_ENTRIES = 7 };
 
 /* Each returns how many it listed. A table's first is its keys. */
-size_t contents_dense(const Model *model, Content *contents);
-size_t contents_of_rows(const Model *model, Group group, Content *contents);
+size_t manifest_dense(const Model *model, ManifestEntry *contents);
+size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *contents);
 
 /* The keys that a delta takes out of a table. */
-Content contents_removed(const Model *model, Group group);
+ManifestEntry manifest_removed(const Model *model, Group group);
 
 extern const char *const RULE_NAMES[];

@@ -21,7 +21,7 @@ typedef struct Node {
 } Node;
 
 typedef struct Sentence {
-    Reach source;
+    SequenceSpan source;
     size_t longest, finished;
     int32_t best;
     double merit;
@@ -73,13 +73,13 @@ static void add_node(Search *search, Node node)
 static void encode(Search *search, const Examples *records, size_t first, size_t count)
 {
     const TextModel *text = search->answerer->text;
-    size_t limit = text->shape.places - text->shape.first_place;
+    size_t limit = text->shape.positions - text->shape.first_position;
     size_t room = records->offsets[first + count] - records->offsets[first] + 2 * count;
-    begin_sheet(search, 2 * room + count * sizeof(Reach));
+    begin_sheet(search, 2 * room + count * sizeof(SequenceSpan));
     uint32_t *words = take(search, room, sizeof *words),
-             *places = take(search, room, sizeof *places), tokens = 0;
-    Reach *reaches = take(search, count, sizeof *reaches);
-    for (uint32_t i = 0; i < count; tokens += reaches[i++].keys) {
+             *positions = take(search, room, sizeof *positions), tokens = 0;
+    SequenceSpan *spans = take(search, count, sizeof *spans);
+    for (uint32_t i = 0; i < count; tokens += spans[i++].keys) {
         const uint32_t *offsets = records->offsets + first + i;
         uint32_t size = 2;
         while (offsets[0] + size - 2 < offsets[1] && !records->fields[offsets[0] + size - 2] &&
@@ -92,20 +92,20 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
             words[tokens + j] = !j              ? WORD_OPENING
                                 : j + 1 == size ? WORD_CLOSING
                                                 : token_id(records->keys[offsets[0] + j - 1]);
-            places[tokens + j] = j + (uint32_t)text->shape.first_place;
+            positions[tokens + j] = j + (uint32_t)text->shape.first_position;
         }
-        reaches[i] = (Reach){tokens, size, tokens, size, 0};
+        spans[i] = (SequenceSpan){tokens, size, tokens, size, 0};
         search->sentences[i] =
-            (Sentence){reaches[i], MINIMUM(2 * (size_t)size + 10, limit), 0, NO_NODE, -INFINITY};
+            (Sentence){spans[i], MINIMUM(2 * (size_t)size + 10, limit), 0, NO_NODE, -INFINITY};
         search->most_keys = MAXIMUM(search->most_keys, size);
         if (size > 2)
             add_node(search, (Node){WORD_OPENING, i, NO_NODE, 0});
     }
     pass_open(&search->answerer->pass, false);
-    Stream stream = {{tokens, words, NULL},
-                     {tokens, places, NULL},
-                     .view = {search->most_keys, search->most_keys, reaches, NULL}};
-    send_sheet(search, &search->answerer->pass.tape, (Piece){count, .streams = {stream}});
+    PackedSequences sequences = {{tokens, words, NULL},
+                                 {tokens, positions, NULL},
+                                 .view = {search->most_keys, search->most_keys, spans, NULL}};
+    send_sheet(search, &search->answerer->pass.tape, (Piece){count, .sequences = {sequences}});
     Tensor *source = translator_encode(&search->forward);
     for (size_t i = 0; i < text->shape.layers; i++) {
         const Attending *weights = &text->stacks[1].layers[i].across;
@@ -120,19 +120,20 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
 static Piece describe_step(Search *search, uint32_t step)
 {
     size_t rows = search->end - search->first, keys = rows * (step + 1);
-    begin_sheet(search, 2 * (rows + keys + rows * sizeof(Reach)));
+    begin_sheet(search, 2 * (rows + keys + rows * sizeof(SequenceSpan)));
     uint32_t *words = take(search, rows, sizeof *words),
-             *places = take(search, rows, sizeof *places);
+             *positions = take(search, rows, sizeof *positions);
     uint32_t *earlier = take(search, keys, sizeof *earlier),
              *present = take(search, keys, sizeof *present);
-    Reach *self = take(search, rows, sizeof *self), *across = take(search, rows, sizeof *across);
+    SequenceSpan *self = take(search, rows, sizeof *self),
+                 *across = take(search, rows, sizeof *across);
     for (uint32_t row = 0, at = 0; row < rows; row++) {
         Node node = search->nodes[search->first + row];
-        Reach source = search->sentences[node.sentence].source;
+        SequenceSpan source = search->sentences[node.sentence].source;
         words[row] = node.token;
-        places[row] = step + (uint32_t)search->answerer->text->shape.first_place;
-        self[row] = (Reach){row, 1, at, step + 1, 0};
-        across[row] = (Reach){row, 1, source.key, source.keys, 0};
+        positions[row] = step + (uint32_t)search->answerer->text->shape.first_position;
+        self[row] = (SequenceSpan){row, 1, at, step + 1, 0};
+        across[row] = (SequenceSpan){row, 1, source.key, source.keys, 0};
         for (uint32_t place = 0; place <= step; place++, at++) {
             earlier[at] = place < step
                               ? (uint32_t)((size_t)node.parent - search->previous) * step + place
@@ -141,9 +142,9 @@ static Piece describe_step(Search *search, uint32_t step)
         }
     }
     return (Piece){rows,
-                   .streams[1] = {{rows, words, NULL},
-                                  {rows, places, NULL},
-                                  .view = {1, step + 1, self, NULL}},
+                   .sequences[1] = {{rows, words, NULL},
+                                    {rows, positions, NULL},
+                                    .view = {1, step + 1, self, NULL}},
                    .across = {1, search->most_keys, across, NULL},
                    .keys = {{keys, earlier, NULL}, {keys, present, NULL}}};
 }
@@ -271,7 +272,7 @@ static bool translate(Answerer *answerer, const Examples *records, size_t first,
 
 bool beam_answer(Answerer *answerer, const Examples *records, Error *error)
 {
-    size_t most = (answerer->featurer.device->is_host ? HOST_ROWS : DEVICE_ROWS) /
+    size_t most = (answerer->collator.device->is_host ? HOST_ROWS : DEVICE_ROWS) /
                   answerer->config->answer.beam;
     bool answered = !answerer->measures || answerer_run(answerer, records, NULL, NULL, error);
     for (size_t first = 0; answered && first < records->count; first += most)

@@ -5,13 +5,13 @@ static Tensor *bert_layer(void *context, size_t index, Tensor *x)
 {
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
-    const View *view = &forward->piece.streams[0].view;
+    const View *view = &forward->piece.sequences[0].view;
     Attended of = {.k = forward_linear(forward, layer->self.key, x, ACTIVATION_NONE)};
     of.v = forward_linear(forward, layer->self.value, x, ACTIVATION_NONE);
 
     /* A classifier reads nothing else of the last layer. */
     if (forward->text->codec.kind == TEXT_CLASSIFY && index + 1 == forward->text->shape.layers) {
-        x = tape_pick(forward->tape, NULL, x, forward->piece.summaries, 1);
+        x = tape_gather(forward->tape, NULL, x, forward->piece.summaries, 1);
         view = &forward->piece.narrow;
     }
     of.q = forward_linear(forward, layer->self.query, x, ACTIVATION_NONE);
@@ -21,12 +21,12 @@ static Tensor *bert_layer(void *context, size_t index, Tensor *x)
 
 Tensor *bert_encode(Forward *forward)
 {
-    const Shape *shape = &forward->text->shape;
+    const ModelConfig *shape = &forward->text->shape;
     const Stack *stack = &forward->text->stacks[0];
-    const Stream *stream = &forward->piece.streams[0];
-    Tensor *x = forward_norm(forward, stack->embedding_norm, forward_embed(forward, stack, stream),
-                             shape->epsilon);
-    x = forward_dropout(forward, stack->words, x, shape->dropout, stream->view.row_keys);
+    const PackedSequences *sequences = &forward->piece.sequences[0];
+    Tensor *x = forward_norm(forward, stack->embedding_norm,
+                             forward_embed(forward, stack, sequences), shape->epsilon);
+    x = forward_dropout(forward, stack->words, x, shape->dropout, sequences->view.row_keys);
     return forward_layers(forward, bert_layer, x);
 }
 
@@ -37,13 +37,13 @@ const Family family_bert = {
     bert_encode,
     "bert.",
     {[MEMBER_WORDS] = "^embeddings.word_embeddings",
-     [MEMBER_PLACES] = "^embeddings.position_embeddings",
+     [MEMBER_POSITIONS] = "^embeddings.position_embeddings",
      [MEMBER_SEGMENTS] = "^embeddings.token_type_embeddings",
      [MEMBER_EMBEDDING_NORM] = "^embeddings.LayerNorm",
      [MEMBER_QUERY] = "^encoder.layer.#.attention.self.query",
      [MEMBER_KEY] = "^encoder.layer.#.attention.self.key",
      [MEMBER_VALUE] = "^encoder.layer.#.attention.self.value",
-     [MEMBER_MIX] = "^encoder.layer.#.attention.output.dense",
+     [MEMBER_OUTPUT_PROJECTION] = "^encoder.layer.#.attention.output.dense",
      [MEMBER_ATTENTION_NORM] = "^encoder.layer.#.attention.output.LayerNorm",
      [MEMBER_INNER] = "^encoder.layer.#.intermediate.dense",
      [MEMBER_OUTER] = "^encoder.layer.#.output.dense",

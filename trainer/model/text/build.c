@@ -10,7 +10,7 @@
 
 typedef struct Builder {
     Model *model;
-    const Shape *shape;
+    const ModelConfig *shape;
     Address at;
     Error error;
 } Builder;
@@ -37,7 +37,7 @@ static Parameter *add(Builder *builder, Member member, bool is_bias, size_t rows
     Parameter *parameter =
         builder->error.kind
             ? NULL
-            : model_add_parameter(model, naming_of(builder->shape->family, address).text,
+            : model_add_parameter(model, param_name(builder->shape->family, address).text,
                                   MAXIMUM(rows, 1), columns, !rows, &builder->error);
     if (parameter) {
         model->text->addresses[parameter - model->parameters] = address;
@@ -48,8 +48,8 @@ static Parameter *add(Builder *builder, Member member, bool is_bias, size_t rows
 
 static Layer add_linear(Builder *builder, Member member, size_t inputs, size_t outputs)
 {
-    bool has_bias =
-        member != MEMBER_OUTPUT && (!builder->shape->is_original || member > MEMBER_MIX);
+    bool has_bias = member != MEMBER_OUTPUT &&
+                    (!builder->shape->is_original || member > MEMBER_OUTPUT_PROJECTION);
     Parameter *weight = add(builder, member, false, outputs, inputs);
     return (Layer){weight, has_bias ? add(builder, member, true, 0, outputs) : NULL};
 }
@@ -68,42 +68,43 @@ static void add_attention(Builder *builder, Attending *attending, bool is_across
     attending->key = add_linear(builder, MEMBER_KEY, width, width);
     attending->value = add_linear(builder, MEMBER_VALUE, width, width);
     if (builder->shape->family == FAMILY_ERNIE_DOC) {
-        attending->position = add_linear(builder, MEMBER_POSITION, width, width);
+        attending->position = add_linear(builder, MEMBER_RELATIVE_POSITION, width, width);
         attending->content_bias = add(builder, MEMBER_CONTENT_BIAS, true, 0, width);
         attending->position_bias = add(builder, MEMBER_POSITION_BIAS, true, 0, width);
     }
-    attending->mix = add_linear(builder, MEMBER_MIX, width, width);
+    attending->output_projection = add_linear(builder, MEMBER_OUTPUT_PROJECTION, width, width);
     attending->norm = add_norm(builder, MEMBER_ATTENTION_NORM);
 }
 
 static void add_embeddings(Builder *builder, Stack *stack)
 {
-    const Shape *shape = builder->shape;
+    const ModelConfig *shape = builder->shape;
     bool translates = shape->family == FAMILY_TRANSLATOR,
          is_relative = shape->family == FAMILY_ERNIE_DOC;
     Parameter *shared = shape->is_tied ? builder->model->text->stacks[0].words : NULL;
     stack->words = shared ? shared
                           : add(builder, MEMBER_WORDS, false, shape->words[builder->at.is_decoder],
                                 shape->width);
-    stack->places =
-        add(builder, MEMBER_PLACES, false,
-            is_relative ? 2 * shape->places + shape->memory : shape->places, shape->width);
+    stack->positions =
+        add(builder, MEMBER_POSITIONS, false,
+            is_relative ? 2 * shape->positions + shape->memory : shape->positions, shape->width);
     stack->segments = shape->segments
                           ? add(builder, MEMBER_SEGMENTS, false, shape->segments, shape->width)
                           : NULL;
     if (shared)
         shared->is_shared = true;
-    if (translates && stack->places)
-        *(shape->is_original ? &stack->places->is_frozen : &stack->places->is_constant) = true;
+    if (translates && stack->positions)
+        *(shape->is_original ? &stack->positions->is_frozen : &stack->positions->is_constant) =
+            true;
     if (!translates)
         stack->embedding_norm = add_norm(builder, MEMBER_EMBEDDING_NORM);
     if (is_relative)
-        stack->place_norm = add_norm(builder, MEMBER_PLACE_NORM);
+        stack->position_norm = add_norm(builder, MEMBER_POSITION_NORM);
 }
 
 static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
 {
-    const Shape *shape = builder->shape;
+    const ModelConfig *shape = builder->shape;
     builder->at = (Address){.is_decoder = is_decoder};
     add_embeddings(builder, stack);
     stack->layers = memory_allocate(shape->layers, sizeof(TextLayer));
@@ -122,7 +123,7 @@ static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
 
 static void add_head(Builder *builder, TextModel *text)
 {
-    const Shape *shape = builder->shape;
+    const ModelConfig *shape = builder->shape;
     if (text->codec.kind == TEXT_CLASSIFY) {
         text->pooler = add_linear(builder, MEMBER_POOLER, shape->width, shape->width);
         text->head = add_linear(builder, MEMBER_CLASSES, shape->width, text->codec.labels.count);
@@ -144,7 +145,7 @@ static bool add_memory(Model *model, Error *error)
     TextModel *text = model->text;
     Device *device = model->device;
     size_t ahead = text->codec.longest, behind = ahead + text->codec.memory, count = behind + ahead;
-    size_t turn = text->codec.is_original ? ahead : text->shape.places;
+    size_t turn = text->codec.is_original ? ahead : text->shape.positions;
     uint32_t *rows = memory_allocate(count, sizeof *rows),
              *copy = device->allocate(device, count * sizeof *rows, error);
     for (size_t i = 0; i < count; i++)
@@ -154,7 +155,7 @@ static bool add_memory(Model *model, Error *error)
     free(rows);
     text->distances = (Choice){count, copy, NULL};
 
-    Share share = model->training.lanes;
+    Partition share = model->training.lanes;
     for (uint32_t rank = 0; share.size && rank <= share.rank; rank++) {
         text->first_lane += text->lanes;
         text->lanes = (text->codec.lanes + share.size - 1 - rank) / share.size;
@@ -165,7 +166,7 @@ static bool add_memory(Model *model, Error *error)
 
 static bool check_fits(const Model *model, Error *error)
 {
-    const Shape *shape = &model->text->shape;
+    const ModelConfig *shape = &model->text->shape;
     if (!model->device->is_host && shape->width / shape->heads > WIDEST_HEAD)
         return error_usage(error,
                            "a head is %zu wide, and CUDA takes up to %d; set job.device = cpu",
@@ -178,7 +179,7 @@ static bool check_fits(const Model *model, Error *error)
 bool text_model_build(Model *model, json_t *files, Error *error)
 {
     TextModel *text = model->text = memory_allocate(1, sizeof *text);
-    model->featurer.text = text;
+    model->collator.text = text;
     text->files = json_incref(files);
     if (!text_schema_build(&model->schema, model->config, error) ||
         !text_codec_open(&text->codec, &text->shape, files, model->config, error) ||

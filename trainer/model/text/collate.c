@@ -14,7 +14,7 @@ typedef struct Packer {
     const Examples *windows;
     Features *features;
     bool sorts;
-    uint64_t first_place; /* in the batch of all trainers */
+    uint64_t first_position; /* in the batch of all trainers */
     size_t first_lane;
     const uint32_t *members; /* of the piece */
     size_t count;
@@ -45,9 +45,9 @@ static uint32_t *take(const Packer *packer, size_t count)
     return features_append(packer->features, count, sizeof(uint32_t));
 }
 
-static Reach *take_reaches(const Packer *packer)
+static SequenceSpan *take_spans(const Packer *packer)
 {
-    return features_append(packer->features, packer->count, sizeof(Reach));
+    return features_append(packer->features, packer->count, sizeof(SequenceSpan));
 }
 
 static int compare_places(const void *one, const void *other, void *numbers)
@@ -67,44 +67,44 @@ static Choice with_repeats(const Packer *packer, uint32_t *numbers, size_t count
     return (Choice){count, numbers, order};
 }
 
-static Stream pack_stream(const Packer *packer, size_t side)
+static PackedSequences pack_stream(const Packer *packer, size_t side)
 {
-    const Shape *shape = &packer->text->shape;
+    const ModelConfig *shape = &packer->text->shape;
     uint32_t *offsets = take(packer, packer->count + 1), key = offsets[0] = 0;
     for (size_t i = 0; i < packer->count; i++)
         offsets[i + 1] = offsets[i] + extent_of(packer, i, side).size;
     size_t tokens = offsets[packer->count];
-    uint32_t *words = take(packer, tokens), *places = take(packer, tokens),
+    uint32_t *words = take(packer, tokens), *positions = take(packer, tokens),
              *segments = take(packer, tokens), *row_keys = take(packer, tokens);
-    Reach *reaches = take_reaches(packer);
-    View view = {.reaches = reaches, .row_keys = row_keys};
-    for (size_t i = 0; i < packer->count; key += reaches[i++].keys) {
+    SequenceSpan *spans = take_spans(packer);
+    View view = {.spans = spans, .row_keys = row_keys};
+    for (size_t i = 0; i < packer->count; key += spans[i++].keys) {
         Extent extent = extent_of(packer, i, side);
         const float *numbers = numbers_of(packer, i);
-        uint64_t stream = random_at(packer->first_place + packer->members[i], side);
+        uint64_t sequences = random_at(packer->first_position + packer->members[i], side);
         for (uint32_t place = 0, to = offsets[i]; place < extent.size; place++, to++) {
             words[to] = token_id(packer->windows->keys[extent.first + place]);
-            places[to] = place + (uint32_t)shape->first_place;
+            positions[to] = place + (uint32_t)shape->first_position;
             segments[to] = shape->segments > 1 ? packer->windows->fields[extent.first + place] : 0;
-            row_keys[to] = (uint32_t)random_at(stream, place);
+            row_keys[to] = (uint32_t)random_at(sequences, place);
         }
-        reaches[i] =
-            (Reach){offsets[i], extent.size, key, extent.size + (uint32_t)numbers[NUMBER_MEMORY],
-                    (uint32_t)numbers[NUMBER_PADDING]};
+        spans[i] = (SequenceSpan){offsets[i], extent.size, key,
+                                  extent.size + (uint32_t)numbers[NUMBER_MEMORY],
+                                  (uint32_t)numbers[NUMBER_PADDING]};
         view.most_queries = MAXIMUM(view.most_queries, extent.size);
-        view.most_keys = MAXIMUM(view.most_keys, reaches[i].keys);
+        view.most_keys = MAXIMUM(view.most_keys, spans[i].keys);
     }
-    Stream stream = {.offsets = offsets, .view = view};
-    stream.words = with_repeats(packer, words, tokens);
-    stream.places = with_repeats(packer, places, tokens);
-    stream.segments = with_repeats(packer, segments, tokens);
-    return stream;
+    PackedSequences sequences = {.offsets = offsets, .view = view};
+    sequences.words = with_repeats(packer, words, tokens);
+    sequences.positions = with_repeats(packer, positions, tokens);
+    sequences.segments = with_repeats(packer, segments, tokens);
+    return sequences;
 }
 
 static void pack_labels(const Packer *packer, Piece *piece)
 {
     TextKind kind = packer->text->codec.kind;
-    size_t rows = kind == TEXT_TRANSLATE ? piece->streams[1].words.count
+    size_t rows = kind == TEXT_TRANSLATE ? piece->sequences[1].words.count
                                          : packer->count * (kind == TEXT_MRC ? 2 : 1);
     uint32_t *labels = take(packer, rows);
     float *weights = (float *)take(packer, rows);
@@ -128,26 +128,28 @@ static void pack_labels(const Packer *packer, Piece *piece)
 
 static void pack_summaries(const Packer *packer, Piece *piece)
 {
-    const Stream *stream = &piece->streams[0];
+    const PackedSequences *sequences = &piece->sequences[0];
     uint32_t *rows = take(packer, packer->count), *row_keys = take(packer, packer->count);
-    Reach *reaches = take_reaches(packer);
+    SequenceSpan *spans = take_spans(packer);
     for (uint32_t i = 0; i < packer->count; i++) {
-        rows[i] = packer->text->codec.memory ? stream->offsets[i + 1] - 1 : stream->offsets[i];
-        row_keys[i] = stream->view.row_keys[rows[i]];
-        reaches[i] = (Reach){i, 1, stream->view.reaches[i].key, stream->view.reaches[i].keys, 0};
+        rows[i] =
+            packer->text->codec.memory ? sequences->offsets[i + 1] - 1 : sequences->offsets[i];
+        row_keys[i] = sequences->view.row_keys[rows[i]];
+        spans[i] =
+            (SequenceSpan){i, 1, sequences->view.spans[i].key, sequences->view.spans[i].keys, 0};
     }
     piece->summaries = (Choice){packer->count, rows, NULL};
-    piece->narrow = (View){1, stream->view.most_keys, reaches, row_keys};
+    piece->narrow = (View){1, sequences->view.most_keys, spans, row_keys};
 }
 
 static void pack_across(const Packer *packer, Piece *piece)
 {
-    const View *source = &piece->streams[0].view, *target = &piece->streams[1].view;
-    Reach *reaches = take_reaches(packer);
+    const View *source = &piece->sequences[0].view, *target = &piece->sequences[1].view;
+    SequenceSpan *spans = take_spans(packer);
     for (size_t i = 0; i < packer->count; i++)
-        reaches[i] = (Reach){target->reaches[i].query, target->reaches[i].queries,
-                             source->reaches[i].key, source->reaches[i].keys, 0};
-    piece->across = (View){target->most_queries, source->most_keys, reaches, target->row_keys};
+        spans[i] = (SequenceSpan){target->spans[i].query, target->spans[i].queries,
+                                  source->spans[i].key, source->spans[i].keys, 0};
+    piece->across = (View){target->most_queries, source->most_keys, spans, target->row_keys};
 }
 
 static uint32_t first_slot(const Packer *packer, size_t member)
@@ -160,20 +162,20 @@ static uint32_t first_slot(const Packer *packer, size_t member)
 
 /* A lane's memory and then its window are one run of rows. This takes the last of them: as many as
  * are keys, or else as many as the memory holds. */
-static Joint pack_joint(const Packer *packer, const Reach *reaches, bool as_keys)
+static Joint pack_joint(const Packer *packer, const SequenceSpan *spans, bool as_keys)
 {
     uint32_t memory = (uint32_t)packer->text->codec.memory;
     size_t rows = 0;
     for (size_t i = 0; i < packer->count; i++)
-        rows += as_keys ? reaches[i].keys : memory;
+        rows += as_keys ? spans[i].keys : memory;
     uint32_t *earlier = take(packer, rows), *present = take(packer, rows);
     Joint joint = {{rows, earlier, NULL}, {rows, present, NULL}};
     for (size_t i = 0; i < packer->count; i++)
-        for (uint32_t end = memory + reaches[i].queries,
-                      at = end - (as_keys ? reaches[i].keys : memory);
+        for (uint32_t end = memory + spans[i].queries,
+                      at = end - (as_keys ? spans[i].keys : memory);
              at < end; at++) {
             *earlier++ = at < memory ? first_slot(packer, i) + at : NO_ROW;
-            *present++ = at < memory ? NO_ROW : reaches[i].query + at - memory;
+            *present++ = at < memory ? NO_ROW : spans[i].query + at - memory;
         }
     return joint;
 }
@@ -185,16 +187,16 @@ static void pack_memory(const Packer *packer, Piece *piece)
     for (size_t i = 0; i < packer->count * memory; i++)
         slots[i] = first_slot(packer, i / memory) + (uint32_t)(i % memory);
     piece->slots = slots;
-    piece->keys = pack_joint(packer, piece->streams[0].view.reaches, true);
-    piece->remembered = pack_joint(packer, piece->streams[0].view.reaches, false);
+    piece->keys = pack_joint(packer, piece->sequences[0].view.spans, true);
+    piece->remembered = pack_joint(packer, piece->sequences[0].view.spans, false);
 }
 
 static Piece pack_piece(const Packer *packer)
 {
     const TextCodec *codec = &packer->text->codec;
-    Piece piece = {.count = packer->count, .streams = {pack_stream(packer, 0)}};
+    Piece piece = {.count = packer->count, .sequences = {pack_stream(packer, 0)}};
     if (codec->kind == TEXT_TRANSLATE) {
-        piece.streams[1] = pack_stream(packer, 1);
+        piece.sequences[1] = pack_stream(packer, 1);
         pack_across(packer, &piece);
     }
     if (codec->kind == TEXT_CLASSIFY)
@@ -206,34 +208,34 @@ static Piece pack_piece(const Packer *packer)
 }
 
 /* A lane stays with one trainer, who has its memory. */
-static bool is_own(const Featurer *featurer, const Examples *windows, size_t index)
+static bool is_own(const Collator *collator, const Examples *windows, size_t index)
 {
-    const TextModel *text = featurer->text;
-    Share share = featurer->slice;
+    const TextModel *text = collator->text;
+    Partition share = collator->slice;
     if (text->codec.memory)
         return windows->contexts[index].group - text->first_lane < text->lanes;
     return index >= windows->count * share.rank / share.size &&
            index < windows->count * (share.rank + 1) / share.size;
 }
 
-void packing_prepare(const Featurer *featurer, const Examples *windows, bool is_whole,
+void packing_prepare(const Collator *collator, const Examples *windows, bool is_whole,
                      Features *features)
 {
-    const TextModel *text = featurer->text;
+    const TextModel *text = collator->text;
     uint32_t *members = memory_resize(NULL, windows->count, sizeof *members);
     size_t count = 0, words = 0;
     for (uint32_t i = 0; i < windows->count; i++)
-        if (!is_whole || is_own(featurer, windows, i)) {
+        if (!is_whole || is_own(collator, windows, i)) {
             members[count++] = i;
             words += PER_WINDOW + PER_MEMORY * text->codec.memory +
                      PER_TOKEN * (size_t)(windows->offsets[i + 1] - windows->offsets[i]);
         }
-    size_t pieces = MAXIMUM(MINIMUM(featurer->pieces, count), 1);
+    size_t pieces = MAXIMUM(MINIMUM(collator->pieces, count), 1);
     Packer packer = {text,
                      windows,
                      features,
-                     featurer->device->groups_ids,
-                     is_whole ? 0 : (uint64_t)featurer->slice.rank << 32,
+                     collator->device->groups_ids,
+                     is_whole ? 0 : (uint64_t)collator->slice.rank << 32,
                      .first_lane = is_whole ? text->first_lane : 0};
     features->rows = count;
     features->weight = 0;
@@ -241,7 +243,7 @@ void packing_prepare(const Featurer *featurer, const Examples *windows, bool is_
     features->time = NO_TIME;
     features->pieces = memory_resize(features->pieces, pieces, sizeof(Piece));
     features->piece_count =
-        features_reserve(featurer, features, (words + pieces * PER_PIECE) * sizeof(uint32_t))
+        features_reserve(collator, features, (words + pieces * PER_PIECE) * sizeof(uint32_t))
             ? pieces
             : 0;
     for (size_t i = 0; i < features->piece_count; i++) {
@@ -260,18 +262,19 @@ static void move_choice(Choice *choice, ptrdiff_t moved)
 
 static void move_view(View *view, ptrdiff_t moved)
 {
-    view->reaches = staged_at(view->reaches, moved);
+    view->spans = staged_at(view->spans, moved);
     view->row_keys = staged_at(view->row_keys, moved);
 }
 
 Piece piece_staged(Piece piece, ptrdiff_t moved)
 {
-    for (Stream *stream = piece.streams; stream < piece.streams + 2; stream++) {
-        move_choice(&stream->words, moved);
-        move_choice(&stream->places, moved);
-        move_choice(&stream->segments, moved);
-        move_view(&stream->view, moved);
-        stream->offsets = staged_at(stream->offsets, moved);
+    for (PackedSequences *sequences = piece.sequences; sequences < piece.sequences + 2;
+         sequences++) {
+        move_choice(&sequences->words, moved);
+        move_choice(&sequences->positions, moved);
+        move_choice(&sequences->segments, moved);
+        move_view(&sequences->view, moved);
+        sequences->offsets = staged_at(sequences->offsets, moved);
     }
     Choice *others[] = {&piece.summaries, &piece.keys.earlier, &piece.keys.present,
                         &piece.remembered.earlier, &piece.remembered.present};

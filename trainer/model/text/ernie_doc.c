@@ -13,8 +13,8 @@ static float *memory_of(const Forward *forward, size_t layer)
 /* All its segments are 0, so they pick a vector for every token. */
 static Tensor *add_bias(const Forward *forward, Tensor *q, const Parameter *bias)
 {
-    Tensor *sum = tape_pick(forward->tape, NULL, forward_tensor(forward, bias),
-                            forward->piece.streams[0].segments, 1);
+    Tensor *sum = tape_gather(forward->tape, NULL, forward_tensor(forward, bias),
+                              forward->piece.sequences[0].segments, 1);
     return tape_add_into(forward->tape, sum, q, 0);
 }
 
@@ -22,7 +22,7 @@ static Tensor *ernie_doc_layer(void *context, size_t index, Tensor *x)
 {
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
-    const View *view = &forward->piece.streams[0].view;
+    const View *view = &forward->piece.sequences[0].view;
     Tensor *seen = x, *q = forward_linear(forward, layer->self.query, x, ACTIVATION_NONE);
     if (forward->text->codec.memory)
         seen = forward_join(
@@ -41,19 +41,19 @@ static Tensor *ernie_doc_encode(Forward *forward)
 {
     const TextModel *text = forward->text;
     const Stack *stack = &text->stacks[0];
-    const Stream *stream = &forward->piece.streams[0];
-    Tensor *r =
-        tape_pick(forward->tape, NULL, forward_tensor(forward, stack->places), text->distances, 1);
-    r = forward_norm(forward, stack->place_norm, r, EMBEDDING_EPSILON);
+    const PackedSequences *sequences = &forward->piece.sequences[0];
+    Tensor *r = tape_gather(forward->tape, NULL, forward_tensor(forward, stack->positions),
+                            text->distances, 1);
+    r = forward_norm(forward, stack->position_norm, r, EMBEDDING_EPSILON);
     forward->beside =
-        forward_dropout(forward, stack->places, r, text->shape.dropout, text->distances.numbers);
+        forward_dropout(forward, stack->positions, r, text->shape.dropout, text->distances.numbers);
 
-    Tensor *x = forward_norm(forward, stack->embedding_norm, forward_embed(forward, stack, stream),
-                             EMBEDDING_EPSILON);
-    x = forward_dropout(forward, stack->words, x, text->shape.dropout, stream->view.row_keys);
+    Tensor *x = forward_norm(forward, stack->embedding_norm,
+                             forward_embed(forward, stack, sequences), EMBEDDING_EPSILON);
+    x = forward_dropout(forward, stack->words, x, text->shape.dropout, sequences->view.row_keys);
     x = forward_layers(forward, ernie_doc_layer, x);
     return text->codec.kind == TEXT_CLASSIFY
-               ? tape_pick(forward->tape, NULL, x, forward->piece.summaries, 1)
+               ? tape_gather(forward->tape, NULL, x, forward->piece.summaries, 1)
                : x;
 }
 
@@ -66,22 +66,23 @@ void ernie_doc_remember(Forward *forward)
     Tensor *rows = tape_tensor(tape, joint.present.count, width, NULL, false);
     for (size_t layer = 0; layer < forward->text->shape.layers && !tape->error.kind; layer++) {
         float *memory = memory_of(forward, layer);
-        tape->device->picks_forward(tape->device,
-                                    &(Picks){rows->rows, width, joint.present.numbers, NULL, 1,
-                                             false, forward->outputs[layer]->data, rows->data});
-        tape->device->picks_forward(tape->device, &(Picks){rows->rows, width, joint.earlier.numbers,
-                                                           NULL, 1, true, memory, rows->data});
+        tape->device->gather_forward(tape->device,
+                                     &(Gather){rows->rows, width, joint.present.numbers, NULL, 1,
+                                               false, forward->outputs[layer]->data, rows->data});
+        tape->device->gather_forward(
+            tape->device,
+            &(Gather){rows->rows, width, joint.earlier.numbers, NULL, 1, true, memory, rows->data});
         tape->device->rows_scatter(
             tape->device, &(Rows){memory, width, 0, width, rows->rows, forward->piece.slots, width},
             rows->data);
     }
 }
 
-static void read_shape(const json_t *settings, Shape *shape)
+static void read_shape(const json_t *settings, ModelConfig *shape)
 {
     shape->segments = 0;
-    shape->attention_dropout =
-        shape_chance(settings, "attention_probs_dropout_prob", "attention_dropout_prob", 0.1F);
+    shape->attention_dropout = model_config_chance(settings, "attention_probs_dropout_prob",
+                                                   "attention_dropout_prob", 0.1F);
     shape->head_dropout = 0.1F;
 }
 
@@ -91,8 +92,8 @@ const Family family_ernie_doc = {
     read_shape,
     ernie_doc_encode,
     "ernie_doc.",
-    {[MEMBER_PLACES] = "^embeddings.distance_embeddings",
-     [MEMBER_PLACE_NORM] = "^embeddings.distance_norm",
-     [MEMBER_POSITION] = "^encoder.layer.#.attention.self.distance",
+    {[MEMBER_POSITIONS] = "^embeddings.distance_embeddings",
+     [MEMBER_POSITION_NORM] = "^embeddings.distance_norm",
+     [MEMBER_RELATIVE_POSITION] = "^encoder.layer.#.attention.self.distance",
      [MEMBER_CONTENT_BIAS] = "^encoder.layer.#.attention.self.to_content",
      [MEMBER_POSITION_BIAS] = "^encoder.layer.#.attention.self.to_distance"}};

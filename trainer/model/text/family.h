@@ -8,14 +8,14 @@
 #define FAMILIES(X) X(bert) X(distilbert) X(roberta) X(ernie_doc) X(translator)
 
 struct Forward;
-struct Shape;
+struct ModelConfig;
 struct Tensor;
 
 typedef struct Family {
     const char *type, *class; /* its model_type, and how its architectures begin */
 
     /* Corrects a shape that has been read as if it were BERT's. May be NULL. */
-    void (*read)(const json_t *settings, struct Shape *shape);
+    void (*read)(const json_t *settings, struct ModelConfig *shape);
 
     /* A classifier's gives only the summaries. */
     struct Tensor *(*encode)(struct Forward *forward);

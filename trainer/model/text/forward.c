@@ -40,20 +40,20 @@ Tensor *forward_dropout(const Forward *forward, const Parameter *beside, Tensor 
     return dropout.scale == 0 ? x : tape_norm(forward->tape, x, dropout, NULL, NULL, NULL, 0);
 }
 
-Tensor *forward_embed(const Forward *forward, const Stack *stack, const Stream *stream)
+Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSequences *sequences)
 {
-    const Shape *shape = &forward->text->shape;
+    const ModelConfig *shape = &forward->text->shape;
     float scale =
         shape->family == FAMILY_TRANSLATOR && !shape->is_original ? sqrtf((float)shape->width) : 1;
-    Tensor *x =
-        tape_pick(forward->tape, NULL, forward_tensor(forward, stack->words), stream->words, scale);
+    Tensor *x = tape_gather(forward->tape, NULL, forward_tensor(forward, stack->words),
+                            sequences->words, scale);
     if (stack->segments)
-        x = tape_pick(forward->tape, x, forward_tensor(forward, stack->segments), stream->segments,
-                      1);
+        x = tape_gather(forward->tape, x, forward_tensor(forward, stack->segments),
+                        sequences->segments, 1);
     return shape->family == FAMILY_ERNIE_DOC
                ? x
-               : tape_pick(forward->tape, x, forward_tensor(forward, stack->places), stream->places,
-                           1);
+               : tape_gather(forward->tape, x, forward_tensor(forward, stack->positions),
+                             sequences->positions, 1);
 }
 
 Tensor *forward_enter(const Forward *forward, Layer norm, Tensor *x)
@@ -66,7 +66,7 @@ Tensor *forward_enter(const Forward *forward, Layer norm, Tensor *x)
 static Tensor *leave(const Forward *forward, Layer norm, Tensor *x, Tensor *y, float chance,
                      const View *view)
 {
-    const Shape *shape = &forward->text->shape;
+    const ModelConfig *shape = &forward->text->shape;
     Layer after = shape->is_prenorm ? (Layer){0} : norm;
     return tape_norm(forward->tape, y, dropout_at(forward, norm.weight, chance, view->row_keys), x,
                      forward_tensor(forward, after.weight), forward_tensor(forward, after.bias),
@@ -76,7 +76,7 @@ static Tensor *leave(const Forward *forward, Layer norm, Tensor *x, Tensor *y, f
 Tensor *forward_attend(const Forward *forward, const Attending *weights, Tensor *x, Attended of,
                        const View *view, bool is_causal)
 {
-    const Shape *shape = &forward->text->shape;
+    const ModelConfig *shape = &forward->text->shape;
     size_t head_size = shape->width / shape->heads;
     Attention attention = {
         .sequences = forward->piece.count,
@@ -84,20 +84,21 @@ Tensor *forward_attend(const Forward *forward, const Attending *weights, Tensor 
         .head_size = head_size,
         .most_queries = view->most_queries,
         .most_keys = view->most_keys,
-        .reaches = view->reaches,
+        .spans = view->spans,
         .is_causal = is_causal,
         .scale = 1 / sqrtf((float)(shape->is_original ? shape->width : head_size)),
         .dropout =
             dropout_at(forward, weights->query.weight, shape->attention_dropout, view->row_keys),
         .origin = forward->text->codec.longest + forward->text->codec.memory};
-    Tensor *y = forward_linear(forward, weights->mix, tape_attention(forward->tape, attention, of),
-                               ACTIVATION_NONE);
-    return leave(forward, weights->norm, x, y, shape->keeps_mix ? 0 : shape->dropout, view);
+    Tensor *y = forward_linear(forward, weights->output_projection,
+                               tape_attention(forward->tape, attention, of), ACTIVATION_NONE);
+    return leave(forward, weights->norm, x, y, shape->skips_attention_dropout ? 0 : shape->dropout,
+                 view);
 }
 
 Tensor *forward_feed(const Forward *forward, const TextLayer *layer, Tensor *x, const View *view)
 {
-    const Shape *shape = &forward->text->shape;
+    const ModelConfig *shape = &forward->text->shape;
     Tensor *y = forward_linear(forward, layer->inner, forward_enter(forward, layer->norm, x),
                                shape->activation);
     return leave(forward, layer->norm, x, forward_linear(forward, layer->outer, y, ACTIVATION_NONE),
@@ -106,8 +107,8 @@ Tensor *forward_feed(const Forward *forward, const TextLayer *layer, Tensor *x, 
 
 Tensor *forward_join(const Forward *forward, Tensor *earlier, Tensor *present, Joint joint)
 {
-    return tape_pick(forward->tape, tape_pick(forward->tape, NULL, present, joint.present, 1),
-                     earlier, joint.earlier, 1);
+    return tape_gather(forward->tape, tape_gather(forward->tape, NULL, present, joint.present, 1),
+                       earlier, joint.earlier, 1);
 }
 
 /* A cache is read after its layer has ended, so there can be no sections then. */
@@ -135,7 +136,7 @@ static Tensor *classify(const Forward *forward, Tensor *x)
 static Tensor *run_piece(Forward *forward, Softmax loss)
 {
     const TextModel *text = forward->text;
-    const Stream *stream = &forward->piece.streams[0];
+    const PackedSequences *sequences = &forward->piece.sequences[0];
     loss.labels = forward->piece.labels;
     loss.weights = forward->piece.weights;
     loss.rows = forward->piece.count;
@@ -150,10 +151,10 @@ static Tensor *run_piece(Forward *forward, Softmax loss)
         logits = classify(forward, x);
     } else {
         x = forward_dropout(forward, text->head.weight, x, text->shape.head_dropout,
-                            stream->view.row_keys);
+                            sequences->view.row_keys);
         logits = forward_linear(forward, text->head, x, ACTIVATION_NONE);
         loss.rows *= loss.ways = 2;
-        loss.offsets = stream->offsets;
+        loss.offsets = sequences->offsets;
     }
     tape_softmax_loss(forward->tape, logits, loss);
     if (text->codec.memory)

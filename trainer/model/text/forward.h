@@ -32,7 +32,7 @@ Tensor *forward_dropout(const Forward *forward, const Parameter *beside, Tensor 
                         const uint32_t *row_keys);
 
 /* The stream's words; and their places and segments too, unless the model is ERNIE-Doc. */
-Tensor *forward_embed(const Forward *forward, const Stack *stack, const Stream *stream);
+Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSequences *sequences);
 
 /* What a sublayer works on: x, normalised if that comes first. */
 Tensor *forward_enter(const Forward *forward, Layer norm, Tensor *x);

@@ -11,7 +11,7 @@ typedef struct Draw {
     bool is_uniform;
 } Draw;
 
-static Draw draw_for(const Shape *shape, Address address, const Parameter *parameter)
+static Draw draw_for(const ModelConfig *shape, Address address, const Parameter *parameter)
 {
     Member member = address.member;
     float inputs = (float)parameter->columns, xavier = sqrtf(2 / (inputs + (float)parameter->rows));
@@ -23,8 +23,8 @@ static Draw draw_for(const Shape *shape, Address address, const Parameter *param
             false};
     if (shape->family != FAMILY_TRANSLATOR)
         return (Draw){0, shape->spread, false};
-    if (member == MEMBER_INNER || member == MEMBER_OUTER || member == MEMBER_PLACES)
-        return (Draw){0, member == MEMBER_PLACES ? xavier : by_inputs, true};
+    if (member == MEMBER_INNER || member == MEMBER_OUTER || member == MEMBER_POSITIONS)
+        return (Draw){0, member == MEMBER_POSITIONS ? xavier : by_inputs, true};
     if (member == MEMBER_WORDS)
         return (Draw){0, shape->is_original ? 1 : 1 / sqrtf(inputs), false};
     if (member >= MEMBER_QUERY && member <= MEMBER_VALUE)
@@ -53,11 +53,11 @@ void text_model_initialise(const Model *model, const Parameter *parameter)
     size_t index = (size_t)(parameter - model->parameters), width = parameter->columns,
            count = parameter->rows * width;
     Draw draw = draw_for(&model->text->shape, model->text->addresses[index], parameter);
-    uint64_t stream = random_at(model->training.seed, index);
+    uint64_t sequences = random_at(model->training.seed, index);
     float *values = memory_resize(NULL, count, sizeof *values);
     for (size_t i = 0; i < count; i++)
         values[i] = parameter->is_constant ? sinusoid(i / width, i % width, width)
-                                           : sample(draw, random_at(stream, i));
+                                           : sample(draw, random_at(sequences, i));
     model->device->upload(model->device, parameter->value, values, count * sizeof *values);
     free(values);
 }

@@ -6,15 +6,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { USUAL_PLACES = 512, SINUSOID_PLACES = 1024, USUAL_MEMORY = 128, LARGEST_SIZE = 1 << 20 };
+enum {
+    USUAL_POSITIONS = 512,
+    SINUSOID_POSITIONS = 1024,
+    USUAL_MEMORY = 128,
+    LARGEST_SIZE = 1 << 20
+};
 
 /* The longest data.max_seq_len. No file bounds a translator's places, since they are computed. */
-enum { MOST_SINUSOID_PLACES = 1 << 16 };
+enum { MOST_SINUSOID_POSITIONS = 1 << 16 };
 
 #define ADDRESS(name) &family_##name,
 static const Family *const TABLE[] = {FAMILIES(ADDRESS)};
 
-json_t *shape_parse(const json_t *files, Error *error)
+json_t *model_config_parse(const json_t *files, Error *error)
 {
     const json_t *text = json_object_get(files, "config.json");
     if (text)
@@ -31,13 +36,13 @@ static double number_of(const json_t *settings, const char *name, const char *ot
     return json_is_number(value) ? json_number_value(value) : usual;
 }
 
-size_t shape_size(const json_t *settings, const char *name, const char *other, size_t usual)
+size_t model_config_size(const json_t *settings, const char *name, const char *other, size_t usual)
 {
     double size = number_of(settings, name, other, (double)usual);
     return size >= 0 && size <= LARGEST_SIZE ? (size_t)size : 0;
 }
 
-float shape_chance(const json_t *settings, const char *name, const char *other, float usual)
+float model_config_chance(const json_t *settings, const char *name, const char *other, float usual)
 {
     return (float)fmin(fmax(number_of(settings, name, other, usual), 0), 0.99);
 }
@@ -57,54 +62,56 @@ static const Family *find_family(const char *type, Error *error)
     return NULL;
 }
 
-static bool read_family(const json_t *settings, Shape *shape, Error *error)
+static bool read_family(const json_t *settings, ModelConfig *shape, Error *error)
 {
     const char *type = json_object_get(settings, "memory_len")
                            ? "ernie_doc"
                            : json_get_string(settings, "model_type");
     const char *activation = json_get_string(
         settings, json_object_get(settings, "hidden_act") ? "hidden_act" : "activation");
-    const char *places = json_get_string(settings, "position_embedding_type");
+    const char *positions = json_get_string(settings, "position_embedding_type");
     if (!(shape->family = *type ? find_family(type, error) : &family_bert))
         return false;
     shape->activation = strcmp(activation, "relu") ? ACTIVATION_GELU : ACTIVATION_RELU;
     if (*activation && shape->activation == ACTIVATION_GELU && strcmp(activation, "gelu") != 0)
         return error_usage(error, "config.json: the activation %s is not supported", activation);
-    if ((*places && strcmp(places, "absolute") != 0) ||
+    if ((*positions && strcmp(positions, "absolute") != 0) ||
         json_is_true(json_object_get(settings, "is_decoder")))
         return error_usage(error,
                            "config.json: only an encoder with absolute positions is supported");
     return true;
 }
 
-bool shape_read(const json_t *settings, Shape *shape, Error *error)
+bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
 {
-    *shape = (Shape){0};
+    *shape = (ModelConfig){0};
     if (!read_family(settings, shape, error))
         return false;
-    shape->layers = shape_size(settings, "num_hidden_layers", "n_layers", 0);
-    shape->width = shape_size(settings, "hidden_size", "dim", 0);
-    shape->heads = shape_size(settings, "num_attention_heads", "n_heads", 0);
-    shape->feed_forward = shape_size(settings, "intermediate_size", "hidden_dim", 4 * shape->width);
-    shape->words[0] = shape->words[1] = shape_size(settings, "vocab_size", "", 0);
-    shape->segments = shape_size(settings, "type_vocab_size", "", 2);
-    shape->places = shape_size(settings, "max_position_embeddings", "", USUAL_PLACES);
-    shape->memory = shape_size(settings, "memory_len", "", 0);
+    shape->layers = model_config_size(settings, "num_hidden_layers", "n_layers", 0);
+    shape->width = model_config_size(settings, "hidden_size", "dim", 0);
+    shape->heads = model_config_size(settings, "num_attention_heads", "n_heads", 0);
+    shape->feed_forward =
+        model_config_size(settings, "intermediate_size", "hidden_dim", 4 * shape->width);
+    shape->words[0] = shape->words[1] = model_config_size(settings, "vocab_size", "", 0);
+    shape->segments = model_config_size(settings, "type_vocab_size", "", 2);
+    shape->positions = model_config_size(settings, "max_position_embeddings", "", USUAL_POSITIONS);
+    shape->memory = model_config_size(settings, "memory_len", "", 0);
     shape->epsilon = (float)number_of(settings, "layer_norm_eps", "epsilon", 1e-12);
     shape->spread = (float)number_of(settings, "initializer_range", "", 0.02);
-    shape->dropout = shape_chance(settings, "hidden_dropout_prob", "dropout", 0.1F);
+    shape->dropout = model_config_chance(settings, "hidden_dropout_prob", "dropout", 0.1F);
     shape->attention_dropout =
-        shape_chance(settings, "attention_probs_dropout_prob", "attention_dropout", 0.1F);
-    shape->head_dropout = config_is(shape_task(settings), "mrc")
-                              ? 0
-                              : shape_chance(settings, "classifier_dropout", "", shape->dropout);
+        model_config_chance(settings, "attention_probs_dropout_prob", "attention_dropout", 0.1F);
+    shape->head_dropout =
+        config_is(model_config_task(settings), "mrc")
+            ? 0
+            : model_config_chance(settings, "classifier_dropout", "", shape->dropout);
     shape->pooling = ACTIVATION_TANH;
     if (shape->family->read)
         shape->family->read(settings, shape);
     if (!shape->layers || !shape->width || !shape->heads || !shape->feed_forward ||
-        !shape->words[0] || !shape->words[1] || shape->places < shape->first_place + 8 ||
+        !shape->words[0] || !shape->words[1] || shape->positions < shape->first_position + 8 ||
         (shape->family == FAMILY_TRANSLATOR &&
-         shape->places > shape->first_place + MOST_SINUSOID_PLACES) ||
+         shape->positions > shape->first_position + MOST_SINUSOID_POSITIONS) ||
         !(shape->epsilon >= 0 && isfinite(shape->epsilon)))
         return error_usage(error, "config.json: a size of the model is missing, or out of range");
     if (shape->is_tied && shape->words[0] != shape->words[1])
@@ -114,11 +121,11 @@ bool shape_read(const json_t *settings, Shape *shape, Error *error)
                        shape->heads);
 }
 
-double shape_least_floats(const Shape *shape)
+double model_config_least_floats(const ModelConfig *shape)
 {
     bool has_sinusoids = shape->family == FAMILY_TRANSLATOR && !shape->is_original;
     size_t rows = MAXIMUM(shape->words[0], shape->words[1]) + shape->segments + shape->memory +
-                  (has_sinusoids ? 0 : shape->places) +
+                  (has_sinusoids ? 0 : shape->positions) +
                   shape->layers * (4 * shape->width + 2 * shape->feed_forward);
     return (double)rows * (double)shape->width;
 }
@@ -131,14 +138,14 @@ static double rounded(float number)
     return strtod(text, NULL);
 }
 
-static json_t *describe(const Shape *shape)
+static json_t *describe(const ModelConfig *shape)
 {
     json_t *settings = json_pack(
         "{ss so so so so so so ss sf sf sf sf}", "model_type", shape->family->type,
         "num_hidden_layers", json_count(shape->layers), "hidden_size", json_count(shape->width),
         "num_attention_heads", json_count(shape->heads), "intermediate_size",
         json_count(shape->feed_forward), "vocab_size", json_count(shape->words[0]),
-        "max_position_embeddings", json_count(shape->places), "hidden_act",
+        "max_position_embeddings", json_count(shape->positions), "hidden_act",
         shape->activation == ACTIVATION_RELU ? "relu" : "gelu", "layer_norm_eps",
         rounded(shape->epsilon), "initializer_range", rounded(shape->spread), "hidden_dropout_prob",
         rounded(shape->dropout), "attention_probs_dropout_prob", rounded(shape->attention_dropout));
@@ -152,47 +159,47 @@ static json_t *describe(const Shape *shape)
     return settings;
 }
 
-json_t *shape_add_memory(const Shape *shape, const Config *config)
+json_t *model_config_add_memory(const ModelConfig *shape, const Config *config)
 {
-    Shape with = *shape;
+    ModelConfig with = *shape;
     with.family = FAMILY_ERNIE_DOC;
-    with.places = config->data.max_seq_len ? config->data.max_seq_len : USUAL_PLACES;
+    with.positions = config->data.max_seq_len ? config->data.max_seq_len : USUAL_POSITIONS;
     with.memory = isnan(config->model.memory) ? USUAL_MEMORY : (size_t)config->model.memory;
     return describe(&with);
 }
 
 /* BERT's 0.02 suits a width of 768, and would leave a narrow model stuck for long. Paddle's
  * Transformer has a row for padding after its words, and one before its places. */
-json_t *shape_describe(const Config *config, const size_t words[2])
+json_t *model_config_describe(const Config *config, const size_t words[2])
 {
     const __typeof__(config->model) *model = &config->model;
     bool translates = config_is(model->type, "transformer"),
          is_original = translates && model->parity;
-    size_t places = MAXIMUM(config->data.max_seq_len, is_original  ? 0U
-                                                      : translates ? SINUSOID_PLACES
-                                                                   : USUAL_PLACES);
-    Shape shape = {translates ? FAMILY_TRANSLATOR : &family_bert,
-                   model->layers,
-                   model->width,
-                   model->heads,
-                   model->feed_forward ? model->feed_forward : 4 * model->width,
-                   {words[0], words[1]},
-                   .places = (places ? places : 50) + is_original,
-                   .activation = translates ? ACTIVATION_RELU : ACTIVATION_GELU,
-                   .epsilon = translates ? 1e-5F : 1e-12F,
-                   .spread = 0.02F * sqrtf(768 / (float)model->width),
-                   .dropout = 0.1F,
-                   .attention_dropout = 0.1F,
-                   .is_prenorm = config_is(model->norm, "pre"),
-                   .is_tied = model->tied,
-                   .is_original = is_original};
+    size_t positions = MAXIMUM(config->data.max_seq_len, is_original  ? 0U
+                                                         : translates ? SINUSOID_POSITIONS
+                                                                      : USUAL_POSITIONS);
+    ModelConfig shape = {translates ? FAMILY_TRANSLATOR : &family_bert,
+                         model->layers,
+                         model->width,
+                         model->heads,
+                         model->feed_forward ? model->feed_forward : 4 * model->width,
+                         {words[0], words[1]},
+                         .positions = (positions ? positions : 50) + is_original,
+                         .activation = translates ? ACTIVATION_RELU : ACTIVATION_GELU,
+                         .epsilon = translates ? 1e-5F : 1e-12F,
+                         .spread = 0.02F * sqrtf(768 / (float)model->width),
+                         .dropout = 0.1F,
+                         .attention_dropout = 0.1F,
+                         .is_prenorm = config_is(model->norm, "pre"),
+                         .is_tied = model->tied,
+                         .is_original = is_original};
     for (size_t side = 0; is_original && side < 2; side++)
         shape.words[side] = MAXIMUM(words[side], model->vocabulary) + 1;
-    return config_is(model->type, "ernie_doc") ? shape_add_memory(&shape, config)
+    return config_is(model->type, "ernie_doc") ? model_config_add_memory(&shape, config)
                                                : describe(&shape);
 }
 
-const char *shape_task(const json_t *settings)
+const char *model_config_task(const json_t *settings)
 {
     const char *class =
         json_string_value(json_array_get(json_object_get(settings, "architectures"), 0));
@@ -204,7 +211,7 @@ const char *shape_task(const json_t *settings)
 }
 
 /* With two classes that have no names, transformers writes nothing of them. */
-void shape_labels(const json_t *settings, Strings *labels)
+void model_config_labels(const json_t *settings, Strings *labels)
 {
     const json_t *names = json_object_get(settings, "id2label");
     for (size_t i = 0; i < (names ? json_object_size(names) : 2); i++) {
@@ -215,7 +222,8 @@ void shape_labels(const json_t *settings, Strings *labels)
     }
 }
 
-void shape_set_head(json_t *settings, const Family *family, TextKind kind, const Strings *labels)
+void model_config_set_head(json_t *settings, const Family *family, TextKind kind,
+                           const Strings *labels)
 {
     static const char *const HEADS[] = {"ForSequenceClassification", "ForQuestionAnswering",
                                         "ForTranslation"};

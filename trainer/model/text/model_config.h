@@ -6,38 +6,40 @@
 #include "readers/text/records.h"
 #include "trainer/model/text/family.h"
 
-typedef struct Shape {
+typedef struct ModelConfig {
     const Family *family;
     size_t layers, width, heads, feed_forward;
     size_t words[2]; /* rows of the source's table, and of the target's */
-    size_t segments, places, first_place, memory;
+    size_t segments, positions, first_position, memory;
     Activation activation, pooling; /* of a layer, and of a classifier's pooler */
     float epsilon, spread;
     float dropout, attention_dropout, head_dropout;
-    bool drops_summary, keeps_mix; /* dropout comes before the pooler; none follows attention */
+    bool drops_summary,
+        skips_attention_dropout; /* dropout comes before the pooler; none follows attention */
     bool is_prenorm, is_tied, is_original;
-} Shape;
+} ModelConfig;
 
 /* The config.json among these files, parsed. */
-json_t *shape_parse(const json_t *files, Error *error);
-bool shape_read(const json_t *settings, Shape *shape, Error *error);
+json_t *model_config_parse(const json_t *files, Error *error);
+bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error);
 
 /* Its file has no fewer. */
-double shape_least_floats(const Shape *shape);
+double model_config_least_floats(const ModelConfig *shape);
 
 /* For a family: a setting by its name, or else by another. A size that is out of range is 0. */
-size_t shape_size(const json_t *settings, const char *name, const char *other, size_t usual);
-float shape_chance(const json_t *settings, const char *name, const char *other, float usual);
+size_t model_config_size(const json_t *settings, const char *name, const char *other, size_t usual);
+float model_config_chance(const json_t *settings, const char *name, const char *other, float usual);
 
 /* The settings of a new model, which [model] describes and whose tables have so many words. */
-json_t *shape_describe(const Config *config, const size_t words[2]);
+json_t *model_config_describe(const Config *config, const size_t words[2]);
 
 /* The same model as an ERNIE-Doc, to start from its weights. */
-json_t *shape_add_memory(const Shape *shape, const Config *config);
+json_t *model_config_add_memory(const ModelConfig *shape, const Config *config);
 
 /* The task that its head is for, or NULL if it has none; and that head's classes. */
-const char *shape_task(const json_t *settings);
-void shape_labels(const json_t *settings, Strings *labels);
+const char *model_config_task(const json_t *settings);
+void model_config_labels(const json_t *settings, Strings *labels);
 
 /* Gives it the head for this task. */
-void shape_set_head(json_t *settings, const Family *family, TextKind kind, const Strings *labels);
+void model_config_set_head(json_t *settings, const Family *family, TextKind kind,
+                           const Strings *labels);

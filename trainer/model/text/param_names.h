@@ -9,16 +9,16 @@ struct Family;
 
 typedef enum Member {
     MEMBER_WORDS,
-    MEMBER_PLACES,
+    MEMBER_POSITIONS,
     MEMBER_SEGMENTS,
     MEMBER_EMBEDDING_NORM,
-    MEMBER_PLACE_NORM,
+    MEMBER_POSITION_NORM,
     MEMBER_QUERY,
     MEMBER_KEY,
     MEMBER_VALUE,
-    MEMBER_MIX,
+    MEMBER_OUTPUT_PROJECTION,
     MEMBER_ATTENTION_NORM,
-    MEMBER_POSITION,
+    MEMBER_RELATIVE_POSITION,
     MEMBER_CONTENT_BIAS,
     MEMBER_POSITION_BIAS,
     MEMBER_INNER,
@@ -45,12 +45,12 @@ typedef struct Name {
 } Name;
 
 /* It is "" if the family has no such thing. */
-Name naming_of(const struct Family *family, Address address);
+Name param_name(const struct Family *family, Address address);
 
 /* The other names that a file may have it under, from 0: with or without the family's prefix, and
  * as TensorFlow had it. "" after the last. */
-Name naming_variant(const struct Family *family, Address address, size_t variant);
+Name param_name_variant(const struct Family *family, Address address, size_t variant);
 
 /* Its file's, among ERNIE-Doc's variables. If layers `share` their biases, those have names of
  * their own. */
-Name naming_of_paddle(Address address, bool shares);
+Name param_name_in_paddle(Address address, bool shares);

@@ -25,12 +25,12 @@ Answerer *answerer_create(Model *model, Device *device, Error *error)
     codec->lanes = codec->is_original ? codec->lanes : MINIMUM(codec->lanes, LANES);
     answerer->config = model->config;
     answerer->pass.model = model;
-    answerer->featurer = (Featurer){.device = device, .text = text, .pieces = 1};
+    answerer->collator = (Collator){.device = device, .text = text, .pieces = 1};
     tape_init(&answerer->pass.tape, device);
     tape_init(&answerer->steps[0], device);
     tape_init(&answerer->steps[1], device);
     examples_init(&answerer->windows, &model->schema);
-    if ((answerer->tally = device->allocate(device, sizeof(Tally), error)) &&
+    if ((answerer->accumulator = device->allocate(device, sizeof(MetricAccumulator), error)) &&
         (answerer->memory = device->allocate(
              device, codec->lanes * text_lane_floats(text) * sizeof(float), error)))
         return answerer;
@@ -42,13 +42,13 @@ void answerer_destroy(Answerer *answerer)
 {
     if (!answerer)
         return;
-    Device *device = answerer->featurer.device;
-    device->release(device, answerer->tally);
+    Device *device = answerer->collator.device;
+    device->release(device, answerer->accumulator);
     device->release(device, answerer->memory);
     pass_free(&answerer->pass);
     tape_free(&answerer->steps[0]);
     tape_free(&answerer->steps[1]);
-    features_free(&answerer->featurer, &answerer->features);
+    features_free(&answerer->collator, &answerer->features);
     examples_free(&answerer->windows);
     bytes_free(&answerer->lines);
     bytes_free(&answerer->predictions);
@@ -64,16 +64,17 @@ static bool score_windows(Answerer *answerer, Error *error)
 {
     Pass *pass = &answerer->pass;
     Device *device = pass->tape.device;
-    features_prepare(&answerer->featurer, &answerer->windows, pass->features = &answerer->features);
+    features_prepare(&answerer->collator, &answerer->windows, pass->features = &answerer->features);
     if (!features_are_whole(pass->features, error))
         return false;
     pass_send(pass);
-    const Tensor *logits =
-        text_run(pass, (TextRun){.loss.tally = answerer->tally, .memory = answerer->memory});
+    const Tensor *logits = text_run(
+        pass, (TextRun){.loss.accumulator = answerer->accumulator, .memory = answerer->memory});
     size_t count = logits ? logits->rows * logits->columns : 1;
     ARRAY_RESERVE(answerer->logits, answerer->logit_capacity, count);
     if (pass_is_healthy(pass, error))
-        device->download(device, answerer->logits, logits ? logits->data : (float *)answerer->tally,
+        device->download(device, answerer->logits,
+                         logits ? logits->data : (float *)answerer->accumulator,
                          count * sizeof(float));
     return pass_is_healthy(pass, error);
 }
@@ -83,7 +84,7 @@ bool answerer_run(Answerer *answerer, const Examples *records, WindowReader *rea
 {
     const TextCodec *codec = &answerer->codec;
     Examples *windows = &answerer->windows;
-    size_t most = answerer->featurer.device->is_host ? HOST_TOKENS : DEVICE_TOKENS;
+    size_t most = answerer->collator.device->is_host ? HOST_TOKENS : DEVICE_TOKENS;
     windows_arrange(&codec->codec, records, 0, false, &answerer->items);
     for (const Item *first = answerer->items.items, *end = first + answerer->items.count;
          first < end; first += windows->count) {
@@ -113,9 +114,9 @@ bool answerer_take(Answerer *answerer, const Examples *records, Error *error)
 
 json_t *answerer_metrics(Answerer *answerer)
 {
-    Device *device = answerer->featurer.device;
+    Device *device = answerer->collator.device;
     double sums[2] = {0}; /* the tally's weight and loss */
-    device->download(device, sums, answerer->tally, sizeof sums);
+    device->download(device, sums, answerer->accumulator, sizeof sums);
     json_t *metrics = json_pack("{so}", "loss", json_measure(sums[1] / sums[0]));
     TASKS[answerer->codec.kind].measure(answerer, metrics);
     return metrics;

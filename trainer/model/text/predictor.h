@@ -15,12 +15,12 @@ typedef struct Answerer {
     const Config *config;
     Pass pass;
     Tape steps[2]; /* a translator's, in turn, since each reads what the last has cached */
-    Featurer featurer;
+    Collator collator;
     Features features;
     TextCodec codec;
     Items items;
     Examples windows;
-    Tally *tally;
+    MetricAccumulator *accumulator;
     float *memory, *logits;
     size_t logit_capacity;
 

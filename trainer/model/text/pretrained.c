@@ -25,41 +25,41 @@ typedef enum Gift { GIFT_TAKEN, GIFT_MISSING, GIFT_FAILED } Gift;
 
 /* A config.json that cannot be read is left to whoever needs it, since model.config may replace it.
  */
-bool pretrained_check_size(const Bundle *bundle, const char *folder, Error *error)
+bool pretrained_check_size(const ModelDir *dir, const char *folder, Error *error)
 {
     Error ignored;
-    Shape shape;
-    json_t *settings = bundle->weights.header ? shape_parse(bundle->files, &ignored) : NULL;
-    bool fits = !settings || !shape_read(settings, &shape, &ignored) ||
-                shape_least_floats(&shape) <= (double)bundle_most_floats(bundle);
+    ModelConfig shape;
+    json_t *settings = dir->weights.header ? model_config_parse(dir->files, &ignored) : NULL;
+    bool fits = !settings || !model_config_read(settings, &shape, &ignored) ||
+                model_config_least_floats(&shape) <= (double)model_dir_most_floats(dir);
     json_decref(settings);
     return fits || error_set(error, "%s describes a larger model than %s holds",
                              path_join(folder, "config.json").text, MODEL_TENSORS);
 }
 
-static bool open_foreign(Bundle *bundle, const char *folder, Error *error)
+static bool open_foreign(ModelDir *dir, const char *folder, Error *error)
 {
     if (!file_exists(folder))
         return error_usage(error, "%s does not exist", folder);
     Path weights = path_join(folder, MODEL_TENSORS);
     int descriptor = open(weights.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    return (descriptor < 0 || tensors_open(&bundle->weights, descriptor, weights.text, error)) &&
-           (bundle->files = companions_read(folder, error));
+    return (descriptor < 0 || tensors_open(&dir->weights, descriptor, weights.text, error)) &&
+           (dir->files = hf_files_read(folder, error));
 }
 
-bool pretrained_open(Bundle *bundle, const char *folder, Error *error)
+bool pretrained_open(ModelDir *dir, const char *folder, Error *error)
 {
     return (file_exists(path_join(folder, MODEL_JSON).text)
-                ? bundle_open(bundle, folder, false, error)
-                : open_foreign(bundle, folder, error)) &&
-           pretrained_check_size(bundle, folder, error);
+                ? model_dir_open(dir, folder, false, error)
+                : open_foreign(dir, folder, error)) &&
+           pretrained_check_size(dir, folder, error);
 }
 
 static Gift take_safetensor(const Donor *donor, Address address, const Parameter *parameter,
                             float *values, Error *error)
 {
     Name name;
-    for (size_t i = 0; *(name = naming_variant(donor->family, address, i)).text; i++)
+    for (size_t i = 0; *(name = param_name_variant(donor->family, address, i)).text; i++)
         if (tensors_has(donor->file, name.text))
             return tensors_read_floats(donor->file, name.text,
                                        parameter->is_bias ? parameter->columns : parameter->rows,
@@ -68,7 +68,7 @@ static Gift take_safetensor(const Donor *donor, Address address, const Parameter
                        ? GIFT_TAKEN
                        : GIFT_FAILED;
     error_set(error, "%s has no tensor %s", donor->file->path,
-              naming_of(donor->family, address).text);
+              param_name(donor->family, address).text);
     return GIFT_MISSING;
 }
 
@@ -76,9 +76,9 @@ static Gift take_safetensor(const Donor *donor, Address address, const Parameter
 static Gift take_variable(const Donor *donor, Address address, const Parameter *parameter,
                           float *values, Error *error)
 {
-    Path path = path_join(donor->folder.text, naming_of_paddle(address, true).text);
+    Path path = path_join(donor->folder.text, param_name_in_paddle(address, true).text);
     if (!file_exists(path.text))
-        path = path_join(donor->folder.text, naming_of_paddle(address, false).text);
+        path = path_join(donor->folder.text, param_name_in_paddle(address, false).text);
     size_t rows = parameter->rows, columns = parameter->columns;
     bool is_turned = address.member > MEMBER_SEGMENTS;
     Bytes bytes = {0};
@@ -107,8 +107,8 @@ static Gift take_variable(const Donor *donor, Address address, const Parameter *
 
 static bool is_of_memory(Member member)
 {
-    return member == MEMBER_PLACES || member == MEMBER_PLACE_NORM ||
-           (member >= MEMBER_POSITION && member <= MEMBER_POSITION_BIAS);
+    return member == MEMBER_POSITIONS || member == MEMBER_POSITION_NORM ||
+           (member >= MEMBER_RELATIVE_POSITION && member <= MEMBER_POSITION_BIAS);
 }
 
 static Gift take(const Donor *donor, const Parameter *parameter, Error *error)
@@ -130,16 +130,16 @@ static Gift take(const Donor *donor, const Parameter *parameter, Error *error)
                : gift;
 }
 
-static bool describe_donor(Donor *donor, const Bundle *bundle, Error *error)
+static bool describe_donor(Donor *donor, const ModelDir *dir, Error *error)
 {
     const TextModel *text = donor->model->text;
-    json_t *settings = shape_parse(
-        json_object_get(bundle->files, "config.json") ? bundle->files : text->files, error);
-    Shape shape;
+    json_t *settings = model_config_parse(
+        json_object_get(dir->files, "config.json") ? dir->files : text->files, error);
+    ModelConfig shape;
     Strings labels = {0};
-    bool read = settings && shape_read(settings, &shape, error);
-    if (read && config_is(shape_task(settings), "classify"))
-        shape_labels(settings, &labels);
+    bool read = settings && model_config_read(settings, &shape, error);
+    if (read && config_is(model_config_task(settings), "classify"))
+        model_config_labels(settings, &labels);
     donor->family = read ? shape.family : NULL;
     donor->has_other_classes = labels.count != text->codec.labels.count;
     for (size_t i = 0; !donor->has_other_classes && i < labels.count; i++)
@@ -155,14 +155,14 @@ static bool describe_donor(Donor *donor, const Bundle *bundle, Error *error)
     return read;
 }
 
-bool pretrained_import(Model *model, const Bundle *bundle, const char *folder, bool may_add,
+bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bool may_add,
                        Error *error)
 {
-    Donor donor = {model, bundle->weights.header ? &bundle->weights : NULL,
+    Donor donor = {model, dir->weights.header ? &dir->weights : NULL,
                    .folder = path_join(folder, "params")};
     if (!file_exists(donor.folder.text))
         donor.folder = path_join(folder, "");
-    bool taken = describe_donor(&donor, bundle, error);
+    bool taken = describe_donor(&donor, dir, error);
     Bytes added = {0};
     for (size_t i = 0; taken && i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];

@@ -54,17 +54,17 @@ static void consider(Question *question, Candidate candidate, size_t most)
 
 /* The places of the highest of every other logit, among the tokens that have at least this mark. */
 static size_t find_highest(const float *logits, const float *marks, size_t size, TokenMark least,
-                           size_t *places, size_t most)
+                           size_t *positions, size_t most)
 {
     size_t count = 0;
     for (size_t place = 0; place < size; place++) {
         if (marks[place] < (float)least ||
-            (count == most && logits[2 * place] <= logits[2 * places[most - 1]]))
+            (count == most && logits[2 * place] <= logits[2 * positions[most - 1]]))
             continue;
         size_t at = (count += count < most) - 1;
-        for (; at && logits[2 * place] > logits[2 * places[at - 1]]; at--)
-            places[at] = places[at - 1];
-        places[at] = place;
+        for (; at && logits[2 * place] > logits[2 * positions[at - 1]]; at--)
+            positions[at] = positions[at - 1];
+        positions[at] = place;
     }
     return count;
 }

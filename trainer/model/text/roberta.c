@@ -1,9 +1,9 @@
 /* RoBERTa (Liu et al., 2019): BERT with places that start after the padding's id. */
 #include "trainer/model/text/forward.h"
 
-static void read_shape(const json_t *settings, Shape *shape)
+static void read_shape(const json_t *settings, ModelConfig *shape)
 {
-    shape->first_place = shape_size(settings, "pad_token_id", "", 1) + 1;
+    shape->first_position = model_config_size(settings, "pad_token_id", "", 1) + 1;
     shape->drops_summary = true;
 }
 

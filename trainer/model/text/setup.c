@@ -10,7 +10,8 @@ enum { USUAL_PASSAGE = 384, USUAL_SENTENCE = 256 };
 /* With parity, scoring keeps a memory for as many lanes as model.json says that training had. */
 enum { MOST_ORIGINAL_LANES = 1024 };
 
-static bool open_tokenizers(TextCodec *codec, const Shape *shape, const json_t *files, Error *error)
+static bool open_tokenizers(TextCodec *codec, const ModelConfig *shape, const json_t *files,
+                            Error *error)
 {
     if (!(codec->tokenizers[0] = tokenizer_open(files, false, error)))
         return false;
@@ -27,9 +28,10 @@ static bool open_tokenizers(TextCodec *codec, const Shape *shape, const json_t *
     return codec->tokenizers[1];
 }
 
-static bool settle_windows(TextCodec *codec, const Shape *shape, const Config *config, Error *error)
+static bool settle_windows(TextCodec *codec, const ModelConfig *shape, const Config *config,
+                           Error *error)
 {
-    size_t limit = shape->places - shape->first_place;
+    size_t limit = shape->positions - shape->first_position;
     size_t usual = codec->kind == TEXT_TRANSLATE                                  ? USUAL_SENTENCE
                    : codec->kind == TEXT_MRC && shape->family != FAMILY_ERNIE_DOC ? USUAL_PASSAGE
                                                                                   : limit;
@@ -51,7 +53,8 @@ static bool settle_windows(TextCodec *codec, const Shape *shape, const Config *c
     return error_hint(error, "Raise data.max_seq_len, or lower data.max_query_length.");
 }
 
-static bool settle_memory(TextCodec *codec, const Shape *shape, const Config *config, Error *error)
+static bool settle_memory(TextCodec *codec, const ModelConfig *shape, const Config *config,
+                          Error *error)
 {
     bool has_memory = shape->family == FAMILY_ERNIE_DOC;
     codec->memory =
@@ -74,20 +77,20 @@ static bool settle_memory(TextCodec *codec, const Shape *shape, const Config *co
                               "take train.batch_tokens");
 }
 
-bool text_codec_open(TextCodec *codec, Shape *shape, const json_t *files, const Config *config,
-                     Error *error)
+bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
+                     const Config *config, Error *error)
 {
     const char *task = config->job.task;
     codec->kind = text_kind_of(config);
     codec->answerless_share = config->data.answerless;
     codec->groups_by_length = config->train.group_by_length;
-    json_t *settings = shape_parse(files, error);
-    bool opened = settings && shape_read(settings, shape, error) &&
-                  ((config_is(shape_task(settings), task) &&
+    json_t *settings = model_config_parse(files, error);
+    bool opened = settings && model_config_read(settings, shape, error) &&
+                  ((config_is(model_config_task(settings), task) &&
                     (shape->family == FAMILY_TRANSLATOR) == (codec->kind == TEXT_TRANSLATE)) ||
                    error_usage(error, "the model has no head for the task %s", task));
     if (opened && codec->kind == TEXT_CLASSIFY) {
-        shape_labels(settings, &codec->labels);
+        model_config_labels(settings, &codec->labels);
         opened = codec->labels.count > 1 ||
                  error_usage(error, "the model gives one number, and not classes");
     }

@@ -8,7 +8,7 @@
 enum { MOST_LAYERS = 48 };
 
 typedef struct Attending {
-    Layer query, key, value, mix, norm;
+    Layer query, key, value, output_projection, norm;
     Layer position; /* these three are ERNIE-Doc's */
     Parameter *content_bias, *position_bias;
 } Attending;
@@ -20,14 +20,14 @@ typedef struct TextLayer {
 
 /* An encoder, or a decoder. */
 typedef struct Stack {
-    Parameter *words, *places, *segments;
-    Layer embedding_norm, place_norm, last_norm;
+    Parameter *words, *positions, *segments;
+    Layer embedding_norm, position_norm, last_norm;
     TextLayer *layers;
 } Stack;
 
 typedef struct TextModel {
     json_t *files; /* from the name of each of its companions to the content */
-    Shape shape;
+    ModelConfig shape;
     TextCodec codec;
 
     Stack stacks[2];
@@ -43,8 +43,8 @@ typedef struct TextModel {
 
 /* The codec that these files and this config describe, without a model. Close it even if that
  * fails. */
-bool text_codec_open(TextCodec *codec, Shape *shape, const json_t *files, const Config *config,
-                     Error *error);
+bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
+                     const Config *config, Error *error);
 void text_codec_close(TextCodec *codec);
 
 /* Its weights are not yet set. */

@@ -14,7 +14,7 @@ static Tensor *attend_to_self(const Forward *forward, const Attending *weights, 
         of.v = cached[1] =
             cached[1] ? forward_join(forward, cached[1], of.v, forward->piece.keys) : of.v;
     }
-    return forward_attend(forward, weights, x, of, &forward->piece.streams[side].view, side);
+    return forward_attend(forward, weights, x, of, &forward->piece.sequences[side].view, side);
 }
 
 static Tensor *attend_to_source(const Forward *forward, const Attending *weights, Tensor *x,
@@ -34,7 +34,7 @@ static Tensor *encoder_layer(void *context, size_t index, Tensor *x)
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
     x = attend_to_self(forward, &layer->self, x, 0, NULL);
-    return forward_feed(forward, layer, x, &forward->piece.streams[0].view);
+    return forward_feed(forward, layer, x, &forward->piece.sequences[0].view);
 }
 
 static Tensor *decoder_layer(void *context, size_t index, Tensor *x)
@@ -44,15 +44,15 @@ static Tensor *decoder_layer(void *context, size_t index, Tensor *x)
     Cache *cache = forward->caches ? &forward->caches[index] : NULL;
     x = attend_to_self(forward, &layer->self, x, 1, cache ? cache->self : NULL);
     x = attend_to_source(forward, &layer->across, x, cache ? cache->across : NULL);
-    return forward_feed(forward, layer, x, &forward->piece.streams[1].view);
+    return forward_feed(forward, layer, x, &forward->piece.sequences[1].view);
 }
 
 static Tensor *run_stack(Forward *forward, size_t side)
 {
     const Stack *stack = &forward->text->stacks[side];
-    const Stream *stream = &forward->piece.streams[side];
-    Tensor *x = forward_dropout(forward, stack->places, forward_embed(forward, stack, stream),
-                                forward->text->shape.dropout, stream->view.row_keys);
+    const PackedSequences *sequences = &forward->piece.sequences[side];
+    Tensor *x = forward_dropout(forward, stack->positions, forward_embed(forward, stack, sequences),
+                                forward->text->shape.dropout, sequences->view.row_keys);
     return forward_enter(forward, stack->last_norm,
                          forward_layers(forward, side ? decoder_layer : encoder_layer, x));
 }
@@ -67,14 +67,14 @@ Tensor *translator_decode(Forward *forward)
     return run_stack(forward, 1);
 }
 
-static void read_shape(const json_t *settings, Shape *shape)
+static void read_shape(const json_t *settings, ModelConfig *shape)
 {
     shape->segments = 0;
-    shape->words[1] = shape_size(settings, "decoder_vocab_size", "", shape->words[0]);
+    shape->words[1] = model_config_size(settings, "decoder_vocab_size", "", shape->words[0]);
     shape->is_prenorm = json_is_true(json_object_get(settings, "normalize_before"));
     shape->is_tied = json_is_true(json_object_get(settings, "share_embeddings"));
     shape->is_original = json_is_true(json_object_get(settings, "paddle_parity"));
-    shape->first_place = shape->is_original;
+    shape->first_position = shape->is_original;
 }
 
 const Family family_translator = {"transformer",
@@ -83,11 +83,11 @@ const Family family_translator = {"transformer",
                                   translator_encode,
                                   "",
                                   {[MEMBER_WORDS] = "@.embed_tokens",
-                                   [MEMBER_PLACES] = "@.embed_positions",
+                                   [MEMBER_POSITIONS] = "@.embed_positions",
                                    [MEMBER_QUERY] = "@.layers.#.&_attention.query",
                                    [MEMBER_KEY] = "@.layers.#.&_attention.key",
                                    [MEMBER_VALUE] = "@.layers.#.&_attention.value",
-                                   [MEMBER_MIX] = "@.layers.#.&_attention.output",
+                                   [MEMBER_OUTPUT_PROJECTION] = "@.layers.#.&_attention.output",
                                    [MEMBER_ATTENTION_NORM] = "@.layers.#.&_attention.norm",
                                    [MEMBER_INNER] = "@.layers.#.inner",
                                    [MEMBER_OUTER] = "@.layers.#.outer",

@@ -1,7 +1,7 @@
 #include "trainer/tasks/ctr/evaluator.h"
 
-#include "readers/formats/key_names.h"
 #include "pipeline/base/memory.h"
+#include "readers/formats/key_names.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -26,7 +26,7 @@ struct Assessment {
     Grouping groupings[MOST_LABELS];
 
     const Field *by;
-    Lexicon lexicon;
+    KeyNames key_names;
     Slicing slices[MOST_SLICES + 1]; /* the last has the values that found no room */
     size_t slice_count;
 
@@ -46,9 +46,9 @@ Assessment *assessment_create(Pass *pass, Model *model, Decoding *decoding, Erro
     Assessment *self = memory_allocate(1, sizeof *self);
     self->pass = pass;
     self->model = model;
-    lexicon_init(&self->lexicon, false);
-    if ((self->by = self->lexicon.witness.only = by))
-        decoding->witness = &self->lexicon.witness;
+    key_names_init(&self->key_names, false);
+    if ((self->by = self->key_names.observer.only = by))
+        decoding->observer = &self->key_names.observer;
     self->maskings = memory_allocate(schema->count, sizeof(Masking));
     for (const Field *field = schema->fields;
          model->config->eval.importance && field < schema->fields + schema->count; field++)
@@ -116,7 +116,7 @@ bool assessment_add(Assessment *self, const Examples *examples, float *logits, E
     for (Masking *masking = self->maskings;
          examples->count && masking < self->maskings + self->masking_count; masking++) {
         mask(examples, masking->field, &self->masked);
-        features_prepare(&self->model->featurer, &self->masked, &self->features);
+        features_prepare(&self->model->collator, &self->masked, &self->features);
         if (!pass_score(self->pass, self->model, &self->features, logits, error))
             return false;
         for (size_t row = 0; row < examples->count; row++)
@@ -142,7 +142,7 @@ static json_t *describe_slices(Assessment *self)
          slice++) {
         const char *known = slice == self->slices + MOST_SLICES
                                 ? "(others)"
-                                : lexicon_find(&self->lexicon, slice->key);
+                                : key_names_find(&self->key_names, slice->key);
         char *hashed = string_format("#%016" PRIx64, slice->key);
         json_t *entry =
             json_pack("{so so}", "value",
@@ -189,9 +189,9 @@ json_t *assessment_finish(Assessment *self)
         json_object_set_new(result, "slices", describe_slices(self));
     if (self->masking_count)
         json_object_set_new(result, "importance", describe_importance(self));
-    lexicon_free(&self->lexicon);
+    key_names_free(&self->key_names);
     examples_free(&self->masked);
-    features_free(&self->model->featurer, &self->features);
+    features_free(&self->model->collator, &self->features);
     free(self->maskings);
     free(self);
     return result;

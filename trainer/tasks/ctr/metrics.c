@@ -36,17 +36,17 @@ static Metrics measure(double weight, double loss, double correct, double predic
                      -loss / weight / (rate * log(rate) + (1 - rate) * log1p(-rate))};
 }
 
-Metrics metrics_of_tally(const Tally *tally, const Tally *since)
+Metrics metrics_of_accumulator(const MetricAccumulator *accumulator, const MetricAccumulator *since)
 {
-    static Tally nothing;
+    static MetricAccumulator nothing;
     since = since ? since : &nothing;
     Roc roc = {0};
-    for (size_t i = 0; i < TALLY_BINS; i++)
-        roc_add(&roc, (double)(tally->bins[0][i] - since->bins[0][i]),
-                (double)(tally->bins[1][i] - since->bins[1][i]));
-    return measure(tally->weight - since->weight, tally->loss - since->loss,
-                   tally->correct - since->correct, tally->predicted - since->predicted,
-                   tally->actual - since->actual, roc);
+    for (size_t i = 0; i < METRIC_BINS; i++)
+        roc_add(&roc, (double)(accumulator->bins[0][i] - since->bins[0][i]),
+                (double)(accumulator->bins[1][i] - since->bins[1][i]));
+    return measure(accumulator->weight - since->weight, accumulator->loss - since->loss,
+                   accumulator->correct - since->correct, accumulator->predicted - since->predicted,
+                   accumulator->actual - since->actual, roc);
 }
 
 json_t *metrics_json(Metrics metrics)

@@ -13,7 +13,8 @@ typedef struct Metrics {
 } Metrics;
 
 /* Of what was tallied after `since`, which may be NULL. Its AUC is by the tally's bins. */
-Metrics metrics_of_tally(const Tally *tally, const Tally *since);
+Metrics metrics_of_accumulator(const MetricAccumulator *accumulator,
+                               const MetricAccumulator *since);
 
 json_t *metrics_json(Metrics metrics);
 

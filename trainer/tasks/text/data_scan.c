@@ -13,42 +13,42 @@
 
 enum { MOST_CLASSES = 100000 };
 
-typedef struct Surveyor {
+typedef struct Scanner {
     Codec codec;
-    Survey *survey;
+    DataScan *scan;
     pthread_mutex_t lock;
     Vocabulary labels;
-} Surveyor;
+} Scanner;
 
 static bool note_record(const Codec *codec, const Encoding *encoding, Error *error)
 {
     (void)error;
-    Surveyor *surveyor = (Surveyor *)codec;
-    Survey *survey = surveyor->survey;
+    Scanner *scanner = (Scanner *)codec;
+    DataScan *scan = scanner->scan;
     const Cell *cell = cells_find(encoding, ROLE_LABEL);
     Slice label = cell ? label_tidy((Slice){cell->text, cell->size}) : (Slice){"", 0}, texts[2];
     size_t count = cells_texts(encoding, texts);
-    pthread_mutex_lock(&surveyor->lock);
-    if (survey->wants_labels && label.size && count && surveyor->labels.count <= MOST_CLASSES)
-        *vocabulary_add(&surveyor->labels, label) = 0;
-    for (size_t side = 0; survey->wants_words && side < 2; side++)
-        words_count(&survey->words[side], texts[side], 1);
-    pthread_mutex_unlock(&surveyor->lock);
+    pthread_mutex_lock(&scanner->lock);
+    if (scan->wants_labels && label.size && count && scanner->labels.count <= MOST_CLASSES)
+        *vocabulary_add(&scanner->labels, label) = 0;
+    for (size_t side = 0; scan->wants_words && side < 2; side++)
+        words_count(&scan->words[side], texts[side], 1);
+    pthread_mutex_unlock(&scanner->lock);
     return true;
 }
 
 /* Counts the batches that are not empty. */
-static bool read_through(const Reading *reading, uint64_t *batches, Error *error)
+static bool read_through(const LoaderOptions *loading, uint64_t *batches, Error *error)
 {
-    Reader *reader = reader_open(reading, error);
-    Next next = reader ? NEXT_IDLE : NEXT_FAILED;
+    DataLoader *loader = loader_open(loading, error);
+    Next next = loader ? NEXT_IDLE : NEXT_FAILED;
     for (Batch *batch; next != NEXT_END && next != NEXT_FAILED;) {
-        next = reader_next(reader, clock_seconds() + 0.1, &batch, error);
+        next = loader_next(loader, clock_seconds() + 0.1, &batch, error);
         *batches += next == NEXT_BATCH && batch->examples.count;
-        if (stop_signal())
+        if (signals_received())
             *error = (Error){.kind = ERROR_FAILED}, next = NEXT_FAILED;
     }
-    reader_close(reader);
+    loader_close(loader);
     return next == NEXT_END;
 }
 
@@ -79,44 +79,44 @@ static bool list_labels(const Vocabulary *found, Strings *labels, Error *error)
     return error_hint(error, "Is [fields] right about the label?");
 }
 
-static bool check_repeatable(const Survey *survey, const Config *config, Error *error)
+static bool check_repeatable(const DataScan *scan, const Config *config, Error *error)
 {
     Inputs inputs = {0};
     bool valid = sources_expand(&config->data.train, config, false, &inputs, error);
     for (size_t i = 0; valid && i < inputs.count; i++)
         if (inputs.items[i].once) {
             error_usage(error, "%s can be read only once, so its %s cannot be found first",
-                        inputs.items[i].name, survey->wants_words ? "words" : "labels");
+                        inputs.items[i].name, scan->wants_words ? "words" : "labels");
             valid =
                 error_hint(error, "Set %s.",
-                           survey->wants_words ? "model.init or model.tokenizer" : "model.labels");
+                           scan->wants_words ? "model.init or model.tokenizer" : "model.labels");
         }
     inputs_free(&inputs);
     return valid;
 }
 
-bool survey_run(Survey *survey, const Config *config, Error *error)
+bool data_scan_run(DataScan *scan, const Config *config, Error *error)
 {
-    Surveyor surveyor = {{.encode = note_record, .id_limits = {MOST_TOKEN_IDS, MOST_TOKEN_IDS}},
-                         survey,
-                         .lock = PTHREAD_MUTEX_INITIALIZER};
+    Scanner scanner = {{.encode = note_record, .id_limits = {MOST_TOKEN_IDS, MOST_TOKEN_IDS}},
+                       scan,
+                       .lock = PTHREAD_MUTEX_INITIALIZER};
     Schema schema = {0};
-    Reading reading =
-        reading_of(&(Decoding){config, &schema, .codec = &surveyor.codec}, &config->data.train);
-    bool surveyed = check_repeatable(survey, config, error) &&
+    LoaderOptions loading =
+        reading_of(&(Decoding){config, &schema, .codec = &scanner.codec}, &config->data.train);
+    bool surveyed = check_repeatable(scan, config, error) &&
                     text_schema_build(&schema, config, error) &&
-                    read_through(&reading, &(uint64_t){0}, error) &&
-                    list_labels(&surveyor.labels, &survey->labels, error);
-    vocabulary_free(&surveyor.labels);
+                    read_through(&loading, &(uint64_t){0}, error) &&
+                    list_labels(&scanner.labels, &scan->labels, error);
+    vocabulary_free(&scanner.labels);
     schema_free(&schema);
     return surveyed;
 }
 
-void survey_free(Survey *survey)
+void data_scan_free(DataScan *scan)
 {
-    strings_free(&survey->labels);
-    vocabulary_free(&survey->words[0]);
-    vocabulary_free(&survey->words[1]);
+    strings_free(&scan->labels);
+    vocabulary_free(&scan->words[0]);
+    vocabulary_free(&scan->words[1]);
 }
 
 static void add_counts(Vocabulary *sum, const Vocabulary *more)
@@ -135,47 +135,47 @@ static void add_dictionary(json_t *files, const char *name, const Vocabulary *co
     words_list(counts, (Slice){codes->size ? codes->data : "", codes->size}, size, &text);
     for (size_t id = SPECIAL_WORDS; !counts->count && id < size; id++)
         bytes_print(&text, "%zu\n", id);
-    companions_set(files, name, text.data, text.size);
+    hf_files_set(files, name, text.data, text.size);
     bytes_free(&text);
 }
 
-void survey_add_tokenizer(Survey *survey, const Config *config, json_t *files)
+void data_scan_add_tokenizer(DataScan *scan, const Config *config, json_t *files)
 {
     static const char SETTINGS[] =
         "{\"do_lower_case\": true, \"tokenizer_class\": \"BertTokenizer\"}\n";
     const __typeof__(config->model) *model = &config->model;
     Vocabulary both = {0};
     Bytes text = {0};
-    add_counts(&both, &survey->words[0]);
-    add_counts(&both, &survey->words[1]);
+    add_counts(&both, &scan->words[0]);
+    add_counts(&both, &scan->words[1]);
     if (config_is(config->job.task, "translate")) {
         if (model->merges && both.count) {
             words_learn_codes(&both, model->merges, &text);
-            companions_set(files, "bpe.codes", text.data, text.size);
+            hf_files_set(files, "bpe.codes", text.data, text.size);
         }
-        add_dictionary(files, "source.dict", model->tied ? &both : &survey->words[0], &text,
+        add_dictionary(files, "source.dict", model->tied ? &both : &scan->words[0], &text,
                        model->vocabulary);
         if (!model->tied)
-            add_dictionary(files, "target.dict", &survey->words[1], &text, model->vocabulary);
+            add_dictionary(files, "target.dict", &scan->words[1], &text, model->vocabulary);
     } else {
         wordpiece_learn(&both, model->vocabulary, &text);
-        companions_set(files, "vocab.txt", text.data, text.size);
-        companions_set(files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
+        hf_files_set(files, "vocab.txt", text.data, text.size);
+        hf_files_set(files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
     }
     vocabulary_free(&both);
     bytes_free(&text);
 }
 
-bool survey_count_steps(const Config *config, const Decoding *decoding, uint64_t *steps,
-                        Error *error)
+bool data_scan_count_steps(const Config *config, const Decoding *decoding, uint64_t *steps,
+                           Error *error)
 {
     Config once = *config;
     once.train.epochs = 1;
-    Reading reading = reading_of(decoding, &once.data.train);
-    reading.decoding.config = &once;
-    reading_set_training(&reading);
+    LoaderOptions loading = reading_of(decoding, &once.data.train);
+    loading.decoding.config = &once;
+    reading_set_training(&loading);
     *steps = 0;
-    return read_through(&reading, steps, error);
+    return read_through(&loading, steps, error);
 }
 
 static bool check_scorable(const Decoding *decoding, const Strings *names, bool is_reread,
@@ -191,12 +191,12 @@ static bool check_scorable(const Decoding *decoding, const Strings *names, bool 
                                 inputs.items[i].name);
     }
     inputs_free(&inputs);
-    Reading reading = reading_of(decoding, names);
-    reading.decoding.is_scored = true;
-    return valid && (!may_read || read_through(&reading, &(uint64_t){0}, error));
+    LoaderOptions loading = reading_of(decoding, names);
+    loading.decoding.is_scored = true;
+    return valid && (!may_read || read_through(&loading, &(uint64_t){0}, error));
 }
 
-bool survey_check_held_out(const Decoding *decoding, Error *error)
+bool data_scan_check_held_out(const Decoding *decoding, Error *error)
 {
     const Config *config = decoding->config;
     Interval every = config->train.eval_every;

@@ -3,8 +3,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/sources/hf_hub.h"
-#include "trainer/model/text/pretrained.h"
 #include "trainer/model/text/model_config.h"
+#include "trainer/model/text/pretrained.h"
 #include "trainer/tasks/text/data_scan.h"
 
 #include <stdlib.h>
@@ -13,13 +13,13 @@ typedef struct Draft {
     const Config *config;
     TextKind kind;
     json_t *files, *settings;
-    Survey survey;
+    DataScan scan;
     Strings labels;
 } Draft;
 
 static bool find_folder(const char *name, bool with_weights, Path *folder, Error *error)
 {
-    if (!hub_resolve(name, with_weights, folder, error))
+    if (!hf_hub_resolve(name, with_weights, folder, error))
         return false;
     Path inner = path_join(folder->text, "model");
     if (file_exists(path_join(inner.text, MODEL_JSON).text))
@@ -27,27 +27,27 @@ static bool find_folder(const char *name, bool with_weights, Path *folder, Error
     return true;
 }
 
-bool blueprint_open_init(const Config *config, Bundle *bundle, Path *folder, Error *error)
+bool model_init_open(const Config *config, ModelDir *dir, Path *folder, Error *error)
 {
     return (find_folder(config->model.init, true, folder, error) &&
-            pretrained_open(bundle, folder->text, error) &&
-            (bundle->files || error_usage(error, "%s is not a model for texts", folder->text)) &&
+            pretrained_open(dir, folder->text, error) &&
+            (dir->files || error_usage(error, "%s is not a model for texts", folder->text)) &&
             (!config->model.config ||
-             companions_add(bundle->files, "config.json", config->model.config, error))) ||
+             hf_files_add(dir->files, "config.json", config->model.config, error))) ||
            error_prefix(error, "model.init");
 }
 
-json_t *blueprint_read_tokenizer(const char *name, Error *error)
+json_t *model_init_read_tokenizer(const char *name, Error *error)
 {
     Path folder;
     if (!find_folder(name, false, &folder, error))
         return NULL;
     if (file_exists(path_join(folder.text, ".").text))
-        return companions_read(folder.text, error);
+        return hf_files_read(folder.text, error);
     json_t *files = json_object();
     const char *ending = strrchr(name, '.');
-    if (companions_add(files, config_is(ending, ".json") ? "tokenizer.json" : "vocab.txt", name,
-                       error))
+    if (hf_files_add(files, config_is(ending, ".json") ? "tokenizer.json" : "vocab.txt", name,
+                     error))
         return files;
     return json_decref(files), NULL;
 }
@@ -57,21 +57,21 @@ json_t *blueprint_read_tokenizer(const char *name, Error *error)
 static bool take_given(Draft *draft, Error *error)
 {
     const __typeof__(draft->config->model) *model = &draft->config->model;
-    Bundle init = {0};
+    ModelDir init = {0};
     Path folder;
-    bool taken = model->init ? blueprint_open_init(draft->config, &init, &folder, error)
+    bool taken = model->init ? model_init_open(draft->config, &init, &folder, error)
                              : (init.files = json_object()) &&
-                                   (!model->config || companions_add(init.files, "config.json",
-                                                                     model->config, error));
+                                   (!model->config ||
+                                    hf_files_add(init.files, "config.json", model->config, error));
     if (taken && (model->init || model->config))
-        taken = (draft->settings = shape_parse(init.files, error)) ||
+        taken = (draft->settings = model_config_parse(init.files, error)) ||
                 error_prefix(error, "%s", model->init ? model->init : model->config);
     if (taken &&
-        !(draft->files = model->tokenizer ? blueprint_read_tokenizer(model->tokenizer, error)
+        !(draft->files = model->tokenizer ? model_init_read_tokenizer(model->tokenizer, error)
                                           : json_incref(init.files)))
         taken = error_prefix(error, "model.tokenizer");
     json_object_del(draft->files, "config.json");
-    bundle_close(&init);
+    model_dir_close(&init);
     if (taken && (model->init || model->tokenizer) && !json_object_size(draft->files)) {
         error_usage(error, "%s has no tokenizer",
                     model->tokenizer ? model->tokenizer : model->init);
@@ -137,15 +137,15 @@ static void log_labels(const Strings *labels)
 static bool choose_labels(Draft *draft, Error *error)
 {
     const char *given = draft->config->model.labels;
-    const Strings *found = &draft->survey.labels;
+    const Strings *found = &draft->scan.labels;
     Strings *labels = &draft->labels;
     bool is_list = given && strchr(given, ',');
     if (is_list)
         strings_split(labels, given, ',');
     if (given && !(is_list ? check_distinct(labels, error) : read_label_map(given, labels, error)))
         return error_prefix(error, "model.labels");
-    if (!given && config_is(shape_task(draft->settings), "classify"))
-        shape_labels(draft->settings, labels);
+    if (!given && config_is(model_config_task(draft->settings), "classify"))
+        model_config_labels(draft->settings, labels);
     if (!knows_all(labels, found))
         strings_free(labels);
     for (size_t i = 0, count = labels->count ? 0 : found->count; i < count; i++)
@@ -170,27 +170,27 @@ static bool describe_new(Draft *draft, Error *error)
     if (draft->kind == TEXT_TRANSLATE && draft->config->model.tied &&
         json_object_get(draft->files, "target.dict"))
         return error_usage(error, "model.tied needs one dictionary, and model.tokenizer has two");
-    return (draft->settings = shape_describe(draft->config, words));
+    return (draft->settings = model_config_describe(draft->config, words));
 }
 
 static bool finish_settings(Draft *draft, Error *error)
 {
     const Config *config = draft->config;
-    Shape shape;
-    if (!shape_read(draft->settings, &shape, error))
+    ModelConfig shape;
+    if (!model_config_read(draft->settings, &shape, error))
         return false;
     if ((shape.family == FAMILY_TRANSLATOR) != (draft->kind == TEXT_TRANSLATE))
         return error_usage(error, "model.init is %s translator",
                            draft->kind == TEXT_TRANSLATE ? "not a" : "a");
     if (config_is(config->model.type, "ernie_doc") && shape.family != FAMILY_ERNIE_DOC) {
         json_decref(draft->settings);
-        draft->settings = shape_add_memory(&shape, config);
+        draft->settings = model_config_add_memory(&shape, config);
         shape.family = FAMILY_ERNIE_DOC;
     }
-    shape_set_head(draft->settings, shape.family, draft->kind, &draft->labels);
+    model_config_set_head(draft->settings, shape.family, draft->kind, &draft->labels);
     Bytes text = {0};
     json_append(&text, draft->settings, true);
-    companions_set(draft->files, "config.json", text.data, text.size);
+    hf_files_set(draft->files, "config.json", text.data, text.size);
     bytes_free(&text);
     return true;
 }
@@ -198,26 +198,26 @@ static bool finish_settings(Draft *draft, Error *error)
 static bool draw(Draft *draft, Error *error)
 {
     const Config *config = draft->config;
-    Survey *survey = &draft->survey;
+    DataScan *scan = &draft->scan;
     if (!take_given(draft, error))
         return false;
-    survey->wants_words = !json_object_size(draft->files);
-    survey->wants_labels = draft->kind == TEXT_CLASSIFY && !config->model.labels;
-    if ((survey->wants_words || survey->wants_labels) && !survey_run(survey, config, error))
+    scan->wants_words = !json_object_size(draft->files);
+    scan->wants_labels = draft->kind == TEXT_CLASSIFY && !config->model.labels;
+    if ((scan->wants_words || scan->wants_labels) && !data_scan_run(scan, config, error))
         return false;
-    if (survey->wants_words)
-        survey_add_tokenizer(survey, config, draft->files);
+    if (scan->wants_words)
+        data_scan_add_tokenizer(scan, config, draft->files);
     return (draft->kind != TEXT_CLASSIFY || choose_labels(draft, error)) &&
            (draft->settings || describe_new(draft, error)) && finish_settings(draft, error);
 }
 
-json_t *blueprint_draw(const Config *config, Error *error)
+json_t *model_init_files(const Config *config, Error *error)
 {
     Draft draft = {config, text_kind_of(config), .files = NULL};
     json_t *files = draw(&draft, error) ? json_incref(draft.files) : NULL;
     json_decref(draft.files);
     json_decref(draft.settings);
-    survey_free(&draft.survey);
+    data_scan_free(&draft.scan);
     strings_free(&draft.labels);
     return files;
 }

@@ -6,10 +6,10 @@
 #include "trainer/model/io/model_dir.h"
 
 /* Opens model.init, fetching it if need be. */
-bool blueprint_open_init(const Config *config, Bundle *bundle, Path *folder, Error *error);
+bool model_init_open(const Config *config, ModelDir *dir, Path *folder, Error *error);
 
 /* As in companions.h. */
-json_t *blueprint_draw(const Config *config, Error *error);
+json_t *model_init_files(const Config *config, Error *error);
 
 /* The tokenizer's files of a model, a folder or a vocab.txt. */
-json_t *blueprint_read_tokenizer(const char *name, Error *error);
+json_t *model_init_read_tokenizer(const char *name, Error *error);

@@ -6,27 +6,27 @@
 
 static bool build(Model *model, Tower *tower, Error *error)
 {
-    const Plan *plan = &model->plan;
-    Width inner = {.size = 4 * plan->widest}, vector = {.size = plan->widest};
+    const FeatureSpec *spec = &model->spec;
+    Width inner = {.size = 4 * spec->widest}, vector = {.size = spec->widest};
     return tower_add_layer(model, tower, &tower->bottom[0], "bottom.0", width_of_numbers(model),
                            inner, START_BY_INPUTS, error) &&
            tower_add_layer(model, tower, &tower->bottom[1], "bottom.1", inner, vector,
                            START_BY_INPUTS, error) &&
            tower_add_perceptron(
                model, tower,
-               (Width){interaction_pairs(plan->deep_columns / plan->widest + 1) + plan->widest,
+               (Width){interaction_pairs(spec->deep_columns / spec->widest + 1) + spec->widest,
                        AXIS_PAIRS},
                error);
 }
 
 static Tensor *forward(const Tower *tower, Pass *pass)
 {
-    const Plan *plan = &pass->model->plan;
+    const FeatureSpec *spec = &pass->model->spec;
     Tensor *inner = pass_layer(pass, tower->bottom[0], pass_numbers(pass), ACTIVATION_RELU);
     Tensor *vector = pass_layer(pass, tower->bottom[1], inner, ACTIVATION_RELU);
-    Tensor *vectors = tape_add_into(&pass->tape, pass_embedding_bags(pass, plan->widest), vector,
-                                    plan->deep_columns);
-    Tensor *top = pass_side_by_side(pass, tape_pairs(&pass->tape, vectors, plan->widest), vector);
+    Tensor *vectors = tape_add_into(&pass->tape, pass_embedding_bags(pass, spec->widest), vector,
+                                    spec->deep_columns);
+    Tensor *top = pass_side_by_side(pass, tape_pairs(&pass->tape, vectors, spec->widest), vector);
     return pass_add(pass, pass_perceptron(pass, tower, top), pass_wide_sum(pass));
 }
 

@@ -7,7 +7,7 @@
 static bool build(Model *model, Tower *tower, Error *error)
 {
     Width width = width_of_input(model), two = {.size = 2};
-    if (model->plan.numbers)
+    if (model->spec.numbers)
         return error_usage(error, "model.type = paddle_ctr takes only categories");
     if (!tower_add_hidden(model, tower, &width, (Start){0.01F, 0}, error) ||
         !tower_add_layer(model, tower, &tower->head, "head", (Width){.size = width.size + 1}, two,
