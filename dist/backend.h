@@ -20,7 +20,7 @@ ALL_BACKENDS(DECLARE_BACKEND)
 
 static inline bool backend_wants_servers(const Config *config)
 {
-    return config_is(config->dist.backend, "ps") || !config_is(config->dist.mode, "sync");
+    return config->dist.backend == BACKEND_PS || config->dist.mode != MODE_SYNC;
 }
 
 /* Of a launcher's variable, which may be NULL. */

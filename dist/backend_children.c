@@ -11,7 +11,7 @@
 static bool is_wanted(const Config *config)
 {
     return config->dist.trainers > 1 || backend_wants_servers(config) ||
-           config_is(config->dist.backend, "nccl");
+           config->dist.backend == BACKEND_NCCL;
 }
 
 static bool start_children(Launch *launch, const Config *config, Error *error)

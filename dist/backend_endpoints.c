@@ -16,7 +16,8 @@ static const char *find_list(const Config *config, const char **role)
 {
     const __typeof__(config->dist) *dist = &config->dist;
     const char *servers = either(dist->endpoints, "PADDLE_PSERVERS_IP_PORT_LIST");
-    *role = servers ? either(dist->role, "TRAINING_ROLE") : dist->role;
+    const char *stated = dist->role ? CHOICE_NAME(DIST_ROLE_CHOICES, dist->role) : NULL;
+    *role = servers ? either(stated, "TRAINING_ROLE") : stated;
     *role = !*role && servers && backend_wants_servers(config) ? "pserver" : *role;
     return *role ? servers : either(dist->endpoints, "PADDLE_TRAINER_ENDPOINTS");
 }
@@ -78,7 +79,8 @@ static Transport *open_endpoints(Launch *launch, const Config *config, Error *er
     if (!endpoints)
         return error_usage(error, "--role needs --endpoints"), NULL;
     if (!role && backend_wants_servers(config))
-        return error_usage(error, "dist.mode = %s needs parameter servers", config->dist.mode),
+        return error_usage(error, "dist.mode = %s needs parameter servers",
+                           CHOICE_NAME(MODE_CHOICES, config->dist.mode)),
                NULL;
     return cast_from_endpoints(launch, config, endpoints, role, error)
                ? backend_open_zmq(launch, config, error)

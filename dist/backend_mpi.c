@@ -9,7 +9,7 @@
 
 static bool is_wanted(const Config *config)
 {
-    return config_is(config->dist.backend, "mpi") ||
+    return config->dist.backend == BACKEND_MPI ||
            backend_number(getenv("OMPI_COMM_WORLD_SIZE")) > 1 ||
            backend_number(getenv("PMI_SIZE")) > 1 ||
            (getenv("PMIX_RANK") && backend_number(getenv("SLURM_STEP_NUM_TASKS")) > 1);
@@ -27,7 +27,7 @@ static Transport *open_mpi(Launch *launch, const Config *config, Error *error)
     if (!transport)
         return NULL;
     launch->rank = transport->rank;
-    if (config_is(config->dist.backend, "zmq") && !launch->rank)
+    if (config->dist.backend == BACKEND_ZMQ && !launch->rank)
         log_warning("dist.backend = zmq needs --endpoints here, so MPI carries the messages");
     launch->servers = has_servers ? (transport->size + 1) / 2 : 0;
     launch->trainers = transport->size - launch->servers;

@@ -173,8 +173,8 @@ static bool agree_on_nccl(Messenger *messenger, bool *is_able, char id[NCCL_ID_B
 Collectives *collectives_open(Messenger *messenger, Device *device, const Config *config,
                               Error *error)
 {
-    const char *backend = config->dist.backend;
-    bool by_nccl = config_is(backend, "nccl") || (!backend && !device->is_host);
+    BackendChoice backend = config->dist.backend;
+    bool by_nccl = backend == BACKEND_NCCL || (backend == BACKEND_AUTO && !device->is_host);
     char id[NCCL_ID_BYTES] = "";
     const NcclPlugin *plugin = NULL;
     if (by_nccl && device->is_host)

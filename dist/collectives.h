@@ -5,6 +5,7 @@
 
 #include "dist/messaging.h"
 #include "kernels/device.h"
+#include "pipeline/config/config.h"
 
 /* Rank r's part is the items from starts[r] to starts[r + 1], each of `width` floats. */
 typedef struct Parts {

@@ -62,9 +62,9 @@ bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *err
     while (*backend && !(*backend)->is_wanted(config))
         backend++;
     *launch = (Launch){.trainers = 1};
-    if (*backend && config_is(config->dist.backend, "local"))
+    if (*backend && config->dist.backend == BACKEND_LOCAL)
         log_warning("dist.backend is local, so this process trains alone");
-    if (!*backend || config_is(config->dist.backend, "local"))
+    if (!*backend || config->dist.backend == BACKEND_LOCAL)
         return true;
     launch->transport = (*backend)->transport;
     Transport *transport = (*backend)->open(launch, config, error);

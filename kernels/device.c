@@ -10,25 +10,26 @@ static Device *open_plugin(const char *path, uint32_t gpu, const char *precision
     return open ? open(DEVICE_PLUGIN_VERSION, gpu, precision, error) : NULL;
 }
 
-static Device *choose_device(const Config *config, uint32_t gpu, Device *host, Error *error)
+static Device *choose_device(DeviceOptions options, Device *host, Error *error)
 {
-    const char *wanted = config->job.device, *named = config->job.device_plugin;
+    bool is_required = options.device == DEVICE_CUDA;
+    const char *named = options.plugin,
+               *precision = CHOICE_NAME(PRECISION_CHOICES, options.precision);
     Path found = plugin_path("pipeline-cuda.so");
     /* Loading cuBLAS takes a while, so `auto` first looks for a driver: NVIDIA's own, or WSL's. */
     bool has_driver = file_exists("/dev/nvidiactl") || file_exists("/dev/dxg");
-    if (config_is(wanted, "cuda") ||
-        (!wanted && (named || (has_driver && file_exists(found.text))))) {
-        Device *device =
-            open_plugin(named ? named : found.text, gpu, config->train.precision, error);
-        if (!device && wanted)
+    if (is_required ||
+        (options.device == DEVICE_AUTO && (named || (has_driver && file_exists(found.text))))) {
+        Device *device = open_plugin(named ? named : found.text, options.gpu, precision, error);
+        if (!device && is_required)
             error_hint(error, "To train without a GPU, set job.device = cpu.");
-        if (device || wanted)
+        if (device || is_required)
             return device;
 
         log_warning("using the cpu: %s", error->message);
     }
-    if (!config_is(config->train.precision, "fp32"))
-        log_warning("the cpu computes in fp32, not %s", config->train.precision);
+    if (options.precision != PRECISION_FP32)
+        log_warning("the cpu computes in fp32, not %s", precision);
     return host;
 }
 
@@ -40,11 +41,11 @@ static bool open_host(Devices *devices, int threads, Error *error)
     return devices->pool;
 }
 
-bool devices_open(Devices *devices, const Config *config, uint32_t gpu, Error *error)
+bool devices_open(Devices *devices, DeviceOptions options, Error *error)
 {
-    return open_host(devices, config->job.threads ? (int)config->job.threads : machine_cores(),
-                     error) &&
-           (gpu == NO_GPU || (devices->chosen = choose_device(config, gpu, devices->host, error)));
+    return open_host(devices, options.threads ? (int)options.threads : machine_cores(), error) &&
+           (options.gpu == NO_GPU ||
+            (devices->chosen = choose_device(options, devices->host, error)));
 }
 
 bool devices_open_single(Devices *devices, Error *error)

@@ -8,7 +8,7 @@
 
 #include "pipeline/base/machine.h"
 #include "pipeline/base/thread_pool.h"
-#include "pipeline/config/config.h"
+#include "pipeline/config/choices.h"
 
 typedef enum Activation {
     ACTIVATION_NONE,
@@ -264,11 +264,17 @@ typedef struct Devices {
     ThreadPool *pool;
 } Devices;
 
-/* Opens what job.device, job.device_plugin, job.threads and train.precision ask for. Only `auto`
- * falls back. The GPUs are counted round to find the one numbered `gpu`, and NO_GPU wants none.
- * Close them even if it fails. */
 #define NO_GPU UINT32_MAX
-bool devices_open(Devices *devices, const Config *config, uint32_t gpu, Error *error);
+typedef struct DeviceOptions {
+    DeviceChoice device; /* only DEVICE_AUTO falls back to the CPU */
+    const char *plugin;  /* the path of the CUDA plugin, or NULL for the installed one */
+    Precision precision;
+    uint64_t threads; /* 0 for every core that the process may use */
+    uint32_t gpu;     /* modulo the number of GPUs; NO_GPU keeps the process on the CPU */
+} DeviceOptions;
+
+/* Close the devices even if this fails. */
+bool devices_open(Devices *devices, DeviceOptions options, Error *error);
 
 /* The CPU alone, on the caller's thread alone. */
 bool devices_open_single(Devices *devices, Error *error);

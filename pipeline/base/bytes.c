@@ -120,6 +120,11 @@ void strings_free(Strings *strings)
     *strings = (Strings){0};
 }
 
+bool string_equals(const char *text, const char *other)
+{
+    return text && !strcmp(text, other);
+}
+
 char *string_copy(const char *text)
 {
     return string_slice(text, strlen(text));

@@ -40,6 +40,9 @@ void strings_add_slice(Strings *strings, const char *text, size_t size);
 void strings_split(Strings *strings, const char *text, char separator);
 void strings_free(Strings *strings);
 
+/* False if `text` is NULL. */
+bool string_equals(const char *text, const char *other);
+
 /* New strings, for the caller to free. */
 char *string_copy(const char *text);
 char *string_slice(const char *text, size_t size);

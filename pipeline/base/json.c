@@ -91,19 +91,3 @@ json_t *json_parse_object(const char *name, const char *text, size_t size, Error
     json_decref(value);
     return NULL;
 }
-
-json_t *config_to_json(const Config *config)
-{
-    json_t *settings = json_object();
-    for (const Setting *setting = config->settings;
-         setting < config->settings + config->setting_count; setting++) {
-        if (setting->secret || !*setting->value || !strcmp(setting->section, "fields"))
-            continue;
-        char *key = string_format("%s.%s", setting->section, setting->key);
-        if (!json_object_get(settings, key))
-            json_object_set_new(settings, key, json_array());
-        json_array_append_new(json_object_get(settings, key), json_text(setting->value));
-        free(key);
-    }
-    return settings;
-}

@@ -2,7 +2,7 @@
  * something that is missing or of another type gives zero, or "". */
 #pragma once
 
-#include "pipeline/config/config.h"
+#include "pipeline/base/bytes.h"
 
 #include <jansson.h>
 #include <stdint.h>
@@ -28,6 +28,3 @@ void json_append(Bytes *out, const json_t *value, bool indented);
 
 /* An object; NULL with an error that names the place otherwise. */
 json_t *json_parse_object(const char *name, const char *text, size_t size, Error *error);
-
-/* From "section.key" to the values that were set. Secrets are left out, and so are the fields. */
-json_t *config_to_json(const Config *config);

@@ -9,11 +9,20 @@
 #include <string.h>
 
 static const Key KEYS[] = {
+#define SPACE_AND_WORD(constant, word) " " word
 #define SECTION(section)
 #define END(section)
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define KEY(section, name, type, fallback, rule, help) \
     {#section, #name, fallback, rule, help, &KEY_##type, offsetof(Config, section.name)},
+#define CHOICE(section, name, type, fallback, choices, help) \
+    {#section,                                               \
+     #name,                                                  \
+     fallback,                                               \
+     &choices(SPACE_AND_WORD)[1],                            \
+     help,                                                   \
+     &KEY_CHOICE,                                            \
+     offsetof(Config, section.name)},
 // NOLINTEND(bugprone-macro-parentheses)
 #include "pipeline/config/keys.def"
 };
@@ -43,6 +52,11 @@ static const char *fallback_of(const Config *config, const Key *key)
         if (is_default_of(i, key) && strstr(TASK_DEFAULTS[i].tasks, config->job.task))
             return TASK_DEFAULTS[i].fallback;
     return key->fallback;
+}
+
+static bool takes_a_word(const Key *key)
+{
+    return key->type == &KEY_CHOICE || key->type == &KEY_NAME;
 }
 
 static const Key *find_key(const char *section, const char *name)
@@ -128,7 +142,7 @@ bool config_add(Config *config, const char *section, const char *key, const char
     if (!known)
         return unknown_key(setting, error);
     setting->secret = known->type == &KEY_SECRET;
-    if (known->type == &KEY_CHOICE)
+    if (takes_a_word(known))
         to_lower(setting->value);
     return true;
 }
@@ -244,9 +258,20 @@ void config_free(Config *config)
     *config = (Config){0};
 }
 
-bool config_is(const char *choice, const char *word)
+json_t *config_to_json(const Config *config)
 {
-    return choice && !strcmp(choice, word);
+    json_t *settings = json_object();
+    for (const Setting *setting = config->settings;
+         setting < config->settings + config->setting_count; setting++) {
+        if (setting->secret || !*setting->value || !strcmp(setting->section, "fields"))
+            continue;
+        char *key = string_format("%s.%s", setting->section, setting->key);
+        if (!json_object_get(settings, key))
+            json_object_set_new(settings, key, json_array());
+        json_array_append_new(json_object_get(settings, key), json_text(setting->value));
+        free(key);
+    }
+    return settings;
 }
 
 void config_describe(Bytes *out, bool markdown)
@@ -260,7 +285,7 @@ void config_describe(Bytes *out, bool markdown)
                     key->fallback);
         for (const char *c = key->help; *c; c++)
             bytes_print(out, markdown && strchr("*_|", *c) ? "\\%c" : "%c", *c);
-        if (key->type == &KEY_CHOICE)
+        if (takes_a_word(key))
             bytes_print(out, " One of: %s.", key->rule);
         for (size_t i = 0; i < COUNT_OF(TASK_DEFAULTS); i++)
             if (is_default_of(i, key))

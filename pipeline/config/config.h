@@ -3,6 +3,8 @@
 #pragma once
 
 #include "pipeline/base/bytes.h"
+#include "pipeline/base/json.h"
+#include "pipeline/config/choices.h"
 #include "pipeline/config/registry.h"
 
 #include <stdint.h>
@@ -24,7 +26,7 @@ typedef struct Counts {
     size_t count;
 } Counts;
 
-typedef const char *ConfigTEXT, *ConfigSECRET, *ConfigCHOICE; /* NULL while unset or auto */
+typedef const char *ConfigTEXT, *ConfigSECRET, *ConfigNAME; /* NULL while unset or auto */
 typedef bool ConfigFLAG;
 typedef uint64_t ConfigCOUNT, ConfigSIZE;   /* 0 while unset; sizes are in bytes */
 typedef double ConfigNUMBER;                /* NaN while unset */
@@ -45,12 +47,14 @@ typedef struct Setting {
 typedef struct Config {
 #define SECTION(section) struct {
 #define KEY(section, name, type, fallback, rule, help) Config##type name;
+#define CHOICE(section, name, type, fallback, choices, help) type name;
 #define END(section) \
     }                \
     section; // NOLINT(bugprone-macro-parentheses)
 #include "pipeline/config/keys.def"
 #undef SECTION
 #undef KEY
+#undef CHOICE
 #undef END
 
     /* All that was set, in order. [fields] and the dotted keys of [kafka] are found only here. */
@@ -75,12 +79,12 @@ bool config_resolve(Config *config, Error *error);
 
 void config_free(Config *config);
 
-/* Whether a choice is set to this word. */
-bool config_is(const char *choice, const char *word);
+/* From "section.key" to the values that were set. Secrets are left out, and so are the fields. */
+json_t *config_to_json(const Config *config);
 
 static inline bool config_is_text(const Config *config)
 {
-    return !config_is(config->job.task, "ctr");
+    return !string_equals(config->job.task, "ctr");
 }
 
 /* Appends every key with its default and help, as plain text or as Markdown tables. */

@@ -66,11 +66,24 @@ static bool parse_text(const Key *key, const char *text, void *member)
 }
 
 /* The text has been put in lower case. */
+static bool parse_name(const Key *key, const char *text, void *member)
+{
+    return find_word(key->rule, text) && parse_text(key, text, member);
+}
+
+/* The member is an enum, which numbers the words of the rule in their order. */
 static bool parse_choice(const Key *key, const char *text, void *member)
 {
     if (find_word(key->rule, "true") && find_word("yes on 1 no off 0", text))
         text = find_word("yes on 1", text) ? "true" : "false";
-    return find_word(key->rule, text) && parse_text(key, text, member);
+    const char *word = find_word(key->rule, text);
+    if (!word)
+        return false;
+    unsigned value = 0;
+    for (const char *c = key->rule; c < word; c++)
+        value += *c == ' ';
+    memcpy(member, &value, sizeof value);
+    return true;
 }
 
 static bool parse_flag(const Key *key, const char *text, void *member)
@@ -162,6 +175,7 @@ static bool parse_amount(const Key *key, const char *text, void *member)
 
 const KeyType KEY_TEXT = {parse_text, "text"};
 const KeyType KEY_SECRET = {parse_text, "text"};
+const KeyType KEY_NAME = {parse_name, "one of"};
 const KeyType KEY_CHOICE = {parse_choice, "one of"};
 const KeyType KEY_FLAG = {parse_flag, "true or false"};
 const KeyType KEY_COUNT = {parse_count, "a whole number"};

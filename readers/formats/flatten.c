@@ -9,7 +9,7 @@
 
 static bool has_questions(const Config *config)
 {
-    return config_is(config->job.task, "mrc");
+    return string_equals(config->job.task, "mrc");
 }
 
 static bool is_space(char byte)
@@ -35,7 +35,7 @@ static const char *const OPENINGS[] = {"[{\"", "{\n\""};
 bool flatten_is_needed(const Config *config, Slice start)
 {
     const char *stated = config->data.format;
-    if (stated && !config_is(stated, "jsonl") && !config_is(stated, "squad"))
+    if (stated && !string_equals(stated, "jsonl") && !string_equals(stated, "squad"))
         return false;
     for (size_t i = 0; i < COUNT_OF(OPENINGS); i++)
         if (take_marks(&(Slice){start.text, start.size}, OPENINGS[i]))

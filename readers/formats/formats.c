@@ -10,7 +10,7 @@ const Format *const FORMATS[] = {ALL_FORMATS(ADDRESS) NULL};
 static const Format *find_format(const char *name)
 {
     const Format *const *format = FORMATS;
-    while (*format && !config_is(name, (*format)->name))
+    while (*format && !string_equals(name, (*format)->name))
         format++;
     return *format;
 }
@@ -37,12 +37,13 @@ static const Format *guess_format(const Decoding *decoding, const Sample *sample
         error_hint(error, "data.pipe_command can turn it into text.");
         return NULL;
     }
-    const char *usual = config_is(decoding->usual_format, "tsv") ? "csv" : decoding->usual_format;
+    const char *usual =
+        string_equals(decoding->usual_format, "tsv") ? "csv" : decoding->usual_format;
     const Format *best = NULL, *rival = NULL;
     int best_score = 0;
     for (const Format *const *format = FORMATS; *format; format++) {
         Fit fit = (*format)->fit ? (*format)->fit(decoding, sample) : FIT_NO;
-        int score = fit ? 2 * (int)fit + config_is(usual, (*format)->name) : 0;
+        int score = fit ? 2 * (int)fit + string_equals(usual, (*format)->name) : 0;
         if (score && score == best_score && fit < FIT_CERTAIN)
             rival = *format;
         if (score > best_score)

@@ -127,11 +127,11 @@ static bool is_title(Grid *grid, size_t row, size_t width)
 static size_t find_header(Grid *grid, Layout *layout)
 {
     const Decoding *decoding = grid->decoding;
-    const char *stated = decoding->config->data.header;
+    Tristate stated = decoding->config->data.header;
     size_t first = 0, header = SIZE_MAX;
     while (first + 1 < MINIMUM(grid->count, MOST_TITLES) && is_title(grid, first, layout->width))
         first++;
-    for (size_t row = 0; !config_is(stated, "false") && row < MINIMUM(grid->count, MOST_TITLES);
+    for (size_t row = 0; stated != TRISTATE_FALSE && row < MINIMUM(grid->count, MOST_TITLES);
          row++) {
         size_t listed = count_listed(grid, row);
         bool convincing = row == first
@@ -141,7 +141,7 @@ static size_t find_header(Grid *grid, Layout *layout)
             layout->listed = listed, header = row;
     }
     if (header == SIZE_MAX && first < grid->count &&
-        (stated ? config_is(stated, "true")
+        (stated ? stated == TRISTATE_TRUE
                 : !decoding->schema->count && looks_like_header(grid, first)))
         header = first;
     layout->titles = header == SIZE_MAX ? first : header;
@@ -158,9 +158,9 @@ static size_t find_header(Grid *grid, Layout *layout)
 
 static Decimal find_decimal(Grid *grid, size_t first)
 {
-    const char *stated = grid->decoding->config->data.decimal;
+    DecimalChoice stated = grid->decoding->config->data.decimal;
     if (stated)
-        return config_is(stated, "comma") ? DECIMAL_COMMA : DECIMAL_POINT;
+        return stated == DECIMAL_MARK_COMMA ? DECIMAL_COMMA : DECIMAL_POINT;
     size_t proofs[DECIMAL_COMMA + 1] = {0};
     for (size_t row = first; row < grid->count; row++)
         for (size_t i = 0, count = grid_row(grid, row)->count; i < count; i++) {
@@ -186,8 +186,8 @@ bool layout_fits_by_order(const Decoding *decoding, size_t width)
 
 static Layout try_separator(Grid *grid, const Sample *sample, const char *start, char separator)
 {
-    const char *quotes = grid->decoding->config->data.quotes;
-    Quoting quoting = config_is(quotes, "false")                       ? QUOTING_NONE
+    Tristate quotes = grid->decoding->config->data.quotes;
+    Quoting quoting = quotes == TRISTATE_FALSE                         ? QUOTING_NONE
                       : quotes || separator == ',' || separator == ';' ? QUOTING_STRICT
                                                                        : QUOTING_LENIENT;
     Layout layout = {.dialect = {separator, quoting}};

@@ -72,9 +72,9 @@ static long evidence_for_right(const Names *names, const Sample *sample)
 static Decoder *open_slots(const Decoding *decoding, const Sample *sample, Error *error)
 {
     SlotDecoder *decoder = lines_open(sizeof *decoder, &format_slot, decoding, parse_slots);
-    const char *order = decoding->config->data.slot_order;
+    SlotOrder order = decoding->config->data.slot_order;
     long evidence = !order ? evidence_for_right(&decoder->lines.names, sample)
-                    : config_is(order, "feasign:slot") ? 1
+                    : order == SLOT_ORDER_FEASIGN_SLOT ? 1
                                                        : -1;
     decoder->name_last = evidence > 0;
     if (evidence)

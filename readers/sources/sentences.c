@@ -1,8 +1,8 @@
 #include "readers/sources/sentences.h"
 
-#include "pipeline/config/config.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "pipeline/config/config.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -90,9 +90,9 @@ void sentences_append(const Generator *generator, const char *task, uint64_t fir
 {
     for (uint64_t number = generator->skip + first; count--; number++) {
         uint64_t stream = random_at(random_mix(generator->seed), number);
-        if (config_is(task, "classify"))
+        if (string_equals(task, "classify"))
             append_opinion(stream, out);
-        else if (config_is(task, "mrc"))
+        else if (string_equals(task, "mrc"))
             append_question(generator, number, stream, out);
         else
             append_pair(stream, out);

@@ -19,7 +19,7 @@ static bool expand_synth(const char *name, const Config *config, bool training, 
     Input *input = inputs_add_by_name(inputs, &source_synth, name);
     input->size = generator.rows;
     input->synthetic = true;
-    if (config_is(config->job.task, "ctr"))
+    if (string_equals(config->job.task, "ctr"))
         log_once("%s is synthetic data; the best possible AUC on it is about %.3f", name,
                  generator_best_auc(&generator));
     else
@@ -30,7 +30,7 @@ static bool expand_synth(const char *name, const Config *config, bool training, 
 static void append_rows(const Generator *generator, const Sink *sink, uint64_t first,
                         uint64_t count, Bytes *out)
 {
-    if (config_is(sink->config->job.task, "ctr"))
+    if (string_equals(sink->config->job.task, "ctr"))
         generator_append(generator, first, count, out);
     else
         sentences_append(generator, sink->config->job.task, first, count, out);

@@ -23,11 +23,11 @@ static const struct {
 
 static bool check_roles(const Schema *schema, const char *task, Error *error)
 {
-    bool classifies = config_is(task, "classify");
+    bool classifies = string_equals(task, "classify");
     unsigned allowed = ROLE_TEXT | ROLE_ID | ROLE_WEIGHT | ROLE_TIME |
-                       (classifies               ? ROLE_LABEL
-                        : config_is(task, "mrc") ? ROLE_ANSWER | ROLE_OFFSET
-                                                 : 0U);
+                       (classifies                   ? ROLE_LABEL
+                        : string_equals(task, "mrc") ? ROLE_ANSWER | ROLE_OFFSET
+                                                     : 0U);
     for (const Field *field = schema->fields; field < schema->fields + schema->count; field++)
         if ((field->roles & ~allowed) || field->positive)
             return error_usage(error, "field %s: the task %s has no use for %s", field->name, task,
@@ -46,7 +46,7 @@ bool text_schema_build(Schema *schema, const Config *config, Error *error)
     for (size_t i = 0; !schema->count && i < COUNT_OF(USUAL_FIELDS); i++) {
         Strings names = {0};
         strings_split(&names, USUAL_FIELDS[i].names, ',');
-        for (size_t j = 0; config_is(config->job.task, USUAL_FIELDS[i].task) && j < names.count;
+        for (size_t j = 0; string_equals(config->job.task, USUAL_FIELDS[i].task) && j < names.count;
              j++)
             config_add(&usual, "fields", names.items[j], USUAL_FIELDS[i].role, "", error);
         strings_free(&names);
@@ -126,20 +126,21 @@ static bool names_source_and_target(const Decoding *decoding, const Sample *samp
 Decoder *text_formats_open(const Decoding *decoding, const Sample *sample, Error *error)
 {
     const char *stated = decoding->config->data.format;
-    bool translates = config_is(decoding->config->job.task, "translate");
+    bool translates = string_equals(decoding->config->job.task, "translate");
     const Format *format = &format_csv;
     if (translates && format_tensors.fit(decoding, sample))
         format = &format_pair_tensors;
-    else if (stated && !sample->framed ? config_is(stated, "jsonl") || config_is(stated, "squad")
-                                       : is_json(sample))
+    else if (stated && !sample->framed
+                 ? string_equals(stated, "jsonl") || string_equals(stated, "squad")
+                 : is_json(sample))
         format = &format_jsonl;
     else if (translates &&
-             (stated ? config_is(stated, "parallel")
+             (stated ? string_equals(stated, "parallel")
                      : decoding->schema->is_usual && !names_source_and_target(decoding, sample)))
         format = &format_parallel;
-    else if (config_is(stated, "tsv"))
+    else if (string_equals(stated, "tsv"))
         format = &format_tsv;
-    else if (stated && !config_is(stated, "csv"))
+    else if (stated && !string_equals(stated, "csv"))
         return error_usage(error, "%s cannot be read as %s for the task %s", sample->name, stated,
                            decoding->config->job.task),
                NULL;

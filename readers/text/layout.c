@@ -34,15 +34,15 @@ static bool quotes_its_cells(Slice text)
 
 static Dialect dialect_for(const Decoding *decoding, Slice text, char separator)
 {
-    const char *quotes = decoding->config->data.quotes;
+    Tristate quotes = decoding->config->data.quotes;
     if (quotes || separator != '\t')
-        return (Dialect){separator, config_is(quotes, "false") ? QUOTING_NONE : QUOTING_STRICT};
+        return (Dialect){separator, quotes == TRISTATE_FALSE ? QUOTING_NONE : QUOTING_STRICT};
     return (Dialect){separator, quotes_its_cells(text) ? QUOTING_LENIENT : QUOTING_NONE};
 }
 
 static bool finds_own_columns(const Decoding *decoding)
 {
-    return decoding->schema->is_usual && config_is(decoding->config->job.task, "classify");
+    return decoding->schema->is_usual && string_equals(decoding->config->job.task, "classify");
 }
 
 static void forget_header(Layout *layout)
@@ -65,7 +65,7 @@ static bool take_header(const Decoding *decoding, const Cells *cells, Layout *la
         layout->listed += field != NULL;
     }
     bytes_free(&scratch);
-    if ((roles & ROLE_TEXT) && !config_is(decoding->config->data.header, "false"))
+    if ((roles & ROLE_TEXT) && decoding->config->data.header != TRISTATE_FALSE)
         return true;
     forget_header(layout);
     return false;
@@ -74,7 +74,7 @@ static bool take_header(const Decoding *decoding, const Cells *cells, Layout *la
 /* Of two columns, a header need name only the label. But that word may be one of the classes. */
 static void take_half_header(const Decoding *decoding, Slice rows, Cells *cells, Layout *layout)
 {
-    if (cells->count != 2 || config_is(decoding->config->data.header, "false"))
+    if (cells->count != 2 || decoding->config->data.header == TRISTATE_FALSE)
         return;
     Bytes scratch = {0};
     size_t label = SIZE_MAX;
@@ -111,7 +111,7 @@ static bool is_only_text(const Decoding *decoding, const Sample *sample, Cells *
                          const Layout *layout)
 {
     if (!decoding->labels_optional || !finds_own_columns(decoding) || layout->listed != 1 ||
-        config_is(decoding->config->data.header, "true"))
+        decoding->config->data.header == TRISTATE_TRUE)
         return false;
     if (layout->width == 1)
         return sample->whole && !rows.size;
@@ -170,7 +170,7 @@ static char usual_separator(const Decoding *decoding, Slice text, Cells *cells)
         return ',';
     cells_split(cells, (Dialect){',', QUOTING_STRICT}, text.text, slice_end(text));
     size_t columns = decoding->columns ? decoding->columns->count : schema->count;
-    return config_is(decoding->usual_format, "csv") && !schema->is_usual && columns > 2 &&
+    return string_equals(decoding->usual_format, "csv") && !schema->is_usual && columns > 2 &&
                    layout_fits_by_order(decoding, cells->count)
                ? ','
                : '\t';
@@ -235,7 +235,7 @@ Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool t
                            ? NULL
                            : find_late_header(decoding, text, &cells, &layout);
     next = late ? late : next;
-    bool has_header = layout.listed || config_is(decoding->config->data.header, "true");
+    bool has_header = layout.listed || decoding->config->data.header == TRISTATE_TRUE;
     layout.preamble = (size_t)((has_header ? next : text.text) - sample->bytes);
     if (!layout.listed && finds_own_columns(decoding) && !goes_as_trained(decoding, layout.width))
         guess_columns(decoding, &cells,

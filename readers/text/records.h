@@ -64,9 +64,9 @@ typedef struct TextCodec {
 
 static inline TextKind text_kind_of(const Config *config)
 {
-    return config_is(config->job.task, "classify") ? TEXT_CLASSIFY
-           : config_is(config->job.task, "mrc")    ? TEXT_MRC
-                                                   : TEXT_TRANSLATE;
+    return string_equals(config->job.task, "classify") ? TEXT_CLASSIFY
+           : string_equals(config->job.task, "mrc")    ? TEXT_MRC
+                                                       : TEXT_TRANSLATE;
 }
 
 /* Call this once the rest is set. */

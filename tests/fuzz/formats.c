@@ -45,9 +45,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Decoding decoding = {
         .config = &configs[choice], .schema = &schemas[choice], .labels_optional = data[0] & 4};
     Sample sample = {"fuzz", text.data, text.size, true,
-                     (data[0] & 8) || config_is(configs[0].data.format, "tensors")};
+                     (data[0] & 8) || string_equals(configs[0].data.format, "tensors")};
     for (const Format *const *format = FORMATS; *format; format++)
-        if (config_is(configs[0].data.format, (*format)->name))
+        if (string_equals(configs[0].data.format, (*format)->name))
             (*format)->fit(&decoding, &sample);
 
     Error error;

@@ -79,12 +79,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Damage damage;
     if (!damage_take(&damage, data, size))
         return 0;
-    if (config_is(what, "request")) {
+    if (string_equals(what, "request")) {
         score(scorer_for(&damage), &damage);
-    } else if (config_is(what, "delta")) {
+    } else if (string_equals(what, "delta")) {
         damage_write(&damage, "published/delta_2");
         load_and_score(&damage, "published", true);
-    } else if (config_is(what, "model")) {
+    } else if (string_equals(what, "model")) {
         damage_write(&damage, "loaded");
         load_and_score(&damage, "loaded", false);
     } else if (json_object_get(damage.files, "job.conf")) {

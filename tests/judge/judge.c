@@ -13,7 +13,7 @@ int main(int count, char **words)
 {
     if (count != 2)
         return 2;
-    bool is_bleu = config_is(words[1], "13a") || config_is(words[1], "none");
+    bool is_bleu = string_equals(words[1], "13a") || string_equals(words[1], "none");
     Overlap sum = {0};
     Bleu bleu = {0};
     for (json_t *texts; (texts = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL));
@@ -25,11 +25,11 @@ int main(int count, char **words)
         Slice given = {json_string_value(json_array_get(texts, 0)),
                        json_string_length(json_array_get(texts, 0))};
         Overlap one = overlap_measure(given, (Slice){expected.data, expected.size},
-                                      config_is(words[1], "zh"));
+                                      string_equals(words[1], "zh"));
         sum = (Overlap){sum.exact + one.exact, sum.f1 + one.f1};
         if (is_bleu)
             bleu_add(&bleu, given, (Slice){expected.data, expected.size - 1},
-                     config_is(words[1], "13a"));
+                     string_equals(words[1], "13a"));
         bytes_free(&expected);
     }
     return (is_bleu ? printf("%.12f\n", bleu_score(&bleu))

@@ -25,7 +25,7 @@ static void values_take_their_types(void **state)
     assert_string_equal(config.data.train.items[1], "day 7 # x");
     assert_string_equal(config.data.pipe_command, "awk '{print $1} # ${x}'");
     assert_true(config.data.max_bad.share == 0.001 && config.data.max_bad.count == 0);
-    assert_string_equal(config.data.header, "true");
+    assert_int_equal(config.data.header, TRISTATE_TRUE);
     assert_int_equal(config.data.readers, 0);
     assert_int_equal(config.table.max_memory, 3ULL << 29);
     assert_true(config.train.log_every.seconds == 120 && config.train.log_every.steps == 0);

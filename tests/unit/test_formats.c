@@ -101,7 +101,7 @@ static void test_every_format_is_recognised_and_means_the_same(void **state)
     for (const Format *const *format = FORMATS; *format; format++) {
         bool listed = !(*format)->boundary;
         for (size_t which = 0; which < COUNT_OF(SPELLINGS); which++)
-            listed |= config_is((*format)->name, SPELLINGS[which].format);
+            listed |= string_equals((*format)->name, SPELLINGS[which].format);
         assert_true(listed);
     }
 }

@@ -572,15 +572,18 @@ static int run_cases(void)
 
 int main(int count, char **words)
 {
-    Config config = {
-        .job = {.threads = 3, .device = count > 1 ? "cuda" : "cpu", .device_plugin = words[1]},
-        .train.precision = count > 2 ? words[2] : "fp32"};
+    DeviceOptions options = {
+        .device = count > 1 ? DEVICE_CUDA : DEVICE_CPU, .plugin = words[1], .threads = 3};
+    for (Precision precision = PRECISION_FP32; count > 2 && precision <= PRECISION_FP16;
+         precision++)
+        if (!strcmp(words[2], CHOICE_NAME(PRECISION_CHOICES, precision)))
+            options.precision = precision;
     Devices devices;
     Error error;
-    if (!devices_open(&devices, &config, 0, &error))
+    if (!devices_open(&devices, options, &error))
         return print_error("%s\n", error.message), 1;
-    if (!config_is(config.train.precision, "fp32"))
-        gemm_tolerance = config_is(config.train.precision, "bf16") ? 1e-2 : 2e-3;
+    if (options.precision != PRECISION_FP32)
+        gemm_tolerance = options.precision == PRECISION_BF16 ? 1e-2 : 2e-3;
     device = devices.chosen;
     int failures = run_cases();
     for (Isa isa = ISA_PORTABLE; count == 1 && isa < machine_isa(); isa++) {

@@ -33,8 +33,8 @@ typedef struct Survey {
 
 static bool is_format(const Survey *survey, const char *one, const char *other, const char *third)
 {
-    return config_is(survey->format, one) || config_is(survey->format, other) ||
-           (third && config_is(survey->format, third));
+    return string_equals(survey->format, one) || string_equals(survey->format, other) ||
+           (third && string_equals(survey->format, third));
 }
 
 static bool keep_batch(void *context, const Batch *batch, Error *error)
@@ -85,7 +85,7 @@ static int compare_names(const void *one, const void *other)
 static void list_sparse_fields(Survey *survey)
 {
     const Strings *names = &survey->key_names.names;
-    bool is_libsvm = config_is(survey->format, "libsvm");
+    bool is_libsvm = string_equals(survey->format, "libsvm");
     add_column(survey,
                json_object_get(survey->key_names.known_names, "label") ? "the label" : "label");
     column_decide(survey->columns, "label", "what each line starts with");
@@ -94,9 +94,9 @@ static void list_sparse_fields(Survey *survey)
     qsort(survey->columns + 1, survey->count - 1, sizeof(Column), compare_names);
     for (size_t i = 1; i < survey->count; i++)
         column_decide(&survey->columns[i], "categories", "%s, scaled by their values",
-                      is_libsvm                         ? "all the indices"
-                      : config_is(survey->format, "vw") ? "a namespace's features"
-                                                        : "a field's indices");
+                      is_libsvm                             ? "all the indices"
+                      : string_equals(survey->format, "vw") ? "a namespace's features"
+                                                            : "a field's indices");
 }
 
 static bool measure_columns(Survey *survey, Error *error)
@@ -284,8 +284,8 @@ static void append_config(Bytes *out, const Survey *survey)
         has_time |= !strncmp(column->role, "time", 4);
     }
     bytes_print(out, "\n[model]\n");
-    append_setting(out, "type", config_is(survey->format, "vw") ? "linear" : "wide_deep",
-                   config_is(survey->format, "vw") ? "or wide_deep" : "or linear");
+    append_setting(out, "type", string_equals(survey->format, "vw") ? "linear" : "wide_deep",
+                   string_equals(survey->format, "vw") ? "or wide_deep" : "or linear");
     bytes_print(out, "\n[train]\n");
     append_setting(out, "batch_size", is_small ? "32" : "256",
                    is_small ? "small, as the data are" : NULL);

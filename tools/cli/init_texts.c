@@ -177,7 +177,7 @@ bool texts_init(const Arguments *arguments, const Config *given, Bytes *out, Err
     Config config = *given;
     bool fits = false, may_guess = !arguments_flag(arguments, "--task");
     for (size_t i = 0; !fits && !arguments_flag(arguments, "--label") && i < COUNT_OF(TASKS); i++)
-        if ((may_guess || config_is(given->job.task, TASKS[i])) &&
+        if ((may_guess || string_equals(given->job.task, TASKS[i])) &&
             (fits = has_usual_fields(arguments, given, TASKS[i])))
             config.job.task = TASKS[i];
     if (!config_is_text(&config))

@@ -67,7 +67,7 @@ static bool run(const Arguments *arguments, Error *error)
     Config config = {0};
     uint64_t pin = 0;
     bool valid = arguments_config(arguments, &config, error) && read_pin(&config, &pin, error) &&
-                 (!config_is(config.job.device, "cuda") ||
+                 (config.job.device != DEVICE_CUDA ||
                   error_usage(error, "serve scores on the cpu, so job.device cannot be cuda"));
     signals_catch();
     HotReload *reload = hot_reload_create(path, (Loading){&arguments->overrides, true}, true, pin);

@@ -5,13 +5,14 @@
 #include "pipeline/base/plugin.h"
 #include "pipeline/base/version.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/model/model.h"
 
 static void describe_devices(Bytes *text, Config *config)
 {
     Devices devices;
     Error error = {0};
-    config->job.device = "cuda";
-    bool has_cuda = devices_open(&devices, config, 0, &error);
+    config->job.device = DEVICE_CUDA;
+    bool has_cuda = devices_open(&devices, model_device_options(config, 0), &error);
     if (devices.host)
         bytes_print(text, "device   %s\n", devices.host->description);
     if (has_cuda)

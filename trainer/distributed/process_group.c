@@ -10,7 +10,6 @@
 
 #include <stdlib.h>
 
-static const char *const MODE_NAMES[] = {"sync", "half_async", "async", "geo", "downpour"};
 static const double HEALTH_SECONDS = 0.005;
 
 /* Everything must agree but what concerns one machine alone. */
@@ -55,8 +54,7 @@ bool process_group_open(Job *job, Error *error)
         job->processes = NULL;
         return opened;
     }
-    while (!config_is(job->config->dist.mode, MODE_NAMES[processes->mode]))
-        processes->mode++;
+    processes->mode = job->config->dist.mode;
     processes->leader = launch->servers;
     processes->all = (Ranks){0, launch->servers + launch->trainers};
     processes->trainers = (Ranks){launch->servers, processes->all.end};
@@ -109,7 +107,7 @@ bool process_group_choose_shard(Job *job, bool is_unrepeatable, Error *error)
     ProcessGroup *processes = job->processes;
     if (!processes)
         return true;
-    processes->has_splits = config->data.shard ? config_is(config->data.shard, "splits")
+    processes->has_splits = config->data.shard ? config->data.shard == SHARD_SPLITS
                                                : is_unrepeatable || config->dist.global_shuffle;
     if (is_unrepeatable && !processes->has_splits)
         return error_usage(error, "data.shard = rows needs inputs that every trainer can read "
@@ -284,8 +282,8 @@ bool process_group_start(Job *job, Error *error)
              launch->trainers, launch->trainers == 1 ? "" : "s", launch->servers,
              launch->servers == 1 ? "" : "s", launch->transport,
              processes->collectives ? " and " : "",
-             processes->collectives ? processes->collectives : "", MODE_NAMES[processes->mode],
-             processes->has_splits ? "splits" : "rows");
+             processes->collectives ? processes->collectives : "",
+             CHOICE_NAME(MODE_CHOICES, processes->mode), processes->has_splits ? "splits" : "rows");
     /* A follower's mistake is to be known before any step. */
     bool is_well = job_read_metrics(job, error);
     processes->waited_to_start = messenger_traffic(processes->messenger).seconds_waited;

@@ -5,8 +5,6 @@
 #include "trainer/checkpoint/snapshot.h"
 #include "trainer/distributed/process_group.h"
 
-typedef enum Mode { MODE_SYNC, MODE_HALF_ASYNC, MODE_ASYNC, MODE_GEO, MODE_DOWNPOUR } Mode;
-
 typedef enum MessageKind {
     /* From the leader. Those that ask something get a KIND_REPLY. */
     ORDER_START,    /* where to start from; for a text job, one before that says what to build */
@@ -55,7 +53,7 @@ typedef struct Work {
 struct ProcessGroup {
     Launch launch;
     Messenger *messenger;
-    Mode mode;
+    DistMode mode;
     bool has_splits; /* each trainer has inputs of its own, and not a slice of every batch */
     uint32_t leader;
     Ranks all, trainers, holders; /* the last have the rows: the servers, or else the trainers */

@@ -236,7 +236,7 @@ static void send_news(const Pserver *server, uint32_t to)
 static bool answer_push(Pserver *server, Message *push, Error *error)
 {
     Job *job = server->job;
-    Mode mode = server->processes->mode;
+    DistMode mode = server->processes->mode;
     embedding_shard_clear(&server->shard);
     embedding_shard_add(&server->shard, push);
     bool has_rows = server->shard.round.rows,

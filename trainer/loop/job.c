@@ -57,7 +57,7 @@ static bool create_model(Job *job, json_t *files, bool endless, Error *error)
                                                              : machine_memory() / 4 * 3,
                       .evict_after = life.steps ? life.steps : (uint64_t)ceil(life.seconds),
                       .admit_after = (uint32_t)config->table.admit_after,
-                      .by_score = config_is(config->table.evict_by, "score")};
+                      .by_score = config->table.evict_by == EVICT_BY_SCORE};
     training.policy.history = endless || config->table.max_memory || training.policy.evict_after ||
                               training.policy.by_score || !job->devices.chosen->is_host;
     if (config->table.max_memory > machine_memory())
@@ -262,7 +262,7 @@ static bool open_job(Job *job, JobFlags flags, Error *error)
         process_group_open(job, error) &&
         (process_group_is_server(job) || check_inputs(config, &endless, &once, error)) &&
         process_group_choose_shard(job, endless || once, error) &&
-        devices_open(&job->devices, config, process_group_gpu(job), error) &&
+        devices_open(&job->devices, model_device_options(config, process_group_gpu(job)), error) &&
         optimizer_init(&job->optimizer, config, job->devices.chosen, error) &&
         (config_is_text(config) ? create_text_model(job, flags, &found, endless || once, error)
                                 : create_model(job, NULL, endless, error)) &&

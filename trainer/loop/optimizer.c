@@ -14,18 +14,23 @@ static const double USUAL_RATES[KINDS][4] = {
 
 static const double FINETUNING_RATE = 5e-5;
 
-static Rule choose_rule(const char *const choices[3], Rule usual)
+/* The first choice that is set. */
+static Rule choose_rule(const OptimizerChoice choices[3], Rule usual)
 {
+    static const Rule RULES[] = {[OPTIMIZER_SGD] = RULE_SGD,
+                                 [OPTIMIZER_ADAGRAD] = RULE_ADAGRAD,
+                                 [OPTIMIZER_FTRL] = RULE_FTRL,
+                                 [OPTIMIZER_ADAM] = RULE_ADAM};
     for (size_t i = 0; i < 3; i++)
-        for (Rule rule = 0; rule <= RULE_ADAM; rule++)
-            if (config_is(choices[i], RULE_NAMES[rule]))
-                return rule;
+        if (choices[i] != OPTIMIZER_AUTO)
+            return RULES[choices[i]];
     return usual;
 }
 
 static bool ends_at_zero(const Config *config)
 {
-    return !strncmp(config->train.schedule, "linear", strlen("linear"));
+    return config->train.schedule == SCHEDULE_LINEAR ||
+           config->train.schedule == SCHEDULE_LINEAR_WARMUP_DECAY;
 }
 
 bool optimizer_lacks_length(const Optimizer *optimizer)
@@ -37,7 +42,7 @@ bool optimizer_lacks_length(const Optimizer *optimizer)
 bool optimizer_init(Optimizer *optimizer, const Config *config, Device *device, Error *error)
 {
     const __typeof__(config->train) *train = &config->train;
-    const char *const rules[KINDS][3] = {
+    const OptimizerChoice rules[KINDS][3] = {
         {train->wide_optimizer, train->sparse_optimizer, train->optimizer},
         {train->sparse_optimizer, train->optimizer},
         {train->dense_optimizer, train->optimizer}};
@@ -51,7 +56,7 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, Device *device, 
             choose_rule(rules[kind], kind == KIND_DENSE ? RULE_ADAM : RULE_ADAGRAD);
         bool finetunes = config_is_text(config) && config->model.init && rule == RULE_ADAM;
         optimizer->rates[kind] = finetunes ? FINETUNING_RATE : USUAL_RATES[kind][rule];
-        if (rule == RULE_SGD && config_is(train->loss, "mean") && !config_is_text(config))
+        if (rule == RULE_SGD && train->loss == LOSS_MEAN && !config_is_text(config))
             optimizer->rates[kind] *= (double)train->batch_size;
         for (size_t i = 3; i-- > 0;)
             optimizer->rates[kind] =
@@ -94,17 +99,17 @@ void optimizer_free(Optimizer *optimizer, Device *device)
 double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step)
 {
     const Config *config = optimizer->config;
-    const char *schedule = config->train.schedule;
+    Schedule schedule = config->train.schedule;
     double at = (double)(step - optimizer->origin), end = (double)optimizer->length,
            left = MAXIMUM(end - at, 0);
     double warmup = (double)config->train.warmup.count + floor(config->train.warmup.share * end);
-    double factor = config_is(schedule, "constant") ? 1
-                    : !ends_at_zero(config)         ? sqrt(MAXIMUM(warmup, 1) / (at + 1))
+    double factor = schedule == SCHEDULE_CONSTANT ? 1
+                    : !ends_at_zero(config)       ? sqrt(MAXIMUM(warmup, 1) / (at + 1))
                     : end == 0
                         ? 1
-                        : left / MAXIMUM(config_is(schedule, "linear") ? end - warmup : end, 1);
+                        : left / MAXIMUM(schedule == SCHEDULE_LINEAR ? end - warmup : end, 1);
     if (at < warmup)
-        factor = (at + !config_is(schedule, "linear_warmup_decay")) / warmup;
+        factor = (at + (schedule != SCHEDULE_LINEAR_WARMUP_DECAY)) / warmup;
     return optimizer->rates[kind] * factor;
 }
 
@@ -117,8 +122,8 @@ static Update update_for(const Optimizer *optimizer, Kind kind, uint64_t step)
     const __typeof__(optimizer->config->train) *train = &optimizer->config->train;
 
     /* Paddle 1 adds epsilon before it corrects the second moment. */
-    bool adds_early =
-        optimizer->config->model.parity && config_is(optimizer->config->model.type, "transformer");
+    bool adds_early = optimizer->config->model.parity &&
+                      string_equals(optimizer->config->model.type, "transformer");
     return (Update){
         .rule = optimizer->rules[kind],
         .rate = (float)optimizer_rate(optimizer, kind, step),
@@ -224,8 +229,8 @@ void optimizer_restore(Optimizer *optimizer, Device *device, const json_t *saved
         const json_t *entry = json_object_get(saved, KIND_NAMES[kind]);
         const char *now = RULE_NAMES[optimizer->rules[kind]],
                    *then = json_get_string(entry, "rule");
-        optimizer->since[kind] = config_is(then, now) ? json_get_count(entry, "since") : step;
-        if (!config_is(then, now) && !optimizer->only_subtracts)
+        optimizer->since[kind] = string_equals(then, now) ? json_get_count(entry, "since") : step;
+        if (!string_equals(then, now) && !optimizer->only_subtracts)
             log_info("the %s weights go from %s to %s, whose state starts empty", KIND_NAMES[kind],
                      then, now);
     }

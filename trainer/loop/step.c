@@ -86,7 +86,7 @@ bool step_begin_alone(Job *job, Features *features, Round *round, Error *error)
 
 static float scale_for(const Job *job, double count)
 {
-    return config_is(job->config->train.loss, "mean") && count > 0
+    return job->config->train.loss == LOSS_MEAN && count > 0
                ? 1 / (float)(count * (double)(job->strategy ? job->strategy->peers : 1))
                : 1;
 }

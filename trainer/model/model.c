@@ -64,7 +64,7 @@ static size_t lay_out_row(Model *model, Group group)
 /* Each table's share of the memory is by its features and the size of its rows. */
 static bool add_tables(Model *model, const Devices *devices, Error *error)
 {
-    const char *placement = model->config->table.placement;
+    TablePlacement placement = model->config->table.placement;
     size_t floats[GROUPS];
     double shares[GROUPS], total = 0;
     for (Group group = 0; group < GROUPS; group++) {
@@ -83,9 +83,9 @@ static bool add_tables(Model *model, const Devices *devices, Error *error)
         embeddings->device = model->device;
         embeddings->host = devices->host;
         embeddings->pool = devices->pool;
-        embeddings->must_mirror = config_is(placement, "device");
+        embeddings->must_mirror = placement == TABLE_PLACEMENT_DEVICE;
         embeddings->placement = model->device->is_host ? PLACEMENT_SHARED
-                                : model->training.rows_on_host || config_is(placement, "host")
+                                : model->training.rows_on_host || placement == TABLE_PLACEMENT_HOST
                                     ? PLACEMENT_TRAVELLING
                                     : PLACEMENT_MIRRORED;
         model->collator.spare_floats[group] = model->device->is_host ? 0 : floats[group] + 1;
@@ -187,10 +187,20 @@ static bool build_for_clicks(Model *model, const Devices *devices, Error *error)
 bool model_check_type(const Config *config, Error *error)
 {
     const char *type = config->model.type, *task = config->job.task;
-    return (config_is(task, "ctr") ? network_find(type) != NULL
-                                   : !network_find(type) && config_is(task, "translate") ==
-                                                                config_is(type, "transformer")) ||
+    return (string_equals(task, "ctr")
+                ? network_find(type) != NULL
+                : !network_find(type) &&
+                      string_equals(task, "translate") == string_equals(type, "transformer")) ||
            error_usage(error, "model.type = %s is not for job.task = %s", type, task);
+}
+
+DeviceOptions model_device_options(const Config *config, uint32_t gpu)
+{
+    return (DeviceOptions){.device = config->job.device,
+                           .plugin = config->job.device_plugin,
+                           .precision = config->train.precision,
+                           .threads = config->job.threads,
+                           .gpu = gpu};
 }
 
 Model *model_create(const Config *config, json_t *files, const Training *training,

@@ -74,6 +74,9 @@ typedef struct Model {
     Strings columns;
 } Model;
 
+/* From job.device, job.device_plugin, job.threads and train.precision. */
+DeviceOptions model_device_options(const Config *config, uint32_t gpu);
+
 /* Reads [fields], [model], train.freeze and table.placement. The config and devices outlive it. A
  * text model is as its `files` say, which are as in companions.h; a click model has none. */
 Model *model_create(const Config *config, json_t *files, const Training *training,

@@ -143,7 +143,7 @@ bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Extent exten
                   "%s: it was trained up to offset %" PRId64 ", but now ends at %" PRId64
                   "; was the topic made anew?",
                   name, partition->next, extent.high);
-    if (partition->is_anchored && !config_is(offsets->sink->config->kafka.on_lost, "continue"))
+    if (partition->is_anchored && offsets->sink->config->kafka.on_lost != ON_LOST_CONTINUE)
         return error_hint(error, "To go on regardless, set kafka.on_lost = continue.");
     partition->next = partition->next < extent.low ? extent.low : extent.high;
     partition->within = 0;

@@ -16,7 +16,7 @@ static const Network *const TABLE[] = {ALL_NETWORKS(ADDRESS)};
 const Network *network_find(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(TABLE); i++)
-        if (config_is(name, TABLE[i]->name))
+        if (string_equals(name, TABLE[i]->name))
             return TABLE[i];
     return NULL;
 }

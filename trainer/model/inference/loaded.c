@@ -34,8 +34,9 @@ static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loadin
     for (size_t i = 0; configured && loading.overrides && i < loading.overrides->count; i++)
         configured = config_override(config, loading.overrides->items[i], error);
     if (!configured || !config_resolve(config, error) ||
-        !(loading.single_thread ? devices_open_single(&loaded->devices, error)
-                                : devices_open(&loaded->devices, config, 0, error)))
+        !(loading.single_thread
+              ? devices_open_single(&loaded->devices, error)
+              : devices_open(&loaded->devices, model_device_options(config, 0), error)))
         return false;
     Model *model = loaded->model =
         model_create(config, dir->files, &(Training){.most_floats = model_dir_most_floats(dir)},

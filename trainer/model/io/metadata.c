@@ -83,7 +83,7 @@ static json_t *describe_shape(const Model *model)
     }
     if (model->spec.numbers)
         add_setting(settings, "bucket_numbers", config->model.bucket_numbers ? "true" : "false");
-    if (config_is(config->model.type, "dcn2")) {
+    if (string_equals(config->model.type, "dcn2")) {
         add_count(settings, "cross_layers", config->model.cross_layers);
         add_count(settings, "cross_rank", config->model.cross_rank);
     }
@@ -181,7 +181,7 @@ static bool check_section(const json_t *saved, const json_t *current, const char
 bool metadata_check_task(const json_t *description, const Config *config, Error *error)
 {
     const char *task = json_get_string(description, "task");
-    return config_is(config->job.task, task) ||
+    return string_equals(config->job.task, task) ||
            error_usage(error, "the model's task is %s, not %s", task, config->job.task);
 }
 
@@ -202,8 +202,9 @@ static json_t *describe_network(const json_t *settings)
     json_t *kept = json_array();
     for (size_t i = 0; i < json_array_size(settings); i++) {
         const char *key = json_string_value(json_array_get(json_array_get(settings, i), 0));
-        if (config_is(key, "type") || config_is(key, "embedding_dim") || config_is(key, "hidden") ||
-            config_is(key, "cross_layers") || config_is(key, "cross_rank"))
+        if (string_equals(key, "type") || string_equals(key, "embedding_dim") ||
+            string_equals(key, "hidden") || string_equals(key, "cross_layers") ||
+            string_equals(key, "cross_rank"))
             json_array_append(kept, json_array_get(settings, i));
     }
     return json_pack("{so}", "model", kept);

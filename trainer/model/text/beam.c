@@ -236,7 +236,7 @@ static void conclude(Search *search, const Sentence *sentence, Slice note)
     if (answerer->measures && note_take(&note, &reference))
         bleu_add(&answerer->bleu,
                  (Slice){answerer->lines.data + start, answerer->lines.size - start - 1}, reference,
-                 config_is(answerer->config->answer.bleu_tokenizer, "13a"));
+                 answerer->config->answer.bleu_tokenizer == BLEU_TOKENIZER_13A);
     free(ids);
 }
 

@@ -102,7 +102,7 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
     shape->attention_dropout =
         model_config_chance(settings, "attention_probs_dropout_prob", "attention_dropout", 0.1F);
     shape->head_dropout =
-        config_is(model_config_task(settings), "mrc")
+        string_equals(model_config_task(settings), "mrc")
             ? 0
             : model_config_chance(settings, "classifier_dropout", "", shape->dropout);
     shape->pooling = ACTIVATION_TANH;
@@ -173,7 +173,7 @@ json_t *model_config_add_memory(const ModelConfig *shape, const Config *config)
 json_t *model_config_describe(const Config *config, const size_t words[2])
 {
     const __typeof__(config->model) *model = &config->model;
-    bool translates = config_is(model->type, "transformer"),
+    bool translates = string_equals(model->type, "transformer"),
          is_original = translates && model->parity;
     size_t positions = MAXIMUM(config->data.max_seq_len, is_original  ? 0U
                                                          : translates ? SINUSOID_POSITIONS
@@ -190,13 +190,13 @@ json_t *model_config_describe(const Config *config, const size_t words[2])
                          .spread = 0.02F * sqrtf(768 / (float)model->width),
                          .dropout = 0.1F,
                          .attention_dropout = 0.1F,
-                         .is_prenorm = config_is(model->norm, "pre"),
+                         .is_prenorm = model->norm == NORM_PRE,
                          .is_tied = model->tied,
                          .is_original = is_original};
     for (size_t side = 0; is_original && side < 2; side++)
         shape.words[side] = MAXIMUM(words[side], model->vocabulary) + 1;
-    return config_is(model->type, "ernie_doc") ? model_config_add_memory(&shape, config)
-                                               : describe(&shape);
+    return string_equals(model->type, "ernie_doc") ? model_config_add_memory(&shape, config)
+                                                   : describe(&shape);
 }
 
 const char *model_config_task(const json_t *settings)

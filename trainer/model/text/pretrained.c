@@ -138,7 +138,7 @@ static bool describe_donor(Donor *donor, const ModelDir *dir, Error *error)
     ModelConfig shape;
     Strings labels = {0};
     bool read = settings && model_config_read(settings, &shape, error);
-    if (read && config_is(model_config_task(settings), "classify"))
+    if (read && string_equals(model_config_task(settings), "classify"))
         model_config_labels(settings, &labels);
     donor->family = read ? shape.family : NULL;
     donor->has_other_classes = labels.count != text->codec.labels.count;

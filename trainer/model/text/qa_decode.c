@@ -166,7 +166,7 @@ static void conclude(Answerer *answerer, Question *question, uint64_t number)
         log_once("warning: some questions have no answer; to let the model say so, set "
                  "answer.null_threshold = 0");
     Overlap overlap = overlap_measure(text_of(question, chosen), question->answers,
-                                      settings->language ? config_is(settings->language, "zh")
+                                      settings->language ? settings->language == LANGUAGE_ZH
                                                          : text_is_chinese(question->context));
     answerer->overlap.exact += overlap.exact;
     answerer->overlap.f1 += overlap.f1;

@@ -86,7 +86,7 @@ bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
     codec->groups_by_length = config->train.group_by_length;
     json_t *settings = model_config_parse(files, error);
     bool opened = settings && model_config_read(settings, shape, error) &&
-                  ((config_is(model_config_task(settings), task) &&
+                  ((string_equals(model_config_task(settings), task) &&
                     (shape->family == FAMILY_TRANSLATOR) == (codec->kind == TEXT_TRANSLATE)) ||
                    error_usage(error, "the model has no head for the task %s", task));
     if (opened && codec->kind == TEXT_CLASSIFY) {

@@ -148,7 +148,7 @@ void data_scan_add_tokenizer(DataScan *scan, const Config *config, json_t *files
     Bytes text = {0};
     add_counts(&both, &scan->words[0]);
     add_counts(&both, &scan->words[1]);
-    if (config_is(config->job.task, "translate")) {
+    if (string_equals(config->job.task, "translate")) {
         if (model->merges && both.count) {
             words_learn_codes(&both, model->merges, &text);
             hf_files_set(files, "bpe.codes", text.data, text.size);

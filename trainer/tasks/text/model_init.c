@@ -46,7 +46,7 @@ json_t *model_init_read_tokenizer(const char *name, Error *error)
         return hf_files_read(folder.text, error);
     json_t *files = json_object();
     const char *ending = strrchr(name, '.');
-    if (hf_files_add(files, config_is(ending, ".json") ? "tokenizer.json" : "vocab.txt", name,
+    if (hf_files_add(files, string_equals(ending, ".json") ? "tokenizer.json" : "vocab.txt", name,
                      error))
         return files;
     return json_decref(files), NULL;
@@ -144,7 +144,7 @@ static bool choose_labels(Draft *draft, Error *error)
         strings_split(labels, given, ',');
     if (given && !(is_list ? check_distinct(labels, error) : read_label_map(given, labels, error)))
         return error_prefix(error, "model.labels");
-    if (!given && config_is(model_config_task(draft->settings), "classify"))
+    if (!given && string_equals(model_config_task(draft->settings), "classify"))
         model_config_labels(draft->settings, labels);
     if (!knows_all(labels, found))
         strings_free(labels);
@@ -182,7 +182,7 @@ static bool finish_settings(Draft *draft, Error *error)
     if ((shape.family == FAMILY_TRANSLATOR) != (draft->kind == TEXT_TRANSLATE))
         return error_usage(error, "model.init is %s translator",
                            draft->kind == TEXT_TRANSLATE ? "not a" : "a");
-    if (config_is(config->model.type, "ernie_doc") && shape.family != FAMILY_ERNIE_DOC) {
+    if (string_equals(config->model.type, "ernie_doc") && shape.family != FAMILY_ERNIE_DOC) {
         json_decref(draft->settings);
         draft->settings = model_config_add_memory(&shape, config);
         shape.family = FAMILY_ERNIE_DOC;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pipeline/base/files.h"
+#include "pipeline/config/config.h"
 #include "trainer/model/io/model_dir.h"
 
 /* Opens model.init, fetching it if need be. */
