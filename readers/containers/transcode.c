@@ -2,7 +2,6 @@
 #include "readers/containers/stream.h"
 
 #include "pipeline/base/memory.h"
-#include "readers/formats/flatten.h"
 #include "readers/formats/key.h"
 
 typedef struct Transcoder {
@@ -11,7 +10,6 @@ typedef struct Transcoder {
     bool big_endian;
     Bytes ready;
     size_t sent;
-    Flattener flattener;
 } Transcoder;
 
 static uint32_t unit_at(const Transcoder *self, size_t at)
@@ -63,7 +61,6 @@ static ssize_t read_utf16(Stream *stream, char *to, size_t size, Error *error)
 static void close_transcoder(Stream *stream)
 {
     bytes_free(&((Transcoder *)stream)->ready);
-    flatten_free(&((Transcoder *)stream)->flattener);
 }
 
 Stream *stream_from_utf16(Stream *below, bool big_endian)
@@ -87,30 +84,5 @@ Stream *stream_from_carriage_returns(Stream *below)
 {
     Transcoder *self = stream_create(sizeof *self, read_returns, NULL);
     self->below = below;
-    return &self->stream;
-}
-
-static ssize_t read_flattened(Stream *stream, char *to, size_t size, Error *error)
-{
-    Transcoder *self = (Transcoder *)stream;
-    while (self->sent == self->ready.size) {
-        self->sent = self->ready.size = 0;
-        if (!stream_peek(self->below, 1, error))
-            return -1;
-        Slice bytes = {stream_ahead(self->below), stream_ahead_size(self->below)};
-        if (!flatten_feed(&self->flattener, bytes, &self->ready, error))
-            return -1;
-        if (!bytes.size)
-            return 0;
-        stream_drop(self->below, bytes.size);
-    }
-    return send_ready(self, to, size);
-}
-
-Stream *stream_flatten(Stream *below, const Config *config)
-{
-    Transcoder *self = stream_create(sizeof *self, read_flattened, close_transcoder);
-    self->below = below;
-    self->flattener = flatten_begin(config, config->data.max_record);
     return &self->stream;
 }
