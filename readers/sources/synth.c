@@ -3,7 +3,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "readers/sources/sentences.h"
+#include "readers/sources/synthetic_texts.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 
 /* A record's texts are taken in this order, so that GLUE's pairs come out the right way round. */
 static const struct {

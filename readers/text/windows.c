@@ -1,5 +1,5 @@
 /* Cuts records into windows, and puts those in order. */
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 
 #include "pipeline/base/memory.h"
 

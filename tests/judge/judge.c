@@ -5,7 +5,7 @@
  * Each line of stdin is a JSON array: a text, and then those that were expected. It prints the sums
  * of exact match and F1, or else BLEU. */
 #include "pipeline/base/json.h"
-#include "trainer/model/text/scores.h"
+#include "trainer/tasks/text/scores.h"
 
 #include <stdio.h>
 

@@ -5,7 +5,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/text/formats.h"
 #include "trainer/model/io/hf_files.h"
-#include "trainer/model/text/scores.h"
+#include "trainer/tasks/text/scores.h"
 #include "trainer/model/text/text.h"
 
 #include <math.h>

@@ -4,7 +4,7 @@
 #include "pipeline/base/log.h"
 #include "readers/formats/converted.h"
 #include "readers/containers/recordio.h"
-#include "tools/cli/browse.h"
+#include "trainer/tasks/browse.h"
 #include "tools/cli/texts.h"
 
 #include <inttypes.h>

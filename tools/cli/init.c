@@ -6,7 +6,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
-#include "tools/cli/column.h"
+#include "trainer/tasks/ctr/column.h"
 #include "tools/cli/texts.h"
 
 #include <ctype.h>

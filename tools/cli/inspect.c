@@ -2,7 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
-#include "tools/cli/browse.h"
+#include "trainer/tasks/browse.h"
 #include "tools/cli/texts.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #include "tools/cli/command.h"
 
 #include "readers/sources/hf_hub.h"
-#include "trainer/loop/evaluate.h"
+#include "trainer/tasks/evaluate.h"
 #include "trainer/model/inference/scorer.h"
 
 static bool print_lines(const Bytes *lines, Error *error)

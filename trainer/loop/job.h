@@ -3,10 +3,10 @@
  * report/ each look after one side of it. All of it belongs to the trainer's thread. */
 #pragma once
 
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 #include "trainer/checkpoint/dirty_rows.h"
 #include "trainer/loop/best_checkpoint.h"
-#include "trainer/loop/evaluate.h"
+#include "trainer/tasks/evaluate.h"
 #include "trainer/loop/optimizer.h"
 #include "trainer/telemetry/feature_stats.h"
 #include "trainer/telemetry/jsonl_log.h"

@@ -3,7 +3,7 @@
 
 #include "kernels/device.h"
 #include "pipeline/base/json.h"
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 #include "trainer/model/text/family.h"
 
 typedef struct ModelConfig {

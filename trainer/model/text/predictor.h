@@ -2,7 +2,7 @@
  * task's metrics. It has a tape and a memory of its own, so it never disturbs training. */
 #pragma once
 
-#include "trainer/model/text/scores.h"
+#include "trainer/tasks/text/scores.h"
 #include "trainer/model/text/text.h"
 
 typedef struct Answerer {

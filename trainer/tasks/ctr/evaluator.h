@@ -3,7 +3,7 @@
 #pragma once
 
 #include "pipeline/loader/format.h"
-#include "trainer/tasks/ctr/metrics.h"
+#include "trainer/tasks/metrics.h"
 #include "trainer/model/model.h"
 
 typedef struct Assessment Assessment;

@@ -6,7 +6,7 @@
 #include "readers/text/formats.h"
 #include "readers/tokenizers/wordpiece.h"
 #include "readers/tokenizers/words.h"
-#include "trainer/loop/evaluate.h"
+#include "trainer/tasks/evaluate.h"
 #include "trainer/model/io/hf_files.h"
 
 #include <stdlib.h>

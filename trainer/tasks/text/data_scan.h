@@ -1,7 +1,7 @@
 /* Reads a text job's training data ahead of training, for what the config leaves to the data. */
 #pragma once
 
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 
 /* Start from a zeroed one, and say what is wanted. */
 typedef struct DataScan {

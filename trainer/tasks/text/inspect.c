@@ -4,7 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 #include "readers/text/formats.h"
-#include "tools/cli/browse.h"
+#include "trainer/tasks/browse.h"
 #include "trainer/model/text/text.h"
 #include "trainer/tasks/text/model_init.h"
 

@@ -1,9 +1,9 @@
-#include "tools/cli/column.h"
+#include "trainer/tasks/ctr/column.h"
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
 #include "readers/formats/number.h"
-#include "trainer/tasks/ctr/metrics.h"
+#include "trainer/tasks/metrics.h"
 
 #include <ctype.h>
 #include <stdarg.h>

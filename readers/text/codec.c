@@ -1,4 +1,4 @@
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"

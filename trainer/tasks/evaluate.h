@@ -3,7 +3,7 @@
 
 #include "pipeline/loader/data_loader.h"
 #include "trainer/model/model.h"
-#include "trainer/tasks/ctr/metrics.h"
+#include "trainer/tasks/metrics.h"
 
 /* One pass over these inputs. */
 LoaderOptions reading_of(const Decoding *decoding, const Strings *names);

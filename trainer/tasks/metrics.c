@@ -1,4 +1,4 @@
-#include "trainer/tasks/ctr/metrics.h"
+#include "trainer/tasks/metrics.h"
 
 #include "pipeline/base/memory.h"
 #include "trainer/model/model.h"

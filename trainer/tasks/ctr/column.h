@@ -1,7 +1,7 @@
 /* What a sample says of one column, and the role that `init` guesses from that. */
 #pragma once
 
-#include "tools/cli/browse.h"
+#include "trainer/tasks/browse.h"
 
 typedef struct Value {
     uint64_t key;

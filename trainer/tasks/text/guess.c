@@ -4,9 +4,9 @@
 
 #include "pipeline/base/memory.h"
 #include "readers/text/formats.h"
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 #include "readers/tokenizers/unicode.h"
-#include "tools/cli/browse.h"
+#include "trainer/tasks/browse.h"
 
 #include <pthread.h>
 #include <stdlib.h>

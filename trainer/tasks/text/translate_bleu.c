@@ -1,4 +1,4 @@
-#include "trainer/model/text/scores.h"
+#include "trainer/tasks/text/scores.h"
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"

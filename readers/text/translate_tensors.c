@@ -5,7 +5,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 #include "readers/formats/lod_tensor.h"
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 
 #include <stdlib.h>
 

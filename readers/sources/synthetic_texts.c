@@ -1,4 +1,4 @@
-#include "readers/sources/sentences.h"
+#include "readers/sources/synthetic_texts.h"
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"

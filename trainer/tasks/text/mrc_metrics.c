@@ -1,7 +1,7 @@
-#include "trainer/model/text/scores.h"
+#include "trainer/tasks/text/scores.h"
 
 #include "pipeline/base/memory.h"
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 #include "readers/tokenizers/unicode.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "trainer/loop/evaluate.h"
+#include "trainer/tasks/evaluate.h"
 
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"

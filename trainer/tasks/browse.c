@@ -1,8 +1,8 @@
-#include "tools/cli/browse.h"
+#include "trainer/tasks/browse.h"
 
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
-#include "trainer/loop/evaluate.h"
+#include "trainer/tasks/evaluate.h"
 
 #include <math.h>
 

@@ -5,7 +5,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
-#include "readers/text/records.h"
+#include "readers/text/codec.h"
 
 enum { ROWS_LOOKED_AT = 200, LONGEST_LABEL = 32, MOST_TITLES = 6 };
 
