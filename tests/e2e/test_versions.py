@@ -1,11 +1,12 @@
 """Files of every format version still open. Each archive in formats/ was written by the program of
-its time, from six made-up rows, and is never written again. keep_version.py makes them."""
+its time, from a few made-up rows, and is never written again. keep_version.py makes them."""
 
 import re
 import tarfile
 from pathlib import Path
 
 import pytest
+from keep_version import fill_topics
 from program import ROOT, run
 
 
@@ -15,6 +16,15 @@ from program import ROOT, run
 def unpacked(request, in_scratch_folder):
     with tarfile.open(request.param) as archive:
         archive.extractall()
+
+
+@pytest.fixture
+def topics(request, unpacked, monkeypatch):
+    """A mock cluster with the archive's messages, if its job reads Kafka."""
+    if "BROKERS" in Path("job.conf").read_text():
+        cluster = request.getfixturevalue("cluster")
+        fill_topics(cluster)
+        monkeypatch.setenv("BROKERS", cluster.brokers)
 
 
 def pieces(text):
@@ -36,12 +46,12 @@ def test_its_model_scores_the_same():
         assert_scores("published", 3)
 
 
-def test_its_checkpoint_goes_on_the_same():
+def test_its_checkpoint_goes_on_the_same(topics):
     run("-c", "job.conf", "job.output=out", "--from", "step_2")
     assert_scores("out", 3)
 
 
-def test_its_recordio_trains_the_same():
+def test_its_recordio_trains_the_same(topics):
     words = [f"model.tokenizer={path}" for path in Path().glob("rows.recordio.tokenizer")]
-    run("-c", "job.conf", "job.output=out", "data.train=rows.recordio", *words)
+    run("-c", "job.conf", "job.output=out", "data.train=rows.recordio", "data.clicks=", *words)
     assert_scores("out", 3)

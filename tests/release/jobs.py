@@ -48,6 +48,8 @@ def write_inputs(release):
         write(f"{name}.libsvm", samples.libsvm(count, seed))
         write(f"{name}.slots", samples.slots(4 * count, seed))
         write(f"{name}.avazu", samples.avazu(count, seed))
+    damaged = [row | {"age": "old"} if row["user"] == 7 else row for row in samples.clicks(150)]
+    write("damaged.csv", samples.table(damaged))
     write("dev.multislot", samples.multislot(40))
     for name, count, seed in ("train", 24, 1), ("dev", 6, 2):
         write(f"reviews_{name}.jsonl", json_lines(samples.reviews(count, seed)))
@@ -93,7 +95,11 @@ def shipped(name, settings, rows):
 
 SHIPPED = dict(
     [
-        shipped("ctr", "data.train=synth:2000 data.test=synth:300,seed=2,skip=2000", "criteo.tsv"),
+        shipped(
+            "ctr",
+            "data.train=synth:2000 data.test=synth:300,seed=2,skip=2000 job.threads=2",
+            "criteo.tsv",
+        ),
         shipped(
             "ctr-kafka",
             "data.train=kafka://BROKERS/criteo kafka.stop=end train.batch_size=64",
@@ -103,7 +109,11 @@ SHIPPED = dict(
         shipped(
             "deepfm", "data.train=train.libsvm data.test=dev.libsvm train.epochs=8", "dev.libsvm"
         ),
-        shipped("classify", "data.train=synth:64 data.dev=synth:16,skip=64", "kindness.jsonl"),
+        shipped(
+            "classify",
+            "data.train=synth:64 data.dev=synth:16,skip=64 job.threads=2",
+            "kindness.jsonl",
+        ),
         shipped("mrc", "data.train=synth:48 data.dev=synth:8,skip=48", "questions_dev.jsonl"),
         shipped(
             "mrc-ernie-doc",
@@ -183,6 +193,7 @@ SMALL = {
     "paddle_ctr": click_job(
         "paddle_ctr", "model.deep_only=tags fields.price=category fields.age=category"
     ),
+    "bad_records": click_job("linear", "data.train=damaged.csv data.max_bad=10"),
     "two_ranks": click_job("deepfm", "dist.trainers=2"),
     "parameter_servers": click_job("wide_deep", "dist.backend=ps dist.trainers=2 dist.servers=2"),
     "join": Job(
@@ -204,6 +215,7 @@ SMALL = {
     "mrc": text_job(
         "mrc", "questions_*.jsonl", f"{WINDOWS} train.recompute=true answer.null_threshold=0"
     ),
+    "mrc_two_ranks": text_job("mrc", "questions_*.jsonl", f"{WINDOWS} dist.trainers=2"),
     "mrc_ernie_doc": text_job(
         "mrc",
         "questions_*.jsonl",

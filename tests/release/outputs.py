@@ -5,10 +5,10 @@ import json
 import re
 from pathlib import Path
 
-# These depend on timing, or on the path or the machine. They must be there, with any value.
+# These depend on timing, the path or the machine, or are messages. They may have any value.
 UNSTEADY = {
     *("seconds", "time", "examples_per_second", "tokens_per_second", "ring_fill", "limit"),
-    *("cpu", "device", "job.output", "seconds_waited", "bytes_sent_per_step"),
+    *("cpu", "device", "job.output", "seconds_waited", "bytes_sent_per_step", "reason"),
 }
 
 

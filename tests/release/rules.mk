@@ -5,8 +5,8 @@ RELEASES := $(patsubst %,build/releases/%/installed,$(shell cat tests/release/re
 build/releases/%/source/Makefile:
 	tests/release/extract.sh $* $(@D)
 
-# -O1 gives the same bits as -O3, in less than half the time. The warnings are off, since a later
-# compiler may have new ones.
+# -O1 gives the same bits as -O3, and compiles faster. The warnings are off, since a later compiler
+# may have new ones.
 build/releases/%/installed: build/releases/%/source/Makefile
 	rm -rf $@.partial
 	$(MAKE) -C $(<D) install BUILD=build SANITIZE= NVCC= WARNINGS= CFLAGS=-O1 PREFIX=/ \

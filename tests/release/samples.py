@@ -2,7 +2,7 @@
 
 import json
 import random
-from datetime import UTC, datetime
+from time import gmtime, strftime
 
 NOON = 1_767_268_800_000  # 2026-01-01T12:00:00Z, in milliseconds
 WORDS = ["red", "fox", "old", "owl", "wet", "cat", "Tall", "tree", "runs", "sleeps", "under"]
@@ -22,7 +22,7 @@ def table(records, separator=","):
 
 
 def iso_time(milliseconds):
-    return datetime.fromtimestamp(milliseconds // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(milliseconds // 1000))
 
 
 def clicks(count, seed=0):

@@ -1,5 +1,7 @@
-"""Writes a sample of each task's files, for test_versions.py. Run it when a format gets a new
-version, from the project's root:  PYTHONPATH=. python3 tests/support/keep_version.py VERSION"""
+"""Writes the archives of tests/formats that a version lacks, for test_versions.py. Run it when a
+format gets a new version, from the project's root. PIPELINE names the program that writes them.
+
+    PYTHONPATH=. python3 tests/support/keep_version.py VERSION"""
 
 import json
 import os
@@ -9,7 +11,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from program import ROOT, run, write
+from program import BUILD, ROOT, run, write
+
+from tools.kafka.cluster import Cluster
 
 TEXT = "model.layers=1 model.width=8 model.heads=2 model.feed_forward=8 data.max_seq_len=16"
 WINDOWS = "job.task=mrc data.doc_stride=4 data.max_query_length=3"
@@ -45,13 +49,57 @@ TASKS = {
     ),
 }
 
+NOON = 1_767_268_800_000  # 2026-01-01T12:00:00Z, in milliseconds
+CLICK_MODEL = "fields.label=label fields.text=categories model.embedding_dim=2 model.hidden=3"
+JOIN = f"{CLICK_MODEL} fields.id=id fields.at=time join.window=3s join.grace=0 join.train_late=true"
+KAFKA = "kafka://${BROKERS}"
+RANGE = f"kafka.stop=end data.train={KAFKA}"
+SHUFFLED = "train.shuffle=true train.shuffle_window=3"
+
+# Jobs that read EVENTS. A checkpoint names a file by its absolute path, so the join of files reads
+# them through a command.
+STREAMS = {
+    "join": [*JOIN.split(), "data.train=pipe:cat shown.jsonl", "data.clicks=pipe:cat clicks.jsonl"],
+    "kafka_join": f"{JOIN} {RANGE}/shown data.clicks={KAFKA}/clicks".split(),
+    "kafka_range": f"{CLICK_MODEL} {RANGE}/labelled {SHUFFLED}".split(),
+}
+
+# Each topic's records, by their second. At step 2 a join holds impressions and has more to read
+# (a join of topics reads 64 events at a time), and the range is within its second shuffle window.
+EVENTS = {
+    "shown": {n: {"id": n, "text": f"{WORDS[n % 6]} {n}"} for n in range(70)},
+    "clicks": {n + 2: {"id": n} for n in range(1, 70, 3)},
+    "labelled": {n: {"label": n % 2, "text": f"{WORDS[n % 6]} {n}"} for n in range(12)},
+}
+
+
+def write_lines(name, records):
+    write(name, "".join(json.dumps(record) + "\n" for record in records))
+
+
+def write_events(settings):
+    """Writes TOPIC.jsonl for each topic that the settings name."""
+    for topic, events in EVENTS.items():
+        if any(topic in setting.partition("=")[2] for setting in settings):
+            timed = ({**record, "at": NOON + 1000 * second} for second, record in events.items())
+            write_lines(f"{topic}.jsonl", timed)
+
+
+def fill_topics(cluster):
+    """Sends each TOPIC.jsonl to two partitions in turn. The stored offsets depend on this."""
+    for path in Path().glob("*.jsonl"):
+        if path.stem in EVENTS:
+            cluster.ask(f"topic {path.stem} 2")
+            for number, line in enumerate(path.read_text().splitlines()):
+                cluster.ask(f"send {path.stem} {number % 2} {json.loads(line)['at']} {line}")
+    cluster.ask("flush")
+
 
 def keep(path, columns, settings):
-    rows = [json.dumps({name: row[name] for name in columns.split()}) + "\n" for row in ROWS]
-    write("rows.jsonl", "".join(rows))
-    settings += " data.train=rows.jsonl train.batch_size=2 train.max_steps=3 train.save_every=1"
-    settings += " train.learning_rate=0.005 train.schedule=constant job.device=cpu"
-    pairs = [setting.split(".", 1) for setting in settings.split()]
+    write_lines("rows.jsonl", ({name: row[name] for name in columns.split()} for row in ROWS))
+    usual = "train.batch_size=2 train.max_steps=3 train.save_every=1 train.learning_rate=0.005"
+    usual += " train.schedule=constant job.device=cpu"
+    pairs = [setting.split(".", 1) for setting in [*settings, *usual.split()]]
     write("job.conf", "".join(f"[{section}]\n{line}\n" for section, line in pairs))
     run("-c", "job.conf", "job.output=out")
     run("convert", "-c", "job.conf", "rows.recordio")
@@ -68,8 +116,22 @@ def keep(path, columns, settings):
             archive.add(name)
 
 
-if __name__ == "__main__":
-    for task, description in TASKS.items():
-        with tempfile.TemporaryDirectory() as folder:
+def main(version):
+    for name in [*TASKS, *STREAMS]:
+        path = ROOT / f"tests/formats/version_{version}_{name}.tar.gz"
+        if path.exists():
+            continue
+        with tempfile.TemporaryDirectory() as folder, Cluster(BUILD) as cluster:
             os.chdir(folder)
-            keep(ROOT / f"tests/formats/version_{sys.argv[1]}_{task}.tar.gz", *description)
+            if name in TASKS:
+                columns, settings = TASKS[name]
+                keep(path, columns, [*settings.split(), "data.train=rows.jsonl"])
+            else:
+                os.environ["BROKERS"] = cluster.brokers
+                write_events(STREAMS[name])
+                fill_topics(cluster)
+                keep(path, "label text", STREAMS[name])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
