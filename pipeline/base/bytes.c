@@ -48,41 +48,6 @@ void bytes_print(Bytes *bytes, const char *format, ...)
     va_end(arguments);
 }
 
-/* The length of the well-formed multi-byte UTF-8 sequence at `text`, or 0. */
-static size_t sequence_length(const unsigned char *text, size_t size)
-{
-    size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
-    if (text[0] < 0xc2 || text[0] > 0xf4 || length > size)
-        return 0;
-    unsigned point = text[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        point = point << 6 | (text[i] & 0x3fU);
-    }
-    bool overlong = point < (length == 4 ? 0x10000U : length == 3 ? 0x800U : 0x80U);
-    return overlong || point > 0x10ffff || (point >= 0xd800 && point < 0xe000) ? 0 : length;
-}
-
-void bytes_append_json(Bytes *bytes, const char *text, size_t size)
-{
-    bytes_append(bytes, "\"", 1);
-    for (size_t i = 0; i < size;) {
-        const unsigned char *c = (const unsigned char *)text + i;
-        size_t length = *c < 0x80 ? 1 : sequence_length(c, size - i);
-        if (*c == '"' || *c == '\\')
-            bytes_print(bytes, "\\%c", *c);
-        else if (*c == '\t' || *c == '\n')
-            bytes_print(bytes, "\\%c", *c == '\t' ? 't' : 'n');
-        else if (*c < ' ' || !length)
-            bytes_print(bytes, "\\u%04x", *c);
-        else
-            bytes_append(bytes, c, length);
-        i += length ? length : 1;
-    }
-    bytes_append(bytes, "\"", 1);
-}
-
 void bytes_free(Bytes *bytes)
 {
     free(bytes->data);

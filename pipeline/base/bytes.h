@@ -4,6 +4,7 @@
 #include "pipeline/base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* This many bytes past a buffer's capacity are readable, so a parser may load a whole vector at
  * any byte of it. What lies past `size` is arbitrary. */
@@ -20,6 +21,9 @@ char *bytes_reserve(Bytes *bytes, size_t more);
 /* These leave a NUL after the last byte, so `data` is then also a C string. */
 void bytes_append(Bytes *bytes, const void *data, size_t size);
 void bytes_print(Bytes *bytes, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Appends the UTF-8 form of a code point. A surrogate is encoded like any other, in three bytes. */
+void bytes_append_code_point(Bytes *bytes, uint32_t code);
 
 /* Appends a quoted JSON string. A byte that is not UTF-8 is written as the code point of its
  * value. */

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 json_t *json_bits(uint64_t bits)
 {
@@ -37,10 +38,7 @@ json_t *json_text(const char *text)
         return plain;
     Bytes latin = {0};
     for (const unsigned char *at = (const unsigned char *)text; *at; at++)
-        if (*at < 0x80)
-            bytes_append(&latin, at, 1);
-        else
-            bytes_print(&latin, "%c%c", 0xc0 | *at >> 6, 0x80 | (*at & 0x3f));
+        bytes_append_code_point(&latin, *at);
     json_t *wrapped = json_pack("{s:s}", "bytes", latin.data);
     bytes_free(&latin);
     return wrapped;
@@ -51,10 +49,13 @@ char *json_copy_text(const json_t *value)
     if (json_is_string(value))
         return string_copy(json_string_value(value));
     char *text = string_copy(json_get_string(value, "bytes")), *to = text;
-    for (const char *at = text; *at; at++, to++) {
-        *to = *at;
-        if ((*at & 0x80) && at[1])
-            *to = (char)((*to & 3) << 6 | (*++at & 0x3f));
+    for (const uint8_t *at = (const uint8_t *)text; *at;) {
+        int32_t code;
+        utf8proc_ssize_t length = utf8proc_iterate(at, -1, &code);
+        if (length < 0)
+            break;
+        at += length;
+        *to++ = (char)code;
     }
     *to = '\0';
     return text;

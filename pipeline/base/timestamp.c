@@ -1,5 +1,6 @@
 #include "pipeline/base/timestamp.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -49,25 +50,43 @@ static bool take_zone(const char **text, int *seconds_east)
     return hours < 24 && minutes < 60;
 }
 
-/* Counts from March, so that a leap day ends its year. */
-static int64_t days_since_1970(int64_t year, int month, int day)
+/* The first day of a month, in days since 1970. `month` is 0 for January 1970. */
+static int64_t compute_first_day(int64_t month)
 {
-    year += 400 - (month <= 2);
-    int from_march = (month + 9) % 12;
-    return year * 365 + year / 4 - year / 100 + year / 400 + (153 * from_march + 2) / 5 + day -
-           865566;
+    enum { DAY = 24 * 3600 };
+    struct tm date = {.tm_year = (int)(70 + month / 12), .tm_mon = (int)(month % 12), .tm_mday = 1};
+    /* Rounding removes the leap seconds that timegm counts if TZ names a zone under right/. */
+    int64_t seconds = timegm(&date);
+    return (seconds + (seconds < 0 ? -DAY : DAY) / 2) / DAY;
 }
 
+/* timegm is slow and takes a global lock, so its results are cached for the years 1900 to 2310.
+ * Threads that race for an entry store the same value. */
+static int64_t first_day(int64_t month)
+{
+    enum { CACHED_MONTHS = 4096, FIRST_CACHED = -70 * 12 };
+    static _Atomic int32_t cache[CACHED_MONTHS - FIRST_CACHED]; /* odd once known: 2 * day + 1 */
+    if (month < FIRST_CACHED || month >= CACHED_MONTHS)
+        return compute_first_day(month);
+    int32_t entry = atomic_load_explicit(&cache[month - FIRST_CACHED], memory_order_relaxed);
+    if (!entry) {
+        entry = (int32_t)(2 * compute_first_day(month) + 1);
+        atomic_store_explicit(&cache[month - FIRST_CACHED], entry, memory_order_relaxed);
+    }
+    return (entry - 1) / 2;
+}
+
+/* Fails for a date or time that does not exist, such as February 30. */
 static bool from_calendar(const struct tm *date, int milliseconds, int seconds_east, int64_t *time)
 {
-    int year = date->tm_year + 1900, month = date->tm_mon + 1;
-    if (month < 1 || month > 12 || date->tm_mday < 1 || date->tm_hour > 23 || date->tm_min > 59 ||
-        date->tm_sec > 60)
+    if (date->tm_mon < 0 || date->tm_mon > 11 || date->tm_mday < 1 || date->tm_hour > 23 ||
+        date->tm_min > 59 || date->tm_sec > 60)
         return false;
-    int64_t days = days_since_1970(year, month, date->tm_mday);
+    int64_t month = (date->tm_year - INT64_C(70)) * 12 + date->tm_mon;
+    int64_t days = first_day(month) + date->tm_mday - 1;
     int64_t seconds = ((days * 24 + date->tm_hour) * 60 + date->tm_min) * 60 + date->tm_sec;
     *time = (seconds - seconds_east) * 1000 + milliseconds;
-    return days < days_since_1970(year + month / 12, month % 12 + 1, 1);
+    return date->tm_mday <= 28 || days < first_day(month + 1);
 }
 
 static bool parse_iso(const char *text, int64_t *time)
@@ -92,17 +111,20 @@ static bool parse_iso(const char *text, int64_t *time)
     return !*text && from_calendar(&date, milliseconds, seconds_east, time);
 }
 
-static bool parse_count(const char *text, int64_t *time)
+static bool parse_epoch(const char *text, int64_t *time)
 {
     uint64_t count = 0;
     int digits = 0;
     for (; digits < 19 && is_digit(*text); digits++)
         count = count * 10 + (uint64_t)(*text++ - '0');
     uint64_t fraction = (uint64_t)take_milliseconds(&text);
-    *time = (int64_t)(digits <= 11   ? count * 1000 + fraction
-                      : digits <= 14 ? count
-                      : digits <= 17 ? count / 1000
-                                     : count / 1000000);
+    if (digits <= 11)
+        count = count * 1000 + fraction; /* from seconds */
+    else if (digits > 17)
+        count /= 1000000; /* from nanoseconds */
+    else if (digits > 14)
+        count /= 1000; /* from microseconds */
+    *time = (int64_t)count;
     return digits && !*text;
 }
 
@@ -124,12 +146,13 @@ bool timestamp_parse(const char *text, size_t size, const char *pattern, int64_t
     copy[size] = '\0';
     if (pattern)
         return strcmp(pattern, "%s") ? parse_by_pattern(copy, pattern, time)
-                                     : parse_count(copy, time);
+                                     : parse_epoch(copy, time);
 
-    /* 20240301 and a spreadsheet's 45352.5 are dates, and not moments of 1970. */
+    /* 20240301 and a spreadsheet's 45352.5 are dates, so they are not read as seconds since 1970.
+     */
     size_t digits = strspn(copy, "0123456789");
     bool is_other_date = digits == 8 || (digits == 5 && copy[digits]);
-    return !is_other_date && (parse_count(copy, time) || parse_iso(copy, time));
+    return !is_other_date && (parse_epoch(copy, time) || parse_iso(copy, time));
 }
 
 TimestampText timestamp_format(int64_t time)

@@ -1,10 +1,11 @@
 /* The INI syntax of config files. */
 #include "pipeline/config/config.h"
 
+#include "pipeline/base/encoding.h"
+#include "pipeline/base/encoding_compat.h"
 #include "pipeline/base/files.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -200,35 +201,32 @@ bool config_read_text(Config *config, const char *name, const char *text, size_t
     return read;
 }
 
-/* Replaces the text by its UTF-8 form, if it is valid in this encoding. */
-static bool transcode(Bytes *text, const char *encoding)
+/* Text that is not valid in its assumed encoding keeps its bytes. */
+static bool convert_to_utf8(Bytes *text, Error *error)
 {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return false;
+    const char *encoding = encoding_assumed(TEXT_UNIT_CONFIG, text->data, text->size);
+    if (!encoding)
+        return true;
     Bytes converted = {0};
-    size_t left = text->size, room = 3 * left;
-    char *in = text->data, *out = bytes_reserve(&converted, room);
-    bool valid = iconv(converter, &in, &left, &out, &room) != (size_t)-1;
-    iconv_close(converter);
-    converted.size = (size_t)(out - converted.data);
-    bytes_free(valid ? text : &converted);
-    if (valid)
+    if (!encoding_convert(encoding, text->data, text->size, &converted, error))
+        return false;
+    if (memchr(converted.data, INVALID_MARK, converted.size)) {
+        bytes_free(&converted);
+    } else {
+        bytes_free(text);
         *text = converted;
-    return valid;
+    }
+    return true;
 }
 
 bool config_read_file(Config *config, const char *path, Error *error)
 {
     Bytes text = {0};
     bool read = file_read(path, MAX_CONFIG_SIZE, &text, error);
-    if (read) {
-        if (!strncmp(text.data, "\xff\xfe", 2) || !strncmp(text.data, "\xfe\xff", 2))
-            transcode(&text, "UTF-16");
-        else if (!transcode(&text, "UTF-8"))
-            transcode(&text, "WINDOWS-1252");
+    if (read && !convert_to_utf8(&text, error))
+        read = error_prefix(error, "%s", path);
+    if (read)
         read = config_read_text(config, path, text.data, text.size, error);
-    }
     if (!read)
         error->kind = ERROR_USAGE;
     bytes_free(&text);

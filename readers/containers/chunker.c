@@ -1,10 +1,13 @@
 #include "readers/containers/deliver.h"
 
+#include "pipeline/base/encoding.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/containers/recordio.h"
+#include "readers/formats/lod_tensor.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 enum { SAMPLE_LINES = 3, OPENING_SIZE = 4096 };
 
@@ -17,6 +20,7 @@ typedef struct Cutter {
     uint64_t checksum; /* of those passed over */
     bool sought;       /* and that cannot be checked, since they do not start at the beginning */
     bool abandoned;    /* it was finished, and has since become something else */
+    Bytes converted;   /* a recordio record in UTF-8 */
 } Cutter;
 
 static bool fail(const Cutter *cutter, Error *error)
@@ -159,13 +163,38 @@ static bool is_all_blank(const Sample *sample)
     return sample->whole;
 }
 
+/* For a piece of a file in data.encoding. Offsets in the file and in its UTF-8 differ, so the
+ * stream is limited to the piece. Its offset then tells how much of the preamble precedes it. */
+static bool enter_converted_piece(Cutter *cutter, Error *error)
+{
+    Stream *stream = cutter->stream;
+    const Input *input = cutter->delivery->input;
+    const Decoder *decoder = cutter->part->decoder;
+    if (!stream_convert_range(stream, 0, input->first, error) ||
+        !stream_peek(stream, decoder ? decoder->preamble : 0, error))
+        return false;
+    size_t before = stream_ahead_size(stream);
+    if (!stream_convert_range(stream, input->first, input->end ? input->end : UINT64_MAX, error))
+        return false;
+    stream->offset = before;
+    return true;
+}
+
+static bool enter_piece(Cutter *cutter, Error *error)
+{
+    const Input *input = cutter->delivery->input;
+    if ((input->first || input->end) && stream_is_converted_file(cutter->stream))
+        return enter_converted_piece(cutter, error);
+    return !input->first || stream_seek(cutter->stream, input->first, error);
+}
+
 static bool resume_text(Cutter *cutter, Error *error)
 {
     Stream *stream = cutter->stream;
     const Input *input = cutter->delivery->input;
     if (cutter->to_skip && stream->file >= 0 && !input->once && is_unchanged(cutter->part))
         return stream_seek(stream, input->first + cutter->to_skip, error) || fail(cutter, error);
-    if (input->first && !stream_seek(stream, input->first, error))
+    if (!enter_piece(cutter, error))
         return fail(cutter, error);
     char last = '\n';
     while (cutter->to_skip) {
@@ -207,7 +236,8 @@ static size_t measure_records(const Cutter *cutter)
 static bool read_records(Cutter *cutter, size_t *whole, Error *error)
 {
     Bytes *bytes = &cutter->chunk->bytes;
-    uint64_t longest = longest_record(cutter), end = cutter->delivery->input->end;
+    uint64_t longest = longest_record(cutter);
+    uint64_t end = stream_is_converted_file(cutter->stream) ? 0 : cutter->delivery->input->end;
     for (*whole = 0; !*whole;) {
         size_t room = longest - MINIMUM(bytes->size, longest);
         size_t step = MAXIMUM(CHUNK_SIZE, MINIMUM(bytes->size, room));
@@ -244,6 +274,98 @@ static bool pass_preamble(Cutter *cutter, Error *error)
     return true;
 }
 
+static const char *find_invalid(const Cutter *cutter, const char *text, size_t size)
+{
+    return cutter->delivery->sink->config->data.encoding ? memchr(text, INVALID_MARK, size) : NULL;
+}
+
+/* Ends a span at `end`, which may lie before the end of the chunk. */
+static void add_span_until(Cutter *cutter, SpanKind kind, size_t end)
+{
+    chunk_add_span(cutter->chunk, cutter->part, kind)->end = (uint32_t)end;
+}
+
+static Span *add_invalid_span(Cutter *cutter, bool is_in_target)
+{
+    char *reason = encoding_describe_invalid(cutter->delivery->sink->config->data.encoding);
+    char *placed =
+        is_in_target ? string_format("its translation in %s: %s", cutter->delivery->target, reason)
+                     : NULL;
+    Span *span = chunk_add_bad_span(cutter->chunk, cutter->part, placed ? placed : reason);
+    free(placed);
+    free(reason);
+    return span;
+}
+
+/* The end of the record that starts at `start` and includes the byte at `inside`. */
+static size_t find_record_end(const Cutter *cutter, size_t start, size_t inside)
+{
+    const Bytes *bytes = &cutter->chunk->bytes;
+    const Decoder *decoder = cutter->part->decoder;
+    for (const char *newline;
+         (newline = memchr(bytes->data + inside, '\n', bytes->size - inside));) {
+        inside = (size_t)(newline + 1 - bytes->data);
+        size_t size = inside - start;
+        if (decoder->format->boundary(decoder, bytes->data + start, size) == size)
+            return inside;
+    }
+    return bytes->size;
+}
+
+/* Adds spans for the chunk's records. Each one with bytes that were invalid becomes a bad record.
+ */
+static void add_record_spans(Cutter *cutter)
+{
+    const char *text = cutter->chunk->bytes.data;
+    const Decoder *decoder = cutter->part->decoder;
+    size_t done = 0, size = cutter->chunk->bytes.size;
+    for (const char *mark; (mark = find_invalid(cutter, text + done, size - done));) {
+        size_t at = (size_t)(mark - text);
+        size_t start = done + decoder->format->boundary(decoder, text + done, at - done);
+        if (start > done)
+            add_span_until(cutter, SPAN_RECORDS, start);
+        done = find_record_end(cutter, start, at);
+        bool is_in_target = cutter->delivery->target && memchr(text + start, '\t', at - start);
+
+        /* The record's newline goes in a passed span, whose lines the loader counts. */
+        add_invalid_span(cutter, is_in_target)->end = (uint32_t)(done - (text[done - 1] == '\n'));
+        add_span_until(cutter, SPAN_PASSED, done);
+    }
+    if (done < size)
+        add_span_until(cutter, SPAN_RECORDS, size);
+}
+
+/* The number of the first line with invalid bytes among the sample's first `size` bytes, or 0. */
+static size_t find_invalid_line(const Cutter *cutter, Sample sample, size_t size)
+{
+    const char *mark = find_invalid(cutter, sample.bytes, MINIMUM(size, sample.size));
+    if (!mark)
+        return 0;
+    size_t line = 1;
+    for (const char *at = sample.bytes; at < mark; at++)
+        line += *at == '\n';
+    return line;
+}
+
+/* A header or title is not a record, so invalid bytes in it cannot be skipped as a bad record. */
+static bool learn_text(Cutter *cutter, Sample sample, Error *error)
+{
+    const char *encoding = cutter->delivery->sink->config->data.encoding;
+    bool learned = learn(cutter, sample, error);
+    size_t line =
+        find_invalid_line(cutter, sample, learned ? cutter->part->decoder->preamble : sample.size);
+    if (!line)
+        return learned;
+    if (!learned)
+        return error_hint(error,
+                          "Line %zu has bytes that are not valid in %s. Check data.encoding.", line,
+                          encoding);
+    char *reason = encoding_describe_invalid(encoding);
+    error_set(error, "%s:%zu: %s", cutter->delivery->label, line, reason);
+    free(reason);
+    return false;
+}
+
 static bool cut_text(Cutter *cutter, Error *error)
 {
     Bytes carried = {0};
@@ -257,7 +379,7 @@ static bool cut_text(Cutter *cutter, Error *error)
         carried.size = 0;
         bytes_append(&carried, bytes->data + whole, bytes->size - whole);
         bytes->size = whole;
-        chunk_add_span(cutter->chunk, cutter->part, SPAN_RECORDS);
+        add_record_spans(cutter);
         submit(cutter);
     }
     bytes_free(&carried);
@@ -279,12 +401,30 @@ bool deliver_text(const Delivery *delivery, Stream *stream, Error *error)
 
     /* That it has changed says more than that its new content does not suit. */
     Error unsuitable;
-    bool learned = learn(&cutter, sample, &unsuitable);
+    bool learned = learn_text(&cutter, sample, &unsuitable);
     if (!resume_text(&cutter, error))
         return false;
     if (!learned && !cutter.abandoned)
         return *error = unsuitable, false;
     return (cutter.abandoned || cut_text(&cutter, error)) && finish(&cutter, error);
+}
+
+/* Converts a record from data.encoding, unless it is binary. */
+static bool convert_record(Cutter *cutter, const RecordChunk *from, Slice *record, Error *error)
+{
+    const char *encoding = cutter->delivery->sink->config->data.encoding;
+    cutter->converted.size = 0;
+    if (!encoding || from->damage.size || !record->size)
+        return true;
+    if (lod_tensor_is_record(*record)) {
+        if (!cutter->part->decoder)
+            log_once("data.encoding does not apply to records of tensors");
+        return true;
+    }
+    if (!encoding_convert(encoding, record->text, record->size, &cutter->converted, error))
+        return fail(cutter, error);
+    *record = (Slice){cutter->converted.data, cutter->converted.size};
+    return true;
 }
 
 static bool add_record(Cutter *cutter, const RecordChunk *from, Slice record, uint64_t within,
@@ -294,9 +434,9 @@ static bool add_record(Cutter *cutter, const RecordChunk *from, Slice record, ui
     size_t size = record.size, preamble = 0;
     if (size && !part->decoder) {
         know_by_opening(cutter, record.text, size);
-        if (!learn(cutter,
-                   (Sample){.bytes = record.text, .size = size, .whole = true, .framed = true},
-                   error))
+        Sample sample = {.bytes = record.text, .size = size, .whole = true, .framed = true};
+        if (!(cutter->converted.size ? learn_text(cutter, sample, error)
+                                     : learn(cutter, sample, error)))
             return false;
         preamble = cutter->to_skip ? 0 : part->decoder->preamble;
     }
@@ -308,10 +448,14 @@ static bool add_record(Cutter *cutter, const RecordChunk *from, Slice record, ui
     if (!claim(cutter, error))
         return false;
     bytes_append(&cutter->chunk->bytes, record.text, record.size);
-    Span *span = from->damage.size
-                     ? chunk_add_bad_span(cutter->chunk, part, from->damage.data)
-                     : chunk_add_span(cutter->chunk, part,
-                                      preamble >= record.size ? SPAN_PASSED : SPAN_RECORDS);
+    Span *span;
+    if (from->damage.size)
+        span = chunk_add_bad_span(cutter->chunk, part, from->damage.data);
+    else if (cutter->converted.size && find_invalid(cutter, record.text, record.size))
+        span = add_invalid_span(cutter, false);
+    else
+        span = chunk_add_span(cutter->chunk, part,
+                              preamble >= record.size ? SPAN_PASSED : SPAN_RECORDS);
     span->anchor = from->offset;
     span->within = within + size - record.size;
     if (cutter->chunk->bytes.size >= CHUNK_SIZE)
@@ -341,7 +485,8 @@ static bool cut_records(Cutter *cutter, RecordChunk *records, Error *error)
             return error_set(error, "%s", records->damage.data), fail(cutter, error);
         for (size_t within = 0; records->count;) {
             Slice record = recordio_take(records);
-            if (!add_record(cutter, records, record, within, error))
+            if (!convert_record(cutter, records, &record, error) ||
+                !add_record(cutter, records, record, within, error))
                 return false;
             within += record.size;
         }
@@ -357,6 +502,7 @@ bool deliver_records(const Delivery *delivery, Stream *stream, Error *error)
                cut_records(&cutter, &records, error);
     bytes_free(&records.expanded);
     bytes_free(&records.damage);
+    bytes_free(&cutter.converted);
     if (!cut && cutter.chunk)
         submit(&cutter);
     return cut && finish(&cutter, error);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "pipeline/loader/source.h"
-#include "readers/formats/scan.h"
 #include "readers/containers/stream.h"
+#include "readers/formats/scan.h"
 
 typedef struct Delivery {
     Sink *sink;
@@ -14,6 +14,8 @@ typedef struct Delivery {
     const char *label;       /* for messages */
     const char *members;     /* a pattern that chooses among an archive's members, or NULL */
     const char *command;     /* still to be piped through, or NULL */
+    const char *target;      /* for paired inputs: the name of the translations, or NULL */
+    bool is_converted;       /* from data.encoding to UTF-8 */
     int depth;
 } Delivery;
 
@@ -22,8 +24,9 @@ bool deliver_stream(Delivery delivery, Stream *stream, Error *error);
 bool deliver_text(const Delivery *delivery, Stream *stream, Error *error);
 bool deliver_records(const Delivery *delivery, Stream *stream, Error *error);
 
-/* Whether deliver_stream would take it for text as it stands. If so, it gives the sample. */
-bool is_plain_text(Stream *stream, const Config *config, Slice *sample);
+/* Whether deliver_stream would need no filter for the stream, other than for data.encoding. It
+ * moves the stream's position. */
+bool is_plain_text(Stream *stream, const Config *config);
 
 /* Hidden files, and the markers and indexes that tools leave beside data. */
 bool is_clutter(const char *path);

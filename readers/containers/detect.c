@@ -1,10 +1,11 @@
 #include "readers/containers/deliver.h"
 
+#include "pipeline/base/encoding_compat.h"
 #include "pipeline/base/memory.h"
-#include "readers/formats/flatten.h"
 #include "readers/containers/archive.h"
 #include "readers/containers/command.h"
 #include "readers/containers/recordio.h"
+#include "readers/formats/flatten.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -18,10 +19,10 @@ typedef enum Content {
     CONTENT_ARCHIVE,
     CONTENT_RECORDIO,
     CONTENT_PARQUET,
-    CONTENT_UTF16_LITTLE,
-    CONTENT_UTF16_BIG,
-    CONTENT_RETURNS,
-    CONTENT_JSON, /* that is not one record to a line */
+    CONTENT_ENCODED, /* text in data.encoding */
+    CONTENT_UTF16,   /* recognised without data.encoding */
+    CONTENT_RETURNS, /* lines that end in a lone CR */
+    CONTENT_JSON,    /* JSON that does not have one record on each line */
 } Content;
 
 #define MAGIC(text, at, content)            \
@@ -46,8 +47,6 @@ static const struct {
     MAGIC("ustar\0", TAR_MAGIC_AT, CONTENT_ARCHIVE),
     MAGIC("ustar  \0", TAR_MAGIC_AT, CONTENT_ARCHIVE),
     MAGIC("PAR1\x15", 0, CONTENT_PARQUET),
-    MAGIC("\xff\xfe", 0, CONTENT_UTF16_LITTLE),
-    MAGIC("\xfe\xff", 0, CONTENT_UTF16_BIG),
 };
 
 static bool is_whole_line_of_text(const char *bytes, size_t size)
@@ -63,8 +62,25 @@ static Slice sample_ahead(const Stream *stream)
     return (Slice){stream_ahead(stream), MINIMUM(stream_ahead_size(stream), SAMPLE_SIZE)};
 }
 
-/* Waits for no more than it must, since someone may be typing. */
-static bool recognise(Stream *stream, Content *content, Error *error)
+static Content recognise_container(const char *bytes, size_t size)
+{
+    if (recordio_recognise(bytes, size))
+        return CONTENT_RECORDIO;
+    for (size_t i = 0; i < COUNT_OF(MAGICS); i++)
+        if (size >= MAGICS[i].at + MAGICS[i].size &&
+            !memcmp(bytes + MAGICS[i].at, MAGICS[i].bytes, MAGICS[i].size))
+            return MAGICS[i].content;
+    return CONTENT_TEXT;
+}
+
+static const char *assumed_encoding(const Stream *stream)
+{
+    return encoding_assumed(TEXT_UNIT_STREAM, stream_ahead(stream), stream_ahead_size(stream));
+}
+
+/* Reads as few bytes as it can, since the input may be a terminal. */
+static bool recognise(Stream *stream, const Config *config, bool is_converted, Content *content,
+                      Error *error)
 {
     while (!stream->ended && stream_ahead_size(stream) < TAR_BLOCK &&
            !is_whole_line_of_text(stream_ahead(stream), stream_ahead_size(stream)))
@@ -72,18 +88,14 @@ static bool recognise(Stream *stream, Content *content, Error *error)
             return false;
     const char *bytes = stream_ahead(stream);
     size_t size = stream_ahead_size(stream);
-    *content = recordio_recognise(bytes, size) ? CONTENT_RECORDIO : CONTENT_TEXT;
-    for (size_t i = 0; i < COUNT_OF(MAGICS) && !*content; i++)
-        if (size >= MAGICS[i].at + MAGICS[i].size &&
-            !memcmp(bytes + MAGICS[i].at, MAGICS[i].bytes, MAGICS[i].size))
-            *content = MAGICS[i].content;
-    if (!*content && size >= 6 && bytes[0] && bytes[2] && bytes[4] &&
-        !(bytes[1] | bytes[3] | bytes[5]))
-        *content = CONTENT_UTF16_LITTLE;
-    if (!*content && size >= 6 && bytes[1] && bytes[3] && bytes[5] &&
-        !(bytes[0] | bytes[2] | bytes[4]))
-        *content = CONTENT_UTF16_BIG;
-    if (*content || memchr(bytes, '\n', size))
+    *content = is_converted ? CONTENT_TEXT : recognise_container(bytes, size);
+    if (*content == CONTENT_TEXT && !is_converted) {
+        if (config->data.encoding)
+            *content = CONTENT_ENCODED;
+        else if (assumed_encoding(stream))
+            *content = CONTENT_UTF16;
+    }
+    if (*content != CONTENT_TEXT || memchr(bytes, '\n', size))
         return true;
 
     if (!stream_peek(stream, SAMPLE_SIZE, error))
@@ -108,15 +120,22 @@ static bool recognise_json(Stream *stream, const Config *config, bool eager, Con
     return true;
 }
 
-bool is_plain_text(Stream *stream, const Config *config, Slice *sample)
+bool is_plain_text(Stream *stream, const Config *config)
 {
     Content content;
     Error ignored;
-    if (!recognise(stream, &content, &ignored) || content != CONTENT_TEXT ||
-        !recognise_json(stream, config, false, &content, &ignored))
+    if (!recognise(stream, config, false, &content, &ignored))
         return false;
-    *sample = sample_ahead(stream);
-    return content == CONTENT_TEXT;
+    Stream *converted = NULL;
+    bool readable = true;
+    if (content == CONTENT_ENCODED) {
+        stream = converted = stream_to_utf8(stream, config->data.encoding, &ignored);
+        readable = converted && recognise(stream, config, true, &content, &ignored);
+    }
+    if (readable && content == CONTENT_TEXT)
+        readable = recognise_json(stream, config, false, &content, &ignored);
+    stream_close(converted);
+    return readable && content == CONTENT_TEXT;
 }
 
 bool is_clutter(const char *path)
@@ -225,8 +244,12 @@ static Stream *open_layer(Delivery *delivery, Content content, Stream *stream, E
     }
     if (content == CONTENT_JSON)
         return stream_flatten(stream, delivery->sink->config);
-    return content == CONTENT_RETURNS ? stream_from_carriage_returns(stream)
-                                      : stream_from_utf16(stream, content == CONTENT_UTF16_BIG);
+    if (content == CONTENT_RETURNS)
+        return stream_from_carriage_returns(stream);
+    if (content == CONTENT_UTF16)
+        return stream_from_assumed_utf16(stream, assumed_encoding(stream), error);
+    delivery->is_converted = true;
+    return stream_to_utf8(stream, delivery->sink->config->data.encoding, error);
 }
 
 bool deliver_stream(Delivery delivery, Stream *stream, Error *error)
@@ -236,7 +259,7 @@ bool deliver_stream(Delivery delivery, Stream *stream, Error *error)
         return error_set(error, "%s: it is packed more than %d deep", delivery.label, MOST_LAYERS);
     bool raw = delivery.command && !delivery.members && unpacks_for_itself(delivery.command);
     const Sink *sink = delivery.sink;
-    if ((!raw && !recognise(stream, &content, error)) ||
+    if ((!raw && !recognise(stream, sink->config, delivery.is_converted, &content, error)) ||
         (!delivery.command && !content &&
          !recognise_json(stream, sink->config, sink->eager, &content, error)))
         return error_prefix(error, "%s", delivery.label);
@@ -247,9 +270,10 @@ bool deliver_stream(Delivery delivery, Stream *stream, Error *error)
         return (content == CONTENT_TEXT ? deliver_text : deliver_records)(&delivery, stream, error);
 
     Stream *layer = open_layer(&delivery, content, stream, error);
-    bool delivered = !layer                    ? error_prefix(error, "%s", delivery.label)
-                     : content == CONTENT_JSON ? deliver_text(&delivery, layer, error)
-                                               : deliver_stream(delivery, layer, error);
+    if (!layer)
+        return error_prefix(error, "%s", delivery.label);
+    bool delivered = content == CONTENT_JSON ? deliver_text(&delivery, layer, error)
+                                             : deliver_stream(delivery, layer, error);
     stream_close(layer);
     return delivered;
 }

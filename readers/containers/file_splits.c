@@ -1,5 +1,6 @@
 #include "readers/containers/file_splits.h"
 
+#include "pipeline/base/encoding.h"
 #include "pipeline/base/memory.h"
 #include "readers/containers/deliver.h"
 
@@ -32,13 +33,17 @@ static uint64_t line_at(Stream *stream, uint64_t offset)
     return 0;
 }
 
-static bool can_be_cut(Stream *stream, const Config *config)
+static bool can_be_split(Stream *stream, const Config *config)
 {
-    Slice sample;
-    if (stream->file < 0 || !is_plain_text(stream, config, &sample))
+    if (config->data.encoding && !encoding_is_splittable(config->data.encoding))
         return false;
-    const char *last = memrchr(sample.text, '\n', sample.size);
-    return last && !has_open_quote(sample.text, (size_t)(last - sample.text));
+    Error ignored;
+    if (stream->file < 0 || !is_plain_text(stream, config) || !stream_seek(stream, 0, &ignored) ||
+        !stream_peek(stream, SAMPLE_SIZE, &ignored))
+        return false;
+    const char *sample = stream_ahead(stream);
+    const char *last = memrchr(sample, '\n', MINIMUM(stream_ahead_size(stream), SAMPLE_SIZE));
+    return last && !has_open_quote(sample, (size_t)(last - sample));
 }
 
 /* The first piece keeps the file's identity, so a file that outgrows one piece is still known. */
@@ -67,12 +72,12 @@ bool divide_file(const Input *input, const Config *config, uint64_t size, Inputs
     Stream *stream = stream_of_descriptor(descriptor, -1);
     size_t count = (input->size + size - 1) / size;
     uint64_t *starts = memory_allocate(count + 1, sizeof *starts);
-    bool is_cut = can_be_cut(stream, config);
-    for (size_t i = 1; is_cut && i < count; i++)
-        is_cut = (starts[i] = line_at(stream, i * size)) != 0;
-    for (size_t i = 0; is_cut && i < count; i++)
+    bool is_split = can_be_split(stream, config);
+    for (size_t i = 1; is_split && i < count; i++)
+        is_split = (starts[i] = line_at(stream, i * size)) != 0;
+    for (size_t i = 0; is_split && i < count; i++)
         add_piece(input, i, starts[i], starts[i + 1], pieces);
     free(starts);
     stream_close(stream);
-    return is_cut;
+    return is_split;
 }

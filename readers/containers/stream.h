@@ -55,8 +55,17 @@ Stream *stream_of_descriptor(int descriptor, int stop);
 /* gzip of any number of members, with their checksums checked. */
 Stream *stream_gunzip(Stream *below);
 
-/* UTF-8 from UTF-16. */
-Stream *stream_from_utf16(Stream *below, bool big_endian);
+/* UTF-8 from text in the named encoding, with INVALID_MARK (encoding.h) for invalid bytes. */
+Stream *stream_to_utf8(Stream *below, const char *encoding, Error *error);
+
+/* UTF-8 from the UTF-16 that encoding_assumed has recognised. Unpaired surrogates are kept. */
+Stream *stream_from_assumed_utf16(Stream *below, const char *encoding, Error *error);
+
+/* Whether the stream converts a regular file to UTF-8, with no other filter between them. */
+bool stream_is_converted_file(const Stream *stream);
+
+/* Restarts such a stream on the file's bytes from `first` to `end`, with an offset of 0. */
+bool stream_convert_range(Stream *stream, uint64_t first, uint64_t end, Error *error);
 
 /* Lines that end in LF, from lines that end in a lone CR. */
 Stream *stream_from_carriage_returns(Stream *below);

@@ -62,7 +62,7 @@ static bool take_escape(Parser *parser, Bytes *text)
 {
     static const char WRITTEN[] = "\"\\/bfnrt", MEANT[] = "\"\\/\b\f\n\r\t";
     int c = ++parser->at < parser->end ? *parser->at++ : 0;
-    const char *simple = c ? strchr(WRITTEN, c) : NULL;
+    const char *simple = c && c != 'u' ? strchr(WRITTEN, c) : NULL;
     uint32_t code = simple ? (uint32_t)MEANT[simple - WRITTEN] : 0, low;
     if (!simple && (c != 'u' || !take_hex(parser, &code)))
         return expected(parser, "an escape");
@@ -76,7 +76,7 @@ static bool take_escape(Parser *parser, Bytes *text)
         else
             parser->at -= 6;
     }
-    text_append_code_point(text, code);
+    bytes_append_code_point(text, code);
     return true;
 }
 

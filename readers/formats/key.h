@@ -1,13 +1,12 @@
-/* The key of a category: a 64-bit hash of its field and its text. Saved models depend on these
- * bits. All formats hash the same spelling, so 1005, "1005" and 1005.0 are one value. */
+/* The key of a category: a 64-bit hash of its field and its canonical text. Saved models depend on
+ * these bits. */
 #pragma once
 
-#include "pipeline/base/bytes.h"
 #include "pipeline/base/random.h"
-#include "readers/formats/number.h"
+#include "readers/formats/canonical.h"
 
-/* These take a word or a vector of them. The last is true of all that may spell "missing", "true"
- * or "false". */
+/* These macros take a 64-bit word of text, or a vector of such words. KEY_MAY_BE_A_WORD is true for
+ * every spelling of "missing", "true" and "false", and for some other texts. */
 #define KEY_UNMIXED(seed, word, size) (((word) ^ (seed)) + (size)*0x9e3779b97f4a7c15U)
 #define KEY_ODD_BYTES(word, within) \
     ((((word)-EACH_BYTE('0')) | (word)) & EACH_BYTE(0x80) & (within))
@@ -31,12 +30,3 @@ static inline bool key_is_plain(uint64_t word, size_t size)
 {
     return !KEY_ODD_BYTES(word, scan_mask(size)) && !KEY_MAY_BE_A_WORD(word);
 }
-
-/* The text as it is if it is UTF-8, or else read as Windows-1252 into `scratch`. */
-Slice text_to_utf8(Slice text, Bytes *scratch);
-
-/* Trimmed UTF-8, with true and false in lower case and no zero fraction on a whole number. Empty
- * if it means "missing". */
-Slice text_canonical(Slice text, Decimal decimal, Bytes *scratch);
-
-void text_append_code_point(Bytes *bytes, uint32_t code);

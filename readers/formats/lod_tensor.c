@@ -124,6 +124,13 @@ const char *lod_tensor_take(Slice *rest, LodTensor *tensor)
     return NULL;
 }
 
+bool lod_tensor_is_record(Slice record)
+{
+    uint64_t count;
+    LodTensor first;
+    return take_integer(&record, 4, &count) && count && !lod_tensor_take(&record, &first);
+}
+
 size_t lod_tensor_start(const LodTensor *tensor, size_t sequence)
 {
     return (tensor->offsets ? offset_at(tensor, sequence) : sequence) * tensor->width;

@@ -27,6 +27,9 @@ typedef struct LodTensor {
 /* Takes a tensor off the front. Returns NULL, or what is wrong. Offsets and sizes are checked. */
 const char *lod_tensor_take(Slice *rest, LodTensor *tensor);
 
+/* Whether the bytes start like a Fluid record, and so are not text. They need no padding. */
+bool lod_tensor_is_record(Slice record);
+
 /* The element at which a sequence starts; `sequences` itself gives the end. */
 size_t lod_tensor_start(const LodTensor *tensor, size_t sequence);
 

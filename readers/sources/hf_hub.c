@@ -32,7 +32,6 @@ typedef struct Download {
     int file;
     const char *draft;
     Error *error;
-    bool is_redirect; /* the reply whose headers are being read */
 } Download;
 
 static const char *variable(const char *name, const char *usual)
@@ -60,23 +59,24 @@ static void keep_tag(char *to, Slice text)
     to[size] = '\0';
 }
 
-/* It sees every reply on the way. A redirect's ETag is of its own text, and not of the file. */
-static size_t read_header(char *line, size_t size, size_t count, void *context)
+/* Keeps a header of one reply, unless an earlier reply has given it. Replies count from 0. */
+static void keep_header(CURL *curl, const char *name, int reply, char *to)
 {
-    Download *download = context;
-    Slice value = {line, size * count}, name = slice_take(&value, ':');
-    if (name.size > 5 && !memcmp(name.text, "HTTP/", 5)) {
-        slice_take(&name, ' ');
-        download->is_redirect = name.size && *name.text == '3';
-        return size * count;
+    struct curl_header *header;
+    if (!*to && curl_easy_header(curl, name, 0, CURLH_HEADER, reply, &header) == CURLHE_OK)
+        keep_tag(to, (Slice){header->value, strlen(header->value)});
+}
+
+/* Only the last reply's ETag is the file's. A redirect's ETag describes the redirect itself. */
+static void keep_headers(CURL *curl, Download *download)
+{
+    long redirects = 0;
+    curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
+    for (int reply = 0; reply <= redirects; reply++) {
+        keep_header(curl, "X-Repo-Commit", reply, download->commit);
+        keep_header(curl, "X-Linked-ETag", reply, download->linked_tag);
     }
-    char *to = slice_is(name, "x-repo-commit")                    ? download->commit
-               : slice_is(name, "x-linked-etag")                  ? download->linked_tag
-               : slice_is(name, "etag") && !download->is_redirect ? download->tag
-                                                                  : NULL;
-    if (to && !*to)
-        keep_tag(to, slice_trim(value));
-    return size * count;
+    keep_header(curl, "ETag", -1, download->tag);
 }
 
 static size_t write_body(char *bytes, size_t size, size_t count, void *context)
@@ -116,8 +116,6 @@ static bool transfer(const char *url, bool only_headers, Download *download, Err
     curl_easy_setopt(curl, CURLOPT_NOBODY, (long)only_headers);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, write_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, download);
-    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, read_header);
-    curl_easy_setopt(curl, CURLOPT_HEADERDATA, download);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_stop);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     if (token)
@@ -138,6 +136,7 @@ static bool transfer(const char *url, bool only_headers, Download *download, Err
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &download->status);
     if (only_headers)
         curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &download->announced);
+    keep_headers(curl, download);
     curl_easy_cleanup(curl);
     return result == CURLE_OK ||
            (result != CURLE_WRITE_ERROR && error_set(error, "cannot download %s: %s", url,

@@ -4,8 +4,8 @@
 
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
-#include "readers/formats/lines.h"
 #include "readers/containers/deliver.h"
+#include "readers/formats/lines.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -60,12 +60,16 @@ static void send_bytes(Tap *tap, const char *bytes, size_t size)
         tap->is_cut_off = (sent = write(tap->pipe[1], bytes, size)) < 0;
 }
 
+/* Adds a newline to each message, and to a file's last line, if it has none. */
 static void submit_chunk(Sink *sink, Chunk *chunk)
 {
+    Tap *tap = (Tap *)sink;
     for (size_t i = 0, start = 0; i < chunk->span_count; start = chunk->spans[i++].end) {
         size_t end = chunk->spans[i].end;
-        send_bytes((Tap *)sink, chunk->bytes.data + start, end - start);
-        send_bytes((Tap *)sink, "\n", end > start && chunk->bytes.data[end - 1] != '\n');
+        send_bytes(tap, chunk->bytes.data + start, end - start);
+        bool ends_line = tap->part.unit != UNIT_LINE || end == chunk->bytes.size;
+        if (ends_line && end > start && chunk->bytes.data[end - 1] != '\n')
+            send_bytes(tap, "\n", 1);
     }
 }
 
@@ -162,7 +166,8 @@ static bool read_paired(const Input *input, Sink *sink, Error *error)
                          .input = input,
                          .outermost = &paste->stream,
                          .name = "",
-                         .label = input->name};
+                         .label = input->name,
+                         .target = sides[1].name};
     bool delivered = start_tap(&paste->taps[0], &sides[0], sink, stop, error) &&
                      start_tap(&paste->taps[1], &sides[1], sink, stop, error) &&
                      deliver_text(&delivery, &paste->stream, error);

@@ -1,5 +1,8 @@
 #include "readers/sources/sources.h"
 
+#include "pipeline/base/encoding.h"
+#include "pipeline/base/log.h"
+
 #include <string.h>
 
 #define ADDRESS(name) &source_##name,
@@ -12,6 +15,8 @@ static bool expand_each(const Strings *names, const Config *config, bool trainin
         const Source *const *source = SOURCES;
         while (strncmp(names->items[i], (*source)->prefix, strlen((*source)->prefix)) != 0)
             source++;
+        if (*source == &source_synth && config->data.encoding)
+            log_once("data.encoding does not apply to synth: inputs");
         if (!(*source)->expand(names->items[i], config, training, inputs, error))
             return false;
     }
@@ -35,13 +40,26 @@ static bool expand_clicks(const Config *config, Inputs *inputs, Error *error)
     return true;
 }
 
+static bool check_encoding(const char *encoding, Error *error)
+{
+    Transcoder transcoder;
+    if (!transcoder_open(&transcoder, encoding, error))
+        return error_prefix(error, "data.encoding");
+    transcoder_close(&transcoder);
+    return true;
+}
+
 bool sources_expand(const Strings *names, const Config *config, bool training, Inputs *inputs,
                     Error *error)
 {
     const __typeof__(config->data) *data = &config->data;
-    const Strings *aligned = training || names == &data->train ? &data->train_target
-                             : names == &data->dev             ? &data->dev_target
-                                                               : &data->test_target;
+    if (data->encoding && !check_encoding(data->encoding, error))
+        return false;
+    const Strings *aligned = &data->test_target;
+    if (training || names == &data->train)
+        aligned = &data->train_target;
+    else if (names == &data->dev)
+        aligned = &data->dev_target;
     if (training && data->clicks.count)
         return expand_each(names, config, true, inputs, error) &&
                expand_clicks(config, inputs, error);

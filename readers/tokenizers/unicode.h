@@ -1,9 +1,8 @@
 /* Walking over UTF-8, and the classes of characters that more than one file needs. */
 #pragma once
 
+#include "pipeline/base/utf8.h"
 #include "readers/formats/scan.h"
-
-#include <utf8proc.h>
 
 enum { REPLACEMENT_CHARACTER = 0xfffd };
 
@@ -14,10 +13,7 @@ static inline int32_t unicode_take(Slice text, size_t *at)
     int32_t code = *bytes;
     if (code < 0x80)
         return ++*at, code;
-    if (code > 0xe0 && code < 0xed && *at + 2 < text.size && bytes[1] >> 6 == 2 &&
-        bytes[2] >> 6 == 2)
-        return *at += 3, (code & 0xf) << 12 | (bytes[1] & 0x3f) << 6 | (bytes[2] & 0x3f);
-    utf8proc_ssize_t size = utf8proc_iterate(bytes, (utf8proc_ssize_t)(text.size - *at), &code);
+    utf8proc_ssize_t size = utf8_decode(bytes, text.size - *at, &code);
     *at += size > 0 ? (size_t)size : 1;
     return size > 0 ? code : REPLACEMENT_CHARACTER;
 }

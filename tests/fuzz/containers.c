@@ -1,38 +1,38 @@
-/* Fuzzes what lies between a file and its records: recordio, gzip, archives, UTF-16, JSON's layouts
- * and the cutter. The first byte sets the task, how many bytes arrive at a time, and whether the
- * rest is first wrapped as a recordio chunk with a true checksum, which the fuzzer would never find
- * by itself. */
+/* Fuzzes the code between a file and its records: recordio, gzip, archives, encodings, JSON layouts
+ * and the chunker. The first byte sets the task, data.encoding, how many bytes arrive at a time,
+ * and whether the rest is wrapped as a recordio chunk with a correct checksum, which the fuzzer
+ * would never find by itself. */
 #include "tests/fuzz/fuzz.h"
 
 #include "pipeline/base/memory.h"
+#include "readers/containers/deliver.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
-#include "readers/containers/deliver.h"
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
 
-/* Compressed data can be made to go on for very long. */
+/* A short compressed input can expand to a very long one. */
 enum { MOST_CHUNKS = 16 };
 
-typedef struct Trickle {
+typedef struct SlowStream {
     Stream stream;
     Slice rest;
     size_t step;
-} Trickle;
+} SlowStream;
 
-typedef struct Drain {
+typedef struct DiscardingSink {
     Sink sink;
     Part part;
     Decoder decoder;
     Chunk chunk;
     size_t chunks;
-} Drain;
+} DiscardingSink;
 
-static ssize_t trickle(Stream *stream, char *to, size_t size, Error *error)
+static ssize_t read_slowly(Stream *stream, char *to, size_t size, Error *error)
 {
     (void)error;
-    Trickle *self = (Trickle *)stream;
+    SlowStream *self = (SlowStream *)stream;
     size = MINIMUM(MINIMUM(size, self->step), self->rest.size);
     memcpy(to, self->rest.text, size);
     self->rest = (Slice){self->rest.text + size, self->rest.size - size};
@@ -41,29 +41,29 @@ static ssize_t trickle(Stream *stream, char *to, size_t size, Error *error)
 
 static Part *begin(Sink *sink, const char *name, const char *label)
 {
-    Drain *drain = (Drain *)sink;
-    drain->part = (Part){.name = name, .label = label};
-    return &drain->part;
+    DiscardingSink *discarder = (DiscardingSink *)sink;
+    discarder->part = (Part){.name = name, .label = label};
+    return &discarder->part;
 }
 
 static bool learn(Sink *sink, Part *part, const Sample *sample, Error *error)
 {
     (void)sample, (void)error;
-    return (part->decoder = &((Drain *)sink)->decoder);
+    return (part->decoder = &((DiscardingSink *)sink)->decoder);
 }
 
 static Chunk *claim(Sink *sink)
 {
-    Drain *drain = (Drain *)sink;
-    chunk_reset(&drain->chunk);
-    return drain->chunks < MOST_CHUNKS ? &drain->chunk : NULL;
+    DiscardingSink *discarder = (DiscardingSink *)sink;
+    chunk_reset(&discarder->chunk);
+    return discarder->chunks < MOST_CHUNKS ? &discarder->chunk : NULL;
 }
 
 static void submit(Sink *sink, Chunk *chunk)
 {
     if (chunk->span_count && chunk->spans[chunk->span_count - 1].end != chunk->bytes.size)
         abort();
-    ((Drain *)sink)->chunks++;
+    ((DiscardingSink *)sink)->chunks++;
 }
 
 static void wrap(Bytes *out, unsigned choice, const uint8_t *payload, size_t size)
@@ -86,22 +86,24 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (data[0] & 0x80)
         wrap(&file, data[0] & 0x7f, data + 1, size - 1);
     bytes_append(&file, data + 1, size - 1);
-    Trickle *stream = stream_create(sizeof *stream, trickle, NULL);
+    SlowStream *stream = stream_create(sizeof *stream, read_slowly, NULL);
     stream->rest = (Slice){file.data, file.size};
     stream->step = 1 + (size_t)data[0] * data[0];
 
     Config config = {.data.max_record = 1 << 18, .job.task = data[0] & 1 ? "mrc" : NULL};
-    Drain drain = {.sink = {&config, -1, false, begin, learn, claim, submit, {0}},
-                   .decoder.format = &format_vw};
+    static const char *const ENCODINGS[8] = {[5] = "GBK", "ISO-2022-JP", "UTF-16"};
+    config.data.encoding = ENCODINGS[data[0] >> 1 & 7];
+    DiscardingSink discarder = {.sink = {&config, -1, false, begin, learn, claim, submit, {0}},
+                                .decoder.format = &format_vw};
     Error error;
-    deliver_stream((Delivery){.sink = &drain.sink,
+    deliver_stream((Delivery){.sink = &discarder.sink,
                               .input = &(Input){0},
                               .outermost = &stream->stream,
                               .name = "",
                               .label = "fuzz"},
                    &stream->stream, &error);
     stream_close(&stream->stream);
-    chunk_free(&drain.chunk);
+    chunk_free(&discarder.chunk);
     bytes_free(&file);
     return 0;
 }

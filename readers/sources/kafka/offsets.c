@@ -1,8 +1,10 @@
 #include "readers/sources/kafka/offsets.h"
 
+#include "pipeline/base/encoding.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "readers/formats/lod_tensor.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -250,19 +252,48 @@ static void learn(KafkaOffsets *offsets, Part *part, const char *bytes, size_t s
     block_free(&block);
 }
 
-static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const Message *message)
+/* Appends the message to the chunk, in UTF-8 if it is text in data.encoding. */
+static bool append_message(KafkaOffsets *offsets, const Message *message, bool *is_valid,
+                           Error *error)
+{
+    const char *encoding = offsets->sink->config->data.encoding;
+    Bytes *bytes = &offsets->chunk->bytes;
+    size_t start = bytes->size;
+    *is_valid = true;
+    if (!encoding || lod_tensor_is_record((Slice){message->bytes, message->size})) {
+        memcpy(bytes_reserve(bytes, message->size), message->bytes, message->size);
+        bytes->size += message->size;
+        return true;
+    }
+    if (!encoding_convert(encoding, message->bytes, message->size, bytes, error))
+        return false;
+    *is_valid = !memchr(bytes->data + start, INVALID_MARK, bytes->size - start);
+    return true;
+}
+
+/* NULL with an error if the message cannot be converted. */
+static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
+                         Error *error)
 {
     Chunk *chunk = offsets->chunk;
     Part *part = partition->part;
     Bytes *bytes = &chunk->bytes;
-    size_t start = bytes->size, trained = MINIMUM(partition->within, message->size);
+    size_t start = bytes->size;
     if (message->size > offsets->sink->config->data.max_record)
         return chunk_add_bad_span(chunk, part, "it is longer than data.max_record");
-    memcpy(bytes_reserve(bytes, message->size), message->bytes, message->size);
-    bytes->size += message->size;
+    bool is_valid;
+    if (!append_message(offsets, message, &is_valid, error))
+        return NULL;
+    if (!is_valid) {
+        char *reason = encoding_describe_invalid(offsets->sink->config->data.encoding);
+        Span *span = chunk_add_bad_span(chunk, part, reason);
+        free(reason);
+        return span;
+    }
+    size_t size = bytes->size - start, trained = MINIMUM(partition->within, size);
     if (!part->decoder) {
         Error problem = {0};
-        learn(offsets, part, bytes->data + start, message->size, &problem);
+        learn(offsets, part, bytes->data + start, size, &problem);
         if (!part->decoder)
             return problem.kind && !trained ? chunk_add_bad_span(chunk, part, problem.message)
                                             : chunk_add_span(chunk, part, SPAN_PASSED);
@@ -288,8 +319,10 @@ bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Mes
     if (!message->bytes && !offsets->tombstones++)
         log_info("%s has tombstones, which are passed over", partition->topic);
     Span *span = message->size && !is_left_out(offsets, partition, message->time)
-                     ? add_message(offsets, partition, message)
+                     ? add_message(offsets, partition, message, error)
                      : chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
+    if (!span)
+        return error_prefix(error, "%s", partition->part->label);
     span->anchor = (uint64_t)message->offset;
     span->next_anchor = span->anchor + 1;
     span->time = message->time;
