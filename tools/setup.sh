@@ -1,17 +1,22 @@
 #!/bin/bash
-# Installs the Debian or Ubuntu packages that are missing for these purposes: build, test, package,
-# lint. With --list PURPOSE it only names them.
+# setup.sh PURPOSE ... installs the Debian or Ubuntu packages that are missing. The purposes are build,
+# cuda, test, package, lint and profile. setup.sh --list PURPOSE only names the packages.
 set -euo pipefail
 
 declare -A packages=(
     [build]="gcc libc6-dev make libarchive-dev libisal-dev libjansson-dev libmicrohttpd-dev
         libopenblas-pthread-dev librdkafka-dev libsnappy-dev libxxhash-dev libzmq3-dev libopenmpi-dev
         libutf8proc-dev libcurl4-openssl-dev"
+    [cuda]="g++"
     [test]="g++ libcmocka-dev python3-pytest pkg-config kcat curl openssl bzip2 xz-utils zstd lz4 zip
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev"
     [package]="dpkg-dev"
     [lint]="clang-format clang-tidy shellcheck git python3-venv"
+    [profile]="linux-perf"
 )
+if grep -qsE '^ID(_LIKE)?=.*ubuntu' /etc/os-release; then
+    packages[profile]="linux-tools-common linux-tools-generic"
+fi
 
 if [[ ${1-} == --list ]]; then
     xargs -n1 <<<"${packages[$2]}"
@@ -19,7 +24,10 @@ if [[ ${1-} == --list ]]; then
 fi
 
 if ! command -v dpkg-query >/dev/null; then
-    echo "This is not Debian or Ubuntu. Install what it calls:" "${packages[build]}" >&2
+    echo "This is not Debian or Ubuntu. Install this system's equivalents of:" >&2
+    for purpose in "$@"; do
+        xargs <<<"${packages[$purpose]}" >&2
+    done
     exit 0
 fi
 

@@ -2,9 +2,10 @@
 NCCL_HEADER := $(if $(CUDA_PLUGIN),$(firstword $(wildcard $(CUDA_INCLUDE)/nccl.h $(CUDA_ROOT)/include/nccl.h /usr/include/nccl.h)))
 
 ifneq ($(NCCL_HEADER),)
-PLUGINS += $(BUILD)/pipeline-nccl.so
+NCCL_PLUGIN := $(BUILD)/pipeline-nccl.so
+PLUGINS += $(NCCL_PLUGIN)
 
 $(call objects,dist/nccl/nccl.c): CPPFLAGS += -isystem $(CUDA_INCLUDE) -idirafter $(dir $(NCCL_HEADER))
-$(BUILD)/pipeline-nccl.so: $(call objects,dist/nccl/nccl.c pipeline/base/error.c)
+$(NCCL_PLUGIN): $(call objects,dist/nccl/nccl.c pipeline/base/error.c)
 	$(LINK_CUDA) -lnccl
 endif

@@ -1,5 +1,8 @@
-# The CUDA plugin is built if nvcc is there. NVCC= builds without it.
-NVCC ?= $(shell command -v nvcc)
+# The CUDA plugin is built if there is an nvcc, on the PATH or installed by `make cuda`. NVCC= builds
+# without the plugin.
+CUDA_TOOLKIT := build/cuda
+INSTALLED_NVCC := $(CURDIR)/$(CUDA_TOOLKIT)/bin/nvcc
+NVCC ?= $(or $(shell command -v nvcc),$(if $(wildcard $(CUDA_TOOLKIT)/installed),$(INSTALLED_NVCC)))
 CUDA_HOST := $(wildcard kernels/cuda/*.c)
 CUDA_KERNELS := $(wildcard kernels/cuda/*.cu)
 
@@ -25,3 +28,12 @@ $(BUILD)/objects/%.cu.o: %.cu
 $(CUDA_PLUGIN): $(call objects,$(CUDA_HOST) pipeline/base/error.c) $(CUDA_KERNELS:%=$(BUILD)/objects/%.o)
 	$(LINK_CUDA) -lcublas
 endif
+
+# The plugins are built by a second make, because the toolkit decides which rules exist.
+cuda:
+	@tools/setup.sh build cuda
+	$(if $(NVCC),,tools/gpu/install_toolkit.sh $(CUDA_TOOLKIT))
+	@$(MAKE) $(SUBMAKE) all NVCC=$(or $(NVCC),$(INSTALLED_NVCC))
+	@test -f $(BUILD)/pipeline-nccl.so || echo 'The NCCL plugin was not built: nccl.h was not found.' >&2
+
+.PHONY: cuda

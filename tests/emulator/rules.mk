@@ -1,5 +1,5 @@
-# The plugin's own files, compiled for the CPU. It switches stacks, so it is never sanitized, and one
-# copy serves every build.
+# The emulator is the CUDA and NCCL plugins' own files, compiled for the CPU. It switches stacks, which
+# sanitizers cannot follow, so it is built once, without them.
 EMULATED := build/emulated
 EMULATOR := build/cuda-emulator.so
 EMULATOR_FLAGS := -D_GNU_SOURCE -I. -Itests/emulator/include -O2 -g1 -fPIC -fvisibility=hidden \
@@ -22,11 +22,11 @@ mutant: $(EMULATOR_OBJECTS)
 	$(call emulate,$(MUTANT)) -w -O1 -g0 -o $(MUTANT).o
 	$(LINK_EMULATOR) -s -o $(MUTANT).so $(MUTANT).o $(filter-out %/$(notdir $(MUTANT)).o,$^)
 
-# Builds the real plugin, and checks the emulator's functions against NVIDIA's prototypes: one that
-# differs is a new function without a declaration.
-cuda-check: $(CUDA_PLUGIN)
-	@test -n "$(CUDA_PLUGIN)" || { echo 'cuda-check needs nvcc'; exit 1; }
-	$(CXX) -std=c++17 -fsyntax-only -I. -isystem $(CUDA_INCLUDE) -idirafter $(or $(dir $(NCCL_HEADER)),tests/emulator/include) \
+# Builds both real plugins, and checks the emulator's functions against NVIDIA's prototypes. C++ takes
+# a function whose parameters differ for an overload, and then reports that it has no declaration.
+cuda-check: $(CUDA_PLUGIN) $(NCCL_PLUGIN)
+	$(if $(NCCL_PLUGIN),,$(error cuda-check needs nvcc and nccl.h. Without an nvcc, `make cuda` installs both))
+	$(CXX) -std=c++17 -fsyntax-only -I. -isystem $(CUDA_INCLUDE) -idirafter $(dir $(NCCL_HEADER)) \
 		-Werror=missing-declarations $(EMULATOR_RUNTIME)
 
 test-programs: $(EMULATOR)
