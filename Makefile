@@ -30,6 +30,10 @@ objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(1))
 CORE := $(BUILD)/libcore.a
 LINK = $(CC) $(CFLAGS) $(CHECKS) $(LDFLAGS) -pthread -o $@ $^ -Wl,--as-needed $(LIBRARIES)
 
+# A command that installs packages builds in a second make, because the packages decide what can be
+# built. That make uses every core, unless -j was given.
+SUBMAKE = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
 all: $(BUILD)/pipeline
 
 # Each folder may add its own flags, libraries and programs.
@@ -65,13 +69,32 @@ unit: $(UNITS:%=%.run)
 $(UNITS:%=%.run): %.run: %
 	@$(RUNNER) $< >$<.log 2>&1 || { cat $<.log; exit 1; }; echo $< $$(grep -a PASSED $<.log)
 
-# The tests often wait, hence the spare process.
-# TESTS picks some of them: make test TESTS='tests/e2e/test_kafka.py -k outage'
-TESTS ?= tests --ignore tests/parity
 test-programs: all $(UNITS)
-test: from-outside unit
-from-outside: test-programs
-	PIPELINE=$(BUILD)/pipeline $(PYTHON) -m pytest -q -n $$(($$(nproc) + 1)) --maxprocesses 8 $(TESTS)
+
+# Runs the tests that MARKERS selects among TESTS. Tests often wait, so there is one worker more than
+# there are cores.
+e2e: test-programs
+	PIPELINE=$(BUILD)/pipeline $(PYTHON) -m pytest -q -n $$(($$(nproc) + 1)) --maxprocesses 8 \
+		-m '$(MARKERS)' $(or $(TESTS),tests/e2e)
+
+# Each of these commands installs missing packages, builds, and runs its selection of tests. The markers
+# are described in pyproject.toml. `make test TESTS='tests/e2e/test_kafka.py -k outage'` runs the tests
+# that it names, slow or not.
+SUITES := kills distributed mock_kafka cuda faults quality manual packaging
+SUITE_COMMANDS := $(addprefix test-,$(subst _,-,$(SUITES)))
+TEST_COMMANDS := test test-all test-samples test-nvcc test-asan test-tsan $(SUITE_COMMANDS)
+THREADED_UNITS := test_messaging test_data_loader test_table
+
+test: SELECTION = unit MARKERS='$(if $(TESTS),,not slow)'
+test-all: SELECTION = unit MARKERS=
+test-samples: SELECTION = MARKERS='sample and not nvcc'
+test-nvcc: SELECTION = cuda-check MARKERS=nvcc
+test-asan: SELECTION = unit SANITIZE=address,undefined MARKERS='asan or not (slow or no_asan)'
+test-tsan: SELECTION = unit SANITIZE=thread MARKERS=tsan UNITS='$(THREADED_UNITS:%=build/thread/tests/%)'
+$(SUITE_COMMANDS): SELECTION = MARKERS=$(subst -,_,$(@:test-%=%))
+$(TEST_COMMANDS):
+	@tools/setup.sh build test
+	@$(MAKE) $(SUBMAKE) e2e $(SELECTION)
 
 # PEERS is a Python that has PyTorch, scikit-learn, pyarrow and Vowpal Wabbit.
 PEERS ?= python3
@@ -81,16 +104,15 @@ parity: all
 lint:
 	PYTHON=$(PEERS) tools/lint.sh
 
-# The packages come first, in a make of their own, since they decide what can be built.
 run:
 	@tools/setup.sh build test
-	@$(MAKE) --no-print-directory -j$$(nproc) all
+	@$(MAKE) $(SUBMAKE) all
 	$(BUILD)/pipeline -c conf/ctr.conf
 
 clean:
 	rm -rf build
 
-.PHONY: all unit $(UNITS:%=%.run) from-outside test-programs test parity lint run clean
+.PHONY: all unit $(UNITS:%=%.run) e2e test-programs $(TEST_COMMANDS) parity lint run clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 -include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

@@ -1,4 +1,4 @@
-"""Fixtures for the tests that drive the program from outside."""
+"""Fixtures for the end-to-end and parity tests."""
 
 import os
 from pathlib import Path
@@ -12,10 +12,13 @@ from tools.kafka.cluster import Cluster
 
 @pytest.fixture(scope="session")
 def data():
-    """The folder of public data sets that DATA names."""
+    """The folder of public data sets that DATA names. Without it, skips, or in CI fails."""
     folder = os.environ.get("DATA")
     if not folder or not Path(folder, "ctr").is_dir():
-        pytest.skip("DATA does not name the data folder")
+        reason = f"DATA does not name the data folder: it is {folder!r}"
+        if os.environ.get("CI") == "true":
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
     return Path(folder).resolve()
 
 

@@ -1,4 +1,4 @@
-"""Files of labelled texts, tokenizers, and models that others made."""
+"""Classification: files of labelled texts, tokenizers, and pretrained models."""
 
 import gzip
 import itertools
@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from cases import marked_cases
 from hubs import COMMIT, hub
 from program import run, summary, weights, write
 from texts import evaluate, objects, text_job, train_text, windows
@@ -57,7 +58,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("content", SPELLINGS.values(), ids=SPELLINGS)
-def test_every_spelling_gives_the_same_windows(vocabulary, content):
+def test_every_file_layout_gives_the_same_windows(vocabulary, content):
     assert read(content) == [
         ('he said " no " , twice', "0"),
         ('" quote ##d " at the start', "1"),
@@ -65,7 +66,7 @@ def test_every_spelling_gives_the_same_windows(vocabulary, content):
     ]
 
 
-def test_pairs_are_cut_evenly_and_counted(vocabulary):
+def test_long_pairs_are_truncated_evenly_and_counted(vocabulary):
     content = "b\tstars\ta\n" + f"{'no ' * 9}\t10\t{'he ' * 9}\nat\t9\t{'the ' * 9}\nat\t9\tthe\n"
     settings = ["fields.a=text", "fields.b=text", "fields.stars=label", "data.max_seq_len=8"]
     assert read(content, *settings) == [
@@ -116,7 +117,7 @@ def test_offsets_count_characters_of_the_original(vocabulary):
 @pytest.mark.parametrize(
     "text", ["以σπδ来描述", "台湾ｏｂｕ人民币", "MetertechΣ960", "a  b \u00a0 é"]
 )
-def test_unknown_and_wide_characters_get_true_ranges(vocabulary, text):
+def test_unknown_and_wide_characters_get_correct_offsets(vocabulary, text):
     printed = run("tokenize", vocabulary, "--offsets", stdin=text).stdout
     ranges = [map(int, token.split(":")[1:]) for token in printed.split()]
     assert "".join(text[start:end] for start, end in ranges) == "".join(text.split())
@@ -127,16 +128,16 @@ def test_an_unsupported_tokenizer_is_named():
     assert "Unigram" in run("tokenize", ".", stdin="a", status=1).stderr
 
 
-def foreign_copy():
-    """Our model, as transformers would have saved it."""
+def hugging_face_copy():
+    """Trains a model, and copies it without the files that transformers does not write."""
     train_text("classify", "train.learning_rate=0.01", output="first")
     return shutil.copytree(
         "first/model", "theirs", ignore=shutil.ignore_patterns("model.json", "checksums.json")
     )
 
 
-def test_a_head_is_kept_if_it_knows_the_labels_and_else_is_new():
-    foreign_copy()
+def test_a_pretrained_head_is_kept_only_if_its_labels_match():
+    hugging_face_copy()
     assert evaluate("theirs", "synth:50") == evaluate("first", "synth:50")
     assert (
         "head is new"
@@ -178,8 +179,8 @@ def test_a_head_is_kept_if_it_knows_the_labels_and_else_is_new():
         ("config.json", b'"gelu"', b'"silu"', "activation silu is not supported"),
     ],
 )
-def test_what_does_not_fit_is_named(file, old, new, message):
-    path = Path(foreign_copy(), file)
+def test_a_pretrained_model_that_does_not_fit_is_refused_with_the_cause(file, old, new, message):
+    path = Path(hugging_face_copy(), file)
     path.write_bytes(path.read_bytes().replace(old, new))
     assert (
         message
@@ -190,7 +191,7 @@ def test_what_does_not_fit_is_named(file, old, new, message):
 
 
 def test_a_model_is_downloaded_once_into_the_usual_cache():
-    with hub(foreign_copy()) as (variables, asked):
+    with hub(hugging_face_copy()) as (variables, asked):
         assert (
             "HF_HUB_OFFLINE"
             in run(
@@ -212,7 +213,9 @@ def test_a_model_is_downloaded_once_into_the_usual_cache():
     assert Path("cache/models--owner--name/snapshots", COMMIT, "model.safetensors").is_symlink()
 
 
-def test_generated_opinions_are_learned_by_both_encoders():
+@pytest.mark.quality
+@pytest.mark.no_asan
+def test_bert_and_ernie_doc_learn_synthetic_sentiment():
     settings = ["data.train=synth:3000", "data.dev=synth:200,seed=2", "train.learning_rate=0.003"]
     for more in (
         [],
@@ -225,7 +228,9 @@ def test_generated_opinions_are_learned_by_both_encoders():
     ) == ["kind", "unkind"]
 
 
-@pytest.mark.parametrize("name", ["sst2/dev", "mrpc/train", "chnsenticorp/dev"])
+@pytest.mark.parametrize(
+    "name", marked_cases(["sst2/dev", "mrpc/train", "chnsenticorp/dev"], tsan=["sst2/dev"])
+)
 def test_the_public_files_need_no_settings(data, name):
     path = data / f"text/{name}.tsv.gz"
     counts = json.loads(run("inspect", *text_job("classify", f"data.train={path}"), "-n", 0).stdout)
@@ -234,14 +239,14 @@ def test_the_public_files_need_no_settings(data, name):
 
 
 @pytest.mark.parametrize("header", ["Tweet,Sentiment", "message body\tlabel"])
-def test_of_two_columns_only_the_label_needs_a_usual_name(vocabulary, header):
+def test_with_two_columns_only_the_label_needs_a_known_name(vocabulary, header):
     content = f"{header}\nhe said,yes\nplain,no\n".replace(",", "\t" if "\t" in header else ",")
     assert read(content) == [("he said", "yes"), ("plain", "no")]
     train_text("classify", "data.train=data")
     assert run("predict", "out", "data").stdout == predicted("he said\nplain\n")
 
 
-def test_a_class_with_the_name_of_a_label_is_no_header(vocabulary):
+def test_a_first_row_whose_class_looks_like_a_column_name_is_data(vocabulary):
     assert read("he said no\tquality\nplain\tprice\n") == [
         ("he said no", "quality"),
         ("plain", "price"),
@@ -249,7 +254,7 @@ def test_a_class_with_the_name_of_a_label_is_no_header(vocabulary):
     assert len(read("no\tquality\nplain\tprice\nhe\tquality\n")) == 3
 
 
-def test_a_choice_among_usual_names_is_told():
+def test_the_log_says_which_of_several_candidate_columns_is_used():
     write("data", "text,category,target,comment\na,x,0,c\nb,y,1,d\nc,z,1,e\n")
     log = train_text("classify", "data.train=data").stderr
     assert "the label is target, and not category" in log and "2 classes: 0, 1" in log
@@ -265,7 +270,7 @@ def test_a_list_is_not_taken_for_one_value(record):
     assert "more than one value" in failed.stderr
 
 
-def test_lone_quotes_enclose_a_cell_only_where_lines_are_not_whole_rows(vocabulary):
+def test_an_unpaired_quote_spans_lines_only_if_they_are_not_complete_rows(vocabulary):
     assert read('text\tlabel\n"he\t0\nno\t1\nat"\t0\n') == [
         ('" he', "0"),
         ("no", "1"),
@@ -295,7 +300,7 @@ def test_each_plain_line_gets_its_own_answer(lines):
     assert predicted("".join(line + "\n" for line in lines)) == predicted(records)
 
 
-def test_numbers_keep_a_head_only_if_they_cover_its_classes():
+def test_numeric_labels_keep_a_pretrained_head_only_if_they_cover_its_classes():
     write("three", "a,x\nb,y\nc,z\n")
     train_text("classify", "data.train=three", output="first")
     for rows, is_new in ("a,0\nb,1\n", True), ("a,0\nb,1\nc,2\n", False), ("a,x\nb,z\n", False):
@@ -312,16 +317,17 @@ def test_numbers_keep_a_head_only_if_they_cover_its_classes():
         ("model.labels=x,y,x", "x twice"),
     ],
 )
-def test_a_mistake_is_found_before_training(setting, message):
+def test_bad_labels_and_dev_inputs_are_found_before_training(setting, message):
     write("data", "a\tx\nb\ty\n")
     write("unseen", "text\tlabel\na\tz\n")
     write("unlabelled", "index\tsentence\n0\ta\n")
     failed = train_text("classify", "data.train=data", "train.epochs=2", setting, status=None)
-    assert failed.returncode and message in failed.stderr and "training" not in failed.stderr
+    assert failed.returncode in (1, 2)
+    assert message in failed.stderr and "training" not in failed.stderr
 
 
-def test_a_job_that_has_begun_says_what_needs_a_fresh_start():
-    foreign_copy()
+def test_a_restart_says_which_changes_need_fresh():
+    hugging_face_copy()
     train_text("classify", "train.max_steps=2")
     write("data", "a\tx\nb\ty\n")
     for more in [], ["model.init=theirs"]:

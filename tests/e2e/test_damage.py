@@ -1,4 +1,4 @@
-"""Files that are damaged or odd, though their checksums do not say so."""
+"""Model files that are damaged or inconsistent in ways that their checksums do not show."""
 
 import json
 import os
@@ -14,22 +14,22 @@ from web import fetch, metrics_of, url_in
 
 
 @pytest.fixture(scope="module")
-def sound(tmp_path_factory):
+def trained(tmp_path_factory):
     """A folder with the output of each tiny job."""
-    with chdir(tmp_path_factory.mktemp("sound")):
+    with chdir(tmp_path_factory.mktemp("trained")):
         for kind in tiny.JOBS:
             tiny.checkpoint(kind, kind)
         return Path.cwd()
 
 
-def model_of(sound, kind):
+def model_of(trained, kind):
     shutil.copytree(
-        sound / kind / "model", "model", ignore=shutil.ignore_patterns("checksums.json")
+        trained / kind / "model", "model", ignore=shutil.ignore_patterns("checksums.json")
     )
 
 
 def edit(path, **changes):
-    """None takes a key out."""
+    """Changes keys of a JSON file. A value of None removes its key."""
     content = {**json.loads(Path(path).read_text()), **changes}
     write(path, json.dumps({key: value for key, value in content.items() if value is not None}))
 
@@ -65,47 +65,47 @@ MANY_LANES = {"model": [["type", "ernie_doc"], ["parity", "1"]], "train": [["bat
         ("classify", "vocab.json", {"ab": "4"}, 1, '"ab" has an id that is not'),
     ],
 )
-def test_a_model_at_odds_with_itself_is_refused(sound, kind, name, changes, status, message):
-    model_of(sound, kind)
+def test_a_model_with_inconsistent_files_is_refused(trained, kind, name, changes, status, message):
+    model_of(trained, kind)
     edit(f"model/{name}", **changes)
     assert message in predict(kind, status=status).stderr
 
 
-def test_a_click_model_is_not_built_as_one_for_texts(sound):
-    model_of(sound, "dcn2")
+def test_a_click_model_is_refused_for_a_text_task(trained):
+    model_of(trained, "dcn2")
     edit("model/model.json", model=[], fields=[["y", "label"], ["c", "text"]])
     assert "no config.json" in predict("dcn2", "job.task=classify", status=1).stderr
 
 
-def test_a_bad_last_line_of_the_codes_is_noticed(sound):
-    model_of(sound, "translate")
+def test_a_bad_last_line_of_bpe_codes_is_an_error(trained):
+    model_of(trained, "translate")
     write("model/bpe.codes", "#version: 0.2\na b\na\n")
     assert "line 3 of the codes" in predict("translate", status=1).stderr
 
 
 @pytest.mark.parametrize("name", ["model.json", "model.safetensors", "checksums.json", "vocab.txt"])
 @pytest.mark.parametrize("make", [os.mkfifo, lambda path: os.symlink("/dev/zero", path)])
-def test_what_is_not_a_plain_file_is_refused(sound, name, make):
-    model_of(sound, "classify")
+def test_a_fifo_or_device_in_a_model_folder_is_refused(trained, name, make):
+    model_of(trained, "classify")
     Path("model", name).unlink(missing_ok=True)
     make(f"model/{name}")
     assert f"{name} is not a plain file" in predict("classify", status=1).stderr
 
 
-def test_a_vocabulary_with_pieces_of_characters_does_not_cut_them():
+def test_a_vocabulary_with_partial_utf8_does_not_split_characters():
     odd = [prefix + bytes([byte]) for prefix in (b"", b"##") for byte in range(128, 256)]
     write("vocab.txt", b"\n".join([b"[UNK]", b"[CLS]", b"[SEP]", *odd]))
     assert run("tokenize", "vocab.txt", stdin="한 " * 3000).stdout.split().count("0") == 3000
 
 
-def test_stray_bytes_are_tokenized_in_linear_time(sound):
+def test_stray_bytes_are_tokenized_in_linear_time(trained):
     before = cpu_seconds()
-    run("tokenize", sound / "inputs/merge_list", stdin=b"\x80" * 300_000)
+    run("tokenize", trained / "inputs/merge_list", stdin=b"\x80" * 300_000)
     assert cpu_seconds() - before < 5
 
 
-def test_an_answer_without_an_offset_is_sought_in_linear_time(sound):
-    model_of(sound, "ernie_doc")
+def test_an_answer_without_an_offset_is_sought_in_linear_time(trained):
+    model_of(trained, "ernie_doc")
     write("model/vocab.txt", "[UNK]\n[CLS]\n[SEP]\n")
     os.remove("model/merges.txt")
     question = {"question": "a", "context": "a" * 2**21, "answer": "a" * 2**20 + "b"}
@@ -125,11 +125,11 @@ def test_an_answer_without_an_offset_is_sought_in_linear_time(sound):
     ],
     ids=lambda changes: next(iter(changes)),
 )
-def test_a_state_that_cannot_be_resumed_is_damage(sound, changes):
-    folder = shutil.copytree(sound / "dcn2", Path("out")) / "checkpoints/step_2"
+def test_an_invalid_state_json_is_reported_as_damaged(trained, changes):
+    folder = shutil.copytree(trained / "dcn2", Path("out")) / "checkpoints/step_2"
     edit(folder / "state.json", **changes)
     tiny.seal(folder / "state.json")
-    log = run("-c", sound / "dcn2.conf", "job.output=out", status=1).stderr
+    log = run("-c", trained / "dcn2.conf", "job.output=out", status=1).stderr
     assert f'state.json is damaged: "{next(iter(changes))}"' in log and "--fresh" in log
 
 

@@ -1,11 +1,14 @@
-"""Many processes: that they learn what one does, and train each record once."""
+"""Jobs of several processes learn what one process learns, and train each record once."""
 
 import json
 import random
+import signal
 import time
+from itertools import product
 from pathlib import Path
 
 import pytest
+from cases import marked_cases, slow_cases
 from emulation import EMULATOR, ON_CUDA, guards_in, mutant_of, needs_emulator
 from program import (
     ROOT,
@@ -26,8 +29,10 @@ from web import fetch, metrics_of, url_in
 
 from tools.gpu.agreement import MODELS, change_error
 
+pytestmark = pytest.mark.distributed
+
 ASYNCHRONOUS = ["half_async", "async", "geo", "downpour"]
-WAYS = {
+LAUNCHERS = {
     "2 ranks": lambda job: mpirun(2, job),
     "4 ranks": lambda job: mpirun(4, job),
     "servers under mpi": lambda job: mpirun(4, [*job, "dist.backend=ps"]),
@@ -36,71 +41,112 @@ WAYS = {
 }
 
 
-def ways():
-    for name, way in WAYS.items():
-        yield pytest.param(way, id=name, marks=[needs_mpi] * ("mpi" in name or "ranks" in name))
-
-
 def scores(output):
-    return [float(x) for x in run("predict", output, "synth:200,seed=9,ids=99").stdout.split()]
+    printed = run("predict", output, "synth:200,seed=9,ids=99", "job.device=cpu").stdout
+    return [float(x) for x in printed.split()]
 
 
-def matches_one_process(launch, *settings, device=("job.device=cpu",)):
-    """Under one of three seeds, since a ReLU at zero can part two runs."""
-    for seed in 1, 2, 3:
-        short = [*settings, "data.train=synth:330,ids=99", f"job.seed={seed}", "--fresh"]
-        train(*short, "train.learning_rate=0", output="start")
-        train(*short, output="one")
-        launch(job(*short, *device))
-        assert summary()["examples"] == 330 and summary()["ids"] == summary("one")["ids"]
-        if change_error(weights("start"), weights("one"), weights()) < 1e-3:
-            assert summary()["train"] == pytest.approx(summary("one")["train"], abs=1e-3)
-            return scores("out") == pytest.approx(scores("one"), abs=1e-4)
-    return False
+def error_against_one_process(launch, *settings, device=("job.device=cpu",)):
+    """Trains into `one` with one process and into `out` with `launch`, and compares the weights.
+
+    A ReLU whose input is within rounding of zero can be on in one run and off in the other. The
+    networks here have few units and rows, which makes that rare. Keep them small."""
+    short = [*settings, "data.train=synth:330,ids=99"]
+    train(*short, "train.learning_rate=0", output="start")
+    train(*short, output="one")
+    launch(job(*short, *device))
+    assert summary()["examples"] == 330 and summary()["ids"] == summary("one")["ids"]
+    return change_error(weights("start"), weights("one"), weights())
 
 
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("launch", ways())
-def test_they_match_one_process(launch, model):
-    assert matches_one_process(launch, *MODELS[model])
+def assert_matches_one_process(launch, *settings, **options):
+    assert error_against_one_process(launch, *settings, **options) < 1e-3
+    assert summary()["train"] == pytest.approx(summary("one")["train"], abs=1e-3)
+    assert scores("out") == pytest.approx(scores("one"), abs=1e-4)
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("launcher", "model"),
+    slow_cases(
+        product(["2 ranks", "4 ranks", "servers under mpi"], MODELS),
+        quick=["2 ranks-wide_deep", "servers under mpi-linear"],
+        sample=["4 ranks-deepfm", "2 ranks-dlrm", "servers under mpi-dcn2"],
+    ),
+)
+def test_mpi_processes_match_one_process(launcher, model):
+    assert_matches_one_process(LAUNCHERS[launcher], *MODELS[model])
 
 
 @pytest.mark.parametrize(
-    "settings",
-    [
-        ["train.loss=mean", "train.shuffle=true", "model.hidden=400,400"],
-        ["train.wide_optimizer=ftrl", "train.freeze=embedding", "train.freeze=deep.0.*"],
-        ["table.admit_after=2", "table.evict_after=3"],
-    ],
-    ids=["buckets", "frozen", "evicting"],
+    ("launcher", "model"),
+    slow_cases(
+        product(["2 servers, 2 trainers", "3 local trainers"], MODELS),
+        quick=["2 servers, 2 trainers-deepfm", *(f"3 local trainers-{name}" for name in MODELS)],
+        sample=["2 servers, 2 trainers-fm", "2 servers, 2 trainers-paddle_ctr"],
+    ),
 )
-@pytest.mark.parametrize("backend", ["zmq", "ps"])
-def test_so_do_their_options(backend, settings):
+def test_zeromq_processes_match_one_process(launcher, model):
+    assert_matches_one_process(LAUNCHERS[launcher], *MODELS[model])
+
+
+OPTIONS = {
+    # Each cross layer has enough weights to fill an all-reduce bucket, and has no ReLU.
+    "buckets": [
+        "train.loss=mean",
+        "train.shuffle=true",
+        "model.type=dcn2",
+        "model.embedding_dim=7",
+    ],
+    "frozen": ["train.wide_optimizer=ftrl", "train.freeze=embedding", "train.freeze=deep.0.*"],
+    "evicting": ["table.admit_after=2", "table.evict_after=3"],
+}
+
+
+@pytest.mark.parametrize(
+    ("backend", "options"), marked_cases(product(["zmq", "ps"], OPTIONS), tsan=["ps-evicting"])
+)
+def test_training_options_match_one_process(backend, options):
     flags = "--trainers", 2, f"dist.backend={backend}", "dist.servers=2"
-    assert matches_one_process(lambda job: run(*job, *flags), *settings)
+    assert_matches_one_process(lambda job: run(*job, *flags), *OPTIONS[options])
 
 
-def test_the_comparison_notices_another_rate():
-    assert not matches_one_process(lambda job: run(*job, "train.wide_learning_rate=0.071"))
+def test_the_comparison_notices_another_learning_rate():
+    error = error_against_one_process(lambda job: run(*job, "train.wide_learning_rate=0.071"))
+    assert 1e-3 < error < 1
 
 
-def on_gpus(*flags, seed=0):
+def on_gpus(*flags):
     def launch(arguments):
-        log = run(*arguments, *flags, env={"EMULATOR_SEED": str(seed)}).stderr
+        log = run(*arguments, *flags, env={"EMULATOR_SEED": "0"}).stderr
         assert "NCCL" in log or "dist.backend=ps" in flags
 
     return launch
 
 
+GPU_SETTINGS = {
+    "device": "table.placement=auto",
+    "host": "table.placement=host",
+    "servers": "dist.backend=ps",
+}
+
+
+@pytest.mark.cuda
 @needs_emulator
-@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
-    "more", ["table.placement=auto", "table.placement=host", "dist.backend=ps"]
+    ("table", "model"),
+    slow_cases(
+        product(GPU_SETTINGS, MODELS),
+        quick=["device-wide_deep"],
+        sample=["host-deepfm", "servers-dlrm"],
+    ),
 )
-def test_emulated_gpus_match_one_process(model, more):
-    assert matches_one_process(on_gpus("--trainers", 2, more), *MODELS[model], device=ON_CUDA)
+def test_emulated_gpus_match_one_process(table, model):
+    launch = on_gpus("--trainers", 2, GPU_SETTINGS[table])
+    assert_matches_one_process(launch, *MODELS[model], device=ON_CUDA)
 
 
+@pytest.mark.cuda
 @needs_emulator
 @needs_mpi
 def test_nccl_starts_from_mpi_and_from_paddles_variables():
@@ -116,32 +162,44 @@ def test_nccl_starts_from_mpi_and_from_paddles_variables():
 
 
 NCCL = ROOT / "dist/nccl/nccl.c"
+NCCL_FAULTS = {
+    **{name: (wait, ";") for name, wait in guards_in(NCCL).items()},
+    "a wrong size": ("self->size = size;", "self->size = size - rank;"),
+}
 
 
+@pytest.mark.cuda
 @needs_emulator
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        *((wait, ";") for wait in guards_in(NCCL).values()),
-        ("self->size = size;", "self->size = size - rank;"),
-    ],
+    ("old", "new"), slow_cases(NCCL_FAULTS, sample=["wait: it has started", "wait: they are in"])
 )
-def test_a_fault_planted_in_nccl_is_caught(old, new):
-    plugin = mutant_of(NCCL, old, new)
+def test_a_fault_planted_in_nccl_changes_the_weights_or_is_reported(old, new):
+    """A race shows only under some schedules, so up to ten are tried."""
 
-    def bits(plugin, seed):
+    def train_on(plugin, seed, **options):
         settings = "data.train=synth:99", ON_CUDA[0], f"job.device_plugin={plugin}", "--fresh"
-        on_gpus("--trainers", 2, seed=seed)(job(*settings))
-        return weights()
+        return train(*settings, "--trainers", 2, env={"EMULATOR_SEED": str(seed)}, **options)
 
-    truth = bits(EMULATOR, 0)
-    with pytest.raises(AssertionError):
-        for seed in range(10):
-            assert bits(plugin, seed) == truth
+    train_on(EMULATOR, 0, output="sound")
+    plugin = mutant_of(NCCL, old, new)
+    for seed in range(10):
+        result = train_on(plugin, seed, status=None)
+        if result.returncode or weights() != weights("sound"):
+            break
+    assert "NCCL" in result.stderr
+    if result.returncode:
+        assert result.returncode in (1, -signal.SIGABRT), result.stderr
+        reports = "NCCL is called while its last call is in progress", "loss is no longer finite"
+        assert any(report in result.stderr for report in reports), result.stderr
+    else:
+        assert weights() != weights("sound")
+        train_on(EMULATOR, seed)
+        assert weights() == weights("sound"), "the schedule alone changes the weights"
 
 
-@pytest.mark.parametrize("mode", ASYNCHRONOUS)
-def test_each_asynchronous_mode_learns_nearly_as_well(data, mode, criteo_auc):
+@pytest.mark.quality
+@pytest.mark.parametrize("mode", slow_cases(ASYNCHRONOUS, sample=ASYNCHRONOUS))
+def test_each_asynchronous_mode_nearly_reaches_the_auc_of_one_process(data, mode, criteo_auc):
     files = (f"data.{part}={data}/ctr/criteo_{part}.tsv.gz" for part in ("train", "test"))
     flags = "job.output=out", "job.device=cpu", "--trainers", 2, "dist.servers=2"
     run("-c", ROOT / "conf/ctr.conf", *files, *flags, f"dist.mode={mode}")
@@ -157,7 +215,8 @@ def criteo_auc(data, tmp_path_factory):
 
 
 def kill_each_in_turn(arguments, shapes, between=lambda: None):
-    """For each shape of team, each of its processes is killed once, soon after a checkpoint."""
+    """A shape is a number of servers and a number of trainers. For each shape, each process is
+    killed once, soon after a checkpoint. Returns the steps that the job resumed from."""
     chance, steps = random.Random(0), set()
     for servers, trainers in shapes:
         for victim in range(servers + trainers):
@@ -175,7 +234,11 @@ def kill_each_in_turn(arguments, shapes, between=lambda: None):
     return steps
 
 
-@pytest.mark.parametrize("shape", [(0, 2), (2, 2)], ids=["collective", "servers"])
+@pytest.mark.kills
+@pytest.mark.parametrize(
+    "shape",
+    slow_cases({"collective": [0, 2], "servers": [2, 2]}, quick=["collective"], sample=["servers"]),
+)
 def test_kills_change_no_bit(shape):
     settings = "data.train=synth:20000,ids=99", "train.shuffle=true", "train.shuffle_window=500"
     finish(job(*settings, output="whole"), roles(*shape))
@@ -184,10 +247,12 @@ def test_kills_change_no_bit(shape):
     assert outcome() == outcome("whole")
 
 
+@pytest.mark.cuda
+@pytest.mark.kills
 @needs_emulator
-@pytest.mark.parametrize("pace", range(5))
-def test_a_rank_that_dies_under_nccl_leaves_none_waiting(monkeypatch, pace):
-    monkeypatch.setenv("EMULATOR_SEED", str(pace))
+@pytest.mark.parametrize("schedule", slow_cases(range(5), sample=["1"]))
+def test_a_rank_that_dies_under_nccl_leaves_none_waiting(monkeypatch, schedule):
+    monkeypatch.setenv("EMULATOR_SEED", str(schedule))
     arguments = job("data.train=synth:1000000,ids=99", *ON_CUDA)
     assert len(kill_each_in_turn(arguments, [(0, 2)])) == 2
 
@@ -199,18 +264,25 @@ def write_uneven_files(count=120_000):
     return count
 
 
+@pytest.mark.kills
 @pytest.mark.parametrize(
     ("shapes", "settings"),
-    [
-        ([(0, 2), (0, 3)], ["data.shard=rows"]),
-        ([(0, 2), (0, 3)], ["data.shard=splits", "train.shuffle=true", "train.shuffle_window=99"]),
-        ([(1, 2), (2, 1)], ["dist.mode=half_async", "data.shard=rows"]),
-        ([(1, 3)], ["dist.mode=async", "dist.global_shuffle=true"]),
-        ([(1, 1)], ["dist.mode=geo", "data.shard=splits"]),
-    ],
-    ids=lambda value: value[0] if isinstance(value[0], str) else "",
+    slow_cases(
+        {
+            "rows": ([(0, 2), (0, 3)], ["data.shard=rows"]),
+            "splits": (
+                [(0, 2), (0, 3)],
+                ["data.shard=splits", "train.shuffle=true", "train.shuffle_window=99"],
+            ),
+            "half_async": ([(1, 2), (2, 1)], ["dist.mode=half_async", "data.shard=rows"]),
+            "async": ([(1, 3)], ["dist.mode=async", "dist.global_shuffle=true"]),
+            "geo": ([(1, 1)], ["dist.mode=geo", "data.shard=splits"]),
+        },
+        sample=["splits", "async"],
+        asan=["geo"],
+    ),
 )
-def test_every_record_once_whoever_is_killed_and_however_many_resume(tally, shapes, settings):
+def test_records_train_once_through_kills_and_changing_process_counts(tally, shapes, settings):
     count = write_uneven_files()
     arguments = job("data.train=logs", "data.split_size=20K", *settings, config=tally)
     kill_each_in_turn(arguments, shapes)
@@ -218,8 +290,12 @@ def test_every_record_once_whoever_is_killed_and_however_many_resume(tally, shap
     assert times_trained() == [1] * count and summary()["examples"] == count
 
 
-@pytest.mark.parametrize("shape", [(0, 3), (1, 2)], ids=["collective", "servers"])
-def test_every_message_once_with_idle_partitions(cluster, tally, shape):
+@pytest.mark.kills
+@pytest.mark.mock_kafka
+@pytest.mark.parametrize(
+    "shape", slow_cases({"collective": [0, 3], "servers": [1, 2]}, sample=["servers"])
+)
+def test_kafka_messages_train_once_through_kills_with_idle_partitions(cluster, tally, shape):
     cluster.ask("topic t 4")
     produced = [0]
 
@@ -300,7 +376,7 @@ def test_inputs_that_differ_between_trainers_are_noticed():
 
 
 @pytest.mark.parametrize("mode", ["dist.backend=zmq", "dist.mode=async"])
-def test_deltas_add_up_to_the_model(mode):
+def test_published_deltas_score_as_the_final_model_does(mode):
     Path("inbox").mkdir()
     following = "data.train=inbox", "data.follow=true", "data.done_marker=.done"
     publishing = "publish.every=10ms", "table.evict_after=15", "job.metrics_listen=127.0.0.1:0"
@@ -318,7 +394,7 @@ def test_deltas_add_up_to_the_model(mode):
     assert served == run("predict", "out/model", stdin=clicks(99)).stdout
 
 
-def test_a_model_can_start_the_servers():
+def test_model_init_loads_weights_into_parameter_servers():
     train("data.train=synth:330,ids=99", output="first")
     settings = "data.train=synth:64,ids=99", "model.init=first", "train.learning_rate=0"
     train(*settings, "fields.I1..I13=number", "dist.backend=ps", "dist.servers=2")

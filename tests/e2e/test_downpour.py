@@ -1,4 +1,4 @@
-"""The Downpour server's rules, against the formulas worked by hand."""
+"""The Downpour server's update rules, against their formulas."""
 
 import math
 from pathlib import Path
@@ -7,6 +7,8 @@ import pytest
 from program import summary, train, weights, write
 
 from tools.gpu.agreement import read_tensors
+
+pytestmark = pytest.mark.distributed
 
 FIELDS = "[fields]\nclick = label\nid = category\n[dist]\nmode = downpour\n"
 
@@ -18,7 +20,7 @@ def downpour(log, *settings):
     return weights()
 
 
-def test_adagrad_on_the_mean_gradient_of_the_shows():
+def test_adagrad_uses_the_mean_gradient_over_the_shows_of_an_id():
     """A save after each step waits for its push, so that the next pull is not stale."""
     settings = "model.type=linear", "train.freeze=wide.*", "train.batch_size=4"
     expected, g2sum = 0, 0
@@ -38,12 +40,12 @@ def test_weights_are_bounded():
 
 
 @pytest.mark.parametrize(("log", "has_one"), [("1,a\n" * 9 + "0,a\n" * 9, 0), ("1,a\n" * 10, 1)])
-def test_an_embedding_is_earned_at_the_threshold(log, has_one):
+def test_an_id_gets_an_embedding_once_its_score_reaches_the_threshold(log, has_one):
     embedding = downpour(log)["table.embedding"]
     assert any(embedding) == has_one and max(map(abs, embedding)) <= 1e-4
 
 
-def test_days_decay_and_delete():
+def test_scores_decay_daily_and_rare_or_stale_ids_are_deleted():
     """Four days of one step. `rare` ends below 0.8, and `gone` is unseen for too long."""
     log = "1,gone\n" * 3 + "1,rare\n" + "1,kept\n" * 12
     daily = "train.batch_size=4", "downpour.day=1", "model.type=linear"

@@ -1,5 +1,5 @@
-"""Runs the shell commands that the manual shows, as they stand but for their addresses. Training
-stops after two steps, and the models that they name are tiny ones in a cache of our own."""
+"""Runs the manual's shell commands, with only their addresses changed. Training stops after two
+steps, and the pretrained models that they name are tiny ones in a temporary cache."""
 
 import json
 import os
@@ -62,8 +62,11 @@ def cache_models(block):
 
 
 @pytest.mark.skipif(not (BUILD / "pipeline-mpi.so").exists(), reason="some need MPI")
+@pytest.mark.manual
+@pytest.mark.slow
+@pytest.mark.sample
 @pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
-def test_a_block_of_commands_runs(block, cluster):
+def test_a_shell_block_of_the_manual_runs(block, cluster):
     write_data()
     cache_models(block)
     for name, script in STAND_INS.items():

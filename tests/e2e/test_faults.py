@@ -10,14 +10,18 @@ import signal
 from pathlib import Path
 
 import pytest
+from cases import slow_cases
 from hubs import hub
+from join_logs import CONFIG, files, random_log
 from program import BUILD, CTR, PATIENCE, checkpoints, clicks, job, run, summary, weights, write
 from teams import finish, roles, team
-from test_join import CONFIG, files, random_log
 from texts import text_job, train_text
 
 LIBRARY = BUILD / "faults.so"
-pytestmark = pytest.mark.skipif(not LIBRARY.exists(), reason="this build is sanitized")
+pytestmark = [
+    pytest.mark.faults,
+    pytest.mark.skipif(not LIBRARY.exists(), reason="this build is sanitized"),
+]
 
 ALL = os.environ.get("ALL_FAULTS")
 SAVING = ["train.save_every=2", "train.keep_last=1", "train.log_every=2", "job.threads=1"]
@@ -91,8 +95,23 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
     return failures
 
 
-@pytest.mark.parametrize("kind", CAUSES)
-@pytest.mark.parametrize("prepare", [click_job, classifying_job, joining_job])
+@pytest.mark.parametrize(
+    ("prepare", "kind"),
+    slow_cases(
+        {
+            f"{prepare.__name__}-{kind}": (prepare, kind)
+            for prepare in (click_job, classifying_job, joining_job)
+            for kind in CAUSES
+        },
+        quick=["click_job-allocation", "click_job-rename"],
+        sample=[
+            "click_job-write",
+            "click_job-sync",
+            "classifying_job-allocation",
+            "joining_job-full",
+        ],
+    ),
+)
 def test_each_call_fails_in_turn(prepare, kind):
     def attempt(arguments, fault):
         broken = run(*arguments, status=None, env=fault)
@@ -101,7 +120,7 @@ def test_each_call_fails_in_turn(prepare, kind):
     assert sweep(kind, prepare(), attempt, lambda arguments: run(*arguments).stderr) >= 4
 
 
-@pytest.mark.parametrize("kind", CAUSES)
+@pytest.mark.parametrize("kind", slow_cases(CAUSES.keys(), sample=["sync"]))
 @pytest.mark.parametrize(
     ("shape", "victim"),
     [((0, 2), 0), ((0, 2), 1), ((1, 1), 0), ((1, 1), 1)],
@@ -130,7 +149,7 @@ def test_a_fault_in_one_process_ends_them_all(shape, victim, kind):
     assert failures or kind == "rename"  # only the first trainer renames
 
 
-@pytest.mark.parametrize("kind", CAUSES)
+@pytest.mark.parametrize("kind", slow_cases(CAUSES.keys(), sample=["allocation", "write"]))
 def test_a_download_leaves_a_cache_that_can_be_completed(kind):
     train_text("classify", "model.layers=1")
     arguments, failures = ["eval", "hf:owner/name", "synth:2", "job.threads=1"], 0

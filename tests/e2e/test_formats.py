@@ -1,4 +1,4 @@
-"""How records are spelled: each format, files as people save them, and bad records."""
+"""Input formats: each format, files as spreadsheets and editors save them, and bad records."""
 
 import csv
 import gzip
@@ -9,6 +9,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from cases import slow_cases
 from containers import recordio, tensor, tensor_record
 from killing import kill_repeatedly
 from program import CTR, NAMES, clicks, job, outcome, run, summary, train, weights, write
@@ -27,7 +28,7 @@ CLEAN = [
 ]
 
 
-def spelled(rows, **dialect):
+def csv_text(rows, **dialect):
     csv.writer(out := io.StringIO(), **{"lineterminator": "\n", **dialect}).writerows(rows)
     return out.getvalue()
 
@@ -43,36 +44,36 @@ def decoded(content, *settings, fields=FIELDS, status=0):
     return shown.stderr if status else [json.loads(line) for line in shown.stdout.splitlines()]
 
 
-USUAL = spelled([HEADER, *TABLE])
+USUAL = csv_text([HEADER, *TABLE])
 SAVED = {
     "clean": USUAL,
-    "no header": spelled(TABLE),
-    "tabs": spelled([HEADER, *TABLE], delimiter="\t"),
+    "no header": csv_text(TABLE),
+    "tabs": csv_text([HEADER, *TABLE], delimiter="\t"),
     "bom": USUAL.encode("utf-8-sig"),
     "utf-16": USUAL.encode("utf-16"),
     "utf-16 without a bom": USUAL.encode("utf-16-be"),
     "windows-1252": USUAL.encode("cp1252"),
     "crlf": USUAL.replace("\n", "\r\n"),
-    "all quoted": spelled([HEADER, *TABLE], quoting=csv.QUOTE_ALL),
-    "decimal commas": spelled(changed(1, lambda price: price.replace(".", ",")), delimiter=";"),
-    "thousands": spelled(changed(1, lambda price: price.replace("1200", "1,200"))),
+    "all quoted": csv_text([HEADER, *TABLE], quoting=csv.QUOTE_ALL),
+    "decimal commas": csv_text(changed(1, lambda price: price.replace(".", ",")), delimiter=";"),
+    "thousands": csv_text(changed(1, lambda price: price.replace("1200", "1,200"))),
     "spaces after commas": "\n".join(
-        ", ".join(spelled([[cell]]).strip() if cell else "" for cell in row)
+        ", ".join(csv_text([[cell]]).strip() if cell else "" for cell in row)
         for row in [HEADER, *TABLE]
     ),
     "title rows": "Clicks by city\nExported on 1 March, 2026\n\n" + USUAL,
     "blank lines": "\n" + USUAL.replace("Köln\n", "Köln\n\n,,,\n") + "\n\n",
-    "repeated headers": spelled([HEADER, *TABLE[:4], HEADER, *TABLE[4:]]),
-    "another order and case": spelled(
+    "repeated headers": csv_text([HEADER, *TABLE[:4], HEADER, *TABLE[4:]]),
+    "another order and case": csv_text(
         [row[::-1] for row in [[name.upper() for name in HEADER], *TABLE]]
     ),
-    "another column": spelled([["", *HEADER], *([str(i), *row] for i, row in enumerate(TABLE))]),
-    "NA": spelled(changed(1, lambda price: price or "NA")),
-    "null": spelled(changed(2, lambda user: user or "null")),
-    "5.0 for 5": spelled(changed(2, lambda user: user and user + ".0")),
-    "-1 and 1": spelled(changed(0, {"0": "-1", "1": "+1"}.get)),
-    "true and false": spelled(changed(0, {"0": "False", "1": "TRUE"}.get)),
-    "yes and no": spelled(changed(0, {"0": "no", "1": "Yes"}.get)),
+    "another column": csv_text([["", *HEADER], *([str(i), *row] for i, row in enumerate(TABLE))]),
+    "NA": csv_text(changed(1, lambda price: price or "NA")),
+    "null": csv_text(changed(2, lambda user: user or "null")),
+    "5.0 for 5": csv_text(changed(2, lambda user: user and user + ".0")),
+    "-1 and 1": csv_text(changed(0, {"0": "-1", "1": "+1"}.get)),
+    "true and false": csv_text(changed(0, {"0": "False", "1": "TRUE"}.get)),
+    "yes and no": csv_text(changed(0, {"0": "no", "1": "Yes"}.get)),
     "no final newline": USUAL[:-1],
     "json": "".join(json.dumps(row) + "\n" for row in CLEAN),
     "json array": json.dumps(CLEAN),
@@ -91,7 +92,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("name", SAVED)
-def test_a_file_as_people_save_it_reads_as_the_clean_one(name):
+def test_each_csv_and_json_variant_decodes_to_the_same_records(name):
     assert decoded(SAVED[name]) == CLEAN
 
 
@@ -114,11 +115,11 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(name):
         ('{"click": 1, "price": 2}\n{"click": 1, "price"', "input:2: not JSON"),
     ],
 )
-def test_what_is_unclear_is_refused_with_its_cause(content, reason):
+def test_ambiguous_or_malformed_input_is_refused_with_its_cause(content, reason):
     assert reason in decoded(content, status=1)
 
 
-def test_a_config_as_people_save_it():
+def test_a_config_may_have_crlf_odd_spacing_and_other_encodings():
     untidy = "# Zoë's\r\n[Fields] \r\n\tclick=label\r\nprice = number  # €\r\n\r\n"
     untidy += "user = category\r\ncity = category"
     for encoding in "utf-8-sig", "utf-16", "cp1252":
@@ -136,7 +137,7 @@ def test_vw_has_namespaces_values_weights_and_tags():
 
 
 def whole_rows(count):
-    """With no empty cell, and with ids in decimal, as every format can spell them."""
+    """Rows that every format can hold: no cell is empty, and the ids are decimal."""
     rows = (row.split("\t") for row in clicks(count).splitlines())
     return [[int(cell or "0", 16 if i > 13 else 10) for i, cell in enumerate(row)] for row in rows]
 
@@ -184,15 +185,28 @@ FORMATS = {
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_every_format_is_recognised_and_gives_the_same_bits_through_kills(name):
+def test_every_format_is_recognised_and_resumes_to_the_same_bits(name):
+    rows = whole_rows(1000)
+    train("data.train=-", stdin=csv_text(rows), output="csv")
+    write("input", FORMATS[name](rows))
+    train("data.train=input", "train.max_steps=17")
+    train("data.train=input")
+    assert outcome() == outcome("csv")
+
+
+@pytest.mark.kills
+@pytest.mark.parametrize("name", slow_cases(FORMATS.keys(), sample=["jsonl", "tensors"]))
+def test_every_format_gives_the_same_bits_through_kills(name):
     rows = whole_rows(6000)
-    train("data.train=-", stdin=spelled(rows), output="csv")
+    train("data.train=-", stdin=csv_text(rows), output="csv")
     write("input", FORMATS[name](rows))
     kill_repeatedly(job("data.train=input"), 10)
     train("data.train=input")
     assert outcome() == outcome("csv")
 
 
+@pytest.mark.kills
+@pytest.mark.no_asan
 def test_libsvm_equals_json_through_kills():
     rows = whole_rows(6000)
     config = write("sparse.conf", "[fields]\ny = label\nx = categories\n")
@@ -208,6 +222,7 @@ def test_libsvm_equals_json_through_kills():
     assert weights() == weights("json")
 
 
+@pytest.mark.kills
 def test_convert_trains_to_the_same_bits_through_kills():
     write("log.tsv", clicks(6000))
     weighted = "fields.I1=weight"
@@ -219,7 +234,7 @@ def test_convert_trains_to_the_same_bits_through_kills():
     assert "fields" in train("data.train=log.recordio", "--fresh", status=1).stderr
 
 
-def test_convert_replaces_nothing_but_recordio():
+def test_convert_overwrites_only_recordio_files():
     write("text", "words")
     os.mkfifo("fifo")
     os.mkdir("folder")
@@ -260,7 +275,8 @@ def test_a_bad_record_is_named_by_file_member_line_and_field():
     assert (summary()["examples"], summary()["bad_records"]) == (2999, 1)
 
 
-@pytest.mark.parametrize("shuffle", ["false", "true"])
+@pytest.mark.kills
+@pytest.mark.parametrize("shuffle", slow_cases(["false", "true"], quick=["true"]))
 def test_bad_records_are_kept_once_each_through_kills(shuffle):
     places = range(50, 6000, 100)
     write("log.gz", gzip.compress(with_bad_rows(6000, *places).encode()))
@@ -284,5 +300,5 @@ def test_bad_records_are_kept_once_each_through_kills(shuffle):
     )
 
 
-def test_data_cannot_drive_the_terminal():
+def test_error_messages_do_not_pass_on_terminal_escapes():
     assert "\x1b" not in decoded("click,price,user,city\n1,\x1b[2J,a,b\n", status=1)

@@ -8,19 +8,24 @@ import pytest
 from emulation import ON_CUDA, needs_emulator
 from program import BUILD, PIPELINE, ROOT, run
 
-pytestmark = pytest.mark.skipif(BUILD != ROOT / "build", reason="only the plain build is installed")
+pytestmark = [
+    pytest.mark.packaging,
+    pytest.mark.skipif(BUILD != ROOT / "build", reason="only the plain build is installed"),
+]
 
 
 def output(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
+@pytest.mark.nvcc
 def test_a_staged_install_runs_its_configs_from_any_folder():
     stage = Path("a stage").resolve()
     output("make", "-s", "-C", ROOT, "install", f"DESTDIR={stage}", "PREFIX=/opt/p")
     prefix = stage / "opt/p"
     assert all(path.is_relative_to(prefix) for path in stage.rglob("*") if path.is_file())
     assert "prefix=/opt/p\n" in (prefix / "lib/pkgconfig/pipeline.pc").read_text()
+    assert (prefix / "share/doc/pipeline/README.md").exists()
     assert (prefix / "share/man/man1/pipeline.1").exists()
     assert (prefix / "share/bash-completion/completions/pipeline").exists()
     program = prefix / "bin/pipeline"
@@ -37,6 +42,8 @@ def test_a_staged_install_runs_its_configs_from_any_folder():
     assert "mine" in refusal.value.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.sample
 def test_the_package_needs_what_the_program_links_to_and_no_more():
     output("make", "-s", "-C", ROOT, "deb")
     (package,) = BUILD.glob(f"pipeline_{run('--version').stdout.split()[1].rstrip(',')}_*.deb")
@@ -48,7 +55,7 @@ def test_the_package_needs_what_the_program_links_to_and_no_more():
 
 
 @needs_emulator
-def test_version_lists_what_is_found():
+def test_version_lists_the_available_devices_and_backends():
     found = run("--version", *ON_CUDA).stdout
     assert re.search(r"device +cpu \(.*\ndevice +cuda", found) and "backend  ps\n" in found
     assert ("backend  mpi\n" in found) == (BUILD / "pipeline-mpi.so").exists()
@@ -73,7 +80,7 @@ def test_the_man_page_has_every_command_and_flag():
         ("-c job.", ""),
     ],
 )
-def test_completion(typed, offered):
+def test_bash_completion_offers_commands_flags_keys_and_choices(typed, offered):
     script = """source "$0"; COMP_LINE="pipeline $2"; COMP_POINT=${#COMP_LINE}
         COMP_WORDS=($COMP_LINE); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
         _pipeline "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}" """

@@ -1,33 +1,16 @@
-"""Impressions and clicks that arrive apart: that each gets the label of an offline join, once."""
+"""The click join: each impression is trained once, with the label that an offline join gives."""
 
 import gzip
 import math
 import random
+from itertools import product
 
 import pytest
+from cases import slow_cases
+from join_logs import CONFIG, MINUTE, NOON, clicked, files, random_log, shown
 from killing import kill_repeatedly
 from program import Running, job, run, summary, train, weights, write
 from web import metrics_of, url_in
-
-NOON = 1_767_268_800_000
-MINUTE = 60_000
-
-# Each impression has an id of its own, whose weight is then +0.5 or -0.5 if it was learned once.
-CONFIG = """[fields]
-click = label
-serial = category
-request = id
-at = time
-[join]
-window = 1m
-grace = 1s
-[model]
-type = linear
-[train]
-optimizer = sgd
-learning_rate = 1
-freeze = wide.*
-"""
 
 
 @pytest.fixture
@@ -35,39 +18,15 @@ def config():
     return write("join.conf", CONFIG)
 
 
-def shown(number, time):
-    return f'{{"serial": "{number}", "request": "r{number}", "at": {NOON + time}}}'
-
-
-def clicked(number, time):
-    return f'{{"request": "r{number}", "at": {NOON + time}}}'
-
-
-def files(impressions, clicks):
-    """Each is a list of (number, time)."""
-    write("shown.jsonl", "".join(shown(*event) + "\n" for event in impressions))
-    write("clicks.jsonl", "".join(clicked(*event) + "\n" for event in clicks))
-    return ["data.train=shown.jsonl", "data.clicks=clicks.jsonl"]
-
-
 def labels(count):
-    """What each of the first impressions has been learned as."""
+    """The label that each of the first impressions was trained with, or None if it was not."""
     rows = "".join(f'{{"serial": "{number}"}}\n' for number in range(count))
     scores = map(float, run("predict", "out", "job.device=cpu", stdin=rows).stdout.split())
     names = {0.5: 1, -0.5: 0, 0: None}
     return [names.get(round(math.log(p / (1 - p)), 3), "twice") for p in scores]
 
 
-def random_log(count, seed=0, longest=MINUTE):
-    """The impressions, their clicks in order of time, and the offline join's labels."""
-    chance = random.Random(seed)
-    impressions = [(number, 100 * number) for number in range(count)]
-    delays = {n: chance.randint(-500, longest) for n in range(count) if chance.random() < 0.3}
-    clicks = sorted(((n, 100 * n + delay) for n, delay in delays.items()), key=lambda c: c[1])
-    return impressions, clicks, [int(delays.get(n, math.inf) <= MINUTE) for n in range(count)]
-
-
-def test_early_late_repeated_and_stray_events(config):
+def test_early_late_duplicate_and_unmatched_events_are_labelled_and_counted(config):
     impressions = [(0, 0), (1, 1000), (1, 1000), (2, 2000), (3, 3000), (4, 4000)]
     clicks = [(2, 500), (0, 9000), (0, 9500), (77, 9600), (3, 3000 + MINUTE), (4, 4001 + MINUTE)]
     train(*files(impressions, clicks), config=config)
@@ -76,9 +35,12 @@ def test_early_late_repeated_and_stray_events(config):
     assert counts.items() <= summary()["join"].items()
 
 
-@pytest.mark.parametrize("train_late", [False, True])
-@pytest.mark.parametrize("seed", range(3))
-def test_random_logs_through_kills(config, seed, train_late):
+@pytest.mark.kills
+@pytest.mark.parametrize(
+    ("seed", "train_late"),
+    slow_cases(product(range(3), [False, True]), quick=["0-False", "1-True"]),
+)
+def test_random_logs_get_the_offline_labels_through_kills(config, seed, train_late):
     impressions, clicks, expected = random_log(9000, seed, longest=100_000)
     settings = [*files(impressions, clicks), f"join.train_late={train_late}"]
     kill_repeatedly(job(*settings, config=config), 5, seed=seed)
@@ -107,7 +69,7 @@ def test_convert_writes_the_joined_examples(config):
     ("setting", "complaint"),
     [("train.epochs=2", "train.epochs"), ("fields.request=ignore", "the role id")],
 )
-def test_what_a_join_cannot_do_is_explained(config, setting, complaint):
+def test_settings_that_a_join_does_not_support_are_refused(config, setting, complaint):
     assert complaint in train(*files([(0, 0)], [(0, 1)]), setting, config=config, status=2).stderr
 
 
@@ -124,8 +86,12 @@ def produce(cluster, partitions, impressions, clicks):
     cluster.ask("flush")
 
 
-def test_criteos_rows_on_two_topics_through_twenty_kills(cluster, data):
-    """Equal bits need the offline join's labels, in its order."""
+@pytest.mark.kills
+@pytest.mark.mock_kafka
+@pytest.mark.slow
+@pytest.mark.sample
+def test_criteo_joined_from_two_topics_equals_the_offline_log_through_kills(cluster, data):
+    """The weights are equal only if the join gives the offline join's labels, in the same order."""
     lines = gzip.decompress((data / "ctr/criteo_train.tsv.gz").read_bytes()).decode().splitlines()
     chance, clicks = random.Random(0), []
     settings = [*topics(cluster, 8), "kafka.stop=end", "join.window=1m"]
@@ -147,7 +113,8 @@ def test_criteos_rows_on_two_topics_through_twenty_kills(cluster, data):
     assert weights() == weights("offline")
 
 
-def test_silent_partitions_hold_no_window_open(cluster, config):
+@pytest.mark.mock_kafka
+def test_idle_partitions_do_not_keep_a_window_open(cluster, config):
     settings = [*topics(cluster, 3), "job.metrics_listen=127.0.0.1:0", "join.idle=0.5s"]
     settings += ["join.window=1s", "join.grace=0"]
     produce(cluster, 2, [(n, n) for n in range(10)], [(4, 500)])
@@ -159,6 +126,8 @@ def test_silent_partitions_hold_no_window_open(cluster, config):
     assert labels(10) == [int(n == 4) for n in range(10)]
 
 
+@pytest.mark.kills
+@pytest.mark.mock_kafka
 def test_a_live_join_keeps_its_pending_impressions_through_kills(cluster, config):
     impressions, clicks, expected = random_log(6000)
     settings = [*topics(cluster, 4), "job.metrics_listen=127.0.0.1:0"]
@@ -173,7 +142,9 @@ def test_a_live_join_keeps_its_pending_impressions_through_kills(cluster, config
     assert labels(6000) == expected
 
 
-def test_two_trainers_join_their_own_partitions_and_one_goes_on(cluster, config):
+@pytest.mark.distributed
+@pytest.mark.mock_kafka
+def test_a_join_of_two_trainers_resumes_on_one(cluster, config):
     impressions, clicks, expected = random_log(3000)
     settings = [*topics(cluster, 4), "job.metrics_listen=127.0.0.1:0"]
     produce(cluster, 4, impressions, clicks)
@@ -186,6 +157,8 @@ def test_two_trainers_join_their_own_partitions_and_one_goes_on(cluster, config)
     assert labels(3000) == expected
 
 
+@pytest.mark.distributed
+@pytest.mark.mock_kafka
 def test_several_trainers_refuse_topics_that_are_partitioned_differently(cluster, config):
     log = train(*topics(cluster, 4, 3), "--trainers", 2, config=config, status=2).stderr
     assert "shown has 4 partitions and clicks has 3" in log or "clicks has 3 partitions" in log

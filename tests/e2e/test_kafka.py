@@ -1,5 +1,5 @@
-"""Kafka, on librdkafka's mock cluster. With KAFKA_BROKERS set, the tests that need no faults of the
-mock's use that cluster, which must create topics on first use."""
+"""Kafka, on librdkafka's mock cluster. With KAFKA_BROKERS set, the kcat test uses that cluster
+instead, which must create topics on first use."""
 
 import json
 import os
@@ -13,6 +13,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from killing import kill_repeatedly
 from program import (
     NAMES,
@@ -29,6 +30,8 @@ from program import (
 )
 from tallies import numbered, times_trained
 from web import metrics_of, url_in
+
+pytestmark = pytest.mark.mock_kafka
 
 HOUR = 3_600_000
 NOON = 1_767_268_800_000  # 2026-01-01T12:00:00Z
@@ -49,13 +52,16 @@ def await_examples(running, count):
     return metrics_of(url)
 
 
-def test_the_tally_notices_a_repeat(tally):
+def test_the_counting_model_notices_a_repeated_record(tally):
     write("log.csv", numbered(0, 500) + numbered(7, 8))
     train("data.train=log.csv", config=tally)
     assert sorted(times_trained()) == [1] * 499 + [2]
 
 
-def test_every_message_once_through_kills_outages_and_leader_moves(cluster, tally):
+@pytest.mark.kills
+@pytest.mark.slow
+@pytest.mark.sample
+def test_messages_train_once_through_kills_outages_and_leader_moves(cluster, tally):
     cluster.ask("topic t 8")
     chance, produced, enough = random.Random(1), [0], threading.Event()
 
@@ -90,7 +96,7 @@ def test_every_message_once_through_kills_outages_and_leader_moves(cluster, tall
     assert times_trained() == [1] * produced[0]
 
 
-def test_an_outage_of_all_brokers_is_logged_and_outlived(cluster, tally):
+def test_a_job_logs_and_survives_an_outage_of_all_brokers(cluster, tally):
     cluster.ask("topic t 2")
     cluster.send("t", 0, numbered(0, 5))
     with Running(*live(cluster, config=tally)) as running:
@@ -106,7 +112,7 @@ def test_an_outage_of_all_brokers_is_logged_and_outlived(cluster, tally):
     assert times_trained() == [1] * 9
 
 
-def test_kcat_produces_and_the_group_follows_the_checkpoint(cluster):
+def test_messages_from_kcat_train_and_group_offsets_follow_the_checkpoint(cluster):
     brokers, topic = os.environ.get("KAFKA_BROKERS", cluster.brokers), f"clicks-{uuid.uuid4()}"
     kcat = ["kcat", "-b", brokers, "-q"]
     subprocess.run(
@@ -130,6 +136,7 @@ def spread_by_the_hour(cluster, rows, partitions=3, topic="t"):
     cluster.ask("flush")
 
 
+@pytest.mark.kills
 def test_a_bounded_range_replays_in_order_of_time_and_resumes(cluster):
     spread_by_the_hour(cluster, clicks(4000).splitlines())
     settings = [f"data.train={cluster.address('t')}", "kafka.stop=end", "train.epochs=2"]
@@ -154,7 +161,7 @@ def test_start_stop_and_skip_choose_by_time(cluster):
     assert outcome() == outcome("file")
 
 
-def test_a_bad_day_is_undone(cluster):
+def test_rolling_back_and_skipping_a_day_equals_never_training_on_it(cluster):
     rows = clicks(96).splitlines()
     spread_by_the_hour(cluster, rows)
     settings = [f"data.train={cluster.address('t')}", "kafka.stop=end", "train.batch_size=8"]
@@ -164,7 +171,7 @@ def test_a_bad_day_is_undone(cluster):
     assert outcome() == outcome("file")
 
 
-def test_csv_files_lead_into_json_messages(cluster):
+def test_a_job_continues_from_csv_files_into_json_messages(cluster):
     rows = clicks(128).splitlines()
     objects = [
         {name: cell for name, cell in zip(NAMES, row.split("\t"), strict=True) if cell}
@@ -198,7 +205,7 @@ def test_start_at_the_end_holds_through_an_early_kill(cluster, tally):
     assert times_trained() == [1] * 3
 
 
-def test_topics_tombstones_and_messages_of_many_rows(cluster, tally):
+def test_added_topics_tombstones_and_multi_row_messages_train_once(cluster, tally):
     for topic in "a", "b":
         cluster.ask(f"topic {topic} 2")
     cluster.send("a", 0, numbered(0, 1000))

@@ -13,6 +13,8 @@ import pytest
 from program import PATIENCE, Running, checkpoints, clicks, job, summary, wait_for, write
 from teams import HOST, finish, free_endpoints, mpirun, needs_mpi, roles, team
 
+pytestmark = pytest.mark.distributed
+
 SHORT = job("data.train=synth:99")
 ENDLESS = job("data.train=synth:1G,ids=99", "train.save_every=20", "dist.timeout=1s")
 
@@ -28,7 +30,7 @@ def test_trainers_may_start_first_and_a_server_says_when_it_is_ready():
     assert Path("ready").exists() and summary()["examples"] == 99
 
 
-def test_paddles_role_variables():
+def test_paddles_environment_variables_assign_the_roles():
     endpoints = free_endpoints(2)
     shared = {"PADDLE_PSERVERS_IP_PORT_LIST": ",".join(endpoints), "PADDLE_TRAINERS_NUM": "2"}
     servers = [
@@ -47,12 +49,12 @@ def test_a_different_config_fails_at_the_handshake():
     assert not checkpoints()
 
 
-def test_so_does_another_order_of_endpoints():
+def test_a_different_order_of_endpoints_fails_at_the_handshake():
     endpoints = free_endpoints(2)
     flags = [*roles(2, 1, endpoints)[:2], roles(2, 1, endpoints[::-1])[2]]
     with team([*SHORT, "dist.connect_timeout=5s"], flags) as members:
-        # One that is slow to connect learns only that the others have gone.
-        assert all(member.process.wait(PATIENCE) for member in members)
+        # A process that connects late sees only that the others have exited.
+        assert all(member.process.wait(PATIENCE) in (1, 2) for member in members)
         assert any("the endpoints and their order" in member.log for member in members)
 
 
@@ -69,7 +71,7 @@ def test_the_output_folder_must_be_shared():
     assert all("the same job.output" in log for log in logs)
 
 
-def test_a_process_that_never_comes_is_named():
+def test_a_process_that_never_connects_is_named():
     (log,) = finish([*SHORT, "dist.connect_timeout=0.3s"], roles(1, 1)[:1], status=1)
     assert "trainer 0 did not join" in log
 
@@ -88,7 +90,7 @@ def test_a_silent_process_is_named_in_time_and_the_job_resumes():
     assert summary()["examples"] == (last + 5) * 32
 
 
-def test_a_process_that_lives_but_does_not_arrive_is_named():
+def test_a_live_process_that_misses_a_barrier_is_named():
     write("log", clicks(3000))
     stalling = job("data.train=pipe:cat log; $THEN", "data.shard=rows", "dist.barrier_timeout=2s")
     variables = [{"THEN": "cat log"}, {"THEN": "cat log"}, {"THEN": "sleep 600"}]
@@ -96,6 +98,7 @@ def test_a_process_that_lives_but_does_not_arrive_is_named():
         assert re.search(r"trainer 2 \S+ has not arrived within dist.barrier_timeout", log), log
 
 
+@pytest.mark.tsan
 def test_a_signal_to_any_process_saves_and_stops_all():
     with team([*ENDLESS, "train.save_every=1h"], roles(1, 2)) as (server, leader, _):
         leader.says("training")
@@ -131,7 +134,7 @@ def test_a_client_without_the_key_is_kept_out():
     assert "32 bytes" in finish([*SHORT, f"dist.key_file={write('k', 'x')}"], [server], status=2)[0]
 
 
-def test_noise_on_a_servers_port_does_not_end_the_job():
+def test_malformed_messages_on_a_servers_port_do_not_end_the_job():
     (endpoint,) = free_endpoints(1)
     server, trainer = roles(1, 1, [endpoint])
     greeting = b"\xff" + bytes(8) + b"\x7f\x03\x00NULL" + bytes(48)

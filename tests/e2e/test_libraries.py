@@ -1,4 +1,4 @@
-"""What libarchive and libcurl do unless they are told otherwise."""
+"""Archives and downloads, in the cases where the defaults of libarchive and libcurl are wrong."""
 
 import gzip
 import hashlib
@@ -10,9 +10,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from containers import tar
 from hubs import COMMIT, hub
 from program import CTR, clicks, run, train, write
-from test_sources import tar
 from texts import train_text
 
 ROWS, BLOCK = 20, 512
@@ -60,7 +60,7 @@ def test_records_that_were_appended_to_a_tar_are_an_error():
 
 @pytest.mark.skipif(not shutil.which("zip"), reason="there is no zip")
 @pytest.mark.parametrize("through", ["file", "pipe"])
-def test_an_encrypted_member_is_called_so(through):
+def test_an_encrypted_zip_member_is_reported_as_encrypted(through):
     for name, flags in ("secret", ["-P", "word"]), ("plain", []):
         subprocess.run(["zip", "-q", *flags, "both.zip", write(name, clicks(ROWS))], check=True)
     content = Path("both.zip").read_bytes()
@@ -91,7 +91,7 @@ def test_a_cached_file_is_named_by_its_own_etag_and_not_a_redirects():
 
 
 @pytest.mark.parametrize(("value", "is_offline"), [("ON", True), ("on", True), ("OFF", False)])
-def test_offline_may_be_spelled_on(value, is_offline):
+def test_hf_hub_offline_accepts_on_and_off(value, is_offline):
     with hub("nothing") as (variables, asked):
         variables["HF_HUB_OFFLINE"] = value
         said = run("eval", "hf:owner/name", "synth:9", env=variables, status=1).stderr
@@ -99,7 +99,7 @@ def test_offline_may_be_spelled_on(value, is_offline):
     assert bool(asked) != is_offline
 
 
-def test_an_archives_links_are_not_passed_over_in_silence():
+def test_skipped_links_in_an_archive_are_logged():
     os.link(write("days/a", clicks(5)), "days/b")
     with tarfile.open("days.tar", "w") as archive:
         archive.add("days")

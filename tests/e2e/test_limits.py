@@ -16,14 +16,14 @@ from texts import text_job
 from web import fetch, url_in
 
 MB = 1 << 20
-# Sanitizers reserve terabytes.
+# Sanitizers reserve terabytes of address space, so a sanitized build is not capped.
 IS_SANITIZED = BUILD.name in ("address", "thread")
 FIELDS = "[fields]\nclick = label\ntag = category\n"
 ENDLESS = "tr '\\0' x </dev/zero"
 
 
 def capped(*arguments, status, megabytes=128):
-    """What the program says, when it has only so much memory. Threads' stacks count too."""
+    """Runs the program with its memory capped, and returns its log. Thread stacks count too."""
     arguments = *arguments, "job.threads=1", "data.readers=1"
     launcher = () if IS_SANITIZED else ("prlimit", f"--data={megabytes * MB}")
     with Running(*arguments, launcher=launcher, stdout=subprocess.DEVNULL) as program:
@@ -32,7 +32,7 @@ def capped(*arguments, status, megabytes=128):
 
 
 def cap_growth(program, megabytes=128):
-    """For a program that has a table, and has reserved the address space for it by now."""
+    """Caps the further growth of a program that has already reserved its table's address space."""
     status = Path(f"/proc/{program.process.pid}/status").read_text()
     cap = int(re.search(r"VmData:\s*(\d+)", status)[1]) * 1024 + megabytes * MB
     if not IS_SANITIZED:
@@ -58,7 +58,7 @@ def gzipped(times):
 
 
 @pytest.mark.parametrize("before", ["", "1,a\\n1,b\\n1,c\\n"], ids=["first", "later"])
-def test_a_record_that_never_ends(before):
+def test_an_endless_record_is_refused(before):
     said = inspected(f"pipe:printf '{before}'; {ENDLESS}", "data.format=csv")
     assert f"at byte {12 if before else 0} is longer than 16777216 bytes" in said
     assert "data.max_record" in said
@@ -67,7 +67,7 @@ def test_a_record_that_never_ends(before):
 @pytest.mark.parametrize("source", ["input", "pipe:cat input"])
 @pytest.mark.parametrize("longest", [1024, 200_000])
 @pytest.mark.parametrize("before, after", [(0, "\n"), (9, "\n1,a\n"), (9, "")])
-def test_the_longest_record_is_exact_however_it_arrives(source, longest, before, after):
+def test_max_record_is_exact_for_files_and_pipes(source, longest, before, after):
     write("input", "1,a\n" * before + "1,".ljust(longest, "x") + after)
     inspected(source, f"data.max_record={longest}", status=0)
     write("input", "1,a\n" * before + "1,".ljust(longest + 1, "x") + after)
@@ -75,7 +75,7 @@ def test_the_longest_record_is_exact_however_it_arrives(source, longest, before,
     assert f"at byte {4 * before} is longer than {longest} bytes" in said
 
 
-def test_a_paragraph_that_never_ends():
+def test_an_endless_squad_paragraph_is_refused():
     write("start", '{"data": [{"paragraphs": [{"context": "')
     said = capped(
         "inspect", *text_job("mrc", f"data.train=pipe:cat start; {ENDLESS}"), "-n", 0, status=1
@@ -83,14 +83,14 @@ def test_a_paragraph_that_never_ends():
     assert "paragraph 1 is longer than 16777216 bytes" in said and "data.max_record" in said
 
 
-def test_a_quoted_cell():
+def test_a_quoted_cell_is_limited_to_one_megabyte():
     write("input", "1,a\n" * 9 + '1,"' + "x" * (MB - 2) + '"\n')
     inspected("input", status=0)
     write("input", "1,a\n" * 9 + '1,"' + "x" * MB + '"\n')
     assert "input:10: a quote opens a cell and does not close it within 1 MB" in inspected("input")
 
 
-def test_the_nesting_of_json():
+def test_json_nesting_is_limited_to_64_levels():
     inspected(write("input", nested(64)), status=0)
     for depth in 65, 100_000:
         assert "nested more than 64 deep" in inspected(write("input", nested(depth)))
@@ -104,45 +104,45 @@ def test_a_long_key_of_json_is_ignored(size, value):
     assert json.loads(shown)["k" * size] == value
 
 
-def test_a_weight():
+def test_a_weight_above_the_limit_is_refused():
     said = inspected(write("input", "1,a,2e9\n"), fields=FIELDS + "w = weight\n")
     assert "not a weight from 0 to 1e9" in said
 
 
-def test_a_stored_recordio_chunk():
+def test_an_oversized_recordio_chunk_is_refused():
     for header in chunk_header(0, 256 * MB + 1, 7), struct.pack("<2I", 0xCED7230A, 256 * MB + 1):
         write("header", header)
         assert "larger than 256 MiB" in inspected("pipe:cat header /dev/zero")
 
 
-def test_an_expanded_recordio_chunk():
+def test_a_recordio_chunk_that_expands_past_the_limit_is_refused():
     stored = gzip.compress(bytes(MB)) * 1024
     write("input", chunk_header(2, len(stored), zlib.crc32(stored)) + stored)
     assert "not within 256 MiB" in inspected("input", megabytes=512)
 
 
-def test_a_gzip_header_that_never_ends():
+def test_an_endless_gzip_header_is_refused():
     write("header", b"\x1f\x8b\x08\x08" + bytes(6))  # a file's name follows
     assert "header at byte 0 is longer than 131072" in inspected(f"pipe:cat header; {ENDLESS}")
 
 
-def test_layers_of_packing():
+def test_nested_compression_is_limited_to_8_layers():
     inspected(write("input", gzipped(8)), status=0)
     assert "packed more than 8 deep" in inspected(write("input", gzipped(9)))
 
 
-def test_folders_within_folders():
+def test_folder_nesting_is_limited_to_32_levels():
     write("d/" * 32 + "input", "1,a\n")
     inspected("d", status=0)
     write("d/" * 33 + "input", "1,a\n")
     assert "nested more than 32 deep" in inspected("d")
 
 
-def test_a_config_that_never_ends():
+def test_an_endless_config_is_refused():
     assert "longer than the limit of 16777216 bytes" in capped("-c", "/dev/zero", status=2)
 
 
-def test_as_many_fields_as_there_may_be():
+def test_the_largest_number_of_fields_is_accepted():
     names = ["click", *(f"C{i}" for i in range(1, 16384))]
     write("input", ",".join(names[::-1]) + "\n" + ",".join("1" * len(names)) + "\n")
     inspected("input", fields="[fields]\nclick = label\nC1..C16383 = category\n", status=0)
@@ -167,7 +167,7 @@ def test_as_many_fields_as_there_may_be():
         (["dist.servers=4097"], "from 1 to 4096"),
     ],
 )
-def test_a_setting(settings, reason):
+def test_a_setting_past_its_limit_is_refused(settings, reason):
     assert reason in capped(*job("data.train=synth:9", *settings), status=2)
 
 
@@ -185,19 +185,19 @@ def test_a_cross_is_cut_off():
     assert summary()["ids"] == 3000 + 65536
 
 
-def test_the_values_that_are_measured_apart():
+def test_slices_past_the_limit_are_grouped_as_others():
     write("input", "".join(f"{i % 2},{i}\n" for i in range(1010)))
     settings = "data.train=input", "data.test=input", "eval.by=tag"
     train(*settings, config=write("fields.conf", FIELDS))
     assert "(others)" in json.dumps(summary()["test"])
 
 
-def test_a_vocabulary():
+def test_an_oversized_vocabulary_is_refused():
     write("words/vocab.txt", "[UNK]\n" + "a\n" * (1 << 20))
     assert "not from 0 to 1048575" in capped("tokenize", "words", "/dev/null", status=1)
 
 
-def test_the_layers_of_a_pretrained_model():
+def test_a_pretrained_model_with_too_many_layers_is_refused():
     write("bert/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n")
     shape = {"num_hidden_layers": 49, "hidden_size": 8, "num_attention_heads": 2, "vocab_size": 4}
     write("bert/config.json", json.dumps({"model_type": "bert", **shape}))
@@ -205,24 +205,24 @@ def test_the_layers_of_a_pretrained_model():
     assert "48 are the most" in capped(*text_job("classify", "model.init=bert"), status=2)
 
 
-def test_classes():
+def test_too_many_classes_are_refused():
     write("input", "text\tlabel\n" + "".join(f"a\t{i}\n" for i in range(100_001)))
     said = capped(*text_job("classify", "data.train=input"), status=2)
     assert "more than 100000 different labels" in said
 
 
-def test_a_text_that_never_ends():
+def test_an_endless_text_is_refused():
     write("words/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n")
     assert "too long" in capped("tokenize", "words", "/dev/zero", status=1, megabytes=512)
 
 
-def test_a_tokenizer_of_a_terabyte():
+def test_an_oversized_tokenizer_file_is_refused():
     os.truncate(write("words/vocab.txt", ""), 1 << 40)
     said = capped("tokenize", "words", "/dev/null", status=1, megabytes=512)
     assert "longer than the limit of 268435456 bytes" in said
 
 
-def test_a_safetensors_header():
+def test_an_oversized_safetensors_header_is_refused():
     write("bert/vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n")
     shape = {"num_hidden_layers": 1, "hidden_size": 8, "num_attention_heads": 2, "vocab_size": 4}
     write("bert/config.json", json.dumps({"model_type": "bert", **shape}))
@@ -231,7 +231,7 @@ def test_a_safetensors_header():
     assert "not a safetensors file" in said
 
 
-def test_requests():
+def test_oversized_request_bodies_and_headers_are_refused():
     train("data.train=synth:32")
     with Running("serve", "out", "--listen", "127.0.0.1:0", "job.threads=1") as server:
         url = url_in(server)
@@ -245,7 +245,7 @@ def test_requests():
         assert fetch(url, "/healthz").status == 200
 
 
-def test_a_certificate_that_never_ends():
+def test_an_endless_certificate_is_refused():
     keys = "serve.tls_certificate=/dev/zero", "serve.tls_key=/dev/zero"
     said = capped("serve", "out", "--listen", "127.0.0.1:0", *keys, status=1)
     assert "longer than the limit of 1048576 bytes" in said
@@ -284,5 +284,5 @@ def test_a_certificate_that_never_ends():
 @pytest.mark.skipif(
     os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") > 4e11, reason="they might fit"
 )
-def test_what_cannot_fit_in_memory_is_refused_before_it_is_tried(arguments, advice):
+def test_a_job_too_large_for_memory_is_refused_before_it_starts(arguments, advice):
     assert re.search(advice, run(*arguments, status=2).stderr)

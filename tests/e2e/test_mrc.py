@@ -1,13 +1,15 @@
-"""Questions: reading them, their windows, ERNIE-Doc's memory, and scoring the answers."""
+"""Reading comprehension: its inputs, windows, ERNIE-Doc's memory, and the answers' scores."""
 
 import gzip
 import json
 import random
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
+from cases import slow_cases
 from program import BUILD, PIPELINE, ROOT, run, summary, write
 from texts import CONFIGS, judge, lines_of, objects, text_job, train_text, windows
 
@@ -35,7 +37,7 @@ def counts(kind, *settings):
     return json.loads(run("inspect", *text_job(kind, *settings), "-n", 0).stdout)
 
 
-def test_squad_and_lines_give_the_same_windows():
+def test_squad_and_json_lines_give_the_same_windows():
     records = [question('é {"x"} \\ y', "y"), question("a b", None), question("a b", "b")]
     paragraphs = [
         {"qas": [{k: v for k, v in r.items() if k != "context"}], "context": r["context"]}
@@ -114,7 +116,7 @@ def test_wrong_offsets_are_repaired_or_skipped_by_id():
     ] == [1, 1, 2]
 
 
-def test_documents_keep_to_their_lanes():
+def test_a_document_stays_in_one_batch_lane():
     sizes = {"a": 3, "b": 1, "c": 2, "d": 1, "e": 4}
     write(
         "data",
@@ -151,7 +153,8 @@ def test_documents_keep_to_their_lanes():
     assert twice == [("c0", 0), ("c1", 0), ("c0", 1), ("c1", 1)]
 
 
-def test_the_original_readers_counts(data):
+@pytest.mark.no_asan
+def test_parity_mode_gives_the_counts_of_ernie_docs_own_reader(data):
     settings = [*ORIGINAL, f"model.tokenizer={data}/text/vocab/ernie-doc-base-zh"]
     trial = f"data.train={data}/text/cmrc2018/trial.json.gz"
     found = counts("ernie_doc", *settings, trial)
@@ -191,7 +194,9 @@ def test_the_original_readers_counts(data):
         ("v2.0-bert-single", "dev-v2.0.rebuilt", [78.7417, 81.7753]),
     ],
 )
-def test_the_scorer_gives_the_known_figures(data, system, questions, figures):
+def test_the_scorer_gives_the_known_em_and_f1_of_squad_predictions(
+    data, system, questions, figures
+):
     given, squad = (
         json.loads(gzip.decompress((data / f"text/squad/{name}.json.gz").read_bytes()))
         for name in (f"predictions/{system}", questions)
@@ -267,20 +272,27 @@ def test_an_answer_does_not_depend_on_the_other_documents():
     )
 
 
+# Where the clue lies, more settings, and whether the model can find the answer.
+CLUE_TASKS = {
+    "earlier clue": ("before", [], True),
+    "earlier clue, no memory": ("before", ["model.memory=0"], False),
+    "later clue": ("after", [], False),
+    "later clue, read twice": ("after", ["train.repeat_input=true"], True),
+}
+
+
+@pytest.mark.quality
 @unsanitized
 @pytest.mark.parametrize(
-    ("clue", "settings", "is_solved"),
-    [
-        ("before", [], True),
-        ("before", ["model.memory=0"], False),
-        ("after", [], False),
-        ("after", ["train.repeat_input=true"], True),
-    ],
+    ("task", "seed"),
+    slow_cases(
+        product(CLUE_TASKS, [1, 2, 3]),
+        sample=["earlier clue-1", "earlier clue, no memory-1", "later clue, read twice-1"],
+    ),
 )
-def test_memory_carries_a_clue_forward_and_a_second_reading_carries_it_back(
-    clue, settings, is_solved
-):
-    """So small a network can stall, and rounding decides when. It therefore gets three starts."""
+def test_memory_finds_an_earlier_clue_and_repeat_input_finds_a_later_one(task, seed):
+    """At a learning rate of 0.003, so small a network stalls under about one seed in three."""
+    clue, settings, is_solved = CLUE_TASKS[task]
     inputs = f"data.train=synth:12000,{clue}=12", f"data.dev=synth:300,{clue}=12,seed=2"
     sizes = (
         "data.max_seq_len=16",
@@ -288,20 +300,19 @@ def test_memory_carries_a_clue_forward_and_a_second_reading_carries_it_back(
         "model.memory=16",
         "model.width=32",
         "model.dropout=0",
-        "train.learning_rate=0.003",
+        "train.learning_rate=0.001",
         "job.threads=1",
     )
-
-    def score(seed):
-        usual = "job.output=out", "job.device=cpu", f"job.seed={seed}", "--fresh"
-        run("-c", CONFIGS["ernie_doc"], *usual, *inputs, *sizes, *settings)
-        return summary()["dev"]["exact_match"]
-
-    assert any(score(seed) > 90 for seed in (1, 2, 3)) if is_solved else score(1) < 35
+    usual = "job.output=out", "job.device=cpu", f"job.seed={seed}"
+    run("-c", CONFIGS["ernie_doc"], *usual, *inputs, *sizes, *settings)
+    if is_solved:
+        assert summary()["dev"]["exact_match"] > 90
+    else:
+        assert summary()["dev"]["exact_match"] < 35
 
 
 def peak_megabytes(kind, *settings):
-    """A process's peak starts at its parent's, so a small one stands between."""
+    """A child inherits its parent's peak memory, so a small Python process starts the job."""
     script = "import os, sys; pid = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]); "
     script += "_, status, usage = os.wait4(pid, 0); print(usage.ru_maxrss); sys.exit(status > 0)"
     arguments = map(str, text_job(kind, *settings, "train.max_steps=3", "--fresh"))
@@ -330,7 +341,7 @@ def test_recomputing_halves_the_activations_and_long_documents_add_none():
     assert peak_megabytes("ernie_doc", *settings, "data.train=synth:8,before=8000") < 1.1 * whole
 
 
-def test_answers_under_another_key_are_found_or_missed_aloud():
+def test_answers_under_other_keys_are_read_or_their_absence_is_logged():
     record = {"question": "who", "context": "the cat sat"}
     spellings = [
         {"answers": [{"text": "cat", "answer_start": 4}]},

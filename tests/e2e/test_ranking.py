@@ -1,4 +1,4 @@
-"""What a ranking team asks of a click model: several labels, sampling, warm starts, slices."""
+"""Click models for ranking: several labels, negative sampling, warm starts and sliced metrics."""
 
 import json
 import math
@@ -12,7 +12,9 @@ def scores(output, rows):
     return [float(x) for x in run("predict", output, stdin=rows).stdout.split()]
 
 
-def test_a_tenth_of_the_negatives_stays_calibrated():
+@pytest.mark.quality
+@pytest.mark.no_asan
+def test_sampling_a_tenth_of_the_negatives_keeps_calibration():
     data = [
         "data.train=synth:1500000,ids=200,drift=0",
         "data.test=synth:200000,ids=200,drift=0,seed=2",
@@ -27,6 +29,8 @@ def test_a_tenth_of_the_negatives_stays_calibrated():
     assert summary()["test"]["calibration"] == pytest.approx(1, abs=0.03)
 
 
+@pytest.mark.quality
+@pytest.mark.slow
 def test_learning_online_beats_a_frozen_model_under_drift():
     done = subprocess.run(
         [ROOT / "tools/drift.sh", PIPELINE, "400000"], capture_output=True, text=True, check=True
@@ -86,7 +90,7 @@ def test_each_label_has_a_tower_and_a_weight():
     assert "deep.0.weight" in moved and not any(name.startswith("label.1.") for name in moved)
 
 
-def test_mean_pooling_is_a_sum_with_smaller_values():
+def test_mean_pooling_equals_sum_pooling_of_normalised_values():
     config = write("bag.conf", "[fields]\nclick = label\nbag = categories\n")
     write("sum.svm", "1 3:0.25 4:0.75\n0 4:1\n")
     write("mean.svm", "1 3:1 4:3\n0 4:8\n")
@@ -105,7 +109,7 @@ def test_dropout_is_for_training_only_and_l2_shrinks():
         assert math.hypot(*weights("l2")[name]) < 0.8 * math.hypot(*weights("plain")[name])
 
 
-def test_slices_and_importance():
+def test_eval_reports_slices_and_field_importance():
     config = write(
         "a.conf", "[fields]\nclick = label\nsign = category\nnoise = category\nx = number\n"
     )
@@ -122,6 +126,9 @@ def test_slices_and_importance():
     assert all(three[key] == alone[key] for key in ("loss", "auc", "examples"))
 
 
+@pytest.mark.quality
+@pytest.mark.slow
+@pytest.mark.sample
 def test_deepfm_learns_frappe(data):
     files = [f"data.{key}={data}/ctr/frappe_{key}.libsvm.gz" for key in ("train", "test")]
     run("-c", ROOT / "conf/deepfm.conf", *files, "job.output=out", "job.device=cpu")

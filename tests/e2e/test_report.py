@@ -1,4 +1,4 @@
-"""report.html: that it is whole, true, and safe to open."""
+"""report.html is complete, agrees with the summary, and is safe to open."""
 
 import re
 import subprocess
@@ -39,7 +39,7 @@ class Page(HTMLParser):
             self.row.append(text.strip())
 
 
-def test_a_click_job():
+def test_a_click_jobs_report_has_its_charts_and_escapes_the_data():
     rows = [line.split("\t") for line in clicks(4000).splitlines()]
     for number, row in enumerate(rows):
         row[14] = HOSTILE if number % 4 else ""
@@ -58,14 +58,14 @@ def test_a_click_job():
 
 
 @pytest.mark.parametrize(("task", "chart"), [("classify", "F1"), ("mrc", "F1"), ("wmt", "BLEU")])
-def test_a_text_job(task, chart):
+def test_a_text_jobs_report_has_the_charts_of_its_task(task, chart):
     small = ["data.train=synth:40", "data.dev=synth:4", "data.test=", "train.max_steps=2"]
     run("-c", ROOT / f"conf/{task}.conf", "job.output=out", "job.device=cpu", *small)
     assert set(Page().charts) == {"Loss", "Accuracy", "Tokens a second", chart}
     assert "synthetic" in Page().source
 
 
-def test_it_is_there_while_training_and_blames_a_slow_input():
+def test_the_report_exists_during_training_and_names_a_slow_input():
     with Running(*job("data.train=-"), stdin=subprocess.PIPE) as running:
         running.process.stdin.write(clicks(100).encode())
         running.process.stdin.flush()
@@ -78,7 +78,8 @@ def test_it_is_there_while_training_and_blames_a_slow_input():
     assert "The input does not keep up" in Page().source
 
 
-def test_curves_reach_back_over_restarts_in_bounded_space():
+@pytest.mark.no_asan
+def test_curves_span_restarts_and_stay_small():
     settings = ["data.train=synth:200000,ids=99", "train.log_every=1", "model.type=linear"]
     train(*settings, "train.max_steps=3000")
     train(*settings, "train.max_steps=3001")
@@ -87,7 +88,7 @@ def test_curves_reach_back_over_restarts_in_bounded_space():
     assert len(Page().source) < 30000
 
 
-def test_a_team_shows_its_communication():
+def test_a_distributed_job_reports_its_communication_time():
     train("data.train=synth:3000,ids=99", "--trainers", 2)
     assert summary()["time"]["communicating"] > 0
     assert re.search(r"communicating [1-9]", Page().source)

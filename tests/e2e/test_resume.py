@@ -1,13 +1,15 @@
-"""A job that is stopped, killed or changed ends as one that never was."""
+"""A job that is stopped, killed or reconfigured ends with the same bits as an unbroken one."""
 
 import gzip
 import json
 import os
 import signal
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
+from cases import slow_cases
 from killing import kill_repeatedly
 from program import (
     PIPELINE,
@@ -27,10 +29,17 @@ SHUFFLE = ["train.shuffle=true", "train.shuffle_window=1000"]
 SOURCES = {"file": "log.tsv", "gzip": "log.gz", "pipe": "pipe:cat log.tsv"}
 
 
-@pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("shuffle", [[], SHUFFLE], ids=["ordered", "shuffled"])
-@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "ftrl", "adam"])
-def test_twenty_kills_and_four_readers_change_no_bit(optimizer, shuffle, source):
+@pytest.mark.kills
+@pytest.mark.parametrize(
+    ("optimizer", "order", "source"),
+    slow_cases(
+        product(["sgd", "adagrad", "ftrl", "adam"], ["ordered", "shuffled"], SOURCES),
+        quick=["adagrad-shuffled-gzip"],
+        sample=["adam-shuffled-pipe", "ftrl-ordered-file", "sgd-ordered-pipe"],
+    ),
+)
+def test_twenty_kills_and_four_readers_change_no_bit(optimizer, order, source):
+    shuffle = SHUFFLE if order == "shuffled" else []
     write("log.tsv", clicks(20000))
     write("log.gz", gzip.compress(clicks(20000).encode(), 1))
     settings = [f"data.train={SOURCES[source]}", f"train.optimizer={optimizer}", *shuffle]
@@ -45,23 +54,27 @@ def test_twenty_kills_and_four_readers_change_no_bit(optimizer, shuffle, source)
     assert outcome() == outcome("whole")
 
 
+@pytest.mark.kills
 @pytest.mark.parametrize(
     "settings",
-    [
-        [
-            "model.type=linear",
-            "model.cross=C1*C2",
-            "train.warmup=50",
-            "train.schedule=inverse_sqrt",
-        ],
-        ["table.admit_after=3", "table.evict_after=20"],
-        ["table.max_memory=1M", "table.evict_by=score"],
-        ["data.interleave=2", "data.dev_share=0.1", *SHUFFLE],
-        ["model.type=paddle_ctr", "fields.I1..I13=ignore"],
-    ],
-    ids=lambda settings: settings[0],
+    slow_cases(
+        {
+            "schedule": [
+                "model.type=linear",
+                "model.cross=C1*C2",
+                "train.warmup=50",
+                "train.schedule=inverse_sqrt",
+            ],
+            "admission": ["table.admit_after=3", "table.evict_after=20"],
+            "memory limit": ["table.max_memory=1M", "table.evict_by=score"],
+            "interleaved": ["data.interleave=2", "data.dev_share=0.1", *SHUFFLE],
+            "paddle_ctr": ["model.type=paddle_ctr", "fields.I1..I13=ignore"],
+        },
+        quick=["admission"],
+        sample=["memory limit", "interleaved"],
+    ),
 )
-def test_other_jobs_survive_kills(settings):
+def test_kills_change_no_bit_with_other_models_and_tables(settings):
     inputs = ["data.train=synth:9000,churn=500", "data.train=synth:21000,seed=2"]
     train(*inputs, *settings, output="whole")
     kill_repeatedly(job(*inputs, *settings), 10)
@@ -70,7 +83,7 @@ def test_other_jobs_survive_kills(settings):
     assert summary().get("dev") == summary("whole").get("dev")
 
 
-def test_the_comparison_notices_one_record():
+def test_the_comparison_notices_one_changed_record():
     rows = clicks(2000).splitlines(keepends=True)
     train(f"data.train={write('a.tsv', ''.join(rows))}", output="a")
     rows[1500] = rows[1499]
@@ -78,6 +91,7 @@ def test_the_comparison_notices_one_record():
     assert outcome("a") != outcome("b")
 
 
+@pytest.mark.tsan
 def test_saves_and_evaluations_have_no_side_effects():
     train("data.train=synth:5000", output="quiet")
     train(
@@ -90,8 +104,9 @@ def test_saves_and_evaluations_have_no_side_effects():
     assert outcome() == outcome("quiet")
 
 
+@pytest.mark.tsan
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_first(number):
+def test_a_signal_saves_a_checkpoint_before_exit(number):
     with Running(*job("data.train=synth:1G", "train.log_every=20")) as running:
         running.says("step 40")
         running.stop(number)
@@ -127,7 +142,7 @@ def flip_a_bit(path):
     "name",
     ["model.safetensors", "optimizer.safetensors", "state.json", "model.json", "checksums.json"],
 )
-def test_a_damaged_checkpoint_falls_back(name, damage):
+def test_a_damaged_checkpoint_falls_back_to_the_previous_one(name, damage):
     train("data.train=synth:3200", output="whole")
     train("data.train=synth:3200", "train.save_every=20", "train.max_steps=60")
     damage(Path("out/checkpoints/step_60", name))
@@ -136,14 +151,14 @@ def test_a_damaged_checkpoint_falls_back(name, damage):
     assert outcome() == outcome("whole")
 
 
-def test_with_no_whole_checkpoint_it_does_not_start_over_unasked():
+def test_a_job_with_only_damaged_checkpoints_asks_for_fresh():
     train("data.train=synth:320")
     flip_a_bit(Path("out/checkpoints/step_10/optimizer.safetensors"))
     assert "--fresh" in train("data.train=synth:320", status=1).stderr
     assert checkpoints() == [10]
 
 
-def test_a_full_disk_spoils_nothing():
+def test_a_full_disk_keeps_the_last_checkpoint():
     train("data.train=synth:3200", output="whole")
     train("data.train=synth:3200", "train.max_steps=2")
     limited = ["bash", "-c", 'ulimit -f 150; exec "$@"', "-", PIPELINE]
@@ -156,7 +171,7 @@ def test_a_full_disk_spoils_nothing():
     assert outcome() == outcome("whole")
 
 
-def test_a_job_outlives_its_inputs():
+def test_a_restart_skips_finished_inputs_and_trains_new_ones():
     write("days/day_2", clicks(640))
     write("days/day_10", clicks(640, "--seed", 2))
     write("later", clicks(640, "--seed", 3))
@@ -169,7 +184,7 @@ def test_a_job_outlives_its_inputs():
     assert outcome() == outcome("whole")
 
 
-def test_a_new_rate_is_logged_and_used():
+def test_a_changed_learning_rate_is_logged_and_used():
     train("data.train=synth:640", "train.max_steps=10")
     before = weights()["head.weight"]
     log = train("data.train=synth:640", "train.learning_rate=0").stderr
@@ -188,7 +203,7 @@ def test_a_new_rate_is_logged_and_used():
         ("data.train=synth:77", "--continue"),
     ],
 )
-def test_another_job_is_refused(change, reason):
+def test_a_restart_with_another_shape_or_other_inputs_is_refused(change, reason):
     train(f"data.train={write('log.tsv', clicks(640))}")
     before = outcome()
     inputs = [] if change.startswith("data") else ["data.train=log.tsv"]
@@ -221,14 +236,14 @@ def test_a_file_that_grew_is_trained_from_where_it_ended():
     assert outcome() == outcome("whole")
 
 
-def test_a_second_process_is_refused():
+def test_a_second_process_in_the_same_output_folder_is_refused():
     with Running(*job("data.train=-"), stdin=subprocess.PIPE) as first:
         first.says("training")
         refusal = train("data.train=synth:99", "--fresh", status=1).stderr
     assert f"in use by another process ({first.process.pid})" in refusal
 
 
-def test_from_rolls_back():
+def test_from_rolls_back_to_an_older_checkpoint():
     train("data.train=synth:3200", "train.save_every=25", "train.log_every=25")
     whole = outcome()
     train("data.train=synth:3200", "--from", "step_50", "train.max_steps=60")

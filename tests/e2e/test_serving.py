@@ -1,4 +1,4 @@
-"""Publishing, `serve`, the trainer's own pages, and libpipeline."""
+"""Publishing, `serve`, the trainer's metrics endpoint, and libpipeline."""
 
 import json
 import os
@@ -64,6 +64,7 @@ def publish_in_turns(turns, *settings, seed=0):
         trainer.stop()
 
 
+@pytest.mark.tsan
 def test_serve_answers_as_predict_does():
     train("data.train=synth:2000")
     rows = [row.split("\t") for row in request().splitlines()]
@@ -83,6 +84,7 @@ def test_serve_answers_as_predict_does():
         assert metrics_of(server.url)["pipeline_rows_scored_total"] == 6200
 
 
+@pytest.mark.tsan
 @pytest.mark.parametrize("indent", [None, 1])
 def test_predict_answers_each_object_as_it_arrives(indent):
     train("data.train=synth:64")
@@ -132,7 +134,8 @@ def mutated(chance, message):
     return message
 
 
-def test_it_still_answers_after_mutated_requests():
+@pytest.mark.tsan
+def test_the_server_still_answers_after_malformed_requests():
     train("data.train=synth:64")
     body = clicks(2).encode()
     post = b"POST /score HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer sesame\r\n"
@@ -176,7 +179,7 @@ def test_connections_beyond_the_limit_wait_their_turn():
         assert second.getresponse().status == 200
 
 
-def test_tls():
+def test_the_server_answers_over_tls():
     train("data.train=synth:64")
     command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out certificate.pem"
     command += " -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -186,7 +189,8 @@ def test_tls():
         assert server.url.startswith("https") and reply.text == predicted()
 
 
-def test_it_follows_bases_deltas_and_restarts_without_dropping_a_request():
+@pytest.mark.tsan
+def test_the_server_reloads_bases_and_deltas_without_dropping_a_request():
     replies, enough = [], threading.Event()
 
     def keep_asking(url):
@@ -227,7 +231,7 @@ def test_a_long_chain_is_pruned_and_equals_the_full_model():
     assert predicted("out/published") == predicted()
 
 
-def test_a_pin_holds_and_a_broken_chain_is_refused():
+def test_a_pinned_version_is_served_and_a_broken_delta_chain_is_refused():
     publish_in_turns(4)
     base, first, second, *_ = links()
     with serving(f"serve.pin={first}") as server:
@@ -260,7 +264,8 @@ def test_a_model_that_is_not_finite_is_never_published():
     assert predicted("out/published") == good
 
 
-def test_a_fields_name_stays_text_in_the_metrics():
+@pytest.mark.tsan
+def test_a_field_name_is_escaped_in_the_metrics():
     config = write("odd.conf", "[fields]\ny = label\n'a\"} 1\\' = category\n")
     with Running(
         *job("data.train=-", "job.metrics_listen=127.0.0.1:0", "data.header=false", config=config),
@@ -273,8 +278,9 @@ def test_a_fields_name_stays_text_in_the_metrics():
         assert fetch(url, "/healthz").status == 200
 
 
+@pytest.mark.packaging
 @pytest.mark.skipif(BUILD != ROOT / "build", reason="the client is built without sanitizers")
-def test_the_installed_library_scores_alike():
+def test_the_installed_library_scores_as_predict_does():
     prefix = Path("prefix").resolve()
     subprocess.run(["make", "-s", "-C", ROOT, "install", f"PREFIX={prefix}"], check=True)
     script = (

@@ -15,7 +15,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from containers import DIALECTS, recordio
+from cases import marked_cases, slow_cases
+from containers import DIALECTS, recordio, tar
 from killing import kill_repeatedly
 from program import (
     CTR,
@@ -46,17 +47,8 @@ def thirds():
     return [b"".join(lines[at : at + ROWS // 3]) for at in range(0, ROWS, ROWS // 3)]
 
 
-def through(program):
+def compressed_by(program):
     return subprocess.run([program, "-c"], input=log(), capture_output=True, check=True).stdout
-
-
-def tar(members, mode="w"):
-    with tarfile.open(fileobj=(out := io.BytesIO()), mode=mode) as archive:
-        for name, content in members.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-    return out.getvalue()
 
 
 def zipped(members):
@@ -83,8 +75,8 @@ CONTAINERS = {
     ),
     "bzip2": lambda: bz2.compress(log(), 1),
     "xz": lambda: lzma.compress(log(), preset=0),
-    "zstd": lambda: through("zstd"),
-    "lz4": lambda: through("lz4"),
+    "zstd": lambda: compressed_by("zstd"),
+    "lz4": lambda: compressed_by("lz4"),
     "tar": lambda: tar({**members(), "logs/_SUCCESS": b"", "logs/._day_0": b"\0\5\x16\7"}),
     "tar.gz": lambda: tar(members(), "w:gz"),
     "tar-of-gzip": lambda: tar(members(gzip.compress)),
@@ -106,6 +98,22 @@ def plain_outcome():
 
 
 @pytest.mark.parametrize("kind", CONTAINERS)
+def test_every_container_resumes_to_the_same_bits(kind):
+    write("input", packed(kind))
+    train("data.train=input", "train.max_steps=100")
+    train("data.train=input")
+    assert outcome() == plain_outcome()
+
+
+@pytest.mark.kills
+@pytest.mark.parametrize(
+    "kind",
+    slow_cases(
+        CONTAINERS.keys(),
+        sample=["json-array", "gzip-members", "zip", "fluid-snappy", "mxnet"],
+        asan=["tar-of-gzip"],
+    ),
+)
 def test_every_container_gives_the_same_bits_through_kills(kind):
     write("input", packed(kind))
     assert len(kill_repeatedly(job("data.train=input"), 10).steps) == 10
@@ -149,6 +157,7 @@ def with_a_damaged_chunk(kind, number, at=30):
     return f"the recordio chunk at byte {sum(map(len, chunks[:number]))} has the wrong checksum"
 
 
+@pytest.mark.kills
 @pytest.mark.parametrize(
     ("kind", "number"), [("fluid-snappy", 1), ("go-none", 30), ("python-gzip", 59)]
 )
@@ -163,7 +172,7 @@ def test_a_damaged_chunks_records_are_skipped_and_counted_once(tally, kind, numb
 
 
 @pytest.mark.parametrize(("number", "at"), [(0, 30), (5, 16)], ids=["first", "size"])
-def test_a_chunk_that_cannot_be_passed_safely_is_an_error(tally, number, at):
+def test_a_damaged_chunk_that_cannot_be_skipped_safely_is_an_error(tally, number, at):
     complaint = with_a_damaged_chunk("fluid-none", number, at)
     assert complaint in train("data.train=input", "data.max_bad=99%", config=tally, status=1).stderr
 
@@ -183,8 +192,8 @@ def test_members_that_share_a_name_each_resume_from_their_own_place(tally):
 
 
 @pytest.mark.parametrize("kind", ["plain", "fluid-none", "converted"])
-def test_a_resume_seeks(kind):
-    """What was trained is overwritten behind the program's back, so reading it again would fail."""
+def test_a_resume_seeks_past_what_was_trained(kind):
+    """The trained part of the file is overwritten and its mtime kept, so rereading would fail."""
     path = write("input", packed(kind) if kind in CONTAINERS else log())
     if kind == "converted":
         run("convert", "-c", CTR, "data.train=input", path := Path("converted"))
@@ -211,7 +220,7 @@ def test_folders_globs_and_members_go_in_natural_order():
     assert "It holds: README" in train("data.train=all.zip::*.csv", "--fresh", status=1).stderr
 
 
-def test_fifos_and_process_substitution():
+def test_fifos_and_process_substitution_are_read():
     write("log.gz", packed("gzip"))
     os.mkfifo("fifo")
     for script in 'cat log.gz >fifo & "$@" data.train=fifo', '"$@" data.train=<(cat log.gz)':
@@ -242,7 +251,7 @@ def test_a_mistyped_test_file_is_found_before_training():
     assert "typo" in train("data.train=synth:1G", "data.test=typo", status=1).stderr
 
 
-def test_remote_files_and_parquet_get_a_recipe():
+def test_errors_for_remote_files_and_parquet_suggest_a_command():
     assert "aws s3 cp {} -" in train("data.train=s3://bucket/key", status=2).stderr
     assert "hdfs dfs -cat {}" in train("data.train=hdfs:///logs", status=2).stderr
     write("table", b"PAR1\x15\4" + bytes(600))
@@ -250,7 +259,7 @@ def test_remote_files_and_parquet_get_a_recipe():
 
 
 @pytest.mark.parametrize("command", ["tr , '\\t'", "tr , '\\t' <{}", 'tr , "\\t" <"{}"'])
-def test_a_pipe_command_gets_each_file_and_its_name_stays_text(command):
+def test_a_pipe_command_gets_each_file_with_its_name_quoted(command):
     for name, part in zip(["1 a'b", '2 $(touch hit)"', "3;touch hit"], thirds(), strict=True):
         write(f"logs/{name}", part.replace(b"\t", b","))
     train("data.train=logs", f"data.pipe_command={command}", "data.format=tsv")
@@ -265,23 +274,29 @@ def test_a_command_starts_again_for_each_epoch():
 
 @pytest.mark.parametrize(
     ("command", "reasons"),
-    [
-        ("cat log; printf 'dis%s' 'k on fire' >&2; exit 3", ["status 3", "disk on fire"]),
-        ("head -c 99999 log; kill -KILL $$", ["signal 9"]),
-        ("(head -c 99999 log; kill -PIPE $BASHPID) | cat", ["status 141"]),
-        ("cat log absent | cat", ["status 1", "No such file"]),
-        ("no-such-program", ["status 127", "not found"]),
-        ("cat log; sleep 600", ["data.pipe_timeout"]),
-    ],
+    marked_cases(
+        {
+            "status": (
+                "cat log; printf 'dis%s' 'k on fire' >&2; exit 3",
+                ["status 3", "disk on fire"],
+            ),
+            "killed": ("head -c 99999 log; kill -KILL $$", ["signal 9"]),
+            "broken pipe": ("(head -c 99999 log; kill -PIPE $BASHPID) | cat", ["status 141"]),
+            "failed pipeline": ("cat log absent | cat", ["status 1", "No such file"]),
+            "not found": ("no-such-program", ["status 127", "not found"]),
+            "hung": ("cat log; sleep 600", ["data.pipe_timeout"]),
+        },
+        tsan=["status"],
+    ),
 )
-def test_a_command_that_fails_is_reported_and_not_its_cut_line(command, reasons):
+def test_a_failed_command_is_reported_instead_of_its_truncated_record(command, reasons):
     write("log", log())
     failed = train(f"data.train=pipe:{command}", "data.pipe_timeout=1s", status=1).stderr
     assert all(reason in failed for reason in [command, *reasons]), failed
     assert "cells" not in failed
 
 
-def test_a_command_that_waits_its_turn_is_not_hung():
+def test_a_command_blocked_behind_another_input_does_not_time_out():
     write("log", log())
     slow = "pipe:for i in 1 2 3 4 5 6 7 8; do head -n 400 log; sleep 0.3; done"
     train(f"data.train={slow}", "data.train=pipe:cat log log log", "data.pipe_timeout=1.5s")
@@ -306,7 +321,16 @@ def test_no_child_outlives_the_program(ending):
         wait_for(lambda: not any(map(is_alive, pids)))
 
 
-@pytest.mark.parametrize("marker", ["", ".done", "_SUCCESS"])
+@pytest.mark.kills
+@pytest.mark.parametrize(
+    "marker",
+    slow_cases(
+        {"no marker": "", ".done": ".done", "_SUCCESS": "_SUCCESS"},
+        quick=["_SUCCESS"],
+        sample=["no marker"],
+        tsan=["_SUCCESS"],
+    ),
+)
 def test_a_followed_folder_trains_each_complete_file_once(marker):
     settings = ["data.train=inbox", "data.follow=true", f"data.done_marker={marker}"]
     Path("inbox").mkdir()
@@ -331,7 +355,7 @@ def test_a_followed_folder_trains_each_complete_file_once(marker):
         ("pyrecordio_snappy.recordio", (20, "china", "barbados")),
     ],
 )
-def test_recordio_that_others_wrote(data, name, values):
+def test_recordio_from_the_go_and_python_libraries_is_read(data, name, values):
     config = write("one.conf", "[data]\nheader = false\n[fields]\nword = category\n")
     shown = run("inspect", "-c", config, "-n", 99, f"data.train={data}/paddle/recordio/{name}")
     words = [json.loads(line)["word"] for line in shown.stdout.splitlines()]

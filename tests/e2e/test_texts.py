@@ -1,12 +1,14 @@
-"""What holds for every text task: resuming, teams, sources, choosing the model, and serving it."""
+"""What every text task does: resuming, many processes, sources, the best model, and serving."""
 
 import gzip
 import json
 import math
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
+from cases import slow_cases
 from emulation import ON_CUDA, needs_emulator
 from killing import kill_repeatedly
 from program import Running, checkpoints, run, summary, weights, write
@@ -35,7 +37,7 @@ SAMPLES = {
 }
 SAMPLES["ernie_doc"] = SAMPLES["mrc"]
 
-# Adam would blow rounding up into whole steps wherever a gradient is zero on paper.
+# With a small epsilon, Adam turns the rounding error of a zero gradient into a full-sized step.
 STEADY = ["train.epsilon=1e-4", "train.learning_rate=0.003", "train.max_steps=10"]
 
 
@@ -43,18 +45,24 @@ def sample(kind, pairs):
     return "".join(SAMPLES[kind] % number for number in range(pairs))
 
 
-def drift(kind, launch, *settings):
-    """How far ten steps, launched so, end from those of one plain process."""
+def errors_against_one_process(kind, launch, *settings):
+    """Trains ten steps into `one` with one process and into `out` with `launch`. Returns the
+    difference of their losses, and the relative error of the weights' change."""
     train_text(kind, *STEADY, *settings, output="one")
     train_text(kind, *STEADY[::2], *settings, "train.learning_rate=0", output="start")
     launch(text_job(kind, *STEADY, *settings))
-    assert [summary()[key] for key in ("examples", "tokens")] == [
-        summary("one")[key] for key in ("examples", "tokens")
-    ]
-    assert summary()["train"]["loss"] == pytest.approx(summary("one")["train"]["loss"], abs=1e-4)
-    return change_error(weights("start"), weights("one"), weights(), 0.01)
+    for key in "examples", "tokens":
+        assert summary()[key] == summary("one")[key]
+    loss_error = abs(summary()["train"]["loss"] - summary("one")["train"]["loss"])
+    return loss_error, change_error(weights("start"), weights("one"), weights(), 0.01)
 
 
+def assert_matches_one_process(kind, launch, *settings):
+    loss_error, weight_error = errors_against_one_process(kind, launch, *settings)
+    assert loss_error <= 1e-4 and weight_error < 1e-3
+
+
+@pytest.mark.kills
 @pytest.mark.parametrize("kind", KINDS)
 def test_kills_readers_and_saves_change_no_bit(kind):
     settings = [
@@ -86,41 +94,51 @@ def test_evaluating_recomputing_and_threads_change_no_bit(kind):
     assert len(events("dev")) > 2 and last("out") == last("plain")
 
 
+@pytest.mark.no_asan
+@pytest.mark.distributed
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "flags", [["train.accumulate=4"], ["--trainers", 4]], ids=["pieces", "ranks"]
 )
-def test_a_divided_batch_matches_a_whole_one(kind, flags):
-    assert drift(kind, lambda job: run(*job, *flags)) < 1e-3
+def test_a_batch_split_by_accumulation_or_ranks_matches_a_whole_one(kind, flags):
+    assert_matches_one_process(kind, lambda job: run(*job, *flags))
 
 
-def test_the_match_notices_another_dropout():
-    with pytest.raises(AssertionError):
-        assert drift("translate", lambda job: run(*job, "model.dropout=0.29")) < 1e-3
+def test_the_comparison_notices_another_dropout_rate():
+    loss_error, weight_error = errors_against_one_process(
+        "translate", lambda job: run(*job, "model.dropout=0.29")
+    )
+    assert loss_error > 1e-4 and weight_error > 1e-3
 
 
+@pytest.mark.distributed
 @needs_mpi
 @pytest.mark.parametrize("kind", KINDS)
 def test_mpi_ranks_match_one_process(kind):
-    assert drift(kind, lambda job: mpirun(2, job), "train.accumulate=2") < 1e-3
+    assert_matches_one_process(kind, lambda job: mpirun(2, job), "train.accumulate=2")
 
 
+@pytest.mark.distributed
+@pytest.mark.cuda
 @needs_emulator
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_cases(KINDS, quick=["classify"], sample=["ernie_doc", "mrc"]))
 def test_nccl_ranks_match_one_process(kind):
     def launch(job):
         assert "NCCL" in run(*job, *ON_CUDA, "--trainers", 2).stderr
 
-    assert drift(kind, launch) < 1e-3
+    assert_matches_one_process(kind, launch)
 
 
+@pytest.mark.distributed
 @pytest.mark.parametrize(("kind", "servers"), [("classify", 1), ("mrc", 1), ("translate", 2)])
 def test_parameter_servers_match_one_process(kind, servers):
     flags = "--trainers", 2, "dist.backend=ps", f"dist.servers={servers}"
-    assert drift(kind, lambda job: run(*job, *flags), "data.dev=synth:4") < 1e-3
+    assert_matches_one_process(kind, lambda job: run(*job, *flags), "data.dev=synth:4")
     assert summary()["dev"]["loss"] == pytest.approx(summary("one")["dev"]["loss"], abs=1e-4)
 
 
+@pytest.mark.no_asan
+@pytest.mark.distributed
 @pytest.mark.parametrize("mode", ["async", "geo"])
 def test_the_asynchronous_modes_learn_texts(mode):
     settings = ["data.train=synth:3000", "train.learning_rate=0.003", "data.dev=synth:200,seed=2"]
@@ -128,12 +146,13 @@ def test_the_asynchronous_modes_learn_texts(mode):
     assert summary()["examples"] == 3000 and summary()["dev"]["accuracy"] > 0.9
 
 
+@pytest.mark.distributed
 def test_lanes_resume_in_mid_document_on_more_ranks():
     def launch(job):
         run(*job, "train.max_steps=4", "--trainers", 2)
         run(*job, "--trainers", 3)
 
-    assert drift("ernie_doc", launch, "train.schedule=constant", "train.warmup=0") < 1e-3
+    assert_matches_one_process("ernie_doc", launch, "train.schedule=constant", "train.warmup=0")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -153,8 +172,12 @@ def test_every_source_gives_the_same_model(kind):
     assert summary()["tokens"] == summary("plain")["tokens"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("trainers", [1, 2])
+@pytest.mark.kills
+@pytest.mark.mock_kafka
+@pytest.mark.parametrize(
+    ("kind", "trainers"),
+    slow_cases(product(KINDS, [1, 2]), quick=["classify-1"], sample=["ernie_doc-2", "translate-1"]),
+)
 def test_kafka_trains_each_message_once_through_kills(cluster, kind, trainers):
     cluster.ask("topic t 2")
     cluster.ask(f"feed t 2 100000 {write('all', sample(kind, 300)).resolve()}")
@@ -228,7 +251,7 @@ def test_the_last_epochs_are_averaged():
         ("noam", [1 / 4, 1, 0.8**0.5, 0.2**0.5]),
     ],
 )
-def test_schedules_span_the_data(schedule, factors):
+def test_learning_rate_schedules_fit_the_number_of_steps(schedule, factors):
     train_text(
         "classify",
         f"train.schedule={schedule}",
@@ -240,7 +263,7 @@ def test_schedules_span_the_data(schedule, factors):
     assert len(rates) == 20 and [rates[i] for i in (0, 3, 4, 19)] == pytest.approx(factors)
 
 
-def test_layers_can_be_slowed_or_frozen():
+def test_layer_decay_scales_updates_and_freeze_stops_them():
     settings = [
         "train.max_steps=1",
         "train.warmup=0",
@@ -272,7 +295,7 @@ def test_layers_can_be_slowed_or_frozen():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_record_is_answered_alike_alone_in_a_batch_and_by_the_server(kind):
+def test_a_record_gets_the_same_answer_alone_in_a_batch_and_from_the_server(kind):
     train_text(kind, f"data.train={write('data', sample(kind, 30))}", "train.learning_rate=0.01")
     text = sample(kind, 3).replace('{"q', '{"id": "q", "q')
     lines = run("predict", "out", stdin=text).stdout
@@ -291,7 +314,7 @@ def test_a_record_is_answered_alike_alone_in_a_batch_and_by_the_server(kind):
         server.stop()
 
 
-def test_a_bad_record_keeps_its_line():
+def test_predict_prints_null_for_a_bad_record():
     train_text("classify")
     text = '{"text": "a"}\n{"text": \n{"text": "b"}\n'
     assert ":2: " in run("predict", "out", stdin=text, status=1).stderr
@@ -336,7 +359,7 @@ def test_a_restart_keeps_its_shape_and_a_damaged_tokenizer_is_noticed():
 
 
 @pytest.mark.parametrize("kind", ["classify", "mrc", "translate"])
-def test_init_knows_the_task(kind):
+def test_init_detects_the_text_task(kind):
     write(
         "data",
         sample(kind, 30)
@@ -358,6 +381,7 @@ def test_init_knows_the_task(kind):
     assert json.loads(Path(f"out/{kind}/summary.json").read_text())["dev"]["examples"] > 0
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_shipped_config_runs(kind):
     run(

@@ -37,6 +37,8 @@ def auc_by_ranks(labels, scores):
     return wins / clicked / (len(ranked) - clicked)
 
 
+@pytest.mark.quality
+@pytest.mark.no_asan
 def test_the_shipped_config_learns_criteo(data):
     inputs = [f"data.{part}={data}/ctr/criteo_{part}.tsv.gz" for part in ("train", "test")]
     run("-c", CTR, "job.output=out", *inputs)
@@ -66,6 +68,8 @@ def test_paddles_config_trains_and_scores_its_avazu_files(data, monkeypatch):
     assert [text.count("\n") for text in scores] == [101, 102]
 
 
+@pytest.mark.quality
+@pytest.mark.no_asan
 @pytest.mark.parametrize("model", ["linear", "wide_deep"])
 @pytest.mark.parametrize("optimizer", ["auto", "sgd", "adagrad", "ftrl", "adam"])
 def test_every_optimiser_learns(model, optimizer):
@@ -90,7 +94,7 @@ def test_a_cross_learns_what_its_fields_alone_cannot():
         assert summary()["test"]["auc"] == pytest.approx(accuracy, abs=0.26 * (accuracy < 1))
 
 
-def test_a_weight_counts_as_so_many_copies():
+def test_an_example_of_weight_three_equals_three_copies():
     config = write("weighted.conf", "[fields]\ny = label\nw = weight\nid = category\n")
     settings = "data.train=-", "model.type=linear", "train.freeze=wide.*"
     train(*settings, stdin="1,3,a\n0,1,a\n0,0,b\n", config=config)
@@ -124,7 +128,7 @@ def test_eval_agrees_with_predict_and_the_summary():
     assert report["calibration"] == pytest.approx(sum(scores) / sum(labels), abs=1e-6)
 
 
-def test_a_model_remembers_its_columns_and_a_bad_row_keeps_its_line():
+def test_predict_uses_the_saved_column_order_and_prints_nan_for_a_bad_row():
     rows = [row.split("\t")[::-1] for row in ["\t".join(NAMES), *clicks(500).splitlines()]]
     write("log.csv", "".join(",".join(row) + "\n" for row in rows))
     train("data.train=log.csv")
@@ -140,6 +144,7 @@ def test_a_model_remembers_its_columns_and_a_bad_row_keeps_its_line():
     )
 
 
+@pytest.mark.tsan
 def test_predict_answers_each_line_as_it_comes():
     train("data.train=synth:64")
     with Running(
@@ -169,6 +174,7 @@ def test_shuffles_follow_the_seed_and_dev_is_held_out():
     ]
 
 
+@pytest.mark.tsan
 def test_threads_and_large_batches_change_no_bit():
     settings = ["data.train=synth:20000", "train.batch_size=5000", "model.hidden=70,33"]
     train(*settings, "job.threads=1", output="one")
@@ -195,7 +201,7 @@ def test_init_starts_from_a_model_and_freeze_holds_weights():
     }
 
 
-def test_plain_progress_lines_say_what_the_limit_is():
+def test_progress_lines_name_the_bottleneck():
     slow = f"pipe:for i in 1 2 3; do {PIPELINE} synth --rows 400; sleep 0.3; done"
     log = train(f"data.train={slow}", "train.log_every=35").stderr
     assert re.search(
@@ -206,7 +212,7 @@ def test_plain_progress_lines_say_what_the_limit_is():
     assert "\r" not in log and events()[0]["limit"] == "reading"
 
 
-def test_a_terminal_gets_a_bar():
+def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     with subprocess.Popen(
         [PIPELINE, *job("data.train=synth:1G,ids=99")],
@@ -221,7 +227,7 @@ def test_a_terminal_gets_a_bar():
     assert re.search(r"\r\x1b\[K\[[#.]{10}\] \d+% epoch 1 loss", shown.decode())
 
 
-def test_synthetic_data_say_so_everywhere():
+def test_every_output_marks_synthetic_data():
     log = train("data.train=synth:640", "data.test=synth:64").stderr
     assert "(synthetic)" in log and "64 synthetic examples" in log
     assert summary()["synthetic"] and all(event["synthetic"] for event in events())
@@ -229,7 +235,7 @@ def test_synthetic_data_say_so_everywhere():
     assert "synthetic" in run("synth", "--rows", 1).stderr
 
 
-def test_the_table_keeps_to_its_limit_and_says_so():
+def test_the_table_stays_within_max_memory_and_logs_it():
     log = train("data.train=synth:30000,churn=99", "table.max_memory=2M").stderr
     assert log.count("reached its memory limit") == 1
     assert 2**20 / 70 < summary()["ids"] < 2**21 / 56
@@ -265,7 +271,7 @@ def test_wrong_usage_has_status_2(arguments, reason):
 @pytest.mark.parametrize(
     "command", ["init", "inspect", "predict", "eval", "serve", "convert", "synth"]
 )
-def test_help(command):
+def test_each_command_has_help(command):
     assert run(command, "--help").stdout.startswith(f"pipeline {command} ")
     assert f"pipeline {command} " in run("--help").stdout
 

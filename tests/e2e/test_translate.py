@@ -54,7 +54,7 @@ def test_files_of_unequal_length_are_an_error():
     assert "data.train_target" in train_text("translate", "data.train=en", status=1).stderr
 
 
-def test_dictionaries_go_by_count_and_dropped_pairs_are_counted():
+def test_dictionaries_are_sorted_by_count_and_dropped_pairs_are_counted():
     write("pairs", "b a b\tx y y\nc b a\ty\n\tx\nb\nb\tx\ty\n" + "b " * 60 + "\ty\n")
     log = train_text("wmt16", "data.train=pairs", "model.vocabulary=5").stderr
     assert "of 6 records read, 0 were truncated and 4 dropped" in log
@@ -71,7 +71,9 @@ def test_dictionaries_go_by_count_and_dropped_pairs_are_counted():
     ]
 
 
-def test_the_generated_language_is_learned_through_its_pieces():
+@pytest.mark.quality
+@pytest.mark.no_asan
+def test_the_synthetic_language_is_learned_with_bpe():
     settings = [
         "data.train=synth:30000",
         "train.batch_tokens=400",
@@ -123,7 +125,7 @@ LAUNCHES = {
 
 
 @pytest.mark.parametrize("launch", LAUNCHES.values(), ids=LAUNCHES)
-def test_seven_steps_from_recordio_agree(launch):
+def test_seven_steps_from_recordio_give_the_losses_of_one_cpu_process(launch):
     write_archive(PAIRS)
     run("convert", *text_job("wmt16", "data.train=wmt16.tar.gz::wmt16/train"), "wmt16.recordio")
     train_text(

@@ -1,4 +1,4 @@
-"""What the comparisons of text models share."""
+"""Helpers for comparing the text models with PyTorch."""
 
 from itertools import groupby
 from pathlib import Path
@@ -31,7 +31,7 @@ def padded(rows, filler=0):
 
 
 def assert_match(found, expected, tolerance=1e-3):
-    """By relative norm. Tensors that are zero on paper are held against the largest instead."""
+    """Compares by relative norm. A tensor that is nearly zero is measured against the largest."""
     largest = max(float(tensor.norm()) for tensor in expected.values())
     for name, tensor in expected.items():
         error = float((found[name].flatten() - tensor.flatten()).norm())

@@ -1,6 +1,6 @@
-"""ERNIE-Doc against a PyTorch model written from its description, with all that ours leaves out:
-the stream of tasks, padding, and the shift that turns scores by distance into scores by key. Ours
-reads its weights from files in Paddle's layout."""
+"""ERNIE-Doc against a PyTorch model written from its description. That model has the parts that
+the program leaves out: task embeddings, padding, and the shift from scores by distance to scores by
+key. The program reads the same weights from files in Paddle's layout."""
 
 import json
 import struct
@@ -165,7 +165,7 @@ class ErnieDoc:
 
 
 @pytest.mark.parametrize("parity", [True, False], ids=["original", "reset"])
-def test_losses_memory_and_gradients_over_consecutive_windows(parity):
+def test_losses_memory_and_gradients_of_consecutive_windows_match_pytorch(parity):
     weights, names = make_weights()
     write_paddle_folder(weights)
     data = "data.train=synth:4,before=45"

@@ -21,7 +21,7 @@ type = deepfm
 """
 
 
-def test_two_labels_and_per_user_auc(data):
+def test_two_labels_and_per_user_auc_match_scikit_learn(data):
     text = gzip.decompress((data / "ctr/kuairand_27k_subset.tsv.gz").read_bytes()).decode()
     header, *lines = text.splitlines(keepends=True)
     write("train.tsv", "".join([header, *lines[::2]]))

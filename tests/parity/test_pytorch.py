@@ -54,8 +54,8 @@ def counts_of(rows):
 
 
 def inputs_of(rows, seen):
-    """Each field's keys, and the numbers. `seen` are the rows that the numbers' moments have taken
-    in, these included."""
+    """Each field's keys, and the numbers. `seen` holds every row that has entered the numbers'
+    running mean and variance, including `rows`."""
     x, past = (
         counts.sign() * counts.abs().log1p() + 0 * counts for counts in map(counts_of, (rows, seen))
     )
@@ -125,24 +125,27 @@ def paddle_ctr(model, rows):
     return functional.cross_entropy(model.layer("head", torch.cat(both, 1)), labels)
 
 
-def assert_changes_match(start, found, expected):
+def change_errors(start, found, expected):
+    """For each tensor, the relative error of its change from `start` to `found`."""
     assert set(found.weights) == set(expected)
-    for name, change in expected.items():
-        error = (found.weights[name] - start.weights[name] - change).norm() / change.norm()
+    return {
+        name: ((found.weights[name] - start.weights[name] - change).norm() / change.norm()).item()
+        for name, change in expected.items()
+    }
+
+
+def assert_small(errors):
+    for name, error in errors.items():
         assert error < 1e-3, name
 
 
-def assert_gradients_match(loss):
+def loss_and_gradient_errors(loss):
     """The run in `out` took one step of SGD at a rate of 1 from the weights in `start`."""
     start = Model("start")
     value = loss(start)
     value.backward()
-    assert_changes_match(
-        start,
-        Model("out"),
-        {name: -weight.grad.to_dense() for name, weight in start.weights.items()},
-    )
-    return value.item()
+    changes = {name: -weight.grad.to_dense() for name, weight in start.weights.items()}
+    return value.item(), change_errors(start, Model("out"), changes)
 
 
 ONE_STEP = [
@@ -182,9 +185,10 @@ def test_a_network_has_pytorchs_loss_and_gradients(criteo, name):
     job += [f"model.type={name.split()[0]}", *settings]
     run(*job, "job.output=start", "--fresh")
     run(*job, *ONE_STEP)
-    loss = assert_gradients_match(
+    loss, errors = loss_and_gradient_errors(
         lambda model: click_loss(model, rows[:256], rows + rows[:256], network)
     )
+    assert_small(errors)
     assert summary()["train"]["loss"] == pytest.approx(loss / 256, abs=1e-6)
 
 
@@ -195,15 +199,18 @@ def test_paddles_network_has_pytorchs_loss_and_gradients(data):
     run(*job, "job.output=start", "train.learning_rate=0.05", env={"AVAZU": str(path)})
     run(*job, *ONE_STEP, env={"AVAZU": str(path)})
     rows = [line.split("\t") for line in path.read_text().splitlines()]
-    loss = assert_gradients_match(lambda model: paddle_ctr(model, (rows * 2)[:128]))
+    loss, errors = loss_and_gradient_errors(lambda model: paddle_ctr(model, (rows * 2)[:128]))
+    assert_small(errors)
     assert summary()["train"]["loss"] == pytest.approx(loss, abs=1e-6)
 
 
 def test_the_comparison_notices_a_wrong_gradient(criteo):
     job, rows = criteo
     run(*job, *ONE_STEP)
-    with pytest.raises(AssertionError):
-        assert_gradients_match(lambda model: click_loss(model, rows[:255], rows + rows[:256]))
+    _, errors = loss_and_gradient_errors(
+        lambda model: click_loss(model, rows[:255], rows + rows[:256])
+    )
+    assert errors["head.weight"] > 1e-3 and errors["table.embedding"] > 1e-3
 
 
 OPTIMIZERS = {
@@ -243,6 +250,5 @@ def test_ten_steps_follow_pytorchs_optimisers(criteo, name):
             optimizer.step()
             optimizer.zero_grad()
     assert summary()["train"]["loss"] == pytest.approx(total / 2560, abs=1e-5)
-    assert_changes_match(
-        start, Model("out"), {key: model.weights[key] - start.weights[key] for key in model.weights}
-    )
+    changes = {key: model.weights[key] - start.weights[key] for key in model.weights}
+    assert_small(change_errors(start, Model("out"), changes))

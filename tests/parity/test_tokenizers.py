@@ -35,7 +35,7 @@ def texts(data):
 
 
 def noise():
-    """Of characters that Unicode 9 had, since the libraries' tables differ on later ones."""
+    """Random texts. They use only old characters, since the libraries differ on newer ones."""
     chance = random.Random(2)
     old = [
         c
@@ -84,7 +84,7 @@ def open_tokenizer(folder):
 @pytest.mark.parametrize(
     "name", ["bert-base-uncased", "bert-base-cased", "bert-base-chinese", "roberta-base"]
 )
-def test_ids_and_offsets(data, texts, name):
+def test_ids_and_offsets_match_hugging_faces(data, texts, name):
     folder, lines = data / "text/vocab" / name, ["first", *texts, *noise()]
     tokenizer = open_tokenizer(folder)
     tokenizer.save("tokenizer.json")

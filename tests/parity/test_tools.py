@@ -15,7 +15,7 @@ from sklearn import metrics
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_scikit_learn_agrees_from_predicts_output(data, weighted):
+def test_metrics_match_scikit_learn_on_predicts_output(data, weighted):
     train, test = (data / f"ctr/criteo_{part}.tsv.gz" for part in ("train", "test"))
     run(
         "-c",

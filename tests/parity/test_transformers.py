@@ -72,7 +72,7 @@ def forward(model, batch):
 
 @pytest.mark.parametrize("task", HEADS)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_gradients_and_ten_steps_of_adamw(data, family, task):
+def test_gradients_and_ten_steps_of_adamw_match_transformers(data, family, task):
     model = make_model(data, family, task)
     start = {name: tensor.detach().clone() for name, tensor in model.named_parameters()}
     settings = [
@@ -118,7 +118,7 @@ def test_gradients_and_ten_steps_of_adamw(data, family, task):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_probabilities_and_metrics_of_pairs(data, family):
+def test_probabilities_and_metrics_of_text_pairs_match_transformers(data, family):
     model, sample = make_model(data, family, "classify"), write_sample(data, "classify")
     train_text(
         "classify",
@@ -160,7 +160,7 @@ def test_probabilities_and_metrics_of_pairs(data, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_windows_and_their_logits(data, family):
+def test_mrc_windows_and_logits_match_transformers(data, family):
     model, sample = make_model(data, family, "mrc"), write_sample(data, "mrc")
     tokenizer = transformers.AutoTokenizer.from_pretrained("start")
     cutting = ["data.max_seq_len=96", "data.doc_stride=30", "data.max_query_length=50"]

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import random
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,10 +20,41 @@ from torch.func import functional_call
 from torch.nn import functional
 
 
-class Translator:
-    """Runs our saved weights through torch.nn's layers."""
+class ReluWithKink(torch.autograd.Function):
+    """A ReLU whose backward pass follows the program's where an input is within rounding of zero.
 
-    def __init__(self, output="out"):
+    Such a unit may be on in the program and off here, and both gradients are right. The gradient of
+    the bias before the ReLU is a sum over tokens, so it shows which side the program took. All
+    other inputs keep the side that they have here."""
+
+    @staticmethod
+    def forward(context, x, bias_gradient):
+        context.save_for_backward(x, bias_gradient)
+        return x.relu()
+
+    @staticmethod
+    def backward(context, upstream):
+        x, bias_gradient = context.saved_tensors
+        inputs, incoming = x.flatten(0, -2), upstream.flatten(0, -2)
+        gradient = incoming * (inputs > 0)
+        for token, unit in (inputs.abs() < 1e-5).nonzero().tolist():
+            others = gradient[:, unit].sum() - gradient[token, unit]
+            error_if_off = abs(others - bias_gradient[unit])
+            error_if_on = abs(others + incoming[token, unit] - bias_gradient[unit])
+            gradient[token, unit] = incoming[token, unit] * (error_if_on < error_if_off)
+        return gradient.view_as(x), None
+
+
+def relu_with_kink(bias_gradient, x):
+    return ReluWithKink.apply(x, bias_gradient)
+
+
+class Translator:
+    """Runs the program's saved weights through torch.nn's layers. `gradients` are the program's,
+    for ReluWithKink."""
+
+    def __init__(self, output="out", gradients=None):
+        self.gradients = gradients
         self.config = config = json.loads(Path(output, "model/config.json").read_text())
         self.weights = {name: tensor.requires_grad_() for name, tensor in saved(output).items()}
         self.width, self.original = config["hidden_size"], config["paddle_parity"]
@@ -83,6 +114,9 @@ class Translator:
     def stack(self, side, ids, *more, **masks):
         x = self.embed(side, ids)
         for n in range(self.config["num_hidden_layers"]):
+            if self.gradients:
+                bias_gradient = self.gradients[f"{side}.layers.{n}.inner.bias"].flatten()
+                self.layers[side].activation = partial(relu_with_kink, bias_gradient)
             x = functional_call(self.layers[side], self.layer_weights(side, n), (x, *more), masks)
         if self.config["normalize_before"]:
             x = functional.layer_norm(
@@ -130,29 +164,23 @@ def multi30k(data, language, count=None, folder="tok"):
         ),
     ],
 )
-def test_the_loss_and_every_gradient(data, kind, shape):
-    """Under one of four seeds: among so many ReLUs, one is often within rounding of zero."""
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_loss_and_every_gradient_match_pytorch(data, kind, shape, seed):
     pairs = zip(multi30k(data, "en"), multi30k(data, "de"), strict=True)
     write("pairs", "".join(f"{a}\t{b}\n" for a, b in pairs))
     settings = [*PLAIN, *shape, "data.train=pairs", "train.batch_size=3"]
-    settings += ["train.learning_rate=0", "train.beta1=0"]
-    for seed in 1, 2, 3:
-        with suppress(AssertionError):
-            return check_a_step(kind, [*settings, f"job.seed={seed}"])
-    check_a_step(kind, [*settings, "job.seed=4"])
-
-
-def check_a_step(kind, settings):
-    train_text(kind, *settings, "train.max_steps=1", "--fresh")
+    settings += ["train.learning_rate=0", "train.beta1=0", f"job.seed={seed}"]
+    train_text(kind, *settings, "train.max_steps=1")
     sources, targets = zip(*map(sides, by_step(windows(kind, *settings, count=3))[0]), strict=True)
-    model = Translator()
+    gradients = last_gradients()
+    model = Translator(gradients=gradients)
     labels = padded([target[1:] for target in targets], -100)[0]
     logits = model(sources, [target[:-1] for target in targets]).transpose(1, 2)
     loss = functional.cross_entropy(logits, labels, label_smoothing=0 if model.original else 0.1)
     (loss * ((labels >= 0).sum() if model.original else 1)).backward()
     assert events("train")[0]["loss"] == pytest.approx(loss.item(), rel=1e-5)
     assert_match(
-        last_gradients(),
+        gradients,
         {name: w.grad for name, w in model.weights.items() if "positions" not in name},
     )
 
@@ -182,7 +210,7 @@ def search(model, source, width, penalty):
 
 
 @pytest.mark.parametrize(("width", "penalty"), [(1, 1), (4, 0.6)])
-def test_the_cached_search_finds_what_a_plain_one_does(width, penalty):
+def test_beam_search_matches_a_search_without_a_cache(width, penalty):
     settings = ["model.merges=40", "model.width=32", "model.dropout=0", "train.batch_size=32"]
     train_text("translate", *settings, "data.train=synth:6000")
     model, words = Translator(), Path("out/model/source.dict").read_text().splitlines()
@@ -203,7 +231,7 @@ def test_the_cached_search_finds_what_a_plain_one_does(width, penalty):
     )
 
 
-def test_bleu_of_a_models_translations():
+def test_bleu_of_a_models_translations_matches_sacrebleu():
     train_text(
         "translate",
         "model.width=32",
@@ -223,7 +251,7 @@ def test_bleu_of_a_models_translations():
     )
 
 
-def test_subword_nmt_reads_our_codes_and_learns_the_like(data):
+def test_subword_nmt_reads_our_codes_and_learns_similar_ones(data):
     english, german = multi30k(data, "en"), multi30k(data, "de")
     write("en", "\n".join(english) + "\n")
     write("de", "\n".join(german) + "\n")
@@ -252,7 +280,7 @@ def test_subword_nmt_reads_our_codes_and_learns_the_like(data):
 
 
 @pytest.mark.parametrize("tokenizer", ["13a", "none"])
-def test_bleu_of_spoiled_references(data, tokenizer):
+def test_bleu_of_corrupted_references_matches_sacrebleu(data, tokenizer):
     chance, references = random.Random(1), multi30k(data, "de", folder="raw")
     odd = [
         "1,5",

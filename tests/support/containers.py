@@ -1,7 +1,9 @@
-"""Writes recordio and tensors from their published layouts, sharing no code with the program."""
+"""Writes tar archives, recordio and Paddle's tensors, sharing no code with the program."""
 
 import gzip
+import io
 import struct
+import tarfile
 import zlib
 
 DIALECTS = [
@@ -111,3 +113,12 @@ def tensor(code, rows, sequences=False):
 
 def tensor_record(*tensors):
     return struct.pack("<I", len(tensors)) + b"".join(tensors)
+
+
+def tar(members, mode="w"):
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode=mode) as archive:
+        for name, content in members.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return out.getvalue()

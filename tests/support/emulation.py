@@ -16,7 +16,7 @@ needs_emulator = pytest.mark.skipif(
 
 
 def guards_in(path):
-    """Every wait and every barrier of a file, by the comment that follows it."""
+    """Maps the comment after each wait or barrier in a file to the text of that statement."""
     pattern = r"(?:__syncthreads\(\);|(?:gpu_check|check_cuda|settle)\([^;]*;)\s*// (.*)"
     return {match[1]: match[0] for match in re.finditer(pattern, path.read_text())}
 
@@ -25,7 +25,7 @@ def mutant_of(path, old, new):
     """The emulator, built with one change to one file."""
     source = path.read_text()
     assert old in source
-    if path.suffix == ".cuh":  # a header is planted in the file that uses this part of it
+    if path.suffix == ".cuh":  # the changed header is pasted into one file that includes it
         path, header = path.with_name("columns.cu"), source.replace("#pragma once", "")
         source = path.read_text().replace('#include "kernels/cuda/common.cuh"', header)
     copy = Path(path.name).resolve()

@@ -11,8 +11,11 @@ COMMIT = "c" * 40
 
 @contextmanager
 def hub(folder, redirects=False, cut=""):
-    """Serves the folder as the model `owner/name`, and gives the variables that lead there and the
-    paths asked for. Like some mirrors, it tags only its HEADs. Its redirects all have one ETag."""
+    """Serves the folder as the model `owner/name`. Yields the environment variables that point the
+    program at this hub, and the list of requested paths.
+
+    Like some mirrors, it sends ETags only in answer to HEAD. All its redirects have the same ETag.
+    The file named by `cut` is truncated."""
     asked, home = [], "/moved/" if redirects else "/owner/name/"
 
     class Handler(http.server.BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Kills a job again and again, and proves that the kills fell where they hurt."""
+"""Kills a job many times, and counts the kills that fell during a save or a shuffle window."""
 
 import json
 import random

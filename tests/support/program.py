@@ -19,7 +19,7 @@ CTR = ROOT / "conf/ctr.conf"
 NAMES = ["click", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
 PATIENCE = float(os.environ.get("PATIENCE", 120))
 
-# A model that trains in no time.
+# A small model, which trains quickly.
 SMALL = ["model.embedding_dim=4", "model.hidden=12,5", "train.batch_size=32", "job.threads=2"]
 
 
@@ -87,7 +87,7 @@ def checkpoints(output="out"):
 def wait_for(condition, pause=0.005):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, f"the condition was not met within {PATIENCE} s"
         time.sleep(pause)
     return value
 

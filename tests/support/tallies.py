@@ -2,8 +2,8 @@
 
 from program import weights
 
-# The bias is frozen at 0 and SGD's step is tiny, so each sighting adds the same 2^-20 to the
-# weight of the record's own id.
+# The bias is frozen at 0 and SGD's step is tiny, so each time a record is trained, the weight
+# of its id grows by exactly 2^-20.
 CONFIG = """[fields]
 click = label
 serial = category

@@ -51,7 +51,7 @@ def lines_of(records):
 
 
 def judge(rules, rows):
-    """Each row is a text, and then those that were expected."""
+    """Scores texts with the program's metrics. Each row is a prediction and then its references."""
     done = subprocess.run(
         [BUILD / "judge", rules], input=lines_of(rows), capture_output=True, text=True, check=True
     )

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 
 def url_in(running):
-    """Where the program says that it listens."""
+    """The URL that the program logs when it starts to listen."""
     return running.says(r"https?://127\.0\.0\.1:\d+")[0]
 
 

@@ -6,11 +6,13 @@ both on a bare GPU host and, against the emulator, in the test suite.
 
 import json
 import math
+import statistics
 import subprocess
 import tempfile
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,12 @@ MODELS = {
     "dlrm": ["model.type=dlrm", "model.hidden=20", "model.bucket_numbers=false"],
 }
 OUTPUT_TOLERANCE, CHANGE_TOLERANCE, AUC_TOLERANCE = 1e-4, 1e-3, 0.002
+TOLERANCES = {"output_error": OUTPUT_TOLERANCE, "change_error": CHANGE_TOLERANCE}
+SEEDS = range(1, 6)
+# How many times its tolerance the error of a single seed may be. See `judge_seeds`.
+OUTLIER_FACTOR = 100
+# The fewer ReLU inputs a comparison has, the less often one of them is within rounding of zero.
+SMALL_BATCH = "train.batch_size=50"
 
 
 @dataclass
@@ -88,7 +96,8 @@ def read_tensors(path: Path) -> dict[str, Any]:
         order = sorted(range(len(keys)), key=keys.__getitem__)
         for name in [name for name in tensors if name.startswith(table)]:
             flat, width = tensors[name], len(tensors[name]) // len(keys)
-            tensors[name] = [x for row in order for x in flat[row * width : (row + 1) * width]]
+            rows = (flat[row * width : (row + 1) * width] for row in order)
+            tensors[name] = list(chain.from_iterable(rows))
     return tensors
 
 
@@ -107,8 +116,8 @@ def worst(errors: list[float]) -> float:
 def change_error(
     start: dict[str, Any], expected: dict[str, Any], found: dict[str, Any], least: float = 0
 ) -> float:
-    """The worst tensor's error, relative to how far it has moved from the start. One whose gradient
-    is zero on paper moves only by rounding, and counts as having moved by `least`."""
+    """The worst tensor's error, relative to how far it has moved from the start. A tensor whose
+    true gradient is zero moves only by rounding, so it counts as having moved by `least`."""
     return worst(
         [
             math.dist(found[name], expected[name])
@@ -119,23 +128,24 @@ def change_error(
     )
 
 
-def under_some_seed(check: Check) -> Check:
-    """In about one run of seven, some ReLU's input is within rounding of zero, so that it is on for
-    one device and off for the other. A fault, unlike that, shows under every seed."""
+def judge_seeds(errors: list[Result], tolerances: dict[str, float]) -> Result:
+    """Judges the errors of one comparison under all seeds. Each kind of error must be within its
+    tolerance at the median, and within OUTLIER_FACTOR times its tolerance under every seed.
 
-    def repeated(rig: Rig, *settings: str) -> Result:
-        for seed in range(1, 5):
-            if (result := check(rig, *settings, f"job.seed={seed}"))["passed"]:
-                break
-        return {**result, "seed": seed}
+    Now and then a ReLU's input is within rounding of zero, so the unit is on for one device and off
+    for the other. That changes one example's gradient, which can exceed the tolerance."""
+    columns = {name: [each[name] for each in errors] for name in tolerances}
+    passed = all(
+        worst(columns[name]) < OUTLIER_FACTOR * tolerance
+        and statistics.median(columns[name]) < tolerance
+        for name, tolerance in tolerances.items()
+    )
+    return {**columns, "passed": passed}
 
-    return repeated
 
-
-@under_some_seed
-def matches_cpu(rig: Rig, *settings: str) -> Result:
-    """After ten steps: the outputs, and how each tensor has moved."""
-    short = (*settings, "train.max_steps=10")
+def errors_after_ten_steps(rig: Rig, *settings: str) -> Result:
+    """How far the outputs, and each tensor's change, are from the CPU's."""
+    short = (SMALL_BATCH, *settings, "train.max_steps=10")
     cpu, gpu = rig.train("cpu", *short), rig.train("cuda", *short)
     start = weights_of(rig.train("cpu", *short, "train.learning_rate=0"))
     change = change_error(start, weights_of(cpu), weights_of(gpu))
@@ -145,8 +155,12 @@ def matches_cpu(rig: Rig, *settings: str) -> Result:
         for device in ("cpu", "cuda")
         for one, other in zip(rig.predict(device, gpu), truth, strict=True)
     ]
-    passed = worst(outputs) < OUTPUT_TOLERANCE and change < CHANGE_TOLERANCE
-    return {"output_error": worst(outputs), "change_error": change, "passed": passed}
+    return {"output_error": worst(outputs), "change_error": change}
+
+
+def matches_cpu(rig: Rig, *settings: str) -> Result:
+    errors = [errors_after_ten_steps(rig, *settings, f"job.seed={seed}") for seed in SEEDS]
+    return judge_seeds(errors, TOLERANCES)
 
 
 def learns_as_well(rig: Rig, *settings: str) -> Result:
@@ -159,22 +173,27 @@ def learns_as_well(rig: Rig, *settings: str) -> Result:
 
 
 def resumes_exactly(rig: Rig, *settings: str) -> Result:
-    """A run that stops twice on its way ends with the bits of one that does not."""
+    """A run that is stopped and resumed twice must end with the same bits as an unbroken run."""
     whole, output = rig.train("cuda", *settings), None
     for last in "3", str(rig.rows // 512), "":
         output = rig.train("cuda", *settings, f"train.max_steps={last}", output=output)
     return {"passed": output is not None and weights_of(output) == weights_of(whole)}
 
 
-@under_some_seed
-def moves_between_devices(rig: Rig, *settings: str) -> Result:
+def error_after_changing_device(rig: Rig, *settings: str) -> Result:
     """A job that changes device every three steps, against one that stays on the CPU."""
+    settings = (SMALL_BATCH, *settings)
     truth = rig.predict("cpu", rig.train("cpu", *settings, "train.max_steps=9"))
     output = rig.train("cuda", *settings, "train.max_steps=3")
     rig.train("cpu", *settings, "train.max_steps=6", output=output)
     rig.train("cuda", *settings, "train.max_steps=9", output=output)
     error = worst([abs(a - b) for a, b in zip(rig.predict("cpu", output), truth, strict=True)])
-    return {"output_error": error, "passed": error < OUTPUT_TOLERANCE}
+    return {"output_error": error}
+
+
+def moves_between_devices(rig: Rig, *settings: str) -> Result:
+    errors = [error_after_changing_device(rig, *settings, f"job.seed={seed}") for seed in SEEDS]
+    return judge_seeds(errors, {"output_error": OUTPUT_TOLERANCE})
 
 
 CHECKS = {
@@ -184,6 +203,8 @@ CHECKS = {
         for name in ("linear", "wide_deep", "paddle_ctr", "dlrm")
     },
     **{f"{name} resumes exactly": (resumes_exactly, MODELS[name]) for name in MODELS},
+    # `fm` has no ReLU, so a large batch does it no harm.
+    "large batches match the cpu": (matches_cpu, ["model.type=fm", "train.batch_size=300"]),
     "a host table matches the cpu": (matches_cpu, ["table.placement=host"]),
     "ftrl matches the cpu": (matches_cpu, ["train.optimizer=ftrl"]),
     "adam matches the cpu": (matches_cpu, ["train.optimizer=adam"]),

@@ -96,7 +96,7 @@ def attempt(name: str, check: Callable[[], Result]) -> Result:
     return result
 
 
-def check_correctness(rig: Rig, is_real: bool) -> dict[str, Result]:
+def check_correctness(rig: Rig, is_real: bool, names: list[str] | None) -> dict[str, Result]:
     checks: dict[str, Callable[[], Result]] = {}
     for tool in ["memcheck", "racecheck", "synccheck", "initcheck"] if is_real else []:
         checks[tool] = partial(sanitize, rig, tool)
@@ -106,6 +106,10 @@ def check_correctness(rig: Rig, is_real: bool) -> dict[str, Result]:
         checks[f"kernels conform in {precision}"] = partial(succeeds, rig, *command)
     for name, (check, settings) in (CHECKS | TEXT_CHECKS).items():
         checks[name] = partial(check, rig, *settings)
+    if names:
+        if unknown := set(names) - set(checks):
+            sys.exit(f"There is no check {min(unknown)!r}. The checks are: {', '.join(checks)}")
+        checks = {name: checks[name] for name in names}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         return dict(zip(checks, pool.map(attempt, checks, checks.values()), strict=True))
 
@@ -145,7 +149,7 @@ def time_torch(arrays: Path, *flags: object) -> float:
 
 
 def compare_speed(rig: Rig, dim: int, hidden: str, batch: int) -> Result:
-    """We run before, between and after PyTorch's two modes, and our median counts."""
+    """pipeline runs before, between and after PyTorch's two modes, and its median run counts."""
     settings = [
         *(f"data.train={rig.scratch / 'log.tsv'}", "model.bucket_numbers=false"),
         *(f"model.embedding_dim={dim}", f"model.hidden={hidden}", f"train.batch_size={batch}"),
@@ -215,9 +219,11 @@ def check_text_speed(rig: Rig) -> dict[str, Result]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("gpu-check.json"))
-    parser.add_argument("--only", choices=["correctness", "clicks", "texts"], action="append")
+    selection = parser.add_mutually_exclusive_group()
+    selection.add_argument("--only", choices=["correctness", "clicks", "texts"], action="append")
+    selection.add_argument("--check", action="append", help="run only this correctness check")
     parser.add_argument(
-        "--emulator", type=Path, help="rehearse on this, without sanitizer or speed"
+        "--emulator", type=Path, help="use this plugin, and leave out the sanitizer and speed"
     )
     options = parser.parse_args()
     start = time.monotonic()
@@ -226,9 +232,13 @@ def main() -> int:
         first = rig.train("cuda", "train.max_steps=1") / "summary.json"
         device = json.loads(first.read_text())["device"]
         checks: dict[str, Result] = {}
-        parts = options.only or ["correctness", *["clicks", "texts"] * (not options.emulator)]
+        parts = ["correctness", "clicks", "texts"]
+        if options.only:
+            parts = options.only
+        elif options.emulator or options.check:
+            parts = ["correctness"]
         if "correctness" in parts:
-            checks |= check_correctness(rig, not options.emulator)
+            checks |= check_correctness(rig, not options.emulator, options.check)
         if "clicks" in parts:
             checks |= check_speed(rig)
         if "texts" in parts:

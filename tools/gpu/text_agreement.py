@@ -4,21 +4,12 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from agreement import (
-    CHANGE_TOLERANCE,
-    OUTPUT_TOLERANCE,
-    Check,
-    Result,
-    Rig,
-    change_error,
-    under_some_seed,
-    weights_of,
-)
+from agreement import SEEDS, TOLERANCES, Check, Result, Rig, change_error, judge_seeds, weights_of
 
 SMALL = ["model.layers=2", "model.width=32", "model.heads=2", "model.feed_forward=40", "data.dev="]
 SMALL += ["train.epochs=1", "train.batch_tokens=", "train.batch_size=6", "train.average=1"]
 
-# Adam would blow rounding up into whole steps wherever a gradient is zero on paper.
+# With a small epsilon, Adam turns the rounding error of a zero gradient into a full-sized step.
 STEADY = [
     "train.epsilon=1e-4",
     "train.learning_rate=0.003",
@@ -47,16 +38,24 @@ def dev_loss(rig: Rig, device: str, output: Path) -> tuple[float, str]:
     return json.loads(rig.run("eval", *arguments))["loss"], "|".join(answers)
 
 
-@under_some_seed
-def matches_cpu(rig: Rig, config: str, *settings: str) -> Result:
-    """After ten steps: the loss, the answers, and how each tensor has moved."""
+def errors_after_ten_steps(rig: Rig, config: str, *settings: str) -> Result:
+    """How far the loss and each tensor's change are from the CPU's, and whether answers differ."""
     rig, short = for_texts(rig, config), (*SMALL, *STEADY, *settings, "train.max_steps=10")
     cpu, gpu = rig.train("cpu", *short), rig.train("cuda", *short)
     start = weights_of(rig.train("cpu", *short, "train.learning_rate=0"))
     change = change_error(start, weights_of(cpu), weights_of(gpu), 0.01)
     (truth, answers), (loss, given) = dev_loss(rig, "cpu", cpu), dev_loss(rig, "cuda", gpu)
-    passed = abs(loss - truth) < OUTPUT_TOLERANCE and change < CHANGE_TOLERANCE and answers == given
-    return {"loss_error": abs(loss - truth), "change_error": change, "passed": passed}
+    return {
+        "output_error": abs(loss - truth),
+        "change_error": change,
+        "answers_differ": int(answers != given),
+    }
+
+
+def matches_cpu(rig: Rig, *settings: str) -> Result:
+    """The answers must be the same under most seeds: a near tie can fall either way."""
+    errors = [errors_after_ten_steps(rig, *settings, f"job.seed={seed}") for seed in SEEDS]
+    return judge_seeds(errors, {**TOLERANCES, "answers_differ": 1})
 
 
 def learns_as_well(rig: Rig, config: str, *settings: str) -> Result:

@@ -1,5 +1,5 @@
 #!/bin/bash
-# bare.sh PACKAGE tries it, and then the README's commands, in a Debian root that has nothing else.
+# bare.sh PACKAGE tests the package, and then the README's commands, in a minimal Debian root.
 # It needs root and mmdebstrap, and takes its packages from this machine's mirrors.
 set -euo pipefail
 root=$PWD/build/bare
@@ -8,7 +8,7 @@ trap 'rm -rf --one-file-system "$root"' EXIT
 source tools/install/root.sh
 make_root "$root" --variant=apt --include=mount --skip=chroot/mount
 
-# It sees none of this machine's processes or devices, and its mounts end with it.
+# A command inside the root sees none of this machine's processes or devices, and its mounts end with it.
 inside() {
     echo "== $1"
     unshare --pid --fork --kill-child --mount-proc --root="$root" \
@@ -22,5 +22,5 @@ cp "$1" "$root/pipeline.deb"
 inside "apt-get update -qq; $install /pipeline.deb; cd /srv; $trains; dpkg --purge pipeline"
 
 git archive --prefix=checkout/ HEAD | tar -xC "$root"
-inside "$install make; cd /checkout; make -s run; make -s -j$(nproc) test TESTS='${TESTS:-tests --ignore tests/parity}'"
+inside "$install make; cd /checkout; make -s test TESTS='${TESTS-}'; make -s run"
 inside "make -s -C /checkout install; rm -r /checkout; cd /srv; $trains"

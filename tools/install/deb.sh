@@ -1,6 +1,6 @@
 #!/bin/bash
 # deb.sh FOLDER VERSION packs what is installed in FOLDER/debian/pipeline, and puts the package beside
-# FOLDER. What only a plugin needs is not required, since the program starts without it.
+# FOLDER. The plugins' libraries are not required, since the program starts without them.
 set -euo pipefail
 shopt -s nullglob
 umask 022
