@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+import counting_model
 import pytest
-import tallies
 from program import BUILD, write
 
 from tools.kafka.cluster import Cluster
@@ -35,4 +35,5 @@ def cluster():
 
 @pytest.fixture
 def tally():
-    return write("tally.conf", tallies.CONFIG)
+    """The config of a model whose weights count how often each record was trained."""
+    return write("tally.conf", counting_model.CONFIG)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 from cases import marked_cases, slow_cases
+from counting_model import numbered, times_trained
 from emulation import EMULATOR, ON_CUDA, guards_in, mutant_of, needs_emulator
+from launchers import finish, mpirun, needs_mpi, roles, team
 from program import (
     ROOT,
     Running,
@@ -23,8 +25,6 @@ from program import (
     weights,
     write,
 )
-from tallies import numbered, times_trained
-from teams import finish, mpirun, needs_mpi, roles, team
 from web import fetch, metrics_of, url_in
 
 from tools.gpu.agreement import MODELS, change_error

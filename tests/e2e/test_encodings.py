@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 from containers import recordio, tensor, tensor_record
+from counting_model import times_trained
+from launchers import finish, roles
 from program import job, run, summary, train, weights, write
-from tallies import times_trained
-from teams import finish, roles
 from texts import text_job, windows
 
 FIELDS = "[fields]\nclick = label\nname = category\n"

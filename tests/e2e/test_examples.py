@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from launchers import free_endpoints
 from program import BUILD, NAMES, PATIENCE, PIPELINE, ROOT, clicks, write
-from teams import free_endpoints
 from texts import train_text
 
 BLOCKS = {

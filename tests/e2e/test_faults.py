@@ -13,8 +13,8 @@ import pytest
 from cases import slow_cases
 from hubs import hub
 from join_logs import CONFIG, files, random_log
+from launchers import finish, roles, team
 from program import BUILD, CTR, PATIENCE, checkpoints, clicks, job, run, summary, weights, write
-from teams import finish, roles, team
 from texts import text_job, train_text
 
 LIBRARY = BUILD / "faults.so"

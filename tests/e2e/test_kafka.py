@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from counting_model import numbered, times_trained
 from killing import kill_repeatedly
 from program import (
     NAMES,
@@ -28,7 +29,6 @@ from program import (
     wait_for,
     write,
 )
-from tallies import numbered, times_trained
 from web import metrics_of, url_in
 
 pytestmark = pytest.mark.mock_kafka

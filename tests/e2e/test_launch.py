@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+from launchers import HOST, finish, free_endpoints, mpirun, needs_mpi, roles, team
 from program import PATIENCE, Running, checkpoints, clicks, job, summary, wait_for, write
-from teams import HOST, finish, free_endpoints, mpirun, needs_mpi, roles, team
 
 pytestmark = pytest.mark.distributed
 

@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 from cases import marked_cases, slow_cases
 from containers import DIALECTS, recordio, tar
+from counting_model import numbered, times_trained
 from killing import kill_repeatedly
 from program import (
     CTR,
@@ -32,7 +33,6 @@ from program import (
     wait_for,
     write,
 )
-from tallies import numbered, times_trained
 from web import metrics_of, url_in
 
 ROWS = 6000

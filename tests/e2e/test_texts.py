@@ -11,8 +11,8 @@ import pytest
 from cases import slow_cases
 from emulation import ON_CUDA, needs_emulator
 from killing import kill_repeatedly
+from launchers import mpirun, needs_mpi
 from program import Running, checkpoints, run, summary, weights, write
-from teams import mpirun, needs_mpi
 from texts import CONFIGS, evaluate, events, lines_of, objects, text_job, text_outcome, train_text
 from web import fetch, metrics_of, url_in
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 from emulation import ON_CUDA, needs_emulator
+from launchers import mpirun, needs_mpi
 from program import run, summary, write
-from teams import mpirun, needs_mpi
 from texts import evaluate, events, text_job, text_outcome, train_text, windows
 
 PAIRS = [

@@ -10,7 +10,7 @@ import pytest
 from program import BUILD, PATIENCE, PIPELINE, Running
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]
-# A process keeps calling a peer that has died, so tests that run at once must not share an address.
+# A process keeps reconnecting to a peer that has died, so each pytest worker has its own address.
 HOST = f"127.0.0.{1 + int(os.environ.get('PYTEST_XDIST_WORKER', 'gw0')[2:])}"
 needs_mpi = pytest.mark.skipif(
     not shutil.which("mpirun") or not (BUILD / "pipeline-mpi.so").exists(), reason="there is no MPI"
@@ -47,7 +47,7 @@ def roles(servers, trainers, endpoints=None):
 
 @contextmanager
 def team(arguments, flags, variables=None):
-    """A Running for each list of flags."""
+    """Starts one process for each list of flags, and yields a Running for each."""
     variables = variables or [{}] * len(flags)
     with ExitStack() as stack:
         yield [
@@ -57,7 +57,7 @@ def team(arguments, flags, variables=None):
 
 
 def finish(arguments, flags, variables=None, status=0):
-    """Runs them all to their end, and gives their logs."""
+    """Runs one process for each list of flags until all have exited, and returns their logs."""
     with team(arguments, flags, variables) as members:
         for member in members:
             member.ends(status)
