@@ -82,13 +82,12 @@ e2e: test-programs
 # that it names, slow or not.
 SUITES := kills distributed mock_kafka cuda faults quality manual packaging
 SUITE_COMMANDS := $(addprefix test-,$(subst _,-,$(SUITES)))
-TEST_COMMANDS := test test-all test-samples test-nvcc test-asan test-tsan $(SUITE_COMMANDS)
+TEST_COMMANDS := test test-all test-samples test-asan test-tsan $(SUITE_COMMANDS)
 THREADED_UNITS := test_messaging test_data_loader test_table
 
 test: SELECTION = unit MARKERS='$(if $(TESTS),,not slow)'
 test-all: SELECTION = unit MARKERS=
-test-samples: SELECTION = MARKERS='sample and not nvcc'
-test-nvcc: SELECTION = cuda-check MARKERS=nvcc
+test-samples: SELECTION = MARKERS=sample
 test-asan: SELECTION = unit SANITIZE=address,undefined MARKERS='asan or not (slow or no_asan)'
 test-tsan: SELECTION = unit SANITIZE=thread MARKERS=tsan UNITS='$(THREADED_UNITS:%=build/thread/tests/%)'
 $(SUITE_COMMANDS): SELECTION = MARKERS=$(subst -,_,$(@:test-%=%))

@@ -34,7 +34,6 @@ def test_without_micromamba_the_toolkit_installer_says_what_to_do():
     assert not Path("cuda").exists()
 
 
-@pytest.mark.nvcc
 @needs_plugin
 def test_the_real_plugin_loads_and_without_a_gpu_the_cpu_trains():
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
@@ -45,7 +44,6 @@ def test_the_real_plugin_loads_and_without_a_gpu_the_cpu_trains():
     assert "CUDA cannot find a GPU" in refused.stderr
 
 
-@pytest.mark.nvcc
 @pytest.mark.slow
 @pytest.mark.sample
 @needs_plugin

@@ -18,7 +18,6 @@ def output(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-@pytest.mark.nvcc
 def test_a_staged_install_runs_its_configs_from_any_folder():
     stage = Path("a stage").resolve()
     output("make", "-s", "-C", ROOT, "install", f"DESTDIR={stage}", "PREFIX=/opt/p")

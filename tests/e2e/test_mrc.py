@@ -287,18 +287,19 @@ CLUE_TASKS = {
     ("task", "seed"),
     slow_cases(
         product(CLUE_TASKS, [1, 2, 3]),
-        sample=["earlier clue-1", "earlier clue, no memory-1", "later clue, read twice-1"],
+        sample=["earlier clue-1", "later clue, read twice-1"],
     ),
 )
 def test_memory_finds_an_earlier_clue_and_repeat_input_finds_a_later_one(task, seed):
-    """At a learning rate of 0.003, so small a network stalls under about one seed in three."""
+    """A narrower network, or a higher learning rate, stalls under some seeds."""
     clue, settings, is_solved = CLUE_TASKS[task]
     inputs = f"data.train=synth:12000,{clue}=12", f"data.dev=synth:300,{clue}=12,seed=2"
     sizes = (
         "data.max_seq_len=16",
         "data.doc_stride=10",
         "model.memory=16",
-        "model.width=32",
+        "model.width=64",
+        "model.feed_forward=64",
         "model.dropout=0",
         "train.learning_rate=0.001",
         "job.threads=1",
