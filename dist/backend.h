@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 typedef struct Backend {
-    const char *transport; /* its name, for the log */
+    const char *transport; /* the transport's name, for the log */
     bool (*is_wanted)(const Config *config);
 
     /* Sets the launch's rank, its counts of servers and trainers, and its GPU. */
@@ -23,13 +23,13 @@ static inline bool backend_wants_servers(const Config *config)
     return config->dist.backend == BACKEND_PS || config->dist.mode != MODE_SYNC;
 }
 
-/* Of a launcher's variable, which may be NULL. */
+/* Parses the value of a launcher's environment variable. NULL gives 0. */
 static inline uint32_t backend_number(const char *text)
 {
     return text ? (uint32_t)MINIMUM(strtoul(text, NULL, 10), UINT16_MAX) : 0;
 }
 
-/* Over the launch's endpoints. */
+/* Opens a ZeroMQ transport on the launch's endpoints. */
 static inline Transport *backend_open_zmq(const Launch *launch, const Config *config, Error *error)
 {
     return zmq_open(&(ZmqSetup){launch->rank, launch->servers + launch->trainers,

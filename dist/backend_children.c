@@ -1,5 +1,5 @@
-/* Processes that the first trainer starts itself. They meet at Unix sockets, in a folder that only
- * this user can enter. */
+/* Processes that the first trainer forks itself. They connect through Unix sockets, in a folder
+ * that only this user can enter. */
 #include "dist/backend.h"
 
 #include "pipeline/base/machine.h"

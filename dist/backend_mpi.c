@@ -22,8 +22,9 @@ static Transport *open_mpi(Launch *launch, const Config *config, Error *error)
     if (!open)
         return error_hint(error, "Build it with mpicc on the path."), NULL;
     bool has_servers = backend_wants_servers(config);
-    uint32_t neighbours = 1;
-    Transport *transport = open(DIST_PLUGIN_VERSION, has_servers, &launch->gpu, &neighbours, error);
+    uint32_t local_ranks = 1;
+    Transport *transport =
+        open(DIST_PLUGIN_VERSION, has_servers, &launch->gpu, &local_ranks, error);
     if (!transport)
         return NULL;
     launch->rank = transport->rank;
@@ -33,11 +34,11 @@ static Transport *open_mpi(Launch *launch, const Config *config, Error *error)
     launch->trainers = transport->size - launch->servers;
     launch->gpu /= has_servers ? 2 : 1;
 
-    uint64_t due = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) / neighbours;
-    if (machine_cores() == 1 && MAXIMUM(due, config->job.threads) > 1 && !launch->rank)
+    uint64_t cores_per_rank = (uint64_t)sysconf(_SC_NPROCESSORS_ONLN) / local_ranks;
+    if (machine_cores() == 1 && MAXIMUM(cores_per_rank, config->job.threads) > 1 && !launch->rank)
         log_warning("the launcher has bound all of each rank's threads to one core; give mpirun "
                     "--bind-to none, or srun --cpus-per-task");
-    machine_share_with(neighbours);
+    machine_share_with(local_ranks);
     return transport;
 }
 

@@ -1,5 +1,6 @@
-/* The fabric over the mesh. In an all-reduce each rank sums one slice, in order of rank, and sends
- * it to all: two hops, and twice the data's size on each rank's wire however many there are. */
+/* Collectives over a Messenger. In an all-reduce each rank sums one slice, in rank order, and sends
+ * the sum to all. That takes two hops, and each rank sends twice the data's size for any number of
+ * ranks. */
 #include "dist/collectives.h"
 
 #include "pipeline/base/memory.h"
@@ -23,9 +24,9 @@ typedef struct MessageCollectives {
     Device *device;
     uint32_t rank, size;
 
-    Reduction *reductions; /* since the last finish. The first `summed` are on their way back */
+    Reduction *reductions; /* since the last finish; this rank has summed the first `summed` */
     size_t count, capacity, summed;
-    float *sum; /* of this rank's slice of the next, over the first `terms` ranks */
+    float *sum; /* of this rank's slice of the next reduction, over the first `terms` ranks */
     size_t sum_capacity;
     uint32_t terms;
 } MessageCollectives;
@@ -151,7 +152,7 @@ static const NcclPlugin *find_nccl(const Config *config, Error *error)
     return plugin;
 }
 
-/* Each rank says whether it can use NCCL, and the first sends its id along. */
+/* Each rank announces whether it can use NCCL, and all take rank 0's NCCL id. */
 static bool agree_on_nccl(Messenger *messenger, bool *is_able, char id[NCCL_ID_BYTES], Error *error)
 {
     for (uint32_t rank = 0; rank < messenger_size(messenger); rank++) {

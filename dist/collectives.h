@@ -1,6 +1,6 @@
-/* Collective operations on a device's memory, among all the ranks of a mesh. Every rank makes the
- * same calls in the same order. Like a device's own operations, they follow what was asked of it
- * before, and after a failure they do nothing. */
+/* Collective operations on a device's memory, among all the ranks of a Messenger. Every rank makes
+ * the same calls in the same order. They run after the work already queued on the device, and after
+ * a failure they do nothing. */
 #pragma once
 
 #include "dist/messaging.h"
@@ -17,24 +17,25 @@ typedef struct Collectives Collectives;
 struct Collectives {
     const char *name;
 
-    /* Starts to replace the floats by their sum over the ranks, and lets the device go on. All get
-     * the same bits. They may not be touched until `finish`. */
+    /* Starts to replace the floats by their sum over the ranks, while the device continues with
+     * other work. Every rank gets the same bits. Do not touch the floats until `finish`. */
     void (*all_reduce)(Collectives *collectives, float *data, size_t count);
     void (*finish)(Collectives *collectives);
 
     /* Sends each rank its part of `from`, and fills the parts of `to` from them. */
     void (*all_to_all)(Collectives *collectives, Parts from, Parts to, size_t width);
 
-    /* It waits only for the fabric to start, and must be asked now and then while the caller waits
-     * for the mesh. */
+    /* It blocks only while the backend is starting. Call it regularly while waiting for the
+     * Messenger. */
     bool (*is_healthy)(Collectives *collectives, Error *error);
 
-    /* Frees whoever waits for the device. Any thread. May be NULL. */
+    /* Unblocks any thread that is waiting for the device. Any thread may call. May be NULL. */
     void (*abort)(void *collectives);
     void (*close)(Collectives *collectives);
 };
 
-/* NCCL if every rank is on a GPU and dist.backend allows it, and else the mesh itself. */
+/* Uses NCCL if every rank is on a GPU and dist.backend allows it. Otherwise it uses the
+ * Messenger. */
 Collectives *collectives_open(Messenger *messenger, Device *device, const Config *config,
                               Error *error);
 

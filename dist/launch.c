@@ -9,8 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A child that is stuck, when all else has closed, is killed after this many milliseconds. */
-enum { CHILD_PATIENCE = 5000 };
+/* A child that has not exited this many milliseconds after the Messenger closed is killed. */
+enum { CHILD_EXIT_MILLISECONDS = 5000 };
 
 #define LIST_BACKEND(name) &backend_##name,
 static const Backend *const BACKENDS[] = {ALL_BACKENDS(LIST_BACKEND) NULL};
@@ -43,7 +43,8 @@ static bool join(Launch *launch, const Config *config, Transport *transport, jso
         log_info("%s is waiting for the others", launch->names.items[launch->rank]);
     bool is_ready = launch->rank >= launch->servers || !config->dist.ready_file ||
                     file_create(config->dist.ready_file, "", 0, error);
-    /* The first trainer evaluates alone, for as long as that takes. */
+    /* The first trainer has no barrier timeout, because it evaluates alone and that may take
+     * long. */
     MessengerSetup setup = {transport,
                             &launch->names,
                             terms,
@@ -79,11 +80,11 @@ bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *err
 
 void launch_close(Launch *launch)
 {
-    int waited = launch->messenger ? 0 : CHILD_PATIENCE;
+    int waited = launch->messenger ? 0 : CHILD_EXIT_MILLISECONDS;
     messenger_close(launch->messenger);
     for (size_t i = 0; i < launch->child_count; i++)
         for (; waitpid(launch->children[i], NULL, WNOHANG) == 0; usleep(1000))
-            if (waited++ >= CHILD_PATIENCE)
+            if (waited++ >= CHILD_EXIT_MILLISECONDS)
                 kill(launch->children[i], SIGKILL);
     free(launch->children);
     free(launch->folder);

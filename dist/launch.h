@@ -1,6 +1,6 @@
-/* Works out what this process is to the job, from [dist] and from what mpirun or PaddlePaddle's
- * launcher put in the environment, and connects it to the others. With dist.trainers alone it
- * starts them itself. */
+/* Finds this process's role and rank, from [dist] and from the environment that mpirun or
+ * PaddlePaddle's launcher set, and connects it to the other processes. If only dist.trainers is
+ * set, it forks them itself. */
 #pragma once
 
 #include "dist/messaging.h"
@@ -8,21 +8,21 @@
 
 #include <sys/types.h>
 
-/* The servers are the first ranks of the mesh, and the trainers follow. */
+/* The parameter servers have the first ranks, and the trainers follow. */
 typedef struct Launch {
     Messenger *messenger; /* NULL if the job is this one process */
     const char *transport;
     uint32_t servers, trainers, rank;
-    uint32_t gpu;  /* which of this machine's is its own */
+    uint32_t gpu;  /* the index of this process's GPU on its machine */
     Strings names; /* by rank */
     Strings endpoints;
-    bool is_child; /* its parent, the first trainer, speaks for it */
+    bool is_child; /* it was forked by the first trainer, which reports its errors */
     pid_t *children;
     size_t child_count;
-    char *folder; /* of their sockets, until all have met */
+    char *folder; /* of the children's sockets; removed once all have connected */
 } Launch;
 
-/* Before any thread is started. `terms` are what the processes must agree on, and are added to.
- * Close it even if it fails. */
+/* Call it before any thread starts. `terms` holds the settings on which the processes must agree,
+ * and this function adds to it. Call launch_close even if it fails. */
 bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *error);
 void launch_close(Launch *launch);

@@ -12,11 +12,11 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { VERSION = 0x706c0001, KEEPER_MICROSECONDS = 5000, MOST_AT_ONCE = 64 };
-enum { KIND_HELLO = 27, KIND_READY, KIND_BEAT, KIND_FAILURE, KIND_BYE };
+enum { VERSION = 0x706c0001, POLL_MICROSECONDS = 5000, MOST_AT_ONCE = 64 };
+enum { KIND_HELLO = 27, KIND_READY, KIND_HEARTBEAT, KIND_FAILURE, KIND_BYE };
 
-/* After a hang-up, a peer's last words have this long to arrive. */
-static const double GRACE_SECONDS = 0.5, BEAT_SECONDS = 0.2, LONGEST_WAIT = 0.05;
+/* After a peer disconnects, its last frames have GRACE_SECONDS to arrive. */
+static const double GRACE_SECONDS = 0.5, HEARTBEAT_SECONDS = 0.2, LONGEST_WAIT = 0.05;
 
 typedef struct Peer {
     uint64_t sent, received;
@@ -27,16 +27,16 @@ typedef struct Peer {
 struct Messenger {
     MessengerSetup setup;
     Transport *transport;
-    pthread_t keeper;
-    bool has_keeper;
+    pthread_t heartbeat_thread;
+    bool has_heartbeat_thread;
     _Atomic bool closing;
 
     pthread_mutex_t lock; /* guards the transport, and all below */
     Peer *peers;
     Message *inbox;
     size_t count, capacity;
-    bool is_open, has_seen_strays;
-    double beat_at, took_at;
+    bool is_open, has_seen_foreign_frames;
+    double heartbeat_at, took_at;
     Error failure;
     void (*on_failure)(void *context);
     void *context;
@@ -49,7 +49,7 @@ static const char *name_of(const Messenger *messenger, uint32_t rank)
                                              : "another process";
 }
 
-static bool is_neighbour(const Messenger *messenger, uint32_t rank)
+static bool is_directly_connected(const Messenger *messenger, uint32_t rank)
 {
     const Transport *transport = messenger->transport;
     return rank != transport->rank && MINIMUM(rank, transport->rank) < transport->listeners;
@@ -61,16 +61,17 @@ static void note_hangup(Messenger *messenger, uint32_t rank)
         messenger->peers[rank].hung_up_at = clock_seconds();
 }
 
-static void keep(Messenger *messenger, Message message)
+static void add_to_inbox(Messenger *messenger, Message message)
 {
     ARRAY_RESERVE(messenger->inbox, messenger->capacity, messenger->count + 1);
     messenger->inbox[messenger->count++] = message;
 }
 
-/* What cannot go straight goes by way of a listener, always the same one. */
+/* A frame for a rank with no direct connection is relayed by a listener, always the same one. */
 static void forward(Messenger *messenger, uint32_t to, Bytes *frame)
 {
-    uint32_t next = is_neighbour(messenger, to) ? to : to % messenger->transport->listeners;
+    uint32_t next =
+        is_directly_connected(messenger, to) ? to : to % messenger->transport->listeners;
     messenger->traffic.bytes_sent += frame->size;
     if (!messenger->transport->send(messenger->transport, next, frame))
         note_hangup(messenger, next);
@@ -81,16 +82,16 @@ static void post(Messenger *messenger, uint32_t to, uint32_t kind, Bytes draft)
     uint32_t from = messenger->transport->rank;
     *(Envelope *)draft.data = (Envelope){VERSION, kind, from, to, messenger->peers[to].sent++};
     if (to == from)
-        keep(messenger, wire_open(draft));
+        add_to_inbox(messenger, wire_open(draft));
     else
         forward(messenger, to, &draft);
 }
 
-static void tell_neighbours(Messenger *messenger, uint32_t kind, const Error *error)
+static void send_to_connected(Messenger *messenger, uint32_t kind, const Error *error)
 {
     for (uint32_t rank = 0; rank < messenger->transport->size; rank++) {
-        if (!is_neighbour(messenger, rank) ||
-            (kind == KIND_BEAT && messenger->peers[rank].said_bye))
+        if (!is_directly_connected(messenger, rank) ||
+            (kind == KIND_HEARTBEAT && messenger->peers[rank].said_bye))
             continue;
         Bytes draft = wire_draft();
         if (error)
@@ -99,20 +100,21 @@ static void tell_neighbours(Messenger *messenger, uint32_t kind, const Error *er
     }
 }
 
-/* The others are told whose failure it is, unless its words already say so. */
+/* Records the first failure and sends it to the other ranks. If `is_own`, they get this rank's name
+ * in front of the message. */
 static void fail(Messenger *messenger, const Error *error, bool is_own)
 {
     if (messenger->failure.kind)
         return;
-    Error told = messenger->failure = *error;
+    Error report = messenger->failure = *error;
     if (is_own)
-        error_prefix(&told, "%s", name_of(messenger, messenger->transport->rank));
-    tell_neighbours(messenger, KIND_FAILURE, &told);
+        error_prefix(&report, "%s", name_of(messenger, messenger->transport->rank));
+    send_to_connected(messenger, KIND_FAILURE, &report);
     if (messenger->on_failure)
         messenger->on_failure(messenger->context);
 }
 
-static void blame(Messenger *messenger, uint32_t rank, const char *what, const char *hint)
+static void fail_because_of(Messenger *messenger, uint32_t rank, const char *what, const char *hint)
 {
     Error error;
     error_set(&error, "%s %s", name_of(messenger, rank), what);
@@ -160,7 +162,7 @@ static void deliver(Messenger *messenger, Message message)
     peer->said_ready |= message.kind == KIND_READY;
     peer->said_bye |= message.kind == KIND_BYE;
     if (message.kind < KIND_HELLO) {
-        keep(messenger, message);
+        add_to_inbox(messenger, message);
         return;
     }
     if (message.kind == KIND_FAILURE) {
@@ -171,8 +173,9 @@ static void deliver(Messenger *messenger, Message message)
     wire_close(&message);
 }
 
-/* Whatever is plainly no part of this job is dropped, so that a stray client cannot end it. */
-static void admit(Messenger *messenger, Bytes frame)
+/* Checks a received frame, and delivers or relays it. Frames that are not from this job are
+ * dropped, so that an unrelated client cannot end the job. */
+static void handle_frame(Messenger *messenger, Bytes frame)
 {
     const Transport *transport = messenger->transport;
     Envelope envelope = frame.size >= sizeof envelope ? *(Envelope *)frame.data : (Envelope){0};
@@ -187,9 +190,9 @@ static void admit(Messenger *messenger, Bytes frame)
         envelope.from == transport->rank ||
         (!is_ours &&
          (transport->rank >= transport->listeners || envelope.to < transport->listeners))) {
-        if (!messenger->has_seen_strays)
+        if (!messenger->has_seen_foreign_frames)
             log_warning("ignoring messages that are not this job's, or are another release's");
-        messenger->has_seen_strays = true;
+        messenger->has_seen_foreign_frames = true;
     } else if (!is_ours) {
         forward(messenger, envelope.to, &frame);
     } else if (envelope.number == messenger->peers[envelope.from].received++ ||
@@ -198,10 +201,11 @@ static void admit(Messenger *messenger, Bytes frame)
         deliver(messenger, wire_open(frame));
         return;
     } else {
-        blame(messenger, envelope.from,
-              is_hello ? "was started twice"
-                       : "sent messages that were lost or repeated, or belongs to an earlier run",
-              RUN_AGAIN);
+        fail_because_of(
+            messenger, envelope.from,
+            is_hello ? "was started twice"
+                     : "sent messages that were lost or repeated, or belongs to an earlier run",
+            RUN_AGAIN);
     }
     bytes_free(&frame);
 }
@@ -210,26 +214,30 @@ static void check_peers(Messenger *messenger, double now)
 {
     for (uint32_t rank = 0; rank < messenger->transport->size; rank++) {
         const Peer *peer = &messenger->peers[rank];
-        if (!is_neighbour(messenger, rank) || peer->said_bye)
+        if (!is_directly_connected(messenger, rank) || peer->said_bye)
             continue;
         if (peer->hung_up_at > 0 && now - peer->hung_up_at > GRACE_SECONDS)
-            blame(messenger, rank, "has gone", RUN_AGAIN);
+            fail_because_of(messenger, rank, "has gone", RUN_AGAIN);
         else if (messenger->is_open && now - peer->heard_at > messenger->setup.timeout)
-            blame(messenger, rank, "has been silent for longer than dist.timeout", RUN_AGAIN);
+            fail_because_of(messenger, rank, "has been silent for longer than dist.timeout",
+                            RUN_AGAIN);
     }
 }
 
-/* Heartbeats go on while the caller is stuck, so only its own process can tell. */
+/* Heartbeats continue while the application thread is stuck, so only this process can detect
+ * that. */
 static void check_caller(Messenger *messenger, double now)
 {
     if (messenger->setup.barrier_timeout > 0 &&
         now - messenger->took_at > messenger->setup.barrier_timeout)
-        blame(messenger, messenger->transport->rank, "has not arrived within dist.barrier_timeout",
-              "Has its input, disk or GPU stalled? If it only needs longer, raise that key.");
+        fail_because_of(
+            messenger, messenger->transport->rank, "has not arrived within dist.barrier_timeout",
+            "Has its input, disk or GPU stalled? If it only needs longer, raise that key.");
 }
 
-/* Takes in what has come, waiting only for the first. */
-static void tend(Messenger *messenger, double seconds)
+/* Receives pending frames, waiting only for the first. It also sends heartbeats and checks the
+ * peers. */
+static void poll_transport(Messenger *messenger, double seconds)
 {
     Arrival arrival = ARRIVAL_FRAME;
     for (int i = 0; i < MOST_AT_ONCE && arrival != ARRIVAL_NONE && !messenger->failure.kind; i++) {
@@ -239,47 +247,48 @@ static void tend(Messenger *messenger, double seconds)
         arrival = messenger->transport->receive(messenger->transport, i ? 0 : seconds, &frame,
                                                 &peer, &error);
         if (arrival == ARRIVAL_FRAME)
-            admit(messenger, frame);
+            handle_frame(messenger, frame);
         else if (arrival == ARRIVAL_HANGUP)
             note_hangup(messenger, peer);
         else if (arrival == ARRIVAL_FAILURE && !messenger->closing)
             fail(messenger, &error, true);
     }
     double now = clock_seconds();
-    if (messenger->failure.kind || now - messenger->beat_at < BEAT_SECONDS)
+    if (messenger->failure.kind || now - messenger->heartbeat_at < HEARTBEAT_SECONDS)
         return;
-    messenger->beat_at = now;
+    messenger->heartbeat_at = now;
     if (messenger->is_open && !messenger->closing)
-        tell_neighbours(messenger, KIND_BEAT, NULL);
+        send_to_connected(messenger, KIND_HEARTBEAT, NULL);
     check_peers(messenger, now);
 }
 
-static void *run_keeper(void *argument)
+static void *run_heartbeats(void *argument)
 {
     Messenger *messenger = argument;
-    for (; !messenger->closing; usleep(KEEPER_MICROSECONDS))
+    for (; !messenger->closing; usleep(POLL_MICROSECONDS))
         if (pthread_mutex_trylock(&messenger->lock) == 0) {
-            tend(messenger, 0);
+            poll_transport(messenger, 0);
             check_caller(messenger, clock_seconds());
             pthread_mutex_unlock(&messenger->lock);
         }
     return NULL;
 }
 
-/* A listener first hears from everyone, and then all hear from each listener. */
-static void await_greetings(Messenger *messenger, bool of_listeners, double deadline)
+/* The handshake: each listener waits for a HELLO from every rank, and then every rank waits for a
+ * READY from each listener. */
+static void await_handshake(Messenger *messenger, bool of_listeners, double deadline)
 {
     const Transport *transport = messenger->transport;
     for (uint32_t rank = 0; rank < (of_listeners ? transport->listeners : transport->size); rank++)
         while (rank != transport->rank && !messenger->failure.kind &&
                !(of_listeners ? messenger->peers[rank].said_ready
                               : messenger->peers[rank].said_hello)) {
-            tend(messenger, LONGEST_WAIT);
+            poll_transport(messenger, LONGEST_WAIT);
             if (signals_received())
-                blame(messenger, transport->rank, "was stopped before the job began", "");
+                fail_because_of(messenger, transport->rank, "was stopped before the job began", "");
             if (clock_seconds() > deadline)
-                blame(messenger, rank, "did not join within dist.connect_timeout",
-                      "Is it running, with the same endpoints and key?");
+                fail_because_of(messenger, rank, "did not join within dist.connect_timeout",
+                                "Is it running, with the same endpoints and key?");
         }
 }
 
@@ -298,19 +307,19 @@ Messenger *messenger_open(const MessengerSetup *setup)
             post(messenger, rank, KIND_HELLO, draft);
         }
     if (transport->rank < transport->listeners) {
-        await_greetings(messenger, false, deadline);
+        await_handshake(messenger, false, deadline);
         if (!messenger->failure.kind)
-            tell_neighbours(messenger, KIND_READY, NULL);
+            send_to_connected(messenger, KIND_READY, NULL);
     }
-    await_greetings(messenger, true, deadline + GRACE_SECONDS);
+    await_handshake(messenger, true, deadline + GRACE_SECONDS);
 
     Error error;
     messenger->is_open = true;
     messenger->took_at = clock_seconds();
     for (uint32_t rank = 0; rank < transport->size; rank++)
         messenger->peers[rank].heard_at = messenger->took_at;
-    if (!(messenger->has_keeper =
-              thread_start(&messenger->keeper, "mesh", run_keeper, messenger, &error)))
+    if (!(messenger->has_heartbeat_thread = thread_start(&messenger->heartbeat_thread, "heartbeat",
+                                                         run_heartbeats, messenger, &error)))
         fail(messenger, &error, true);
     return messenger;
 }
@@ -320,14 +329,14 @@ void messenger_close(Messenger *messenger)
     if (!messenger)
         return;
     messenger->closing = true;
-    if (messenger->has_keeper)
-        pthread_join(messenger->keeper, NULL);
+    if (messenger->has_heartbeat_thread)
+        pthread_join(messenger->heartbeat_thread, NULL);
     if (!messenger->failure.kind)
-        tell_neighbours(messenger, KIND_BYE, NULL);
+        send_to_connected(messenger, KIND_BYE, NULL);
     for (uint32_t rank = 0; rank < messenger->transport->size; rank++)
-        while (is_neighbour(messenger, rank) && !messenger->peers[rank].said_bye &&
+        while (is_directly_connected(messenger, rank) && !messenger->peers[rank].said_bye &&
                !messenger->failure.kind)
-            tend(messenger, LONGEST_WAIT);
+            poll_transport(messenger, LONGEST_WAIT);
     messenger->transport->close(messenger->transport, !messenger->failure.kind);
     for (size_t i = 0; i < messenger->count; i++)
         wire_close(&messenger->inbox[i]);
@@ -350,8 +359,8 @@ void messenger_send(Messenger *messenger, uint32_t to, uint32_t kind, Bytes *dra
 {
     pthread_mutex_lock(&messenger->lock);
     if (draft->size > LARGEST_FRAME)
-        blame(messenger, messenger->transport->rank, "has a message of more than 1 GB",
-              "Lower train.batch_size, or dist.geo_steps.");
+        fail_because_of(messenger, messenger->transport->rank, "has a message of more than 1 GB",
+                        "Lower train.batch_size, or dist.geo_steps.");
     if (messenger->failure.kind)
         bytes_free(draft);
     else
@@ -380,11 +389,11 @@ bool messenger_take(Messenger *messenger, uint32_t from, uint32_t kinds, double 
     bool found = find(messenger, from, kinds, message);
     for (bool in_time = true; !found && in_time && !messenger->failure.kind;
          in_time = now < deadline) {
-        tend(messenger, fmax(fmin(deadline - now, LONGEST_WAIT), 0));
+        poll_transport(messenger, fmax(fmin(deadline - now, LONGEST_WAIT), 0));
         found = find(messenger, from, kinds, message);
         now = clock_seconds();
         if (!found && from != ANYONE && messenger->peers[from].said_bye)
-            blame(messenger, from, "has left too early", RUN_AGAIN);
+            fail_because_of(messenger, from, "has left too early", RUN_AGAIN);
     }
     messenger->traffic.seconds_waited += now - start;
     messenger->took_at = now;
@@ -397,7 +406,7 @@ bool messenger_finish(Messenger *messenger, Message *message)
     if (wire_close(message))
         return true;
     pthread_mutex_lock(&messenger->lock);
-    blame(messenger, message->from, "sent a malformed message", "");
+    fail_because_of(messenger, message->from, "sent a malformed message", "");
     pthread_mutex_unlock(&messenger->lock);
     return false;
 }

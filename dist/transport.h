@@ -1,5 +1,5 @@
-/* Moves frames of bytes between the processes of a job, in order for each pair. It knows nothing of
- * what they mean. Any thread may call, but only one at a time. mesh.h builds on this. */
+/* Moves frames of bytes between the processes of a job, in order for each pair. It does not
+ * interpret them. Any thread may call, but only one at a time. messaging.h builds on this. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
@@ -24,12 +24,14 @@ typedef enum Arrival {
 typedef struct Transport Transport;
 struct Transport {
     uint32_t rank, size;
-    uint32_t listeners; /* all can reach the ranks below this. The rest cannot reach each other */
+    uint32_t
+        listeners; /* every rank can reach the ranks below this; the rest cannot reach each other */
 
-    /* Takes over the frame, and never waits. False if there is no connection to the peer. */
+    /* Takes ownership of the frame, and never blocks. False if there is no connection to the
+     * peer. */
     bool (*send)(Transport *transport, uint32_t to, Bytes *frame);
 
-    /* Waits for at most this long. `frame` is empty, and nothing in what it gets is checked. */
+    /* Waits for at most `seconds`. `frame` must be empty. The received bytes are not validated. */
     Arrival (*receive)(Transport *transport, double seconds, Bytes *frame, uint32_t *peer,
                        Error *error);
 
@@ -42,13 +44,14 @@ typedef struct ZmqSetup {
     uint32_t rank, size;
     const Strings *endpoints;
     const char *key_file; /* or NULL, for no encryption */
-    bool insecure;        /* allows that off loopback */
+    bool insecure;        /* allows no encryption on addresses other than loopback */
 } ZmqSetup;
 
 Transport *zmq_open(const ZmqSetup *setup, Error *error);
 
 /* MPI is a plugin, which exports one function. With `evens_first` the even ranks are renumbered to
- * come before the odd. It also says how the ranks lie on this machine. */
+ * come before the odd. It also returns this process's rank among those on its machine, and their
+ * number. */
 #define MPI_PLUGIN_ENTRY "pipeline_mpi_open"
 enum { DIST_PLUGIN_VERSION = 1 };
 typedef Transport *MpiPluginOpen(int version, bool evens_first, uint32_t *local_rank,

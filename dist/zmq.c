@@ -1,7 +1,8 @@
-/* ZeroMQ: a listener binds a ROUTER, and everyone has a DEALER to each listener.
+/* The ZeroMQ transport. Each listener binds a ROUTER, and every process has a DEALER to each
+ * listener.
  *
- * Its defaults hide faults, so each is changed: a lost peer is reported and a frame for one is
- * refused, frames have a largest size, closing gives up in time, and a client's key is checked. */
+ * ZeroMQ's defaults hide faults, so they are changed: a lost peer is reported, sending to it fails,
+ * frames have a maximum size, closing has a timeout, and a client's key is checked. */
 #include "dist/transport.h"
 
 #include "pipeline/base/files.h"
@@ -29,11 +30,11 @@ typedef struct Zmq {
     bool is_keyed;
     char secret[KEY_TEXT], public[KEY_TEXT]; /* one pair for the whole job */
 
-    /* A DEALER for each listener, a monitor for each of those, the ROUTER, and the doorman who
-     * checks keys. One that this process does not have is NULL. */
+    /* A DEALER for each listener, a monitor for each DEALER, the ROUTER, and the ZAP handler that
+     * checks keys. A socket that this process does not need is NULL. */
     zmq_pollitem_t *items;
     size_t item_count, turn;
-    Route *routes; /* back through the ROUTER, by rank */
+    Route *routes; /* each rank's routing id on the ROUTER */
 } Zmq;
 
 static void set_number(void *socket, int option, int value)
@@ -65,7 +66,8 @@ static void release_frame(void *data, void *unused)
     free(data);
 }
 
-/* A signal interrupts even the calls that do not wait, and a stop must lose no frame. */
+/* A signal interrupts even non-blocking calls. They are retried, so that a stop signal loses no
+ * frame. */
 static bool send_part(void *socket, const void *bytes, size_t size, int flags)
 {
     return TEMP_FAILURE_RETRY(zmq_send(socket, bytes, size, flags | ZMQ_DONTWAIT)) >= 0;
@@ -110,20 +112,20 @@ static void take_parts(void *socket, Bytes *parts, size_t count)
 }
 
 /* ZAP, RFC 27. Without this, CURVE would admit any client that knows the public key. */
-static void check_key(const Zmq *zmq, void *doorman)
+static void check_key(const Zmq *zmq, void *zap_handler)
 {
     enum { REQUEST_ID = 1, CLIENT_KEY = 6, PARTS };
     Bytes parts[PARTS] = {0};
     uint8_t key[KEY_BYTES];
-    take_parts(doorman, parts, PARTS);
+    take_parts(zap_handler, parts, PARTS);
     zmq_z85_decode(key, zmq->public);
     bool admitted =
         parts[CLIENT_KEY].size == KEY_BYTES && !memcmp(parts[CLIENT_KEY].data, key, KEY_BYTES);
-    send_part(doorman, "1.0", 3, ZMQ_SNDMORE);
-    send_part(doorman, parts[REQUEST_ID].data, parts[REQUEST_ID].size, ZMQ_SNDMORE);
-    send_part(doorman, admitted ? "200" : "400", 3, ZMQ_SNDMORE);
+    send_part(zap_handler, "1.0", 3, ZMQ_SNDMORE);
+    send_part(zap_handler, parts[REQUEST_ID].data, parts[REQUEST_ID].size, ZMQ_SNDMORE);
+    send_part(zap_handler, admitted ? "200" : "400", 3, ZMQ_SNDMORE);
     for (int empty = 3; empty-- > 0;)
-        send_part(doorman, "", 0, empty ? ZMQ_SNDMORE : 0);
+        send_part(zap_handler, "", 0, empty ? ZMQ_SNDMORE : 0);
     for (size_t i = 0; i < PARTS; i++)
         bytes_free(&parts[i]);
 }
@@ -151,7 +153,7 @@ static Arrival take_event(const Zmq *zmq, void *monitor, uint32_t peer, Error *e
     if (event == ZMQ_EVENT_DISCONNECTED)
         return ARRIVAL_HANGUP;
     error_set(error, "%s broke off the handshake", zmq->endpoints->items[peer]);
-    error_hint(error, "Is it this job's, and has it the same dist.key_file?");
+    error_hint(error, "Check that it belongs to this job and has the same dist.key_file.");
     return ARRIVAL_FAILURE;
 }
 
@@ -176,7 +178,7 @@ static Arrival receive_frame(Transport *transport, double seconds, Bytes *frame,
     return ARRIVAL_NONE;
 }
 
-/* A name is resolved here, so that what is bound is just what was checked. */
+/* The host name is resolved here, so that the address that is checked is the one that is used. */
 static bool resolve(const Zmq *zmq, const char *endpoint, bool insecure, Bytes *address,
                     Error *error)
 {
@@ -197,7 +199,7 @@ static bool resolve(const Zmq *zmq, const char *endpoint, bool insecure, Bytes *
     if (!outcome)
         getnameinfo(found->ai_addr, found->ai_addrlen, number, sizeof number, NULL, 0,
                     NI_NUMERICHOST);
-    const char *chosen = found ? number : host; /* a peer's name may come into being only later */
+    const char *chosen = found ? number : host; /* a peer's name may resolve only later */
     bytes_print(address, strchr(chosen, ':') ? "tcp://[%s]%s" : "tcp://%s%s", chosen, colon);
     if (found)
         freeaddrinfo(found);
@@ -213,12 +215,13 @@ static bool resolve(const Zmq *zmq, const char *endpoint, bool insecure, Bytes *
 static bool read_key(Zmq *zmq, const char *path, Error *error)
 {
     Bytes key = {0};
-    zmq->is_keyed =
-        file_read(path, 4096, &key, error) &&
-        (key.size == KEY_BYTES || error_usage(error, "%s is not %d bytes long", path, KEY_BYTES)) &&
-        ((zmq_z85_encode(zmq->secret, (uint8_t *)key.data, KEY_BYTES) &&
-          !zmq_curve_public(zmq->public, zmq->secret)) ||
-         error_set(error, "this ZeroMQ was built without CURVE"));
+    bool valid = file_read(path, 4096, &key, error);
+    if (valid && key.size != KEY_BYTES)
+        valid = error_usage(error, "%s is not %d bytes long", path, KEY_BYTES);
+    if (valid && (!zmq_z85_encode(zmq->secret, (uint8_t *)key.data, KEY_BYTES) ||
+                  zmq_curve_public(zmq->public, zmq->secret) != 0))
+        valid = error_set(error, "this ZeroMQ was built without CURVE");
+    zmq->is_keyed = valid;
     if (key.data)
         explicit_bzero(key.data, key.size);
     bytes_free(&key);
@@ -235,8 +238,8 @@ static bool listen_on(Zmq *zmq, const char *address)
         set_number(router, ZMQ_CURVE_SERVER, 1);
         zmq_setsockopt(router, ZMQ_CURVE_SECRETKEY, zmq->secret, KEY_TEXT);
         zmq_setsockopt(router, ZMQ_ZAP_DOMAIN, "pipeline", strlen("pipeline"));
-        void *doorman = add_socket(zmq, zmq->item_count - 1, ZMQ_REP);
-        if (!doorman || zmq_bind(doorman, "inproc://zeromq.zap.01") != 0)
+        void *zap_handler = add_socket(zmq, zmq->item_count - 1, ZMQ_REP);
+        if (!zap_handler || zmq_bind(zap_handler, "inproc://zeromq.zap.01") != 0)
             return false;
     }
     return zmq_bind(router, address) == 0;
@@ -244,21 +247,21 @@ static bool listen_on(Zmq *zmq, const char *address)
 
 static bool connect_to(Zmq *zmq, uint32_t peer, const char *address)
 {
-    void *scheduler = add_socket(zmq, peer, ZMQ_DEALER),
-         *events = scheduler ? add_socket(zmq, zmq->transport.listeners + peer, ZMQ_PAIR) : NULL;
+    void *dealer = add_socket(zmq, peer, ZMQ_DEALER),
+         *events = dealer ? add_socket(zmq, zmq->transport.listeners + peer, ZMQ_PAIR) : NULL;
     if (!events)
         return false;
-    set_number(scheduler, ZMQ_RECONNECT_IVL, RETRY_MILLISECONDS);
+    set_number(dealer, ZMQ_RECONNECT_IVL, RETRY_MILLISECONDS);
     if (zmq->is_keyed) {
-        zmq_setsockopt(scheduler, ZMQ_CURVE_SERVERKEY, zmq->public, KEY_TEXT);
-        zmq_setsockopt(scheduler, ZMQ_CURVE_PUBLICKEY, zmq->public, KEY_TEXT);
-        zmq_setsockopt(scheduler, ZMQ_CURVE_SECRETKEY, zmq->secret, KEY_TEXT);
+        zmq_setsockopt(dealer, ZMQ_CURVE_SERVERKEY, zmq->public, KEY_TEXT);
+        zmq_setsockopt(dealer, ZMQ_CURVE_PUBLICKEY, zmq->public, KEY_TEXT);
+        zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, zmq->secret, KEY_TEXT);
     }
     char *monitor = string_format("inproc://monitor-%u", peer);
     int watched = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                   ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
-    bool connected = !zmq_socket_monitor(scheduler, monitor, watched) &&
-                     !zmq_connect(events, monitor) && !zmq_connect(scheduler, address);
+    bool connected = !zmq_socket_monitor(dealer, monitor, watched) &&
+                     !zmq_connect(events, monitor) && !zmq_connect(dealer, address);
     free(monitor);
     return connected;
 }
@@ -302,10 +305,11 @@ Transport *zmq_open(const ZmqSetup *setup, Error *error)
     for (uint32_t peer = 0; opened && peer < listeners; peer++, address.size = 0) {
         const char *endpoint = setup->endpoints->items[peer];
         bool is_own = peer == setup->rank;
-        opened = resolve(zmq, endpoint, setup->insecure, &address, error) &&
-                 ((is_own ? listen_on(zmq, address.data) : connect_to(zmq, peer, address.data)) ||
-                  error_set(error, "cannot %s %s: %s", is_own ? "listen on" : "connect to",
-                            endpoint, zmq_strerror(errno)));
+        opened = resolve(zmq, endpoint, setup->insecure, &address, error);
+        if (opened && is_own && !listen_on(zmq, address.data))
+            opened = error_set(error, "cannot listen on %s: %s", endpoint, zmq_strerror(errno));
+        if (opened && !is_own && !connect_to(zmq, peer, address.data))
+            opened = error_set(error, "cannot connect to %s: %s", endpoint, zmq_strerror(errno));
     }
     bytes_free(&address);
     if (opened)

@@ -1,4 +1,5 @@
-/* MPI, with no call that blocks: a blocked one would spin, and could never notice a silent rank. */
+/* The MPI transport. It uses only non-blocking calls, because a blocking one would spin and could
+ * not time out on a silent rank. */
 #include "dist/transport.h"
 
 #include "pipeline/base/machine.h"
@@ -10,9 +11,10 @@
 #include <string.h>
 #include <unistd.h>
 
-/* A wait spins for about as long as a peer's step may lag, and then naps. */
-static const double SPIN_SECONDS = 500e-6, LAST_WORDS_SECONDS = 0.3;
-enum { NAP_MICROSECONDS = 100 };
+/* A wait spins for about as long as a peer's step may lag, and then sleeps between polls. After a
+ * failure, pending sends get FLUSH_SECONDS to complete. */
+static const double SPIN_SECONDS = 500e-6, FLUSH_SECONDS = 0.3;
+enum { SLEEP_MICROSECONDS = 100 };
 
 typedef struct Transfer {
     MPI_Request request;
@@ -25,7 +27,7 @@ typedef struct Mpi {
     MPI_Comm world;
     Transfer *transfers; /* in the order begun */
     size_t count, capacity;
-    bool *is_held_up; /* by source: an earlier frame of its own is still coming */
+    bool *has_earlier_frame; /* by source: an earlier frame of its own is still coming */
 } Mpi;
 
 // NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): requests are completed by MPI_Test
@@ -65,19 +67,19 @@ static int begin_receiving(Mpi *mpi)
 }
 // NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
-/* Forgets the frames that have been sent, and takes the first that has come. */
+/* Frees the frames that have been sent, and takes the first one that has been received. */
 static int advance(Mpi *mpi, Bytes *frame)
 {
     int status = begin_receiving(mpi);
     size_t kept = 0;
-    memset(mpi->is_held_up, 0, mpi->transport.size);
+    memset(mpi->has_earlier_frame, 0, mpi->transport.size);
     for (Transfer *at = mpi->transfers; at < mpi->transfers + mpi->count; at++) {
         int done = 0;
         if (status == MPI_SUCCESS &&
-            (at->source < 0 || (!frame->data && !mpi->is_held_up[at->source])))
+            (at->source < 0 || (!frame->data && !mpi->has_earlier_frame[at->source])))
             status = MPI_Test(&at->request, &done, MPI_STATUS_IGNORE);
         if (at->source >= 0)
-            mpi->is_held_up[at->source] = true;
+            mpi->has_earlier_frame[at->source] = true;
         if (!done)
             mpi->transfers[kept++] = *at;
         else if (at->source < 0)
@@ -106,7 +108,7 @@ static Arrival receive_frame(Transport *transport, double seconds, Bytes *frame,
         if (waited < SPIN_SECONDS)
             sched_yield();
         else
-            usleep(NAP_MICROSECONDS);
+            usleep(SLEEP_MICROSECONDS);
     }
 }
 
@@ -116,9 +118,9 @@ static void close_mpi(Transport *transport, bool together)
 {
     Mpi *mpi = (Mpi *)transport;
     int status = MPI_SUCCESS;
-    for (double deadline = clock_seconds() + LAST_WORDS_SECONDS;
+    for (double deadline = clock_seconds() + FLUSH_SECONDS;
          mpi->count && status == MPI_SUCCESS && (together || clock_seconds() < deadline);
-         usleep(NAP_MICROSECONDS)) {
+         usleep(SLEEP_MICROSECONDS)) {
         Bytes unread = {0};
         status = advance(mpi, &unread);
         bytes_free(&unread);
@@ -126,7 +128,7 @@ static void close_mpi(Transport *transport, bool together)
     if (together && status == MPI_SUCCESS)
         MPI_Finalize();
     free(mpi->transfers);
-    free(mpi->is_held_up);
+    free(mpi->has_earlier_frame);
     free(mpi);
 }
 
@@ -158,6 +160,6 @@ Transport *pipeline_mpi_open(int version, bool evens_first, uint32_t *local_rank
     MPI_Comm_size(mpi->world, &size);
     mpi->transport = (Transport){(uint32_t)rank, (uint32_t)size, (uint32_t)size,
                                  send_frame,     receive_frame,  close_mpi};
-    mpi->is_held_up = memory_allocate((size_t)size, sizeof(bool));
+    mpi->has_earlier_frame = memory_allocate((size_t)size, sizeof(bool));
     return &mpi->transport;
 }

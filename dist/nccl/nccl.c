@@ -1,6 +1,6 @@
-/* The fabric over NCCL. It works on a stream of its own, tied to the device's by two events, so an
- * all-reduce runs beside the rest of the backward pass. The communicator is non-blocking, since
- * only such a one may be aborted while a rank is missing. */
+/* Collectives over NCCL. They run on their own stream, ordered with the device's stream by two
+ * events, so an all-reduce overlaps the rest of the backward pass. The communicator is
+ * non-blocking, because only that kind can be aborted while a rank is missing. */
 #include "dist/collectives.h"
 
 #include <nccl.h>
@@ -15,9 +15,9 @@ typedef struct Nccl {
     Collectives collectives;
     uint32_t size;
     ncclComm_t communicator;
-    pthread_mutex_t turn; /* one thread at a time may use the communicator */
+    pthread_mutex_t lock; /* one thread at a time may use the communicator */
     _Atomic bool is_aborted;
-    bool is_in_progress; /* the latest call goes on in NCCL's own thread */
+    bool is_in_progress; /* the latest call is still running in NCCL's own thread */
     cudaStream_t compute, own;
     cudaEvent_t computed, communicated;
     Error failure; /* the first */
@@ -43,35 +43,36 @@ static void check_state(Nccl *self)
     check(self, result == ncclSuccess ? state : result);
 }
 
-/* Until a call is over, its work is not on the stream and no other call may be made. */
+/* Waits for the latest NCCL call. Until it completes, its work is not on the stream and no other
+ * call may be made. */
 static void settle(Nccl *self)
 {
     for (; self->is_in_progress && is_working(self); sched_yield())
         check_state(self);
 }
 
-/* False, with the turn not held, if the communicator is no longer to be used. The first turn waits
- * for NCCL to start, so that an abort can end that wait too. */
-static bool take_turn(Nccl *self)
+/* Returns false, without the lock, if the communicator has failed or was aborted. The first call
+ * waits for NCCL to start, so that an abort can end that wait too. */
+static bool lock_communicator(Nccl *self)
 {
-    pthread_mutex_lock(&self->turn);
+    pthread_mutex_lock(&self->lock);
     settle(self); // wait: it has started
     if (is_working(self))
         return true;
-    pthread_mutex_unlock(&self->turn);
+    pthread_mutex_unlock(&self->lock);
     return false;
 }
 
-static void end_turn(Nccl *self)
+static void unlock_communicator(Nccl *self)
 {
     settle(self); // wait: the work is on the stream
-    pthread_mutex_unlock(&self->turn);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static void check_cuda(Nccl *self, cudaError_t result)
 {
     if (result != cudaSuccess && !self->failure.kind)
-        error_set(&self->failure, "CUDA failed beside NCCL: %s", cudaGetErrorString(result));
+        error_set(&self->failure, "a CUDA call for NCCL failed: %s", cudaGetErrorString(result));
 }
 
 static void begin(Nccl *self)
@@ -92,18 +93,18 @@ static void all_reduce(Collectives *collectives, float *data, size_t count)
 {
     Nccl *self = (Nccl *)collectives;
     begin(self);
-    if (!take_turn(self))
+    if (!lock_communicator(self))
         return;
     check(self,
           ncclAllReduce(data, data, count, ncclFloat32, ncclSum, self->communicator, self->own));
-    end_turn(self);
+    unlock_communicator(self);
 }
 
 static void all_to_all(Collectives *collectives, Parts from, Parts to, size_t width)
 {
     Nccl *self = (Nccl *)collectives;
     begin(self);
-    if (!take_turn(self))
+    if (!lock_communicator(self))
         return;
     check(self, ncclGroupStart());
     for (uint32_t rank = 0; rank < self->size; rank++) {
@@ -117,31 +118,32 @@ static void all_to_all(Collectives *collectives, Parts from, Parts to, size_t wi
                                  (int)rank, self->communicator, self->own));
     }
     check(self, ncclGroupEnd());
-    end_turn(self);
+    unlock_communicator(self);
     finish(collectives);
 }
 
 static bool is_healthy(Collectives *collectives, Error *error)
 {
     Nccl *self = (Nccl *)collectives;
-    if (take_turn(self)) {
+    if (lock_communicator(self)) {
         check_state(self);
-        pthread_mutex_unlock(&self->turn);
+        pthread_mutex_unlock(&self->lock);
     }
     if (self->failure.kind)
         *error = self->failure;
     return !self->failure.kind;
 }
 
-/* An abort frees the communicator, so it waits for whoever has the turn, who soon notices. */
+/* An abort frees the communicator, so it waits for the lock. The holder sees is_aborted and
+ * releases it. */
 static void abort_nccl(void *collectives)
 {
     Nccl *self = collectives;
     if (atomic_exchange(&self->is_aborted, true))
         return;
-    pthread_mutex_lock(&self->turn);
+    pthread_mutex_lock(&self->lock);
     ncclCommAbort(self->communicator);
-    pthread_mutex_unlock(&self->turn);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static void close_nccl(Collectives *collectives)
@@ -156,7 +158,7 @@ static void close_nccl(Collectives *collectives)
         cudaEventDestroy(self->computed);
     if (self->communicated)
         cudaEventDestroy(self->communicated);
-    pthread_mutex_destroy(&self->turn);
+    pthread_mutex_destroy(&self->lock);
     free(self);
 }
 
@@ -176,7 +178,7 @@ static Collectives *open_nccl(Device *device, const char id[NCCL_ID_BYTES], uint
     self->collectives =
         (Collectives){"NCCL", all_reduce, finish, all_to_all, is_healthy, abort_nccl, close_nccl};
     self->size = size;
-    pthread_mutex_init(&self->turn, NULL);
+    pthread_mutex_init(&self->lock, NULL);
     self->compute = device->stream;
     check_cuda(self, cudaSetDevice(device->number));
     check_cuda(self, cudaStreamCreateWithFlags(&self->own, cudaStreamNonBlocking));

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* This many bytes past a buffer's capacity are readable, so a parser may load a whole vector at
- * any byte of it. What lies past `size` is arbitrary. */
+/* This many bytes past a buffer's capacity are readable, so a parser may load a whole vector from
+ * any position in the buffer. The bytes past `size` have arbitrary values. */
 enum { BYTES_PADDING = 64 };
 
 typedef struct Bytes {
@@ -36,7 +36,7 @@ typedef struct Strings {
     size_t count, capacity;
 } Strings;
 
-/* Adds a copy. */
+/* These add a copy of the text. */
 void strings_add(Strings *strings, const char *text);
 void strings_add_slice(Strings *strings, const char *text, size_t size);
 

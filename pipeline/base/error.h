@@ -12,7 +12,7 @@ typedef enum ErrorKind { ERROR_NONE = 0, ERROR_FAILED = 1, ERROR_USAGE = 2 } Err
 typedef struct Error {
     ErrorKind kind;
     char message[2048]; /* place and cause: day_3.gz:18211: field I4: "12,5" is not a number */
-    char hint[512];     /* the cure, as a sentence; may be empty */
+    char hint[512];     /* how to fix it, as a sentence; may be empty */
 } Error;
 
 /* All of these return false, so that `return error_set(...)` reads naturally. */
@@ -24,7 +24,7 @@ bool error_usage(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 /* As error_set, followed by ": " and the text of errno. */
 bool error_system(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Puts a place and ": " in front of the message, as the error travels up. */
+/* Puts a location, such as a file name, and ": " in front of the message. */
 bool error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
 bool error_hint(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -91,11 +91,11 @@ bool file_move(const char *from, const char *to, Error *error)
 
 bool file_replace(const char *path, const void *bytes, size_t size, Error *error)
 {
-    char *draft = string_format("%s.partial", path);
-    bool done = file_create(draft, bytes, size, error) && file_move(draft, path, error);
+    char *temporary = string_format("%s.partial", path);
+    bool done = file_create(temporary, bytes, size, error) && file_move(temporary, path, error);
     if (!done)
-        unlink(draft);
-    free(draft);
+        unlink(temporary);
+    free(temporary);
     return done;
 }
 
@@ -160,7 +160,8 @@ bool path_remove(const char *path, Error *error)
 
 Path path_join(const char *folder, const char *name)
 {
-    /* A path that does not fit becomes one that nothing can open, never a different one. */
+    /* A path that is too long is replaced by one that cannot be opened. A truncated path could name
+     * another file. */
     Path path;
     if ((size_t)snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= sizeof path.text)
         memset(path.text, '.', sizeof path.text - 1);

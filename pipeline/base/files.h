@@ -8,22 +8,22 @@
 /* Appends the file, and a NUL after it. A file longer than `limit` is an error. */
 bool file_read(const char *path, size_t limit, Bytes *bytes, Error *error);
 
-/* Writes all of it at this offset. `path` is for the error. */
+/* Writes all the bytes at this offset. `path` is used only in the error message. */
 bool file_write_at(int descriptor, const char *path, const void *bytes, size_t size,
                    uint64_t offset, Error *error);
 
-/* Creates or empties a file; -1 on failure. `end` closes it, if it is open, and makes it durable if
- * it was `written`. */
+/* file_begin creates or truncates a file, and returns its descriptor or -1. file_end closes the
+ * descriptor if it is not -1, and first syncs it to disk if `written` is true. */
 int file_begin(const char *path, Error *error);
 bool file_end(int descriptor, const char *path, bool written, Error *error);
 
-/* Both are durable. */
+/* Both functions sync the new file to disk. */
 bool file_create(const char *path, const void *bytes, size_t size, Error *error);
 bool file_copy(const char *from, const char *to, Error *error);
 
 bool file_move(const char *from, const char *to, Error *error);
 
-/* Puts the bytes under this name, durably and at once: a reader sees the old file or the new. */
+/* Replaces a file atomically and syncs it: a reader sees either the old file or the new one. */
 bool file_replace(const char *path, const void *bytes, size_t size, Error *error);
 
 bool file_exists(const char *path);
@@ -31,16 +31,17 @@ bool file_exists(const char *path);
 /* Creates the folder and its missing parents. */
 bool folder_create(const char *path, Error *error);
 
-/* Makes the folder's entries durable. */
+/* Syncs the folder's entries to disk. */
 bool folder_sync(const char *path, Error *error);
 
 /* Adds the names in a folder, in natural order. A missing folder has none. */
 bool folder_list(const char *path, Strings *names, Error *error);
 
-/* Removes a file, or a folder and all in it, without following links. It may be missing. */
+/* Removes a file, or a folder and its contents, without following links. A missing path is no
+ * error. */
 bool path_remove(const char *path, Error *error);
 
-/* "folder/name" in a buffer of the caller's, for use within one expression or block. */
+/* Returns "folder/name" by value, so there is nothing to free. */
 typedef struct Path {
     char text[4096];
 } Path;

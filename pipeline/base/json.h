@@ -1,5 +1,5 @@
-/* Small additions to Jansson, for the files that the program writes and reads back. Reading
- * something that is missing or of another type gives zero, or "". */
+/* Small additions to Jansson, for the files that the program writes and reads back. A getter
+ * returns zero or "" for a key that is missing or has another type. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
@@ -14,7 +14,7 @@ uint64_t json_get_bits(const json_t *object, const char *key);
 json_t *json_count(uint64_t count);
 uint64_t json_get_count(const json_t *object, const char *key);
 
-/* null unless it is finite. */
+/* A number, or null if the value is not finite. */
 json_t *json_measure(double value);
 
 /* Any C string, such as a file's name. Text that is not UTF-8 becomes {"bytes": Latin-1}. */
@@ -23,8 +23,8 @@ char *json_copy_text(const json_t *value); /* for the caller to free */
 
 const char *json_get_string(const json_t *object, const char *key);
 
-/* Appends it and a newline. Measures get 9 digits. */
+/* Appends the value and a newline. Real numbers get 9 significant digits. */
 void json_append(Bytes *out, const json_t *value, bool indented);
 
-/* An object; NULL with an error that names the place otherwise. */
+/* Parses a JSON object. On failure it returns NULL, and the error names the file and line. */
 json_t *json_parse_object(const char *name, const char *text, size_t size, Error *error);

@@ -13,17 +13,17 @@ enum { MAX_LINE = 4096, MAX_REMEMBERED = 256 };
 static const char ERASE_LINE[] = "\r\033[K";
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static char status[1024], speaker[128];
-static bool quiet, leaves_errors;
+static char status[1024], process_name[128];
+static bool quiet, hides_errors;
 
 void log_leave_errors(void)
 {
-    leaves_errors = true;
+    hides_errors = true;
 }
 
 void log_speak_as(const char *name, bool is_quiet)
 {
-    snprintf(speaker, sizeof speaker, "%s: ", name);
+    snprintf(process_name, sizeof process_name, "%s: ", name);
     quiet = is_quiet;
 }
 
@@ -38,8 +38,8 @@ static void write_line(const char *prefix, const char *line)
             shown[size++] = (char)*c;
     }
     pthread_mutex_lock(&lock);
-    fprintf(stderr, "%s%s%s%.*s\n%s", *status ? ERASE_LINE : "", speaker, prefix, (int)size, shown,
-            status);
+    fprintf(stderr, "%s%s%s%.*s\n%s", *status ? ERASE_LINE : "", process_name, prefix, (int)size,
+            shown, status);
     pthread_mutex_unlock(&lock);
 }
 
@@ -95,7 +95,7 @@ void log_once(const char *format, ...)
 
 void log_error(const Error *error)
 {
-    if (leaves_errors)
+    if (hides_errors)
         return;
     write_line("pipeline: ", error->message);
     if (error->hint[0])

@@ -1,5 +1,5 @@
-/* Lines for the user, on stderr. Any thread may call. Control characters in a line are shown as
- * escapes, so text from the data cannot drive the terminal. */
+/* Log lines for the user, on stderr. Any thread may call. Control characters in a line are shown as
+ * escapes, so text from the data cannot send commands to the terminal. */
 #pragma once
 
 #include "pipeline/base/error.h"
@@ -8,14 +8,14 @@ void log_info(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_warning(const char *format, ...) PRINTF_LIKE(1, 2);
 void log_error(const Error *error);
 
-/* As log_info, but a line that was logged this way before is left out. */
+/* As log_info, but it skips a line that log_once has already logged. */
 void log_once(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* From now on this process is one of many: its lines start with this name, and if it `is_quiet`
- * only warnings and errors are shown. Before any other thread logs. */
+/* For a job of several processes: later lines start with this name, and if `is_quiet` is set only
+ * warnings and errors are shown. Call it before any other thread logs. */
 void log_speak_as(const char *name, bool is_quiet);
 
-/* From now on errors are not shown, since another process will show them. */
+/* Stops log_error from printing, because another process of the job reports the errors. */
 void log_leave_errors(void);
 
 /* The width of stderr in columns, or 0 if it is not a terminal. */

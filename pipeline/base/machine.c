@@ -44,7 +44,8 @@ const char *machine_isa_name(Isa isa)
     return names[isa];
 }
 
-/* A cgroup file's number, over its second if it has two. Infinite for "max", -1 or no file. */
+/* The limit in a cgroup file. If the file has a quota and a period, it is their ratio. It is
+ * infinite for "max", -1 or a missing file. */
 static double read_limit(const char *folder, const char *name)
 {
     char path[PATH_MAX + 64], line[64] = "";
@@ -79,11 +80,11 @@ static double cgroup_limit(const char *name)
     return limit;
 }
 
-static uint32_t sharers = 1;
+static uint32_t local_processes = 1;
 
 void machine_share_with(uint32_t processes)
 {
-    sharers = processes;
+    local_processes = processes;
 }
 
 int machine_cores(void)
@@ -92,11 +93,12 @@ int machine_cores(void)
     double cores = sched_getaffinity(0, sizeof mask, &mask) == 0
                        ? CPU_COUNT(&mask)
                        : (double)sysconf(_SC_NPROCESSORS_ONLN);
-    cores = fmin(cores, floor((double)sysconf(_SC_NPROCESSORS_ONLN) / sharers));
-    cores = fmin(cores, cgroup_limit("cpu.max") / sharers);
+    cores = fmin(cores, floor((double)sysconf(_SC_NPROCESSORS_ONLN) / local_processes));
+    cores = fmin(cores, cgroup_limit("cpu.max") / local_processes);
     double version_1_quota = read_limit("/cpu", "cpu.cfs_quota_us");
     if (isfinite(version_1_quota))
-        cores = fmin(cores, version_1_quota / read_limit("/cpu", "cpu.cfs_period_us") / sharers);
+        cores = fmin(cores,
+                     version_1_quota / read_limit("/cpu", "cpu.cfs_period_us") / local_processes);
     return (int)fmax(1, ceil(cores));
 }
 
@@ -104,7 +106,7 @@ uint64_t machine_memory(void)
 {
     double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     bytes = fmin(bytes, cgroup_limit("memory.max"));
-    return (uint64_t)fmin(bytes, read_limit("/memory", "memory.limit_in_bytes")) / sharers;
+    return (uint64_t)fmin(bytes, read_limit("/memory", "memory.limit_in_bytes")) / local_processes;
 }
 
 double clock_seconds(void)

@@ -1,4 +1,4 @@
-/* What this process may use of its machine, and its clock. */
+/* The CPU features, cores and memory available to this process, and its clock. */
 #pragma once
 
 #include "pipeline/base/error.h"
@@ -13,15 +13,15 @@ typedef enum Isa { ISA_PORTABLE, ISA_AVX2, ISA_AVX512 } Isa;
 Isa machine_isa(void);
 const char *machine_isa_name(Isa isa);
 
-/* Both obey the cgroup's limits; the cores also obey the affinity mask. */
+/* Both obey the cgroup's limits. machine_cores also obeys the affinity mask. */
 int machine_cores(void);
 uint64_t machine_memory(void);
 
-/* This many processes of the job, this one included, divide the machine among them. Before any
- * thread. */
+/* Divides the cores and memory equally among this many processes, including this one. Call it
+ * before any thread starts. */
 void machine_share_with(uint32_t processes);
 
-/* Seconds since an arbitrary moment. Never goes back. */
+/* Monotonic time in seconds since an arbitrary moment. */
 double clock_seconds(void);
 
 /* Starts a named thread with the terminating signals blocked, so that they reach `main`. */

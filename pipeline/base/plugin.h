@@ -3,11 +3,13 @@
 
 #include "pipeline/base/files.h"
 
-/* A path that starts at the folder of the program. */
+/* Resolves a path relative to the folder that holds the program. */
 Path program_path(const char *name);
 
-/* Beside the program, as built, or else in ../lib/pipeline, as installed. */
+/* The plugin's path: beside the program in a build tree, or else in ../lib/pipeline once
+ * installed. */
 Path plugin_path(const char *name);
 
-/* The address of one of its symbols. It stays loaded: such libraries leave threads behind. */
+/* Loads a plugin and returns the address of a symbol. It is never unloaded, because these libraries
+ * leave threads running. */
 void *plugin_load(const char *path, const char *symbol, Error *error);

@@ -1,6 +1,5 @@
-/* Randomness as a function, not a state: a draw is named by a seed and what it is for, so it is
- * the same on any thread, in any order, and after any restart. Saved models depend on these
- * bits. */
+/* Counter-based random numbers. A value depends only on a seed and an index, so it is the same on
+ * any thread, in any order, and after any restart. Saved models depend on these bits. */
 #pragma once
 
 #include <stdint.h>
@@ -16,7 +15,8 @@ static inline uint64_t random_mix(uint64_t x)
     return RANDOM_MIX(x);
 }
 
-/* Draw number `index` of a stream. Nest calls to name a stream by several things. */
+/* The random value at `index` in the sequence of a seed. Nest calls to derive a sequence from
+ * several numbers, such as an epoch and a step. */
 static inline uint64_t random_at(uint64_t seed, uint64_t index)
 {
     return random_mix(seed + (index + 1) * 0x9e3779b97f4a7c15U);

@@ -1,8 +1,9 @@
-/* A request to stop in good order: SIGINT, SIGTERM or SIGHUP. */
+/* Graceful shutdown on SIGINT, SIGTERM or SIGHUP. */
 #pragma once
 
-/* From now on the first such signal is only noted, and a second one ends the process. */
+/* Installs the handlers. The first such signal is only recorded, and a second one ends the
+ * process. */
 void signals_catch(void);
 
-/* The signal that was noted, or 0. Any thread. */
+/* The signal that was recorded, or 0. Any thread may call. */
 int signals_received(void);

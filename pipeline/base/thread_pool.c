@@ -8,16 +8,17 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* Longer than the gaps between the operations of one step, and shorter than any real wait. */
+/* How long an idle thread spins before it sleeps. It covers the gaps between one step's
+ * operations. */
 static const double SPIN_SECONDS = 200e-6;
 
 enum { FINER_WHEN_AWAKE = 8 };
 
 typedef struct Worker {
-    /* Tiles not yet claimed: the first in the low half, the end in the high half. Stored with
-     * release by thread_pool_run, after the job; a claim acquires it, and only then reads the job.
-     */
-    alignas(CACHE_LINE) _Atomic uint64_t share;
+    /* The unclaimed tiles: the first in the low 32 bits, and the end in the high 32.
+     * thread_pool_run stores it with release order after it sets the job. A claim acquires it
+     * before it reads the job. */
+    alignas(CACHE_LINE) _Atomic uint64_t range;
     ThreadPool *pool;
     pthread_t thread;
 } Worker;
@@ -27,7 +28,7 @@ struct ThreadPool {
     int threads;
     PoolTile *run;
     void *job;
-    _Atomic int engaged; /* the first workers, who have shares. The rest leave those lines alone */
+    _Atomic int active; /* how many workers have tiles; the others do not touch their cache lines */
     _Atomic uint64_t generation;
     _Atomic bool closing;
 
@@ -40,14 +41,14 @@ struct ThreadPool {
     pthread_cond_t posted, finished;
 };
 
-/* An owner takes from the front of its share, and others from the back. */
+/* A worker takes tiles from the front of its own range, and steals from the back of another's. */
 static bool claim(Worker *worker, bool owner, size_t *tile)
 {
-    uint64_t share = atomic_load_explicit(&worker->share, memory_order_relaxed);
-    while ((uint32_t)share < share >> 32) {
-        uint64_t rest = owner ? share + 1 : share - ((uint64_t)1 << 32);
-        if (atomic_compare_exchange_weak(&worker->share, &share, rest)) {
-            *tile = owner ? (uint32_t)share : rest >> 32;
+    uint64_t range = atomic_load_explicit(&worker->range, memory_order_relaxed);
+    while ((uint32_t)range < range >> 32) {
+        uint64_t rest = owner ? range + 1 : range - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&worker->range, &range, rest)) {
+            *tile = owner ? (uint32_t)range : rest >> 32;
             return true;
         }
     }
@@ -64,15 +65,15 @@ static void wake(ThreadPool *pool, pthread_cond_t *condition)
 static void run_tiles(ThreadPool *pool, int self)
 {
     size_t done = 0, tile;
-    int engaged = pool->engaged;
-    for (int i = 0; self < engaged && i < engaged; i++)
-        for (; claim(&pool->workers[(self + i) % engaged], i == 0, &tile); done++)
+    int active = pool->active;
+    for (int i = 0; self < active && i < active; i++)
+        for (; claim(&pool->workers[(self + i) % active], i == 0, &tile); done++)
             pool->run(pool->job, tile, self);
     if (done && atomic_fetch_sub(&pool->unfinished, done) == done && pool->caller_asleep)
         wake(pool, &pool->finished);
 }
 
-static bool has_news(ThreadPool *pool, uint64_t seen)
+static bool has_new_job(ThreadPool *pool, uint64_t seen)
 {
     return pool->generation != seen;
 }
@@ -83,7 +84,7 @@ static bool is_finished(ThreadPool *pool, uint64_t unused)
     return pool->unfinished == 0;
 }
 
-/* Yields as it spins, so that a reader which wants this core gets it between two tiles. */
+/* Yields while it spins, so that a data loader thread can use this core between two tiles. */
 static bool spin_until(ThreadPool *pool, bool (*ready)(ThreadPool *, uint64_t), uint64_t argument)
 {
     for (double deadline = 0;;) {
@@ -108,10 +109,10 @@ static void *work(void *argument)
     Worker *worker = argument;
     ThreadPool *pool = worker->pool;
     for (uint64_t seen = 0;;) {
-        if (!spin_until(pool, has_news, seen)) {
+        if (!spin_until(pool, has_new_job, seen)) {
             pthread_mutex_lock(&pool->lock);
             pool->sleepers++;
-            while (!has_news(pool, seen))
+            while (!has_new_job(pool, seen))
                 pthread_cond_wait(&pool->posted, &pool->lock);
             pool->sleepers--;
             pthread_mutex_unlock(&pool->lock);
@@ -194,9 +195,9 @@ void thread_pool_run(ThreadPool *pool, size_t tiles, PoolTile *run, void *job)
     pool->unfinished = tiles;
     for (size_t i = 0; i < threads; i++) {
         uint64_t first = tiles * i / threads, end = tiles * (i + 1) / threads;
-        atomic_store_explicit(&pool->workers[i].share, end << 32 | first, memory_order_release);
+        atomic_store_explicit(&pool->workers[i].range, end << 32 | first, memory_order_release);
     }
-    pool->engaged = (int)threads;
+    pool->active = (int)threads;
     pool->generation++;
     if (pool->sleepers)
         wake(pool, &pool->posted);
@@ -206,10 +207,10 @@ void thread_pool_run(ThreadPool *pool, size_t tiles, PoolTile *run, void *job)
     pool->shared_seconds += clock_seconds() - start;
 }
 
-size_t thread_pool_tiles(const ThreadPool *pool, size_t work, size_t repaying)
+size_t thread_pool_tiles(const ThreadPool *pool, size_t work, size_t min_tile_work)
 {
     size_t awake = (size_t)(pool->threads - pool->sleepers);
-    return MAXIMUM(work / repaying, MINIMUM(work * FINER_WHEN_AWAKE / repaying, awake));
+    return MAXIMUM(work / min_tile_work, MINIMUM(work * FINER_WHEN_AWAKE / min_tile_work, awake));
 }
 
 typedef struct Split {

@@ -5,11 +5,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Reads by a strptime pattern. Without one it takes ISO 8601, or a count since 1970 whose size
- * tells seconds from milliseconds, microseconds and nanoseconds. */
+/* Parses a time by a strptime pattern. If the pattern is NULL, it accepts ISO 8601 or Unix time.
+ * The number of digits tells whether Unix time is in seconds, milliseconds, microseconds or
+ * nanoseconds. */
 bool timestamp_parse(const char *text, size_t size, const char *pattern, int64_t *time);
 
-/* ISO 8601, in a buffer of the caller's. */
+/* A time in ISO 8601, returned by value. */
 typedef struct TimestampText {
     char text[48];
 } TimestampText;

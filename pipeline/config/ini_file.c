@@ -100,7 +100,8 @@ static bool read_key(Parser *parser, Error *error)
     return true;
 }
 
-/* Quotes around the whole value are removed. Others stay, for the shell, but still hide a #. */
+/* Quotes around the whole value are removed. Other quotes stay, for the shell, and a # inside them
+ * starts no comment. */
 static bool read_value(Parser *parser, Error *error)
 {
     skip_spaces(parser);
@@ -153,8 +154,9 @@ static bool read_line(Parser *parser, Config *config, Error *error)
                       parser->origin, error);
 }
 
-/* Word processors and web pages turn spaces and quotes into these. */
-static void straighten(char *line)
+/* Replaces the no-break spaces and curly quotes that come with text pasted from a word processor or
+ * web page, and removes a byte order mark. */
+static void normalize_punctuation(char *line)
 {
     static const char *const swaps[][2] = {
         {"\xc2\xa0", " "}, {"\xe2\x80\x9c", "\""}, {"\xe2\x80\x9d", "\""}, {"\xef\xbb\xbf", ""}};
@@ -188,7 +190,7 @@ bool config_read_text(Config *config, const char *name, const char *text, size_t
         char *end = line + strcspn(line, "\r\n");
         next = end + (*end != '\0') + !strncmp(end, "\r\n", 2);
         *end = '\0';
-        straighten(line);
+        normalize_punctuation(line);
         parser.at = line;
         parser.origin = string_format("%s:%zu", name, number);
         read = read_line(&parser, config, error);

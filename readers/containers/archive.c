@@ -14,12 +14,12 @@ typedef struct Archive {
     Stream stream;
     Stream *below;
     struct archive *handle;
-    locale_t utf8;     /* libarchive drops member names that the locale cannot spell */
+    locale_t utf8;     /* libarchive drops member names that the locale cannot encode */
     bool is_encrypted; /* the current member */
-    Error cause;       /* of a failure below */
+    Error cause;       /* why the stream below failed */
 } Archive;
 
-static la_ssize_t supply(struct archive *handle, void *context, const void **bytes)
+static la_ssize_t read_below(struct archive *handle, void *context, const void **bytes)
 {
     (void)handle;
     Archive *self = context;
@@ -38,24 +38,27 @@ static la_int64_t seek(struct archive *handle, void *context, la_int64_t offset,
     struct stat status;
     if (fstat(self->below->file, &status) != 0)
         return ARCHIVE_FATAL;
-    offset += whence == SEEK_END   ? status.st_size
-              : whence == SEEK_CUR ? (off_t)self->below->offset
-                                   : 0;
-    return offset >= 0 && stream_seek(self->below, (uint64_t)offset, &self->cause) ? offset
-                                                                                   : ARCHIVE_FATAL;
+    if (whence == SEEK_END)
+        offset += status.st_size;
+    else if (whence == SEEK_CUR)
+        offset += (off_t)self->below->offset;
+    if (offset < 0 || !stream_seek(self->below, (uint64_t)offset, &self->cause))
+        return ARCHIVE_FATAL;
+    return offset;
 }
 
 static bool fail(const Archive *self, Error *error)
 {
-    const char *said = archive_error_string(self->handle);
+    const char *message = archive_error_string(self->handle);
     if (!self->cause.kind)
-        return error_set(error, "damaged or truncated: %.*s", said ? (int)strcspn(said, "\n") : 80,
-                         said ? said : "it cannot be unpacked");
+        return error_set(error, "damaged or truncated: %.*s",
+                         message ? (int)strcspn(message, "\n") : 80,
+                         message ? message : "it cannot be unpacked");
     *error = self->cause;
     return false;
 }
 
-/* A warning is an error here: that is how a zip member's wrong CRC is told. */
+/* A warning is an error here, because libarchive reports a zip member's wrong CRC as a warning. */
 static ssize_t read_member(Stream *stream, char *to, size_t size, Error *error)
 {
     Archive *self = (Archive *)stream;
@@ -82,7 +85,7 @@ static Archive *create(Stream *below, Error *error)
     self->below = below;
     self->handle = handle;
     self->utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-    archive_read_set_read_callback(self->handle, supply);
+    archive_read_set_read_callback(self->handle, read_below);
     archive_read_set_callback_data(self->handle, self);
     return self;
 }
@@ -128,15 +131,16 @@ Stream *archive_open(Stream *below, Error *error)
     } else {
         archive_read_support_format_zip_streamable(self->handle);
     }
-    /* Or else, of tars that were joined with cat, all but the first would be dropped in silence. */
+    /* Without this option, libarchive silently reads only the first of several concatenated
+     * tars. */
     int result = archive_read_set_options(self->handle, "tar:read_concatenated_archives");
     if (result == ARCHIVE_OK)
         result = archive_read_open1(self->handle);
     return opened_or_closed(self, result == ARCHIVE_OK, error);
 }
 
-/* libarchive takes a tar that stops between two members for a whole one, and leaves unread the
- * trailer of the compressor below, which holds its checksum. */
+/* libarchive accepts a tar that is truncated between two members. It also does not read the trailer
+ * of the compressor below, which holds the checksum. This function checks both. */
 static bool check_end(Archive *self, Error *error)
 {
     bool is_tar = (archive_format(self->handle) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR;

@@ -1,10 +1,10 @@
-/* tar and zip, and the compressors other than gzip, through libarchive. Nothing touches the
- * disk. */
+/* Reads tar and zip, and the compressors other than gzip, through libarchive. Nothing is unpacked
+ * to disk. */
 #pragma once
 
 #include "readers/containers/stream.h"
 
-/* Each borrows the stream below it. An archive is itself the stream of its current member. */
+/* Each borrows the stream below it. Reading an archive's stream gives its current member. */
 Stream *stream_decompress(Stream *below, Error *error);
 Stream *archive_open(Stream *below, Error *error);
 

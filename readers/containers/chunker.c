@@ -9,33 +9,34 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { SAMPLE_LINES = 3, OPENING_SIZE = 4096 };
+enum { SAMPLE_LINES = 3, PREFIX_SIZE = 4096 };
 
-typedef struct Cutter {
+typedef struct Chunker {
     const Delivery *delivery;
     Stream *stream;
     Part *part;
     Chunk *chunk;      /* claimed, or NULL */
-    uint64_t to_skip;  /* trained bytes that are still to be passed over */
-    uint64_t checksum; /* of those passed over */
-    bool sought;       /* and that cannot be checked, since they do not start at the beginning */
-    bool abandoned;    /* it was finished, and has since become something else */
+    uint64_t to_skip;  /* trained bytes that have yet to be skipped */
+    uint64_t checksum; /* of the bytes skipped so far */
+    bool has_seeked;   /* it resumed by seeking, so the checksum cannot be verified */
+    bool is_skipped;   /* the part was fully trained and has since changed, so it is skipped */
     Bytes converted;   /* a recordio record in UTF-8 */
-} Cutter;
+} Chunker;
 
-static bool fail(const Cutter *cutter, Error *error)
+static bool fail(const Chunker *chunker, Error *error)
 {
-    return error_prefix(error, "%s", cutter->delivery->label);
+    return error_prefix(error, "%s", chunker->delivery->label);
 }
 
-static Cutter begin(const Delivery *delivery, Stream *stream, Unit unit)
+static Chunker begin(const Delivery *delivery, Stream *stream, Unit unit)
 {
     Part *part = delivery->sink->begin(delivery->sink, delivery->name, delivery->label);
     uint64_t stamp = delivery->input->stamp;
     part->unit = unit;
-    /* Offsets in a file and in what is made from it must never be taken for one another. */
+    /* A filtered stream gets another stamp than its file, so that an offset in one is never used to
+     * seek in the other. */
     part->stamp = stream->file >= 0 || !stamp ? stamp : ~stamp;
-    return (Cutter){
+    return (Chunker){
         .delivery = delivery, .stream = stream, .part = part, .to_skip = part->resume.bytes};
 }
 
@@ -44,114 +45,119 @@ static bool is_unchanged(const Part *part)
     return part->stamp && part->stamp == part->resume.stamp;
 }
 
-/* Stdin has no identity but its content. If all of it was trained, and now it opens differently,
- * it is new. */
-static void know_by_opening(Cutter *cutter, const char *bytes, size_t size)
+/* Stdin has no name or modification time, so its first bytes identify it. If it was fully trained
+ * and now starts differently, it is new data. */
+static void identify_by_prefix(Chunker *chunker, const char *bytes, size_t size)
 {
-    Part *part = cutter->part;
-    size = MINIMUM(size, OPENING_SIZE);
-    if (!cutter->delivery->input->once)
+    Part *part = chunker->part;
+    size = MINIMUM(size, PREFIX_SIZE);
+    if (!chunker->delivery->input->once)
         return;
     if (part->resume.finished &&
         (!part->resume.bytes ||
          part->resume.stamp != cursor_checksum(0, bytes, MINIMUM(size, part->resume.bytes)))) {
-        log_info("%s brings other data than last time", part->label);
+        log_info("%s has other data than last time, so it is trained from its start", part->label);
         part->resume = (Cursor){0};
-        cutter->to_skip = 0;
+        chunker->to_skip = 0;
     }
     part->stamp = cursor_checksum(0, bytes, size);
 }
 
-static bool claim(Cutter *cutter, Error *error)
+static bool claim(Chunker *chunker, Error *error)
 {
-    if (!cutter->chunk)
-        cutter->chunk = cutter->delivery->sink->claim(cutter->delivery->sink);
-    return cutter->chunk || error_set(error, "stopped");
+    if (!chunker->chunk)
+        chunker->chunk = chunker->delivery->sink->claim(chunker->delivery->sink);
+    return chunker->chunk || error_set(error, "stopped");
 }
 
-static void submit(Cutter *cutter)
+static void submit(Chunker *chunker)
 {
-    cutter->chunk->progress = cutter->delivery->outermost->offset - cutter->delivery->input->first;
-    cutter->delivery->sink->submit(cutter->delivery->sink, cutter->chunk);
-    cutter->chunk = NULL;
+    chunker->chunk->progress =
+        chunker->delivery->outermost->offset - chunker->delivery->input->first;
+    chunker->delivery->sink->submit(chunker->delivery->sink, chunker->chunk);
+    chunker->chunk = NULL;
 }
 
-static bool finish(Cutter *cutter, Error *error)
+static bool finish(Chunker *chunker, Error *error)
 {
-    if (!claim(cutter, error))
+    if (!claim(chunker, error))
         return false;
-    chunk_add_span(cutter->chunk, cutter->part, SPAN_END);
-    submit(cutter);
+    chunk_add_span(chunker->chunk, chunker->part, SPAN_END);
+    submit(chunker);
     return true;
 }
 
-static bool report_change(Cutter *cutter, Error *error)
+static bool report_change(Chunker *chunker, Error *error)
 {
-    Part *part = cutter->part;
+    Part *part = chunker->part;
     if (part->resume.finished) {
-        log_warning("%s has changed since it was trained, and is passed over. To train on it as "
+        log_warning("%s has changed since it was trained, and is skipped. To train on it as "
                     "it is now, give it a new name.",
                     part->label);
         part->stamp = part->resume.stamp;
-        return cutter->abandoned = true;
+        return chunker->is_skipped = true;
     }
     error_usage(error, "%s: the %" PRIu64 " bytes of it that were trained are no longer the same",
                 part->label, part->resume.bytes);
-    return error_hint(error, "Put it back as it was, go on without it (--continue), or start over "
+    return error_hint(error, "Restore the input, continue without it (--continue), or start over "
                              "(--fresh).");
 }
 
-/* Passes over what was trained of these bytes. */
-static bool skip(Cutter *cutter, Slice *bytes, Error *error)
+/* Removes the already trained bytes from the front of `bytes`, and verifies their checksum. */
+static bool skip(Chunker *chunker, Slice *bytes, Error *error)
 {
-    size_t size = MINIMUM(bytes->size, cutter->to_skip);
-    cutter->checksum = cursor_checksum(cutter->checksum, bytes->text, size);
-    cutter->to_skip -= size;
+    size_t size = MINIMUM(bytes->size, chunker->to_skip);
+    chunker->checksum = cursor_checksum(chunker->checksum, bytes->text, size);
+    chunker->to_skip -= size;
     *bytes = (Slice){bytes->text + size, bytes->size - size};
-    return !size || cutter->to_skip || cutter->sought ||
-           cutter->checksum == cutter->part->resume.checksum || report_change(cutter, error);
+    bool has_skipped_all = size && !chunker->to_skip;
+    if (has_skipped_all && !chunker->has_seeked &&
+        chunker->checksum != chunker->part->resume.checksum)
+        return report_change(chunker, error);
+    return true;
 }
 
-static bool learn(Cutter *cutter, Sample sample, Error *error)
+static bool learn(Chunker *chunker, Sample sample, Error *error)
 {
-    sample.name = cutter->part->label;
-    return cutter->delivery->sink->learn(cutter->delivery->sink, cutter->part, &sample, error);
+    sample.name = chunker->part->label;
+    return chunker->delivery->sink->learn(chunker->delivery->sink, chunker->part, &sample, error);
 }
 
-static uint64_t longest_record(const Cutter *cutter)
+static uint64_t longest_record(const Chunker *chunker)
 {
-    return cutter->delivery->sink->config->data.max_record;
+    return chunker->delivery->sink->config->data.max_record;
 }
 
-static bool refuse_long_record(const Cutter *cutter, uint64_t offset, Error *error)
+static bool refuse_long_record(const Chunker *chunker, uint64_t offset, Error *error)
 {
     error_set(error, "the record at byte %" PRIu64 " is longer than %" PRIu64 " bytes", offset,
-              longest_record(cutter));
+              longest_record(chunker));
     return error_hint(error, "If it really is one record, raise data.max_record.");
 }
 
-/* Its size depends on the content alone, and not on how the bytes arrive, unless someone waits. */
-static bool take_sample(Cutter *cutter, Sample *sample, Error *error)
+/* The sample's size depends only on the content, and not on how the bytes arrive. The exception is
+ * an eager sink on a pipe, which takes whatever has arrived once there is a whole line. */
+static bool take_sample(Chunker *chunker, Sample *sample, Error *error)
 {
-    Stream *stream = cutter->stream;
-    const Sink *sink = cutter->delivery->sink;
-    bool hurried = sink->eager && stream->file < 0;
-    size_t enough = hurried ? 1 : SAMPLE_LINES, lines = 0, searched = 0;
-    for (size_t wanted = hurried ? 1 : SAMPLE_SIZE;;) {
+    Stream *stream = chunker->stream;
+    const Sink *sink = chunker->delivery->sink;
+    bool is_eager = sink->eager && stream->file < 0;
+    size_t enough = is_eager ? 1 : SAMPLE_LINES, lines = 0, searched = 0;
+    for (size_t wanted = is_eager ? 1 : SAMPLE_SIZE;;) {
         if (!stream_peek(stream, wanted, error))
             return false;
         size_t size = stream_ahead_size(stream);
         *sample = (Sample){.bytes = stream_ahead(stream),
-                           .size = hurried ? size : MINIMUM(size, wanted),
+                           .size = is_eager ? size : MINIMUM(size, wanted),
                            .whole = size < wanted};
         for (; searched < sample->size && lines < enough; searched++) {
             lines += sample->bytes[searched] == '\n';
-            if (!lines && searched == longest_record(cutter))
-                return refuse_long_record(cutter, 0, error);
+            if (!lines && searched == longest_record(chunker))
+                return refuse_long_record(chunker, 0, error);
         }
-        if (sample->whole || wanted > longest_record(cutter) || lines == enough)
+        if (sample->whole || wanted > longest_record(chunker) || lines == enough)
             return true;
-        wanted = hurried ? size + 1 : 2 * wanted;
+        wanted = is_eager ? size + 1 : 2 * wanted;
     }
 }
 
@@ -165,11 +171,11 @@ static bool is_all_blank(const Sample *sample)
 
 /* For a piece of a file in data.encoding. Offsets in the file and in its UTF-8 differ, so the
  * stream is limited to the piece. Its offset then tells how much of the preamble precedes it. */
-static bool enter_converted_piece(Cutter *cutter, Error *error)
+static bool enter_converted_piece(Chunker *chunker, Error *error)
 {
-    Stream *stream = cutter->stream;
-    const Input *input = cutter->delivery->input;
-    const Decoder *decoder = cutter->part->decoder;
+    Stream *stream = chunker->stream;
+    const Input *input = chunker->delivery->input;
+    const Decoder *decoder = chunker->part->decoder;
     if (!stream_convert_range(stream, 0, input->first, error) ||
         !stream_peek(stream, decoder ? decoder->preamble : 0, error))
         return false;
@@ -180,51 +186,51 @@ static bool enter_converted_piece(Cutter *cutter, Error *error)
     return true;
 }
 
-static bool enter_piece(Cutter *cutter, Error *error)
+static bool enter_piece(Chunker *chunker, Error *error)
 {
-    const Input *input = cutter->delivery->input;
-    if ((input->first || input->end) && stream_is_converted_file(cutter->stream))
-        return enter_converted_piece(cutter, error);
-    return !input->first || stream_seek(cutter->stream, input->first, error);
+    const Input *input = chunker->delivery->input;
+    if ((input->first || input->end) && stream_is_converted_file(chunker->stream))
+        return enter_converted_piece(chunker, error);
+    return !input->first || stream_seek(chunker->stream, input->first, error);
 }
 
-static bool resume_text(Cutter *cutter, Error *error)
+static bool resume_text(Chunker *chunker, Error *error)
 {
-    Stream *stream = cutter->stream;
-    const Input *input = cutter->delivery->input;
-    if (cutter->to_skip && stream->file >= 0 && !input->once && is_unchanged(cutter->part))
-        return stream_seek(stream, input->first + cutter->to_skip, error) || fail(cutter, error);
-    if (!enter_piece(cutter, error))
-        return fail(cutter, error);
+    Stream *stream = chunker->stream;
+    const Input *input = chunker->delivery->input;
+    if (chunker->to_skip && stream->file >= 0 && !input->once && is_unchanged(chunker->part))
+        return stream_seek(stream, input->first + chunker->to_skip, error) || fail(chunker, error);
+    if (!enter_piece(chunker, error))
+        return fail(chunker, error);
     char last = '\n';
-    while (cutter->to_skip) {
+    while (chunker->to_skip) {
         if (!stream_peek(stream, 1, error))
-            return fail(cutter, error);
+            return fail(chunker, error);
         Slice bytes = {stream_ahead(stream), stream_ahead_size(stream)};
         if (!bytes.size)
-            return report_change(cutter, error);
-        if (!skip(cutter, &bytes, error))
+            return report_change(chunker, error);
+        if (!skip(chunker, &bytes, error))
             return false;
         last = bytes.text[-1];
         stream_drop(stream, (size_t)(bytes.text - stream_ahead(stream)));
     }
-    if (last == '\n' || cutter->abandoned)
+    if (last == '\n' || chunker->is_skipped)
         return true;
 
     /* The last trained record had no newline, so it must not have grown since. */
     if (!stream_peek(stream, 1, error))
-        return fail(cutter, error);
+        return fail(chunker, error);
     return !stream_ahead_size(stream) || strchr("\r\n", *stream_ahead(stream)) ||
-           report_change(cutter, error);
+           report_change(chunker, error);
 }
 
 /* The length of the chunk's whole records, up to the first that is too long. */
-static size_t measure_records(const Cutter *cutter)
+static size_t measure_records(const Chunker *chunker)
 {
-    const Bytes *bytes = &cutter->chunk->bytes;
-    const Decoder *decoder = cutter->part->decoder;
+    const Bytes *bytes = &chunker->chunk->bytes;
+    const Decoder *decoder = chunker->part->decoder;
     for (size_t whole = 0;;) {
-        size_t left = bytes->size - whole, shown = MINIMUM(left, longest_record(cutter) + 1);
+        size_t left = bytes->size - whole, shown = MINIMUM(left, longest_record(chunker) + 1);
         size_t size = decoder->format->boundary(decoder, bytes->data + whole, shown);
         whole += size;
         if (!size || shown == left)
@@ -233,75 +239,76 @@ static size_t measure_records(const Cutter *cutter)
 }
 
 /* Reads until the chunk holds a whole record or the stream ends, and gives their length. */
-static bool read_records(Cutter *cutter, size_t *whole, Error *error)
+static bool read_records(Chunker *chunker, size_t *whole, Error *error)
 {
-    Bytes *bytes = &cutter->chunk->bytes;
-    uint64_t longest = longest_record(cutter);
-    uint64_t end = stream_is_converted_file(cutter->stream) ? 0 : cutter->delivery->input->end;
+    Bytes *bytes = &chunker->chunk->bytes;
+    uint64_t longest = longest_record(chunker);
+    uint64_t end = stream_is_converted_file(chunker->stream) ? 0 : chunker->delivery->input->end;
     for (*whole = 0; !*whole;) {
         size_t room = longest - MINIMUM(bytes->size, longest);
         size_t step = MAXIMUM(CHUNK_SIZE, MINIMUM(bytes->size, room));
-        step = end ? MINIMUM(step, end - MINIMUM(cutter->stream->offset, end)) : step;
+        step = end ? MINIMUM(step, end - MINIMUM(chunker->stream->offset, end)) : step;
         char *fresh = bytes_reserve(bytes, step);
-        ssize_t got = stream_read(cutter->stream, fresh, step, error);
+        ssize_t got = stream_read(chunker->stream, fresh, step, error);
         if (got < 0)
             return false;
         bytes->size += (size_t)got;
         if (!got && bytes->size <= longest)
             return *whole = bytes->size, true;
 
-        /* A pipe brings a long record in many pieces, and only one with a newline can end it. */
+        /* A pipe delivers a long record in many reads. Only a read with a newline can complete
+         * it. */
         if (bytes->size > longest || memchr(fresh, '\n', (size_t)got))
-            *whole = measure_records(cutter);
+            *whole = measure_records(chunker);
         if (!*whole && bytes->size > longest)
-            return refuse_long_record(cutter, cutter->stream->offset - bytes->size, error);
+            return refuse_long_record(chunker, chunker->stream->offset - bytes->size, error);
     }
     return true;
 }
 
-static bool pass_preamble(Cutter *cutter, Error *error)
+static bool skip_preamble(Chunker *chunker, Error *error)
 {
-    Stream *stream = cutter->stream;
-    size_t preamble = cutter->part->decoder->preamble;
+    Stream *stream = chunker->stream;
+    size_t preamble = chunker->part->decoder->preamble;
     size_t size = stream->offset < preamble ? preamble - stream->offset : 0;
-    if (!stream_peek(stream, size, error) || !claim(cutter, error))
+    if (!stream_peek(stream, size, error) || !claim(chunker, error))
         return false;
     size = MINIMUM(size, stream_ahead_size(stream));
-    bytes_append(&cutter->chunk->bytes, stream_ahead(stream), size);
+    bytes_append(&chunker->chunk->bytes, stream_ahead(stream), size);
     stream_drop(stream, size);
-    chunk_add_span(cutter->chunk, cutter->part, SPAN_PASSED);
-    submit(cutter);
+    chunk_add_span(chunker->chunk, chunker->part, SPAN_PASSED);
+    submit(chunker);
     return true;
 }
 
-static const char *find_invalid(const Cutter *cutter, const char *text, size_t size)
+static const char *find_invalid(const Chunker *chunker, const char *text, size_t size)
 {
-    return cutter->delivery->sink->config->data.encoding ? memchr(text, INVALID_MARK, size) : NULL;
+    return chunker->delivery->sink->config->data.encoding ? memchr(text, INVALID_MARK, size) : NULL;
 }
 
 /* Ends a span at `end`, which may lie before the end of the chunk. */
-static void add_span_until(Cutter *cutter, SpanKind kind, size_t end)
+static void add_span_until(Chunker *chunker, SpanKind kind, size_t end)
 {
-    chunk_add_span(cutter->chunk, cutter->part, kind)->end = (uint32_t)end;
+    chunk_add_span(chunker->chunk, chunker->part, kind)->end = (uint32_t)end;
 }
 
-static Span *add_invalid_span(Cutter *cutter, bool is_in_target)
+static Span *add_invalid_span(Chunker *chunker, bool is_in_target)
 {
-    char *reason = encoding_describe_invalid(cutter->delivery->sink->config->data.encoding);
+    char *reason = encoding_describe_invalid(chunker->delivery->sink->config->data.encoding);
     char *placed =
-        is_in_target ? string_format("its translation in %s: %s", cutter->delivery->target, reason)
+        is_in_target ? string_format("its translation in %s: %s", chunker->delivery->target, reason)
                      : NULL;
-    Span *span = chunk_add_bad_span(cutter->chunk, cutter->part, placed ? placed : reason);
+    Span *span = chunk_add_bad_span(chunker->chunk, chunker->part, placed ? placed : reason);
     free(placed);
     free(reason);
     return span;
 }
 
 /* The end of the record that starts at `start` and includes the byte at `inside`. */
-static size_t find_record_end(const Cutter *cutter, size_t start, size_t inside)
+static size_t find_record_end(const Chunker *chunker, size_t start, size_t inside)
 {
-    const Bytes *bytes = &cutter->chunk->bytes;
-    const Decoder *decoder = cutter->part->decoder;
+    const Bytes *bytes = &chunker->chunk->bytes;
+    const Decoder *decoder = chunker->part->decoder;
     for (const char *newline;
          (newline = memchr(bytes->data + inside, '\n', bytes->size - inside));) {
         inside = (size_t)(newline + 1 - bytes->data);
@@ -314,31 +321,31 @@ static size_t find_record_end(const Cutter *cutter, size_t start, size_t inside)
 
 /* Adds spans for the chunk's records. Each one with bytes that were invalid becomes a bad record.
  */
-static void add_record_spans(Cutter *cutter)
+static void add_record_spans(Chunker *chunker)
 {
-    const char *text = cutter->chunk->bytes.data;
-    const Decoder *decoder = cutter->part->decoder;
-    size_t done = 0, size = cutter->chunk->bytes.size;
-    for (const char *mark; (mark = find_invalid(cutter, text + done, size - done));) {
+    const char *text = chunker->chunk->bytes.data;
+    const Decoder *decoder = chunker->part->decoder;
+    size_t done = 0, size = chunker->chunk->bytes.size;
+    for (const char *mark; (mark = find_invalid(chunker, text + done, size - done));) {
         size_t at = (size_t)(mark - text);
         size_t start = done + decoder->format->boundary(decoder, text + done, at - done);
         if (start > done)
-            add_span_until(cutter, SPAN_RECORDS, start);
-        done = find_record_end(cutter, start, at);
-        bool is_in_target = cutter->delivery->target && memchr(text + start, '\t', at - start);
+            add_span_until(chunker, SPAN_RECORDS, start);
+        done = find_record_end(chunker, start, at);
+        bool is_in_target = chunker->delivery->target && memchr(text + start, '\t', at - start);
 
         /* The record's newline goes in a passed span, whose lines the loader counts. */
-        add_invalid_span(cutter, is_in_target)->end = (uint32_t)(done - (text[done - 1] == '\n'));
-        add_span_until(cutter, SPAN_PASSED, done);
+        add_invalid_span(chunker, is_in_target)->end = (uint32_t)(done - (text[done - 1] == '\n'));
+        add_span_until(chunker, SPAN_PASSED, done);
     }
     if (done < size)
-        add_span_until(cutter, SPAN_RECORDS, size);
+        add_span_until(chunker, SPAN_RECORDS, size);
 }
 
 /* The number of the first line with invalid bytes among the sample's first `size` bytes, or 0. */
-static size_t find_invalid_line(const Cutter *cutter, Sample sample, size_t size)
+static size_t find_invalid_line(const Chunker *chunker, Sample sample, size_t size)
 {
-    const char *mark = find_invalid(cutter, sample.bytes, MINIMUM(size, sample.size));
+    const char *mark = find_invalid(chunker, sample.bytes, MINIMUM(size, sample.size));
     if (!mark)
         return 0;
     size_t line = 1;
@@ -348,12 +355,12 @@ static size_t find_invalid_line(const Cutter *cutter, Sample sample, size_t size
 }
 
 /* A header or title is not a record, so invalid bytes in it cannot be skipped as a bad record. */
-static bool learn_text(Cutter *cutter, Sample sample, Error *error)
+static bool learn_text(Chunker *chunker, Sample sample, Error *error)
 {
-    const char *encoding = cutter->delivery->sink->config->data.encoding;
-    bool learned = learn(cutter, sample, error);
-    size_t line =
-        find_invalid_line(cutter, sample, learned ? cutter->part->decoder->preamble : sample.size);
+    const char *encoding = chunker->delivery->sink->config->data.encoding;
+    bool learned = learn(chunker, sample, error);
+    size_t line = find_invalid_line(chunker, sample,
+                                    learned ? chunker->part->decoder->preamble : sample.size);
     if (!line)
         return learned;
     if (!learned)
@@ -361,132 +368,137 @@ static bool learn_text(Cutter *cutter, Sample sample, Error *error)
                           "Line %zu has bytes that are not valid in %s. Check data.encoding.", line,
                           encoding);
     char *reason = encoding_describe_invalid(encoding);
-    error_set(error, "%s:%zu: %s", cutter->delivery->label, line, reason);
+    error_set(error, "%s:%zu: %s", chunker->delivery->label, line, reason);
     free(reason);
     return false;
 }
 
-static bool cut_text(Cutter *cutter, Error *error)
+static bool chunk_text(Chunker *chunker, Error *error)
 {
     Bytes carried = {0};
-    bool going = pass_preamble(cutter, error);
+    bool going = skip_preamble(chunker, error);
     bytes_reserve(&carried, 0);
-    for (size_t whole = 1; going && whole && (going = claim(cutter, error));) {
-        Bytes *bytes = &cutter->chunk->bytes;
+    for (size_t whole = 1; going && whole && (going = claim(chunker, error));) {
+        Bytes *bytes = &chunker->chunk->bytes;
         bytes_append(bytes, carried.data, carried.size);
-        if (!(going = read_records(cutter, &whole, error)) || !whole)
+        if (!(going = read_records(chunker, &whole, error)) || !whole)
             break;
         carried.size = 0;
         bytes_append(&carried, bytes->data + whole, bytes->size - whole);
         bytes->size = whole;
-        add_record_spans(cutter);
-        submit(cutter);
+        add_record_spans(chunker);
+        submit(chunker);
     }
     bytes_free(&carried);
-    return going || fail(cutter, error);
+    return going || fail(chunker, error);
 }
 
 bool deliver_text(const Delivery *delivery, Stream *stream, Error *error)
 {
-    Cutter cutter = begin(delivery, stream, UNIT_LINE);
-    if (cutter.part->resume.finished && is_unchanged(cutter.part))
-        return finish(&cutter, error);
+    Chunker chunker = begin(delivery, stream, UNIT_LINE);
+    if (chunker.part->resume.finished && is_unchanged(chunker.part))
+        return finish(&chunker, error);
     Sample sample;
-    if (!take_sample(&cutter, &sample, error))
-        return fail(&cutter, error);
-    know_by_opening(&cutter, sample.bytes, sample.size);
-    bool is_empty = is_all_blank(&sample) && !cutter.to_skip;
+    if (!take_sample(&chunker, &sample, error))
+        return fail(&chunker, error);
+    identify_by_prefix(&chunker, sample.bytes, sample.size);
+    bool is_empty = is_all_blank(&sample) && !chunker.to_skip;
     if (is_empty)
-        return finish(&cutter, error);
+        return finish(&chunker, error);
 
-    /* That it has changed says more than that its new content does not suit. */
-    Error unsuitable;
-    bool learned = learn_text(&cutter, sample, &unsuitable);
-    if (!resume_text(&cutter, error))
+    /* If the input has changed since it was trained, report that in preference to a format
+     * error. */
+    Error format_error;
+    bool learned = learn_text(&chunker, sample, &format_error);
+    if (!resume_text(&chunker, error))
         return false;
-    if (!learned && !cutter.abandoned)
-        return *error = unsuitable, false;
-    return (cutter.abandoned || cut_text(&cutter, error)) && finish(&cutter, error);
+    if (chunker.is_skipped)
+        return finish(&chunker, error);
+    if (!learned) {
+        *error = format_error;
+        return false;
+    }
+    return chunk_text(&chunker, error) && finish(&chunker, error);
 }
 
 /* Converts a record from data.encoding, unless it is binary. */
-static bool convert_record(Cutter *cutter, const RecordChunk *from, Slice *record, Error *error)
+static bool convert_record(Chunker *chunker, const RecordChunk *from, Slice *record, Error *error)
 {
-    const char *encoding = cutter->delivery->sink->config->data.encoding;
-    cutter->converted.size = 0;
+    const char *encoding = chunker->delivery->sink->config->data.encoding;
+    chunker->converted.size = 0;
     if (!encoding || from->damage.size || !record->size)
         return true;
     if (lod_tensor_is_record(*record)) {
-        if (!cutter->part->decoder)
+        if (!chunker->part->decoder)
             log_once("data.encoding does not apply to records of tensors");
         return true;
     }
-    if (!encoding_convert(encoding, record->text, record->size, &cutter->converted, error))
-        return fail(cutter, error);
-    *record = (Slice){cutter->converted.data, cutter->converted.size};
+    if (!encoding_convert(encoding, record->text, record->size, &chunker->converted, error))
+        return fail(chunker, error);
+    *record = (Slice){chunker->converted.data, chunker->converted.size};
     return true;
 }
 
-static bool add_record(Cutter *cutter, const RecordChunk *from, Slice record, uint64_t within,
+static bool add_record(Chunker *chunker, const RecordChunk *from, Slice record, uint64_t within,
                        Error *error)
 {
-    Part *part = cutter->part;
+    Part *part = chunker->part;
     size_t size = record.size, preamble = 0;
     if (size && !part->decoder) {
-        know_by_opening(cutter, record.text, size);
+        identify_by_prefix(chunker, record.text, size);
         Sample sample = {.bytes = record.text, .size = size, .whole = true, .framed = true};
-        if (!(cutter->converted.size ? learn_text(cutter, sample, error)
-                                     : learn(cutter, sample, error)))
+        if (!(chunker->converted.size ? learn_text(chunker, sample, error)
+                                      : learn(chunker, sample, error)))
             return false;
-        preamble = cutter->to_skip ? 0 : part->decoder->preamble;
+        preamble = chunker->to_skip ? 0 : part->decoder->preamble;
     }
-    bool was_trained = cutter->to_skip && cutter->to_skip >= size;
-    if (!skip(cutter, &record, error))
+    bool was_trained = chunker->to_skip && chunker->to_skip >= size;
+    if (!skip(chunker, &record, error))
         return false;
-    if (was_trained || cutter->abandoned)
+    if (was_trained || chunker->is_skipped)
         return true;
-    if (!claim(cutter, error))
+    if (!claim(chunker, error))
         return false;
-    bytes_append(&cutter->chunk->bytes, record.text, record.size);
+    bytes_append(&chunker->chunk->bytes, record.text, record.size);
     Span *span;
     if (from->damage.size)
-        span = chunk_add_bad_span(cutter->chunk, part, from->damage.data);
-    else if (cutter->converted.size && find_invalid(cutter, record.text, record.size))
-        span = add_invalid_span(cutter, false);
+        span = chunk_add_bad_span(chunker->chunk, part, from->damage.data);
+    else if (chunker->converted.size && find_invalid(chunker, record.text, record.size))
+        span = add_invalid_span(chunker, false);
     else
-        span = chunk_add_span(cutter->chunk, part,
+        span = chunk_add_span(chunker->chunk, part,
                               preamble >= record.size ? SPAN_PASSED : SPAN_RECORDS);
     span->anchor = from->offset;
     span->within = within + size - record.size;
-    if (cutter->chunk->bytes.size >= CHUNK_SIZE)
-        submit(cutter);
+    if (chunker->chunk->bytes.size >= CHUNK_SIZE)
+        submit(chunker);
     return true;
 }
 
-static bool cut_records(Cutter *cutter, RecordChunk *records, Error *error)
+static bool chunk_records(Chunker *chunker, RecordChunk *records, Error *error)
 {
-    Stream *stream = cutter->stream;
-    const Part *part = cutter->part;
+    Stream *stream = chunker->stream;
+    const Part *part = chunker->part;
     bool may_seek = stream->file >= 0 && is_unchanged(part) && part->resume.anchor;
-    while (!cutter->abandoned) {
-        if (may_seek && part->decoder && !cutter->sought && cutter->to_skip) {
-            cutter->sought = true;
-            cutter->to_skip = part->resume.within;
+    while (!chunker->is_skipped) {
+        if (may_seek && part->decoder && !chunker->has_seeked && chunker->to_skip) {
+            chunker->has_seeked = true;
+            chunker->to_skip = part->resume.within;
             if (!stream_seek(stream, part->resume.anchor, error))
-                return fail(cutter, error);
+                return fail(chunker, error);
         }
-        if (cutter->chunk && stream->file < 0 && !stream_ahead_size(stream))
-            submit(cutter);
+        if (chunker->chunk && stream->file < 0 && !stream_ahead_size(stream))
+            submit(chunker);
         if (!recordio_read(stream, records, error))
-            return fail(cutter, error);
+            return fail(chunker, error);
         if (!records->count)
-            return !cutter->to_skip || report_change(cutter, error);
+            return !chunker->to_skip || report_change(chunker, error);
         if (records->damage.size && !part->decoder)
-            return error_set(error, "%s", records->damage.data), fail(cutter, error);
+            return error_set(error, "%s", records->damage.data), fail(chunker, error);
         for (size_t within = 0; records->count;) {
             Slice record = recordio_take(records);
-            if (!convert_record(cutter, records, &record, error) ||
-                !add_record(cutter, records, record, within, error))
+            if (!convert_record(chunker, records, &record, error) ||
+                !add_record(chunker, records, record, within, error))
                 return false;
             within += record.size;
         }
@@ -496,14 +508,14 @@ static bool cut_records(Cutter *cutter, RecordChunk *records, Error *error)
 
 bool deliver_records(const Delivery *delivery, Stream *stream, Error *error)
 {
-    Cutter cutter = begin(delivery, stream, UNIT_RECORD);
+    Chunker chunker = begin(delivery, stream, UNIT_RECORD);
     RecordChunk records = {0};
-    bool cut = (cutter.part->resume.finished && is_unchanged(cutter.part)) ||
-               cut_records(&cutter, &records, error);
+    bool cut = (chunker.part->resume.finished && is_unchanged(chunker.part)) ||
+               chunk_records(&chunker, &records, error);
     bytes_free(&records.expanded);
     bytes_free(&records.damage);
-    bytes_free(&cutter.converted);
-    if (!cut && cutter.chunk)
-        submit(&cutter);
-    return cut && finish(&cutter, error);
+    bytes_free(&chunker.converted);
+    if (!cut && chunker.chunk)
+        submit(&chunker);
+    return cut && finish(&chunker, error);
 }

@@ -15,14 +15,15 @@
 
 enum { TAIL_SIZE = 1000, PIPE_SIZE = 1 << 20, READ_END = 0, WRITE_END = 1 };
 
-/* It leads the command's process group, and reads a pipe that only this process can write to. */
-static const char GUARDIAN[] = "read -r _; kill -KILL 0";
+/* The watchdog leads the command's process group, and reads a pipe that only this process can write
+ * to. When this process ends, the pipe closes and the watchdog kills the group. */
+static const char WATCHDOG[] = "read -r _; kill -KILL 0";
 
 typedef struct Command {
     Stream stream;
     CommandSetup setup;
-    pid_t guardian, shell;
-    int lifeline, in, out, err; /* our ends, or -1 */
+    pid_t watchdog, shell;
+    int watchdog_pipe, in, out, err; /* our ends, or -1 */
     int status;
     Bytes tail; /* of its stderr */
     bool is_mid_line;
@@ -35,7 +36,8 @@ static void close_end(int *descriptor)
     *descriptor = -1;
 }
 
-/* The path travels as $1 and is never part of the script, so no file name can run anything. */
+/* The path is passed as $1 and is never part of the script, so a file name cannot inject
+ * commands. */
 static char *with_path_parameter(const char *command)
 {
     Bytes script = {0};
@@ -56,8 +58,9 @@ static char *with_path_parameter(const char *command)
     return script.data;
 }
 
-/* With MPI's variables, a command that used MPI would take itself for this rank. */
-static char **without_launcher(void)
+/* The environment without MPI's variables, which would make a command that uses MPI act as this
+ * rank. */
+static char **environment_without_mpi(void)
 {
     size_t count = 0, kept = 0;
     while (environ[count])
@@ -95,7 +98,7 @@ static bool spawn_bash(const char *script, const char *path, const int descripto
                                               POSIX_SPAWN_SETPGROUP);
 
     const char *words[] = {"bash", "-o", "pipefail", "-c", script, "bash", path, NULL};
-    char **variables = without_launcher();
+    char **variables = environment_without_mpi();
     errno = posix_spawnp(child, "bash", &actions, &attributes, (char **)words, variables);
     bool spawned = !errno || error_system(error, "cannot start bash");
     free((void *)variables);
@@ -119,17 +122,17 @@ static bool open_pipe(int *ours, int *theirs, int our_end, Error *error)
 static bool start(Command *self, Error *error)
 {
     const CommandSetup *setup = &self->setup;
-    int lifeline[3] = {-1, -1, -1}, theirs[3] = {-1, -1, -1};
+    int watchdog_pipe[3] = {-1, -1, -1}, theirs[3] = {-1, -1, -1};
     char *script = setup->path ? with_path_parameter(setup->command) : string_copy(setup->command);
-    bool started = open_pipe(&self->lifeline, &lifeline[0], WRITE_END, error) &&
+    bool started = open_pipe(&self->watchdog_pipe, &watchdog_pipe[0], WRITE_END, error) &&
                    (!setup->input || open_pipe(&self->in, &theirs[0], WRITE_END, error)) &&
                    open_pipe(&self->out, &theirs[1], READ_END, error) &&
                    open_pipe(&self->err, &theirs[2], READ_END, error) &&
-                   spawn_bash(GUARDIAN, NULL, lifeline, 0, &self->guardian, error) &&
-                   spawn_bash(script, setup->path, theirs, self->guardian, &self->shell, error);
+                   spawn_bash(WATCHDOG, NULL, watchdog_pipe, 0, &self->watchdog, error) &&
+                   spawn_bash(script, setup->path, theirs, self->watchdog, &self->shell, error);
     if (started)
         fcntl(self->out, F_SETPIPE_SZ, PIPE_SIZE);
-    close_end(&lifeline[0]);
+    close_end(&watchdog_pipe[0]);
     for (int i = 0; i < 3; i++)
         close_end(&theirs[i]);
     free(script);
@@ -139,22 +142,22 @@ static bool start(Command *self, Error *error)
 static void end_command(Stream *stream)
 {
     Command *self = (Command *)stream;
-    if (self->guardian > 0) {
-        kill(-self->guardian, SIGKILL);
-        waitpid(self->guardian, NULL, 0);
+    if (self->watchdog > 0) {
+        kill(-self->watchdog, SIGKILL);
+        waitpid(self->watchdog, NULL, 0);
     }
     if (self->shell > 0) {
         kill(self->shell, SIGKILL);
         waitpid(self->shell, NULL, 0);
     }
-    close_end(&self->lifeline);
+    close_end(&self->watchdog_pipe);
     close_end(&self->in);
     close_end(&self->out);
     close_end(&self->err);
     bytes_free(&self->tail);
 }
 
-/* False once there is nothing more for now. */
+/* Reads some of the command's stderr and keeps the last bytes. False if nothing was ready. */
 static bool keep_stderr(Command *self)
 {
     enum { STEP = 64 << 10 };
@@ -185,7 +188,7 @@ static bool feed_stdin(Command *self, Error *error)
     return true;
 }
 
-/* Takes over `what`. */
+/* Sets the error, with the end of the command's stderr. Frees `what`. */
 static ssize_t report(Command *self, char *what, Error *error)
 {
     for (int i = 0; i < 16 && keep_stderr(self); i++)
@@ -200,9 +203,9 @@ static ssize_t report(Command *self, char *what, Error *error)
     return -1;
 }
 
-/* Under pipefail, 128 + SIGPIPE is what `... | head` gives when all went well, and then the output
- * ends with a whole line. */
-static ssize_t conclude(Command *self, Error *error)
+/* Under pipefail, a successful `... | head` exits with 128 + SIGPIPE. That status is accepted if
+ * the output ends with a whole line. */
+static ssize_t check_exit_status(Command *self, Error *error)
 {
     int code = WEXITSTATUS(self->status);
     if (WIFSIGNALED(self->status))
@@ -222,7 +225,7 @@ static ssize_t read_output(Stream *stream, char *to, size_t size, Error *error)
     for (int pause = 1;; pause = MINIMUM(2 * pause, 200)) {
         if (self->out < 0 && waitpid(self->shell, &self->status, WNOHANG) != 0) {
             self->shell = 0;
-            return conclude(self, error);
+            return check_exit_status(self, error);
         }
         struct pollfd polled[] = {{self->setup.stop, POLLIN, 0},
                                   {self->err, POLLIN, 0},
@@ -252,7 +255,7 @@ Stream *stream_of_command(const CommandSetup *setup, Error *error)
 {
     Command *self = stream_create(sizeof *self, read_output, end_command);
     self->setup = *setup;
-    self->lifeline = self->in = self->out = self->err = -1;
+    self->watchdog_pipe = self->in = self->out = self->err = -1;
     if (start(self, error))
         return &self->stream;
     stream_close(&self->stream);

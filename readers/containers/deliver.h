@@ -1,5 +1,6 @@
-/* Takes a stream of any kind to a sink. unwrap.c peels off compression, archives and encodings,
- * knowing each by its content. cut.c then cuts text or recordio into chunks, from the cursor on. */
+/* Delivers a stream of any kind to a sink. detect.c recognises compression, archives and encodings,
+ * and adds a filter for each. chunker.c then divides the text or recordio into chunks of whole
+ * records, starting at the resume cursor. */
 #pragma once
 
 #include "pipeline/loader/source.h"
@@ -13,7 +14,7 @@ typedef struct Delivery {
     const char *name;        /* of the part: "" or an archive's member */
     const char *label;       /* for messages */
     const char *members;     /* a pattern that chooses among an archive's members, or NULL */
-    const char *command;     /* still to be piped through, or NULL */
+    const char *command;     /* a command that the bytes have yet to be piped through, or NULL */
     const char *target;      /* for paired inputs: the name of the translations, or NULL */
     bool is_converted;       /* from data.encoding to UTF-8 */
     int depth;
@@ -28,5 +29,5 @@ bool deliver_records(const Delivery *delivery, Stream *stream, Error *error);
  * moves the stream's position. */
 bool is_plain_text(Stream *stream, const Config *config);
 
-/* Hidden files, and the markers and indexes that tools leave beside data. */
-bool is_clutter(const char *path);
+/* Whether a path is a hidden file, or a marker or index that a tool leaves beside the data. */
+bool is_auxiliary_file(const char *path);

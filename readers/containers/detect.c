@@ -107,7 +107,8 @@ static bool recognise(Stream *stream, const Config *config, bool is_converted, C
     return true;
 }
 
-/* Unless someone waits, the answer must not depend on how the bytes arrive. */
+/* Looks at a full sample, so that the answer does not depend on how the bytes arrive. With `eager`,
+ * a caller is waiting for each record, so it stops as soon as the answer is known. */
 static bool recognise_json(Stream *stream, const Config *config, bool eager, Content *content,
                            Error *error)
 {
@@ -138,7 +139,7 @@ bool is_plain_text(Stream *stream, const Config *config)
     return readable && content == CONTENT_TEXT;
 }
 
-bool is_clutter(const char *path)
+bool is_auxiliary_file(const char *path)
 {
     static const char *const PATTERNS[] = {
         ".[!.]*",      "_SUCCESS*",  "_temporary", "_*metadata", "_committed_*",
@@ -160,7 +161,7 @@ static bool is_chosen(const char *pattern, const char *path)
     const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
     if (pattern && (!strcmp(pattern, path) || !strcmp(pattern, base)))
         return true;
-    return !is_clutter(path) &&
+    return !is_auxiliary_file(path) &&
            (!pattern || !fnmatch(pattern, path, FNM_LEADING_DIR) || !fnmatch(pattern, base, 0));
 }
 
@@ -207,8 +208,8 @@ static bool deliver_archive(const Delivery *delivery, Stream *stream, Error *err
     return readable ? delivered : error_prefix(error, "%s", delivery->label);
 }
 
-/* Such a command wants the file as it is stored. */
-static bool unpacks_for_itself(const char *command)
+/* Whether the command is a decompressor, which must get the file as it is stored. */
+static bool is_decompressor(const char *command)
 {
     static const char *const PROGRAMS[] = {
         "zcat", "gzip", "gunzip",  "pigz", "unpigz", "bzcat",  "bzip2", "bunzip2", "xzcat",
@@ -257,7 +258,7 @@ bool deliver_stream(Delivery delivery, Stream *stream, Error *error)
     Content content = CONTENT_TEXT;
     if (delivery.depth++ > MOST_LAYERS)
         return error_set(error, "%s: it is packed more than %d deep", delivery.label, MOST_LAYERS);
-    bool raw = delivery.command && !delivery.members && unpacks_for_itself(delivery.command);
+    bool raw = delivery.command && !delivery.members && is_decompressor(delivery.command);
     const Sink *sink = delivery.sink;
     if ((!raw && !recognise(stream, sink->config, delivery.is_converted, &content, error)) ||
         (!delivery.command && !content &&

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An odd count of quotes suggests cells with line breaks, which a cut might fall into. */
+/* A line with an odd number of quotes suggests cells with line breaks, which a split could cut in
+ * two. */
 static bool has_open_quote(const char *text, size_t size)
 {
     bool is_open = false;
@@ -17,7 +18,7 @@ static bool has_open_quote(const char *text, size_t size)
     return is_open;
 }
 
-/* Where the first line starts that does not start before this offset. 0 if it cannot be read. */
+/* The start of the first line at or after this offset, or 0 if the file cannot be read. */
 static uint64_t line_at(Stream *stream, uint64_t offset)
 {
     Error ignored;
@@ -46,7 +47,8 @@ static bool can_be_split(Stream *stream, const Config *config)
     return last && !has_open_quote(sample, (size_t)(last - sample));
 }
 
-/* The first piece keeps the file's identity, so a file that outgrows one piece is still known. */
+/* The first piece keeps the file's identity, so a checkpoint still recognises a file that has grown
+ * from one piece to several. */
 static void add_piece(const Input *input, uint64_t number, uint64_t first, uint64_t end,
                       Inputs *pieces)
 {

@@ -8,7 +8,7 @@
 #include <isa-l/igzip_lib.h>
 #include <string.h>
 
-/* ISA-L wants a member's header in one piece, and a longer one than this is no real file's. */
+/* ISA-L needs a member's whole header in one buffer. Real headers are far shorter than this. */
 enum { LONGEST_HEADER = 128 << 10 };
 
 typedef struct Gunzip {
@@ -20,7 +20,7 @@ typedef struct Gunzip {
 
 static bool truncated(const Gunzip *self, Error *error)
 {
-    return error_set(error, "truncated: the gzip data stop short after %" PRIu64 " bytes",
+    return error_set(error, "truncated: the gzip data end early, after %" PRIu64 " bytes",
                      self->below->offset + stream_ahead_size(self->below));
 }
 

@@ -35,7 +35,8 @@ static uint32_t crc32c_of(Slice bytes)
 static bool append_snappy_block(Slice block, Bytes *out)
 {
     size_t size;
-    /* No block expands 32-fold, which stops a small file from claiming much memory. */
+    /* A valid block never expands 32-fold. The check stops a small file from claiming much
+     * memory. */
     if (snappy_uncompressed_length(block.text, block.size, &size) != SNAPPY_OK ||
         size > 32 * block.size || out->size + size > RECORDIO_LARGEST_CHUNK ||
         snappy_uncompress(block.text, block.size, bytes_reserve(out, size), &size) != SNAPPY_OK)
@@ -55,7 +56,8 @@ static bool append_checked(Slice data, bool compressed, uint32_t masked_crc, Byt
     return (crc >> 15 | crc << 17) + 0xa282ead8 == masked_crc;
 }
 
-/* Blocks of: a kind, a big-endian length and checksum, the data. "snappy\0" may stand between. */
+/* Each block has a type byte, a big-endian length and checksum, and the data. The header "snappy\0"
+ * may come between blocks. */
 static bool expand_fluid_snappy(Slice stored, Bytes *out)
 {
     while (stored.size >= 7) {
@@ -102,8 +104,8 @@ static bool expand_gzip(Slice stored, Bytes *out)
     return got == 0;
 }
 
-/* The dialects share a magic number. Each gives the other four words of the header its own
- * order. */
+/* The dialects share a magic number, but order the header's other four words differently. The first
+ * four members are the indexes of those words. */
 typedef struct Dialect {
     size_t count, checksum, compressor, size;
     uint32_t first_compressor;
@@ -141,8 +143,9 @@ static bool open_payload(RecordChunk *chunk, const Dialect *dialect, uint32_t co
            fail_at(chunk, error, "damaged", "does not hold the records that its header counts");
 }
 
-/* Its header can be believed if it leads to the next chunk, or to the end. */
-static bool pass_damaged(Stream *stream, RecordChunk *chunk, const uint32_t *words, Error *error)
+/* Skips a chunk with a wrong checksum. Its header is trusted only if the size in it leads to the
+ * next chunk's magic number, or to the end of the stream. */
+static bool skip_damaged(Stream *stream, RecordChunk *chunk, const uint32_t *words, Error *error)
 {
     size_t size = words[chunk->dialect->size], end = HEADER_SIZE + size;
     if (size > RECORDIO_LARGEST_CHUNK || !stream_peek(stream, end + sizeof MAGIC, &(Error){0}))
@@ -183,15 +186,17 @@ static bool read_paddle(Stream *stream, RecordChunk *chunk, Error *error)
             return open_payload(chunk, dialect, compressor, stored, error);
         }
     }
-    if (present)
-        return fail_at(chunk, error, "damaged", "has the wrong checksum") ||
-               (chunk->dialect && pass_damaged(stream, chunk, words, error));
+    if (present) {
+        fail_at(chunk, error, "damaged", "has the wrong checksum");
+        return chunk->dialect && skip_damaged(stream, chunk, words, error);
+    }
     if (plausible)
         return fail_at(chunk, error, "truncated", "runs past the end");
     return fail_at(chunk, error, "damaged", "is in no known dialect, or is larger than 256 MiB");
 }
 
-/* What mx.recordio.pack puts before a line of text: a count of extra labels, a label, two ids. */
+/* The size of the header that mx.recordio.pack puts before a line of text: a count of extra labels,
+ * a label and two ids. 0 if the record has no such header. */
 static size_t mxnet_label_size(Slice record)
 {
     if (record.size < MXNET_LABEL_SIZE)
@@ -200,7 +205,8 @@ static size_t mxnet_label_size(Slice record)
     return size <= record.size && !memchr(record.text + size, 0, record.size - size) ? size : 0;
 }
 
-/* A record is cut into pieces wherever it holds the magic number, which is left out. */
+/* MXNet splits a record wherever it contains the magic number, and leaves that number out. This
+ * joins the pieces again. */
 static bool read_mxnet(Stream *stream, RecordChunk *chunk, Error *error)
 {
     enum { WHOLE, FIRST, MIDDLE, LAST };

@@ -1,5 +1,5 @@
-/* Bytes in order, from a descriptor or from a filter over another stream. A filter borrows the
- * stream below it. Errors give the cause, and whoever knows the input's name adds it. */
+/* A stream of bytes, read from a descriptor or from a filter over another stream. A filter borrows
+ * the stream below it. Errors give only the cause; the caller adds the input's name. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
@@ -10,7 +10,7 @@
 
 typedef struct Stream Stream;
 struct Stream {
-    /* Sleeps until it has at least one byte. Returns their count, 0 at the end, or -1. */
+    /* Blocks until at least one byte is available. Returns the number read, 0 at the end, or -1. */
     ssize_t (*fill)(Stream *stream, char *to, size_t size, Error *error);
     void (*close)(Stream *stream); /* releases all but the struct itself; may be NULL */
 
@@ -26,7 +26,7 @@ void *stream_create(size_t size, ssize_t (*fill)(Stream *, char *, size_t, Error
                     void (*close)(Stream *));
 void stream_close(Stream *stream);
 
-/* As `fill`. */
+/* Reads like `fill`, starting with any bytes that were peeked at. */
 ssize_t stream_read(Stream *stream, char *to, size_t size, Error *error);
 
 /* Looks ahead by at least `size` bytes, or to the end. Memory grows only as bytes arrive. */
@@ -43,16 +43,16 @@ static inline size_t stream_ahead_size(const Stream *stream)
     return stream->ahead.size - stream->taken;
 }
 
-/* Passes over bytes that have been peeked at. */
+/* Consumes bytes that have been peeked at. */
 void stream_drop(Stream *stream, size_t size);
 
-/* For a stream that has a `file`. */
+/* Only for a stream whose `file` is not -1. */
 bool stream_seek(Stream *stream, uint64_t offset, Error *error);
 
 /* Owns the descriptor. A read fails once `stop` is readable. */
 Stream *stream_of_descriptor(int descriptor, int stop);
 
-/* gzip of any number of members, with their checksums checked. */
+/* Decompresses gzip with any number of members, and verifies their checksums. */
 Stream *stream_gunzip(Stream *below);
 
 /* UTF-8 from text in the named encoding, with INVALID_MARK (encoding.h) for invalid bytes. */

@@ -1,5 +1,5 @@
-/* The usual cells of delimited text, a vector of them at a time. Each function gives the same bits
- * as the plain code, and leaves to it whatever is unusual. Text is padded like Bytes. */
+/* SIMD parsers for the common kinds of cell in delimited text. Each function gives the same bits as
+ * the scalar code, and leaves unusual cells to it. Text is padded like Bytes. */
 #pragma once
 
 #include "pipeline/base/machine.h"
@@ -13,7 +13,7 @@ typedef struct Bulk {
      * or 0 if the line has the byte `refused`. */
     size_t (*split)(Slice line, char separator, char refused, uint32_t *stops, Slice *cells);
 
-    /* These two return how many of the first cells they took. */
+    /* These two stop at the first unusual cell, and return how many cells they parsed. */
     size_t (*numbers)(const Slice *cells, size_t count, float *numbers);
     size_t (*ids)(const Slice *cells, size_t count, const uint64_t *seeds, uint16_t first_field,
                   Row *row);
@@ -21,7 +21,7 @@ typedef struct Bulk {
 
 extern const Bulk bulk_avx512;
 
-/* NULL if this CPU has no vectors that would pay. */
+/* NULL if this CPU has no instruction set for which there is a faster version. */
 static inline const Bulk *bulk_find(void)
 {
 #ifdef __x86_64__

@@ -6,7 +6,7 @@
 
 enum { LANES = 8 };
 
-/* A cell's first eight bytes to each lane. */
+/* Each lane holds the first eight bytes of one cell. */
 typedef uint64_t Words __attribute__((vector_size(64)));
 
 static uint64_t first_bits(size_t count)
@@ -95,7 +95,7 @@ static size_t split(Slice line, char separator, char refused, uint32_t *stops, S
     return count;
 }
 
-/* Past the count, the cells are empty. */
+/* Lanes beyond `count` are loaded as empty cells. */
 static inline Words load_words(const Slice *cells, size_t count, Words *sizes)
 {
     uint64_t halves = first_bits(2 * count);

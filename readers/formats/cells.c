@@ -3,8 +3,8 @@
 #include "pipeline/base/memory.h"
 #include "readers/formats/bulk.h"
 
-/* Writes where each set bit is, and up to seven words of nonsense after them. Eight at a time, the
- * loop's length is easy to predict. */
+/* Writes the position of each set bit, and up to seven arbitrary words after them. Writing eight at
+ * a time makes the loop's branch predictable. */
 static uint32_t *list_bits(uint64_t bits, uint32_t base, uint32_t *places)
 {
     uint32_t *end = places + scan_count(bits);
@@ -16,7 +16,7 @@ static uint32_t *list_bits(uint64_t bits, uint32_t base, uint32_t *places)
     return end;
 }
 
-/* The line has no quotes to heed. False, with nothing decided, if it turns out to have some. */
+/* The fast path for a line without quotes. Returns false if it finds a quote. */
 static bool split_plain(Cells *cells, Dialect dialect, const char *text, const char *end)
 {
     uint32_t size = (uint32_t)(end - text), start = 0;
@@ -85,7 +85,8 @@ static void unescape(Cells *cells, size_t record_size)
     }
 }
 
-static const char *split_carefully(Cells *cells, Dialect dialect, const char *text, const char *end)
+static const char *split_with_quotes(Cells *cells, Dialect dialect, const char *text,
+                                     const char *end)
 {
     const char *at = text;
     for (bool more = true; more; at += at < end) {
@@ -100,7 +101,7 @@ static const char *split_carefully(Cells *cells, Dialect dialect, const char *te
         if (stop) {
             for (size_t i = 0; i < cell.size; i++)
                 cells->lines += cell.text[i] == '\n';
-            cell.size |= (size_t)1 << 63; /* until unescape */
+            cell.size |= (size_t)1 << 63; /* marks a quoted cell until unescape clears the bit */
         } else {
             stop = scan_for(first, end, dialect.separator, '\n');
             cell = slice_trim(slice_between(first, stop));
@@ -130,7 +131,7 @@ const char *cells_split(Cells *cells, Dialect dialect, const char *text, const c
     if (dialect.separator != ' ' &&
         split_plain(cells, dialect, text, stop - (stop > text && stop[-1] == '\r')))
         return newline ? newline + 1 : end;
-    return split_carefully(cells, dialect, text, end);
+    return split_with_quotes(cells, dialect, text, end);
 }
 
 size_t cells_used(const Cells *cells)

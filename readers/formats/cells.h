@@ -4,13 +4,13 @@
 #include "pipeline/base/bytes.h"
 #include "readers/formats/scan.h"
 
-/* A quote that has not closed within this many bytes never does. */
+/* A quote that does not close within this many bytes is taken as unclosed. */
 enum { LONGEST_QUOTED_CELL = 1 << 20 };
 
 typedef enum Quoting {
     QUOTING_NONE,
     QUOTING_LENIENT, /* a quote that does not enclose a whole cell is plain text */
-    QUOTING_STRICT,  /* it is a fault, if it opens the cell */
+    QUOTING_STRICT,  /* such a quote is an error if it starts the cell */
 } Quoting;
 
 typedef struct Dialect {

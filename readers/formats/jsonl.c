@@ -261,7 +261,7 @@ static Fit fit_json(const Decoding *decoding, const Sample *sample)
 
 static Decoder *open_json(const Decoding *decoding, const Sample *sample, Error *error)
 {
-    /* A file's array has been flattened by now, so this one is a message's. */
+    /* An array in a file has already been turned into lines, so this array is in a message. */
     if (is_array_of_objects(sample))
         return error_set(error,
                          "%s holds a JSON array, and not an object to a message or to a line",

@@ -1,4 +1,5 @@
-/* A witness that remembers. */
+/* A DecodeObserver that records the text behind each hashed key, so that `inspect` and `init` can
+ * print it. */
 #pragma once
 
 #include "pipeline/base/json.h"
@@ -6,8 +7,8 @@
 
 #include <pthread.h>
 
-/* The text behind each key that was decoded, and the names that no field claimed, in the order
- * that they were first seen. Start from key_names_init. */
+/* The text of each decoded key, and the names that match no field, in the order that they were
+ * first seen. Initialise it with key_names_init. */
 typedef struct KeyNames {
     DecodeObserver observer;
     pthread_mutex_t lock;
@@ -18,5 +19,5 @@ typedef struct KeyNames {
 void key_names_init(KeyNames *key_names, bool wants_names);
 void key_names_free(KeyNames *key_names);
 
-/* NULL for a key that came already hashed. The text lasts as long as the lexicon. */
+/* NULL for a key that was already hashed in the input. The text is valid until key_names_free. */
 const char *key_names_find(KeyNames *key_names, uint64_t key);

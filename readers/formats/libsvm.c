@@ -36,8 +36,8 @@ static size_t colons_in(Slice token)
     return count;
 }
 
-/* Takes the label off the line, if it has one. In libsvm, LABEL:WEIGHT looks like a feature, so
- * it counts as one wherever labels are optional. */
+/* Takes the label off the line, if it has one. In libsvm, LABEL:WEIGHT looks like a feature, so it
+ * is read as a feature when labels are optional. */
 static void take_label(const LineDecoder *decoder, Slice *line, Row *row, size_t feature_colons)
 {
     Slice rest = *line, label = slice_next_token(&rest), weight;

@@ -30,7 +30,8 @@ size_t lines_boundary(const Decoder *decoder, const char *bytes, size_t size)
     return last ? (size_t)(last + 1 - bytes) : 0;
 }
 
-/* These formats learn nothing from the sample, so it is enough that it starts like one of them. */
+/* These formats learn nothing from the sample, so a decoder suits any sample whose first line is in
+ * its format. */
 bool lines_suit(const Decoder *decoder, const Sample *sample)
 {
     Sample first = *sample;

@@ -1,4 +1,5 @@
-/* What the formats with one record to a line share. Blank lines, a BOM and CRs are passed over. */
+/* Shared code for the formats that have one record on each line. It skips blank lines, a BOM and
+ * CRs. */
 #pragma once
 
 #include "readers/formats/names.h"
@@ -20,7 +21,7 @@ struct LineDecoder {
 /* Allocates `size` zeroed bytes that start with a LineDecoder. */
 void *lines_open(size_t size, const Format *format, const Decoding *decoding, LineParser *parse);
 
-/* For a Format's members. */
+/* Implementations of a Format's functions. */
 size_t lines_boundary(const Decoder *decoder, const char *bytes, size_t size);
 void lines_decode(const Decoder *decoder, const char *bytes, size_t size, Block *block);
 void lines_close(Decoder *decoder);

@@ -136,9 +136,9 @@ size_t lod_tensor_start(const LodTensor *tensor, size_t sequence)
     return (tensor->offsets ? offset_at(tensor, sequence) : sequence) * tensor->width;
 }
 
-/* Paddle keeps unsigned ids in int64, so they are spelled as MultiSlot would have them. Small
- * negative numbers are no one's hash, and stay negative. */
-static size_t spell_integer(int64_t value, char *text)
+/* Paddle stores unsigned ids in int64, so they are printed as unsigned, as in MultiSlot text. Small
+ * negative numbers are unlikely to be hashes, and stay negative. */
+static size_t format_integer(int64_t value, char *text)
 {
     bool negative = value < 0 && value >= INT32_MIN;
     char reversed[LOD_ELEMENT_TEXT];
@@ -168,11 +168,11 @@ size_t lod_tensor_spell(const LodTensor *tensor, size_t element, char *text)
     switch (tensor->type) {
     case LOD_FLOAT32: return (size_t)snprintf(text, LOD_ELEMENT_TEXT, "%.9g", value.f32);
     case LOD_FLOAT64: return (size_t)snprintf(text, LOD_ELEMENT_TEXT, "%.17g", value.f64);
-    case LOD_INT64: return spell_integer(value.i64, text);
-    case LOD_INT32: return spell_integer(value.i32, text);
-    case LOD_INT16: return spell_integer(value.i16, text);
-    case LOD_INT8: return spell_integer(value.i8, text);
-    default: return spell_integer(value.u8, text);
+    case LOD_INT64: return format_integer(value.i64, text);
+    case LOD_INT32: return format_integer(value.i32, text);
+    case LOD_INT16: return format_integer(value.i16, text);
+    case LOD_INT8: return format_integer(value.i8, text);
+    default: return format_integer(value.u8, text);
     }
 }
 

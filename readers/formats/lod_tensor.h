@@ -16,7 +16,7 @@ typedef enum LodType {
     LOD_INT8 = 21,
 } LodType;
 
-/* It points into the record, with no alignment. */
+/* A view of a tensor inside a record. Its pointers may be unaligned. */
 typedef struct LodTensor {
     LodType type;
     size_t rows, width; /* the first dimension, and the product of the others */
@@ -41,6 +41,6 @@ size_t lod_tensor_spell(const LodTensor *tensor, size_t element, char *text);
 void lod_tensor_append(Bytes *out, LodType type, size_t rows, size_t width, const void *data,
                        const uint32_t *offsets, size_t sequences);
 
-/* One of up to four dimensions, without offsets. */
+/* Appends a tensor of up to four dimensions, without offsets. */
 void lod_tensor_append_shaped(Bytes *out, LodType type, const size_t *shape, size_t dimensions,
                               const void *data);

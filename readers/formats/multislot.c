@@ -16,7 +16,7 @@ static bool read_count(Slice text, size_t *count)
     return text.size > 0;
 }
 
-/* 0 unless the counts account for the whole line. */
+/* The number of slots, or 0 if the counts do not account for the whole line. */
 static size_t count_slots(Slice line)
 {
     size_t slots = 0, count;
@@ -74,7 +74,7 @@ static bool parse_multislot(const LineDecoder *decoder, Slice line, Row *row)
 
 static bool is_multislot(Slice line)
 {
-    /* Rows of small numbers between tabs often add up by chance. */
+    /* Tab-separated rows of small numbers often look like MultiSlot by chance. */
     return count_slots(line) > 1 && !memchr(line.text, '\t', line.size);
 }
 

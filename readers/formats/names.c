@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-/* Enough to show a mistake, and no flood if the names turn out to be ids. */
+/* Enough to reveal a mistake, without flooding the log if the names are really ids. */
 enum { MOST_REPORTS = 32 };
 
 static uint64_t lower_word(const char *text, size_t size)
@@ -15,20 +15,20 @@ static uint64_t lower_word(const char *text, size_t size)
     return word | (upper & EACH_BYTE(0x80)) >> 2;
 }
 
-static uint64_t stir(uint64_t word)
+static uint64_t mix_word(uint64_t word)
 {
     word *= 0x9e3779b97f4a7c15U;
     return word ^ word >> 32;
 }
 
-/* All of the name counts, since generated names often differ only in their middles. */
+/* Hashes the whole name, since generated names often differ only in the middle. */
 static size_t hash_name(Slice name, uint64_t *start)
 {
     *start = lower_word(name.text, MINIMUM(name.size, 8));
-    uint64_t hash = stir(*start);
+    uint64_t hash = mix_word(*start);
     for (size_t at = 8; at < name.size; at += 8)
-        hash = stir(hash + lower_word(name.text + at, MINIMUM(name.size - at, 8)));
-    return stir(hash) >> 40;
+        hash = mix_word(hash + lower_word(name.text + at, MINIMUM(name.size - at, 8)));
+    return mix_word(hash) >> 40;
 }
 
 void names_init(Names *names, const Decoding *decoding)

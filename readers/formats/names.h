@@ -1,5 +1,5 @@
-/* Finds fields by the names in a record, whatever the letter case, quickly enough for every
- * value. */
+/* A hash table from the names in a record to fields, ignoring letter case. It is fast enough to use
+ * for every value. */
 #pragma once
 
 #include "pipeline/loader/format.h"
@@ -27,10 +27,10 @@ void names_free(Names *names);
 /* The name is padded like Bytes. NULL if it is not listed. */
 const Field *names_find(const Names *names, Slice name);
 
-/* Says once that the name is ignored. Any thread. */
+/* Logs once that the name is ignored. Any thread may call. */
 void names_report_unlisted(const Names *names, Slice name);
 
-/* Likewise for columns that have no names: STEM1, STEM2 and so on. */
+/* Reports columns that have no names, as STEM1, STEM2 and so on. */
 void names_report_numbered(const Names *names, const char *stem, size_t count);
 
 /* The first field with this role, or NULL. */

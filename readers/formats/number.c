@@ -73,7 +73,7 @@ static bool parse_with_mark(Slice text, char mark, float *number)
     const char *at = text.text, *end = slice_end(text);
     if (text.size >= sizeof plain)
         return false;
-    bool negative = end - at > 3 && !memcmp(at, "\xe2\x88\x92", 3); /* the minus sign proper */
+    bool negative = end - at > 3 && !memcmp(at, "\xe2\x88\x92", 3); /* U+2212, the minus sign */
     at += negative ? 3 : 0;
     if (negative || take_sign(&at, end))
         plain[size++] = '-';

@@ -1,4 +1,4 @@
-/* Numbers as text. The results are the same in every locale and on every machine. */
+/* Parses numbers. The results are the same in every locale and on every machine. */
 #pragma once
 
 #include "readers/formats/scan.h"
@@ -7,7 +7,7 @@
 
 /* What is known of an input's decimal mark. */
 typedef enum Decimal {
-    DECIMAL_UNKNOWN,      /* a point; a comma is accepted nowhere that it could be the mark */
+    DECIMAL_UNKNOWN,      /* a point; a comma is refused wherever it could be the decimal mark */
     DECIMAL_COMMA_LIKELY, /* either; only spellings such as 1,234 and 1.234 are refused */
     DECIMAL_POINT,
     DECIMAL_COMMA,
@@ -22,8 +22,8 @@ bool number_parse_local(Slice text, Decimal decimal, float *number);
 /* The decimal mark that this spelling proves, if it proves one. */
 Decimal number_decimal_mark(Slice text);
 
-/* The usual case, without a branch on the length: a whole number of up to 8 bytes, or nothing at
- * all, which gives NaN. */
+/* The fast path, with no branch on the length: a whole number of up to 8 bytes, or empty text,
+ * which gives NaN. Returns false for anything else. */
 static inline bool number_parse_short(Slice text, float *number)
 {
     static const float SIGNS[] = {NAN, 1, 1, 1, 1, 1, 1, 1, 1};

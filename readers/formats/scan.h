@@ -1,5 +1,6 @@
-/* Finding bytes sixteen at a time. Everything here may read up to BYTES_PADDING past the text.
- * SSE2 is part of every x86-64, and finding is not where parsing spends its time. */
+/* Text slices, and searches that test sixteen bytes at a time. The functions may read up to
+ * BYTES_PADDING past the text. They use SSE2, which every x86-64 has; wider vectors would gain
+ * little. */
 #pragma once
 
 #include <stdbool.h>
@@ -104,7 +105,7 @@ static inline Slice slice_trim(Slice slice)
     return slice;
 }
 
-/* Whatever the letter case. */
+/* Compares without regard to letter case. */
 static inline bool slice_is(Slice slice, const char *word)
 {
     return slice.size == strlen(word) && !strncasecmp(slice.text, word, slice.size);

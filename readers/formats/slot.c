@@ -45,8 +45,9 @@ static Fit fit_slots(const Decoding *decoding, const Sample *sample)
     return lines_mostly(sample, is_slots) ? FIT_LIKELY : FIT_NO;
 }
 
-/* The names are the side that holds more of the listed fields, or failing that the side that
- * repeats itself more. Positive if that is the right side, and 0 if there is no telling. */
+/* Guesses which side of the colon has the slot names: the side with more listed fields, or else the
+ * side with more repeats. Positive for the right side, negative for the left, and 0 if
+ * undecided. */
 static long evidence_for_right(const Names *names, const Sample *sample)
 {
     enum { BITS = 1 << 20 };

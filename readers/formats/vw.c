@@ -13,7 +13,8 @@ typedef struct VwDecoder {
     const Field *id;
 } VwDecoder;
 
-/* The tag starts with a quote, or else touches the bar and is not all there is. */
+/* A tag starts with a quote, or else is the last of several tokens and has no space before the
+ * |. */
 static Slice take_tag(Slice *head)
 {
     Slice trimmed = slice_trim(*head);

@@ -16,8 +16,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Without a marker, a followed file is taken as complete once it has rested this long. */
-enum { DEEPEST_FOLDER = 32, REST_MILLISECONDS = 2000 };
+/* Without a marker, a followed file is complete once it has not been modified for this long. */
+enum { DEEPEST_FOLDER = 32, QUIET_MILLISECONDS = 2000 };
 
 typedef struct Listing {
     const Config *config;
@@ -56,7 +56,7 @@ static bool is_complete(const Listing *listing, const char *path, const struct s
     const char *marker = listing->config->data.done_marker, *slash = strrchr(path, '/');
     if (!marker)
         return llabs(timestamp_now() - status->st_mtim.tv_sec * 1000 -
-                     status->st_mtim.tv_nsec / 1000000) >= REST_MILLISECONDS;
+                     status->st_mtim.tv_nsec / 1000000) >= QUIET_MILLISECONDS;
     char *beside = string_format("%s%s", path, marker);
     char *in_folder = string_format("%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, marker);
     bool marked = file_exists(beside) || file_exists(in_folder);
@@ -91,7 +91,8 @@ static void add_file(const Listing *listing, const char *path, const struct stat
     free(identity);
 }
 
-/* `found` tells a path that a folder or a glob gave from one that the user wrote out. */
+/* `found` is true for a path that came from a folder or a glob, and false for one that the user
+ * named. */
 static bool add_path(const Listing *listing, const char *path, bool found, int depth, Error *error)
 {
     struct stat status;
@@ -108,7 +109,7 @@ static bool add_path(const Listing *listing, const char *path, bool found, int d
     for (size_t i = 0; added && i < names.count; i++) {
         char *child =
             string_format("%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/", names.items[i]);
-        if (!is_clutter(names.items[i]) && !is_marker(listing, child))
+        if (!is_auxiliary_file(names.items[i]) && !is_marker(listing, child))
             added = add_path(listing, child, true, depth + 1, error);
         free(child);
     }
@@ -131,7 +132,7 @@ static bool add_glob(const Listing *listing, const char *pattern, Error *error)
         qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_naturally);
     for (size_t i = 0; added && i < found.gl_pathc; i++) {
         const char *path = found.gl_pathv[i], *slash = strrchr(path, '/');
-        if (!is_clutter(slash ? slash + 1 : path) && !is_marker(listing, path))
+        if (!is_auxiliary_file(slash ? slash + 1 : path) && !is_marker(listing, path))
             added = add_path(listing, path, true, 0, error);
     }
     globfree(&found);
@@ -177,13 +178,14 @@ static Stream *open_file(const char *path, Delivery *delivery, Error *error)
     const Sink *sink = delivery->sink;
     bool is_stdin = !strcmp(path, "-");
     if (takes_path(sink->config)) {
-        char *safe = is_stdin ? string_copy("/dev/null")
-                              : string_format("%s%s", *path == '-' ? "./" : "", path);
+        if (is_stdin) {
+            error_usage(error, "it has no path for the {} of data.pipe_command");
+            return NULL;
+        }
+        char *safe = string_format("%s%s", *path == '-' ? "./" : "", path);
         CommandSetup setup = {delivery->command, safe, NULL, sink->config->data.pipe_timeout,
                               sink->stop};
-        Stream *stream =
-            is_stdin ? (error_usage(error, "it has no path for the {} of data.pipe_command"), NULL)
-                     : stream_of_command(&setup, error);
+        Stream *stream = stream_of_command(&setup, error);
         delivery->command = NULL;
         free(safe);
         return stream;
@@ -202,12 +204,11 @@ static bool read_file(const Input *input, Sink *sink, Error *error)
     char *path = string_slice(input->name, size);
     char *piece =
         input->first ? string_format("%s (from byte %zu)", path, (size_t)input->first) : NULL;
+    const char *label = strcmp(path, "-") ? path : "stdin";
     Delivery delivery = {.sink = sink,
                          .input = input,
                          .name = "",
-                         .label = piece               ? piece
-                                  : strcmp(path, "-") ? path
-                                                      : "stdin",
+                         .label = piece ? piece : label,
                          .members = input->name[size] ? input->name + size + 2 : NULL,
                          .command = sink->config->data.pipe_command};
     Stream *stream = open_file(path, &delivery, error);

@@ -23,14 +23,14 @@ typedef struct Repository {
     char commit[LONGEST_TAG]; /* empty until it is known */
 } Repository;
 
-/* The first reply to a HEAD names the commit and the content. A mirror may leave those out of a
- * GET. */
+/* The replies to a HEAD request give the commit and the content's hash. A mirror may leave those
+ * headers out of a GET. */
 typedef struct Download {
     char commit[LONGEST_TAG], linked_tag[LONGEST_TAG], tag[LONGEST_TAG];
     long status;
     curl_off_t announced, written; /* bytes; the first is -1 if the HEAD gave none */
     int file;
-    const char *draft;
+    const char *temporary;
     Error *error;
 } Download;
 
@@ -48,7 +48,7 @@ static Path cache_folder(void)
     return path_join(variable("HF_HUB_CACHE", hub.text), ".");
 }
 
-/* These become names of files, so only letters and digits are kept. */
+/* Copies an ETag or commit id. It becomes a file name, so only letters and digits are kept. */
 static void keep_tag(char *to, Slice text)
 {
     size_t size = 0;
@@ -82,7 +82,7 @@ static void keep_headers(CURL *curl, Download *download)
 static size_t write_body(char *bytes, size_t size, size_t count, void *context)
 {
     Download *download = context;
-    if (!file_write_at(download->file, download->draft, bytes, size * count,
+    if (!file_write_at(download->file, download->temporary, bytes, size * count,
                        (uint64_t)download->written, download->error))
         return 0;
     download->written += (curl_off_t)(size * count);
@@ -121,7 +121,7 @@ static bool transfer(const char *url, bool only_headers, Download *download, Err
     if (token)
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
 
-    /* These are copied, which can fail. */
+    /* libcurl copies these strings, so setting them can fail. */
     const struct {
         CURLoption option;
         const char *text;
@@ -131,27 +131,32 @@ static bool transfer(const char *url, bool only_headers, Download *download, Err
                  {CURLOPT_XOAUTH2_BEARER, token}};
     CURLcode result = CURLE_OK;
     for (size_t i = 0; result == CURLE_OK && i < COUNT_OF(texts); i++)
-        result = texts[i].text ? curl_easy_setopt(curl, texts[i].option, texts[i].text) : CURLE_OK;
-    result = result == CURLE_OK ? curl_easy_perform(curl) : result;
+        if (texts[i].text)
+            result = curl_easy_setopt(curl, texts[i].option, texts[i].text);
+    if (result == CURLE_OK)
+        result = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &download->status);
     if (only_headers)
         curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &download->announced);
     keep_headers(curl, download);
     curl_easy_cleanup(curl);
-    return result == CURLE_OK ||
-           (result != CURLE_WRITE_ERROR && error_set(error, "cannot download %s: %s", url,
-                                                     *why ? why : curl_easy_strerror(result)));
+    if (result == CURLE_OK)
+        return true;
+    if (result == CURLE_WRITE_ERROR)
+        return false; /* write_body has set the error */
+    return error_set(error, "cannot download %s: %s", url, *why ? why : curl_easy_strerror(result));
 }
 
-/* A reply that ends with its connection may be cut short, and libcurl cannot tell. */
+/* libcurl cannot detect truncation in a reply that has no length, so the size is compared with the
+ * HEAD's. */
 static bool save(const char *url, Download *download, Error *error)
 {
-    bool saved = (download->file = file_begin(download->draft, error)) >= 0 &&
-                 transfer(url, false, download, error) &&
-                 (download->status != 200 || download->written >= download->announced ||
-                  error_set(error, "cannot download %s: it ends after %lld of %lld bytes", url,
-                            (long long)download->written, (long long)download->announced));
-    return file_end(download->file, download->draft, saved, error);
+    download->file = file_begin(download->temporary, error);
+    bool saved = download->file >= 0 && transfer(url, false, download, error);
+    if (saved && download->status == 200 && download->written < download->announced)
+        saved = error_set(error, "cannot download %s: it ends after %lld of %lld bytes", url,
+                          (long long)download->written, (long long)download->announced);
+    return file_end(download->file, download->temporary, saved, error);
 }
 
 static Path snapshot_of(const Repository *repository, const char *kind)
@@ -172,13 +177,16 @@ static bool put_in_place(Repository *repository, const char *name, const Downloa
     }
     const char *tag = *download->linked_tag ? download->linked_tag : download->tag;
     Path snapshot = snapshot_of(repository, "snapshots"), link = path_join(snapshot.text, name);
-    if (!folder_create(snapshot.text, error) || !*tag)
-        return !*tag && file_move(download->draft, link.text, error);
-    return file_move(download->draft,
-                     path_join(path_join(repository->folder.text, "blobs").text, tag).text,
-                     error) &&
-           (!symlink(path_join("../../blobs", tag).text, link.text) || errno == EEXIST ||
-            error_system(error, "cannot create %s", link.text));
+    if (!folder_create(snapshot.text, error))
+        return false;
+    if (!*tag)
+        return file_move(download->temporary, link.text, error);
+    Path blob = path_join(path_join(repository->folder.text, "blobs").text, tag);
+    if (!file_move(download->temporary, blob.text, error))
+        return false;
+    if (symlink(path_join("../../blobs", tag).text, link.text) != 0 && errno != EEXIST)
+        return error_system(error, "cannot create %s", link.text);
+    return true;
 }
 
 static bool download_file(Repository *repository, const char *name, bool is_needed, Error *error)
@@ -189,11 +197,11 @@ static bool download_file(Repository *repository, const char *name, bool is_need
         string_format("%s/%s/resolve/%s/%s", variable("HF_ENDPOINT", "https://huggingface.co"),
                       repository->name, *repository->commit ? repository->commit : "main", name);
     /* Containers that share a cache may have the same process id. */
-    uint64_t chance;
-    if (getentropy(&chance, sizeof chance) != 0)
-        chance = (uint64_t)getpid();
-    char *draft = string_format("%s/%016" PRIx64 ".incomplete", blobs.text, chance);
-    Download download = {.draft = draft, .error = error};
+    uint64_t suffix;
+    if (getentropy(&suffix, sizeof suffix) != 0)
+        suffix = (uint64_t)getpid();
+    char *temporary = string_format("%s/%016" PRIx64 ".incomplete", blobs.text, suffix);
+    Download download = {.temporary = temporary, .error = error};
     bool done = folder_create(blobs.text, error) && transfer(url, true, &download, error) &&
                 (download.status != 200 || save(url, &download, error));
     if (done && download.status == 200 && (*download.commit || *repository->commit))
@@ -205,8 +213,8 @@ static bool download_file(Repository *repository, const char *name, bool is_need
         done = (error_set(error, "%s answers with status %ld", url, download.status),
                 error_hint(error, "Check the name. The model needs %s, and a private one HF_TOKEN.",
                            name));
-    unlink(draft);
-    free(draft);
+    unlink(temporary);
+    free(temporary);
     free(url);
     return done;
 }

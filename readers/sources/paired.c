@@ -1,5 +1,5 @@
-/* Two aligned inputs, read as one whose lines are a text, a tab and its translation. Each is read
- * by its own source, on a thread of its own, into a pipe. */
+/* Reads two aligned inputs as one, in which each line is a text, a tab and its translation. Each
+ * side is read by its own source, on its own thread, into a pipe. */
 #include "readers/sources/sources.h"
 
 #include "pipeline/base/machine.h"
@@ -12,7 +12,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-typedef struct Tap {
+typedef struct SideReader {
     Sink sink;
     const Input *input;
     Part part;
@@ -20,25 +20,25 @@ typedef struct Tap {
     int pipe[2];
     Stream *lines;
     pthread_t thread;
-    bool is_running, is_cut_off, has_failed;
+    bool is_running, is_pipe_closed, has_failed;
     Error error;
-} Tap;
+} SideReader;
 
-typedef struct Paste {
+typedef struct PairedStream {
     Stream stream;
-    Tap taps[2];
+    SideReader readers[2];
     Bytes ready;
     size_t sent, lines;
-} Paste;
+} PairedStream;
 
 static Part *begin_part(Sink *sink, const char *name, const char *label)
 {
-    Part *part = &((Tap *)sink)->part;
+    Part *part = &((SideReader *)sink)->part;
     *part = (Part){.name = name, .label = label};
     return part;
 }
 
-static bool learn_nothing(Sink *sink, Part *part, const Sample *sample, Error *error)
+static bool use_line_decoder(Sink *sink, Part *part, const Sample *sample, Error *error)
 {
     (void)sink, (void)sample, (void)error;
     static const Format LINES = {.boundary = lines_boundary};
@@ -49,137 +49,143 @@ static bool learn_nothing(Sink *sink, Part *part, const Sample *sample, Error *e
 
 static Chunk *claim_chunk(Sink *sink)
 {
-    Tap *tap = (Tap *)sink;
-    chunk_reset(&tap->chunk);
-    return tap->is_cut_off ? NULL : &tap->chunk;
+    SideReader *reader = (SideReader *)sink;
+    chunk_reset(&reader->chunk);
+    return reader->is_pipe_closed ? NULL : &reader->chunk;
 }
 
-static void send_bytes(Tap *tap, const char *bytes, size_t size)
+static void send_bytes(SideReader *reader, const char *bytes, size_t size)
 {
-    for (ssize_t sent = 0; size && !tap->is_cut_off; bytes += sent, size -= (size_t)sent)
-        tap->is_cut_off = (sent = write(tap->pipe[1], bytes, size)) < 0;
+    for (ssize_t sent = 0; size && !reader->is_pipe_closed; bytes += sent, size -= (size_t)sent)
+        reader->is_pipe_closed = (sent = write(reader->pipe[1], bytes, size)) < 0;
 }
 
 /* Adds a newline to each message, and to a file's last line, if it has none. */
 static void submit_chunk(Sink *sink, Chunk *chunk)
 {
-    Tap *tap = (Tap *)sink;
+    SideReader *reader = (SideReader *)sink;
     for (size_t i = 0, start = 0; i < chunk->span_count; start = chunk->spans[i++].end) {
         size_t end = chunk->spans[i].end;
-        send_bytes(tap, chunk->bytes.data + start, end - start);
-        bool ends_line = tap->part.unit != UNIT_LINE || end == chunk->bytes.size;
+        send_bytes(reader, chunk->bytes.data + start, end - start);
+        bool ends_line = reader->part.unit != UNIT_LINE || end == chunk->bytes.size;
         if (ends_line && end > start && chunk->bytes.data[end - 1] != '\n')
-            send_bytes(tap, "\n", 1);
+            send_bytes(reader, "\n", 1);
     }
 }
 
-static void *run_tap(void *argument)
+static void *run_reader(void *argument)
 {
-    Tap *tap = argument;
-    tap->has_failed = !tap->input->source->read(tap->input, &tap->sink, &tap->error);
-    close(tap->pipe[1]);
+    SideReader *reader = argument;
+    reader->has_failed = !reader->input->source->read(reader->input, &reader->sink, &reader->error);
+    close(reader->pipe[1]);
     return NULL;
 }
 
-static void join_tap(Tap *tap)
+static void join_reader(SideReader *reader)
 {
-    if (tap->is_running)
-        pthread_join(tap->thread, NULL);
-    tap->is_running = false;
+    if (reader->is_running)
+        pthread_join(reader->thread, NULL);
+    reader->is_running = false;
 }
 
-/* With its newline; empty at the end. */
-static bool peek_line(Tap *tap, Slice *line, Error *error)
+/* Peeks at the next line, including its newline. The line is empty at the end of the input. */
+static bool peek_line(SideReader *reader, Slice *line, Error *error)
 {
     const char *end;
     for (size_t searched = 0, size;; searched = size) {
-        size = stream_ahead_size(tap->lines);
-        if ((end = memchr(stream_ahead(tap->lines) + searched, '\n', size - searched)) ||
-            tap->lines->ended)
+        size = stream_ahead_size(reader->lines);
+        if ((end = memchr(stream_ahead(reader->lines) + searched, '\n', size - searched)) ||
+            reader->lines->ended)
             break;
-        if (!stream_peek(tap->lines, size + 1, error))
+        if (!stream_peek(reader->lines, size + 1, error))
             return false;
     }
-    *line = slice_between(stream_ahead(tap->lines), end ? end + 1 : stream_ahead(tap->lines));
-    if (!end)
-        join_tap(tap);
-    return end || !tap->has_failed || (*error = tap->error, false);
+    *line = slice_between(stream_ahead(reader->lines), end ? end + 1 : stream_ahead(reader->lines));
+    if (end)
+        return true;
+    join_reader(reader);
+    if (reader->has_failed)
+        *error = reader->error;
+    return !reader->has_failed;
 }
 
-static bool paste_line(Paste *paste, Error *error)
+static bool join_lines(PairedStream *paired, Error *error)
 {
     Slice lines[2];
-    if (!peek_line(&paste->taps[0], &lines[0], error) ||
-        !peek_line(&paste->taps[1], &lines[1], error))
+    if (!peek_line(&paired->readers[0], &lines[0], error) ||
+        !peek_line(&paired->readers[1], &lines[1], error))
         return false;
     if (!lines[0].size != !lines[1].size)
-        return error_set(error, "%s ends after %zu lines, and %s goes on",
-                         paste->taps[!lines[1].size].input->name, paste->lines,
-                         paste->taps[!lines[0].size].input->name);
+        return error_set(error, "%s ends after %zu lines, and %s has more",
+                         paired->readers[!lines[1].size].input->name, paired->lines,
+                         paired->readers[!lines[0].size].input->name);
     for (size_t side = 0; side < 2 && lines[side].size; side++) {
         size_t mark = bom_size(lines[side].text, lines[side].size), size = lines[side].size - mark;
-        char *copy = memcpy(bytes_reserve(&paste->ready, size), lines[side].text + mark, size);
+        char *copy = memcpy(bytes_reserve(&paired->ready, size), lines[side].text + mark, size);
         for (size_t i = 0; i < size; i++)
             copy[i] = (char)(copy[i] == '\t' ? ' ' : copy[i]);
         copy[size - 1] = side ? '\n' : '\t';
-        paste->ready.size += size;
-        stream_drop(paste->taps[side].lines, lines[side].size);
+        paired->ready.size += size;
+        stream_drop(paired->readers[side].lines, lines[side].size);
     }
-    paste->lines += lines[0].size > 0;
+    paired->lines += lines[0].size > 0;
     return true;
 }
 
-static ssize_t fill_pasted(Stream *stream, char *to, size_t size, Error *error)
+static ssize_t read_joined_lines(Stream *stream, char *to, size_t size, Error *error)
 {
-    Paste *paste = (Paste *)stream;
-    if (paste->sent == paste->ready.size) {
-        paste->sent = paste->ready.size = 0;
-        for (size_t before = SIZE_MAX; before != paste->ready.size && paste->ready.size < size;)
-            if (before = paste->ready.size, !paste_line(paste, error))
+    PairedStream *paired = (PairedStream *)stream;
+    if (paired->sent == paired->ready.size) {
+        paired->sent = paired->ready.size = 0;
+        for (size_t before = SIZE_MAX; before != paired->ready.size && paired->ready.size < size;) {
+            before = paired->ready.size;
+            if (!join_lines(paired, error))
                 return -1;
+        }
     }
-    if ((size = MINIMUM(size, paste->ready.size - paste->sent)))
-        memcpy(to, paste->ready.data + paste->sent, size);
-    paste->sent += size;
+    if ((size = MINIMUM(size, paired->ready.size - paired->sent)))
+        memcpy(to, paired->ready.data + paired->sent, size);
+    paired->sent += size;
     return (ssize_t)size;
 }
 
-static bool start_tap(Tap *tap, const Input *input, const Sink *sink, int stop, Error *error)
+static bool start_reader(SideReader *reader, const Input *input, const Sink *sink, int stop,
+                         Error *error)
 {
-    *tap = (Tap){
-        {sink->config, stop, false, begin_part, learn_nothing, claim_chunk, submit_chunk, {0}},
+    *reader = (SideReader){
+        {sink->config, stop, false, begin_part, use_line_decoder, claim_chunk, submit_chunk, {0}},
         .input = input};
-    if (stop < 0 || pipe2(tap->pipe, O_CLOEXEC) != 0)
+    if (stop < 0 || pipe2(reader->pipe, O_CLOEXEC) != 0)
         return error_system(error, "cannot make a pipe");
-    tap->lines = stream_of_descriptor(tap->pipe[0], sink->stop);
-    if (!(tap->is_running = thread_start(&tap->thread, "tap", run_tap, tap, error)))
-        close(tap->pipe[1]);
-    return tap->is_running;
+    reader->lines = stream_of_descriptor(reader->pipe[0], sink->stop);
+    if (!(reader->is_running = thread_start(&reader->thread, "reader", run_reader, reader, error)))
+        close(reader->pipe[1]);
+    return reader->is_running;
 }
 
 static bool read_paired(const Input *input, Sink *sink, Error *error)
 {
     const Input *sides = ((const Inputs *)input->state)->items;
-    Paste *paste = stream_create(sizeof *paste, fill_pasted, NULL);
+    PairedStream *paired = stream_create(sizeof *paired, read_joined_lines, NULL);
     int stop = eventfd(0, EFD_CLOEXEC);
     Delivery delivery = {.sink = sink,
                          .input = input,
-                         .outermost = &paste->stream,
+                         .outermost = &paired->stream,
                          .name = "",
                          .label = input->name,
                          .target = sides[1].name};
-    bool delivered = start_tap(&paste->taps[0], &sides[0], sink, stop, error) &&
-                     start_tap(&paste->taps[1], &sides[1], sink, stop, error) &&
-                     deliver_text(&delivery, &paste->stream, error);
+    bool delivered = start_reader(&paired->readers[0], &sides[0], sink, stop, error) &&
+                     start_reader(&paired->readers[1], &sides[1], sink, stop, error) &&
+                     deliver_text(&delivery, &paired->stream, error);
     eventfd_write(stop, 1);
-    for (Tap *tap = paste->taps; tap < paste->taps + 2; tap++) {
-        stream_close(tap->lines);
-        join_tap(tap);
-        chunk_free(&tap->chunk);
+    for (SideReader *reader = paired->readers; reader < paired->readers + 2; reader++) {
+        stream_close(reader->lines);
+        join_reader(reader);
+        chunk_free(&reader->chunk);
     }
     close(stop);
-    bytes_free(&paste->ready);
-    stream_close(&paste->stream);
+    bytes_free(&paired->ready);
+    stream_close(&paired->stream);
     return delivered;
 }
 

@@ -8,10 +8,11 @@ ALL_SOURCES(SOURCE_DECLARE)
 
 InputsExpand sources_expand;
 
-/* Adds an input for each of the sources and its aligned target, and takes those over.
+/* Adds one input for each source and its aligned target, and takes ownership of both.
  * sources_expand pairs data.train and data.dev with their own targets, and any other names with
  * data.test_target. */
 bool inputs_pair(Inputs *sources, Inputs *targets, Inputs *pairs, Error *error);
 
-/* If the name is one of Kafka's, adds how the parts of each of its topics start. */
+/* If the name is a Kafka address, adds "TOPIC/" for each of its topics. The names of a topic's
+ * parts start with that. */
 void kafka_list_parts(const char *name, Strings *starts);

@@ -1,5 +1,5 @@
-/* Learns byte-pair codes (Sennrich et al., 2016): again and again, the commonest pair of
- * neighbouring symbols becomes one. Only the words that have the pair are counted anew. */
+/* Learns byte-pair codes (Sennrich et al., 2016) by repeatedly merging the most frequent pair of
+ * adjacent symbols. After a merge, only the words that contained the pair are counted again. */
 #include "readers/tokenizers/words.h"
 
 #include "pipeline/base/memory.h"
@@ -18,7 +18,7 @@ typedef struct Word {
 typedef struct Pair {
     uint32_t symbols[2];
     int64_t count, queued; /* the count under which it is in the queue */
-    uint32_t *words;       /* that have it, or once had */
+    uint32_t *words;       /* the words that contain the pair, or once did */
     size_t word_count, word_capacity;
 } Pair;
 
@@ -67,7 +67,7 @@ static uint64_t queue_item(const Learner *self, uint32_t number)
     return (uint64_t)(UINT32_MAX - MINIMUM(self->pairs[number].count, UINT32_MAX)) << 32 | number;
 }
 
-/* NULL once no pair is seen twice. Items that are out of date are passed over. */
+/* The most frequent pair, or NULL once no pair occurs twice. Stale queue items are skipped. */
 static Pair *take_best(Learner *self)
 {
     for (const uint32_t *at = (uint32_t *)self->touched.data; self->touched.size;

@@ -12,17 +12,22 @@ typedef struct BytePairs {
     Bytes joined;
 } BytePairs;
 
-typedef enum Sort { SORT_LETTER, SORT_NUMBER, SORT_SPACE, SORT_OTHER } Sort;
+typedef enum CharacterClass {
+    CHARACTER_LETTER,
+    CHARACTER_NUMBER,
+    CHARACTER_SPACE,
+    CHARACTER_OTHER
+} CharacterClass;
 
-static Sort take_sort(Slice text, size_t *at)
+static CharacterClass take_class(Slice text, size_t *at)
 {
     int32_t code = unicode_take(text, at);
     if ((code | 0x20) >= 'a' && (code | 0x20) <= 'z')
-        return SORT_LETTER;
-    return unicode_is_space(code)    ? SORT_SPACE
-           : unicode_is_letter(code) ? SORT_LETTER
-           : unicode_is_number(code) ? SORT_NUMBER
-                                     : SORT_OTHER;
+        return CHARACTER_LETTER;
+    return unicode_is_space(code)    ? CHARACTER_SPACE
+           : unicode_is_letter(code) ? CHARACTER_LETTER
+           : unicode_is_number(code) ? CHARACTER_NUMBER
+                                     : CHARACTER_OTHER;
 }
 
 static size_t contraction_size(Slice text, size_t at)
@@ -35,22 +40,23 @@ static size_t contraction_size(Slice text, size_t at)
     return 0;
 }
 
-/* A word is a contraction, or a run of one sort after at most one space. A run of spaces leaves its
- * last to whatever follows. With `is_spaced`, a space is imagined before the start. */
+/* A word is a contraction, or a run of one character class after at most one space. The last space
+ * of a run of spaces belongs to the next word. With `is_spaced`, the text is read as if a space
+ * came before it. */
 static size_t find_word_end(Slice text, size_t start, bool is_spaced)
 {
     if (!is_spaced && contraction_size(text, start))
         return start + contraction_size(text, start);
     size_t end = start, last = start;
-    Sort sort = take_sort(text, &end);
+    CharacterClass kind = take_class(text, &end);
     if (!is_spaced && text.text[start] == ' ' && end < text.size)
-        last = end, sort = take_sort(text, &end);
-    for (size_t next = end; next < text.size && take_sort(text, &next) == sort; end = next)
+        last = end, kind = take_class(text, &end);
+    for (size_t next = end; next < text.size && take_class(text, &next) == kind; end = next)
         last = end;
-    return sort == SORT_SPACE && end < text.size && (last > start || is_spaced) ? last : end;
+    return kind == CHARACTER_SPACE && end < text.size && (last > start || is_spaced) ? last : end;
 }
 
-/* A token that has part of a character is given all of it. */
+/* A token that covers part of a character gets the offsets of the whole character. */
 static uint64_t place_token(const BytePairs *self, Slice text, uint32_t id, size_t start,
                             size_t end)
 {
@@ -116,13 +122,15 @@ bool byte_pairs_add_merge(Tokenizer *tokenizer, Slice left, Slice right, Error *
         vocabulary_find(&tokenizer->ids, (Slice){joined->data + left.size, right.size});
     uint32_t both = vocabulary_find(&tokenizer->ids, (Slice){joined->data, joined->size});
     if (first == NO_TOKEN || second == NO_TOKEN || both == NO_TOKEN)
-        return error_set(error, "the merge that gives \"%.60s\" is not of the vocabulary's tokens",
-                         joined->data);
+        return error_set(
+            error, "the merge that gives \"%.60s\" uses a token that is not in the vocabulary",
+            joined->data);
     merges_add(&self->merges, first, second, both);
     return true;
 }
 
-/* A byte that prints is spelled as itself, and the others as the characters from U+0100 on. */
+/* In the vocabulary, a printable byte is spelled as itself, and the others as the characters from
+ * U+0100 on. */
 bool byte_pairs_finish(Tokenizer *tokenizer, bool adds_space, Error *error)
 {
     BytePairs *self = (BytePairs *)tokenizer;

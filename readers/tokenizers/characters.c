@@ -10,9 +10,9 @@ static const Range IDEOGRAPHS[] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf9
                                    {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
                                    {0x2f800, 0x2fa1f}};
 
-/* Hugging Face's tokenizers go by the categories of an older Unicode, and models have learned from
- * their output. These are the marks, punctuation and format characters that are newer, and so are
- * letters to it; and those that have since changed their category. */
+/* Hugging Face's tokenizers use the categories of an older Unicode, and models were trained on
+ * their output. NEWER lists the marks, punctuation and format characters added since, which they
+ * treat as letters. The other tables list characters whose category has changed. */
 static const Range NEWER[] = {
     {0x61d, 0x61d},     {0x7fd, 0x7fd},     {0x890, 0x891},     {0x898, 0x89f},
     {0x8ca, 0x8e2},     {0x9fd, 0x9fe},     {0xa76, 0xa76},     {0xafa, 0xaff},

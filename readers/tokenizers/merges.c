@@ -20,7 +20,7 @@ void merges_add(Merges *merges, uint32_t left, uint32_t right, uint32_t result)
     merges->results[ *rank = (uint32_t)merges->count++] = result;
 }
 
-/* Of the symbol at this place and the one after it. */
+/* The rank of the merge of the symbol at `at` with the one after it. */
 static uint32_t rank_at(const Merges *merges, const Symbol *symbols, size_t count, size_t at)
 {
     if (at >= count || symbols[at].after >= count)
@@ -29,22 +29,23 @@ static uint32_t rank_at(const Merges *merges, const Symbol *symbols, size_t coun
                            pair_key((uint32_t[]){symbols[at].id, symbols[symbols[at].after].id}));
 }
 
-static void offer(const Merges *merges, const Symbol *symbols, size_t count, size_t at, Bytes *heap)
+static void enqueue_pair(const Merges *merges, const Symbol *symbols, size_t count, size_t at,
+                         Bytes *heap)
 {
     uint64_t rank = rank_at(merges, symbols, count, at);
     if (rank != NO_TOKEN)
         heap_push(heap, rank << 32 | at);
 }
 
-/* The best pair comes off a heap, so that a word of any length takes little time. A symbol that has
- * been merged into the one before it has no successor. */
+/* A heap yields the best pair, so a word of n symbols takes O(n log n) time. A symbol that has been
+ * merged into the one before it has no successor. */
 size_t merges_apply(const Merges *merges, Symbol *symbols, size_t count, Bytes *scratch)
 {
     scratch->size = 0;
     for (uint32_t at = 0; at < count; at++) {
         symbols[at].before = at - 1;
         symbols[at].after = at + 1;
-        offer(merges, symbols, count, at, scratch);
+        enqueue_pair(merges, symbols, count, at, scratch);
     }
     while (scratch->size) {
         uint64_t best = heap_pop(scratch);
@@ -55,8 +56,8 @@ size_t merges_apply(const Merges *merges, Symbol *symbols, size_t count, Bytes *
         if ((symbols[at].after = symbols[gone].after) < count)
             symbols[symbols[at].after].before = at;
         symbols[gone].after = UINT32_MAX;
-        offer(merges, symbols, count, symbols[at].before, scratch);
-        offer(merges, symbols, count, at, scratch);
+        enqueue_pair(merges, symbols, count, symbols[at].before, scratch);
+        enqueue_pair(merges, symbols, count, at, scratch);
     }
     size_t left = 0;
     for (size_t at = 0; at < count; at = symbols[left++].after)

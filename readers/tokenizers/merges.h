@@ -1,4 +1,4 @@
-/* Byte-pair encoding: ranked merges of numbered symbols. Start from a zeroed one. */
+/* Byte-pair encoding: ranked merges of numbered symbols. A zeroed Merges is empty. */
 #pragma once
 
 #include "readers/tokenizers/vocabulary.h"
@@ -11,7 +11,7 @@ typedef struct Merges {
 
 void merges_free(Merges *merges);
 
-/* In order of rank. Of two that are the same, the first counts. */
+/* Add merges in order of rank. If a pair is added twice, the first is kept. */
 void merges_add(Merges *merges, uint32_t left, uint32_t right, uint32_t result);
 
 /* A piece of a word: it starts at `start` in the text, and ends where the next one starts. */
@@ -19,8 +19,8 @@ typedef struct Symbol {
     uint32_t id, start, before, after;
 } Symbol;
 
-/* The caller sets the ids and starts. Returns how many symbols are left, which are then the
- * first. */
+/* The caller sets each symbol's id and start. Returns how many symbols remain; they are moved to
+ * the front of the array. */
 size_t merges_apply(const Merges *merges, Symbol *symbols, size_t count, Bytes *scratch);
 
 /* A pair as a key of a Vocabulary. */

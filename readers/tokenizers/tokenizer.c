@@ -69,7 +69,7 @@ static bool is_in_word(Slice text, size_t at)
     return at < text.size && (isalnum((unsigned char)text.text[at]) || text.text[at] == '_');
 }
 
-/* The longest that starts here, or NULL. */
+/* The longest added token that starts at this byte, or NULL. */
 static const Literal *literal_at(const Tokenizer *tokenizer, Slice text, size_t at)
 {
     const Literal *best = NULL;

@@ -1,4 +1,4 @@
-/* Makes a tokenizer from the files that it is kept in. */
+/* Builds a tokenizer from its files. */
 #include "pipeline/base/memory.h"
 #include "readers/tokenizers/byte_pairs.h"
 #include "readers/tokenizers/wordpiece.h"
@@ -51,7 +51,7 @@ static Slice take_line(Slice *rest)
     return line;
 }
 
-/* What is not a whole number is out of range. */
+/* A value that is not a whole number gives an id that is out of range. */
 static uint64_t id_of(const json_t *value)
 {
     return json_is_integer(value) ? (uint64_t)json_integer_value(value) : UINT64_MAX;
@@ -67,8 +67,8 @@ static bool add_tokens(Tokenizer *tokenizer, json_t *ids, Error *error)
     return true;
 }
 
-/* A line is a token, whose id is its line's number; or, as ERNIE has it, a token, a tab and its
- * id. */
+/* Each line is a token, and its id is the line's index. In ERNIE's files, a line is a token, a tab
+ * and its id. */
 static bool add_listed_tokens(Tokenizer *tokenizer, Slice list, Error *error)
 {
     for (uint64_t number = 0; list.size; number++) {
@@ -106,9 +106,9 @@ static bool find_specials(Tokenizer *tokenizer, bool is_wordpiece, bool as_liter
     return true;
 }
 
-/* tokenizer_config.json has the last word, as it does in transformers. */
-static WordpieceRules overrule(WordpieceRules rules, const json_t *settings,
-                               const json_t *normalizer)
+/* tokenizer_config.json overrides the other files, as it does in transformers. */
+static WordpieceRules override_rules(WordpieceRules rules, const json_t *settings,
+                                     const json_t *normalizer)
 {
     rules.lowers = flag_of(settings, "do_lower_case", rules.lowers);
     rules.splits_ideographs = flag_of(settings, "tokenize_chinese_chars", rules.splits_ideographs);
@@ -125,7 +125,7 @@ static bool read_wordpiece_list(Tokenizer *tokenizer, const json_t *files, const
     if (!add_listed_tokens(tokenizer, file_of(files, "vocab.txt"), error))
         return false;
     rules.lowers = vocabulary_find_string(&tokenizer->ids, "The") == NO_TOKEN;
-    return wordpiece_finish(tokenizer, overrule(rules, settings, NULL), error) &&
+    return wordpiece_finish(tokenizer, override_rules(rules, settings, NULL), error) &&
            find_specials(tokenizer, true, true, error);
 }
 
@@ -169,7 +169,7 @@ static bool read_wordpiece(Tokenizer *tokenizer, const json_t *whole, const json
         rules.longest_word = WORDPIECE_UNCASED.longest_word;
     return check_part(whole, "normalizer", "BertNormalizer", error) &&
            check_part(whole, "pre_tokenizer", "BertPreTokenizer", error) &&
-           wordpiece_finish(tokenizer, overrule(rules, settings, normalizer), error);
+           wordpiece_finish(tokenizer, override_rules(rules, settings, normalizer), error);
 }
 
 static bool read_byte_pairs(Tokenizer *tokenizer, const json_t *whole, const json_t *settings,
@@ -211,8 +211,8 @@ static bool add_literals(Tokenizer *tokenizer, const json_t *added, bool lowers,
 }
 
 /* Older files do not name their model's type. */
-static bool read_whole(Tokenizer **tokenizer, const json_t *whole, const json_t *settings,
-                       Error *error)
+static bool read_tokenizer_json(Tokenizer **tokenizer, const json_t *whole, const json_t *settings,
+                                Error *error)
 {
     const json_t *model = json_object_get(whole, "model");
     const char *type = json_object_get(model, "type")        ? json_get_string(model, "type")
@@ -242,8 +242,8 @@ Tokenizer *tokenizer_open(const json_t *files, bool is_target, Error *error)
     json_t *whole = settings ? parse_file(files, "tokenizer.json", error) : NULL;
     bool opened = whole;
     if (json_object_size(whole))
-        opened =
-            read_whole(&tokenizer, whole, settings, error) || error_prefix(error, "tokenizer.json");
+        opened = read_tokenizer_json(&tokenizer, whole, settings, error) ||
+                 error_prefix(error, "tokenizer.json");
     else if (opened && json_object_get(files, "merges.txt"))
         opened = read_merge_list(tokenizer = byte_pairs_create(), files, settings, error);
     else if (opened && json_object_get(files, "vocab.txt"))

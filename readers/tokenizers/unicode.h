@@ -1,4 +1,4 @@
-/* Walking over UTF-8, and the classes of characters that more than one file needs. */
+/* Iteration over UTF-8, and the character classes that several tokenizers need. */
 #pragma once
 
 #include "pipeline/base/utf8.h"
@@ -6,7 +6,7 @@
 
 enum { REPLACEMENT_CHARACTER = 0xfffd };
 
-/* Takes the character at text.text[*at]. A byte that starts none is taken as U+FFFD. */
+/* Decodes the character at text.text[*at], and advances `at`. An invalid byte gives U+FFFD. */
 static inline int32_t unicode_take(Slice text, size_t *at)
 {
     const uint8_t *bytes = (const uint8_t *)text.text + *at;

@@ -1,5 +1,5 @@
-/* A map from strings to numbers, for tokens and words. Start from a zeroed one. Any number of
- * threads may look things up once it is filled. */
+/* A map from strings to numbers, for tokens and words. A zeroed one is empty. Any number of threads
+ * may look things up once it is filled. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
@@ -18,12 +18,13 @@ typedef struct Entry {
 typedef struct Vocabulary {
     Entry *entries;
     size_t mask, count, longest;
-    Bytes texts; /* each after its size */
+    Bytes texts; /* the strings, each preceded by its size */
 } Vocabulary;
 
 void vocabulary_free(Vocabulary *vocabulary);
 
-/* Where its value is, until the next call. A new string's is NO_TOKEN. */
+/* Finds or adds a string, and returns a pointer to its value, valid until the next call. A new
+ * string's value is NO_TOKEN. */
 uint32_t *vocabulary_add(Vocabulary *vocabulary, Slice text);
 
 static inline Slice vocabulary_text(const Vocabulary *vocabulary, const Entry *entry)
@@ -33,7 +34,8 @@ static inline Slice vocabulary_text(const Vocabulary *vocabulary, const Entry *e
     return (Slice){vocabulary->texts.data + entry->at + sizeof size, size};
 }
 
-/* The text is padded like Bytes. Most words are found without a look at any other memory. */
+/* Finds the text's entry, or the empty one where it belongs. The text is padded like Bytes. A
+ * string shorter than 8 bytes is stored in its entry, so finding it reads no other memory. */
 static inline Entry *vocabulary_probe(const Vocabulary *vocabulary, Slice text, uint64_t *head)
 {
     *head = text.size < 8 ? scan_word(text.text, text.size) | (uint64_t)(text.size + 1) << 56
@@ -61,5 +63,5 @@ static inline uint32_t vocabulary_find(const Vocabulary *vocabulary, Slice text)
 /* The same, for a C string. */
 uint32_t vocabulary_find_string(const Vocabulary *vocabulary, const char *text);
 
-/* Its entries by falling value, and then by their text. The caller frees them. */
+/* The entries sorted by descending value, and then by text. The caller frees the array. */
 Entry *vocabulary_rank(const Vocabulary *vocabulary);

@@ -18,17 +18,18 @@ typedef struct Wordpiece {
     uint32_t singles[PLANE]; /* the id of each character that is CLASS_ALONE */
 } Wordpiece;
 
-/* After the rules, with the place in the text of each of its bytes. */
+/* A normalised word, with the offset in the text of each of its bytes. */
 typedef struct Word {
     char bytes[LONGEST_WORD + BYTES_PADDING];
     uint32_t starts[LONGEST_WORD], ends[LONGEST_WORD];
     size_t size, characters, first, end;
 } Word;
 
-/* With no places, the bytes are ASCII, and lie in the text from `first` on. A piece is whole
- * characters whatever the vocabulary has, which bounds the number of tokens. */
-static inline void cut_word(const Wordpiece *self, const Word *word, bool has_places,
-                            Tokens *tokens)
+/* Splits a word into pieces. Without `has_places` the word is ASCII, and lies in the text from
+ * `first` on. A piece is always whole characters, whatever the vocabulary has, which bounds the
+ * number of tokens. */
+static inline void split_word(const Wordpiece *self, const Word *word, bool has_places,
+                              Tokens *tokens)
 {
     size_t count = tokens->count, at = 0;
     bool is_known = word->characters <= self->rules.longest_word && word->size <= LONGEST_WORD;
@@ -54,7 +55,7 @@ static inline void cut_word(const Wordpiece *self, const Word *word, bool has_pl
 static void end_word(const Wordpiece *self, Word *word, Tokens *tokens)
 {
     if (word->size)
-        cut_word(self, word, true, tokens);
+        split_word(self, word, true, tokens);
     word->size = word->characters = 0;
 }
 
@@ -103,7 +104,7 @@ static inline size_t take_plain_word(const Wordpiece *self, Slice text, size_t s
     word->first = start;
     word->end = at;
     word->size = word->characters = at - start;
-    cut_word(self, word, false, tokens);
+    split_word(self, word, false, tokens);
     word->size = word->characters = 0;
     return at + (at < text.size && bytes[at] == ' ');
 }
@@ -144,7 +145,8 @@ Tokenizer *wordpiece_create(void)
     return tokenizer_create(sizeof(Wordpiece), encode, close_wordpiece);
 }
 
-/* Most characters come out of the rules as they went in, and then their class says it all. */
+/* Precomputes a character's class. Normalisation leaves most characters unchanged, and for those
+ * the class is all that `encode` needs. */
 static void classify(Wordpiece *self, int32_t code)
 {
     int32_t codes[MOST_NORMALIZED];
@@ -178,6 +180,6 @@ bool wordpiece_finish(Tokenizer *tokenizer, WordpieceRules rules, Error *error)
     }
     for (int32_t code = 0; code < PLANE; code++)
         classify(self, code);
-    self->rules.unknown = self->rules.continuation = NULL; /* they are the caller's */
+    self->rules.unknown = self->rules.continuation = NULL; /* the caller owns these strings */
     return true;
 }

@@ -12,7 +12,7 @@ typedef struct WordpieceRules {
 
 extern const WordpieceRules WORDPIECE_UNCASED;
 
-/* Add the tokens between the two calls. */
+/* Call wordpiece_create, then tokenizer_add for each token, then wordpiece_finish. */
 Tokenizer *wordpiece_create(void);
 bool wordpiece_finish(Tokenizer *tokenizer, WordpieceRules rules, Error *error);
 

@@ -21,8 +21,9 @@ static Slice join(Bytes *scratch, Slice start, const char *ending, size_t size)
     return (Slice){scratch->data, scratch->size};
 }
 
-/* The symbols are in the first scratch, and their starts count from the word's. */
-static size_t cut_word(const Words *self, Slice word, Tokens *tokens)
+/* Applies the merges to a word. It leaves the symbols in scratch[0], with starts relative to the
+ * word. */
+static size_t split_word(const Words *self, Slice word, Tokens *tokens)
 {
     Symbol *symbols = (Symbol *)bytes_reserve(&tokens->scratch[0], word.size * sizeof(Symbol));
     size_t count = 0;
@@ -37,7 +38,7 @@ static size_t cut_word(const Words *self, Slice word, Tokens *tokens)
     return self->has_codes ? merges_apply(&self->merges, symbols, count, &tokens->scratch[1]) : 1;
 }
 
-/* As the dictionary spells it. `end` is set to where it ends in the word. */
+/* One piece of a word, spelled as in the dictionary. `end` is set to where it ends in the word. */
 static Slice piece_of(Slice word, size_t index, size_t count, Tokens *tokens, size_t *end)
 {
     const Symbol *symbol = (Symbol *)tokens->scratch[0].data + index;
@@ -51,7 +52,7 @@ static void encode(const Tokenizer *tokenizer, Slice text, size_t start, Tokens 
 {
     Slice rest = {text.text + start, text.size - start};
     for (Slice word; (word = unicode_next_word(&rest)).size;) {
-        size_t count = cut_word((const Words *)tokenizer, word, tokens),
+        size_t count = split_word((const Words *)tokenizer, word, tokens),
                at = (size_t)(word.text - text.text);
         tokens_reserve(tokens, count);
         for (size_t i = 0, from = 0, end; i < count; i++, from = end) {
@@ -144,7 +145,7 @@ void words_list(const Vocabulary *counts, Slice codes, size_t size, Bytes *dicti
     for (const Entry *at = counts->entries; counts->count && at <= counts->entries + counts->mask;
          at++) {
         Slice word = at->head ? vocabulary_text(counts, at) : (Slice){0};
-        for (size_t i = 0, end, count = word.size ? cut_word((Words *)cutter, word, &tokens) : 0;
+        for (size_t i = 0, end, count = word.size ? split_word((Words *)cutter, word, &tokens) : 0;
              i < count; i++)
             words_count(&pieces, piece_of(word, i, count, &tokens, &end), at->value);
     }

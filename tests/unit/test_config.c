@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void values_take_their_types(void **state)
+static void values_are_parsed_by_type(void **state)
 {
     (void)state;
     setenv("DAY", "7", 1);
@@ -57,7 +57,7 @@ static void overrides_replace_and_clear(void **state)
     config_free(&config);
 }
 
-static void mistakes_are_placed(void **state)
+static void errors_name_the_file_and_line(void **state)
 {
     (void)state;
     static const char *const cases[][3] = {
@@ -139,8 +139,10 @@ static void quoting_round_trips(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(values_take_their_types), cmocka_unit_test(overrides_replace_and_clear),
-        cmocka_unit_test(mistakes_are_placed),     cmocka_unit_test(roles_have_one_spelling),
+        cmocka_unit_test(values_are_parsed_by_type),
+        cmocka_unit_test(overrides_replace_and_clear),
+        cmocka_unit_test(errors_name_the_file_and_line),
+        cmocka_unit_test(roles_have_one_spelling),
         cmocka_unit_test(quoting_round_trips),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

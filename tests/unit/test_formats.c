@@ -15,7 +15,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-/* Each is given a label, a number and two ids. A new format adds a line. */
+/* A record in each format, with a label, a number and two ids. Add a line for a new format. */
 static const struct {
     const char *format, *fields, *header, *record;
 } SPELLINGS[] = {
@@ -114,7 +114,7 @@ static void damage(Bytes *text, size_t from, uint64_t seed)
         BYTES[bits % sizeof BYTES];
 }
 
-static void test_cuts_change_nothing_even_in_damaged_text(void **state)
+static void test_chunk_boundaries_do_not_change_results_even_in_damaged_text(void **state)
 {
     (void)state;
     for (size_t which = 0; which < COUNT_OF(SPELLINGS); which++) {
@@ -154,8 +154,9 @@ static void print_wide_row(Bytes *text, uint64_t seed, int cells)
     bytes_print(text, seed % 5 ? "\n" : "\r\n");
 }
 
-/* Runs of every length up to three vectors, on the widest instruction set and on the plainest. */
-static void test_cells_mean_the_same_in_bulk(void **state)
+/* Compares the widest instruction set with portable C, on runs of cells of every length up to three
+ * vectors. */
+static void test_vector_and_scalar_cell_parsers_agree(void **state)
 {
     (void)state;
     for (int run = 2; run <= 25; run++) {
@@ -331,8 +332,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_format_is_recognised_and_means_the_same),
-        cmocka_unit_test(test_cuts_change_nothing_even_in_damaged_text),
-        cmocka_unit_test(test_cells_mean_the_same_in_bulk),
+        cmocka_unit_test(test_chunk_boundaries_do_not_change_results_even_in_damaged_text),
+        cmocka_unit_test(test_vector_and_scalar_cell_parsers_agree),
         cmocka_unit_test(test_json_that_jansson_reads_is_never_called_malformed),
         cmocka_unit_test(test_an_array_flattens_to_janssons_objects_however_it_arrives),
         cmocka_unit_test(test_numbers_agree_with_strtod),

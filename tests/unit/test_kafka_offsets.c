@@ -1,5 +1,5 @@
-/* Kafka's bookkeeping under scripted events, among them those that the mock cluster cannot stage:
- * gaps in the offsets, partitions that are added, and a broker that can search by time. */
+/* Kafka's offset bookkeeping under scripted events. They include events that the mock cluster
+ * cannot produce: gaps in the offsets, added partitions, and a broker that can search by time. */
 #include "tests/unit/support.h"
 
 #include "pipeline/base/memory.h"
@@ -11,7 +11,7 @@
 
 enum { MOST_PARTS = 8 };
 
-/* It writes each span down as KIND PART@ANCHOR+WITHIN>NEXT_ANCHOR and its text. */
+/* A sink that records each span as KIND PART@ANCHOR+WITHIN>NEXT_ANCHOR and its text. */
 typedef struct Script {
     Sink sink;
     Config config;
@@ -86,12 +86,12 @@ static void expect_and_close(Script *script, const char *written)
     free(script);
 }
 
-static TopicPartition *start(Script *script, int32_t number, Extent extent)
+static TopicPartition *start(Script *script, int32_t number, Watermarks watermarks)
 {
     Error error;
     TopicPartition *partition = offsets_find(&script->offsets, "t", number);
     partition = partition ? partition : offsets_add(&script->offsets, "t", number);
-    assert_ok(offsets_start(&script->offsets, partition, extent, &error));
+    assert_ok(offsets_start(&script->offsets, partition, watermarks, &error));
     return partition;
 }
 
@@ -108,7 +108,7 @@ static void test_gaps_tombstones_and_repeats(void **state)
     (void)state;
     Error error;
     Script *script = open_script("stop = end\n");
-    TopicPartition *partition = start(script, 0, (Extent){3, 20, 3});
+    TopicPartition *partition = start(script, 0, (Watermarks){3, 20, 3});
     deliver(script, partition, 5, 1, "1,a");
     deliver(script, partition, 5, 1, "1,again");
     deliver(script, partition, 9, 1, NULL);
@@ -126,16 +126,16 @@ static void test_a_new_partition_starts_at_its_beginning(void **state)
     Script *script = open_script("start = end\n");
     offsets_add(&script->offsets, "t", 0);
     offsets_add(&script->offsets, "t", 1);
-    start(script, 0, (Extent){0, 7, 0});
-    start(script, 1, (Extent){0, 8, 0});
-    start(script, 2, (Extent){0, 9, 0});
+    start(script, 0, (Watermarks){0, 7, 0});
+    start(script, 1, (Watermarks){0, 8, 0});
+    start(script, 2, (Watermarks){0, 9, 0});
     expect_and_close(script, "P t/0@7+0>7 ;P t/1@8+0>8 ;P t/2@0+0>0 ;");
 
     script = open_script("start = end\n");
     offsets_add(&script->offsets, "t", 0);
     offsets_add(&script->offsets, "t", 1)->part->resume = (Cursor){.anchor = 4, .started = true};
-    start(script, 0, (Extent){0, 7, 0});
-    start(script, 1, (Extent){0, 8, 0});
+    start(script, 0, (Watermarks){0, 7, 0});
+    start(script, 1, (Watermarks){0, 8, 0});
     expect_and_close(script, "P t/0@0+0>0 ;P t/1@4+0>4 ;");
 }
 
@@ -145,15 +145,15 @@ static void test_a_message_resumes_in_its_middle(void **state)
     Script *script = open_script("");
     offsets_add(&script->offsets, "t", 0)->part->resume =
         (Cursor){.anchor = 4, .within = 8, .started = true};
-    deliver(script, start(script, 0, (Extent){0, 9, 0}), 4, 1, "c,y\na,1\nb,0\n");
+    deliver(script, start(script, 0, (Watermarks){0, 9, 0}), 4, 1, "c,y\na,1\nb,0\n");
     expect_and_close(script, "P t/0@4+8>0 ;R t/0@4+8>5 b,0\n;");
 }
 
-static void test_times_leave_messages_out(void **state)
+static void test_messages_outside_the_time_range_are_skipped(void **state)
 {
     (void)state;
     Script *script = open_script("start = 100\nskip = 200..300\n");
-    TopicPartition *partition = start(script, 0, (Extent){0, 9, 2});
+    TopicPartition *partition = start(script, 0, (Watermarks){0, 9, 2});
     const int64_t times[] = {100000, 99999, 200000, 299999, 300000};
     for (int64_t i = 0; i < 5; i++)
         deliver(script, partition, 2 + i, times[i], "1,a");
@@ -167,7 +167,7 @@ static void test_a_bad_first_message_does_not_settle_the_format(void **state)
 {
     (void)state;
     Script *script = open_script("");
-    TopicPartition *partition = start(script, 0, (Extent){0, 9, 0});
+    TopicPartition *partition = start(script, 0, (Watermarks){0, 9, 0});
     deliver(script, partition, 0, 1, "{oops");
     deliver(script, partition, 1, 1, "y,c");
     deliver(script, partition, 2, 1, "c,y");
@@ -184,9 +184,9 @@ static void test_lost_offsets(void **state)
     Script *script = open_script("");
     TopicPartition *partition = offsets_add(&script->offsets, "t", 0);
     partition->part->resume = (Cursor){.anchor = 4, .started = true};
-    assert_false(offsets_start(&script->offsets, partition, (Extent){10, 20, 10}, &error));
+    assert_false(offsets_start(&script->offsets, partition, (Watermarks){10, 20, 10}, &error));
     assert_contains(error.message, "deleted 6 offsets");
-    assert_false(offsets_lose(&script->offsets, partition, (Extent){0, 2, 0}, &error));
+    assert_false(offsets_lose(&script->offsets, partition, (Watermarks){0, 2, 0}, &error));
     assert_contains(error.message, "now ends at 2");
     expect_and_close(script, "");
 }
@@ -197,7 +197,7 @@ int main(void)
         cmocka_unit_test(test_gaps_tombstones_and_repeats),
         cmocka_unit_test(test_a_new_partition_starts_at_its_beginning),
         cmocka_unit_test(test_a_message_resumes_in_its_middle),
-        cmocka_unit_test(test_times_leave_messages_out),
+        cmocka_unit_test(test_messages_outside_the_time_range_are_skipped),
         cmocka_unit_test(test_a_bad_first_message_does_not_settle_the_format),
         cmocka_unit_test(test_lost_offsets)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* What a process does with frames that no healthy peer would send, and with signals. */
+/* How a Messenger handles malformed, repeated and foreign frames, and signals. */
 #include "tests/unit/support.h"
 
 #include "pipeline/base/files.h"
@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* The counts that arrive, as digits, and then why no more did. */
-static void assert_heard(Bytes *script, const char *counts, const char *failure)
+/* Checks the counts that arrive, written as digits, and the failure that ends them. */
+static void assert_received(Bytes *script, const char *counts, const char *failure)
 {
     Messenger *messenger = scripted_messenger(script->data, script->size);
     Bytes heard = {0};
@@ -44,18 +44,18 @@ static void test_a_frame_is_never_taken_twice_or_skipped(void **state)
         add_count(&script, 0);
         add_count(&script, 1);
         add_count(&script, third);
-        assert_heard(&script, third == 2 ? "012" : "01", FAILURES[third]);
+        assert_received(&script, third == 2 ? "012" : "01", FAILURES[third]);
     }
 }
 
-static void test_strays_are_dropped(void **state)
+static void test_frames_of_other_jobs_are_dropped(void **state)
 {
     (void)state;
     Bytes script = {0};
     bytes_append(&script, "\3abc", 4);
     script_add(&script, 99, GREETINGS, "", 0);
     add_count(&script, 0);
-    assert_heard(&script, "0", "script has ended");
+    assert_received(&script, "0", "script has ended");
 }
 
 static void test_a_message_of_the_wrong_size_is_refused(void **state)
@@ -64,8 +64,8 @@ static void test_a_message_of_the_wrong_size_is_refused(void **state)
     for (size_t size = 0; size <= 16; size++) {
         Bytes script = {0};
         script_add(&script, 3, GREETINGS, (char[16]){7}, size);
-        assert_heard(&script, size == 8 ? "7" : "",
-                     size == 8 ? "script has ended" : "the peer sent a malformed message");
+        assert_received(&script, size == 8 ? "7" : "",
+                        size == 8 ? "script has ended" : "the peer sent a malformed message");
     }
 }
 
@@ -74,7 +74,7 @@ static void count_call(void *calls)
     ++*(int *)calls;
 }
 
-static void test_a_failure_is_told_to_one_who_asks_late(void **state)
+static void test_a_callback_set_after_a_failure_is_called(void **state)
 {
     (void)state;
     Messenger *messenger = scripted_messenger("", 0);
@@ -86,7 +86,8 @@ static void test_a_failure_is_told_to_one_who_asks_late(void **state)
     messenger_close(messenger);
 }
 
-/* The storm ends by itself, since a slow machine would do nothing but take signals. */
+/* The handler stops the signals after a while, since a slow machine would otherwise do nothing
+ * else. */
 static void count_signal(int number)
 {
     static _Atomic int count;
@@ -95,7 +96,7 @@ static void count_signal(int number)
         alarm(0);
 }
 
-static void test_signals_cost_zeromq_no_frame(void **state)
+static void test_zeromq_loses_no_frame_to_signals(void **state)
 {
     (void)state;
     char folder[] = "/tmp/pipeline-XXXXXX";
@@ -137,9 +138,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_frame_is_never_taken_twice_or_skipped),
-        cmocka_unit_test(test_strays_are_dropped),
+        cmocka_unit_test(test_frames_of_other_jobs_are_dropped),
         cmocka_unit_test(test_a_message_of_the_wrong_size_is_refused),
-        cmocka_unit_test(test_a_failure_is_told_to_one_who_asks_late),
-        cmocka_unit_test(test_signals_cost_zeromq_no_frame)};
+        cmocka_unit_test(test_a_callback_set_after_a_failure_is_called),
+        cmocka_unit_test(test_zeromq_loses_no_frame_to_signals)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A question is first given a short time, so that a stop is noticed, and then longer ones, for a
+/* A request first gets a short timeout, so that a stop is noticed. Retries get longer ones, for a
  * broker that is far away. */
 enum { FIRST_TRY_MILLISECONDS = 250, LONGEST_TRY_MILLISECONDS = 4000, RETRY_MILLISECONDS = 50 };
 
@@ -25,21 +25,21 @@ static const char *const FORCED[] = {"enable.auto.commit",
 static const char *const RESERVED[] = {"auto.commit.enable", "bootstrap.servers",
                                        "metadata.broker.list"};
 
-static const char *const USUAL[] = {"check.crcs",
-                                    "true",
-                                    "client.id",
-                                    "pipeline",
-                                    "fetch.wait.max.ms",
-                                    "50",
-                                    "fetch.error.backoff.ms",
-                                    "100",
-                                    "reconnect.backoff.max.ms",
-                                    "1000",
-                                    "allow.auto.create.topics",
-                                    "false",
-                                    "log.connection.close",
-                                    "false",
-                                    NULL};
+static const char *const DEFAULTS[] = {"check.crcs",
+                                       "true",
+                                       "client.id",
+                                       "pipeline",
+                                       "fetch.wait.max.ms",
+                                       "50",
+                                       "fetch.error.backoff.ms",
+                                       "100",
+                                       "reconnect.backoff.max.ms",
+                                       "1000",
+                                       "allow.auto.create.topics",
+                                       "false",
+                                       "log.connection.close",
+                                       "false",
+                                       NULL};
 
 static bool is_for_librdkafka(const Setting *setting)
 {
@@ -85,14 +85,14 @@ static void on_error(rd_kafka_t *handle, int code, const char *text, void *conte
     char cause[512];
     if (code == RD_KAFKA_RESP_ERR__FATAL && rd_kafka_fatal_error(handle, cause, sizeof cause))
         text = cause;
-    if (code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !client->trouble.kind) {
-        error_set(&client->trouble, "%s", text);
-        redact(client->config, client->trouble.message);
+    if (code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !client->last_error.kind) {
+        error_set(&client->last_error, "%s", text);
+        redact(client->config, client->last_error.message);
     }
     client->is_refused |= is_refusal(code) || code == RD_KAFKA_RESP_ERR__FATAL;
-    if (client->is_connected && !client->is_cut_off)
-        log_warning("kafka: %s; retrying", client->trouble.message);
-    client->is_cut_off = true;
+    if (client->is_connected && !client->is_in_outage)
+        log_warning("kafka: %s; retrying", client->last_error.message);
+    client->is_in_outage = true;
 }
 
 static void on_log(const rd_kafka_t *handle, int level, const char *facility, const char *text)
@@ -102,15 +102,15 @@ static void on_log(const rd_kafka_t *handle, int level, const char *facility, co
 
 void client_note_contact(Client *client)
 {
-    if (client->is_connected && client->is_cut_off)
+    if (client->is_connected && client->is_in_outage)
         log_info("kafka: the brokers answer again");
     client->is_connected = true;
-    client->is_cut_off = client->is_refused = false;
+    client->is_in_outage = client->is_refused = false;
 }
 
 bool client_note(Client *client, rd_kafka_resp_err_t code, const char *text, Error *error)
 {
-    /* librdkafka would step over messages that it cannot check or unpack. */
+    /* These are fatal, since librdkafka would skip messages that it cannot check or decompress. */
     bool is_fatal =
         code == RD_KAFKA_RESP_ERR__BAD_MSG || code == RD_KAFKA_RESP_ERR__BAD_COMPRESSION ||
         code == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED || code == RD_KAFKA_RESP_ERR__FATAL ||
@@ -159,7 +159,8 @@ static int number_in(const rd_kafka_conf_t *conf, const char *key)
     return (int)strtol(text, NULL, 10);
 }
 
-/* librdkafka refuses a fetch size below the largest message, so a tuned one gives way. */
+/* librdkafka refuses a fetch size below message.max.bytes, so the default fetch size is raised to
+ * it. */
 static void fit_fetches(rd_kafka_conf_t *conf, const Config *config)
 {
     const char *largest = client_setting(config, "message.max.bytes");
@@ -168,7 +169,8 @@ static void fit_fetches(rd_kafka_conf_t *conf, const Config *config)
         rd_kafka_conf_set(conf, "fetch.max.bytes", largest, NULL, 0);
 }
 
-/* A group is needed even to be assigned partitions. It is named after the job unless told. */
+/* librdkafka needs a group even for assigned partitions. By default it is named after the output
+ * folder. */
 static void set_group(rd_kafka_conf_t *conf, const char *output)
 {
     size_t end = strlen(output), start;
@@ -191,7 +193,7 @@ bool client_open(Client *client, const Config *config, const char *brokers, int 
     rd_kafka_conf_set_log_cb(conf, on_log);
     set_all(conf, (const char *const[]){"bootstrap.servers", brokers, NULL});
     set_all(conf, FORCED);
-    set_all(conf, USUAL);
+    set_all(conf, DEFAULTS);
     set_all(conf, tuning);
     set_group(conf, config->job.output);
     client->stalls =
@@ -214,7 +216,7 @@ bool client_open(Client *client, const Config *config, const char *brokers, int 
     return false;
 }
 
-/* It never joined its group, so there is nothing to leave. */
+/* The consumer never joined its group, so it skips the protocol for leaving it. */
 void client_close(Client *client)
 {
     if (client->handle)
@@ -227,28 +229,29 @@ bool client_is_stopped(const Client *client)
     return poll(&(struct pollfd){client->stop, POLLIN, 0}, 1, 0) > 0;
 }
 
-static bool may_retry(Client *client, rd_kafka_resp_err_t code, double deadline, int *patience,
+static bool may_retry(Client *client, rd_kafka_resp_err_t code, double deadline, int *timeout,
                       Error *error)
 {
-    *patience = MINIMUM(*patience + *patience / 4, LONGEST_TRY_MILLISECONDS);
+    *timeout = MINIMUM(*timeout + *timeout / 4, LONGEST_TRY_MILLISECONDS);
     rd_kafka_poll(client->handle, 0);
     if (client->is_refused && !client->is_connected)
         return error_set(error, "kafka: %s refused the connection or the login: %s",
-                         client->brokers, client->trouble.message);
+                         client->brokers, client->last_error.message);
     if (clock_seconds() >= deadline) {
         error_set(error, "kafka: no answer from %s: %s", client->brokers,
-                  client->trouble.kind ? client->trouble.message : rd_kafka_err2str(code));
+                  client->last_error.kind ? client->last_error.message : rd_kafka_err2str(code));
         return error_hint(
             error,
             "Check the address and kafka.security.protocol, or raise kafka.connect_timeout.");
     }
-    if (client->trouble.kind && !client->is_connected && *patience > 2 * FIRST_TRY_MILLISECONDS)
+    if (client->last_error.kind && !client->is_connected && *timeout > 2 * FIRST_TRY_MILLISECONDS)
         log_once("kafka: no answer from %s yet; retrying", client->brokers);
     return poll(&(struct pollfd){client->stop, POLLIN, 0}, 1, RETRY_MILLISECONDS) <= 0 ||
            error_set(error, "stopped");
 }
 
-/* A topic that has only just been made takes a moment to be known everywhere. */
+/* An unknown topic is retried a few times, since a new topic takes a moment to reach every
+ * broker. */
 bool client_count_partitions(Client *client, const char *name, double deadline, int32_t *count,
                              Error *error)
 {
@@ -256,10 +259,10 @@ bool client_count_partitions(Client *client, const char *name, double deadline, 
     if (!topic)
         return error_set(error, "kafka: %s: %s", name, rd_kafka_err2str(rd_kafka_last_error()));
     rd_kafka_resp_err_t code;
-    int patience = FIRST_TRY_MILLISECONDS, denials = 0;
+    int timeout = FIRST_TRY_MILLISECONDS, denials = 0;
     do {
         const rd_kafka_metadata_t *metadata = NULL;
-        code = rd_kafka_metadata(client->handle, 0, topic, &metadata, patience);
+        code = rd_kafka_metadata(client->handle, 0, topic, &metadata, timeout);
         *count = !code && metadata->topic_cnt ? metadata->topics[0].partition_cnt : 0;
         code = code || !metadata->topic_cnt ? code : metadata->topics[0].err;
         if (metadata) {
@@ -270,7 +273,7 @@ bool client_count_partitions(Client *client, const char *name, double deadline, 
                    code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
                    code == RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
     } while ((code || !*count) && denials < 10 &&
-             may_retry(client, code, deadline, &patience, error));
+             may_retry(client, code, deadline, &timeout, error));
     rd_kafka_topic_destroy(topic);
     if (code && denials)
         error_set(error, "kafka: %s at %s: %s", name, client->brokers,
@@ -283,12 +286,12 @@ bool client_count_partitions(Client *client, const char *name, double deadline, 
 /* The time may also be RD_KAFKA_OFFSET_BEGINNING or _END. rd_kafka_query_watermark_offsets would
  * give those too, but while the leader is down it overruns its timeout, by minutes in 2.0.2. */
 static rd_kafka_resp_err_t offset_at(Client *client, const TopicPartition *partition, int64_t time,
-                                     int patience, int64_t *offset)
+                                     int timeout, int64_t *offset)
 {
     rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(list, partition->topic, partition->number)->offset = time;
     rd_kafka_resp_err_t code =
-        rd_kafka_offsets_for_times(client->handle, list, patience + client->fetch_wait);
+        rd_kafka_offsets_for_times(client->handle, list, timeout + client->fetch_wait);
     code = code ? code : list->elems[0].err;
     *offset = list->elems[0].offset;
     rd_kafka_topic_partition_list_destroy(list);
@@ -301,31 +304,34 @@ bool client_wake(Client *client, const TopicPartition *partition)
     return !offset_at(client, partition, RD_KAFKA_OFFSET_END, FIRST_TRY_MILLISECONDS, &offset);
 }
 
-/* "No message is that late" is believed only of a broker that can find one that is. Otherwise the
- * partition is read from its beginning, and the ledger leaves out what is too early. */
+/* If a broker finds no message at or after the time, that is trusted only if it can look up times
+ * at all. Otherwise the partition is read from its beginning, and offsets.c skips the messages that
+ * are too early. */
 static int64_t find_start_time(Client *client, const TopicPartition *partition, int64_t time,
-                               const Extent *extent)
+                               const Watermarks *watermarks)
 {
     int64_t offset, first;
     if (offset_at(client, partition, time, LONGEST_TRY_MILLISECONDS, &offset) ||
         offset_at(client, partition, 1, LONGEST_TRY_MILLISECONDS, &first) || first < 0)
-        return extent->low;
-    return offset < 0 ? extent->high : MAXIMUM(MINIMUM(offset, extent->high), extent->low);
+        return watermarks->low;
+    return offset < 0 ? watermarks->high
+                      : MAXIMUM(MINIMUM(offset, watermarks->high), watermarks->low);
 }
 
-bool client_extent(Client *client, const TopicPartition *partition, const Range *range,
-                   double deadline, Extent *extent, Error *error)
+bool client_watermarks(Client *client, const TopicPartition *partition, const Range *range,
+                       double deadline, Watermarks *watermarks, Error *error)
 {
     rd_kafka_resp_err_t code;
-    int patience = FIRST_TRY_MILLISECONDS;
-    while (
-        (code = offset_at(client, partition, RD_KAFKA_OFFSET_BEGINNING, patience, &extent->low)) ||
-        (code = offset_at(client, partition, RD_KAFKA_OFFSET_END, patience, &extent->high)))
-        if (!may_retry(client, code, deadline, &patience, error))
+    int timeout = FIRST_TRY_MILLISECONDS;
+    while ((code = offset_at(client, partition, RD_KAFKA_OFFSET_BEGINNING, timeout,
+                             &watermarks->low)) ||
+           (code = offset_at(client, partition, RD_KAFKA_OFFSET_END, timeout, &watermarks->high)))
+        if (!may_retry(client, code, deadline, &timeout, error))
             return false;
     bool needs_time =
         range->start == START_TIME && !partition->part->resume.started && partition->next < 0;
-    extent->at_start_time =
-        needs_time ? find_start_time(client, partition, range->start_time, extent) : extent->low;
+    watermarks->at_start_time =
+        needs_time ? find_start_time(client, partition, range->start_time, watermarks)
+                   : watermarks->low;
     return true;
 }

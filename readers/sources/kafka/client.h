@@ -1,6 +1,6 @@
-/* A librdkafka consumer that is set up for owning its offsets, and the questions that it asks of
- * the brokers. Each is retried through an outage until `deadline`, in clock_seconds, or until the
- * stop descriptor is readable. Nothing that it logs or reports holds a secret. */
+/* A librdkafka consumer whose offsets the program manages itself, and its metadata and offset
+ * requests. Each request is retried through an outage until `deadline`, in clock_seconds, or until
+ * the stop descriptor is readable. Secrets are removed from everything that it logs or reports. */
 #pragma once
 
 #include "readers/sources/kafka/offsets.h"
@@ -13,15 +13,15 @@ typedef struct Client {
     char *brokers;
     int stop;          /* may be -1 */
     bool stalls;       /* this librdkafka pauses for a second whenever its queue has been full */
-    int fetch_wait;    /* milliseconds that a question may spend behind an idle fetch */
-    bool is_connected; /* it has had an answer */
-    bool is_cut_off;
-    Error trouble; /* the latest that librdkafka reported */
+    int fetch_wait;    /* milliseconds that a request may wait behind an idle fetch */
+    bool is_connected; /* a broker has answered at least once */
+    bool is_in_outage;
+    Error last_error; /* the latest error that librdkafka reported */
     bool is_refused;
 } Client;
 
-/* The client must not move afterwards. `tuning` is keys and values in turn, ending with NULL; the
- * user's own keys overrule them. Close it even if this fails. */
+/* The Client must stay at the same address afterwards. `tuning` is alternating keys and values,
+ * ending with NULL; the user's settings override them. Call client_close even if this fails. */
 bool client_open(Client *client, const Config *config, const char *brokers, int stop,
                  const char *const *tuning, Error *error);
 void client_close(Client *client);
@@ -30,18 +30,18 @@ bool client_is_stopped(const Client *client);
 
 bool client_count_partitions(Client *client, const char *topic, double deadline, int32_t *count,
                              Error *error);
-bool client_extent(Client *client, const TopicPartition *partition, const Range *range,
-                   double deadline, Extent *extent, Error *error);
+bool client_watermarks(Client *client, const TopicPartition *partition, const Range *range,
+                       double deadline, Watermarks *watermarks, Error *error);
 
-/* Makes one request of the partition's leader, for the sake of waking its fetcher. False if no
- * answer comes soon. */
+/* Sends a request to the partition's leader, only to wake its fetcher. False if no answer comes
+ * soon. */
 bool client_wake(Client *client, const TopicPartition *partition);
 
-/* Reports what a consumer event says, unless it is the end of a partition. False if it is fatal. */
+/* Handles a consumer error event other than the end of a partition. False if the error is fatal. */
 bool client_note(Client *client, rd_kafka_resp_err_t code, const char *text, Error *error);
 
-/* Something has arrived, so any outage is over. */
+/* Records that a broker has answered, which ends any outage. */
 void client_note_contact(Client *client);
 
-/* Whether the config sets this key of librdkafka's. */
+/* The config's value for this librdkafka key, or NULL. */
 const char *client_setting(const Config *config, const char *key);

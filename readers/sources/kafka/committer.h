@@ -1,5 +1,6 @@
-/* Tells the consumer group how far training has come. That is for dashboards: the job never reads
- * a commit, and never waits for one while it runs. A failure is logged. One thread at a time. */
+/* Commits the trained offsets to the consumer group, for lag dashboards only. The job never reads a
+ * commit, and never waits for one while it runs. A failure is logged. Only one thread may call at a
+ * time. */
 #pragma once
 
 #include "pipeline/loader/source.h"
@@ -8,7 +9,7 @@ typedef struct Committer Committer;
 
 Committer *committer_open(const Config *config, const char *brokers);
 
-/* The parts are named TOPIC/NUMBER. Those of other topics than these are left out. */
+/* The parts are named TOPIC/NUMBER. Parts whose topic is not in `topics` are ignored. */
 void committer_send(Committer *committer, const Strings *topics, const NamedCursor *parts,
                     size_t count);
 

@@ -10,35 +10,34 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WAIT_MILLISECONDS = 5, CHORES_EVERY = 4096 };
+enum { WAIT_MILLISECONDS = 5, HOUSEKEEPING_EVERY = 4096 };
 
-/* Messages for a time may still be on their way for a moment after it. */
+/* A message may arrive this long after its timestamp. */
 enum { LATE_MILLISECONDS = 1000 };
 
-static const double CHORE_SECONDS = 0.1, REST_SECONDS = 1, USUAL_REFRESH_SECONDS = 10;
+static const double HOUSEKEEPING_SECONDS = 0.1, BACKOFF_SECONDS = 1, USUAL_REFRESH_SECONDS = 10;
 
-/* A small fetch is still in the cache when it is decoded. In a merge each partition has a queue of
- * its own, so each gets less. */
+/* A small fetch is still in the CPU cache when it is decoded. In a merge each partition has its own
+ * queue, so the queues are smaller. */
 static const char *const LIVE_TUNING[] = {"queued.max.messages.kbytes", "16384", "fetch.max.bytes",
                                           "2097152", NULL};
 static const char *const MERGE_TUNING[] = {"queued.max.messages.kbytes", "4096", NULL};
 
-typedef struct Lane {
+typedef struct PartitionQueue {
     rd_kafka_queue_t *queue; /* in a merge */
     rd_kafka_message_t *head;
-    Message message; /* the head's */
+    Message message; /* the contents of `head` */
     bool caught_up;
-} Lane;
+} PartitionQueue;
 
 typedef struct Consumer {
     Client client;
     KafkaOffsets offsets;
     const Strings *topics;
     bool endless;
-    bool merges; /* its partitions by time; a live one does for a join, so that neither side runs
-                    ahead */
-    double chores_due, refresh_due, refresh_every, nudge_due;
-    size_t nudges;
+    bool merges; /* partitions by time; a live join does too, so that neither side runs ahead */
+    double housekeeping_due, refresh_due, refresh_every, wake_due;
+    size_t wakes;
     TopicPartition *last; /* messages come in runs from one partition */
     const rd_kafka_topic_t *last_topic;
 } Consumer;
@@ -61,25 +60,25 @@ static bool assign(Consumer *consumer, const TopicPartition *partition, bool aga
     return false;
 }
 
-/* All offsets are settled before any fetch starts, since a question waits behind a fetch. */
+/* All offsets are looked up before any fetch starts, since a lookup would queue behind a fetch. */
 static bool start_partitions(Consumer *consumer, size_t first, double deadline, Error *error)
 {
     KafkaOffsets *offsets = &consumer->offsets;
     for (size_t i = first; i < offsets->count; i++) {
-        Extent extent;
-        if (!client_extent(&consumer->client, offsets->partitions[i], &offsets->range, deadline,
-                           &extent, error) ||
-            !offsets_start(offsets, offsets->partitions[i], extent, error))
+        Watermarks watermarks;
+        if (!client_watermarks(&consumer->client, offsets->partitions[i], &offsets->range, deadline,
+                               &watermarks, error) ||
+            !offsets_start(offsets, offsets->partitions[i], watermarks, error))
             return false;
     }
     offsets_flush(offsets);
     for (size_t i = first; i < offsets->count; i++) {
         TopicPartition *partition = offsets->partitions[i];
-        Lane *lane = partition->reading = memory_allocate(1, sizeof *lane);
-        if (consumer->merges && (lane->queue = rd_kafka_queue_get_partition(
+        PartitionQueue *pending = partition->reading = memory_allocate(1, sizeof *pending);
+        if (consumer->merges && (pending->queue = rd_kafka_queue_get_partition(
                                      consumer->client.handle, partition->topic, partition->number)))
-            rd_kafka_queue_forward(lane->queue, NULL);
-        if (consumer->merges && !lane->queue)
+            rd_kafka_queue_forward(pending->queue, NULL);
+        if (consumer->merges && !pending->queue)
             return error_set(error, "kafka: cannot read %s", partition->part->name);
         if (!partition->done && !assign(consumer, partition, false, error))
             return false;
@@ -87,7 +86,8 @@ static bool start_partitions(Consumer *consumer, size_t first, double deadline, 
     return true;
 }
 
-/* Only the first time must the brokers answer; afterwards it is tried again later. */
+/* The brokers must answer on the first call. A later call that fails is retried at the next
+ * refresh. */
 static bool find_partitions(Consumer *consumer, Error *error)
 {
     KafkaOffsets *offsets = &consumer->offsets;
@@ -117,12 +117,12 @@ static bool find_partitions(Consumer *consumer, Error *error)
     return start_partitions(consumer, known, INFINITY, error);
 }
 
-static bool do_chores(Consumer *consumer, Error *error)
+static bool do_housekeeping(Consumer *consumer, Error *error)
 {
     double now = clock_seconds();
-    if (now < consumer->chores_due)
+    if (now < consumer->housekeeping_due)
         return true;
-    consumer->chores_due = now + CHORE_SECONDS;
+    consumer->housekeeping_due = now + HOUSEKEEPING_SECONDS;
     rd_kafka_poll(consumer->client.handle, 0);
     for (size_t i = 0; i < consumer->offsets.count; i++) {
         const TopicPartition *partition = consumer->offsets.partitions[i];
@@ -139,30 +139,31 @@ static bool do_chores(Consumer *consumer, Error *error)
 
 static bool is_behind(const TopicPartition *partition)
 {
-    return !partition->done && !((const Lane *)partition->reading)->caught_up;
+    return !partition->done && !((const PartitionQueue *)partition->reading)->caught_up;
 }
 
-/* Before version 2.2, a fetcher that has found its queue full sleeps for a second, however soon the
- * queue drains. Any request to its broker wakes it. Unless one partition is awaited, those that are
- * behind take turns. A leader that is down must not hold up the others, so silence earns a rest. */
-static void nudge(Consumer *consumer, const TopicPartition *awaited)
+/* Before librdkafka 2.2, a fetcher that finds its queue full sleeps for a second, however soon the
+ * queue drains. Any request to its broker wakes it. This wakes the `awaited` partition, or else
+ * each lagging partition in turn. It backs off if there is no answer, so that a leader that is down
+ * does not hold up the others. */
+static void wake_fetcher(Consumer *consumer, const TopicPartition *awaited)
 {
-    if (!consumer->client.stalls || consumer->client.is_cut_off ||
-        clock_seconds() < consumer->nudge_due)
+    if (!consumer->client.stalls || consumer->client.is_in_outage ||
+        clock_seconds() < consumer->wake_due)
         return;
     const KafkaOffsets *offsets = &consumer->offsets;
     const TopicPartition *partition = awaited;
     for (size_t i = 0; !awaited && i < offsets->count && !(partition && is_behind(partition)); i++)
-        partition = offsets->partitions[consumer->nudges++ % offsets->count];
+        partition = offsets->partitions[consumer->wakes++ % offsets->count];
     bool unanswered =
         partition && is_behind(partition) && !client_wake(&consumer->client, partition);
-    consumer->nudge_due =
-        clock_seconds() + (unanswered ? REST_SECONDS : WAIT_MILLISECONDS / 1000.0);
+    consumer->wake_due =
+        clock_seconds() + (unanswered ? BACKOFF_SECONDS : WAIT_MILLISECONDS / 1000.0);
 }
 
 static Message unpack(Consumer *consumer, const rd_kafka_message_t *event)
 {
-    if (consumer->client.is_cut_off)
+    if (consumer->client.is_in_outage)
         client_note_contact(&consumer->client);
     int64_t time = rd_kafka_message_timestamp(event, NULL);
     return (Message){event->offset, time < 0 ? NO_TIME : time, event->payload, event->len};
@@ -180,36 +181,36 @@ static TopicPartition *partition_of(Consumer *consumer, const rd_kafka_message_t
     return consumer->last;
 }
 
-/* Anything but a message. */
+/* Handles an event that is not a message: the end of a partition, or an error. */
 static bool handle_event(Consumer *consumer, const rd_kafka_message_t *event, Error *error)
 {
     TopicPartition *partition = partition_of(consumer, event);
-    Extent extent;
+    Watermarks watermarks;
     if (partition && event->err == RD_KAFKA_RESP_ERR__PARTITION_EOF) {
-        ((Lane *)partition->reading)->caught_up = true;
+        ((PartitionQueue *)partition->reading)->caught_up = true;
         partition->done |= consumer->offsets.range.stop == STOP_END;
         return offsets_reach(&consumer->offsets, partition, MINIMUM(event->offset, partition->end),
                              error);
     }
     if (partition && (event->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET ||
                       event->err == RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE))
-        return client_extent(&consumer->client, partition, &consumer->offsets.range, INFINITY,
-                             &extent, error) &&
-               offsets_lose(&consumer->offsets, partition, extent, error) &&
+        return client_watermarks(&consumer->client, partition, &consumer->offsets.range, INFINITY,
+                                 &watermarks, error) &&
+               offsets_lose(&consumer->offsets, partition, watermarks, error) &&
                assign(consumer, partition, true, error);
     return client_note(&consumer->client, event->err, rd_kafka_message_errstr(event), error);
 }
 
-/* What has been gathered is sent before any wait. */
+/* Gets the next event, if there is one soon. The current chunk is submitted before any wait. */
 static bool next_event(Consumer *consumer, rd_kafka_queue_t *queue, const TopicPartition *awaited,
                        rd_kafka_message_t **event, Error *error)
 {
     if ((*event = rd_kafka_consume_queue(queue, 0)))
         return true;
     offsets_flush(&consumer->offsets);
-    nudge(consumer, awaited);
+    wake_fetcher(consumer, awaited);
     *event = rd_kafka_consume_queue(queue, WAIT_MILLISECONDS);
-    return *event || do_chores(consumer, error);
+    return *event || do_housekeeping(consumer, error);
 }
 
 static bool read_live(Consumer *consumer, rd_kafka_queue_t *queue, Error *error)
@@ -224,41 +225,42 @@ static bool read_live(Consumer *consumer, rd_kafka_queue_t *queue, Error *error)
         bool going = !event->err || handle_event(consumer, event, error);
         if (partition) {
             Message message = unpack(consumer, event);
-            ((Lane *)partition->reading)->caught_up = false;
+            ((PartitionQueue *)partition->reading)->caught_up = false;
             going = offsets_deliver(&consumer->offsets, partition, &message, error);
         }
         rd_kafka_message_destroy(event);
-        if (!going || (count % CHORES_EVERY == 0 && !do_chores(consumer, error)))
+        if (!going || (count % HOUSEKEEPING_EVERY == 0 && !do_housekeeping(consumer, error)))
             return false;
     }
 }
 
-/* Waits until the partition has a head, or is done; or if it is live, until it has caught up. */
+/* Waits until the partition has a next message or is done. A live partition that has caught up does
+ * not wait. */
 static bool advance(Consumer *consumer, TopicPartition *partition, Error *error)
 {
-    Lane *lane = partition->reading;
+    PartitionQueue *pending = partition->reading;
     const Range *range = &consumer->offsets.range;
-    while (!partition->done && !lane->head) {
+    while (!partition->done && !pending->head) {
         rd_kafka_message_t *event;
-        if (consumer->endless && lane->caught_up) {
-            if (!(event = rd_kafka_consume_queue(lane->queue, 0)))
+        if (consumer->endless && pending->caught_up) {
+            if (!(event = rd_kafka_consume_queue(pending->queue, 0)))
                 return true;
-        } else if (!next_event(consumer, lane->queue, partition, &event, error)) {
+        } else if (!next_event(consumer, pending->queue, partition, &event, error)) {
             return false;
         }
         if (!event) {
             partition->done =
-                lane->caught_up && timestamp_now() >= range->stop_time + LATE_MILLISECONDS;
+                pending->caught_up && timestamp_now() >= range->stop_time + LATE_MILLISECONDS;
             continue;
         }
         bool going = !event->err || handle_event(consumer, event, error);
         if (!event->err && event->offset >= partition->next) {
-            lane->message = unpack(consumer, event);
-            lane->caught_up = false;
-            partition->done = offsets_is_beyond(&consumer->offsets, partition, &lane->message);
-            lane->head = partition->done ? NULL : event;
+            pending->message = unpack(consumer, event);
+            pending->caught_up = false;
+            partition->done = offsets_is_beyond(&consumer->offsets, partition, &pending->message);
+            pending->head = partition->done ? NULL : event;
         }
-        if (!lane->head)
+        if (!pending->head)
             rd_kafka_message_destroy(event);
         if (!going)
             return false;
@@ -266,19 +268,20 @@ static bool advance(Consumer *consumer, TopicPartition *partition, Error *error)
     return true;
 }
 
-/* Partitions are listed by topic and number, so the first of equal times wins. */
+/* Partitions are sorted by topic and number, and of messages with equal times the first is
+ * taken. */
 static bool read_merged(Consumer *consumer, Error *error)
 {
     KafkaOffsets *offsets = &consumer->offsets;
     for (size_t count = 1;; count++) {
         TopicPartition *earliest = NULL;
-        Lane *best = NULL;
+        PartitionQueue *best = NULL;
         for (size_t i = 0; i < offsets->count; i++) {
-            Lane *lane = offsets->partitions[i]->reading;
-            if (!lane->head && !advance(consumer, offsets->partitions[i], error))
+            PartitionQueue *pending = offsets->partitions[i]->reading;
+            if (!pending->head && !advance(consumer, offsets->partitions[i], error))
                 return false;
-            if (lane->head && (!best || lane->message.time < best->message.time))
-                earliest = offsets->partitions[i], best = lane;
+            if (pending->head && (!best || pending->message.time < best->message.time))
+                earliest = offsets->partitions[i], best = pending;
         }
         if (!best && !consumer->endless)
             return true;
@@ -286,7 +289,7 @@ static bool read_merged(Consumer *consumer, Error *error)
             offsets_flush(offsets);
             usleep(WAIT_MILLISECONDS * 1000);
         }
-        if ((!best || count % CHORES_EVERY == 0) && !do_chores(consumer, error))
+        if ((!best || count % HOUSEKEEPING_EVERY == 0) && !do_housekeeping(consumer, error))
             return false;
         if (!best)
             continue;
@@ -301,12 +304,12 @@ static bool read_merged(Consumer *consumer, Error *error)
 static void close_consumer(Consumer *consumer)
 {
     for (size_t i = 0; i < consumer->offsets.count; i++) {
-        Lane *lane = consumer->offsets.partitions[i]->reading;
-        if (lane && lane->head)
-            rd_kafka_message_destroy(lane->head);
-        if (lane && lane->queue)
-            rd_kafka_queue_destroy(lane->queue);
-        free(lane);
+        PartitionQueue *pending = consumer->offsets.partitions[i]->reading;
+        if (pending && pending->head)
+            rd_kafka_message_destroy(pending->head);
+        if (pending && pending->queue)
+            rd_kafka_queue_destroy(pending->queue);
+        free(pending);
     }
     if (consumer->client.handle)
         rd_kafka_assign(consumer->client.handle, NULL);

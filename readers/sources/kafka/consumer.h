@@ -1,8 +1,8 @@
-/* Reads topics into a sink. Partitions are assigned at explicit offsets, never by a group, so none
- * can move away while its messages wait in the ring.
+/* Reads topics into a sink. Partitions are assigned at explicit offsets, never by a group, so no
+ * rebalance can take a partition away while its messages wait to be trained.
  *
- * Without an end, messages come as they arrive. A bounded range is merged by time, then topic, then
- * partition; that choice looks only at each partition's next message, so it resumes exactly. */
+ * An endless input delivers messages as they arrive. A bounded range is merged by time, then topic,
+ * then partition. The merge looks only at each partition's next message, so it resumes exactly. */
 #pragma once
 
 #include "pipeline/loader/source.h"

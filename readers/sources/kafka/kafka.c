@@ -1,6 +1,6 @@
 /* kafka://HOST:PORT[,HOST:PORT]/TOPIC[,TOPIC]. All the topics of one cluster are one input. Its
- * identity names neither, so brokers may move and topics may be added, and each partition still
- * finds its offset. */
+ * identity in a checkpoint includes neither brokers nor topics, so both may change between runs and
+ * each partition still finds its offset. */
 #include "readers/sources/sources.h"
 
 #include "pipeline/base/files.h"
@@ -126,7 +126,8 @@ static bool owns_partition(const Input *input, const char *part)
     return owns;
 }
 
-/* A bounded replay leaves the live job's group alone, unless it is given one of its own. */
+/* A bounded replay commits only if kafka.group.id is set, so that it does not move the live job's
+ * offsets. */
 static void commit_offsets(Input *input, const Config *config, const NamedCursor *parts,
                            size_t count)
 {

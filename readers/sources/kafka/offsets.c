@@ -95,7 +95,7 @@ TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t nu
                                   .topic = string_copy(topic),
                                   .number = number,
                                   .next = -1,
-                                  .cohort = offsets->cohort};
+                                  .generation = offsets->generation};
     partition->part->unit = UNIT_OFFSET;
     free(name);
     ARRAY_RESERVE(offsets->partitions, offsets->capacity, offsets->count + 1);
@@ -130,73 +130,76 @@ static bool record_next(KafkaOffsets *offsets, TopicPartition *partition, Error 
     return true;
 }
 
-bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error)
+bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
+                  Error *error)
 {
     const char *name = partition->part->name;
-    if (partition->next >= extent.low && partition->next <= extent.high)
+    if (partition->next >= watermarks.low && partition->next <= watermarks.high)
         return true;
-    if (partition->next < extent.low)
+    if (partition->next < watermarks.low)
         error_set(error,
                   "%s: retention has deleted %" PRId64
                   " offsets that were not trained, from %" PRId64 " to %" PRId64,
-                  name, extent.low - partition->next, partition->next, extent.low - 1);
+                  name, watermarks.low - partition->next, partition->next, watermarks.low - 1);
     else
         error_set(error,
                   "%s: it was trained up to offset %" PRId64 ", but now ends at %" PRId64
-                  "; was the topic made anew?",
-                  name, partition->next, extent.high);
+                  "; was the topic recreated?",
+                  name, partition->next, watermarks.high);
     if (partition->is_anchored && offsets->sink->config->kafka.on_lost != ON_LOST_CONTINUE)
-        return error_hint(error, "To go on regardless, set kafka.on_lost = continue.");
-    partition->next = partition->next < extent.low ? extent.low : extent.high;
+        return error_hint(error, "To continue anyway, set kafka.on_lost = continue.");
+    partition->next = partition->next < watermarks.low ? watermarks.low : watermarks.high;
     partition->within = 0;
     if (partition->is_anchored)
-        log_warning("%s; going on from offset %" PRId64, error->message, partition->next);
+        log_warning("%s; continuing from offset %" PRId64, error->message, partition->next);
     return record_next(offsets, partition, error);
 }
 
-/* A sibling that was in the checkpoint, or that was started before this one was added. */
-static const TopicPartition *find_elder(const KafkaOffsets *offsets,
-                                        const TopicPartition *partition)
+/* A partition of the same topic that was in the checkpoint, or that started before this one was
+ * added. */
+static const TopicPartition *find_older_partition(const KafkaOffsets *offsets,
+                                                  const TopicPartition *partition)
 {
     for (size_t i = 0; i < offsets->count; i++) {
         const TopicPartition *other = offsets->partitions[i];
         if (!strcmp(other->topic, partition->topic) &&
-            (other->part->resume.started || other->cohort < partition->cohort))
+            (other->part->resume.started || other->generation < partition->generation))
             return other;
     }
     return NULL;
 }
 
-bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error)
+bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
+                   Error *error)
 {
     Part *part = partition->part;
-    const TopicPartition *elder = find_elder(offsets, partition);
+    const TopicPartition *older = find_older_partition(offsets, partition);
     const char *reason = "the beginning";
-    offsets->cohort = partition->cohort + 1;
-    partition->next = extent.low;
+    offsets->generation = partition->generation + 1;
+    partition->next = watermarks.low;
     if (part->resume.started) {
         partition->next = (int64_t)part->resume.anchor;
         partition->within = part->resume.within;
         part->stamp = part->resume.stamp;
         reason = "the checkpoint";
-    } else if (elder) {
-        part->stamp = elder->part->resume.started ? elder->part->resume.stamp : elder->part->stamp;
+    } else if (older) {
+        part->stamp = older->part->resume.started ? older->part->resume.stamp : older->part->stamp;
         reason = "the beginning, since the partition is new";
     } else if (offsets->range.start == START_END) {
-        partition->next = extent.high;
+        partition->next = watermarks.high;
         reason = "the end";
     } else if (offsets->range.start == START_TIME) {
-        partition->next = extent.at_start_time;
+        partition->next = watermarks.at_start_time;
         part->stamp = (uint64_t)MAXIMUM(offsets->range.start_time, 0);
         reason = "kafka.start's time";
     }
-    partition->is_anchored = part->resume.started || elder;
-    partition->end = offsets->range.stop == STOP_END ? extent.high : INT64_MAX;
-    part->available = (uint64_t)extent.high;
-    if (!offsets_lose(offsets, partition, extent, error))
+    partition->is_anchored = part->resume.started || older;
+    partition->end = offsets->range.stop == STOP_END ? watermarks.high : INT64_MAX;
+    part->available = (uint64_t)watermarks.high;
+    if (!offsets_lose(offsets, partition, watermarks, error))
         return false;
     log_once("%s starts at offset %" PRId64 " of %" PRId64 ", by %s", part->name, partition->next,
-             extent.high, reason);
+             watermarks.high, reason);
     partition->done =
         partition->next >= partition->end ||
         !part_is_own(offsets->sink->share, part->name, offsets->sink->config->data.clicks.count);
@@ -210,7 +213,7 @@ bool offsets_is_beyond(const KafkaOffsets *offsets, const TopicPartition *partit
            (offsets->range.stop == STOP_TIME && message->time >= offsets->range.stop_time);
 }
 
-static bool is_left_out(const KafkaOffsets *offsets, const TopicPartition *partition, int64_t time)
+static bool is_skipped(const KafkaOffsets *offsets, const TopicPartition *partition, int64_t time)
 {
     for (size_t i = 0; i < offsets->range.skip_count; i++)
         if (time >= offsets->range.skips[i][0] && time < offsets->range.skips[i][1])
@@ -218,8 +221,9 @@ static bool is_left_out(const KafkaOffsets *offsets, const TopicPartition *parti
     return time != NO_TIME && time < (int64_t)partition->part->stamp;
 }
 
-/* A restart would not see a header that came in a message of its own, so it can change nothing. */
-static bool is_needless_header(const Decoder *decoder)
+/* Whether a header in a message of its own can be ignored, because it lists the columns in the
+ * order of [fields]. Any other header is refused, since a restart would not see it. */
+static bool is_redundant_header(const Decoder *decoder)
 {
     const Schema *schema = decoder->decoding->schema;
     bool in_order = decoder->columns.count == schema->count;
@@ -228,8 +232,9 @@ static bool is_needless_header(const Decoder *decoder)
     return in_order || !decoder->columns.count;
 }
 
-/* The format is settled by the first message that yields an example, so that a bad one cannot spoil
- * those after it. Without a decoder afterwards, the message is bad if there is a `problem`. */
+/* The first message that yields an example decides the format, so that a bad message cannot affect
+ * later ones. If no decoder is set afterwards and `problem` is filled, the message is a bad
+ * record. */
 static void learn(KafkaOffsets *offsets, Part *part, const char *bytes, size_t size, Error *problem)
 {
     Sample sample = {part->label, bytes, size, true, true};
@@ -243,8 +248,8 @@ static void learn(KafkaOffsets *offsets, Part *part, const char *bytes, size_t s
     if (!block.examples.count) {
         if (block.reject_count)
             error_set(problem, "%s", block.reasons.data);
-        else if (!is_needless_header(decoder))
-            error_set(problem, "a header holds for its own message alone; rows without one must be "
+        else if (!is_redundant_header(decoder))
+            error_set(problem, "a header applies only to its own message; rows without one must be "
                                "in the order of [fields]");
         decoder->format->close(decoder);
         part->decoder = NULL;
@@ -317,8 +322,8 @@ bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Mes
     if (message->offset > partition->next)
         partition->within = 0;
     if (!message->bytes && !offsets->tombstones++)
-        log_info("%s has tombstones, which are passed over", partition->topic);
-    Span *span = message->size && !is_left_out(offsets, partition, message->time)
+        log_info("%s has tombstones, which are skipped", partition->topic);
+    Span *span = message->size && !is_skipped(offsets, partition, message->time)
                      ? add_message(offsets, partition, message, error)
                      : chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
     if (!span)

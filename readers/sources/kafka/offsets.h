@@ -1,11 +1,12 @@
-/* The bookkeeping of a Kafka input, with no Kafka in it: where each partition starts and ends, and
- * which span each message becomes. A partition is a part named TOPIC/NUMBER. Its anchor is an
- * offset, and its stamp the time before which its messages are left out, or 0. */
+/* The offset bookkeeping of a Kafka input: where each partition starts and ends, and which span
+ * each message becomes. It does not call librdkafka, so it can be tested alone. A partition is a
+ * Part named TOPIC/NUMBER. Its anchor is an offset. Its stamp is a time before which its messages
+ * are skipped, or 0. */
 #pragma once
 
 #include "pipeline/loader/source.h"
 
-/* Which of the topics has the part of this name, or NULL. */
+/* The topic that a part named TOPIC/NUMBER belongs to, or NULL if it is not in `topics`. */
 const char *topic_of_part(const Strings *topics, const char *part);
 
 /* kafka.start, kafka.stop and kafka.skip. */
@@ -20,22 +21,22 @@ typedef struct Range {
 /* Free `skips` even if it fails. */
 bool range_parse(Range *range, const Config *config, Error *error);
 
-/* What the broker says of a partition. */
-typedef struct Extent {
+/* A partition's first offset and the offset after its last, as the broker reports them. */
+typedef struct Watermarks {
     int64_t low, high;
     int64_t at_start_time; /* at or before the first message that is late enough */
-} Extent;
+} Watermarks;
 
 typedef struct TopicPartition {
     Part *part;
     char *topic;
     int32_t number;
-    int64_t next, end; /* the offset that is wanted; and the one to stop at, if any */
+    int64_t next, end; /* the next offset to read, and the offset to stop at */
     uint64_t within;   /* bytes of that message that are already trained */
-    bool is_anchored;  /* something is lost if `next` cannot be had */
+    bool is_anchored;  /* untrained messages are lost if `next` has been deleted */
     bool done;
-    size_t cohort; /* shared by those that were added together */
-    void *reading; /* the consumer's */
+    size_t generation; /* the same for partitions that were added together */
+    void *reading;     /* the consumer's state for this partition */
 } TopicPartition;
 
 typedef struct Message {
@@ -44,14 +45,14 @@ typedef struct Message {
     size_t size;
 } Message;
 
-/* Start from a zeroed one with `sink` and `range` set. Functions that return false have either
- * filled the error, or found that the sink has stopped. */
+/* Zero it, and then set `sink` and `range`. Functions that return false have filled the error; the
+ * cause may be that the sink has stopped. */
 typedef struct KafkaOffsets {
     Sink *sink;
     Range range;
     Chunk *chunk;
     TopicPartition **partitions;
-    size_t count, capacity, cohort;
+    size_t count, capacity, generation;
     uint64_t tombstones;
 } KafkaOffsets;
 
@@ -59,26 +60,30 @@ void offsets_free(KafkaOffsets *offsets);
 
 TopicPartition *offsets_find(const KafkaOffsets *offsets, const char *topic, int32_t number);
 
-/* Add all that are known before starting any: one that is new to a known topic starts at its
- * beginning, whatever kafka.start says. */
+/* Add all known partitions before starting any. A partition added later to a known topic starts at
+ * its beginning, whatever kafka.start says. */
 TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t number);
 
-/* Sets `next`, says why, and records it. */
-bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error);
+/* Chooses the partition's first offset, logs the reason, and sends the offset to the sink. */
+bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
+                   Error *error);
 
-/* The broker no longer has `next`. Fails, or with kafka.on_lost = continue moves it. */
-bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Extent extent, Error *error);
+/* Handles a `next` that the broker no longer has. It fails, or with kafka.on_lost = continue moves
+ * `next` to the nearest offset that exists. */
+bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
+                  Error *error);
 
-/* Whether the message lies past the range's end. It and those after it are then not wanted. */
+/* Whether the message lies past the range's end, so that the partition is done. */
 bool offsets_is_beyond(const KafkaOffsets *offsets, const TopicPartition *partition,
                        const Message *message);
 
-/* Offsets may have gaps. One that was delivered before is dropped. */
+/* Adds a message to the chunk. Offsets may have gaps. A message that was delivered before is
+ * dropped. */
 bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
                      Error *error);
 
-/* There is nothing to deliver before this offset. */
+/* Moves `next` forward to this offset, when no messages lie before it. */
 bool offsets_reach(KafkaOffsets *offsets, TopicPartition *partition, int64_t offset, Error *error);
 
-/* Sends what has been gathered. */
+/* Submits the current chunk, if there is one. */
 void offsets_flush(KafkaOffsets *offsets);
