@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* More output than any one character or flush needs. */
@@ -26,12 +27,14 @@ static ptrdiff_t probe(iconv_t converter, const char *text, size_t size, char ou
 
 bool transcoder_open(Transcoder *transcoder, const char *encoding, Error *error)
 {
+    *transcoder = (Transcoder){.unit = 1};
+
     /* iconv would accept and ignore a suffix such as //IGNORE. */
     const char *suffix = strstr(encoding, "//");
     if (suffix && suffix[2])
         return error_usage(error, "\"%s\" has a suffix, which is not part of an encoding's name",
                            encoding);
-    *transcoder = (Transcoder){.iconv = iconv_open("UTF-8", encoding), .unit = 1};
+    transcoder->iconv = iconv_open("UTF-8", encoding);
     if ((intptr_t)transcoder->iconv == -1) {
         if (errno != EINVAL)
             return error_system(error, "iconv cannot convert from %s", encoding);
@@ -115,6 +118,32 @@ bool encoding_convert(const char *encoding, const char *text, size_t size, Bytes
     transcoder_close(&transcoder);
     bytes_append(out, "", 0);
     return true;
+}
+
+bool encoding_convert_strictly(const char *encoding, const char *text, size_t size, Bytes *out,
+                               Error *error)
+{
+    size_t start = out->size;
+    if (!encoding_convert(encoding, text, size, out, error))
+        return false;
+    size_t line = encoding_invalid_line(out->data + start, out->size - start);
+    if (!line)
+        return true;
+    char *reason = encoding_describe_invalid(encoding);
+    error_usage(error, "line %zu: %s", line, reason);
+    free(reason);
+    return false;
+}
+
+size_t encoding_invalid_line(const char *text, size_t size)
+{
+    const char *mark = memchr(text, INVALID_MARK, size);
+    if (!mark)
+        return 0;
+    size_t line = 1;
+    for (const char *at = text; at < mark; at++)
+        line += *at == '\n';
+    return line;
 }
 
 char *encoding_describe_invalid(const char *encoding)

@@ -35,6 +35,13 @@ size_t transcoder_feed(Transcoder *transcoder, const char *text, size_t size, bo
 bool encoding_convert(const char *encoding, const char *text, size_t size, Bytes *out,
                       Error *error);
 
+/* As encoding_convert, but invalid bytes are a usage error that names their line. */
+bool encoding_convert_strictly(const char *encoding, const char *text, size_t size, Bytes *out,
+                               Error *error);
+
+/* The number of the first line that contains INVALID_MARK, from 1, or 0 if none does. */
+size_t encoding_invalid_line(const char *text, size_t size);
+
 /* The reason to give for a record that contains INVALID_MARK. The caller frees it. */
 char *encoding_describe_invalid(const char *encoding);
 

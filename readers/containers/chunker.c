@@ -342,25 +342,13 @@ static void add_record_spans(Chunker *chunker)
         add_span_until(chunker, SPAN_RECORDS, size);
 }
 
-/* The number of the first line with invalid bytes among the sample's first `size` bytes, or 0. */
-static size_t find_invalid_line(const Chunker *chunker, Sample sample, size_t size)
-{
-    const char *mark = find_invalid(chunker, sample.bytes, MINIMUM(size, sample.size));
-    if (!mark)
-        return 0;
-    size_t line = 1;
-    for (const char *at = sample.bytes; at < mark; at++)
-        line += *at == '\n';
-    return line;
-}
-
 /* A header or title is not a record, so invalid bytes in it cannot be skipped as a bad record. */
 static bool learn_text(Chunker *chunker, Sample sample, Error *error)
 {
     const char *encoding = chunker->delivery->sink->config->data.encoding;
     bool learned = learn(chunker, sample, error);
-    size_t line = find_invalid_line(chunker, sample,
-                                    learned ? chunker->part->decoder->preamble : sample.size);
+    size_t checked = learned ? MINIMUM(chunker->part->decoder->preamble, sample.size) : sample.size;
+    size_t line = encoding ? encoding_invalid_line(sample.bytes, checked) : 0;
     if (!line)
         return learned;
     if (!learned)

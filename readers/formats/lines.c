@@ -1,6 +1,7 @@
 #include "readers/formats/lines.h"
 
 #include "pipeline/base/memory.h"
+#include "readers/formats/lod_tensor.h"
 
 #include <stdlib.h>
 
@@ -78,6 +79,17 @@ Slice lines_of(const Sample *sample)
     size_t whole = sample->whole ? 0 : lines_boundary(NULL, sample->bytes, sample->size);
     bool has_line = lines_next(&(Slice){sample->bytes, whole}).size;
     return (Slice){sample->bytes, has_line ? whole : sample->size};
+}
+
+bool lines_prepare_conversion(const Sample *sample, Error *error)
+{
+    Slice text = lines_of(sample);
+    if (!text.size || (sample->framed && lod_tensor_is_record(text)))
+        return true;
+    Bytes scratch = {0};
+    bool converted = text_to_utf8(text, &scratch).text;
+    bytes_free(&scratch);
+    return converted || error_set(error, "%s: " CONVERSION_FAILED, sample->name);
 }
 
 bool lines_mostly(const Sample *sample, bool (*test)(Slice line))

@@ -33,6 +33,10 @@ Slice lines_next(Slice *rest);
 /* The sample's whole lines. */
 Slice lines_of(const Sample *sample);
 
+/* Loads what text_to_utf8 needs for this sample. After it succeeds, no conversion of a cell or
+ * column name in the sample can fail, so code that detects a layout need not check. */
+bool lines_prepare_conversion(const Sample *sample, Error *error);
+
 /* Whether most of the sample's first lines pass the test. */
 bool lines_mostly(const Sample *sample, bool (*test)(Slice line));
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from containers import recordio, tensor, tensor_record
-from counting_model import times_trained
+from counting_model import numbered, times_trained
 from launchers import finish, roles
 from program import job, run, summary, train, weights, write
 from texts import text_job, windows
@@ -119,6 +119,7 @@ def test_records_of_tensors_are_not_converted():
     assert "does not apply" in inspect("log.recordio", "data.encoding=UTF-16").stderr
 
 
+@pytest.mark.mock_kafka
 def test_kafka_messages_are_converted_and_an_invalid_one_is_a_bad_record(cluster):
     rows = rows_in("GBK", 96)
     messages = [encoded(table(rows[i : i + 24], header=False), "GBK") for i in range(0, 96, 24)]
@@ -253,6 +254,7 @@ def trained_inputs():
 
 
 @pytest.mark.parametrize("encoding", [*HARD, "CP932", "UTF-7", "IBM037"])
+@pytest.mark.distributed
 def test_trainers_that_split_a_file_train_each_record_once(encoding, tally):
     rows = rows_in(encoding, 1000)
     title = ENCODINGS[encoding][1][1] * 400 + "\n"  # longer in UTF-8 than the first piece
@@ -268,8 +270,9 @@ def test_trainers_that_split_a_file_train_each_record_once(encoding, tally):
     assert split == sorted(weights("expected")["wide_table.keys"])
 
 
+@pytest.mark.distributed
 def test_naming_the_encoding_on_a_restart_keeps_the_same_pieces(tally):
-    write("log.csv", "".join(f"1,{serial}\n" for serial in range(2000)))
+    write("log.csv", numbered(0, 2000))
     finish(split_job(tally, "train.max_steps=20"), roles(0, 2))
     finish(split_job(tally, "data.encoding=latin1"), roles(0, 2))
     assert summary()["examples"] == len(times_trained()) == 2000
@@ -312,7 +315,7 @@ def test_a_config_may_be_utf16_or_windows_1252(codec):
 
 def test_a_file_name_that_is_not_utf8_survives_a_checkpoint(tally):
     name = bytes(range(0x80, 0x100)).decode("utf-8", "surrogateescape")
-    write(name, "".join(f"1,{serial}\n" for serial in range(100)))
+    write(name, numbered(0, 100))
     train(f"data.train={name}", "train.max_steps=1", config=tally)
     train(f"data.train={name}", config=tally)
     assert times_trained() == [1] * 100

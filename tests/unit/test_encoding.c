@@ -4,7 +4,7 @@
 #include "pipeline/base/encoding.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "readers/formats/canonical.h"
+#include "readers/formats/lines.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -34,9 +34,27 @@ static void test_a_failure_of_iconv_is_reported_and_is_not_permanent(void **stat
     assert_ptr_equal(text_to_utf8(utf8, &scratch).text, utf8.text);
     assert_false(encoding_convert("GBK", "a", 1, &scratch, &error));
     assert_int_equal(error.kind, ERROR_FAILED);
+    const Sample sample = {"sample", latin.text, latin.size, true, false};
+    assert_false(lines_prepare_conversion(&sample, &error));
     iconv_has_no_memory = false;
+    assert_true(lines_prepare_conversion(&sample, &error));
+    iconv_has_no_memory = true; /* the sample's bytes are now cached */
     assert_true(slice_is(text_to_utf8(latin, &scratch), utf8.text));
+    iconv_has_no_memory = false;
     bytes_free(&scratch);
+}
+
+static void test_a_strict_conversion_names_the_invalid_line(void **state)
+{
+    (void)state;
+    Bytes out = {0};
+    Error error;
+    assert_true(encoding_convert_strictly("GBK", "\xb1\xb1\n", 3, &out, &error));
+    assert_string_equal(out.data, "\xe5\x8c\x97\n");
+    assert_false(encoding_convert_strictly("GBK", "a\n\x81\n", 4, &out, &error));
+    assert_string_equal(error.message,
+                        "line 2: it has bytes that are not valid in GBK (data.encoding)");
+    bytes_free(&out);
 }
 
 /* A resume compares checksums of the output, so that must not depend on how a pipe is read. */
@@ -71,6 +89,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_failure_of_iconv_is_reported_and_is_not_permanent),
+        cmocka_unit_test(test_a_strict_conversion_names_the_invalid_line),
         cmocka_unit_test(test_the_output_does_not_depend_on_how_the_input_is_divided),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
