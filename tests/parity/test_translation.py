@@ -185,6 +185,16 @@ def test_the_loss_and_every_gradient_match_pytorch(data, kind, shape, seed):
     )
 
 
+@pytest.mark.parametrize(
+    ("second_input", "bias_gradient", "expected"),
+    [(-1e-7, 5, 3), (1e-7, 2, 0), (-1e-3, 5, 0), (1e-3, 2, 3)],
+)
+def test_the_oracles_relu_follows_the_program_only_at_zero(second_input, bias_gradient, expected):
+    x = torch.tensor([[1.0], [second_input]], requires_grad=True)
+    relu_with_kink(torch.tensor([bias_gradient]), x).backward(torch.tensor([[2.0], [3.0]]))
+    assert x.grad.flatten().tolist() == [2, expected]
+
+
 def search(model, source, width, penalty):
     live, finished = [(0.0, [0])], []
     for step in range(longest := 2 * len(source) + 10):
