@@ -41,7 +41,7 @@ static Reduction slice_of(const MessageCollectives *self, Reduction whole, uint3
 static void send_floats(const MessageCollectives *self, uint32_t to, uint32_t kind,
                         const float *from, size_t count)
 {
-    Bytes draft = wire_draft();
+    Bytes draft = wire_begin();
     self->device->download(self->device, wire_add(&draft, count, sizeof *from), from,
                            count * sizeof *from);
     messenger_send(self->messenger, to, kind, &draft);
@@ -81,7 +81,7 @@ static void sum_slices(MessageCollectives *self, double deadline)
         if (self->terms < self->size)
             continue;
         for (uint32_t rank = 0; rank < self->size; rank++) {
-            Bytes draft = wire_draft();
+            Bytes draft = wire_begin();
             wire_put(&draft, self->sum, count, sizeof(float));
             messenger_send(self->messenger, rank, KIND_SUMS, &draft);
         }
@@ -156,7 +156,7 @@ static const NcclPlugin *find_nccl(const Config *config, Error *error)
 static bool agree_on_nccl(Messenger *messenger, bool *is_able, char id[NCCL_ID_BYTES], Error *error)
 {
     for (uint32_t rank = 0; rank < messenger_size(messenger); rank++) {
-        Bytes draft = wire_draft();
+        Bytes draft = wire_begin();
         wire_put_count(&draft, *is_able);
         wire_put(&draft, id, NCCL_ID_BYTES, 1);
         messenger_send(messenger, rank, KIND_PARTS, &draft);

@@ -93,7 +93,7 @@ static void send_to_connected(Messenger *messenger, uint32_t kind, const Error *
         if (!is_directly_connected(messenger, rank) ||
             (kind == KIND_HEARTBEAT && messenger->peers[rank].said_bye))
             continue;
-        Bytes draft = wire_draft();
+        Bytes draft = wire_begin();
         if (error)
             wire_put_error(&draft, error);
         post(messenger, rank, kind, draft);
@@ -302,7 +302,7 @@ Messenger *messenger_open(const MessengerSetup *setup)
     pthread_mutex_init(&messenger->lock, NULL);
     for (uint32_t rank = 0; rank < transport->listeners; rank++)
         if (rank != transport->rank) {
-            Bytes draft = wire_draft();
+            Bytes draft = wire_begin();
             wire_put_json(&draft, setup->terms);
             post(messenger, rank, KIND_HELLO, draft);
         }

@@ -37,7 +37,7 @@ void messenger_close(Messenger *messenger);
 uint32_t messenger_rank(const Messenger *messenger);
 uint32_t messenger_size(const Messenger *messenger);
 
-/* Takes ownership of the frame from wire_draft, and does not block. A process may send to
+/* Takes ownership of the frame from wire_begin, and does not block. A process may send to
  * itself. */
 void messenger_send(Messenger *messenger, uint32_t to, uint32_t kind, Bytes *draft);
 

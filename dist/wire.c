@@ -7,7 +7,7 @@
 
 enum { ALIGNMENT = 8 };
 
-Bytes wire_draft(void)
+Bytes wire_begin(void)
 {
     Bytes draft = {0};
     wire_put(&draft, &(Envelope){0}, 1, sizeof(Envelope));

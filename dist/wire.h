@@ -7,7 +7,7 @@
 #include <jansson.h>
 
 /* Starts an outgoing frame, with room for its envelope. */
-Bytes wire_draft(void);
+Bytes wire_begin(void);
 
 /* Appends room for an array. The pointer is valid until the frame next grows. */
 void *wire_add(Bytes *draft, size_t count, size_t size);

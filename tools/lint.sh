@@ -10,7 +10,7 @@ each() {
     git ls-files -z --cached --others --exclude-standard "${patterns[@]}" | xargs -0 "$@"
 }
 
-tools/check_includes.sh
+"$PYTHON" tools/check_structure.py
 each '*.c *.h *.cu *.cuh *.cpp' clang-format --dry-run --Werror
 each '*.sh *.bash .ci/run' shellcheck
 "$(dirname "$(command -v "$PYTHON")")/kubernetes-validate" --strict --quiet deploy/*.yaml

@@ -16,12 +16,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char status[1024], process_name[128];
 static bool quiet, hides_errors;
 
-void log_leave_errors(void)
+void log_hide_errors(void)
 {
     hides_errors = true;
 }
 
-void log_speak_as(const char *name, bool is_quiet)
+void log_set_process_name(const char *name, bool is_quiet)
 {
     snprintf(process_name, sizeof process_name, "%s: ", name);
     quiet = is_quiet;

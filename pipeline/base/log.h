@@ -13,10 +13,10 @@ void log_once(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* For a job of several processes: later lines start with this name, and if `is_quiet` is set only
  * warnings and errors are shown. Call it before any other thread logs. */
-void log_speak_as(const char *name, bool is_quiet);
+void log_set_process_name(const char *name, bool is_quiet);
 
 /* Stops log_error from printing, because another process of the job reports the errors. */
-void log_leave_errors(void);
+void log_hide_errors(void);
 
 /* The width of stderr in columns, or 0 if it is not a terminal. */
 int log_terminal_width(void);

@@ -1,6 +1,7 @@
 /* Settings, checked against the table of keys. */
 #include "pipeline/config/key_table.h"
 
+#include "pipeline/base/encoding.h"
 #include "pipeline/base/memory.h"
 
 #include <ctype.h>
@@ -27,31 +28,13 @@ static const Key KEYS[] = {
 #include "pipeline/config/keys.def"
 };
 
-/* Where a text task's default is not the table's. */
-static const struct {
-    const char *tasks, *section, *name, *fallback;
-} TASK_DEFAULTS[] = {{"classify and mrc", "model", "type", "bert"},
-                     {"translate", "model", "type", "transformer"},
-                     {"classify, mrc and translate", "train", "batch_size", "32"},
-                     {"classify, mrc and translate", "train", "shuffle", "true"},
-                     {"classify, mrc and translate", "train", "shuffle_window", "1000000"},
-                     {"classify, mrc and translate", "train", "loss", "mean"},
-
-                     {"classify and mrc", "train", "weight_decay", "0.01"},
-                     {"classify and mrc", "train", "clip", "1"}};
-
-static bool is_default_of(size_t index, const Key *key)
+/* NULL if the list, which may be NULL, has no default for the key. */
+static const char *find_default(const KeyDefault *defaults, const Key *key)
 {
-    return !strcmp(TASK_DEFAULTS[index].section, key->section) &&
-           !strcmp(TASK_DEFAULTS[index].name, key->name);
-}
-
-static const char *fallback_of(const Config *config, const Key *key)
-{
-    for (size_t i = 0; config->job.task && i < COUNT_OF(TASK_DEFAULTS); i++)
-        if (is_default_of(i, key) && strstr(TASK_DEFAULTS[i].tasks, config->job.task))
-            return TASK_DEFAULTS[i].fallback;
-    return key->fallback;
+    for (const KeyDefault *at = defaults; at && at->section; at++)
+        if (!strcmp(at->section, key->section) && !strcmp(at->name, key->name))
+            return at->value;
+    return NULL;
 }
 
 static bool takes_a_word(const Key *key)
@@ -211,7 +194,7 @@ static bool bad_value(const Key *key, const Setting *setting, Error *error)
     return false;
 }
 
-static bool resolve_key(Config *config, const Key *key, Error *error)
+static bool resolve_key(Config *config, const Key *key, const char *fallback, Error *error)
 {
     const Setting *last = NULL;
     for (size_t i = 0; i < config->setting_count; i++) {
@@ -228,7 +211,7 @@ static bool resolve_key(Config *config, const Key *key, Error *error)
     if (key->type == &KEY_LIST)
         return true;
     if (!last || !*last->value)
-        return parse_value(config, key, fallback_of(config, key));
+        return parse_value(config, key, fallback ? fallback : key->fallback);
     return parse_value(config, key, last->value) || bad_value(key, last, error);
 }
 
@@ -240,13 +223,27 @@ static void clear_members(Config *config)
     memset(config, 0, offsetof(Config, settings));
 }
 
+static bool check_encoding(const char *encoding, Error *error)
+{
+    Transcoder transcoder;
+    if (!transcoder_open(&transcoder, encoding, error))
+        return error_prefix(error, "data.encoding");
+    transcoder_close(&transcoder);
+    return true;
+}
+
 bool config_resolve(Config *config, Error *error)
+{
+    return config_resolve_with(config, NULL, error);
+}
+
+bool config_resolve_with(Config *config, const KeyDefault *defaults, Error *error)
 {
     clear_members(config);
     for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
-        if (!resolve_key(config, key, error))
+        if (!resolve_key(config, key, find_default(defaults, key), error))
             return false;
-    return true;
+    return !config->data.encoding || check_encoding(config->data.encoding, error);
 }
 
 void config_free(Config *config)
@@ -274,7 +271,29 @@ json_t *config_to_json(const Config *config)
     return settings;
 }
 
-void config_describe(Bytes *out, bool markdown)
+/* Appends one sentence for each value, which names all the tasks that have it. */
+static void describe_task_defaults(Bytes *out, const Key *key, const TaskDefaults *tasks,
+                                   size_t count)
+{
+    for (size_t first = 0; first < count; first++) {
+        const char *value = find_default(tasks[first].defaults, key);
+        size_t earlier = 0, later = 0;
+        for (size_t i = 0; value && i < count; i++)
+            if (string_equals(find_default(tasks[i].defaults, key), value)) {
+                earlier += i < first;
+                later += i > first;
+            }
+        if (!value || earlier)
+            continue;
+        bytes_print(out, " The default is %s for %s", value, tasks[first].task);
+        for (size_t i = first + 1; i < count; i++)
+            if (string_equals(find_default(tasks[i].defaults, key), value))
+                bytes_print(out, "%s%s", --later ? ", " : " and ", tasks[i].task);
+        bytes_print(out, ".");
+    }
+}
+
+void config_describe(Bytes *out, const TaskDefaults *tasks, size_t task_count, bool markdown)
 {
     for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++) {
         if (key == KEYS || strcmp(key[-1].section, key->section) != 0)
@@ -287,10 +306,7 @@ void config_describe(Bytes *out, bool markdown)
             bytes_print(out, markdown && strchr("*_|", *c) ? "\\%c" : "%c", *c);
         if (takes_a_word(key))
             bytes_print(out, " One of: %s.", key->rule);
-        for (size_t i = 0; i < COUNT_OF(TASK_DEFAULTS); i++)
-            if (is_default_of(i, key))
-                bytes_print(out, " The default is %s for %s.", TASK_DEFAULTS[i].fallback,
-                            TASK_DEFAULTS[i].tasks);
+        describe_task_defaults(out, key, tasks, task_count);
         bytes_print(out, markdown ? " |\n" : "\n");
     }
 }

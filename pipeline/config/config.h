@@ -60,6 +60,9 @@ typedef struct Config {
     /* All that was set, in order. [fields] and the dotted keys of [kafka] are found only here. */
     Setting *settings;
     size_t setting_count, setting_capacity;
+
+    /* Set by job.task, if its JSON documents hold several records each. See flatten.h. */
+    const struct NestedRecords *nested_records;
 } Config;
 
 /* Start from a zeroed Config, add settings, then resolve. */
@@ -77,18 +80,26 @@ bool config_add(Config *config, const char *section, const char *key, const char
 /* Fills the typed members from the settings and the defaults. */
 bool config_resolve(Config *config, Error *error);
 
+/* A task's own default for a key. A list of them ends with a zeroed one. */
+typedef struct KeyDefault {
+    const char *section, *name, *value;
+} KeyDefault;
+
+/* As config_resolve, with these defaults in place of those of keys.def. */
+bool config_resolve_with(Config *config, const KeyDefault *defaults, Error *error);
+
 void config_free(Config *config);
 
 /* From "section.key" to the values that were set. Secrets are left out, and so are the fields. */
 json_t *config_to_json(const Config *config);
 
-static inline bool config_is_text(const Config *config)
-{
-    return !string_equals(config->job.task, "ctr");
-}
+typedef struct TaskDefaults {
+    const char *task;
+    const KeyDefault *defaults;
+} TaskDefaults;
 
-/* Appends every key with its default and help, as plain text or as Markdown tables. */
-void config_describe(Bytes *out, bool markdown);
+/* Appends every key with its defaults and help, as plain text or as Markdown tables. */
+void config_describe(Bytes *out, const TaskDefaults *tasks, size_t task_count, bool markdown);
 
 /* Appends a key or value so that config_read_text gives it back, quoted only if it must be. */
 void config_append_quoted(Bytes *out, const char *text, bool is_key);

@@ -1,16 +1,29 @@
-/* What can be chosen by name. Each word stands for a struct of functions in a file of its own, such
- * as format_vw in readers/formats/vw.c. The tables and the config's choices are made from these. */
+/* The tables of things that a config chooses by name. Each word stands for a struct of functions in
+ * a file of its own, such as format_vw in readers/formats/vw.c. */
 #pragma once
 
-/* An input goes to the first whose prefix it has, and `file` has none. */
+/* task_NAME is in trainer/model/task.h, and training_NAME in trainer/tasks/training_task.h. The
+ * first is the default. `pipeline init` tries the others from the last to the first, so a task
+ * whose data are easier to recognise comes later. */
+#define ALL_TASKS(X) X(ctr) X(classify) X(translate) X(mrc)
+
+/* An input goes to the first source whose prefix it has. `file` has no prefix. */
 #define ALL_SOURCES(X) X(pipe) X(synth) X(kafka) X(file)
 
 #define ALL_FORMATS(X) \
     X(tensors) X(jsonl) X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw)
 
+/* The other words of data.format, which only a task's own FormatList has. */
+#define TASK_FORMATS "squad parallel"
+
 #define ALL_NETWORKS(X) X(linear) X(wide_deep) X(fm) X(deepfm) X(dcn2) X(dlrm) X(paddle_ctr)
 
-/* The first that is wanted is taken. With none, the job is one process. */
+/* The words of model.type. Each task lists the ones that it can build. */
+#define ALL_MODEL_TYPES ALL_NETWORKS(AS_CHOICE) "bert ernie_doc transformer"
+
+/* The first backend that the config or the launcher asks for is used. With none, the job is one
+ * process. */
 #define ALL_BACKENDS(X) X(endpoints) X(mpi) X(children)
 
 #define AS_CHOICE(name) #name " "
+#define AS_LATER_CHOICE(name) " " #name

@@ -4,9 +4,11 @@
 
 #include <stdlib.h>
 
-static bool check(const Config *config, const Schema *schema, Error *error)
+static bool check(const Decoding *whole, Error *error)
 {
-    if (config_is_text(config))
+    const Config *config = whole->config;
+    const Schema *schema = whole->schema;
+    if (whole->codec)
         return error_usage(error, "data.clicks is for click models");
     if (!(schema->roles & ROLE_ID))
         return error_usage(error, "data.clicks needs a field with the role id, to join by");
@@ -42,7 +44,7 @@ bool join_schemas_derive(JoinSchemas *sides, const Decoding *whole, Error *error
         sides->decodings[side] = *whole;
         sides->decodings[side].schema = own;
     }
-    return check(whole->config, schema, error);
+    return check(whole, error);
 }
 
 void join_schemas_free(JoinSchemas *sides)

@@ -23,7 +23,7 @@ typedef struct Batch {
 
 /* The work on a batch that needs no weights, done before the trainer sees it. Any thread. */
 typedef struct Preparer {
-    void (*prepare)(void *context, Batch *batch); /* may be NULL */
-    void (*discard)(void *context, void *features);
-    void *context;
+    void (*prepare)(const void *context, Batch *batch); /* may be NULL */
+    void (*discard)(const void *context, void *features);
+    const void *context;
 } Preparer;

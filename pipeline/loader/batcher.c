@@ -60,14 +60,20 @@ static bool publish(Batcher *batcher)
     return (batcher->batch = ring_claim(batcher->setup.ring));
 }
 
-static uint64_t first_key(const Taken *taken, size_t index)
-{
-    const uint32_t *offsets = &taken->examples->offsets[taken->first + index];
-    return offsets[0] < offsets[1] ? taken->examples->keys[offsets[0]] : 0;
-}
-
 /* By the record's place in its input, and by its content so that short inputs do not all split
  * alike. It depends on no seed, so dev stays the same when a job is tried with others. */
+/* An example's first token or id, or 0. It sets apart the examples of different inputs that have
+ * the same ordinal. */
+static uint64_t first_key(const Taken *taken, size_t index)
+{
+    const Examples *examples = taken->examples;
+    bool is_text = examples->text.offsets;
+    const uint32_t *offsets =
+        (is_text ? examples->text.offsets : examples->offsets) + taken->first + index;
+    const uint64_t *keys = is_text ? examples->text.tokens : examples->keys;
+    return offsets[0] < offsets[1] ? keys[offsets[0]] : 0;
+}
+
 static bool is_held_out(const Batcher *batcher, size_t index)
 {
     return random_unit(random_at(first_key(&batcher->scheduled.taken, index),
@@ -242,7 +248,7 @@ static bool is_window_full(const Batcher *batcher)
 {
     return batcher->held.count >=
                (batcher->is_live ? batcher->setup.batch_size : batcher->setup.window_size) ||
-           (batcher->codec && examples_id_count(&batcher->held) >= MOST_HELD_TOKENS);
+           examples_token_count(&batcher->held) >= MOST_HELD_TOKENS;
 }
 
 static bool hold(Batcher *batcher, Take take)

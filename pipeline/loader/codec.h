@@ -37,8 +37,8 @@ typedef struct Encoding {
 } Encoding;
 
 struct Codec {
-    /* Sets the numbers, the ids and the note of the block's next example, and the offset of its
-     * end. False, with the reason, makes it a bad record. Any thread. */
+    /* Writes the text columns of the block's next example, which has been begun. False, with the
+     * reason, makes it a bad record. Any thread. */
     bool (*encode)(const Codec *codec, const Encoding *encoding, Error *error);
 
     /* The rest are needed only for training. The order depends on the arguments and `shape`

@@ -22,9 +22,22 @@ void examples_free(Examples *examples)
     free(examples->keys);
     free(examples->fields);
     free(examples->values);
-    free(examples->note_ends);
-    bytes_free(&examples->notes);
+    free(examples->text.examples);
+    free(examples->text.offsets);
+    free(examples->text.tokens);
+    free(examples->text.segments);
+    free(examples->text.marks);
+    free(examples->text.note_offsets);
+    bytes_free(&examples->text.notes);
     *examples = (Examples){0};
+}
+
+static void resize_text_columns(TextColumns *text, size_t examples)
+{
+    text->examples = memory_resize(text->examples, examples, sizeof *text->examples);
+    text->offsets = memory_resize(text->offsets, examples + 1, sizeof *text->offsets);
+    text->note_offsets =
+        memory_resize(text->note_offsets, examples + 1, sizeof *text->note_offsets);
 }
 
 void examples_reserve(Examples *examples, size_t more, size_t more_ids)
@@ -44,31 +57,92 @@ void examples_reserve(Examples *examples, size_t more, size_t more_ids)
         examples->numbers = memory_resize(examples->numbers, numbers, sizeof(float));
         examples->contexts = memory_resize(examples->contexts, room, sizeof(Context));
         examples->offsets = memory_resize(examples->offsets, room + 1, sizeof(uint32_t));
-        if (examples->note_ends)
-            examples->note_ends = memory_resize(examples->note_ends, room + 1, sizeof(uint32_t));
+        if (examples->text.offsets)
+            resize_text_columns(&examples->text, room);
     }
 }
 
-void examples_clear_note(Examples *examples)
+TextExample *examples_begin_text(Examples *examples)
 {
-    if (examples->note_ends)
-        examples->note_ends[examples->count + 1] = examples->note_ends[examples->count];
+    TextColumns *text = &examples->text;
+    size_t at = examples->count;
+    if (!text->offsets) {
+        resize_text_columns(text, examples->capacity);
+        memset(text->offsets, 0, (at + 1) * sizeof *text->offsets);
+        memset(text->note_offsets, 0, (at + 1) * sizeof *text->note_offsets);
+    }
+    text->offsets[at + 1] = text->offsets[at];
+    text->note_offsets[at + 1] = text->note_offsets[at];
+    text->examples[at] = (TextExample){0};
+    return &text->examples[at];
+}
+
+void examples_add_tokens(Examples *examples, const uint64_t *tokens, size_t count, uint8_t segment)
+{
+    TextColumns *text = &examples->text;
+    size_t at = text->offsets[examples->count + 1];
+    if (!count)
+        return;
+    if (at + count > text->token_capacity) {
+        size_t room = MAXIMUM(at + count, text->token_capacity * 3 / 2);
+        text->tokens = memory_resize(text->tokens, room, sizeof *text->tokens);
+        text->segments = memory_resize(text->segments, room, sizeof *text->segments);
+        text->marks = memory_resize(text->marks, room, sizeof *text->marks);
+        text->token_capacity = room;
+    }
+    memcpy(text->tokens + at, tokens, count * sizeof *tokens);
+    memset(text->segments + at, segment, count);
+    memset(text->marks + at, 0, count);
+    text->offsets[examples->count + 1] += (uint32_t)count;
 }
 
 char *examples_extend_note(Examples *examples, size_t size)
 {
-    if (!examples->note_ends)
-        examples->note_ends = memory_allocate(examples->capacity + 1, sizeof(uint32_t));
-    examples->notes.size = examples->note_ends[examples->count + 1];
-    examples->note_ends[examples->count + 1] += (uint32_t)size;
-    return bytes_reserve(&examples->notes, size);
+    TextColumns *text = &examples->text;
+    text->notes.size = text->note_offsets[examples->count + 1];
+    char *room = bytes_reserve(&text->notes, size);
+    text->note_offsets[examples->count + 1] += (uint32_t)size;
+    return room;
 }
 
 size_t examples_note(const Examples *examples, size_t example, const char **text)
 {
-    *text = examples->note_ends ? examples->notes.data + examples->note_ends[example] : "";
-    return examples->note_ends ? examples->note_ends[example + 1] - examples->note_ends[example]
-                               : 0;
+    const uint32_t *offsets = examples->text.note_offsets;
+    size_t size = offsets ? offsets[example + 1] - offsets[example] : 0;
+    *text = size ? examples->text.notes.data + offsets[example] : "";
+    return size;
+}
+
+size_t examples_first_segment(const Examples *examples, size_t example)
+{
+    const TextColumns *text = &examples->text;
+    size_t first = text->offsets[example], low = first, high = text->offsets[example + 1];
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (text->segments[middle])
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low - first;
+}
+
+/* Writes the text columns of the example after the last one. */
+static void copy_text(Examples *examples, const Examples *from, size_t example)
+{
+    const TextColumns *source = &from->text;
+    size_t first = source->offsets[example], count = source->offsets[example + 1] - first;
+    *examples_begin_text(examples) = source->examples[example];
+    if (count) {
+        size_t at = examples->text.offsets[examples->count];
+        examples_add_tokens(examples, source->tokens + first, count, 0);
+        memcpy(examples->text.segments + at, source->segments + first, count);
+        memcpy(examples->text.marks + at, source->marks + first, count);
+    }
+    const char *note;
+    size_t size = examples_note(from, example, &note);
+    if (size)
+        memcpy(examples_extend_note(examples, size), note, size);
 }
 
 void examples_append(Examples *examples, const Examples *from, size_t first, size_t count)
@@ -88,21 +162,38 @@ void examples_append(Examples *examples, const Examples *from, size_t first, siz
     memcpy(examples->keys + id_at, from->keys + first_id, ids * sizeof *from->keys);
     memcpy(examples->fields + id_at, from->fields + first_id, ids * sizeof *from->fields);
     memcpy(examples->values + id_at, from->values + first_id, ids * sizeof *from->values);
-    for (size_t i = 0; (from->note_ends || examples->note_ends) && i < count;
-         i++, examples->count++) {
-        const char *note;
-        size_t size = examples_note(from, first + i, &note);
-        examples_clear_note(examples);
-        memcpy(examples_extend_note(examples, size), note, size);
-    }
+    for (size_t i = 0; from->text.offsets && i < count; i++, examples->count++)
+        copy_text(examples, from, first + i);
     examples->count = at + count;
+}
+
+/* The checksums in checkpoints are over each TextExample as these five floats. */
+static uint64_t checksum_texts(const Examples *examples)
+{
+    const TextColumns *text = &examples->text;
+    float(*rows)[5] = memory_allocate(examples->count, sizeof *rows);
+    for (size_t i = 0; i < examples->count; i++) {
+        TextExample example = text->examples[i];
+        float row[] = {(float)example.label, (float)example.label_end, (float)example.status,
+                       (float)example.memory, (float)example.padding};
+        memcpy(rows[i], row, sizeof row);
+    }
+    uint64_t sum = XXH3_64bits(text->tokens, examples_token_count(examples) * sizeof(uint64_t));
+    sum = XXH3_64bits_withSeed(rows, examples->count * sizeof *rows, sum);
+    free(rows);
+    return sum;
+}
+
+static uint64_t checksum_features(const Examples *examples)
+{
+    uint64_t sum = XXH3_64bits(examples->keys, examples_id_count(examples) * sizeof(uint64_t));
+    return XXH3_64bits_withSeed(examples->numbers,
+                                examples->count * examples->number_width * sizeof(float), sum);
 }
 
 uint64_t examples_checksum(const Examples *examples)
 {
-    uint64_t sum = XXH3_64bits(examples->keys, examples_id_count(examples) * sizeof(uint64_t));
-    sum = XXH3_64bits_withSeed(examples->numbers,
-                               examples->count * examples->number_width * sizeof(float), sum);
+    uint64_t sum = examples->text.offsets ? checksum_texts(examples) : checksum_features(examples);
     return XXH3_64bits_withSeed(examples->labels,
                                 examples->count * examples->label_width * sizeof(float), sum);
 }

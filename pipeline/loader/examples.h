@@ -16,6 +16,30 @@ typedef struct Context {
     float weight;
 } Context;
 
+/* What an example of tokens has beside them. The task's codec says what the labels mean. */
+typedef struct TextExample {
+    int32_t label, label_end;
+    uint32_t status;  /* of a record: a RecordStatus of readers/text/codec.h */
+    uint32_t lane;    /* of a window, for a model with a memory */
+    uint32_t memory;  /* how many earlier tokens of its lane the window attends to */
+    uint32_t padding; /* how many of its last tokens are padding */
+} TextExample;
+
+/* The columns of texts. They are all NULL until examples_begin_text is first called. */
+typedef struct TextColumns {
+    TextExample *examples; /* [count] */
+    uint32_t *offsets;     /* [count + 1]: example i owns the tokens up to offsets[i + 1] */
+
+    size_t token_capacity;
+    uint64_t *tokens;  /* as token_make gives them */
+    uint8_t *segments; /* 0 in the first text, and 1 in the second */
+    uint8_t *marks;    /* for the task's own use */
+
+    /* What the task keeps of an example to score it by, such as the expected answers. */
+    Bytes notes;
+    uint32_t *note_offsets; /* like `offsets` */
+} TextColumns;
+
 typedef struct Examples {
     uint32_t label_width, number_width;
 
@@ -31,10 +55,7 @@ typedef struct Examples {
     uint16_t *fields; /* Field.category */
     float *values;    /* finite; 1 unless the format gives one */
 
-    /* What a text task keeps of an example to score it by. There are no ends until one has a
-     * note. */
-    Bytes notes;
-    uint32_t *note_ends; /* like `offsets` */
+    TextColumns text;
 } Examples;
 
 void examples_init(Examples *examples, const Schema *schema);
@@ -46,17 +67,29 @@ void examples_reserve(Examples *examples, size_t more, size_t more_ids);
 /* Copies `count` examples of `from`, starting at `first`, onto the end. */
 void examples_append(Examples *examples, const Examples *from, size_t first, size_t count);
 
-/* For the example that is being added: empties its note, and makes room at the end of it. */
-void examples_clear_note(Examples *examples);
+/* These three write the example after the last one, which the caller has reserved and then counts.
+ * `begin_text` gives it no tokens and no note, and returns its zeroed TextExample. */
+TextExample *examples_begin_text(Examples *examples);
+void examples_add_tokens(Examples *examples, const uint64_t *tokens, size_t count, uint8_t segment);
+
+/* Makes room at the end of its note, and returns where that is. */
 char *examples_extend_note(Examples *examples, size_t size);
 
 /* Returns the note's size. */
 size_t examples_note(const Examples *examples, size_t example, const char **text);
 
-/* Of their keys, numbers and labels. Saved positions depend on it. */
+/* Of their ids or tokens, their numbers and their labels. Saved positions depend on it. */
 uint64_t examples_checksum(const Examples *examples);
 
 static inline size_t examples_id_count(const Examples *examples)
 {
     return examples->offsets[examples->count];
 }
+
+static inline size_t examples_token_count(const Examples *examples)
+{
+    return examples->text.offsets ? examples->text.offsets[examples->count] : 0;
+}
+
+/* How many of an example's tokens are in its first segment, if the second segment follows that. */
+size_t examples_first_segment(const Examples *examples, size_t example);

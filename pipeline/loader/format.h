@@ -22,7 +22,8 @@ typedef struct Decoding {
     const char *usual_format;       /* if set, what the model was trained from: it settles a tie */
     const DecodeObserver *observer; /* usually NULL */
     const Codec *codec;             /* for a text task */
-    bool is_scored;                 /* so its examples need their notes */
+    const struct FormatList *formats; /* those that the task reads; NULL for ALL_FORMATS */
+    bool is_scored;                   /* so its examples need their notes */
 } Decoding;
 
 /* The start of an input, from which its format and layout are learned. */
@@ -103,6 +104,23 @@ typedef struct Format {
      * one finds no bad record in it. It is asked for each small request, so it must be quick. */
     bool (*suits)(const Decoder *decoder, const Sample *sample);
 } Format;
+
+/* A format that a task reads. */
+typedef struct FormatOption {
+    const char *name;     /* the word of data.format that selects it, or NULL */
+    const Format *format; /* NULL: the word is accepted with a warning, and the format is guessed */
+    Fit (*fit)(const Decoding *decoding, const Sample *sample); /* NULL: it is never guessed */
+} FormatOption;
+
+typedef struct FormatList {
+    const FormatOption *options;
+    size_t count;
+
+    /* The format that the sample shows beyond doubt, whatever data.format says; or NULL. Records
+     * that `pipeline convert` wrote are thus read by the config that wrote them. */
+    const Format *(*evident)(const Decoding *decoding, const Sample *sample);
+    bool refuses_binary; /* a sample that is full of control characters is an error */
+} FormatList;
 
 /* Picks the format that data.format names, or the one that fits, and opens it. */
 typedef Decoder *DecoderOpen(const Decoding *decoding, const Sample *sample, Error *error);

@@ -82,7 +82,8 @@ static void decode(WorkItem *item)
         } else if (span->kind == SPAN_BAD) {
             block_reject(block, (Place){(uint32_t)start, block->lines},
                          (Place){span->end, block->lines}, chunk->reasons.data + span->reason);
-        } else if (span->part->unit == UNIT_LINE) {
+        }
+        if (span->kind != SPAN_RECORDS && span->part->unit == UNIT_LINE) {
             for (size_t at = start; at < span->end; at++)
                 block->lines += block->base[at] == '\n';
         }

@@ -7,7 +7,7 @@
 #include "readers/formats/bulk.h"
 #include "readers/formats/layout.h"
 #include "readers/formats/lines.h"
-#include "readers/text/formats.h"
+#include "readers/formats/text_layout.h"
 
 #include <stdlib.h>
 

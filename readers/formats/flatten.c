@@ -4,13 +4,7 @@
 #include "pipeline/base/memory.h"
 
 #include <inttypes.h>
-
-#define PARAGRAPHS "paragraphs"
-
-static bool has_questions(const Config *config)
-{
-    return string_equals(config->job.task, "mrc");
-}
+#include <stdio.h>
 
 static bool is_space(char byte)
 {
@@ -40,9 +34,13 @@ bool flatten_is_needed(const Config *config, Slice start)
     for (size_t i = 0; i < COUNT_OF(OPENINGS); i++)
         if (take_marks(&(Slice){start.text, start.size}, OPENINGS[i]))
             return true;
+    const NestedRecords *nested = config->nested_records;
+    if (!nested)
+        return false;
     /* Within a string the quotes would be escaped. */
-    return has_questions(config) &&
-           memmem(start.text, start.size, "\"" PARAGRAPHS "\"", sizeof PARAGRAPHS + 1);
+    char quoted[LONGEST_NESTED_KEY + 3];
+    int size = snprintf(quoted, sizeof quoted, "\"%s\"", nested->key);
+    return memmem(start.text, start.size, quoted, (size_t)size);
 }
 
 /* A first line that is a whole record settles it, so one that is typed gets its answer at once. */
@@ -54,17 +52,17 @@ bool flatten_is_undecided(const Config *config, Slice start)
     for (size_t i = 0; line.size && i < COUNT_OF(OPENINGS); i++)
         if (rest = start, !take_marks(&rest, OPENINGS[i]) && !rest.size)
             return true;
-    return has_questions(config) && (!line.size || slice_end(line)[-1] != '}');
+    return config->nested_records && (!line.size || slice_end(line)[-1] != '}');
 }
 
 Flattener flatten_begin(const Config *config, uint64_t longest)
 {
-    return (Flattener){.longest = longest, .has_questions = has_questions(config)};
+    return (Flattener){.longest = longest, .nested = config->nested_records};
 }
 
 static const char *noun(const Flattener *self)
 {
-    return self->is_squad ? "paragraph" : "record";
+    return self->in_group ? self->nested->noun : "record";
 }
 
 /* Within JSON a line's end is only ever a space. */
@@ -77,39 +75,6 @@ static void write_record(Flattener *self, Bytes *lines)
     to[record->size] = '\n';
     lines->size += record->size + 1;
     self->lines_written++;
-}
-
-static bool write_questions(Flattener *self, Bytes *lines, Error *error)
-{
-    json_error_t problem;
-    json_t *paragraph = json_loadb(self->held.data, self->held.size, JSON_ALLOW_NUL, &problem);
-    json_t *context = json_object_get(paragraph, "context"),
-           *questions = json_object_get(paragraph, "qas");
-    bool is_valid = json_is_string(context) && json_is_array(questions);
-    Bytes ending = {0};
-    bytes_print(&ending, "\"context\": ");
-    bytes_append_json(&ending, json_string_value(context), json_string_length(context));
-    bytes_print(&ending, "}\n");
-    for (size_t i = 0; is_valid && i < json_array_size(questions); i++) {
-        static const char *const KEYS[] = {"id", "question", "answers"};
-        bytes_append(lines, "{", 1);
-        for (size_t key = 0; key < COUNT_OF(KEYS); key++) {
-            const json_t *value = json_object_get(json_array_get(questions, i), KEYS[key]);
-            if (!value)
-                continue;
-            bytes_print(lines, "\"%s\": ", KEYS[key]);
-            json_append(lines, value, false);
-            lines->data[lines->size - 1] = ',';
-        }
-        bytes_append(lines, ending.data, ending.size);
-        self->lines_written++;
-    }
-    if (!is_valid)
-        error_set(error, "paragraph %zu: %s", self->count,
-                  paragraph ? "it needs a context and a list of qas" : problem.text);
-    bytes_free(&ending);
-    json_decref(paragraph);
-    return is_valid;
 }
 
 static bool hold(Flattener *self, const char *start, const char *end, Error *error)
@@ -127,8 +92,12 @@ static bool write_held(Flattener *self, Bytes *lines, Error *error)
     self->count++;
     for (; self->lines_written < self->held_line; self->lines_written++)
         bytes_append(lines, "\n", 1);
-    bool written =
-        self->is_squad ? write_questions(self, lines, error) : (write_record(self, lines), true);
+    bool written = true;
+    if (!self->in_group)
+        write_record(self, lines);
+    else if (!self->nested->expand((Slice){self->held.data, self->held.size}, lines,
+                                   &self->lines_written, error))
+        written = error_prefix(error, "%s %zu", noun(self), self->count);
     self->held.size = 0;
     return written;
 }
@@ -151,15 +120,15 @@ static bool is_between(const Flattener *self, char byte)
 /* Takes an opening bracket. `start` is where the held object begins in these bytes, or NULL. */
 static void enter(Flattener *self, const char *at, const char **start)
 {
-    bool is_paragraph = self->list_depth && self->depth == self->list_depth;
-    if (*at == '{' && (is_paragraph || (!*start && !self->is_squad))) {
+    bool is_group = self->list_depth && self->depth == self->list_depth;
+    if (*at == '{' && (is_group || (!*start && !self->in_group))) {
         *start = at;
-        self->is_squad = is_paragraph;
-        self->held.size = 0; /* what seemed a record was only the paragraphs' wrapping */
+        self->in_group = is_group;
+        self->held.size = 0; /* what seemed a record was only an object around the groups */
         self->held_depth = self->depth;
         self->held_line = self->lines_read;
-    } else if (*at == '[' && self->has_questions && !self->list_depth &&
-               slice_is((Slice){self->name, self->name_size}, PARAGRAPHS)) {
+    } else if (*at == '[' && self->nested && !self->list_depth &&
+               slice_is((Slice){self->name, self->name_size}, self->nested->key)) {
         self->list_depth = self->depth + 1;
     }
     self->depth++;
@@ -175,7 +144,7 @@ static bool leave(Flattener *self, const char *at, const char **start, Bytes *li
     }
     self->name_size = 0;
     self->list_depth = self->depth < self->list_depth ? 0 : self->list_depth;
-    self->is_squad = self->is_squad && self->depth;
+    self->in_group = self->in_group && self->depth;
     return true;
 }
 
@@ -189,7 +158,7 @@ bool flatten_feed(Flattener *self, Slice bytes, Bytes *lines, Error *error)
         self->lines_read += *at == '\n';
         if (self->in_string) {
             take_string_byte(self, *at);
-        } else if (!start && !self->is_squad && !is_between(self, *at)) {
+        } else if (!start && !self->in_group && !is_between(self, *at)) {
             return error_set(error, "line %zu: record %zu is not a JSON object",
                              self->lines_read + 1, self->count + 1);
         } else if (*at == '"') {

@@ -1,19 +1,29 @@
-/* Turns other layouts of JSON into JSON Lines: arrays of records, indented records, and SQuAD's
- * paragraphs, which give a line for each question. It holds one record or paragraph at a time, so a
- * file may be of any size. Blank lines put a record on the line where it began, if no other has
- * taken that, so that errors point at it. */
+/* Turns other layouts of JSON into JSON Lines: arrays of records, indented records, and a task's
+ * nested documents. It holds one record or group at a time, so a file may be of any size. It writes
+ * blank lines so that a record stays on the line where it began, and errors point at it. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
 #include "pipeline/config/config.h"
 #include "readers/formats/scan.h"
 
+/* Documents in which a list, at any depth, holds groups of several records each. */
+enum { LONGEST_NESTED_KEY = 11 };
+typedef struct NestedRecords {
+    const char *key;  /* of that list */
+    const char *noun; /* for one of its groups, in messages */
+
+    /* Appends a JSON line for each record of a group, and adds their number to `count`. */
+    bool (*expand)(Slice group, Bytes *lines, size_t *count, Error *error);
+} NestedRecords;
+
 typedef struct Flattener {
     uint64_t longest;
-    bool has_questions, is_squad, in_string, is_escaped;
+    const NestedRecords *nested; /* or NULL */
+    bool in_group, in_string, is_escaped;
     size_t depth, held_depth;
-    size_t list_depth; /* that of the paragraphs, while in them */
-    char name[12];     /* the start of the last string */
+    size_t list_depth;                 /* that of the list of groups, while in it */
+    char name[LONGEST_NESTED_KEY + 1]; /* the start of the last string */
     size_t name_size, count;
     size_t lines_read, lines_written, held_line;
     Bytes held;
@@ -23,7 +33,7 @@ typedef struct Flattener {
 bool flatten_is_needed(const Config *config, Slice start);
 bool flatten_is_undecided(const Config *config, Slice start);
 
-/* `longest` bounds the bytes of a record or a paragraph. */
+/* `longest` bounds the bytes of a record or a group. */
 Flattener flatten_begin(const Config *config, uint64_t longest);
 
 /* Takes the next bytes, and appends the lines that they complete. No bytes are the end. */

@@ -1,19 +1,27 @@
 #include "readers/formats/formats.h"
 
 #include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
-#include "readers/text/formats.h"
 
 #define ADDRESS(name) &format_##name,
 const Format *const FORMATS[] = {ALL_FORMATS(ADDRESS) NULL};
 
-static const Format *find_format(const char *name)
+#define DEFINE_FIT(name)                                                         \
+    static Fit fit_##name(const Decoding *decoding, const Sample *sample)        \
+    {                                                                            \
+        return format_##name.fit ? format_##name.fit(decoding, sample) : FIT_NO; \
+    }
+ALL_FORMATS(DEFINE_FIT)
+
+static const Format *find_tensors(const Decoding *decoding, const Sample *sample)
 {
-    const Format *const *format = FORMATS;
-    while (*format && !string_equals(name, (*format)->name))
-        format++;
-    return *format;
+    return fit_tensors(decoding, sample) ? &format_tensors : NULL;
 }
+
+#define OPTION(name) {#name, &format_##name, fit_##name},
+static const FormatOption OPTIONS[] = {ALL_FORMATS(OPTION){.name = "squad"}, {.name = "parallel"}};
+static const FormatList ALL = {OPTIONS, COUNT_OF(OPTIONS), find_tensors, true};
 
 /* A few NULs may be a torn write in a text file. */
 static bool is_binary(const Sample *sample)
@@ -27,11 +35,11 @@ static bool is_binary(const Sample *sample)
     return odd > lines && 20 * odd > sample->size;
 }
 
-static const Format *guess_format(const Decoding *decoding, const Sample *sample, Error *error)
+/* The best fit wins. Between equal fits, the format that the model was trained from wins. */
+static const Format *guess_format(const FormatList *list, const Decoding *decoding,
+                                  const Sample *sample, Error *error)
 {
-    if (format_tensors.fit(decoding, sample))
-        return &format_tensors;
-    if (is_binary(sample)) {
+    if (list->refuses_binary && is_binary(sample)) {
         error_set(error, "%s is not text, nor a container or tensors that can be read",
                   sample->name);
         error_hint(error, "data.pipe_command can turn it into text.");
@@ -41,13 +49,19 @@ static const Format *guess_format(const Decoding *decoding, const Sample *sample
         string_equals(decoding->usual_format, "tsv") ? "csv" : decoding->usual_format;
     const Format *best = NULL, *rival = NULL;
     int best_score = 0;
-    for (const Format *const *format = FORMATS; *format; format++) {
-        Fit fit = (*format)->fit ? (*format)->fit(decoding, sample) : FIT_NO;
-        int score = fit ? 2 * (int)fit + string_equals(usual, (*format)->name) : 0;
-        if (score && score == best_score && fit < FIT_CERTAIN)
-            rival = *format;
-        if (score > best_score)
-            best = *format, rival = NULL, best_score = score;
+    for (const FormatOption *option = list->options; option < list->options + list->count;
+         option++) {
+        Fit fit = option->fit ? option->fit(decoding, sample) : FIT_NO;
+        if (fit == FIT_NO)
+            continue;
+        int score = 2 * (int)fit + string_equals(usual, option->format->name);
+        if (score == best_score && fit < FIT_CERTAIN)
+            rival = option->format;
+        if (score > best_score) {
+            best = option->format;
+            rival = NULL;
+            best_score = score;
+        }
     }
     if (best && !rival)
         return best;
@@ -59,17 +73,34 @@ static const Format *guess_format(const Decoding *decoding, const Sample *sample
     return NULL;
 }
 
+static const Format *pick_format(const Decoding *decoding, const Sample *sample, Error *error)
+{
+    const FormatList *list = decoding->formats ? decoding->formats : &ALL;
+    const Format *evident = list->evident(decoding, sample);
+    const char *stated = decoding->config->data.format;
+    if (evident)
+        return evident;
+    if (!stated)
+        return guess_format(list, decoding, sample, error);
+
+    for (const FormatOption *option = list->options; option < list->options + list->count;
+         option++) {
+        if (!string_equals(option->name, stated))
+            continue;
+        if (option->format)
+            return option->format;
+        log_once("warning: data.format = %s is for texts, so the format is guessed", stated);
+        return guess_format(list, decoding, sample, error);
+    }
+    error_usage(error, "%s cannot be read as %s for the task %s", sample->name, stated,
+                decoding->config->job.task);
+    return NULL;
+}
+
 Decoder *formats_open(const Decoding *decoding, const Sample *sample, Error *error)
 {
-    if (decoding->codec)
-        return text_formats_open(decoding, sample, error);
-
-    /* What `convert` wrote is read by the config that wrote it, whatever format that names. */
-    const Format *format = find_format(decoding->config->data.format);
-    if (!format && decoding->config->data.format)
-        log_once("warning: data.format = %s is for texts, so the format is guessed",
-                 decoding->config->data.format);
-    if (!format || format_tensors.fit(decoding, sample))
-        format = guess_format(decoding, sample, error);
+    if (!lines_prepare_conversion(sample, error))
+        return NULL;
+    const Format *format = pick_format(decoding, sample, error);
     return format ? format->open(decoding, sample, error) : NULL;
 }

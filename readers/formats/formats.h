@@ -1,4 +1,4 @@
-/* The table of formats. */
+/* The table of formats, and the picker that chooses among those that a task reads. */
 #pragma once
 
 #include "pipeline/loader/format.h"

@@ -152,7 +152,7 @@ static size_t format_integer(int64_t value, char *text)
     return size;
 }
 
-size_t lod_tensor_spell(const LodTensor *tensor, size_t element, char *text)
+size_t lod_tensor_format(const LodTensor *tensor, size_t element, char *text)
 {
     union {
         uint8_t u8;

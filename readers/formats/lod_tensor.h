@@ -35,7 +35,7 @@ size_t lod_tensor_start(const LodTensor *tensor, size_t sequence);
 
 /* An element as text that reads back exactly. Returns its length. */
 enum { LOD_ELEMENT_TEXT = 32 };
-size_t lod_tensor_spell(const LodTensor *tensor, size_t element, char *text);
+size_t lod_tensor_format(const LodTensor *tensor, size_t element, char *text);
 
 /* `offsets` has sequences + 1 entries, or is NULL. */
 void lod_tensor_append(Bytes *out, LodType type, size_t rows, size_t width, const void *data,

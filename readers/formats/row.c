@@ -96,7 +96,10 @@ static void require_labels(Row *row)
 static void keep_cell(Row *row, const Field *field, Slice text)
 {
     Bytes *scratch = row->block->scratch;
+    bool is_empty = !text.size;
     text = text_to_utf8(text, &scratch[SCRATCH_CANONICAL]);
+    if (!text.text && !is_empty)
+        row_fail(row, field, CONVERSION_FAILED);
     bytes_append(&scratch[SCRATCH_KEPT], &(Cell){field, NULL, text.size}, sizeof(Cell));
     bytes_append(&scratch[SCRATCH_KEPT_TEXT], text.text, text.size);
 }
@@ -110,14 +113,11 @@ static void encode_cells(Row *row)
     for (size_t i = 0; i < count; i++)
         cells[i].text =
             i ? cells[i - 1].text + cells[i - 1].size : row->block->scratch[SCRATCH_KEPT_TEXT].data;
-    examples->offsets[examples->count + 1] = (uint32_t)row->ids;
-    examples_clear_note(examples);
+    examples_begin_text(examples);
     Error error;
     if (!row->failed &&
         !codec->encode(codec, &(Encoding){row->decoding, cells, count, row->block}, &error))
         row_fail(row, NULL, "%s", error.message);
-    row->ids = examples->offsets[examples->count + 1];
-    row->in_order = true;
 }
 
 void row_finish(Row *row, Place start, Place end)
@@ -160,7 +160,10 @@ bool row_refuse(Row *row, const Field *field, Slice text, const char *complaint)
 
 static Slice canonical(Row *row, Slice text)
 {
-    return text_canonical(text, row->decimal, &row->block->scratch[SCRATCH_CANONICAL]);
+    Slice result = text_canonical(text, row->decimal, &row->block->scratch[SCRATCH_CANONICAL]);
+    if (!result.text && text.size)
+        row_fail(row, NULL, CONVERSION_FAILED);
+    return result;
 }
 
 bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)

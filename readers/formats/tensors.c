@@ -75,7 +75,7 @@ static void decode_batch(const LodTensor *tensors, Row *row, Place start, Place 
                  at < lod_tensor_start(&tensors[i], example + 1); at++) {
                 char text[LOD_ELEMENT_TEXT + BYTES_PADDING] = "";
                 row_put(row, &schema->fields[i],
-                        (Slice){text, lod_tensor_spell(&tensors[i], at, text)});
+                        (Slice){text, lod_tensor_format(&tensors[i], at, text)});
             }
         row_finish(row, start, end);
     }

@@ -1,11 +1,9 @@
-/* How a table of texts is laid out. Prose is full of separators, quotes and words that could be
- * names, so this trusts far less than the layout of a click log does. */
-#include "readers/text/formats.h"
+#include "readers/formats/text_layout.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "readers/formats/labels.h"
 #include "readers/formats/lines.h"
-#include "readers/text/codec.h"
 
 enum { ROWS_LOOKED_AT = 200, LONGEST_LABEL = 32, MOST_TITLES = 6 };
 
@@ -40,9 +38,10 @@ static Dialect dialect_for(const Decoding *decoding, Slice text, char separator)
     return (Dialect){separator, quotes_its_cells(text) ? QUOTING_LENIENT : QUOTING_NONE};
 }
 
+/* Without [fields], a label and its texts may be in columns that have no known name. */
 static bool finds_own_columns(const Decoding *decoding)
 {
-    return decoding->schema->is_usual && string_equals(decoding->config->job.task, "classify");
+    return decoding->schema->is_usual && decoding->schema->labels;
 }
 
 static void forget_header(Layout *layout)

@@ -14,7 +14,7 @@ typedef struct Generator {
     uint64_t drift; /* rows over which the drifting effects are replaced; 0 for never */
     uint64_t
         churn; /* rows for which a rare id lives before a new one takes its place; 0 for ever */
-    uint64_t before, after; /* see sentences.h */
+    uint64_t before, after; /* see synthetic_texts.h */
 } Generator;
 
 extern const Generator GENERATOR_DEFAULTS;

@@ -1,6 +1,5 @@
 #include "readers/sources/sources.h"
 
-#include "pipeline/base/encoding.h"
 #include "pipeline/base/log.h"
 
 #include <string.h>
@@ -40,21 +39,10 @@ static bool expand_clicks(const Config *config, Inputs *inputs, Error *error)
     return true;
 }
 
-static bool check_encoding(const char *encoding, Error *error)
-{
-    Transcoder transcoder;
-    if (!transcoder_open(&transcoder, encoding, error))
-        return error_prefix(error, "data.encoding");
-    transcoder_close(&transcoder);
-    return true;
-}
-
 bool sources_expand(const Strings *names, const Config *config, bool training, Inputs *inputs,
                     Error *error)
 {
     const __typeof__(config->data) *data = &config->data;
-    if (data->encoding && !check_encoding(data->encoding, error))
-        return false;
     const Strings *aligned = &data->test_target;
     if (training || names == &data->train)
         aligned = &data->train_target;

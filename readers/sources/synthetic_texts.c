@@ -2,7 +2,6 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "pipeline/config/config.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -22,8 +21,14 @@ static uint32_t draw(uint64_t *stream, size_t bound)
 
 #define PICK(stream, words) (words)[draw(stream, COUNT_OF(words))]
 
-static void append_opinion(uint64_t stream, Bytes *out)
+static uint64_t stream_of(const Generator *generator, uint64_t number)
 {
+    return random_at(random_mix(generator->seed), number);
+}
+
+static void append_opinion(const Generator *generator, uint64_t number, Bytes *out)
+{
+    uint64_t stream = stream_of(generator, number);
     uint32_t phrases = 1 + 2 * draw(&stream, 3), kind = 0;
     bytes_print(out, "{\"text\": \"");
     for (uint32_t i = 0; i < phrases; i++) {
@@ -43,9 +48,9 @@ static void append_nouns(uint64_t *stream, uint64_t count, Bytes *out)
         bytes_print(out, "%s ", PICK(stream, NOUNS));
 }
 
-static void append_question(const Generator *generator, uint64_t number, uint64_t stream,
-                            Bytes *out)
+static void append_question(const Generator *generator, uint64_t number, Bytes *out)
 {
+    uint64_t stream = stream_of(generator, number);
     uint32_t answer = draw(&stream, COUNT_OF(COLOURS)), turn = draw(&stream, COUNT_OF(COLOURS));
     bool is_apart = generator->before || generator->after;
     bytes_print(out, "{\"id\": \"%" PRIu64 "\", \"question\": \"like %s ?\", \"context\": \"",
@@ -63,8 +68,9 @@ static void append_question(const Generator *generator, uint64_t number, uint64_
                 generator->after ? CLUES[answer] : ".", COLOURS[answer], offset);
 }
 
-static void append_pair(uint64_t stream, Bytes *out)
+static void append_pair(const Generator *generator, uint64_t number, Bytes *out)
 {
+    uint64_t stream = stream_of(generator, number);
     const char *words[2][12];
     size_t count = 0;
     for (uint32_t phrases = 1 + draw(&stream, 3); phrases--; count += phrases > 0) {
@@ -85,16 +91,20 @@ static void append_pair(uint64_t stream, Bytes *out)
     }
 }
 
-void sentences_append(const Generator *generator, const char *task, uint64_t first, uint64_t count,
-                      Bytes *out)
+void synthetic_opinions(const Generator *generator, uint64_t first, uint64_t count, Bytes *out)
 {
-    for (uint64_t number = generator->skip + first; count--; number++) {
-        uint64_t stream = random_at(random_mix(generator->seed), number);
-        if (string_equals(task, "classify"))
-            append_opinion(stream, out);
-        else if (string_equals(task, "mrc"))
-            append_question(generator, number, stream, out);
-        else
-            append_pair(stream, out);
-    }
+    for (uint64_t i = 0; i < count; i++)
+        append_opinion(generator, generator->skip + first + i, out);
+}
+
+void synthetic_questions(const Generator *generator, uint64_t first, uint64_t count, Bytes *out)
+{
+    for (uint64_t i = 0; i < count; i++)
+        append_question(generator, generator->skip + first + i, out);
+}
+
+void synthetic_pairs(const Generator *generator, uint64_t first, uint64_t count, Bytes *out)
+{
+    for (uint64_t i = 0; i < count; i++)
+        append_pair(generator, generator->skip + first + i, out);
 }

@@ -1,14 +1,9 @@
-/* The codec of the three text tasks, and what its examples hold.
+/* The codec that all text tasks share. A task gives it a TextRecords, which says what the cells of
+ * a record mean and how the record is cut.
  *
- * A record has the tokens of up to two texts, whose `fields` are 0 and 1, and nothing special:
- *
- *   classify   a text, and perhaps a second    LABEL is the class
- *   mrc        the question, and the context   LABEL and LABEL_END are the answer's first and last
- *                                              token of the context, or -1 if it has none
- *   translate  the source, and the target
- *
- * An item is a window, ready for a network: its `fields` are the segments, its `values` TokenMarks,
- * its labels places in the window, its weight that of its loss, and its group its lane. */
+ * A decoded record has the tokens of up to two texts, in segments 0 and 1, and no special token.
+ * A window is what a network reads: some or all of a record's tokens, with the special ones added.
+ * Its weight is that of its loss. */
 #pragma once
 
 #include "pipeline/loader/format.h"
@@ -16,22 +11,7 @@
 
 #include <stdatomic.h>
 
-typedef enum TextKind { TEXT_CLASSIFY, TEXT_MRC, TEXT_TRANSLATE } TextKind;
-
-/* The columns of Examples.numbers. */
-typedef enum TextNumber {
-    NUMBER_LABEL, /* NaN if it is not given */
-    NUMBER_LABEL_END,
-    NUMBER_FATE,    /* of a record */
-    NUMBER_MEMORY,  /* of a window: how many tokens of its lane it remembers, */
-    NUMBER_PADDING, /* and how many of its own are padding */
-    TEXT_NUMBERS
-} TextNumber;
-
-typedef enum Fate { FATE_WHOLE, FATE_REPAIRED, FATE_DROPPED } Fate;
-
-/* A token of the context is OWN in the one window that has it most nearly in the middle. */
-typedef enum TokenMark { MARK_OTHER, MARK_CONTEXT, MARK_OWN } TokenMark;
+typedef enum RecordStatus { RECORD_WHOLE, RECORD_REPAIRED, RECORD_DROPPED } RecordStatus;
 
 typedef enum TextCount {
     COUNT_RECORDS,
@@ -44,14 +24,47 @@ typedef enum TextCount {
     TEXT_COUNTS
 } TextCount;
 
-typedef struct TextCodec {
+/* A record, and how it is cut into windows. */
+typedef struct Cut {
+    const uint64_t *tokens[2];
+    size_t sizes[2]; /* of the two texts, as far as they are kept */
+    TextExample example;
+    size_t specials; /* how many special tokens each window has */
+    size_t windows;
+    bool is_truncated, is_dropped;
+
+    /* With a step, one text slides through the windows, `room` tokens at a time, and the other text
+     * is in all of them. */
+    size_t slider, room, step;
+    size_t size; /* without a step: of the one window, as train.batch_tokens counts it */
+} Cut;
+
+typedef struct TextCodec TextCodec;
+typedef struct TextRecords {
+    /* As Codec.encode. `texts` are the record's first two, and `count` is how many it has. */
+    bool (*encode)(const TextCodec *codec, const Encoding *encoding, const Slice texts[2],
+                   size_t count, Error *error);
+
+    /* Completes a Cut that has the whole record, and one window. */
+    void (*cut)(const TextCodec *codec, Cut *cut);
+
+    /* Adds a window's tokens to the batch's next example, which has the record's labels. */
+    void (*emit)(const TextCodec *codec, const Cut *cut, size_t window, Examples *batch);
+
+    /* Whether a window holds what the labels point to. NULL if every window does. */
+    bool (*has_answer)(const Cut *cut, size_t window);
+} TextRecords;
+
+struct TextCodec {
     Codec codec;
-    TextKind kind;
+    const TextRecords *records;
     Tokenizer *tokenizers[2]; /* of the two texts; usually the same one */
     Strings labels;
 
-    size_t longest, stride, longest_question;
-    double answerless_share; /* of such windows, how many are trained */
+    size_t longest;          /* tokens in a window */
+    size_t stride;           /* from one window's start to the next, where a text slides */
+    size_t longest_fixed;    /* of the text that does not slide */
+    double answerless_share; /* of the windows without the answer, the share that is trained */
     bool groups_by_length;
 
     /* For a model with a memory: documents lie in so many lanes, and may be read twice. */
@@ -60,40 +73,28 @@ typedef struct TextCodec {
     bool is_original; /* it makes windows just as ERNIE-Doc's own reader does */
 
     _Atomic uint64_t *counts; /* [TEXT_COUNTS], of what has been arranged; or NULL */
-} TextCodec;
+};
 
-static inline TextKind text_kind_of(const Config *config)
-{
-    return string_equals(config->job.task, "classify") ? TEXT_CLASSIFY
-           : string_equals(config->job.task, "mrc")    ? TEXT_MRC
-                                                       : TEXT_TRANSLATE;
-}
-
-/* Call this once the rest is set. */
-void text_codec_finish(TextCodec *codec);
-
-/* The class that a label stands for, by its name or else its number; or -1. */
-int64_t label_find(const Strings *labels, Slice text);
-
-/* Trimmed, and without the zero fraction of a whole number. */
-Slice label_tidy(Slice text);
+/* A Codec.encode. */
+bool text_codec_encode(const Codec *codec, const Encoding *encoding, Error *error);
 
 /* The record's texts in the order of their fields. Returns how many it has, which may be more. */
 size_t cells_texts(const Encoding *encoding, Slice texts[2]);
 
-/* Its first cell with this role, or NULL. */
+/* The record's first cell with this role, or NULL. */
 const Cell *cells_find(const Encoding *encoding, Role role);
 
-/* A record that is to be scored has a note: strings, each with a NUL after it. For mrc they are its
- * id, its context and its answers; for translate its target, if it has one. False after the
- * last. */
+/* For TextRecords.encode: the example that is being written. */
+TextExample *encoding_example(const Encoding *encoding);
+
+/* Appends to that example the tokens of the text from byte `start` on. */
+void encoding_add_text(const TextCodec *codec, const Encoding *encoding, uint8_t segment,
+                       Slice text, size_t start);
+
+/* The error of a record with the wrong number of texts. Returns false. */
+bool encoding_refuse_texts(size_t count, const char *wanted, Error *error);
+
+/* A record that is to be scored has a note: strings, each with a NUL after it. `take` removes the
+ * first of them from the note, and returns false if there is none. */
+void note_add(const Encoding *encoding, Slice text);
 bool note_take(Slice *note, Slice *text);
-
-/* windows.c. How many tokens a window has that are not of its texts. */
-size_t windows_specials(const TextCodec *codec, bool is_pair);
-void windows_arrange(const Codec *codec, const Examples *records, uint64_t seed, bool shuffles,
-                     Items *items);
-void windows_emit(const Codec *codec, const Examples *records, Item item, Examples *batch);
-
-/* The counts, as an object. */
-json_t *windows_describe_counts(const TextCodec *codec);

@@ -1,18 +1,35 @@
-/* The formats and fields of the text tasks. */
+/* The fields and formats that the text tasks share. */
 #pragma once
 
 #include "pipeline/loader/format.h"
-#include "readers/formats/layout.h"
 
-/* The [fields] of the config; or, if it has none, all the usual names for its task. */
-bool text_schema_build(Schema *schema, const Config *config, Error *error);
+/* The names under which a role is looked for when the config has no [fields]. */
+typedef struct UsualFields {
+    const char *role;
+    const char *names; /* between commas. Texts are taken in this order */
+} UsualFields;
 
-/* formats_open and layout_detect, for a Decoding that has a codec. */
-Decoder *text_formats_open(const Decoding *decoding, const Sample *sample, Error *error);
-Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool tabs);
+typedef struct TextFields {
+    UsualFields usual[4];
+    unsigned roles; /* those that the task uses beside text, id, weight and time */
+    size_t fewest_texts;
+    const char *needed; /* completes "[fields] needs ..." */
+} TextFields;
 
-extern const Format format_parallel, format_pair_tensors;
+/* The config's [fields], if they suit the task; or, if it has none, all the usual names. */
+bool text_schema_build(Schema *schema, const Config *config, const TextFields *fields,
+                       Error *error);
 
-/* Appends a batch of a translator's windows as a Fluid record: the nine padded tensors that
- * Paddle's Transformer is fed. */
-void pair_tensors_encode(Bytes *out, const Examples *windows, size_t heads, uint32_t padding_id);
+/* JSON Lines, csv and tsv. */
+extern const FormatList TEXT_FORMATS;
+
+/* The parts of that list, for a task that adds formats to it. */
+Fit text_fit_json(const Decoding *decoding, const Sample *sample);
+Fit text_fit_table(const Decoding *decoding, const Sample *sample);
+const Format *text_evident_format(const Decoding *decoding, const Sample *sample);
+#define TEXT_FORMAT_OPTIONS                                                  \
+    {"jsonl", &format_jsonl, text_fit_json}, {"squad", &format_jsonl, NULL}, \
+        {"csv", &format_csv, text_fit_table},                                \
+    {                                                                        \
+        "tsv", &format_tsv, NULL                                             \
+    }

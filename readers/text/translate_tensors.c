@@ -1,19 +1,17 @@
-/* A batch of sentence pairs as Paddle's Transformer is fed it. Each side is padded to its longest,
- * and a position of 0 marks the padding. */
-#include "readers/text/formats.h"
+#include "readers/text/translate_tensors.h"
 
 #include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
 #include "readers/formats/lod_tensor.h"
-#include "readers/text/codec.h"
+#include "readers/tokenizers/tokenizer.h"
 
 #include <stdlib.h>
 
 enum {
     SOURCE,
-    SOURCE_PLACES,
+    SOURCE_POSITIONS,
     TARGET,
-    TARGET_PLACES,
+    TARGET_POSITIONS,
     SOURCE_BIAS,
     TARGET_BIAS,
     CROSS_BIAS,
@@ -51,8 +49,8 @@ static const char *take_tensors(Slice record, LodTensor tensors[TENSORS])
 }
 
 /* The opening token is left out, and so is a source's closing one. */
-static const char *add_side(const Codec *codec, const LodTensor *tensors, size_t pair,
-                            uint16_t side, Examples *to)
+static const char *add_side(const Codec *codec, const LodTensor *tensors, size_t pair, uint8_t side,
+                            Examples *to)
 {
     const LodTensor *words = &tensors[side ? TARGET : SOURCE];
     size_t longest = words->rows / tensors[SOURCE_BIAS].rows, size = 0;
@@ -63,10 +61,7 @@ static const char *add_side(const Codec *codec, const LodTensor *tensors, size_t
         if (id >= codec->id_limits[side])
             return "it has an id that is beyond the dictionary; set model.tokenizer or "
                    "model.vocabulary";
-        uint32_t at = to->offsets[to->count + 1]++;
-        to->keys[at] = id;
-        to->fields[at] = side;
-        to->values[at] = MARK_OTHER;
+        examples_add_tokens(to, &id, 1, side);
     }
     return NULL;
 }
@@ -82,14 +77,13 @@ static void decode_pairs(const Decoder *decoder, const char *bytes, size_t size,
     Examples *to = &block->examples;
     const char *problem = take_tensors((Slice){bytes, size}, tensors);
     size_t first = to->count, pairs = problem ? 0 : tensors[SOURCE_BIAS].rows;
-    block_reserve(block, pairs, problem ? 0 : tensors[SOURCE].rows + tensors[TARGET].rows);
+    block_reserve(block, pairs, 0);
     for (size_t pair = 0; pair < pairs && !problem; pair++, to->count++) {
         to->offsets[to->count + 1] = to->offsets[to->count];
         to->contexts[to->count] = (Context){.time = NO_TIME, .weight = 1};
-        memset(to->numbers + to->count * TEXT_NUMBERS, 0, TEXT_NUMBERS * sizeof(float));
-        examples_clear_note(to);
+        examples_begin_text(to);
         block->places[to->count] = pair + 1 < pairs ? start : end;
-        for (uint16_t side = 0; side < 2 && !problem; side++)
+        for (uint8_t side = 0; side < 2 && !problem; side++)
             problem = add_side(decoder->decoding->codec, tensors, pair, side, to);
     }
     if (problem) {
@@ -112,7 +106,7 @@ typedef struct Padded {
     size_t (*sizes)[2], longest[2]; /* a target's is without its closing token */
 } Padded;
 
-typedef enum Column { COLUMN_WORDS, COLUMN_LABELS, COLUMN_PLACES, COLUMN_WEIGHTS } Column;
+typedef enum Column { COLUMN_WORDS, COLUMN_LABELS, COLUMN_POSITIONS, COLUMN_WEIGHTS } Column;
 
 static void append_column(Bytes *out, const Padded *padded, size_t side, Column column,
                           uint32_t padding_id)
@@ -122,13 +116,13 @@ static void append_column(Bytes *out, const Padded *padded, size_t side, Column 
     float *weights = memory_allocate(rows, sizeof *weights);
     for (size_t row = 0; row < rows; row++) {
         size_t pair = row / longest, place = row % longest;
-        size_t at = padded->windows->offsets[pair] + side * padded->sizes[pair][0] + place +
+        size_t at = padded->windows->text.offsets[pair] + side * padded->sizes[pair][0] + place +
                     (column == COLUMN_LABELS);
         bool is_real = place < padded->sizes[pair][side];
         weights[row] = is_real;
-        integers[row] = column == COLUMN_PLACES ? (int64_t)(is_real * (place + 1))
-                        : is_real               ? token_id(padded->windows->keys[at])
-                                                : padding_id;
+        integers[row] = column == COLUMN_POSITIONS ? (int64_t)(is_real * (place + 1))
+                        : is_real                  ? token_id(padded->windows->text.tokens[at])
+                                                   : padding_id;
     }
     if (column == COLUMN_WEIGHTS)
         lod_tensor_append(out, LOD_FLOAT32, rows, 1, weights, NULL, 0);
@@ -157,15 +151,16 @@ void pair_tensors_encode(Bytes *out, const Examples *windows, size_t heads, uint
 {
     Padded padded = {windows, memory_allocate(windows->count, sizeof *padded.sizes), {0}};
     for (size_t pair = 0; pair < windows->count; pair++) {
-        for (size_t at = windows->offsets[pair]; at + 1 < windows->offsets[pair + 1]; at++)
-            padded.sizes[pair][windows->fields[at]]++;
+        for (size_t at = windows->text.offsets[pair]; at + 1 < windows->text.offsets[pair + 1];
+             at++)
+            padded.sizes[pair][windows->text.segments[at]]++;
         for (size_t side = 0; side < 2; side++)
             padded.longest[side] = MAXIMUM(padded.longest[side], padded.sizes[pair][side]);
     }
     bytes_append(out, &(uint32_t){TENSORS}, sizeof(uint32_t));
     for (size_t side = 0; side < 2; side++) {
         append_column(out, &padded, side, COLUMN_WORDS, padding_id);
-        append_column(out, &padded, side, COLUMN_PLACES, padding_id);
+        append_column(out, &padded, side, COLUMN_POSITIONS, padding_id);
     }
     append_bias(out, &padded, heads, 0, 0);
     append_bias(out, &padded, heads, 1, 1);

@@ -1,99 +1,56 @@
-/* Cuts records into windows, and puts those in order. */
-#include "readers/text/codec.h"
+#include "readers/text/windows.h"
 
 #include "pipeline/base/memory.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 /* So many windows of like length stay together. It does not depend on the size of a batch, so that
  * a job can change that in the middle of an epoch. */
 enum { LENGTH_GROUP = 64 };
 
-/* A record, and how it is cut. One text slides through the windows, and the other is in all. */
-typedef struct Cut {
-    const uint64_t *tokens[2];
-    size_t sizes[2]; /* as far as they are kept */
-    const float *numbers;
-    size_t slider, room, step, windows, specials;
-    bool is_truncated;
-} Cut;
-
 size_t windows_specials(const TextCodec *codec, bool is_pair)
 {
-    if (codec->kind == TEXT_TRANSLATE)
-        return 2;
     return is_pair ? 3 + (size_t)(codec->tokenizers[0]->doubles_closing && !codec->memory) : 2;
 }
 
-/* As in Hugging Face's tokenizers: the shorter is kept if it leaves the other as much. */
-static void truncate_pair(Cut *cut, size_t room)
+void cut_sliding(const TextCodec *codec, Cut *cut, size_t slider)
 {
-    size_t *shorter = &cut->sizes[cut->sizes[0] > cut->sizes[1]],
-           *longer = &cut->sizes[cut->sizes[0] <= cut->sizes[1]];
-    if (!(cut->is_truncated = *shorter + *longer > room))
-        return;
-    *shorter = MINIMUM(*shorter, room / 2);
-    *longer = room - *shorter;
+    size_t *fixed = &cut->sizes[!slider];
+    cut->slider = slider;
+    cut->is_truncated = *fixed > codec->longest_fixed;
+    *fixed = MINIMUM(*fixed, codec->longest_fixed);
+    cut->room = codec->longest - cut->specials - *fixed;
+    cut->step = MINIMUM(cut->room, codec->stride);
+    if (cut->sizes[slider] > cut->room)
+        cut->windows += (cut->sizes[slider] - cut->room + cut->step - 1) / cut->step;
 }
 
 static Cut cut_of(const TextCodec *codec, const Examples *records, size_t record)
 {
-    size_t first = records->offsets[record], end = records->offsets[record + 1], middle = first;
-    for (size_t step = end - first; step; step /= 2)
-        while (middle + step <= end && !records->fields[middle + step - 1])
-            middle += step;
-    Cut cut = {{records->keys + first, records->keys + middle},
-               {middle - first, end - middle},
-               records->numbers + record * TEXT_NUMBERS,
-               .slider = codec->kind == TEXT_MRC,
-               .windows = 1};
-    cut.specials = windows_specials(codec, cut.sizes[1] || codec->kind == TEXT_MRC);
-    cut.room = codec->longest - cut.specials;
-    if (codec->kind == TEXT_TRANSLATE) {
-        cut.is_truncated = cut.sizes[0] > cut.room || cut.sizes[1] > cut.room + 1;
-    } else if (codec->kind == TEXT_CLASSIFY && !codec->memory) {
-        truncate_pair(&cut, cut.room);
-    } else {
-        cut.is_truncated = cut.sizes[!cut.slider] > codec->longest_question;
-        cut.room -= cut.sizes[!cut.slider] =
-            MINIMUM(cut.sizes[!cut.slider], codec->longest_question);
-        cut.step = MINIMUM(cut.room, codec->stride);
-        if (cut.sizes[cut.slider] > cut.room)
-            cut.windows += (cut.sizes[cut.slider] - cut.room + cut.step - 1) / cut.step;
+    const TextColumns *text = &records->text;
+    size_t first = text->offsets[record], size = text->offsets[record + 1] - first;
+    size_t middle = examples_first_segment(records, record);
+    Cut cut = {.sizes = {middle, size - middle},
+               .example = text->examples[record],
+               .windows = 1,
+               .is_dropped = text->examples[record].status == RECORD_DROPPED};
+    if (size) {
+        cut.tokens[0] = text->tokens + first;
+        cut.tokens[1] = text->tokens + first + middle;
     }
+    codec->records->cut(codec, &cut);
     return cut;
 }
 
-/* How much of the sliding text a window has. */
-static size_t span_of(const Cut *cut, size_t window)
+size_t cut_span(const Cut *cut, size_t window)
 {
     return MINIMUM(cut->sizes[cut->slider] - window * cut->step, cut->room);
 }
 
-static size_t size_of(const TextCodec *codec, const Cut *cut, size_t window)
+static size_t size_of(const Cut *cut, size_t window)
 {
-    if (codec->kind == TEXT_TRANSLATE)
-        return MAXIMUM(cut->sizes[0] + 2, cut->sizes[1] + 1);
-    return span_of(cut, window) + cut->sizes[!cut->slider] + cut->specials;
-}
-
-static bool has_answer(const Cut *cut, size_t window)
-{
-    return cut->numbers[NUMBER_LABEL] >= (float)(window * cut->step) &&
-           cut->numbers[NUMBER_LABEL_END] < (float)(window * cut->step + span_of(cut, window));
-}
-
-/* The window in which the token is furthest from an edge; then the longest; then the first. */
-static size_t owner_of(const Cut *cut, size_t token)
-{
-    size_t owner = 0, best = 0, first = token < cut->room ? 0 : (token - cut->room) / cut->step + 1;
-    for (size_t window = first; window < cut->windows && window * cut->step <= token; window++) {
-        size_t before = token - window * cut->step, size = span_of(cut, window);
-        size_t merit = 100 * MINIMUM(before, size - 1 - before) + size;
-        if (merit > best)
-            best = merit, owner = window;
-    }
-    return owner;
+    return cut->step ? cut_span(cut, window) + cut->sizes[!cut->slider] + cut->specials : cut->size;
 }
 
 static void count(const TextCodec *codec, TextCount what, size_t more)
@@ -106,18 +63,16 @@ static void add_windows(const TextCodec *codec, const Examples *records, uint32_
                         uint64_t seed, Items *items)
 {
     Cut cut = cut_of(codec, records, record);
-    bool is_dropped =
-        cut.numbers[NUMBER_FATE] == FATE_DROPPED ||
-        (codec->kind == TEXT_TRANSLATE && (cut.is_truncated || !cut.sizes[0] || !cut.sizes[1]));
     count(codec, COUNT_RECORDS, 1);
-    count(codec, COUNT_DROPPED, is_dropped);
-    count(codec, COUNT_TRUNCATED, cut.is_truncated && !is_dropped);
-    count(codec, COUNT_REPAIRED, cut.numbers[NUMBER_FATE] == FATE_REPAIRED);
-    if (is_dropped || !cut.windows)
+    count(codec, COUNT_DROPPED, cut.is_dropped);
+    count(codec, COUNT_TRUNCATED, cut.is_truncated && !cut.is_dropped);
+    count(codec, COUNT_REPAIRED, cut.example.status == RECORD_REPAIRED);
+    if (cut.is_dropped || !cut.windows)
         return;
     for (uint32_t part = 0; part < cut.windows * (1 + codec->repeats); part++) {
-        size_t window = part % cut.windows, size = size_of(codec, &cut, window);
-        bool is_answerless = codec->kind == TEXT_MRC && !has_answer(&cut, window);
+        size_t window = part % cut.windows, size = size_of(&cut, window);
+        bool is_answerless =
+            codec->records->has_answer && !codec->records->has_answer(&cut, window);
         bool is_thinned =
             is_answerless &&
             random_unit(random_at(random_at(seed, record), window)) >= codec->answerless_share;
@@ -132,7 +87,7 @@ static void add_windows(const TextCodec *codec, const Examples *records, uint32_
 }
 
 /* Each document goes to the lowest lane that is free, and gives it a window at each step. */
-static void deal_into_lanes(const TextCodec *codec, const Items *windows, Items *items)
+static void assign_lanes(const TextCodec *codec, const Items *windows, Items *items)
 {
     const Item **lanes = (const Item **)memory_allocate(codec->lanes, sizeof *lanes);
     const Item *next = windows->items, *end = next + windows->count;
@@ -178,8 +133,8 @@ static void group_by_length(Items *windows, uint64_t seed, Items *items)
     free(groups.items);
 }
 
-void windows_arrange(const Codec *base, const Examples *records, uint64_t seed, bool shuffles,
-                     Items *items)
+static void arrange(const Codec *base, const Examples *records, uint64_t seed, bool shuffles,
+                    Items *items)
 {
     const TextCodec *codec = (const TextCodec *)base;
     bool groups = shuffles && codec->groups_by_length;
@@ -194,84 +149,84 @@ void windows_arrange(const Codec *base, const Examples *records, uint64_t seed, 
     if (shuffles && !codec->memory)
         items_shuffle(cut, seed);
     if (codec->memory)
-        deal_into_lanes(codec, &windows, items);
+        assign_lanes(codec, &windows, items);
     else if (groups)
         group_by_length(&windows, seed, items);
     free(order.items);
     free(windows.items);
 }
 
-static void put(Examples *batch, uint64_t token, uint16_t segment, TokenMark mark)
+void window_add_special(Examples *batch, uint32_t id, uint8_t segment)
 {
-    uint32_t at = batch->offsets[batch->count + 1]++;
-    batch->keys[at] = token;
-    batch->fields[at] = segment;
-    batch->values[at] = (float)mark;
+    examples_add_tokens(batch, &(uint64_t){id}, 1, segment);
 }
 
-static void put_text(Examples *batch, const Cut *cut, size_t side, size_t window, uint16_t segment,
-                     float *numbers)
+/* Returns where the text starts among the batch's tokens. */
+static size_t add_text(Examples *batch, const Cut *cut, size_t side, size_t window, uint8_t segment)
 {
-    bool is_context = cut->slider && side;
-    size_t first = cut->step && side == cut->slider ? window * cut->step : 0;
-    size_t size = cut->step && side == cut->slider ? span_of(cut, window) : cut->sizes[side];
-    float shift =
-        (float)(batch->offsets[batch->count + 1] - batch->offsets[batch->count]) - (float)first;
-    for (size_t i = 0; is_context && i < 2; i++)
-        numbers[NUMBER_LABEL + i] =
-            has_answer(cut, window) ? cut->numbers[NUMBER_LABEL + i] + shift : 0;
-    for (size_t at = first; at < first + size; at++)
-        put(batch, cut->tokens[side][at], segment,
-            !is_context                   ? MARK_OTHER
-            : owner_of(cut, at) == window ? MARK_OWN
-                                          : MARK_CONTEXT);
+    size_t start = batch->text.offsets[batch->count + 1];
+    if (cut->step && side == cut->slider && cut->sizes[side])
+        examples_add_tokens(batch, cut->tokens[side] + window * cut->step, cut_span(cut, window),
+                            segment);
+    else
+        examples_add_tokens(batch, cut->tokens[side], cut->sizes[side], segment);
+    return start;
 }
 
-/* A model with a memory has the sliding text first, and for a class its opening token last. */
-static void put_window(const TextCodec *codec, const Cut *cut, size_t window, float *numbers,
-                       Examples *batch)
+size_t window_add_texts(const TextCodec *codec, const Cut *cut, size_t window, Examples *batch)
 {
-    const Tokenizer *tokenizer = codec->tokenizers[0];
-    size_t first = codec->memory ? cut->slider : 0;
-    bool opens_last = codec->memory && codec->kind == TEXT_CLASSIFY,
-         is_translated = codec->kind == TEXT_TRANSLATE;
-    if (!opens_last)
-        put(batch, tokenizer->opening, 0, MARK_OTHER);
-    put_text(batch, cut, first, window, 0, numbers);
-    put(batch, tokenizer->closing, 0, MARK_OTHER);
-    if (cut->specials == 4 || is_translated)
-        put(batch, is_translated ? tokenizer->opening : tokenizer->closing, 1, MARK_OTHER);
-    if (cut->specials > 2 || is_translated) {
-        put_text(batch, cut, !first, window, 1, numbers);
-        put(batch, tokenizer->closing, 1, MARK_OTHER);
+    uint32_t closing = codec->tokenizers[0]->closing;
+    size_t first = codec->memory ? cut->slider : 0, starts[2] = {0};
+    starts[first] = add_text(batch, cut, first, window, 0);
+    window_add_special(batch, closing, 0);
+    if (cut->specials == 4)
+        window_add_special(batch, closing, 1);
+    if (cut->specials > 2) {
+        starts[!first] = add_text(batch, cut, !first, window, 1);
+        window_add_special(batch, closing, 1);
     }
-    if (opens_last)
-        put(batch, tokenizer->opening, 0, MARK_OTHER);
+    return starts[cut->slider];
 }
 
-void windows_emit(const Codec *base, const Examples *records, Item item, Examples *batch)
+static void emit(const Codec *base, const Examples *records, Item item, Examples *batch)
 {
     const TextCodec *codec = (const TextCodec *)base;
     Cut cut = cut_of(codec, records, item.record);
     size_t at = batch->count, memory = codec->is_original ? codec->memory : 0;
-    size_t padding =
-        codec->is_original && codec->kind == TEXT_MRC ? codec->longest - item.tokens : 0;
     for (size_t part = item.part; memory < codec->memory && part-- > 0;)
-        memory += size_of(codec, &cut, part % cut.windows);
-    examples_reserve(batch, 1, 2 * (size_t)item.tokens + 1 + padding);
+        memory += size_of(&cut, part % cut.windows);
+
+    examples_reserve(batch, 1, 0);
     batch->offsets[at + 1] = batch->offsets[at];
     batch->contexts[at] = records->contexts[item.record];
-    batch->contexts[at].group = item.lane;
-    batch->contexts[at].weight *= item.is_idle ? 0 : 1;
+    if (item.is_idle)
+        batch->contexts[at].weight = 0;
     memset(batch->labels + at * batch->label_width, 0, batch->label_width * sizeof(float));
-    float *numbers =
-        memcpy(batch->numbers + at * TEXT_NUMBERS, cut.numbers, TEXT_NUMBERS * sizeof(float));
-    numbers[NUMBER_MEMORY] = (float)MINIMUM(memory, codec->memory);
-    numbers[NUMBER_PADDING] = (float)padding;
-    put_window(codec, &cut, item.part % cut.windows, numbers, batch);
-    while (padding--)
-        put(batch, codec->tokenizers[0]->padding, 0, MARK_OTHER);
+
+    TextExample *example = examples_begin_text(batch);
+    *example = cut.example;
+    example->lane = item.lane;
+    example->memory = (uint32_t)MINIMUM(memory, codec->memory);
+    codec->records->emit(codec, &cut, item.part % cut.windows, batch);
     batch->count++;
+}
+
+void text_codec_finish(TextCodec *codec)
+{
+    const uint64_t shaping[] = {codec->longest,
+                                codec->stride,
+                                codec->longest_fixed,
+                                codec->lanes,
+                                codec->repeats,
+                                codec->groups_by_length,
+                                (uint64_t)(codec->answerless_share * 1e9)};
+    codec->codec = (Codec){text_codec_encode,
+                           arrange,
+                           emit,
+                           XXH3_64bits(shaping, sizeof shaping),
+                           &codec->labels,
+                           {(uint32_t)codec->tokenizers[0]->spellings.count,
+                            (uint32_t)codec->tokenizers[1]->spellings.count}};
 }
 
 json_t *windows_describe_counts(const TextCodec *codec)
@@ -279,7 +234,7 @@ json_t *windows_describe_counts(const TextCodec *codec)
     static const char *const NAMES[TEXT_COUNTS] = {"records", "windows",  "tokens",    "truncated",
                                                    "dropped", "repaired", "answerless"};
     json_t *counts = json_object();
-    for (TextCount what = 0; what < (codec->kind == TEXT_MRC ? TEXT_COUNTS : COUNT_REPAIRED);
+    for (TextCount what = 0; what < (codec->records->has_answer ? TEXT_COUNTS : COUNT_REPAIRED);
          what++)
         json_object_set_new(counts, NAMES[what], json_count(codec->counts[what]));
     return counts;

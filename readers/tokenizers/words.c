@@ -114,7 +114,7 @@ Tokenizer *words_open(Slice dictionary, Slice codes, Error *error)
     return NULL;
 }
 
-void words_spell(const Tokenizer *tokenizer, const uint32_t *ids, size_t count, Bytes *out)
+void words_decode(const Tokenizer *tokenizer, const uint32_t *ids, size_t count, Bytes *out)
 {
     for (size_t i = 0; i < count; i++) {
         const char *word =

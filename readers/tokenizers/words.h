@@ -13,7 +13,7 @@ enum { WORD_OPENING, WORD_CLOSING, WORD_UNKNOWN, SPECIAL_WORDS };
 Tokenizer *words_open(Slice dictionary, Slice codes, Error *error);
 
 /* Appends the text that these ids stand for. */
-void words_spell(const Tokenizer *tokenizer, const uint32_t *ids, size_t count, Bytes *out);
+void words_decode(const Tokenizer *tokenizer, const uint32_t *ids, size_t count, Bytes *out);
 
 /* Adds this many to the count of each of the text's words. */
 void words_count(Vocabulary *counts, Slice text, uint32_t times);

@@ -15,8 +15,9 @@ import pytest
 from containers import recordio, tensor, tensor_record
 from counting_model import numbered, times_trained
 from launchers import finish, roles
-from program import job, run, summary, train, weights, write
+from program import Running, job, run, summary, train, weights, write
 from texts import text_job, windows
+from web import fetch, url_in
 
 FIELDS = "[fields]\nclick = label\nname = category\n"
 
@@ -161,6 +162,26 @@ def test_init_predict_and_eval_take_the_setting():
     for command in "predict", "eval":
         expected = run(command, "out/model", "utf8.csv").stdout
         assert run(command, "out/model", "gbk.csv", "data.encoding=GBK").stdout == expected
+
+
+def test_serve_converts_request_bodies():
+    text = table(rows_in("GBK", 64))
+    train(f"data.train={write('log.csv', text)}", config=write("fields.conf", FIELDS))
+    serve = ["serve", "out/model", "--listen", "127.0.0.1:0"]
+    assert "data.encoding" in run(*serve, "data.encoding=nothing", status=2).stderr
+    with Running(*serve, "data.encoding=GBK") as running:
+        url = url_in(running)
+        scores = run("predict", "out/model", "log.csv").stdout
+        assert fetch(url, "/score", text.encode("gbk")).text == scores
+        refused = fetch(url, "/score", b"1,a\n1,\x81\n")
+        assert refused.status == 400 and "line 2: it has bytes" in refused.text
+
+
+def test_line_numbers_stay_right_after_an_invalid_cell_of_several_lines():
+    write("log.csv", b'click,name\n1,a\n0,"b\n\x81\nc"\n1,\x81\n')
+    config = write("fields.conf", FIELDS)
+    train("data.train=log.csv", "data.encoding=GBK", "data.max_bad=2", config=config)
+    assert [reject["place"] for reject in rejects()] == ["log.csv:3", "log.csv:6"]
 
 
 def test_init_writes_the_setting_for_a_text_task():

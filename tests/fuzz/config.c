@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "readers/sources/kafka/offsets.h"
-#include "trainer/model/ctr/feature_spec.h"
+#include "trainer/model/embedding/feature_spec.h"
 
 #include <stdlib.h>
 

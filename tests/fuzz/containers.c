@@ -8,6 +8,7 @@
 #include "readers/containers/deliver.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
+#include "readers/text/mrc.h"
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
@@ -90,7 +91,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     stream->rest = (Slice){file.data, file.size};
     stream->step = 1 + (size_t)data[0] * data[0];
 
-    Config config = {.data.max_record = 1 << 18, .job.task = data[0] & 1 ? "mrc" : NULL};
+    Config config = {.data.max_record = 1 << 18,
+                     .nested_records = data[0] & 1 ? &SQUAD_PARAGRAPHS : NULL};
     static const char *const ENCODINGS[8] = {[5] = "GBK", "ISO-2022-JP", "UTF-16"};
     config.data.encoding = ENCODINGS[data[0] >> 1 & 7];
     DiscardingSink discarder = {.sink = {&config, -1, false, begin, learn, claim, submit, {0}},

@@ -5,6 +5,7 @@
 #include "pipeline/base/memory.h"
 #include "tests/unit/scripted.h"
 #include "trainer/distributed/pserver.h"
+#include "trainer/distributed/startup.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,34 +15,37 @@ static const char CONFIG[] = "[fields]\ny = label\nc = category\n[model]\nembedd
 
 typedef struct Server {
     Config config;
-    ProcessGroup team;
-    Job job;
+    JobSettings settings;
+    TrainState state;
+    ProcessGroup processes;
+    Learner learner;
     Pserver *server;
 } Server;
 
-static void open_server(Server *self, Mode mode)
+static void open_server(Server *self, DistMode mode)
 {
-    Job *job = &self->job;
-    Training training = {.policy.max_memory = 4 << 20};
+    Learner *learner = &self->learner;
     Error error;
-    self->team = (ProcessGroup){.launch = {.servers = 1, .trainers = 1},
-                                .messenger = scripted_messenger("", 0),
-                                .mode = mode,
-                                .leader = 1,
-                                .holders = {0, 1}};
-    *job = (Job){.config = &self->config, .team = &self->team};
+    self->processes = (ProcessGroup){.launch = {.servers = 1, .trainers = 1},
+                                     .messenger = scripted_messenger("", 0),
+                                     .mode = mode,
+                                     .leader = 1,
+                                     .holders = {0, 1}};
+    messenger_fail(self->processes.messenger, &(Error){ERROR_FAILED, "nobody is listening", ""});
     if (!config_read_text(&self->config, "fuzz", CONFIG, sizeof CONFIG - 1, &error) ||
-        !config_resolve(&self->config, &error) || !devices_open_single(&job->devices, &error) ||
-        !optimizer_init(&job->optimizer, job->config, job->devices.chosen, &error))
+        !config_override(&self->config, "job.threads=1", &error) ||
+        !task_resolve_config(&self->config, &error))
         abort();
-    messenger_fail(self->team.messenger, &(Error){ERROR_FAILED, "nobody is listening", ""});
-    process_group_adjust(job, &training);
-    tape_init(&job->pass.tape, job->devices.chosen);
-    if (!(job->pass.model = job->model =
-              model_create(job->config, NULL, &training, &job->devices, &error)) ||
-        !process_group_choose_strategy(job, &error))
+    self->settings = job_settings(&self->config, (JobFlags){0});
+    *learner = (Learner){.settings = &self->settings, .state = &self->state};
+    if (!learner_open(learner, NO_GPU, &error))
         abort();
-    self->server = pserver_create(job, &error);
+    ModelOptions options = {.policy.max_memory = 4 << 20};
+    startup_divide_model(&self->processes, &learner->optimizer, &options);
+    if (!learner_create_model(learner, NULL, &options, &error) ||
+        !startup_prepare_model(&self->processes, learner->model, &error))
+        abort();
+    self->server = pserver_create(learner, &self->processes, &error);
 }
 
 static void feed_frames(const uint8_t *data, size_t size)
@@ -56,18 +60,20 @@ static void feed_frames(const uint8_t *data, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const Mode MODES[] = {MODE_ASYNC, MODE_GEO, MODE_DOWNPOUR};
+    static const DistMode MODES[] = {MODE_ASYNC, MODE_GEO, MODE_DOWNPOUR};
     static Server servers[COUNT_OF(MODES)];
     if (!size || !*data)
         return size ? feed_frames(data + 1, size - 1), 0 : 0;
     Server *self = &servers[*data / 2 % COUNT_OF(MODES)];
     if (!self->server)
         open_server(self, MODES[self - servers]);
-    Bytes frame = wire_draft();
+    Bytes frame = wire_begin();
     *(Envelope *)frame.data = (Envelope){.kind = *data % 2 ? KIND_PUSH : KIND_PULL, .from = 1};
     bytes_append(&frame, data + 1, size - 1);
     Message message = wire_open(frame);
     Error ignored;
-    pserver_answer(self->server, &message, &ignored);
+    uint64_t updates;
+    pserver_answer(self->server, &message, &updates, &ignored);
+    self->state.step += updates;
     return 0;
 }

@@ -6,7 +6,7 @@
  *   request      the body of a POST /score, put to a sound model */
 #include "tests/fuzz/samples.h"
 
-#include "trainer/loop/job.h"
+#include "trainer/loop/train.h"
 #include "trainer/model/inference/scorer.h"
 
 #include <assert.h>
@@ -22,9 +22,9 @@ static void score(Scorer *scorer, const Damage *damage)
     damage_read(damage, "request", &text);
     if (explained(scorer_score(scorer, text.data, text.size, &scores, &error), &error)) {
         size_t lines = 0;
-        for (size_t i = 0; scores.lines && i < scores.lines->size; i++)
-            lines += scores.lines->data[i] == '\n';
-        assert(!scores.lines || lines == scores.count);
+        for (size_t i = 0; i < scores.predictions->lines.size; i++)
+            lines += scores.predictions->lines.data[i] == '\n';
+        assert(scores.predictions->width || lines == scores.predictions->count);
     }
     bytes_free(&text);
 }
@@ -51,7 +51,7 @@ static void resume(const Damage *damage)
         !config_read_file(&config,
                           path_join(path_join("samples", damage->sample).text, "job.conf").text,
                           &error) ||
-        !config_resolve(&config, &error))
+        !task_resolve_config(&config, &error))
         abort();
     Job *job = job_open(&config, (JobFlags){.from = "checkpoint"}, &error);
     bool trained = job && job_train(job, &error);

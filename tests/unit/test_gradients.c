@@ -4,7 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "readers/formats/formats.h"
-#include "trainer/model/model.h"
+#include "trainer/model/pass.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,7 +17,8 @@ static const char ROWS[BYTES_PADDING + 256] =
 static double loss_of(Pass *pass, bool learning)
 {
     MetricAccumulator *accumulator = memory_allocate(1, sizeof *accumulator);
-    pass_run(pass, learning, (Logistic){.scale = 1, .accumulator = accumulator});
+    pass->model->task->loss(pass,
+                            &(LossOptions){.is_learning = learning, .accumulator = accumulator});
     double value = accumulator->loss;
     free(accumulator);
     return value;
@@ -90,7 +91,7 @@ static void check_network(const char *settings)
     char *text = string_format("%s%s", FIELDS, settings);
     support_config(text, &config, NULL);
     assert_ok(devices_open_single(&devices, &error));
-    Model *model = model_create(&config, NULL, &(Training){0}, &devices, &error);
+    Model *model = model_create(&config, NULL, &(ModelOptions){0}, &devices, &error);
     assert_ok(model);
 
     Block block;
@@ -105,7 +106,7 @@ static void check_network(const char *settings)
 
     Features features = {0};
     Pass pass = {0};
-    features_prepare(&model->collator, &block.examples, &features);
+    features_collate(&model->collator, &block.examples, &features);
     tape_init(&pass.tape, devices.chosen);
     assert_ok(pass_begin(&pass, model, &features, true, 1, &error));
     pass_send(&pass);

@@ -3,10 +3,10 @@
 #include "tests/unit/support.h"
 
 #include "pipeline/base/memory.h"
-#include "readers/text/formats.h"
+#include "readers/formats/formats.h"
 #include "trainer/model/io/hf_files.h"
+#include "trainer/model/text/forward.h"
 #include "trainer/tasks/text/scores.h"
-#include "trainer/model/text/text.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -22,13 +22,13 @@ static const char RECORDS[512] =
 
 static json_t *make_files(const Config *config)
 {
-    bool translates = text_kind_of(config) == TEXT_TRANSLATE;
+    bool translates = task_of(config) == &task_translate;
     json_t *files = json_object(), *settings = model_config_describe(config, (size_t[]){8, 8});
     ModelConfig shape;
     Error error;
     Bytes text = {0};
     assert_ok(model_config_read(settings, &shape, &error));
-    model_config_set_head(settings, shape.family, text_kind_of(config),
+    model_config_set_head(settings, shape.family, task_of(config),
                           &(Strings){(char *[]){"0", "1", "2"}, 3, 3});
     json_append(&text, settings, false);
     hf_files_set(files, "config.json", text.data, text.size);
@@ -46,9 +46,9 @@ static void make_windows(const Model *model, Examples *windows)
     Error error;
     Block block;
     Items items = {0};
-    const Codec *codec = &model->text->codec.codec;
-    Decoding decoding = {model->config, &model->schema, .codec = codec};
-    Decoder *decoder = text_formats_open(
+    const Codec *codec = model->codec;
+    Decoding decoding = model_decoding(model);
+    Decoder *decoder = formats_open(
         &decoding, &(Sample){"records", RECORDS, strlen(RECORDS), true, false}, &error);
     assert_ok(decoder);
     block_init(&block, &model->schema);
@@ -68,7 +68,7 @@ static void make_windows(const Model *model, Examples *windows)
 static double loss_of(Pass *pass)
 {
     static MetricAccumulator accumulator;
-    const TextModel *text = pass->model->text;
+    const TextModel *text = text_model(pass->model);
     for (size_t i = 0; i < text->lanes * text_lane_floats(text); i++)
         text->memory[i] = random_unit(random_at(5, i));
     accumulator.loss = 0;
@@ -121,7 +121,7 @@ static void check_network(const char *task, const char *settings)
     support_config(text, &config, NULL);
     assert_ok(devices_open_single(&devices, &error));
     json_t *files = make_files(&config);
-    Model *model = model_create(&config, files, &(Training){.lanes = {0, 1}}, &devices, &error);
+    Model *model = model_create(&config, files, &(ModelOptions){.lanes = {0, 1}}, &devices, &error);
     assert_ok(model);
     for (size_t i = 0; i < model->parameter_count; i++)
         for (size_t j = 0; j < model->parameters[i].rows * model->parameters[i].columns; j++)
@@ -131,7 +131,7 @@ static void check_network(const char *task, const char *settings)
     Features features = {0};
     Pass pass = {.model = model, .features = &features};
     make_windows(model, &windows);
-    features_prepare(&model->collator, &windows, &features);
+    features_collate(&model->collator, &windows, &features);
     tape_init(&pass.tape, devices.chosen);
     size_t moving = 0;
     for (size_t i = 0; i < model->parameter_count; i++)

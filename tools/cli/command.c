@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/plugin.h"
+#include "trainer/model/task.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -106,14 +107,15 @@ bool arguments_config(const Arguments *arguments, Config *config, Error *error)
     for (size_t i = 0; i < arguments->overrides.count; i++)
         if (!config_override(config, arguments->overrides.items[i], error))
             return false;
-    return config_resolve(config, error);
+    return task_resolve_config(config, error);
 }
 
-bool arguments_data(const Arguments *arguments, Config *config, Schema *schema, Error *error)
+bool arguments_data(const Arguments *arguments, Config *config, Error *error)
 {
-    return arguments_config(arguments, config, error) && schema_build(schema, config, error) &&
-           (((schema->count || config_is_text(config)) && config->data.train.count) ||
-            error_usage(error, "the config needs [fields] and data.train"));
+    if (!arguments_config(arguments, config, error))
+        return false;
+    return config->data.train.count ||
+           error_usage(error, "the config needs [fields] and data.train");
 }
 
 static bool fail_to_print(Error *error)
@@ -132,6 +134,11 @@ bool command_print(const void *bytes, size_t size, Error *error)
 bool command_flush(Error *error)
 {
     return fflush(stdout) == 0 || fail_to_print(error);
+}
+
+bool command_print_text(const Bytes *text, Error *error)
+{
+    return text ? command_print(text->data, text->size, error) : command_flush(error);
 }
 
 bool command_print_json(json_t *value, Error *error)

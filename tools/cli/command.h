@@ -34,10 +34,11 @@ bool arguments_count(const Arguments *arguments, const char *flag, uint64_t *val
 /* Adds the file that -c names, if any, then the overrides, and resolves the config. */
 bool arguments_config(const Arguments *arguments, Config *config, Error *error);
 
-/* As arguments_config, for a command that needs [fields] and data.train. */
-bool arguments_data(const Arguments *arguments, Config *config, Schema *schema, Error *error);
+/* As arguments_config, for a command that needs data.train. */
+bool arguments_data(const Arguments *arguments, Config *config, Error *error);
 
 /* Writes to stdout. If its reader has gone, as `head` does, the error has no message. */
 bool command_print(const void *bytes, size_t size, Error *error);
-bool command_print_json(json_t *value, Error *error); /* which it takes over */
+bool command_print_text(const Bytes *text, Error *error); /* with NULL, it only flushes */
+bool command_print_json(json_t *value, Error *error);     /* which it takes over */
 bool command_flush(Error *error);

@@ -2,99 +2,57 @@
 
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
-#include "readers/formats/converted.h"
 #include "readers/containers/recordio.h"
-#include "trainer/tasks/browse.h"
-#include "tools/cli/texts.h"
+#include "trainer/tasks/training_task.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A record of about this size is decoded while it is still in the cache. */
-enum { RECORD_BYTES = 96 << 10 };
-
-typedef struct Conversion {
-    const Schema *schema;
+typedef struct RecordFile {
+    RecordWriter base;
     char *draft;
     int descriptor;
-    uint64_t size, examples, bad;
-    Examples held;
-    Bytes record, chunk;
-} Conversion;
+    uint64_t size;
+    Bytes chunk;
+} RecordFile;
 
-static bool write_record(void *context, const Bytes *record, size_t examples, Error *error)
+static bool write_record(RecordWriter *writer, const Bytes *record, Error *error)
 {
-    Conversion *conversion = context;
-    Bytes *chunk = &conversion->chunk;
-    chunk->size = 0;
-    recordio_append(chunk, record->data, record->size);
-    conversion->examples += examples;
-    conversion->size += chunk->size;
-    return file_write_at(conversion->descriptor, conversion->draft, chunk->data, chunk->size,
-                         conversion->size - chunk->size, error);
-}
-
-static bool write_held(Conversion *conversion, Error *error)
-{
-    size_t count = conversion->held.count;
-    if (!count)
-        return true;
-    conversion->record.size = 0;
-    converted_encode(&conversion->record, conversion->schema, &conversion->held);
-    conversion->held.count = 0;
-    return write_record(conversion, &conversion->record, count, error);
-}
-
-static bool add_batch(void *context, const Batch *batch, Error *error)
-{
-    Conversion *conversion = context;
-    Examples *held = &conversion->held;
-    conversion->bad += batch->gap_count;
-    for (size_t i = 0; i < batch->examples.count; i++) {
-        examples_append(held, &batch->examples, i, 1);
-        if (10 * examples_id_count(held) + held->count * (12 + 4 * (size_t)held->number_width) >=
-                RECORD_BYTES &&
-            !write_held(conversion, error))
-            return false;
-    }
-    return true;
+    RecordFile *file = (RecordFile *)writer;
+    uint64_t offset = file->size;
+    file->chunk.size = 0;
+    recordio_append(&file->chunk, record->data, record->size);
+    file->size += file->chunk.size;
+    return file_write_at(file->descriptor, file->draft, file->chunk.data, file->chunk.size, offset,
+                         error);
 }
 
 /* The file gets its name only once it is whole. */
-static bool convert(const Config *config, const Schema *schema, const char *path, Error *error)
+static bool convert(const Config *config, const char *path, Error *error)
 {
-    Conversion conversion = {.schema = schema, .draft = string_format("%s.partial", path)};
-    Browsing browsing = {.decoding = {.config = config, .schema = schema},
-                         .names = &config->data.train,
-                         .most = UINT64_MAX,
-                         .as_training = config->data.clicks.count,
-                         .each = add_batch,
-                         .context = &conversion};
-    examples_init(&conversion.held, schema);
-    bool done =
-        (conversion.descriptor = file_begin(conversion.draft, error)) >= 0 &&
-        (config_is_text(config) ? texts_convert(config, path, write_record, &conversion, error)
-                                : browse(&browsing, error) && write_held(&conversion, error));
-    done = file_end(conversion.descriptor, path, done, error) &&
-           file_move(conversion.draft, path, error);
-    if (done && config_is_text(config))
-        log_info("wrote %" PRIu64 " examples to %s", conversion.examples, path);
-    else if (done)
+    const TrainingTask *task = training_task_of(config);
+    if (!task->convert)
+        return error_usage(error, "`convert` cannot write the examples of the task %s",
+                           config->job.task);
+    RecordFile file = {.base = {.write = write_record, .path = path},
+                       .draft = string_format("%s.partial", path)};
+    file.descriptor = file_begin(file.draft, error);
+    bool done = file.descriptor >= 0 && task->convert(config, &file.base, error);
+    done = file_end(file.descriptor, path, done, error) && file_move(file.draft, path, error);
+    if (done)
         log_info("wrote %" PRIu64 "%s examples to %s, and skipped %" PRIu64 " bad records",
-                 conversion.examples, browsing.synthetic ? " synthetic" : "", path, conversion.bad);
+                 file.base.examples, file.base.is_synthetic ? " synthetic" : "", path,
+                 file.base.bad);
     else
-        unlink(conversion.draft);
-    strings_free(&browsing.columns);
-    examples_free(&conversion.held);
-    bytes_free(&conversion.record);
-    bytes_free(&conversion.chunk);
-    free(conversion.draft);
+        unlink(file.draft);
+    bytes_free(&file.chunk);
+    free(file.draft);
     return done;
 }
 
-/* So that a slip of the arguments cannot cost anyone their data. */
+/* Only recordio or an empty file is replaced, so that swapped arguments cannot destroy data. */
 static bool may_replace(const char *path, Error *error)
 {
     struct stat status;
@@ -113,10 +71,8 @@ static bool run(const Arguments *arguments, Error *error)
 {
     const char *path = arguments->operands.items[0];
     Config config = {0};
-    Schema schema = {0};
-    bool done = arguments_data(arguments, &config, &schema, error) && may_replace(path, error) &&
-                convert(&config, &schema, path, error);
-    schema_free(&schema);
+    bool done = arguments_data(arguments, &config, error) && may_replace(path, error) &&
+                convert(&config, path, error);
     config_free(&config);
     return done;
 }

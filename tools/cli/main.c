@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
+#include "trainer/model/task.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -40,7 +41,7 @@ static bool print_help(const Command *chosen, Error *error)
     bytes_print(&text, "\nEvery command takes section.key=value.%s\n",
                 chosen == TABLE[0] ? " The keys:" : " `pipeline --help` lists the keys.");
     if (chosen == TABLE[0])
-        config_describe(&text, false);
+        task_describe_keys(&text, false);
     bool printed = command_print(text.data, text.size, error);
     bytes_free(&text);
     return printed;

@@ -2,27 +2,21 @@
 #include "tools/cli/command.h"
 
 #include "readers/sources/hf_hub.h"
-#include "trainer/tasks/evaluate.h"
 #include "trainer/model/inference/scorer.h"
+#include "trainer/tasks/evaluate.h"
 
-static bool print_lines(const Bytes *lines, Error *error)
+static bool print_scores(Model *model, Pass *pass, LoaderOptions loading, Error *error)
 {
-    return lines ? command_print(lines->data, lines->size, error) : command_flush(error);
+    return predict(model, pass, loading, command_print_text, error);
 }
 
-static bool print_scores(Pass *pass, Model *model, LoaderOptions *loading, Error *error)
-{
-    loading->eager = true;
-    return predict(pass, model, loading, print_lines, error);
-}
-
-static bool print_metrics(Pass *pass, Model *model, LoaderOptions *loading, Error *error)
+static bool print_metrics(Model *model, Pass *pass, LoaderOptions loading, Error *error)
 {
     const char *folder = model->config->answer.output;
     if (folder && !folder_create(folder, error))
         return false;
     json_t *result =
-        evaluate(pass, model, loading, folder ? path_join(folder, "").text : NULL, error);
+        evaluate(model, pass, loading, folder ? path_join(folder, "").text : NULL, error);
     return result && command_print_json(result, error);
 }
 
@@ -48,9 +42,9 @@ static bool with_model(const Arguments *arguments, __typeof__(print_scores) *act
     Loaded *loaded = hot_reload_acquire(reload, NULL);
     if (done) {
         Pass pass = {0};
-        LoaderOptions loading = reading_to_score(loaded->model, &loaded->decoding, &inputs);
+        LoaderOptions loading = loading_once(&loaded->decoding, &inputs);
         tape_init(&pass.tape, loaded->devices.chosen);
-        done = act(&pass, loaded->model, &loading, error);
+        done = act(loaded->model, &pass, loading, error);
         pass_free(&pass);
     }
     hot_reload_release(reload);

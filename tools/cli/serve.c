@@ -18,11 +18,13 @@ static void announce_base(HotReload *reload, uint64_t *known)
 {
     uint64_t generation;
     const Loaded *loaded = hot_reload_acquire(reload, &generation);
-    if (loaded && generation != *known)
+    if (loaded && generation != *known) {
+        const Model *model = loaded->model;
+        bool has_ids = model_has_sparse_features(model);
         log_info("loaded version %" PRIu64 ", with %zu %s", loaded->version,
-                 loaded->model->text ? loaded->model->parameter_count
-                                     : model_id_count(loaded->model),
-                 loaded->model->text ? "tensors" : "ids");
+                 has_ids ? model_id_count(model) : model->parameter_count,
+                 has_ids ? "ids" : "tensors");
+    }
     *known = generation;
     hot_reload_release(reload);
 }

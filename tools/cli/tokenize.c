@@ -97,6 +97,16 @@ static bool run(const Arguments *arguments, Error *error)
 {
     const Strings *operands = &arguments->operands;
     const char *name = operands->count > 1 ? operands->items[1] : "-";
+    Config config = {0};
+    bool valid = arguments_config(arguments, &config, error);
+    if (valid && config.data.encoding) {
+        error_usage(error, "`tokenize` reads only UTF-8, so it cannot take data.encoding");
+        valid = error_hint(error, "Pipe the input through `iconv -f %s -t UTF-8`.",
+                           config.data.encoding);
+    }
+    config_free(&config);
+    if (!valid)
+        return false;
     json_t *files = model_init_read_tokenizer(operands->items[0], error);
     Tokenizer *tokenizer = files ? tokenizer_open(files, false, error) : NULL;
     json_decref(files);

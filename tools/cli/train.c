@@ -2,7 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
-#include "trainer/loop/job.h"
+#include "trainer/loop/train.h"
 
 #include <stdlib.h>
 

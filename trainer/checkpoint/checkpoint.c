@@ -3,11 +3,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/checkpoint/snapshot.h"
-#include "trainer/distributed/process_group.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
-#include "trainer/model/text/pretrained.h"
-#include "trainer/model/text/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -27,12 +24,12 @@ typedef struct Saving {
     Snapshot *snapshot;
 } Saving;
 
-/* Returns how many there are. */
-static size_t list_accumulators(const Job *job, ManifestEntry *contents)
+/* Lists the tensors that hold the metrics, and returns how many there are. */
+static size_t list_accumulators(MetricAccumulator *totals, size_t outputs, ManifestEntry *contents)
 {
     ManifestEntry *next = contents;
-    for (size_t i = 0; i < model_label_count(job->model); i++, next += METRIC_CONTENTS) {
-        MetricAccumulator *accumulator = &job->totals[i];
+    for (size_t i = 0; i < outputs; i++, next += METRIC_CONTENTS) {
+        MetricAccumulator *accumulator = &totals[i];
         next[0] = (ManifestEntry){"", ELEMENT_F64, FLAT, true, accumulator, .rows = METRIC_SUMS};
         next[1] = (ManifestEntry){"", ELEMENT_I64, METRIC_BINS, true, accumulator->bins, .rows = 2};
         for (size_t j = 0; j < METRIC_CONTENTS; j++)
@@ -64,12 +61,13 @@ static void log_change(const char *key, const json_t *then, const json_t *now)
     bytes_free(&texts[1]);
 }
 
-void checkpoint_announce(const Job *job, const Found *found)
+void checkpoint_announce(const Checkpoint *found, const Config *config)
 {
-    log_info("resuming from step %" PRIu64 ", after %" PRIu64 " examples", job->step,
-             job->examples);
-    json_t *then = json_object_get(found->dir.state, "settings"),
-           *now = config_to_json(job->config), *value;
+    log_info("resuming from step %" PRIu64 ", after %" PRIu64 " examples",
+             json_get_count(found->dir.state, "step"),
+             json_get_count(found->dir.state, "examples"));
+    json_t *then = json_object_get(found->dir.state, "settings"), *now = config_to_json(config),
+           *value;
     const char *key;
     json_object_foreach (then, key, value)
         log_change(key, value, json_object_get(now, key));
@@ -100,22 +98,21 @@ static const char *find_flaw(const json_t *state)
                : NULL;
 }
 
-static bool open_found(Found *found, Error *error)
+static bool open_found(Checkpoint *found, Error *error)
 {
     const char *folder = found->folder.text;
     if (!model_dir_open(&found->dir, folder, true, error))
         return false;
     const char *flaw = find_flaw(found->dir.state);
-    if (flaw)
-        error_set(error, "%s is damaged: \"%s\" is missing or out of range",
-                  path_join(folder, STATE_JSON).text, flaw);
-    else if (pretrained_check_size(&found->dir, folder, error))
+    if (!flaw)
         return true;
+    error_set(error, "%s is damaged: \"%s\" is missing or out of range",
+              path_join(folder, STATE_JSON).text, flaw);
     model_dir_close(&found->dir);
     return false;
 }
 
-static bool find_newest(const Output *output, Found *found, Error *error)
+static bool find_newest(const Output *output, Checkpoint *found, Error *error)
 {
     uint64_t *steps;
     size_t count;
@@ -135,7 +132,7 @@ static bool find_newest(const Output *output, Found *found, Error *error)
     return going;
 }
 
-bool checkpoint_find(const Output *output, const char *from, Found *found, Error *error)
+bool checkpoint_find(const Output *output, const char *from, Checkpoint *found, Error *error)
 {
     if (!from)
         return find_newest(output, found, error);
@@ -145,11 +142,13 @@ bool checkpoint_find(const Output *output, const char *from, Found *found, Error
     return open_found(found, error) || error_prefix(error, "--from");
 }
 
-static bool restore_accumulator(Job *job, const TensorFile *file, Error *error)
+static bool restore_accumulator(const Learner *learner, MetricAccumulator *totals,
+                                const TensorFile *file, Error *error)
 {
     ManifestEntry contents[MOST_LABELS * METRIC_CONTENTS];
-    for (const ManifestEntry *content = contents,
-                             *end = contents + list_accumulators(job, contents);
+    for (const ManifestEntry *
+             content = contents,
+            *end = contents + list_accumulators(totals, learner->model->outputs, contents);
          content < end; content++) {
         Array array;
         if (!tensors_find(file, content->name, content->element, content->rows, content->columns,
@@ -157,13 +156,13 @@ static bool restore_accumulator(Job *job, const TensorFile *file, Error *error)
             !tensors_read(file, array, 0, array.rows, content->memory, error))
             return false;
     }
-    job->devices.chosen->upload(job->devices.chosen, job->accumulator, job->totals,
-                                model_label_count(job->model) * sizeof(MetricAccumulator));
+    Device *device = learner->devices.chosen;
+    device->upload(device, learner->accumulator, totals, learner->model->outputs * sizeof *totals);
 
     return true;
 }
 
-bool checkpoint_read_pending(const Found *found, Bytes *pending, Error *error)
+bool checkpoint_read_pending(const Checkpoint *found, Bytes *pending, Error *error)
 {
     const TensorFile *file = &found->dir.optimizer;
     Array array;
@@ -174,43 +173,53 @@ bool checkpoint_read_pending(const Found *found, Bytes *pending, Error *error)
             (pending->size = array.rows * array.row_bytes, true));
 }
 
-bool checkpoint_refuse(const Found *found, Error *error)
+bool checkpoint_refuse(const Checkpoint *found, Error *error)
 {
     error_prefix(error, "%s", found->folder.text);
     return error_hint(error, "To start over, add --fresh. Or set another job.output.");
 }
 
-bool checkpoint_restore(Job *job, const Found *found, Error *error)
+static void restore_state(const Checkpoint *found, const JobSettings *settings, bool is_leader,
+                          TrainState *state)
 {
-    const json_t *state = found->dir.state;
-    Model *model = job->model;
+    const json_t *saved = found->dir.state, *join = json_object_get(saved, "join");
+    state->step = json_get_count(saved, "step");
+    state->examples = json_get_count(saved, "examples");
+    state->tokens = json_get_count(saved, "tokens");
+    state->seconds = json_number_value(json_object_get(saved, "seconds"));
+    state->synthetic = json_is_true(json_object_get(found->dir.model, "synthetic"));
+    for (JoinCount what = 0; is_leader && what < JOIN_COUNTS; what++)
+        state->joined_before[what] = json_get_count(join, JOIN_COUNT_NAMES[what]);
+    if (settings->keeps_best)
+        best_checkpoint_restore(&state->best, json_object_get(saved, "selection"));
+}
+
+bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *state,
+                        bool is_leader, Error *error)
+{
+    const json_t *saved = found->dir.state;
+    Model *model = learner->model;
     if (!metadata_check(found->dir.model, model, error))
         return checkpoint_refuse(found, error);
     metadata_take_layout(found->dir.model, model);
-    job->step = json_get_count(state, "step");
-    job->examples = json_get_count(state, "examples");
-    job->tokens = json_get_count(state, "tokens");
-    for (JoinCount what = 0; process_group_is_leader(job) && what < JOIN_COUNTS; what++)
-        job->joined_before[what] =
-            json_get_count(json_object_get(state, "join"), JOIN_COUNT_NAMES[what]);
-    best_checkpoint_restore(&job->best, json_object_get(state, "selection"));
-    job->seconds = json_number_value(json_object_get(state, "seconds"));
-    job->synthetic = json_is_true(json_object_get(found->dir.model, "synthetic"));
-    optimizer_restore(&job->optimizer, job->devices.chosen, json_object_get(state, "optimizer"),
-                      job->step);
+    restore_state(found, learner->settings, is_leader, state);
+    optimizer_restore(&learner->optimizer, learner->devices.chosen,
+                      json_object_get(saved, "optimizer"), state->step);
 
-    /* Ages in another unit mean nothing. A clock of 0 is set by the first time in the data. */
-    bool same_unit = json_is_true(json_object_get(state, "ages_by_time")) == job_ages_by_time(job);
-    job->clock = same_unit ? json_get_count(state, "clock") : job_ages_by_time(job) ? 0 : job->step;
-    for (Group group = 0; group < GROUPS; group++)
-        if (model->embeddings[group].table)
-            table_restamp(model->embeddings[group].table, job->clock);
+    /* If the clock has changed its unit, every row counts as seen just now. A clock of 0 is set by
+     * the first time in the data. */
+    bool by_time = learner->settings->ages_by_time;
+    bool same_unit = json_is_true(json_object_get(saved, "ages_by_time")) == by_time;
+    if (same_unit)
+        learner->clock = json_get_count(saved, "clock");
+    else
+        learner->clock = by_time ? 0 : state->step;
+    model_restamp_tables(model, learner->clock);
     if (!model_import(model, &found->dir, error))
         return false;
-    for (Group group = 0; !same_unit && group < GROUPS; group++)
-        if (model->embeddings[group].table)
-            table_restamp(model->embeddings[group].table, job->clock);
-    return !process_group_is_leader(job) || restore_accumulator(job, &found->dir.optimizer, error);
+    if (!same_unit)
+        model_restamp_tables(model, learner->clock);
+    return !is_leader || restore_accumulator(learner, state->totals, &found->dir.optimizer, error);
 }
 
 /* On the writer's thread. The sources hear of it only once it is durable. */
@@ -226,71 +235,75 @@ static bool conclude(void *context, Error *error)
     return true;
 }
 
-static json_t *describe_state(Job *job, json_t *position)
+static json_t *describe_state(const Learner *learner, json_t *position)
 {
-    json_t *state = json_pack("{si so so so so sb so so so}", "version", MODEL_DIR_VERSION, "step",
-                              json_count(job->step), "examples", json_count(job->examples),
-                              "seconds", json_measure(job->seconds), "clock",
-                              json_count(job->saved_clock), "ages_by_time", job_ages_by_time(job),
-                              "optimizer", optimizer_save(&job->optimizer, job->devices.chosen),
-                              "settings", config_to_json(job->config), "position", position);
-    if (job->model->text)
-        json_object_update_new(state, json_pack("{so so}", "tokens", json_count(job->tokens),
-                                                "selection", best_checkpoint_save(&job->best)));
-    if (job->config->data.clicks.count)
-        json_object_set_new(state, "join", job_describe_join(job));
-    return state;
+    const JobSettings *settings = learner->settings;
+    const TrainState *state = learner->state;
+    json_t *saved =
+        json_pack("{si so so so so sb so so so}", "version", MODEL_DIR_VERSION, "step",
+                  json_count(state->step), "examples", json_count(state->examples), "seconds",
+                  json_measure(state->seconds), "clock", json_count(state->clock), "ages_by_time",
+                  settings->ages_by_time, "optimizer",
+                  optimizer_save(&learner->optimizer, learner->devices.chosen), "settings",
+                  config_to_json(settings->config), "position", position);
+    if (settings->task->counts_tokens)
+        json_object_set_new(saved, "tokens", json_count(state->tokens));
+    if (settings->keeps_best)
+        json_object_set_new(saved, "selection", best_checkpoint_save(&state->best));
+    if (settings->config->data.clicks.count)
+        json_object_set_new(saved, "join", counters_describe_join(&state->counters));
+    return saved;
 }
 
-bool checkpoint_begin(Job *job, Error *error)
+bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *pending,
+                      Error *error)
 {
-    json_t *position = NULL;
-    Bytes pending = {0};
-    if (!checkpoint_finish(job, error) || !process_group_cut(job, true, error) ||
-        !job_read_metrics(job, error) || !jsonl_log_sync(&job->rejects, error) ||
-        !(position = process_group_position(job, &pending, error)))
-        return bytes_free(&pending), false;
-    Saving *saving = job->saving = memory_allocate(1, sizeof *saving);
-    *saving = (Saving){&job->output,
-                       job->loader,
-                       job->step,
-                       job_describe_model(job),
-                       describe_state(job, position),
-                       job->model->text ? job->model->text->files : NULL,
-                       job->best.retention,
-                       NULL};
+    Snapshots *snapshots = writer->snapshots;
+    const Learner *learner = snapshots->learner;
+    const TrainState *state = learner->state;
+    Saving *saving = writer->saving = memory_allocate(1, sizeof *saving);
+    *saving = (Saving){.output = snapshots->output,
+                       .loader = snapshots->loader,
+                       .step = state->step,
+                       .model = snapshots_describe_model(snapshots),
+                       .state = describe_state(learner, position),
+                       .files = learner->model->files,
+                       .retention = state->best.retention};
+
+    /* The snapshot copies these tensors, and does not write to them. */
     ManifestEntry extras[MOST_LABELS * METRIC_CONTENTS + 1];
-    size_t count = list_accumulators(job, extras);
-    if (pending.size)
+    size_t count =
+        list_accumulators((MetricAccumulator *)state->totals, learner->model->outputs, extras);
+    if (pending->size)
         extras[count++] =
-            (ManifestEntry){PENDING, ELEMENT_I64,  FLAT,
-                            true,    pending.data, .rows = pending.size / sizeof(uint64_t)};
-    job->unsaved = job->must_save = false;
-    SnapshotOptions options = {SORT_CHECKPOINT, false, extras, count, conclude, saving};
-    saving->snapshot = snapshot_begin(job, &options, error);
-    bytes_free(&pending);
+            (ManifestEntry){PENDING, ELEMENT_I64,   FLAT,
+                            true,    pending->data, .rows = pending->size / sizeof(uint64_t)};
+    SnapshotOptions options = {DRAFT_CHECKPOINT, false, extras, count, conclude, saving};
+    saving->snapshot = snapshot_begin(snapshots, &options, error);
     return saving->snapshot;
 }
 
-bool checkpoint_pump(Job *job, Error *error)
+bool checkpoint_pump(CheckpointWriter *writer, Error *error)
 {
-    return !job->saving || !snapshot_pump(job->saving->snapshot) || checkpoint_finish(job, error);
+    if (!writer->saving || !snapshot_pump(writer->saving->snapshot))
+        return true;
+    return checkpoint_finish(writer, error);
 }
 
-bool checkpoint_finish(Job *job, Error *error)
+bool checkpoint_finish(CheckpointWriter *writer, Error *error)
 {
-    Saving *saving = job->saving;
+    Saving *saving = writer->saving;
     if (!saving)
         return true;
     Error ignored;
     bool saved = saving->snapshot && snapshot_finish(saving->snapshot, error);
     if (saved)
-        job->saved_at = clock_seconds();
+        writer->saved_at = clock_seconds();
     else
-        path_remove(job->output.draft.text, &ignored);
+        path_remove(writer->snapshots->output->draft.text, &ignored);
     json_decref(saving->model);
     json_decref(saving->state);
     free(saving);
-    job->saving = NULL;
+    writer->saving = NULL;
     return saved;
 }

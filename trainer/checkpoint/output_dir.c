@@ -297,3 +297,10 @@ bool output_adopt(const Output *output, const char *folder, uint64_t step,
                              place_draft(output, step, error);
     return adopted && set_model(output, step, retention, error);
 }
+
+Path output_draft(const Output *output, DraftKind kind)
+{
+    if (kind == DRAFT_CHECKPOINT)
+        return output->draft;
+    return path_join(output->published.text, kind == DRAFT_BASE ? ".base" : ".delta");
+}

@@ -26,11 +26,17 @@ void output_close(Output *output);
 /* Deletes all that the program wrote there, and nothing else. */
 bool output_clear(const Output *output, Error *error);
 
+/* The things that are written beside training. One of each kind may be under way. */
+typedef enum DraftKind { DRAFT_CHECKPOINT, DRAFT_BASE, DRAFT_DELTA, DRAFT_KINDS } DraftKind;
+
+/* Where it is written, before it gets its name. */
+Path output_draft(const Output *output, DraftKind kind);
+
 /* The steps that have checkpoints, newest first. The caller frees them. */
 bool output_list(const Output *output, uint64_t **steps, size_t *count, Error *error);
 Path output_checkpoint(const Output *output, uint64_t step);
 
-/* The checkpoints that a text job still needs, whatever their age. */
+/* The checkpoints that a job still needs, whatever their age. */
 enum { MOST_KEPT = 64 };
 typedef struct Retention {
     uint64_t model; /* the one that is the model; 0 for the newest */

@@ -7,7 +7,7 @@
 #include "trainer/checkpoint/snapshot.h"
 #include "trainer/model/io/delta_chain.h"
 #include "trainer/model/io/model_dir.h"
-#include "trainer/telemetry/progress.h"
+#include "trainer/telemetry/milestone.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -16,7 +16,7 @@
 enum { FEWEST_DELTAS = 32, MOST_DELTAS = 1000, FEWEST_REMOVALS_KEPT = 1 << 16 };
 
 /* A base or a delta on its way to the disk. */
-typedef struct Edition {
+typedef struct Version {
     const Output *output;
     Link link;
     bool is_head; /* the next delta names it as its parent */
@@ -24,34 +24,39 @@ typedef struct Edition {
     json_t *description;
     uint64_t checksum;
     Snapshot *snapshot; /* NULL while there is none */
-} Edition;
+} Version;
 
 struct Publisher {
-    Job *job;
+    Snapshots *snapshots;
+    const Config *config;
+    const TrainState *state;
 
-    Edition base, delta;
+    Version base, delta;
     Recent recent;
-    bool has_head, withholding;
+    bool has_head, withholding, wants_base;
     uint64_t head, head_step, head_version, last_version;
     size_t deltas, delta_rows; /* since the last base */
     double due;
 };
 
-bool publisher_open(Job *job, Error *error)
+bool publisher_open(Publisher **result, Snapshots *snapshots, Error *error)
 {
-    const char *folder = job->output.published.text;
-    Path drafts[2] = {snapshot_folder(job, SORT_BASE), snapshot_folder(job, SORT_DELTA)};
+    const Output *output = snapshots->output;
+    const Config *config = snapshots->learner->settings->config;
+    const char *folder = output->published.text;
+    Path drafts[2] = {output_draft(output, DRAFT_BASE), output_draft(output, DRAFT_DELTA)};
     if (!path_remove(drafts[0].text, error) || !path_remove(drafts[1].text, error))
         return false;
-    if (job->config->publish.every == 0)
+    if (config->publish.every == 0)
         return delta_chain_prune(folder, 0, error);
 
-    Publisher *publisher = job->publisher = memory_allocate(1, sizeof *publisher);
-    publisher->job = job;
-    publisher->base = (Edition){.output = &job->output, .link.is_base = true, .draft = drafts[0]};
-    publisher->delta = (Edition){.output = &job->output, .draft = drafts[1]};
-    milestone_set(&publisher->recent.older, job);
-    milestone_set(&publisher->recent.newer, job);
+    Publisher *publisher = *result = memory_allocate(1, sizeof *publisher);
+    publisher->snapshots = snapshots;
+    publisher->config = config;
+    publisher->state = snapshots->learner->state;
+    publisher->base = (Version){.output = output, .link.is_base = true, .draft = drafts[0]};
+    publisher->delta = (Version){.output = output, .draft = drafts[1]};
+    recent_start(&publisher->recent, publisher->state);
     Link *links = NULL;
     size_t count = 0;
     bool opened = folder_create(folder, error) && delta_chain_list(folder, &links, &count, error);
@@ -63,63 +68,63 @@ bool publisher_open(Job *job, Error *error)
 /* On the writer's thread. */
 static bool conclude(void *context, Error *error)
 {
-    Edition *edition = context;
-    const char *folder = edition->output->published.text;
-    return model_dir_seal(edition->draft.text, edition->description, NULL, NULL, &edition->checksum,
+    Version *version = context;
+    const char *folder = version->output->published.text;
+    return model_dir_seal(version->draft.text, version->description, NULL, NULL, &version->checksum,
                           error) &&
-           file_move(edition->draft.text, delta_chain_path(folder, edition->link).text, error) &&
-           (!edition->link.is_base ||
-            delta_chain_prune(folder, edition->output->config->publish.keep, error));
+           file_move(version->draft.text, delta_chain_path(folder, version->link).text, error) &&
+           (!version->link.is_base ||
+            delta_chain_prune(folder, version->output->config->publish.keep, error));
 }
 
 /* A version is the time in milliseconds, so that none is used twice, even after --fresh. */
-static bool begin(Publisher *publisher, Edition *edition, bool is_head, Error *error)
+static bool begin(Publisher *publisher, Version *version, bool is_head, Error *error)
 {
-    Job *job = publisher->job;
-    edition->link.version = publisher->last_version =
+    version->link.version = publisher->last_version =
         MAXIMUM(publisher->last_version + 1, (uint64_t)timestamp_now());
-    edition->is_head = is_head;
-    json_t *published = json_pack("{so sb}", "version", json_count(edition->link.version), "delta",
-                                  !edition->link.is_base);
+    version->is_head = is_head;
+    json_t *published = json_pack("{so sb}", "version", json_count(version->link.version), "delta",
+                                  !version->link.is_base);
     if (publisher->has_head)
         json_object_set_new(published, "parent", json_bits(publisher->head));
-    json_decref(edition->description);
-    json_object_set_new(edition->description = job_describe_model(job), "published", published);
+    json_decref(version->description);
+    json_object_set_new(version->description = snapshots_describe_model(publisher->snapshots),
+                        "published", published);
 
-    SnapshotOptions options = {.sort = edition->link.is_base ? SORT_BASE : SORT_DELTA,
+    SnapshotOptions options = {.draft_kind = version->link.is_base ? DRAFT_BASE : DRAFT_DELTA,
                                .is_head = is_head,
                                .conclude = conclude,
-                               .context = edition};
-    if (!(edition->snapshot = snapshot_begin(job, &options, error)))
+                               .context = version};
+    if (!(version->snapshot = snapshot_begin(publisher->snapshots, &options, error)))
         return false;
     if (is_head) {
-        publisher->delta_rows += job->counters.changed;
-        publisher->head_step = job->step;
+        publisher->delta_rows += publisher->state->counters.changed;
+        publisher->head_step = publisher->state->step;
     }
     publisher->deltas++;
-    if (edition->link.is_base)
+    if (version->link.is_base)
         publisher->deltas = publisher->delta_rows = 0;
     return true;
 }
 
-static bool finish(Publisher *publisher, Edition *edition, Error *error)
+static bool finish(Publisher *publisher, Version *version, Error *error)
 {
-    Snapshot *snapshot = edition->snapshot;
-    edition->snapshot = NULL;
+    Snapshot *snapshot = version->snapshot;
+    version->snapshot = NULL;
     if (!snapshot || !snapshot_finish(snapshot, error))
         return !snapshot;
-    if (edition->is_head) {
+    if (version->is_head) {
         publisher->has_head = true;
-        publisher->head = edition->checksum;
-        publisher->head_version = edition->link.version;
+        publisher->head = version->checksum;
+        publisher->head_version = version->link.version;
     }
     return true;
 }
 
 static bool is_fit_to_publish(Publisher *publisher)
 {
-    double loss = recent_measure(&publisher->recent, publisher->job).loss,
-           bound = publisher->job->config->publish.max_loss;
+    double loss = recent_measure(&publisher->recent, publisher->state).loss,
+           bound = publisher->config->publish.max_loss;
     bool withholding = loss > bound;
     if (withholding && !publisher->withholding)
         log_warning("withholding the model: its recent loss of %.4f is above publish.max_loss",
@@ -133,18 +138,15 @@ static bool is_fit_to_publish(Publisher *publisher)
 /* While the model is withheld, its removals pile up. Past a point a new chain is cheaper. */
 static void bound_changes(Publisher *publisher)
 {
-    const Counters *counters = &publisher->job->counters;
+    const Counters *counters = &publisher->state->counters;
     if (counters->removed > MAXIMUM(counters->ids, FEWEST_REMOVALS_KEPT))
         publisher->has_head = false;
     if (!publisher->has_head)
-        snapshot_clear_dirty_rows(publisher->job);
+        snapshot_clear_dirty_rows(publisher->snapshots);
 }
 
 static bool publish(Publisher *publisher, Error *error)
 {
-    Job *job = publisher->job;
-    if (!job_read_metrics(job, error))
-        return false;
     if (!is_fit_to_publish(publisher)) {
         bound_changes(publisher);
         return true;
@@ -160,28 +162,47 @@ static bool wants_new_base(const Publisher *publisher)
 {
     return !publisher->base.snapshot && publisher->deltas >= FEWEST_DELTAS &&
            (publisher->deltas >= MOST_DELTAS ||
-            publisher->delta_rows >= publisher->job->counters.ids);
+            publisher->delta_rows >= publisher->state->counters.ids);
 }
 
-bool publisher_tend(Publisher *publisher, double now, Error *error)
+bool publisher_pump(Publisher *publisher, Error *error)
 {
     if (!publisher)
         return true;
-    Edition *base = &publisher->base, *delta = &publisher->delta;
+    Version *base = &publisher->base, *delta = &publisher->delta;
     if (base->snapshot && snapshot_pump(base->snapshot) && !finish(publisher, base, error))
         return false;
     if (delta->snapshot && snapshot_pump(delta->snapshot)) {
         if (!finish(publisher, delta, error))
             return false;
-        if (wants_new_base(publisher) &&
-            (!job_read_metrics(publisher->job, error) ||
-             (is_fit_to_publish(publisher) && !begin(publisher, base, false, error))))
-            return false;
+        publisher->wants_base = wants_new_base(publisher);
     }
-    if (now < publisher->due || delta->snapshot || (base->snapshot && base->is_head) ||
-        publisher->job->step == publisher->head_step)
+    return true;
+}
+
+static bool is_head_due(const Publisher *publisher, double now)
+{
+    bool is_writing_head =
+        publisher->delta.snapshot || (publisher->base.snapshot && publisher->base.is_head);
+    return now >= publisher->due && !is_writing_head &&
+           publisher->state->step != publisher->head_step;
+}
+
+bool publisher_is_due(const Publisher *publisher, double now)
+{
+    return publisher && (publisher->wants_base || is_head_due(publisher, now));
+}
+
+bool publisher_begin_due(Publisher *publisher, double now, Error *error)
+{
+    bool wants_base = publisher->wants_base;
+    publisher->wants_base = false;
+    if (wants_base && is_fit_to_publish(publisher) &&
+        !begin(publisher, &publisher->base, false, error))
+        return false;
+    if (!is_head_due(publisher, now))
         return true;
-    publisher->due = now + publisher->job->config->publish.every;
+    publisher->due = now + publisher->config->publish.every;
     return publish(publisher, error);
 }
 
@@ -200,7 +221,7 @@ bool publisher_flush(Publisher *publisher, Error *error)
 {
     return !publisher ||
            (finish_both(publisher, error) &&
-            (publisher->job->step == publisher->head_step || publish(publisher, error)) &&
+            (publisher->state->step == publisher->head_step || publish(publisher, error)) &&
             finish_both(publisher, error));
 }
 

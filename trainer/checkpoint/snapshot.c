@@ -2,7 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/downpour.h"
-#include "trainer/distributed/protocol.h"
+#include "trainer/model/io/metadata.h"
 #include "trainer/model/io/model_dir.h"
 
 #include <math.h>
@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 struct Snapshot {
-    Job *job;
+    Snapshots *snapshots;
     SnapshotOptions options;
     Path folder;
     AsyncWriter *writer; /* this process's own, until it is finished */
@@ -22,13 +22,6 @@ struct Snapshot {
     Error error; /* the joiner's, while there is one */
 };
 
-Path snapshot_folder(const Job *job, Sort sort)
-{
-    return sort == SORT_CHECKPOINT
-               ? job->output.draft
-               : path_join(job->output.published.text, sort == SORT_BASE ? ".base" : ".delta");
-}
-
 static Path part_folder(const char *folder, uint32_t rank)
 {
     char name[24];
@@ -36,64 +29,69 @@ static Path part_folder(const char *folder, uint32_t rank)
     return path_join(folder, name);
 }
 
-/* The folder outlives the export. */
-static AsyncWriter *begin_own(Job *job, const SnapshotOptions *options, const char *folder,
-                              Error *error)
+/* The folder outlives the writer. */
+static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *options,
+                              const char *folder, Error *error)
 {
-    const ProcessGroup *processes = job->processes;
+    const ProcessGroup *processes = snapshots->processes;
     WriteOptions write = {.folder = folder,
-                          .with_state = options->sort == SORT_CHECKPOINT,
+                          .with_state = options->draft_kind == DRAFT_CHECKPOINT,
                           .extras = options->extras,
                           .extra_count = options->extra_count,
                           .layers = processes ? processes->layers : (Partition){0},
-                          .without_rows = !process_group_holds_rows(job),
+                          .without_rows = !process_group_holds_rows(processes),
                           .conclude = processes ? NULL : options->conclude,
                           .context = options->context};
     uint64_t *chosen[GROUPS] = {0};
-    for (Group group = 0; options->sort != SORT_CHECKPOINT && group < GROUPS; group++) {
-        if (job->model->training.extra_floats)
+    for (Group group = 0; options->draft_kind != DRAFT_CHECKPOINT && group < GROUPS; group++) {
+        if (snapshots->learner->model->options.extra_floats)
             write.changed[group] = chosen[group] =
-                downpour_choose(job, group, options->sort == SORT_DELTA, options->is_head);
-        else if (options->sort == SORT_DELTA)
-            write.changed[group] = job->changes[group].changed;
-        write.removed[group] = options->sort == SORT_DELTA ? &job->changes[group].removed : NULL;
+                downpour_choose(snapshots->learner->model, group,
+                                options->draft_kind == DRAFT_DELTA, options->is_head);
+        else if (options->draft_kind == DRAFT_DELTA)
+            write.changed[group] = snapshots->learner->dirty_rows[group].changed;
+        write.removed[group] = options->draft_kind == DRAFT_DELTA
+                                   ? &snapshots->learner->dirty_rows[group].removed
+                                   : NULL;
     }
-    AsyncWriter *writer =
-        folder_create(folder, error) ? async_writer_begin(job->model, &write, error) : NULL;
+    AsyncWriter *writer = folder_create(folder, error)
+                              ? async_writer_begin(snapshots->learner->model, &write, error)
+                              : NULL;
     for (Group group = 0; group < GROUPS; group++)
         free(chosen[group]);
     if (options->is_head)
-        dirty_rows_forget(job->changes);
+        dirty_rows_forget(snapshots->learner->dirty_rows);
     return writer;
 }
 
-static AsyncWriter *begin_part(Job *job, const SnapshotOptions *options, Error *error)
+static AsyncWriter *begin_part(Snapshots *snapshots, const SnapshotOptions *options, Error *error)
 {
-    Path *folder = &job->processes->part_folders[options->sort];
-    *folder = part_folder(snapshot_folder(job, options->sort).text, job->processes->launch.rank);
-    return begin_own(job, options, folder->text, error);
+    Path *folder = &snapshots->part_folders[options->draft_kind];
+    *folder = part_folder(output_draft(snapshots->output, options->draft_kind).text,
+                          snapshots->processes->launch.rank);
+    return begin_own(snapshots, options, folder->text, error);
 }
 
 /* Each has answered before any trainer goes on, so no later update gets into a part. */
 static bool order_parts(Snapshot *snapshot, Error *error)
 {
-    ProcessGroup *processes = snapshot->job->processes;
-    uint64_t order[] = {snapshot->options.sort, snapshot->options.is_head};
+    ProcessGroup *processes = snapshot->snapshots->processes;
+    uint64_t order[] = {snapshot->options.draft_kind, snapshot->options.is_head};
     snapshot->awaited =
         process_group_order(processes, processes->holders, ORDER_PART, order, sizeof order);
-    return process_group_collect(snapshot->job, processes->holders, NULL, error);
+    return process_group_collect(processes, processes->holders, NULL, NULL, error);
 }
 
-Snapshot *snapshot_begin(Job *job, const SnapshotOptions *options, Error *error)
+Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, Error *error)
 {
     Snapshot *snapshot = memory_allocate(1, sizeof *snapshot);
-    snapshot->job = job;
+    snapshot->snapshots = snapshots;
     snapshot->options = *options;
-    snapshot->folder = snapshot_folder(job, options->sort);
-    if (!job->processes)
-        snapshot->writer = begin_own(job, options, snapshot->folder.text, error);
+    snapshot->folder = output_draft(snapshots->output, options->draft_kind);
+    if (!snapshots->processes)
+        snapshot->writer = begin_own(snapshots, options, snapshot->folder.text, error);
     else if (order_parts(snapshot, error))
-        snapshot->writer = begin_part(job, options, error);
+        snapshot->writer = begin_part(snapshots, options, error);
     if (snapshot->writer)
         return snapshot;
     free(snapshot);
@@ -102,7 +100,7 @@ Snapshot *snapshot_begin(Job *job, const SnapshotOptions *options, Error *error)
 
 static bool join_file(const Snapshot *snapshot, const char *name, Error *error)
 {
-    const ProcessGroup *processes = snapshot->job->processes;
+    const ProcessGroup *processes = snapshot->snapshots->processes;
     Strings paths = {0};
     for (uint32_t rank = 0; rank < MAXIMUM(processes->holders.end, processes->leader + 1); rank++)
         strings_add(&paths, path_join(part_folder(snapshot->folder.text, rank).text, name).text);
@@ -114,11 +112,11 @@ static bool join_file(const Snapshot *snapshot, const char *name, Error *error)
 static void *run_joiner(void *argument)
 {
     Snapshot *snapshot = argument;
-    const ProcessGroup *processes = snapshot->job->processes;
+    const ProcessGroup *processes = snapshot->snapshots->processes;
     Error *error = &snapshot->error;
-    bool joined =
-        join_file(snapshot, MODEL_TENSORS, error) &&
-        (snapshot->options.sort != SORT_CHECKPOINT || join_file(snapshot, STATE_TENSORS, error));
+    bool joined = join_file(snapshot, MODEL_TENSORS, error) &&
+                  (snapshot->options.draft_kind != DRAFT_CHECKPOINT ||
+                   join_file(snapshot, STATE_TENSORS, error));
     for (uint32_t rank = 0; joined && rank < MAXIMUM(processes->holders.end, processes->leader + 1);
          rank++)
         joined = path_remove(part_folder(snapshot->folder.text, rank).text, error);
@@ -130,7 +128,7 @@ static void *run_joiner(void *argument)
 
 static void join_when_written(Snapshot *snapshot, double deadline)
 {
-    Messenger *messenger = snapshot->job->processes->messenger;
+    Messenger *messenger = snapshot->snapshots->processes->messenger;
     AsyncWriter *writer = snapshot->writer;
     snapshot->writer = NULL;
     if (snapshot->is_joining || snapshot->error.kind ||
@@ -138,7 +136,7 @@ static void join_when_written(Snapshot *snapshot, double deadline)
         return;
     for (Message done;
          snapshot->awaited &&
-         messenger_take(messenger, ANYONE, KIND_BIT(KIND_PART_DONE + snapshot->options.sort),
+         messenger_take(messenger, ANYONE, KIND_BIT(KIND_PART_DONE + snapshot->options.draft_kind),
                         deadline, &done);
          snapshot->awaited--)
         messenger_finish(messenger, &done);
@@ -151,7 +149,7 @@ bool snapshot_pump(Snapshot *snapshot)
 {
     if (snapshot->writer && !async_writer_pump(snapshot->writer))
         return false;
-    if (!snapshot->job->processes)
+    if (!snapshot->snapshots->processes)
         return true;
     join_when_written(snapshot, 0);
     return snapshot->is_joining ? snapshot->is_joined : snapshot->error.kind != 0;
@@ -159,7 +157,7 @@ bool snapshot_pump(Snapshot *snapshot)
 
 bool snapshot_finish(Snapshot *snapshot, Error *error)
 {
-    if (snapshot->job->processes)
+    if (snapshot->snapshots->processes)
         join_when_written(snapshot, INFINITY);
     else
         async_writer_finish(snapshot->writer, &snapshot->error);
@@ -172,35 +170,61 @@ bool snapshot_finish(Snapshot *snapshot, Error *error)
     return finished;
 }
 
-void snapshot_clear_dirty_rows(Job *job)
+void snapshot_clear_dirty_rows(Snapshots *snapshots)
 {
-    dirty_rows_forget(job->changes);
-    if (job->processes)
-        process_group_order(job->processes, job->processes->holders, ORDER_FORGET, NULL, 0);
+    dirty_rows_forget(snapshots->learner->dirty_rows);
+    if (snapshots->processes)
+        process_group_order(snapshots->processes, snapshots->processes->holders, ORDER_FORGET, NULL,
+                            0);
 }
 
-bool snapshot_obey(Job *job, Message *order, Error *error)
+bool snapshot_obey(Snapshots *snapshots, Message *order, Error *error)
 {
-    uint64_t sort = wire_get_count(order), is_head = wire_get_count(order);
-    order->is_malformed |= sort >= SORTS || job->processes->parts[sort];
-    return process_group_finish(job, order, error) &&
-           (job->processes->parts[sort] =
-                begin_part(job, &(SnapshotOptions){.sort = (Sort)sort, .is_head = is_head}, error));
+    uint64_t draft_kind = wire_get_count(order), is_head = wire_get_count(order);
+    order->is_malformed |= draft_kind >= DRAFT_KINDS || snapshots->parts[draft_kind];
+    return process_group_finish(snapshots->processes, order, error) &&
+           (snapshots->parts[draft_kind] = begin_part(
+                snapshots,
+                &(SnapshotOptions){.draft_kind = (DraftKind)draft_kind, .is_head = is_head},
+                error));
 }
 
-bool snapshot_pump_parts(Job *job, bool *is_busy, Error *error)
+bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error)
 {
-    ProcessGroup *processes = job->processes;
+    ProcessGroup *processes = snapshots->processes;
     *is_busy = false;
-    for (Sort sort = 0; sort < SORTS; sort++) {
-        AsyncWriter *writer = processes->parts[sort];
+    for (DraftKind draft_kind = 0; draft_kind < DRAFT_KINDS; draft_kind++) {
+        AsyncWriter *writer = snapshots->parts[draft_kind];
         if (writer && async_writer_pump(writer)) {
-            processes->parts[sort] = NULL;
+            snapshots->parts[draft_kind] = NULL;
             if (!async_writer_finish(writer, error))
                 return false;
-            process_group_tell(processes, processes->leader, KIND_PART_DONE + sort, NULL, 0);
+            process_group_tell(processes, processes->leader, KIND_PART_DONE + draft_kind, NULL, 0);
         }
-        *is_busy |= processes->parts[sort] != NULL;
+        *is_busy |= snapshots->parts[draft_kind] != NULL;
     }
     return true;
+}
+
+void snapshots_close(Snapshots *snapshots)
+{
+    Error ignored;
+    for (DraftKind kind = 0; kind < DRAFT_KINDS; kind++)
+        if (snapshots->parts[kind])
+            async_writer_finish(snapshots->parts[kind], &ignored);
+}
+
+/* The model remembers the layout of the first records that it was ever trained on. */
+json_t *snapshots_describe_model(const Snapshots *snapshots)
+{
+    Model *model = snapshots->learner->model;
+    const TrainState *state = snapshots->learner->state;
+    const char *format = model->format ? NULL : loader_layout(snapshots->loader, &model->columns);
+    if (format)
+        model->format = string_copy(format);
+    json_t *metadata = metadata_of(model);
+    json_object_set_new(metadata, "step", json_count(state->step));
+    if (state->synthetic)
+        json_object_set_new(metadata, "synthetic", json_true());
+    return metadata;
 }

@@ -4,6 +4,7 @@
 #include "dist/collectives.h"
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/embedding_shard.h"
+#include "trainer/distributed/strategies.h"
 
 #include <stdlib.h>
 
@@ -35,28 +36,29 @@ static void move_rows(const Exchange *exchange, float *from, float *to, size_t w
                                    (Parts){to, is_backward ? route->asked : route->own}, width);
 }
 
-static bool trade_keys(Collective *self, const Features *features, const Round *round,
+static bool trade_keys(Collective *self, const Features *features, const BatchTotals *totals,
                        bool learning, Error *error)
 {
-    Job *job = self->strategy.job;
-    uint32_t ranks = job->processes->all.end;
-    memset(self->moments, 0, 3 * job->model->spec.numbers * sizeof(double));
+    Learner *learner = self->strategy.learner;
+    ProcessGroup *processes = self->strategy.processes;
+    uint32_t ranks = processes->all.end;
+    memset(self->moments, 0, 3 * learner->model->spec.numbers * sizeof(double));
     if (learning)
-        moments_add(self->moments, features, job->model->spec.numbers);
+        moments_add(self->moments, features, learner->model->spec.numbers);
     for (uint32_t rank = 0; rank < ranks; rank++) {
         Asked asked[GROUPS];
-        Bytes draft = wire_draft();
-        asked_of(job, features, rank, asked);
-        embedding_shard_put(&draft, job, round, self->moments, asked);
-        messenger_send(job->processes->messenger, rank, KIND_KEYS, &draft);
+        Bytes draft = wire_begin();
+        asked_of(learner->model, features, rank, asked);
+        embedding_shard_put(&draft, learner->model, processes->mode, totals, self->moments, asked);
+        messenger_send(processes->messenger, rank, KIND_KEYS, &draft);
     }
     embedding_shard_clear(&self->shard);
     for (uint32_t rank = 0; rank < ranks; rank++) {
         Message keys;
-        if (!process_group_take(job, rank, KIND_KEYS, &keys, error))
+        if (!process_group_take(processes, rank, KIND_KEYS, &keys, error))
             return false;
         embedding_shard_add(&self->shard, &keys);
-        if (!process_group_finish(job, &keys, error))
+        if (!process_group_finish(processes, &keys, error))
             return false;
     }
     return true;
@@ -65,13 +67,13 @@ static bool trade_keys(Collective *self, const Features *features, const Round *
 /* A device gets one parcel a step, so the batch's rides at the front of the depot's. */
 static bool visit(Collective *self, Features *features, bool learning, Error *error)
 {
-    Job *job = self->strategy.job;
-    Pass *pass = &job->pass;
-    size_t moments = 3 * job->model->spec.numbers * sizeof(double),
+    Learner *learner = self->strategy.learner;
+    Pass *pass = &learner->pass;
+    size_t moments = 3 * learner->model->spec.numbers * sizeof(double),
            batch = pass->tape.device->is_host ? 0 : features->size;
     if (!embedding_shard_visit(&self->shard, learning, batch + moments, error))
         return false;
-    job_spend(job, PHASE_TABLE);
+    profile_add(&learner->profile, PHASE_TABLE);
     char *staging = pass->visited->staging;
     memcpy(staging, features->staging, batch);
     self->given = memcpy(staging + batch, self->shard.moments, moments);
@@ -82,14 +84,14 @@ static bool visit(Collective *self, Features *features, bool learning, Error *er
     return true;
 }
 
-static bool begin(Strategy *strategy, Features *features, Round *round, Error *error)
+static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, Error *error)
 {
     Collective *self = (Collective *)strategy;
-    if (!features_are_whole(features, error) || !trade_keys(self, features, round, true, error))
+    if (!features_are_whole(features, error) || !trade_keys(self, features, totals, true, error))
         return false;
-    *round = self->shard.round;
-    round->is_first = step_sets_bias(strategy->job);
-    return (!round->rows && !self->shard.disagrees) || visit(self, features, true, error);
+    *totals = self->shard.totals;
+    totals->is_first = learner_needs_biases(strategy->learner);
+    return (!totals->rows && !self->shard.disagrees) || visit(self, features, true, error);
 }
 
 static void fetch(Remote *remote, Pass *pass)
@@ -118,7 +120,7 @@ static void fetch(Remote *remote, Pass *pass)
 
 static void reduce_from(Collective *self, size_t first, size_t fewest)
 {
-    const Pass *pass = &self->strategy.job->pass;
+    const Pass *pass = &self->strategy.learner->pass;
     float *start = pass->parameters[first].gradient;
     const float *end = self->unreduced < pass->model->parameter_count
                            ? pass->parameters[self->unreduced].gradient
@@ -133,7 +135,7 @@ static void reduce_from(Collective *self, size_t first, size_t fewest)
 static void reduce_what_is_ready(void *watcher)
 {
     Collective *self = watcher;
-    const Pass *pass = &self->strategy.job->pass;
+    const Pass *pass = &self->strategy.learner->pass;
     size_t first = self->unreduced;
     while (first && !pass->parameters[first - 1].is_awaited &&
            !pass->model->parameters[first - 1].is_shared)
@@ -142,59 +144,59 @@ static void reduce_what_is_ready(void *watcher)
 }
 
 /* A row's gradient overflows on its owner alone, but the step is called off for all. */
-static bool agree_on_overflow(Job *job, Error *error)
+static bool agree_on_overflow(Learner *learner, ProcessGroup *processes, Error *error)
 {
-    Device *device = job->devices.chosen;
+    Device *device = learner->devices.chosen;
     LossScale scale = {0};
-    device->download(device, &scale, job->optimizer.loss_scale, sizeof scale);
-    process_group_order(job->processes, job->processes->all, KIND_KEYS,
-                        &(uint64_t){scale.overflowed}, sizeof(uint64_t));
-    for (uint32_t rank = 0; rank < job->processes->all.end; rank++) {
+    device->download(device, &scale, learner->optimizer.loss_scale, sizeof scale);
+    process_group_order(processes, processes->all, KIND_KEYS, &(uint64_t){scale.overflowed},
+                        sizeof(uint64_t));
+    for (uint32_t rank = 0; rank < processes->all.end; rank++) {
         Message word;
-        if (rank == job->processes->launch.rank)
+        if (rank == processes->launch.rank)
             continue;
-        if (!process_group_take(job, rank, KIND_KEYS, &word, error))
+        if (!process_group_take(processes, rank, KIND_KEYS, &word, error))
             return false;
         scale.overflowed |= wire_get_count(&word) != 0;
-        if (!process_group_finish(job, &word, error))
+        if (!process_group_finish(processes, &word, error))
             return false;
     }
-    device->upload(device, job->optimizer.loss_scale, &scale, sizeof scale);
+    device->upload(device, learner->optimizer.loss_scale, &scale, sizeof scale);
     return true;
 }
 
 static bool update(Strategy *strategy, Error *error)
 {
     Collective *self = (Collective *)strategy;
-    Job *job = strategy->job;
+    Learner *learner = strategy->learner;
+    ProcessGroup *processes = strategy->processes;
     reduce_from(self, 0, 1);
     self->collectives->finish(self->collectives);
-    optimizer_unscale(&job->optimizer, &job->pass);
-    if (job->optimizer.loss_scale && !agree_on_overflow(job, error))
+    optimizer_unscale(&learner->optimizer, &learner->pass);
+    if (learner->optimizer.loss_scale && !agree_on_overflow(learner, processes, error))
         return false;
-    optimizer_update(&job->optimizer, &job->pass, job->step);
-    return messenger_is_healthy(job->processes->messenger, error);
+    optimizer_update(&learner->optimizer, &learner->pass, learner->state->step);
+    return messenger_is_healthy(processes->messenger, error);
 }
 
 static bool look_up(Remote *remote, Features *features, Error *error)
 {
     Collective *self = (Collective *)remote;
-    ProcessGroup *processes = self->strategy.job->processes;
-    if (process_group_is_leader(self->strategy.job))
+    ProcessGroup *processes = self->strategy.processes;
+    if (process_group_is_leader(self->strategy.processes))
         process_group_order(processes, processes->all, ORDER_SCORE, NULL, 0);
     return features_are_whole(features, error) &&
-           trade_keys(self, features, &(Round){0}, false, error) &&
+           trade_keys(self, features, &(BatchTotals){0}, false, error) &&
            visit(self, features, false, error);
 }
 
 static bool assist(Strategy *strategy, Error *error)
 {
-    Job *job = strategy->job;
-    if (!look_up(&strategy->remote,
-                 features_of_nothing(&job->model->collator, &job->processes->nothing), error))
+    Learner *learner = strategy->learner;
+    if (!look_up(&strategy->remote, learner_empty_batch(learner), error))
         return false;
-    pass_open(&job->pass, false);
-    return pass_is_healthy(&job->pass, error);
+    pass_open(&learner->pass, false);
+    return pass_is_healthy(&learner->pass, error);
 }
 
 static void start(Strategy *strategy)
@@ -202,44 +204,32 @@ static void start(Strategy *strategy)
     embedding_shard_start(&((Collective *)strategy)->shard);
 }
 
-static bool is_healthy(Strategy *strategy, Error *error)
-{
-    Collectives *collectives = ((Collective *)strategy)->collectives;
-    return collectives->is_healthy(collectives, error);
-}
-
 static void close_collective(Strategy *strategy)
 {
     Collective *self = (Collective *)strategy;
-    messenger_on_failure(strategy->job->processes->messenger, NULL, NULL);
+    messenger_on_failure(strategy->processes->messenger, NULL, NULL);
+    strategy->processes->collectives = NULL;
     self->collectives->close(self->collectives);
     embedding_shard_free(&self->shard);
     free(self->moments);
     free(self);
 }
 
-Strategy *collective_open(Job *job, Error *error)
+Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *error)
 {
-    Collectives *collectives =
-        collectives_open(job->processes->messenger, job->devices.chosen, job->config, error);
+    Collectives *collectives = collectives_open(processes->messenger, learner->devices.chosen,
+                                                learner->settings->config, error);
     if (!collectives)
         return NULL;
     Collective *self = memory_allocate(1, sizeof *self);
-    self->strategy = (Strategy){{look_up, fetch},
-                                job,
-                                1,
-                                begin,
-                                update,
-                                close_collective,
-                                .start = start,
-                                .assist = assist,
-                                .is_healthy = is_healthy};
+    self->strategy = (Strategy){{look_up, fetch}, learner,        processes,       1, begin, update,
+                                close_collective, .start = start, .assist = assist};
     self->collectives = collectives;
-    self->moments = memory_allocate(3 * job->model->spec.numbers, sizeof(double));
-    embedding_shard_init(&self->shard, job);
-    messenger_on_failure(job->processes->messenger, collectives->abort, collectives);
-    job->processes->collectives = collectives->name;
-    job->pass.tape.watch = reduce_what_is_ready;
-    job->pass.tape.watcher = self;
+    self->moments = memory_allocate(3 * learner->model->spec.numbers, sizeof(double));
+    embedding_shard_init(&self->shard, learner, processes);
+    messenger_on_failure(processes->messenger, collectives->abort, collectives);
+    processes->collectives = collectives;
+    learner->pass.tape.watch = reduce_what_is_ready;
+    learner->pass.tape.watcher = self;
     return &self->strategy;
 }

@@ -1,239 +1,269 @@
-/* What the leader asks of the others. */
-#include "trainer/distributed/protocol.h"
+#include "trainer/distributed/coordinator.h"
 
 #include "pipeline/base/memory.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct Coordinator {
+    ProcessGroup *processes;
+    Worker *worker;
+    Report *reports; /* the latest, by rank */
+    JsonlLog *rejects;
+    uint64_t rejects_written;
+};
+
+Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects)
+{
+    Coordinator *self = memory_allocate(1, sizeof *self);
+    *self = (Coordinator){.processes = worker->processes,
+                          .worker = worker,
+                          .reports = memory_allocate(worker->processes->all.end, sizeof(Report)),
+                          .rejects = rejects,
+                          .rejects_written = step_counters(worker->stepper).bad};
+    return self;
+}
+
+void coordinator_destroy(Coordinator *self)
+{
+    if (self)
+        free(self->reports);
+    free(self);
+}
 
 /* Each line starts with its number among its own trainer's, and gets its number among the job's. */
-static bool write_rejects(Job *job, Error *error)
+static bool write_rejects(Coordinator *self, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    Bytes lines = {0};
-    for (size_t at = 0; at < processes->rejects.size;) {
-        const char *line = processes->rejects.data + at,
-                   *end = memchr(line, '\n', processes->rejects.size - at);
+    Bytes *received = &self->worker->rejects, lines = {0};
+    for (size_t at = 0; at < received->size;) {
+        const char *line = received->data + at, *end = memchr(line, '\n', received->size - at);
         const char *rest = end ? memchr(line, ',', (size_t)(end - line)) : NULL;
         if (!rest)
             break;
-        bytes_print(&lines, "{\"number\": %" PRIu64, ++processes->rejects_written);
+        bytes_print(&lines, "{\"number\": %" PRIu64, ++self->rejects_written);
         bytes_append(&lines, rest, (size_t)(end + 1 - rest));
         at += (size_t)(end + 1 - line);
     }
-    processes->rejects.size = 0;
-    bool written = !lines.size || jsonl_log_append(&job->rejects, lines.data, lines.size, error);
+    received->size = 0;
+    bool written = !lines.size || jsonl_log_append(self->rejects, lines.data, lines.size, error);
     bytes_free(&lines);
     return written;
 }
 
-static void add_accumulator(MetricAccumulator *sum, const MetricAccumulator *more)
+static void read_trouble(Worker *worker, Message *reply)
 {
-    sum->weight += more->weight;
-    sum->loss += more->loss;
-    sum->correct += more->correct;
-    sum->predicted += more->predicted;
-    sum->actual += more->actual;
-    for (size_t side = 0; side < 2; side++)
-        for (size_t bin = 0; bin < METRIC_BINS; bin++)
-            sum->bins[side][bin] += more->bins[side][bin];
-}
-
-static void add_counters(Counters *sum, const Counters *more, bool has_splits)
-{
-    sum->ids += more->ids;
-    sum->bytes += more->bytes;
-    sum->evicted_by_age += more->evicted_by_age;
-    sum->evicted_at_limit += more->evicted_at_limit;
-    sum->changed += more->changed;
-    sum->removed += more->removed;
-    sum->bad += has_splits ? more->bad : 0;
-    for (JoinCount what = 0; has_splits && what < JOIN_COUNTS; what++)
-        sum->joined[what] += more->joined[what];
-}
-
-static void read_report(Job *job, Message *reply)
-{
-    ProcessGroup *processes = job->processes;
-    Report *report = &processes->reports[reply->from], before = *report;
     Error trouble;
-    wire_get(reply, report, 1, sizeof *report);
     wire_get_error(reply, &trouble);
-    if (trouble.kind && !processes->trouble.kind)
-        error_prefix(&trouble, "%s", processes->launch.names.items[reply->from]),
-            processes->trouble = trouble;
+    if (trouble.kind && !worker->trouble.kind) {
+        error_prefix(&trouble, "%s", worker->processes->launch.names.items[reply->from]);
+        worker->trouble = trouble;
+    }
     size_t size = wire_get_count(reply);
     const char *rejects = wire_take(reply, size, 1);
     if (rejects)
-        bytes_append(&processes->rejects, rejects, size);
-    size_t labels = model_label_count(job->model);
-    const MetricAccumulator *accumulators =
-        reply->from < processes->leader ? NULL : wire_take(reply, labels, sizeof *accumulators);
-    for (size_t i = 0; accumulators && i < labels; i++)
-        add_accumulator(job->totals + i, accumulators + i);
+        bytes_append(&worker->rejects, rejects, size);
+}
 
-    add_counters(&job->counters, &report->counters, processes->has_splits);
-    job->unsaved |= report->batches != before.batches || report->steps != before.steps;
-    if (reply->from == 0 && processes->launch.servers)
-        job->saved_clock = report->clock;
-    if (processes->mode != MODE_SYNC) {
-        job->step += report->steps - before.steps;
-        job->examples += report->examples - before.examples;
-        job->tokens += report->tokens - before.tokens;
+/* Trainers that share each batch have all read the same records, and in sync mode the leader has
+ * counted every step itself. Neither is counted twice. */
+static void read_report(void *context, Message *reply)
+{
+    Coordinator *self = context;
+    const ProcessGroup *processes = self->processes;
+    Report *report = &self->reports[reply->from], before = *report;
+    wire_get(reply, report, 1, sizeof *report);
+    read_trouble(self->worker, reply);
+
+    PeerMetrics peer = {.counters = report->counters,
+                        .has_news =
+                            report->batches != before.batches || report->steps != before.steps};
+    if (reply->from >= processes->leader)
+        peer.accumulators =
+            wire_take(reply, self->worker->learner->model->outputs, sizeof(MetricAccumulator));
+    else if (reply->from == 0)
+        peer.clock = &report->clock;
+    if (!processes->has_splits) {
+        peer.counters.bad = 0;
+        memset(peer.counters.joined, 0, sizeof peer.counters.joined);
     }
+    if (processes->mode != MODE_SYNC) {
+        peer.steps = report->steps - before.steps;
+        peer.examples = report->examples - before.examples;
+        peer.tokens = report->tokens - before.tokens;
+    }
+    step_add_metrics(self->worker->stepper, &peer);
 }
 
-bool process_group_gather(Job *job, Error *error)
+bool coordinator_read_metrics(Coordinator *self, Error *error)
 {
-    job->saved_clock = job->clock;
-    if (!job->processes)
-        return true;
-    process_group_order(job->processes, job->processes->all, ORDER_REPORT, NULL, 0);
-    return process_group_collect(job, job->processes->all, read_report, error) &&
-           write_rejects(job, error);
+    ProcessGroup *processes = self->processes;
+    step_read_metrics(self->worker->stepper);
+    process_group_order(processes, processes->all, ORDER_REPORT, NULL, 0);
+    return process_group_collect(processes, processes->all, read_report, self, error) &&
+           write_rejects(self, error) && step_check_metrics(self->worker->stepper, error);
 }
 
-static bool step_together(Job *job, Batch *batch, uint64_t only_mid_window, Error *error)
+static void order_go(ProcessGroup *processes, uint64_t only_mid_window)
 {
-    process_group_order(job->processes, job->processes->trainers, ORDER_GO, &only_mid_window,
+    process_group_order(processes, processes->trainers, ORDER_GO, &only_mid_window,
                         sizeof only_mid_window);
-    return worker_step_sync(job, batch, only_mid_window, error);
 }
 
-/* As of the latest reports. */
-static Report sum_up(const Job *job)
+static bool step_together(Worker *worker, Batch *batch, bool only_mid_window, Error *error)
 {
-    const ProcessGroup *processes = job->processes;
-    Report sum = processes->own;
-    sum.is_mid_window = worker_is_mid_window(job);
-    for (uint32_t rank = 0; rank < processes->all.end; rank++) {
-        const Report *report = &processes->reports[rank];
-        sum.has_ended &= report->has_ended || rank <= processes->leader;
-        sum.is_mid_window |= report->is_mid_window;
-        sum.signal |= report->signal;
-        sum.batches = MAXIMUM(sum.batches, report->batches);
-    }
-    return sum;
+    order_go(worker->processes, only_mid_window);
+    return worker_step_sync(worker, batch, only_mid_window, error);
 }
 
-/* With slices all have the same batches, so the leader alone finds out whether there is one
- * more. */
-static bool take_turn(Job *job, Error *error)
+/* Whether all trainers have ended, and whether any is in mid-window or has had a signal; as of the
+ * latest reports. */
+static Report combine_reports(const Coordinator *self)
 {
-    ProcessGroup *processes = job->processes;
-    Batch *batch = NULL;
-    if (processes->mode != MODE_SYNC) {
-        if (processes->is_halted)
-            process_group_order(processes, processes->trainers, ORDER_GO, &(uint64_t){0},
-                                sizeof(uint64_t));
-        processes->is_halted = false;
-        return worker_step_async(job, error);
+    Report all = self->worker->own;
+    all.is_mid_window = worker_is_mid_window(self->worker);
+    for (uint32_t rank = 0; rank < self->processes->all.end; rank++) {
+        const Report *report = &self->reports[rank];
+        all.has_ended &= report->has_ended || rank <= self->processes->leader;
+        all.is_mid_window |= report->is_mid_window;
+        all.signal |= report->signal;
     }
-    if (processes->has_splits)
-        return step_together(job, NULL, false, error);
+    return all;
+}
+
+/* Trainers that share each batch all have the same batches, so the leader alone finds out whether
+ * there is another. */
+static bool take_step(Worker *worker, Error *error)
+{
+    if (worker->processes->mode != MODE_SYNC) {
+        if (worker->is_halted)
+            order_go(worker->processes, false);
+        worker->is_halted = false;
+        return worker_step_async(worker, error);
+    }
+    if (worker->processes->has_splits)
+        return step_together(worker, NULL, false, error);
+
+    Batch *batch;
     Error trouble;
-    Next next = step_fetch(job, true, &batch, &trouble);
+    Next next = step_fetch(worker->stepper, true, &batch, &trouble);
     if (next == NEXT_FAILED)
-        processes->trouble = trouble;
-    processes->own.has_ended = next == NEXT_END;
-    return next != NEXT_BATCH || step_together(job, batch, false, error);
+        worker->trouble = trouble;
+    worker->own.has_ended = next == NEXT_END;
+    return next != NEXT_BATCH || step_together(worker, batch, false, error);
 }
 
-StopReason process_group_lead(Job *job, Error *error)
+StopReason coordinator_step(Coordinator *self, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    uint64_t steps = processes->own.steps;
-    if (!take_turn(job, error) || (processes->own.has_ended && processes->own.steps == steps &&
-                                   !job_read_metrics(job, error)))
+    Worker *worker = self->worker;
+    uint64_t steps = worker->own.steps;
+    if (!take_step(worker, error))
         return STOP_REASON_BROKEN;
-    Report sum = sum_up(job);
-    if (processes->trouble.kind)
-        return *error = processes->trouble, STOP_REASON_BAD_INPUT;
-    if (processes->has_splits ? !sum.has_ended : !processes->own.has_ended)
-        return sum.signal ? STOP_REASON_STOPPED : STOP_REASON_NONE;
-    return STOP_REASON_DONE;
+    bool is_idle = worker->own.has_ended && worker->own.steps == steps;
+    if (is_idle && !coordinator_read_metrics(self, error))
+        return STOP_REASON_BROKEN;
+    if (worker->trouble.kind) {
+        *error = worker->trouble;
+        return STOP_REASON_BAD_INPUT;
+    }
+    Report all = combine_reports(self);
+    if (self->processes->has_splits ? all.has_ended : worker->own.has_ended)
+        return STOP_REASON_DONE;
+    return all.signal ? STOP_REASON_STOPPED : STOP_REASON_NONE;
 }
 
-static void read_batches(Job *job, Message *reply)
+static void read_most_batches(void *context, Message *reply)
 {
-    uint64_t batches = wire_get_count(reply);
-    job->processes->most_batches = MAXIMUM(job->processes->most_batches, batches);
+    uint64_t *most = context, batches = wire_get_count(reply);
+    *most = MAXIMUM(*most, batches);
 }
 
-static bool settle_all(Job *job, bool whole_windows, Error *error)
+/* In geo mode the leader's own model then catches up with what the others have sent. */
+static bool settle_all(Worker *worker, bool whole_windows, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    processes->is_halted = true;
-    processes->most_batches = processes->own.batches;
+    ProcessGroup *processes = worker->processes;
+    uint64_t batches = worker->own.batches;
+    worker->is_halted = true;
     process_group_order(processes, processes->trainers, ORDER_HALT, NULL, 0);
-    if (!process_group_collect(job, processes->trainers, read_batches, error))
+    if (!process_group_collect(processes, processes->trainers, read_most_batches, &batches, error))
         return false;
-    uint64_t order[] = {processes->most_batches, whole_windows};
+    uint64_t order[] = {batches, whole_windows};
     process_group_order(processes, processes->trainers, ORDER_SETTLE, order, sizeof order);
-
-    /* A trainer with a model of its own then catches up with what the others have sent. */
-    return worker_settle(job, processes->most_batches, whole_windows, error) &&
-           process_group_collect(job, processes->trainers, NULL, error) &&
-           (processes->mode != MODE_GEO || job->strategy->settle(job->strategy, error));
+    if (!worker_settle(worker, batches, whole_windows, error) ||
+        !process_group_collect(processes, processes->trainers, NULL, NULL, error))
+        return false;
+    return processes->mode != MODE_GEO || worker->strategy->settle(worker->strategy, error);
 }
 
-bool process_group_cut(Job *job, bool whole_windows, Error *error)
+bool coordinator_pause(Coordinator *self, bool whole_windows, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    if (!processes)
-        return true;
-    if (processes->mode != MODE_SYNC)
-        return settle_all(job, whole_windows, error) && job_read_metrics(job, error);
-    while (job_read_metrics(job, error)) {
-        if (!whole_windows || !processes->has_splits || !sum_up(job).is_mid_window)
+    if (self->processes->mode != MODE_SYNC)
+        return settle_all(self->worker, whole_windows, error) &&
+               coordinator_read_metrics(self, error);
+    while (coordinator_read_metrics(self, error)) {
+        if (!whole_windows || !self->processes->has_splits || !combine_reports(self).is_mid_window)
             return true;
-        if (!step_together(job, NULL, true, error))
+        if (!step_together(self->worker, NULL, true, error))
             break;
     }
     return false;
 }
 
-static void read_position(Job *job, Message *reply)
+/* A model with sparse features gets the servers' dense weights with each batch's rows. */
+bool coordinator_prepare_scoring(Coordinator *self, Error *error)
 {
-    ProcessGroup *processes = job->processes;
+    Strategy *strategy = self->worker->strategy;
+    if (!coordinator_pause(self, false, error))
+        return false;
+    if (!strategy->settle || model_has_sparse_features(self->worker->learner->model))
+        return true;
+    return strategy->settle(strategy, error);
+}
+
+typedef struct PositionMerge {
+    const Worker *worker;
+    json_t *position;
+    Bytes *pending;
+} PositionMerge;
+
+static void read_position(void *context, Message *reply)
+{
+    const PositionMerge *merge = context;
+    const ProcessGroup *processes = merge->worker->processes;
+    Partition sender = {reply->from - processes->leader, processes->launch.trainers};
     json_t *other = wire_get_json(reply);
-    position_merge(processes->position, other,
-                   (Partition){reply->from - processes->leader, processes->launch.trainers},
-                   job->config->data.clicks.count);
+    position_merge(merge->position, other, sender,
+                   merge->worker->learner->settings->config->data.clicks.count);
     json_decref(other);
     size_t size = wire_get_count(reply);
     const char *pending = wire_take(reply, size, 1);
     if (pending && size)
-        bytes_append(processes->pending, pending, size);
+        bytes_append(merge->pending, pending, size);
 }
 
-json_t *process_group_position(Job *job, Bytes *pending, Error *error)
+json_t *coordinator_position(Coordinator *self, Bytes *pending, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    json_t *position = loader_save(job->loader, pending);
-    if (!processes || !processes->has_splits)
-        return position;
-    processes->position = position;
-    processes->pending = pending;
+    ProcessGroup *processes = self->processes;
+    PositionMerge merge = {self->worker, loader_save(self->worker->loader, pending), pending};
+    if (!processes->has_splits)
+        return merge.position;
     process_group_order(processes, processes->trainers, ORDER_POSITION, NULL, 0);
-    if (process_group_collect(job, processes->trainers, read_position, error))
-        return position;
-    json_decref(position);
+    if (process_group_collect(processes, processes->trainers, read_position, &merge, error))
+        return merge.position;
+    json_decref(merge.position);
     return NULL;
 }
 
-void process_group_summarise(Job *job, json_t *summary)
+json_t *coordinator_summary(const Coordinator *self)
 {
-    const ProcessGroup *processes = job->processes;
-    if (!processes)
-        return;
+    const ProcessGroup *processes = self->processes;
+    const Report *own = &self->worker->own;
     Traffic traffic = messenger_traffic(processes->messenger);
-    json_t *examples = json_pack("[o]", json_count(processes->own.examples));
+    json_t *examples = json_pack("[o]", json_count(own->examples));
     for (uint32_t rank = processes->leader + 1; rank < processes->all.end; rank++)
-        json_array_append_new(examples, json_count(processes->reports[rank].examples));
-    json_object_set_new(summary, "dist",
-                        json_pack("{si si so so so}", "trainers", (int)processes->launch.trainers,
-                                  "servers", (int)processes->launch.servers, "examples", examples,
-                                  "bytes_sent_per_step",
-                                  json_count(traffic.bytes_sent / MAXIMUM(processes->own.steps, 1)),
-                                  "seconds_waited", json_measure(traffic.seconds_waited)));
+        json_array_append_new(examples, json_count(self->reports[rank].examples));
+    return json_pack("{si si so so so}", "trainers", (int)processes->launch.trainers, "servers",
+                     (int)processes->launch.servers, "examples", examples, "bytes_sent_per_step",
+                     json_count(traffic.bytes_sent / MAXIMUM(own->steps, 1)), "seconds_waited",
+                     json_measure(traffic.seconds_waited));
 }

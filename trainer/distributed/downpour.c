@@ -14,19 +14,19 @@ typedef struct Standings {
 
 typedef __typeof__(((Config *)0)->downpour) Rules;
 
-void downpour_adjust(Job *job, Training *training)
+void downpour_adjust(Optimizer *optimizer, ModelOptions *training)
 {
-    job->optimizer.rules[KIND_WIDE] = job->optimizer.rules[KIND_EMBEDDING] = RULE_SGD;
-    job->optimizer.rules[KIND_DENSE] = RULE_ADAM;
+    optimizer->rules[KIND_WIDE] = optimizer->rules[KIND_EMBEDDING] = RULE_SGD;
+    optimizer->rules[KIND_DENSE] = RULE_ADAM;
     training->extra_floats = sizeof(Standings) / sizeof(float);
 }
 
-void downpour_start(Job *job)
+void downpour_start(Model *model)
 {
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
-            job->model->embeddings[group].segments[kind].center =
-                job->model->embeddings[group].segments[kind].spread = 0;
+            model->embeddings[group].segments[kind].center =
+                model->embeddings[group].segments[kind].spread = 0;
 }
 
 static Standings *standings_of(const Table *table, uint32_t row)
@@ -61,11 +61,11 @@ static void draw_embedding(const Rules *rules, uint64_t stream, float *weights, 
             weights[j] = (float)rules->initial_range * (2 * random_unit(random_at(stream, j)) - 1);
 }
 
-static void update_rows(const Job *job, Group group)
+static void update_rows(const Learner *learner, Group group)
 {
-    const Rules *rules = &job->config->downpour;
-    const Embeddings *embeddings = &job->model->embeddings[group];
-    const Ids *ids = &job->pass.visited->groups[group];
+    const Rules *rules = &learner->settings->config->downpour;
+    const Embeddings *embeddings = &learner->model->embeddings[group];
+    const Ids *ids = &learner->pass.visited->groups[group];
     for (size_t i = 0; i < ids->bags.distinct; i++) {
         if (ids->rows[i] == NO_ROW || !ids->uses[i])
             continue;
@@ -79,12 +79,12 @@ static void update_rows(const Job *job, Group group)
             size_t width = embeddings->segments[kind].width;
             float *weights =
                 table_floats(embeddings->table, ids->rows[i]) + embeddings->segments[kind].offset;
-            if (!model_learns(job->model, group, kind))
+            if (!model_learns(learner->model, group, kind))
                 continue;
             if (kind == KIND_WIDE || epoch_states->has_embedding != 0) {
-                step_vector(rules, (float)rules->learning_rate, weights, width,
-                            &epoch_states->g2sums[kind],
-                            job->pass.lookups[group].vectors[kind]->gradient + i * width, shows);
+                step_vector(
+                    rules, (float)rules->learning_rate, weights, width, &epoch_states->g2sums[kind],
+                    learner->pass.lookups[group].vectors[kind]->gradient + i * width, shows);
             } else if (score_of(rules, epoch_states->shows, epoch_states->clicks) >=
                        rules->embedx_threshold) {
                 draw_embedding(rules, ids->keys[i] + embeddings->seed, weights, width);
@@ -97,11 +97,11 @@ static void update_rows(const Job *job, Group group)
 /* Downpour's "adam" has no correction of the momentum, and its epsilon under the root. Its decayed
  * sum of squares over its decayed count is Adam's corrected second moment, which is how it is
  * kept. */
-static void update_layer(const Job *job, const Parameter *parameter, const float *gradients)
+static void update_layer(const Learner *learner, const Parameter *parameter, const float *gradients)
 {
     size_t count = parameter->rows * parameter->columns;
-    double age = (double)(job->step + 1 - job->optimizer.since[KIND_DENSE]);
-    float rate = (float)optimizer_rate(&job->optimizer, KIND_DENSE, job->step),
+    double age = (double)(learner->state->step + 1 - learner->optimizer.since[KIND_DENSE]);
+    float rate = (float)optimizer_rate(&learner->optimizer, KIND_DENSE, learner->state->step),
           correction = (float)(1 / (1 - pow(SQUARES_DECAY, age)));
     float *restrict weights = parameter->value, *restrict momenta = parameter->state,
                     *restrict squares = parameter->state + count;
@@ -130,36 +130,36 @@ static void shrink(const Rules *rules, Table *table)
 }
 
 /* By the data's time, the first day seen after a start is taken as already begun. */
-static bool ends_day(const Job *job, const Round *round, uint64_t *day)
+static bool ends_day(const Learner *learner, const BatchTotals *totals, uint64_t *day)
 {
-    Interval length = job->config->downpour.day;
-    if (length.seconds == 0 || round->time < 0)
-        return length.steps && (job->step + 1) % length.steps == 0;
+    Interval length = learner->settings->config->downpour.day;
+    if (length.seconds == 0 || totals->time < 0)
+        return length.steps && (learner->state->step + 1) % length.steps == 0;
     uint64_t before = *day;
-    *day = MAXIMUM(before, (uint64_t)((double)round->time / 1000 / length.seconds) + 1);
+    *day = MAXIMUM(before, (uint64_t)((double)totals->time / 1000 / length.seconds) + 1);
     return before && *day > before;
 }
 
-void downpour_update(Job *job, const Round *round, uint64_t *day)
+void downpour_update(Learner *learner, const BatchTotals *totals, uint64_t *day)
 {
-    Model *model = job->model;
+    Model *model = learner->model;
     for (size_t i = 0; i < model->parameter_count; i++)
-        if (job->pass.parameters[i].has_gradient)
-            update_layer(job, &model->parameters[i], job->pass.parameters[i].gradient);
-    bool shrinks = ends_day(job, round, day);
+        if (learner->pass.parameters[i].has_gradient)
+            update_layer(learner, &model->parameters[i], learner->pass.parameters[i].gradient);
+    bool shrinks = ends_day(learner, totals, day);
     for (Group group = 0; group < GROUPS; group++) {
         if (!model->embeddings[group].table)
             continue;
-        update_rows(job, group);
+        update_rows(learner, group);
         if (shrinks)
-            shrink(&job->config->downpour, model->embeddings[group].table);
+            shrink(&learner->settings->config->downpour, model->embeddings[group].table);
     }
 }
 
-uint64_t *downpour_choose(Job *job, Group group, bool is_delta, bool is_head)
+uint64_t *downpour_choose(const Model *model, Group group, bool is_delta, bool is_head)
 {
-    const Rules *rules = &job->config->downpour;
-    const Table *table = job->model->embeddings[group].table;
+    const Rules *rules = &model->config->downpour;
+    const Table *table = model->embeddings[group].table;
     uint64_t *chosen = memory_allocate(table ? table->end / 64 + 1 : 0, sizeof *chosen);
     for (uint32_t row = 1; table && row < table->end; row++) {
         Standings *epoch_states = standings_of(table, row);

@@ -2,16 +2,17 @@
 
 #include "kernels/arithmetic.h"
 #include "pipeline/base/memory.h"
+#include "trainer/model/embedding/sparse_ids.h"
 
 #include <stdlib.h>
 
-void asked_of(const Job *job, const Features *features, uint32_t holder, Asked asked[GROUPS])
+void asked_of(const Model *model, const Features *features, uint32_t holder, Asked asked[GROUPS])
 {
     for (Group group = 0; group < GROUPS; group++) {
         const Ids *ids = &features->groups[group];
-        size_t first = job->model->embeddings[group].table ? ids->starts[holder] : 0;
+        size_t first = model->embeddings[group].table ? ids->starts[holder] : 0;
         asked[group] = (Asked){0};
-        if (job->model->embeddings[group].table)
+        if (model->embeddings[group].table)
             asked[group] = (Asked){ids->starts[holder + 1] - first, ids->keys + first,
                                    ids->uses ? ids->uses + first : NULL,
                                    ids->clicks ? ids->clicks + first : NULL};
@@ -32,16 +33,16 @@ void moments_add(double *moments, const Features *features, size_t columns)
     }
 }
 
-static bool holders_count(const Job *job)
+static bool holders_count(const Model *model, DistMode mode)
 {
-    return job->model->collator.counts && job->processes->mode != MODE_GEO;
+    return model->collator.counts && mode != MODE_GEO;
 }
 
-void embedding_shard_put(Bytes *draft, const Job *job, const Round *round, const double *moments,
-                         const Asked asked[GROUPS])
+void embedding_shard_put(Bytes *draft, const Model *model, DistMode mode, const BatchTotals *totals,
+                         const double *moments, const Asked asked[GROUPS])
 {
-    size_t size = 3 * job->model->spec.numbers * sizeof(double);
-    wire_put(draft, round, 1, sizeof *round);
+    size_t size = 3 * model->spec.numbers * sizeof(double);
+    wire_put(draft, totals, 1, sizeof *totals);
     if (moments)
         wire_put(draft, moments, size, 1);
     else
@@ -49,21 +50,22 @@ void embedding_shard_put(Bytes *draft, const Job *job, const Round *round, const
     for (const Asked *at = asked; at < asked + GROUPS; at++) {
         wire_put_count(draft, at->count);
         wire_put(draft, at->keys, at->count, sizeof *at->keys);
-        wire_put(draft, at->uses, holders_count(job) ? at->count : 0, sizeof *at->uses);
-        wire_put(draft, at->clicks, holders_count(job) ? at->count : 0, sizeof *at->clicks);
+        wire_put(draft, at->uses, holders_count(model, mode) ? at->count : 0, sizeof *at->uses);
+        wire_put(draft, at->clicks, holders_count(model, mode) ? at->count : 0, sizeof *at->clicks);
     }
 }
 
-void embedding_shard_init(EmbeddingShard *shard, Job *job)
+void embedding_shard_init(EmbeddingShard *shard, Learner *learner, const ProcessGroup *processes)
 {
-    *shard =
-        (EmbeddingShard){.job = job,
-                         .collator = job->model->collator,
-                         .moments = memory_allocate(3 * job->model->spec.numbers, sizeof(double))};
+    *shard = (EmbeddingShard){
+        .learner = learner,
+        .processes = processes,
+        .collator = learner->model->collator,
+        .moments = memory_allocate(3 * learner->model->spec.numbers, sizeof(double))};
     shard->collator.owners = 0;
     for (Group group = 0; group < GROUPS; group++) {
         examples_init(&shard->keys[group], &(Schema){.labels = 1});
-        shard->starts[group] = memory_allocate(job->processes->launch.trainers + 1, sizeof(size_t));
+        shard->starts[group] = memory_allocate(processes->launch.trainers + 1, sizeof(size_t));
     }
 }
 
@@ -80,7 +82,7 @@ void embedding_shard_free(EmbeddingShard *shard)
 
 void embedding_shard_start(EmbeddingShard *shard)
 {
-    const Model *model = shard->job->model;
+    const Model *model = shard->learner->model;
     model->device->download(model->device, shard->moments, model->moments,
                             3 * model->spec.numbers * sizeof(double));
 }
@@ -88,19 +90,19 @@ void embedding_shard_start(EmbeddingShard *shard)
 void embedding_shard_clear(EmbeddingShard *shard)
 {
     shard->count = 0;
-    shard->round = (Round){.time = NO_TIME};
+    shard->totals = (BatchTotals){.time = NO_TIME};
     for (Group group = 0; group < GROUPS; group++)
         shard->keys[group].count = 0;
 }
 
 static void add_keys(EmbeddingShard *shard, Group group, Message *message)
 {
-    bool counts = holders_count(shard->job);
+    bool counts = holders_count(shard->learner->model, shard->processes->mode);
     size_t count = wire_get_count(message);
     const uint64_t *keys = wire_take(message, count, sizeof *keys);
     const uint32_t *uses = wire_take(message, counts ? count : 0, sizeof *uses);
     const float *clicks = wire_take(message, counts ? count : 0, sizeof *clicks);
-    message->is_malformed |= count && !shard->job->model->embeddings[group].table;
+    message->is_malformed |= count && !shard->learner->model->embeddings[group].table;
     count = message->is_malformed ? 0 : count;
 
     Examples *to = &shard->keys[group];
@@ -118,19 +120,19 @@ static void add_keys(EmbeddingShard *shard, Group group, Message *message)
 
 void embedding_shard_add(EmbeddingShard *shard, Message *message)
 {
-    Round round, *sum = &shard->round;
-    wire_get(message, &round, 1, sizeof round);
-    shard->disagrees |= shard->count && round.fingerprint != sum->fingerprint;
-    sum->rows += round.rows;
-    sum->fingerprint = round.fingerprint;
-    sum->weight += round.weight;
-    sum->time = MAXIMUM(sum->time, round.time);
-    sum->steps = round.steps;
-    sum->tokens += round.tokens;
+    BatchTotals totals, *sum = &shard->totals;
+    wire_get(message, &totals, 1, sizeof totals);
+    shard->disagrees |= shard->count && totals.fingerprint != sum->fingerprint;
+    sum->rows += totals.rows;
+    sum->fingerprint = totals.fingerprint;
+    sum->weight += totals.weight;
+    sum->time = MAXIMUM(sum->time, totals.time);
+    sum->steps = totals.steps;
+    sum->tokens += totals.tokens;
     for (size_t i = 0; i < MOST_LABELS; i++)
-        sum->clicks[i] += round.clicks[i];
+        sum->clicks[i] += totals.clicks[i];
 
-    size_t columns = shard->job->model->spec.numbers;
+    size_t columns = shard->learner->model->spec.numbers;
     const double *moments = wire_take(message, 3 * columns, sizeof *moments);
     for (size_t i = 0; moments && i < columns; i++)
         arithmetic_merge_moments(shard->moments, columns, i, moments[i], moments[columns + i],
@@ -150,24 +152,26 @@ static void sum_uses(const Examples *keys, Ids *ids)
 
 bool embedding_shard_visit(EmbeddingShard *shard, bool admits, size_t spare, Error *error)
 {
-    Job *job = shard->job;
+    Learner *learner = shard->learner;
     Features *visit = &shard->visits[shard->turn++ % COUNT_OF(shard->visits)];
     if (shard->disagrees)
         return error_set(error,
                          "the trainers' batches differ at step %zu; data.shard = rows needs inputs "
                          "that each reads alike",
-                         (size_t)job->step + 1);
-    features_prepare_keys(&shard->collator, shard->keys, spare, visit);
-    for (Group group = 0; visit->staging && holders_count(job) && group < GROUPS; group++)
+                         (size_t)learner->state->step + 1);
+    sparse_ids_collate_keys(&shard->collator, &learner->model->spec, shard->keys, spare, visit);
+    for (Group group = 0;
+         visit->staging && holders_count(learner->model, shard->processes->mode) && group < GROUPS;
+         group++)
         sum_uses(&shard->keys[group], &visit->groups[group]);
     if (admits)
-        step_set_clock(job, shard->round.time);
-    return pass_begin(&job->pass, job->model, visit, admits, job->clock, error);
+        learner_set_clock(learner, shard->totals.time);
+    return pass_begin(&learner->pass, learner->model, visit, admits, learner->clock, error);
 }
 
 Tensor *embedding_shard_rows(EmbeddingShard *shard, Group group, Kind kind)
 {
-    Pass *pass = &shard->job->pass;
+    Pass *pass = &shard->learner->pass;
     Tensor *distinct = pass->lookups[group].vectors[kind];
     if (!distinct)
         return NULL;

@@ -3,7 +3,8 @@
  * that several asked for, are the device's usual bags, forward and backward. */
 #pragma once
 
-#include "trainer/distributed/protocol.h"
+#include "trainer/distributed/process_group.h"
+#include "trainer/loop/learner.h"
 
 /* What a trainer asks of one holder about one group. */
 typedef struct Asked {
@@ -14,23 +15,24 @@ typedef struct Asked {
 } Asked;
 
 /* This holder's keys of a batch. */
-void asked_of(const Job *job, const Features *features, uint32_t holder, Asked asked[GROUPS]);
+void asked_of(const Model *model, const Features *features, uint32_t holder, Asked asked[GROUPS]);
 
 /* Adds a batch's numbers to these moments, which are as in Standardize. */
 void moments_add(double *moments, const Features *features, size_t columns);
 
 /* The part of a message that embedding_shard_add reads. With no `moments` they are empty. */
-void embedding_shard_put(Bytes *draft, const Job *job, const Round *round, const double *moments,
-                         const Asked asked[GROUPS]);
+void embedding_shard_put(Bytes *draft, const Model *model, DistMode mode, const BatchTotals *totals,
+                         const double *moments, const Asked asked[GROUPS]);
 
 typedef struct EmbeddingShard {
-    Job *job;
+    Learner *learner;
+    const ProcessGroup *processes;
     Collator collator;
     double *moments; /* of all the job's numbers so far */
 
     /* Of those who have been added. */
     uint32_t count;
-    Round round;
+    BatchTotals totals;
     size_t *starts[GROUPS]; /* where each one's keys start */
     Examples keys[GROUPS];  /* an example's weight is its key's uses, and its label the clicks */
     bool disagrees;         /* their rounds had different fingerprints */
@@ -39,7 +41,7 @@ typedef struct EmbeddingShard {
     size_t turn;
 } EmbeddingShard;
 
-void embedding_shard_init(EmbeddingShard *shard, Job *job);
+void embedding_shard_init(EmbeddingShard *shard, Learner *learner, const ProcessGroup *processes);
 void embedding_shard_free(EmbeddingShard *shard);
 
 /* Takes the moments from the model, once that is loaded. */

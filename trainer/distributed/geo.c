@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/embedding_shard.h"
 #include "trainer/distributed/pserver.h"
+#include "trainer/distributed/strategies.h"
 
 #include <stdlib.h>
 
@@ -23,7 +24,7 @@ typedef struct Geo {
     Bases bases[GROUPS];
     float *layers[MOST_PARAMETERS]; /* the parameters, likewise */
     double *moments;                /* of the numbers since, like the round */
-    Round round;
+    BatchTotals totals;
 } Geo;
 
 static void note_changing(TableWatcher *watcher, const uint32_t *rows, size_t count)
@@ -54,7 +55,7 @@ static void note_removing(TableWatcher *watcher, uint32_t row)
 
 static void keep_layers(Geo *self)
 {
-    const Model *model = self->strategy.job->model;
+    const Model *model = self->strategy.learner->model;
     for (size_t i = 0; i < model->parameter_count; i++)
         model->device->download(model->device, self->layers[i], model->parameters[i].value,
                                 model->parameters[i].rows * model->parameters[i].columns *
@@ -70,9 +71,10 @@ static void put_change(float *to, const float *before, const float *now, size_t 
 
 static void push(const Geo *self, uint32_t server)
 {
-    Job *job = self->strategy.job;
-    const Model *model = job->model;
-    float share = 1 / (float)job->processes->launch.trainers;
+    Learner *learner = self->strategy.learner;
+    ProcessGroup *processes = self->strategy.processes;
+    const Model *model = learner->model;
+    float share = 1 / (float)processes->launch.trainers;
     Asked asked[GROUPS] = {0};
     uint32_t *places[GROUPS];
     for (Group group = 0; group < GROUPS; group++) {
@@ -82,15 +84,16 @@ static void push(const Geo *self, uint32_t server)
         for (uint32_t i = 0; i < bases->count; i++)
             if (bases->rows[i] != NO_ROW &&
                 partition_of_key(keys[asked[group].count] = table_key(bases->table, bases->rows[i]),
-                                 job->processes->launch.servers) == server)
+                                 processes->launch.servers) == server)
                 places[group][asked[group].count++] = i;
         asked[group].keys = keys;
     }
-    Bytes draft = wire_draft();
-    embedding_shard_put(&draft, job, &self->round, self->moments, asked);
+    Bytes draft = wire_begin();
+    embedding_shard_put(&draft, learner->model, processes->mode, &self->totals, self->moments,
+                        asked);
     for (size_t i = 0; i < model->parameter_count; i++) {
         size_t count = model->parameters[i].rows * model->parameters[i].columns;
-        if (!pserver_has(job, server, &model->parameters[i]))
+        if (!pserver_has(processes, server, &model->parameters[i]))
             continue;
         float *change = wire_add(&draft, count, sizeof *change);
         model->device->download(model->device, change, model->parameters[i].value,
@@ -115,7 +118,7 @@ static void push(const Geo *self, uint32_t server)
         free((void *)asked[group].keys);
         free(places[group]);
     }
-    messenger_send(job->processes->messenger, server, KIND_PUSH, &draft);
+    messenger_send(processes->messenger, server, KIND_PUSH, &draft);
 }
 
 static void read_rows(const Embeddings *embeddings, Message *news)
@@ -147,47 +150,47 @@ static void read_rows(const Embeddings *embeddings, Message *news)
 static bool exchange(Strategy *strategy, Error *error)
 {
     Geo *self = (Geo *)strategy;
-    Job *job = strategy->job;
-    for (uint32_t server = 0; server < job->processes->launch.servers; server++)
+    Learner *learner = strategy->learner;
+    ProcessGroup *processes = strategy->processes;
+    for (uint32_t server = 0; server < processes->launch.servers; server++)
         push(self, server);
     for (Bases *bases = self->bases; bases < self->bases + GROUPS; bases++)
         while (bases->count)
             if (bases->rows[--bases->count] != NO_ROW)
                 bases->places[bases->rows[bases->count]] = 0;
-    self->round = (Round){.time = NO_TIME};
-    memset(self->moments, 0, 3 * job->model->spec.numbers * sizeof(double));
+    self->totals = (BatchTotals){.time = NO_TIME};
+    memset(self->moments, 0, 3 * learner->model->spec.numbers * sizeof(double));
 
-    for (uint32_t server = 0; server < job->processes->launch.servers; server++) {
+    for (uint32_t server = 0; server < processes->launch.servers; server++) {
         Message news;
-        if (!process_group_take(job, server, KIND_ROWS, &news, error))
+        if (!process_group_take(processes, server, KIND_ROWS, &news, error))
             return false;
-        pserver_read_weights(job, &news, &(Round){0});
+        pserver_read_weights(learner->model, processes, &news, &(BatchTotals){0});
         for (Group group = 0; group < GROUPS; group++)
-            read_rows(&job->model->embeddings[group], &news);
-        if (!process_group_finish(job, &news, error))
+            read_rows(&learner->model->embeddings[group], &news);
+        if (!process_group_finish(processes, &news, error))
             return false;
     }
     keep_layers(self);
     return true;
 }
 
-static bool begin(Strategy *strategy, Features *features, Round *round, Error *error)
+static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, Error *error)
 {
     Geo *self = (Geo *)strategy;
-    if (!step_begin_alone(strategy->job, features, round, error))
+    if (!learner_begin(strategy->learner, features, totals, error))
         return false;
-    moments_add(self->moments, features, strategy->job->model->spec.numbers);
-    self->round.rows += round->rows;
-    self->round.time = MAXIMUM(self->round.time, round->time);
+    moments_add(self->moments, features, strategy->learner->model->spec.numbers);
+    self->totals.rows += totals->rows;
+    self->totals.time = MAXIMUM(self->totals.time, totals->time);
     return true;
 }
 
 static bool update(Strategy *strategy, Error *error)
 {
-    Job *job = strategy->job;
-    optimizer_unscale(&job->optimizer, &job->pass);
-    optimizer_update(&job->optimizer, &job->pass, job->step);
-    return ++((Geo *)strategy)->round.steps < job->config->dist.geo_steps ||
+    Learner *learner = strategy->learner;
+    learner_update(learner);
+    return ++((Geo *)strategy)->totals.steps < learner->settings->config->dist.geo_steps ||
            exchange(strategy, error);
 }
 
@@ -196,7 +199,7 @@ static void start(Strategy *strategy)
 {
     keep_layers((Geo *)strategy);
     for (Kind kind = 0; kind < KINDS; kind++)
-        strategy->job->optimizer.since[kind] = strategy->job->step;
+        strategy->learner->optimizer.since[kind] = strategy->learner->state->step;
 }
 
 static void close_geo(Strategy *strategy)
@@ -215,18 +218,19 @@ static void close_geo(Strategy *strategy)
     free(self);
 }
 
-Strategy *geo_open(Job *job)
+Strategy *geo_open(Learner *learner, ProcessGroup *processes)
 {
-    const Model *model = job->model;
+    const Model *model = learner->model;
     Geo *self = memory_allocate(1, sizeof *self);
-    self->strategy = (Strategy){.job = job,
+    self->strategy = (Strategy){.learner = learner,
+                                .processes = processes,
                                 .peers = 1,
                                 .begin = begin,
                                 .update = update,
                                 .close = close_geo,
                                 .start = start,
                                 .settle = exchange};
-    self->round.time = NO_TIME;
+    self->totals.time = NO_TIME;
     self->moments = memory_allocate(3 * model->spec.numbers, sizeof(double));
     for (size_t i = 0; i < model->parameter_count; i++)
         self->layers[i] = memory_allocate(model->parameters[i].rows * model->parameters[i].columns,

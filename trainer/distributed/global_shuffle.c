@@ -2,7 +2,6 @@
 
 #include "pipeline/base/memory.h"
 #include "readers/formats/converted.h"
-#include "trainer/distributed/protocol.h"
 
 #include <stdlib.h>
 
@@ -10,12 +9,12 @@ enum { MOST_UNTAKEN = 16 };
 static const double PATIENCE = 0.002, LONGEST_LULL = 0.1;
 
 typedef struct Partner {
-    Examples hand;
-    uint64_t untaken, scheduled, received;
+    Examples outbox;
+    uint64_t untaken, sent, received;
 } Partner;
 
 struct GlobalShuffle {
-    Job *job;
+    const Learner *learner;
     ProcessGroup *processes;
     Partner *partners; /* by trainer */
     uint64_t draws;
@@ -26,16 +25,16 @@ struct GlobalShuffle {
     size_t turn;
 };
 
-GlobalShuffle *global_shuffle_create(Job *job)
+GlobalShuffle *global_shuffle_create(const Learner *learner, ProcessGroup *processes)
 {
     GlobalShuffle *shuffle = memory_allocate(1, sizeof *shuffle);
-    *shuffle = (GlobalShuffle){
-        .job = job,
-        .processes = job->processes,
-        .partners = memory_allocate(job->processes->launch.trainers, sizeof(Partner))};
-    for (uint32_t i = 0; i < job->processes->launch.trainers; i++)
-        examples_init(&shuffle->partners[i].hand, &job->model->schema);
-    block_init(&shuffle->pool, &job->model->schema);
+    *shuffle =
+        (GlobalShuffle){.learner = learner,
+                        .processes = processes,
+                        .partners = memory_allocate(processes->launch.trainers, sizeof(Partner))};
+    for (uint32_t i = 0; i < processes->launch.trainers; i++)
+        examples_init(&shuffle->partners[i].outbox, &learner->model->schema);
+    block_init(&shuffle->pool, &learner->model->schema);
     return shuffle;
 }
 
@@ -44,9 +43,9 @@ void global_shuffle_destroy(GlobalShuffle *shuffle)
     if (!shuffle)
         return;
     for (uint32_t i = 0; i < shuffle->processes->launch.trainers; i++)
-        examples_free(&shuffle->partners[i].hand);
+        examples_free(&shuffle->partners[i].outbox);
     for (size_t i = 0; i < COUNT_OF(shuffle->features); i++)
-        features_free(&shuffle->job->model->collator, &shuffle->features[i]);
+        features_free(&shuffle->learner->model->collator, &shuffle->features[i]);
     block_free(&shuffle->pool);
     free(shuffle->partners);
     free(shuffle);
@@ -71,30 +70,62 @@ bool global_shuffle_has_room(GlobalShuffle *shuffle)
     return true;
 }
 
-void global_shuffle_deal(GlobalShuffle *shuffle, const Examples *examples)
+/* The record that `convert` would write has no text columns, so they follow it in the message. */
+static void put_texts(Bytes *draft, const Examples *examples)
+{
+    const TextColumns *text = &examples->text;
+    size_t tokens = examples_token_count(examples);
+    wire_put(draft, text->examples, examples->count, sizeof *text->examples);
+    wire_put(draft, text->offsets, examples->count + 1, sizeof *text->offsets);
+    wire_put(draft, text->tokens, tokens, sizeof *text->tokens);
+    wire_put(draft, text->segments, tokens, sizeof *text->segments);
+}
+
+/* Gives the examples from `first` on their text columns. */
+static void take_texts(Message *message, Examples *examples, size_t first)
+{
+    size_t count = examples->count - first;
+    const TextExample *rows = wire_take(message, count, sizeof *rows);
+    const uint32_t *offsets = wire_take(message, count + 1, sizeof *offsets);
+    const uint64_t *tokens = wire_take(message, offsets ? offsets[count] : 0, sizeof *tokens);
+    const uint8_t *segments = wire_take(message, offsets ? offsets[count] : 0, sizeof *segments);
+    for (size_t i = 0; !message->is_malformed && i < count; i++)
+        message->is_malformed = offsets[i] > offsets[i + 1];
+    examples->count = first;
+    for (size_t i = 0; !message->is_malformed && i < count; i++, examples->count++) {
+        *examples_begin_text(examples) = rows[i];
+        for (size_t at = offsets[i]; at < offsets[i + 1]; at++)
+            examples_add_tokens(examples, &tokens[at], 1, segments[at]);
+    }
+}
+
+void global_shuffle_scatter(GlobalShuffle *shuffle, const Examples *examples)
 {
     ProcessGroup *processes = shuffle->processes;
-    uint64_t stream = random_at(random_at(shuffle->job->config->job.seed, processes->launch.rank),
-                                shuffle->job->step);
+    uint64_t stream =
+        random_at(random_at(shuffle->learner->settings->config->job.seed, processes->launch.rank),
+                  shuffle->learner->state->step);
     for (size_t i = 0; i < examples->count; i++)
         examples_append(&shuffle
                              ->partners[random_below(random_at(stream, shuffle->draws++),
                                                      processes->launch.trainers)]
-                             .hand,
+                             .outbox,
                         examples, i, 1);
     Bytes record = {0};
     for (uint32_t i = 0; i < processes->launch.trainers; i++, record.size = 0) {
         Partner *partner = &shuffle->partners[i];
-        if (!partner->hand.count)
+        if (!partner->outbox.count)
             continue;
-        Bytes draft = wire_draft();
-        converted_encode(&record, &shuffle->job->model->schema, &partner->hand);
+        Bytes draft = wire_begin();
+        converted_encode(&record, &shuffle->learner->model->schema, &partner->outbox);
         wire_put_count(&draft, record.size);
         wire_put(&draft, record.data, record.size, 1);
+        if (shuffle->learner->model->codec)
+            put_texts(&draft, &partner->outbox);
         messenger_send(processes->messenger, processes->leader + i, KIND_EXAMPLES, &draft);
-        partner->scheduled += partner->hand.count;
+        partner->sent += partner->outbox.count;
         partner->untaken++;
-        partner->hand.count = 0;
+        partner->outbox.count = 0;
     }
     bytes_free(&record);
 }
@@ -108,7 +139,9 @@ static void receive_examples(GlobalShuffle *shuffle, Message *message)
                      size - sizeof(uint32_t)};
     message->is_malformed |=
         !tensors.text || lod_tensor_take(&tensors, &signature) ||
-        converted_decode(tensors, &shuffle->job->model->schema, &shuffle->pool);
+        converted_decode(tensors, &shuffle->learner->model->schema, &shuffle->pool);
+    if (shuffle->learner->model->codec)
+        take_texts(message, &shuffle->pool.examples, before);
     sender_of(shuffle, message)->received += shuffle->pool.examples.count - before;
     process_group_tell(shuffle->processes, message->from, KIND_CREDIT, NULL, 0);
     shuffle->heard_at = clock_seconds();
@@ -118,7 +151,8 @@ Features *global_shuffle_take(GlobalShuffle *shuffle, bool may_wait, bool is_las
 {
     ProcessGroup *processes = shuffle->processes;
     Examples *pool = &shuffle->pool.examples;
-    size_t wanted = shuffle->job->config->train.batch_size / processes->launch.trainers;
+    size_t wanted =
+        shuffle->learner->settings->config->train.batch_size / processes->launch.trainers;
     double deadline = may_wait ? clock_seconds() + PATIENCE : 0;
     for (Message message;
          pool->count < wanted &&
@@ -136,7 +170,7 @@ Features *global_shuffle_take(GlobalShuffle *shuffle, bool may_wait, bool is_las
         (pool->count < wanted && !is_last && clock_seconds() - shuffle->heard_at < LONGEST_LULL))
         return NULL;
     Features *features = &shuffle->features[shuffle->turn++ % COUNT_OF(shuffle->features)];
-    features_prepare(&shuffle->job->model->collator, pool, features);
+    features_collate(&shuffle->learner->model->collator, pool, features);
     pool->count = 0;
     return features;
 }
@@ -145,7 +179,7 @@ void global_shuffle_mark(GlobalShuffle *shuffle)
 {
     for (uint32_t i = 0; i < shuffle->processes->launch.trainers; i++)
         process_group_tell(shuffle->processes, shuffle->processes->leader + i, KIND_MARK,
-                           &shuffle->partners[i].scheduled, sizeof(uint64_t));
+                           &shuffle->partners[i].sent, sizeof(uint64_t));
 }
 
 bool global_shuffle_is_drained(GlobalShuffle *shuffle)

@@ -3,16 +3,17 @@
  * fault fails the mesh. */
 #pragma once
 
-#include "trainer/loop/job.h"
+#include "trainer/distributed/process_group.h"
+#include "trainer/loop/learner.h"
 
 typedef struct GlobalShuffle GlobalShuffle;
 
-GlobalShuffle *global_shuffle_create(Job *job);
+GlobalShuffle *global_shuffle_create(const Learner *learner, ProcessGroup *processes);
 void global_shuffle_destroy(GlobalShuffle *shuffle); /* which may be NULL */
 
 /* False while some trainer has too much of what this one dealt still to take. */
 bool global_shuffle_has_room(GlobalShuffle *shuffle);
-void global_shuffle_deal(GlobalShuffle *shuffle, const Examples *examples);
+void global_shuffle_scatter(GlobalShuffle *shuffle, const Examples *examples);
 
 /* A batch, which lasts until the second call after, or NULL. It `may_wait` briefly. A part batch is
  * given once nothing has come for a while, or at once if it `is_last`. */

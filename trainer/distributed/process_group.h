@@ -1,51 +1,69 @@
-/* A job on several processes, as the rest of the trainer sees it. The first trainer leads: it runs
- * the usual loop, owns the output folder, and asks the others for whatever it needs of them. They
- * only step and obey. For a job of one process, each of these does nothing or the obvious. */
+/* The processes of a job, and the messages among them. The parameter servers, if there are any,
+ * have the first ranks, and the trainers follow. The first trainer is the leader: it runs the
+ * training loop, owns the output folder, and gives the others orders. */
 #pragma once
 
-#include "trainer/loop/step.h"
+#include "dist/launch.h"
+#include "pipeline/base/partition.h"
+#include "trainer/distributed/protocol.h"
 
-typedef struct ProcessGroup ProcessGroup;
+typedef struct Ranks {
+    uint32_t first, end;
+} Ranks;
 
-/* In this order, as the job opens. `open` sets job->team, if there are other processes. */
-bool process_group_open(Job *job, Error *error);
-bool process_group_choose_shard(Job *job, bool is_unrepeatable, Error *error);
-uint32_t process_group_gpu(const Job *job);
-void process_group_adjust(Job *job, Training *training);
-json_t *process_group_await_blueprint(Job *job, Error *error); /* these two only for a text job */
-void process_group_send_blueprint(Job *job);
-bool process_group_choose_strategy(Job *job, Error *error);
-bool process_group_await_start(Job *job, bool *resumes, uint64_t *step, uint64_t *origin,
-                               Error *error); /* all but the leader */
-void process_group_divide(Job *job, LoaderOptions *loading);
-bool process_group_start(Job *job, Error *error);
+typedef struct ProcessGroup {
+    Launch launch;
+    Messenger *messenger;
+    DistMode mode;
+    bool has_splits; /* each trainer has inputs of its own, and not a slice of every batch */
+    uint32_t leader;
+    Ranks all, trainers;
+    Ranks holders;    /* of the embedding rows: the servers, or else the trainers */
+    Partition layers; /* the dense layers whose optimiser state this process has, and saves */
 
-/* `fail` tells the others, unless `failure` is NULL. `close` waits for them. */
-void process_group_fail(Job *job, const Error *failure);
-void process_group_close(Job *job);
+    /* Set if the trainers use them. Their health is checked during every wait. */
+    struct Collectives *collectives;
+} ProcessGroup;
 
-bool process_group_is_leader(const Job *job);
-bool process_group_is_server(const Job *job);
-bool process_group_holds_rows(const Job *job);
-Partition process_group_inputs(const Job *job);
+/* Connects to the other processes. `group` is set to NULL if this is the job's only one. */
+bool process_group_open(ProcessGroup **processes, const Config *config, Error *error);
 
-/* All of the job, for all but the leader. */
-bool process_group_follow(Job *job, Error *error);
+/* Settles has_splits. `is_unrepeatable` says that an input cannot be read by every trainer. */
+bool process_group_choose_shard(ProcessGroup *processes, const Config *config, bool is_unrepeatable,
+                                Error *error);
 
-/* The rest are for the leader. This is its step_take. */
-StopReason process_group_lead(Job *job, Error *error);
+/* From here to the next comment, the functions take NULL for a job of one process. */
 
-/* Adds the others' tallies and counts to its own. */
-bool process_group_gather(Job *job, Error *error);
+/* `fail` tells the others of a failure, unless that is NULL. `stop` is the leader's last order.
+ * `close` waits for the others. */
+void process_group_fail(ProcessGroup *processes, const Error *failure);
+void process_group_stop(ProcessGroup *processes);
+void process_group_close(ProcessGroup *processes);
 
-/* Brings all to rest, with every update applied, until the next process_group_lead. With
- * `whole_windows` they first finish the shuffle windows that they alone know of. */
-bool process_group_cut(Job *job, bool whole_windows, Error *error);
+bool process_group_is_leader(const ProcessGroup *processes);
+bool process_group_is_server(const ProcessGroup *processes);
+bool process_group_holds_rows(const ProcessGroup *processes);
+uint32_t process_group_gpu(const ProcessGroup *processes);
+Partition process_group_trainer(const ProcessGroup *processes); /* this one, among the trainers */
+Partition process_group_inputs(const ProcessGroup *processes);  /* those that this trainer reads */
 
-/* Of all the trainers, after a cut. It appends what their joins hold. */
-json_t *process_group_position(Job *job, Bytes *pending, Error *error);
+/* Sends a few bytes. An order goes to all of these ranks but the sender, and returns their count.
+ */
+void process_group_tell(ProcessGroup *processes, uint32_t to, MessageKind kind, const void *bytes,
+                        size_t size);
+uint32_t process_group_order(ProcessGroup *processes, Ranks ranks, MessageKind kind,
+                             const void *bytes, size_t size);
 
-void process_group_summarise(Job *job, json_t *summary);
+bool process_group_is_healthy(ProcessGroup *processes, Error *error);
 
-/* For messages, since process_group_start. */
-double process_group_seconds_waited(const Job *job);
+/* Waits for a message, for as long as the job is healthy. */
+bool process_group_take(ProcessGroup *processes, uint32_t from, MessageKind kind, Message *message,
+                        Error *error);
+
+/* Frees a message that has been read. One that was malformed fails the job. */
+bool process_group_finish(ProcessGroup *processes, Message *message, Error *error);
+
+/* Takes each rank's reply to an order, in order of rank. `read` may be NULL. */
+typedef void ReplyReader(void *context, Message *reply);
+bool process_group_collect(ProcessGroup *processes, Ranks ranks, ReplyReader *read, void *context,
+                           Error *error);

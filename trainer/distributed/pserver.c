@@ -7,7 +7,8 @@
 #include <stdlib.h>
 
 struct Pserver {
-    Job *job;
+    Learner *learner;
+    uint64_t updates; /* since the last answer */
     ProcessGroup *processes;
     EmbeddingShard shard;
     Tensor *rows[GROUPS][SPARSE_KINDS]; /* of the keys in the depot */
@@ -16,20 +17,19 @@ struct Pserver {
     uint64_t day;
 };
 
-Pserver *pserver_create(Job *job, Error *error)
+Pserver *pserver_create(Learner *learner, ProcessGroup *processes, Error *error)
 {
     Pserver *server = memory_allocate(1, sizeof *server);
-    ProcessGroup *processes = job->processes;
-    server->job = job;
+    server->learner = learner;
     server->processes = processes;
-    embedding_shard_init(&server->shard, job);
+    embedding_shard_init(&server->shard, learner, processes);
     embedding_shard_start(&server->shard);
     server->unseen = memory_allocate(processes->launch.trainers, sizeof *server->unseen);
     for (uint32_t i = 0; processes->mode == MODE_GEO && i < processes->launch.trainers; i++)
-        if (!dirty_rows_open(server->unseen[i], job->model, error))
+        if (!dirty_rows_open(server->unseen[i], learner->model, error))
             return pserver_destroy(server), NULL;
     if (processes->mode == MODE_DOWNPOUR)
-        downpour_start(job);
+        downpour_start(learner->model);
     return server;
 }
 
@@ -46,45 +46,45 @@ void pserver_destroy(Pserver *server)
 
 static bool visit(Pserver *server, bool admits, bool learning, Error *error)
 {
-    Job *job = server->job;
-    if (job->model->spec.numbers)
-        memcpy(job->model->moments, server->shard.moments,
-               3 * job->model->spec.numbers * sizeof(double));
+    Learner *learner = server->learner;
+    if (learner->model->spec.numbers)
+        memcpy(learner->model->moments, server->shard.moments,
+               3 * learner->model->spec.numbers * sizeof(double));
     if (!embedding_shard_visit(&server->shard, admits, 0, error))
         return false;
-    pass_open(&job->pass, learning);
+    pass_open(&learner->pass, learning);
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
             server->rows[group][kind] = embedding_shard_rows(&server->shard, group, kind);
-    return pass_is_healthy(&job->pass, error);
+    return pass_is_healthy(&learner->pass, error);
 }
 
-static Bytes draft_weights(const Pserver *server, const Round *round)
+static Bytes draft_weights(const Pserver *server, const BatchTotals *totals)
 {
-    const Model *model = server->job->model;
-    Bytes draft = wire_draft();
-    wire_put(&draft, round, 1, sizeof *round);
+    const Model *model = server->learner->model;
+    Bytes draft = wire_begin();
+    wire_put(&draft, totals, 1, sizeof *totals);
     wire_put(&draft, model->moments, 3 * model->spec.numbers, sizeof(double));
     for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
          at++)
-        if (pserver_has(server->job, server->processes->launch.rank, at))
+        if (pserver_has(server->processes, server->processes->launch.rank, at))
             wire_put(&draft, at->value, at->rows * at->columns, sizeof(float));
     return draft;
 }
 
-void pserver_read_weights(Job *job, Message *rows, Round *round)
+void pserver_read_weights(const Model *model, const ProcessGroup *processes, Message *rows,
+                          BatchTotals *totals)
 {
-    const Model *model = job->model;
     Device *device = model->device;
-    const Round *given = wire_take(rows, 1, sizeof *given);
+    const BatchTotals *given = wire_take(rows, 1, sizeof *given);
     const double *moments = wire_take(rows, 3 * model->spec.numbers, sizeof *moments);
     if (moments && rows->from == 0) {
-        *round = *given;
+        *totals = *given;
         device->upload(device, model->moments, moments, 3 * model->spec.numbers * sizeof *moments);
     }
     for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
          at++) {
-        const float *values = pserver_has(job, rows->from, at)
+        const float *values = pserver_has(processes, rows->from, at)
                                   ? wire_take(rows, at->rows * at->columns, sizeof *values)
                                   : NULL;
         if (values)
@@ -93,9 +93,9 @@ void pserver_read_weights(Job *job, Message *rows, Round *round)
 }
 
 /* To the one that was added to the depot in this place. */
-static void send_rows(const Pserver *server, const Round *round, uint32_t place, uint32_t to)
+static void send_rows(const Pserver *server, const BatchTotals *totals, uint32_t place, uint32_t to)
 {
-    Bytes draft = draft_weights(server, round);
+    Bytes draft = draft_weights(server, totals);
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
             const size_t *starts = server->shard.starts[group] + place;
@@ -109,11 +109,12 @@ static void send_rows(const Pserver *server, const Round *round, uint32_t place,
 
 static void add_gradients(Pserver *server, Message *push, uint32_t place)
 {
-    Job *job = server->job;
-    for (size_t i = 0; i < job->model->parameter_count; i++) {
-        Tensor *tensor = &job->pass.parameters[i];
+    Learner *learner = server->learner;
+    for (size_t i = 0; i < learner->model->parameter_count; i++) {
+        Tensor *tensor = &learner->pass.parameters[i];
         size_t count = tensor->rows * tensor->columns;
-        if (!pserver_has(job, server->processes->launch.rank, &job->model->parameters[i]))
+        if (!pserver_has(server->processes, server->processes->launch.rank,
+                         &learner->model->parameters[i]))
             continue;
         const float *restrict term = wire_take(push, count, sizeof *term);
         float *restrict sum = tensor->gradient;
@@ -127,7 +128,7 @@ static void add_gradients(Pserver *server, Message *push, uint32_t place)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
             const size_t *starts = server->shard.starts[group] + place;
             Tensor *rows = server->rows[group][kind];
-            if (!model_learns(job->model, group, kind))
+            if (!model_learns(learner->model, group, kind))
                 continue;
             wire_get(push, rows->gradient + starts[0] * rows->columns,
                      (starts[1] - starts[0]) * rows->columns, sizeof(float));
@@ -137,24 +138,24 @@ static void add_gradients(Pserver *server, Message *push, uint32_t place)
 
 static void apply(Pserver *server)
 {
-    Job *job = server->job;
-    tape_backward(&job->pass.tape);
+    Learner *learner = server->learner;
+    tape_backward(&learner->pass.tape);
     if (server->processes->mode == MODE_DOWNPOUR)
-        downpour_update(job, &server->shard.round, &server->day);
+        downpour_update(learner, &server->shard.totals, &server->day);
     else
-        optimizer_update(&job->optimizer, &job->pass, job->step);
-    job->step++;
+        optimizer_update(&learner->optimizer, &learner->pass, learner->state->step);
+    server->updates++;
 }
 
 static bool gather_pushes(Pserver *server, Error *error)
 {
     for (uint32_t place = 0; place < server->shard.count; place++) {
         Message push;
-        if (!process_group_take(server->job, server->processes->leader + place, KIND_PUSH, &push,
-                                error))
+        if (!process_group_take(server->processes, server->processes->leader + place, KIND_PUSH,
+                                &push, error))
             return false;
         add_gradients(server, &push, place);
-        if (!process_group_finish(server->job, &push, error))
+        if (!process_group_finish(server->processes, &push, error))
             return false;
     }
     apply(server);
@@ -169,11 +170,11 @@ static bool gather_pulls(Pserver *server, Message *first, Ranks askers, Error *e
     for (uint32_t rank = askers.first; going && rank < askers.end; rank++) {
         Message other, *pull = rank == first->from ? first : &other;
         if (pull == &other &&
-            (going = process_group_take(server->job, rank, KIND_PULL, &other, error)))
+            (going = process_group_take(server->processes, rank, KIND_PULL, &other, error)))
             other.is_malformed |= !wire_get_count(&other);
         if (going)
             embedding_shard_add(&server->shard, pull);
-        going = going && process_group_finish(server->job, pull, error);
+        going = going && process_group_finish(server->processes, pull, error);
     }
     wire_close(first);
     return going;
@@ -181,22 +182,22 @@ static bool gather_pulls(Pserver *server, Message *first, Ranks askers, Error *e
 
 static bool answer_pull(Pserver *server, Message *pull, Error *error)
 {
-    Job *job = server->job;
+    Learner *learner = server->learner;
     bool learning = wire_get_count(pull),
          together = learning && server->processes->mode == MODE_SYNC;
     Ranks askers = together ? server->processes->trainers : (Ranks){pull->from, pull->from + 1};
     if (!gather_pulls(server, pull, askers, error))
         return false;
-    Round round = server->shard.round;
-    learning &= round.rows > 0;
+    BatchTotals totals = server->shard.totals;
+    learning &= totals.rows > 0;
     if (!visit(server, learning && server->processes->mode != MODE_DOWNPOUR, together, error))
         return false;
-    round.is_first = learning && !server->has_begun && step_sets_bias(job);
+    totals.is_first = learning && !server->has_begun && learner_needs_biases(learner);
     server->has_begun |= learning;
     for (uint32_t rank = askers.first; rank < askers.end; rank++)
-        send_rows(server, &round, rank - askers.first, rank);
-    if (round.is_first)
-        step_set_bias(job, &round);
+        send_rows(server, &totals, rank - askers.first, rank);
+    if (totals.is_first)
+        learner_set_biases(learner, &totals);
     return !together || !learning || gather_pushes(server, error);
 }
 
@@ -225,9 +226,9 @@ static void put_changed_rows(Bytes *draft, const Embeddings *embeddings, const D
 static void send_news(const Pserver *server, uint32_t to)
 {
     DirtyRows *unseen = server->unseen[to - server->processes->leader];
-    Bytes draft = draft_weights(server, &(Round){0});
+    Bytes draft = draft_weights(server, &(BatchTotals){0});
     for (Group group = 0; group < GROUPS; group++)
-        put_changed_rows(&draft, &server->job->model->embeddings[group], &unseen[group]);
+        put_changed_rows(&draft, &server->learner->model->embeddings[group], &unseen[group]);
     dirty_rows_forget(unseen);
     messenger_send(server->processes->messenger, to, KIND_ROWS, &draft);
 }
@@ -235,36 +236,46 @@ static void send_news(const Pserver *server, uint32_t to)
 /* The rows are looked up again, since others may have been given their numbers meanwhile. */
 static bool answer_push(Pserver *server, Message *push, Error *error)
 {
-    Job *job = server->job;
+    Learner *learner = server->learner;
+    ProcessGroup *processes = server->processes;
     DistMode mode = server->processes->mode;
     embedding_shard_clear(&server->shard);
     embedding_shard_add(&server->shard, push);
-    bool has_rows = server->shard.round.rows,
+    bool has_rows = server->shard.totals.rows,
          admits = has_rows && (mode == MODE_GEO || mode == MODE_DOWNPOUR);
     if (!visit(server, admits, true, error))
         return wire_close(push), false;
     add_gradients(server, push, 0);
-    if (!process_group_finish(job, push, error))
+    if (!process_group_finish(processes, push, error))
         return false;
     for (Group group = 0; !admits && group < GROUPS; group++) {
-        const Ids *ids = &job->pass.visited->groups[group];
-        if (job->model->embeddings[group].table)
-            table_touch(job->model->embeddings[group].table, ids->rows, ids->bags.distinct);
+        const Ids *ids = &learner->pass.visited->groups[group];
+        if (learner->model->embeddings[group].table)
+            table_touch(learner->model->embeddings[group].table, ids->rows, ids->bags.distinct);
     }
     if (has_rows)
         apply(server);
     if (mode == MODE_GEO) {
-        job->step += server->shard.round.steps - MINIMUM(server->shard.round.steps, has_rows);
+        server->updates +=
+            server->shard.totals.steps - MINIMUM(server->shard.totals.steps, has_rows);
         send_news(server, push->from);
     }
     return true;
 }
 
-bool pserver_answer(Pserver *server, Message *message, Error *error)
+static bool answer(Pserver *server, Message *message, Error *error)
 {
     message->is_malformed |= message->from < server->processes->leader ||
                              (message->kind == KIND_PUSH && server->processes->mode == MODE_SYNC);
     if (message->is_malformed)
-        return process_group_finish(server->job, message, error);
+        return process_group_finish(server->processes, message, error);
     return (message->kind == KIND_PULL ? answer_pull : answer_push)(server, message, error);
+}
+
+bool pserver_answer(Pserver *server, Message *message, uint64_t *updates, Error *error)
+{
+    server->updates = 0;
+    bool answered = answer(server, message, error);
+    *updates = server->updates;
+    return answered;
 }

@@ -12,22 +12,25 @@
  * their rows. Layers that are frozen never travel, and nor do gradients for frozen rows. */
 #pragma once
 
-#include "trainer/distributed/protocol.h"
+#include "trainer/distributed/process_group.h"
+#include "trainer/loop/learner.h"
 
 typedef struct Pserver Pserver;
 
-Pserver *pserver_create(Job *job, Error *error);
+Pserver *pserver_create(Learner *learner, ProcessGroup *processes, Error *error);
 void pserver_destroy(Pserver *server); /* which may be NULL */
 
-/* A pull or a push, which it takes over. */
-bool pserver_answer(Pserver *server, Message *message, Error *error);
+/* Takes over a pull or a push. Sets `updates` to the number of steps that it has applied. */
+bool pserver_answer(Pserver *server, Message *message, uint64_t *updates, Error *error);
 
 /* Whether this parameter is learned, on that server. */
-static inline bool pserver_has(const Job *job, uint32_t server, const Parameter *parameter)
+static inline bool pserver_has(const ProcessGroup *processes, uint32_t server,
+                               const Parameter *parameter)
 {
     return parameter_is_learned(parameter) &&
-           partition_has((Partition){server, job->processes->launch.servers}, parameter->layer);
+           partition_has((Partition){server, processes->launch.servers}, parameter->layer);
 }
 
 /* For a trainer: reads the start of ROWS into its model. The first server's round counts. */
-void pserver_read_weights(Job *job, Message *rows, Round *round);
+void pserver_read_weights(const Model *model, const ProcessGroup *processes, Message *rows,
+                          BatchTotals *totals);

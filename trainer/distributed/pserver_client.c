@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/embedding_shard.h"
 #include "trainer/distributed/pserver.h"
+#include "trainer/distributed/strategies.h"
 
 #include <stdlib.h>
 
@@ -16,56 +17,58 @@ typedef struct Client {
     Strategy strategy;
     Answer *answers; /* the latest, by server */
     double *moments;
-    Round round; /* this trainer's own part of it */
+    BatchTotals totals; /* this trainer's own part of it */
 } Client;
 
 static void pull(Client *self, const Features *features, bool learning)
 {
-    Job *job = self->strategy.job;
-    Round round = learning ? round_of(job->model, features) : (Round){0};
-    memset(self->moments, 0, 3 * job->model->spec.numbers * sizeof(double));
+    Learner *learner = self->strategy.learner;
+    ProcessGroup *processes = self->strategy.processes;
+    BatchTotals totals = learning ? batch_totals(learner->model, features) : (BatchTotals){0};
+    memset(self->moments, 0, 3 * learner->model->spec.numbers * sizeof(double));
     if (learning)
-        moments_add(self->moments, features, job->model->spec.numbers);
-    for (uint32_t server = 0; server < job->processes->launch.servers; server++) {
+        moments_add(self->moments, features, learner->model->spec.numbers);
+    for (uint32_t server = 0; server < processes->launch.servers; server++) {
         Asked asked[GROUPS];
-        Bytes draft = wire_draft();
-        asked_of(job, features, server, asked);
+        Bytes draft = wire_begin();
+        asked_of(learner->model, features, server, asked);
         wire_put_count(&draft, learning);
-        embedding_shard_put(&draft, job, &round, self->moments, asked);
-        messenger_send(job->processes->messenger, server, KIND_PULL, &draft);
+        embedding_shard_put(&draft, learner->model, processes->mode, &totals, self->moments, asked);
+        messenger_send(processes->messenger, server, KIND_PULL, &draft);
     }
 }
 
-static bool await_rows(Client *self, const Features *features, Round *round, Error *error)
+static bool await_rows(Client *self, const Features *features, BatchTotals *totals, Error *error)
 {
-    Job *job = self->strategy.job;
-    for (uint32_t server = 0; server < job->processes->launch.servers; server++) {
+    Learner *learner = self->strategy.learner;
+    ProcessGroup *processes = self->strategy.processes;
+    for (uint32_t server = 0; server < processes->launch.servers; server++) {
         Answer *answer = &self->answers[server];
         Message *message = &answer->message;
         Asked asked[GROUPS];
         wire_close(message);
-        if (!process_group_take(job, server, KIND_ROWS, message, error))
+        if (!process_group_take(processes, server, KIND_ROWS, message, error))
             return false;
-        pserver_read_weights(job, message, round);
-        asked_of(job, features, server, asked);
+        pserver_read_weights(learner->model, processes, message, totals);
+        asked_of(learner->model, features, server, asked);
         for (Group group = 0; group < GROUPS; group++)
             for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
                 answer->rows[group][kind] = wire_take(
                     message,
-                    asked[group].count * job->model->embeddings[group].segments[kind].width,
+                    asked[group].count * learner->model->embeddings[group].segments[kind].width,
                     sizeof(float));
         if (message->is_malformed || message->at != message->frame.size)
-            return process_group_finish(job, message, error);
+            return process_group_finish(processes, message, error);
     }
-    job_spend(job, PHASE_TABLE);
+    profile_add(&learner->profile, PHASE_TABLE);
     return true;
 }
 
-static void send_batch(Job *job, Features *features)
+static void send_batch(Learner *learner, Features *features)
 {
-    job->pass.features = features;
-    job->pass.learns_moments = false;
-    pass_send(&job->pass);
+    learner->pass.features = features;
+    learner->pass.learns_moments = false;
+    pass_send(&learner->pass);
 }
 
 static void request(Strategy *strategy, Features *features)
@@ -74,18 +77,18 @@ static void request(Strategy *strategy, Features *features)
         pull((Client *)strategy, features, true);
 }
 
-static bool begin(Strategy *strategy, Features *features, Round *round, Error *error)
+static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, Error *error)
 {
     Client *self = (Client *)strategy;
-    self->round = *round;
+    self->totals = *totals;
     if (!features_are_whole(features, error))
         return false;
     if (!strategy->request)
         pull(self, features, true);
-    if (!await_rows(self, features, round, error))
+    if (!await_rows(self, features, totals, error))
         return false;
-    if (round->rows)
-        send_batch(strategy->job, features);
+    if (totals->rows)
+        send_batch(strategy->learner, features);
     return true;
 }
 
@@ -95,9 +98,9 @@ static bool look_up(Remote *remote, Features *features, Error *error)
     if (!features_are_whole(features, error))
         return false;
     pull(self, features, false);
-    if (!await_rows(self, features, &(Round){0}, error))
+    if (!await_rows(self, features, &(BatchTotals){0}, error))
         return false;
-    send_batch(self->strategy.job, features);
+    send_batch(self->strategy.learner, features);
     return true;
 }
 
@@ -113,7 +116,7 @@ static void fetch(Remote *remote, Pass *pass)
                 tape_tensor(&pass->tape, ids->bags.distinct, width, NULL,
                             model_learns(pass->model, group, kind));
             for (uint32_t server = 0;
-                 vectors->data && server < self->strategy.job->processes->launch.servers; server++)
+                 vectors->data && server < self->strategy.processes->launch.servers; server++)
                 device->upload(device, vectors->data + ids->starts[server] * width,
                                self->answers[server].rows[group][kind],
                                (ids->starts[server + 1] - ids->starts[server]) * width *
@@ -134,40 +137,42 @@ static void put_gradient(Device *device, Bytes *draft, const float *from, size_t
 
 static void push(const Client *self, uint32_t server, const LossScale *scale)
 {
-    Job *job = self->strategy.job;
-    const Pass *pass = &job->pass;
-    Bytes draft = wire_draft();
+    Learner *learner = self->strategy.learner;
+    ProcessGroup *processes = self->strategy.processes;
+    const Pass *pass = &learner->pass;
+    Bytes draft = wire_begin();
     Asked asked[GROUPS];
-    asked_of(job, pass->features, server, asked);
-    if (job->processes->mode != MODE_SYNC)
-        embedding_shard_put(&draft, job, &self->round, NULL, asked);
-    for (size_t i = 0; i < job->model->parameter_count; i++)
-        if (pserver_has(job, server, &job->model->parameters[i]))
+    asked_of(learner->model, pass->features, server, asked);
+    if (processes->mode != MODE_SYNC)
+        embedding_shard_put(&draft, learner->model, processes->mode, &self->totals, NULL, asked);
+    for (size_t i = 0; i < learner->model->parameter_count; i++)
+        if (pserver_has(processes, server, &learner->model->parameters[i]))
             put_gradient(pass->tape.device, &draft, pass->parameters[i].gradient,
                          pass->parameters[i].rows * pass->parameters[i].columns, scale);
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
             const Tensor *vectors = pass->vectors[group][kind];
-            if (model_learns(job->model, group, kind))
+            if (model_learns(learner->model, group, kind))
                 put_gradient(pass->tape.device, &draft,
                              vectors->gradient +
                                  pass->features->groups[group].starts[server] * vectors->columns,
                              asked[group].count * vectors->columns, scale);
         }
-    messenger_send(job->processes->messenger, server, KIND_PUSH, &draft);
+    messenger_send(processes->messenger, server, KIND_PUSH, &draft);
 }
 
 static bool update(Strategy *strategy, Error *error)
 {
-    Job *job = strategy->job;
-    Device *device = job->devices.chosen;
+    Learner *learner = strategy->learner;
+    ProcessGroup *processes = strategy->processes;
+    Device *device = learner->devices.chosen;
     LossScale scale = {0};
-    optimizer_unscale(&job->optimizer, &job->pass);
-    if (job->optimizer.loss_scale) {
-        device->download(device, &scale, job->optimizer.loss_scale, sizeof scale);
-        device->rescale(device, job->optimizer.loss_scale);
+    optimizer_unscale(&learner->optimizer, &learner->pass);
+    if (learner->optimizer.loss_scale) {
+        device->download(device, &scale, learner->optimizer.loss_scale, sizeof scale);
+        device->rescale(device, learner->optimizer.loss_scale);
     }
-    for (uint32_t server = 0; server < job->processes->launch.servers; server++)
+    for (uint32_t server = 0; server < processes->launch.servers; server++)
         push((Client *)strategy, server, &scale);
     return device->is_healthy(device, error);
 }
@@ -175,30 +180,30 @@ static bool update(Strategy *strategy, Error *error)
 /* An answer to a pull shows that the pushes before it have been applied. */
 static bool settle(Strategy *strategy, Error *error)
 {
-    Job *job = strategy->job;
-    Features *nothing = features_of_nothing(&job->model->collator, &job->processes->nothing);
+    Learner *learner = strategy->learner;
+    Features *nothing = learner_empty_batch(learner);
     if (!features_are_whole(nothing, error))
         return false;
     pull((Client *)strategy, nothing, false);
-    return await_rows((Client *)strategy, nothing, &(Round){0}, error);
+    return await_rows((Client *)strategy, nothing, &(BatchTotals){0}, error);
 }
 
 static void close_client(Strategy *strategy)
 {
     Client *self = (Client *)strategy;
-    for (uint32_t server = 0; server < strategy->job->processes->launch.servers; server++)
+    for (uint32_t server = 0; server < strategy->processes->launch.servers; server++)
         wire_close(&self->answers[server].message);
     free(self->answers);
     free(self->moments);
     free(self);
 }
 
-Strategy *pserver_client_open(Job *job)
+Strategy *pserver_client_open(Learner *learner, ProcessGroup *processes)
 {
-    const ProcessGroup *processes = job->processes;
     Client *self = memory_allocate(1, sizeof *self);
     self->strategy = (Strategy){{look_up, fetch},
-                                job,
+                                learner,
+                                processes,
                                 processes->mode == MODE_SYNC ? 1 : processes->launch.trainers,
                                 begin,
                                 update,
@@ -206,6 +211,6 @@ Strategy *pserver_client_open(Job *job)
                                 .request = processes->mode == MODE_ASYNC ? request : NULL,
                                 .settle = settle};
     self->answers = memory_allocate(processes->launch.servers, sizeof(Answer));
-    self->moments = memory_allocate(3 * job->model->spec.numbers, sizeof(double));
+    self->moments = memory_allocate(3 * learner->model->spec.numbers, sizeof(double));
     return &self->strategy;
 }

@@ -1,5 +1,5 @@
-/* The loop of every process but the leader. */
-#include "trainer/distributed/protocol.h"
+#include "trainer/distributed/worker.h"
+#include "trainer/distributed/pserver.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/signals.h"
@@ -7,38 +7,37 @@
 
 static const double IDLE_PATIENCE = 0.005, BUSY_PATIENCE = 0.0005;
 
-static bool put_report(Job *job, Bytes *reply, Error *error)
+static bool put_report(Worker *worker, Bytes *reply, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    Device *device = job->devices.chosen;
-    processes->own.clock = job->clock;
-    processes->own.signal = (uint64_t)signals_received();
-    processes->own.is_mid_window = worker_is_mid_window(job);
-    processes->own.counters = job_count(job);
-    wire_put(reply, &processes->own, 1, sizeof processes->own);
-    wire_put_error(reply, &processes->trouble);
-    wire_put_count(reply, processes->rejects.size);
-    wire_put(reply, processes->rejects.data, processes->rejects.size, 1);
-    processes->rejects.size = 0;
-    size_t bytes = model_label_count(job->model) * sizeof(MetricAccumulator);
-    if (!process_group_is_server(job))
-        device->download(device, wire_add(reply, 1, bytes), job->accumulator, bytes);
+    Device *device = worker->learner->devices.chosen;
+    worker->own.clock = worker->learner->clock;
+    worker->own.signal = (uint64_t)signals_received();
+    worker->own.is_mid_window = worker_is_mid_window(worker);
+    worker->own.counters = step_counters(worker->stepper);
+    wire_put(reply, &worker->own, 1, sizeof worker->own);
+    wire_put_error(reply, &worker->trouble);
+    wire_put_count(reply, worker->rejects.size);
+    wire_put(reply, worker->rejects.data, worker->rejects.size, 1);
+    worker->rejects.size = 0;
+    size_t bytes = worker->learner->model->outputs * sizeof(MetricAccumulator);
+    if (!process_group_is_server(worker->processes))
+        device->download(device, wire_add(reply, 1, bytes), worker->learner->accumulator, bytes);
     return device->is_healthy(device, error);
 }
 
-static bool answer(Job *job, MessageKind kind, const uint64_t *words, Bytes *reply, Error *error)
+static bool answer(Worker *worker, MessageKind kind, const uint64_t *words, Bytes *reply,
+                   Error *error)
 {
-    ProcessGroup *processes = job->processes;
     if (kind == ORDER_REPORT)
-        return put_report(job, reply, error);
+        return put_report(worker, reply, error);
     if (kind == ORDER_SETTLE)
-        return worker_settle(job, words[0], words[1], error);
+        return worker_settle(worker, words[0], words[1], error);
     if (kind == ORDER_HALT) {
-        processes->is_halted = true;
-        wire_put_count(reply, processes->own.batches);
+        worker->is_halted = true;
+        wire_put_count(reply, worker->own.batches);
     } else if (kind == ORDER_POSITION) {
         Bytes pending = {0};
-        json_t *position = loader_save(job->loader, &pending);
+        json_t *position = loader_save(worker->loader, &pending);
         wire_put_json(reply, position);
         wire_put_count(reply, pending.size);
         wire_put(reply, pending.data, pending.size, 1);
@@ -48,68 +47,85 @@ static bool answer(Job *job, MessageKind kind, const uint64_t *words, Bytes *rep
     return true;
 }
 
-static bool is_in_place(const Job *job, const Message *order)
+static bool is_valid_order(const Worker *worker, const Message *order)
 {
     enum {
         FOR_SERVERS = KIND_BIT(ORDER_REPORT) | KIND_BIT(ORDER_PART) | KIND_BIT(ORDER_FORGET) |
                       KIND_BIT(ORDER_STOP)
     };
-    return order->from == job->processes->leader && order->kind != ORDER_START &&
-           (process_group_is_server(job) ? KIND_BIT(order->kind) & FOR_SERVERS
-                                         : order->kind != ORDER_SCORE || job->strategy->assist);
+    return order->from == worker->processes->leader && order->kind != ORDER_START &&
+           (process_group_is_server(worker->processes)
+                ? KIND_BIT(order->kind) & FOR_SERVERS
+                : order->kind != ORDER_SCORE || worker->strategy->assist);
 }
 
-static bool obey(Job *job, Message *order, Error *error)
+static bool obey(Worker *worker, Snapshots *snapshots, Message *order, bool *is_stopped,
+                 Error *error)
 {
-    ProcessGroup *processes = job->processes;
     MessageKind kind = order->kind;
     uint64_t words[2] = {0};
-    order->is_malformed |= !is_in_place(job, order);
+    order->is_malformed |= !is_valid_order(worker, order);
     if (kind != ORDER_PART)
         wire_get(order, words, kind == ORDER_SETTLE ? 2 : kind == ORDER_GO, sizeof *words);
-    if (kind == ORDER_PART ? !snapshot_obey(job, order, error)
-                           : !process_group_finish(job, order, error))
+    if (kind == ORDER_PART ? !snapshot_obey(snapshots, order, error)
+                           : !process_group_finish(worker->processes, order, error))
         return false;
     switch (kind) {
     case ORDER_GO:
-        processes->is_halted = false;
-        return processes->mode != MODE_SYNC || worker_step_sync(job, NULL, words[0], error);
-    case ORDER_SCORE: return job->strategy->assist(job->strategy, error);
-    case ORDER_FORGET: dirty_rows_forget(job->changes); return true;
-    case ORDER_STOP: return processes->is_stopped = true;
+        worker->is_halted = false;
+        return worker->processes->mode != MODE_SYNC ||
+               worker_step_sync(worker, NULL, words[0], error);
+    case ORDER_SCORE: return worker->strategy->assist(worker->strategy, error);
+    case ORDER_FORGET: dirty_rows_forget(worker->learner->dirty_rows); return true;
+    case ORDER_STOP: return *is_stopped = true;
     default: break;
     }
-    Bytes reply = wire_draft();
-    bool answered = answer(job, kind, words, &reply, error);
+    Bytes reply = wire_begin();
+    bool answered = answer(worker, kind, words, &reply, error);
     if (answered)
-        messenger_send(processes->messenger, processes->leader, KIND_REPLY, &reply);
+        messenger_send(worker->processes->messenger, worker->processes->leader, KIND_REPLY, &reply);
     bytes_free(&reply);
     return answered;
 }
 
-static bool take_next(Job *job, Pserver *server, Error *error)
+static bool serve(Worker *worker, Pserver *server, Message *message, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    bool is_busy, is_free = !server && processes->mode != MODE_SYNC && !processes->is_halted;
-    if (!snapshot_pump_parts(job, &is_busy, error))
-        return false;
-    Message message;
-    double deadline = is_free ? 0 : clock_seconds() + (is_busy ? BUSY_PATIENCE : IDLE_PATIENCE);
-    if (!messenger_take(processes->messenger, ANYONE,
-                        ORDERS | (server ? KIND_BIT(KIND_PULL) | KIND_BIT(KIND_PUSH) : 0), deadline,
-                        &message))
-        return process_group_is_healthy(job, error) && (!is_free || worker_step_async(job, error));
-    return KIND_BIT(message.kind) & ORDERS ? obey(job, &message, error)
-                                           : pserver_answer(server, &message, error);
+    uint64_t updates;
+    bool answered = pserver_answer(server, message, &updates, error);
+    step_count_updates(worker->stepper, updates);
+    return answered;
 }
 
-bool process_group_follow(Job *job, Error *error)
+/* Deals with one message. If there is none, a trainer in an asynchronous mode takes a step. */
+static bool take_next(Worker *worker, Snapshots *snapshots, Pserver *server, bool *is_stopped,
+                      Error *error)
 {
-    Pserver *server = process_group_is_server(job) ? pserver_create(job, error) : NULL;
-    bool going = server || !process_group_is_server(job);
-    job->spent_until = clock_seconds();
-    while (going && !job->processes->is_stopped)
-        going = take_next(job, server, error);
+    bool is_writing,
+        may_step = !server && worker->processes->mode != MODE_SYNC && !worker->is_halted;
+    if (!snapshot_pump_parts(snapshots, &is_writing, error))
+        return false;
+    uint32_t kinds = ORDERS | (server ? KIND_BIT(KIND_PULL) | KIND_BIT(KIND_PUSH) : 0);
+    double deadline = may_step ? 0 : clock_seconds() + (is_writing ? BUSY_PATIENCE : IDLE_PATIENCE);
+    Message message;
+    if (!messenger_take(worker->processes->messenger, ANYONE, kinds, deadline, &message)) {
+        if (!process_group_is_healthy(worker->processes, error))
+            return false;
+        return !may_step || worker_step_async(worker, error);
+    }
+    if (KIND_BIT(message.kind) & ORDERS)
+        return obey(worker, snapshots, &message, is_stopped, error);
+    return serve(worker, server, &message, error);
+}
+
+bool worker_run(Worker *worker, Snapshots *snapshots, Error *error)
+{
+    Pserver *server = NULL;
+    if (process_group_is_server(worker->processes) &&
+        !(server = pserver_create(worker->learner, worker->processes, error)))
+        return false;
+    bool going = true, is_stopped = false;
+    while (going && !is_stopped)
+        going = take_next(worker, snapshots, server, &is_stopped, error);
     pserver_destroy(server);
     if (going)
         log_info("the first trainer has ended the job");

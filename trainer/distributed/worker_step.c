@@ -1,135 +1,186 @@
-/* How a trainer in a team gets through its batches. */
-#include "trainer/distributed/protocol.h"
+#include "trainer/distributed/worker_step.h"
 
-#include "trainer/distributed/global_shuffle.h"
+#include "trainer/distributed/strategies.h"
+#include "trainer/tasks/loading.h"
 
 #include <unistd.h>
 
 enum { NAP_MICROSECONDS = 2000 };
 
-bool worker_is_mid_window(const Job *job)
+bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Error *error)
 {
-    return job->loader && !job->processes->own.has_ended &&
-           loader_position(job->loader)->window.run_count;
-}
-
-/* NULL if there is none just now. Trouble with inputs of its own is reported, and ends them. */
-static bool fetch(Job *job, bool patient, Batch **batch, Error *error)
-{
-    ProcessGroup *processes = job->processes;
-    Error trouble;
-    Next next = processes->own.has_ended ? NEXT_END : step_fetch(job, patient, batch, &trouble);
-    *batch = next == NEXT_BATCH ? *batch : NULL;
-    processes->own.has_ended = next == NEXT_END || next == NEXT_FAILED;
-    if (next == NEXT_FAILED && !processes->trouble.kind)
-        processes->trouble = trouble;
-    return process_group_is_healthy(job, error);
-}
-
-static bool learn(Job *job, Work work, Error *error)
-{
-    ProcessGroup *processes = job->processes;
-    uint64_t step = job->step;
-    if (work.features && !step_learn(job, work.features, error))
-        return false;
-    processes->own.steps += job->step - step;
-    processes->own.examples += work.features ? work.features->rows : 0;
-    processes->own.tokens += work.features ? work.features->tokens : 0;
-    if (!work.batch)
+    *worker = (Worker){.processes = processes, .learner = learner, .is_patient = true};
+    if (process_group_is_server(processes))
         return true;
-    step_advance(job, work.batch);
-    if (work.batch->rejects.size && (processes->has_splits || process_group_is_leader(job)))
-        bytes_append(&processes->rejects, work.batch->rejects.data, work.batch->rejects.size);
+    if (!processes->launch.servers)
+        worker->strategy = collective_open(learner, processes, error);
+    else if (processes->mode == MODE_GEO)
+        worker->strategy = geo_open(learner, processes);
+    else
+        worker->strategy = pserver_client_open(learner, processes);
+    if (!worker->strategy)
+        return false;
+    if (worker->strategy->remote.fetch)
+        learner->pass.remote = &worker->strategy->remote;
+    if (learner->settings->config->dist.global_shuffle && processes->has_splits &&
+        processes->mode != MODE_SYNC)
+        worker->shuffle = global_shuffle_create(learner, processes);
     return true;
 }
 
-static bool report_fewer_batches(const ProcessGroup *processes, Error *error)
+void worker_close(Worker *worker)
 {
-    if (processes->trouble.kind)
-        return *error = processes->trouble, false;
+    global_shuffle_destroy(worker->shuffle);
+    if (worker->strategy)
+        worker->strategy->close(worker->strategy);
+    bytes_free(&worker->rejects);
+}
+
+/* A global shuffle collates the examples that it receives, and not those that it reads. */
+void worker_divide_data(const Worker *worker, LoaderOptions *loading)
+{
+    const Model *model = worker->learner->model;
+    Partition own = process_group_trainer(worker->processes);
+    if (!worker->processes->has_splits) {
+        loading->preparer = loading_collate_slice(&model->collator);
+        return;
+    }
+    loading->schedule.share = own;
+    loading->schedule.split_size = model->config->data.split_size;
+    loading->batch_size = (loading->batch_size + own.size - 1 - own.rank) / own.size;
+    loading->batch_tokens = (loading->batch_tokens + own.size - 1) / own.size;
+    if (worker->shuffle)
+        loading->preparer.prepare = NULL;
+}
+
+void worker_start(Worker *worker, DataLoader *loader, Stepper *stepper)
+{
+    worker->loader = loader;
+    worker->stepper = stepper;
+    if (worker->strategy && worker->strategy->start)
+        worker->strategy->start(worker->strategy);
+}
+
+bool worker_is_mid_window(const Worker *worker)
+{
+    return worker->loader && !worker->own.has_ended &&
+           loader_position(worker->loader)->window.run_count;
+}
+
+/* NULL if there is none just now. Trouble with inputs of its own is reported, and ends them. */
+static bool fetch(Worker *worker, bool patient, Batch **batch, Error *error)
+{
+    Error trouble;
+    Next next =
+        worker->own.has_ended ? NEXT_END : step_fetch(worker->stepper, patient, batch, &trouble);
+    *batch = next == NEXT_BATCH ? *batch : NULL;
+    worker->own.has_ended = next == NEXT_END || next == NEXT_FAILED;
+    if (next == NEXT_FAILED && !worker->trouble.kind)
+        worker->trouble = trouble;
+    return process_group_is_healthy(worker->processes, error);
+}
+
+static bool learn(Worker *worker, Work work, Error *error)
+{
+    uint64_t step = worker->learner->state->step;
+    if (work.features && !step_learn(worker->stepper, work.features, error))
+        return false;
+    worker->own.steps += worker->learner->state->step - step;
+    worker->own.examples += work.features ? work.features->rows : 0;
+    worker->own.tokens += work.features ? work.features->tokens : 0;
+    if (!work.batch)
+        return true;
+    step_advance(worker->stepper, work.batch);
+    if (work.batch->rejects.size &&
+        (worker->processes->has_splits || process_group_is_leader(worker->processes)))
+        bytes_append(&worker->rejects, work.batch->rejects.data, work.batch->rejects.size);
+    return true;
+}
+
+static bool report_fewer_batches(const Worker *worker, Error *error)
+{
+    if (worker->trouble.kind)
+        return *error = worker->trouble, false;
     return error_set(error, "its inputs have ended before another trainer's; data.shard = rows "
                             "needs them to be the same");
 }
 
-bool worker_step_sync(Job *job, Batch *batch, bool only_mid_window, Error *error)
+bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    while (!processes->has_splits && !batch)
-        if (!fetch(job, true, &batch, error) ||
-            (processes->own.has_ended && !report_fewer_batches(processes, error)))
+    while (!worker->processes->has_splits && !batch)
+        if (!fetch(worker, true, &batch, error) ||
+            (worker->own.has_ended && !report_fewer_batches(worker, error)))
             return false;
-    if (processes->has_splits && (!only_mid_window || worker_is_mid_window(job)) &&
-        !fetch(job, processes->is_patient, &batch, error))
+    if (worker->processes->has_splits && (!only_mid_window || worker_is_mid_window(worker)) &&
+        !fetch(worker, worker->is_patient, &batch, error))
         return false;
-    Features *features = batch && batch->examples.count
-                             ? batch->features
-                             : features_of_nothing(&job->model->collator, &processes->nothing);
-    uint64_t step = job->step;
-    processes->own.batches += batch != NULL;
-    if (!learn(job, (Work){features, batch}, error))
+    Features *features =
+        batch && batch->examples.count ? batch->features : learner_empty_batch(worker->learner);
+    uint64_t step = worker->learner->state->step;
+    worker->own.batches += batch != NULL;
+    if (!learn(worker, (Work){features, batch}, error))
         return false;
 
     /* One whose partitions are idle must not hold up those who have data. */
-    processes->is_patient = features->rows || job->step == step;
-    if (processes->own.has_ended && job->step == step)
+    worker->is_patient = features->rows || worker->learner->state->step == step;
+    if (worker->own.has_ended && worker->learner->state->step == step)
         usleep(NAP_MICROSECONDS);
     return true;
 }
 
 /* With rows asked for a step ahead, each piece of work waits for one turn. */
-static bool pass_on(Job *job, Work work, Error *error)
+static bool learn_after_request(Worker *worker, Work work, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    if (!job->strategy->request)
-        return learn(job, work, error);
+    if (!worker->strategy->request)
+        return learn(worker, work, error);
     if (work.features)
-        job->strategy->request(job->strategy, work.features);
-    Work ready = processes->waiting;
-    processes->waiting = work;
-    return learn(job, ready, error);
+        worker->strategy->request(worker->strategy, work.features);
+    Work ready = worker->waiting;
+    worker->waiting = work;
+    return learn(worker, ready, error);
 }
 
-static bool turn(Job *job, bool may_read, bool is_last, Error *error)
+static bool take_async_step(Worker *worker, bool may_read, bool is_last, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    GlobalShuffle *shuffle = processes->shuffle;
+    GlobalShuffle *shuffle = worker->shuffle;
     Work work = {0};
     if (may_read && (!shuffle || global_shuffle_has_room(shuffle)) &&
-        !fetch(job, !shuffle, &work.batch, error))
+        !fetch(worker, !shuffle, &work.batch, error))
         return false;
     bool has_read = work.batch;
-    processes->own.batches += has_read;
+    worker->own.batches += has_read;
     if (shuffle) {
         if (has_read)
-            global_shuffle_deal(shuffle, &work.batch->examples);
-        if (!learn(job, work, error))
+            global_shuffle_scatter(shuffle, &work.batch->examples);
+        if (!learn(worker, work, error))
             return false;
         work = (Work){global_shuffle_take(shuffle, !has_read, is_last), NULL};
     } else if (has_read && work.batch->examples.count && ((Features *)work.batch->features)->rows) {
         work.features = work.batch->features;
-    } else if (processes->own.has_ended && !processes->waiting.batch && may_read) {
+    } else if (worker->own.has_ended && !worker->waiting.batch && may_read) {
         usleep(NAP_MICROSECONDS);
     }
-    return pass_on(job, work, error) && process_group_is_healthy(job, error);
+    return learn_after_request(worker, work, error) &&
+           process_group_is_healthy(worker->processes, error);
 }
 
-bool worker_step_async(Job *job, Error *error)
+bool worker_step_async(Worker *worker, Error *error)
 {
-    return turn(job, true, false, error);
+    return take_async_step(worker, true, false, error);
 }
 
 /* Whether it is in a window shows only once its batch is trained, so none is left waiting. */
-bool worker_settle(Job *job, uint64_t batches, bool whole_windows, Error *error)
+bool worker_settle(Worker *worker, uint64_t batches, bool whole_windows, Error *error)
 {
-    ProcessGroup *processes = job->processes;
-    bool going = pass_on(job, (Work){0}, error);
-    while (going && (processes->has_splits ? whole_windows && worker_is_mid_window(job)
-                                           : processes->own.batches < batches))
-        going = (!processes->own.has_ended || report_fewer_batches(processes, error)) &&
-                worker_step_async(job, error) && pass_on(job, (Work){0}, error);
-    if (going && processes->shuffle)
-        global_shuffle_mark(processes->shuffle);
-    while (going && processes->shuffle && !global_shuffle_is_drained(processes->shuffle))
-        going = turn(job, false, true, error);
-    return going && pass_on(job, (Work){0}, error) && job->strategy->settle(job->strategy, error);
+    bool going = learn_after_request(worker, (Work){0}, error);
+    while (going && (worker->processes->has_splits ? whole_windows && worker_is_mid_window(worker)
+                                                   : worker->own.batches < batches))
+        going = (!worker->own.has_ended || report_fewer_batches(worker, error)) &&
+                worker_step_async(worker, error) && learn_after_request(worker, (Work){0}, error);
+    if (going && worker->shuffle)
+        global_shuffle_mark(worker->shuffle);
+    while (going && worker->shuffle && !global_shuffle_is_drained(worker->shuffle))
+        going = take_async_step(worker, false, true, error);
+    return going && learn_after_request(worker, (Work){0}, error) &&
+           worker->strategy->settle(worker->strategy, error);
 }

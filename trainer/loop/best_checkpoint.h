@@ -1,30 +1,29 @@
-/* Which weights a text job hands over as its model: the best on dev, or the mean of its last epochs
- * if that is no worse. It also decides when the job has stopped improving. */
+/* The one rule for the best checkpoint and for train.patience. The best is the first step with the
+ * highest value of the task's metric on dev. A job runs out of patience after so many evaluations
+ * in a row that bring no new best. */
 #pragma once
 
 #include "pipeline/base/json.h"
 #include "trainer/checkpoint/output_dir.h"
 
+/* Start from a zeroed one. */
 typedef struct BestCheckpoint {
-    Retention retention; /* the best step, or 0 before any evaluation; and the last epochs' ends */
-    double merit;
+    Retention retention;  /* the best step, or 0 before any evaluation; and the last epochs' ends */
+    double value;         /* of the metric, at the best step */
     uint64_t stale;       /* evaluations since the best */
-    uint64_t evaluated;   /* the step of the last */
+    uint64_t evaluated;   /* the step of the last evaluation */
     bool owes_evaluation; /* one is due at this step, and may have been interrupted */
-    json_t *last;         /* and what the last found, if it was in this run */
 } BestCheckpoint;
-
-typedef struct Job Job;
 
 json_t *best_checkpoint_save(const BestCheckpoint *best);
 void best_checkpoint_restore(BestCheckpoint *best, const json_t *saved);
 
-void best_checkpoint_end_epoch(Job *job);
+/* Takes in an evaluation of dev. Returns whether this step is the new best. */
+bool best_checkpoint_record(BestCheckpoint *best, uint64_t step, const char *metric, double value);
 
-/* Evaluates dev. A new best is saved at once. */
-bool best_checkpoint_evaluate(Job *job, Error *error);
-bool best_checkpoint_is_impatient(const Job *job);
+/* `patience` is 0 for no limit. */
+bool best_checkpoint_is_out_of_patience(const BestCheckpoint *best, uint64_t patience);
 
-/* Once the last checkpoint is written: settles model/, and gives the job's model its weights. It
- * sets dev in `results`, if it knows how the model does there. */
-bool best_checkpoint_conclude(Job *job, json_t *results, Error *error);
+/* Retains this step as the end of an epoch, among the last `epochs` such steps. Returns whether it
+ * was not retained before, and so needs a checkpoint. */
+bool best_checkpoint_retain_epoch(BestCheckpoint *best, uint64_t step, size_t epochs);

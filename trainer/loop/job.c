@@ -3,288 +3,294 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
-#include "trainer/checkpoint/checkpoint.h"
-#include "trainer/checkpoint/publisher.h"
-#include "trainer/distributed/process_group.h"
-#include "trainer/model/ctr/warm_start.h"
+#include "trainer/distributed/startup.h"
 #include "trainer/model/io/metadata.h"
-#include "trainer/model/text/pretrained.h"
-#include "trainer/model/text/text.h"
-#include "trainer/tasks/text/data_scan.h"
-#include "trainer/tasks/text/model_init.h"
-#include "trainer/telemetry/history.h"
-#include "trainer/telemetry/monitor.h"
+#include "trainer/tasks/loading.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-/* A mistyped test file should not come to light after a night of training, nor after --fresh. */
-static bool check_inputs(const Config *config, bool *endless, bool *once, Error *error)
+/* What is known only while the job opens. */
+typedef struct Opening {
+    bool is_endless;      /* an input may never end */
+    bool is_unrepeatable; /* or one cannot be read a second time */
+    Checkpoint found;
+} Opening;
+
+/* A mistyped test file should come to light before a night of training, and before --fresh. */
+static bool check_inputs(const Config *config, Opening *opening, Error *error)
 {
     if (!config->data.train.count) {
         error_usage(error, "there is nothing to train on");
         return error_hint(error, "Set data.train, or see `pipeline --help`.");
     }
+    bool has_dev = config->data.dev.count || config->data.dev_share > 0;
     if (config->data.dev.count && config->data.dev_share > 0)
         return error_usage(error, "data.dev and data.dev_share are both set");
+    if (config->train.patience && !has_dev)
+        log_warning("train.patience has no effect without data.dev or data.dev_share");
+
     Inputs inputs = {0};
     bool valid = sources_expand(&config->data.train, config, true, &inputs, error);
-    *endless = config->data.follow;
+    opening->is_endless = config->data.follow;
     for (size_t i = 0; i < inputs.count; i++) {
-        *endless |= inputs.items[i].endless;
-        *once |= inputs.items[i].once;
+        opening->is_endless |= inputs.items[i].endless;
+        opening->is_unrepeatable |= inputs.items[i].once;
     }
-    for (size_t i = 0; i < 2; i++) {
-        inputs_free(&inputs);
-        valid = valid && sources_expand(i ? &config->data.test : &config->data.dev, config, false,
-                                        &inputs, error);
-    }
+    opening->is_unrepeatable |= opening->is_endless;
+    inputs_free(&inputs);
+    valid = valid && sources_expand(&config->data.dev, config, false, &inputs, error);
+    inputs_free(&inputs);
+    valid = valid && sources_expand(&config->data.test, config, false, &inputs, error);
     inputs_free(&inputs);
     return valid;
 }
 
-/* A history costs 8 bytes a row, half again on a linear model, so it is kept only where evicting is
- * to be expected. A GPU's weights are not on the host to be judged by, so it always has one. */
-static bool create_model(Job *job, json_t *files, bool endless, Error *error)
+static bool find_checkpoint(Job *job, Checkpoint *found, Error *error)
 {
-    const Config *config = job->config;
-    Interval life = config->table.evict_after;
-    Training training = {.seed = config->job.seed};
-    memcpy(training.rules, job->optimizer.rules, sizeof training.rules);
-    training.policy =
-        (TablePolicy){.max_memory = config->table.max_memory ? config->table.max_memory
-                                                             : machine_memory() / 4 * 3,
-                      .evict_after = life.steps ? life.steps : (uint64_t)ceil(life.seconds),
-                      .admit_after = (uint32_t)config->table.admit_after,
-                      .by_score = config->table.evict_by == EVICT_BY_SCORE};
-    training.policy.history = endless || config->table.max_memory || training.policy.evict_after ||
-                              training.policy.by_score || !job->devices.chosen->is_host;
-    if (config->table.max_memory > machine_memory())
-        log_warning("table.max_memory is more than the %" PRIu64 " MB that this process may use",
-                    machine_memory() >> 20);
-
-    process_group_adjust(job, &training);
-
-    Device *device = job->devices.chosen;
-    tape_init(&job->pass.tape, device);
-    return (job->pass.model = job->model =
-                model_create(config, files, &training, &job->devices, error)) &&
-           (job->accumulator = device->allocate(
-                device, model_label_count(job->model) * sizeof(MetricAccumulator), error));
-}
-
-static bool start_from_model(Job *job, const char *path, Error *error)
-{
-    Path inner = path_join(path, "model");
-    ModelDir dir = {0};
-    bool started =
-        model_dir_open(&dir, file_exists(inner.text) ? inner.text : path, false, error) &&
-        model_warm_start(job->model, &dir, &job->devices, error);
-    model_dir_close(&dir);
-    for (size_t i = 0; i < MOST_LABELS; i++)
-        job->model->towers[i].output_bias = NULL; /* it has been learned already */
-    if (started)
-        log_info("starting from the weights of %s", path);
-    return started || error_prefix(error, "model.init");
-}
-
-static bool start_from_pretrained(Job *job, Error *error)
-{
-    ModelDir dir = {0};
-    Path folder;
-    bool started = model_init_open(job->config, &dir, &folder, error) &&
-                   (pretrained_import(job->model, &dir, folder.text, true, error) ||
-                    error_prefix(error, "model.init"));
-    model_dir_close(&dir);
-    if (started)
-        log_info("starting from the weights of %s", job->config->model.init);
-    return started;
-}
-
-/* A click model has its first weights already. */
-static bool set_first_weights(Job *job, Error *error)
-{
-    const Model *model = job->model;
-    if (job->config->model.init)
-        return model->text ? start_from_pretrained(job, error)
-                           : start_from_model(job, job->config->model.init, error);
-    for (size_t i = 0; model->text && i < model->parameter_count; i++)
-        text_model_initialise(model, &model->parameters[i]);
-    return true;
-}
-
-static bool start_reading(Job *job, JobFlags flags, const Found *found, Error *error)
-{
-    job->decoding = (Decoding){.config = job->config, .schema = &job->model->schema};
-    if (job->model->text) {
-        job->codec = job->model->text->codec;
-        job->codec.counts = job->counts;
-        job->decoding.codec = &job->codec.codec;
-    }
-    LoaderOptions loading = reading_for(job->model, &job->decoding, &job->config->data.train);
-    reading_set_training(&loading);
-    loading.schedule.may_continue = flags.may_continue;
-    Bytes pending = {0};
-    loading.saved = json_object_get(found->dir.state, "position");
-    loading.pending = &pending;
-    process_group_divide(job, &loading);
-    job->loader =
-        checkpoint_read_pending(found, &pending, error) ? loader_open(&loading, error) : NULL;
-    bytes_free(&pending);
-    if (!job->loader)
+    const JobSettings *settings = &job->settings;
+    if (!output_open(&job->output, settings->config, error))
         return false;
-    job->synthetic |= inputs_are_synthetic(loader_inputs(job->loader));
-    return true;
+    return settings->flags.fresh ||
+           checkpoint_find(&job->output, settings->flags.from, found, error);
 }
 
-static bool find_start(Job *job, JobFlags flags, Found *found, Error *error)
+static bool build_model(Job *job, json_t *files, const Opening *opening, Error *error)
 {
-    return output_open(&job->output, job->config, error) &&
-           (flags.fresh || checkpoint_find(&job->output, flags.from, found, error));
+    Learner *learner = &job->learner;
+    ModelOptions options = learner_model_options(learner, opening->is_endless);
+    if (job->processes)
+        startup_divide_model(job->processes, &learner->optimizer, &options);
+    return learner_create_model(learner, files, &options, error);
 }
 
-/* The folder is changed only once nothing stands in the way of training. A schedule that has run
- * its course starts again for new inputs. */
-static bool resume_or_begin(Job *job, JobFlags flags, const Found *found, Error *error)
+/* Real data that do not suit what was learned from generated data call for a fresh start. */
+static bool scan_data(Job *job, const Opening *opening, Error *error)
 {
-    Optimizer *optimizer = &job->optimizer;
-    const json_t *state = found->dir.state;
-    bool ready = (state ? checkpoint_restore(job, found, error) : set_first_weights(job, error)) &&
-                 start_reading(job, flags, found, error) &&
-                 (!flags.fresh || output_clear(&job->output, error)) &&
-                 (!state || output_adopt(&job->output, found->folder.text, job->step,
-                                         &job->best.retention, error));
-    if (ready && state)
-        checkpoint_announce(job, found);
-    if (flags.may_continue && optimizer->length && !job->config->train.max_steps &&
-        job->step >= optimizer->origin + optimizer->length)
-        optimizer->origin = job->step;
-    return ready;
-}
+    const Checkpoint *found = &opening->found;
+    Optimizer *optimizer = &job->learner.optimizer;
+    if (found->dir.state && !metadata_check(found->dir.model, job->learner.model, error))
+        return checkpoint_refuse(found, error);
 
-/* The leader has made the folder ready, and says where in it to start. */
-static bool follow_leader(Job *job, Error *error)
-{
-    Found found = {0};
-    job->output = output_at(job->config);
-    uint64_t step = 0, origin = 0;
-    bool resumes = false, ready = process_group_await_start(job, &resumes, &step, &origin, error);
-    found.folder = output_checkpoint(&job->output, step);
-    if (ready && resumes)
-        ready = model_dir_open(&found.dir, found.folder.text, true, error) &&
-                checkpoint_restore(job, &found, error);
-    else if (ready)
-        ready = set_first_weights(job, error);
-    job->optimizer.origin = origin;
-    ready = ready && (process_group_is_server(job) ||
-                      start_reading(job, (JobFlags){.may_continue = true}, &found, error));
-    model_dir_close(&found.dir);
-    return ready;
-}
-
-static bool lead(Job *job, JobFlags flags, Found *found, Error *error)
-{
-    const Config *config = job->config;
-    if ((!job->model->text && !find_start(job, flags, found, error)) ||
-        (config->job.metrics_listen && !(job->monitor = monitor_open(config, error))) ||
-        !resume_or_begin(job, flags, found, error))
-        return false;
-    uint64_t bad = loader_position(job->loader)->totals[TRAINED].bad;
-    return jsonl_log_open(&job->metrics, path_join(config->job.output, "metrics.jsonl").text,
-                          job->step, error) &&
-           jsonl_log_open(&job->rejects, path_join(config->job.output, "rejects.jsonl").text, bad,
-                          error) &&
-           publisher_open(job, error);
-}
-
-static bool measure_schedule(Job *job, const Decoding *decoding, bool is_unrepeatable, Error *error)
-{
-    if (!optimizer_lacks_length(&job->optimizer))
-        return true;
-    if (is_unrepeatable) {
+    bool counts_steps = optimizer_lacks_length(optimizer);
+    if (counts_steps && opening->is_unrepeatable) {
         log_info("without train.max_steps there is no telling how long this input lasts, so the "
                  "rate will not fall to zero");
-        return true;
+        counts_steps = false;
     }
-    bool counted = data_scan_count_steps(job->config, decoding, &job->optimizer.length, error);
-    job->optimizer.length *= job->config->train.epochs;
-    return counted;
-}
-
-/* Real data that do not suit what was learned from generated ones call for a fresh start. */
-static bool read_ahead(Job *job, const Found *found, bool is_unrepeatable, Error *error)
-{
-    const json_t *saved = found->dir.state ? found->dir.model : NULL;
-    if (saved && !metadata_check(saved, job->model, error))
-        return checkpoint_refuse(found, error);
-    Decoding decoding = {job->config, &job->model->schema, .codec = &job->model->text->codec.codec};
-    return (measure_schedule(job, &decoding, is_unrepeatable, error) &&
-            data_scan_check_held_out(&decoding, error)) ||
-           (json_is_true(json_object_get(saved, "synthetic")) && *error->message &&
-            checkpoint_refuse(found, error));
-}
-
-/* A text model's shape, labels and tokenizer are settled once, and from then on are its
- * checkpoints'. */
-static bool create_text_model(Job *job, JobFlags flags, Found *found, bool is_unrepeatable,
-                              Error *error)
-{
-    const Config *config = job->config;
-    json_t *files = NULL;
-    if (config->publish.every > 0)
-        return error_usage(
-            error,
-            "publish.every is for click models; `serve` follows a text job's model/ by itself");
-    if (!process_group_is_leader(job))
-        files = process_group_await_blueprint(job, error);
-    else if (!model_check_type(config, error) || !find_start(job, flags, found, error))
+    uint64_t steps = 0;
+    if (!job->settings.task->scan_data(job->learner.model, counts_steps ? &steps : NULL, error)) {
+        if (json_is_true(json_object_get(found->dir.model, "synthetic")) && *error->message)
+            checkpoint_refuse(found, error);
         return false;
-    else if (found->dir.state && !metadata_check_task(found->dir.model, config, error))
-        return checkpoint_refuse(found, error);
-    else
-        files = found->dir.state ? json_incref(found->dir.files) : model_init_files(config, error);
+    }
+    if (counts_steps)
+        optimizer->length = steps * job->settings.config->train.epochs;
+    return true;
+}
+
+/* The files of a model that resumes are its checkpoint's, so that has to be found first. */
+static json_t *settle_files(Job *job, Checkpoint *found, Error *error)
+{
+    const Config *config = job->settings.config;
+    if (!task_check_model_type(config, error) || !find_checkpoint(job, found, error))
+        return NULL;
+    const ModelDir *resumed = found->dir.state ? &found->dir : NULL;
+    if (resumed && !metadata_check_task(resumed->model, config, error)) {
+        checkpoint_refuse(found, error);
+        return NULL;
+    }
+    return job->settings.task->model_files(config, resumed, found->folder.text, error);
+}
+
+/* A model that needs no files is built before the output folder is touched. */
+static bool create_leader_model(Job *job, Opening *opening, Error *error)
+{
+    const TrainingTask *task = job->settings.task;
+    bool created;
+    if (task->model_files) {
+        json_t *files = settle_files(job, &opening->found, error);
+        created = files && build_model(job, files, opening, error);
+        json_decref(files);
+    } else {
+        created =
+            build_model(job, NULL, opening, error) && find_checkpoint(job, &opening->found, error);
+    }
+    if (!created || (task->scan_data && !scan_data(job, opening, error)))
+        return false;
+    if (job->processes)
+        startup_send_files(job->processes, job->learner.model->files,
+                           job->learner.optimizer.length);
+    return true;
+}
+
+static bool create_follower_model(Job *job, const Opening *opening, Error *error)
+{
+    json_t *files = startup_await_files(job->processes, &job->learner.optimizer.length, error);
     bool created =
-        files && create_model(job, files, false, error) &&
-        (!process_group_is_leader(job) || read_ahead(job, found, is_unrepeatable, error));
+        files && build_model(job, job->settings.task->model_files ? files : NULL, opening, error);
     json_decref(files);
-    if (created && process_group_is_leader(job))
-        process_group_send_blueprint(job);
     return created;
 }
 
-static bool open_job(Job *job, JobFlags flags, Error *error)
+static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Error *error)
 {
-    const Config *config = job->config;
-    bool endless = false, once = false;
-    Found found = {0};
-    bool opened =
-        process_group_open(job, error) &&
-        (process_group_is_server(job) || check_inputs(config, &endless, &once, error)) &&
-        process_group_choose_shard(job, endless || once, error) &&
-        devices_open(&job->devices, model_device_options(config, process_group_gpu(job)), error) &&
-        optimizer_init(&job->optimizer, config, job->devices.chosen, error) &&
-        (config_is_text(config) ? create_text_model(job, flags, &found, endless || once, error)
-                                : create_model(job, NULL, endless, error)) &&
-        process_group_choose_strategy(job, error) &&
-        (process_group_is_leader(job) ? lead(job, flags, &found, error)
-                                      : follow_leader(job, error)) &&
-        (config->publish.every == 0 || !process_group_holds_rows(job) ||
-         dirty_rows_open(job->changes, job->model, error)) &&
-        process_group_start(job, error);
-    model_dir_close(&found.dir);
-    return opened;
+    const TrainingTask *task = job->settings.task;
+    Model *model = job->learner.model;
+    Decoding decoding = model_decoding(model);
+    if (task->training_codec)
+        decoding.codec = task->training_codec(model, job->processes && job->processes->has_splits);
+
+    Bytes pending = {0};
+    LoaderOptions loading = loading_for_training(&decoding);
+    loading.preparer = loading_collate(&model->collator);
+    loading.schedule.may_continue = may_continue;
+    loading.saved = json_object_get(found->dir.state, "position");
+    loading.pending = &pending;
+    if (job->processes)
+        worker_divide_data(&job->worker, &loading);
+    if (checkpoint_read_pending(found, &pending, error))
+        job->loader = loader_open(&loading, error);
+    bytes_free(&pending);
+    if (job->loader)
+        job->state.synthetic |= inputs_are_synthetic(loader_inputs(job->loader));
+    return job->loader;
+}
+
+static bool set_weights(Job *job, const Checkpoint *found, Error *error)
+{
+    const TrainingTask *task = job->settings.task;
+    Learner *learner = &job->learner;
+    if (found->dir.state)
+        return checkpoint_restore(found, learner, &job->state,
+                                  process_group_is_leader(job->processes), error);
+    return !task->initialise || task->initialise(learner->model, &learner->devices, error);
+}
+
+/* The output folder is changed only once nothing stands in the way of training. */
+static bool start_leader(Job *job, const Checkpoint *found, Error *error)
+{
+    const Config *config = job->settings.config;
+    JobFlags flags = job->settings.flags;
+    const TrainState *state = &job->state;
+    if (config->job.metrics_listen && !(job->monitor = monitor_open(config, error)))
+        return false;
+    if (!set_weights(job, found, error) || !open_loader(job, found, flags.may_continue, error))
+        return false;
+    if (flags.fresh && !output_clear(&job->output, error))
+        return false;
+    if (found->dir.state) {
+        if (!output_adopt(&job->output, found->folder.text, state->step, &state->best.retention,
+                          error))
+            return false;
+        checkpoint_announce(found, config);
+    }
+
+    /* A schedule that has run its course starts again for new inputs. */
+    Optimizer *optimizer = &job->learner.optimizer;
+    if (flags.may_continue && optimizer->length && !config->train.max_steps &&
+        state->step >= optimizer->origin + optimizer->length)
+        optimizer->origin = state->step;
+
+    Path metrics = path_join(config->job.output, "metrics.jsonl"),
+         rejects = path_join(config->job.output, "rejects.jsonl");
+    uint64_t bad = loader_position(job->loader)->totals[TRAINED].bad;
+    return jsonl_log_open(&job->metrics, metrics.text, state->step, error) &&
+           jsonl_log_open(&job->rejects, rejects.text, bad, error) &&
+           publisher_open(&job->publisher, &job->snapshots, error);
+}
+
+/* The leader has made the output folder ready, and says where in it to start. */
+static bool start_follower(Job *job, Checkpoint *found, Error *error)
+{
+    const Config *config = job->settings.config;
+    StartPoint start;
+    job->output = output_at(config);
+    if (!startup_await(job->processes, &job->output, &start, error))
+        return false;
+    found->folder = output_checkpoint(&job->output, start.step);
+    if (start.resumes && !model_dir_open(&found->dir, found->folder.text, true, error))
+        return false;
+    if (!set_weights(job, found, error))
+        return false;
+    job->learner.optimizer.origin = start.schedule_origin;
+    if (process_group_is_server(job->processes))
+        return true;
+    return open_loader(job, found, true, error) &&
+           startup_check_inputs(&start, config, job->loader, error);
+}
+
+/* The leader asks for the others' metrics at once, so that their mistakes are known before a step.
+ */
+static bool start_stepping(Job *job, Error *error)
+{
+    Learner *learner = &job->learner;
+    bool holds_rows = process_group_holds_rows(job->processes);
+    if (job->settings.config->publish.every > 0 && holds_rows &&
+        !dirty_rows_open(learner->dirty_rows, learner->model, error))
+        return false;
+    job->snapshots.loader = job->loader;
+    job->stepper =
+        stepper_create(learner, &job->state, job->loader, job->worker.strategy, holds_rows);
+    if (!job->processes)
+        return true;
+    worker_start(&job->worker, job->loader, job->stepper);
+    if (!process_group_is_leader(job->processes))
+        return true;
+    job->coordinator = coordinator_create(&job->worker, &job->rejects);
+    startup_announce(job->processes, learner, &job->output, job->loader);
+    return coordinator_read_metrics(job->coordinator, error);
+}
+
+static bool open_job(Job *job, Opening *opening, Error *error)
+{
+    const Config *config = job->settings.config;
+    const TrainingTask *task = job->settings.task;
+    if (!process_group_open(&job->processes, config, error))
+        return false;
+    ProcessGroup *processes = job->snapshots.processes = job->processes;
+    bool is_leader = process_group_is_leader(processes);
+
+    if (!process_group_is_server(processes) && !check_inputs(config, opening, error))
+        return false;
+    if (task->check_settings && !task->check_settings(config, error))
+        return false;
+    if (processes &&
+        !process_group_choose_shard(processes, config, opening->is_unrepeatable, error))
+        return false;
+
+    if (!learner_open(&job->learner, process_group_gpu(processes), error))
+        return false;
+    if (is_leader ? !create_leader_model(job, opening, error)
+                  : !create_follower_model(job, opening, error))
+        return false;
+    if (processes && !(startup_prepare_model(processes, job->learner.model, error) &&
+                       worker_open(&job->worker, processes, &job->learner, error)))
+        return false;
+
+    if (is_leader ? !start_leader(job, &opening->found, error)
+                  : !start_follower(job, &opening->found, error))
+        return false;
+    return start_stepping(job, error);
 }
 
 Job *job_open(const Config *config, JobFlags flags, Error *error)
 {
     Job *job = memory_allocate(1, sizeof *job);
-    *job = (Job){.config = config,
-                 .totals = memory_allocate(MOST_LABELS, sizeof(MetricAccumulator)),
-                 .epoch = 1,
-                 .progress = NAN,
-                 .saved_at = clock_seconds()};
-    if (open_job(job, flags, error))
+    job->settings = job_settings(config, flags);
+    job->state.epoch = 1;
+    job->state.progress = NAN;
+    job->learner.settings = &job->settings;
+    job->learner.state = &job->state;
+    job->snapshots.learner = &job->learner;
+    job->snapshots.output = &job->output;
+    job->checkpoints =
+        (CheckpointWriter){.snapshots = &job->snapshots, .saved_at = clock_seconds()};
+
+    Opening opening = {0};
+    bool opened = open_job(job, &opening, error);
+    model_dir_close(&opening.found.dir);
+    if (opened)
         return job;
     job_close(job, error);
     return NULL;
@@ -295,95 +301,23 @@ void job_close(Job *job, const Error *failure)
     if (!job)
         return;
     Error ignored;
-    Device *device = job->devices.chosen;
-    process_group_fail(job, failure);
-    checkpoint_finish(job, &ignored);
+    process_group_fail(job->processes, failure);
+    checkpoint_finish(&job->checkpoints, &ignored);
     publisher_close(job->publisher);
     monitor_close(job->monitor);
-    history_close(job->history);
-    feature_stats_free(&job->stats);
-    if (job->accumulator) /* the device may still be copying a batch out of the ring */
-        device->download(device, job->totals, job->accumulator, sizeof(double));
-    process_group_close(job);
-    dirty_rows_close(job->changes);
+    learner_wait(&job->learner); /* the device may still be copying a batch out of the ring */
+
+    process_group_stop(job->processes);
+    snapshots_close(&job->snapshots);
+    coordinator_destroy(job->coordinator);
+    worker_close(&job->worker);
+    process_group_close(job->processes);
+
+    stepper_destroy(job->stepper);
     loader_close(job->loader);
     jsonl_log_close(&job->metrics);
     jsonl_log_close(&job->rejects);
-    pass_free(&job->pass);
-    model_destroy(job->model);
-    if (job->accumulator)
-        device->release(device, job->accumulator);
-    optimizer_free(&job->optimizer, device);
-    devices_close(&job->devices);
+    learner_close(&job->learner);
     output_close(&job->output);
-    json_decref(job->best.last);
-    free(job->totals);
     free(job);
-}
-
-const char *const PHASE_NAMES[PHASES] = {"reading",    "waiting",       "table",
-                                         "arithmetic", "communicating", "upkeep"};
-
-double job_spend(Job *job, Phase phase)
-{
-    double now = clock_seconds(), *spent = job->spent;
-    double idle = spent[PHASE_WAITING] + spent[PHASE_COMMUNICATING];
-    spent[PHASE_WAITING] = job->loader ? loader_slept(job->loader) : 0;
-    spent[PHASE_COMMUNICATING] = process_group_seconds_waited(job);
-    idle = spent[PHASE_WAITING] + spent[PHASE_COMMUNICATING] - idle;
-    spent[phase] += MAXIMUM(now - job->spent_until - idle, 0);
-    return job->spent_until = now;
-}
-
-Counters job_count(const Job *job)
-{
-    Counters counters = {.bad =
-                             job->loader ? loader_position(job->loader)->totals[TRAINED].bad : 0};
-    const uint64_t *joined = job->loader ? loader_join_counts(job->loader) : NULL;
-    for (JoinCount what = 0; joined && what < JOIN_COUNTS; what++)
-        counters.joined[what] = job->joined_before[what] + joined[what];
-    for (Group group = 0; process_group_holds_rows(job) && group < GROUPS; group++) {
-        const Table *table = job->model->embeddings[group].table;
-        if (!table)
-            continue;
-        counters.ids += table->count;
-        counters.bytes += table_bytes(table);
-        counters.evicted_by_age += table->evicted_by_age;
-        counters.evicted_at_limit += table->evicted_at_limit;
-        counters.changed += job->changes[group].changed_count;
-        counters.removed += job->changes[group].removed.size / sizeof(uint64_t);
-    }
-    return counters;
-}
-
-bool job_read_metrics(Job *job, Error *error)
-{
-    size_t labels = model_label_count(job->model);
-    Device *device = job->devices.chosen;
-    device->download(device, job->totals, job->accumulator, labels * sizeof(MetricAccumulator));
-    job->counters = job_count(job);
-    if (!process_group_gather(job, error) || !device->is_healthy(device, error))
-        return false;
-    double loss = 0;
-    for (size_t i = 0; i < labels; i++)
-        loss += job->totals[i].loss;
-    if (isfinite(loss))
-        return true;
-    error_set(error, "the loss is no longer finite by step %" PRIu64 ", so nothing more was saved",
-              job->step);
-    return error_hint(error,
-                      "Lower the learning rate and run again, to go on from the last checkpoint.");
-}
-
-json_t *job_describe_model(Job *job)
-{
-    Model *model = job->model;
-    const char *format = model->format ? NULL : loader_layout(job->loader, &model->columns);
-    if (format)
-        model->format = string_copy(format);
-    json_t *description = metadata_of(model);
-    json_object_set_new(description, "step", json_count(job->step));
-    if (job->synthetic)
-        json_object_set_new(description, "synthetic", json_true());
-    return description;
 }

@@ -12,8 +12,6 @@ static const char *const KIND_NAMES[KINDS] = {"wide", "embedding", "dense"};
 static const double USUAL_RATES[KINDS][4] = {
     {0.005, 0.07, 0.07, 0.005}, {0.005, 0.02, 0.02, 0.001}, {0.0003, 0.02, 0.02, 0.001}};
 
-static const double FINETUNING_RATE = 5e-5;
-
 /* The first choice that is set. */
 static Rule choose_rule(const OptimizerChoice choices[3], Rule usual)
 {
@@ -39,7 +37,8 @@ bool optimizer_lacks_length(const Optimizer *optimizer)
            (ends_at_zero(optimizer->config) || optimizer->config->train.warmup.share > 0);
 }
 
-bool optimizer_init(Optimizer *optimizer, const Config *config, Device *device, Error *error)
+bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTask *task,
+                    Device *device, Error *error)
 {
     const __typeof__(config->train) *train = &config->train;
     const OptimizerChoice rules[KINDS][3] = {
@@ -50,26 +49,28 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, Device *device, 
         {train->wide_learning_rate, train->sparse_learning_rate, train->learning_rate},
         {NAN, train->sparse_learning_rate, train->learning_rate},
         {NAN, train->dense_learning_rate, train->learning_rate}};
-    *optimizer = (Optimizer){.config = config, .length = train->max_steps};
+    OptimizerHints hints =
+        task->optimizer_hints ? task->optimizer_hints(config) : (OptimizerHints){0};
+    *optimizer = (Optimizer){.config = config,
+                             .adds_epsilon_early = hints.adds_epsilon_early,
+                             .length = train->max_steps};
     for (Kind kind = 0; kind < KINDS; kind++) {
         Rule rule = optimizer->rules[kind] =
             choose_rule(rules[kind], kind == KIND_DENSE ? RULE_ADAM : RULE_ADAGRAD);
-        bool finetunes = config_is_text(config) && config->model.init && rule == RULE_ADAM;
-        optimizer->rates[kind] = finetunes ? FINETUNING_RATE : USUAL_RATES[kind][rule];
-        if (rule == RULE_SGD && train->loss == LOSS_MEAN && !config_is_text(config))
+        optimizer->rates[kind] = USUAL_RATES[kind][rule];
+        if (rule == RULE_ADAM && hints.adam_rate > 0)
+            optimizer->rates[kind] = hints.adam_rate;
+        if (rule == RULE_SGD && hints.scales_sgd_by_batch)
             optimizer->rates[kind] *= (double)train->batch_size;
         for (size_t i = 3; i-- > 0;)
             optimizer->rates[kind] =
                 isnan(rates[kind][i]) ? optimizer->rates[kind] : rates[kind][i];
     }
-    if (!config_is_text(config) &&
-        (optimizer_lacks_length(optimizer) ||
-         (ends_at_zero(config) && train->max_steps <= train->warmup.count)))
+    if (!task->scan_data && (optimizer_lacks_length(optimizer) ||
+                             (ends_at_zero(config) && train->max_steps <= train->warmup.count)))
         return error_usage(error, "%s needs a train.max_steps beyond the warm-up",
                            ends_at_zero(config) ? "train.schedule = linear"
                                                 : "a share as train.warmup");
-    if (train->clip > 0 && !config_is_text(config))
-        return error_usage(error, "train.clip is for text models");
     if (train->clip > 0 && !(optimizer->squares = device->allocate(device, sizeof(double), error)))
         return false;
     if (!device->unscale)
@@ -120,10 +121,7 @@ static Update update_for(const Optimizer *optimizer, Kind kind, uint64_t step)
     double age = (double)(step + 1 - optimizer->since[kind]);
     bool is_adam = optimizer->rules[kind] == RULE_ADAM;
     const __typeof__(optimizer->config->train) *train = &optimizer->config->train;
-
-    /* Paddle 1 adds epsilon before it corrects the second moment. */
-    bool adds_early = optimizer->config->model.parity &&
-                      string_equals(optimizer->config->model.type, "transformer");
+    bool adds_early = optimizer->adds_epsilon_early;
     return (Update){
         .rule = optimizer->rules[kind],
         .rate = (float)optimizer_rate(optimizer, kind, step),

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "pipeline/base/json.h"
-#include "trainer/model/model.h"
+#include "trainer/model/pass.h"
+#include "trainer/tasks/training_task.h"
 
 typedef struct Optimizer {
     const Config *config;
     Rule rules[KINDS];
     double rates[KINDS];
-    bool only_subtracts;
+    bool only_subtracts, adds_epsilon_early;
     uint64_t since[KINDS];   /* the step at which the rule's state was new */
     LossScale *loss_scale;   /* on the device; NULL unless it trains in fp16 */
     double *squares;         /* on the device; NULL unless it clips */
@@ -16,7 +17,8 @@ typedef struct Optimizer {
 } Optimizer;
 
 /* The most specific key that is set wins. */
-bool optimizer_init(Optimizer *optimizer, const Config *config, Device *device, Error *error);
+bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTask *task,
+                    Device *device, Error *error);
 /* Whether the schedule needs a length that train.max_steps does not give. */
 bool optimizer_lacks_length(const Optimizer *optimizer);
 

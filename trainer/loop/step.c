@@ -1,174 +1,104 @@
 #include "trainer/loop/step.h"
 
-#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/checkpoint/publisher.h"
-#include "trainer/model/text/text.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
-/* How long to wait for a batch before looking round; and while rows are on their way to a file. */
+/* Seconds to wait for a batch before the loop gets to do other things; and the same while rows are
+ * being written to a file. */
 static const double IDLE_PATIENCE = 0.02, BUSY_PATIENCE = 0.0005;
 
-/* With gradients, weights and longer batches to come. */
-static const double USUAL_OVER_LEAST = 4;
+struct Stepper {
+    Learner *learner;
+    TrainState *state;
+    DataLoader *loader;
+    Strategy *strategy;
+    bool holds_rows, is_busy;
+};
 
-static float share_of_click(float label)
+Stepper *stepper_create(Learner *learner, TrainState *state, DataLoader *loader, Strategy *strategy,
+                        bool holds_rows)
 {
-    return label > 0 ? MINIMUM(label, 1) : 0;
+    Stepper *stepper = memory_allocate(1, sizeof *stepper);
+    *stepper = (Stepper){learner, state, loader, strategy, holds_rows, false};
+    return stepper;
 }
 
-Round round_of(const Model *model, const Features *features)
+void stepper_destroy(Stepper *stepper)
 {
-    Round round = {.rows = features->rows,
-                   .fingerprint = features->fingerprint,
-                   .time = features->time,
-                   .weight = features->weight,
-                   .tokens = features->tokens};
-    for (size_t i = 0; features->staging && features->labels && i < features->rows; i++) {
-        for (size_t label = 0; label < model->schema.labels; label++)
-            round.clicks[label] +=
-                features->weights[i] * share_of_click(features->labels[label * features->rows + i]);
-        round.weight += features->weights[i];
+    free(stepper);
+}
+
+void stepper_set_busy(Stepper *stepper, bool is_busy)
+{
+    stepper->is_busy = is_busy;
+}
+
+Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error)
+{
+    Profile *profile = &stepper->learner->profile;
+    double deadline = profile_add(profile, PHASE_UPKEEP);
+    deadline += patient && !stepper->is_busy ? IDLE_PATIENCE : BUSY_PATIENCE;
+    Next next = loader_next(stepper->loader, deadline, batch, error);
+    profile_add(profile, PHASE_READING);
+
+    /* An empty batch is never sent, so nothing else shows that the device has finished copying the
+     * batch before it, whose slot is about to be reused. */
+    if (next == NEXT_BATCH && !(*batch)->examples.count)
+        learner_wait(stepper->learner);
+    return next;
+}
+
+/* The forward and the backward pass. The job's first batch is scored before its labels set the
+ * output biases, and is then run again to be learned. */
+static void compute_gradients(Learner *learner, const BatchTotals *totals, size_t peers)
+{
+    const Model *model = learner->model;
+    LossOptions options = {.examples = (double)totals->rows * (double)peers,
+                           .weight = totals->weight * (double)peers,
+                           .loss_scale = learner->optimizer.loss_scale,
+                           .accumulator = learner->accumulator};
+    learner->pass.seed = random_at(random_at(model->config->job.seed, 'd'), learner->state->step);
+    if (totals->is_first && model->output_biases[0]) {
+        model->task->loss(&learner->pass, &options);
+        learner_set_biases(learner, totals);
+        options.accumulator = NULL;
     }
-    return round;
+    options.is_learning = true;
+    model->task->loss(&learner->pass, &options);
 }
 
-/* The data's time never runs back, and one batch moves it by at most half a row's life, so that a
- * date in the far future cannot empty the table. */
-void step_set_clock(Job *job, int64_t time)
+bool step_learn(Stepper *stepper, Features *features, Error *error)
 {
-    if (!job_ages_by_time(job)) {
-        job->clock = job->step + 1;
-    } else if (time < 1000) {
-        log_once("table.evict_after is a span of time, but some examples have no time");
-    } else if (job->clock) {
-        uint64_t furthest = job->clock + job->model->training.policy.evict_after / 2 + 1;
-        job->clock = MAXIMUM(job->clock, MINIMUM((uint64_t)time / 1000, furthest));
-    } else {
-        job->clock = (uint64_t)time / 1000;
-        for (Group group = 0; group < GROUPS; group++)
-            if (job->model->embeddings[group].table)
-                table_restamp(job->model->embeddings[group].table, job->clock);
-    }
-}
-
-bool step_sets_bias(const Job *job)
-{
-    const Parameter *bias = job->model->towers->output_bias;
-    return job->step == 0 && bias && !bias->is_frozen;
-}
-
-/* Otherwise every id's weight would first have to learn how rare clicks are. */
-void step_set_bias(const Job *job, const Round *round)
-{
-    double rows = (double)round->rows;
-    for (size_t i = 0; i < job->model->schema.labels; i++) {
-        const Parameter *bias = job->model->towers[i].output_bias;
-        double rate = ((round->weight > 0 ? round->clicks[i] / round->weight : 0.5) * rows + 0.5) /
-                      (rows + 1);
-        if (!bias->is_frozen)
-            job->devices.chosen->upload(job->devices.chosen, bias->value,
-                                        &(float){(float)log(rate / (1 - rate))}, sizeof(float));
-    }
-}
-
-bool step_begin_alone(Job *job, Features *features, Round *round, Error *error)
-{
-    step_set_clock(job, round->time);
-    round->is_first = step_sets_bias(job);
-    if (!pass_begin(&job->pass, job->model, features, true, job->clock, error))
+    Learner *learner = stepper->learner;
+    Strategy *strategy = stepper->strategy;
+    const TrainingTask *task = learner->settings->task;
+    if (task->check_batch && !task->check_batch(learner->model, features, error))
         return false;
-    job_spend(job, PHASE_TABLE);
-    pass_send(&job->pass);
-    return true;
-}
 
-static float scale_for(const Job *job, double count)
-{
-    return job->config->train.loss == LOSS_MEAN && count > 0
-               ? 1 / (float)(count * (double)(job->strategy ? job->strategy->peers : 1))
-               : 1;
-}
+    BatchTotals totals = batch_totals(learner->model, features);
+    bool begun = strategy ? strategy->begin(strategy, features, &totals, error)
+                          : learner_begin(learner, features, &totals, error);
+    if (!begun || !totals.rows)
+        return begun;
 
-static void learn_clicks(Job *job, const Round *round)
-{
-    Logistic loss = {.scale = scale_for(job, (double)round->rows),
-                     .loss_scale = job->optimizer.loss_scale,
-                     .accumulator = job->accumulator,
-                     .kept =
-                         job->config->data.negatives < 1 ? (float)job->config->data.negatives : 0};
-
-    /* The first batch is scored before its labels set the bias. */
-    if (round->is_first && job->model->towers->output_bias) {
-        pass_run(&job->pass, false, loss);
-        step_set_bias(job, round);
-        loss.accumulator = NULL;
-    }
-    pass_run(&job->pass, true, loss);
-}
-
-static void learn_texts(Job *job, const Round *round)
-{
-    Softmax loss = {.smoothing = (float)job->config->train.smoothing,
-                    .scale = scale_for(job, round->weight),
-                    .loss_scale = job->optimizer.loss_scale,
-                    .accumulator = job->accumulator};
-    text_run(&job->pass, (TextRun){loss, true, job->pass.seed, job->model->text->memory});
-}
-
-/* A CPU's memory is promised and only later found wanting, and the process is then killed without a
- * word. So the least that a text's pass keeps is worked out first, for each batch that is the
- * largest yet. */
-static bool check_texts_fit(Job *job, const Features *features, Error *error)
-{
-    const __typeof__(job->config->train) *train = &job->config->train;
-    size_t tokens = features->tokens / MAXIMUM(features->piece_count, 1);
-    Device *device = job->devices.chosen;
-    if (!job->model->text || !device->is_host || tokens <= job->most_tokens)
-        return true;
-    job->most_tokens = tokens;
-    const ModelConfig *shape = &job->model->text->shape;
-    size_t layer = 6 * shape->width + shape->feed_forward;
-    size_t floats = train->recompute || train->freeze.count ? layer : shape->layers * layer;
-    double needed = (double)tokens * (double)floats * sizeof(float),
-           there = (double)device->memory_available(device);
-    if (needed <= there)
-        return true;
-    error_usage(error, "a batch of %zu tokens needs over %.0f MB, and there are %.0f",
-                features->tokens, needed / 1e6, there / 1e6);
-    double size = (double)(train->batch_tokens ? train->batch_tokens : train->batch_size);
-    return error_hint(error, "Lower train.%s to about %.0f, or keep it and raise train.accumulate.",
-                      train->batch_tokens ? "batch_tokens" : "batch_size",
-                      ceil(size * there / needed / USUAL_OVER_LEAST));
-}
-
-bool step_learn(Job *job, Features *features, Error *error)
-{
-    Pass *pass = &job->pass;
-    Strategy *strategy = job->strategy;
-    Round round = round_of(job->model, features);
-    if (!check_texts_fit(job, features, error))
+    compute_gradients(learner, &totals, strategy ? strategy->peers : 1);
+    if (!pass_is_healthy(&learner->pass, error))
         return false;
-    if (strategy ? !strategy->begin(strategy, features, &round, error)
-                 : !step_begin_alone(job, features, &round, error))
+    if (!strategy)
+        learner_update(learner);
+    else if (!strategy->update(strategy, error))
         return false;
-    if (!round.rows)
-        return true;
-    pass->seed = random_at(random_at(job->config->job.seed, 'd'), job->step);
-    (job->model->text ? learn_texts : learn_clicks)(job, &round);
-    if (!pass_is_healthy(pass, error) || (strategy && !strategy->update(strategy, error)))
-        return false;
-    if (!strategy) {
-        optimizer_unscale(&job->optimizer, pass);
-        optimizer_update(&job->optimizer, pass, job->step);
-    }
-    job_spend(job, PHASE_ARITHMETIC);
-    feature_stats_count(&job->stats, pass);
-    job->step++;
-    job->examples += round.rows;
-    job->tokens += round.tokens;
-    job->unsaved = true;
+    profile_add(&learner->profile, PHASE_ARITHMETIC);
+    feature_stats_count(&learner->feature_stats, &learner->pass);
+
+    TrainState *state = stepper->state;
+    state->step++;
+    state->examples += totals.rows;
+    state->tokens += totals.tokens;
+    state->unsaved = true;
     return true;
 }
 
@@ -184,52 +114,145 @@ static bool opens_partition(const Batch *batch)
     return false;
 }
 
-void step_advance(Job *job, const Batch *batch)
+/* A codec holds records in a large window, so the loader may be a whole epoch ahead of the batch.
+ */
+static double progress_after(const Learner *learner, const Batch *batch)
 {
-    job->must_save |= opens_partition(batch);
-    loader_advance(job->loader, batch);
-    job->unsaved = true;
-    job->is_unfinished = batch->is_unfinished;
-    if (batch->ends_epoch && job->model->text)
-        best_checkpoint_end_epoch(job);
-    job->epoch = batch->epoch;
-    job->progress = batch->progress;
-    double planned =
-        (double)(job->step - job->optimizer.origin) / (double)MAXIMUM(job->optimizer.length, 1);
-    if (job->model->text) /* whose reader may be a whole epoch ahead */
-        job->progress = job->optimizer.length ? fmin(planned, 1) : NAN;
-    else if (job->optimizer.length)
-        job->progress = fmax(job->progress, planned);
+    const Optimizer *optimizer = &learner->optimizer;
+    bool is_ahead = learner->model->codec;
+    if (!optimizer->length)
+        return is_ahead ? NAN : batch->progress;
+    double planned = (double)(learner->state->step - optimizer->origin) / (double)optimizer->length;
+    return is_ahead ? fmin(planned, 1) : fmax(batch->progress, planned);
 }
 
-Next step_fetch(Job *job, bool patient, Batch **batch, Error *error)
+void step_advance(Stepper *stepper, const Batch *batch)
 {
-    double asked = job_spend(job, PHASE_UPKEEP);
-    bool busy = job->saving || publisher_is_busy(job->publisher);
-    Next next = loader_next(job->loader, asked + (busy || !patient ? BUSY_PATIENCE : IDLE_PATIENCE),
-                            batch, error);
-    job_spend(job, PHASE_READING);
-
-    /* Without a step to stage, nothing else says that the device is done with the batch before. */
-    if (next == NEXT_BATCH && !(*batch)->examples.count)
-        job->devices.chosen->download(job->devices.chosen, &(double){0}, job->accumulator,
-                                      sizeof(double));
-    return next;
+    const JobSettings *settings = stepper->learner->settings;
+    TrainState *state = stepper->state;
+    state->must_save |= opens_partition(batch);
+    loader_advance(stepper->loader, batch);
+    state->unsaved = true;
+    state->is_unfinished = batch->is_unfinished;
+    state->epoch = batch->epoch;
+    state->progress = progress_after(stepper->learner, batch);
+    if (batch->ends_epoch) {
+        state->best.owes_evaluation |= settings->evaluates_by_epoch;
+        state->must_save |=
+            best_checkpoint_retain_epoch(&state->best, state->step, settings->averaged_epochs);
+    }
 }
 
-StopReason step_take(Job *job, Error *error)
+StopReason step_take(Stepper *stepper, JsonlLog *rejects, Error *error)
 {
     Batch *batch;
-    Next next = step_fetch(job, true, &batch, error);
-    if (next != NEXT_BATCH)
-        return next == NEXT_IDLE  ? STOP_REASON_NONE
-               : next == NEXT_END ? STOP_REASON_DONE
-                                  : STOP_REASON_BAD_INPUT;
-    if (batch->examples.count && !step_learn(job, batch->features, error))
+    switch (step_fetch(stepper, true, &batch, error)) {
+    case NEXT_IDLE: return STOP_REASON_NONE;
+    case NEXT_END: return STOP_REASON_DONE;
+    case NEXT_FAILED: return STOP_REASON_BAD_INPUT;
+    case NEXT_BATCH: break;
+    }
+    if (batch->examples.count && !step_learn(stepper, batch->features, error))
         return STOP_REASON_BROKEN;
-    step_advance(job, batch);
-    return !batch->rejects.size ||
-                   jsonl_log_append(&job->rejects, batch->rejects.data, batch->rejects.size, error)
-               ? STOP_REASON_NONE
-               : STOP_REASON_BROKEN;
+    step_advance(stepper, batch);
+    if (batch->rejects.size &&
+        !jsonl_log_append(rejects, batch->rejects.data, batch->rejects.size, error))
+        return STOP_REASON_BROKEN;
+    return STOP_REASON_NONE;
+}
+
+void step_count_updates(Stepper *stepper, uint64_t updates)
+{
+    stepper->state->step += updates;
+}
+
+Counters step_counters(const Stepper *stepper)
+{
+    const Learner *learner = stepper->learner;
+    Counters counters = {0};
+    if (stepper->loader) {
+        const uint64_t *joined = loader_join_counts(stepper->loader);
+        counters.bad = loader_position(stepper->loader)->totals[TRAINED].bad;
+        for (JoinCount what = 0; joined && what < JOIN_COUNTS; what++)
+            counters.joined[what] = stepper->state->joined_before[what] + joined[what];
+    }
+    for (Group group = 0; stepper->holds_rows && group < GROUPS; group++) {
+        const Table *table = learner->model->embeddings[group].table;
+        if (!table)
+            continue;
+        counters.ids += table->count;
+        counters.bytes += table_bytes(table);
+        counters.evicted_by_age += table->evicted_by_age;
+        counters.evicted_at_limit += table->evicted_at_limit;
+        counters.changed += learner->dirty_rows[group].changed_count;
+        counters.removed += learner->dirty_rows[group].removed.size / sizeof(uint64_t);
+    }
+    return counters;
+}
+
+void step_read_metrics(Stepper *stepper)
+{
+    const Learner *learner = stepper->learner;
+    TrainState *state = stepper->state;
+    Device *device = learner->devices.chosen;
+    device->download(device, state->totals, learner->accumulator,
+                     learner->model->outputs * sizeof(MetricAccumulator));
+    state->counters = step_counters(stepper);
+    state->clock = learner->clock;
+}
+
+static void add_accumulator(MetricAccumulator *sum, const MetricAccumulator *more)
+{
+    sum->weight += more->weight;
+    sum->loss += more->loss;
+    sum->correct += more->correct;
+    sum->predicted += more->predicted;
+    sum->actual += more->actual;
+    for (size_t side = 0; side < 2; side++)
+        for (size_t bin = 0; bin < METRIC_BINS; bin++)
+            sum->bins[side][bin] += more->bins[side][bin];
+}
+
+static void add_counters(Counters *sum, const Counters *more)
+{
+    sum->ids += more->ids;
+    sum->bytes += more->bytes;
+    sum->evicted_by_age += more->evicted_by_age;
+    sum->evicted_at_limit += more->evicted_at_limit;
+    sum->changed += more->changed;
+    sum->removed += more->removed;
+    sum->bad += more->bad;
+    for (JoinCount what = 0; what < JOIN_COUNTS; what++)
+        sum->joined[what] += more->joined[what];
+}
+
+void step_add_metrics(Stepper *stepper, const PeerMetrics *peer)
+{
+    TrainState *state = stepper->state;
+    for (size_t i = 0; peer->accumulators && i < stepper->learner->model->outputs; i++)
+        add_accumulator(&state->totals[i], &peer->accumulators[i]);
+    add_counters(&state->counters, &peer->counters);
+    state->step += peer->steps;
+    state->examples += peer->examples;
+    state->tokens += peer->tokens;
+    state->unsaved |= peer->has_news;
+    if (peer->clock)
+        state->clock = *peer->clock;
+}
+
+bool step_check_metrics(const Stepper *stepper, Error *error)
+{
+    const TrainState *state = stepper->state;
+    Device *device = stepper->learner->devices.chosen;
+    if (!device->is_healthy(device, error))
+        return false;
+    double loss = 0;
+    for (size_t i = 0; i < stepper->learner->model->outputs; i++)
+        loss += state->totals[i].loss;
+    if (isfinite(loss))
+        return true;
+    error_set(error, "the loss is no longer finite by step %" PRIu64 ", so nothing more was saved",
+              state->step);
+    return error_hint(error,
+                      "Lower the learning rate and run again, to go on from the last checkpoint.");
 }

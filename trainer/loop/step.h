@@ -1,64 +1,56 @@
-/* One training step: get a batch, score it, learn from it, and move the position past it. */
+/* One training step: get a batch, learn from it, and move the position past it. The steps of every
+ * trainer go through here, and so do all changes to the counts in its TrainState. */
 #pragma once
 
-#include "trainer/loop/job.h"
-
-/* What a step needs to know of its batch as a whole. */
-typedef struct Round {
-    uint64_t rows, fingerprint;
-    double weight, clicks[MOST_LABELS];
-    int64_t time;
-    uint64_t is_first; /* of the job, so that its click rate sets the output's bias */
-    uint64_t steps;    /* in geo mode, where it stands for several */
-    uint64_t tokens;
-} Round;
-
-Round round_of(const Model *model, const Features *features);
-
-/* How a trainer steps when other processes hold some of the model. */
-typedef struct Strategy Strategy;
-struct Strategy {
-    Remote remote;
-    Job *job;
-    size_t peers; /* a mean loss is over the round's rows times this */
-
-    /* Does what pass_begin and pass_send do. It may make the round that of all the trainers. */
-    bool (*begin)(Strategy *strategy, Features *features, Round *round, Error *error);
-    bool (*update)(Strategy *strategy, Error *error);
-    void (*close)(Strategy *strategy);
-
-    /* The rest may be NULL. */
-    void (*start)(Strategy *strategy); /* once the model is loaded */
-    void (*request)(Strategy *strategy,
-                    Features *features);              /* asks ahead for what `begin` will need */
-    bool (*settle)(Strategy *strategy, Error *error); /* waits until all its updates are applied */
-    bool (*assist)(Strategy *strategy, Error *error); /* does its part while the leader scores */
-    bool (*is_healthy)(Strategy *strategy,
-                       Error *error); /* is asked now and then during any wait */
-};
+#include "trainer/loop/strategy.h"
+#include "trainer/telemetry/jsonl_log.h"
 
 typedef enum StopReason {
     STOP_REASON_NONE,
     STOP_REASON_DONE,
-    STOP_REASON_STOPPED,
-    STOP_REASON_BAD_INPUT,
+    STOP_REASON_STOPPED,   /* by a signal */
+    STOP_REASON_BAD_INPUT, /* what was learned until then can still be saved */
     STOP_REASON_BROKEN
 } StopReason;
 
-/* All of it, for a job of one process. With no batch in sight, it soon returns. */
-StopReason step_take(Job *job, Error *error);
+typedef struct Stepper Stepper;
 
-/* The pieces. `fetch` waits only briefly, and not at all unless it is `patient`. */
-Next step_fetch(Job *job, bool patient, Batch **batch, Error *error);
-bool step_learn(Job *job, Features *features, Error *error);
-void step_advance(Job *job, const Batch *batch);
+/* All outlive it. A parameter server has no loader and no strategy, and a job of one process has no
+ * strategy. `holds_rows` says that the learner's tables count as part of the job's. */
+Stepper *stepper_create(Learner *learner, TrainState *state, DataLoader *loader, Strategy *strategy,
+                        bool holds_rows);
+void stepper_destroy(Stepper *stepper);
 
-/* A Strategy.begin, for a model whose rows are all in this process. */
-bool step_begin_alone(Job *job, Features *features, Round *round, Error *error);
+/* While the caller has rows to write between steps, a step waits less long for its batch. */
+void stepper_set_busy(Stepper *stepper, bool is_busy);
 
-/* For whoever holds rows: moves job->clock on for a batch of this time. */
-void step_set_clock(Job *job, int64_t time);
+/* A whole step of a job of one process. If no batch comes, it soon returns. */
+StopReason step_take(Stepper *stepper, JsonlLog *rejects, Error *error);
 
-/* Whether the round is to set the bias, and doing so. */
-bool step_sets_bias(const Job *job);
-void step_set_bias(const Job *job, const Round *round);
+/* The three parts of a step. `fetch` waits only briefly, and hardly at all unless it is `patient`.
+ */
+Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error);
+bool step_learn(Stepper *stepper, Features *features, Error *error);
+void step_advance(Stepper *stepper, const Batch *batch);
+
+/* For a parameter server: counts updates that it has applied. */
+void step_count_updates(Stepper *stepper, uint64_t updates);
+
+/* This process's own counters. */
+Counters step_counters(const Stepper *stepper);
+
+/* What another process adds to the job's metrics. */
+typedef struct PeerMetrics {
+    const MetricAccumulator *accumulators; /* or NULL */
+    Counters counters;
+    uint64_t steps, examples,
+        tokens;            /* since its last report, if this process has not counted them */
+    bool has_news;         /* it has trained or read something since then */
+    const uint64_t *clock; /* if its tables' clock is the job's */
+} PeerMetrics;
+
+/* Brings the state's totals up to date. `read` waits for the device, and takes this process's own
+ * metrics. `add` takes in those of another. `check` then fails if the loss is not finite. */
+void step_read_metrics(Stepper *stepper);
+void step_add_metrics(Stepper *stepper, const PeerMetrics *peer);
+bool step_check_metrics(const Stepper *stepper, Error *error);

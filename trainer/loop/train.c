@@ -1,26 +1,25 @@
-/* The training loop: take a step, and see what is due. Of several processes, only the leader runs
- * it. */
-#include "trainer/loop/job.h"
+#include "trainer/loop/train.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
-#include "trainer/checkpoint/checkpoint.h"
-#include "trainer/checkpoint/publisher.h"
-#include "trainer/distributed/process_group.h"
-#include "trainer/telemetry/history.h"
-#include "trainer/telemetry/monitor.h"
+#include "trainer/distributed/worker.h"
+#include "trainer/loop/validation.h"
+#include "trainer/loop/weight_average.h"
 #include "trainer/telemetry/progress.h"
 #include "trainer/telemetry/report.h"
+#include "trainer/telemetry/summary.h"
 
 #include <inttypes.h>
-
+#include <math.h>
 #include <stdlib.h>
 
-/* Reading the tally waits for the device, so that is done seldom. Every save does it first. */
+/* Reading the metrics waits for the device, so the loop does that seldom. Every save does it too.
+ */
 static const Interval CHECK_EVERY = {.seconds = 0.25}, REPORT_EVERY = {.seconds = 10};
 
-enum { FEWEST_TO_JUDGE = 100 };
+/* A join is judged only after so many clicks have found no impression. */
+enum { FEWEST_UNMATCHED = 100 };
 
 typedef struct Timer {
     Interval interval;
@@ -29,9 +28,16 @@ typedef struct Timer {
 } Timer;
 
 typedef struct Loop {
+    Job *job;
+    const JobSettings *settings;
+    TrainState *state;
+
     Timer check, report, log, evaluation, save;
-    Milestone logged;
-    double counted_until; /* job->seconds includes the time up to here */
+    double counted_until; /* TrainState.seconds includes the time up to here */
+    Progress progress;
+    History *history;
+    Validation validation;
+    json_t *last_dev; /* the results of the last evaluation of this run that could pick the best */
 } Loop;
 
 static bool is_due(Timer *timer, uint64_t step, double now)
@@ -44,187 +50,332 @@ static bool is_due(Timer *timer, uint64_t step, double now)
     return true;
 }
 
-/* A join in which a third of the clicks find no impression is probably set up wrongly. */
-static void watch_join(const Job *job)
+static bool read_metrics(Job *job, Error *error)
 {
-    const uint64_t *counts = job->counters.joined;
-    if (counts[JOINED_UNMATCHED] > FEWEST_TO_JUDGE &&
-        2 * counts[JOINED_UNMATCHED] > counts[JOINED_IN_TIME])
+    if (job->coordinator)
+        return coordinator_read_metrics(job->coordinator, error);
+    step_read_metrics(job->stepper);
+    return step_check_metrics(job->stepper, error);
+}
+
+/* Afterwards every update is applied, the position can be saved, and the metrics are fresh. */
+static bool pause_training(Job *job, Error *error)
+{
+    return job->coordinator ? coordinator_pause(job->coordinator, true, error)
+                            : read_metrics(job, error);
+}
+
+/* It first waits for the checkpoint before. */
+static bool begin_checkpoint(Job *job, Error *error)
+{
+    if (!checkpoint_finish(&job->checkpoints, error) || !pause_training(job, error) ||
+        !jsonl_log_sync(&job->rejects, error))
+        return false;
+    Bytes pending = {0};
+    json_t *position = job->coordinator ? coordinator_position(job->coordinator, &pending, error)
+                                        : loader_save(job->loader, &pending);
+    bool begun = position && checkpoint_begin(&job->checkpoints, position, &pending, error);
+    bytes_free(&pending);
+    job->state.unsaved = job->state.must_save = false;
+    return begun;
+}
+
+static void review_data(const Job *job, bool is_finished)
+{
+    const TrainingTask *task = job->settings.task;
+    const uint64_t *joined = job->state.counters.joined;
+    if (joined[JOINED_UNMATCHED] > FEWEST_UNMATCHED &&
+        2 * joined[JOINED_UNMATCHED] > joined[JOINED_IN_TIME])
         log_once("warning: many clicks find no impression; are the ids alike%s?",
                  job->processes ? ", and are both topics partitioned by them" : "");
+    if (task->review)
+        task->review(job->learner.model, job->state.totals, is_finished);
 }
 
-static bool has_no_answers(const Job *job)
+/* The metrics are fresh. */
+static bool log_progress(Loop *loop, Error *error)
 {
-    return job->counts[COUNT_ANSWERLESS] >= job->counts[COUNT_WINDOWS] &&
-           job->counts[COUNT_WINDOWS];
-}
-
-static bool log_progress(Job *job, Loop *loop, Error *error)
-{
-    if (!job_read_metrics(job, error) || !progress_log(job, &loop->logged, error))
+    if (!progress_log(&loop->progress, error))
         return false;
-    milestone_set(&loop->logged, job);
-    watch_join(job);
-    if (has_no_answers(job))
-        log_once("warning: no question has had an answer; are they under the key answers?");
+    review_data(loop->job, false);
     return true;
 }
 
-static bool do_what_is_due(Job *job, Loop *loop, Error *error)
+/* The bar, /metrics and the report. */
+static bool update_displays(Loop *loop, double now, Error *error)
 {
-    double now = clock_seconds();
-    job->seconds += now - loop->counted_until;
-    loop->counted_until = now;
-    if (is_due(&loop->check, job->step, now)) {
-        if (!job_read_metrics(job, error))
-            return false;
-        if (log_terminal_width() && job->step > loop->logged.step)
-            progress_draw(job, &loop->logged);
-        monitor_update(job->monitor, job);
-        history_sample(job->history, job);
-        if (is_due(&loop->report, job->step, now))
-            report_write(job, STAGE_TRAINING);
-    }
-    if (is_due(&loop->log, job->step, now) && !log_progress(job, loop, error))
+    Job *job = loop->job;
+    if (!read_metrics(job, error))
         return false;
-    if (job->is_unfinished)
-        return checkpoint_pump(job, error);
-    if ((job->step != loop->evaluation.step && is_due(&loop->evaluation, job->step, now)) ||
-        job->best.owes_evaluation) {
-        if (!(job->model->text ? best_checkpoint_evaluate(job, error)
-                               : job_evaluate(job, false, NULL, error)) &&
-            !signals_received())
+    ServiceStatus status = {.loader = job->loader,
+                            .inputs = process_group_inputs(job->processes),
+                            .saved_at = job->checkpoints.saved_at,
+                            .published_version = publisher_version(job->publisher),
+                            .is_withholding = publisher_is_withholding(job->publisher)};
+    progress_draw(&loop->progress);
+    monitor_update(job->monitor, &job->learner, &status);
+    history_sample(loop->history, loop->state);
+    if (is_due(&loop->report, loop->state->step, now))
+        report_write(&job->learner, loop->history, STAGE_TRAINING);
+    return true;
+}
+
+/* Sets `value` to the metric that picks the best checkpoint, or to NaN if there is no dev set. */
+static bool measure_dev(Loop *loop, double *value, Error *error)
+{
+    json_decref(loop->last_dev);
+    loop->last_dev = json_object();
+    bool measured = validation_run(&loop->validation, HELD_OUT_DEV, loop->last_dev, error);
+    *value =
+        metric_value(json_object_get(loop->last_dev, "dev"), loop->settings->task->best_metric);
+    return measured;
+}
+
+/* An evaluation that could pick the best stays owed until it is complete, so that a restart repeats
+ * it. A new best is saved at once. */
+static bool evaluate_dev(Loop *loop, Error *error)
+{
+    TrainState *state = loop->state;
+    BestCheckpoint *best = &state->best;
+    if (!loop->settings->keeps_best)
+        return validation_run(&loop->validation, HELD_OUT_DEV, NULL, error);
+    double value = NAN;
+    best->owes_evaluation = true;
+    if (best->evaluated != state->step && !measure_dev(loop, &value, error))
+        return false;
+    best->owes_evaluation = false;
+    if (!isnan(value)) {
+        state->must_save |=
+            best_checkpoint_record(best, state->step, loop->settings->task->best_metric, value);
+        state->unsaved = true;
+    }
+    return true;
+}
+
+static bool is_evaluation_due(Loop *loop, double now)
+{
+    uint64_t step = loop->state->step;
+    bool is_time = step != loop->evaluation.step && is_due(&loop->evaluation, step, now);
+    return is_time || loop->state->best.owes_evaluation;
+}
+
+/* A save by the clock is put off while the one before is being written. A save by steps is not. */
+static bool is_save_due(Loop *loop, double now)
+{
+    const TrainState *state = loop->state;
+    bool may_save = state->unsaved && (!loop->job->checkpoints.saving || loop->save.interval.steps);
+    return (may_save && is_due(&loop->save, state->step, now)) || state->must_save;
+}
+
+static bool publish(Job *job, double now, Error *error)
+{
+    if (!publisher_pump(job->publisher, error))
+        return false;
+    if (!publisher_is_due(job->publisher, now))
+        return true;
+    return read_metrics(job, error) && publisher_begin_due(job->publisher, now, error);
+}
+
+static bool do_what_is_due(Loop *loop, Error *error)
+{
+    Job *job = loop->job;
+    TrainState *state = loop->state;
+    double now = clock_seconds();
+    state->seconds += now - loop->counted_until;
+    loop->counted_until = now;
+
+    if (is_due(&loop->check, state->step, now) && !update_displays(loop, now, error))
+        return false;
+    if (is_due(&loop->log, state->step, now) &&
+        !(read_metrics(job, error) && log_progress(loop, error)))
+        return false;
+    if (state->is_unfinished)
+        return checkpoint_pump(&job->checkpoints, error);
+
+    if (is_evaluation_due(loop, now)) {
+        if (!evaluate_dev(loop, error) && !signals_received())
             return false;
         loop->evaluation.time = loop->counted_until = clock_seconds();
     }
-    /* A save by the clock can wait for the one before; a save by steps cannot. */
-    bool may_save = job->unsaved && (!job->saving || loop->save.interval.steps);
-    if (((may_save && is_due(&loop->save, job->step, now)) || job->must_save) &&
-        !checkpoint_begin(job, error))
+    if (is_save_due(loop, now) && !begin_checkpoint(job, error))
         return false;
-    return checkpoint_pump(job, error) && publisher_tend(job->publisher, now, error);
+    return checkpoint_pump(&job->checkpoints, error) && publish(job, now, error);
 }
 
-static StopReason run_loop(Job *job, Loop *loop, Error *error)
+static StopReason take_step(Job *job, Error *error)
 {
-    uint64_t last = job->config->train.max_steps;
-    if (job->best.owes_evaluation && !do_what_is_due(job, loop, error))
+    stepper_set_busy(job->stepper, job->checkpoints.saving || publisher_is_busy(job->publisher));
+    return job->coordinator ? coordinator_step(job->coordinator, error)
+                            : step_take(job->stepper, &job->rejects, error);
+}
+
+static StopReason run_loop(Loop *loop, Error *error)
+{
+    const Config *config = loop->settings->config;
+    const TrainState *state = loop->state;
+    if (state->best.owes_evaluation && !do_what_is_due(loop, error))
         return STOP_REASON_BROKEN;
-    while (job->is_unfinished ||
-           ((!last || job->step < last) && !best_checkpoint_is_impatient(job))) {
-        if (signals_received() && !job->is_unfinished)
-            return STOP_REASON_STOPPED;
-        StopReason ending = job->processes ? process_group_lead(job, error) : step_take(job, error);
-        if (ending || !do_what_is_due(job, loop, error))
-            return ending ? ending : STOP_REASON_BROKEN;
+    for (;;) {
+        if (!state->is_unfinished) {
+            if (best_checkpoint_is_out_of_patience(&state->best, config->train.patience)) {
+                log_info("stopping early, after %" PRIu64 " evaluations without a new best",
+                         state->best.stale);
+                return STOP_REASON_DONE;
+            }
+            if (config->train.max_steps && state->step >= config->train.max_steps)
+                return STOP_REASON_DONE;
+            if (signals_received())
+                return STOP_REASON_STOPPED;
+        }
+        StopReason reason = take_step(loop->job, error);
+        if (reason != STOP_REASON_NONE)
+            return reason;
+        if (!do_what_is_due(loop, error))
+            return STOP_REASON_BROKEN;
     }
-    if (best_checkpoint_is_impatient(job))
-        log_info("stopping early, after %" PRIu64 " evaluations without a new best",
-                 job->best.stale);
-    return STOP_REASON_DONE;
 }
 
-/* A text job's last weights too may be its best. */
-static StopReason evaluate_last(Job *job, Loop *loop, Error *error)
+/* The last weights too may be the best. */
+static StopReason evaluate_last_step(Loop *loop, Error *error)
 {
-    if (!job->model->text || !job->step)
-        return STOP_REASON_DONE;
-    if (!process_group_cut(job, true, error) || !log_progress(job, loop, error))
+    if (!pause_training(loop->job, error) || !log_progress(loop, error))
         return STOP_REASON_BROKEN;
-    return best_checkpoint_evaluate(job, error) ? STOP_REASON_DONE
-           : signals_received()                 ? STOP_REASON_STOPPED
-                                                : STOP_REASON_BROKEN;
+    if (evaluate_dev(loop, error))
+        return STOP_REASON_DONE;
+    return signals_received() ? STOP_REASON_STOPPED : STOP_REASON_BROKEN;
 }
 
 /* A job that fails before its first step leaves no checkpoint, so that its config can still be
- * changed freely. A live input is the exception, since it has to get past its bad message. */
-static bool wind_up(Job *job, Loop *loop, Error *error)
+ * changed freely. A job that has skipped a bad record is the exception, since a live input has to
+ * get past that record. */
+static bool save_and_publish(Loop *loop, Error *error)
 {
-    if (!process_group_cut(job, true, error) || !log_progress(job, loop, error))
+    Job *job = loop->job;
+    const TrainState *state = loop->state;
+    if (!pause_training(job, error) || !log_progress(loop, error))
         return false;
-    bool has_news = job->unsaved && (job->step || job->counters.bad);
-    return (!has_news || checkpoint_begin(job, error)) && checkpoint_finish(job, error) &&
-           publisher_flush(job->publisher, error);
+    if (state->unsaved && (state->step || state->counters.bad) && !begin_checkpoint(job, error))
+        return false;
+    return checkpoint_finish(&job->checkpoints, error) && publisher_flush(job->publisher, error);
 }
 
-static void report_reading(const Job *job)
+/* Settles model/: it becomes the mean of the last epochs if that is no worse on dev, and otherwise
+ * stays the best checkpoint. Sets dev in `results`, if it is known how that model does there. */
+static bool choose_final_model(Loop *loop, json_t *results, Error *error)
 {
-    const _Atomic uint64_t *counts = job->counts;
-    if (counts[COUNT_TRUNCATED] || counts[COUNT_DROPPED])
-        log_info("of %" PRIu64 " records read, %" PRIu64 " were truncated and %" PRIu64 " dropped",
-                 counts[COUNT_RECORDS], counts[COUNT_TRUNCATED], counts[COUNT_DROPPED]);
-    if (counts[COUNT_ANSWERLESS] && !has_no_answers(job))
-        log_info("%.1f%% of the windows had no answer; data.answerless thins those",
-                 100 * (double)counts[COUNT_ANSWERLESS] / (double)counts[COUNT_WINDOWS]);
+    Job *job = loop->job;
+    Model *model = job->learner.model;
+    const TrainState *state = loop->state;
+    const Retention *retention = &state->best.retention;
+    size_t averaged = 0, epochs = loop->settings->averaged_epochs;
+    if (epochs > 1 &&
+        !weight_average(model, &job->output, retention, state->step, epochs, &averaged, error))
+        return false;
+    if (averaged > 1) {
+        double value;
+        loop->validation.coordinator = NULL;
+        if (!measure_dev(loop, &value, error))
+            return false;
+        if (!(value < state->best.value)) {
+            log_info("the model is the mean of the last %zu epochs' weights", averaged);
+            json_object_update(results, loop->last_dev);
+            return weight_average_save(model, &job->output,
+                                       snapshots_describe_model(&job->snapshots), averaged, error);
+        }
+    } else if (retention->model == state->step) {
+        json_object_update(results, loop->last_dev);
+    }
+    uint64_t step;
+    if (!validation_use_saved(&loop->validation, job->output.model.text, &step, error))
+        return false;
+    if (retention->model)
+        log_info("the model is that of step %" PRIu64 ", which was the best on dev", step);
+    return true;
 }
 
-static void report_end(const Job *job, uint64_t first_step)
+static bool evaluate_final_model(Loop *loop, json_t *results, Error *error)
 {
-    Metrics metrics = metrics_of_accumulator(job->totals, NULL);
-    uint64_t bad = job->counters.bad;
-    log_status(NULL);
-    if (job->step == first_step)
-        log_info("the job is finished at step %" PRIu64 ", and there is nothing new to train on",
-                 job->step);
-    else if (job->model->text)
-        log_info("trained %" PRIu64 " examples in %" PRIu64 " steps: loss %.4f; the model is in %s",
-                 job->examples, job->step, metrics.loss, job->output.model.text);
-    else
-        log_info("trained %" PRIu64 " examples in %" PRIu64
-                 " steps: loss %.4f  auc %.4f  %zu ids; the model is in %s",
-                 job->examples, job->step, metrics.loss, metrics.auc, (size_t)job->counters.ids,
-                 job->output.model.text);
-    if (bad)
-        log_warning("%" PRIu64 " bad record%s skipped, and kept in %s", bad,
-                    bad == 1 ? " was" : "s were", job->rejects.path);
-    if (job->model->text)
-        report_reading(job);
-    else if (job->totals->actual == 0 || job->totals->actual == job->totals->weight)
-        log_warning("every label was %s; is [fields] right about the label?",
-                    job->totals->actual == 0 ? "negative" : "positive");
+    if (loop->settings->keeps_best && loop->state->step &&
+        !choose_final_model(loop, results, error))
+        return false;
+    if (!json_object_get(results, "dev") &&
+        !validation_run(&loop->validation, HELD_OUT_DEV, results, error))
+        return false;
+    return validation_run(&loop->validation, HELD_OUT_TEST, results, error);
+}
+
+/* A job that has trained gets its summary and its report, however it ended. */
+static bool summarise(Loop *loop, json_t *results, bool is_finished, Error *error)
+{
+    const Job *job = loop->job;
+    if (job->coordinator)
+        json_object_set_new(results, "dist", coordinator_summary(job->coordinator));
+    if (!summary_write(&job->learner, results, error))
+        return false;
+    history_sample(loop->history, loop->state);
+    report_write(&job->learner, loop->history, is_finished ? STAGE_FINISHED : STAGE_STOPPED);
+    return true;
+}
+
+static bool lead(Loop *loop, Error *error)
+{
+    Job *job = loop->job;
+    const TrainState *state = loop->state;
+    uint64_t first_step = state->step;
+    log_info("training %s on %s", loop->settings->config->model.type,
+             job->learner.devices.chosen->description);
+
+    StopReason reason = run_loop(loop, error);
+    if (reason == STOP_REASON_DONE && loop->settings->keeps_best && state->step)
+        reason = evaluate_last_step(loop, error);
+    if (reason == STOP_REASON_BROKEN || !save_and_publish(loop, error))
+        return false;
+
+    json_t *results = json_object();
+    bool is_finished = false;
+    if (reason == STOP_REASON_DONE) {
+        progress_log_end(&job->learner, first_step, job->output.model.text, job->rejects.path);
+        review_data(job, true);
+        is_finished = evaluate_final_model(loop, results, error);
+    } else if (state->step) {
+        log_info("stopped at step %" PRIu64 ", which is saved; run again to go on", state->step);
+    }
+    bool is_summarised = state->step && summarise(loop, results, is_finished, error);
+    json_decref(results);
+    if (is_finished && !state->step)
+        return error_set(error, "no example was left to train on");
+    return reason == STOP_REASON_STOPPED || (is_finished && is_summarised);
 }
 
 bool job_train(Job *job, Error *error)
 {
-    if (!process_group_is_leader(job))
-        return process_group_follow(job, error);
-    const __typeof__(job->config->train) *train = &job->config->train;
-    uint64_t first = job->step;
+    profile_start(&job->learner.profile, job->loader,
+                  job->processes ? job->processes->messenger : NULL);
+    if (!process_group_is_leader(job->processes))
+        return worker_run(&job->worker, &job->snapshots, error);
+
+    const __typeof__(job->settings.config->train) *train = &job->settings.config->train;
+    uint64_t step = job->state.step;
     double now = clock_seconds();
     Loop *loop = memory_allocate(1, sizeof *loop);
-    loop->check = (Timer){CHECK_EVERY, first, 0};
-    loop->report = (Timer){REPORT_EVERY, first, 0};
-    loop->log = (Timer){train->log_every, first, now};
-    loop->evaluation = (Timer){train->eval_every, first, now};
-    loop->save = (Timer){train->save_every, first, now};
-    loop->counted_until = job->spent_until = now;
-    milestone_set(&loop->logged, job);
-    job->history = history_open(job);
-    log_info("training %s on %s", job->config->model.type, job->devices.chosen->description);
+    loop->job = job;
+    loop->settings = &job->settings;
+    loop->state = &job->state;
+    loop->check = (Timer){CHECK_EVERY, step, 0};
+    loop->report = (Timer){REPORT_EVERY, step, 0};
+    loop->log = (Timer){train->log_every, step, now};
+    loop->evaluation = (Timer){train->eval_every, step, now};
+    loop->save = (Timer){train->save_every, step, now};
+    loop->counted_until = now;
+    progress_start(&loop->progress, &job->learner, job->loader, &job->metrics);
+    loop->history = history_open(job->settings.task, job->output.folder, &job->state);
+    loop->validation =
+        (Validation){&job->learner, &job->metrics, loop->history, job->coordinator, NULL};
 
-    StopReason ending = run_loop(job, loop, error);
-    if (ending == STOP_REASON_DONE)
-        ending = evaluate_last(job, loop, error);
-    bool saved = ending != STOP_REASON_BROKEN && wind_up(job, loop, error);
+    bool trained = lead(loop, error);
+    validation_close(&loop->validation);
+    history_close(loop->history);
+    json_decref(loop->last_dev);
     free(loop);
-    if (saved && ending == STOP_REASON_DONE)
-        report_end(job, first);
-    else if (saved && job->step)
-        log_info("stopped at step %" PRIu64 ", which is saved; run again to go on", job->step);
-
-    json_t *results = json_object();
-    bool done =
-        saved && ending == STOP_REASON_DONE &&
-        (!job->model->text || !job->step || best_checkpoint_conclude(job, results, error)) &&
-        (json_object_size(results) || job_evaluate(job, false, results, error)) &&
-        job_evaluate(job, true, results, error);
-    bool summarised = saved && job->step && job_summarise(job, results, error);
-    json_decref(results);
-    if (summarised) {
-        history_sample(job->history, job);
-        report_write(job, done ? STAGE_FINISHED : STAGE_STOPPED);
-    }
-    return (done && summarised) || (saved && ending == STOP_REASON_STOPPED) ||
-           (done && !job->step && error_set(error, "no example was left to train on"));
+    return trained;
 }

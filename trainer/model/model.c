@@ -1,7 +1,6 @@
-#include "trainer/model/ctr/network.h"
+#include "trainer/model/model.h"
 
 #include "pipeline/base/memory.h"
-#include "trainer/model/text/text.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -27,8 +26,8 @@ Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size
 
     /* A gradient and a copy for saving come on top. */
     size_t bytes = rows * columns * sizeof(float),
-           states = rule_states(model->training.rules[KIND_DENSE]);
-    size_t floats = 0, most = model->text ? 0 : model->training.most_floats;
+           states = rule_states(model->options.rules[KIND_DENSE]);
+    size_t floats = 0, most = model->options.most_floats;
     for (const Parameter *at = model->parameters; most && at <= parameter; at++)
         floats += at->rows * at->columns;
     if (floats > most)
@@ -40,52 +39,53 @@ Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size
     else if ((parameter->value = device->allocate(device, bytes, error)) &&
              (parameter->state = device->allocate(device, bytes * states, error)))
         return parameter;
-    error_hint(error, model->text ? "Choose a smaller model."
-                                  : "Lower model.hidden or model.embedding_dim.");
+    error_hint(error, model_has_sparse_features(model)
+                          ? "Lower model.hidden or model.embedding_dim."
+                          : "Choose a smaller model.");
     return NULL;
 }
 
-static size_t lay_out_row(Model *model, Group group)
+static size_t lay_out_row(Model *model, Group group, const Segment starts[SPARSE_KINDS])
 {
-    size_t widths[SPARSE_KINDS] = {model->spec.row_layouts[group].has_wide ? model->schema.labels
-                                                                           : 0,
+    size_t widths[SPARSE_KINDS] = {model->spec.row_layouts[group].has_wide ? model->outputs : 0,
                                    model->spec.row_layouts[group].dim};
     size_t floats = 0;
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
         Segment *segment = &model->embeddings[group].segments[kind];
-        *segment = model->network->starts[kind];
+        *segment = starts[kind];
         segment->offset = floats;
         segment->width = widths[kind];
-        floats += widths[kind] * (1 + rule_states(model->training.rules[kind]));
+        floats += widths[kind] * (1 + rule_states(model->options.rules[kind]));
     }
-    return floats + model->training.extra_floats;
+    return floats + model->options.extra_floats;
 }
 
 /* Each table's share of the memory is by its features and the size of its rows. */
-static bool add_tables(Model *model, const Devices *devices, Error *error)
+bool model_add_tables(Model *model, const Segment starts[SPARSE_KINDS], const Devices *devices,
+                      Error *error)
 {
     TablePlacement placement = model->config->table.placement;
     size_t floats[GROUPS];
     double shares[GROUPS], total = 0;
     for (Group group = 0; group < GROUPS; group++) {
-        floats[group] = lay_out_row(model, group);
+        floats[group] = lay_out_row(model, group, starts);
         total += shares[group] = (double)model->spec.sizes[group] * (double)(floats[group] + 6);
     }
     for (Group group = 0; group < GROUPS; group++) {
         Embeddings *embeddings = &model->embeddings[group];
-        TablePolicy policy = model->training.policy;
+        TablePolicy policy = model->options.policy;
         if (!model->spec.sizes[group])
             continue;
         policy.max_memory =
             (uint64_t)((double)(policy.max_memory ? policy.max_memory : machine_memory()) *
                        shares[group] / total);
-        embeddings->seed = random_mix(model->training.seed);
+        embeddings->seed = random_mix(model->options.seed);
         embeddings->device = model->device;
         embeddings->host = devices->host;
         embeddings->pool = devices->pool;
         embeddings->must_mirror = placement == TABLE_PLACEMENT_DEVICE;
         embeddings->placement = model->device->is_host ? PLACEMENT_SHARED
-                                : model->training.rows_on_host || placement == TABLE_PLACEMENT_HOST
+                                : model->options.rows_on_host || placement == TABLE_PLACEMENT_HOST
                                     ? PLACEMENT_TRAVELLING
                                     : PLACEMENT_MIRRORED;
         model->collator.spare_floats[group] = model->device->is_host ? 0 : floats[group] + 1;
@@ -95,30 +95,12 @@ static bool add_tables(Model *model, const Devices *devices, Error *error)
     return true;
 }
 
-static bool add_input_stage(Model *model, Error *error)
-{
-    Device *device = model->device;
-    const FeatureSpec *spec = &model->spec;
-    if (!(model->slots = device->allocate(device, 2 * spec->count * sizeof(BagSlot), error)) ||
-        !(model->moments = device->allocate(device, 3 * spec->numbers * sizeof(double), error)))
-        return false;
-    BagSlot *slots = memory_allocate(2 * spec->count, sizeof *slots);
-    for (size_t i = 0; i < spec->count; i++) {
-        uint32_t dim = (uint32_t)spec->row_layouts[spec->features[i].group].dim;
-        slots[i] = (BagSlot){dim ? spec->features[i].column : 0, dim};
-        slots[spec->count + i] = (BagSlot){0, dim};
-    }
-    device->upload(device, model->slots, slots, 2 * spec->count * sizeof *slots);
-    free(slots);
-    return true;
-}
-
 static bool freeze(Model *model, const char *pattern, Error *error)
 {
     Bytes names = {0};
     bool matched = false;
-    for (size_t i = model->text ? SPARSE_KINDS : 0; i < SPARSE_KINDS + model->parameter_count;
-         i++) {
+    for (size_t i = model_has_sparse_features(model) ? 0 : SPARSE_KINDS;
+         i < SPARSE_KINDS + model->parameter_count; i++) {
         Parameter *parameter = i < SPARSE_KINDS ? NULL : &model->parameters[i - SPARSE_KINDS];
         const char *name = parameter ? parameter->name : SPARSE_NAMES[i];
         if (parameter && parameter->is_constant)
@@ -135,65 +117,6 @@ static bool freeze(Model *model, const char *pattern, Error *error)
     return matched;
 }
 
-/* A batch's activations and their gradients, and its rows in the ring, are known in advance. */
-static bool check_batch_fits(const Model *model, Error *error)
-{
-    const Config *config = model->config;
-    double floats = 3 * (double)(model->spec.deep_columns + model->spec.numbers) +
-                    48 * (double)model->spec.count;
-    for (size_t i = 0; i < model->parameter_count; i++)
-        floats += model->parameters[i].is_bias ? 2 * (double)model->parameters[i].columns : 0;
-    double fitting =
-        (double)model->device->memory_available(model->device) / (floats * sizeof(float) * 1.5);
-    if ((double)config->train.batch_size <= fitting)
-        return true;
-    error_usage(error, "a batch of %zu examples does not fit in the memory of %s",
-                (size_t)config->train.batch_size, model->device->description);
-    return error_hint(error, "Lower train.batch_size to %.0f or less.", fitting * 0.9);
-}
-
-static bool add_towers(Model *model, Error *error)
-{
-    const char *given = model->config->train.label_weights;
-    Strings weights = {0};
-    if (given)
-        strings_split(&weights, given, ',');
-    bool valid = !given || weights.count == model->schema.labels, built = true;
-    for (size_t i = 0; valid && built && i < model->schema.labels; i++) {
-        char *end = "";
-        float weight = model->towers[i].loss_weight = given ? strtof(weights.items[i], &end) : 1;
-        valid = !*end && weight >= 0 && weight < 1e9F && (!given || *weights.items[i]);
-        built = model->network->build(model, &model->towers[i], error);
-    }
-    strings_free(&weights);
-    return built &&
-           (valid ||
-            error_usage(error, "train.label_weights needs a number for each of the %u labels",
-                        model->schema.labels));
-}
-
-static bool build_for_clicks(Model *model, const Devices *devices, Error *error)
-{
-    return schema_build(&model->schema, model->config, error) &&
-           (!(model->schema.roles & (ROLE_TEXT | ROLE_ANSWER | ROLE_OFFSET)) ||
-            error_usage(error,
-                        "[fields] has texts, so job.task must be classify, mrc or translate")) &&
-           feature_spec_build(&model->spec, model->config, &model->schema, model->network->needs,
-                              error) &&
-           add_tables(model, devices, error) && add_input_stage(model, error) &&
-           add_towers(model, error) && check_batch_fits(model, error);
-}
-
-bool model_check_type(const Config *config, Error *error)
-{
-    const char *type = config->model.type, *task = config->job.task;
-    return (string_equals(task, "ctr")
-                ? network_find(type) != NULL
-                : !network_find(type) &&
-                      string_equals(task, "translate") == string_equals(type, "transformer")) ||
-           error_usage(error, "model.type = %s is not for job.task = %s", type, task);
-}
-
 DeviceOptions model_device_options(const Config *config, uint32_t gpu)
 {
     return (DeviceOptions){.device = config->job.device,
@@ -203,24 +126,29 @@ DeviceOptions model_device_options(const Config *config, uint32_t gpu)
                            .gpu = gpu};
 }
 
-Model *model_create(const Config *config, json_t *files, const Training *training,
+Model *model_create(const Config *config, json_t *files, const ModelOptions *options,
                     const Devices *devices, Error *error)
 {
+    const Task *task = task_of(config);
     Model *model = memory_allocate(1, sizeof *model);
     model->config = config;
-    model->network = network_find(config->model.type);
-    model->training = *training;
+    model->task = task;
+    model->options = *options;
     model->device = devices->chosen;
+    model->files = json_incref(files);
+    model->outputs = 1;
+    model->main_kind = KIND_DENSE;
     model->collator =
-        (Collator){.spec = &model->spec,
+        (Collator){.collate = task->collate,
+                   .model = model,
                    .device = model->device,
                    .host = devices->host,
-                   .counts = training->policy.admit_after > 1,
-                   .pieces = config->train.accumulate,
+                   .micro_batches = config->train.accumulate,
+                   .counts = options->policy.admit_after > 1,
                    .drops = config->model.dropout > 0 || config->model.embedding_dropout > 0};
-    bool built = model_check_type(config, error) &&
-                 (config_is_text(config) ? text_model_build(model, files, error)
-                                         : build_for_clicks(model, devices, error));
+    bool built = task_check_model_type(config, error) &&
+                 task->build_schema(&model->schema, config, error) &&
+                 task->build(model, devices, error);
     for (size_t i = 0; built && i < config->train.freeze.count; i++)
         built = freeze(model, config->train.freeze.items[i], error);
     if (built)
@@ -238,16 +166,33 @@ void model_destroy(Model *model)
         device->release(device, model->parameters[i].value);
         device->release(device, model->parameters[i].state);
     }
-    device->release(device, model->slots);
     device->release(device, model->moments);
     for (Group group = 0; group < GROUPS; group++)
         embeddings_free(&model->embeddings[group]);
-    text_model_free(model);
+    if (model->body)
+        model->task->destroy(model);
+    json_decref(model->files);
     feature_spec_free(&model->spec);
     schema_free(&model->schema);
     strings_free(&model->columns);
     free(model->format);
     free(model);
+}
+
+Decoding model_decoding(const Model *model)
+{
+    return (Decoding){.config = model->config,
+                      .schema = &model->schema,
+                      .codec = model->codec,
+                      .formats = model->task->formats};
+}
+
+Features *model_collate_nothing(const Model *model, Features *features)
+{
+    if (!features->slice.offsets)
+        examples_init(&features->slice, &model->schema);
+    features_collate(&model->collator, &features->slice, features);
+    return features;
 }
 
 size_t model_id_count(const Model *model)
@@ -256,4 +201,11 @@ size_t model_id_count(const Model *model)
     for (Group group = 0; group < GROUPS; group++)
         count += model->embeddings[group].table ? model->embeddings[group].table->count : 0;
     return count;
+}
+
+void model_restamp_tables(Model *model, uint64_t clock)
+{
+    for (Group group = 0; group < GROUPS; group++)
+        if (model->embeddings[group].table)
+            table_restamp(model->embeddings[group].table, clock);
 }

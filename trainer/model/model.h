@@ -1,11 +1,12 @@
-/* A model: its weights, dense and sparse, with their optimiser state. Running it needs a
- * Pass, of which a model on the CPU may have many at once, so long as none of them learns. */
+/* A model is what every task's network is made of: dense parameters, embedding tables, and the
+ * optimiser state of both. The task builds it, and keeps its own parts in `body`. A Pass runs it.
+ */
 #pragma once
 
-#include "pipeline/base/json.h"
 #include "trainer/model/embedding/placement.h"
+#include "trainer/model/task.h"
 
-enum { MOST_PARAMETERS = 1280, MOST_HIDDEN = 16, MOST_CROSS_LAYERS = 8 };
+enum { MOST_PARAMETERS = 1280, MOST_BUFFERS = 4 };
 
 /* What a parameter's rows or columns stand for, where that depends on the fields. */
 typedef enum Axis { AXIS_FIXED, AXIS_NUMBERS, AXIS_INPUT, AXIS_PAIRS } Axis;
@@ -27,64 +28,99 @@ typedef struct Layer {
     Parameter *weight, *bias;
 } Layer;
 
-/* The layers for one label. A network uses those that it needs. */
-typedef struct Tower {
-    Layer deep[MOST_HIDDEN], wide, head, difference, bottom[2], crosses[MOST_CROSS_LAYERS][2];
-    size_t depth, cross_count;
-    Parameter *output_bias; /* which starts at the label's rate; may be NULL */
-    float loss_weight;
-} Tower;
+/* A matrix on the device that is saved with the model, and is not learned by gradient. */
+typedef struct ModelBuffer {
+    const char *name;
+    void *memory;
+    size_t rows, columns;
+    bool is_double;
 
-/* What a model needs to know of how it is trained. Zeroed, it is one for scoring. */
-typedef struct Training {
+    /* If not 0, the buffer is training state that the trainers divide by rows. Only checkpoints
+     * have it, and this process holds the rows from `first_row` on. */
+    size_t all_rows, first_row;
+} ModelBuffer;
+
+/* How a model is going to be trained. Zeroed, it is a model for scoring. */
+typedef struct ModelOptions {
     Rule rules[KINDS];
-    TablePolicy policy; /* its memory is shared out among the tables */
+    TablePolicy policy; /* its memory is divided among the tables */
     uint64_t seed;
-    size_t most_floats; /* of a click model's layers, if a file is to fill them; or 0 */
+    size_t most_floats; /* if not 0, a file is to fill the model, and cannot hold more weights */
 
-    /* Where the model is spread over processes. */
+    /* For a model that is spread over processes. */
     Partition rows;      /* the keys that it takes from a file, by partition_of_key */
     bool rows_on_host;   /* whatever table.placement says */
     size_t extra_floats; /* of state at the end of each row, for Downpour */
-    Partition lanes;     /* of a batch, whose memory it keeps; with no size, none */
-} Training;
+    Partition lanes;     /* the lanes of a batch whose memory it keeps; with no size, none */
+} ModelOptions;
 
 typedef struct Model {
     const Config *config;
-    const struct Network *network;
-    Training training;
-    Schema schema;
-    FeatureSpec spec;
-    Collator collator;
+    const Task *task;
+    ModelOptions options;
     Device *device;
+    void *body; /* the task's own */
 
-    Embeddings embeddings[GROUPS]; /* without a table where the group is empty */
-    bool frozen[SPARSE_KINDS];
-    BagSlot *slots;  /* on the device, like the moments: side by side, and then all in one place */
-    double *moments; /* of the numbers */
+    /* How its inputs are read. */
+    Schema schema;
+    json_t *files;      /* its config.json and tokenizer, as in hf_files.h; or NULL */
+    const Codec *codec; /* NULL if the fields are decoded to ids and numbers */
+    Collator collator;
+    char *format;    /* that of its training data, so that data without a header are read alike */
+    Strings columns; /* and their header's names */
+
+    size_t outputs; /* how many losses it has, each with its own metrics; up to MOST_LABELS */
+
+    /* If set, the first batch sets each of these to the logit of its label's rate. */
+    Parameter *output_biases[MOST_LABELS];
 
     Parameter parameters[MOST_PARAMETERS];
     size_t parameter_count;
-    Tower towers[MOST_LABELS];
+    ModelBuffer buffers[MOST_BUFFERS];
+    size_t buffer_count;
+    bool keeps_state_in_trainers; /* from batch to batch, so parameter servers cannot train it */
 
-    struct TextModel *text; /* NULL for a click model */
-
-    /* How its training data were written, so that data without a header are read alike. */
-    char *format;
-    Strings columns;
+    /* Its sparse features, if it has any. */
+    FeatureSpec spec;
+    Embeddings embeddings[GROUPS]; /* without a table where the group is empty */
+    bool frozen[SPARSE_KINDS];
+    double *moments; /* on the device: those of the numbers, as in Standardize */
+    Kind main_kind;  /* of the weights that do most of its work */
 } Model;
 
 /* From job.device, job.device_plugin, job.threads and train.precision. */
 DeviceOptions model_device_options(const Config *config, uint32_t gpu);
 
-/* Reads [fields], [model], train.freeze and table.placement. The config and devices outlive it. A
- * text model is as its `files` say, which are as in companions.h; a click model has none. */
-Model *model_create(const Config *config, json_t *files, const Training *training,
+/* Has the config's task build it, and applies train.freeze. The config and the devices outlive it.
+ * `files` may be NULL. */
+Model *model_create(const Config *config, json_t *files, const ModelOptions *options,
                     const Devices *devices, Error *error);
 void model_destroy(Model *model);
 
-/* Whether model.type suits job.task. */
-bool model_check_type(const Config *config, Error *error);
+/* For Task.build. A parameter starts as zeros. */
+Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size_t columns,
+                               bool is_bias, Error *error);
+
+/* For Task.build: adds a table for each group of model->spec. New rows are drawn as `starts` say.
+ */
+bool model_add_tables(Model *model, const Segment starts[SPARSE_KINDS], const Devices *devices,
+                      Error *error);
+
+/* For labelled records. */
+Decoding model_decoding(const Model *model);
+
+/* A batch of no examples, for a process that has none in this step. */
+Features *model_collate_nothing(const Model *model, Features *features);
+
+size_t model_id_count(const Model *model);
+
+/* table_restamp, for each of its tables. */
+void model_restamp_tables(Model *model, uint64_t clock);
+
+static inline bool model_has_sparse_features(const Model *model)
+{
+    return model->spec.count > 0;
+}
 
 static inline bool parameter_is_learned(const Parameter *parameter)
 {
@@ -97,76 +133,3 @@ static inline bool model_learns(const Model *model, Group group, Kind kind)
     return model->embeddings[group].segments[kind].width && model->embeddings[group].table &&
            !model->frozen[kind];
 }
-
-/* A text model has one. */
-static inline size_t model_label_count(const Model *model)
-{
-    return model->text ? 1 : model->schema.labels;
-}
-
-size_t model_id_count(const Model *model);
-
-typedef struct Pass Pass;
-
-/* Where a pass gets its rows, if other processes hold them. */
-typedef struct Remote Remote;
-struct Remote {
-    bool (*look_up)(Remote *remote, Features *features,
-                    Error *error);             /* for scoring: begins and sends */
-    void (*fetch)(Remote *remote, Pass *pass); /* sets the vectors */
-};
-
-/* One batch on its way through a model. Its tape's device is the model's, or another CPU. */
-struct Pass {
-    Tape tape;
-    Model *model;
-    Remote *remote; /* or NULL */
-    Features *features;
-    ptrdiff_t moved; /* from the parcel to the device's copy */
-    bool learns_moments;
-    uint64_t seed; /* of the dropout */
-    size_t label;  /* whose tower is being run */
-    Tensor parameters[MOST_PARAMETERS];
-    float *gradients; /* those of the parameters, in their order, in one run */
-    size_t gradient_count;
-    Tensor *vectors[GROUPS][SPARSE_KINDS]; /* by the batch's distinct keys */
-
-    /* The keys that were looked up in this model's own tables: usually the batch's, or else
-     * NULL. */
-    Features *visited;
-    ptrdiff_t visited_moved;
-    Lookup lookups[GROUPS];
-};
-
-/* Looks up the batch's rows. Only `learning` changes the tables, and only then does `clock`
- * count. */
-bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uint64_t clock,
-                Error *error);
-
-/* Starts the batch on its way to the device. */
-void pass_send(Pass *pass);
-
-/* False if the tape or the device has failed. It does not wait. */
-bool pass_is_healthy(const Pass *pass, Error *error);
-
-/* Starts the tape, and puts the parameters and the visited rows on it. pass_run does this. */
-void pass_open(Pass *pass, bool learning);
-
-/* Starts the tape again, for another piece of the batch, whose gradients are then added. */
-void pass_reopen(Pass *pass);
-
-/* Frees its tape too. */
-void pass_free(Pass *pass);
-
-/* Runs the towers, and tallies each one's loss in `loss.tally`, which has one for each label if it
- * is set. When learning it leaves the gradients on the pass. It may be run again on the same
- * batch. */
-void pass_run(Pass *pass, bool learning, Logistic loss);
-
-/* The same bags, where the device has them. */
-Bags bags_staged(Bags bags, ptrdiff_t moved);
-
-/* Scores a prepared batch, and waits for the logits, which are [labels][rows]. */
-bool pass_score(Pass *pass, Model *model, Features *features, float *logits, Error *error);
-
-float probability_of(float logit);

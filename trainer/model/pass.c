@@ -1,8 +1,6 @@
-#include "trainer/model/ctr/network.h"
+#include "trainer/model/pass.h"
 
 #include "pipeline/base/memory.h"
-
-#include <math.h>
 
 bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uint64_t clock,
                 Error *error)
@@ -27,6 +25,16 @@ void pass_send(Pass *pass)
     pass->moved = pass->visited_moved =
         (ptrdiff_t)((uintptr_t)device->stage(device, staging, pass->features->size) -
                     (uintptr_t)staging);
+}
+
+bool pass_begin_scoring(Pass *pass, Model *model, Features *features, Error *error)
+{
+    if (pass->remote)
+        return pass->remote->look_up(pass->remote, features, error);
+    if (!pass_begin(pass, model, features, false, 0, error))
+        return false;
+    pass_send(pass);
+    return true;
 }
 
 bool pass_is_healthy(const Pass *pass, Error *error)
@@ -95,31 +103,15 @@ void pass_open(Pass *pass, bool learning)
         pass->remote->fetch(pass->remote, pass);
 }
 
-static void run_towers(Pass *pass, bool learning, Tensor *logits[MOST_LABELS])
+Tensor *pass_parameter(Pass *pass, const Parameter *parameter)
 {
-    const Model *model = pass->model;
-    pass_open(pass, learning);
-    for (pass->label = 0; pass->label < model->schema.labels; pass->label++) {
-        logits[pass->label] = model->network->forward(&model->towers[pass->label], pass);
-        pass->learns_moments = false;
-    }
+    return parameter ? &pass->parameters[parameter - pass->model->parameters] : NULL;
 }
 
-void pass_run(Pass *pass, bool learning, Logistic loss)
+Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation)
 {
-    const Features *features = pass->features;
-    Tensor *logits[MOST_LABELS] = {0};
-    run_towers(pass, learning, logits);
-    loss.weights = staged_at(features->weights, pass->moved);
-    for (size_t i = 0; i < pass->model->schema.labels; i++) {
-        Logistic own = loss;
-        own.labels = staged_at(features->labels + i * features->rows, pass->moved);
-        own.scale *= pass->model->towers[i].loss_weight;
-        own.kept = i ? 0 : loss.kept; /* the first label chose the sample */
-        own.accumulator = loss.accumulator ? loss.accumulator + i : NULL;
-        tape_logistic_loss(&pass->tape, logits[i], own);
-    }
-    tape_backward(&pass->tape);
+    return tape_linear(&pass->tape, x, pass_parameter(pass, layer.weight),
+                       pass_parameter(pass, layer.bias), activation);
 }
 
 Bags bags_staged(Bags bags, ptrdiff_t moved)
@@ -132,27 +124,4 @@ Bags bags_staged(Bags bags, ptrdiff_t moved)
     bags.uses = staged_at(bags.uses, moved);
     bags.use_rows = staged_at(bags.use_rows, moved);
     return bags;
-}
-
-bool pass_score(Pass *pass, Model *model, Features *features, float *logits, Error *error)
-{
-    Device *device = pass->tape.device;
-    if (pass->remote ? !pass->remote->look_up(pass->remote, features, error)
-                     : !pass_begin(pass, model, features, false, 0, error))
-        return false;
-    if (!pass->remote)
-        pass_send(pass);
-    Tensor *results[MOST_LABELS] = {0};
-    run_towers(pass, false, results);
-    if (!pass_is_healthy(pass, error))
-        return false;
-    for (size_t i = 0; i < MOST_LABELS && results[i]; i++)
-        device->download(device, logits + i * features->rows, results[i]->data,
-                         features->rows * sizeof *logits);
-    return device->is_healthy(device, error);
-}
-
-float probability_of(float logit)
-{
-    return (float)(1 / (1 + exp(-(double)logit)));
 }

@@ -88,16 +88,11 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
                       error.message);
 
     text->size = 0;
-    if (scores.lines)
-        bytes_append(text, scores.lines->data, scores.lines->size);
-    for (size_t i = 0; !scores.lines && i < scores.count * scores.labels; i++) {
-        probability_append(text, scores.probabilities[i]);
-        text->data[text->size - 1] = (i + 1) % scores.labels ? '\t' : '\n';
-    }
+    predictions_print(scores.predictions, text);
     char version[24];
     snprintf(version, sizeof version, "%" PRIu64, scores.version);
     server->outcomes[OUTCOME_OK]++;
-    server->rows += scores.count;
+    server->rows += scores.predictions->count;
     server->microseconds += (uint64_t)((clock_seconds() - start) * 1e6);
     return http_reply(connection, MHD_HTTP_OK, text->data, text->size,
                       (const char *const[]){"X-Model-Version", version, NULL});

@@ -2,7 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
-#include "trainer/tasks/evaluate.h"
+#include "trainer/tasks/loading.h"
 
 #include <math.h>
 
@@ -10,10 +10,10 @@ enum { BATCH_SIZE = 1024 };
 
 bool browse(Browsing *browsing, Error *error)
 {
-    LoaderOptions loading = reading_of(&browsing->decoding, browsing->names);
+    LoaderOptions loading = loading_once(&browsing->decoding, browsing->names);
     loading.batch_size = MINIMUM(browsing->most, BATCH_SIZE);
     if (browsing->as_training)
-        reading_set_training(&loading);
+        loading = loading_for_training(&browsing->decoding);
     loading.negatives = 0;
     DataLoader *loader = loader_open(&loading, error);
     Next next = loader ? NEXT_BATCH : NEXT_FAILED;

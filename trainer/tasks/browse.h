@@ -1,14 +1,14 @@
 /* Reads inputs with no model, for the commands that look at data. */
 #pragma once
 
-#include "readers/formats/key_names.h"
 #include "pipeline/loader/data_loader.h"
+#include "readers/formats/key_names.h"
 
 typedef struct Browsing {
     Decoding decoding;
     const Strings *names;
-    uint64_t most; /* examples; the last batch may run over */
-    bool as_training;
+    uint64_t most;    /* examples; the last batch may run over */
+    bool as_training; /* it reads data.train in the batches of training, with none sampled out */
     bool (*each)(void *context, const Batch *batch, Error *error);
     void *context;
 

@@ -1,113 +1,51 @@
 #include "trainer/tasks/evaluate.h"
 
-#include "pipeline/base/files.h"
-#include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
-#include "readers/formats/formats.h"
-#include "readers/sources/sources.h"
-#include "readers/text/formats.h"
-#include "trainer/model/inference/scorer.h"
-#include "trainer/model/text/predictor.h"
-#include "trainer/tasks/ctr/evaluator.h"
+#include "readers/formats/scan.h"
 
-#include <math.h>
-#include <stdlib.h>
-
-enum { SCORING_BATCH = 512 };
-
+/* Seconds between looks at the stop signal, while no batch comes. */
 static const double SIGNAL_PATIENCE = 0.1;
 
-static void prepare_features(void *collator, Batch *batch)
-{
-    if (!batch->features)
-        batch->features = memory_allocate(1, sizeof(Features));
-    features_prepare(collator, &batch->examples, batch->features);
-}
-
-void reading_prepare_slice(void *collator, Batch *batch)
-{
-    if (!batch->features)
-        batch->features = memory_allocate(1, sizeof(Features));
-    features_prepare_slice(collator, &batch->examples, batch->features);
-}
-
-static void discard_features(void *collator, void *features)
-{
-    features_free(collator, features);
-    free(features);
-}
-
-LoaderOptions reading_of(const Decoding *decoding, const Strings *names)
-{
-    return (LoaderOptions){.schedule = {.names = names, .expand = sources_expand},
-                           .decoding = *decoding,
-                           .open_decoder = decoding->codec ? text_formats_open : formats_open,
-                           .batch_size = SCORING_BATCH};
-}
-
-LoaderOptions reading_for(Model *model, const Decoding *decoding, const Strings *names)
-{
-    LoaderOptions loading = reading_of(decoding, names);
-    loading.preparer = (Preparer){prepare_features, discard_features, &model->collator};
-    return loading;
-}
-
-LoaderOptions reading_to_score(Model *model, const Decoding *decoding, const Strings *names)
-{
-    LoaderOptions loading =
-        model->text ? reading_of(decoding, names) : reading_for(model, decoding, names);
-    loading.decoding.is_scored = true;
-    return loading;
-}
-
-void reading_set_training(LoaderOptions *loading)
-{
-    const Config *config = loading->decoding.config;
-    loading->schedule.training = true;
-    loading->split = SPLIT_TRAIN;
-    loading->negatives =
-        config->data.negatives < 1 && !loading->decoding.codec ? config->data.negatives : 0;
-    loading->batch_tokens = loading->decoding.codec ? config->train.batch_tokens : 0;
-    loading->batch_size = loading->batch_tokens ? loading->batch_tokens : config->train.batch_size;
-}
-
 typedef struct Scoring {
-    Pass *pass;
     Model *model;
-    Answerer *answerer; /* for a text model */
-    float logits[MOST_LABELS * SCORING_BATCH];
+    Predictor *predictor;
+    Predictions predictions;
 
-    Printing *print; /* if it is not set, the scores are measured instead */
-    Bytes lines;
-    Assessment *assessment; /* of a click model */
-    uint64_t examples, bad;
+    /* The predictions go to one of these two. */
+    Evaluator *evaluator;
+    Printing *print;
+    Bytes printed, lines;
+
+    uint64_t bad;
     bool is_synthetic;
 } Scoring;
 
+static void append_missing_line(const Model *model, Bytes *lines)
+{
+    Predictions missing = {0};
+    predictions_reset(&missing, model);
+    predictions_add_missing(&missing, model);
+    predictions_print(&missing, lines);
+    predictions_free(&missing);
+}
+
+/* Each bad record gets its line where it was in the input. */
 static bool print_batch(Scoring *scoring, const Batch *batch, Error *error)
 {
-    const Answerer *answerer = scoring->answerer;
-    Bytes *lines = &scoring->lines;
-    Slice answers = answerer ? (Slice){answerer->lines.data, answerer->lines.size} : (Slice){0};
-    lines->size = 0;
-    for (size_t i = 0, gap = 0; i < batch->examples.count || gap < batch->gap_count;) {
-        bool is_gap = gap < batch->gap_count && batch->gaps[gap] == i;
-        if (!answerer) {
-            for (size_t label = 0, labels = scoring->model->schema.labels; label < labels;
-                 label++) {
-                probability_append(
-                    lines,
-                    is_gap ? NAN
-                           : probability_of(scoring->logits[label * batch->examples.count + i]));
-                lines->data[lines->size - 1] = label + 1 < labels ? '\t' : '\n';
-            }
-        } else if (is_gap) {
-            bytes_print(lines, "%s", answerer_gap(answerer->text));
-        } else {
-            Slice line = slice_take(&answers, '\n');
+    Bytes *printed = &scoring->printed, *lines = &scoring->lines;
+    printed->size = lines->size = 0;
+    predictions_print(&scoring->predictions, printed);
+    if (!batch->gap_count)
+        return scoring->print(printed, error);
+
+    Slice rest = {printed->data, printed->size};
+    for (size_t example = 0, gap = 0; example <= batch->examples.count; example++) {
+        for (; gap < batch->gap_count && batch->gaps[gap] == example; gap++)
+            append_missing_line(scoring->model, lines);
+        if (example < batch->examples.count) {
+            Slice line = slice_take(&rest, '\n');
             bytes_append(lines, line.text, line.size + 1);
         }
-        gap += is_gap, i += !is_gap;
     }
     return scoring->print(lines, error);
 }
@@ -115,15 +53,16 @@ static bool print_batch(Scoring *scoring, const Batch *batch, Error *error)
 static bool score_batch(Scoring *scoring, const Batch *batch, Error *error)
 {
     const Examples *examples = &batch->examples;
-    if (examples->count &&
-        !(scoring->answerer
-              ? answerer_take(scoring->answerer, examples, error)
-              : pass_score(scoring->pass, scoring->model, batch->features, scoring->logits, error)))
-        return false;
-    if (scoring->assessment &&
-        !assessment_add(scoring->assessment, examples, scoring->logits, error))
-        return false;
-    scoring->examples += examples->count;
+    Predictor *predictor = scoring->predictor;
+    Evaluator *evaluator = scoring->evaluator;
+    predictions_reset(&scoring->predictions, scoring->model);
+    if (examples->count) {
+        if (!predictor->predict(predictor, examples, batch->features, &scoring->predictions, error))
+            return false;
+        if (evaluator && !evaluator->add(evaluator, examples, &scoring->predictions, error))
+            return false;
+    }
+    predictor->position += examples->count;
     scoring->bad += batch->gap_count;
     return !scoring->print || print_batch(scoring, batch, error);
 }
@@ -135,8 +74,9 @@ static bool score_batches(Scoring *scoring, DataLoader *loader, Error *error)
         Next next = loader_next(loader, deadline, &batch, error);
         if (next == NEXT_END || next == NEXT_FAILED)
             return next == NEXT_END;
-        if (next == NEXT_BATCH ? !score_batch(scoring, batch, error)
-                               : scoring->print && !scoring->print(NULL, error))
+        if (next == NEXT_BATCH && !score_batch(scoring, batch, error))
+            return false;
+        if (next == NEXT_IDLE && scoring->print && !scoring->print(NULL, error))
             return false;
         deadline = next == NEXT_IDLE ? clock_seconds() + SIGNAL_PATIENCE : 0;
     }
@@ -144,66 +84,55 @@ static bool score_batches(Scoring *scoring, DataLoader *loader, Error *error)
     return false;
 }
 
-static bool score_inputs(Scoring *scoring, const LoaderOptions *loading, bool lists, Error *error)
+static bool score_inputs(Scoring *scoring, LoaderOptions loading, Error *error)
 {
-    if (scoring->model->text) {
-        if (!(scoring->answerer =
-                  answerer_create(scoring->model, scoring->pass->tape.device, error)))
-            return false;
-        scoring->answerer->measures = !scoring->print;
-        scoring->answerer->lists = lists;
-    }
-    DataLoader *loader = loader_open(loading, error);
+    loading.decoding.is_scored = true;
+    if (scoring->predictor->collator)
+        loading.preparer = loading_collate(scoring->predictor->collator);
+    DataLoader *loader = loader_open(&loading, error);
     bool scored = loader && score_batches(scoring, loader, error);
     scoring->is_synthetic = scored && inputs_are_synthetic(loader_inputs(loader));
     loader_close(loader);
     return scored;
 }
 
-bool predict(Pass *pass, Model *model, const LoaderOptions *loading, Printing *print, Error *error)
+static void scoring_free(Scoring *scoring)
 {
-    Scoring scoring = {pass, model, .print = print};
-    bool scored = score_inputs(&scoring, loading, false, error);
-    answerer_destroy(scoring.answerer);
-    bytes_free(&scoring.lines);
+    if (scoring->evaluator)
+        scoring->evaluator->close(scoring->evaluator);
+    predictor_close(scoring->predictor);
+    predictions_free(&scoring->predictions);
+    bytes_free(&scoring->printed);
+    bytes_free(&scoring->lines);
+}
+
+bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, Error *error)
+{
+    Scoring scoring = {model, model->task->open_predictor(model, pass, error), .print = print};
+    loading.eager = true;
+    bool scored = scoring.predictor && score_inputs(&scoring, loading, error);
+    scoring_free(&scoring);
     return scored;
 }
 
-static bool write_members(const char *prefix, const char *name, const Bytes *members, Error *error)
+json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *prefix, Error *error)
 {
-    char *path = string_format("%s%s", prefix, name),
-         *text = string_format("{%s\n}\n", members->data);
-    bool written = file_replace(path, text, strlen(text), error);
-    free(path);
-    free(text);
-    return written;
-}
-
-json_t *evaluate(Pass *pass, Model *model, const LoaderOptions *loading, const char *prefix,
-                 Error *error)
-{
-    Scoring scoring = {pass, model, .print = NULL};
-    LoaderOptions labelled = *loading;
-    labelled.decoding.labels_optional = false;
-    if (!model->text &&
-        !(scoring.assessment = assessment_create(pass, model, &labelled.decoding, error)))
+    Scoring scoring = {model, model->task->open_predictor(model, pass, error), .print = NULL};
+    if (!scoring.predictor)
         return NULL;
-    bool scored = score_inputs(&scoring, &labelled, prefix, error);
-    Answerer *answerer = scoring.answerer;
-    if (scored && answerer && answerer->predictions.size)
-        scored = write_members(prefix, "predictions.json", &answerer->predictions, error) &&
-                 write_members(prefix, "nbest_predictions.json", &answerer->n_best, error);
-    json_t *result = scoring.assessment ? assessment_finish(scoring.assessment)
-                     : scored           ? answerer_metrics(answerer)
-                                        : NULL;
-    if (!scored)
-        json_decref(result), result = NULL;
-    if (scored) {
-        json_object_set_new(result, "examples", json_count(scoring.examples));
+    loading.decoding.labels_optional = false;
+    EvaluatorOptions options = {model, scoring.predictor, &loading.decoding, prefix};
+    scoring.evaluator = training_task_of(model->config)->open_evaluator(&options, error);
+
+    json_t *result = NULL;
+    if (scoring.evaluator && score_inputs(&scoring, loading, error))
+        result = scoring.evaluator->finish(scoring.evaluator, error);
+    if (result) {
+        json_object_set_new(result, "examples", json_count(scoring.predictor->position));
         json_object_set_new(result, "bad_records", json_count(scoring.bad));
+        if (scoring.is_synthetic)
+            json_object_set_new(result, "synthetic", json_true());
     }
-    if (scoring.is_synthetic)
-        json_object_set_new(result, "synthetic", json_true());
-    answerer_destroy(answerer);
+    scoring_free(&scoring);
     return result;
 }

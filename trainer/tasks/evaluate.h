@@ -1,33 +1,14 @@
-/* Runs a model over inputs without learning from them. */
+/* Runs a model of any task over inputs, without learning from them. A stop signal ends either
+ * function with an error that has no message. */
 #pragma once
 
-#include "pipeline/loader/data_loader.h"
-#include "trainer/model/model.h"
-#include "trainer/tasks/metrics.h"
+#include "trainer/model/pass.h"
+#include "trainer/tasks/loading.h"
+#include "trainer/tasks/training_task.h"
 
-/* One pass over these inputs. */
-LoaderOptions reading_of(const Decoding *decoding, const Strings *names);
+/* Prints a line for each record, even for a bad one. It flushes whenever it has to wait. */
+bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, Error *error);
 
-/* The same, with each batch's Features prepared for the model. */
-LoaderOptions reading_for(Model *model, const Decoding *decoding, const Strings *names);
-
-/* As the two functions below need it. A text model gets whole records, and cuts them itself. */
-LoaderOptions reading_to_score(Model *model, const Decoding *decoding, const Strings *names);
-
-/* Makes it one of all the epochs, in the batches that [train] asks for. */
-void reading_set_training(LoaderOptions *loading);
-
-/* In place of its Preparer.prepare, this keeps only the featurer's slice of each batch. */
-void reading_prepare_slice(void *collator, Batch *batch);
-
-/* Gets a line for each record, even a bad one. It gets none when there is about to be a wait. */
-typedef bool Printing(const Bytes *lines, Error *error);
-
-/* A stop signal ends either with an error that has no message. */
-bool predict(Pass *pass, Model *model, const LoaderOptions *loading, Printing *print, Error *error);
-
-/* The metrics, with `examples` and `bad_records`; and `synthetic`, if the generator made them. With
- * a `prefix`, answers to questions are written to predictions.json and nbest_predictions.json under
- * it. */
-json_t *evaluate(Pass *pass, Model *model, const LoaderOptions *loading, const char *prefix,
-                 Error *error);
+/* Returns the task's metrics, with `examples` and `bad_records`; and `synthetic`, if the generator
+ * made the examples. `prefix` is as in EvaluatorOptions. */
+json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *prefix, Error *error);

@@ -1,31 +1,16 @@
 #include "trainer/tasks/metrics.h"
 
-#include "pipeline/base/memory.h"
-#include "trainer/model/model.h"
-
 #include <math.h>
-#include <stdlib.h>
 
-enum { MOST_RANKS = 4 << 20, MERGED_RANKS = 1 << 19 };
-
-typedef struct Rank {
-    float probability, negative, positive;
-} Rank;
-
-/* Takes the scores in rising order, equal ones together. */
-typedef struct Roc {
-    double negatives, positives, area;
-} Roc;
-
-static void roc_add(Roc *roc, double negative, double positive)
+void roc_add(Roc *roc, double negative, double positive)
 {
     roc->area += positive * (roc->negatives + negative / 2);
     roc->negatives += negative;
     roc->positives += positive;
 }
 
-static Metrics measure(double weight, double loss, double correct, double predicted, double actual,
-                       Roc roc)
+Metrics metrics_of_sums(double weight, double loss, double correct, double predicted, double actual,
+                        Roc roc)
 {
     double pairs = roc.positives * roc.negatives;
     if (weight <= 0)
@@ -44,9 +29,10 @@ Metrics metrics_of_accumulator(const MetricAccumulator *accumulator, const Metri
     for (size_t i = 0; i < METRIC_BINS; i++)
         roc_add(&roc, (double)(accumulator->bins[0][i] - since->bins[0][i]),
                 (double)(accumulator->bins[1][i] - since->bins[1][i]));
-    return measure(accumulator->weight - since->weight, accumulator->loss - since->loss,
-                   accumulator->correct - since->correct, accumulator->predicted - since->predicted,
-                   accumulator->actual - since->actual, roc);
+    return metrics_of_sums(accumulator->weight - since->weight, accumulator->loss - since->loss,
+                           accumulator->correct - since->correct,
+                           accumulator->predicted - since->predicted,
+                           accumulator->actual - since->actual, roc);
 }
 
 json_t *metrics_json(Metrics metrics)
@@ -69,116 +55,20 @@ json_t *metrics_by_label(const Schema *schema, json_t *const *each)
     return all;
 }
 
-static int compare_ranks(const void *one, const void *other)
+json_t *metrics_loss_and_accuracy(Metrics metrics)
 {
-    float a = ((const Rank *)one)->probability, b = ((const Rank *)other)->probability;
-    return (a > b) - (a < b);
+    return json_pack("{so so}", "loss", json_measure(metrics.loss), "accuracy",
+                     json_measure(metrics.accuracy));
 }
 
-/* Sorts, and joins equal scores and any neighbours that together weigh no more than `light`. */
-static void merge_ranks(Ranking *ranking, double light)
+void metrics_append_recent(Bytes *line, Metrics overall, Metrics recent)
 {
-    if (ranking->count)
-        qsort(ranking->ranks, ranking->count, sizeof(Rank), compare_ranks);
-    size_t kept = 0;
-    for (size_t i = 0; i < ranking->count; kept++) {
-        float probability = ranking->ranks[i].probability;
-        double negative = 0, positive = 0;
-        do {
-            negative += ranking->ranks[i].negative;
-            positive += ranking->ranks[i++].positive;
-        } while (i < ranking->count &&
-                 (ranking->ranks[i].probability == probability ||
-                  negative + positive + ranking->ranks[i].negative + ranking->ranks[i].positive <=
-                      light));
-        ranking->ranks[kept] = (Rank){probability, (float)negative, (float)positive};
-    }
-    ranking->count = kept;
+    (void)overall;
+    bytes_print(line, "loss %.4f  accuracy %.4f", recent.loss, recent.accuracy);
 }
 
-double log_loss(float logit, float label)
+double metric_value(const json_t *metrics, const char *key)
 {
-    return MAXIMUM(logit, 0) - (double)logit * label + log1p(exp(-fabs((double)logit)));
-}
-
-void ranking_add(Ranking *ranking, float logit, float label, float weight)
-{
-    if (!(label <= 1)) /* it is missing, or late */
-        return;
-    if (ranking->count == MOST_RANKS)
-        merge_ranks(ranking, ranking->weight / MERGED_RANKS);
-    ARRAY_RESERVE(ranking->ranks, ranking->capacity, ranking->count + 1);
-    float probability = probability_of(logit);
-    ranking->ranks[ranking->count++] = (Rank){probability, weight * (1 - label), weight * label};
-    ranking->weight += weight;
-    ranking->loss += weight * log_loss(logit, label);
-    ranking->correct += (logit > 0) == (label > 0.5F) ? weight : 0;
-    ranking->predicted += (double)weight * probability;
-    ranking->actual += (double)weight * label;
-}
-
-Metrics ranking_finish(Ranking *ranking)
-{
-    Roc roc = {0};
-    merge_ranks(ranking, 0);
-    for (size_t i = 0; i < ranking->count; i++)
-        roc_add(&roc, ranking->ranks[i].negative, ranking->ranks[i].positive);
-    free(ranking->ranks);
-    return measure(ranking->weight, ranking->loss, ranking->correct, ranking->predicted,
-                   ranking->actual, roc);
-}
-
-typedef struct Grouped {
-    uint64_t group;
-    Rank rank;
-} Grouped;
-
-static bool is_sampled(const Grouping *grouping, uint64_t group)
-{
-    return !(random_mix(group) & (((uint64_t)1 << grouping->halvings) - 1));
-}
-
-void grouping_add(Grouping *grouping, uint64_t group, float logit, float label, float weight)
-{
-    while (grouping->count == MOST_RANKS) {
-        grouping->halvings++;
-        grouping->count = 0;
-        for (size_t i = 0; i < MOST_RANKS; i++)
-            if (is_sampled(grouping, grouping->members[i].group))
-                grouping->members[grouping->count++] = grouping->members[i];
-    }
-    if (!group || !(label <= 1) || !is_sampled(grouping, group))
-        return;
-    ARRAY_RESERVE(grouping->members, grouping->capacity, grouping->count + 1);
-    grouping->members[grouping->count++] =
-        (Grouped){group, {probability_of(logit), weight * (1 - label), weight * label}};
-}
-
-static int compare_members(const void *one, const void *other)
-{
-    const Grouped *a = one, *b = other;
-    return a->group != b->group ? (a->group > b->group) - (a->group < b->group)
-                                : compare_ranks(&a->rank, &b->rank);
-}
-
-double grouping_finish(Grouping *grouping)
-{
-    Grouped *members = grouping->members;
-    double sum = 0, weight = 0, negative = 0, positive = 0;
-    Roc roc = {0};
-    if (grouping->count)
-        qsort(members, grouping->count, sizeof *members, compare_members);
-    for (size_t i = 0; i < grouping->count; i++) {
-        bool is_last = i + 1 == grouping->count || members[i + 1].group != members[i].group;
-        negative += members[i].rank.negative, positive += members[i].rank.positive;
-        if (is_last || members[i + 1].rank.probability != members[i].rank.probability)
-            roc_add(&roc, negative, positive), negative = positive = 0;
-        if (is_last && roc.negatives * roc.positives > 0) {
-            sum += (roc.negatives + roc.positives) * roc.area / (roc.negatives * roc.positives);
-            weight += roc.negatives + roc.positives;
-        }
-        roc = is_last ? (Roc){0} : roc;
-    }
-    free(members);
-    return sum / weight;
+    const json_t *value = json_object_get(metrics, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
 }

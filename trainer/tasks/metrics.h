@@ -1,51 +1,43 @@
-/* The measures of a click model, over examples counted by their weights. */
+/* The metrics that follow from a MetricAccumulator. Each example counts by its weight. */
 #pragma once
 
 #include "kernels/device.h"
 #include "pipeline/base/json.h"
 #include "pipeline/config/schema.h"
 
-/* NaN where there is nothing to measure. */
+/* NaN where there is nothing to measure. The last three are for a logistic loss alone. */
 typedef struct Metrics {
     double loss, accuracy, auc;
     double calibration; /* predicted clicks over actual ones */
     double entropy;     /* the loss over that of always predicting the actual rate */
 } Metrics;
 
-/* Of what was tallied after `since`, which may be NULL. Its AUC is by the tally's bins. */
+/* Of what was accumulated after `since`, which may be NULL. The AUC is by the accumulator's bins.
+ */
 Metrics metrics_of_accumulator(const MetricAccumulator *accumulator,
                                const MetricAccumulator *since);
 
-json_t *metrics_json(Metrics metrics);
+/* The area under the ROC curve. Start from a zeroed one, and add the scores in rising order, with
+ * equal scores together. */
+typedef struct Roc {
+    double negatives, positives, area;
+} Roc;
 
-/* The first label's; and where there are several, each one's under `labels`. It takes them over. */
+void roc_add(Roc *roc, double negative, double positive);
+
+Metrics metrics_of_sums(double weight, double loss, double correct, double predicted, double actual,
+                        Roc roc);
+
+/* For TrainingTask.running_metrics: all of them; or the two that a softmax loss has. */
+json_t *metrics_json(Metrics metrics);
+json_t *metrics_loss_and_accuracy(Metrics metrics);
+
+/* For TrainingTask.append_progress: the recent loss and accuracy. */
+void metrics_append_recent(Bytes *line, Metrics overall, Metrics recent);
+
+/* The first label's metrics; and where there are several labels, each one's under `labels`. It
+ * takes over `each`. */
 json_t *metrics_by_label(const Schema *schema, json_t *const *each);
 
-double log_loss(float logit, float label);
-
-/* Scores gathered for an exact AUC. Beyond four million, neighbours are merged to bound the memory,
- * which moves the AUC by less than 1e-5. Start from a zeroed one. */
-typedef struct Ranking {
-    struct Rank *ranks;
-    size_t count, capacity;
-    double weight, loss, correct, predicted, actual;
-} Ranking;
-
-void ranking_add(Ranking *ranking, float logit, float label, float weight);
-
-/* Frees it. */
-Metrics ranking_finish(Ranking *ranking);
-
-/* The AUC within each group, such as a user, averaged by the groups' weights. Groups that have only
- * one kind of label are left out. Beyond four million examples it keeps a sample of whole groups.
- * Start from a zeroed one. */
-typedef struct Grouping {
-    struct Grouped *members;
-    size_t count, capacity;
-    unsigned halvings;
-} Grouping;
-
-void grouping_add(Grouping *grouping, uint64_t group, float logit, float label, float weight);
-
-/* Frees it. */
-double grouping_finish(Grouping *grouping);
+/* NaN if the object lacks it. */
+double metric_value(const json_t *metrics, const char *key);

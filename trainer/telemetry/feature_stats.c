@@ -57,7 +57,7 @@ static void forget(FeatureStats *stats, size_t count, double kept)
 void feature_stats_count(FeatureStats *stats, const Pass *pass)
 {
     const Model *model = pass->model;
-    if (model->text || !pass->features->rows ||
+    if (!model_has_sparse_features(model) || !pass->features->rows ||
         (stats->steps++ % COUNTED_ONE_IN &&
          (pass->remote || pass->features->rows == model->config->train.batch_size)))
         return;

@@ -2,7 +2,7 @@
  * sample of this trainer's batches, and forgets all but the last few tens of thousands of rows. */
 #pragma once
 
-#include "trainer/model/model.h"
+#include "trainer/model/pass.h"
 
 typedef struct FeatureCounts {
     double rows; /* that had a value */

@@ -5,14 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Of a long journal, every so many lines of training are plenty. */
+/* Of a longer log, only a sample of the training lines is read. */
 enum { BYTES_READ_IN_FULL = 1 << 18 };
-
-static double measure(const json_t *object, const char *key)
-{
-    const json_t *value = json_object_get(object, key);
-    return json_is_number(value) ? json_number_value(value) : NAN;
-}
 
 static void keep(json_t **latest, json_t *event)
 {
@@ -20,55 +14,57 @@ static void keep(json_t **latest, json_t *event)
     *latest = json_incref(event);
 }
 
-void history_add(History *history, const Job *job, json_t *event)
+void history_add(History *history, json_t *event)
 {
-    const char *kind = json_get_string(event, "event"),
-               *score = job->model->text ? "accuracy" : "auc";
-    double step = measure(event, "step");
+    const char *kind = json_get_string(event, "event"), *score = history->task->running_metric;
+    double step = metric_value(event, "step");
     if (!strcmp(kind, "train")) {
         const json_t *recent = json_object_get(event, "recent");
-        const char *speed = job->model->text ? "tokens_per_second" : "examples_per_second";
-        double weight = measure(event, "examples") - (double)history->examples;
+        const char *speed =
+            history->task->counts_tokens ? "tokens_per_second" : "examples_per_second";
+        double weight = metric_value(event, "examples") - (double)history->examples;
         history->examples = json_get_count(event, "examples");
-        curve_add(&history->loss, (Point){step, measure(recent, "loss"), weight});
-        curve_add(&history->score, (Point){step, measure(recent, score), weight});
-        curve_add(&history->speed, (Point){step, measure(event, speed),
-                                           weight / measure(event, "examples_per_second")});
+        curve_add(&history->loss, (Point){step, metric_value(recent, "loss"), weight});
+        curve_add(&history->score, (Point){step, metric_value(recent, score), weight});
+        curve_add(&history->speed, (Point){step, metric_value(event, speed),
+                                           weight / metric_value(event, "examples_per_second")});
     } else if (!strcmp(kind, "dev")) {
-        curve_add(&history->dev_loss, (Point){step, measure(event, "loss"), 1});
-        curve_add(&history->dev_score, (Point){step, measure(event, score), 1});
-        curve_add(&history->answers,
-                  (Point){step, measure(event, json_object_get(event, "bleu") ? "bleu" : "f1"), 1});
+        curve_add(&history->dev_loss, (Point){step, metric_value(event, "loss"), 1});
+        curve_add(&history->dev_score, (Point){step, metric_value(event, score), 1});
+        if (history->task->dev_metric)
+            curve_add(&history->dev_metric,
+                      (Point){step, metric_value(event, history->task->dev_metric), 1});
         keep(&history->dev, event);
     } else if (!strcmp(kind, "test")) {
         keep(&history->test, event);
     }
 }
 
-static void read_back(History *history, const Job *job, const char *name)
+static void read_back(History *history, const char *folder, const char *name)
 {
     static const char TRAINING[] = "\"event\": \"train\"";
     Bytes text = {0};
     Error missing;
-    if (!file_read(path_join(job->output.folder, name).text, SIZE_MAX, &text, &missing))
+    if (!file_read(path_join(folder, name).text, SIZE_MAX, &text, &missing))
         text.size = 0;
     size_t one_in = 1 + text.size / BYTES_READ_IN_FULL, count = 0;
     for (char *line = text.data, *end; text.size && (end = strchr(line, '\n')); line = end + 1) {
         *end = '\0';
         json_t *event =
             strstr(line, TRAINING) && count++ % one_in ? NULL : json_loads(line, 0, NULL);
-        history_add(history, job, event);
+        history_add(history, event);
         json_decref(event);
     }
     bytes_free(&text);
 }
 
-History *history_open(const Job *job)
+History *history_open(const TrainingTask *task, const char *folder, const TrainState *state)
 {
     History *history = memory_allocate(1, sizeof *history);
-    read_back(history, job, "metrics.jsonl.1");
-    read_back(history, job, "metrics.jsonl");
-    milestone_set(&history->sampled, job);
+    history->task = task;
+    read_back(history, folder, "metrics.jsonl.1");
+    read_back(history, folder, "metrics.jsonl");
+    milestone_set(&history->sampled, state);
     return history;
 }
 
@@ -81,18 +77,20 @@ void history_close(History *history)
     free(history);
 }
 
-void history_sample(History *history, const Job *job)
+void history_sample(History *history, const TrainState *state)
 {
     const Milestone *since = &history->sampled;
-    if (job->step == since->step)
+    if (state->step == since->step)
         return;
-    Metrics metrics = metrics_of_accumulator(job->totals, &since->accumulator);
-    double step = (double)job->step, seconds = job->seconds - since->seconds;
-    double examples = (double)(job->examples - since->examples);
-    double work = job->model->text ? (double)(job->tokens - since->tokens) : examples;
+    Metrics metrics = metrics_of_accumulator(state->totals, &since->accumulator);
+    double step = (double)state->step, seconds = state->seconds - since->seconds;
+    double examples = (double)(state->examples - since->examples);
+    double work = history->task->counts_tokens ? (double)(state->tokens - since->tokens) : examples;
     curve_add(&history->loss, (Point){step, metrics.loss, examples});
+    json_t *running = history->task->running_metrics(metrics);
     curve_add(&history->score,
-              (Point){step, job->model->text ? metrics.accuracy : metrics.auc, examples});
+              (Point){step, metric_value(running, history->task->running_metric), examples});
+    json_decref(running);
     curve_add(&history->speed, (Point){step, work / seconds, seconds});
-    milestone_set(&history->sampled, job);
+    milestone_set(&history->sampled, state);
 }

@@ -1,23 +1,26 @@
-/* A job's curves. This run's are sampled a few times a second, and those of the runs before it come
- * from metrics.jsonl. */
+/* A job's curves, for its report. This run's are sampled a few times a second, and those of earlier
+ * runs are read back from metrics.jsonl. */
 #pragma once
 
+#include "trainer/tasks/training_task.h"
 #include "trainer/telemetry/curve.h"
-#include "trainer/telemetry/progress.h"
+#include "trainer/telemetry/milestone.h"
 
-/* The score is AUC for clicks, and accuracy for texts. The answers are dev's F1 or BLEU. */
 typedef struct History {
-    Curve loss, score, speed, dev_loss, dev_score, answers;
+    const TrainingTask *task;
+    Curve loss, dev_loss, speed;
+    Curve score, dev_score; /* of the task's running_metric */
+    Curve dev_metric;
     json_t *dev, *test; /* the latest evaluations, or NULL */
     Milestone sampled;
     uint64_t examples; /* of the last line that was read back */
 } History;
 
-History *history_open(const Job *job);
+History *history_open(const TrainingTask *task, const char *folder, const TrainState *state);
 void history_close(History *history);
 
-/* Needs a fresh job_read_metrics. */
-void history_sample(History *history, const Job *job);
+/* The state's metrics must be fresh. */
+void history_sample(History *history, const TrainState *state);
 
 /* Takes in a line of metrics.jsonl. */
-void history_add(History *history, const Job *job, json_t *event);
+void history_add(History *history, json_t *event);

@@ -2,10 +2,8 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/checkpoint/publisher.h"
-#include "trainer/distributed/process_group.h"
 #include "trainer/serve/http.h"
-#include "trainer/telemetry/progress.h"
+#include "trainer/telemetry/milestone.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,14 +25,14 @@ struct Monitor {
 };
 
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
-                              const char *strategy, const char *version, const char *body,
+                              const char *method, const char *version, const char *body,
                               size_t *body_size, void **request)
 {
     (void)version, (void)body, (void)body_size, (void)request;
     Monitor *monitor = context;
     if (strcmp(url, "/metrics") != 0 && strcmp(url, "/healthz") != 0)
         return http_say(connection, MHD_HTTP_NOT_FOUND, "there are /metrics and /healthz");
-    if (strcmp(strategy, "GET") != 0 && strcmp(strategy, "HEAD") != 0)
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET");
     pthread_mutex_lock(&monitor->lock);
     const char *trouble = monitor->written_at == 0                              ? "starting"
@@ -97,32 +95,34 @@ static void describe_lag(Bytes *page, Position *position, Partition share, bool 
     pthread_mutex_unlock(&position->lock);
 }
 
-static void describe_join(Bytes *page, const Job *job)
+static void describe_join(Bytes *page, const Learner *learner)
 {
-    if (!job->config->data.clicks.count)
+    if (!learner->settings->config->data.clicks.count)
         return;
     prometheus_describe(page, "join_events_total", "What the join has seen, over all runs.");
     for (JoinCount what = 0; what < JOIN_COUNTS; what++)
         prometheus_sample(page, "join_events_total", "kind", JOIN_COUNT_NAMES[what],
-                          (double)job->counters.joined[what]);
+                          (double)learner->state->counters.joined[what]);
 }
 
-static void describe_table(Bytes *page, const Job *job)
+static void describe_table(Bytes *page, const Learner *learner)
 {
-    const Model *model = job->model;
-    prometheus_single(page, "table_ids", "Rows in the embedding table.", (double)job->counters.ids);
+    const Model *model = learner->model;
+    prometheus_single(page, "table_ids", "Rows in the embedding table.",
+                      (double)learner->state->counters.ids);
     prometheus_single(page, "table_bytes", "Memory that the table takes.",
-                      (double)job->counters.bytes);
+                      (double)learner->state->counters.bytes);
     prometheus_describe(page, "table_evictions_total", "Rows dropped since this process started.");
     prometheus_sample(page, "table_evictions_total", "reason", "age",
-                      (double)job->counters.evicted_by_age);
+                      (double)learner->state->counters.evicted_by_age);
     prometheus_sample(page, "table_evictions_total", "reason", "memory",
-                      (double)job->counters.evicted_at_limit);
+                      (double)learner->state->counters.evicted_at_limit);
 
     prometheus_describe(page, "unseen_id_rate",
                         "The share of a field's recent ids that had no row.");
-    for (size_t i = 0; job->stats.features && !job->pass.remote && i < model->spec.count; i++) {
-        const FeatureCounts *counts = &job->stats.features[i];
+    for (size_t i = 0;
+         learner->feature_stats.features && !learner->pass.remote && i < model->spec.count; i++) {
+        const FeatureCounts *counts = &learner->feature_stats.features[i];
         bool is_bucket =
             i >= model->spec.categories && i < model->spec.categories + model->spec.numbers;
         if (counts->values > 0 && !is_bucket)
@@ -131,30 +131,30 @@ static void describe_table(Bytes *page, const Job *job)
     }
 }
 
-void monitor_update(Monitor *monitor, const Job *job)
+void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatus *status)
 {
     if (!monitor)
         return;
     double now = clock_seconds();
-    if (monitor->counted_at == 0) {
-        milestone_set(&monitor->recent.older, job);
-        milestone_set(&monitor->recent.newer, job);
-    }
+    if (monitor->counted_at == 0)
+        recent_start(&monitor->recent, learner->state);
     if (now - monitor->counted_at >= 1) {
-        monitor->speed = monitor->counted_at > 0 ? (double)(job->examples - monitor->examples) /
-                                                       (now - monitor->counted_at)
-                                                 : 0;
-        monitor->examples = job->examples;
+        monitor->speed = monitor->counted_at > 0
+                             ? (double)(learner->state->examples - monitor->examples) /
+                                   (now - monitor->counted_at)
+                             : 0;
+        monitor->examples = learner->state->examples;
         monitor->counted_at = now;
     }
-    Metrics recent = recent_measure(&monitor->recent, job);
-    Position *position = loader_position(job->loader);
+    Metrics recent = recent_measure(&monitor->recent, learner->state);
+    Position *position = loader_position(status->loader);
     Bytes page = {0};
-    prometheus_single(&page, "steps_total", "Steps trained, over all runs.", (double)job->step);
+    prometheus_single(&page, "steps_total", "Steps trained, over all runs.",
+                      (double)learner->state->step);
     prometheus_single(&page, "examples_total", "Examples trained, over all runs.",
-                      (double)job->examples);
+                      (double)learner->state->examples);
     prometheus_single(&page, "bad_records_total", "Records skipped, over all runs.",
-                      (double)job->counters.bad);
+                      (double)learner->state->counters.bad);
     prometheus_single(&page, "rows_per_second", "Examples trained in the last second.",
                       monitor->speed);
     prometheus_single(&page, "recent_loss",
@@ -163,18 +163,18 @@ void monitor_update(Monitor *monitor, const Job *job)
     prometheus_single(&page, "recent_calibration", "Predicted over actual clicks of the same.",
                       recent.calibration);
     prometheus_single(&page, "ring_fill", "The share of the ring that holds batches.",
-                      loader_fill(job->loader));
+                      loader_fill(status->loader));
     prometheus_single(&page, "checkpoint_age_seconds",
-                      "Since the last checkpoint, or since the start.", now - job->saved_at);
+                      "Since the last checkpoint, or since the start.", now - status->saved_at);
     prometheus_single(&page, "published_version", "The newest published model, or 0.",
-                      (double)publisher_version(job->publisher));
+                      (double)status->published_version);
     prometheus_single(&page, "publish_withheld", "1 while the loss is above publish.max_loss.",
-                      publisher_is_withholding(job->publisher));
+                      status->is_withholding);
     prometheus_single(&page, "synthetic", "1 if any of the training data were generated.",
-                      job->synthetic);
-    describe_table(&page, job);
-    describe_lag(&page, position, process_group_inputs(job), job->config->data.clicks.count);
-    describe_join(&page, job);
+                      learner->state->synthetic);
+    describe_table(&page, learner);
+    describe_lag(&page, position, status->inputs, learner->settings->config->data.clicks.count);
+    describe_join(&page, learner);
 
     pthread_mutex_lock(&monitor->lock);
     bytes_free(&monitor->page);

@@ -3,12 +3,21 @@
  * NULL. */
 #pragma once
 
-#include "trainer/loop/job.h"
+#include "trainer/loop/learner.h"
 
 typedef struct Monitor Monitor;
 
 Monitor *monitor_open(const Config *config, Error *error);
 void monitor_close(Monitor *monitor);
 
-/* Needs a fresh job_read_metrics. */
-void monitor_update(Monitor *monitor, const Job *job);
+/* What the page says of the job's services. */
+typedef struct ServiceStatus {
+    DataLoader *loader;
+    Partition inputs; /* those that this trainer reads */
+    double saved_at;  /* in clock_seconds */
+    uint64_t published_version;
+    bool is_withholding;
+} ServiceStatus;
+
+/* The state's metrics must be fresh. */
+void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatus *status);

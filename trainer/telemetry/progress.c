@@ -7,138 +7,175 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { BAR_CELLS = 10, RECENT_EXAMPLES = 4096 };
+enum { BAR_CELLS = 10 };
 
 /* A trainer that spends more of its time than this on getting batches is held back by reading. */
 static const double STARVED_FROM = 0.2;
 
+/* What has happened since the last line. */
 typedef struct Stretch {
-    Metrics running, recent;
-    double speed, token_speed, rate, fill, waiting;
+    Metrics overall, recent;
+    double examples_per_second, tokens_per_second, rate, fill;
+    const char *limit;
 } Stretch;
 
-static double time_for_batches(const Job *job)
+static double time_for_batches(const Learner *learner)
 {
-    return job->spent[PHASE_READING] + job->spent[PHASE_WAITING];
+    return learner->profile.seconds[PHASE_READING] + learner->profile.seconds[PHASE_WAITING];
 }
 
-void milestone_set(Milestone *milestone, const Job *job)
+static void begin_stretch(Progress *progress)
 {
-    milestone->accumulator = *job->totals;
-    milestone->step = job->step;
-    milestone->examples = job->examples;
-    milestone->tokens = job->tokens;
-    milestone->time = clock_seconds();
-    milestone->seconds = job->seconds;
-    milestone->waited = time_for_batches(job);
+    milestone_set(&progress->since, progress->learner->state);
+    progress->time = clock_seconds();
+    progress->waited = time_for_batches(progress->learner);
 }
 
-Metrics recent_measure(Recent *recent, const Job *job)
+void progress_start(Progress *progress, const Learner *learner, DataLoader *loader, JsonlLog *log)
 {
-    if (job->examples - recent->newer.examples >= RECENT_EXAMPLES) {
-        recent->older = recent->newer;
-        milestone_set(&recent->newer, job);
-    }
-    return metrics_of_accumulator(job->totals, &recent->older.accumulator);
+    progress->learner = learner;
+    progress->loader = loader;
+    progress->log = log;
+    begin_stretch(progress);
 }
 
-/* The rate shown is that of the weights which do most of the model's work. */
-static Stretch measure(const Job *job, const Milestone *since)
+static Stretch measure(const Progress *progress)
 {
-    double seconds = MAXIMUM(clock_seconds() - since->time, 1e-9);
+    const Learner *learner = progress->learner;
+    const TrainState *state = learner->state;
+    const Milestone *since = &progress->since;
+    double seconds = MAXIMUM(clock_seconds() - progress->time, 1e-9);
+    double waiting = (time_for_batches(learner) - progress->waited) / seconds;
     return (Stretch){
-        metrics_of_accumulator(job->totals, NULL),
-        metrics_of_accumulator(job->totals, &since->accumulator),
-        (double)(job->examples - since->examples) / seconds,
-        (double)(job->tokens - since->tokens) / seconds,
-        optimizer_rate(&job->optimizer,
-                       job->model->towers->depth || job->model->text ? KIND_DENSE : KIND_WIDE,
-                       job->step - (job->step > 0)),
-        loader_fill(job->loader),
-        (time_for_batches(job) - since->waited) / seconds};
+        .overall = metrics_of_accumulator(state->totals, NULL),
+        .recent = metrics_of_accumulator(state->totals, &since->accumulator),
+        .examples_per_second = (double)(state->examples - since->examples) / seconds,
+        .tokens_per_second = (double)(state->tokens - since->tokens) / seconds,
+        .rate = optimizer_rate(&learner->optimizer, learner->model->main_kind, state->step - 1),
+        .fill = loader_fill(progress->loader),
+        .limit = waiting > STARVED_FROM ? "reading" : "training"};
 }
 
-static const char *limit_of(const Stretch *stretch)
+static void append_speed(Bytes *line, const TrainingTask *task, const Stretch *stretch)
 {
-    return stretch->waiting > STARVED_FROM ? "reading" : "training";
-}
-
-static void append_speed(Bytes *line, const Job *job, const Stretch *stretch)
-{
-    double speed = job->model->text ? stretch->token_speed : stretch->speed;
+    double speed = task->counts_tokens ? stretch->tokens_per_second : stretch->examples_per_second;
     if (speed >= 1e6)
         bytes_print(line, "%.2fM", speed / 1e6);
+    else if (speed >= 1e4)
+        bytes_print(line, "%.0fk", speed / 1e3);
     else
-        bytes_print(line, speed >= 1e4 ? "%.0fk" : "%.0f", speed >= 1e4 ? speed / 1e3 : speed);
-    bytes_print(line, job->model->text ? " tokens/s" : " rows/s");
+        bytes_print(line, "%.0f", speed);
+    bytes_print(line, task->counts_tokens ? " tokens/s" : " rows/s");
 }
 
-/* Kept within 100 columns; what matters most comes first, in case the terminal has fewer. */
-void progress_draw(const Job *job, const Milestone *since)
+static double running_metric(const TrainingTask *task, Metrics metrics)
 {
-    Stretch stretch = measure(job, since);
+    json_t *all = task->running_metrics(metrics);
+    double value = metric_value(all, task->running_metric);
+    json_decref(all);
+    return value;
+}
+
+/* The bar fits in 100 columns. What matters most comes first, in case the terminal has fewer. */
+void progress_draw(const Progress *progress)
+{
+    const TrainingTask *task = progress->learner->settings->task;
+    const TrainState *state = progress->learner->state;
+    if (!log_terminal_width() || state->step == progress->since.step)
+        return;
+    Stretch stretch = measure(progress);
     Bytes line = {0};
-    if (isnan(job->progress)) {
-        bytes_print(&line, "step %" PRIu64, job->step);
+    if (isnan(state->progress)) {
+        bytes_print(&line, "step %" PRIu64, state->step);
     } else {
+        bytes_print(&line, "[");
         for (int i = 0; i < BAR_CELLS; i++)
-            bytes_print(&line, "%s%c", i ? "" : "[",
-                        i < (int)(job->progress * BAR_CELLS) ? '#' : '.');
-        bytes_print(&line, "] %.0f%%", 100 * job->progress);
+            bytes_print(&line, i < (int)(state->progress * BAR_CELLS) ? "#" : ".");
+        bytes_print(&line, "] %.0f%%", 100 * state->progress);
     }
-    bytes_print(&line, " epoch %" PRIu64 " loss %.4f %s %.4f ", job->epoch, stretch.recent.loss,
-                job->model->text ? "accuracy" : "auc",
-                job->model->text ? stretch.recent.accuracy : stretch.recent.auc);
-    append_speed(&line, job, &stretch);
-    bytes_print(&line, " ring %.0f%% limit: %s lr %.2g", 100 * stretch.fill, limit_of(&stretch),
+    bytes_print(&line, " epoch %" PRIu64 " loss %.4f %s %.4f ", state->epoch, stretch.recent.loss,
+                task->running_metric, running_metric(task, stretch.recent));
+    append_speed(&line, task, &stretch);
+    bytes_print(&line, " ring %.0f%% limit: %s lr %.2g", 100 * stretch.fill, stretch.limit,
                 stretch.rate);
     log_status(line.data);
     bytes_free(&line);
 }
 
-static void print_line(const Job *job, const Stretch *stretch)
+static void print_line(const JobSettings *settings, const TrainState *state, const Stretch *stretch)
 {
     Bytes line = {0};
-    bytes_print(&line, "step %" PRIu64 "  epoch %" PRIu64 "/%" PRIu64, job->step, job->epoch,
-                job->config->train.epochs);
-    if (!isnan(job->progress))
-        bytes_print(&line, "  %.0f%%", 100 * job->progress);
-    if (job->model->text)
-        bytes_print(&line, "  loss %.4f  accuracy %.4f  lr %.3g  ", stretch->recent.loss,
-                    stretch->recent.accuracy, stretch->rate);
-    else
-        bytes_print(&line,
-                    "  loss %.4f (recent %.4f)  auc %.4f (recent %.4f)  accuracy %.4f  "
-                    "predicted/actual %.3f  lr %.3g  ",
-                    stretch->running.loss, stretch->recent.loss, stretch->running.auc,
-                    stretch->recent.auc, stretch->running.accuracy, stretch->running.calibration,
-                    stretch->rate);
-    append_speed(&line, job, stretch);
-    log_info("%s  ring %.0f%%  limit: %s%s", line.data, 100 * stretch->fill, limit_of(stretch),
-             job->synthetic ? "  (synthetic)" : "");
+    bytes_print(&line, "step %" PRIu64 "  epoch %" PRIu64 "/%" PRIu64 "  ", state->step,
+                state->epoch, settings->config->train.epochs);
+    if (!isnan(state->progress))
+        bytes_print(&line, "%.0f%%  ", 100 * state->progress);
+    settings->task->append_progress(&line, stretch->overall, stretch->recent);
+    bytes_print(&line, "  lr %.3g  ", stretch->rate);
+    append_speed(&line, settings->task, stretch);
+    log_info("%s  ring %.0f%%  limit: %s%s", line.data, 100 * stretch->fill, stretch->limit,
+             state->synthetic ? "  (synthetic)" : "");
     bytes_free(&line);
 }
 
-bool progress_log(Job *job, const Milestone *since, Error *error)
+static json_t *describe_event(const TrainingTask *task, const TrainState *state,
+                              const Stretch *stretch)
 {
-    if (job->step == since->step)
-        return true;
-    Stretch stretch = measure(job, since);
-    if (!log_terminal_width())
-        print_line(job, &stretch);
-    json_t *event = json_pack("{so ss ss so so}", "step", json_count(job->step), "event", "train",
+    json_t *event = json_pack("{so ss ss so so}", "step", json_count(state->step), "event", "train",
                               "time", timestamp_format(timestamp_now()).text, "epoch",
-                              json_count(job->epoch), "examples", json_count(job->examples));
-    json_object_update_new(event, job_metrics(job, stretch.running));
-    json_object_update_new(
-        event, json_pack("{so so so so so ss so}", "recent", job_metrics(job, stretch.recent),
-                         "progress", json_measure(job->progress), "learning_rate",
-                         json_measure(stretch.rate), "examples_per_second",
-                         json_measure(stretch.speed), "ring_fill", json_measure(stretch.fill),
-                         "limit", limit_of(&stretch), "ids", json_count(job->counters.ids)));
-    if (job->model->text)
-        json_object_set_new(event, "tokens_per_second", json_measure(stretch.token_speed));
-    if (job->synthetic)
+                              json_count(state->epoch), "examples", json_count(state->examples));
+    json_object_update_new(event, task->running_metrics(stretch->overall));
+    json_object_update_new(event, json_pack("{so so so so so ss so}", "recent",
+                                            task->running_metrics(stretch->recent), "progress",
+                                            json_measure(state->progress), "learning_rate",
+                                            json_measure(stretch->rate), "examples_per_second",
+                                            json_measure(stretch->examples_per_second), "ring_fill",
+                                            json_measure(stretch->fill), "limit", stretch->limit,
+                                            "ids", json_count(state->counters.ids)));
+    if (task->counts_tokens)
+        json_object_set_new(event, "tokens_per_second", json_measure(stretch->tokens_per_second));
+    if (state->synthetic)
         json_object_set_new(event, "synthetic", json_true());
-    return jsonl_log_append_json(&job->metrics, event, error);
+    return event;
+}
+
+bool progress_log(Progress *progress, Error *error)
+{
+    const JobSettings *settings = progress->learner->settings;
+    const TrainState *state = progress->learner->state;
+    bool logged = true;
+    if (state->step != progress->since.step) {
+        Stretch stretch = measure(progress);
+        if (!log_terminal_width())
+            print_line(settings, state, &stretch);
+        logged = jsonl_log_append_json(progress->log,
+                                       describe_event(settings->task, state, &stretch), error);
+    }
+    begin_stretch(progress);
+    return logged;
+}
+
+void progress_log_end(const Learner *learner, uint64_t first_step, const char *model_folder,
+                      const char *rejects_path)
+{
+    const TrainingTask *task = learner->settings->task;
+    const TrainState *state = learner->state;
+    log_status(NULL);
+    if (state->step == first_step) {
+        log_info("the job is finished at step %" PRIu64 ", and there is nothing new to train on",
+                 state->step);
+    } else {
+        Metrics metrics = metrics_of_accumulator(state->totals, NULL);
+        Bytes line = {0};
+        bytes_print(&line, "loss %.4f  %s %.4f", metrics.loss, task->running_metric,
+                    running_metric(task, metrics));
+        if (model_has_sparse_features(learner->model))
+            bytes_print(&line, "  %" PRIu64 " ids", state->counters.ids);
+        log_info("trained %" PRIu64 " examples in %" PRIu64 " steps: %s; the model is in %s",
+                 state->examples, state->step, line.data, model_folder);
+        bytes_free(&line);
+    }
+    uint64_t bad = state->counters.bad;
+    if (bad)
+        log_warning("%" PRIu64 " bad record%s skipped, and kept in %s", bad,
+                    bad == 1 ? " was" : "s were", rejects_path);
 }

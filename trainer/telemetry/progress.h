@@ -1,24 +1,29 @@
-/* Tells the user how training goes: a bar on a terminal and plain lines elsewhere, and the same in
- * metrics.jsonl. "Recent" is since the line before. */
+/* Tells the user how training goes: a bar on a terminal, plain lines elsewhere, and the same in
+ * metrics.jsonl. "Recent" means since the line before. The state's metrics must be fresh. */
 #pragma once
 
-#include "trainer/loop/job.h"
+#include "trainer/loop/learner.h"
+#include "trainer/telemetry/jsonl_log.h"
+#include "trainer/telemetry/milestone.h"
 
-/* The job at some moment, from which to measure the stretch after it. */
-typedef struct Milestone {
-    MetricAccumulator accumulator;
-    uint64_t step, examples, tokens;
-    double time, seconds, waited; /* the second is the job's */
-} Milestone;
+typedef struct Progress {
+    const Learner *learner;
+    DataLoader *loader;
+    JsonlLog *log;
 
-/* These need a fresh job_read_metrics. */
-void milestone_set(Milestone *milestone, const Job *job);
-void progress_draw(const Job *job, const Milestone *since);
-bool progress_log(Job *job, const Milestone *since, Error *error);
+    /* As of the last line. */
+    Milestone since;
+    double time, waited;
+} Progress;
 
-/* The last few thousand examples, whatever the pace. Start from two milestones set together. */
-typedef struct Recent {
-    Milestone older, newer;
-} Recent;
+void progress_start(Progress *progress, const Learner *learner, DataLoader *loader, JsonlLog *log);
 
-Metrics recent_measure(Recent *recent, const Job *job);
+/* Redraws the bar, if there is a terminal. */
+void progress_draw(const Progress *progress);
+
+/* Writes a line, if there has been a step since the last one. */
+bool progress_log(Progress *progress, Error *error);
+
+/* Logs how the finished job did. `first_step` is where this run started. */
+void progress_log_end(const Learner *learner, uint64_t first_step, const char *model_folder,
+                      const char *rejects_path);

@@ -3,8 +3,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
-#include "trainer/telemetry/history.h"
 #include "trainer/telemetry/html.h"
+#include "trainer/telemetry/summary.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -29,7 +29,7 @@ static const char STYLE[] =
     "td,th{padding:3px 14px;text-align:right;border-bottom:1px solid #8884}"
     "th:first-child{padding-left:0;text-align:left}tbody th{font-weight:400}";
 
-static void write_heading(Bytes *page, const Job *job, Stage stage)
+static void write_heading(Bytes *page, const Learner *learner, Stage stage)
 {
     static const char *const STAGES[] = {"Training", "Stopped", "Finished"};
     bytes_print(page, "<!doctype html><html lang=en><meta charset=utf-8>"
@@ -37,21 +37,22 @@ static void write_heading(Bytes *page, const Job *job, Stage stage)
     if (stage == STAGE_TRAINING)
         bytes_print(page, "<meta http-equiv=refresh content=%d>", RELOAD_SECONDS);
     bytes_print(page, "<title>");
-    html_text(page, job->config->job.output);
+    html_text(page, learner->settings->config->job.output);
     bytes_print(page, "</title><style>%s</style>\n<h1>", STYLE);
-    html_text(page, job->config->job.output);
-    bytes_print(
-        page, "</h1><p>%s at step %" PRIu64 ", after %" PRIu64 " examples in %.1f %s: %s on ",
-        STAGES[stage], job->step, job->examples, job->seconds / (job->seconds < 3600 ? 1 : 3600),
-        job->seconds < 3600 ? "s" : "h", job->config->model.type);
-    html_text(page, job->devices.chosen->description);
+    html_text(page, learner->settings->config->job.output);
+    bytes_print(page,
+                "</h1><p>%s at step %" PRIu64 ", after %" PRIu64 " examples in %.1f %s: %s on ",
+                STAGES[stage], learner->state->step, learner->state->examples,
+                learner->state->seconds / (learner->state->seconds < 3600 ? 1 : 3600),
+                learner->state->seconds < 3600 ? "s" : "h", learner->settings->config->model.type);
+    html_text(page, learner->devices.chosen->description);
     bytes_print(page, ". Written at %s.\n", timestamp_format(timestamp_now()).text);
-    if (job->synthetic)
+    if (learner->state->synthetic)
         bytes_print(page, "<p><b>The training data are synthetic.</b>\n");
-    if (job->counters.bad)
+    if (learner->state->counters.bad)
         bytes_print(page,
                     "<p><b>Bad records skipped: %" PRIu64 ".</b> They are in rejects.jsonl.\n",
-                    job->counters.bad);
+                    learner->state->counters.bad);
 }
 
 static void write_cell(Bytes *page, double value)
@@ -106,12 +107,12 @@ static void add_results(json_t *rows, const char *name, json_t *results)
     }
 }
 
-static void write_results(Bytes *page, const Job *job)
+static void write_results(Bytes *page, const Learner *learner, const History *history)
 {
-    json_t *rows = json_object(), *training = job_measure_training(job);
+    json_t *rows = json_object(), *training = summary_of_training(learner);
     add_results(rows, "training", training);
-    add_results(rows, "dev", job->history->dev);
-    add_results(rows, "test", job->history->test);
+    add_results(rows, "dev", history->dev);
+    add_results(rows, "test", history->test);
     json_decref(training);
     write_table(page, "Results", rows);
 }
@@ -141,33 +142,34 @@ static void write_calibration(Bytes *page, const MetricAccumulator *accumulator)
                              {{"actual", &actual}, {"ideal", &ideal}}});
 }
 
-static void write_charts(Bytes *page, const Job *job)
+static void write_charts(Bytes *page, const History *history, const MetricAccumulator *totals)
 {
-    const History *history = job->history;
-    bool is_text = job->model->text;
+    const TrainingTask *task = history->task;
+    const char *score = training_task_metric(task, task->running_metric)->heading;
     bytes_print(page, "<div class=charts>");
     html_chart(page, (Chart){"Loss",
                              "step",
                              false,
                              {{"training", &history->loss}, {"dev", &history->dev_loss}}});
-    html_chart(page, (Chart){is_text ? "Accuracy" : "AUC",
+    html_chart(page, (Chart){score,
                              "step",
                              false,
                              {{"training", &history->score}, {"dev", &history->dev_score}}});
-    html_chart(page, (Chart){json_object_get(history->dev, "bleu") ? "BLEU" : "F1",
-                             "step",
-                             false,
-                             {{0}, {"dev", &history->answers}}});
-    html_chart(page, (Chart){is_text ? "Tokens a second" : "Rows a second",
+    if (task->dev_metric)
+        html_chart(page, (Chart){training_task_metric(task, task->dev_metric)->heading,
+                                 "step",
+                                 false,
+                                 {{0}, {"dev", &history->dev_metric}}});
+    html_chart(page, (Chart){task->counts_tokens ? "Tokens a second" : "Rows a second",
                              "step",
                              true,
                              {{NULL, &history->speed}}});
-    if (!is_text)
-        write_calibration(page, job->totals);
+    if (training_task_metric(task, "calibration"))
+        write_calibration(page, totals);
     bytes_print(page, "</div>\n");
 }
 
-static const char *advice_for(const Job *job, Phase phase)
+static const char *advice_for(const Learner *learner, Phase phase)
 {
     static const char *const ADVICE[PHASES] = {
         [PHASE_READING] = "The trainer is parsing for itself. More cores would help, or a cheaper "
@@ -183,56 +185,57 @@ static const char *advice_for(const Job *job, Phase phase)
                                 "or an asynchronous <code>dist.mode</code>.",
         [PHASE_UPKEEP] = "Saving and evaluating take the longest. Raise "
                          "<code>train.save_every</code> and <code>train.eval_every</code>."};
-    return phase == PHASE_ARITHMETIC && !job->devices.chosen->is_host
+    return phase == PHASE_ARITHMETIC && !learner->devices.chosen->is_host
                ? "The GPU is the limit. Try larger batches, and a narrower "
                  "<code>train.precision</code>."
                : ADVICE[phase];
 }
 
-static void write_time(Bytes *page, const Job *job)
+static void write_time(Bytes *page, const Learner *learner)
 {
     double total = 0;
     Phase longest = 0;
     for (Phase phase = 0; phase < PHASES; phase++) {
-        total += job->spent[phase];
-        longest = job->spent[phase] > job->spent[longest] ? phase : longest;
+        total += learner->profile.seconds[phase];
+        longest =
+            learner->profile.seconds[phase] > learner->profile.seconds[longest] ? phase : longest;
     }
     if (!(total > 0))
         return;
     bytes_print(page, "<h2>The trainer's time in this run</h2><div class=bar>");
     for (Phase phase = 0; phase < PHASES; phase++)
         bytes_print(page, "<span class=c%u style='flex:%.4f'></span>", phase,
-                    job->spent[phase] / total);
+                    learner->profile.seconds[phase] / total);
     bytes_print(page, "</div><p class=key>");
     for (Phase phase = 0; phase < PHASES; phase++)
         bytes_print(page, "<b class=c%u>%s %.0f%%</b> ", phase, PHASE_NAMES[phase],
-                    100 * job->spent[phase] / total);
-    bytes_print(page, "<p>%s\n", advice_for(job, longest));
+                    100 * learner->profile.seconds[phase] / total);
+    bytes_print(page, "<p>%s\n", advice_for(learner, longest));
 }
 
-static void write_fields(Bytes *page, const Job *job)
+static void write_fields(Bytes *page, const Learner *learner)
 {
-    const FeatureStats *stats = &job->stats;
+    const FeatureStats *stats = &learner->feature_stats;
     json_t *rows = json_object();
-    for (size_t i = 0; stats->features && i < job->model->spec.count; i++) {
+    for (size_t i = 0; stats->features && i < learner->model->spec.count; i++) {
         const FeatureCounts *counts = &stats->features[i];
         bool has_ids = counts->values > 0;
         json_object_set_new_nocheck(
-            rows, job->model->spec.features[i].name,
+            rows, learner->model->spec.features[i].name,
             json_pack("{so so so so}", "missing, %",
                       json_measure(round(1000 * (1 - counts->rows / stats->rows)) / 10 + 0.0),
                       "values a row", json_measure(has_ids ? counts->values / stats->rows : NAN),
                       "distinct in a batch",
                       json_measure(has_ids ? round(counts->distinct / stats->batches) : NAN),
                       "unseen before, %",
-                      json_measure(job->pass.remote
+                      json_measure(learner->pass.remote
                                        ? NAN
                                        : round(1000 * counts->unseen / counts->values) / 10)));
     }
     write_table(page, "Fields, in recent batches", rows);
 }
 
-/* The assessment lists the largest first. */
+/* The evaluator lists the largest first. */
 static void write_slices(Bytes *page, const History *history)
 {
     json_t *latest = history->test ? history->test : history->dev, *rows = json_object(), *slice;
@@ -247,30 +250,30 @@ static void write_slices(Bytes *page, const History *history)
 }
 
 /* Not durable, since the trainer must not wait for the disk on this account. */
-static bool put(const Job *job, const Bytes *page, Error *error)
+static bool put(const char *folder, const Bytes *page, Error *error)
 {
-    Path draft = path_join(job->output.folder, ".report.html");
+    Path draft = path_join(folder, ".report.html");
     int file = file_begin(draft.text, error);
     bool written = file >= 0 && file_write_at(file, draft.text, page->data, page->size, 0, error);
     if (file >= 0)
         close(file);
-    return written &&
-           file_move(draft.text, path_join(job->output.folder, "report.html").text, error);
+    return written && file_move(draft.text, path_join(folder, "report.html").text, error);
 }
 
-void report_write(const Job *job, Stage stage)
+void report_write(const Learner *learner, const History *history, Stage stage)
 {
     Bytes page = {0};
-    write_heading(&page, job, stage);
-    write_results(&page, job);
-    write_charts(&page, job);
-    write_time(&page, job);
-    if (job->config->data.clicks.count)
-        write_table(&page, "The join", json_pack("{so}", "events", job_describe_join(job)));
-    write_slices(&page, job->history);
-    write_fields(&page, job);
+    write_heading(&page, learner, stage);
+    write_results(&page, learner, history);
+    write_charts(&page, history, learner->state->totals);
+    write_time(&page, learner);
+    if (learner->settings->config->data.clicks.count)
+        write_table(&page, "The join",
+                    json_pack("{so}", "events", counters_describe_join(&learner->state->counters)));
+    write_slices(&page, history);
+    write_fields(&page, learner);
     Error error;
-    if (!put(job, &page, &error))
+    if (!put(learner->settings->config->job.output, &page, &error))
         log_once("warning: %s", error.message);
     bytes_free(&page);
 }

@@ -1,10 +1,11 @@
 /* report.html: how a job has gone, on one page. */
 #pragma once
 
-#include "trainer/loop/job.h"
+#include "trainer/loop/learner.h"
+#include "trainer/telemetry/history.h"
 
 typedef enum Stage { STAGE_TRAINING, STAGE_STOPPED, STAGE_FINISHED } Stage;
 
-/* Needs a fresh job_read_metrics. The page is a convenience, so failing to write it is only a
+/* The state's metrics must be fresh. The page is a convenience, so failing to write it is only a
  * warning. */
-void report_write(const Job *job, Stage stage);
+void report_write(const Learner *learner, const History *history, Stage stage);

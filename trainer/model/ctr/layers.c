@@ -3,13 +3,6 @@
 
 #include "pipeline/base/random.h"
 
-Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation)
-{
-    const Parameter *first = pass->model->parameters;
-    return tape_linear(&pass->tape, x, &pass->parameters[layer.weight - first],
-                       &pass->parameters[layer.bias - first], activation);
-}
-
 /* Each place in the network has a number of its own, so that it drops other elements. */
 static Tensor *drop(Pass *pass, Tensor *x, double chance, uint64_t place, const uint32_t *row_keys)
 {
@@ -85,24 +78,24 @@ Tensor *pass_wide_sum(Pass *pass)
 {
     size_t labels = pass->model->schema.labels;
     Tensor *all = pool_groups(pass, KIND_WIDE, NULL, labels, false);
-    return labels > 1 ? tape_column(&pass->tape, all, pass->label) : all;
+    return labels > 1 ? tape_column(&pass->tape, all, pass->output) : all;
 }
 
 /* Half the square of the sum, less half the squares. */
 Tensor *pass_pair_sum(Pass *pass)
 {
     const FeatureSpec *spec = &pass->model->spec;
-    Tensor *sum =
-        pool_groups(pass, KIND_EMBEDDING,
-                    spec->group_count > GROUP_SIZED ? pass->model->slots + spec->count : NULL,
-                    spec->widest, false);
+    Tensor *sum = pool_groups(
+        pass, KIND_EMBEDDING,
+        spec->group_count > GROUP_SIZED ? ctr_model(pass->model)->slots + spec->count : NULL,
+        spec->widest, false);
     return pass_add(pass, tape_half_squares(&pass->tape, sum),
                     pool_groups(pass, KIND_EMBEDDING, NULL, 1, true));
 }
 
 Tensor *pass_embedding_bags(Pass *pass, size_t spare)
 {
-    return pool_groups(pass, KIND_EMBEDDING, pass->model->slots,
+    return pool_groups(pass, KIND_EMBEDDING, ctr_model(pass->model)->slots,
                        pass->model->spec.deep_columns + spare, false);
 }
 

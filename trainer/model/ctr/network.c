@@ -21,6 +21,16 @@ const Network *network_find(const char *name)
     return NULL;
 }
 
+void towers_forward(Pass *pass, bool learning, Tensor *logits[MOST_LABELS])
+{
+    const CtrModel *ctr = ctr_model(pass->model);
+    pass_open(pass, learning);
+    for (pass->output = 0; pass->output < pass->model->outputs; pass->output++) {
+        logits[pass->output] = ctr->network->forward(&ctr->towers[pass->output], pass);
+        pass->learns_moments = false;
+    }
+}
+
 Width width_of_input(const Model *model)
 {
     return (Width){model->spec.deep_columns + model->spec.numbers, AXIS_INPUT};
@@ -35,8 +45,8 @@ static Parameter *add_parameter(Model *model, const Tower *tower, const char *la
                                 Width columns, bool is_bias, Error *error)
 {
     char name[sizeof model->parameters->name], prefix[16] = "";
-    if (tower != model->towers)
-        snprintf(prefix, sizeof prefix, "label.%u.", (uint8_t)(tower - model->towers));
+    if (tower != ctr_model(model)->towers)
+        snprintf(prefix, sizeof prefix, "label.%u.", (uint8_t)(tower - ctr_model(model)->towers));
     snprintf(name, sizeof name, "%s%s.%s", prefix, layer, is_bias ? "bias" : "weight");
     Parameter *parameter =
         model_add_parameter(model, name, rows.size, columns.size, is_bias, error);
@@ -48,7 +58,7 @@ static Parameter *add_parameter(Model *model, const Tower *tower, const char *la
 bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
                      Width outputs, Start start, Error *error)
 {
-    uint64_t stream = random_at(model->training.seed, model->parameter_count);
+    uint64_t stream = random_at(model->options.seed, model->parameter_count);
     if (!(layer->weight = add_parameter(model, tower, name, outputs, inputs, false, error)) ||
         !(layer->bias =
               add_parameter(model, tower, name, (Width){.size = 1}, outputs, true, error)))

@@ -1,9 +1,19 @@
-/* The networks for clicks, each a way to build a tower's layers and a forward pass over them. A
- * model has a tower for each label. Each network is a file in networks/, and a word in
- * network.c. */
+/* The networks of the task ctr. Each says how to build a tower's layers, and is a forward pass over
+ * them. A model has a tower for each label. A network is a file in networks/, and a word in
+ * ALL_NETWORKS. */
 #pragma once
 
-#include "trainer/model/model.h"
+#include "trainer/model/pass.h"
+
+enum { MOST_HIDDEN = 16, MOST_CROSS_LAYERS = 8 };
+
+/* The layers for one label. A network uses those that it needs. */
+typedef struct Tower {
+    Layer deep[MOST_HIDDEN], wide, head, difference, bottom[2], crosses[MOST_CROSS_LAYERS][2];
+    size_t depth, cross_count;
+    Parameter *output_bias; /* which starts at the label's rate; may be NULL */
+    float loss_weight;
+} Tower;
 
 typedef struct Network {
     const char *name;
@@ -15,9 +25,24 @@ typedef struct Network {
 
 const Network *network_find(const char *name);
 
-/* What there is to build with. A parameter starts as zeros. */
-Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size_t columns,
-                               bool is_bias, Error *error);
+/* Model.body. */
+typedef struct CtrModel {
+    const Network *network;
+    Tower towers[MOST_LABELS];
+
+    /* On the device: where each feature is pooled side by side, and then where all are summed. */
+    BagSlot *slots;
+} CtrModel;
+
+static inline CtrModel *ctr_model(const Model *model)
+{
+    return model->body;
+}
+
+/* Opens the pass, and runs each label's tower. */
+void towers_forward(Pass *pass, bool learning, Tensor *logits[MOST_LABELS]);
+
+/* The parts of a Network.build. */
 
 /* One side of a layer. */
 typedef struct Width {
@@ -49,8 +74,7 @@ bool tower_add_perceptron(Model *model, Tower *tower, Width width, Error *error)
 /* `wide`: a weight for each number, and the output's bias. */
 bool tower_add_linear(Model *model, Tower *tower, Error *error);
 
-/* What there is to run. */
-Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation);
+/* The parts of a Network.forward. */
 Tensor *pass_hidden(Pass *pass, const Tower *tower, Tensor *x);
 Tensor *pass_perceptron(Pass *pass, const Tower *tower, Tensor *x);
 

@@ -118,16 +118,19 @@ static bool check_fields(const Model *old, const Model *model, Error *error)
            error_usage(error, "[fields] has other labels than the model was trained for");
 }
 
+/* The keys of [model] that neither name fields nor depend on there being numbers. */
+#define NETWORK_KEYS "type,embedding_dim,hidden,cross_layers,cross_rank"
+
 bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error)
 {
     Config config = {0};
     Devices host = {devices->host, devices->host, devices->pool};
     Model *old =
-        metadata_check_network(dir->model, model, error) &&
+        metadata_check_keys(dir->model, model, NETWORK_KEYS, error) &&
                 metadata_configure(dir->model, MODEL_JSON, &config, error) &&
-                config_resolve(&config, error)
-            ? model_create(&config, NULL, &(Training){.most_floats = model_dir_most_floats(dir)},
-                           &host, error)
+                task_resolve_config(&config, error)
+            ? model_create(&config, NULL,
+                           &(ModelOptions){.most_floats = model_dir_most_floats(dir)}, &host, error)
             : NULL;
     bool grown = old && check_fields(old, model, error) && model_import_layers(old, dir, error) &&
                  model_import_rows(model, dir, true, error);

@@ -8,8 +8,8 @@
 #pragma once
 
 #include "trainer/model/autograd/tape.h"
-#include "trainer/model/ctr/collate.h"
 #include "trainer/model/embedding/table.h"
+#include "trainer/model/features.h"
 
 typedef enum Kind {
     KIND_WIDE,
@@ -69,10 +69,3 @@ bool embeddings_push(Embeddings *embeddings, Error *error);
 
 /* Brings the table up to date with the mirror, for the rows whose bits are set. */
 bool embeddings_pull(Embeddings *embeddings, const uint64_t *wanted, Error *error);
-
-/* The same bytes, where the device has them. */
-static inline const void *staged_at(const void *pinned, ptrdiff_t moved)
-{
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return pinned ? (const void *)((uintptr_t)pinned + (uintptr_t)moved) : NULL;
-}

@@ -57,13 +57,13 @@ ptrdiff_t pipeline_score(PipelineScorer *scorer, const char *text, size_t size,
     scorer->padded.size = 0;
     bytes_append(&scorer->padded, text, size);
     bool scored = scorer_score(scorer->scorer, scorer->padded.data, size, &scores, &last_error);
-    if (scored && scores.lines)
+    if (scored && !scores.predictions->width)
         scored = error_usage(&last_error, "the library scores only with click models");
-    *probabilities = scores.probabilities;
-    scorer->labels = scores.labels;
+    *probabilities = scores.predictions->probabilities;
+    scorer->labels = scores.predictions->width;
     if (version)
         *version = scores.version;
-    return scored ? (ptrdiff_t)scores.count : -1;
+    return scored ? (ptrdiff_t)scores.predictions->count : -1;
 }
 
 size_t pipeline_scorer_labels(const PipelineScorer *scorer)

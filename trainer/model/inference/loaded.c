@@ -4,8 +4,8 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
+#include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
-#include "trainer/model/text/text.h"
 
 #include <stdlib.h>
 
@@ -13,7 +13,10 @@
 static bool configure_foreign(const ModelDir *dir, const char *folder, Config *config, Error *error)
 {
     json_t *settings = model_config_parse(dir->files, error);
-    const char *task = model_config_task(settings);
+    const char *task = NULL;
+    for (const Task *const *at = TASKS; *at; at++)
+        if (model_config_has_head(settings, *at))
+            task = (*at)->name;
     if (settings && !task) {
         error_usage(error, "the model has no head for classes or for answers");
         error_hint(error, "Finetune it first, with model.init.");
@@ -21,6 +24,13 @@ static bool configure_foreign(const ModelDir *dir, const char *folder, Config *c
     json_decref(settings);
     return task ? config_add(config, "job", "task", task, folder, error)
                 : error_prefix(error, "%s", folder);
+}
+
+static bool load_weights(Model *model, const ModelDir *dir, const char *folder, Error *error)
+{
+    if (model->task->load)
+        return model->task->load(model, dir, folder, error);
+    return metadata_check(dir->model, model, error) && model_import(model, dir, error);
 }
 
 static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loading loading,
@@ -33,28 +43,23 @@ static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loadin
             : configure_foreign(dir, folder, config, error);
     for (size_t i = 0; configured && loading.overrides && i < loading.overrides->count; i++)
         configured = config_override(config, loading.overrides->items[i], error);
-    if (!configured || !config_resolve(config, error) ||
+    if (!configured || !task_resolve_config(config, error) ||
         !(loading.single_thread
               ? devices_open_single(&loaded->devices, error)
               : devices_open(&loaded->devices, model_device_options(config, 0), error)))
         return false;
     Model *model = loaded->model =
-        model_create(config, dir->files, &(Training){.most_floats = model_dir_most_floats(dir)},
+        model_create(config, dir->files, &(ModelOptions){.most_floats = model_dir_most_floats(dir)},
                      &loaded->devices, error);
-    if (!model || !(model->text ? pretrained_import(model, dir, folder, false, error)
-                                : metadata_check(dir->model, model, error) &&
-                                      model_import(model, dir, error)))
+    if (!model || !load_weights(model, dir, folder, error))
         return false;
 
     metadata_take_layout(dir->model, model);
-    loaded->decoding = (Decoding){config,
-                                  &model->schema,
-                                  true,
-                                  model->columns.count ? &model->columns : NULL,
-                                  model->format,
-                                  NULL,
-                                  model->text ? &model->text->codec.codec : NULL,
-                                  true};
+    loaded->decoding = model_decoding(model);
+    loaded->decoding.labels_optional = true;
+    loaded->decoding.is_scored = true;
+    loaded->decoding.columns = model->columns.count ? &model->columns : NULL;
+    loaded->decoding.usual_format = model->format;
     const json_t *published = json_object_get(dir->model, "published");
     loaded->version =
         published ? json_get_count(published, "version") : json_get_count(dir->model, "step");

@@ -1,13 +1,12 @@
 #include "trainer/model/inference/scorer.h"
 
+#include "pipeline/base/encoding.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/flatten.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
-#include "readers/text/formats.h"
-#include "trainer/model/text/predictor.h"
+#include "trainer/model/pass.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 /* A long request is scored in pieces of about this size, which bounds the memory that it takes. */
@@ -17,18 +16,16 @@ struct Scorer {
     HotReload *reload;
     Devices devices;
     Pass pass;
-    Collator collator;
-    Features features;
-    float *probabilities;
-    Bytes lines;
-    size_t count, capacity, bad;
+    Predictions predictions;
+    size_t bad;
+    Bytes converted; /* the request in UTF-8, if data.encoding is set */
 
     /* These belong to one generation of the model. */
     uint64_t generation;
     Block block;
     Examples some;
-    Answerer *answerer; /* for a text model */
-    Decoder *decoder;   /* the last request's, which usually suits the next */
+    Predictor *predictor;
+    Decoder *decoder; /* the last request's, which usually suits the next */
 };
 
 Scorer *scorer_create(HotReload *reload, Error *error)
@@ -39,7 +36,6 @@ Scorer *scorer_create(HotReload *reload, Error *error)
         free(scorer);
         return NULL;
     }
-    scorer->collator.device = scorer->collator.host = scorer->devices.host;
     tape_init(&scorer->pass.tape, scorer->devices.host);
     return scorer;
 }
@@ -54,8 +50,8 @@ static void forget_decoder(Scorer *scorer)
 static void forget_model(Scorer *scorer)
 {
     forget_decoder(scorer);
-    answerer_destroy(scorer->answerer);
-    scorer->answerer = NULL;
+    predictor_close(scorer->predictor);
+    scorer->predictor = NULL;
     block_free(&scorer->block);
     examples_free(&scorer->some);
 }
@@ -65,42 +61,14 @@ void scorer_destroy(Scorer *scorer)
     if (!scorer)
         return;
     forget_model(scorer);
-    features_free(&scorer->collator, &scorer->features);
     pass_free(&scorer->pass);
     devices_close(&scorer->devices);
-    free(scorer->probabilities);
-    bytes_free(&scorer->lines);
+    predictions_free(&scorer->predictions);
+    bytes_free(&scorer->converted);
     free(scorer);
 }
 
-static bool score_clicks(Scorer *scorer, Model *model, const Examples *examples, Error *error)
-{
-    size_t labels = model->schema.labels, rows = examples->count;
-    float logits[MOST_LABELS * PIECE_ROWS];
-    features_prepare(&scorer->collator, examples, &scorer->features);
-    if (!pass_score(&scorer->pass, model, &scorer->features, logits, error))
-        return false;
-    ARRAY_RESERVE(scorer->probabilities, scorer->capacity, (scorer->count + rows) * labels);
-    for (size_t label = 0; label < labels; label++)
-        for (size_t i = 0; i < rows; i++)
-            scorer->probabilities[(scorer->count + i) * labels + label] =
-                probability_of(logits[label * rows + i]);
-    return true;
-}
-
-static bool answer(Scorer *scorer, Model *model, const Examples *records, Error *error)
-{
-    if (!scorer->answerer &&
-        !(scorer->answerer = answerer_create(model, scorer->devices.host, error)))
-        return false;
-    scorer->answerer->count = scorer->count;
-    if (!answerer_take(scorer->answerer, records, error))
-        return false;
-    bytes_append(&scorer->lines, scorer->answerer->lines.data, scorer->answerer->lines.size);
-    return true;
-}
-
-static bool score_examples(Scorer *scorer, Model *model, size_t first, size_t end, Error *error)
+static bool score_examples(Scorer *scorer, size_t first, size_t end, Error *error)
 {
     for (size_t count; (count = MINIMUM(end - first, PIECE_ROWS)); first += count) {
         const Examples *examples = &scorer->block.examples;
@@ -109,9 +77,10 @@ static bool score_examples(Scorer *scorer, Model *model, size_t first, size_t en
             examples_append(&scorer->some, examples, first, count);
             examples = &scorer->some;
         }
-        if (!(model->text ? answer : score_clicks)(scorer, model, examples, error))
+        Predictor *predictor = scorer->predictor;
+        predictor->position = scorer->predictions.count;
+        if (!predictor->predict(predictor, examples, NULL, &scorer->predictions, error))
             return false;
-        scorer->count += count;
     }
     return true;
 }
@@ -126,16 +95,11 @@ static bool score_block(Scorer *scorer, Model *model, size_t allowed, size_t lin
         if (scorer->bad++ == allowed)
             return error_usage(error, "line %zu: %s", lines_before + reject->start.lines + 1,
                                block->reasons.data + reject->reason);
-        if (!score_examples(scorer, model, first, reject->before, error))
+        if (!score_examples(scorer, first, reject->before, error))
             return false;
-        size_t labels = model_label_count(model), end = ++scorer->count * labels;
-        ARRAY_RESERVE(scorer->probabilities, scorer->capacity, end);
-        for (size_t at = end - labels; at < end; at++)
-            scorer->probabilities[at] = NAN;
-        if (model->text)
-            bytes_print(&scorer->lines, "%s", answerer_gap(model->text));
+        predictions_add_missing(&scorer->predictions, model);
     }
-    return score_examples(scorer, model, first, block->examples.count, error);
+    return score_examples(scorer, first, block->examples.count, error);
 }
 
 static size_t count_lines(const char *text, size_t size)
@@ -159,7 +123,8 @@ static bool score_text(Scorer *scorer, Model *model, Slice text, size_t allowed,
 {
     const Decoder *decoder = scorer->decoder;
     size_t lines = count_lines(text.text, decoder->preamble);
-    scorer->count = scorer->bad = scorer->lines.size = 0;
+    scorer->bad = 0;
+    predictions_reset(&scorer->predictions, model);
     for (size_t at = decoder->preamble, size; at < text.size;
          at += size, lines += scorer->block.lines) {
         size = piece_size(decoder, (Slice){text.text + at, text.size - at});
@@ -186,14 +151,13 @@ static bool score_request(Scorer *scorer, const Loaded *loaded, Slice text, Erro
     Sample sample = {"the request", text.text, MINIMUM(text.size, SAMPLE_SIZE),
                      text.size <= SAMPLE_SIZE, false};
     const Decoder *last = scorer->decoder;
-    if (last && !loaded->model->text && last->format->suits && last->format->suits(last, &sample) &&
-        score_text(scorer, loaded->model, text, 0, error))
+    if (last && !loaded->decoding.codec && last->format->suits &&
+        last->format->suits(last, &sample) && score_text(scorer, loaded->model, text, 0, error))
         return true;
 
     forget_decoder(scorer);
 
-    if (!(scorer->decoder = (loaded->model->text ? text_formats_open : formats_open)(
-              &loaded->decoding, &sample, error)))
+    if (!(scorer->decoder = formats_open(&loaded->decoding, &sample, error)))
         return error->kind = ERROR_USAGE, false;
     Amount most = loaded->config.data.max_bad;
     size_t allowed =
@@ -204,6 +168,13 @@ static bool score_request(Scorer *scorer, const Loaded *loaded, Slice text, Erro
 static bool score_any(Scorer *scorer, const Loaded *loaded, Slice text, Error *error)
 {
     const Config *config = loaded->decoding.config;
+    if (config->data.encoding) {
+        scorer->converted.size = 0;
+        if (!encoding_convert_strictly(config->data.encoding, text.text, text.size,
+                                       &scorer->converted, error))
+            return false;
+        text = (Slice){scorer->converted.data, scorer->converted.size};
+    }
     if (!flatten_is_needed(config, (Slice){text.text, MINIMUM(text.size, SAMPLE_SIZE)}))
         return score_request(scorer, loaded, text, error);
     Flattener flattener = flatten_begin(config, text.size);
@@ -218,43 +189,29 @@ static bool score_any(Scorer *scorer, const Loaded *loaded, Slice text, Error *e
     return scored;
 }
 
+static bool use_model(Scorer *scorer, const Loaded *loaded, uint64_t generation, Error *error)
+{
+    if (!loaded)
+        return error_set(error, "there is no model yet");
+    if (scorer->predictor && generation == scorer->generation)
+        return true;
+    Model *model = loaded->model;
+    forget_model(scorer);
+    block_init(&scorer->block, &model->schema);
+    examples_init(&scorer->some, &model->schema);
+    scorer->generation = generation;
+    predictions_reset(&scorer->predictions, model);
+    scorer->predictor = model->task->open_predictor(model, &scorer->pass, error);
+    return scorer->predictor;
+}
+
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
 {
     uint64_t generation;
     const Loaded *loaded = hot_reload_acquire(scorer->reload, &generation);
-    if (loaded && generation != scorer->generation) {
-        forget_model(scorer);
-        block_init(&scorer->block, &loaded->model->schema);
-        examples_init(&scorer->some, &loaded->model->schema);
-        scorer->collator.spec = &loaded->model->spec;
-        scorer->generation = generation;
-    }
-    bool scored = loaded ? score_any(scorer, loaded, (Slice){text, size}, error)
-                         : error_set(error, "there is no model yet");
-    *scores = (Scores){scorer->probabilities, loaded && loaded->model->text ? &scorer->lines : NULL,
-                       scored ? scorer->count : 0, loaded ? model_label_count(loaded->model) : 0,
-                       loaded ? loaded->version : 0};
+    bool scored = use_model(scorer, loaded, generation, error) &&
+                  score_any(scorer, loaded, (Slice){text, size}, error);
+    *scores = (Scores){&scorer->predictions, loaded ? loaded->version : 0};
     hot_reload_release(scorer->reload);
     return scored;
-}
-
-/* printf would take as long as a linear model does. */
-void probability_append(Bytes *out, float probability)
-{
-    if (!(probability >= 1e-4F && probability < 1)) {
-        bytes_print(out, isnan(probability) ? "nan\n" : "%#.9g\n", probability);
-        return;
-    }
-    static const double SCALES[] = {1e9, 1e10, 1e11, 1e12, 1e13};
-    double exact = probability;
-    size_t zeros = (size_t)(exact < 0.1) + (exact < 0.01) + (exact < 0.001) + (exact < 0.0001),
-           size = 12 + zeros;
-    char *line = bytes_reserve(out, size);
-    uint64_t digits = (uint64_t)(exact * SCALES[zeros] + 0.5);
-    for (size_t at = size - 2; at > 1; at--, digits /= 10)
-        line[at] = (char)('0' + digits % 10);
-    line[0] = '0';
-    line[1] = '.';
-    line[size - 1] = '\n';
-    out->size += size;
 }

@@ -3,11 +3,10 @@
 #pragma once
 
 #include "trainer/model/inference/hot_reload.h"
+#include "trainer/model/predictor.h"
 
 typedef struct Scores {
-    const float *probabilities; /* until the scorer's next use; NaN for a record that was skipped */
-    const Bytes *lines;   /* in their place for a text model, as `predict` prints them; or NULL */
-    size_t count, labels; /* of records, and of probabilities for each */
+    const Predictions *predictions; /* one for each record; they last until the scorer's next use */
     uint64_t version;
 } Scores;
 
@@ -20,6 +19,3 @@ void scorer_destroy(Scorer *scorer);
 /* `text` is padded like Bytes. Bad input beyond data.max_bad is an ERROR_USAGE that names its line;
  * having no model yet is an ERROR_FAILED. */
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error);
-
-/* Appends a line: 9 significant digits, which give the float back exactly, or nan. */
-void probability_append(Bytes *out, float probability);

@@ -24,7 +24,7 @@ static bool import_whole(const Model *model, const ModelDir *dir, const Manifest
                          Error *error)
 {
     Device *device = model->device;
-    Partition share = content->layer == OF_TABLE ? model->training.rows : (Partition){0};
+    Partition share = content->layer == OF_TABLE ? model->options.rows : (Partition){0};
     size_t rows = content->all_rows ? content->all_rows : content->rows * MAXIMUM(share.size, 1);
     const TensorFile *file = file_for(dir, content, rows);
     Array array;
@@ -105,7 +105,7 @@ static bool place_keys(Table *table, Partition share, const uint64_t *keys, size
 static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *error)
 {
     Table *table = model->embeddings[group].table;
-    Partition share = model->training.rows;
+    Partition share = model->options.rows;
     if (share.size && share.rank >= share.size)
         return true;
     SavedRows saved;

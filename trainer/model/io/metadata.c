@@ -22,22 +22,21 @@ static const struct {
                 {"answer", ANSWER_KEYS}};
 
 /* Settings are lists of [key, value], since their order matters and a key may repeat. */
-static void add_setting(json_t *settings, const char *key, const char *value)
+void metadata_add(json_t *settings, const char *key, const char *value)
 {
     if (value)
         json_array_append_new(settings, json_pack("[oo]", json_text(key), json_text(value)));
 }
 
-static void add_count(json_t *settings, const char *key, uint64_t count)
+void metadata_add_count(json_t *settings, const char *key, uint64_t count)
 {
     char *text = string_format("%zu", (size_t)count);
-    add_setting(settings, key, text);
+    metadata_add(settings, key, text);
     free(text);
 }
 
-/* Those of these keys that are set. */
-static json_t *add_given(json_t *settings, const Config *config, const char *section,
-                         const char *keys)
+json_t *metadata_add_given(json_t *settings, const Config *config, const char *section,
+                           const char *keys)
 {
     Strings names = {0};
     strings_split(&names, keys, ',');
@@ -47,69 +46,36 @@ static json_t *add_given(json_t *settings, const Config *config, const char *sec
              at++)
             if (!strcmp(at->section, section) && !strcmp(at->key, names.items[i]))
                 value = *at->value ? at->value : NULL;
-        add_setting(settings, names.items[i], value);
+        metadata_add(settings, names.items[i], value);
     }
     strings_free(&names);
     return settings;
 }
 
-/* How a text model was meant to be used. A restart may change these. */
-static json_t *describe_use(const Config *config)
+void metadata_add_usage(json_t *metadata, const Config *config)
 {
-    return json_pack(
-        "{so so so}", "data", add_given(json_array(), config, "data", DATA_KEYS), "train",
-        add_given(json_array(), config, "train", config->model.parity ? PARITY_KEYS : TRAIN_KEYS),
-        "answer", add_given(json_array(), config, "answer", ANSWER_KEYS));
-}
-
-static json_t *describe_shape(const Model *model)
-{
-    const Config *config = model->config;
-    json_t *settings = json_array();
-    add_setting(settings, "type", config->model.type);
-    if (model->text && !config->model.init)
-        add_given(settings, config, "model",
-                  "layers,width,heads,feed_forward,norm,tied,vocabulary,merges");
-    if (model->text)
-        return add_given(settings, config, "model", "memory,parity,labels");
-    if (model->spec.embedding_dim) {
-        Bytes text = {0};
-        add_count(settings, "embedding_dim", model->spec.embedding_dim);
-        bytes_append(&text, "", 0);
-        for (size_t i = 0; i < config->model.hidden.count; i++)
-            bytes_print(&text, "%s%u", i ? "," : "", config->model.hidden.items[i]);
-        add_setting(settings, "hidden", text.data);
-        bytes_free(&text);
-    }
-    if (model->spec.numbers)
-        add_setting(settings, "bucket_numbers", config->model.bucket_numbers ? "true" : "false");
-    if (string_equals(config->model.type, "dcn2")) {
-        add_count(settings, "cross_layers", config->model.cross_layers);
-        add_count(settings, "cross_rank", config->model.cross_rank);
-    }
-    for (size_t i = 0; i < config->model.field_dim.count; i++)
-        add_setting(settings, "field_dim", config->model.field_dim.items[i]);
-    add_setting(settings, "mean_pooled", config->model.mean_pooled);
-    add_setting(settings, "wide_only", config->model.wide_only);
-    add_setting(settings, "deep_only", config->model.deep_only);
-    for (size_t i = 0; i < config->model.cross.count; i++)
-        add_setting(settings, "cross", config->model.cross.items[i]);
-    return settings;
+    json_t *usage = json_pack(
+        "{so so so}", "data", metadata_add_given(json_array(), config, "data", DATA_KEYS), "train",
+        metadata_add_given(json_array(), config, "train",
+                           config->model.parity ? PARITY_KEYS : TRAIN_KEYS),
+        "answer", metadata_add_given(json_array(), config, "answer", ANSWER_KEYS));
+    json_object_update_new(metadata, usage);
 }
 
 json_t *metadata_of(const Model *model)
 {
-    json_t *fields = json_array(), *columns = json_array();
+    json_t *fields = json_array(), *columns = json_array(), *settings = json_array();
+    metadata_add(settings, "type", model->config->model.type);
     for (size_t i = 0; !model->schema.is_usual && i < model->schema.count; i++)
-        add_setting(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
+        metadata_add(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
     for (size_t i = 0; i < model->columns.count; i++)
         json_array_append_new(columns, json_text(model->columns.items[i]));
     json_t *description =
         json_pack("{si ss so so ss so}", "version", MODEL_DIR_VERSION, "task",
-                  model->config->job.task, "fields", fields, "model", describe_shape(model),
-                  "format", model->format ? model->format : "", "columns", columns);
-    if (model->text)
-        json_object_update_new(description, describe_use(model->config));
+                  model->config->job.task, "fields", fields, "model", settings, "format",
+                  model->format ? model->format : "", "columns", columns);
+    if (model->task->describe)
+        model->task->describe(model, description);
     return description;
 }
 
@@ -196,28 +162,27 @@ bool metadata_check(const json_t *description, const Model *model, Error *error)
     return same;
 }
 
-/* Without the keys that name fields, or that depend on there being numbers. */
-static json_t *describe_network(const json_t *settings)
+/* An object whose "model" has only the settings with these keys. */
+static json_t *select_settings(const json_t *description, const char *keys)
 {
+    const json_t *settings = json_object_get(description, "model");
     json_t *kept = json_array();
     for (size_t i = 0; i < json_array_size(settings); i++) {
         const char *key = json_string_value(json_array_get(json_array_get(settings, i), 0));
-        if (string_equals(key, "type") || string_equals(key, "embedding_dim") ||
-            string_equals(key, "hidden") || string_equals(key, "cross_layers") ||
-            string_equals(key, "cross_rank"))
+        if (key && is_listed(keys, key))
             json_array_append(kept, json_array_get(settings, i));
     }
     return json_pack("{so}", "model", kept);
 }
 
-bool metadata_check_network(const json_t *description, const Model *model, Error *error)
+bool metadata_check_keys(const json_t *description, const Model *model, const char *keys,
+                         Error *error)
 {
-    json_t *shape = describe_shape(model),
-           *then = describe_network(json_object_get(description, "model")),
-           *now = describe_network(shape);
+    json_t *current = metadata_of(model), *then = select_settings(description, keys),
+           *now = select_settings(current, keys);
     bool same = metadata_check_task(description, model->config, error) &&
                 check_section(then, now, "model", error);
-    json_decref(shape);
+    json_decref(current);
     json_decref(then);
     json_decref(now);
     return same;

@@ -109,7 +109,9 @@ static bool check_version(const json_t *value, const char *path, Error *error)
 
 static bool read_hf_files(ModelDir *dir, const char *folder, const json_t *sums, Error *error)
 {
-    if (string_equals(json_get_string(dir->model, "task"), "ctr"))
+    /* A model that has such files always has this one. */
+    const char *config = "config.json";
+    if (sums ? !json_object_get(sums, config) : !file_exists(path_join(folder, config).text))
         return true;
     bool valid = (dir->files = hf_files_read(folder, error));
     for (size_t i = 0; valid && sums && hf_file_name(i); i++) {

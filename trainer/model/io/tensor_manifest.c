@@ -1,7 +1,5 @@
 #include "trainer/model/io/tensor_manifest.h"
 
-#include "trainer/model/text/text.h"
-
 #include <stdio.h>
 
 const char *const RULE_NAMES[] = {"sgd", "adagrad", "ftrl", "adam"};
@@ -35,25 +33,18 @@ static ManifestEntry named(ManifestEntry content, const char *owner, const char 
 size_t manifest_dense(const Model *model, ManifestEntry *contents)
 {
     ManifestEntry *next = contents;
-    Rule rule = model->training.rules[KIND_DENSE];
-    const TextModel *text = model->text;
-    if (text && text->lanes)
-        *next++ = named((ManifestEntry){.rows = text->lanes,
-                                        .columns = text_lane_floats(text),
-                                        .is_state = true,
-                                        .layer = OF_TABLE,
-                                        .memory = text->memory,
+    Rule rule = model->options.rules[KIND_DENSE];
+    for (const ModelBuffer *at = model->buffers; at < model->buffers + model->buffer_count; at++)
+        *next++ = named((ManifestEntry){.element = at->is_double ? ELEMENT_F64 : ELEMENT_F32,
+                                        .rows = at->rows,
+                                        .columns = at->columns,
+                                        .is_state = at->all_rows > 0,
+                                        .layer = at->all_rows ? OF_TABLE : 0,
+                                        .memory = at->memory,
                                         .on_device = true,
-                                        .first_row = text->first_lane,
-                                        .all_rows = text->codec.lanes},
-                        "memory", "", NULL);
-    if (!text)
-        *next++ = named((ManifestEntry){.element = ELEMENT_F64,
-                                        .rows = 3,
-                                        .columns = model->spec.numbers,
-                                        .memory = model->moments,
-                                        .on_device = true},
-                        "numbers", "moments", NULL);
+                                        .first_row = at->first_row,
+                                        .all_rows = at->all_rows},
+                        at->name, "", NULL);
     for (const Parameter *at = model->parameters; at < model->parameters + model->parameter_count;
          at++) {
         if (at->is_constant)
@@ -102,7 +93,7 @@ size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *contents
                 .element = ELEMENT_I32, .columns = 2, .is_state = true, .at = sizeof(uint64_t)},
             owner, "history", NULL);
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-        Rule rule = model->training.rules[kind];
+        Rule rule = model->options.rules[kind];
         size_t width = embeddings->segments[kind].width;
         size_t at =
             embeddings->table->floats_at + embeddings->segments[kind].offset * sizeof(float);
@@ -114,7 +105,7 @@ size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *contents
                                             .at = at + width * sizeof(float)},
                             owner, KIND_NAMES[kind], RULE_NAMES[rule]);
     }
-    size_t extra = model->training.extra_floats;
+    size_t extra = model->options.extra_floats;
     if (extra)
         *next++ = named((ManifestEntry){.columns = extra,
                                         .is_state = true,

@@ -25,7 +25,7 @@ typedef struct ManifestEntry {
 /* Each holder of rows has such an array of its own, and a file has all of them, end to end. */
 #define OF_TABLE SIZE_MAX
 
-enum { MOST_DENSE_ENTRIES = 2 * MOST_PARAMETERS + GROUPS + 1, MOST_ROW_ENTRIES = 7 };
+enum { MOST_DENSE_ENTRIES = 2 * MOST_PARAMETERS + GROUPS + MOST_BUFFERS, MOST_ROW_ENTRIES = 7 };
 
 /* Each returns how many it listed. A table's first is its keys. */
 size_t manifest_dense(const Model *model, ManifestEntry *contents);

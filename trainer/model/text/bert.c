@@ -5,14 +5,14 @@ static Tensor *bert_layer(void *context, size_t index, Tensor *x)
 {
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
-    const View *view = &forward->piece.sequences[0].view;
+    const View *view = &forward->batch.sequences[0].view;
     Attended of = {.k = forward_linear(forward, layer->self.key, x, ACTIVATION_NONE)};
     of.v = forward_linear(forward, layer->self.value, x, ACTIVATION_NONE);
 
-    /* A classifier reads nothing else of the last layer. */
-    if (forward->text->codec.kind == TEXT_CLASSIFY && index + 1 == forward->text->shape.layers) {
-        x = tape_gather(forward->tape, NULL, x, forward->piece.summaries, 1);
-        view = &forward->piece.narrow;
+    /* A head that reads one token of each sequence needs no others from the last layer. */
+    if (forward->batch.summaries.numbers && index + 1 == forward->text->shape.layers) {
+        x = tape_gather(forward->tape, NULL, x, forward->batch.summaries, 1);
+        view = &forward->batch.narrow;
     }
     of.q = forward_linear(forward, layer->self.query, x, ACTIVATION_NONE);
     return forward_feed(forward, layer, forward_attend(forward, &layer->self, x, of, view, false),
@@ -23,7 +23,7 @@ Tensor *bert_encode(Forward *forward)
 {
     const ModelConfig *shape = &forward->text->shape;
     const Stack *stack = &forward->text->stacks[0];
-    const PackedSequences *sequences = &forward->piece.sequences[0];
+    const PackedSequences *sequences = &forward->batch.sequences[0];
     Tensor *x = forward_norm(forward, stack->embedding_norm,
                              forward_embed(forward, stack, sequences), shape->epsilon);
     x = forward_dropout(forward, stack->words, x, shape->dropout, sequences->view.row_keys);

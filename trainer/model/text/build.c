@@ -1,19 +1,18 @@
-/* Lays out a text model's parameters. */
-#include "trainer/model/text/text.h"
+#include "trainer/model/text/build.h"
 
 #include "pipeline/base/memory.h"
-#include "readers/text/formats.h"
-#include "trainer/model/ctr/network.h"
+#include "trainer/model/text/codec_setup.h"
+#include "trainer/model/text/init.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-typedef struct Builder {
+struct Builder {
     Model *model;
     const ModelConfig *shape;
     Address at;
     Error error;
-} Builder;
+};
 
 /* As in ERNIE-Doc, the top layer's rate has decayed once already, and the tables' the most. */
 static float rate_factor(const Builder *builder, Member member)
@@ -40,13 +39,13 @@ static Parameter *add(Builder *builder, Member member, bool is_bias, size_t rows
             : model_add_parameter(model, param_name(builder->shape->family, address).text,
                                   MAXIMUM(rows, 1), columns, !rows, &builder->error);
     if (parameter) {
-        model->text->addresses[parameter - model->parameters] = address;
+        text_model(model)->addresses[parameter - model->parameters] = address;
         parameter->rate_factor = rate_factor(builder, member);
     }
     return parameter;
 }
 
-static Layer add_linear(Builder *builder, Member member, size_t inputs, size_t outputs)
+Layer builder_add_linear(Builder *builder, Member member, size_t inputs, size_t outputs)
 {
     bool has_bias = member != MEMBER_OUTPUT &&
                     (!builder->shape->is_original || member > MEMBER_OUTPUT_PROJECTION);
@@ -64,15 +63,16 @@ static void add_attention(Builder *builder, Attending *attending, bool is_across
 {
     size_t width = builder->shape->width;
     builder->at.is_across = is_across;
-    attending->query = add_linear(builder, MEMBER_QUERY, width, width);
-    attending->key = add_linear(builder, MEMBER_KEY, width, width);
-    attending->value = add_linear(builder, MEMBER_VALUE, width, width);
+    attending->query = builder_add_linear(builder, MEMBER_QUERY, width, width);
+    attending->key = builder_add_linear(builder, MEMBER_KEY, width, width);
+    attending->value = builder_add_linear(builder, MEMBER_VALUE, width, width);
     if (builder->shape->family == FAMILY_ERNIE_DOC) {
-        attending->position = add_linear(builder, MEMBER_RELATIVE_POSITION, width, width);
+        attending->position = builder_add_linear(builder, MEMBER_RELATIVE_POSITION, width, width);
         attending->content_bias = add(builder, MEMBER_CONTENT_BIAS, true, 0, width);
         attending->position_bias = add(builder, MEMBER_POSITION_BIAS, true, 0, width);
     }
-    attending->output_projection = add_linear(builder, MEMBER_OUTPUT_PROJECTION, width, width);
+    attending->output_projection =
+        builder_add_linear(builder, MEMBER_OUTPUT_PROJECTION, width, width);
     attending->norm = add_norm(builder, MEMBER_ATTENTION_NORM);
 }
 
@@ -81,7 +81,7 @@ static void add_embeddings(Builder *builder, Stack *stack)
     const ModelConfig *shape = builder->shape;
     bool translates = shape->family == FAMILY_TRANSLATOR,
          is_relative = shape->family == FAMILY_ERNIE_DOC;
-    Parameter *shared = shape->is_tied ? builder->model->text->stacks[0].words : NULL;
+    Parameter *shared = shape->is_tied ? text_model(builder->model)->stacks[0].words : NULL;
     stack->words = shared ? shared
                           : add(builder, MEMBER_WORDS, false, shape->words[builder->at.is_decoder],
                                 shape->width);
@@ -113,28 +113,17 @@ static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
         add_attention(builder, &layer->self, false);
         if (is_decoder)
             add_attention(builder, &layer->across, true);
-        layer->inner = add_linear(builder, MEMBER_INNER, shape->width, shape->feed_forward);
-        layer->outer = add_linear(builder, MEMBER_OUTER, shape->feed_forward, shape->width);
+        layer->inner = builder_add_linear(builder, MEMBER_INNER, shape->width, shape->feed_forward);
+        layer->outer = builder_add_linear(builder, MEMBER_OUTER, shape->feed_forward, shape->width);
         layer->norm = add_norm(builder, MEMBER_LAYER_NORM);
     }
     if (shape->is_prenorm)
         stack->last_norm = add_norm(builder, MEMBER_LAST_NORM);
 }
 
-static void add_head(Builder *builder, TextModel *text)
+void builder_add_decoder(Builder *builder, TextModel *text)
 {
-    const ModelConfig *shape = builder->shape;
-    if (text->codec.kind == TEXT_CLASSIFY) {
-        text->pooler = add_linear(builder, MEMBER_POOLER, shape->width, shape->width);
-        text->head = add_linear(builder, MEMBER_CLASSES, shape->width, text->codec.labels.count);
-    } else if (text->codec.kind == TEXT_MRC) {
-        text->head = add_linear(builder, MEMBER_SPANS, shape->width, 2);
-    } else {
-        add_stack(builder, &text->stacks[1], true);
-        text->head = shape->is_tied
-                         ? (Layer){text->stacks[0].words, NULL}
-                         : add_linear(builder, MEMBER_OUTPUT, shape->width, shape->words[1]);
-    }
+    add_stack(builder, &text->stacks[1], true);
 }
 
 /* The rows for keys that lie before the query start at the length that the model was made for. The
@@ -142,7 +131,7 @@ static void add_head(Builder *builder, TextModel *text)
  * changes. */
 static bool add_memory(Model *model, Error *error)
 {
-    TextModel *text = model->text;
+    TextModel *text = text_model(model);
     Device *device = model->device;
     size_t ahead = text->codec.longest, behind = ahead + text->codec.memory, count = behind + ahead;
     size_t turn = text->codec.is_original ? ahead : text->shape.positions;
@@ -155,18 +144,29 @@ static bool add_memory(Model *model, Error *error)
     free(rows);
     text->distances = (Choice){count, copy, NULL};
 
-    Partition share = model->training.lanes;
+    Partition share = model->options.lanes;
     for (uint32_t rank = 0; share.size && rank <= share.rank; rank++) {
         text->first_lane += text->lanes;
         text->lanes = (text->codec.lanes + share.size - 1 - rank) / share.size;
     }
-    return copy && (text->memory = device->allocate(
-                        device, text->lanes * text_lane_floats(text) * sizeof(float), error));
+    if (!copy)
+        return false;
+    text->memory =
+        device->allocate(device, text->lanes * text_lane_floats(text) * sizeof(float), error);
+    model->keeps_state_in_trainers = text->codec.memory > 0;
+    if (text->lanes)
+        model->buffers[model->buffer_count++] = (ModelBuffer){"memory",
+                                                              text->memory,
+                                                              text->lanes,
+                                                              text_lane_floats(text),
+                                                              .all_rows = text->codec.lanes,
+                                                              .first_row = text->first_lane};
+    return text->memory;
 }
 
 static bool check_fits(const Model *model, Error *error)
 {
-    const ModelConfig *shape = &model->text->shape;
+    const ModelConfig *shape = &text_model(model)->shape;
     if (!model->device->is_host && shape->width / shape->heads > WIDEST_HEAD)
         return error_usage(error,
                            "a head is %zu wide, and CUDA takes up to %d; set job.device = cpu",
@@ -176,18 +176,19 @@ static bool check_fits(const Model *model, Error *error)
                        MOST_LAYERS);
 }
 
-bool text_model_build(Model *model, json_t *files, Error *error)
+bool text_model_build(Model *model, const Devices *devices, Error *error)
 {
-    TextModel *text = model->text = memory_allocate(1, sizeof *text);
-    model->collator.text = text;
-    text->files = json_incref(files);
-    if (!text_schema_build(&model->schema, model->config, error) ||
-        !text_codec_open(&text->codec, &text->shape, files, model->config, error) ||
+    (void)devices;
+    TextModel *text = model->body = memory_allocate(1, sizeof *text);
+    text->task = model->task->variant;
+    model->codec = &text->codec.codec;
+    model->options.most_floats = 0; /* pretrained_check_size has judged the size already */
+    if (!text_codec_open(&text->codec, &text->shape, model->files, model->config, error) ||
         !check_fits(model, error))
         return false;
     Builder builder = {.model = model, .shape = &text->shape};
     add_stack(&builder, &text->stacks[0], false);
-    add_head(&builder, text);
+    text->task->build(&builder, text);
     if (builder.error.kind)
         return *error = builder.error, false;
     for (size_t i = 0; i < model->parameter_count; i++)
@@ -196,15 +197,12 @@ bool text_model_build(Model *model, json_t *files, Error *error)
     return text->shape.family != FAMILY_ERNIE_DOC || add_memory(model, error);
 }
 
-void text_model_free(Model *model)
+void text_model_destroy(Model *model)
 {
-    TextModel *text = model->text;
-    if (!text)
-        return;
+    TextModel *text = text_model(model);
     model->device->release(model->device, text->memory);
     model->device->release(model->device, (void *)text->distances.numbers);
     text_codec_close(&text->codec);
-    json_decref(text->files);
     free(text->stacks[0].layers);
     free(text->stacks[1].layers);
     free(text);

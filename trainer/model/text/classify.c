@@ -1,20 +1,81 @@
-/* A text's class. The probabilities of a long one are the mean of its windows'. */
-#include "trainer/model/text/predictor.h"
+#include "trainer/model/text/classify.h"
 
 #include "pipeline/base/memory.h"
+#include "readers/text/classify.h"
+#include "readers/text/formats.h"
+#include "readers/text/windows.h"
+#include "trainer/model/text/codec_setup.h"
+#include "trainer/model/text/task.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-typedef struct ClassCounts {
-    double actual, predicted, correct;
-} ClassCounts;
-
-static void add_window(void *sums, const Answerer *answerer, size_t window, size_t record,
-                       const float *logits)
+static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *settings,
+                      const Config *config, Error *error)
 {
-    (void)window;
-    size_t classes = answerer->codec.labels.count;
+    model_config_labels(settings, &codec->labels);
+    if (codec->labels.count < 2)
+        return error_usage(error, "the model gives one number, and not classes");
+    if (!text_codec_set_length(codec, shape, config, SIZE_MAX, error))
+        return false;
+    size_t room = codec->longest - windows_specials(codec, true);
+    codec->longest_fixed = MINIMUM(codec->longest_fixed, room / 2);
+    return true;
+}
+
+static void build(Builder *builder, TextModel *text)
+{
+    size_t width = text->shape.width;
+    text->pooler = builder_add_linear(builder, MEMBER_POOLER, width, width);
+    text->head = builder_add_linear(builder, MEMBER_CLASSES, width, text->codec.labels.count);
+}
+
+/* The head reads each window's opening token, which a model with a memory has last. */
+static void pack_summaries(const Packer *packer, MicroBatch *batch)
+{
+    const PackedSequences *sequences = &batch->sequences[0];
+    uint32_t *rows = packer_take(packer, packer->count),
+             *row_keys = packer_take(packer, packer->count);
+    SequenceSpan *spans = packer_take_spans(packer);
+    for (uint32_t i = 0; i < packer->count; i++) {
+        rows[i] =
+            packer->text->codec.memory ? sequences->offsets[i + 1] - 1 : sequences->offsets[i];
+        row_keys[i] = sequences->view.row_keys[rows[i]];
+        spans[i] =
+            (SequenceSpan){i, 1, sequences->view.spans[i].key, sequences->view.spans[i].keys, 0};
+    }
+    batch->summaries = (Choice){packer->count, rows, NULL};
+    batch->narrow = (View){1, sequences->view.most_keys, spans, row_keys};
+}
+
+static void collate(const Packer *packer, MicroBatch *batch)
+{
+    pack_summaries(packer, batch);
+    LabelWriter writer = packer_begin_labels(packer, batch, packer->count);
+    for (size_t i = 0; i < packer->count; i++)
+        packer_add_label(&writer, i, packer_example(packer, i)->label);
+}
+
+static Tensor *run(Forward *forward, Softmax loss)
+{
+    const TextModel *text = forward->text;
+    const uint32_t *row_keys = forward->batch.narrow.row_keys;
+    float dropout = text->shape.sequence_head_dropout;
+    Tensor *x = text->shape.family->encode(forward);
+    if (text->shape.drops_summary)
+        x = forward_dropout(forward, text->pooler.weight, x, dropout, row_keys);
+    x = forward_linear(forward, text->pooler, x, text->shape.pooling);
+    x = forward_dropout(forward, text->head.weight, x, dropout, row_keys);
+    Tensor *logits = forward_linear(forward, text->head, x, ACTIVATION_NONE);
+    tape_softmax_loss(forward->tape, logits, loss);
+    return logits;
+}
+
+static void add_window(void *sums, const TextPredictor *predictor, size_t window, size_t record)
+{
+    size_t classes = predictor->codec.labels.count;
+    const float *logits = predictor->logits + window * classes;
     double largest = -INFINITY, total = 0;
     for (size_t i = 0; i < classes; i++)
         largest = MAXIMUM(largest, logits[i]);
@@ -24,6 +85,7 @@ static void add_window(void *sums, const Answerer *answerer, size_t window, size
         ((double *)sums)[record * classes + i] += exp(logits[i] - largest) / total;
 }
 
+/* Returns the likeliest class. */
 static size_t append_line(Bytes *out, const Strings *labels, const double *sums)
 {
     size_t best = 0;
@@ -43,39 +105,46 @@ static size_t append_line(Bytes *out, const Strings *labels, const double *sums)
     return best;
 }
 
-bool classes_answer(Answerer *answerer, const Examples *records, Error *error)
+static bool predict(Predictor *base, const Examples *records, Features *collated,
+                    Predictions *predictions, Error *error)
 {
-    const Strings *labels = &answerer->codec.labels;
-    double *sums = memory_allocate(records->count * labels->count, sizeof *sums);
-    bool answered = answerer_run(answerer, records, add_window, sums, error);
-    if (!answerer->classes)
-        answerer->classes = memory_allocate(labels->count, sizeof(ClassCounts));
-    for (size_t i = 0; answered && i < records->count; i++) {
-        size_t best = append_line(&answerer->lines, labels, sums + i * labels->count);
-        float label = records->numbers[i * TEXT_NUMBERS + NUMBER_LABEL],
-              weight = records->contexts[i].weight;
-        if (isnan(label))
-            continue;
-        answerer->classes[(size_t)label].actual += weight;
-        answerer->classes[best].predicted += weight;
-        answerer->classes[best].correct += best == (size_t)label ? weight : 0;
-    }
-    free(sums);
-    return answered;
+    (void)collated;
+    ClassPredictor *self = (ClassPredictor *)base;
+    const Strings *labels = &self->base.codec.labels;
+    ARRAY_RESERVE(self->classes, self->class_capacity, records->count);
+    ARRAY_RESERVE(self->sums, self->sum_capacity, records->count * labels->count);
+    memset(self->sums, 0, records->count * labels->count * sizeof *self->sums);
+    if (!text_predictor_run(&self->base, records, add_window, self->sums, error))
+        return false;
+    for (size_t i = 0; i < records->count; i++)
+        self->classes[i] = append_line(&predictions->lines, labels, self->sums + i * labels->count);
+    predictions->count += records->count;
+    return true;
 }
 
-/* Of two classes, F1 is the second's. Of more, it is the mean over those that occur. */
-void classes_measure(const Answerer *answerer, json_t *metrics)
+static void close_predictor(Predictor *base)
 {
-    size_t classes = answerer->classes ? answerer->codec.labels.count : 0;
-    double all = 0, correct = 0, f1 = 0, counted = 0;
-    for (size_t i = 0; i < classes; i++) {
-        ClassCounts counts = answerer->classes[i];
-        all += counts.actual;
-        correct += counts.correct;
-        if ((i || classes > 2) && counts.actual + counts.predicted > 0)
-            f1 += 2 * counts.correct / (counts.actual + counts.predicted), counted++;
-    }
-    json_object_set_new(metrics, "accuracy", json_measure(correct / all));
-    json_object_set_new(metrics, "f1", json_measure(100 * f1 / counted));
+    ClassPredictor *self = (ClassPredictor *)base;
+    free(self->classes);
+    free(self->sums);
+    text_predictor_close(base);
 }
+
+static Predictor *open_predictor(Model *model, Pass *pass, Error *error)
+{
+    Predictor base = {.predict = predict, .close = close_predictor};
+    return text_predictor_open(sizeof(ClassPredictor), base, model, pass->tape.device, error);
+}
+
+static const TextHead HEAD = {&CLASSIFY_RECORDS, false, configure, build, collate, run};
+
+const Task task_classify = {.name = "classify",
+                            .model_types = ENCODER_TYPES,
+                            .defaults = ENCODER_DEFAULTS,
+                            .architecture = "ForSequenceClassification",
+                            .variant = &HEAD,
+                            .build_schema = classify_build_schema,
+                            .formats = &TEXT_FORMATS,
+                            TEXT_TASK_FUNCTIONS,
+                            .open_predictor = open_predictor,
+                            .missing_line = "null\n"};

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "trainer/model/autograd/tape.h"
-#include "trainer/model/ctr/collate.h"
+#include "trainer/model/features.h"
+#include "trainer/model/text/text.h"
 
 /* Who attends to what. A query's key is for dropout: it names the token by its place in the whole
  * batch, however that is divided among pieces and trainers. */
@@ -25,7 +26,7 @@ typedef struct Joint {
 } Joint;
 
 /* As much of a batch as is run at once. */
-typedef struct Piece {
+typedef struct MicroBatch {
     size_t count;
     PackedSequences sequences[2]; /* the second is a translator's target */
     const uint32_t *labels;
@@ -37,12 +38,46 @@ typedef struct Piece {
 
     Joint keys, remembered; /* ERNIE-Doc's, from its memory and its windows */
     const uint32_t *slots;  /* where in the memory the second go */
-} Piece;
+} MicroBatch;
 
-/* Sets the features' pieces. If it is the `whole` batch of all trainers, they are of this one's
- * part. */
-void packing_prepare(const Collator *collator, const Examples *windows, bool is_whole,
-                     Features *features);
+Collate text_collate;
+
+/* For TextHead.collate: the windows that go into one micro-batch. */
+typedef struct Packer {
+    const TextModel *text;
+    const Examples *windows;
+    Features *features;
+    const uint32_t *members; /* the windows' indices */
+    size_t count;
+    bool sorts;              /* the device needs Choice.order */
+    uint64_t first_position; /* of the first of `windows`, in the batch of all trainers */
+    size_t first_lane;
+} Packer;
+
+/* A stretch of the windows' tokens. */
+typedef struct Extent {
+    uint32_t first, size;
+} Extent;
+
+/* The tokens of a member that the encoder reads (side 0), or the decoder (side 1). */
+Extent packer_extent(const Packer *packer, size_t member, size_t side);
+const TextExample *packer_example(const Packer *packer, size_t member);
+PackedSequences packer_sequences(const Packer *packer, size_t side);
+
+/* Room in the staging buffer, for 32-bit words; and for a span for each member. */
+uint32_t *packer_take(const Packer *packer, size_t count);
+SequenceSpan *packer_take_spans(const Packer *packer);
+
+/* Fills the micro-batch's labels, which number `count` in all, one after another. */
+typedef struct LabelWriter {
+    const Packer *packer;
+    uint32_t *labels;
+    float *weights;
+} LabelWriter;
+LabelWriter packer_begin_labels(const Packer *packer, MicroBatch *batch, size_t count);
+
+/* The label takes the member's weight. A negative label is unknown, and has no weight. */
+void packer_add_label(LabelWriter *writer, size_t member, int32_t label);
 
 /* The same piece, where the device has it. */
-Piece piece_staged(Piece piece, ptrdiff_t moved);
+MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t moved);

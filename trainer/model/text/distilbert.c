@@ -6,9 +6,8 @@ static void read_shape(const json_t *settings, ModelConfig *shape)
     shape->segments = 0;
     shape->pooling = ACTIVATION_RELU;
     shape->skips_attention_dropout = true;
-    shape->head_dropout = string_equals(model_config_task(settings), "mrc")
-                              ? model_config_chance(settings, "qa_dropout", "", 0.1F)
-                              : model_config_chance(settings, "seq_classif_dropout", "", 0.2F);
+    shape->token_head_dropout = model_config_chance(settings, "qa_dropout", "", 0.1F);
+    shape->sequence_head_dropout = model_config_chance(settings, "seq_classif_dropout", "", 0.2F);
 }
 
 const Family family_distilbert = {

@@ -14,7 +14,7 @@ static float *memory_of(const Forward *forward, size_t layer)
 static Tensor *add_bias(const Forward *forward, Tensor *q, const Parameter *bias)
 {
     Tensor *sum = tape_gather(forward->tape, NULL, forward_tensor(forward, bias),
-                              forward->piece.sequences[0].segments, 1);
+                              forward->batch.sequences[0].segments, 1);
     return tape_add_into(forward->tape, sum, q, 0);
 }
 
@@ -22,12 +22,12 @@ static Tensor *ernie_doc_layer(void *context, size_t index, Tensor *x)
 {
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
-    const View *view = &forward->piece.sequences[0].view;
+    const View *view = &forward->batch.sequences[0].view;
     Tensor *seen = x, *q = forward_linear(forward, layer->self.query, x, ACTIVATION_NONE);
     if (forward->text->codec.memory)
         seen = forward_join(
             forward, tape_tensor(forward->tape, 0, x->columns, memory_of(forward, index), false), x,
-            forward->piece.keys);
+            forward->batch.keys);
     Attended of = {.q = add_bias(forward, q, layer->self.content_bias)};
     of.relative_q = add_bias(forward, q, layer->self.position_bias);
     of.k = forward_linear(forward, layer->self.key, seen, ACTIVATION_NONE);
@@ -41,7 +41,7 @@ static Tensor *ernie_doc_encode(Forward *forward)
 {
     const TextModel *text = forward->text;
     const Stack *stack = &text->stacks[0];
-    const PackedSequences *sequences = &forward->piece.sequences[0];
+    const PackedSequences *sequences = &forward->batch.sequences[0];
     Tensor *r = tape_gather(forward->tape, NULL, forward_tensor(forward, stack->positions),
                             text->distances, 1);
     r = forward_norm(forward, stack->position_norm, r, EMBEDDING_EPSILON);
@@ -52,8 +52,8 @@ static Tensor *ernie_doc_encode(Forward *forward)
                              forward_embed(forward, stack, sequences), EMBEDDING_EPSILON);
     x = forward_dropout(forward, stack->words, x, text->shape.dropout, sequences->view.row_keys);
     x = forward_layers(forward, ernie_doc_layer, x);
-    return text->codec.kind == TEXT_CLASSIFY
-               ? tape_gather(forward->tape, NULL, x, forward->piece.summaries, 1)
+    return forward->batch.summaries.numbers
+               ? tape_gather(forward->tape, NULL, x, forward->batch.summaries, 1)
                : x;
 }
 
@@ -61,7 +61,7 @@ static Tensor *ernie_doc_encode(Forward *forward)
 void ernie_doc_remember(Forward *forward)
 {
     Tape *tape = forward->tape;
-    Joint joint = forward->piece.remembered;
+    Joint joint = forward->batch.remembered;
     size_t width = forward->text->shape.width;
     Tensor *rows = tape_tensor(tape, joint.present.count, width, NULL, false);
     for (size_t layer = 0; layer < forward->text->shape.layers && !tape->error.kind; layer++) {
@@ -73,7 +73,7 @@ void ernie_doc_remember(Forward *forward)
             tape->device,
             &(Gather){rows->rows, width, joint.earlier.numbers, NULL, 1, true, memory, rows->data});
         tape->device->rows_scatter(
-            tape->device, &(Rows){memory, width, 0, width, rows->rows, forward->piece.slots, width},
+            tape->device, &(Rows){memory, width, 0, width, rows->rows, forward->batch.slots, width},
             rows->data);
     }
 }
@@ -83,7 +83,7 @@ static void read_shape(const json_t *settings, ModelConfig *shape)
     shape->segments = 0;
     shape->attention_dropout = model_config_chance(settings, "attention_probs_dropout_prob",
                                                    "attention_dropout_prob", 0.1F);
-    shape->head_dropout = 0.1F;
+    shape->sequence_head_dropout = shape->token_head_dropout = 0.1F;
 }
 
 const Family family_ernie_doc = {

@@ -4,8 +4,7 @@
 
 Tensor *forward_tensor(const Forward *forward, const Parameter *parameter)
 {
-    return parameter ? &forward->pass->parameters[parameter - forward->pass->model->parameters]
-                     : NULL;
+    return pass_parameter(forward->pass, parameter);
 }
 
 Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activation activation)
@@ -79,7 +78,7 @@ Tensor *forward_attend(const Forward *forward, const Attending *weights, Tensor 
     const ModelConfig *shape = &forward->text->shape;
     size_t head_size = shape->width / shape->heads;
     Attention attention = {
-        .sequences = forward->piece.count,
+        .sequences = forward->batch.count,
         .heads = shape->heads,
         .head_size = head_size,
         .most_queries = view->most_queries,
@@ -122,60 +121,41 @@ Tensor *forward_layers(Forward *forward, Tensor *(*layer)(void *forward, size_t 
     return x;
 }
 
-static Tensor *classify(const Forward *forward, Tensor *x)
-{
-    const TextModel *text = forward->text;
-    const uint32_t *row_keys = forward->piece.narrow.row_keys;
-    if (text->shape.drops_summary)
-        x = forward_dropout(forward, text->pooler.weight, x, text->shape.head_dropout, row_keys);
-    x = forward_linear(forward, text->pooler, x, text->shape.pooling);
-    x = forward_dropout(forward, text->head.weight, x, text->shape.head_dropout, row_keys);
-    return forward_linear(forward, text->head, x, ACTIVATION_NONE);
-}
-
-static Tensor *run_piece(Forward *forward, Softmax loss)
-{
-    const TextModel *text = forward->text;
-    const PackedSequences *sequences = &forward->piece.sequences[0];
-    loss.labels = forward->piece.labels;
-    loss.weights = forward->piece.weights;
-    loss.rows = forward->piece.count;
-    if (text->codec.kind == TEXT_TRANSLATE) {
-        forward->beside = translator_encode(forward);
-        tape_projected_loss(forward->tape, translator_decode(forward),
-                            forward_tensor(forward, text->head.weight), loss);
-        return NULL;
-    }
-    Tensor *x = text->shape.family->encode(forward), *logits;
-    if (text->codec.kind == TEXT_CLASSIFY) {
-        logits = classify(forward, x);
-    } else {
-        x = forward_dropout(forward, text->head.weight, x, text->shape.head_dropout,
-                            sequences->view.row_keys);
-        logits = forward_linear(forward, text->head, x, ACTIVATION_NONE);
-        loss.rows *= loss.ways = 2;
-        loss.offsets = sequences->offsets;
-    }
-    tape_softmax_loss(forward->tape, logits, loss);
-    if (text->codec.memory)
-        ernie_doc_remember(forward);
-    return logits;
-}
-
-/* A gradient is final, and worth telling the watcher of, only in the last piece. */
+/* Only the last micro-batch completes a gradient, so the tape's watcher hears of no other. */
 Tensor *text_run(Pass *pass, TextRun run)
 {
     const Features *features = pass->features;
+    const TextModel *text = text_model(pass->model);
     void (*watch)(void *) = pass->tape.watch;
     Tensor *logits = NULL;
     pass->tape.recomputes = pass->model->config->train.recompute;
-    for (size_t i = 0; i < features->piece_count; i++) {
-        i ? pass_reopen(pass) : pass_open(pass, run.is_learning);
-        pass->tape.watch = i + 1 == features->piece_count ? watch : NULL;
-        logits = run_piece(&(Forward){&pass->tape, pass, pass->model->text,
-                                      piece_staged(features->pieces[i], pass->moved), run.seed,
-                                      .memory = run.memory},
-                           run.loss);
+    for (size_t i = 0; i < features->micro_batch_count; i++) {
+        if (i == 0)
+            pass_open(pass, run.is_learning);
+        else
+            pass_reopen(pass);
+        pass->tape.watch = i + 1 == features->micro_batch_count ? watch : NULL;
+        Forward forward = {&pass->tape, pass,
+                           text,        micro_batch_staged(features->micro_batches[i], pass->moved),
+                           run.seed,    .memory = run.memory};
+        Softmax loss = run.loss;
+        loss.labels = forward.batch.labels;
+        loss.weights = forward.batch.weights;
+        loss.rows = forward.batch.count;
+        logits = text->task->run(&forward, loss);
+        if (text->codec.memory)
+            ernie_doc_remember(&forward);
     }
     return logits;
+}
+
+void text_loss(Pass *pass, const LossOptions *options)
+{
+    const Config *config = pass->model->config;
+    Softmax loss = {.smoothing = (float)config->train.smoothing,
+                    .scale = loss_factor(config, options->weight),
+                    .loss_scale = options->loss_scale,
+                    .accumulator = options->accumulator};
+    text_run(pass,
+             (TextRun){loss, options->is_learning, pass->seed, text_model(pass->model)->memory});
 }

@@ -1,6 +1,7 @@
 /* What the text networks are made of. */
 #pragma once
 
+#include "trainer/model/pass.h"
 #include "trainer/model/text/collate.h"
 #include "trainer/model/text/text.h"
 
@@ -14,7 +15,7 @@ typedef struct Forward {
     Tape *tape;
     Pass *pass;
     const TextModel *text;
-    Piece piece;
+    MicroBatch batch;
     uint64_t seed;
     Tensor *beside; /* what every layer reads: the encoded source, or ERNIE-Doc's distances */
     float *memory;
@@ -53,3 +54,17 @@ Tensor *bert_encode(Forward *forward);
 void ernie_doc_remember(Forward *forward);
 Tensor *translator_encode(Forward *forward);
 Tensor *translator_decode(Forward *forward);
+
+typedef struct TextRun {
+    Softmax loss; /* its smoothing, scale, loss_scale and accumulator */
+    bool is_learning;
+    uint64_t seed; /* of the dropout */
+    float *memory;
+} TextRun;
+
+/* Runs each micro-batch of a batch that the pass has been sent, and accumulates the loss. Returns
+ * what TextHead.run gave for the last one. */
+Tensor *text_run(Pass *pass, TextRun run);
+
+/* Task.loss of every text task. */
+void text_loss(Pass *pass, const LossOptions *options);

@@ -1,7 +1,7 @@
-/* What a text model's parameters start as. */
-#include "trainer/model/text/text.h"
+#include "trainer/model/text/init.h"
 
 #include "pipeline/base/memory.h"
+#include "trainer/model/text/text.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -52,12 +52,12 @@ void text_model_initialise(const Model *model, const Parameter *parameter)
 {
     size_t index = (size_t)(parameter - model->parameters), width = parameter->columns,
            count = parameter->rows * width;
-    Draw draw = draw_for(&model->text->shape, model->text->addresses[index], parameter);
-    uint64_t sequences = random_at(model->training.seed, index);
+    Draw draw = draw_for(&text_model(model)->shape, text_model(model)->addresses[index], parameter);
+    uint64_t stream = random_at(model->options.seed, index);
     float *values = memory_resize(NULL, count, sizeof *values);
     for (size_t i = 0; i < count; i++)
         values[i] = parameter->is_constant ? sinusoid(i / width, i % width, width)
-                                           : sample(draw, random_at(sequences, i));
+                                           : sample(draw, random_at(stream, i));
     model->device->upload(model->device, parameter->value, values, count * sizeof *values);
     free(values);
 }

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     USUAL_POSITIONS = 512,
@@ -101,10 +102,8 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
     shape->dropout = model_config_chance(settings, "hidden_dropout_prob", "dropout", 0.1F);
     shape->attention_dropout =
         model_config_chance(settings, "attention_probs_dropout_prob", "attention_dropout", 0.1F);
-    shape->head_dropout =
-        string_equals(model_config_task(settings), "mrc")
-            ? 0
-            : model_config_chance(settings, "classifier_dropout", "", shape->dropout);
+    shape->sequence_head_dropout =
+        model_config_chance(settings, "classifier_dropout", "", shape->dropout);
     shape->pooling = ACTIVATION_TANH;
     if (shape->family->read)
         shape->family->read(settings, shape);
@@ -199,15 +198,11 @@ json_t *model_config_describe(const Config *config, const size_t words[2])
                                                    : describe(&shape);
 }
 
-const char *model_config_task(const json_t *settings)
+bool model_config_has_head(const json_t *settings, const Task *task)
 {
     const char *class =
         json_string_value(json_array_get(json_object_get(settings, "architectures"), 0));
-    return !class                                       ? NULL
-           : strstr(class, "ForSequenceClassification") ? "classify"
-           : strstr(class, "ForQuestionAnswering")      ? "mrc"
-           : strstr(class, "ForTranslation")            ? "translate"
-                                                        : NULL;
+    return class && task->architecture && strstr(class, task->architecture);
 }
 
 /* With two classes that have no names, transformers writes nothing of them. */
@@ -222,19 +217,17 @@ void model_config_labels(const json_t *settings, Strings *labels)
     }
 }
 
-void model_config_set_head(json_t *settings, const Family *family, TextKind kind,
+void model_config_set_head(json_t *settings, const Family *family, const Task *task,
                            const Strings *labels)
 {
-    static const char *const HEADS[] = {"ForSequenceClassification", "ForQuestionAnswering",
-                                        "ForTranslation"};
     static const char *const STALE[] = {"id2label",      "label2id",     "num_labels",
                                         "_num_labels",   "problem_type", "finetuning_task",
                                         "_name_or_path", "torch_dtype",  "dtype"};
     for (size_t i = 0; i < COUNT_OF(STALE); i++)
         json_object_del(settings, STALE[i]);
     json_object_update_new(settings, json_pack("{s[s+] ss}", "architectures", family->class,
-                                               HEADS[kind], "model_type", family->type));
-    if (kind != TEXT_CLASSIFY)
+                                               task->architecture, "model_type", family->type));
+    if (!labels->count)
         return;
     json_t *names = json_object(), *numbers = json_object();
     for (size_t i = 0; i < labels->count; i++) {

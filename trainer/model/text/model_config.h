@@ -3,7 +3,7 @@
 
 #include "kernels/device.h"
 #include "pipeline/base/json.h"
-#include "readers/text/codec.h"
+#include "trainer/model/task.h"
 #include "trainer/model/text/family.h"
 
 typedef struct ModelConfig {
@@ -13,7 +13,8 @@ typedef struct ModelConfig {
     size_t segments, positions, first_position, memory;
     Activation activation, pooling; /* of a layer, and of a classifier's pooler */
     float epsilon, spread;
-    float dropout, attention_dropout, head_dropout;
+    float dropout, attention_dropout;
+    float sequence_head_dropout, token_head_dropout; /* before a head on one token, or on all */
     bool drops_summary,
         skips_attention_dropout; /* dropout comes before the pooler; none follows attention */
     bool is_prenorm, is_tied, is_original;
@@ -36,10 +37,10 @@ json_t *model_config_describe(const Config *config, const size_t words[2]);
 /* The same model as an ERNIE-Doc, to start from its weights. */
 json_t *model_config_add_memory(const ModelConfig *shape, const Config *config);
 
-/* The task that its head is for, or NULL if it has none; and that head's classes. */
-const char *model_config_task(const json_t *settings);
+/* Whether the model has the head of this task; and the classes of a classifier's head. */
+bool model_config_has_head(const json_t *settings, const Task *task);
 void model_config_labels(const json_t *settings, Strings *labels);
 
-/* Gives it the head for this task. */
-void model_config_set_head(json_t *settings, const Family *family, TextKind kind,
+/* Gives it the head of this task, with these classes if there are any. */
+void model_config_set_head(json_t *settings, const Family *family, const Task *task,
                            const Strings *labels);

@@ -1,34 +1,19 @@
-/* The answer to a question: the best spans of all its windows, as slices of the context. */
-#include "trainer/model/text/predictor.h"
+#include "trainer/model/text/mrc_decode.h"
 
-#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "readers/text/mrc.h"
 #include "readers/tokenizers/unicode.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-/* One that is empty says that there is no answer. */
-typedef struct Candidate {
-    size_t start, end; /* in bytes */
-    float logits[2];
-} Candidate;
-
-typedef struct Question {
-    Candidate *best; /* by falling score, and each with another text */
-    size_t count;
-    Candidate none;
-    bool has_windows;
-    Slice id, context, answers;
-} Question;
-
 static float score_of(Candidate candidate)
 {
     return candidate.logits[0] + candidate.logits[1];
 }
 
-static Slice text_of(const Question *question, Candidate candidate)
+Slice question_text(const Question *question, Candidate candidate)
 {
     return (Slice){question->context.text + candidate.start, candidate.end - candidate.start};
 }
@@ -37,10 +22,10 @@ static void consider(Question *question, Candidate candidate, size_t most)
 {
     if (question->count == most && score_of(candidate) <= score_of(question->best[most - 1]))
         return;
-    Slice text = text_of(question, candidate);
+    Slice text = question_text(question, candidate);
     size_t at = 0;
     for (Slice other; at < question->count; at++)
-        if ((other = text_of(question, question->best[at])).size == text.size &&
+        if ((other = question_text(question, question->best[at])).size == text.size &&
             !memcmp(other.text, text.text, text.size))
             break;
     if (at < question->count && score_of(candidate) <= score_of(question->best[at]))
@@ -53,12 +38,12 @@ static void consider(Question *question, Candidate candidate, size_t most)
 }
 
 /* The places of the highest of every other logit, among the tokens that have at least this mark. */
-static size_t find_highest(const float *logits, const float *marks, size_t size, TokenMark least,
+static size_t find_highest(const float *logits, const uint8_t *marks, size_t size, TokenMark least,
                            size_t *positions, size_t most)
 {
     size_t count = 0;
     for (size_t place = 0; place < size; place++) {
-        if (marks[place] < (float)least ||
+        if (marks[place] < least ||
             (count == most && logits[2 * place] <= logits[2 * positions[most - 1]]))
             continue;
         size_t at = (count += count < most) - 1;
@@ -69,24 +54,24 @@ static size_t find_highest(const float *logits, const float *marks, size_t size,
     return count;
 }
 
-static void add_window(void *questions, const Answerer *answerer, size_t window, size_t record,
-                       const float *logits)
+static void add_window(void *questions, const TextPredictor *predictor, size_t window,
+                       size_t record)
 {
     Question *question = (Question *)questions + record;
-    const Examples *windows = &answerer->windows;
+    const TextColumns *windows = &predictor->windows.text;
     size_t first = windows->offsets[window], size = windows->offsets[window + 1] - first,
-           most = answerer->config->answer.n_best;
+           most = predictor->config->answer.n_best;
+    const float *logits = predictor->logits + 2 * first;
     size_t *starts = memory_resize(NULL, 2 * most, sizeof *starts), *ends = starts + most;
-    size_t start_count =
-        find_highest(logits, windows->values + first, size, MARK_OWN, starts, most);
+    size_t start_count = find_highest(logits, windows->marks + first, size, MARK_OWN, starts, most);
     size_t end_count =
-        find_highest(logits + 1, windows->values + first, size, MARK_CONTEXT, ends, most);
+        find_highest(logits + 1, windows->marks + first, size, MARK_CONTEXT, ends, most);
     for (const size_t *start = starts; start < starts + start_count; start++)
         for (const size_t *end = ends; end < ends + end_count; end++) {
-            Candidate candidate = {token_start(windows->keys[first + *start]),
-                                   token_end(windows->keys[first + *end]),
+            Candidate candidate = {token_start(windows->tokens[first + *start]),
+                                   token_end(windows->tokens[first + *end]),
                                    {logits[2 * *start], logits[2 * *end + 1]}};
-            if (*end >= *start && *end - *start < answerer->config->answer.max_length &&
+            if (*end >= *start && *end - *start < predictor->config->answer.max_length &&
                 candidate.end > candidate.start)
                 consider(question, candidate, most);
         }
@@ -105,10 +90,10 @@ static double probability_among(const Question *question, Candidate candidate)
     return isfinite(total) ? 1 / total : 0;
 }
 
-static void append_span(Bytes *out, const Question *question, Candidate candidate,
-                        const char *probability_name)
+void question_append_span(Bytes *out, const Question *question, Candidate candidate,
+                          const char *probability_name)
 {
-    Slice text = text_of(question, candidate);
+    Slice text = question_text(question, candidate);
     size_t start = unicode_count(question->context.text, candidate.start);
     bytes_print(out, "\"text\": ");
     bytes_append_json(out, text.text, text.size);
@@ -117,85 +102,66 @@ static void append_span(Bytes *out, const Question *question, Candidate candidat
                 start + unicode_count(text.text, text.size));
 }
 
-/* A question without an id is known by its number. */
-static void append_id(Bytes *out, const Question *question, uint64_t number)
+void question_append_id(Bytes *out, const Question *question)
 {
     if (question->id.size)
         bytes_append_json(out, question->id.text, question->id.size);
     else
-        bytes_print(out, "\"%" PRIu64 "\"", number);
+        bytes_print(out, "\"%" PRIu64 "\"", question->number);
 }
 
-static void list_answers(Answerer *answerer, const Question *question, Slice answer,
-                         uint64_t number)
+static void choose_answer(Question *question, const Config *config)
 {
-    Bytes *outs[] = {&answerer->predictions, &answerer->n_best};
-    for (size_t i = 0; i < COUNT_OF(outs); i++) {
-        bytes_print(outs[i], "%s\n  ", number ? "," : "");
-        append_id(outs[i], question, number);
-        bytes_print(outs[i], ": ");
-    }
-    bytes_append_json(&answerer->predictions, answer.text, answer.size);
-    for (size_t i = 0; i < question->count; i++) {
-        bytes_print(&answerer->n_best, "%s\n    {", i ? "," : "[");
-        append_span(&answerer->n_best, question, question->best[i], "probability");
-        bytes_print(&answerer->n_best, ", \"start_logit\": %.9g, \"end_logit\": %.9g}",
-                    question->best[i].logits[0], question->best[i].logits[1]);
-    }
-    bytes_print(&answerer->n_best, "]");
+    double threshold = config->answer.null_threshold;
+    bool abstains =
+        !question->count || score_of(question->none) - score_of(question->best[0]) > threshold;
+    question->chosen = abstains ? question->none : question->best[0];
+    if (abstains || !isnan(threshold))
+        consider(question, question->none, config->answer.n_best + 1);
 }
 
-static void conclude(Answerer *answerer, Question *question, uint64_t number)
+static bool predict(Predictor *base, const Examples *records, Features *collated,
+                    Predictions *predictions, Error *error)
 {
-    const __typeof__(answerer->config->answer) *settings = &answerer->config->answer;
-    bool abstains = !question->count || score_of(question->none) - score_of(question->best[0]) >
-                                            settings->null_threshold;
-    Candidate chosen = abstains ? question->none : question->best[0];
-    if (abstains || !isnan(settings->null_threshold))
-        consider(question, question->none, settings->n_best + 1);
-    bytes_print(&answerer->lines, "{\"id\": ");
-    append_id(&answerer->lines, question, number);
-    bytes_print(&answerer->lines, ", ");
-    append_span(&answerer->lines, question, chosen, "score");
-    bytes_print(&answerer->lines, "}\n");
-    if (answerer->lists)
-        list_answers(answerer, question, text_of(question, chosen), number);
-    if (!answerer->measures)
-        return;
-    if (!question->answers.size && isnan(settings->null_threshold))
-        log_once("warning: some questions have no answer; to let the model say so, set "
-                 "answer.null_threshold = 0");
-    Overlap overlap = overlap_measure(text_of(question, chosen), question->answers,
-                                      settings->language ? settings->language == LANGUAGE_ZH
-                                                         : text_is_chinese(question->context));
-    answerer->overlap.exact += overlap.exact;
-    answerer->overlap.f1 += overlap.f1;
-}
-
-bool spans_answer(Answerer *answerer, const Examples *records, Error *error)
-{
-    size_t room = answerer->config->answer.n_best + 1;
-    Question *questions = memory_allocate(records->count, sizeof *questions);
-    Candidate *candidates = memory_resize(NULL, records->count * room, sizeof *candidates);
+    (void)collated;
+    SpanPredictor *self = (SpanPredictor *)base;
+    size_t room = self->base.config->answer.n_best + 1;
+    ARRAY_RESERVE(self->questions, self->question_capacity, records->count);
+    ARRAY_RESERVE(self->candidates, self->candidate_capacity, records->count * room);
     for (size_t i = 0; i < records->count; i++) {
-        Question *question = &questions[i];
-        question->best = candidates + i * room;
+        Question *question = &self->questions[i];
+        *question = (Question){.best = self->candidates + i * room, .number = base->position + i};
         question->answers.size = examples_note(records, i, &question->answers.text);
         note_take(&question->answers, &question->id);
         note_take(&question->answers, &question->context);
     }
-    bool answered = answerer_run(answerer, records, add_window, questions, error);
-    for (size_t i = 0; answered && i < records->count; i++)
-        conclude(answerer, &questions[i], answerer->count + i);
-    free(candidates);
-    free(questions);
-    return answered;
+    if (!text_predictor_run(&self->base, records, add_window, self->questions, error))
+        return false;
+
+    Bytes *lines = &predictions->lines;
+    for (Question *question = self->questions; question < self->questions + records->count;
+         question++) {
+        choose_answer(question, self->base.config);
+        bytes_print(lines, "{\"id\": ");
+        question_append_id(lines, question);
+        bytes_print(lines, ", ");
+        question_append_span(lines, question, question->chosen, "score");
+        bytes_print(lines, "}\n");
+    }
+    predictions->count += records->count;
+    return true;
 }
 
-void spans_measure(const Answerer *answerer, json_t *metrics)
+static void close_predictor(Predictor *base)
 {
-    json_object_set_new(metrics, "exact_match",
-                        json_measure(100 * answerer->overlap.exact / (double)answerer->count));
-    json_object_set_new(metrics, "f1",
-                        json_measure(100 * answerer->overlap.f1 / (double)answerer->count));
+    SpanPredictor *self = (SpanPredictor *)base;
+    free(self->questions);
+    free(self->candidates);
+    text_predictor_close(base);
+}
+
+Predictor *mrc_predictor_open(Model *model, Pass *pass, Error *error)
+{
+    Predictor base = {.predict = predict, .close = close_predictor};
+    return text_predictor_open(sizeof(SpanPredictor), base, model, pass->tape.device, error);
 }

@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/lod_tensor.h"
+#include "trainer/model/text/init.h"
 #include "trainer/model/text/text.h"
 
 #include <fcntl.h>
@@ -114,8 +115,8 @@ static bool is_of_memory(Member member)
 static Gift take(const Donor *donor, const Parameter *parameter, Error *error)
 {
     const Model *model = donor->model;
-    Address address = model->text->addresses[parameter - model->parameters];
-    if ((donor->family != model->text->shape.family && is_of_memory(address.member)) ||
+    Address address = text_model(model)->addresses[parameter - model->parameters];
+    if ((donor->family != text_model(model)->shape.family && is_of_memory(address.member)) ||
         (donor->has_other_classes && address.member == MEMBER_CLASSES))
         return GIFT_MISSING;
     float *values = memory_resize(NULL, parameter->rows * parameter->columns, sizeof *values);
@@ -132,13 +133,13 @@ static Gift take(const Donor *donor, const Parameter *parameter, Error *error)
 
 static bool describe_donor(Donor *donor, const ModelDir *dir, Error *error)
 {
-    const TextModel *text = donor->model->text;
+    const TextModel *text = text_model(donor->model);
     json_t *settings = model_config_parse(
-        json_object_get(dir->files, "config.json") ? dir->files : text->files, error);
+        json_object_get(dir->files, "config.json") ? dir->files : donor->model->files, error);
     ModelConfig shape;
     Strings labels = {0};
     bool read = settings && model_config_read(settings, &shape, error);
-    if (read && string_equals(model_config_task(settings), "classify"))
+    if (read && text->codec.labels.count && model_config_has_head(settings, donor->model->task))
         model_config_labels(settings, &labels);
     donor->family = read ? shape.family : NULL;
     donor->has_other_classes = labels.count != text->codec.labels.count;
@@ -171,10 +172,10 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
             gift == GIFT_TAKEN)
             continue;
         text_model_initialise(model, parameter);
-        if (model->text->addresses[i].member >= MEMBER_POOLER)
+        if (text_model(model)->addresses[i].member >= MEMBER_POOLER)
             bytes_print(&added, "%s%s", added.size ? ", " : "", parameter->name);
     }
-    if (taken && donor.family != model->text->shape.family)
+    if (taken && donor.family != text_model(model)->shape.family)
         log_info("the weights for relative positions are new");
     if (taken && added.size)
         log_info("the head is new: %s", added.data);

@@ -1,7 +1,8 @@
-/* The part of a Model that makes it one for texts. It has no tables: all its weights are
- * parameters. */
+/* The body of a text model: a Transformer encoder, perhaps a decoder, and the task's head. It has
+ * no embedding tables, so all its weights are parameters. */
 #pragma once
 
+#include "readers/text/codec.h"
 #include "trainer/model/model.h"
 #include "trainer/model/text/model_config.h"
 
@@ -25,8 +26,34 @@ typedef struct Stack {
     TextLayer *layers;
 } Stack;
 
-typedef struct TextModel {
-    json_t *files; /* from the name of each of its companions to the content */
+struct Builder;
+struct Forward;
+struct MicroBatch;
+struct Packer;
+typedef struct TextModel TextModel;
+
+/* Task.variant of a text task: where it differs from the other text tasks. */
+typedef struct TextHead {
+    const TextRecords *records;
+    bool has_decoder;
+
+    /* Sets the codec's labels and the lengths of its windows. `settings` is the config.json. */
+    bool (*configure)(TextCodec *codec, const ModelConfig *shape, const json_t *settings,
+                      const Config *config, Error *error);
+
+    /* Adds the parameters that follow the encoder's. */
+    void (*build)(struct Builder *builder, TextModel *text);
+
+    /* Adds the labels and whatever else the head reads, to a micro-batch that has its tokens. */
+    void (*collate)(const struct Packer *packer, struct MicroBatch *batch);
+
+    /* Runs a micro-batch through the network and the loss. Returns the logits, or NULL if they are
+     * never whole. */
+    Tensor *(*run)(struct Forward *forward, Softmax loss);
+} TextHead;
+
+struct TextModel {
+    const TextHead *task;
     ModelConfig shape;
     TextCodec codec;
 
@@ -34,40 +61,26 @@ typedef struct TextModel {
     Layer pooler, head;
     Address addresses[MOST_PARAMETERS];
 
-    /* ERNIE-Doc's, on the device: for each distance, from the furthest back, its row of
-     * `places`; */
+    /* ERNIE-Doc's, on the device. For each distance, from the furthest back, `distances` has its
+     * row of the positions. While the model trains, `memory` is
+     * [lanes][layers][codec.memory][width]. */
     Choice distances;
-    float *memory; /* and [lanes][layers][codec.memory][width], while it trains */
+    float *memory;
     size_t first_lane, lanes;
-} TextModel;
 
-/* The codec that these files and this config describe, without a model. Close it even if that
- * fails. */
-bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
-                     const Config *config, Error *error);
-void text_codec_close(TextCodec *codec);
+    /* For training: the codec that this process reads with, and what that has counted. */
+    TextCodec training_codec;
+    _Atomic uint64_t counts[TEXT_COUNTS];
+    size_t most_tokens; /* in a micro-batch so far */
+};
 
-/* Its weights are not yet set. */
-bool text_model_build(Model *model, json_t *files, Error *error);
-void text_model_free(Model *model);
-
-/* Gives a parameter its first value. */
-void text_model_initialise(const Model *model, const Parameter *parameter);
+static inline TextModel *text_model(const Model *model)
+{
+    return model->body;
+}
 
 /* How many floats a lane remembers. */
 static inline size_t text_lane_floats(const TextModel *text)
 {
     return text->shape.layers * text->codec.memory * text->shape.width;
 }
-
-/* Runs a batch that the pass has been sent, piece by piece, and tallies its loss. When learning, it
- * leaves the gradients on the pass. */
-typedef struct TextRun {
-    Softmax loss; /* its smoothing, scale, loss_scale and tally */
-    bool is_learning;
-    uint64_t seed; /* of the dropout */
-    float *memory;
-} TextRun;
-
-/* Returns the last piece's logits; or NULL for a translator, whose are never whole. */
-Tensor *text_run(Pass *pass, TextRun run);

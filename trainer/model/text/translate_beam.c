@@ -1,6 +1,4 @@
-/* Beam search, for many sentences at once. Each step runs the decoder on one token of each live
- * hypothesis, whose cached keys and values follow it from its parent. */
-#include "trainer/model/text/predictor.h"
+#include "trainer/model/text/translate_beam.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
@@ -27,8 +25,13 @@ typedef struct Sentence {
     double merit;
 } Sentence;
 
+typedef struct BeamPredictor {
+    TextPredictor base;
+    Tape steps[2]; /* used in turn, since each step reads what the one before has cached */
+} BeamPredictor;
+
 typedef struct Search {
-    Answerer *answerer;
+    TextPredictor *predictor;
     Forward forward;
     Cache caches[MOST_LAYERS];
     Sentence *sentences;
@@ -54,14 +57,14 @@ static void *take(Search *search, size_t count, size_t size)
            count * size / sizeof(uint32_t);
 }
 
-static void send_sheet(Search *search, Tape *tape, Piece piece)
+static void send_sheet(Search *search, Tape *tape, MicroBatch batch)
 {
     float *copy = tape_tensor(tape, 1, search->used, NULL, false)->data;
     if (copy)
         tape->device->upload(tape->device, copy, search->sheet, search->used * sizeof(uint32_t));
     search->forward.tape = tape;
-    search->forward.piece =
-        piece_staged(piece, (ptrdiff_t)((uintptr_t)copy - (uintptr_t)search->sheet));
+    search->forward.batch =
+        micro_batch_staged(batch, (ptrdiff_t)((uintptr_t)copy - (uintptr_t)search->sheet));
 }
 
 static void add_node(Search *search, Node node)
@@ -72,26 +75,27 @@ static void add_node(Search *search, Node node)
 
 static void encode(Search *search, const Examples *records, size_t first, size_t count)
 {
-    const TextModel *text = search->answerer->text;
+    const TextModel *text = search->predictor->text;
     size_t limit = text->shape.positions - text->shape.first_position;
-    size_t room = records->offsets[first + count] - records->offsets[first] + 2 * count;
+    size_t room = records->text.offsets[first + count] - records->text.offsets[first] + 2 * count;
     begin_sheet(search, 2 * room + count * sizeof(SequenceSpan));
     uint32_t *words = take(search, room, sizeof *words),
              *positions = take(search, room, sizeof *positions), tokens = 0;
     SequenceSpan *spans = take(search, count, sizeof *spans);
     for (uint32_t i = 0; i < count; tokens += spans[i++].keys) {
-        const uint32_t *offsets = records->offsets + first + i;
+        const uint32_t *offsets = records->text.offsets + first + i;
         uint32_t size = 2;
-        while (offsets[0] + size - 2 < offsets[1] && !records->fields[offsets[0] + size - 2] &&
-               size <= limit)
+        while (offsets[0] + size - 2 < offsets[1] &&
+               !records->text.segments[offsets[0] + size - 2] && size <= limit)
             size++;
         if (size > limit)
             log_once("warning: of a longer sentence, only the first %zu tokens are translated",
                      --size - (size_t)2);
         for (uint32_t j = 0; j < size; j++) {
-            words[tokens + j] = !j              ? WORD_OPENING
-                                : j + 1 == size ? WORD_CLOSING
-                                                : token_id(records->keys[offsets[0] + j - 1]);
+            words[tokens + j] = !j ? WORD_OPENING
+                                : j + 1 == size
+                                    ? WORD_CLOSING
+                                    : token_id(records->text.tokens[offsets[0] + j - 1]);
             positions[tokens + j] = j + (uint32_t)text->shape.first_position;
         }
         spans[i] = (SequenceSpan){tokens, size, tokens, size, 0};
@@ -101,11 +105,12 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
         if (size > 2)
             add_node(search, (Node){WORD_OPENING, i, NO_NODE, 0});
     }
-    pass_open(&search->answerer->pass, false);
+    pass_open(&search->predictor->pass, false);
     PackedSequences sequences = {{tokens, words, NULL},
                                  {tokens, positions, NULL},
                                  .view = {search->most_keys, search->most_keys, spans, NULL}};
-    send_sheet(search, &search->answerer->pass.tape, (Piece){count, .sequences = {sequences}});
+    send_sheet(search, &search->predictor->pass.tape,
+               (MicroBatch){count, .sequences = {sequences}});
     Tensor *source = translator_encode(&search->forward);
     for (size_t i = 0; i < text->shape.layers; i++) {
         const Attending *weights = &text->stacks[1].layers[i].across;
@@ -117,7 +122,7 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
     search->forward.caches = search->caches;
 }
 
-static Piece describe_step(Search *search, uint32_t step)
+static MicroBatch describe_step(Search *search, uint32_t step)
 {
     size_t rows = search->end - search->first, keys = rows * (step + 1);
     begin_sheet(search, 2 * (rows + keys + rows * sizeof(SequenceSpan)));
@@ -131,7 +136,7 @@ static Piece describe_step(Search *search, uint32_t step)
         Node node = search->nodes[search->first + row];
         SequenceSpan source = search->sentences[node.sentence].source;
         words[row] = node.token;
-        positions[row] = step + (uint32_t)search->answerer->text->shape.first_position;
+        positions[row] = step + (uint32_t)search->predictor->text->shape.first_position;
         self[row] = (SequenceSpan){row, 1, at, step + 1, 0};
         across[row] = (SequenceSpan){row, 1, source.key, source.keys, 0};
         for (uint32_t place = 0; place <= step; place++, at++) {
@@ -141,31 +146,31 @@ static Piece describe_step(Search *search, uint32_t step)
             present[at] = place < step ? NO_ROW : row;
         }
     }
-    return (Piece){rows,
-                   .sequences[1] = {{rows, words, NULL},
-                                    {rows, positions, NULL},
-                                    .view = {1, step + 1, self, NULL}},
-                   .across = {1, search->most_keys, across, NULL},
-                   .keys = {{keys, earlier, NULL}, {keys, present, NULL}}};
+    return (MicroBatch){rows,
+                        .sequences[1] = {{rows, words, NULL},
+                                         {rows, positions, NULL},
+                                         .view = {1, step + 1, self, NULL}},
+                        .across = {1, search->most_keys, across, NULL},
+                        .keys = {{keys, earlier, NULL}, {keys, present, NULL}}};
 }
 
 /* Leaves each row's logits with the answerer, and after them all each row's log sum. */
 static bool decode(Search *search, uint32_t step, Error *error)
 {
-    Answerer *answerer = search->answerer;
-    Tape *tape = &answerer->steps[step % 2];
+    TextPredictor *predictor = search->predictor;
+    Tape *tape = &((BeamPredictor *)predictor)->steps[step % 2];
     tape_begin(tape, false);
     send_sheet(search, tape, describe_step(search, step));
-    Tensor *logits = forward_linear(&search->forward, answerer->text->head,
+    Tensor *logits = forward_linear(&search->forward, predictor->text->head,
                                     translator_decode(&search->forward), ACTIVATION_NONE);
     Tensor *sums = tape_tensor(tape, logits->rows, 1, NULL, false);
     size_t count = logits->rows * logits->columns;
     tape_softmax_loss(tape, logits, (Softmax){.rows = logits->rows, .log_sums = sums->data});
     if (tape->error.kind)
         return *error = tape->error, false;
-    ARRAY_RESERVE(answerer->logits, answerer->logit_capacity, count + sums->rows);
-    tape->device->download(tape->device, answerer->logits, logits->data, count * sizeof(float));
-    tape->device->download(tape->device, answerer->logits + count, sums->data,
+    ARRAY_RESERVE(predictor->logits, predictor->logit_capacity, count + sums->rows);
+    tape->device->download(tape->device, predictor->logits, logits->data, count * sizeof(float));
+    tape->device->download(tape->device, predictor->logits + count, sums->data,
                            sums->rows * sizeof(float));
     return tape->device->is_healthy(tape->device, error);
 }
@@ -174,8 +179,8 @@ static bool decode(Search *search, uint32_t step, Error *error)
 static size_t find_best(const Search *search, size_t first, size_t end, bool must_close, Node *best,
                         size_t most)
 {
-    const TextModel *text = search->answerer->text;
-    const float *all = search->answerer->logits,
+    const TextModel *text = search->predictor->text;
+    const float *all = search->predictor->logits,
                 *sums = all + (search->end - search->first) * text->shape.words[1];
     size_t count = 0,
            tokens = must_close ? WORD_CLOSING + 1 : text->codec.tokenizers[1]->spellings.count;
@@ -202,8 +207,8 @@ static size_t find_best(const Search *search, size_t first, size_t end, bool mus
  * beam is wide. */
 static void extend(Search *search, size_t first, size_t end, uint32_t step)
 {
-    const __typeof__(search->answerer->config->answer) *settings =
-        &search->answerer->config->answer;
+    const __typeof__(search->predictor->config->answer) *settings =
+        &search->predictor->config->answer;
     Sentence *sentence = &search->sentences[search->nodes[first].sentence];
     Node best[2 * WIDEST_BEAM];
     size_t count =
@@ -220,34 +225,26 @@ static void extend(Search *search, size_t first, size_t end, uint32_t step)
             add_node(search, best[i]), kept++;
 }
 
-static void conclude(Search *search, const Sentence *sentence, Slice note)
+static void append_translation(const Search *search, const Sentence *sentence, Bytes *lines)
 {
-    Answerer *answerer = search->answerer;
     uint32_t *ids = memory_resize(NULL, sentence->longest, sizeof *ids),
              *end = ids + sentence->longest, *first = end;
     for (int32_t at = sentence->best; at != NO_NODE && search->nodes[at].parent != NO_NODE;
          at = search->nodes[at].parent)
         *--first = search->nodes[at].token;
-    size_t start = answerer->lines.size;
-    words_spell(answerer->text->codec.tokenizers[1], first, (size_t)(end - first),
-                &answerer->lines);
-    bytes_append(&answerer->lines, "\n", 1);
-    Slice reference;
-    if (answerer->measures && note_take(&note, &reference))
-        bleu_add(&answerer->bleu,
-                 (Slice){answerer->lines.data + start, answerer->lines.size - start - 1}, reference,
-                 answerer->config->answer.bleu_tokenizer == BLEU_TOKENIZER_13A);
+    words_decode(search->predictor->text->codec.tokenizers[1], first, (size_t)(end - first), lines);
+    bytes_append(lines, "\n", 1);
     free(ids);
 }
 
-static bool translate(Answerer *answerer, const Examples *records, size_t first, size_t count,
-                      Error *error)
+static bool translate(TextPredictor *predictor, const Examples *records, size_t first, size_t count,
+                      Bytes *lines, Error *error)
 {
-    Search search = {answerer,
-                     {.pass = &answerer->pass, .text = answerer->text},
+    Search search = {predictor,
+                     {.pass = &predictor->pass, .text = predictor->text},
                      .sentences = memory_allocate(count, sizeof(Sentence))};
     encode(&search, records, first, count);
-    bool going = pass_is_healthy(&answerer->pass, error);
+    bool going = pass_is_healthy(&predictor->pass, error);
     for (uint32_t step = 0; going && search.end < search.node_count; step++) {
         search.previous = search.first;
         search.first = search.end;
@@ -259,29 +256,46 @@ static bool translate(Answerer *answerer, const Examples *records, size_t first,
             extend(&search, from, to, step);
         }
     }
-    for (size_t i = 0; going && i < count; i++) {
-        Slice note;
-        note.size = examples_note(records, first + i, &note.text);
-        conclude(&search, &search.sentences[i], note);
-    }
+    for (size_t i = 0; going && i < count; i++)
+        append_translation(&search, &search.sentences[i], lines);
     free(search.sentences);
     free(search.nodes);
     free(search.sheet);
     return going;
 }
 
-bool beam_answer(Answerer *answerer, const Examples *records, Error *error)
+static bool predict(Predictor *base, const Examples *records, Features *collated,
+                    Predictions *predictions, Error *error)
 {
-    size_t most = (answerer->collator.device->is_host ? HOST_ROWS : DEVICE_ROWS) /
-                  answerer->config->answer.beam;
-    bool answered = !answerer->measures || answerer_run(answerer, records, NULL, NULL, error);
-    for (size_t first = 0; answered && first < records->count; first += most)
-        answered =
-            translate(answerer, records, first, MINIMUM(most, records->count - first), error);
-    return answered;
+    (void)collated;
+    TextPredictor *self = (TextPredictor *)base;
+    size_t most =
+        (self->collator.device->is_host ? HOST_ROWS : DEVICE_ROWS) / self->config->answer.beam;
+    for (size_t first = 0; first < records->count; first += most)
+        if (!translate(self, records, first, MINIMUM(most, records->count - first),
+                       &predictions->lines, error))
+            return false;
+    predictions->count += records->count;
+    return true;
 }
 
-void beam_measure(const Answerer *answerer, json_t *metrics)
+static void close_predictor(Predictor *base)
 {
-    json_object_set_new(metrics, "bleu", json_measure(bleu_score(&answerer->bleu)));
+    BeamPredictor *self = (BeamPredictor *)base;
+    tape_free(&self->steps[0]);
+    tape_free(&self->steps[1]);
+    text_predictor_close(base);
+}
+
+Predictor *beam_predictor_open(Model *model, Pass *pass, Error *error)
+{
+    Device *device = pass->tape.device;
+    Predictor base = {.predict = predict, .close = close_predictor};
+    BeamPredictor *self =
+        (BeamPredictor *)text_predictor_open(sizeof *self, base, model, device, error);
+    if (!self)
+        return NULL;
+    tape_init(&self->steps[0], device);
+    tape_init(&self->steps[1], device);
+    return &self->base.base;
 }

@@ -10,11 +10,11 @@ static Tensor *attend_to_self(const Forward *forward, const Attending *weights, 
     of.v = forward_linear(forward, weights->value, input, ACTIVATION_NONE);
     if (cached) {
         of.k = cached[0] =
-            cached[0] ? forward_join(forward, cached[0], of.k, forward->piece.keys) : of.k;
+            cached[0] ? forward_join(forward, cached[0], of.k, forward->batch.keys) : of.k;
         of.v = cached[1] =
-            cached[1] ? forward_join(forward, cached[1], of.v, forward->piece.keys) : of.v;
+            cached[1] ? forward_join(forward, cached[1], of.v, forward->batch.keys) : of.v;
     }
-    return forward_attend(forward, weights, x, of, &forward->piece.sequences[side].view, side);
+    return forward_attend(forward, weights, x, of, &forward->batch.sequences[side].view, side);
 }
 
 static Tensor *attend_to_source(const Forward *forward, const Attending *weights, Tensor *x,
@@ -26,7 +26,7 @@ static Tensor *attend_to_source(const Forward *forward, const Attending *weights
                   : forward_linear(forward, weights->key, forward->beside, ACTIVATION_NONE);
     of.v = cached ? cached[1]
                   : forward_linear(forward, weights->value, forward->beside, ACTIVATION_NONE);
-    return forward_attend(forward, weights, x, of, &forward->piece.across, false);
+    return forward_attend(forward, weights, x, of, &forward->batch.across, false);
 }
 
 static Tensor *encoder_layer(void *context, size_t index, Tensor *x)
@@ -34,7 +34,7 @@ static Tensor *encoder_layer(void *context, size_t index, Tensor *x)
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
     x = attend_to_self(forward, &layer->self, x, 0, NULL);
-    return forward_feed(forward, layer, x, &forward->piece.sequences[0].view);
+    return forward_feed(forward, layer, x, &forward->batch.sequences[0].view);
 }
 
 static Tensor *decoder_layer(void *context, size_t index, Tensor *x)
@@ -44,13 +44,13 @@ static Tensor *decoder_layer(void *context, size_t index, Tensor *x)
     Cache *cache = forward->caches ? &forward->caches[index] : NULL;
     x = attend_to_self(forward, &layer->self, x, 1, cache ? cache->self : NULL);
     x = attend_to_source(forward, &layer->across, x, cache ? cache->across : NULL);
-    return forward_feed(forward, layer, x, &forward->piece.sequences[1].view);
+    return forward_feed(forward, layer, x, &forward->batch.sequences[1].view);
 }
 
 static Tensor *run_stack(Forward *forward, size_t side)
 {
     const Stack *stack = &forward->text->stacks[side];
-    const PackedSequences *sequences = &forward->piece.sequences[side];
+    const PackedSequences *sequences = &forward->batch.sequences[side];
     Tensor *x = forward_dropout(forward, stack->positions, forward_embed(forward, stack, sequences),
                                 forward->text->shape.dropout, sequences->view.row_keys);
     return forward_enter(forward, stack->last_norm,

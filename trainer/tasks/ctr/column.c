@@ -3,7 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
 #include "readers/formats/number.h"
-#include "trainer/tasks/metrics.h"
+#include "trainer/tasks/ctr/auc.h"
 
 #include <ctype.h>
 #include <stdarg.h>

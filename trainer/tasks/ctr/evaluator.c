@@ -2,6 +2,8 @@
 
 #include "pipeline/base/memory.h"
 #include "readers/formats/key_names.h"
+#include "trainer/model/ctr/predictor.h"
+#include "trainer/tasks/ctr/auc.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -19,8 +21,9 @@ typedef struct Masking {
     double loss;
 } Masking;
 
-struct Assessment {
-    Pass *pass;
+typedef struct CtrEvaluator {
+    Evaluator base;
+    Predictor *predictor;
     Model *model;
     Ranking rankings[MOST_LABELS];
     Grouping groupings[MOST_LABELS];
@@ -33,32 +36,10 @@ struct Assessment {
     Masking *maskings;
     size_t masking_count;
     Examples masked;
-    Features features;
-};
+    Predictions masked_predictions;
+} CtrEvaluator;
 
-Assessment *assessment_create(Pass *pass, Model *model, Decoding *decoding, Error *error)
-{
-    const Schema *schema = &model->schema;
-    const char *name = model->config->eval.by;
-    const Field *by = name ? schema_find(schema, name, strlen(name)) : NULL;
-    if (name && (!by || !(by->roles & ROLE_CATEGORY)))
-        return error_usage(error, "eval.by: \"%s\" is not a category of [fields]", name), NULL;
-    Assessment *self = memory_allocate(1, sizeof *self);
-    self->pass = pass;
-    self->model = model;
-    key_names_init(&self->key_names, false);
-    if ((self->by = self->key_names.observer.only = by))
-        decoding->observer = &self->key_names.observer;
-    self->maskings = memory_allocate(schema->count, sizeof(Masking));
-    for (const Field *field = schema->fields;
-         model->config->eval.importance && field < schema->fields + schema->count; field++)
-        if (field->roles & (ROLE_CATEGORY | ROLE_NUMBER))
-            self->maskings[self->masking_count++].field = field;
-    examples_init(&self->masked, schema);
-    return self;
-}
-
-static void add_to_slice(Assessment *self, uint64_t key, float logit, float label, float weight)
+static void add_to_slice(CtrEvaluator *self, uint64_t key, float logit, float label, float weight)
 {
     Slicing *slice = self->slices;
     while (slice < self->slices + self->slice_count && slice->key != key)
@@ -70,7 +51,7 @@ static void add_to_slice(Assessment *self, uint64_t key, float logit, float labe
 }
 
 /* An example with several values is in the slice of each. */
-static void add_to_slices(Assessment *self, const Examples *examples, size_t row, float logit)
+static void add_to_slices(CtrEvaluator *self, const Examples *examples, size_t row, float logit)
 {
     float label = examples->labels[row * examples->label_width],
           weight = examples->contexts[row].weight;
@@ -99,8 +80,12 @@ static void mask(const Examples *from, const Field *field, Examples *to)
     }
 }
 
-bool assessment_add(Assessment *self, const Examples *examples, float *logits, Error *error)
+static bool add(Evaluator *base, const Examples *examples, const Predictions *predictions,
+                Error *error)
 {
+    (void)predictions;
+    CtrEvaluator *self = (CtrEvaluator *)base;
+    const float *logits = ctr_predictor_logits(self->predictor);
     size_t labels = examples->label_width;
     for (size_t row = 0; row < examples->count; row++) {
         const Context *context = &examples->contexts[row];
@@ -113,12 +98,14 @@ bool assessment_add(Assessment *self, const Examples *examples, float *logits, E
         if (self->by)
             add_to_slices(self, examples, row, logits[row]);
     }
-    for (Masking *masking = self->maskings;
-         examples->count && masking < self->maskings + self->masking_count; masking++) {
+    for (Masking *masking = self->maskings; masking < self->maskings + self->masking_count;
+         masking++) {
         mask(examples, masking->field, &self->masked);
-        features_prepare(&self->model->collator, &self->masked, &self->features);
-        if (!pass_score(self->pass, self->model, &self->features, logits, error))
+        predictions_reset(&self->masked_predictions, self->model);
+        if (!self->predictor->predict(self->predictor, &self->masked, NULL,
+                                      &self->masked_predictions, error))
             return false;
+        logits = ctr_predictor_logits(self->predictor);
         for (size_t row = 0; row < examples->count; row++)
             if (examples->labels[row * labels] <= 1)
                 masking->loss += examples->contexts[row].weight *
@@ -134,7 +121,7 @@ static int compare_slices(const void *one, const void *other)
                                       : (a->key > b->key) - (a->key < b->key);
 }
 
-static json_t *describe_slices(Assessment *self)
+static json_t *describe_slices(CtrEvaluator *self)
 {
     json_t *slices = json_array();
     qsort(self->slices, self->slice_count, sizeof(Slicing), compare_slices);
@@ -162,7 +149,7 @@ static int compare_maskings(const void *one, const void *other)
                               : (a->field > b->field) - (a->field < b->field);
 }
 
-static json_t *describe_importance(Assessment *self)
+static json_t *describe_importance(CtrEvaluator *self)
 {
     const Ranking *whole = &self->rankings[0];
     json_t *fields = json_array();
@@ -174,8 +161,10 @@ static json_t *describe_importance(Assessment *self)
     return fields;
 }
 
-json_t *assessment_finish(Assessment *self)
+static json_t *finish(Evaluator *base, Error *error)
 {
+    (void)error;
+    CtrEvaluator *self = (CtrEvaluator *)base;
     const Schema *schema = &self->model->schema;
     json_t *each[MOST_LABELS];
     for (size_t i = 0; i < schema->labels; i++) {
@@ -189,10 +178,45 @@ json_t *assessment_finish(Assessment *self)
         json_object_set_new(result, "slices", describe_slices(self));
     if (self->masking_count)
         json_object_set_new(result, "importance", describe_importance(self));
+    return result;
+}
+
+static void close_evaluator(Evaluator *base)
+{
+    CtrEvaluator *self = (CtrEvaluator *)base;
+    for (size_t i = 0; i < MOST_LABELS; i++) {
+        free(self->rankings[i].ranks);
+        free(self->groupings[i].members);
+    }
+    for (size_t i = 0; i <= MOST_SLICES; i++)
+        free(self->slices[i].ranking.ranks);
     key_names_free(&self->key_names);
     examples_free(&self->masked);
-    features_free(&self->model->collator, &self->features);
+    predictions_free(&self->masked_predictions);
     free(self->maskings);
     free(self);
-    return result;
+}
+
+Evaluator *ctr_evaluator_open(const EvaluatorOptions *options, Error *error)
+{
+    Model *model = options->model;
+    const Schema *schema = &model->schema;
+    const char *name = model->config->eval.by;
+    const Field *by = name ? schema_find(schema, name, strlen(name)) : NULL;
+    if (name && (!by || !(by->roles & ROLE_CATEGORY)))
+        return error_usage(error, "eval.by: \"%s\" is not a category of [fields]", name), NULL;
+    CtrEvaluator *self = memory_allocate(1, sizeof *self);
+    self->base = (Evaluator){add, finish, close_evaluator};
+    self->predictor = options->predictor;
+    self->model = model;
+    key_names_init(&self->key_names, false);
+    if ((self->by = self->key_names.observer.only = by))
+        options->decoding->observer = &self->key_names.observer;
+    self->maskings = memory_allocate(schema->count, sizeof(Masking));
+    for (const Field *field = schema->fields;
+         model->config->eval.importance && field < schema->fields + schema->count; field++)
+        if (field->roles & (ROLE_CATEGORY | ROLE_NUMBER))
+            self->maskings[self->masking_count++].field = field;
+    examples_init(&self->masked, schema);
+    return &self->base;
 }

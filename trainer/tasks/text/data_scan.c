@@ -2,12 +2,11 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
+#include "readers/formats/labels.h"
 #include "readers/sources/sources.h"
-#include "readers/text/formats.h"
-#include "readers/tokenizers/wordpiece.h"
 #include "readers/tokenizers/words.h"
-#include "trainer/tasks/evaluate.h"
-#include "trainer/model/io/hf_files.h"
+#include "trainer/model/task.h"
+#include "trainer/tasks/loading.h"
 
 #include <stdlib.h>
 
@@ -101,10 +100,11 @@ bool data_scan_run(DataScan *scan, const Config *config, Error *error)
                        scan,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
     Schema schema = {0};
-    LoaderOptions loading =
-        reading_of(&(Decoding){config, &schema, .codec = &scanner.codec}, &config->data.train);
+    const Task *task = task_of(config);
+    Decoding decoding = {config, &schema, .codec = &scanner.codec, .formats = task->formats};
+    LoaderOptions loading = loading_once(&decoding, &config->data.train);
     bool surveyed = check_repeatable(scan, config, error) &&
-                    text_schema_build(&schema, config, error) &&
+                    task->build_schema(&schema, config, error) &&
                     read_through(&loading, &(uint64_t){0}, error) &&
                     list_labels(&scanner.labels, &scan->labels, error);
     vocabulary_free(&scanner.labels);
@@ -119,61 +119,25 @@ void data_scan_free(DataScan *scan)
     vocabulary_free(&scan->words[1]);
 }
 
-static void add_counts(Vocabulary *sum, const Vocabulary *more)
+Vocabulary data_scan_all_words(const DataScan *scan)
 {
-    Entry *entries = vocabulary_rank(more);
-    for (size_t i = 0; i < more->count; i++)
-        words_count(sum, vocabulary_text(more, &entries[i]), entries[i].value);
-    free(entries);
-}
-
-/* Records that come as ids have no words, so each id then stands for itself. */
-static void add_dictionary(json_t *files, const char *name, const Vocabulary *counts,
-                           const Bytes *codes, size_t size)
-{
-    Bytes text = {0};
-    words_list(counts, (Slice){codes->size ? codes->data : "", codes->size}, size, &text);
-    for (size_t id = SPECIAL_WORDS; !counts->count && id < size; id++)
-        bytes_print(&text, "%zu\n", id);
-    hf_files_set(files, name, text.data, text.size);
-    bytes_free(&text);
-}
-
-void data_scan_add_tokenizer(DataScan *scan, const Config *config, json_t *files)
-{
-    static const char SETTINGS[] =
-        "{\"do_lower_case\": true, \"tokenizer_class\": \"BertTokenizer\"}\n";
-    const __typeof__(config->model) *model = &config->model;
     Vocabulary both = {0};
-    Bytes text = {0};
-    add_counts(&both, &scan->words[0]);
-    add_counts(&both, &scan->words[1]);
-    if (string_equals(config->job.task, "translate")) {
-        if (model->merges && both.count) {
-            words_learn_codes(&both, model->merges, &text);
-            hf_files_set(files, "bpe.codes", text.data, text.size);
-        }
-        add_dictionary(files, "source.dict", model->tied ? &both : &scan->words[0], &text,
-                       model->vocabulary);
-        if (!model->tied)
-            add_dictionary(files, "target.dict", &scan->words[1], &text, model->vocabulary);
-    } else {
-        wordpiece_learn(&both, model->vocabulary, &text);
-        hf_files_set(files, "vocab.txt", text.data, text.size);
-        hf_files_set(files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
+    for (const Vocabulary *side = scan->words; side < scan->words + 2; side++) {
+        Entry *entries = vocabulary_rank(side);
+        for (size_t i = 0; i < side->count; i++)
+            words_count(&both, vocabulary_text(side, &entries[i]), entries[i].value);
+        free(entries);
     }
-    vocabulary_free(&both);
-    bytes_free(&text);
+    return both;
 }
 
-bool data_scan_count_steps(const Config *config, const Decoding *decoding, uint64_t *steps,
-                           Error *error)
+bool data_scan_count_steps(const Decoding *decoding, uint64_t *steps, Error *error)
 {
-    Config once = *config;
+    Config once = *decoding->config;
     once.train.epochs = 1;
-    LoaderOptions loading = reading_of(decoding, &once.data.train);
-    loading.decoding.config = &once;
-    reading_set_training(&loading);
+    Decoding one_epoch = *decoding;
+    one_epoch.config = &once;
+    LoaderOptions loading = loading_for_training(&one_epoch);
     *steps = 0;
     return read_through(&loading, steps, error);
 }
@@ -191,7 +155,7 @@ static bool check_scorable(const Decoding *decoding, const Strings *names, bool 
                                 inputs.items[i].name);
     }
     inputs_free(&inputs);
-    LoaderOptions loading = reading_of(decoding, names);
+    LoaderOptions loading = loading_once(decoding, names);
     loading.decoding.is_scored = true;
     return valid && (!may_read || read_through(&loading, &(uint64_t){0}, error));
 }

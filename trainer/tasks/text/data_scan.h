@@ -13,12 +13,11 @@ typedef struct DataScan {
 bool data_scan_run(DataScan *scan, const Config *config, Error *error);
 void data_scan_free(DataScan *scan);
 
-/* Adds the files of a tokenizer that is made of the words. */
-void data_scan_add_tokenizer(DataScan *scan, const Config *config, json_t *files);
+/* The counts of both texts' words together. The caller frees them. */
+Vocabulary data_scan_all_words(const DataScan *scan);
 
 /* How many steps an epoch has. */
-bool data_scan_count_steps(const Config *config, const Decoding *decoding, uint64_t *steps,
-                           Error *error);
+bool data_scan_count_steps(const Decoding *decoding, uint64_t *steps, Error *error);
 
 /* Reads dev and test, so that a mistake in them does not wait for the end of a night's training. */
 bool data_scan_check_held_out(const Decoding *decoding, Error *error);

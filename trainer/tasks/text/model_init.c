@@ -3,19 +3,12 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/sources/hf_hub.h"
+#include "readers/tokenizers/wordpiece.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
-#include "trainer/tasks/text/data_scan.h"
+#include "trainer/model/text/text.h"
 
 #include <stdlib.h>
-
-typedef struct Draft {
-    const Config *config;
-    TextKind kind;
-    json_t *files, *settings;
-    DataScan scan;
-    Strings labels;
-} Draft;
 
 static bool find_folder(const char *name, bool with_weights, Path *folder, Error *error)
 {
@@ -54,7 +47,7 @@ json_t *model_init_read_tokenizer(const char *name, Error *error)
 
 /* Leaves the files with a tokenizer's alone, if there is one, and the settings set if any are
  * given. */
-static bool take_given(Draft *draft, Error *error)
+static bool take_given(ModelDraft *draft, Error *error)
 {
     const __typeof__(draft->config->model) *model = &draft->config->model;
     ModelDir init = {0};
@@ -80,84 +73,7 @@ static bool take_given(Draft *draft, Error *error)
     return taken;
 }
 
-static bool read_label_map(const char *path, Strings *labels, Error *error)
-{
-    Bytes text = {0};
-    json_t *map = file_read(path, 1 << 24, &text, error)
-                      ? json_parse_object(path, text.data, text.size, error)
-                      : NULL,
-           *number;
-    const char *name;
-    for (size_t i = 0; labels->count == i && i < json_object_size(map); i++)
-        json_object_foreach (map, name, number)
-            if (labels->count == i && json_is_integer(number) &&
-                json_integer_value(number) == (json_int_t)i)
-                strings_add(labels, name);
-    bool read = map && (labels->count == json_object_size(map) ||
-                        error_usage(error, "%s does not number its labels from 0 to %zu", path,
-                                    json_object_size(map) - 1));
-    json_decref(map);
-    bytes_free(&text);
-    return read;
-}
-
-/* Numbers stand for named classes only if there is one for each. */
-static bool knows_all(const Strings *labels, const Strings *found)
-{
-    for (size_t i = 0; i < found->count; i++) {
-        int64_t class = label_find(labels, (Slice){found->items[i], strlen(found->items[i])});
-        if (class < 0 || (found->count < labels->count &&
-                          strcasecmp(found->items[i], labels->items[class]) != 0))
-            return false;
-    }
-    return true;
-}
-
-static bool check_distinct(const Strings *labels, Error *error)
-{
-    for (size_t i = 0; i < labels->count; i++)
-        for (size_t j = 0; j < i; j++)
-            if (!strcmp(labels->items[i], labels->items[j]))
-                return error_usage(error, "it has %s twice", labels->items[i]);
-    return true;
-}
-
-static void log_labels(const Strings *labels)
-{
-    enum { MOST_SHOWN = 8 };
-    Bytes list = {0};
-    for (size_t i = 0; i < MINIMUM(labels->count, MOST_SHOWN); i++)
-        bytes_print(&list, "%s%.40s", i ? ", " : "", labels->items[i]);
-    log_info("%zu classes: %s%s", labels->count, list.data,
-             labels->count > MOST_SHOWN ? ", ..." : "");
-    bytes_free(&list);
-}
-
-/* A head that knows all the labels of the data is kept, with its own order of them. */
-static bool choose_labels(Draft *draft, Error *error)
-{
-    const char *given = draft->config->model.labels;
-    const Strings *found = &draft->scan.labels;
-    Strings *labels = &draft->labels;
-    bool is_list = given && strchr(given, ',');
-    if (is_list)
-        strings_split(labels, given, ',');
-    if (given && !(is_list ? check_distinct(labels, error) : read_label_map(given, labels, error)))
-        return error_prefix(error, "model.labels");
-    if (!given && string_equals(model_config_task(draft->settings), "classify"))
-        model_config_labels(draft->settings, labels);
-    if (!knows_all(labels, found))
-        strings_free(labels);
-    for (size_t i = 0, count = labels->count ? 0 : found->count; i < count; i++)
-        strings_add(labels, found->items[i]);
-    if (labels->count > 1)
-        return log_labels(labels), true;
-    error_usage(error, "the training data have %s", labels->count ? "only one label" : "no labels");
-    return error_hint(error,
-                      "Is [fields] right about the label? model.labels can list the classes.");
-}
-
-static bool describe_new(Draft *draft, Error *error)
+static bool describe_new(ModelDraft *draft, Error *error)
 {
     size_t words[2];
     for (size_t side = 0; side < 2; side++) {
@@ -167,27 +83,25 @@ static bool describe_new(Draft *draft, Error *error)
         words[side] = tokenizer->spellings.count;
         tokenizer_close(tokenizer);
     }
-    if (draft->kind == TEXT_TRANSLATE && draft->config->model.tied &&
-        json_object_get(draft->files, "target.dict"))
-        return error_usage(error, "model.tied needs one dictionary, and model.tokenizer has two");
     return (draft->settings = model_config_describe(draft->config, words));
 }
 
-static bool finish_settings(Draft *draft, Error *error)
+static bool finish_settings(ModelDraft *draft, Error *error)
 {
     const Config *config = draft->config;
+    const Task *task = task_of(config);
+    const TextHead *head = task->variant;
     ModelConfig shape;
     if (!model_config_read(draft->settings, &shape, error))
         return false;
-    if ((shape.family == FAMILY_TRANSLATOR) != (draft->kind == TEXT_TRANSLATE))
-        return error_usage(error, "model.init is %s translator",
-                           draft->kind == TEXT_TRANSLATE ? "not a" : "a");
+    if ((shape.family == FAMILY_TRANSLATOR) != head->has_decoder)
+        return error_usage(error, "model.init is %s translator", head->has_decoder ? "not a" : "a");
     if (string_equals(config->model.type, "ernie_doc") && shape.family != FAMILY_ERNIE_DOC) {
         json_decref(draft->settings);
         draft->settings = model_config_add_memory(&shape, config);
         shape.family = FAMILY_ERNIE_DOC;
     }
-    model_config_set_head(draft->settings, shape.family, draft->kind, &draft->labels);
+    model_config_set_head(draft->settings, shape.family, task, &draft->labels);
     Bytes text = {0};
     json_append(&text, draft->settings, true);
     hf_files_set(draft->files, "config.json", text.data, text.size);
@@ -195,26 +109,46 @@ static bool finish_settings(Draft *draft, Error *error)
     return true;
 }
 
-static bool draw(Draft *draft, Error *error)
+void model_init_learn_wordpiece(const ModelDraft *draft)
 {
-    const Config *config = draft->config;
+    static const char SETTINGS[] =
+        "{\"do_lower_case\": true, \"tokenizer_class\": \"BertTokenizer\"}\n";
+    Vocabulary words = data_scan_all_words(&draft->scan);
+    Bytes text = {0};
+    wordpiece_learn(&words, draft->config->model.vocabulary, &text);
+    hf_files_set(draft->files, "vocab.txt", text.data, text.size);
+    hf_files_set(draft->files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
+    vocabulary_free(&words);
+    bytes_free(&text);
+}
+
+static bool complete(ModelDraft *draft, const ModelInit *init, Error *error)
+{
     DataScan *scan = &draft->scan;
     if (!take_given(draft, error))
         return false;
     scan->wants_words = !json_object_size(draft->files);
-    scan->wants_labels = draft->kind == TEXT_CLASSIFY && !config->model.labels;
-    if ((scan->wants_words || scan->wants_labels) && !data_scan_run(scan, config, error))
+    scan->wants_labels = init->has_classes && !draft->config->model.labels;
+    if ((scan->wants_words || scan->wants_labels) && !data_scan_run(scan, draft->config, error))
         return false;
     if (scan->wants_words)
-        data_scan_add_tokenizer(scan, config, draft->files);
-    return (draft->kind != TEXT_CLASSIFY || choose_labels(draft, error)) &&
-           (draft->settings || describe_new(draft, error)) && finish_settings(draft, error);
+        init->learn_tokenizer(draft);
+    if (init->adjust && !init->adjust(draft, error))
+        return false;
+    if (!draft->settings && !describe_new(draft, error))
+        return false;
+    return finish_settings(draft, error);
 }
 
-json_t *model_init_files(const Config *config, Error *error)
+json_t *model_init_files(const ModelInit *init, const Config *config, const ModelDir *resumed,
+                         const char *folder, Error *error)
 {
-    Draft draft = {config, text_kind_of(config), .files = NULL};
-    json_t *files = draw(&draft, error) ? json_incref(draft.files) : NULL;
+    if (resumed && !resumed->files)
+        return error_set(error, "%s has no config.json", folder), NULL;
+    if (resumed)
+        return pretrained_check_size(resumed, folder, error) ? json_incref(resumed->files) : NULL;
+    ModelDraft draft = {.config = config};
+    json_t *files = complete(&draft, init, error) ? json_incref(draft.files) : NULL;
     json_decref(draft.files);
     json_decref(draft.settings);
     data_scan_free(&draft.scan);

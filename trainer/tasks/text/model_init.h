@@ -5,12 +5,38 @@
 #include "pipeline/base/files.h"
 #include "pipeline/config/config.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/tasks/text/data_scan.h"
 
 /* Opens model.init, fetching it if need be. */
 bool model_init_open(const Config *config, ModelDir *dir, Path *folder, Error *error);
 
-/* As in companions.h. */
-json_t *model_init_files(const Config *config, Error *error);
+/* A new model's files, while they are being put together. */
+typedef struct ModelDraft {
+    const Config *config;
+    json_t *files;    /* the tokenizer's */
+    json_t *settings; /* the config.json of model.init or model.config; or NULL */
+    DataScan scan;
+    Strings labels; /* the classes of its head, if it has any */
+} ModelDraft;
+
+/* A task's part in that. */
+typedef struct ModelInit {
+    bool has_classes; /* the training data are scanned for them, unless model.labels is set */
+
+    /* Adds a tokenizer for the words that were scanned. */
+    void (*learn_tokenizer)(const ModelDraft *draft);
+
+    /* Once the draft has its tokenizer: checks it, and sets its labels. May be NULL. */
+    bool (*adjust)(ModelDraft *draft, Error *error);
+} ModelInit;
+
+/* A ModelInit.learn_tokenizer. */
+void model_init_learn_wordpiece(const ModelDraft *draft);
+
+/* As TrainingTask.model_files. A model's shape, classes and tokenizer are settled at the job's
+ * first start, and after that they are its checkpoints'. */
+json_t *model_init_files(const ModelInit *init, const Config *config, const ModelDir *resumed,
+                         const char *folder, Error *error);
 
 /* The tokenizer's files of a model, a folder or a vocab.txt. */
 json_t *model_init_read_tokenizer(const char *name, Error *error);

@@ -11,7 +11,7 @@ static Tensor *forward(const Tower *tower, Pass *pass)
 /* The pairs have no weights that a second label could call its own. */
 static bool build(Model *model, Tower *tower, Error *error)
 {
-    return tower == model->towers
+    return tower == ctr_model(model)->towers
                ? tower_add_linear(model, tower, error)
                : error_usage(error, "model.type = fm takes one label; deepfm takes several");
 }

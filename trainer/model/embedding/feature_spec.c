@@ -1,4 +1,4 @@
-#include "trainer/model/ctr/feature_spec.h"
+#include "trainer/model/embedding/feature_spec.h"
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"

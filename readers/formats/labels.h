@@ -1,0 +1,14 @@
+/* Class labels, as the cells of a record spell them. */
+#pragma once
+
+#include "pipeline/base/bytes.h"
+#include "readers/formats/scan.h"
+
+/* Trimmed, and without the zero fraction of a whole number. */
+Slice label_tidy(Slice text);
+
+/* The value of a text of up to 12 digits, or -1. */
+int64_t label_number(Slice text);
+
+/* The class that a label stands for, by its name or else by its number; or -1. */
+int64_t label_find(const Strings *labels, Slice text);

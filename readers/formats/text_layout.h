@@ -1,0 +1,8 @@
+/* Works out how a table of texts is laid out. Prose is full of separators, quotes and words that
+ * could be column names, so this draws fewer conclusions from a sample than layout_detect does. */
+#pragma once
+
+#include "readers/formats/layout.h"
+
+/* As layout_detect, for a Decoding that has a codec. */
+Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool tabs);

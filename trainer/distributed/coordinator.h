@@ -1,0 +1,29 @@
+/* What the leader asks of the other processes, on behalf of the training loop. */
+#pragma once
+
+#include "trainer/distributed/worker_step.h"
+
+typedef struct Coordinator Coordinator;
+
+/* The leader's worker, which has started, and the log of bad records both outlive it. */
+Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects);
+void coordinator_destroy(Coordinator *coordinator); /* which may be NULL */
+
+/* As step_take, for the whole job. */
+StopReason coordinator_step(Coordinator *coordinator, Error *error);
+
+/* Brings the state's totals up to date with those of all the processes. */
+bool coordinator_read_metrics(Coordinator *coordinator, Error *error);
+
+/* Pauses all trainers until the next step, with every update applied, and reads the metrics. With
+ * `whole_windows` they first finish any shuffle window that only they know of. */
+bool coordinator_pause(Coordinator *coordinator, bool whole_windows, Error *error);
+
+/* Pauses them, and fetches what the leader needs to score with its own model. */
+bool coordinator_prepare_scoring(Coordinator *coordinator, Error *error);
+
+/* As loader_save, for all the trainers. They are paused. */
+json_t *coordinator_position(Coordinator *coordinator, Bytes *pending, Error *error);
+
+/* `dist` in summary.json. */
+json_t *coordinator_summary(const Coordinator *coordinator);

@@ -1,0 +1,155 @@
+#include "trainer/loop/learner.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+BatchTotals batch_totals(const Model *model, const Features *features)
+{
+    BatchTotals totals = {.rows = features->rows,
+                          .fingerprint = features->fingerprint,
+                          .time = features->time,
+                          .weight = features->weight,
+                          .tokens = features->tokens};
+    if (!features->staging || !features->labels)
+        return totals;
+    for (size_t output = 0; output < model->outputs; output++) {
+        const float *labels = features->labels + output * features->rows;
+        for (size_t i = 0; i < features->rows; i++)
+            totals.clicks[output] +=
+                features->weights[i] * (labels[i] > 0 ? MINIMUM(labels[i], 1) : 0);
+    }
+    return totals;
+}
+
+bool learner_open(Learner *learner, uint32_t gpu, Error *error)
+{
+    const JobSettings *settings = learner->settings;
+    if (!devices_open(&learner->devices, model_device_options(settings->config, gpu), error))
+        return false;
+    return optimizer_init(&learner->optimizer, settings->config, settings->task,
+                          learner->devices.chosen, error);
+}
+
+/* A row's history costs 8 bytes, which is half again for a linear model, so it is kept only where
+ * eviction is to be expected. Without it the table evicts by weight, and a GPU's weights are not on
+ * the host, so a GPU always keeps it. */
+ModelOptions learner_model_options(const Learner *learner, bool is_endless)
+{
+    const Config *config = learner->settings->config;
+    Interval life = config->table.evict_after;
+    TablePolicy policy = {.max_memory = config->table.max_memory ? config->table.max_memory
+                                                                 : machine_memory() / 4 * 3,
+                          .evict_after = life.steps ? life.steps : (uint64_t)ceil(life.seconds),
+                          .admit_after = (uint32_t)config->table.admit_after,
+                          .by_score = config->table.evict_by == EVICT_BY_SCORE};
+    policy.history = is_endless || config->table.max_memory || policy.evict_after ||
+                     policy.by_score || !learner->devices.chosen->is_host;
+    if (config->table.max_memory > machine_memory())
+        log_warning("table.max_memory is more than the %" PRIu64 " MB that this process may use",
+                    machine_memory() >> 20);
+
+    ModelOptions options = {.policy = policy, .seed = config->job.seed, .lanes = {0, 1}};
+    memcpy(options.rules, learner->optimizer.rules, sizeof options.rules);
+    return options;
+}
+
+bool learner_create_model(Learner *learner, json_t *files, const ModelOptions *options,
+                          Error *error)
+{
+    Device *device = learner->devices.chosen;
+    tape_init(&learner->pass.tape, device);
+    learner->model =
+        model_create(learner->settings->config, files, options, &learner->devices, error);
+    if (!learner->model)
+        return false;
+    learner->pass.model = learner->model;
+    learner->accumulator =
+        device->allocate(device, learner->model->outputs * sizeof(MetricAccumulator), error);
+    return learner->accumulator;
+}
+
+void learner_wait(const Learner *learner)
+{
+    Device *device = learner->devices.chosen;
+    if (learner->accumulator)
+        device->download(device, &(double){0}, learner->accumulator, sizeof(double));
+}
+
+void learner_close(Learner *learner)
+{
+    Device *device = learner->devices.chosen;
+    feature_stats_free(&learner->feature_stats);
+    dirty_rows_close(learner->dirty_rows);
+    if (learner->model)
+        features_free(&learner->model->collator, &learner->empty_batch);
+    pass_free(&learner->pass);
+    model_destroy(learner->model);
+    if (learner->accumulator)
+        device->release(device, learner->accumulator);
+    optimizer_free(&learner->optimizer, device);
+    devices_close(&learner->devices);
+}
+
+bool learner_begin(Learner *learner, Features *features, BatchTotals *totals, Error *error)
+{
+    learner_set_clock(learner, totals->time);
+    totals->is_first = learner_needs_biases(learner);
+    if (!pass_begin(&learner->pass, learner->model, features, true, learner->clock, error))
+        return false;
+    profile_add(&learner->profile, PHASE_TABLE);
+    pass_send(&learner->pass);
+    return true;
+}
+
+void learner_update(Learner *learner)
+{
+    optimizer_unscale(&learner->optimizer, &learner->pass);
+    optimizer_update(&learner->optimizer, &learner->pass, learner->state->step);
+}
+
+/* The clock never runs back. One batch moves it by at most half a row's life, so that a date in the
+ * far future cannot empty the table. */
+void learner_set_clock(Learner *learner, int64_t time)
+{
+    if (!learner->settings->ages_by_time) {
+        learner->clock = learner->state->step + 1;
+    } else if (time < 1000) {
+        log_once("table.evict_after is a span of time, but some examples have no time");
+    } else if (learner->clock) {
+        uint64_t furthest = learner->clock + learner->model->options.policy.evict_after / 2 + 1;
+        learner->clock = MAXIMUM(learner->clock, MINIMUM((uint64_t)time / 1000, furthest));
+    } else {
+        learner->clock = (uint64_t)time / 1000;
+        model_restamp_tables(learner->model, learner->clock);
+    }
+}
+
+bool learner_needs_biases(const Learner *learner)
+{
+    const Parameter *bias = learner->model->output_biases[0];
+    return learner->state->step == 0 && bias && !bias->is_frozen;
+}
+
+/* Without these biases, every id's weight would first have to learn how rare the label is. */
+void learner_set_biases(const Learner *learner, const BatchTotals *totals)
+{
+    const Model *model = learner->model;
+    double rows = (double)totals->rows;
+    for (size_t i = 0; i < model->outputs; i++) {
+        const Parameter *bias = model->output_biases[i];
+        double seen = totals->weight > 0 ? totals->clicks[i] / totals->weight : 0.5;
+        double rate = (seen * rows + 0.5) / (rows + 1);
+        float logit = (float)log(rate / (1 - rate));
+        if (!bias->is_frozen)
+            model->device->upload(model->device, bias->value, &logit, sizeof logit);
+    }
+}
+
+Features *learner_empty_batch(Learner *learner)
+{
+    return model_collate_nothing(learner->model, &learner->empty_batch);
+}

@@ -1,0 +1,69 @@
+/* The model that one process trains, with its optimiser and its devices. It belongs to the
+ * trainer's thread. */
+#pragma once
+
+#include "trainer/checkpoint/dirty_rows.h"
+#include "trainer/loop/optimizer.h"
+#include "trainer/loop/settings.h"
+#include "trainer/loop/state.h"
+#include "trainer/telemetry/feature_stats.h"
+#include "trainer/telemetry/profile.h"
+
+/* Start from a zeroed one with the first two members set. */
+typedef struct Learner {
+    const JobSettings *settings;
+    const TrainState *state;
+
+    Devices devices;
+    Optimizer optimizer;
+    Model *model;
+    Pass pass;
+    MetricAccumulator *accumulator; /* on the device, one for each of the model's outputs */
+    uint64_t clock;                 /* of this process's tables: steps, or the data's seconds */
+    DirtyRows dirty_rows[GROUPS];   /* since the model was last published, if the job publishes */
+    Features empty_batch;
+
+    Profile profile;
+    FeatureStats feature_stats;
+} Learner;
+
+/* What a step needs to know of its batch as a whole. Processes send these to one another. */
+typedef struct BatchTotals {
+    uint64_t rows, fingerprint;
+    double weight, clicks[MOST_LABELS]; /* the second are the sums of each label, by weight */
+    int64_t time;
+    uint64_t is_first; /* it is the job's first batch, whose labels set the output biases */
+    uint64_t steps;    /* in geo mode, how many steps it stands for */
+    uint64_t tokens;
+} BatchTotals;
+
+BatchTotals batch_totals(const Model *model, const Features *features);
+
+/* Opens the devices and the optimiser. Close the learner even if this or the next fails. */
+bool learner_open(Learner *learner, uint32_t gpu, Error *error);
+
+/* The options of a model that one process trains. `is_endless` says that its inputs may never end.
+ */
+ModelOptions learner_model_options(const Learner *learner, bool is_endless);
+bool learner_create_model(Learner *learner, json_t *files, const ModelOptions *options,
+                          Error *error);
+
+/* Returns once the device has finished all that it was asked to do. */
+void learner_wait(const Learner *learner);
+void learner_close(Learner *learner);
+
+/* Looks up the batch's rows in this process's own tables, and sends the batch to the device. */
+bool learner_begin(Learner *learner, Features *features, BatchTotals *totals, Error *error);
+
+/* Applies the gradients that are on the pass. */
+void learner_update(Learner *learner);
+
+/* For a process that holds rows: moves the clock on, for a batch of this time. */
+void learner_set_clock(Learner *learner, int64_t time);
+
+/* Whether the next batch is to set the output biases; and setting them. */
+bool learner_needs_biases(const Learner *learner);
+void learner_set_biases(const Learner *learner, const BatchTotals *totals);
+
+/* A batch of no examples. It lasts until the next call. */
+Features *learner_empty_batch(Learner *learner);

@@ -1,0 +1,47 @@
+/* How far a job has got. A checkpoint fills it when the job opens. After that only the files of
+ * this folder write it, on the trainer's thread, and the services that they call get a const
+ * pointer. */
+#pragma once
+
+#include "pipeline/join/join.h"
+#include "trainer/loop/best_checkpoint.h"
+#include "trainer/model/embedding/feature_spec.h"
+
+/* Counts that add up over the processes of a job. */
+typedef struct Counters {
+    uint64_t ids, bytes, evicted_by_age, evicted_at_limit; /* of the embedding tables */
+    uint64_t changed, removed; /* rows, since the model was last published */
+    uint64_t bad;              /* records */
+    uint64_t joined[JOIN_COUNTS];
+} Counters;
+
+typedef struct TrainState {
+    /* What a checkpoint keeps, beside the model, the optimiser and the position. */
+    uint64_t step, examples, tokens;
+    double seconds;                      /* spent training, over all runs */
+    bool synthetic;                      /* some of the training data were generated */
+    uint64_t joined_before[JOIN_COUNTS]; /* what the join had counted before this run */
+    BestCheckpoint best;
+
+    /* Of the whole job, as of the last time that the loop read the metrics. */
+    MetricAccumulator totals[MOST_LABELS];
+    Counters counters;
+    uint64_t clock; /* of the tables, which may be a server's */
+
+    /* Of the last trained batch. */
+    uint64_t epoch;
+    double progress;    /* from 0 to 1, or NaN */
+    bool is_unfinished; /* the position cannot be saved until after the next batch */
+
+    bool unsaved;   /* something has changed since the last checkpoint */
+    bool must_save; /* and it must be saved now, whatever train.save_every says */
+} TrainState;
+
+/* The join's counts, as an object. */
+static inline json_t *counters_describe_join(const Counters *counters)
+{
+    json_t *counts = json_object();
+    for (JoinCount what = 0; what < JOIN_COUNTS; what++)
+        json_object_set_new(counts, JOIN_COUNT_NAMES[what], json_count(counters->joined[what]));
+    return counts;
+}

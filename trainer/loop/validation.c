@@ -1,0 +1,108 @@
+#include "trainer/loop/validation.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "readers/sources/sources.h"
+#include "trainer/model/io/load.h"
+#include "trainer/tasks/evaluate.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+void validation_close(Validation *validation)
+{
+    model_destroy(validation->saved_model);
+}
+
+static void log_result(const TrainingTask *task, const char *name, const json_t *result)
+{
+    Bytes line = {0};
+    bytes_print(&line, "%s: ", name);
+    for (const MetricName *metric = task->metric_names; metric->key; metric++)
+        if (json_object_get(result, metric->key))
+            bytes_print(&line, "%s %.*f  ", metric->title, metric->digits,
+                        metric_value(result, metric->key));
+    log_info("%son %" PRIu64 "%s examples", line.data, json_get_count(result, "examples"),
+             json_object_get(result, "synthetic") ? " synthetic" : "");
+    bytes_free(&line);
+}
+
+static bool report(const Validation *validation, const char *name, json_t *result, Error *error)
+{
+    const Learner *learner = validation->learner;
+    log_result(learner->settings->task, name, result);
+    json_t *event = json_pack("{so ss}", "step", json_count(learner->state->step), "event", name);
+    json_object_update(event, result);
+    history_add(validation->history, event);
+    return jsonl_log_append_json(validation->log, event, error);
+}
+
+/* A user who points a shipped config at real training data may leave its generated dev and test. */
+static bool is_unrelated(const Learner *learner, const Strings *names)
+{
+    return learner->settings->task->skips_synthetic_dev && !learner->state->synthetic &&
+           !strncmp(names->items[0], source_synth.prefix, strlen(source_synth.prefix));
+}
+
+static json_t *measure(const Validation *validation, const Strings *names, Split split,
+                       const char *prefix, Error *error)
+{
+    Learner *learner = validation->learner;
+    Model *model = validation->saved_model ? validation->saved_model : learner->model;
+    Decoding decoding = model_decoding(model);
+    LoaderOptions loading = loading_once(&decoding, names);
+    loading.split = split;
+    if (!validation->saved_model)
+        return evaluate(model, &learner->pass, loading, prefix, error);
+
+    Pass *pass = memory_allocate(1, sizeof *pass);
+    tape_init(&pass->tape, model->device);
+    json_t *result = evaluate(model, pass, loading, prefix, error);
+    pass_free(pass);
+    free(pass);
+    return result;
+}
+
+bool validation_run(Validation *validation, HeldOut data, json_t *results, Error *error)
+{
+    const Config *config = validation->learner->settings->config;
+    bool is_test = data == HELD_OUT_TEST, is_share = !is_test && config->data.dev_share > 0;
+    const Strings *names = is_test ? &config->data.test : &config->data.dev;
+    if (is_share)
+        names = &config->data.train;
+    if (!names->count || is_unrelated(validation->learner, names))
+        return true;
+    if (validation->coordinator && !coordinator_prepare_scoring(validation->coordinator, error))
+        return false;
+
+    const char *name = is_test ? "test" : "dev";
+    Path prefix = path_join(config->job.output, is_test ? "test_" : "dev_");
+    json_t *result =
+        measure(validation, names, is_share ? SPLIT_DEV : SPLIT_ALL, prefix.text, error);
+    bool reported = result && report(validation, name, result, error);
+    if (reported && results)
+        json_object_set(results, name, result);
+    json_decref(result);
+    return reported;
+}
+
+/* Dense weights are simply overwritten. The learner's tables may have rows that the saved model
+ * lacks, or be spread over processes, so a model with tables is loaded beside the learner's. */
+bool validation_use_saved(Validation *validation, const char *folder, uint64_t *step, Error *error)
+{
+    Learner *learner = validation->learner;
+    Model *model = learner->model;
+    validation->coordinator = NULL;
+    if (model_has_sparse_features(model)) {
+        model =
+            model_create(model->config, model->files, &(ModelOptions){0}, &learner->devices, error);
+        validation->saved_model = model;
+    }
+    ModelDir dir = {0};
+    bool loaded =
+        model && model_dir_open(&dir, folder, false, error) && model_import(model, &dir, error);
+    *step = json_get_count(dir.model, "step");
+    model_dir_close(&dir);
+    return loaded;
+}

@@ -1,0 +1,29 @@
+/* Evaluates a job's model on dev or test, and reports the result in the log, in metrics.jsonl and
+ * in the report's curves. */
+#pragma once
+
+#include "trainer/distributed/coordinator.h"
+#include "trainer/telemetry/history.h"
+
+typedef enum HeldOut { HELD_OUT_DEV, HELD_OUT_TEST } HeldOut;
+
+/* Start from a zeroed one with the first four members set. */
+typedef struct Validation {
+    Learner *learner;
+    JsonlLog *log;
+    History *history;
+
+    /* NULL in a job of one process, and once the model no longer depends on other processes. */
+    Coordinator *coordinator;
+
+    Model *saved_model; /* if set, it is evaluated in place of the learner's */
+} Validation;
+
+void validation_close(Validation *validation);
+
+/* Sets "dev" or "test" in `results`, which may be NULL. Does nothing if the job has no such data.
+ */
+bool validation_run(Validation *validation, HeldOut data, json_t *results, Error *error);
+
+/* From now on it evaluates the weights in this folder, whose step it sets. Training has ended. */
+bool validation_use_saved(Validation *validation, const char *folder, uint64_t *step, Error *error);

@@ -1,0 +1,157 @@
+/* The task ctr: the probability of a click, from categories and numbers. */
+#include "pipeline/base/memory.h"
+#include "trainer/model/ctr/collate.h"
+#include "trainer/model/ctr/network.h"
+#include "trainer/model/ctr/predictor.h"
+#include "trainer/model/io/metadata.h"
+
+#include <stdlib.h>
+
+static bool build_schema(Schema *schema, const Config *config, Error *error)
+{
+    if (!schema_build(schema, config, error))
+        return false;
+    if (schema->roles & (ROLE_TEXT | ROLE_ANSWER | ROLE_OFFSET))
+        return error_usage(error,
+                           "[fields] has texts, so job.task must be classify, mrc or translate");
+    return true;
+}
+
+static bool add_input_stage(Model *model, Error *error)
+{
+    CtrModel *ctr = ctr_model(model);
+    Device *device = model->device;
+    const FeatureSpec *spec = &model->spec;
+    if (!(ctr->slots = device->allocate(device, 2 * spec->count * sizeof(BagSlot), error)) ||
+        !(model->moments = device->allocate(device, 3 * spec->numbers * sizeof(double), error)))
+        return false;
+    model->buffers[model->buffer_count++] =
+        (ModelBuffer){"numbers.moments", model->moments, 3, spec->numbers, .is_double = true};
+    BagSlot *slots = memory_allocate(2 * spec->count, sizeof *slots);
+    for (size_t i = 0; i < spec->count; i++) {
+        uint32_t dim = (uint32_t)spec->row_layouts[spec->features[i].group].dim;
+        slots[i] = (BagSlot){dim ? spec->features[i].column : 0, dim};
+        slots[spec->count + i] = (BagSlot){0, dim};
+    }
+    device->upload(device, ctr->slots, slots, 2 * spec->count * sizeof *slots);
+    free(slots);
+    return true;
+}
+
+static bool add_towers(Model *model, Error *error)
+{
+    CtrModel *ctr = ctr_model(model);
+    const char *given = model->config->train.label_weights;
+    Strings weights = {0};
+    if (given)
+        strings_split(&weights, given, ',');
+    bool valid = !given || weights.count == model->schema.labels, built = true;
+    for (size_t i = 0; valid && built && i < model->schema.labels; i++) {
+        char *end = "";
+        float weight = ctr->towers[i].loss_weight = given ? strtof(weights.items[i], &end) : 1;
+        valid = !*end && weight >= 0 && weight < 1e9F && (!given || *weights.items[i]);
+        built = ctr->network->build(model, &ctr->towers[i], error);
+        model->output_biases[i] = ctr->towers[i].output_bias;
+    }
+    strings_free(&weights);
+    return built &&
+           (valid ||
+            error_usage(error, "train.label_weights needs a number for each of the %u labels",
+                        model->schema.labels));
+}
+
+/* A batch's activations and their gradients, and its rows in the ring, are known in advance. */
+static bool check_batch_fits(const Model *model, Error *error)
+{
+    const Config *config = model->config;
+    double floats = 3 * (double)(model->spec.deep_columns + model->spec.numbers) +
+                    48 * (double)model->spec.count;
+    for (size_t i = 0; i < model->parameter_count; i++)
+        floats += model->parameters[i].is_bias ? 2 * (double)model->parameters[i].columns : 0;
+    double fitting =
+        (double)model->device->memory_available(model->device) / (floats * sizeof(float) * 1.5);
+    if ((double)config->train.batch_size <= fitting)
+        return true;
+    error_usage(error, "a batch of %zu examples does not fit in the memory of %s",
+                (size_t)config->train.batch_size, model->device->description);
+    return error_hint(error, "Lower train.batch_size to %.0f or less.", fitting * 0.9);
+}
+
+static bool build(Model *model, const Devices *devices, Error *error)
+{
+    CtrModel *ctr = model->body = memory_allocate(1, sizeof *ctr);
+    const Network *network = ctr->network = network_find(model->config->model.type);
+    model->outputs = model->schema.labels;
+    bool built =
+        feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error) &&
+        model_add_tables(model, network->starts, devices, error) && add_input_stage(model, error) &&
+        add_towers(model, error) && check_batch_fits(model, error);
+    model->main_kind = ctr->towers[0].depth ? KIND_DENSE : KIND_WIDE;
+    return built;
+}
+
+static void destroy(Model *model)
+{
+    model->device->release(model->device, ctr_model(model)->slots);
+    free(model->body);
+}
+
+static void describe(const Model *model, json_t *metadata)
+{
+    const Config *config = model->config;
+    json_t *settings = json_object_get(metadata, "model");
+    if (model->spec.embedding_dim) {
+        Bytes text = {0};
+        metadata_add_count(settings, "embedding_dim", model->spec.embedding_dim);
+        bytes_append(&text, "", 0);
+        for (size_t i = 0; i < config->model.hidden.count; i++)
+            bytes_print(&text, "%s%u", i ? "," : "", config->model.hidden.items[i]);
+        metadata_add(settings, "hidden", text.data);
+        bytes_free(&text);
+    }
+    if (model->spec.numbers)
+        metadata_add(settings, "bucket_numbers", config->model.bucket_numbers ? "true" : "false");
+    if (string_equals(config->model.type, "dcn2")) {
+        metadata_add_count(settings, "cross_layers", config->model.cross_layers);
+        metadata_add_count(settings, "cross_rank", config->model.cross_rank);
+    }
+    for (size_t i = 0; i < config->model.field_dim.count; i++)
+        metadata_add(settings, "field_dim", config->model.field_dim.items[i]);
+    metadata_add(settings, "mean_pooled", config->model.mean_pooled);
+    metadata_add(settings, "wide_only", config->model.wide_only);
+    metadata_add(settings, "deep_only", config->model.deep_only);
+    for (size_t i = 0; i < config->model.cross.count; i++)
+        metadata_add(settings, "cross", config->model.cross.items[i]);
+}
+
+static void loss(Pass *pass, const LossOptions *options)
+{
+    const Model *model = pass->model;
+    const Features *features = pass->features;
+    double negatives = model->config->data.negatives;
+    Tensor *logits[MOST_LABELS] = {0};
+    towers_forward(pass, options->is_learning, logits);
+    for (size_t i = 0; i < model->outputs; i++) {
+        Logistic logistic = {.labels =
+                                 staged_at(features->labels + i * features->rows, pass->moved),
+                             .weights = staged_at(features->weights, pass->moved),
+                             .scale = loss_factor(model->config, options->examples) *
+                                      ctr_model(model)->towers[i].loss_weight,
+                             .loss_scale = options->loss_scale,
+                             .accumulator = options->accumulator ? options->accumulator + i : NULL,
+                             .kept = i == 0 && negatives < 1 ? (float)negatives
+                                                             : 0}; /* sampled by the first label */
+        tape_logistic_loss(&pass->tape, logits[i], logistic);
+    }
+    tape_backward(&pass->tape);
+}
+
+const Task task_ctr = {.name = "ctr",
+                       .model_types = ALL_NETWORKS(AS_CHOICE),
+                       .build_schema = build_schema,
+                       .collate = ctr_collate,
+                       .build = build,
+                       .destroy = destroy,
+                       .describe = describe,
+                       .loss = loss,
+                       .open_predictor = ctr_predictor_open};

@@ -1,0 +1,93 @@
+/* A collated batch: examples laid out as a model's inputs. Collating needs no weights, so it runs
+ * before the ring, on any thread. Training and scoring collate with the same code.
+ *
+ * All that the device needs lies in one pinned staging buffer, which is sent in one copy. The
+ * pointers into that buffer are the host's; staged_at gives the device's. */
+#pragma once
+
+#include "pipeline/base/partition.h"
+#include "pipeline/loader/examples.h"
+#include "trainer/model/embedding/feature_spec.h"
+
+/* The ids of the features that share one table. `bags` has its counts and its arrays of ids set. */
+typedef struct Ids {
+    Bags bags;
+    uint64_t *keys;             /* [distinct], outside the staging buffer */
+    uint32_t *rows;             /* [distinct]: the table's row for each key, once it is looked up */
+    uint32_t *fresh;            /* [distinct], outside the buffer: scratch for that lookup */
+    uint32_t *uses;             /* [distinct], if the collator `counts`: how often each was seen */
+    float *clicks;              /* [distinct], likewise: the sum of those examples' labels */
+    size_t *starts;             /* [owners + 1], if there are owners: where each one's keys start */
+    const uint32_t *short_keys; /* [distinct], for dropout */
+    const float *minus_squares; /* of the values, if the FeatureSpec needs them */
+    size_t capacity;
+} Ids;
+
+/* Start from a zeroed one, and use it again for the next batch. A task sets what it needs. */
+typedef struct Features {
+    size_t rows, tokens;
+    double weight;        /* of all the labels */
+    int64_t time;         /* of a typical example, or NO_TIME */
+    uint64_t fingerprint; /* of the global batch, if these are a slice of it */
+
+    const float *labels;      /* [outputs][rows] */
+    const float *weights;     /* [rows] */
+    const uint32_t *row_keys; /* [rows], for dropout */
+    const float *numbers;     /* [rows][numbers] */
+    Ids groups[GROUPS];
+
+    struct MicroBatch *micro_batches; /* of packed tokens; see text/collate.h */
+    size_t micro_batch_count;
+
+    char *staging;
+    size_t size, capacity;
+    Error error; /* if there is no staging buffer */
+
+    Examples slice, expanded[GROUPS]; /* scratch */
+} Features;
+
+typedef struct Collator Collator;
+
+/* With `is_global` the examples are the batch of all trainers, and only Collator.slice of them is
+ * collated. That slice may be empty, and so may the examples. */
+typedef void Collate(const Collator *collator, const Examples *examples, bool is_global,
+                     Features *features);
+
+struct Collator {
+    Collate *collate;
+    const struct Model *model;
+    Device *device, *host;
+    Partition slice; /* this trainer, among all trainers */
+    size_t micro_batches;
+
+    /* For sparse features. */
+    size_t spare_floats[GROUPS]; /* room to leave in the staging buffer for each id */
+    bool counts, drops;          /* whether Ids needs `uses` and `clicks`; and `short_keys` */
+    uint32_t owners;             /* if not 0, the distinct keys are grouped by partition_of_key */
+};
+
+void features_collate(const Collator *collator, const Examples *examples, Features *features);
+void features_collate_slice(const Collator *collator, const Examples *global, Features *features);
+
+/* False if there was no memory for the staging buffer. */
+bool features_are_whole(const Features *features, Error *error);
+
+void features_free(const Collator *collator, Features *features);
+
+/* The rest is for a Collate. */
+
+/* Copies the collator's slice of the global batch to features->slice. Returns where it started. */
+size_t features_take_slice(const Collator *collator, const Examples *global, Features *features);
+
+/* Empties the staging buffer, and makes it this large. */
+bool features_reserve(const Collator *collator, Features *features, size_t bytes);
+
+/* Takes room at the end of the staging buffer, up to a whole cache line more than was asked for. */
+void *features_append(Features *features, size_t count, size_t size);
+
+/* The device's address of something in the staging buffer, which was `moved` so far by the copy. */
+static inline const void *staged_at(const void *pinned, ptrdiff_t moved)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return pinned ? (const void *)((uintptr_t)pinned + (uintptr_t)moved) : NULL;
+}

@@ -1,0 +1,66 @@
+/* One batch on its way through a model. A model on the CPU may have many passes at once, so long as
+ * none of them learns. */
+#pragma once
+
+#include "trainer/model/model.h"
+
+typedef struct Pass Pass;
+
+/* Where a pass gets its embedding rows, if other processes hold them. */
+typedef struct Remote Remote;
+struct Remote {
+    /* For scoring, in place of pass_begin and pass_send. */
+    bool (*look_up)(Remote *remote, Features *features, Error *error);
+    void (*fetch)(Remote *remote, Pass *pass); /* sets Pass.vectors */
+};
+
+struct Pass {
+    Tape tape; /* its device is the model's, or another CPU */
+    Model *model;
+    Remote *remote; /* or NULL */
+    Features *features;
+    ptrdiff_t moved; /* from the staging buffer to the device's copy of it */
+    bool learns_moments;
+    uint64_t seed; /* of the dropout */
+    size_t output; /* the one that is being computed */
+    Tensor parameters[MOST_PARAMETERS];
+    float *gradients; /* those of the parameters, in their order, in one array */
+    size_t gradient_count;
+    Tensor *vectors[GROUPS][SPARSE_KINDS]; /* the rows of the batch's distinct keys */
+
+    /* The keys that were looked up in this process's own tables, or NULL. They are the batch's,
+     * unless other processes asked for them. */
+    Features *visited;
+    ptrdiff_t visited_moved;
+    Lookup lookups[GROUPS];
+};
+
+/* Looks up the batch's rows. Only `learning` changes the tables, and only then is `clock` used. */
+bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uint64_t clock,
+                Error *error);
+
+/* Starts to copy the batch to the device. */
+void pass_send(Pass *pass);
+
+/* Both of those for a batch that is only scored, wherever its rows are held. */
+bool pass_begin_scoring(Pass *pass, Model *model, Features *features, Error *error);
+
+/* Starts the tape, and puts the parameters and the batch's rows on it. A task does this before it
+ * runs its network, and may do it again for the same batch. */
+void pass_open(Pass *pass, bool learning);
+
+/* Starts the tape again for another micro-batch, whose gradients are added to those before. */
+void pass_reopen(Pass *pass);
+
+/* A parameter as a tensor of the open pass. NULL for NULL. */
+Tensor *pass_parameter(Pass *pass, const Parameter *parameter);
+Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation);
+
+/* The same bags, where the device has them. */
+Bags bags_staged(Bags bags, ptrdiff_t moved);
+
+/* False if the tape or the device has failed. It does not wait for the device. */
+bool pass_is_healthy(const Pass *pass, Error *error);
+
+/* Frees its tape too. */
+void pass_free(Pass *pass);

@@ -1,0 +1,49 @@
+/* A predictor turns decoded examples into a task's predictions. `predict`, `eval`, `serve`,
+ * libpipeline and a job's evaluations all use it. It never changes the model. */
+#pragma once
+
+#include "trainer/model/model.h"
+
+/* A task's predictions are either probabilities or lines of text. Start from a zeroed one. */
+typedef struct Predictions {
+    size_t count;
+    size_t width;         /* probabilities for each example, or 0 if there are lines */
+    float *probabilities; /* [count][width]; NaN for a bad record */
+    size_t capacity;
+    Bytes lines; /* one for each example, with its newline */
+} Predictions;
+
+/* A task's own struct starts with this. */
+typedef struct Predictor Predictor;
+struct Predictor {
+    /* If set, the caller may collate the examples with this ahead of time, on any thread. */
+    const Collator *collator;
+
+    /* The caller keeps here how many records came before, to name those that have no id. */
+    uint64_t position;
+
+    /* Appends a prediction for each example. `collated` may be NULL. */
+    bool (*predict)(Predictor *predictor, const Examples *examples, Features *collated,
+                    Predictions *predictions, Error *error);
+    void (*close)(Predictor *predictor);
+};
+
+void predictor_close(Predictor *predictor); /* which may be NULL */
+
+/* Empties them, for this model's predictions. */
+void predictions_reset(Predictions *predictions, const Model *model);
+void predictions_free(Predictions *predictions);
+
+/* Counts so many more examples, and returns where their probabilities go. */
+float *predictions_extend(Predictions *predictions, size_t count);
+
+/* Appends what stands for a bad record. */
+void predictions_add_missing(Predictions *predictions, const Model *model);
+
+/* Appends a line for each, as `pipeline predict` prints it. */
+void predictions_print(const Predictions *predictions, Bytes *out);
+
+/* Appends a line: 9 significant digits, which give the float back exactly, or nan. */
+void probability_append(Bytes *out, float probability);
+
+float probability_of(float logit);

@@ -1,0 +1,12 @@
+/* The task classify: the class of a text, or of a pair of texts. The probabilities of a text with
+ * several windows are the mean of the windows'. */
+#pragma once
+
+#include "trainer/model/text/predictor.h"
+
+typedef struct ClassPredictor {
+    TextPredictor base;
+    size_t *classes; /* the likeliest class of each of the last records */
+    double *sums;    /* [records][classes], of the windows' probabilities */
+    size_t class_capacity, sum_capacity;
+} ClassPredictor;

@@ -1,0 +1,74 @@
+/* The task translate: an encoder reads the source, and a decoder writes the target. */
+#include "readers/text/translate.h"
+
+#include "trainer/model/text/codec_setup.h"
+#include "trainer/model/text/task.h"
+#include "trainer/model/text/translate_beam.h"
+
+enum { USUAL_SENTENCE = 256 };
+
+static const KeyDefault DEFAULTS[] = {{"model", "type", "transformer"}, TEXT_DEFAULTS, {0}};
+
+static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *settings,
+                      const Config *config, Error *error)
+{
+    (void)settings;
+    return text_codec_set_length(codec, shape, config, USUAL_SENTENCE, error);
+}
+
+static void build(Builder *builder, TextModel *text)
+{
+    const ModelConfig *shape = &text->shape;
+    builder_add_decoder(builder, text);
+    if (shape->is_tied)
+        text->head = (Layer){text->stacks[0].words, NULL};
+    else
+        text->head = builder_add_linear(builder, MEMBER_OUTPUT, shape->width, shape->words[1]);
+}
+
+/* Each target attends to its own source. */
+static void pack_across(const Packer *packer, MicroBatch *batch)
+{
+    const View *source = &batch->sequences[0].view, *target = &batch->sequences[1].view;
+    SequenceSpan *spans = packer_take_spans(packer);
+    for (size_t i = 0; i < packer->count; i++)
+        spans[i] = (SequenceSpan){target->spans[i].query, target->spans[i].queries,
+                                  source->spans[i].key, source->spans[i].keys, 0};
+    batch->across = (View){target->most_queries, source->most_keys, spans, target->row_keys};
+}
+
+/* The label of each target token is the token after it. */
+static void collate(const Packer *packer, MicroBatch *batch)
+{
+    batch->sequences[1] = packer_sequences(packer, 1);
+    pack_across(packer, batch);
+    LabelWriter writer = packer_begin_labels(packer, batch, batch->sequences[1].words.count);
+    for (size_t i = 0; i < packer->count; i++) {
+        Extent target = packer_extent(packer, i, 1);
+        const uint64_t *next = packer->windows->text.tokens + target.first + 1;
+        for (size_t j = 0; j < target.size; j++)
+            packer_add_label(&writer, i, (int32_t)token_id(next[j]));
+    }
+}
+
+static Tensor *run(Forward *forward, Softmax loss)
+{
+    forward->beside = translator_encode(forward);
+    Tensor *x = translator_decode(forward);
+    tape_projected_loss(forward->tape, x, forward_tensor(forward, forward->text->head.weight),
+                        loss);
+    return NULL;
+}
+
+static const TextHead HEAD = {&TRANSLATE_RECORDS, true, configure, build, collate, run};
+
+const Task task_translate = {.name = "translate",
+                             .model_types = "transformer ",
+                             .defaults = DEFAULTS,
+                             .architecture = "ForTranslation",
+                             .variant = &HEAD,
+                             .build_schema = translate_build_schema,
+                             .formats = &TRANSLATE_FORMATS,
+                             TEXT_TASK_FUNCTIONS,
+                             .open_predictor = beam_predictor_open,
+                             .missing_line = "\n"};

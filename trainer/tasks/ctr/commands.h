@@ -1,0 +1,11 @@
+/* The task ctr's part of `init`, `inspect` and `convert`. */
+#pragma once
+
+#include "trainer/tasks/training_task.h"
+
+bool ctr_guess(const InitRequest *request, ConfigGuess *guess, Error *error);
+bool ctr_inspect(const Config *config, uint64_t count, Printing *print, Error *error);
+bool ctr_convert(const Config *config, RecordWriter *writer, Error *error);
+
+/* The config's [fields], of which there must be some. Free the schema even if this fails. */
+bool ctr_command_schema(Schema *schema, const Config *config, Error *error);

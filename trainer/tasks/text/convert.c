@@ -1,0 +1,79 @@
+#include "trainer/tasks/text/convert.h"
+
+#include "pipeline/base/log.h"
+#include "readers/formats/names.h"
+#include "trainer/tasks/browse.h"
+
+#include <string.h>
+
+typedef struct Conversion {
+    RecordWriter *writer;
+    Schema schema;
+    Bytes text;
+} Conversion;
+
+/* A record's note becomes its JSON. Of a field's several values the first is kept, as in
+ * training. */
+static bool spell_record(const Codec *codec, const Encoding *encoding, Error *error)
+{
+    (void)codec, (void)error;
+    Bytes line = {0};
+    for (const Cell *cell = encoding->cells; cell < encoding->cells + encoding->count; cell++) {
+        const Cell *first = encoding->cells;
+        while (first->field != cell->field)
+            first++;
+        if (first != cell)
+            continue;
+        bytes_print(&line, line.size ? ", " : "{");
+        bytes_append_json(&line, cell->field->name, strlen(cell->field->name));
+        bytes_print(&line, ": ");
+        bytes_append_json(&line, cell->text, cell->size);
+    }
+    if (line.size)
+        memcpy(examples_extend_note(&encoding->block->examples, line.size), line.data, line.size);
+    bytes_free(&line);
+    return encoding->count || error_set(error, "it has no text");
+}
+
+static bool write_lines(void *context, const Batch *batch, Error *error)
+{
+    Conversion *conversion = context;
+    const Field *weight = field_with_role(&conversion->schema, ROLE_WEIGHT);
+    conversion->text.size = 0;
+    for (size_t i = 0; i < batch->examples.count; i++) {
+        const char *note;
+        size_t size = examples_note(&batch->examples, i, &note);
+        bytes_append(&conversion->text, note, size);
+        if (weight) {
+            bytes_print(&conversion->text, ", ");
+            bytes_append_json(&conversion->text, weight->name, strlen(weight->name));
+            bytes_print(&conversion->text, ": %.9g", batch->examples.contexts[i].weight);
+        }
+        bytes_print(&conversion->text, "}\n");
+    }
+    RecordWriter *writer = conversion->writer;
+    writer->examples += batch->examples.count;
+    writer->bad += batch->gap_count;
+    return !batch->examples.count || writer->write(writer, &conversion->text, error);
+}
+
+bool text_convert(const Config *config, RecordWriter *writer, Error *error)
+{
+    const Task *task = task_of(config);
+    Conversion conversion = {.writer = writer};
+    Codec codec = {.encode = spell_record};
+    Browsing browsing = {
+        .decoding = {config, &conversion.schema, .codec = &codec, .formats = task->formats},
+        .names = &config->data.train,
+        .most = UINT64_MAX,
+        .each = write_lines,
+        .context = &conversion};
+    bool done = task->build_schema(&conversion.schema, config, error) && browse(&browsing, error);
+    if (done && config->data.encoding)
+        log_warning("%s is UTF-8, so clear data.encoding to read it", writer->path);
+    writer->is_synthetic = browsing.synthetic;
+    strings_free(&browsing.columns);
+    schema_free(&conversion.schema);
+    bytes_free(&conversion.text);
+    return done;
+}

@@ -1,0 +1,109 @@
+#include "trainer/tasks/text/training.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "readers/text/windows.h"
+#include "trainer/model/text/init.h"
+#include "trainer/model/text/pretrained.h"
+#include "trainer/model/text/text.h"
+#include "trainer/tasks/text/model_init.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static const double FINETUNING_RATE = 5e-5;
+
+/* Real peak memory is about four times the activations' lower bound. */
+static const double PEAK_OVER_LEAST = 4;
+
+bool text_check_settings(const Config *config, Error *error)
+{
+    if (config->publish.every > 0)
+        return error_usage(
+            error,
+            "publish.every is for click models; `serve` follows a text job's model/ by itself");
+    return true;
+}
+
+OptimizerHints text_optimizer_hints(const Config *config)
+{
+    return (OptimizerHints){.adam_rate = config->model.init ? FINETUNING_RATE : 0};
+}
+
+bool text_scan_data(const Model *model, uint64_t *steps, Error *error)
+{
+    Decoding decoding = model_decoding(model);
+    if (steps && !data_scan_count_steps(&decoding, steps, error))
+        return false;
+    return data_scan_check_held_out(&decoding, error);
+}
+
+bool text_initialise(Model *model, const Devices *devices, Error *error)
+{
+    (void)devices;
+    if (!model->config->model.init) {
+        for (size_t i = 0; i < model->parameter_count; i++)
+            text_model_initialise(model, &model->parameters[i]);
+        return true;
+    }
+    ModelDir dir = {0};
+    Path folder;
+    bool started = model_init_open(model->config, &dir, &folder, error);
+    if (started && !pretrained_import(model, &dir, folder.text, true, error))
+        started = error_prefix(error, "model.init");
+    model_dir_close(&dir);
+    if (started)
+        log_info("starting from the weights of %s", model->config->model.init);
+    return started;
+}
+
+const Codec *text_training_codec(Model *model, bool has_own_inputs)
+{
+    TextModel *text = text_model(model);
+    text->training_codec = text->codec;
+    text->training_codec.counts = text->counts;
+    if (has_own_inputs)
+        text->training_codec.lanes = text->lanes;
+    return &text->training_codec.codec;
+}
+
+/* Linux grants more memory than it has, and kills the process that then touches too much. So each
+ * batch that is the largest yet is first checked against the least that its activations need. */
+bool text_check_batch(Model *model, const Features *features, Error *error)
+{
+    const __typeof__(model->config->train) *train = &model->config->train;
+    TextModel *text = text_model(model);
+    Device *device = model->device;
+    size_t tokens = features->tokens / MAXIMUM(features->micro_batch_count, 1);
+    if (!device->is_host || tokens <= text->most_tokens)
+        return true;
+    text->most_tokens = tokens;
+
+    size_t layer = 6 * text->shape.width + text->shape.feed_forward;
+    size_t floats = train->recompute || train->freeze.count ? layer : text->shape.layers * layer;
+    double needed = (double)tokens * (double)floats * sizeof(float);
+    double available = (double)device->memory_available(device);
+    if (needed <= available)
+        return true;
+    error_usage(error, "a batch of %zu tokens needs over %.0f MB, and there are %.0f",
+                features->tokens, needed / 1e6, available / 1e6);
+    double size = (double)(train->batch_tokens ? train->batch_tokens : train->batch_size);
+    return error_hint(error, "Lower train.%s to about %.0f, or keep it and raise train.accumulate.",
+                      train->batch_tokens ? "batch_tokens" : "batch_size",
+                      ceil(size * available / needed / PEAK_OVER_LEAST));
+}
+
+void text_review(const Model *model, const MetricAccumulator *totals, bool is_finished)
+{
+    (void)totals;
+    const _Atomic uint64_t *counts = text_model(model)->counts;
+    if (is_finished && (counts[COUNT_TRUNCATED] || counts[COUNT_DROPPED]))
+        log_info("of %" PRIu64 " records read, %" PRIu64 " were truncated and %" PRIu64 " dropped",
+                 counts[COUNT_RECORDS], counts[COUNT_TRUNCATED], counts[COUNT_DROPPED]);
+}
+
+void text_summarise(const Model *model, json_t *summary)
+{
+    json_object_set_new(summary, "read",
+                        windows_describe_counts(&text_model(model)->training_codec));
+}

@@ -1,0 +1,22 @@
+/* The job at some moment, from which to measure the stretch after it. The functions need the
+ * state's metrics to be fresh. */
+#pragma once
+
+#include "trainer/loop/state.h"
+#include "trainer/tasks/metrics.h"
+
+typedef struct Milestone {
+    MetricAccumulator accumulator; /* of the first output */
+    uint64_t step, examples, tokens;
+    double seconds; /* of training, over all runs */
+} Milestone;
+
+void milestone_set(Milestone *milestone, const TrainState *state);
+
+/* Measures the last few thousand examples, however fast the job goes. */
+typedef struct Recent {
+    Milestone older, newer;
+} Recent;
+
+void recent_start(Recent *recent, const TrainState *state);
+Metrics recent_measure(Recent *recent, const TrainState *state);
