@@ -1,11 +1,26 @@
 /* A way for the processes of a job to find one another. */
 #pragma once
 
-#include "dist/launch.h"
+#include "dist/messaging.h"
 #include "pipeline/base/memory.h"
-#include "pipeline/config/registry.h"
+#include "pipeline/config/config.h"
 
 #include <stdlib.h>
+#include <sys/types.h>
+
+/* The parameter servers have the first ranks, and the trainers follow. */
+typedef struct Launch {
+    Messenger *messenger; /* NULL if the job is this one process */
+    const char *transport;
+    uint32_t servers, trainers, rank;
+    uint32_t gpu;  /* the index of this process's GPU on its machine */
+    Strings names; /* by rank */
+    Strings endpoints;
+    bool is_child; /* it was forked by the first trainer, which reports its errors */
+    pid_t *children;
+    size_t child_count;
+    char *folder; /* of the children's sockets; removed once all have connected */
+} Launch;
 
 typedef struct Backend {
     const char *transport; /* the transport's name, for the log */

@@ -1,6 +1,5 @@
 #include "dist/launch.h"
 
-#include "dist/backend.h"
 #include "pipeline/base/files.h"
 #include "pipeline/base/json.h"
 #include "pipeline/base/log.h"

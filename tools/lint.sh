@@ -16,7 +16,7 @@ each '*.sh *.bash .ci/run' shellcheck
 "$(dirname "$(command -v "$PYTHON")")/kubernetes-validate" --strict --quiet deploy/*.yaml
 "$PYTHON" -m ruff check --quiet
 "$PYTHON" -m ruff format --quiet --check
-"$PYTHON" -m mypy --no-error-summary tools/bench tools/kafka
+"$PYTHON" -m mypy --no-error-summary tools/bench tools/kafka tools/check_structure.py
 (cd tools/gpu && "$PYTHON" -m mypy --no-error-summary --config-file ../../pyproject.toml ./*.py)
 
 # The CUDA files are read as the emulator compiles them, so no toolkit is needed.

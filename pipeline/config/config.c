@@ -1,8 +1,8 @@
-/* Settings, checked against the table of keys. */
-#include "pipeline/config/key_table.h"
+#include "pipeline/config/config.h"
 
 #include "pipeline/base/encoding.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/config/key_types.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,5 +1,4 @@
-/* How each type of config value is spelled. */
-#include "pipeline/config/key_table.h"
+#include "pipeline/config/key_types.h"
 
 #include "pipeline/base/memory.h"
 

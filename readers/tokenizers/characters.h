@@ -2,7 +2,12 @@
 #pragma once
 
 #include "readers/tokenizers/unicode.h"
-#include "readers/tokenizers/wordpiece.h"
+
+typedef struct WordpieceRules {
+    bool cleans, splits_ideographs, strips_accents, lowers;
+    size_t longest_word; /* in characters; a longer one is unknown */
+    const char *unknown, *continuation;
+} WordpieceRules;
 
 /* A CLASS_ALONE character, such as punctuation, is a word by itself. A CLASS_CHANGED character must
  * be normalised before it can be classified. */

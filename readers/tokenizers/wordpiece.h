@@ -2,13 +2,8 @@
  * word into the longest pieces that the vocabulary has. */
 #pragma once
 
+#include "readers/tokenizers/characters.h"
 #include "readers/tokenizers/tokenizer.h"
-
-typedef struct WordpieceRules {
-    bool cleans, splits_ideographs, strips_accents, lowers;
-    size_t longest_word; /* in characters; a longer one is unknown */
-    const char *unknown, *continuation;
-} WordpieceRules;
 
 extern const WordpieceRules WORDPIECE_UNCASED;
 

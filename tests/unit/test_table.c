@@ -3,6 +3,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "trainer/model/embedding/resolve.h"
 #include "trainer/model/embedding/table.h"
 
 #include <stdlib.h>

@@ -4,8 +4,6 @@
 
 #include "trainer/model/embedding/table.h"
 
-enum { CANDIDATE_WAYS = 16 };
-
 /* Sets the clock, and drops rows that have passed evict_after. Each shard is looked at eight times
  * in that span, so a row may outstay it by an eighth. */
 void eviction_advance(Table *table, uint64_t clock);

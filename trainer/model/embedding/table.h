@@ -31,6 +31,8 @@ struct TableWatcher {
     TableWatcher *next;
 };
 
+enum { CANDIDATE_WAYS = 16 };
+
 typedef struct Table {
     TablePolicy policy;
     size_t floats, row_bytes, floats_at; /* a row is a key, perhaps a RowHistory, then the floats */
@@ -51,23 +53,13 @@ typedef struct Table {
 Table *table_create(size_t floats, TablePolicy policy, Error *error);
 void table_destroy(Table *table);
 
-/* A training step's keys, which are all different. */
-typedef struct KeyBatch {
-    size_t count;
-    const uint64_t *keys;
-    const uint32_t *uses; /* how often each was seen; may be NULL if admit_after is 1 */
-    uint32_t *rows;       /* is given each key's row, or NO_ROW */
-    uint32_t *fresh;      /* is given a list of the keys whose row is new */
-    PoolRange *start;     /* if set, gives ranges of that list their first weights; any thread */
-    void *context;
-} KeyBatch;
-
-/* Evicts what is due, finds the keys, and gives rows of zeros to those that are now admitted.
- * Returns how many those are. The pool shares out a large batch, which changes no result. */
-size_t table_train(Table *table, ThreadPool *pool, uint64_t clock, const KeyBatch *batch);
-
 /* Comes before a change to rows that table_train has not just given. */
 void table_touch(const Table *table, const uint32_t *rows, size_t count);
+
+/* A row number that is not in use, or NO_ROW if there is no room. The caller then gives that row
+ * its key, which zeroes its floats, and adds it to the index. */
+uint32_t table_take_row(Table *table);
+void table_clear_row(const Table *table, uint32_t row, uint64_t key);
 
 /* For loading: no policy applies. A new row is zeros; NO_ROW if there is no room for it. */
 uint32_t table_add(Table *table, uint64_t key);

@@ -3,9 +3,34 @@
 #pragma once
 
 #include "pipeline/base/json.h"
-#include "trainer/model/text/param_names.h"
 
 #define FAMILIES(X) X(bert) X(distilbert) X(roberta) X(ernie_doc) X(translator)
+
+/* The kinds of parameter in a text model. */
+typedef enum Member {
+    MEMBER_WORDS,
+    MEMBER_POSITIONS,
+    MEMBER_SEGMENTS,
+    MEMBER_EMBEDDING_NORM,
+    MEMBER_POSITION_NORM,
+    MEMBER_QUERY,
+    MEMBER_KEY,
+    MEMBER_VALUE,
+    MEMBER_OUTPUT_PROJECTION,
+    MEMBER_ATTENTION_NORM,
+    MEMBER_RELATIVE_POSITION,
+    MEMBER_CONTENT_BIAS,
+    MEMBER_POSITION_BIAS,
+    MEMBER_INNER,
+    MEMBER_OUTER,
+    MEMBER_LAYER_NORM,
+    MEMBER_LAST_NORM,
+    MEMBER_POOLER,
+    MEMBER_CLASSES,
+    MEMBER_SPANS,
+    MEMBER_OUTPUT,
+    MEMBERS
+} Member;
 
 struct Forward;
 struct ModelConfig;

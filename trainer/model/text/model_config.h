@@ -4,7 +4,7 @@
 #include "kernels/device.h"
 #include "pipeline/base/json.h"
 #include "trainer/model/task.h"
-#include "trainer/model/text/family.h"
+#include "trainer/model/text/param_names.h"
 
 typedef struct ModelConfig {
     const Family *family;

@@ -1,4 +1,4 @@
-#include "trainer/model/text/family.h"
+#include "trainer/model/text/param_names.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,8 @@
-/* keys.def as an array, shared by the files that make up the config module. */
+/* A line of keys.def as a struct, and the parser of each type of value. */
 #pragma once
 
-#include "pipeline/config/config.h"
+#include "pipeline/base/bytes.h"
+#include "pipeline/config/values.h"
 
 typedef struct Key {
     const char *section, *name, *fallback, *rule, *help;
