@@ -1,11 +1,29 @@
-/* What the files of the tape share. */
+/* What the tape records about each operation, in order to run it backward. */
 #pragma once
 
-#include "trainer/model/autograd/tape.h"
+#include "trainer/model/autograd/tensor.h"
 
-/* An operation that has been run. What `x` and the rest stand for is up to it. */
+struct Tape;
+
+/* A part of a network, such as a layer, of which only the result may be used outside. Sections
+ * share the memory for their gradients; and for their activations too, unless those must be kept.
+ * They do not nest, and `run` may be called again in the backward pass. */
+typedef struct Section {
+    Tensor *(*run)(void *context, size_t index, Tensor *x);
+    void *context;
+    size_t index;
+} Section;
+
+/* Moves rows among processes, and their gradients back. */
+typedef struct Exchange Exchange;
+struct Exchange {
+    void (*move)(const Exchange *exchange, float *from, float *to, size_t width, bool is_backward);
+};
+
+/* `y` is the operation's result. The other tensors are its inputs, in an order of its choosing. */
+typedef struct TapeNode TapeNode;
 struct TapeNode {
-    void (*backward)(Tape *tape, const TapeNode *node);
+    void (*backward)(struct Tape *tape, const TapeNode *node);
     Tensor *y, *x, *weight, *bias, *others[2];
     union {
         Linear linear;
@@ -19,34 +37,3 @@ struct TapeNode {
         Section section;
     };
 };
-
-static inline bool is_working(const Tape *tape)
-{
-    return !tape->error.kind;
-}
-
-static inline bool is_trained(const Tensor *tensor)
-{
-    return tensor && tensor->is_trained;
-}
-
-static inline bool has_gradient(const Tensor *tensor)
-{
-    return tensor && tensor->has_gradient;
-}
-
-static inline float *data_of(const Tensor *tensor)
-{
-    return tensor ? tensor->data : NULL;
-}
-
-/* Memory that lasts as long as a tensor made now would; and until the backward pass leaves the
- * section. */
-float *tape_take(Tape *tape, size_t floats);
-float *tape_borrow(Tape *tape, size_t floats);
-
-/* Unless its result needs no gradient. */
-void tape_record(Tape *tape, TapeNode node);
-
-/* Where to write a tensor's gradient, or NULL if it needs none. */
-float *tape_gradient(Tape *tape, Tensor *tensor);

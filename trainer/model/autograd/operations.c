@@ -1,5 +1,5 @@
 /* The tape's operations, each with its backward pass. */
-#include "trainer/model/autograd/node.h"
+#include "trainer/model/autograd/tape.h"
 
 #include "kernels/arithmetic.h"
 
@@ -8,30 +8,30 @@ static void linear_backward(Tape *tape, const TapeNode *node)
     LinearGradients gradients = {.y = node->y->gradient,
                                  .adds_x = node->x->has_gradient,
                                  .adds_weights =
-                                     node->weight->has_gradient || has_gradient(node->bias)};
+                                     node->weight->has_gradient || tensor_has_gradient(node->bias)};
     gradients.x = tape_gradient(tape, node->x);
     gradients.weight = tape_gradient(tape, node->weight);
     gradients.bias = tape_gradient(tape, node->bias);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->linear_backward(tape->device, &node->linear, &gradients);
 }
 
 Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation)
 {
     Tensor *y = tape_tensor(tape, x->rows, weight->rows, NULL,
-                            x->is_trained || weight->is_trained || is_trained(bias));
+                            x->is_trained || weight->is_trained || tensor_is_trained(bias));
     Linear linear = {x->rows,
                      x->columns,
                      weight->rows,
                      activation,
                      x->data,
                      weight->data,
-                     data_of(bias),
+                     tensor_data(bias),
                      y->data,
                      y->is_trained && activation > ACTIVATION_RELU
                          ? tape_take(tape, y->rows * y->columns)
                          : NULL};
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->linear_forward(tape->device, &linear);
     tape_record(tape, (TapeNode){linear_backward, y, x, weight, bias, .linear = linear});
     return y;
@@ -56,7 +56,7 @@ Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors)
     bags.stride = vectors->columns;
     bags.vectors = vectors->data;
     bags.y = y->data;
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->bags_forward(tape->device, &bags);
     tape_record(tape, (TapeNode){bags_backward, y, vectors, .bags = bags});
     return y;
@@ -75,7 +75,7 @@ Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column)
 {
     if (x->is_trained && !y->is_trained)
         y = tape_tensor(tape, y->rows, y->columns, y->data, true);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->copy_columns(tape->device,
                                    &(Columns){x->rows, x->columns, x->columns, y->columns, x->data,
                                               y->data + column, true});
@@ -96,7 +96,7 @@ static void column_backward(Tape *tape, const TapeNode *node)
 Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
 {
     Tensor *y = tape_tensor(tape, x->rows, 1, NULL, x->is_trained);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->copy_columns(
             tape->device, &(Columns){x->rows, 1, x->columns, 1, x->data + column, y->data, false});
     tape_record(tape, (TapeNode){column_backward, y, x, .column = column});
@@ -108,8 +108,8 @@ static void interaction_backward(Tape *tape, const TapeNode *node)
     Interaction of = node->interaction;
     Tensor *sides[] = {node->x, node->weight};
     for (size_t i = 0; i < 2; i++, of.other = of.x) {
-        bool adds = has_gradient(sides[i]);
-        if (is_trained(sides[i]))
+        bool adds = tensor_has_gradient(sides[i]);
+        if (tensor_is_trained(sides[i]))
             tape->device->interaction_backward(tape->device, &of, node->y->gradient,
                                                tape_gradient(tape, sides[i]), adds);
     }
@@ -118,9 +118,11 @@ static void interaction_backward(Tape *tape, const TapeNode *node)
 static Tensor *interact(Tape *tape, InteractionKind kind, Tensor *x, Tensor *other, size_t width,
                         size_t columns)
 {
-    Tensor *y = tape_tensor(tape, x->rows, columns, NULL, x->is_trained || is_trained(other));
-    Interaction of = {kind, x->rows, x->columns / width, width, x->data, data_of(other), y->data};
-    if (is_working(tape))
+    Tensor *y =
+        tape_tensor(tape, x->rows, columns, NULL, x->is_trained || tensor_is_trained(other));
+    Interaction of = {kind,   x->rows, x->columns / width, width, x->data, tensor_data(other),
+                      y->data};
+    if (tape_is_healthy(tape))
         tape->device->interaction_forward(tape->device, &of);
     tape_record(tape, (TapeNode){interaction_backward, y, x, other, .interaction = of});
     return y;
@@ -150,7 +152,7 @@ static void exchange_backward(Tape *tape, const TapeNode *node)
 Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchange)
 {
     Tensor *y = tape_tensor(tape, rows, x->columns, NULL, x->is_trained);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         exchange->move(exchange, x->data, y->data, x->columns, false);
     tape_record(tape, (TapeNode){exchange_backward, y, x, .exchange = exchange});
     return y;
@@ -159,7 +161,7 @@ Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchan
 Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool learn)
 {
     Tensor *y = tape_tensor(tape, x->rows, x->columns, NULL, false);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->standardize(
             tape->device, &(Standardize){x->rows, x->columns, learn, x->data, moments, y->data});
     return y;
@@ -167,7 +169,7 @@ Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool lear
 
 void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss)
 {
-    if (!is_working(tape))
+    if (!tape_is_healthy(tape))
         return;
     loss.rows = logits->rows;
     loss.logits = logits->data;

@@ -1,5 +1,5 @@
 /* The tape's operations for texts, each with its backward pass. */
-#include "trainer/model/autograd/node.h"
+#include "trainer/model/autograd/tape.h"
 
 #include "pipeline/base/memory.h"
 
@@ -22,10 +22,10 @@ Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, Choice choice, floa
     Tensor *y =
         onto && (onto->is_trained || !table->is_trained)
             ? onto
-            : tape_tensor(tape, choice.count, table->columns, data_of(onto), table->is_trained);
+            : tape_tensor(tape, choice.count, table->columns, tensor_data(onto), table->is_trained);
     Gather gather = {choice.count, table->columns, choice.numbers, choice.order,
                      scale,        onto,           table->data,    y->data};
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->gather_forward(tape->device, &gather);
     tape_record(tape, (TapeNode){gather_backward, y, table, .gather = gather});
     return y;
@@ -35,30 +35,30 @@ static void norm_backward(Tape *tape, const TapeNode *node)
 {
     NormGradients gradients = {.y = node->y->gradient,
                                .adds_x = node->x->has_gradient,
-                               .adds_residual = has_gradient(node->others[0]),
-                               .adds_weights =
-                                   has_gradient(node->weight) || has_gradient(node->bias)};
+                               .adds_residual = tensor_has_gradient(node->others[0]),
+                               .adds_weights = tensor_has_gradient(node->weight) ||
+                                               tensor_has_gradient(node->bias)};
     gradients.x = tape_gradient(tape, node->x);
     gradients.residual = tape_gradient(tape, node->others[0]);
     gradients.gain = tape_gradient(tape, node->weight);
     gradients.bias = tape_gradient(tape, node->bias);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->norm_backward(tape->device, &node->norm, &gradients);
 }
 
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
                   Tensor *bias, float epsilon)
 {
-    Tensor *y =
-        tape_tensor(tape, x->rows, x->columns, residual && !gain ? x->data : NULL,
-                    x->is_trained || is_trained(residual) || is_trained(gain) || is_trained(bias));
-    Norm norm = {x->rows,       x->columns,    x->data, data_of(residual), dropout,
-                 data_of(gain), data_of(bias), epsilon, .y = y->data};
+    Tensor *y = tape_tensor(tape, x->rows, x->columns, residual && !gain ? x->data : NULL,
+                            x->is_trained || tensor_is_trained(residual) ||
+                                tensor_is_trained(gain) || tensor_is_trained(bias));
+    Norm norm = {x->rows,           x->columns,        x->data, tensor_data(residual), dropout,
+                 tensor_data(gain), tensor_data(bias), epsilon, .y = y->data};
     if (y->is_trained && gain) {
         norm.normed = residual ? x->data : tape_take(tape, x->rows * x->columns);
         norm.inverses = tape_take(tape, x->rows);
     }
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->norm_forward(tape->device, &norm);
     tape_record(tape, (TapeNode){norm_backward, y, x, gain, bias, {residual}, .norm = norm});
     return y;
@@ -79,7 +79,7 @@ static void attention_backward(Tape *tape, const TapeNode *node)
     gradients.v = room_for_gradient(tape, node->bias);
     gradients.relative_q = room_for_gradient(tape, node->others[0]);
     gradients.r = room_for_gradient(tape, node->others[1]);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->attention_backward(tape->device, &node->attention, &gradients);
 }
 
@@ -87,17 +87,17 @@ Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
 {
     Tensor *y = tape_tensor(tape, of.q->rows, of.q->columns, NULL,
                             of.q->is_trained || of.k->is_trained || of.v->is_trained ||
-                                is_trained(of.relative_q) || is_trained(of.r));
+                                tensor_is_trained(of.relative_q) || tensor_is_trained(of.r));
     attention.queries = y->rows;
     attention.q = of.q->data;
     attention.k = of.k->data;
     attention.v = of.v->data;
-    attention.relative_q = data_of(of.relative_q);
-    attention.r = data_of(of.r);
+    attention.relative_q = tensor_data(of.relative_q);
+    attention.r = tensor_data(of.r);
     attention.r_rows = of.r ? of.r->rows : 0;
     attention.y = y->data;
     attention.log_sums = tape_take(tape, y->rows * attention.heads);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->attention_forward(tape->device, &attention);
     tape_record(tape, (TapeNode){attention_backward,
                                  y,
@@ -114,7 +114,7 @@ void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss)
     loss.classes = logits->columns;
     loss.logits = logits->data;
     loss.gradients = tape_gradient(tape, logits);
-    if (is_working(tape))
+    if (tape_is_healthy(tape))
         tape->device->softmax_loss(tape->device, &loss);
     tape_backward(tape);
 }
@@ -131,7 +131,7 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
     loss.classes = weight->rows;
     loss.logits = logits;
     loss.gradients = x->is_trained || weight->is_trained ? logits : NULL;
-    for (size_t block = 0, first = 0; block < blocks && is_working(tape);
+    for (size_t block = 0, first = 0; block < blocks && tape_is_healthy(tape);
          block++, first += loss.rows) {
         loss.rows = x->rows * (block + 1) / blocks - first;
         Linear linear = {loss.rows,

@@ -1,5 +1,5 @@
 /* The tape's memory and its backward pass. The operations are in operations.c and sequences.c. */
-#include "trainer/model/autograd/node.h"
+#include "trainer/model/autograd/tape.h"
 
 #include "pipeline/base/memory.h"
 
@@ -77,7 +77,7 @@ void tape_record(Tape *tape, TapeNode node)
 
 float *tape_gradient(Tape *tape, Tensor *tensor)
 {
-    if (!is_trained(tensor))
+    if (!tensor_is_trained(tensor))
         return NULL;
     if (!tensor->gradient)
         tensor->gradient = tape_borrow(tape, tensor->rows * tensor->columns);
@@ -90,9 +90,9 @@ static void run_back_to(Tape *tape, size_t first)
 {
     while (tape->node_count > first) {
         TapeNode node = tape->nodes[--tape->node_count];
-        if (node.y->has_gradient && is_working(tape))
+        if (node.y->has_gradient && tape_is_healthy(tape))
             node.backward(tape, &node);
-        if (tape->watch && is_working(tape))
+        if (tape->watch && tape_is_healthy(tape))
             tape->watch(tape->watcher);
     }
 }
@@ -132,7 +132,7 @@ Tensor *tape_section(Tape *tape, Section section, Tensor *x)
         tape->node_count = nodes;
         tape->tensor_count = tensors;
         y = tape_tensor(tape, inner.rows, inner.columns, NULL, inner.is_trained);
-        if (is_working(tape))
+        if (tape_is_healthy(tape))
             tape->device->copy_columns(tape->device,
                                        &(Columns){y->rows, y->columns, y->columns, y->columns,
                                                   inner.data, y->data, false});

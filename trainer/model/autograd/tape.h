@@ -7,16 +7,7 @@
 #pragma once
 
 #include "trainer/model/autograd/arena.h"
-
-typedef struct Tensor {
-    size_t rows, columns;
-    float *data, *gradient;
-    bool is_trained;   /* it depends on a weight that is learned, so it needs a gradient */
-    bool has_gradient; /* the backward pass has written one, so the next is added */
-    bool is_awaited;   /* set by whoever wants to know when it next does */
-} Tensor;
-
-typedef struct TapeNode TapeNode;
+#include "trainer/model/autograd/node.h"
 
 typedef struct Tape {
     Device *device;
@@ -41,15 +32,6 @@ void tape_begin(Tape *tape, bool is_learning);
 /* With `data` NULL it gets memory of its own, with anything in it. */
 Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, bool is_trained);
 
-/* A part of a network, such as a layer, of which only the result may be used outside. Sections
- * share the memory for their gradients; and for their activations too, unless those must be kept.
- * They do not nest, and `run` may be called again in the backward pass. */
-typedef struct Section {
-    Tensor *(*run)(void *context, size_t index, Tensor *x);
-    void *context;
-    size_t index;
-} Section;
-
 Tensor *tape_section(Tape *tape, Section section, Tensor *x);
 
 /* `weight` is [outputs][inputs], and `bias` may be NULL. */
@@ -68,12 +50,6 @@ Tensor *tape_column(Tape *tape, Tensor *x, size_t column);
 Tensor *tape_product(Tape *tape, Tensor *x, Tensor *other);
 Tensor *tape_half_squares(Tape *tape, Tensor *x);
 Tensor *tape_pairs(Tape *tape, Tensor *x, size_t width);
-
-/* Moves rows among processes, and their gradients back. */
-typedef struct Exchange Exchange;
-struct Exchange {
-    void (*move)(const Exchange *exchange, float *from, float *to, size_t width, bool is_backward);
-};
 
 /* The result has this many rows. Nothing else may read x. */
 Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchange);
@@ -112,3 +88,22 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
 
 /* From the gradients that have been set. */
 void tape_backward(Tape *tape);
+
+/* The rest is for the code of the operations. */
+
+static inline bool tape_is_healthy(const Tape *tape)
+{
+    return !tape->error.kind;
+}
+
+/* Memory that lasts as long as a tensor made now would. */
+float *tape_take(Tape *tape, size_t floats);
+
+/* Memory that lasts until the backward pass leaves the current section. */
+float *tape_borrow(Tape *tape, size_t floats);
+
+/* Records the node, unless its result needs no gradient. */
+void tape_record(Tape *tape, TapeNode node);
+
+/* Where to write a tensor's gradient, or NULL if it needs none. */
+float *tape_gradient(Tape *tape, Tensor *tensor);

@@ -1,0 +1,28 @@
+/* A row-major matrix in device memory, and its gradient. */
+#pragma once
+
+#include "kernels/device.h"
+
+typedef struct Tensor {
+    size_t rows, columns;
+    float *data, *gradient;
+    bool is_trained;   /* it depends on a weight that is learned, so it needs a gradient */
+    bool has_gradient; /* the backward pass has written one, so the next is added */
+    bool is_awaited;   /* cleared whenever the backward pass writes the gradient */
+} Tensor;
+
+/* These three accept NULL, which stands for an optional input that is absent. */
+static inline bool tensor_is_trained(const Tensor *tensor)
+{
+    return tensor && tensor->is_trained;
+}
+
+static inline bool tensor_has_gradient(const Tensor *tensor)
+{
+    return tensor && tensor->has_gradient;
+}
+
+static inline float *tensor_data(const Tensor *tensor)
+{
+    return tensor ? tensor->data : NULL;
+}
