@@ -25,6 +25,7 @@ from program import (
     weights,
     write,
 )
+from texts import train_text
 from web import fetch, metrics_of, url_in
 
 from tools.gpu.agreement import MODELS, change_error
@@ -406,3 +407,16 @@ def test_the_downpour_config_trains(data):
     log = data / "paddle/slot/criteo_slot_feasign.txt"
     run("-c", ROOT / "conf/paddle/downpour.conf", "job.output=out", env={"SLOTS": str(log)})
     assert summary()["examples"] == 80
+
+
+@pytest.mark.parametrize("kind", ["classify", "mrc", "translate"])
+def test_a_global_shuffle_moves_texts_between_trainers(kind):
+    """With a rate of 0 the weights stay as they start, so the loss shows that the texts are whole."""
+    settings = "dist.mode=async", "data.shard=splits", "--trainers", 2
+    settings += "train.learning_rate=0", "model.dropout=0", "train.clip=0"
+    train_text(kind, *settings, output="alone")
+    train_text(kind, *settings, "dist.global_shuffle=true")
+    alone, shuffled = summary("alone"), summary()
+    assert min(alone["dist"]["examples"]) == 0 < min(shuffled["dist"]["examples"])
+    assert (shuffled["examples"], shuffled["tokens"]) == (alone["examples"], alone["tokens"])
+    assert shuffled["train"]["loss"] == pytest.approx(alone["train"]["loss"], rel=1e-5)
