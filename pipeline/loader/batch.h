@@ -6,7 +6,7 @@
 
 typedef struct Batch {
     Examples examples; /* there may be none, if only the position moves */
-    void *features;    /* whatever Preparer.prepare makes of them; it is kept for the next use */
+    void *features;    /* the result of Preparer.prepare; its memory is reused with the slot */
     Advance advance;
     JoinMark joined; /* if there is a join */
 

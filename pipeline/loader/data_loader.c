@@ -6,14 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The ring holds about this many examples, in no fewer and no more than so many batches. */
+/* The ring holds about RING_EXAMPLES examples, in FEWEST_SLOTS to MOST_SLOTS batches. */
 enum { RING_EXAMPLES = 8192, FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_READERS = 8 };
 
-/* Texts go through a window even unshuffled, since that is where they are cut and arranged. */
+/* Texts go through a window even without shuffling, because the window is where they are cut into
+ * sequences and grouped into batches. */
 enum { UNSHUFFLED_WINDOW = 4096 };
 
 struct DataLoader {
-    LoaderOptions loading;
+    LoaderOptions options;
     LoaderContext shared;
     Batching batching;
     JoinSchemas sides;
@@ -28,7 +29,7 @@ static void *run_batcher(void *argument)
     return NULL;
 }
 
-/* The batcher counts as one. The other half of the cores is left to arithmetic. */
+/* The batcher counts as one reader thread. The other half of the cores is left to the model. */
 static size_t count_readers(const Config *config)
 {
     size_t half = (size_t)machine_cores() / 2;
@@ -38,16 +39,17 @@ static size_t count_readers(const Config *config)
 
 static bool open_join(DataLoader *loader, Error *error)
 {
-    const LoaderOptions *loading = &loader->loading;
-    const Decoding *decoding = &loading->decoding;
-    if (loading->schedule.training && decoding->config->data.clicks.count) {
+    const LoaderOptions *options = &loader->options;
+    const Decoding *decoding = &options->decoding;
+    if (options->schedule.training && decoding->config->data.clicks.count) {
         loader->shared.sides = loader->sides.decodings;
-        return join_schemas_derive(&loader->sides, decoding, error) &&
-               (loader->batching.join =
-                    join_create(decoding->config, decoding->schema, loading->pending,
-                                loading->schedule.share, error));
+        if (!join_schemas_derive(&loader->sides, decoding, error))
+            return false;
+        loader->batching.join = join_create(decoding->config, decoding->schema, options->pending,
+                                            options->schedule.share, error);
+        return loader->batching.join != NULL;
     }
-    if (!loading->pending || loading->schedule.may_continue || !join_has_pending(loading->pending))
+    if (!options->pending || options->schedule.may_continue || !join_has_pending(options->pending))
         return true;
     error_usage(error, "some impressions of the checkpoint still wait for their clicks, and "
                        "data.clicks is not set");
@@ -56,43 +58,52 @@ static bool open_join(DataLoader *loader, Error *error)
 
 static bool start(DataLoader *loader, Error *error)
 {
-    const LoaderOptions *loading = &loader->loading;
-    const Config *config = loading->decoding.config;
+    const LoaderOptions *options = &loader->options;
+    const Config *config = options->decoding.config;
     LoaderContext *shared = &loader->shared;
     Batching *batching = &loader->batching;
-    *shared = (LoaderContext){.decoding = &loading->decoding,
-                              .open_decoder = loading->open_decoder,
-                              .eager = loading->eager,
-                              .share = loading->schedule.share};
+    *shared = (LoaderContext){.decoding = &options->decoding,
+                              .open_decoder = options->open_decoder,
+                              .eager = options->eager,
+                              .share = options->schedule.share};
     waiter_init(&shared->batcher, true);
-    if (!open_join(loader, error) || !(shared->position = position_create(loading->saved, error)) ||
-        !(shared->workers = workers_create(count_readers(config) - 1, error)) ||
-        !(batching->scheduler = scheduler_create(shared, &loading->schedule, error)))
+    if (!open_join(loader, error))
+        return false;
+    shared->position = position_create(options->saved, error);
+    if (!shared->position)
+        return false;
+    shared->workers = workers_create(count_readers(config) - 1, error);
+    if (!shared->workers)
+        return false;
+    batching->scheduler = scheduler_create(shared, &options->schedule, error);
+    if (!batching->scheduler)
         return false;
 
-    const Codec *codec = loading->decoding.codec;
+    const Codec *codec = options->decoding.codec;
     size_t slots =
         codec ? FEWEST_SLOTS
-              : MAXIMUM(MINIMUM(RING_EXAMPLES / loading->batch_size, MOST_SLOTS), FEWEST_SLOTS);
+              : MAXIMUM(MINIMUM(RING_EXAMPLES / options->batch_size, MOST_SLOTS), FEWEST_SLOTS);
     batching->ring =
-        ring_create(shared->workers, slots, loading->decoding.schema, loading->preparer);
+        ring_create(shared->workers, slots, options->decoding.schema, options->preparer);
     batching->shared = shared;
-    batching->batch_size = loading->batch_size;
-    batching->batch_tokens = loading->batch_tokens;
-    batching->negatives = loading->negatives;
-    batching->shuffles = loading->schedule.training && config->train.shuffle;
-    batching->window_size = batching->shuffles                    ? config->train.shuffle_window
-                            : loading->schedule.training && codec ? UNSHUFFLED_WINDOW
-                                                                  : 0;
-    batching->split = config->data.dev_share > 0 ? loading->split : SPLIT_ALL;
+    batching->batch_size = options->batch_size;
+    batching->batch_tokens = options->batch_tokens;
+    batching->negatives = options->negatives;
+    batching->shuffles = options->schedule.training && config->train.shuffle;
+    if (batching->shuffles)
+        batching->window_size = config->train.shuffle_window;
+    else if (options->schedule.training && codec)
+        batching->window_size = UNSHUFFLED_WINDOW;
+    batching->split = config->data.dev_share > 0 ? options->split : SPLIT_ALL;
     window_copy(&batching->resumed, &shared->position->window);
-    return loader->started = thread_start(&loader->thread, "batcher", run_batcher, batching, error);
+    loader->started = thread_start(&loader->thread, "batcher", run_batcher, batching, error);
+    return loader->started;
 }
 
-DataLoader *loader_open(const LoaderOptions *loading, Error *error)
+DataLoader *loader_open(const LoaderOptions *options, Error *error)
 {
     DataLoader *loader = memory_allocate(1, sizeof *loader);
-    loader->loading = *loading;
+    loader->options = *options;
     if (start(loader, error))
         return loader;
     loader_close(loader);
@@ -153,12 +164,12 @@ json_t *loader_save(DataLoader *loader, Bytes *pending)
     return position_save(loader->shared.position);
 }
 
-static void commit_track(Input *input, const Config *config, const InputState *track)
+static void commit_input(Input *input, const Config *config, const InputState *state)
 {
-    NamedCursor *parts = memory_allocate(track->mark_count, sizeof *parts);
-    for (size_t i = 0; i < track->mark_count; i++)
-        parts[i] = (NamedCursor){track->marks[i]->name, track->marks[i]->cursors[TRAINED]};
-    input->source->commit(input, config, parts, track->mark_count);
+    NamedCursor *parts = memory_allocate(state->mark_count, sizeof *parts);
+    for (size_t i = 0; i < state->mark_count; i++)
+        parts[i] = (NamedCursor){state->marks[i]->name, state->marks[i]->cursors[TRAINED]};
+    input->source->commit(input, config, parts, state->mark_count);
     free(parts);
 }
 
@@ -170,9 +181,9 @@ void loader_commit(DataLoader *loader, const json_t *saved)
     for (Input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         if (input->source->commit && !position)
             position = position_create(saved, &ignored);
-        for (size_t i = 0; input->source->commit && position && i < position->track_count; i++)
-            if (!strcmp(position->tracks[i]->identity, input->identity))
-                commit_track(input, loader->loading.decoding.config, position->tracks[i]);
+        for (size_t i = 0; input->source->commit && position && i < position->input_count; i++)
+            if (!strcmp(position->input_states[i]->identity, input->identity))
+                commit_input(input, loader->options.decoding.config, position->input_states[i]);
     }
     position_destroy(position);
 }

@@ -1,8 +1,10 @@
-/* The whole data path, as its user sees it: names of inputs in, batches out.
+/* The data loader: it takes the names of inputs, and returns batches.
  *
- *   source threads -> chunks -> crew decodes -> dealer -> batcher -> ring (crew prepares) -> user
+ *   source threads -> chunks -> workers decode -> input scheduler -> batcher
+ *                  -> ring (workers prepare) -> caller
  *
- * All calls are for one thread. Errors on the others come out of loader_next, in their turn. */
+ * One thread makes all calls but loader_commit. An error on another thread is returned by
+ * loader_next, after the batches that precede it. */
 #pragma once
 
 #include "pipeline/loader/batcher.h"
@@ -14,29 +16,30 @@ typedef struct LoaderOptions {
     Preparer preparer;
     size_t batch_size, batch_tokens;
     Split split;
-    bool eager;          /* someone awaits each example, so none is held back to fill a batch */
-    double negatives;    /* as in Batching */
-    const json_t *saved; /* from loader_save, or NULL; likewise the next, which need not outlive the
-                            opening */
+    bool eager;       /* a client waits for each example, so none is held back to fill a batch */
+    double negatives; /* as in Batching */
+
+    /* Both come from loader_save, or are NULL. `pending` is read only during loader_open. */
+    const json_t *saved;
     const Bytes *pending;
 } LoaderOptions;
 
 typedef struct DataLoader DataLoader;
 
-/* What `reading` points to outlives the reader. */
-DataLoader *loader_open(const LoaderOptions *loading, Error *error);
+/* Everything that `options` points to must outlive the data loader. */
+DataLoader *loader_open(const LoaderOptions *options, Error *error);
 void loader_close(DataLoader *loader);
 
-/* Waits until the deadline, in clock_seconds, at most. A batch lasts until the second batch after
- * it is asked for, so that a device may still be copying it during the next step. */
+/* Waits at most until the deadline, in clock_seconds. A batch stays valid until the second batch
+ * after it is requested, so that a device may still be copying it during the next step. */
 Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *error);
 
-/* The batch has been learned: the saved position moves past it. */
+/* Moves the saved position past a batch that has been trained. */
 void loader_advance(DataLoader *loader, const Batch *batch);
-/* Appends what the join holds, if there is one, to `pending`. */
+/* Returns the position, and appends the join's waiting records, if any, to `pending`. */
 json_t *loader_save(DataLoader *loader, Bytes *pending);
 
-/* Of this run, up to the trained position; or NULL without a join. */
+/* The join's counts for this run, up to the trained position. NULL without a join. */
 const uint64_t *loader_join_counts(const DataLoader *loader);
 
 /* Tells the sources that this saved position is durable. Any thread. */
@@ -46,8 +49,9 @@ Position *loader_position(DataLoader *loader);
 const Inputs *loader_inputs(const DataLoader *loader);
 double loader_fill(DataLoader *loader);
 
-/* The seconds that loader_next has spent asleep, and not lending a hand. */
+/* The seconds that loader_next has spent asleep, which excludes time spent on work items. */
 double loader_slept(const DataLoader *loader);
 
-/* The format of the first records that were read, or NULL. Its header's names are added. */
+/* Returns the format of the first records read, or NULL, and adds their header's names to
+ * `columns`. */
 const char *loader_layout(DataLoader *loader, Strings *columns);

@@ -58,8 +58,8 @@ static void share_out(const InputScheduler *scheduler, const Inputs *inputs)
         track->is_foreign = !partition_has(share, 0);
         track->is_shared_out = true;
     }
-    for (size_t i = 0; i < position->track_count; i++) {
-        InputState *track = position->tracks[i];
+    for (size_t i = 0; i < position->input_count; i++) {
+        InputState *track = position->input_states[i];
         bool is_listed = track->slot != SIZE_MAX;
         uint64_t number = scheduler->follow
                               ? cursor_checksum(0, track->name, strlen(track->name)) >> 8
@@ -76,7 +76,7 @@ static void share_out(const InputScheduler *scheduler, const Inputs *inputs)
 
 static void make_lanes(InputScheduler *scheduler, const Inputs *inputs)
 {
-    InputState **tracks = resume_inputs_match(scheduler->shared->position, inputs);
+    InputState **input_states = resume_inputs_match(scheduler->shared->position, inputs);
     free(scheduler->lanes);
     free((void *)scheduler->queue);
     scheduler->lanes = memory_allocate(scheduler->lane_count = inputs->count, sizeof(Lane));
@@ -84,9 +84,9 @@ static void make_lanes(InputScheduler *scheduler, const Inputs *inputs)
     scheduler->current = NULL;
     for (size_t i = 0; i < inputs->count; i++)
         scheduler->lanes[i] = (Lane){.input = &inputs->items[i],
-                                     .track = tracks[i],
+                                     .track = input_states[i],
                                      .seen = scheduler->following && !inputs->items[i].stamp};
-    free((void *)tracks);
+    free((void *)input_states);
     share_out(scheduler, inputs);
 }
 

@@ -12,8 +12,8 @@ InputState *position_add_input(Position *position, const char *identity, const c
     InputState *track = memory_allocate(1, sizeof *track);
     *track = (InputState){.identity = string_copy(identity), .name = string_copy(name)};
     pthread_mutex_lock(&position->lock);
-    ARRAY_RESERVE(position->tracks, position->track_capacity, position->track_count + 1);
-    position->tracks[track->index = position->track_count++] = track;
+    ARRAY_RESERVE(position->input_states, position->input_capacity, position->input_count + 1);
+    position->input_states[track->index = position->input_count++] = track;
     pthread_mutex_unlock(&position->lock);
     return track;
 }
@@ -133,7 +133,7 @@ static void load_mark(Position *position, InputState *track, const json_t *saved
 /* For each track, the list of its runs in the window, or NULL. */
 static json_t **save_runs(const Position *position)
 {
-    json_t **lists = memory_allocate(position->track_count, sizeof(json_t *));
+    json_t **lists = memory_allocate(position->input_count, sizeof(json_t *));
     for (size_t i = 0; i < position->window.run_count; i++) {
         const Run *run = &position->window.runs[i];
         json_t **list = &lists[run->track->index];
@@ -196,8 +196,8 @@ json_t *position_save(Position *position)
     for (size_t i = 0; i < position->names.count; i++)
         json_array_append_new(names, json_text(position->names.items[i]));
     json_t **runs = save_runs(position);
-    for (size_t i = 0; i < position->track_count; i++) {
-        const InputState *track = position->tracks[i];
+    for (size_t i = 0; i < position->input_count; i++) {
+        const InputState *track = position->input_states[i];
         if (!track->is_foreign && (track->epoch_states[TRAINED].passes || runs[i]))
             json_array_append_new(inputs, save_track(position, track, runs[i]));
         json_decref(runs[i]);
@@ -306,8 +306,8 @@ void position_destroy(Position *position)
 {
     if (!position)
         return;
-    for (size_t i = 0; i < position->track_count; i++) {
-        InputState *track = position->tracks[i];
+    for (size_t i = 0; i < position->input_count; i++) {
+        InputState *track = position->input_states[i];
         for (size_t j = 0; j < track->mark_count; j++) {
             free(track->marks[j]->name);
             free(track->marks[j]);
@@ -317,7 +317,7 @@ void position_destroy(Position *position)
         free(track->name);
         free(track);
     }
-    free((void *)position->tracks);
+    free((void *)position->input_states);
     free(position->window.runs);
     strings_free(&position->names);
     advance_free(&position->moved);

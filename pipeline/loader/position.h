@@ -38,7 +38,7 @@ typedef struct InputState {
     /* Once it is shared out: another trainer reads it; or each reads some of its parts. Under the
      * lock. */
     bool is_shared_out, is_foreign, is_shared;
-    size_t index; /* in Position.tracks */
+    size_t index; /* in Position.input_states */
     size_t slot;  /* its place among the inputs that are listed now, or SIZE_MAX */
 } InputState;
 
@@ -78,10 +78,11 @@ typedef struct Advance {
 } Advance;
 
 typedef struct Position {
-    pthread_mutex_t lock; /* guards the lists of tracks and marks, which the batcher extends */
-    Strings names;        /* the inputs as the config gave them */
-    InputState **tracks;
-    size_t track_count, track_capacity;
+    pthread_mutex_t
+        lock;      /* guards the lists of input_states and marks, which the batcher extends */
+    Strings names; /* the inputs as the config gave them */
+    InputState **input_states;
+    size_t input_count, input_capacity;
     uint64_t split_size; /* of the pieces that files are cut into, for the whole job; or 0 */
     Totals totals[2];
     Window window; /* of the trained side */

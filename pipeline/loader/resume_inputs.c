@@ -16,12 +16,12 @@ static char *spell_clue(Clue clue, const char *identity, uint64_t stamp, const c
     return string_copy(clue == BY_IDENTITY ? identity : name);
 }
 
-/* From each clue to the unmatched tracks that have it, in order. */
+/* From each clue to the unmatched input_states that have it, in order. */
 static json_t *index_tracks(const Position *position, Clue clue)
 {
     json_t *index = json_object();
-    for (size_t i = 0; i < position->track_count; i++) {
-        const InputState *track = position->tracks[i];
+    for (size_t i = 0; i < position->input_count; i++) {
+        const InputState *track = position->input_states[i];
         char *key =
             track->slot == SIZE_MAX
                 ? spell_clue(clue, track->identity, track->epoch_states[AHEAD].stamp, track->name)
@@ -35,41 +35,42 @@ static json_t *index_tracks(const Position *position, Clue clue)
     return index;
 }
 
-static void match_by(Position *position, const Inputs *inputs, InputState **tracks, Clue clue)
+static void match_by(Position *position, const Inputs *inputs, InputState **input_states, Clue clue)
 {
     json_t *index = index_tracks(position, clue);
     for (size_t i = 0; i < inputs->count; i++) {
         const Input *input = &inputs->items[i];
-        char *key = tracks[i] ? NULL : spell_clue(clue, input->identity, input->stamp, input->name);
+        char *key =
+            input_states[i] ? NULL : spell_clue(clue, input->identity, input->stamp, input->name);
         json_t *candidates = key ? json_object_get(index, key) : NULL;
         free(key);
         if (!json_array_size(candidates))
             continue;
-        tracks[i] = position->tracks[json_integer_value(json_array_get(candidates, 0))];
-        tracks[i]->slot = i;
+        input_states[i] = position->input_states[json_integer_value(json_array_get(candidates, 0))];
+        input_states[i]->slot = i;
         json_array_remove(candidates, 0);
-        if (clue != BY_IDENTITY && tracks[i]->epoch_states[AHEAD].passes)
-            log_info("taking %s for what was %s", input->identity, tracks[i]->identity);
+        if (clue != BY_IDENTITY && input_states[i]->epoch_states[AHEAD].passes)
+            log_info("taking %s for what was %s", input->identity, input_states[i]->identity);
         if (clue != BY_IDENTITY)
-            position_rename(position, tracks[i], input->identity, input->name);
+            position_rename(position, input_states[i], input->identity, input->name);
     }
     json_decref(index);
 }
 
 InputState **resume_inputs_match(Position *position, const Inputs *inputs)
 {
-    InputState **tracks = memory_allocate(inputs->count, sizeof(InputState *));
-    for (size_t i = 0; i < position->track_count; i++)
-        position->tracks[i]->slot = SIZE_MAX;
+    InputState **input_states = memory_allocate(inputs->count, sizeof(InputState *));
+    for (size_t i = 0; i < position->input_count; i++)
+        position->input_states[i]->slot = SIZE_MAX;
     for (Clue clue = 0; clue < CLUES; clue++)
-        match_by(position, inputs, tracks, clue);
+        match_by(position, inputs, input_states, clue);
     for (size_t i = 0; i < inputs->count; i++)
-        if (!tracks[i]) {
-            tracks[i] =
+        if (!input_states[i]) {
+            input_states[i] =
                 position_add_input(position, inputs->items[i].identity, inputs->items[i].name);
-            tracks[i]->slot = i;
+            input_states[i]->slot = i;
         }
-    return tracks;
+    return input_states;
 }
 
 static bool share_a_name(const Strings *some, const Strings *others)
@@ -128,8 +129,8 @@ bool resume_inputs_check_restart(Position *position, const Inputs *inputs, const
     bool is_related = !position->names.count || share_a_name(&position->names, names);
     for (size_t i = 0; i < position->window.run_count; i++)
         is_related |= position->window.runs[i].track->slot != SIZE_MAX;
-    for (size_t i = 0; i < position->track_count; i++)
-        is_related |= is_listed_again(position->tracks[i], inputs);
+    for (size_t i = 0; i < position->input_count; i++)
+        is_related |= is_listed_again(position->input_states[i], inputs);
     if (!is_related && !willing) {
         error_usage(error,
                     "the output folder holds a job that was trained on %s, and none of its "
@@ -137,8 +138,8 @@ bool resume_inputs_check_restart(Position *position, const Inputs *inputs, const
                     position->names.items[0]);
         return error_hint(error, CHOICES);
     }
-    for (size_t i = 0; i < position->track_count; i++) {
-        InputState *track = position->tracks[i];
+    for (size_t i = 0; i < position->input_count; i++) {
+        InputState *track = position->input_states[i];
         if (track->slot != SIZE_MAX || !track->epoch_states[AHEAD].open ||
             track->epoch_states[AHEAD].shelved)
             continue;

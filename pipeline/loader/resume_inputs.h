@@ -5,8 +5,8 @@
 
 /* Gives each input its track, adding those that are new. An input is known by its identity, or
  * failing that by the name or stamp of one that is no longer listed, so a file may move. Listing
- * an input twice gives it two tracks. Sets each track's slot to its input's index, or SIZE_MAX.
- * The caller frees the result. */
+ * an input twice gives it two input_states. Sets each track's slot to its input's index, or
+ * SIZE_MAX. The caller frees the result. */
 InputState **resume_inputs_match(Position *position, const Inputs *inputs);
 
 /* After a match, refuses a restart that would abandon a partly trained input, or that lists none of

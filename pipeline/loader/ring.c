@@ -17,7 +17,7 @@ struct Ring {
     Slot *slots;
     size_t size;
 
-    /* Under the crew's lock. Each count trails the one before it. */
+    /* Guarded by the workers' lock. published >= taken >= released. */
     uint64_t published, taken, released;
     Waiter batcher, trainer;
     bool closed, finished;
@@ -106,16 +106,18 @@ Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error)
     Next next = NEXT_IDLE;
     for (bool in_time = true; next == NEXT_IDLE;) {
         bool published = ring->taken < ring->published;
-        if (published && slot->item.state == WORK_DONE)
+        if (published && slot->item.state == WORK_DONE) {
             next = NEXT_BATCH;
-        else if (!published && ring->finished)
+        } else if (!published && ring->finished) {
             next = ring->error.kind ? NEXT_FAILED : NEXT_END;
-        else if (!in_time)
+        } else if (!in_time) {
             break;
-        else
+        } else {
             in_time = workers_wait(ring->workers, &ring->trainer, published ? &slot->item : NULL,
-                                   deadline) &&
-                      (published || clock_seconds() < deadline);
+                                   deadline);
+            if (in_time && !published)
+                in_time = clock_seconds() < deadline;
+        }
     }
     ring->taken += next == NEXT_BATCH;
     if (next == NEXT_FAILED)
@@ -125,7 +127,7 @@ Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error)
     return next;
 }
 
-/* The batcher is woken only when it has room for many, which saves switches between threads. */
+/* The batcher is woken only when half of the slots are free, which saves context switches. */
 void ring_release(Ring *ring)
 {
     workers_lock(ring->workers);

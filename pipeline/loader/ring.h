@@ -1,5 +1,5 @@
-/* A bounded queue of batches between the batcher and the trainer. Slots are reused, and come out
- * in the order that they went in, whoever prepares them and whenever. */
+/* A bounded queue of batches between the batcher and the trainer. Slots are reused. Batches come
+ * out in the order that they went in, whichever thread finishes preparing one first. */
 #pragma once
 
 #include "pipeline/loader/batch.h"
@@ -23,8 +23,8 @@ Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error);
 void ring_release(Ring *ring);
 void ring_close(Ring *ring);
 
-/* The share of slots that hold a batch for the trainer. */
+/* The fraction of slots that hold a batch for the trainer. */
 double ring_fill(Ring *ring);
 
-/* The seconds that ring_next has had nothing to do. For its own thread. */
+/* The seconds that ring_next has spent asleep. Trainer's thread only. */
 double ring_slept(const Ring *ring);

@@ -7,7 +7,7 @@
 
 struct Workers {
     pthread_mutex_t lock;
-    pthread_cond_t work, settled;
+    pthread_cond_t work, item_done;
     WorkItem *first, **last;
     pthread_t *threads;
     size_t started, idle, cancelling;
@@ -53,7 +53,7 @@ void workers_submit(Workers *workers, WorkItem *item)
         workers_wake(item->waiter);
 }
 
-static void unlink_task(Workers *workers, WorkItem *item)
+static void unlink_item(Workers *workers, WorkItem *item)
 {
     WorkItem **link = &workers->first;
     while (*link != item)
@@ -62,9 +62,9 @@ static void unlink_task(Workers *workers, WorkItem *item)
         workers->last = link;
 }
 
-static void run_task(Workers *workers, WorkItem *item)
+static void run_item(Workers *workers, WorkItem *item)
 {
-    unlink_task(workers, item);
+    unlink_item(workers, item);
     item->state = WORK_RUNNING;
     workers_unlock(workers);
     item->run(item);
@@ -72,13 +72,13 @@ static void run_task(Workers *workers, WorkItem *item)
     item->state = WORK_DONE;
     workers_wake(item->waiter);
     if (workers->cancelling)
-        pthread_cond_broadcast(&workers->settled);
+        pthread_cond_broadcast(&workers->item_done);
 }
 
 bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double deadline)
 {
     if (waiter->helps && workers->first) {
-        run_task(workers, wanted && wanted->state == WORK_QUEUED ? wanted : workers->first);
+        run_item(workers, wanted && wanted->state == WORK_QUEUED ? wanted : workers->first);
         return true;
     }
     waiter->asleep = true;
@@ -97,10 +97,10 @@ bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double dea
 void workers_cancel(Workers *workers, WorkItem *item)
 {
     if (item->state == WORK_QUEUED)
-        unlink_task(workers, item);
+        unlink_item(workers, item);
     workers->cancelling++;
     while (item->state == WORK_RUNNING)
-        pthread_cond_wait(&workers->settled, &workers->lock);
+        pthread_cond_wait(&workers->item_done, &workers->lock);
     workers->cancelling--;
     item->state = WORK_DONE;
 }
@@ -111,7 +111,7 @@ static void *work(void *argument)
     workers_lock(workers);
     while (!workers->closing) {
         if (workers->first) {
-            run_task(workers, workers->first);
+            run_item(workers, workers->first);
             continue;
         }
         workers->idle++;
@@ -129,7 +129,7 @@ Workers *workers_create(size_t threads, Error *error)
     workers->last = &workers->first;
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->work, NULL);
-    pthread_cond_init(&workers->settled, NULL);
+    pthread_cond_init(&workers->item_done, NULL);
     for (; workers->started < threads; workers->started++)
         if (!thread_start(&workers->threads[workers->started], "reader", work, workers, error)) {
             workers_destroy(workers);

@@ -1,26 +1,26 @@
-/* The threads that decode chunks and prepare batches, and the one lock that the data path shares.
+/* The threads that decode chunks and prepare batches, and the one lock of the data loader.
  *
- * Whoever has to wait runs queued tasks first, so the batcher and a starved trainer lend a hand,
- * and a crew with no threads of its own still gets everything done. A task's result must therefore
- * not depend on who runs it, or when. */
+ * A thread that has to wait runs queued work items first. So the batcher and a trainer without a
+ * batch also do this work, and everything gets done even with no worker threads. An item's result
+ * must therefore not depend on which thread runs it, or when. */
 #pragma once
 
 #include "pipeline/base/machine.h"
 
 #include <stddef.h>
 
-/* One thread's place to sleep for one purpose. Start from waiter_init. */
+/* A condition variable on which one thread waits for one purpose. Initialise with waiter_init. */
 typedef struct Waiter {
     pthread_cond_t condition;
     bool asleep;
-    bool helps;   /* it runs tasks while it waits */
+    bool helps;   /* the thread runs work items while it waits */
     double slept; /* seconds, in all */
 } Waiter;
 
 typedef struct WorkItem WorkItem;
 struct WorkItem {
     void (*run)(WorkItem *item);
-    Waiter *waiter; /* woken when it is done, or when there is no one else to run it */
+    Waiter *waiter; /* woken when the item is done, or when no worker is idle to run it */
     enum { WORK_DONE, WORK_QUEUED, WORK_RUNNING } state;
     WorkItem *next;
 };
@@ -39,11 +39,11 @@ void waiter_init(Waiter *waiter, bool helps);
 
 void workers_submit(Workers *workers, WorkItem *item);
 
-/* One round of waiting: runs a task, `wanted` for choice, or else sleeps until woken. The lock is
- * let go meanwhile. False once the deadline, in clock_seconds, has passed. */
+/* Runs one queued item, preferably `wanted`, or else sleeps until woken. The lock is released
+ * meanwhile. Returns false if the deadline, in clock_seconds, passed during the sleep. */
 bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double deadline);
 
 void workers_wake(Waiter *waiter);
 
-/* Returns once no one runs the task, and no one will. */
+/* Removes the item from the queue, or waits for it if it is running. */
 void workers_cancel(Workers *workers, WorkItem *item);

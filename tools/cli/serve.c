@@ -9,9 +9,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static const char USUAL_ADDRESS[] = "127.0.0.1:8080";
+static const char DEFAULT_ADDRESS[] = "127.0.0.1:8080";
 
-/* After a failure it looks less often, since a look may mean reading a whole base. */
+/* Polling slows down after a failure, since each poll may then read a whole base. */
 enum { POLL_MICROSECONDS = 20000, POLLS_SKIPPED_AFTER_FAILURE = 25 };
 
 static void announce_base(HotReload *reload, uint64_t *known)
@@ -29,8 +29,9 @@ static void announce_base(HotReload *reload, uint64_t *known)
     hot_reload_release(reload);
 }
 
-/* Only a mistake in how it was started ends it; a broken chain may yet be mended. */
-static bool follow(Server *server, HotReload *reload, const char *path, Error *error)
+/* Loads new versions until a signal arrives. Only a usage error on the first poll ends the server,
+ * because a broken delta chain may still be repaired. */
+static bool poll_versions(Server *server, HotReload *reload, const char *path, Error *error)
 {
     uint64_t generation = 0;
     for (int skipped = 0, polls = 0; !signals_received(); usleep(POLL_MICROSECONDS)) {
@@ -53,10 +54,14 @@ static bool follow(Server *server, HotReload *reload, const char *path, Error *e
 
 static bool read_pin(const Config *config, uint64_t *pin, Error *error)
 {
-    char *end = NULL;
-    *pin = config->serve.pin ? strtoull(config->serve.pin, &end, 10) : 0;
-    return !end || (*pin && !*end) ||
-           error_usage(error, "serve.pin: \"%s\" is not a version", config->serve.pin);
+    const char *text = config->serve.pin;
+    if (!text)
+        return true;
+    char *end;
+    *pin = strtoull(text, &end, 10);
+    if (!*pin || *end)
+        return error_usage(error, "serve.pin: \"%s\" is not a version", text);
+    return true;
 }
 
 static bool run(const Arguments *arguments, Error *error)
@@ -68,14 +73,14 @@ static bool run(const Arguments *arguments, Error *error)
     const char *path = folder.text;
     Config config = {0};
     uint64_t pin = 0;
-    bool valid = arguments_config(arguments, &config, error) && read_pin(&config, &pin, error) &&
-                 (config.job.device != DEVICE_CUDA ||
-                  error_usage(error, "serve scores on the cpu, so job.device cannot be cuda"));
+    bool valid = arguments_config(arguments, &config, error) && read_pin(&config, &pin, error);
+    if (valid && config.job.device == DEVICE_CUDA)
+        valid = error_usage(error, "serve scores on the cpu, so job.device cannot be cuda");
     signals_catch();
     HotReload *reload = hot_reload_create(path, (Loading){&arguments->overrides, true}, true, pin);
     Server *server =
-        valid ? server_open(&config, address ? address : USUAL_ADDRESS, reload, error) : NULL;
-    bool served = server && follow(server, reload, path, error);
+        valid ? server_open(&config, address ? address : DEFAULT_ADDRESS, reload, error) : NULL;
+    bool served = server && poll_versions(server, reload, path, error);
     server_close(server);
     hot_reload_destroy(reload);
     config_free(&config);

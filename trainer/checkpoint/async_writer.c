@@ -7,73 +7,75 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Pumping leaves half of the crates for rows that cannot wait. */
-enum { CRATES = 8, CRATE_BYTES = 1 << 20 };
+/* async_writer_pump leaves half of the blocks free for rows that are about to change. */
+enum { BLOCKS = 8, BLOCK_BYTES = 1 << 20 };
 
-/* Layers beyond this size are not copied. The trainer waits instead until the system has them. */
+/* Dense weights beyond this many bytes are not copied. The training thread writes them itself. */
 enum { MOST_COPIED = 64 << 20 };
 
-/* Whole rows of one table. */
-typedef struct Crate {
-    struct Shelf *shelf;
+/* A buffer of whole rows of one table, on its way to the writer thread. */
+typedef struct RowBlock {
+    struct TableWriter *source;
     char *rows;
     size_t count;
-} Crate;
+} RowBlock;
 
-/* One table's share of the work. */
-typedef struct Shelf {
+/* The progress of writing one table. */
+typedef struct TableWriter {
     TableWatcher watcher;
     AsyncWriter *writer;
     Table *table;
     ManifestEntry contents[MOST_ROW_ENTRIES];
     Array arrays[MOST_ROW_ENTRIES];
-    size_t content_count, crate_rows;
+    size_t content_count, block_rows;
 
-    uint64_t *pending; /* the trainer's, like the next three */
+    /* a bit for each row not yet sent; this and the next three belong to the training thread */
+    uint64_t *pending;
     size_t words, next_word;
-    Crate *crate;
-    size_t written; /* the writer's */
-} Shelf;
+    RowBlock *block;
+    size_t written; /* belongs to the writer thread */
+} TableWriter;
 
-typedef struct Whole {
+/* A tensor that is written in one piece, such as a layer's weights. */
+typedef struct DenseTensor {
     ManifestEntry content;
     Array array;
-} Whole;
+} DenseTensor;
 
 struct AsyncWriter {
     WriteOptions options;
     TensorFile files[2]; /* by ManifestEntry.is_state */
-    Shelf row_layouts[GROUPS];
-    Whole *wholes;
-    size_t whole_count, whole_capacity;
-    bool has_copies; /* of the wholes, which are then the writer's to write */
+    TableWriter tables[GROUPS];
+    DenseTensor *dense;
+    size_t dense_count, dense_capacity;
+    bool has_copies; /* the dense tensors were copied, so the writer thread writes them */
     pthread_t thread;
-    Error error; /* the writer's, until it is joined */
+    Error error; /* belongs to the writer thread until that is joined */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    Crate crates[CRATES], *empty[CRATES], *full[CRATES];
+    RowBlock blocks[BLOCKS], *empty[BLOCKS], *full[BLOCKS];
     size_t empty_count, full_count;
     bool all_sent, done;
 };
 
-/* A step that diverges leaves weights that are huge but finite. Only the next loss would show
- * it. */
+/* A step that diverges leaves weights that are huge but finite, which only the next loss would
+ * show. Such weights are not saved. */
 static const float LARGEST_WEIGHT = 1e9F;
 
 static bool check_finite(const ManifestEntry *content, const void *values, size_t bytes,
                          Error *error)
 {
     float bound = content->is_state ? INFINITY : LARGEST_WEIGHT;
-    int spoiled = 0;
+    int diverged = 0;
     for (size_t i = 0; content->element == ELEMENT_F32 && i < bytes / sizeof(float); i++)
-        spoiled |= !(fabsf(((const float *)values)[i]) < bound);
-    if (spoiled) {
+        diverged |= !(fabsf(((const float *)values)[i]) < bound);
+    if (diverged) {
         error_set(error, "%s is huge or no longer finite, so it was not saved", content->name);
         error_hint(error,
-                   "Lower the learning rate and run again, to go on from the last checkpoint.");
+                   "Lower the learning rate and run again, to resume from the last checkpoint.");
     }
-    return !spoiled;
+    return !diverged;
 }
 
 static inline void copy_column(char *to, const char *from, size_t count, size_t size, size_t stride)
@@ -82,159 +84,166 @@ static inline void copy_column(char *to, const char *from, size_t count, size_t 
         memcpy(to + i * size, from + i * stride, size);
 }
 
-static bool write_crate(AsyncWriter *writer, const Crate *crate, char *column, Error *error)
+static bool write_block(AsyncWriter *writer, const RowBlock *block, char *column, Error *error)
 {
-    Shelf *shelf = crate->shelf;
-    size_t stride = shelf->table->row_bytes;
-    for (size_t i = 0; i < shelf->content_count; i++) {
-        const ManifestEntry *content = &shelf->contents[i];
-        size_t size = shelf->arrays[i].row_bytes;
+    TableWriter *source = block->source;
+    size_t stride = source->table->row_bytes;
+    for (size_t i = 0; i < source->content_count; i++) {
+        const ManifestEntry *content = &source->contents[i];
+        size_t size = source->arrays[i].row_bytes;
         if (content->is_state && !writer->options.with_state)
             continue;
         if (size == 4)
-            copy_column(column, crate->rows + content->at, crate->count, 4, stride);
+            copy_column(column, block->rows + content->at, block->count, 4, stride);
         else if (size == 8)
-            copy_column(column, crate->rows + content->at, crate->count, 8, stride);
+            copy_column(column, block->rows + content->at, block->count, 8, stride);
         else
-            copy_column(column, crate->rows + content->at, crate->count, size, stride);
-        if (!check_finite(content, column, crate->count * size, error) ||
-            !tensors_write(&writer->files[content->is_state], shelf->arrays[i], shelf->written,
-                           crate->count, column, error))
+            copy_column(column, block->rows + content->at, block->count, size, stride);
+        if (!check_finite(content, column, block->count * size, error) ||
+            !tensors_write(&writer->files[content->is_state], source->arrays[i], source->written,
+                           block->count, column, error))
             return false;
     }
-    shelf->written += crate->count;
+    source->written += block->count;
     return true;
 }
 
-static bool write_wholes(AsyncWriter *writer, Error *error)
+static bool write_dense(AsyncWriter *writer, Error *error)
 {
     const char *folder = writer->options.folder;
-    bool written =
-        tensors_create(&writer->files[0], path_join(folder, MODEL_TENSORS).text, error) &&
-        (!writer->options.with_state ||
-         tensors_create(&writer->files[1], path_join(folder, STATE_TENSORS).text, error));
-    for (const Whole *whole = writer->wholes;
-         written && whole < writer->wholes + writer->whole_count; whole++)
-        written = check_finite(&whole->content, whole->content.memory,
-                               whole->array.rows * whole->array.row_bytes, error) &&
-                  tensors_write(&writer->files[whole->content.is_state], whole->array, 0,
-                                whole->array.rows, whole->content.memory, error);
-    return written;
+    if (!tensors_create(&writer->files[0], path_join(folder, MODEL_TENSORS).text, error))
+        return false;
+    if (writer->options.with_state &&
+        !tensors_create(&writer->files[1], path_join(folder, STATE_TENSORS).text, error))
+        return false;
+    for (size_t i = 0; i < writer->dense_count; i++) {
+        const ManifestEntry *content = &writer->dense[i].content;
+        Array array = writer->dense[i].array;
+        if (!check_finite(content, content->memory, array.rows * array.row_bytes, error) ||
+            !tensors_write(&writer->files[content->is_state], array, 0, array.rows, content->memory,
+                           error))
+            return false;
+    }
+    return true;
 }
 
-/* Returns the crate that it is done with, and sleeps for the next. NULL after the last. */
-static Crate *swap_crate(AsyncWriter *writer, Crate *crate)
+/* Gives back a written block, if any, and waits for a full one. Returns NULL after the last. */
+static RowBlock *swap_block(AsyncWriter *writer, RowBlock *block)
 {
     pthread_mutex_lock(&writer->lock);
-    if (crate)
-        writer->empty[writer->empty_count++] = crate;
+    if (block)
+        writer->empty[writer->empty_count++] = block;
     pthread_cond_broadcast(&writer->changed);
     while (!writer->full_count && !writer->all_sent)
         pthread_cond_wait(&writer->changed, &writer->lock);
-    crate = writer->full_count ? writer->full[--writer->full_count] : NULL;
+    block = writer->full_count ? writer->full[--writer->full_count] : NULL;
     pthread_mutex_unlock(&writer->lock);
-    return crate;
+    return block;
 }
 
-/* After a failure it still empties the crates, so that the trainer never waits for ever. */
+/* After a failure the thread keeps taking blocks, so that the training thread never blocks. */
 static void *run_writer(void *argument)
 {
     AsyncWriter *writer = argument;
     Error *error = &writer->error;
-    char *column = memory_resize(NULL, CRATE_BYTES, 1);
-    bool written = !writer->has_copies || write_wholes(writer, error);
-    for (Crate *crate = NULL; (crate = swap_crate(writer, crate));)
-        written = written && write_crate(writer, crate, column, error);
+    char *column = memory_resize(NULL, BLOCK_BYTES, 1);
+    bool written = !writer->has_copies || write_dense(writer, error);
+    for (RowBlock *block = NULL; (block = swap_block(writer, block));)
+        written = written && write_block(writer, block, column, error);
     free(column);
-    if (written && tensors_finish(&writer->files[0], error) &&
-        (!writer->options.with_state || tensors_finish(&writer->files[1], error)) &&
-        writer->options.conclude)
-        writer->options.conclude(writer->options.context, error);
+    written = written && tensors_finish(&writer->files[0], error);
+    if (written && writer->options.with_state)
+        written = tensors_finish(&writer->files[1], error);
+    if (written && writer->options.on_durable)
+        writer->options.on_durable(writer->options.context, error);
     pthread_mutex_lock(&writer->lock);
     writer->done = true;
     pthread_mutex_unlock(&writer->lock);
     return NULL;
 }
 
-static void send_crate(Shelf *shelf)
+static void send_block(TableWriter *source)
 {
-    AsyncWriter *writer = shelf->writer;
+    AsyncWriter *writer = source->writer;
     pthread_mutex_lock(&writer->lock);
-    writer->full[writer->full_count++] = shelf->crate;
+    writer->full[writer->full_count++] = source->block;
     pthread_cond_broadcast(&writer->changed);
     pthread_mutex_unlock(&writer->lock);
-    shelf->crate = NULL;
+    source->block = NULL;
 }
 
-static void take_crate(Shelf *shelf)
+static void take_block(TableWriter *source)
 {
-    AsyncWriter *writer = shelf->writer;
+    AsyncWriter *writer = source->writer;
     pthread_mutex_lock(&writer->lock);
     while (!writer->empty_count)
         pthread_cond_wait(&writer->changed, &writer->lock);
-    shelf->crate = writer->empty[--writer->empty_count];
+    source->block = writer->empty[--writer->empty_count];
     pthread_mutex_unlock(&writer->lock);
-    if (!shelf->crate->rows)
-        shelf->crate->rows = memory_resize(NULL, CRATE_BYTES, 1);
-    shelf->crate->shelf = shelf;
-    shelf->crate->count = 0;
+    if (!source->block->rows)
+        source->block->rows = memory_resize(NULL, BLOCK_BYTES, 1);
+    source->block->source = source;
+    source->block->count = 0;
 }
 
-static void send_rows(Shelf *shelf, size_t first, size_t count)
+static void send_rows(TableWriter *source, size_t first, size_t count)
 {
-    size_t size = shelf->table->row_bytes;
+    size_t size = source->table->row_bytes;
     for (size_t some; count; first += some, count -= some) {
-        if (!shelf->crate)
-            take_crate(shelf);
-        some = MINIMUM(count, shelf->crate_rows - shelf->crate->count);
-        memcpy(shelf->crate->rows + shelf->crate->count * size,
-               table_row(shelf->table, (uint32_t)first), some * size);
-        if ((shelf->crate->count += some) == shelf->crate_rows)
-            send_crate(shelf);
+        if (!source->block)
+            take_block(source);
+        some = MINIMUM(count, source->block_rows - source->block->count);
+        memcpy(source->block->rows + source->block->count * size,
+               table_row(source->table, (uint32_t)first), some * size);
+        if ((source->block->count += some) == source->block_rows)
+            send_block(source);
     }
 }
 
 static void send_if_pending(TableWatcher *watcher, uint32_t row)
 {
-    Shelf *shelf = (Shelf *)watcher;
+    TableWriter *source = (TableWriter *)watcher;
     uint64_t bit = (uint64_t)1 << row % 64;
-    if (row / 64 < shelf->words && (shelf->pending[row / 64] & bit)) {
-        shelf->pending[row / 64] &= ~bit;
-        send_rows(shelf, row, 1);
+    if (row / 64 < source->words && (source->pending[row / 64] & bit)) {
+        source->pending[row / 64] &= ~bit;
+        send_rows(source, row, 1);
     }
 }
 
-static void send_those_pending(TableWatcher *watcher, const uint32_t *rows, size_t count)
+static void send_pending_rows(TableWatcher *watcher, const uint32_t *rows, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         send_if_pending(watcher, rows[i]);
 }
 
-/* Sends about a crate of rows. True once the table has none left. */
-static bool pump_shelf(Shelf *shelf)
+/* Sends about one block of rows. Returns true once the table has no pending rows. */
+static bool pump_table(TableWriter *source)
 {
-    for (size_t sent = 0; shelf->next_word < shelf->words && sent < shelf->crate_rows;
-         shelf->next_word++) {
-        uint64_t bits = shelf->pending[shelf->next_word];
-        shelf->pending[shelf->next_word] = 0;
-        if (bits == UINT64_MAX)
-            send_rows(shelf, shelf->next_word * 64, 64), sent += 64;
-        for (; bits && bits != UINT64_MAX; bits &= bits - 1, sent++)
-            send_rows(shelf, shelf->next_word * 64 + (size_t)__builtin_ctzll(bits), 1);
+    for (size_t sent = 0; source->next_word < source->words && sent < source->block_rows;
+         source->next_word++) {
+        uint64_t bits = source->pending[source->next_word];
+        source->pending[source->next_word] = 0;
+        if (bits == UINT64_MAX) {
+            send_rows(source, source->next_word * 64, 64);
+            sent += 64;
+            continue;
+        }
+        for (; bits; bits &= bits - 1, sent++)
+            send_rows(source, source->next_word * 64 + (size_t)__builtin_ctzll(bits), 1);
     }
-    if (shelf->next_word < shelf->words)
+    if (source->next_word < source->words)
         return false;
-    if (shelf->crate)
-        send_crate(shelf);
-    if (shelf->table)
-        table_unwatch(shelf->table, &shelf->watcher);
+    if (source->block)
+        send_block(source);
+    if (source->table)
+        table_unwatch(source->table, &source->watcher);
     return true;
 }
 
 static bool pump(AsyncWriter *writer)
 {
     for (Group group = 0; group < GROUPS; group++)
-        if (!pump_shelf(&writer->row_layouts[group]))
+        if (!pump_table(&writer->tables[group]))
             return false;
     pthread_mutex_lock(&writer->lock);
     writer->all_sent = true;
@@ -246,88 +255,90 @@ static bool pump(AsyncWriter *writer)
 bool async_writer_pump(AsyncWriter *writer)
 {
     pthread_mutex_lock(&writer->lock);
-    bool done = writer->done, has_room = !writer->all_sent && writer->empty_count > CRATES / 2;
+    bool done = writer->done, has_room = !writer->all_sent && writer->empty_count > BLOCKS / 2;
     pthread_mutex_unlock(&writer->lock);
     if (has_room)
         pump(writer);
     return done;
 }
 
-static void add_whole(AsyncWriter *writer, ManifestEntry content)
+static void add_dense(AsyncWriter *writer, ManifestEntry content)
 {
     if (content.is_state && !writer->options.with_state)
         return;
     Array array = tensors_declare(&writer->files[content.is_state], content.name, content.element,
                                   content.rows, content.columns);
 
-    ARRAY_RESERVE(writer->wholes, writer->whole_capacity, writer->whole_count + 1);
-    writer->wholes[writer->whole_count++] = (Whole){content, array};
+    ARRAY_RESERVE(writer->dense, writer->dense_capacity, writer->dense_count + 1);
+    writer->dense[writer->dense_count++] = (DenseTensor){content, array};
 }
 
-static bool secure_wholes(AsyncWriter *writer, Device *device, Error *error)
+/* Copies the dense tensors for the writer thread, or writes them now if they are too large. */
+static bool copy_or_write_dense(AsyncWriter *writer, Device *device, Error *error)
 {
     size_t total = 0;
-    for (size_t i = 0; i < writer->whole_count; i++)
-        total += writer->wholes[i].content.on_device
-                     ? writer->wholes[i].array.rows * writer->wholes[i].array.row_bytes
-                     : 0;
-    if (!(writer->has_copies = !device->is_host || total <= MOST_COPIED))
-        return write_wholes(writer, error);
-    for (Whole *whole = writer->wholes; whole < writer->wholes + writer->whole_count; whole++) {
-        size_t bytes = whole->array.rows * whole->array.row_bytes;
+    for (size_t i = 0; i < writer->dense_count; i++)
+        if (writer->dense[i].content.on_device)
+            total += writer->dense[i].array.rows * writer->dense[i].array.row_bytes;
+    writer->has_copies = !device->is_host || total <= MOST_COPIED;
+    if (!writer->has_copies)
+        return write_dense(writer, error);
+    for (DenseTensor *tensor = writer->dense; tensor < writer->dense + writer->dense_count;
+         tensor++) {
+        size_t bytes = tensor->array.rows * tensor->array.row_bytes;
         void *copy = memory_resize(NULL, bytes, 1);
-        if (whole->content.on_device)
-            device->download(device, copy, whole->content.memory, bytes);
+        if (tensor->content.on_device)
+            device->download(device, copy, tensor->content.memory, bytes);
         else if (bytes)
-            memcpy(copy, whole->content.memory, bytes);
-        whole->content.memory = copy;
+            memcpy(copy, tensor->content.memory, bytes);
+        tensor->content.memory = copy;
     }
     return device->is_healthy(device, error);
 }
 
-static bool add_shelf(AsyncWriter *writer, Model *model, Group group, Error *error)
+static bool add_table(AsyncWriter *writer, Model *model, Group group, Error *error)
 {
     const WriteOptions *options = &writer->options;
     Table *table = model->embeddings[group].table;
-    Shelf *shelf = &writer->row_layouts[group];
-    *shelf = (Shelf){.watcher = {send_those_pending, send_if_pending, NULL},
-                     .writer = writer,
-                     .table = table,
-                     .crate_rows = CRATE_BYTES / table->row_bytes,
-                     .words = (table->end + 63) / 64};
-    shelf->pending = memory_resize(NULL, shelf->words, sizeof(uint64_t));
+    TableWriter *source = &writer->tables[group];
+    *source = (TableWriter){.watcher = {send_pending_rows, send_if_pending, NULL},
+                            .writer = writer,
+                            .table = table,
+                            .block_rows = BLOCK_BYTES / table->row_bytes,
+                            .words = (table->end + 63) / 64};
+    source->pending = memory_resize(NULL, source->words, sizeof(uint64_t));
     size_t rows = 0;
-    for (size_t i = 0; i < shelf->words; i++) {
-        shelf->pending[i] =
+    for (size_t i = 0; i < source->words; i++) {
+        source->pending[i] =
             table->live[i] & (options->changed[group] ? options->changed[group][i] : UINT64_MAX);
-        rows += (size_t)__builtin_popcountll(shelf->pending[i]);
+        rows += (size_t)__builtin_popcountll(source->pending[i]);
     }
-    shelf->content_count = manifest_of_rows(model, group, shelf->contents);
-    for (size_t i = 0; i < shelf->content_count; i++) {
-        const ManifestEntry *content = &shelf->contents[i];
-        shelf->arrays[i] = tensors_declare(&writer->files[content->is_state], content->name,
-                                           content->element, rows, content->columns);
+    source->content_count = manifest_of_rows(model, group, source->contents);
+    for (size_t i = 0; i < source->content_count; i++) {
+        const ManifestEntry *content = &source->contents[i];
+        source->arrays[i] = tensors_declare(&writer->files[content->is_state], content->name,
+                                            content->element, rows, content->columns);
     }
     if (options->removed[group]) {
         ManifestEntry removed = manifest_removed(model, group);
         removed.memory = options->removed[group]->data;
         removed.rows = options->removed[group]->size / sizeof(uint64_t);
-        add_whole(writer, removed);
+        add_dense(writer, removed);
     }
-    return embeddings_pull(&model->embeddings[group], shelf->pending, error);
+    return embeddings_pull(&model->embeddings[group], source->pending, error);
 }
 
 static void free_writer(AsyncWriter *writer)
 {
-    for (size_t i = 0; writer->has_copies && i < writer->whole_count; i++)
-        free(writer->wholes[i].content.memory);
-    for (size_t i = 0; i < CRATES; i++)
-        free(writer->crates[i].rows);
+    for (size_t i = 0; writer->has_copies && i < writer->dense_count; i++)
+        free(writer->dense[i].content.memory);
+    for (size_t i = 0; i < BLOCKS; i++)
+        free(writer->blocks[i].rows);
     for (Group group = 0; group < GROUPS; group++)
-        free(writer->row_layouts[group].pending);
+        free(writer->tables[group].pending);
     tensors_close(&writer->files[0]);
     tensors_close(&writer->files[1]);
-    free(writer->wholes);
+    free(writer->dense);
     free(writer);
 }
 
@@ -337,28 +348,29 @@ AsyncWriter *async_writer_begin(Model *model, const WriteOptions *options, Error
     writer->options = *options;
     pthread_mutex_init(&writer->lock, NULL);
     pthread_cond_init(&writer->changed, NULL);
-    for (; writer->empty_count < CRATES; writer->empty_count++)
-        writer->empty[writer->empty_count] = &writer->crates[writer->empty_count];
+    for (; writer->empty_count < BLOCKS; writer->empty_count++)
+        writer->empty[writer->empty_count] = &writer->blocks[writer->empty_count];
 
     ManifestEntry *contents = memory_allocate(MOST_DENSE_ENTRIES, sizeof *contents);
     for (size_t i = 0, count = manifest_dense(model, contents); i < count; i++)
         if (contents[i].layer == OF_TABLE ? !options->without_rows
                                           : partition_has(options->layers, contents[i].layer))
-            add_whole(writer, contents[i]);
+            add_dense(writer, contents[i]);
     free(contents);
     for (size_t i = 0; i < options->extra_count; i++)
-        add_whole(writer, options->extras[i]);
+        add_dense(writer, options->extras[i]);
     bool begun = model->device->is_healthy(model->device, error);
     for (Group group = 0; begun && !options->without_rows && group < GROUPS; group++)
-        begun = !model->embeddings[group].table || add_shelf(writer, model, group, error);
-    if (!begun || !secure_wholes(writer, model->device, error) ||
+        if (model->embeddings[group].table)
+            begun = add_table(writer, model, group, error);
+    if (!begun || !copy_or_write_dense(writer, model->device, error) ||
         !thread_start(&writer->thread, "writer", run_writer, writer, error)) {
         free_writer(writer);
         return NULL;
     }
-    for (Shelf *shelf = writer->row_layouts; shelf < writer->row_layouts + GROUPS; shelf++)
-        if (shelf->table)
-            table_watch(shelf->table, &shelf->watcher);
+    for (TableWriter *source = writer->tables; source < writer->tables + GROUPS; source++)
+        if (source->table)
+            table_watch(source->table, &source->watcher);
     return writer;
 }
 

@@ -1,10 +1,11 @@
 /* Writes a model's tensors as they are at one moment, while training goes on.
  *
- * Each row to be saved has a bit. The trainer hands the writer's thread a few of those rows between
- * steps, and any that it is about to change or evict first. So there is no fork, no second copy of
- * the table and no lock on it. Rows reach the file in no particular order.
+ * Each row to be saved has a pending bit. Between steps the training thread copies some pending
+ * rows to the writer thread. It also copies any pending row just before it changes or evicts that
+ * row. So there is no fork, no second copy of the table and no lock on it. Rows reach the file in
+ * no particular order.
  *
- * Every call is for the trainer's thread. */
+ * Only the training thread may call these functions. */
 #pragma once
 
 #include "trainer/model/io/tensor_manifest.h"
@@ -12,10 +13,10 @@
 typedef struct WriteOptions {
     const char *folder; /* which exists and is empty */
     bool with_state;
-    const ManifestEntry *extras; /* more whole arrays */
+    const ManifestEntry *extras; /* further tensors to write */
     size_t extra_count;
 
-    /* Of a model that is spread over processes: what this one writes. */
+    /* The part that this process writes, if the model is spread over several. */
     Partition layers;
     bool without_rows;
 
@@ -24,7 +25,7 @@ typedef struct WriteOptions {
     const Bytes *removed[GROUPS];
 
     /* Runs on the writer's thread once the tensors are durable. May be NULL. */
-    bool (*conclude)(void *context, Error *error);
+    bool (*on_durable)(void *context, Error *error);
     void *context;
 } WriteOptions;
 
@@ -32,8 +33,9 @@ typedef struct AsyncWriter AsyncWriter;
 
 AsyncWriter *async_writer_begin(Model *model, const WriteOptions *options, Error *error);
 
-/* Hands over some rows, if the writer has room. True once async_writer_finish would not wait. */
+/* Copies some rows to the writer thread, if it has room. Returns true once async_writer_finish
+ * would not wait. */
 bool async_writer_pump(AsyncWriter *writer);
 
-/* Waits for all of it, and frees it. A weight that has diverged is a failure. */
+/* Waits until everything is written, and frees the writer. Fails if a weight has diverged. */
 bool async_writer_finish(AsyncWriter *writer, Error *error);

@@ -2,7 +2,6 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/checkpoint/snapshot.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 
@@ -56,7 +55,7 @@ static void log_change(const char *key, const json_t *then, const json_t *now)
     log_info("%s changes from %.300s to %.300s", key, texts[0].data, texts[1].data);
     if (now && (!strcmp(key, "model.init") || !strcmp(key, "model.tokenizer") ||
                 !strcmp(key, "model.config")))
-        log_warning("%s has no effect on a job that has begun; --fresh starts over with it", key);
+        log_warning("%s has no effect on a resumed job; add --fresh to start over with it", key);
     bytes_free(&texts[0]);
     bytes_free(&texts[1]);
 }
@@ -83,19 +82,22 @@ static bool is_count(const json_t *object, const char *key)
     return json_is_integer(value) && json_integer_value(value) >= 0;
 }
 
-/* The first entry that a job could not go on from, or NULL. What is missing would read as zero, and
- * records would then be trained again. */
-static const char *find_flaw(const json_t *state)
+/* Returns the name of the first missing or invalid entry, or NULL. A missing entry would read as
+ * zero, and records would then be trained again. */
+static const char *find_invalid_entry(const json_t *state)
 {
     enum { SMALLEST_SPLIT = 1024 }; /* as for data.split_size; each piece of a file is an input */
     const json_t *position = json_object_get(state, "position");
     uint64_t split = json_get_count(position, "split_size");
-    return !is_count(state, "step")                                         ? "step"
-           : !is_count(state, "examples")                                   ? "examples"
-           : !json_is_object(position) || (split && split < SMALLEST_SPLIT) ? "position"
-           : !optimizer_is_whole(json_object_get(state, "optimizer"), json_get_count(state, "step"))
-               ? "optimizer"
-               : NULL;
+    if (!is_count(state, "step"))
+        return "step";
+    if (!is_count(state, "examples"))
+        return "examples";
+    if (!json_is_object(position) || (split && split < SMALLEST_SPLIT))
+        return "position";
+    if (!optimizer_is_whole(json_object_get(state, "optimizer"), json_get_count(state, "step")))
+        return "optimizer";
+    return NULL;
 }
 
 static bool open_found(Checkpoint *found, Error *error)
@@ -103,11 +105,11 @@ static bool open_found(Checkpoint *found, Error *error)
     const char *folder = found->folder.text;
     if (!model_dir_open(&found->dir, folder, true, error))
         return false;
-    const char *flaw = find_flaw(found->dir.state);
-    if (!flaw)
+    const char *invalid = find_invalid_entry(found->dir.state);
+    if (!invalid)
         return true;
     error_set(error, "%s is damaged: \"%s\" is missing or out of range",
-              path_join(folder, STATE_JSON).text, flaw);
+              path_join(folder, STATE_JSON).text, invalid);
     model_dir_close(&found->dir);
     return false;
 }
@@ -116,20 +118,20 @@ static bool find_newest(const Output *output, Checkpoint *found, Error *error)
 {
     uint64_t *steps;
     size_t count;
-    bool going = output_list(output, &steps, &count, error);
-    for (size_t i = 0; going && i < count && !found->dir.state; i++) {
+    bool can_continue = output_list(output, &steps, &count, error);
+    for (size_t i = 0; can_continue && i < count && !found->dir.state; i++) {
         found->folder = output_checkpoint(output, steps[i]);
         if (open_found(found, error))
             break;
-        going = error->kind != ERROR_USAGE && i + 1 < count;
-        if (going)
+        can_continue = error->kind != ERROR_USAGE && i + 1 < count;
+        if (can_continue)
             log_warning("%s; falling back to the checkpoint before it", error->message);
         else if (error->kind != ERROR_USAGE)
             error_hint(error,
-                       "There is no older checkpoint that is whole. To start over, add --fresh.");
+                       "There is no older undamaged checkpoint. To start over, add --fresh.");
     }
     free(steps);
-    return going;
+    return can_continue;
 }
 
 bool checkpoint_find(const Output *output, const char *from, Checkpoint *found, Error *error)
@@ -146,10 +148,8 @@ static bool restore_accumulator(const Learner *learner, MetricAccumulator *total
                                 const TensorFile *file, Error *error)
 {
     ManifestEntry contents[MOST_LABELS * METRIC_CONTENTS];
-    for (const ManifestEntry *
-             content = contents,
-            *end = contents + list_accumulators(totals, learner->model->outputs, contents);
-         content < end; content++) {
+    size_t count = list_accumulators(totals, learner->model->outputs, contents);
+    for (const ManifestEntry *content = contents; content < contents + count; content++) {
         Array array;
         if (!tensors_find(file, content->name, content->element, content->rows, content->columns,
                           &array, error) ||
@@ -158,7 +158,6 @@ static bool restore_accumulator(const Learner *learner, MetricAccumulator *total
     }
     Device *device = learner->devices.chosen;
     device->upload(device, learner->accumulator, totals, learner->model->outputs * sizeof *totals);
-
     return true;
 }
 
@@ -166,11 +165,15 @@ bool checkpoint_read_pending(const Checkpoint *found, Bytes *pending, Error *err
 {
     const TensorFile *file = &found->dir.optimizer;
     Array array;
-    return !tensors_has(file, PENDING) ||
-           (tensors_find(file, PENDING, ELEMENT_I64, SIZE_MAX, FLAT, &array, error) &&
-            tensors_read(file, array, 0, array.rows,
-                         bytes_reserve(pending, array.rows * array.row_bytes), error) &&
-            (pending->size = array.rows * array.row_bytes, true));
+    if (!tensors_has(file, PENDING))
+        return true;
+    if (!tensors_find(file, PENDING, ELEMENT_I64, SIZE_MAX, FLAT, &array, error))
+        return false;
+    size_t size = array.rows * array.row_bytes;
+    if (!tensors_read(file, array, 0, array.rows, bytes_reserve(pending, size), error))
+        return false;
+    pending->size = size;
+    return true;
 }
 
 bool checkpoint_refuse(const Checkpoint *found, Error *error)
@@ -222,8 +225,9 @@ bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *s
     return !is_leader || restore_accumulator(learner, state->totals, &found->dir.optimizer, error);
 }
 
-/* On the writer's thread. The sources hear of it only once it is durable. */
-static bool conclude(void *context, Error *error)
+/* Runs on the writer thread. The sources commit their offsets only once the checkpoint is
+ * durable. */
+static bool commit_checkpoint(void *context, Error *error)
 {
     const Saving *saving = context;
     uint64_t checksum;
@@ -278,7 +282,7 @@ bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *p
         extras[count++] =
             (ManifestEntry){PENDING, ELEMENT_I64,   FLAT,
                             true,    pending->data, .rows = pending->size / sizeof(uint64_t)};
-    SnapshotOptions options = {DRAFT_CHECKPOINT, false, extras, count, conclude, saving};
+    SnapshotOptions options = {DRAFT_CHECKPOINT, false, extras, count, commit_checkpoint, saving};
     saving->snapshot = snapshot_begin(snapshots, &options, error);
     return saving->snapshot;
 }

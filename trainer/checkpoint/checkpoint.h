@@ -1,5 +1,5 @@
 /* A checkpoint is the weights, the optimiser, the metrics and the position of the last trained
- * batch, all as of one step. It is written beside training, and has no effect on it. */
+ * batch, all as of one step. It is written in the background, and does not change the training. */
 #pragma once
 
 #include "trainer/checkpoint/snapshot.h"
@@ -10,35 +10,36 @@ typedef struct Checkpoint {
     ModelDir dir; /* without a state if there is no checkpoint */
 } Checkpoint;
 
-/* Opens the one that `from` names, or else the newest that is not damaged. */
+/* Opens the checkpoint that `from` names, or else the newest that is not damaged. */
 bool checkpoint_find(const Output *output, const char *from, Checkpoint *found, Error *error);
 
-/* Completes the error of a checkpoint that is another job's. Returns false. */
+/* Adds the folder and a hint to the error for a checkpoint of a different job. Returns false. */
 bool checkpoint_refuse(const Checkpoint *found, Error *error);
 
-/* Restores all but the position, which the loader takes. The metrics and the join's counts are the
- * whole job's, so only the leader takes those. */
+/* Restores everything but the position, which the data loader restores. The metrics and the join's
+ * counts cover the whole job, so only the leader restores those. */
 bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *state,
                         bool is_leader, Error *error);
 
-/* What the join held, if there was one. */
+/* Reads the impressions and clicks that were waiting in the join, if there was one. */
 bool checkpoint_read_pending(const Checkpoint *found, Bytes *pending, Error *error);
 
 /* Logs where the job resumes, and which settings have changed. */
 void checkpoint_announce(const Checkpoint *found, const Config *config);
 
-/* Start from a zeroed one with the first member set. */
+/* Initialise it to zero, and set `snapshots`. */
 typedef struct CheckpointWriter {
     Snapshots *snapshots;
     struct Saving *saving; /* NULL unless a checkpoint is being written */
     double saved_at;       /* in clock_seconds */
 } CheckpointWriter;
 
-/* No other is being written, all trainers are paused, and the state's metrics are fresh. It takes
- * over the position. */
+/* Requires that no other checkpoint is being written, that all trainers are paused, and that the
+ * state's metrics are up to date. Takes ownership of `position`. */
 bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *pending,
                       Error *error);
 
-/* Both do nothing unless one is being written. `pump` does a little, and `finish` waits for all. */
+/* Both do nothing unless a checkpoint is being written. `pump` writes a little more of it, and
+ * `finish` waits until it is complete. */
 bool checkpoint_pump(CheckpointWriter *writer, Error *error);
 bool checkpoint_finish(CheckpointWriter *writer, Error *error);

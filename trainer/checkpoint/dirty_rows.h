@@ -1,4 +1,5 @@
-/* What has happened to a model's tables since some moment. */
+/* Records which rows of a model's tables were changed or removed since the last published
+ * version. */
 #pragma once
 
 #include "trainer/model/model.h"
@@ -6,12 +7,12 @@
 typedef struct DirtyRows {
     TableWatcher watcher;
     Table *table;      /* NULL where the model has none */
-    uint64_t *changed; /* a bit for each row, some of which may since have gone */
+    uint64_t *changed; /* a bit for each row; a marked row may since have been removed */
     size_t changed_count;
     Bytes removed; /* keys */
 } DirtyRows;
 
-/* Start from zeroed ones, and close them even if it fails. */
+/* `changes` must be zeroed, and must be closed even if this call fails. */
 bool dirty_rows_open(DirtyRows changes[GROUPS], Model *model, Error *error);
 void dirty_rows_forget(DirtyRows changes[GROUPS]);
 void dirty_rows_close(DirtyRows changes[GROUPS]);

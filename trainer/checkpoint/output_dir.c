@@ -18,12 +18,12 @@
 static const char MODEL_DRAFT[] = ".model_draft", SET_ASIDE[] = "set_aside", TRASH[] = ".trash";
 static const char REPLACED[] = ".replaced_";
 
-/* A process that has just been killed takes a moment to let go of a large table, and of the
+/* A process that has just been killed takes a moment to free a large table and release the
  * lock. */
 enum { LOCK_TRIES = 50, LOCK_PAUSE_MICROSECONDS = 20000 };
 
-/* Afterwards `draft` is what `name` was, if it was anything. Where the file system cannot swap,
- * output_open finishes the three renames if they are cut short. */
+/* Exchanges `draft` with folder/name, or renames it if that does not exist. A file system without
+ * RENAME_EXCHANGE needs three renames, which output_open completes if they are interrupted. */
 static bool swap_in(const char *draft, const char *folder, const char *name, Error *error)
 {
     Path target = path_join(folder, name);
@@ -54,7 +54,7 @@ static bool finish_swaps(const char *folder, Error *error)
     return finished;
 }
 
-/* What the user has put beside the model moves on with it. */
+/* Deletes the replaced model. Files that the user put in its folder move to the new model's. */
 static bool clear_model_draft(const Output *output, Error *error)
 {
     Path draft = path_join(output->folder, MODEL_DRAFT);
@@ -159,7 +159,7 @@ bool output_list(const Output *output, uint64_t **steps, size_t *count, Error *e
     return listed;
 }
 
-/* It leaves the list in one move, so that half of one is never taken for a damaged checkpoint. */
+/* Renames the checkpoint first, so that a half-deleted one is never taken for a damaged one. */
 static bool discard(const Output *output, uint64_t step, Error *error)
 {
     Path trash = path_join(output->checkpoints.text, TRASH);
@@ -215,10 +215,11 @@ static bool prune(const Output *output, const Retention *retention, Error *error
     size_t count;
     bool pruned = output_list(output, &steps, &count, error);
     for (size_t i = output->config->train.keep_last; pruned && i < count; i++) {
-        bool opens_span =
+        bool is_first_of_span =
             (every.steps || every.seconds > 0) &&
             (i + 1 == count || span_of(output, steps[i]) != span_of(output, steps[i + 1]));
-        pruned = opens_span || is_needed(retention, steps[i]) || discard(output, steps[i], error);
+        if (!is_first_of_span && !is_needed(retention, steps[i]))
+            pruned = discard(output, steps[i], error);
     }
     free(steps);
     return pruned;
@@ -233,21 +234,19 @@ static bool is_same_file(const char *one, const char *other)
 bool output_set_model(const Output *output, const char *folder, Error *error)
 {
     Path draft = path_join(output->folder, MODEL_DRAFT);
-    return is_same_file(path_join(folder, MODEL_TENSORS).text,
-                        path_join(output->model.text, MODEL_TENSORS).text) ||
-           (model_dir_link(folder, draft.text, false, error) &&
-            swap_in(draft.text, output->folder, "model", error) &&
-            clear_model_draft(output, error));
+    if (is_same_file(path_join(folder, MODEL_TENSORS).text,
+                     path_join(output->model.text, MODEL_TENSORS).text))
+        return true;
+    return model_dir_link(folder, draft.text, false, error) &&
+           swap_in(draft.text, output->folder, "model", error) && clear_model_draft(output, error);
 }
 
 static bool set_model(const Output *output, uint64_t step, const Retention *retention, Error *error)
 {
     Path best = output_checkpoint(output, retention->model);
-    return output_set_model(output,
-                            retention->model && file_exists(best.text)
-                                ? best.text
-                                : output_checkpoint(output, step).text,
-                            error);
+    if (retention->model && file_exists(best.text))
+        return output_set_model(output, best.text, error);
+    return output_set_model(output, output_checkpoint(output, step).text, error);
 }
 
 static bool place_draft(const Output *output, uint64_t step, Error *error)
@@ -264,7 +263,8 @@ bool output_commit(const Output *output, uint64_t step, const Retention *retenti
            prune(output, retention, error);
 }
 
-/* The newest goes last, so that a rollback which is cut short has changed nothing. */
+/* The newest checkpoint is moved last, so after an interrupted rollback the job resumes as
+ * before. */
 static bool set_aside_from(const Output *output, uint64_t first, Error *error)
 {
     Path aside = path_join(output->checkpoints.text, SET_ASIDE);
@@ -290,11 +290,12 @@ bool output_adopt(const Output *output, const char *folder, uint64_t step,
                   const Retention *retention, Error *error)
 {
     Path own = output_checkpoint(output, step);
-    bool adopted = is_same_file(folder, own.text)
-                       ? set_aside_from(output, step + 1, error)
-                       : model_dir_link(folder, output->draft.text, true, error) &&
-                             set_aside_from(output, step, error) &&
-                             place_draft(output, step, error);
+    bool adopted;
+    if (is_same_file(folder, own.text))
+        adopted = set_aside_from(output, step + 1, error);
+    else
+        adopted = model_dir_link(folder, output->draft.text, true, error) &&
+                  set_aside_from(output, step, error) && place_draft(output, step, error);
     return adopted && set_model(output, step, retention, error);
 }
 

@@ -1,5 +1,5 @@
-/* A job's output folder: who may write to it, and which checkpoints it keeps. Everything appears in
- * it by one rename, so a kill at any moment leaves either the old or the new. */
+/* A job's output folder: its lock, and which checkpoints it keeps. Each checkpoint or model
+ * appears by one rename, so a kill at any moment leaves either the old one or the new one. */
 #pragma once
 
 #include "pipeline/base/files.h"
@@ -13,23 +13,23 @@ typedef struct Output {
     int lock;
 } Output;
 
-/* Its paths, for a process that writes there only when the one with the lock asks. */
+/* Fills in the paths without locking, for a process that writes only when the leader asks. */
 Output output_at(const Config *config);
 
-/* The process that last took the lock. */
+/* The id of the process that last took the lock, or UINT64_MAX if the lock file is unreadable. */
 uint64_t output_owner(const Output *output);
 
-/* Creates and locks it, and clears away what a killed run left half done. */
+/* Creates and locks the folder, and cleans up what a killed run left half done. */
 bool output_open(Output *output, const Config *config, Error *error);
 void output_close(Output *output);
 
 /* Deletes all that the program wrote there, and nothing else. */
 bool output_clear(const Output *output, Error *error);
 
-/* The things that are written beside training. One of each kind may be under way. */
+/* The things that are written in the background. One of each kind may be in progress. */
 typedef enum DraftKind { DRAFT_CHECKPOINT, DRAFT_BASE, DRAFT_DELTA, DRAFT_KINDS } DraftKind;
 
-/* Where it is written, before it gets its name. */
+/* The temporary folder in which that kind is written, before it is renamed. */
 Path output_draft(const Output *output, DraftKind kind);
 
 /* The steps that have checkpoints, newest first. The caller frees them. */
@@ -39,7 +39,7 @@ Path output_checkpoint(const Output *output, uint64_t step);
 /* The checkpoints that a job still needs, whatever their age. */
 enum { MOST_KEPT = 64 };
 typedef struct Retention {
-    uint64_t model; /* the one that is the model; 0 for the newest */
+    uint64_t model; /* the step that model/ holds; 0 for the newest */
     uint64_t steps[MOST_KEPT];
     size_t count;
 } Retention;
@@ -47,7 +47,7 @@ typedef struct Retention {
 /* Turns the draft into this step's checkpoint, sets the model, and prunes. Any one thread. */
 bool output_commit(const Output *output, uint64_t step, const Retention *retention, Error *error);
 
-/* Makes the bundle in this folder the model. */
+/* Makes model/ hold the model that is in `folder`. */
 bool output_set_model(const Output *output, const char *folder, Error *error);
 
 /* Makes the checkpoint in `folder` the newest, and sets the model. Later ones are moved to

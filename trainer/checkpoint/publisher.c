@@ -3,8 +3,6 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
-
-#include "trainer/checkpoint/snapshot.h"
 #include "trainer/model/io/delta_chain.h"
 #include "trainer/model/io/model_dir.h"
 #include "trainer/telemetry/milestone.h"
@@ -12,10 +10,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Deltas between two bases. */
+/* Bounds on the number of deltas between two bases. */
 enum { FEWEST_DELTAS = 32, MOST_DELTAS = 1000, FEWEST_REMOVALS_KEPT = 1 << 16 };
 
-/* A base or a delta on its way to the disk. */
+/* A base or a delta that is being written. */
 typedef struct Version {
     const Output *output;
     Link link;
@@ -66,7 +64,7 @@ bool publisher_open(Publisher **result, Snapshots *snapshots, Error *error)
 }
 
 /* On the writer's thread. */
-static bool conclude(void *context, Error *error)
+static bool commit_version(void *context, Error *error)
 {
     Version *version = context;
     const char *folder = version->output->published.text;
@@ -93,7 +91,7 @@ static bool begin(Publisher *publisher, Version *version, bool is_head, Error *e
 
     SnapshotOptions options = {.draft_kind = version->link.is_base ? DRAFT_BASE : DRAFT_DELTA,
                                .is_head = is_head,
-                               .conclude = conclude,
+                               .on_durable = commit_version,
                                .context = version};
     if (!(version->snapshot = snapshot_begin(publisher->snapshots, &options, error)))
         return false;
@@ -111,8 +109,10 @@ static bool finish(Publisher *publisher, Version *version, Error *error)
 {
     Snapshot *snapshot = version->snapshot;
     version->snapshot = NULL;
-    if (!snapshot || !snapshot_finish(snapshot, error))
-        return !snapshot;
+    if (!snapshot)
+        return true;
+    if (!snapshot_finish(snapshot, error))
+        return false;
     if (version->is_head) {
         publisher->has_head = true;
         publisher->head = version->checksum;
@@ -135,7 +135,8 @@ static bool is_fit_to_publish(Publisher *publisher)
     return !withholding;
 }
 
-/* While the model is withheld, its removals pile up. Past a point a new chain is cheaper. */
+/* While the model is withheld, the list of removed keys grows. Once that list is longer than the
+ * table, a new base is cheaper than a delta. */
 static void bound_changes(Publisher *publisher)
 {
     const Counters *counters = &publisher->state->counters;
@@ -157,7 +158,7 @@ static bool publish(Publisher *publisher, Error *error)
     return begin(publisher, &publisher->delta, true, error);
 }
 
-/* Asked just after a delta, so that the base is no older than what it stands in for. */
+/* Called just after a delta, so that a new base is no older than the deltas that it replaces. */
 static bool wants_new_base(const Publisher *publisher)
 {
     return !publisher->base.snapshot && publisher->deltas >= FEWEST_DELTAS &&
@@ -219,10 +220,13 @@ static bool finish_both(Publisher *publisher, Error *error)
 
 bool publisher_flush(Publisher *publisher, Error *error)
 {
-    return !publisher ||
-           (finish_both(publisher, error) &&
-            (publisher->state->step == publisher->head_step || publish(publisher, error)) &&
-            finish_both(publisher, error));
+    if (!publisher)
+        return true;
+    if (!finish_both(publisher, error))
+        return false;
+    if (publisher->state->step != publisher->head_step && !publish(publisher, error))
+        return false;
+    return finish_both(publisher, error);
 }
 
 void publisher_close(Publisher *publisher)

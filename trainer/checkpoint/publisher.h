@@ -1,6 +1,6 @@
 /* Publishes the model for scoring while it trains: a base, then a delta every publish.every, and a
- * new base once the deltas outweigh the old one. model/io/delta_chain.h describes the result. All
- * but `open` accept NULL. */
+ * new base once the deltas hold as many rows as the table. model/io/delta_chain.h describes the
+ * files. Every function but publisher_open accepts a NULL publisher. */
 #pragma once
 
 #include "trainer/checkpoint/snapshot.h"
@@ -12,15 +12,15 @@ typedef struct Publisher Publisher;
 bool publisher_open(Publisher **publisher, Snapshots *snapshots, Error *error);
 void publisher_close(Publisher *publisher);
 
-/* Between steps: writes some more of what is under way. */
+/* Call between steps. Writes a little more of the versions in progress. */
 bool publisher_pump(Publisher *publisher, Error *error);
 bool publisher_is_busy(const Publisher *publisher);
 
-/* If something is then due, the loop reads the metrics, and has it begin that. */
+/* When a version is due, the loop updates the metrics and then calls publisher_begin_due. */
 bool publisher_is_due(const Publisher *publisher, double now);
 bool publisher_begin_due(Publisher *publisher, double now, Error *error);
 
-/* Publishes what is left, and waits. The state's metrics are fresh. */
+/* Publishes the remaining changes, and waits. The state's metrics must be up to date. */
 bool publisher_flush(Publisher *publisher, Error *error);
 
 /* The newest version that is complete, or 0. */

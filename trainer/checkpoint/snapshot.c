@@ -15,11 +15,11 @@ struct Snapshot {
     SnapshotOptions options;
     Path folder;
     AsyncWriter *writer; /* this process's own, until it is finished */
-    uint32_t awaited;    /* parts of the others */
+    uint32_t awaited;    /* the number of parts that other processes have yet to finish */
     pthread_t joiner;
     bool is_joining;
     _Atomic bool is_joined;
-    Error error; /* the joiner's, while there is one */
+    Error error; /* belongs to the thread that joins the parts, while that runs */
 };
 
 static Path part_folder(const char *folder, uint32_t rank)
@@ -29,7 +29,7 @@ static Path part_folder(const char *folder, uint32_t rank)
     return path_join(folder, name);
 }
 
-/* The folder outlives the writer. */
+/* Starts this process's writer. The string `folder` must outlive it. */
 static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *options,
                               const char *folder, Error *error)
 {
@@ -40,27 +40,28 @@ static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *optio
                           .extra_count = options->extra_count,
                           .layers = processes ? processes->layers : (Partition){0},
                           .without_rows = !process_group_holds_rows(processes),
-                          .conclude = processes ? NULL : options->conclude,
+                          .on_durable = processes ? NULL : options->on_durable,
                           .context = options->context};
+    Learner *learner = snapshots->learner;
+    bool is_delta = options->draft_kind == DRAFT_DELTA;
     uint64_t *chosen[GROUPS] = {0};
     for (Group group = 0; options->draft_kind != DRAFT_CHECKPOINT && group < GROUPS; group++) {
-        if (snapshots->learner->model->options.extra_floats)
-            write.changed[group] = chosen[group] =
-                downpour_choose(snapshots->learner->model, group,
-                                options->draft_kind == DRAFT_DELTA, options->is_head);
-        else if (options->draft_kind == DRAFT_DELTA)
-            write.changed[group] = snapshots->learner->dirty_rows[group].changed;
-        write.removed[group] = options->draft_kind == DRAFT_DELTA
-                                   ? &snapshots->learner->dirty_rows[group].removed
-                                   : NULL;
+        if (learner->model->options.extra_floats) {
+            chosen[group] = downpour_choose(learner->model, group, is_delta, options->is_head);
+            write.changed[group] = chosen[group];
+        } else if (is_delta) {
+            write.changed[group] = learner->dirty_rows[group].changed;
+        }
+        if (is_delta)
+            write.removed[group] = &learner->dirty_rows[group].removed;
     }
-    AsyncWriter *writer = folder_create(folder, error)
-                              ? async_writer_begin(snapshots->learner->model, &write, error)
-                              : NULL;
+    AsyncWriter *writer = NULL;
+    if (folder_create(folder, error))
+        writer = async_writer_begin(learner->model, &write, error);
     for (Group group = 0; group < GROUPS; group++)
         free(chosen[group]);
     if (options->is_head)
-        dirty_rows_forget(snapshots->learner->dirty_rows);
+        dirty_rows_forget(learner->dirty_rows);
     return writer;
 }
 
@@ -72,8 +73,9 @@ static AsyncWriter *begin_part(Snapshots *snapshots, const SnapshotOptions *opti
     return begin_own(snapshots, options, folder->text, error);
 }
 
-/* Each has answered before any trainer goes on, so no later update gets into a part. */
-static bool order_parts(Snapshot *snapshot, Error *error)
+/* Asks the other processes to begin their parts. Each answers before any trainer continues, so no
+ * later update gets into a part. */
+static bool request_parts(Snapshot *snapshot, Error *error)
 {
     ProcessGroup *processes = snapshot->snapshots->processes;
     uint64_t order[] = {snapshot->options.draft_kind, snapshot->options.is_head};
@@ -90,7 +92,7 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
     snapshot->folder = output_draft(snapshots->output, options->draft_kind);
     if (!snapshots->processes)
         snapshot->writer = begin_own(snapshots, options, snapshot->folder.text, error);
-    else if (order_parts(snapshot, error))
+    else if (request_parts(snapshot, error))
         snapshot->writer = begin_part(snapshots, options, error);
     if (snapshot->writer)
         return snapshot;
@@ -114,14 +116,14 @@ static void *run_joiner(void *argument)
     Snapshot *snapshot = argument;
     const ProcessGroup *processes = snapshot->snapshots->processes;
     Error *error = &snapshot->error;
-    bool joined = join_file(snapshot, MODEL_TENSORS, error) &&
-                  (snapshot->options.draft_kind != DRAFT_CHECKPOINT ||
-                   join_file(snapshot, STATE_TENSORS, error));
+    bool joined = join_file(snapshot, MODEL_TENSORS, error);
+    if (joined && snapshot->options.draft_kind == DRAFT_CHECKPOINT)
+        joined = join_file(snapshot, STATE_TENSORS, error);
     for (uint32_t rank = 0; joined && rank < MAXIMUM(processes->holders.end, processes->leader + 1);
          rank++)
         joined = path_remove(part_folder(snapshot->folder.text, rank).text, error);
     if (joined)
-        snapshot->options.conclude(snapshot->options.context, error);
+        snapshot->options.on_durable(snapshot->options.context, error);
     snapshot->is_joined = true;
     return NULL;
 }
@@ -131,15 +133,18 @@ static void join_when_written(Snapshot *snapshot, double deadline)
     Messenger *messenger = snapshot->snapshots->processes->messenger;
     AsyncWriter *writer = snapshot->writer;
     snapshot->writer = NULL;
-    if (snapshot->is_joining || snapshot->error.kind ||
-        (writer && !async_writer_finish(writer, &snapshot->error)))
+    if (snapshot->is_joining || snapshot->error.kind)
         return;
-    for (Message done;
-         snapshot->awaited &&
-         messenger_take(messenger, ANYONE, KIND_BIT(KIND_PART_DONE + snapshot->options.draft_kind),
-                        deadline, &done);
-         snapshot->awaited--)
+    if (writer && !async_writer_finish(writer, &snapshot->error))
+        return;
+    for (; snapshot->awaited; snapshot->awaited--) {
+        Message done;
+        if (!messenger_take(messenger, ANYONE,
+                            KIND_BIT(KIND_PART_DONE + snapshot->options.draft_kind), deadline,
+                            &done))
+            break;
         messenger_finish(messenger, &done);
+    }
     if (messenger_is_healthy(messenger, &snapshot->error) && !snapshot->awaited)
         snapshot->is_joining =
             thread_start(&snapshot->joiner, "joiner", run_joiner, snapshot, &snapshot->error);
@@ -182,11 +187,11 @@ bool snapshot_obey(Snapshots *snapshots, Message *order, Error *error)
 {
     uint64_t draft_kind = wire_get_count(order), is_head = wire_get_count(order);
     order->is_malformed |= draft_kind >= DRAFT_KINDS || snapshots->parts[draft_kind];
-    return process_group_finish(snapshots->processes, order, error) &&
-           (snapshots->parts[draft_kind] = begin_part(
-                snapshots,
-                &(SnapshotOptions){.draft_kind = (DraftKind)draft_kind, .is_head = is_head},
-                error));
+    if (!process_group_finish(snapshots->processes, order, error))
+        return false;
+    SnapshotOptions options = {.draft_kind = (DraftKind)draft_kind, .is_head = is_head};
+    snapshots->parts[draft_kind] = begin_part(snapshots, &options, error);
+    return snapshots->parts[draft_kind] != NULL;
 }
 
 bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error)
@@ -214,7 +219,7 @@ void snapshots_close(Snapshots *snapshots)
             async_writer_finish(snapshots->parts[kind], &ignored);
 }
 
-/* The model remembers the layout of the first records that it was ever trained on. */
+/* The metadata keeps the format and columns of the first records that the model was trained on. */
 json_t *snapshots_describe_model(const Snapshots *snapshots)
 {
     Model *model = snapshots->learner->model;

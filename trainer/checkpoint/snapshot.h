@@ -7,15 +7,14 @@
 #include "trainer/distributed/process_group.h"
 #include "trainer/loop/learner.h"
 
-/* What a process takes its snapshots of. Start from a zeroed one with the first four members set.
- */
+/* The state that a process needs to take snapshots. Zero it, and set the first four members. */
 typedef struct Snapshots {
     Learner *learner;
     const Output *output;
     DataLoader *loader;      /* NULL on a parameter server */
     ProcessGroup *processes; /* NULL in a job of one process */
 
-    AsyncWriter *parts[DRAFT_KINDS]; /* those that the leader has ordered */
+    AsyncWriter *parts[DRAFT_KINDS]; /* the parts that the leader has requested */
     Path part_folders[DRAFT_KINDS];
 } Snapshots;
 
@@ -32,7 +31,7 @@ typedef struct SnapshotOptions {
     size_t extra_count;
 
     /* Runs on another thread, once the tensors are durable. */
-    bool (*conclude)(void *context, Error *error);
+    bool (*on_durable)(void *context, Error *error);
     void *context;
 } SnapshotOptions;
 
@@ -43,10 +42,10 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
 bool snapshot_pump(Snapshot *snapshot);
 bool snapshot_finish(Snapshot *snapshot, Error *error);
 
-/* Every process forgets which rows have changed, although no snapshot is taken. */
+/* Makes every process clear its record of changed rows, without taking a snapshot. */
 void snapshot_clear_dirty_rows(Snapshots *snapshots);
 
-/* For the other processes: begins the part that the leader has ordered; and writes some more of the
- * parts that are begun. */
+/* For the other processes. The first begins the part that the leader has requested. The second
+ * writes a little more of the parts in progress. */
 bool snapshot_obey(Snapshots *snapshots, Message *order, Error *error);
 bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error);

@@ -35,8 +35,10 @@ int http_listen(const char *address, Bytes *bound, Error *error)
 {
     const char *colon = strrchr(address, ':');
     if (!colon || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")] ||
-        strtoul(colon + 1, NULL, 10) > 65535)
-        return error_usage(error, "\"%s\" is not HOST:PORT", address), -1;
+        strtoul(colon + 1, NULL, 10) > 65535) {
+        error_usage(error, "\"%s\" is not HOST:PORT", address);
+        return -1;
+    }
     size_t bracket = *address == '[' && colon > address + 1 && colon[-1] == ']';
     char *host = string_slice(address + bracket, (size_t)(colon - address) - 2 * bracket);
     struct addrinfo *choices = NULL,
@@ -86,8 +88,8 @@ void prometheus_describe(Bytes *out, const char *name, const char *help)
                 last && !strcmp(last, "_total") ? "counter" : "gauge");
 }
 
-/* JSON's escapes for a quote, a backslash and a newline are Prometheus's too. It has no others, so
- * any other is itself escaped, and shows as it is spelled. */
+/* Prometheus escapes a quote, a backslash and a newline as JSON does. It has no other escapes, so
+ * for JSON's others the backslash is doubled. */
 static void append_label_text(Bytes *out, const char *text)
 {
     Bytes json = {0};

@@ -1,12 +1,13 @@
-/* What the two HTTP servers share, over libmicrohttpd; and Prometheus's text format. */
+/* Helpers over libmicrohttpd for the scoring server and the training monitor, and for writing
+ * Prometheus's text format. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
 
 #include <microhttpd.h>
 
-/* Binds HOST:PORT, [V6]:PORT or :PORT, where no host means loopback. Port 0 takes a free one.
- * Returns the socket, or -1, and appends the address that it got. */
+/* Binds HOST:PORT, [V6]:PORT or :PORT, where no host means loopback. Port 0 takes a free port.
+ * Returns the socket, or -1, and appends the bound address to `bound`. */
 int http_listen(const char *address, Bytes *bound, Error *error);
 
 /* `headers` is names and values in turn, ending with NULL; or NULL. */
@@ -14,12 +15,12 @@ enum MHD_Result http_reply(struct MHD_Connection *connection, unsigned status, c
                            size_t size, const char *const *headers);
 enum MHD_Result http_say(struct MHD_Connection *connection, unsigned status, const char *line);
 
-/* Starts a family. A name that ends in _total is a counter, and any other a gauge. */
+/* Starts a metric family. A name that ends in _total is a counter, and any other is a gauge. */
 void prometheus_describe(Bytes *out, const char *name, const char *help);
 
-/* `label` may be NULL. Its text may be anything. */
+/* Writes one sample. `label` may be NULL. The label's value, `text`, is escaped. */
 void prometheus_sample(Bytes *out, const char *name, const char *label, const char *text,
                        double value);
 
-/* A family of one. */
+/* Writes a metric family that has one sample. */
 void prometheus_single(Bytes *out, const char *name, const char *help, double value);

@@ -47,7 +47,7 @@ typedef struct Request {
     bool too_large;
 } Request;
 
-/* It takes as long wherever the two differ. */
+/* The comparison takes the same time wherever the tokens differ. */
 static bool is_authorised(const Server *server, struct MHD_Connection *connection)
 {
     const char *token = server->config->serve.token;
@@ -121,7 +121,7 @@ static enum MHD_Result report(Server *server, struct MHD_Connection *connection,
                       (double)server->microseconds / 1e6);
     prometheus_single(&page, "model_version", "The version being served, or 0.", version);
     prometheus_single(&page, "table_ids", "Rows in its embedding table.", ids);
-    prometheus_single(&page, "chain_broken", "1 while a newer version cannot be taken up.",
+    prometheus_single(&page, "chain_broken", "1 while a newer version cannot be loaded.",
                       server->broken);
     enum MHD_Result result = http_reply(connection, MHD_HTTP_OK, page.data, page.size, NULL);
     bytes_free(&page);
@@ -130,15 +130,16 @@ static enum MHD_Result report(Server *server, struct MHD_Connection *connection,
 
 static const char TOO_LARGE[] = "the request is larger than serve.max_body";
 
-/* Whatever can be refused by its headers is refused before its body is read. */
+/* Refuses a request by its headers if possible, before its body is read. */
 static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, const char *url,
-                             const char *strategy, void **state)
+                             const char *method, void **state)
 {
     bool is_score = !strcmp(url, "/score"), is_health = !strcmp(url, "/healthz");
     if (!is_score && !is_health && strcmp(url, "/metrics") != 0)
-        return http_say(connection, MHD_HTTP_NOT_FOUND, "there are /score, /metrics and /healthz");
-    if (is_score ? strcmp(strategy, "POST") != 0
-                 : strcmp(strategy, "GET") != 0 && strcmp(strategy, "HEAD") != 0)
+        return http_say(connection, MHD_HTTP_NOT_FOUND,
+                        "the routes are /score, /metrics and /healthz");
+    bool is_get = !strcmp(method, "GET") || !strcmp(method, "HEAD");
+    if (is_score ? strcmp(method, "POST") != 0 : !is_get)
         return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, is_score ? "use POST" : "use GET");
     if (!is_score)
         return report(server, connection, is_health);
@@ -153,14 +154,14 @@ static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, 
 }
 
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
-                              const char *strategy, const char *version, const char *piece,
+                              const char *method, const char *version, const char *piece,
                               size_t *size, void **state)
 {
     (void)version;
     Server *server = context;
     Request *request = *state;
     if (!request)
-        return begin(server, connection, url, strategy, state);
+        return begin(server, connection, url, method, state);
     if (!*size)
         return request->too_large ? refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE)
                                   : score(server, connection, request);
@@ -194,7 +195,7 @@ static bool read_tls(Server *server, Error *error)
     const char *certificate = server->config->serve.tls_certificate,
                *key = server->config->serve.tls_key;
     if (!certificate != !key)
-        return error_usage(error, "serve.tls_certificate and serve.tls_key go together");
+        return error_usage(error, "serve.tls_certificate and serve.tls_key must be set together");
     return !key || (file_read(certificate, LARGEST_PEM, &server->certificate, error) &&
                     file_read(key, LARGEST_PEM, &server->key, error));
 }
@@ -225,7 +226,8 @@ static bool start(Server *server, int listener, const char *address, Error *erro
     log_info("serving on http%s://%s/score", secure ? "s" : "", address);
     if (!config->serve.token && strncmp(address, "127.", 4) != 0 &&
         strncmp(address, "[::1]", 5) != 0)
-        log_warning("anyone who can reach it may score; serve.token asks for a bearer token");
+        log_warning("anyone who can reach this address may score; set serve.token to require a "
+                    "bearer token");
     return true;
 }
 

@@ -6,11 +6,11 @@
 
 typedef struct Server Server;
 
-/* Reads [serve] and job.threads. The config and the follower outlive it. */
+/* Reads [serve] and job.threads. `config` and `reload` must outlive the server. */
 Server *server_open(const Config *config, const char *address, HotReload *reload, Error *error);
 
 /* Stops listening, and lets the requests that have begun finish. */
 void server_close(Server *server);
 
-/* For /metrics. */
+/* Sets the chain_broken gauge of /metrics. */
 void server_set_broken(Server *server, bool broken);

@@ -84,9 +84,9 @@ static void describe_lag(Bytes *page, Position *position, Partition share, bool 
     prometheus_describe(page, "kafka_lag",
                         "Offsets between the end of a partition and what is trained.");
     pthread_mutex_lock(&position->lock);
-    for (size_t i = 0; i < position->track_count; i++)
-        for (size_t j = 0; j < position->tracks[i]->mark_count; j++) {
-            PartitionState *mark = position->tracks[i]->marks[j];
+    for (size_t i = 0; i < position->input_count; i++)
+        for (size_t j = 0; j < position->input_states[i]->mark_count; j++) {
+            PartitionState *mark = position->input_states[i]->marks[j];
             uint64_t available = mark->available, trained = mark->cursors[TRAINED].anchor;
             if (available != NOTHING_AVAILABLE && part_is_own(share, mark->name, is_joined))
                 prometheus_sample(page, "kafka_lag", "partition", mark->name,

@@ -7,14 +7,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A full shard gives up this share of its rows at once, which spreads the cost of looking at
+/* A full shard evicts an eighth of its rows at once, which spreads the cost of ranking them
  * all. */
-enum { SWEEPS_PER_LIFE = 8, EVICTED_ONE_IN = 8, AHEAD = 16 };
+enum { SWEEPS_PER_LIFETIME = 8, EVICTED_ONE_IN = 8, AHEAD = 16 };
 
 typedef struct Ranked {
-    float worth;
+    float score;
     uint32_t row;
-    uint64_t key; /* breaks ties alike however the rows are numbered */
+    uint64_t key; /* breaks ties, so that the result does not depend on row numbers */
 } Ranked;
 
 static uint32_t age_of(const Table *table, uint32_t row)
@@ -22,7 +22,7 @@ static uint32_t age_of(const Table *table, uint32_t row)
     return (uint32_t)table->clock - table_history(table, row)->last;
 }
 
-static float worth_of(const Table *table, uint32_t row)
+static float score_of(const Table *table, uint32_t row)
 {
     if (!table->policy.history)
         return fabsf(*table_floats(table, row));
@@ -54,23 +54,25 @@ static void sweep(Table *table, size_t shard)
 
 void eviction_advance(Table *table, uint64_t clock)
 {
-    uint64_t life = table->policy.evict_after, turns = (uint64_t)SWEEPS_PER_LIFE * INDEX_SHARDS;
-    uint64_t from = life ? table->clock * turns / life : 0, to = life ? clock * turns / life : 0;
+    uint64_t lifetime = table->policy.evict_after,
+             sweeps = (uint64_t)SWEEPS_PER_LIFETIME * INDEX_SHARDS;
+    uint64_t from = lifetime ? table->clock * sweeps / lifetime : 0,
+             to = lifetime ? clock * sweeps / lifetime : 0;
     table->clock = clock;
-    for (uint64_t turn = from; turn < MINIMUM(to, from + INDEX_SHARDS); turn++)
-        sweep(table, turn % INDEX_SHARDS);
+    for (uint64_t next = from; next < MINIMUM(to, from + INDEX_SHARDS); next++)
+        sweep(table, next % INDEX_SHARDS);
 }
 
-/* Keys are mixed again, or the survivors of a tie would crowd into the same buckets. */
-static bool is_worth_less(const Ranked *one, const Ranked *other)
+/* Keys are hashed again, or the rows that survive a tie would fall into the same few buckets. */
+static bool has_lower_score(const Ranked *one, const Ranked *other)
 {
-    if (one->worth != other->worth)
-        return one->worth < other->worth;
+    if (one->score != other->score)
+        return one->score < other->score;
     return random_mix(one->key) < random_mix(other->key);
 }
 
-/* Moves the `count` that are worth least to the front. */
-static void select_least(Ranked *ranked, size_t size, size_t count)
+/* Quickselect: moves the `count` lowest scores to the front. */
+static void select_lowest(Ranked *ranked, size_t size, size_t count)
 {
     for (size_t low = 0, high = size; low < count && count < high;) {
         Ranked *middle = &ranked[low + (high - low) / 2], pivot = *middle;
@@ -80,7 +82,7 @@ static void select_least(Ranked *ranked, size_t size, size_t count)
             Ranked one = ranked[i];
             ranked[i] = ranked[less];
             ranked[less] = one;
-            less += is_worth_less(&one, &pivot);
+            less += has_lower_score(&one, &pivot);
         }
         ranked[high - 1] = ranked[less];
         ranked[less] = pivot;
@@ -91,6 +93,14 @@ static void select_least(Ranked *ranked, size_t size, size_t count)
     }
 }
 
+static const char *describe_evicted(const TablePolicy *policy)
+{
+    if (!policy->history)
+        return "the ids with the smallest weights";
+    return policy->by_score ? "the ids with the fewest uses for their age"
+                            : "the least recently used ids";
+}
+
 static void evict(Table *table, size_t shard, size_t keep)
 {
     size_t count;
@@ -98,18 +108,15 @@ static void evict(Table *table, size_t shard, size_t keep)
     Ranked *ranked = memory_resize(NULL, count, sizeof *ranked);
     for (size_t i = 0; i < count; i++) {
         __builtin_prefetch(table_row(table, rows[i + AHEAD]));
-        ranked[i] = (Ranked){worth_of(table, rows[i]), rows[i], table_key(table, rows[i])};
+        ranked[i] = (Ranked){score_of(table, rows[i]), rows[i], table_key(table, rows[i])};
     }
-    select_least(ranked, count, count - keep);
+    select_lowest(ranked, count, count - keep);
     for (size_t i = 0; i < count - keep; i++)
         table_remove(table, ranked[i].row);
     if (!table->evicted_at_limit)
         log_warning("the table has reached its memory limit at %zu ids, and now evicts %s; "
                     "table.max_memory sets the limit",
-                    table->count + count - keep,
-                    !table->policy.history   ? "those with the smallest weights"
-                    : table->policy.by_score ? "the rarest of late"
-                                             : "the longest unseen");
+                    table->count + count - keep, describe_evicted(&table->policy));
     table->evicted_at_limit += count - keep;
     free(rows);
     free(ranked);
@@ -122,14 +129,14 @@ void eviction_make_room(Table *table, const uint64_t *keys, size_t count)
         fullest = MAXIMUM(fullest, table->index.shards[shard].count);
     if (fullest + count <= quota)
         return;
-    uint32_t coming[INDEX_SHARDS] = {0};
+    uint32_t incoming[INDEX_SHARDS] = {0};
     for (size_t i = 0; i < count; i++)
-        coming[index_shard_of(keys[i])]++;
+        incoming[index_shard_of(keys[i])]++;
     for (size_t shard = 0; shard < INDEX_SHARDS; shard++) {
         size_t held = table->index.shards[shard].count;
-        if (held && held + coming[shard] > quota)
+        if (held && held + incoming[shard] > quota)
             evict(table, shard,
-                  quota - MINIMUM(quota, MAXIMUM(quota / EVICTED_ONE_IN, coming[shard])));
+                  quota - MINIMUM(quota, MAXIMUM(quota / EVICTED_ONE_IN, incoming[shard])));
     }
 }
 
@@ -140,22 +147,23 @@ static uint32_t *candidates_for(const Table *table, uint64_t key)
                CANDIDATE_WAYS;
 }
 
-/* A set is kept newest first, so a key that is seen no more drops off its end. */
-static bool has_earned_row(Table *table, uint64_t key, uint32_t uses)
+/* Counts the uses of a key that has no row yet. A set of candidates is kept newest first, so a key
+ * that no longer occurs drops off its end. */
+static bool count_and_admit(Table *table, uint64_t key, uint32_t uses)
 {
     uint32_t *set = candidates_for(table, key), tag = (uint32_t)key << 8;
     size_t at = 0;
     while (at + 1 < CANDIDATE_WAYS && set[at] && (set[at] ^ tag) >> 8)
         at++;
-    uint32_t stats = uses + ((set[at] ^ tag) >> 8 ? 0 : set[at] & 0xff);
-    if (stats < table->policy.admit_after) {
+    uint32_t seen = uses + ((set[at] ^ tag) >> 8 ? 0 : set[at] & 0xff);
+    if (seen < table->policy.admit_after) {
         memmove(set + 1, set, at * sizeof *set);
-        set[0] = tag | stats;
-    } else if (stats > uses) {
+        set[0] = tag | seen;
+    } else if (seen > uses) {
         memmove(set + at, set + at + 1, (CANDIDATE_WAYS - 1 - at) * sizeof *set);
         set[CANDIDATE_WAYS - 1] = 0;
     }
-    return stats >= table->policy.admit_after;
+    return seen >= table->policy.admit_after;
 }
 
 size_t eviction_admit(Table *table, const uint64_t *keys, const uint32_t *uses, uint32_t *absent,
@@ -167,7 +175,7 @@ size_t eviction_admit(Table *table, const uint64_t *keys, const uint32_t *uses, 
         if (i + AHEAD < count)
             __builtin_prefetch(candidates_for(table, keys[absent[i + AHEAD]]), 1);
         absent[admitted] = at;
-        admitted += has_earned_row(table, keys[at], uses[at]);
+        admitted += count_and_admit(table, keys[at], uses[at]);
     }
     return admitted;
 }

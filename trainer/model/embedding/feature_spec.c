@@ -40,15 +40,19 @@ static bool restrict_feature(FeatureSpec *spec, Feature *feature, size_t group, 
 {
     (void)error;
     bool adds_wide = group == GROUP_WIDE && !spec->needs.wide && feature->group == GROUP_DEEP;
-    if (feature->group != group)
-        feature->group = feature->group == GROUP_BOTH || adds_wide ? (Group)group : GROUP_NONE;
+    if (feature->group == GROUP_BOTH || adds_wide)
+        feature->group = (Group)group;
+    else if (feature->group != group)
+        feature->group = GROUP_NONE;
     return true;
 }
 
 static bool average_feature(FeatureSpec *spec, Feature *feature, size_t unused, Error *error)
 {
     (void)unused, (void)error;
-    return spec->averages = feature->is_averaged = true;
+    spec->averages = true;
+    feature->is_averaged = true;
+    return true;
 }
 
 static bool size_feature(FeatureSpec *spec, Feature *feature, size_t dim, Error *error)
@@ -63,7 +67,8 @@ static bool size_feature(FeatureSpec *spec, Feature *feature, size_t dim, Error 
     if (group == GROUPS)
         return error_usage(error, "model.field_dim has more than %d sizes", GROUPS - GROUP_SIZED);
     spec->group_count += group == spec->group_count;
-    spec->row_layouts[feature->group = group] = wanted;
+    feature->group = group;
+    spec->row_layouts[group] = wanted;
     return true;
 }
 
@@ -78,8 +83,9 @@ static bool change_fields(FeatureSpec *spec, const Schema *schema, const char *k
         valid = schema_expand_range(pieces.items[i], &names, error);
     for (size_t i = 0; valid && i < names.count; i++) {
         const Field *field = find_field(schema, key, names.items[i], error);
-        valid = field && (!(field->roles & ROLE_CATEGORY) ||
-                          change(spec, &spec->features[field->category], value, error));
+        valid = field != NULL;
+        if (valid && (field->roles & ROLE_CATEGORY))
+            valid = change(spec, &spec->features[field->category], value, error);
         for (uint32_t j = 0; valid && j < field->width; j++)
             valid =
                 change(spec, &spec->features[spec->categories + field->number + j], value, error);
@@ -103,21 +109,23 @@ static bool size_fields(FeatureSpec *spec, const Schema *schema, const char *tex
     return valid;
 }
 
-/* A number is crossed by its bucket. */
+/* A number takes part in a cross through its bucket. */
 static bool add_cross(FeatureSpec *spec, const Schema *schema, const char *text, Error *error)
 {
     Feature *cross = &spec->features[spec->count++];
     *cross = (Feature){.name = string_copy(text), .group = GROUP_WIDE};
     Strings names = {0};
     strings_split(&names, text, '*');
-    bool valid = (names.count > 1 && names.count <= MOST_CROSSED) ||
-                 error_usage(error, "model.cross: \"%s\" is not a product of 2 to %d fields", text,
-                             MOST_CROSSED);
+    bool valid = true;
+    if (names.count < 2 || names.count > MOST_CROSSED)
+        valid = error_usage(error, "model.cross: \"%s\" is not a product of 2 to %d fields", text,
+                            MOST_CROSSED);
     for (size_t i = 0; valid && i < names.count; i++) {
         const Field *field = find_field(schema, "cross", names.items[i], error);
-        if (!(valid = field &&
-                      (field->width <= 1 ||
-                       error_usage(error, "model.cross: %s holds several numbers", field->name))))
+        valid = field != NULL;
+        if (valid && field->width > 1)
+            valid = error_usage(error, "model.cross: %s holds several numbers", field->name);
+        if (!valid)
             break;
         cross->crossed[cross->crossed_count++] = field->roles & ROLE_CATEGORY
                                                      ? field->category
@@ -142,8 +150,9 @@ static bool check_fields(const Schema *schema, size_t features, Error *error)
                            MOST_LABELS, schema->labels);
     if (!schema->categories && !schema->numbers)
         return error_usage(error, "[fields] has no category and no number to learn from");
-    return features <= UINT16_MAX ||
-           error_usage(error, "there are more than %d features", UINT16_MAX);
+    if (features > UINT16_MAX)
+        return error_usage(error, "there are more than %d features", UINT16_MAX);
+    return true;
 }
 
 static void lay_out(FeatureSpec *spec)
@@ -161,8 +170,8 @@ static void lay_out(FeatureSpec *spec)
             continue;
         spec->sizes[feature->group]++;
         feature->column = (uint32_t)spec->deep_columns;
-        spec->deep_columns += feature->width =
-            (uint32_t)(dim && spec->needs.equal_widths ? spec->widest : dim);
+        feature->width = (uint32_t)(dim && spec->needs.equal_widths ? spec->widest : dim);
+        spec->deep_columns += feature->width;
     }
 }
 
@@ -182,7 +191,10 @@ bool feature_spec_build(FeatureSpec *spec, const Config *config, const Schema *s
         .row_layouts =
             {[GROUP_BOTH] = {true, dim}, [GROUP_WIDE] = {true, 0}, [GROUP_DEEP] = {false, dim}},
         .group_count = GROUP_SIZED};
-    add_fields(spec, config, schema, !dim ? GROUP_WIDE : needs.wide ? GROUP_BOTH : GROUP_DEEP);
+    Group usual = GROUP_WIDE;
+    if (dim)
+        usual = needs.wide ? GROUP_BOTH : GROUP_DEEP;
+    add_fields(spec, config, schema, usual);
     bool valid =
         check_fields(schema, fields + model->cross.count, error) &&
         change_fields(spec, schema, "wide_only", model->wide_only, restrict_feature, GROUP_WIDE,

@@ -5,8 +5,8 @@
 #include "kernels/device.h"
 #include "pipeline/config/schema.h"
 
-/* Features with the same kinds and sizes of weights share a table, so that no row has space to
- * spare. Those with a size of their own take the groups from GROUP_SIZED on. */
+/* Features with the same kinds and sizes of weights share a table, so that no row has unused
+ * space. Features with a model.field_dim take the groups from GROUP_SIZED on. */
 typedef enum Group {
     GROUP_BOTH,
     GROUP_WIDE,
@@ -21,11 +21,11 @@ typedef struct RowLayout {
     size_t dim;
 } RowLayout;
 
-/* What a network wants of each feature. */
+/* What a network needs from each feature. */
 typedef struct Needs {
     bool wide, embeddings;
     bool equal_widths; /* the narrower embeddings are padded */
-    bool squares;      /* of the values */
+    bool squares;      /* the sums of the squared values */
 } Needs;
 
 enum { MOST_CROSSED = 4, MOST_LABELS = 8 };
@@ -48,7 +48,7 @@ typedef struct FeatureSpec {
     RowLayout row_layouts[GROUPS + 1];
     size_t group_count;
     bool averages;        /* some feature is averaged */
-    size_t sizes[GROUPS]; /* how many features each has */
+    size_t sizes[GROUPS]; /* the number of features in each group */
     bool is_plain;        /* the features are just the categories, all in one group */
 } FeatureSpec;
 

@@ -68,16 +68,17 @@ static uint32_t search(const Index *index, uint64_t key)
     return NO_ROW;
 }
 
-/* Three stages, each with no branch that depends on memory and each AHEAD keys behind the last, so
- * that the misses overlap: fetch the bucket; guess the row from its tag and fetch it; confirm the
- * guess. The few keys that this leaves in doubt are then searched for properly. */
+/* A software pipeline of three stages, each AHEAD keys behind the one before and with no branch
+ * that depends on memory, so that cache misses overlap: prefetch the bucket; guess the row from
+ * its tag and prefetch it; confirm the guess. The few keys that remain undecided get a full
+ * search. */
 static void find_block(const Index *index, const uint64_t *keys, size_t count,
                        uint32_t *restrict rows)
 {
     const Bucket *homes[FIND_BLOCK];
-    uint32_t doubtful[FIND_BLOCK];
-    bool is_last_chance[FIND_BLOCK];
-    size_t doubts = 0;
+    uint32_t undecided[FIND_BLOCK];
+    bool is_only_candidate[FIND_BLOCK];
+    size_t undecided_count = 0;
     for (size_t lead = 0; lead < count + 2 * (size_t)AHEAD; lead++) {
         size_t i = lead;
         if (i < count)
@@ -86,20 +87,20 @@ static void find_block(const Index *index, const uint64_t *keys, size_t count,
         if ((i -= AHEAD) < count) {
             uint32_t slots = slots_tagged(homes[i], tag_of(keys[i]));
             uint32_t row = homes[i]->rows[__builtin_ctz(slots | 1U << (BUCKET_SLOTS - 1))];
-            rows[i] = row & -(uint32_t)(slots != 0); /* row 0 is never used, and matches no one */
-            is_last_chance[i] = !((slots & (slots - 1)) | homes[i]->spilled);
+            rows[i] = row & -(uint32_t)(slots != 0); /* row 0 is never used, so it matches no key */
+            is_only_candidate[i] = !((slots & (slots - 1)) | homes[i]->spilled);
             __builtin_prefetch(row_at(index, rows[i]));
             __builtin_prefetch(homes[i] + (!slots & (homes[i]->spilled != 0)));
         }
         if ((i -= AHEAD) < count) {
             bool found = (key_at(index, rows[i]) == keys[i]) & (rows[i] != 0);
             rows[i] |= -(uint32_t)!found;
-            doubtful[doubts] = (uint32_t)i;
-            doubts += !(found | is_last_chance[i]);
+            undecided[undecided_count] = (uint32_t)i;
+            undecided_count += !(found | is_only_candidate[i]);
         }
     }
-    for (size_t i = 0; i < doubts; i++)
-        rows[doubtful[i]] = search(index, keys[doubtful[i]]);
+    for (size_t i = 0; i < undecided_count; i++)
+        rows[undecided[i]] = search(index, keys[undecided[i]]);
 }
 
 void index_find(const Index *index, const uint64_t *keys, size_t count, uint32_t *rows)
@@ -133,8 +134,9 @@ static bool is_in_arena(const Index *index, const void *memory)
     return (uintptr_t)memory - (uintptr_t)index->arena < index->arena_size;
 }
 
-/* Shards grow in turn, so the arena is given back in the order that it was taken, and what is in
- * use stays on huge pages. Only keys that crowd a few shards can outrun it. */
+/* Shards grow in turn, so the arena is released in the order that it was allocated, and the part
+ * in use stays on huge pages. The arena runs out only if the keys are concentrated in a few
+ * shards; the heap is used then. */
 static void resize(Index *index, size_t number, size_t size)
 {
     Shard *shard = &index->shards[number], old = *shard;

@@ -1,18 +1,19 @@
-/* Finds a table's rows by key. It is 256 separate hash tables, each growing by itself, so that no
- * step waits for more than a sliver to be rebuilt. A bucket is one cache line of row numbers with a
- * byte of each key. The whole key is only in the row, which is about to be read anyway. */
+/* Finds a table's rows by key. The index is 256 separate hash tables, called shards. Each grows by
+ * itself, so a step never waits for more than a small part to be rehashed. A bucket is one cache
+ * line of row numbers, with one byte of each key as a tag. The whole key is stored only in the
+ * row, which the caller is about to read anyway. */
 #pragma once
 
 #include "kernels/device.h"
 
 enum { INDEX_SHARDS = 256, BUCKET_SLOTS = 12 };
 
-/* Bytes for each row, when a shard has just grown. */
+/* The index's bytes for each row at worst, which is just after a shard has grown. */
 enum { INDEX_BYTES_PER_ROW = 10 };
 
 typedef struct Bucket {
     uint8_t tags[BUCKET_SLOTS]; /* 0 where empty */
-    uint32_t spilled;           /* how many keys went on to a later bucket */
+    uint32_t spilled;           /* how many keys overflowed into a later bucket */
     uint32_t rows[BUCKET_SLOTS];
 } Bucket;
 
@@ -34,10 +35,10 @@ typedef struct Index {
 bool index_init(Index *index, const void *rows, size_t row_bytes, size_t most_rows);
 void index_free(Index *index);
 
-/* NO_ROW for a key that is absent. Memory is asked for well before it is needed, the rows' too. */
+/* Gives NO_ROW for a key that is absent. Prefetches the buckets and the rows. */
 void index_find(const Index *index, const uint64_t *keys, size_t count, uint32_t *rows);
 
-/* Asks for the memory that adding this key will need. */
+/* Prefetches the bucket that index_add will write for this key. */
 void index_prefetch(const Index *index, uint64_t key);
 
 /* The key must be absent for `add`, with its row written, and present for `remove`. Different

@@ -4,8 +4,8 @@
 
 #include <stdlib.h>
 
-/* Room beyond the limit, which is only address space: for a batch that is larger than the limit,
- * and for a saved table that was made under a higher one. */
+/* Address space reserved beyond the memory limit: for a batch that is larger than the limit, and
+ * for a saved table that was made under a higher limit. */
 enum { SPARE_ROWS = 1 << 20, MOST_CANDIDATES = 16 << 20 };
 
 static size_t live_bytes(const Table *table)
@@ -55,7 +55,7 @@ void table_destroy(Table *table)
     free(table);
 }
 
-/* The row is live, but holds anything, and the index does not know of it. */
+/* The returned row is live, but its contents are undefined and it is not yet in the index. */
 uint32_t table_take_row(Table *table)
 {
     uint32_t row = table->vacant;

@@ -1,6 +1,6 @@
 /* The embedding table: a row of floats for each key that has been admitted, with no vocabulary and
- * no sharing of rows. Rows never move. What is in the table depends only on the keys and the clock
- * that it was given, never on row numbers, so a table that was saved and loaded goes on alike.
+ * no sharing of rows. Rows never move. The contents depend only on the keys and the clock that the
+ * table was given, never on row numbers, so saving and loading does not change later training.
  *
  * Any number of threads may find; whatever changes the table needs it alone. */
 #pragma once
@@ -12,21 +12,23 @@
 /* Follows the key in each row, if the table keeps history. */
 typedef struct RowHistory {
     uint32_t last;  /* the clock, in steps or seconds, when the row was last trained */
-    uint32_t count; /* in how many steps */
+    uint32_t count; /* the number of steps that trained the row */
 } RowHistory;
 
 typedef struct TablePolicy {
     uint64_t max_memory;
     uint64_t evict_after; /* in the clock's unit; 0 for never */
     uint32_t admit_after;
-    bool history;  /* without it, the memory limit takes the rows with the smallest first weight */
-    bool by_score; /* the limit takes the rarest of late, and not the longest unseen */
+    /* rows have a RowHistory; if not, the memory limit evicts by smallest first weight */
+    bool history;
+    bool by_score; /* the memory limit evicts by uses divided by age, not by age alone */
 } TablePolicy;
 
-/* Is told of rows before they change or go, and of new rows before they are trained. */
+/* Callbacks that run before rows are changed or removed, and before new rows are trained. The list
+ * given to `changing` may contain NO_ROW. */
 typedef struct TableWatcher TableWatcher;
 struct TableWatcher {
-    void (*changing)(TableWatcher *watcher, const uint32_t *rows, size_t count); /* NO_ROW too */
+    void (*changing)(TableWatcher *watcher, const uint32_t *rows, size_t count);
     void (*removing)(TableWatcher *watcher, uint32_t row);
     TableWatcher *next;
 };
@@ -45,7 +47,8 @@ typedef struct Table {
     TableWatcher *watchers;
 
     uint64_t clock;
-    uint32_t *candidates; /* keys that await admission: 24 bits of each, and its sightings */
+    /* keys that await admission: 24 bits of each key, and its count of uses */
+    uint32_t *candidates;
     size_t candidate_count;
     uint64_t evicted_by_age, evicted_at_limit;
 } Table;
@@ -53,7 +56,7 @@ typedef struct Table {
 Table *table_create(size_t floats, TablePolicy policy, Error *error);
 void table_destroy(Table *table);
 
-/* Comes before a change to rows that table_train has not just given. */
+/* Notifies the watchers. Call it before changing rows that table_train has not just returned. */
 void table_touch(const Table *table, const uint32_t *rows, size_t count);
 
 /* A row number that is not in use, or NO_ROW if there is no room. The caller then gives that row
@@ -65,7 +68,7 @@ void table_clear_row(const Table *table, uint32_t row, uint64_t key);
 uint32_t table_add(Table *table, uint64_t key);
 void table_remove(Table *table, uint32_t row);
 
-/* Sets the clock, and takes every row as seen just now. */
+/* Sets the clock, and treats every row as last used now. */
 void table_restamp(Table *table, uint64_t clock);
 
 void table_watch(Table *table, TableWatcher *watcher);
