@@ -1,30 +1,30 @@
-"""`make bench`. Each figure is a median of turns, taken alternately with its peer's."""
+"""`make bench`. A figure is the median of several rounds, in which we and the peer alternate."""
 
+import argparse
 import multiprocessing
 import os
 import sys
 from collections.abc import Callable
 
-from tools.bench import online, quality, reading, scaling, teams, texts, training
-from tools.bench.harness import TABLE, WORK, limits
+from tools.bench import distributed, online, quality, reading, scaling, targets, texts, training
+from tools.bench.harness import TABLE, WORK, limits, options
 
 SECTIONS: dict[str, Callable[[], None]] = {
-    "training": training.speed,
+    "targets": targets.table,
     "ranking": training.ranking,
     "memory": training.memory,
     "products": training.products,
     "serial": training.serial,
     "growth": scaling.growth,
     "formats": reading.formats,
-    "convert": reading.convert,
     "kafka": online.kafka,
     "freshness": online.freshness,
     "serving": online.serving,
     "saving": online.saving,
     "churn": online.churn,
-    "ranks": teams.ranks,
-    "traffic": teams.traffic,
-    "paddle": teams.paddle,
+    "ranks": distributed.ranks,
+    "traffic": distributed.traffic,
+    "paddle": distributed.paddle,
     "tokenizers": texts.tokenizers,
     "classify": texts.classify,
     "mrc": texts.mrc,
@@ -49,23 +49,35 @@ PEERS_ON_AVX2 = {
     "OPENBLAS_CORETYPE": "Haswell",
 }
 
-if unknown := set(sys.argv[1:]) - set(ALL):
-    sys.exit(f"there is no benchmark {unknown.pop()}; there are {', '.join(ALL)}")
+parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
+parser.add_argument("names", nargs="*", help=f"the benchmarks to run: {', '.join(ALL)}")
+parser.add_argument("--rows", nargs="+", choices=targets.TARGETS, help="some rows of `targets`")
+parser.add_argument("--rounds", type=int, default=options.rounds)
+arguments = parser.parse_args()
+names = arguments.names or list(SECTIONS)
+if unknown := set(names) - set(ALL):
+    parser.error(f"there is no benchmark {unknown.pop()}; there are {', '.join(ALL)}")
+if arguments.rows and "targets" not in names:
+    parser.error("--rows applies only to the benchmark `targets`")
+if arguments.rounds < 1:
+    parser.error("--rounds must be at least 1")
+options.rows, options.rounds = arguments.rows or [], arguments.rounds
+
 if os.environ.get("PIPELINE_ISA") == "avx2":
     os.environ.update(PEERS_ON_AVX2)
 WORK.mkdir(parents=True, exist_ok=True)
-TABLE.write_text("| job | ours | peer | ratio | of the machine's limit |\n|---|---|---|---|---|\n")
+TABLE.write_text("")
 operations, bytes_read = limits()
-print(
-    f"All click logs are synthetic. {len(os.sched_getaffinity(0))} cores, whose limits are", end=" "
-)
+print(f"{len(os.sched_getaffinity(0))} cores, whose limits are", end=" ")
 print(f"{operations / 1e9:.0f} GFLOP/s in FMAs and {bytes_read / 1e9:.1f} GB/s from memory.")
-for name in sys.argv[1:] or SECTIONS:
+for name in names:
     print(f"\n{name}", flush=True)
-    # A program's peak memory starts at its parent's, so no section may inherit another's.
+    # A child's peak memory counts its parent's, so each benchmark gets a process of its own.
     section = multiprocessing.get_context("fork").Process(target=ALL[name])
     section.start()
     section.join()
     if section.exitcode:
         sys.exit(1)
-print(f"\n{TABLE.read_text()}", end="")
+if comparisons := TABLE.read_text():
+    print("\n| job | ours | peer | ratio | of the machine's limit |\n|---|---|---|---|---|")
+    print(comparisons, end="")

@@ -1,8 +1,8 @@
-/* A bare librdkafka loop, as a benchmark's peer: it polls so many messages and does nothing else.
+/* A bare librdkafka loop, as a benchmark's peer: it polls MESSAGES messages and discards them.
  *
  *   consume BROKERS TOPIC PARTITIONS MESSAGES
  *
- * Prints messages a second, from the first one on. Its queue holds them all, so it never stalls. */
+ * Prints messages a second, from the first one on. The queue is large enough for all of them. */
 #include "pipeline/base/machine.h"
 
 #include <librdkafka/rdkafka.h>

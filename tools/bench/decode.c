@@ -54,8 +54,9 @@ static bool run(const char *path, const char *config_path, Error *error)
 int main(int count, char **words)
 {
     Error error;
-    if (count == 3 ? run(words[1], words[2], &error)
-                   : error_usage(&error, "usage: decode FILE CONFIG"))
+    if (count != 3)
+        error_usage(&error, "usage: decode FILE CONFIG");
+    else if (run(words[1], words[2], &error))
         return 0;
     log_error(&error);
     return 1;

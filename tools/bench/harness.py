@@ -6,26 +6,40 @@ import shlex
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-BUILD = Path("build")
+BUILD = Path(os.environ.get("BUILD", "build"))
+DATA = Path(os.environ.get("DATA") or "data")
 WORK = BUILD / "bench/work"
 OUTPUT = WORK / "out"
 PIPELINE = BUILD / "pipeline"
 TABLE = WORK / "table.md"
 ROWS = 4_000_000
-TURNS = 5
+REFERENCE_ROWS = 2_000_000
+
+
+@dataclass
+class Options:
+    """What the command line chose."""
+
+    rounds: int = 3
+    rows: list[str] = field(default_factory=list)
+
+
+options = Options()
 
 
 @dataclass
 class Run:
     seconds: float
+    cpu_seconds: float
     peak_bytes: int
     stdout: str
 
@@ -44,20 +58,34 @@ def run(*command: object, keep_stdout: bool = True) -> Run:
         errors.seek(0)
         if process.returncode:
             raise RuntimeError(errors.read())
-        return Run(seconds, usage.ru_maxrss * 1024, out.read())
+        return Run(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, out.read())
 
 
-def log(spelling: str = "tsv", rows: int = ROWS, ids: int = 0) -> Path:
-    """A log in Criteo's layout, made once and kept. `ids` bounds each field's values."""
-    path = WORK / f"{rows}_{ids}.{spelling}"
+def cached(name: str, command: Callable[[str], str]) -> Path:
+    """A file that is made on first use and kept. `command` gives the shell line that writes it."""
+    path, draft = WORK / name, WORK / f"draft.{name}"
     if not path.exists():
-        respell = "cat" if spelling == "tsv" else f"{BUILD}/bench/respell {spelling}"
-        draft = shlex.quote(f"{path}.draft")
-        synth = f"{PIPELINE} synth --rows {rows} --ids {ids}"
-        run("bash", "-o", "pipefail", "-c", f"{synth} | {respell} >{draft}")
-        os.rename(f"{path}.draft", path)
+        run("bash", "-o", "pipefail", "-c", command(shlex.quote(str(draft))))
+        draft.rename(path)
         os.sync()
     return path
+
+
+def synthetic_log(format: str = "tsv", rows: int = ROWS, ids: int = 0) -> Path:
+    """A log from `pipeline synth`, in Criteo's layout. `ids` bounds each field's values."""
+    convert = "cat" if format == "tsv" else f"{BUILD}/bench/respell {format}"
+    synth = f"{PIPELINE} synth --rows {rows} --ids {ids}"
+    return cached(f"{rows}_{ids}.{format}", lambda path: f"{synth} | {convert} >{path}")
+
+
+def reference_log(format: str = "tsv") -> Path:
+    """The log that click_log.py grows from Criteo's sample, as `tsv`, `vw` or `arrays`."""
+    if format == "arrays":
+        convert = f"{BUILD}/bench/respell arrays <{reference_log()}"
+        return cached("reference.arrays", lambda path: f"{convert} >{path}")
+    sample = str(DATA / "ctr/criteo_raw.tsv.gz")
+    grow = shlex.join([sys.executable, "-m", "tools.bench.click_log", sample, str(REFERENCE_ROWS)])
+    return cached(f"reference.{format}", lambda path: f"{grow} {path}")
 
 
 def job(*settings: str, config: str = "conf/ctr.conf") -> list[str]:
@@ -80,8 +108,9 @@ def rows_per_second(*settings: str) -> float:
     return float(summary()["examples"] / seconds)
 
 
-def alternate(*contenders: Callable[[], float], turns: int = TURNS) -> list[float]:
-    rounds = [[contender() for contender in contenders] for _ in range(turns)]
+def alternate(*measures: Callable[[], float]) -> list[float]:
+    """Runs the measures one after another, in each of several rounds. Returns their medians."""
+    rounds = [[measure() for measure in measures] for _ in range(options.rounds)]
     return [statistics.median(results) for results in zip(*rounds, strict=True)]
 
 
@@ -105,8 +134,8 @@ def of_bandwidth(bytes_read: float, threads: int = 0) -> str:
     return f"{bytes_read / limits(threads)[1]:.0%} memory"
 
 
-def products_share(rate: float, unit: str = "examples") -> str:
-    """What the last job's products would take of the peak, at this many of its units a second."""
+def gemm_share(rate: float, unit: str = "examples") -> str:
+    """The share of the FMA peak that the last job's GEMMs take, at `rate` units a second."""
     return of_peak(rate * summary()["cpu"]["operations"] / summary()[unit])
 
 

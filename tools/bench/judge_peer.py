@@ -21,7 +21,7 @@ TEXT_COLUMNS = "sentence", "#1 String", "#2 String"
 
 
 def outputs(model: Any, tokenizer: Any, windows: list[Window]) -> Iterator[tuple[Window, Any]]:
-    """In order of length, so that little is padded."""
+    """Runs the windows in order of length, so that little is padded."""
     windows = sorted(windows, key=lambda window: len(window["input_ids"]))
     names = ["input_ids"] + ["token_type_ids"] * (model.config.model_type == "bert")
     for first in range(0, len(windows), BATCH):
@@ -49,7 +49,7 @@ def classify(folder: str, tokenizer: Any, text: str) -> dict[str, Any]:
 
 
 def cut_windows(tokenizer: Any, question: dict[str, Any], context: str) -> list[Window]:
-    """As BERT's run_squad.py cuts them. A span may start where its window is most central."""
+    """Cuts windows as BERT's run_squad.py does. A span starts in its most central window."""
     asked = tokenizer(question["question"], add_special_tokens=False).input_ids[:QUESTION]
     passage = tokenizer(context, add_special_tokens=False, return_offsets_mapping=True)
     count, room = len(passage.input_ids), WINDOW - len(asked) - 3

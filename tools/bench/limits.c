@@ -1,4 +1,4 @@
-/* What this machine can do at best on so many threads.
+/* Measures the machine's peak arithmetic and memory bandwidth on a number of threads.
  *
  *   limits THREADS
  *
@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TURNS = 15, CHAINS = 12, ROUNDS = 1 << 22, TILE_BYTES = 4 << 20, TILES = 128 };
+enum { REPEATS = 15, CHAINS = 12, ROUNDS = 1 << 22, TILE_BYTES = 4 << 20, TILES = 128 };
 
 /* Enough independent chains to hide an FMA's latency. */
 #define SPIN(lanes, ...)                                                          \
@@ -25,7 +25,7 @@ enum { TURNS = 15, CHAINS = 12, ROUNDS = 1 << 22, TILE_BYTES = 4 << 20, TILES = 
 #ifdef __x86_64__
 #define FMA __asm__ volatile("vfmadd231ps %1, %1, %0" : "+v"(sums[i]) : "v"(x))
 
-/* A product and a sum stand in for an FMA. */
+/* A multiplication and an addition count as one FMA. */
 static void spin_portable(void *job, size_t tile, int thread)
 {
     SPIN(4, __asm__ volatile("mulps %1, %0\naddps %1, %0" : "+x"(sums[i]) : "x"(x)))
@@ -61,7 +61,7 @@ static void scan(void *memory, size_t tile, int thread)
 static double best_seconds(ThreadPool *pool, size_t tiles, PoolTile *run, void *job)
 {
     double best = 1e9;
-    for (int turn = 0; turn < TURNS; turn++) {
+    for (int repeat = 0; repeat < REPEATS; repeat++) {
         double start = clock_seconds();
         thread_pool_run(pool, tiles, run, job);
         double seconds = clock_seconds() - start;

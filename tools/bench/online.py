@@ -1,4 +1,4 @@
-"""Training from Kafka, publishing, serving, and a table that lives for months."""
+"""Training from Kafka, publishing, serving, and a table whose ids keep changing."""
 
 import json
 import random
@@ -23,11 +23,11 @@ from tools.bench.harness import (
     alternate,
     compare,
     job,
-    log,
     report,
     report_delays,
     run,
     summary,
+    synthetic_log,
     train,
 )
 from tools.kafka.cluster import Cluster
@@ -50,11 +50,11 @@ def steady_rate(*settings: str) -> float:
 
 
 def kafka() -> None:
-    """The mock keeps 5 MB of a partition, hence so many. It shares its client's cores."""
+    """The mock cluster, on our cores, keeps only 5 MB of a partition, so the topic has many."""
     partitions, rows = 64, 983_040
     with Cluster(BUILD) as cluster:
         cluster.ask(f"topic clicks {partitions}")
-        cluster.ask(f"feed clicks {partitions} 0 {log(rows=rows)}")
+        cluster.ask(f"feed clicks {partitions} 0 {synthetic_log(rows=rows)}")
         consume = BUILD / "bench/consume", cluster.brokers, "clicks", partitions, rows
         for model in "wide_deep", "linear":
             rate = partial(
@@ -62,7 +62,7 @@ def kafka() -> None:
             )
             ours, file, bare = alternate(
                 partial(rate, f"data.train={cluster.address('clicks')}"),
-                partial(rate, f"data.train={log(rows=rows)}"),
+                partial(rate, f"data.train={synthetic_log(rows=rows)}"),
                 lambda: float(run(*consume).stdout),
             )
             compare(
@@ -75,28 +75,28 @@ def kafka() -> None:
 
 @contextmanager
 def running(*command: object, until: str) -> Iterator[str]:
-    """Gives the program's log, up to the line that has this text."""
+    """Starts the program, and yields its log up to the first line that contains `until`."""
     with subprocess.Popen(
         [str(word) for word in command], stderr=subprocess.PIPE, text=True
     ) as process:
         assert process.stderr
         try:
-            said = ""
-            while until not in said:
+            log = ""
+            while until not in log:
                 if not (line := process.stderr.readline()):
-                    raise RuntimeError(said)
-                said += line
-            yield said
+                    raise RuntimeError(log)
+                log += line
+            yield log
         finally:
             process.terminate()
             process.communicate()
 
 
 class Client:
-    """Just enough HTTP, so that the client leaves the cores to the server."""
+    """A minimal HTTP client, which leaves nearly all CPU time to the server."""
 
-    def __init__(self, said: str) -> None:
-        port = int(re.findall(r"127\.0\.0\.1:(\d+)", said)[0])
+    def __init__(self, log: str) -> None:
+        port = int(re.findall(r"127\.0\.0\.1:(\d+)", log)[0])
         self.socket = socket.create_connection(("127.0.0.1", port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.sent_at = 0.0
@@ -121,7 +121,7 @@ SERVE = PIPELINE, "serve", OUTPUT, "--listen", "127.0.0.1:0"
 
 
 def watch_events(cluster: Cluster, client: Client, count: int) -> list[float]:
-    """An event is a click on a new id. Until it is served, that scores as any unknown id does."""
+    """An event is a click on a new id. The id scores as unknown until its delta is served."""
 
     def row(name: object) -> str:
         return "1" + "\t" * 14 + f"event{name}" + "\t" * 25
@@ -144,7 +144,7 @@ def watch_events(cluster: Cluster, client: Client, count: int) -> list[float]:
 def freshness() -> None:
     """With deltas every 500 ms, while 20,000 other rows a second come in."""
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    rows, done = log(rows=20_000).read_text().splitlines(), threading.Event()
+    rows, done = synthetic_log(rows=20_000).read_text().splitlines(), threading.Event()
 
     def keep_feeding(cluster: Cluster) -> None:
         while not done.wait(0.01):
@@ -158,8 +158,8 @@ def freshness() -> None:
         feeder.start()
         trainer = job(f"data.train={cluster.address('clicks')}", config="conf/ctr-kafka.conf")
         try:
-            with running(*trainer, until="training"), running(*SERVE, until="loaded") as said:
-                delays = watch_events(cluster, Client(said), 1000)
+            with running(*trainer, until="training"), running(*SERVE, until="loaded") as log:
+                delays = watch_events(cluster, Client(log), 1000)
         finally:
             done.set()
             feeder.join()
@@ -167,24 +167,24 @@ def freshness() -> None:
 
 
 def serving() -> None:
-    """Requests of 100 rows on four connections. Loading the model counts for neither."""
+    """Requests of 100 rows on four connections. Loading the model is not timed on either side."""
     rows = 1_000_000
-    train(f"data.train={log(rows=rows)}")
-    lines = log(rows=rows).read_bytes().splitlines(keepends=True)
+    train(f"data.train={synthetic_log(rows=rows)}")
+    lines = synthetic_log(rows=rows).read_bytes().splitlines(keepends=True)
     bodies = [b"".join(lines[at : at + 100]) for at in range(0, rows, 100)]
     latencies: list[float] = []
 
     def predict() -> float:
         seconds = [
             run(PIPELINE, "predict", OUTPUT, source, keep_stdout=False).seconds
-            for source in (log(rows=rows), "synth:1")
+            for source in (synthetic_log(rows=rows), "synth:1")
         ]
         return rows / (seconds[0] - seconds[1])
 
-    def serve(said: str) -> float:
+    def serve(log: str) -> float:
         waiting, start = selectors.DefaultSelector(), time.perf_counter()
         left = list(bodies)
-        for client in [Client(said) for _ in range(4)]:
+        for client in [Client(log) for _ in range(4)]:
             waiting.register(client.socket, selectors.EVENT_READ, client)
             client.send(left.pop())
         while waiting.get_map():
@@ -198,8 +198,8 @@ def serving() -> None:
                     key.data.socket.close()
         return rows / (time.perf_counter() - start)
 
-    with running(*SERVE, until="loaded") as said:
-        ours, theirs = alternate(partial(serve, said), predict)
+    with running(*SERVE, until="loaded") as log:
+        ours, theirs = alternate(partial(serve, log), predict)
     compare("wide_deep, 100 rows a request", ours, "predict", theirs)
     report_delays("latency", latencies)
 
@@ -219,7 +219,7 @@ def saving() -> None:
 
 
 def churn() -> None:
-    """A hundred million rows whose rare ids keep changing. Generating them takes its share."""
+    """A hundred million rows whose rare ids keep changing. The time includes generating them."""
     limit, steps = 256, 100_000_000 // 256
     settings = "data.train=synth:100M,churn=1M", "model.type=linear", f"table.max_memory={limit}M"
     peak = train(*settings, f"train.log_every={steps // 10 + 1}").peak_bytes

@@ -107,7 +107,7 @@ def squad_finetune() -> None:
 
 
 def long_documents() -> None:
-    """ERNIE-Doc from MiniLM's weights. Batches are alike whatever the documents' length."""
+    """ERNIE-Doc from MiniLM's weights. A batch's size does not depend on the documents' length."""
     settings = [f"model.init={MINILM}", "model.memory=128", "data.dev=", "train.batch_size=4"]
     settings += ["data.max_seq_len=256", "data.doc_stride=192", "data.max_query_length=32"]
     settings += ["train.learning_rate=2e-4", "train.log_every=160", "train.epochs=3"]
@@ -116,8 +116,8 @@ def long_documents() -> None:
         done = run(
             PIPELINE, *job("mrc-ernie-doc", name, *settings, data, f"train.max_steps={steps}")
         )
-        course = " ".join(f"{loss:.2f}" for loss in losses(name))
-        report(name, f"{done.peak_bytes / 1e6:,.0f} MB, loss {course}")
+        curve = " ".join(f"{loss:.2f}" for loss in losses(name))
+        report(name, f"{done.peak_bytes / 1e6:,.0f} MB, loss {curve}")
 
 
 def paddle_transformer() -> None:

@@ -1,6 +1,6 @@
 """DeepFM and DCN V2 in DeepCTR-Torch and FuxiCTR, as a benchmark's peers. Prints rows a second.
 
-Like torch_peer.py they only train, on ids that lie numbered in memory. They also get fused Adam and
+Like torch_peer.py they only train, on encoded ids in memory. They also get fused Adam and
 no regulariser. FuxiCTR's package lacks its models, so those are put together from its layers.
 """
 
@@ -14,7 +14,7 @@ from unittest.mock import MagicMock
 import torch
 from torch import Tensor, nn
 
-# These serve only for preprocessing, and for a look at the network for a newer version.
+# The libraries import these modules only for preprocessing and for their online version check.
 for unused in "fuxictr.preprocess", "fuxictr.preprocess.tokenizer", "h5py", "polars", "requests":
     sys.modules[unused] = MagicMock()
 

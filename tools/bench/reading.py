@@ -1,5 +1,6 @@
-"""One thread's decoding of each format, beside pyarrow and Vowpal Wabbit; and converted data."""
+"""One thread's decoding of each format, beside pyarrow and Vowpal Wabbit."""
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -7,34 +8,31 @@ from pathlib import Path
 
 from tools.bench.harness import (
     BUILD,
-    PIPELINE,
     WORK,
     alternate,
     compare,
-    log,
     of_bandwidth,
-    rows_per_second,
     run,
-    summary,
+    synthetic_log,
 )
-from tools.bench.training import VOWPAL_WABBIT
 
 ROWS = 500_000
+VOWPAL_WABBIT = sys.executable, "-m", "vowpalwabbit", "--quiet"
 FIELDS = {
     "vw": "[fields]\nclick = label\nI1..I13 = number\nc = categories\n",
     "libsvm": "[fields]\nclick = label\nfeatures = categories\n",
 }
 
 
-def ours(spelling: str, path: Path) -> float:
+def ours(format: str, path: Path) -> float:
     config = Path("conf/ctr.conf")
-    if spelling in FIELDS:
-        (config := WORK / "fields.conf").write_text(FIELDS[spelling])
+    if format in FIELDS:
+        (config := WORK / "fields.conf").write_text(FIELDS[format])
     return float(run(BUILD / "bench/decode", path, config).stdout)
 
 
 def pyarrow_reads(separator: str | None, path: Path) -> float:
-    """From memory, on one thread. With no separator it is JSON."""
+    """From memory, on one thread. A file without a separator is JSON Lines."""
     from pyarrow import BufferReader, csv, json
 
     content = path.read_bytes()
@@ -48,7 +46,7 @@ def pyarrow_reads(separator: str | None, path: Path) -> float:
 
 
 def vowpal_wabbit_reads(path: Path) -> float:
-    """It learns nothing, and its start is not counted. Other formats get the bar that it needs."""
+    """Vowpal Wabbit only parses, and its start is not timed. It needs a `|` after the label."""
     if path.suffix != ".vw":
         barred = (line.replace(b" ", b" | ", 1) for line in path.read_bytes().splitlines(True))
         (path := WORK / "barred").write_bytes(b"".join(barred).replace(b"click:", b""))
@@ -64,25 +62,10 @@ def formats() -> None:
         "jsonl": partial(pyarrow_reads, None),
         **dict.fromkeys(["vw", "libsvm", "libffm", "slot"], vowpal_wabbit_reads),
     }
-    for spelling, peer in peers.items():
-        path = log(spelling, ROWS)
-        speeds = alternate(partial(ours, spelling, path), partial(peer, path))
+    for format, peer in peers.items():
+        path = synthetic_log(format, ROWS)
+        speeds = alternate(partial(ours, format, path), partial(peer, path))
         name = "Vowpal Wabbit" if peer is vowpal_wabbit_reads else "pyarrow"
         compare(
-            spelling, speeds[0], name, speeds[1], "MB/s", of_bandwidth(speeds[0] * 1e6, threads=1)
+            format, speeds[0], name, speeds[1], "MB/s", of_bandwidth(speeds[0] * 1e6, threads=1)
         )
-
-
-def convert() -> None:
-    converted = WORK / "log.recordio"
-    run(PIPELINE, "convert", "-c", "conf/ctr.conf", f"data.train={log()}", converted)
-    speeds = alternate(
-        *(
-            partial(rows_per_second, f"data.train={path}", "model.type=linear")
-            for path in (converted, log())
-        )
-    )
-    converted.unlink()
-    compare(
-        f"linear, {summary()['examples']:,} rows of recordio", speeds[0], "from text", speeds[1]
-    )

@@ -14,7 +14,7 @@
 
 enum { FIRST_ID = 14, CELLS = 40 };
 
-typedef void Spelling(char *const *cells);
+typedef void WriteRow(char *const *cells);
 
 static const char *prefix_of(int cell)
 {
@@ -31,14 +31,14 @@ static unsigned long id_of(const char *cell)
     return strtoul(cell, NULL, 16);
 }
 
-static void spell_csv(char *const *cells)
+static void write_csv(char *const *cells)
 {
     for (int i = 0; i < CELLS; i++)
         printf("%s%s", i ? "," : "", cells[i]);
     putchar('\n');
 }
 
-static void spell_jsonl(char *const *cells)
+static void write_jsonl(char *const *cells)
 {
     printf("{\"click\":%s", cells[0]);
     for (int i = 1; i < CELLS; i++)
@@ -48,7 +48,7 @@ static void spell_jsonl(char *const *cells)
     puts("}");
 }
 
-static void spell_multislot(char *const *cells)
+static void write_multislot(char *const *cells)
 {
     printf("1 %s", cells[0]);
     for (int i = 1; i < CELLS; i++)
@@ -56,7 +56,7 @@ static void spell_multislot(char *const *cells)
     putchar('\n');
 }
 
-static void spell_slot(char *const *cells)
+static void write_slot(char *const *cells)
 {
     printf("click:%s", cells[0]);
     for (int i = 1; i < CELLS; i++)
@@ -66,8 +66,8 @@ static void spell_slot(char *const *cells)
     putchar('\n');
 }
 
-/* As Vowpal Wabbit's own Criteo example has it: the counts in one namespace, the ids in another. */
-static void spell_vw(char *const *cells)
+/* The counts are in one namespace and the ids in another, as in Vowpal Wabbit's Criteo example. */
+static void write_vw(char *const *cells)
 {
     printf("%s |i", *cells[0] == '1' ? "1" : "-1");
     for (int i = 1; i < FIRST_ID; i++)
@@ -80,7 +80,7 @@ static void spell_vw(char *const *cells)
     putchar('\n');
 }
 
-static void spell_sparse(char *const *cells, bool with_fields)
+static void write_sparse(char *const *cells, bool with_fields)
 {
     printf("%s", cells[0]);
     for (int i = 1; i < CELLS; i++) {
@@ -95,17 +95,17 @@ static void spell_sparse(char *const *cells, bool with_fields)
     putchar('\n');
 }
 
-static void spell_libsvm(char *const *cells)
+static void write_libsvm(char *const *cells)
 {
-    spell_sparse(cells, false);
+    write_sparse(cells, false);
 }
 
-static void spell_libffm(char *const *cells)
+static void write_libffm(char *const *cells)
 {
-    spell_sparse(cells, true);
+    write_sparse(cells, true);
 }
 
-static void spell_arrays(char *const *cells)
+static void write_arrays(char *const *cells)
 {
     static Table *numbering;
     Error error;
@@ -126,28 +126,28 @@ static void spell_arrays(char *const *cells)
     fwrite(rows, sizeof rows, 1, stdout);
 }
 
-static Spelling *spelling_of(const char *name)
+static WriteRow *writer_of(const char *name)
 {
     static const struct {
         const char *name;
-        Spelling *spell;
-    } SPELLINGS[] = {
-        {"csv", spell_csv},       {"jsonl", spell_jsonl},  {"multislot", spell_multislot},
-        {"slot", spell_slot},     {"vw", spell_vw},        {"libsvm", spell_libsvm},
-        {"libffm", spell_libffm}, {"arrays", spell_arrays}};
-    for (size_t i = 0; i < COUNT_OF(SPELLINGS); i++)
-        if (!strcmp(name, SPELLINGS[i].name))
-            return SPELLINGS[i].spell;
+        WriteRow *write_row;
+    } WRITERS[] = {
+        {"csv", write_csv},       {"jsonl", write_jsonl},  {"multislot", write_multislot},
+        {"slot", write_slot},     {"vw", write_vw},        {"libsvm", write_libsvm},
+        {"libffm", write_libffm}, {"arrays", write_arrays}};
+    for (size_t i = 0; i < COUNT_OF(WRITERS); i++)
+        if (!strcmp(name, WRITERS[i].name))
+            return WRITERS[i].write_row;
     return NULL;
 }
 
 int main(int count, char **words)
 {
-    Spelling *spell = count == 2 ? spelling_of(words[1]) : NULL;
-    if (!spell)
+    WriteRow *write_row = count == 2 ? writer_of(words[1]) : NULL;
+    if (!write_row)
         return fputs("usage: respell FORMAT <criteo.tsv\n", stderr), 2;
     char line[1024], *cells[CELLS];
-    for (char *rest; (rest = fgets(line, sizeof line, stdin)); spell(cells))
+    for (char *rest; (rest = fgets(line, sizeof line, stdin)); write_row(cells))
         for (int i = 0; i < CELLS; i++)
             if (!(cells[i] = strsep(&rest, "\t\n")))
                 return fputs("respell: a row has fewer than 40 cells\n", stderr), 1;

@@ -1,4 +1,4 @@
-# BENCH picks some of them: make bench BENCH='training formats'
+# BENCH names the benchmarks to run, and their options: make bench BENCH='targets --rounds 5'
 BENCH ?=
 BENCH_PROGRAMS := $(patsubst tools/bench/%.c,$(BUILD)/bench/%,$(wildcard tools/bench/*.c))
 
@@ -7,7 +7,7 @@ $(BUILD)/bench/%: $(BUILD)/objects/tools/bench/%.o $(CORE)
 	$(LINK)
 
 bench: all $(BENCH_PROGRAMS) $(BUILD)/mock-cluster
-	$(PEERS) -m tools.bench $(BENCH)
+	BUILD=$(BUILD) $(PEERS) -m tools.bench $(BENCH)
 
 test-programs: $(BENCH_PROGRAMS)
 .PHONY: bench

@@ -1,16 +1,16 @@
 """How CPU time and peak memory grow when one measure of a job grows tenfold."""
 
-import resource
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from tools.bench.harness import OUTPUT, WORK, job, log, report, run
+from tools.bench.harness import OUTPUT, WORK, job, report, run, synthetic_log
 
 FOLDER = WORK / "scaling"
 FIELDS = "[fields]\nclick = label\ntags = categories\n"
 
-# Twice the job's growth, for caches and noise. Quadratic work would come near 100.
+# A cost may grow twice as much as the job, which allows for caches and noise. A quadratic cost
+# would grow about 100 times.
 MOST_GROWTH = 20
 
 # The commands of one job, which are run in turn.
@@ -18,7 +18,7 @@ Commands = list[list[str]]
 
 
 def write(name: str, pieces: Iterable[str]) -> Path:
-    """Piece by piece, since a program's peak memory starts at its parent's."""
+    """Writes piece by piece, because a child's peak memory counts this process's."""
     path = FOLDER / name
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w") as file:
@@ -27,17 +27,19 @@ def write(name: str, pieces: Iterable[str]) -> Path:
 
 
 def command(fields: str, *settings: str) -> list[str]:
-    """Arithmetic gets one thread, so that none is counted for spinning."""
+    """The job gets one compute thread, so that no CPU time goes to spinning."""
     config = write("job.conf", [fields])
     return job("job.threads=1", "model.hidden=8", *settings, config=str(config))
 
 
 def rows(count: int) -> Commands:
-    return [job("job.threads=1", "model.hidden=8", f"data.train={log(rows=count, ids=1000)}")]
+    return [
+        job("job.threads=1", "model.hidden=8", f"data.train={synthetic_log(rows=count, ids=1000)}")
+    ]
 
 
 def ids(count: int) -> Commands:
-    """Each is seen once, ten to a row."""
+    """Each id occurs once, and a row has ten."""
     tags = (" ".join(map(str, range(at, at + 10))) for at in range(0, count, 10))
     data = write("ids.tsv", (f"{at % 2}\t{row}\n" for at, row in enumerate(tags)))
     return [command(FIELDS, f"data.train={data}")]
@@ -55,7 +57,7 @@ def fields(count: int) -> Commands:
 
 
 def files(count: int) -> Commands:
-    """Each is listed by name. The job stops and resumes within a shuffle window of them all."""
+    """Each file is listed by name. The job stops and resumes in a shuffle window that spans all."""
     paths = (write(f"days/{at}", [f"{at % 2}\t{at % 100}\n"]) for at in range(count))
     listed = "[data]\n" + "".join(f"train = {path}\n" for path in paths)
     whole = command(FIELDS + listed, "train.shuffle=true")
@@ -63,26 +65,20 @@ def files(count: int) -> Commands:
 
 
 def line(size: int) -> Commands:
-    """Two such lines, through a pipe."""
+    """Two lines of this size, read through a pipe."""
     words = "tag1 tag2 " * 100
     pieces = ["1\t", *[words] * (size // len(words)), "\n"]
     return [command(FIELDS, f"data.train=pipe:cat {write('lines.tsv', pieces * 2)}")]
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def cost_once(commands: Commands) -> tuple[float, float]:
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    before = cpu_seconds()
-    peak = max(run(*words).peak_bytes for words in commands)
-    return cpu_seconds() - before, peak / 1e6
+    runs = [run(*words) for words in commands]
+    return sum(each.cpu_seconds for each in runs), max(each.peak_bytes for each in runs) / 1e6
 
 
 def cost(commands: Commands) -> tuple[float, float]:
-    """In seconds of CPU, and megabytes: the middle one of three runs."""
+    """CPU seconds and megabytes of the median run of three."""
     return sorted(cost_once(commands) for _ in range(3))[1]
 
 

@@ -29,7 +29,7 @@ class Translator(torch.nn.Module):
         torch.nn.init.normal_(self.source.weight, std=width**-0.5)
         if config["share_embeddings"]:
             self.target.weight = self.output.weight = self.source.weight
-        self.places = torch.nn.Parameter(torch.randn(1024, width), requires_grad=False)
+        self.positions = torch.nn.Parameter(torch.randn(1024, width), requires_grad=False)
         self.dropout = torch.nn.Dropout(dropout)
         self.body = torch.nn.Transformer(
             width,
@@ -42,17 +42,15 @@ class Translator(torch.nn.Module):
             norm_first=config["normalize_before"],
         )
         self.smoothing = 0 if config["paddle_parity"] else 0.1
-        for layer in [
-            *self.body.encoder.layers,
-            *self.body.decoder.layers,
-        ]:  # drop only where we do
+        # The peer applies dropout only where our model does.
+        for layer in [*self.body.encoder.layers, *self.body.decoder.layers]:
             layer.dropout.p = 0
             for attention in layer.self_attn, getattr(layer, "multihead_attn", layer.self_attn):
                 attention.dropout = dropout if config["paddle_parity"] else 0
 
     def embed(self, table: torch.nn.Embedding, ids: torch.Tensor) -> Any:
         return self.dropout(
-            table(ids) * math.sqrt(table.embedding_dim) + self.places[: ids.shape[1]]
+            table(ids) * math.sqrt(table.embedding_dim) + self.positions[: ids.shape[1]]
         )
 
     def forward(
@@ -107,15 +105,17 @@ def encoder_batch(windows: list[Window], config: dict[str, Any]) -> Batch:
 
 
 def cut_batches(windows: list[Window], by_tokens: bool, grouped: bool) -> list[list[Window]]:
-    """Each is as large as our first."""
+    """Each batch is as large as our first batch, in windows or in tokens."""
 
     def size(window: Window) -> int:
         return max(window["segments"].count(0), window["segments"].count(1) - 1) if by_tokens else 1
 
     most = sum(size(window) for window in windows if window["step"] == 1)
     random.shuffle(windows)
-    if grouped:
-        windows.sort(key=lambda window: size(window) if by_tokens else len(window["ids"]))
+    if grouped and by_tokens:
+        windows.sort(key=lambda window: (window["segments"].count(1), len(window["ids"])))
+    elif grouped:
+        windows.sort(key=lambda window: len(window["ids"]))
     ends = itertools.accumulate(map(size, windows))
     batches = [
         [window for window, _ in group]
@@ -144,7 +144,7 @@ def main() -> None:
     parser.add_argument("windows", type=Path)
     parser.add_argument("model", type=Path)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--grouped", action="store_true", help="batches of like length")
+    parser.add_argument("--grouped", action="store_true", help="batches of similar length")
     parser.add_argument("--steps", type=int, help="all of the epochs, if it is not given")
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument(
@@ -187,7 +187,7 @@ def main() -> None:
         optimizer,
         lambda step: min((step + 1) / warmup, (len(batches) - step) / (len(batches) - warmup)),
     )
-    for _ in range(1 + on_gpu):  # a GPU has first to see each shape
+    for _ in range(1 + on_gpu):  # on a GPU, a first pass warms up every shape
         for step, batch in enumerate(batches):
             with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu):
                 loss = loss_of(batch)

@@ -7,22 +7,24 @@ import shutil
 import statistics
 import sys
 import time
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tools.bench.harness import (
+    DATA,
     OUTPUT,
     PIPELINE,
     WORK,
     alternate,
     compare,
+    gemm_share,
     of_bandwidth,
-    products_share,
     report,
     run,
 )
 
-TEXT = Path(os.environ.get("DATA") or "data", "text")
+TEXT = DATA / "text"
 UNCASED = TEXT / "vocab/bert-base-uncased"
 WINDOWS = WORK / "windows.jsonl"
 WARMING_STEPS = 3
@@ -63,94 +65,92 @@ def tokenizers() -> None:
         return len("\n".join(lines[::4]).encode()) / (time.perf_counter() - start) / 1e3
 
     for folder in peers:
-        mine, peer = alternate(partial(ours, folder), partial(theirs, folder), turns=3)
+        mine, peer = alternate(partial(ours, folder), partial(theirs, folder))
         compare(folder.name, mine, "tokenizers", peer, "kB/s", of_bandwidth(mine * 1e3, threads=1))
 
 
-def race(
-    what: str, config: str, settings: list[str], steps: int, peers: dict[str, list[str]]
-) -> None:
-    """Both sides leave out their first steps. We read raw text meanwhile, and the peer does not."""
-    job = ["-c", f"conf/{config}.conf", "job.device=cpu", "data.dev=", "train.average=1", *settings]
-    WINDOWS.write_text(run(PIPELINE, "inspect", *job, "-n", 30_000).stdout)
-    peaks: dict[str, list[int]] = {name: [] for name in ("ours", *peers)}
+@dataclass
+class TextJob:
+    name: str
+    config: str
+    settings: list[str]
+    steps: int
 
-    def ours() -> float:
-        shutil.rmtree(OUTPUT, ignore_errors=True)
-        done = run(
-            PIPELINE,
-            *job,
-            f"job.output={OUTPUT}",
-            f"train.max_steps={steps}",
-            f"train.log_every={WARMING_STEPS}",
-        )
-        peaks["ours"].append(done.peak_bytes)
-        events = [json.loads(line) for line in (OUTPUT / "metrics.jsonl").read_text().splitlines()]
-        return float(statistics.harmonic_mean([event["tokens_per_second"] for event in events[1:]]))
 
-    def theirs(name: str) -> float:
-        done = run(
-            sys.executable,
-            "tools/bench/text_peer.py",
-            WINDOWS,
-            OUTPUT / "model",
-            f"--steps={steps}",
-            *peers[name],
-        )
-        peaks[name].append(done.peak_bytes)
-        return float(json.loads(done.stdout)["tokens_per_second"])
-
-    mine, *others = alternate(ours, *(partial(theirs, name) for name in peers), turns=3)
-    for name, peer in zip(peers, others, strict=True):
-        compare(what, mine, name, peer, "tokens/s", products_share(mine, "tokens"))
-        compare(
-            f"{what}: peak memory", max(peaks["ours"]) / 1e6, name, max(peaks[name]) / 1e6, "MB"
-        )
+@dataclass
+class Cost:
+    tokens_per_second: float
+    peak_bytes: int
 
 
 def encoder(width: int) -> list[str]:
-    return [
-        f"model.tokenizer={UNCASED}",
-        "model.layers=6",
-        f"model.width={width}",
-        "model.heads=12",
-    ]
+    shape = ["model.layers=6", f"model.width={width}", "model.heads=12"]
+    return [f"model.tokenizer={UNCASED}", *shape]
+
+
+SST2 = f"data.train={TEXT}/sst2/train.tsv.gz"
+SQUAD = f"data.train={TEXT}/squad/dev-v1.1.json.gz"
+MULTI30K = [
+    f"data.train={TEXT}/multi30k/tok/train.lc.norm.tok.en.gz",
+    f"data.train_target={TEXT}/multi30k/tok/train.lc.norm.tok.de.gz",
+    "train.batch_tokens=4096",
+    "train.group_by_length=true",
+    "train.shuffle=true",
+]
+SST2_MINILM = TextJob("SST-2, width 384", "classify", [SST2, *encoder(384)], 36)
+SST2_DISTILBERT = TextJob("SST-2, width 768", "classify", [SST2, *encoder(768)], 18)
+SQUAD_MINILM = TextJob("SQuAD, width 384", "mrc", [SQUAD, *encoder(384)], 12)
+MULTI30K_SMALL = TextJob("Multi30k, wmt.conf", "wmt", MULTI30K, 12)
+MULTI30K_BASE = TextJob("Multi30k, paddle/wmt16.conf", "paddle/wmt16", MULTI30K, 6)
+
+
+def measure(job: TextJob, peers: list[list[str]]) -> list[Cost]:
+    """Our cost, then that of text_peer.py with each list of flags. Neither side's start or first
+    steps are timed. We read raw text while we train, and the peer gets it tokenized."""
+    config = "-c", f"conf/{job.config}.conf"
+    settings = *config, "job.device=cpu", "data.dev=", "train.average=1", *job.settings
+    WINDOWS.write_text(run(PIPELINE, "inspect", *settings, "-n", 30_000).stdout)
+    peaks = [0] * (1 + len(peers))
+
+    def ours() -> float:
+        shutil.rmtree(OUTPUT, ignore_errors=True)
+        steps = f"train.max_steps={job.steps}", f"train.log_every={WARMING_STEPS}"
+        done = run(PIPELINE, *settings, f"job.output={OUTPUT}", *steps)
+        peaks[0] = max(peaks[0], done.peak_bytes)
+        events = [json.loads(line) for line in (OUTPUT / "metrics.jsonl").read_text().splitlines()]
+        return float(statistics.harmonic_mean([event["tokens_per_second"] for event in events[1:]]))
+
+    def theirs(index: int, flags: list[str]) -> float:
+        script = "tools/bench/text_peer.py", WINDOWS, OUTPUT / "model"
+        done = run(sys.executable, *script, f"--steps={job.steps}", *flags)
+        peaks[index] = max(peaks[index], done.peak_bytes)
+        return float(json.loads(done.stdout)["tokens_per_second"])
+
+    rates = alternate(ours, *(partial(theirs, *peer) for peer in enumerate(peers, 1)))
+    return [Cost(rate, peak) for rate, peak in zip(rates, peaks, strict=True)]
+
+
+def compare_jobs(jobs: list[TextJob], peers: dict[str, list[str]]) -> None:
+    if not has_data():
+        return
+    for job in jobs:
+        ours, *others = measure(job, list(peers.values()))
+        rate = ours.tokens_per_second
+        for name, peer in zip(peers, others, strict=True):
+            share = gemm_share(rate, "tokens")
+            compare(job.name, rate, name, peer.tokens_per_second, "tokens/s", share)
+            memory = f"{job.name}: peak memory"
+            compare(memory, ours.peak_bytes / 1e6, name, peer.peak_bytes / 1e6, "MB")
 
 
 def classify() -> None:
     peers = {"transformers, grouped": ["--grouped"], "transformers, padded": []}
-    for width, steps in {384: 36, 768: 18}.items() if has_data() else []:
-        race(
-            f"SST-2, width {width}",
-            "classify",
-            [f"data.train={TEXT}/sst2/train.tsv.gz", *encoder(width)],
-            steps,
-            peers,
-        )
+    compare_jobs([SST2_MINILM, SST2_DISTILBERT], peers)
 
 
 def mrc() -> None:
-    if has_data():
-        settings = [f"data.train={TEXT}/squad/dev-v1.1.json.gz", *encoder(384)]
-        race("SQuAD, width 384", "mrc", settings, 12, {"transformers, grouped": ["--grouped"]})
+    compare_jobs([SQUAD_MINILM], {"transformers, grouped": ["--grouped"]})
 
 
 def translate() -> None:
-    files = [
-        f"data.{key}={TEXT}/multi30k/tok/train.lc.norm.tok.{language}.gz"
-        for key, language in {"train": "en", "train_target": "de"}.items()
-    ]
-    settings = [
-        *files,
-        "train.batch_tokens=4096",
-        "train.group_by_length=true",
-        "train.shuffle=true",
-    ]
-    for config, steps in {"wmt": 15, "paddle/wmt16": 6}.items() if has_data() else []:
-        race(
-            f"Multi30k, {config}.conf",
-            config,
-            settings,
-            steps,
-            {"torch.nn, grouped": ["--grouped"]},
-        )
+    compare_jobs([MULTI30K_SMALL, MULTI30K_BASE], {"torch.nn, grouped": ["--grouped"]})

@@ -16,10 +16,10 @@ from tools.bench.harness import (
     alternate,
     compare,
     job,
-    log,
     report,
     run,
     summary,
+    synthetic_log,
 )
 
 WIDE = "model.embedding_dim=16", "model.hidden=400,400,400"
@@ -27,7 +27,7 @@ MPIRUN = "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"
 
 
 def ranks_rate(count: int, *settings: str) -> float:
-    """One rank is held to one core, so that its readers have no more room than those of two."""
+    """A single rank is pinned to one core, because each of two ranks also has only one core."""
     shutil.rmtree(OUTPUT, ignore_errors=True)
     core = min(os.sched_getaffinity(0))
     launcher = (*MPIRUN, count) if count > 1 else ("taskset", "-c", core)
@@ -36,8 +36,8 @@ def ranks_rate(count: int, *settings: str) -> float:
 
 
 def ranks() -> None:
-    settings = f"data.train={log(rows=500_000)}", *WIDE, "train.batch_size=2048"
-    two, one = alternate(*(partial(ranks_rate, count, *settings) for count in (2, 1)), turns=3)
+    settings = f"data.train={synthetic_log(rows=500_000)}", *WIDE, "train.batch_size=2048"
+    two, one = alternate(*(partial(ranks_rate, count, *settings) for count in (2, 1)))
     compare("2 ranks, 400,400,400, batch 2,048", two, "one rank", one)
 
 
@@ -63,7 +63,7 @@ def avazu(rows: int) -> Path:
     return path.resolve()
 
 
-def paddles_seconds(path: Path) -> float:
+def paddle_seconds(path: Path) -> float:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         endpoint = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -81,12 +81,12 @@ def paddles_seconds(path: Path) -> float:
 
 
 def paddle() -> None:
-    """A server and a trainer each. Our time is the whole job's, and Paddle's only its epochs'."""
+    """Each side has one server and one trainer. We time our whole job, and only Paddle's epochs."""
     rows = 25_000
     path, trained = avazu(rows), rows * 2 * 10
     settings = f"job.output={OUTPUT}", "job.device=cpu", "dist.mode=half_async", "--fresh"
     command = "env", f"AVAZU={path}", PIPELINE, "-c", "conf/paddle/ctr.conf", *settings
     ours, theirs = alternate(
-        lambda: trained / run(*command).seconds, lambda: trained / paddles_seconds(path), turns=3
+        lambda: trained / run(*command).seconds, lambda: trained / paddle_seconds(path)
     )
     compare("conf/paddle/ctr.conf on a server", ours, "PaddlePaddle", theirs)
