@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/device.h"
+#include "pipeline/base/random.h"
 
 #include <math.h>
 #include <string.h>
@@ -40,7 +41,36 @@ ARITHMETIC float arithmetic_squash(float x)
     return copysignf((float)(int32_t)(shifted >> 23) * 0.69314718F + (log_m + rounded_off), x);
 }
 
-ARITHMETIC void arithmetic_ftrl(const Update *update, float gradient, float *weight, float *n,
+/* The numbers in an Update's formulas, once its rates have been read from the step descriptor. */
+typedef struct UpdateValues {
+    Rule rule;
+    float rate, decay, l1, l2;
+    float beta1, beta2, epsilon, correction1, correction2;
+    float clipping; /* multiplies the gradients of a dense update */
+    bool is_skipped;
+} UpdateValues;
+
+ARITHMETIC UpdateValues arithmetic_read_update(const Update *update)
+{
+    UpdateValues values;
+    values.rule = update->rule;
+    values.rate = update->rates->rate * update->rate_factor;
+    values.decay = update->decay;
+    values.l1 = update->l1;
+    values.l2 = update->l2;
+    values.beta1 = update->beta1;
+    values.beta2 = update->beta2;
+    values.epsilon = update->rates->epsilon;
+    values.correction1 = update->rates->correction1;
+    values.correction2 = update->rates->correction2;
+    float norm = update->squares ? sqrtf((float)*update->squares) + 1e-6F : 0;
+    values.clipping = norm > update->clip ? update->clip / norm : 1;
+    values.is_skipped = (update->rule == RULE_FTRL && values.rate == 0) ||
+                        (update->loss_scale && update->loss_scale->overflowed);
+    return values;
+}
+
+ARITHMETIC void arithmetic_ftrl(const UpdateValues *update, float gradient, float *weight, float *n,
                                 float *z)
 {
     float w = *weight, before = sqrtf(*n), after = sqrtf(*n += gradient * gradient);
@@ -53,8 +83,8 @@ ARITHMETIC void arithmetic_ftrl(const Update *update, float gradient, float *wei
 
 /* `rule` is update->rule, given apart so that a caller can make it a constant. It touches only the
  * state that the rule has. */
-ARITHMETIC void arithmetic_update(Rule rule, const Update *update, float gradient, float *weight,
-                                  float *s, float *t)
+ARITHMETIC void arithmetic_update(Rule rule, const UpdateValues *update, float gradient,
+                                  float *weight, float *s, float *t)
 {
     float step = gradient += update->l2 * *weight;
     if (rule == RULE_FTRL) {
@@ -70,12 +100,6 @@ ARITHMETIC void arithmetic_update(Rule rule, const Update *update, float gradien
                (sqrtf(*t * (1 / update->correction2)) + update->epsilon);
     }
     *weight = *weight * (1 - update->rate * update->decay) - update->rate * step;
-}
-
-ARITHMETIC bool arithmetic_is_idle(const Update *update)
-{
-    return (update->rule == RULE_FTRL && update->rate == 0) ||
-           (update->loss_scale && update->loss_scale->overflowed);
 }
 
 /* Merges a batch's count, mean and squared deviations into column `at` of the moments. */
@@ -111,6 +135,12 @@ typedef struct Scored {
     uint64_t units[2];
 } Scored;
 
+ARITHMETIC float arithmetic_logistic_scale(const Logistic *logistic)
+{
+    float scale = logistic->scale * (logistic->step ? logistic->step->example_factor : 1);
+    return scale * (logistic->loss_scale ? logistic->loss_scale->scale : 1);
+}
+
 ARITHMETIC Scored arithmetic_score(float logit, float label, float weight, float scale, float kept)
 {
     const float limit = METRIC_LOGIT_LIMIT, bins = METRIC_BINS, unit = METRIC_UNIT;
@@ -138,24 +168,33 @@ ARITHMETIC Scored arithmetic_score(float logit, float label, float weight, float
     return scored;
 }
 
-/* What the gradients of an update are multiplied by. */
-ARITHMETIC float arithmetic_clipping(const Update *update)
-{
-    float norm = update->squares ? sqrtf((float)*update->squares) + 1e-6F : 0;
-    return norm > update->clip ? update->clip / norm : 1;
-}
-
 /* A macro, so that vectors can use it too. */
 #define DROPOUT_STRIDE 0x9e3779b9U
 #define DROPOUT_MIX(x) \
     ((x) ^= (x) >> 16, (x) *= 0x21f0aaadU, (x) ^= (x) >> 15, (x) *= 0x735a2d97U, (x) ^= (x) >> 15)
 
-/* What a row's draws start from. Each head of an attention has its own. */
-ARITHMETIC uint32_t arithmetic_stream(const Dropout *dropout, size_t row, uint32_t head)
+/* The seed of this site in this step: random_at, written out because CUDA cannot call it. */
+ARITHMETIC uint32_t arithmetic_dropout_seed(const Dropout *dropout)
+{
+    if (!dropout->threshold)
+        return 0;
+    uint64_t bits =
+        dropout->step->dropout_seed + ((uint64_t)dropout->site + 1) * 0x9e3779b97f4a7c15U;
+    return (uint32_t)RANDOM_MIX(bits);
+}
+
+/* The start of a row's random numbers. Each head of an attention has its own. */
+ARITHMETIC uint32_t arithmetic_seeded_stream(const Dropout *dropout, uint32_t seed, size_t row,
+                                             uint32_t head)
 {
     uint32_t bits =
-        dropout->threshold ? dropout->row_keys[row] ^ (dropout->seed + head * DROPOUT_STRIDE) : 0;
+        dropout->threshold ? dropout->row_keys[row] ^ (seed + head * DROPOUT_STRIDE) : 0;
     return DROPOUT_MIX(bits);
+}
+
+ARITHMETIC uint32_t arithmetic_stream(const Dropout *dropout, size_t row, uint32_t head)
+{
+    return arithmetic_seeded_stream(dropout, arithmetic_dropout_seed(dropout), row, head);
 }
 
 ARITHMETIC float arithmetic_dropout_scale(const Dropout *dropout)
@@ -199,7 +238,8 @@ ARITHMETIC Judged arithmetic_judge(const Softmax *softmax, size_t row, size_t cl
 {
     float weight = softmax->weights ? softmax->weights[row] : 1,
           spread = softmax->smoothing / (float)classes;
-    float scale = weight * softmax->scale * (softmax->loss_scale ? softmax->loss_scale->scale : 1);
+    float factor = softmax->scale * (softmax->step ? softmax->step->weight_factor : 1);
+    float scale = weight * factor * (softmax->loss_scale ? softmax->loss_scale->scale : 1);
     Judged judged;
     judged.weight = weight;
     judged.log_sum = found.largest + logf(found.total);

@@ -6,6 +6,7 @@
  * so an example scores the same in any batch. Any count may be zero. */
 #pragma once
 
+#include "kernels/step.h"
 #include "pipeline/base/machine.h"
 #include "pipeline/base/thread_pool.h"
 #include "pipeline/config/choices.h"
@@ -121,7 +122,8 @@ typedef struct Logistic {
     size_t rows;
     const float *logits, *labels, *weights;
     float scale;
-    const LossScale *loss_scale;    /* if set, it multiplies `scale` */
+    const StepDescriptor *step;     /* if set, its example_factor multiplies `scale` */
+    const LossScale *loss_scale;    /* if set, it multiplies `scale` too */
     float *gradients;               /* = scale * weight * (sigmoid(logit) - label); may be NULL */
     MetricAccumulator *accumulator; /* may be NULL */
 
@@ -145,8 +147,9 @@ typedef struct Logistic {
 typedef enum Rule { RULE_SGD, RULE_ADAGRAD, RULE_FTRL, RULE_ADAM } Rule;
 typedef struct Update {
     Rule rule;
-    float rate, decay, l1;
-    float beta1, beta2, epsilon, correction1, correction2;
+    const StepRates *rates; /* within a StepDescriptor: rate, epsilon and the corrections */
+    float rate_factor;      /* multiplies that rate */
+    float decay, l1, beta1, beta2;
     const LossScale *loss_scale; /* if set and it has overflowed, nothing is updated */
 
     /* If set, `update` scales the gradients down so that the root of this sum is at most `clip`. */
@@ -291,5 +294,5 @@ void cpu_squash(const Device *cpu, size_t count, const float *x, float *y);
 
 /* A plugin exports one function, under this name. It refuses any version but its own. */
 #define DEVICE_PLUGIN_ENTRY "pipeline_device_open"
-enum { DEVICE_PLUGIN_VERSION = 2 };
+enum { DEVICE_PLUGIN_VERSION = 3 };
 typedef Device *DevicePluginOpen(int version, uint32_t number, const char *precision, Error *error);

@@ -2,12 +2,17 @@
  * includes this. A batch is packed: its sequences' rows lie end to end, with no padding. */
 #pragma once
 
-/* Whether an element is kept is a function of the seed, its row's key and its column. So a backward
- * or recomputed pass, or another device, drops the same ones. Zeroed, it changes nothing. */
+/* Whether an element is kept is a function of the step's seed, the site, its row's key and its
+ * column. So a backward or recomputed pass, or another device, drops the same elements. A zeroed
+ * Dropout changes nothing. */
 typedef struct Dropout {
-    uint32_t seed, threshold; /* one is dropped with the chance threshold / 2^32 */
-    float scale;              /* of those that are kept */
-    const uint32_t *row_keys; /* needed only with a threshold */
+    uint32_t site;      /* a different number for each place in the network that has dropout */
+    uint32_t threshold; /* an element is dropped with the probability threshold / 2^32 */
+    float scale;        /* of those that are kept */
+
+    /* Both are needed only with a threshold. */
+    const uint32_t *row_keys;
+    const StepDescriptor *step;
 } Dropout;
 
 /* y[i] = scale * table[numbers[i]], or += if `accumulate`. NO_ROW reads as zeros. */
@@ -91,7 +96,8 @@ typedef struct Softmax {
     const uint32_t *labels; /* NULL if only log_sums are wanted */
     const float *weights;   /* NULL if all are 1 */
     float smoothing, scale;
-    const LossScale *loss_scale; /* if set, it multiplies `scale` */
+    const StepDescriptor *step;  /* if set, its weight_factor multiplies `scale` */
+    const LossScale *loss_scale; /* if set, it multiplies `scale` too */
 
     /* Each may be NULL. */
     float *gradients;               /* laid out like the logits, which they may replace */

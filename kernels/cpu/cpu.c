@@ -50,7 +50,7 @@ void *cpu_scratch(Cpu *cpu, size_t floats)
 typedef struct Spread {
     enum { BAGS_FORWARD, BAGS_BACKWARD, COPY_COLUMNS, UPDATE, ROWS_GATHER, ROWS_UPDATE } operation;
     const void *arguments;
-    const Update *update;
+    const UpdateValues *update;
     const float *given;
     float *result, *state;
     const Kernels *kernels;
@@ -119,10 +119,11 @@ static void copy_columns(Device *device, const Columns *columns)
 static void update(Device *device, const Update *update, size_t count, float *weights, float *state,
                    const float *gradients)
 {
-    if (!arithmetic_is_idle(update))
+    UpdateValues values = arithmetic_read_update(update);
+    if (!values.is_skipped)
         spread(device,
                (Spread){.operation = UPDATE,
-                        .update = update,
+                        .update = &values,
                         .given = gradients,
                         .result = weights,
                         .state = state},
@@ -138,11 +139,12 @@ static void rows_gather(Device *device, const Rows *rows, float *compact)
 static void rows_update(Device *device, const Update *update, const Rows *rows,
                         const float *gradients)
 {
-    if (!arithmetic_is_idle(update))
+    UpdateValues values = arithmetic_read_update(update);
+    if (!values.is_skipped)
         spread(
             device,
             (Spread){
-                .operation = ROWS_UPDATE, .arguments = rows, .update = update, .given = gradients},
+                .operation = ROWS_UPDATE, .arguments = rows, .update = &values, .given = gradients},
             rows->count, rows->count * rows->width);
 }
 
@@ -169,9 +171,10 @@ static void logistic_loss(Device *device, const Logistic *job)
 {
     (void)device;
     MetricAccumulator *accumulator = job->accumulator;
+    float scale = arithmetic_logistic_scale(job);
     for (size_t i = 0; i < job->rows; i++) {
-        Scored scored = arithmetic_score(job->logits[i], job->labels[i], job->weights[i],
-                                         job->scale, job->kept);
+        Scored scored =
+            arithmetic_score(job->logits[i], job->labels[i], job->weights[i], scale, job->kept);
         if (job->gradients)
             job->gradients[i] = scored.gradient;
         if (!accumulator)

@@ -139,8 +139,8 @@ static void copy_columns(const Columns *columns, size_t first, size_t end)
 }
 
 /* The state's two runs are `apart` floats from each other. */
-INLINE void update_run(Rule rule, const Update *update, size_t count, float *weights, float *state,
-                       size_t apart, const float *gradients, float clipping)
+INLINE void update_run(Rule rule, const UpdateValues *update, size_t count, float *weights,
+                       float *state, size_t apart, const float *gradients, float clipping)
 {
     float *s = rule_states(rule) > 0 ? state : weights, *t = rule_states(rule) > 1 ? s + apart : s;
 #ifndef __clang__
@@ -151,12 +151,12 @@ INLINE void update_run(Rule rule, const Update *update, size_t count, float *wei
         arithmetic_update(rule, update, clipping * gradients[i], weights + i, s + i, t + i);
 }
 
-static void update(const Update *given, size_t count, float *weights, float *state,
+static void update(const UpdateValues *given, size_t count, float *weights, float *state,
                    const float *gradients, size_t first, size_t end)
 {
-    Update update = *given;
+    UpdateValues update = *given;
     WITH_RULE(update.rule, update_run, &update, end - first, weights + first,
-              state ? state + first : NULL, count, gradients + first, arithmetic_clipping(given));
+              state ? state + first : NULL, count, gradients + first, update.clipping);
 }
 
 static inline float *row_at(const Rows *rows, size_t index)
@@ -183,8 +183,8 @@ static void rows_gather(const Rows *rows, float *compact, size_t first, size_t e
     WITH_WIDTH(rows->width, gather_rows, *rows, compact, first, end);
 }
 
-INLINE void update_rows(size_t width, Rule rule, Update update, Rows rows, const float *gradients,
-                        size_t first, size_t end)
+INLINE void update_rows(size_t width, Rule rule, UpdateValues update, Rows rows,
+                        const float *gradients, size_t first, size_t end)
 {
     for (size_t i = first; i < end; i++) {
         if (i + ROWS_AHEAD < end && rows.numbers[i + ROWS_AHEAD] != NO_ROW)
@@ -196,7 +196,7 @@ INLINE void update_rows(size_t width, Rule rule, Update update, Rows rows, const
 }
 
 /* Rows of one weight are copied side by side, where their roots and quotients vectorise. */
-INLINE void update_singles(Rule rule, Update update, Rows rows, const float *gradients,
+INLINE void update_singles(Rule rule, UpdateValues update, Rows rows, const float *gradients,
                            size_t first, size_t end)
 {
     float copies[3 * SINGLES], unused[3] = {0}, *places[SINGLES];
@@ -213,7 +213,7 @@ INLINE void update_singles(Rule rule, Update update, Rows rows, const float *gra
     }
 }
 
-INLINE void update_rows_by_rule(Rule rule, const Update *update, const Rows *rows,
+INLINE void update_rows_by_rule(Rule rule, const UpdateValues *update, const Rows *rows,
                                 const float *gradients, size_t first, size_t end)
 {
     if (rows->width == 1 && rows->stride == 1)
@@ -222,7 +222,7 @@ INLINE void update_rows_by_rule(Rule rule, const Update *update, const Rows *row
         WITH_WIDTH(rows->width, update_rows, rule, *update, *rows, gradients, first, end);
 }
 
-static void rows_update(const Update *update, const Rows *rows, const float *gradients,
+static void rows_update(const UpdateValues *update, const Rows *rows, const float *gradients,
                         size_t first, size_t end)
 {
     WITH_RULE(update->rule, update_rows_by_rule, update, rows, gradients, first, end);

@@ -43,10 +43,10 @@ typedef struct Kernels {
     void (*bags_backward)(const Bags *bags, const float *y_gradients, float *vector_gradients,
                           size_t first, size_t end);
     void (*copy_columns)(const Columns *columns, size_t first, size_t end);
-    void (*update)(const Update *update, size_t count, float *weights, float *state,
+    void (*update)(const UpdateValues *update, size_t count, float *weights, float *state,
                    const float *gradients, size_t first, size_t end);
     void (*rows_gather)(const Rows *rows, float *compact, size_t first, size_t end);
-    void (*rows_update)(const Update *update, const Rows *rows, const float *gradients,
+    void (*rows_update)(const UpdateValues *update, const Rows *rows, const float *gradients,
                         size_t first, size_t end);
 
     void (*squash)(size_t count, const float *x, float *y);

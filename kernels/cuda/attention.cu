@@ -13,13 +13,15 @@ struct Place {
     SequenceSpan reach;
     uint32_t head, own, lane, first; /* `own` is within the tile, which starts at `first` */
     size_t width, column;
+    uint32_t dropout_seed;
 };
 
 static __device__ __forceinline__ Place place_in(const Attention &job)
 {
-    return {job.spans[blockIdx.x],     blockIdx.z,        threadIdx.x / CREW,
-            threadIdx.x % CREW,        blockIdx.y * TILE, job.heads * job.head_size,
-            blockIdx.z * job.head_size};
+    return {job.spans[blockIdx.x],      blockIdx.z,
+            threadIdx.x / CREW,         threadIdx.x % CREW,
+            blockIdx.y * TILE,          job.heads * job.head_size,
+            blockIdx.z * job.head_size, arithmetic_dropout_seed(&job.dropout)};
 }
 
 static __device__ __forceinline__ void load(Tile tile, const Attention &job, const Place &at,
@@ -91,8 +93,10 @@ static __device__ __forceinline__ float score(const Attention &job, const Place 
 static __device__ __forceinline__ float kept(const Attention &job, const Place &at, uint32_t query,
                                              uint32_t key)
 {
-    return arithmetic_kept(&job.dropout,
-                           arithmetic_stream(&job.dropout, at.reach.query + query, at.head), key);
+    return arithmetic_kept(
+        &job.dropout,
+        arithmetic_seeded_stream(&job.dropout, at.dropout_seed, at.reach.query + query, at.head),
+        key);
 }
 
 static __global__ void attend(Attention job)
@@ -254,7 +258,8 @@ static __global__ void find_r_gradients(Attention job, AttentionGradients gradie
                     threadIdx.x % WARP,
                     0,
                     job.heads * job.head_size,
-                    item % job.heads * job.head_size};
+                    item % job.heads * job.head_size,
+                    arithmetic_dropout_seed(&job.dropout)};
         float sums[WIDEST_HEAD] = {};
         for (size_t sequence = 0; sequence < job.sequences; sequence++) {
             at.reach = job.spans[sequence];

@@ -60,7 +60,7 @@ void launch_standardize(cudaStream_t stream, const Standardize *job)
 static __global__ void logistic_loss(Logistic job)
 {
     __shared__ double shared[BLOCK / WARP];
-    float scale = job.scale * (job.loss_scale ? job.loss_scale->scale : 1);
+    float scale = arithmetic_logistic_scale(&job);
     double weight = 0, loss = 0, correct = 0, predicted = 0, actual = 0;
     for (size_t i = threadIdx.x; i < job.rows; i += BLOCK) {
         Scored scored =

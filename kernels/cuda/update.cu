@@ -2,30 +2,30 @@
 #include "kernels/cuda/common.cuh"
 
 /* State that the rule does not have is never touched, so its address does not matter. */
-static __global__ void update_by_ones(Update update, size_t count, float *weights, float *state,
+static __global__ void update_by_ones(Update job, size_t count, float *weights, float *state,
                                       const float *gradients)
 {
-    if (arithmetic_is_idle(&update))
+    const UpdateValues update = arithmetic_read_update(&job);
+    if (update.is_skipped)
         return;
-    float clipping = arithmetic_clipping(&update);
     FOR_EACH_THREAD (i, count)
-        arithmetic_update(update.rule, &update, clipping * gradients[i], weights + i, state + i,
-                          state + count + i);
+        arithmetic_update(update.rule, &update, update.clipping * gradients[i], weights + i,
+                          state + i, state + count + i);
 }
 
-static __global__ void update_by_fours(Update update, size_t states, size_t fours, float4 *weights,
+static __global__ void update_by_fours(Update job, size_t states, size_t fours, float4 *weights,
                                        float4 *state, const float4 *gradients)
 {
-    if (arithmetic_is_idle(&update))
+    const UpdateValues update = arithmetic_read_update(&job);
+    if (update.is_skipped)
         return;
-    float clipping = arithmetic_clipping(&update);
     FOR_EACH_THREAD (i, fours) {
         float4 g = gradients[i], w = weights[i], none = make_float4(0, 0, 0, 0);
         float4 s = states > 0 ? state[i] : none, t = states > 1 ? state[fours + i] : none;
-        arithmetic_update(update.rule, &update, clipping * g.x, &w.x, &s.x, &t.x);
-        arithmetic_update(update.rule, &update, clipping * g.y, &w.y, &s.y, &t.y);
-        arithmetic_update(update.rule, &update, clipping * g.z, &w.z, &s.z, &t.z);
-        arithmetic_update(update.rule, &update, clipping * g.w, &w.w, &s.w, &t.w);
+        arithmetic_update(update.rule, &update, update.clipping * g.x, &w.x, &s.x, &t.x);
+        arithmetic_update(update.rule, &update, update.clipping * g.y, &w.y, &s.y, &t.y);
+        arithmetic_update(update.rule, &update, update.clipping * g.z, &w.z, &s.z, &t.z);
+        arithmetic_update(update.rule, &update, update.clipping * g.w, &w.w, &s.w, &t.w);
         weights[i] = w;
         if (states > 0)
             state[i] = s;
@@ -47,9 +47,10 @@ void launch_update(cudaStream_t stream, const Update *update, size_t count, floa
                gradients);
 }
 
-static __global__ void update_rows(Update update, Rows rows, const float *gradients)
+static __global__ void update_rows(Update job, Rows rows, const float *gradients)
 {
-    if (arithmetic_is_idle(&update))
+    const UpdateValues update = arithmetic_read_update(&job);
+    if (update.is_skipped)
         return;
     FOR_EACH_THREAD (i, rows.count * rows.width) {
         size_t index = i / rows.width, column = i % rows.width, row = rows.numbers[index];

@@ -64,6 +64,13 @@ void *there(const void *host)
     return buffers[i].there;
 }
 
+const StepDescriptor *step_there(StepDescriptor step)
+{
+    StepDescriptor *host = zeros(1, sizeof *host);
+    *host = step;
+    return there(host);
+}
+
 void *fetched(const void *host)
 {
     Error error;

@@ -23,6 +23,9 @@ void release_all(void);
 void *there(const void *host);
 void *fetched(const void *host);
 
+/* A copy of the descriptor on the device. */
+const StepDescriptor *step_there(StepDescriptor step);
+
 #define assert_near(found, expected, tolerance)                                 \
     do {                                                                        \
         if (!(fabs((double)(found) - (expected)) <= (tolerance)))               \

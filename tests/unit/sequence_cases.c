@@ -3,6 +3,7 @@
 
 #include "kernels/arithmetic.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 
 #include <string.h>
 
@@ -25,15 +26,18 @@ static double *doubles(size_t count)
 
 static Dropout make_dropout(size_t rows, bool drops)
 {
+    static const StepDescriptor STEP = {.dropout_seed = 5};
     uint32_t *keys = zeros(rows, sizeof *keys);
     for (size_t i = 0; i < rows; i++)
         keys[i] = draw_below(UINT32_MAX);
-    return drops ? (Dropout){77, 1U << 30, 4 / 3.0F, keys} : (Dropout){0};
+    return drops ? (Dropout){77, 1U << 30, 4 / 3.0F, keys, &STEP} : (Dropout){0};
 }
 
 static Dropout dropout_there(Dropout dropout)
 {
     dropout.row_keys = there(dropout.row_keys);
+    if (dropout.step)
+        dropout.step = step_there(*dropout.step);
     return dropout;
 }
 
@@ -342,10 +346,10 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
         expected->weight += weights[row];
         expected->correct += logits[first + labels[row] * each] == largest ? weights[row] : 0;
     }
-    device->softmax_loss(device,
-                         &(Softmax){rows, classes, ways, ways ? there(offsets) : NULL,
-                                    there(logits), there(labels), there(weights), 0.125F, 0.5F,
-                                    NULL, there(logits), there(log_sums), there(accumulator)});
+    device->softmax_loss(device, &(Softmax){rows, classes, ways, ways ? there(offsets) : NULL,
+                                            there(logits), there(labels), there(weights), 0.125F,
+                                            0.5F, NULL, NULL, there(logits), there(log_sums),
+                                            there(accumulator)});
     check_all(logits, gradients, count, false, 1e-6);
     check_all(log_sums, sums, rows, false, 1e-6);
     accumulator = fetched(accumulator);
@@ -378,19 +382,116 @@ static void test_clearing_and_clipping(void **state)
             moved[i] = -gradients[i] * fmin(1, 2 / sqrt(sum));
         device->clear(device, count, there(weights));
         device->sum_squares(device, count, there(gradients), there(squares));
-        device->update(device, &(Update){.rate = 1, .squares = there(squares), .clip = 2}, count,
-                       there(weights), NULL, there(gradients));
+        device->update(device,
+                       &(Update){.rates = step_there((StepDescriptor){.rates[0].rate = 1})->rates,
+                                 .rate_factor = 1,
+                                 .squares = there(squares),
+                                 .clip = 2},
+                       count, there(weights), NULL, there(gradients));
         assert_near(*(double *)fetched(squares), sum, 1e-6 * sum);
         check_all(weights, moved, count, false, 1e-6);
         release_all();
     }
 }
 
+/* The operations' arguments are made once, as in a recorded graph. Between the runs only the
+ * descriptor changes. */
+static void test_operations_read_the_step_descriptor(void **state)
+{
+    (void)state;
+    enum { COUNT = 40 };
+    StepDescriptor *step = there(zeros(1, sizeof *step));
+    float *ones = zeros(COUNT, 4), *nothing = zeros(COUNT, 4), *dropped = zeros(COUNT, 4),
+          *attended = zeros(COUNT, 4), *logistic_gradient = zeros(1, 4),
+          *softmax_gradients = zeros(2, 4), *weights = zeros(COUNT, 4),
+          *adam_state = zeros((size_t)2 * COUNT, 4), *row = zeros(1, 4);
+    uint32_t *zero_index = zeros(1, 4);
+    SequenceSpan *span = zeros(1, sizeof *span);
+    for (size_t i = 0; i < COUNT; i++)
+        ones[i] = 1;
+    *span = (SequenceSpan){0, 1, 0, 1, 0};
+    Dropout dropout = {.site = UINT32_MAX,
+                       .threshold = 1U << 31,
+                       .scale = 2,
+                       .row_keys = there(zero_index),
+                       .step = step};
+    const Norm norm = {
+        .rows = 1, .width = COUNT, .x = there(ones), .dropout = dropout, .y = there(dropped)};
+    const Attention attention = {.sequences = 1,
+                                 .heads = COUNT,
+                                 .head_size = 1,
+                                 .queries = 1,
+                                 .most_queries = 1,
+                                 .most_keys = 1,
+                                 .spans = there(span),
+                                 .q = there(nothing),
+                                 .k = there(nothing),
+                                 .v = there(ones),
+                                 .scale = 1,
+                                 .dropout = dropout,
+                                 .y = there(attended),
+                                 .log_sums = there(zeros(COUNT, 4))};
+    const Logistic logistic = {.rows = 1,
+                               .logits = there(nothing),
+                               .labels = there(nothing),
+                               .weights = there(ones),
+                               .scale = 1,
+                               .step = step,
+                               .gradients = there(logistic_gradient)};
+    const Softmax softmax = {.rows = 1,
+                             .classes = 2,
+                             .logits = there(nothing),
+                             .labels = there(zero_index),
+                             .scale = 1,
+                             .step = step,
+                             .gradients = there(softmax_gradients)};
+    const Update adam = {.rule = RULE_ADAM, .rates = &step->rates[2], .rate_factor = 1};
+    const Update sgd = {.rule = RULE_SGD, .rates = &step->rates[0], .rate_factor = 1};
+    const Rows rows = {there(row), 1, 0, 1, 1, there(zero_index), 1};
+
+    double weight = 0, row_weight = 0;
+    for (uint64_t run = 1; run <= 3; run++) {
+        float value = (float)run;
+        StepDescriptor host = {
+            .dropout_seed = run << 40,
+            .example_factor = value,
+            .weight_factor = 1 / value,
+            .rates = {[0] = {.rate = 3 * value}, [2] = {value, value / 8, value / 4, value / 2}}};
+        device->upload(device, step, &host, sizeof host);
+        device->norm_forward(device, &norm);
+        device->attention_forward(device, &attention);
+        device->logistic_loss(device, &logistic);
+        device->softmax_loss(device, &softmax);
+        device->update(device, &adam, COUNT, there(weights), there(adam_state), there(ones));
+        device->rows_update(device, &sgd, &rows, there(ones));
+
+        Dropout on_host = dropout;
+        on_host.row_keys = zero_index;
+        on_host.step = &host;
+        assert_int_equal(arithmetic_dropout_seed(&on_host),
+                         (uint32_t)random_at(host.dropout_seed, dropout.site));
+        const float *by_norm = fetched(dropped), *by_attention = fetched(attended);
+        for (size_t i = 0; i < COUNT; i++) {
+            assert_near(by_norm[i], kept(&on_host, 0, 0, i), 0);
+            assert_near(by_attention[i], kept(&on_host, 0, i, 0), 1e-6);
+        }
+        assert_near(*(float *)fetched(logistic_gradient), value / 2, 1e-6);
+        assert_near(*(float *)fetched(softmax_gradients), -0.5 / value, 1e-6);
+        weight -= 4 / (sqrt(2.0 / value) + value / 8);
+        row_weight -= 3 * value;
+        assert_near(*(float *)fetched(weights), weight, 1e-5);
+        assert_near(*(float *)fetched(row), row_weight, 0);
+    }
+    release_all();
+}
+
 int run_sequence_cases(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_dropout_is_fair_and_independent),
-        cmocka_unit_test(test_rowwise_operations), cmocka_unit_test(test_attention),
-        cmocka_unit_test(test_softmax_loss), cmocka_unit_test(test_clearing_and_clipping)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_dropout_is_fair_and_independent),
+                                       cmocka_unit_test(test_operations_read_the_step_descriptor),
+                                       cmocka_unit_test(test_rowwise_operations),
+                                       cmocka_unit_test(test_attention),
+                                       cmocka_unit_test(test_softmax_loss),
+                                       cmocka_unit_test(test_clearing_and_clipping)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

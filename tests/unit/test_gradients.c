@@ -109,7 +109,7 @@ static void check_network(const char *settings)
     features_collate(&model->collator, &block.examples, &features);
     tape_init(&pass.tape, devices.chosen);
     assert_ok(pass_begin(&pass, model, &features, true, 1, &error));
-    pass_send(&pass);
+    pass_send_step(&pass, &(StepDescriptor){.example_factor = 1});
     assert_true(check_gradients(&pass) >= 15);
 
     pass_free(&pass);
@@ -170,10 +170,36 @@ static void test_a_tape_that_has_failed_calls_no_watcher(void **state)
     devices_close(&devices);
 }
 
+static void test_an_operation_refuses_a_tensor_of_another_type(void **state)
+{
+    (void)state;
+    static const size_t SIZES[] = {4, 2, 2, 1, 4};
+    Devices devices;
+    Error error;
+    assert_ok(devices_open_single(&devices, &error));
+    for (TensorType type = TENSOR_FP32; type <= TENSOR_INDEX; type++) {
+        Tape tape;
+        tape_init(&tape, devices.chosen);
+        tape_begin(&tape, true);
+        Tensor *weight = tape_typed_tensor(&tape, type, 64, 2);
+        assert_int_equal(tape.kept.used, 128 * SIZES[type]);
+        memset(weight->memory, 0, tensor_bytes(weight));
+        tape_linear(&tape, tape_tensor(&tape, 1, 2, (float[]){1, 2}, true), weight, NULL,
+                    ACTIVATION_NONE);
+        assert_int_equal(tape_is_healthy(&tape), type == TENSOR_FP32);
+        if (type == TENSOR_BF16)
+            assert_string_equal(tape.error.message,
+                                "tape_linear takes fp32 tensors, and was given one of type bf16");
+        tape_free(&tape);
+    }
+    devices_close(&devices);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_networks),
+        cmocka_unit_test(test_an_operation_refuses_a_tensor_of_another_type),
         cmocka_unit_test(test_a_tape_that_has_failed_calls_no_watcher)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -316,9 +316,8 @@ static void check_logistic(size_t rows)
         labels[i] = i % 11 == 5 ? NAN : i % 5 ? (float)(labels[i] > 0) : 0.25F;
         weights[i] = (float)(i % 4) / 2;
     }
-    Logistic job = {rows, there(logits), there(labels),    there(weights),
-                    0.5F, NULL,          there(gradients), there(accumulator),
-                    0};
+    Logistic job = {rows, there(logits), there(labels),    there(weights),     0.5F,
+                    NULL, NULL,          there(gradients), there(accumulator), 0};
     device->logistic_loss(device, &job);
     job.gradients = NULL;
     device->logistic_loss(device, &job);
@@ -358,7 +357,7 @@ static void test_logistic_loss(void **state)
     *logit = INFINITY;
     *one = 1;
     device->logistic_loss(device, &(Logistic){1, there(logit), there(one), there(one), 1, NULL,
-                                              NULL, there(accumulator), 0});
+                                              NULL, NULL, there(accumulator), 0});
     assert_true(isnan(((MetricAccumulator *)fetched(accumulator))->loss));
     release_all();
 }
@@ -371,8 +370,9 @@ static void check_late_label(float kept)
     MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
     for (size_t i = 0; i < 3; i++)
         logits[i] = 0.7F, labels[i] = (float)i, weights[i] = 3;
-    device->logistic_loss(device, &(Logistic){3, there(logits), there(labels), there(weights), 1,
-                                              NULL, there(gradients), there(accumulator), kept});
+    device->logistic_loss(device,
+                          &(Logistic){3, there(logits), there(labels), there(weights), 1, NULL,
+                                      NULL, there(gradients), there(accumulator), kept});
     gradients = fetched(gradients), accumulator = fetched(accumulator);
     double share = kept > 0 ? kept : 1, sampled = 1 / (1 + exp(log(share) - 0.7));
     assert_near(gradients[0], 3 * share * sampled, 1e-5);
@@ -391,7 +391,7 @@ static void test_a_late_label_takes_back_a_negative(void **state)
 }
 
 /* As in the papers. FTRL keeps its z, as McMahan et al. do, and starts from a weight of zero. */
-static void update_plainly(const Update *update, double g, double *w, double *s, double *t)
+static void update_plainly(const UpdateValues *update, double g, double *w, double *s, double *t)
 {
     double rate = update->rate, shrunk = *w * (1 - rate * update->decay);
     g += update->l2 * *w;
@@ -414,18 +414,31 @@ static void update_plainly(const Update *update, double g, double *w, double *s,
     }
 }
 
-static Update update_at(Rule rule, int step)
+static UpdateValues values_at(Rule rule, int step)
 {
-    return (Update){rule,
-                    0.1F,
-                    0.01F,
-                    0.3F,
-                    0.9F,
-                    0.999F,
-                    1e-8F,
-                    1 - powf(0.9F, (float)step),
-                    1 - powf(0.999F, (float)step),
-                    .l2 = 0.05F};
+    return (UpdateValues){.rule = rule,
+                          .rate = 0.1F,
+                          .decay = 0.01F,
+                          .l1 = 0.3F,
+                          .l2 = 0.05F,
+                          .beta1 = 0.9F,
+                          .beta2 = 0.999F,
+                          .epsilon = 1e-8F,
+                          .correction1 = 1 - powf(0.9F, (float)step),
+                          .correction2 = 1 - powf(0.999F, (float)step)};
+}
+
+static Update update_of(UpdateValues values)
+{
+    StepRates rates = {values.rate / 4, values.epsilon, values.correction1, values.correction2};
+    return (Update){.rule = values.rule,
+                    .rates = &step_there((StepDescriptor){.rates[1] = rates})->rates[1],
+                    .rate_factor = 4,
+                    .decay = values.decay,
+                    .l1 = values.l1,
+                    .l2 = values.l2,
+                    .beta1 = values.beta1,
+                    .beta2 = values.beta2};
 }
 
 static void check_update(Rule rule, size_t count)
@@ -434,12 +447,13 @@ static void check_update(Rule rule, size_t count)
           *state = zeros(count * rule_states(rule), 4);
     double(*plain)[3] = zeros(count, sizeof *plain);
     for (int step = 1; step <= 4; step++) {
-        Update update = update_at(rule, step);
+        UpdateValues values = values_at(rule, step);
+        Update update = update_of(values);
         float *gradients = randoms(count);
         device->update(device, &update, count, there(weights), there(state), there(gradients));
         for (size_t i = 0; i < count; i++) {
             plain[i][0] = step == 1 ? weights[i] : plain[i][0];
-            update_plainly(&update, gradients[i], &plain[i][0], &plain[i][1], &plain[i][2]);
+            update_plainly(&values, gradients[i], &plain[i][0], &plain[i][1], &plain[i][2]);
         }
     }
     weights = fetched(weights);
@@ -471,12 +485,13 @@ static void check_rows(Rule rule, size_t count, size_t width)
     Rows rows = {there(table), floats, offset, width, count, there(numbers), stride};
     device->rows_scatter(device, &rows, there(first));
     for (int step = 1; step <= 3; step++) {
-        Update update = update_at(rule, step);
+        UpdateValues values = values_at(rule, step);
+        Update update = update_of(values);
         float *gradients = randoms(count * stride);
         device->rows_update(device, &update, &rows, there(gradients));
         for (size_t i = 0; i < count * width; i++) {
             plain[i][0] = step == 1 ? first[i / width * stride + i % width] : plain[i][0];
-            update_plainly(&update, gradients[i / width * stride + i % width], &plain[i][0],
+            update_plainly(&values, gradients[i / width * stride + i % width], &plain[i][0],
                            &plain[i][1], &plain[i][2]);
         }
     }
@@ -544,8 +559,11 @@ static void test_loss_scale(void **state)
     assert_memory_equal(fetched(scale), (&(LossScale){16, 0, 0, 0}), sizeof *scale);
 
     device->unscale(device, there(scale), 301, there(bad));
-    device->update(device, &(Update){.rate = 1, .loss_scale = there(scale)}, 301, there(weights),
-                   NULL, there(good));
+    device->update(device,
+                   &(Update){.rates = step_there((StepDescriptor){.rates[0].rate = 1})->rates,
+                             .rate_factor = 1,
+                             .loss_scale = there(scale)},
+                   301, there(weights), NULL, there(good));
     device->rescale(device, there(scale));
     assert_memory_equal(fetched(weights), weights, 301 * sizeof *weights);
     assert_memory_equal(fetched(scale), (&(LossScale){8, 0, 0, 1}), sizeof *scale);

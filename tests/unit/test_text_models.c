@@ -72,9 +72,10 @@ static double loss_of(Pass *pass)
     for (size_t i = 0; i < text->lanes * text_lane_floats(text); i++)
         text->memory[i] = random_unit(random_at(5, i));
     accumulator.loss = 0;
+    static const StepDescriptor STEP = {.dropout_seed = 3, .weight_factor = 1};
+    pass->tape.step = &STEP;
     text_run(pass, (TextRun){{.smoothing = 0.1F, .scale = 1, .accumulator = &accumulator},
                              true,
-                             3,
                              text->memory});
     return accumulator.loss;
 }

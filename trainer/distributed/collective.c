@@ -77,7 +77,10 @@ static bool visit(Collective *self, Features *features, bool learning, Error *er
     char *staging = pass->visited->staging;
     memcpy(staging, features->staging, batch);
     self->given = memcpy(staging + batch, self->shard.moments, moments);
-    pass_send(pass);
+    if (learning)
+        learner_send(learner, &self->shard.totals, self->strategy.peers);
+    else
+        pass_send(pass);
     pass->features = features;
     pass->moved += batch ? (ptrdiff_t)((uintptr_t)staging - (uintptr_t)features->staging) : 0;
     pass->learns_moments = false;
@@ -175,7 +178,7 @@ static bool update(Strategy *strategy, Error *error)
     optimizer_unscale(&learner->optimizer, &learner->pass);
     if (learner->optimizer.loss_scale && !agree_on_overflow(learner, processes, error))
         return false;
-    optimizer_update(&learner->optimizer, &learner->pass, learner->state->step);
+    optimizer_update(&learner->optimizer, &learner->pass);
     return messenger_is_healthy(processes->messenger, error);
 }
 

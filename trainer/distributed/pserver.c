@@ -140,10 +140,12 @@ static void apply(Pserver *server)
 {
     Learner *learner = server->learner;
     tape_backward(&learner->pass.tape);
-    if (server->processes->mode == MODE_DOWNPOUR)
+    if (server->processes->mode == MODE_DOWNPOUR) {
         downpour_update(learner, &server->shard.totals, &server->day);
-    else
-        optimizer_update(&learner->optimizer, &learner->pass, learner->state->step);
+    } else {
+        learner_send(learner, &server->shard.totals, 1);
+        optimizer_update(&learner->optimizer, &learner->pass);
+    }
     server->updates++;
 }
 

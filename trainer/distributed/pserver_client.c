@@ -64,11 +64,10 @@ static bool await_rows(Client *self, const Features *features, BatchTotals *tota
     return true;
 }
 
-static void send_batch(Learner *learner, Features *features)
+static void set_batch(Learner *learner, Features *features)
 {
     learner->pass.features = features;
     learner->pass.learns_moments = false;
-    pass_send(&learner->pass);
 }
 
 static void request(Strategy *strategy, Features *features)
@@ -87,8 +86,10 @@ static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, E
         pull(self, features, true);
     if (!await_rows(self, features, totals, error))
         return false;
-    if (totals->rows)
-        send_batch(strategy->learner, features);
+    if (totals->rows) {
+        set_batch(strategy->learner, features);
+        learner_send(strategy->learner, totals, strategy->peers);
+    }
     return true;
 }
 
@@ -100,7 +101,8 @@ static bool look_up(Remote *remote, Features *features, Error *error)
     pull(self, features, false);
     if (!await_rows(self, features, &(BatchTotals){0}, error))
         return false;
-    send_batch(self->strategy.learner, features);
+    set_batch(self->strategy.learner, features);
+    pass_send(&self->strategy.learner->pass);
     return true;
 }
 

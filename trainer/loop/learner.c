@@ -2,6 +2,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -94,6 +95,26 @@ void learner_close(Learner *learner)
     devices_close(&learner->devices);
 }
 
+static float loss_factor(const Config *config, double count)
+{
+    return config->train.loss == LOSS_MEAN && count > 0 ? 1 / (float)count : 1;
+}
+
+void learner_send(Learner *learner, const BatchTotals *totals, size_t peers)
+{
+    const Config *config = learner->settings->config;
+    uint64_t finished = learner->state->step;
+    StepDescriptor step = {.examples = totals->rows,
+                           .tokens = totals->tokens,
+                           .dropout_seed = random_at(random_at(config->job.seed, 'd'), finished),
+                           .example_factor =
+                               loss_factor(config, (double)totals->rows * (double)peers),
+                           .weight_factor = loss_factor(config, totals->weight * (double)peers)};
+    for (Kind kind = 0; kind < KINDS; kind++)
+        step.rates[kind] = optimizer_step_rates(&learner->optimizer, kind, finished);
+    pass_send_step(&learner->pass, &step);
+}
+
 bool learner_begin(Learner *learner, Features *features, BatchTotals *totals, Error *error)
 {
     learner_set_clock(learner, totals->time);
@@ -101,14 +122,14 @@ bool learner_begin(Learner *learner, Features *features, BatchTotals *totals, Er
     if (!pass_begin(&learner->pass, learner->model, features, true, learner->clock, error))
         return false;
     profile_add(&learner->profile, PHASE_TABLE);
-    pass_send(&learner->pass);
+    learner_send(learner, totals, 1);
     return true;
 }
 
 void learner_update(Learner *learner)
 {
     optimizer_unscale(&learner->optimizer, &learner->pass);
-    optimizer_update(&learner->optimizer, &learner->pass, learner->state->step);
+    optimizer_update(&learner->optimizer, &learner->pass);
 }
 
 /* The clock never runs back. One batch moves it by at most half a row's life, so that a date in the

@@ -55,6 +55,10 @@ void learner_close(Learner *learner);
 /* Looks up the batch's rows in this process's own tables, and sends the batch to the device. */
 bool learner_begin(Learner *learner, Features *features, BatchTotals *totals, Error *error);
 
+/* Fills in the descriptor of the next step, and sends it to the device with the pass's batch.
+ * `peers` is how many batches with these totals go into one update. */
+void learner_send(Learner *learner, const BatchTotals *totals, size_t peers);
+
 /* Applies the gradients that are on the pass. */
 void learner_update(Learner *learner);
 

@@ -114,34 +114,42 @@ double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step)
     return optimizer->rates[kind] * factor;
 }
 
-static Update update_for(const Optimizer *optimizer, Kind kind, uint64_t step)
+StepRates optimizer_step_rates(const Optimizer *optimizer, Kind kind, uint64_t step)
 {
+    StepRates rates = {.rate = 1, .correction1 = 1, .correction2 = 1};
     if (optimizer->only_subtracts)
-        return (Update){.rule = RULE_SGD, .rate = 1};
+        return rates;
+    rates.rate = (float)optimizer_rate(optimizer, kind, step);
+    if (optimizer->rules[kind] != RULE_ADAM)
+        return rates;
+    const Config *config = optimizer->config;
     double age = (double)(step + 1 - optimizer->since[kind]);
-    bool is_adam = optimizer->rules[kind] == RULE_ADAM;
-    const __typeof__(optimizer->config->train) *train = &optimizer->config->train;
-    bool adds_early = optimizer->adds_epsilon_early;
-    return (Update){
-        .rule = optimizer->rules[kind],
-        .rate = (float)optimizer_rate(optimizer, kind, step),
-        .decay = (float)optimizer->config->train.weight_decay,
-        .l1 = (float)optimizer->config->train.l1,
-        .beta1 = (float)train->beta1,
-        .beta2 = (float)train->beta2,
-        .epsilon = (float)(train->epsilon / (adds_early ? sqrt(1 - pow(train->beta2, age)) : 1)),
-        .correction1 = is_adam ? (float)(1 - pow(train->beta1, age)) : 1,
-        .correction2 = is_adam ? (float)(1 - pow(train->beta2, age)) : 1,
-        .loss_scale = optimizer->loss_scale,
-        .squares = optimizer->squares,
-        .clip = (float)train->clip,
-        .l2 =
-            (float)(kind == KIND_DENSE || isnan(train->sparse_l2) ? train->l2 : train->sparse_l2)};
+    double correction2 = 1 - pow(config->train.beta2, age);
+    rates.correction1 = (float)(1 - pow(config->train.beta1, age));
+    rates.correction2 = (float)correction2;
+    rates.epsilon =
+        (float)(config->train.epsilon / (optimizer->adds_epsilon_early ? sqrt(correction2) : 1));
+    return rates;
 }
 
-static bool has_gradient(const Tensor *tensor)
+static Update update_for(const Optimizer *optimizer, Kind kind, const StepDescriptor *step)
 {
-    return tensor && tensor->has_gradient;
+    _Static_assert((int)KINDS == (int)STEP_RATE_GROUPS, "each kind of weight has its own rates");
+    if (optimizer->only_subtracts)
+        return (Update){.rule = RULE_SGD, .rates = &step->rates[kind], .rate_factor = 1};
+    const __typeof__(optimizer->config->train) *train = &optimizer->config->train;
+    bool has_sparse_l2 = kind != KIND_DENSE && !isnan(train->sparse_l2);
+    return (Update){.rule = optimizer->rules[kind],
+                    .rates = &step->rates[kind],
+                    .rate_factor = 1,
+                    .decay = (float)train->weight_decay,
+                    .l1 = (float)train->l1,
+                    .beta1 = (float)train->beta1,
+                    .beta2 = (float)train->beta2,
+                    .loss_scale = optimizer->loss_scale,
+                    .squares = optimizer->squares,
+                    .clip = (float)train->clip,
+                    .l2 = (float)(has_sparse_l2 ? train->sparse_l2 : train->l2)};
 }
 
 void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
@@ -155,16 +163,17 @@ void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
                 : (pass->visited
                        ? pass->lookups[(i - dense) / SPARSE_KINDS].vectors
                        : pass->vectors[(i - dense) / SPARSE_KINDS])[(i - dense) % SPARSE_KINDS];
-        if (has_gradient(tensor))
+        if (tensor_has_gradient(tensor))
             device->unscale(device, optimizer->loss_scale, tensor->rows * tensor->columns,
                             tensor->gradient);
     }
 }
 
-void optimizer_update(const Optimizer *optimizer, Pass *pass, uint64_t step)
+void optimizer_update(const Optimizer *optimizer, Pass *pass)
 {
     Model *model = pass->model;
     Device *device = model->device;
+    const StepDescriptor *step = pass->tape.step;
 
     Update dense = update_for(optimizer, KIND_DENSE, step);
     if (dense.squares)
@@ -172,7 +181,7 @@ void optimizer_update(const Optimizer *optimizer, Pass *pass, uint64_t step)
     for (size_t i = 0; i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
         Update own = dense;
-        own.rate *= optimizer->only_subtracts ? 1 : parameter->rate_factor;
+        own.rate_factor = optimizer->only_subtracts ? 1 : parameter->rate_factor;
         own.decay = parameter->is_bias ? 0 : dense.decay / parameter->rate_factor;
         own.l1 = parameter->is_bias ? 0 : dense.l1;
         own.l2 = parameter->is_bias ? 0 : dense.l2;
@@ -183,8 +192,8 @@ void optimizer_update(const Optimizer *optimizer, Pass *pass, uint64_t step)
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
         Update update = update_for(optimizer, kind, step);
         for (Group group = 0; group < GROUPS; group++)
-            if (has_gradient(pass->lookups[group].vectors[kind]))
-                embeddings_update(&model->embeddings[group], kind, &update,
+            if (tensor_has_gradient(pass->lookups[group].vectors[kind]))
+                embeddings_update(&model->embeddings[group], kind, &update, &pass->step.rates[kind],
                                   &pass->visited->groups[group], &pass->lookups[group]);
     }
     if (optimizer->loss_scale)

@@ -29,12 +29,13 @@ void optimizer_free(Optimizer *optimizer, Device *device);
 
 /* For the step that follows `step` finished ones. */
 double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step);
+StepRates optimizer_step_rates(const Optimizer *optimizer, Kind kind, uint64_t step);
 
 /* In fp16, this comes before any update, since one overflow calls off the whole step. */
 void optimizer_unscale(const Optimizer *optimizer, const Pass *pass);
 
-/* Applies the gradients that are on the pass's tape. */
-void optimizer_update(const Optimizer *optimizer, Pass *pass, uint64_t step);
+/* Applies the gradients that are on the pass's tape, at the rates of the pass's step. */
+void optimizer_update(const Optimizer *optimizer, Pass *pass);
 
 json_t *optimizer_save(const Optimizer *optimizer, Device *device);
 

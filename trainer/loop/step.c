@@ -53,14 +53,11 @@ Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error)
 
 /* The forward and the backward pass. The job's first batch is scored before its labels set the
  * output biases, and is then run again to be learned. */
-static void compute_gradients(Learner *learner, const BatchTotals *totals, size_t peers)
+static void compute_gradients(Learner *learner, const BatchTotals *totals)
 {
     const Model *model = learner->model;
-    LossOptions options = {.examples = (double)totals->rows * (double)peers,
-                           .weight = totals->weight * (double)peers,
-                           .loss_scale = learner->optimizer.loss_scale,
+    LossOptions options = {.loss_scale = learner->optimizer.loss_scale,
                            .accumulator = learner->accumulator};
-    learner->pass.seed = random_at(random_at(model->config->job.seed, 'd'), learner->state->step);
     if (totals->is_first && model->output_biases[0]) {
         model->task->loss(&learner->pass, &options);
         learner_set_biases(learner, totals);
@@ -84,7 +81,7 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     if (!begun || !totals.rows)
         return begun;
 
-    compute_gradients(learner, &totals, strategy ? strategy->peers : 1);
+    compute_gradients(learner, &totals);
     if (!pass_is_healthy(&learner->pass, error))
         return false;
     if (!strategy)
@@ -96,8 +93,8 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
 
     TrainState *state = stepper->state;
     state->step++;
-    state->examples += totals.rows;
-    state->tokens += totals.tokens;
+    state->examples += learner->pass.step.examples;
+    state->tokens += learner->pass.step.tokens;
     state->unsaved = true;
     return true;
 }

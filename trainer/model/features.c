@@ -33,6 +33,7 @@ bool features_reserve(const Collator *collator, Features *features, size_t bytes
 {
     Device *device = collator->device;
     features->size = 0;
+    bytes = round_up(bytes, CACHE_LINE) + sizeof(StepDescriptor);
     if (bytes <= features->capacity)
         return true;
     if (features->staging)

@@ -79,7 +79,7 @@ void features_free(const Collator *collator, Features *features);
 /* Copies the collator's slice of the global batch to features->slice. Returns where it started. */
 size_t features_take_slice(const Collator *collator, const Examples *global, Features *features);
 
-/* Empties the staging buffer, and makes it this large. */
+/* Empties the staging buffer, and makes room for this many bytes and a StepDescriptor. */
 bool features_reserve(const Collator *collator, Features *features, size_t bytes);
 
 /* Takes room at the end of the staging buffer, up to a whole cache line more than was asked for. */

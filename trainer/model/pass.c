@@ -18,13 +18,27 @@ bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uin
     return true;
 }
 
-void pass_send(Pass *pass)
+static void stage(Pass *pass, size_t bytes)
 {
     Device *device = pass->tape.device;
     const char *staging = pass->features->staging;
     pass->moved = pass->visited_moved =
-        (ptrdiff_t)((uintptr_t)device->stage(device, staging, pass->features->size) -
-                    (uintptr_t)staging);
+        (ptrdiff_t)((uintptr_t)device->stage(device, staging, bytes) - (uintptr_t)staging);
+}
+
+void pass_send(Pass *pass)
+{
+    stage(pass, pass->features->size);
+    pass->tape.step = NULL;
+}
+
+void pass_send_step(Pass *pass, const StepDescriptor *step)
+{
+    Features *features = pass->features;
+    const void *pinned = memcpy(features->staging + features->size, step, sizeof *step);
+    stage(pass, features->size + sizeof *step);
+    pass->step = *step;
+    pass->tape.step = staged_at(pinned, pass->moved);
 }
 
 bool pass_begin_scoring(Pass *pass, Model *model, Features *features, Error *error)
@@ -65,9 +79,13 @@ static void add_parameters(Pass *pass, bool learning)
     for (size_t i = 0, start = 0; i < model->parameter_count; i++) {
         const Parameter *at = &model->parameters[i];
         bool is_trained = learning && parameter_is_learned(at) && pass->gradients;
-        pass->parameters[i] = (Tensor){
-            at->rows,   at->columns, at->value, pass->gradients ? pass->gradients + start : NULL,
-            is_trained, false,       is_trained};
+        pass->parameters[i] = (Tensor){.rows = at->rows,
+                                       .columns = at->columns,
+                                       .type = TENSOR_FP32,
+                                       .data = at->value,
+                                       .gradient = pass->gradients ? pass->gradients + start : NULL,
+                                       .is_trained = is_trained,
+                                       .is_awaited = is_trained};
         start += gradient_floats(at);
     }
 }

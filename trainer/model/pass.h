@@ -21,8 +21,8 @@ struct Pass {
     Features *features;
     ptrdiff_t moved; /* from the staging buffer to the device's copy of it */
     bool learns_moments;
-    uint64_t seed; /* of the dropout */
-    size_t output; /* the one that is being computed */
+    StepDescriptor step; /* the host's copy of Tape.step */
+    size_t output;       /* the one that is being computed */
     Tensor parameters[MOST_PARAMETERS];
     float *gradients; /* those of the parameters, in their order, in one array */
     size_t gradient_count;
@@ -42,7 +42,11 @@ bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uin
 /* Starts to copy the batch to the device. */
 void pass_send(Pass *pass);
 
-/* Both of those for a batch that is only scored, wherever its rows are held. */
+/* The same for a batch that is trained on. The step's descriptor goes in the same copy, and becomes
+ * the tape's. */
+void pass_send_step(Pass *pass, const StepDescriptor *step);
+
+/* pass_begin and pass_send, for a batch that is only scored, wherever its rows are held. */
 bool pass_begin_scoring(Pass *pass, Model *model, Features *features, Error *error);
 
 /* Starts the tape, and puts the parameters and the batch's rows on it. A task does this before it

@@ -48,8 +48,3 @@ bool task_check_model_type(const Config *config, Error *error)
             return true;
     return error_usage(error, "model.type = %s is not for job.task = %s", type, config->job.task);
 }
-
-float loss_factor(const Config *config, double count)
-{
-    return config->train.loss == LOSS_MEAN && count > 0 ? 1 / (float)count : 1;
-}

@@ -17,10 +17,6 @@ struct Predictor;
 typedef struct LossOptions {
     bool is_learning; /* the backward pass is run, and leaves the gradients on the pass */
 
-    /* What a mean loss is divided by: the batch's examples or its labels' weight, as the task
-     * prefers. In a job of several trainers these count the batches of all of them. */
-    double examples, weight;
-
     const LossScale *loss_scale;    /* on the device; NULL unless the precision is fp16 */
     MetricAccumulator *accumulator; /* on the device, one for each of Model.outputs; or NULL */
 } LossOptions;
@@ -79,6 +75,3 @@ void task_describe_keys(Bytes *out, bool markdown);
 
 /* Fails unless the task can build model.type. */
 bool task_check_model_type(const Config *config, Error *error);
-
-/* The factor of each example's loss: 1 / count if train.loss is mean, and otherwise 1. */
-float loss_factor(const Config *config, double count);

@@ -4,30 +4,30 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_SLAB = 1 << 18 };
+enum { SMALLEST_SLAB = 1 << 20 };
 
 typedef struct Slab {
-    float *memory;
+    char *memory;
     size_t size, used;
 } Slab;
 
-float *arena_take(Arena *arena, Device *device, size_t floats, Error *error)
+void *arena_take(Arena *arena, Device *device, size_t bytes, Error *error)
 {
     size_t enough = arena->count ? 0 : arena->peak + arena->peak / 8;
-    floats = round_up(floats, CACHE_LINE / sizeof(float));
-    arena->used += floats;
+    bytes = round_up(bytes, CACHE_LINE);
+    arena->used += bytes;
     arena->peak = MAXIMUM(arena->peak, arena->used);
     Slab *slab = arena->slabs;
     for (size_t i = 0; i < arena->count; i++, slab++)
-        if (slab->size - slab->used >= floats)
-            return slab->memory + (slab->used += floats) - floats;
+        if (slab->size - slab->used >= bytes)
+            return slab->memory + (slab->used += bytes) - bytes;
 
-    size_t size = MAXIMUM(MAXIMUM(floats, enough), SMALLEST_SLAB);
-    float *memory = error->kind ? NULL : device->allocate(device, size * sizeof(float), error);
+    size_t size = MAXIMUM(MAXIMUM(bytes, enough), SMALLEST_SLAB);
+    char *memory = error->kind ? NULL : device->allocate(device, size, error);
     if (!memory)
         return NULL;
     ARRAY_RESERVE(arena->slabs, arena->capacity, arena->count + 1);
-    arena->slabs[arena->count++] = (Slab){memory, size, floats};
+    arena->slabs[arena->count++] = (Slab){memory, size, bytes};
     return memory;
 }
 

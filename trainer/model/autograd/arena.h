@@ -7,11 +7,11 @@
 typedef struct Arena {
     struct Slab *slabs;
     size_t count, capacity;
-    size_t used, peak; /* in floats */
+    size_t used, peak; /* in bytes */
 } Arena;
 
-/* It may have anything in it. NULL once `error` is set. */
-float *arena_take(Arena *arena, Device *device, size_t floats, Error *error);
+/* Uninitialised, and aligned to a cache line. NULL once `error` is set. */
+void *arena_take(Arena *arena, Device *device, size_t bytes, Error *error);
 void arena_clear(Arena *arena);
 
 /* Also replaces several slabs by one that would have been enough, so that batches of many sizes

@@ -18,6 +18,7 @@ static void linear_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x, weight, bias);
     Tensor *y = tape_tensor(tape, x->rows, weight->rows, NULL,
                             x->is_trained || weight->is_trained || tensor_is_trained(bias));
     Linear linear = {x->rows,
@@ -52,6 +53,7 @@ static void bags_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, vectors);
     Tensor *y = tape_tensor(tape, bags.rows, bags.columns, NULL, vectors->is_trained);
     bags.stride = vectors->columns;
     bags.vectors = vectors->data;
@@ -73,6 +75,7 @@ static void add_into_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, y, x);
     if (x->is_trained && !y->is_trained)
         y = tape_tensor(tape, y->rows, y->columns, y->data, true);
     if (tape_is_healthy(tape))
@@ -95,6 +98,7 @@ static void column_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x);
     Tensor *y = tape_tensor(tape, x->rows, 1, NULL, x->is_trained);
     if (tape_is_healthy(tape))
         tape->device->copy_columns(
@@ -130,16 +134,19 @@ static Tensor *interact(Tape *tape, InteractionKind kind, Tensor *x, Tensor *oth
 
 Tensor *tape_product(Tape *tape, Tensor *x, Tensor *other)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x, other);
     return interact(tape, INTERACTION_PRODUCT, x, other, x->columns, x->columns);
 }
 
 Tensor *tape_half_squares(Tape *tape, Tensor *x)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x);
     return interact(tape, INTERACTION_SQUARE, x, NULL, x->columns, 1);
 }
 
 Tensor *tape_pairs(Tape *tape, Tensor *x, size_t width)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x);
     return interact(tape, INTERACTION_PAIRS, x, NULL, width, interaction_pairs(x->columns / width));
 }
 
@@ -151,6 +158,7 @@ static void exchange_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchange)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x);
     Tensor *y = tape_tensor(tape, rows, x->columns, NULL, x->is_trained);
     if (tape_is_healthy(tape))
         exchange->move(exchange, x->data, y->data, x->columns, false);
@@ -160,6 +168,7 @@ Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchan
 
 Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool learn)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x);
     Tensor *y = tape_tensor(tape, x->rows, x->columns, NULL, false);
     if (tape_is_healthy(tape))
         tape->device->standardize(
@@ -169,8 +178,10 @@ Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool lear
 
 void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, logits);
     if (!tape_is_healthy(tape))
         return;
+    loss.step = tape->step;
     loss.rows = logits->rows;
     loss.logits = logits->data;
     loss.gradients = tape_gradient(tape, logits);

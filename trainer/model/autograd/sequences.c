@@ -19,6 +19,7 @@ static void gather_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, onto, table);
     Tensor *y =
         onto && (onto->is_trained || !table->is_trained)
             ? onto
@@ -49,9 +50,11 @@ static void norm_backward(Tape *tape, const TapeNode *node)
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
                   Tensor *bias, float epsilon)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x, residual, gain, bias);
     Tensor *y = tape_tensor(tape, x->rows, x->columns, residual && !gain ? x->data : NULL,
                             x->is_trained || tensor_is_trained(residual) ||
                                 tensor_is_trained(gain) || tensor_is_trained(bias));
+    dropout.step = tape->step;
     Norm norm = {x->rows,           x->columns,        x->data, tensor_data(residual), dropout,
                  tensor_data(gain), tensor_data(bias), epsilon, .y = y->data};
     if (y->is_trained && gain) {
@@ -85,9 +88,11 @@ static void attention_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, of.q, of.k, of.v, of.relative_q, of.r);
     Tensor *y = tape_tensor(tape, of.q->rows, of.q->columns, NULL,
                             of.q->is_trained || of.k->is_trained || of.v->is_trained ||
                                 tensor_is_trained(of.relative_q) || tensor_is_trained(of.r));
+    attention.dropout.step = tape->step;
     attention.queries = y->rows;
     attention.q = of.q->data;
     attention.k = of.k->data;
@@ -111,6 +116,8 @@ Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
 
 void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, logits);
+    loss.step = tape->step;
     loss.classes = logits->columns;
     loss.logits = logits->data;
     loss.gradients = tape_gradient(tape, logits);
@@ -121,6 +128,7 @@ void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss)
 
 void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
 {
+    TAPE_EXPECT(tape, TENSOR_FP32, x, weight);
     Device *device = tape->device;
     size_t most =
         MAXIMUM((device->is_host ? HOST_LOGITS : DEVICE_LOGITS) / weight->rows, FEWEST_LOGIT_ROWS);
@@ -128,6 +136,7 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
     arena_clear(&tape->scratch);
     float *logits = tape_borrow(tape, MINIMUM(most, x->rows) * weight->rows),
           *x_gradient = tape_gradient(tape, x);
+    loss.step = tape->step;
     loss.classes = weight->rows;
     loss.logits = logits;
     loss.gradients = x->is_trained || weight->is_trained ? logits : NULL;

@@ -32,10 +32,11 @@ void tape_begin(Tape *tape, bool is_learning)
     arena_renew(&tape->scratch, tape->device);
 }
 
-static float *take_from(Tape *tape, Arena *arena, size_t floats)
+static void *take_from(Tape *tape, Arena *arena, size_t bytes)
 {
-    float *memory = arena_take(arena, tape->device, floats, &tape->error);
-    if (!memory)
+    bool was_healthy = tape_is_healthy(tape);
+    void *memory = arena_take(arena, tape->device, bytes, &tape->error);
+    if (!memory && was_healthy)
         error_hint(&tape->error, "Lower train.batch_size. For a text job, raise train.accumulate "
                                  "or set train.recompute.");
     return memory;
@@ -46,23 +47,50 @@ static bool forgets(const Tape *tape)
     return tape->recomputes || !tape->is_learning;
 }
 
+static Arena *arena_for_tensors(Tape *tape)
+{
+    return tape->is_in_section && forgets(tape) ? &tape->scratch : &tape->kept;
+}
+
 float *tape_take(Tape *tape, size_t floats)
 {
-    return take_from(tape, tape->is_in_section && forgets(tape) ? &tape->scratch : &tape->kept,
-                     floats);
+    return take_from(tape, arena_for_tensors(tape), floats * sizeof(float));
 }
 
 float *tape_borrow(Tape *tape, size_t floats)
 {
-    return take_from(tape, &tape->scratch, floats);
+    return take_from(tape, &tape->scratch, floats * sizeof(float));
+}
+
+static Tensor *add_tensor(Tape *tape, TensorType type, size_t rows, size_t columns,
+                          const void *memory)
+{
+    assert(tape->tensor_count < MOST_TENSORS);
+    Tensor *tensor = &tape->tensors[tape->tensor_count++];
+    *tensor = (Tensor){.rows = rows, .columns = columns, .type = type, .memory = (void *)memory};
+    if (!memory)
+        tensor->memory = take_from(tape, arena_for_tensors(tape), tensor_bytes(tensor));
+    return tensor;
+}
+
+Tensor *tape_typed_tensor(Tape *tape, TensorType type, size_t rows, size_t columns)
+{
+    return add_tensor(tape, type, rows, columns, NULL);
+}
+
+void tape_expect(Tape *tape, const char *operation, TensorType type, const Tensor *const *tensors,
+                 size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (tensors[i] && tensors[i]->type != type && tape_is_healthy(tape))
+            error_set(&tape->error, "%s takes %s tensors, and was given one of type %s", operation,
+                      tensor_type_name(type), tensor_type_name(tensors[i]->type));
 }
 
 Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, bool is_trained)
 {
-    assert(tape->tensor_count < MOST_TENSORS);
-    Tensor *tensor = &tape->tensors[tape->tensor_count++];
-    *tensor = (Tensor){rows, columns, data ? (float *)data : tape_take(tape, rows * columns),
-                       .is_trained = is_trained && tape->is_learning};
+    Tensor *tensor = add_tensor(tape, TENSOR_FP32, rows, columns, data);
+    tensor->is_trained = is_trained && tape->is_learning;
     if (tensor->is_trained && !tape->is_in_section)
         tensor->gradient = tape_take(tape, rows * columns);
     return tensor;
@@ -128,6 +156,7 @@ Tensor *tape_section(Tape *tape, Section section, Tensor *x)
 {
     size_t nodes = tape->node_count, tensors = tape->tensor_count;
     Tensor *y = run_section(tape, section, x), inner = *y;
+    TAPE_EXPECT(tape, TENSOR_FP32, y);
     if (forgets(tape)) {
         tape->node_count = nodes;
         tape->tensor_count = tensors;

@@ -3,7 +3,7 @@
  *
  * Tensors last until the tape is next begun. Their memory is reused, so once the tape has seen its
  * largest batch it allocates nothing. After a failure operations do nothing, and `error` says
- * why. */
+ * why. An operation fails if it does not take the element type of one of its inputs. */
 #pragma once
 
 #include "trainer/model/autograd/arena.h"
@@ -11,6 +11,8 @@
 
 typedef struct Tape {
     Device *device;
+    const StepDescriptor
+        *step; /* in device memory. Dropout needs it; without it losses are summed */
     bool is_learning, is_in_section;
     bool recomputes; /* its sections, in the backward pass */
     Error error;
@@ -29,8 +31,11 @@ void tape_init(Tape *tape, Device *device);
 void tape_free(Tape *tape);
 void tape_begin(Tape *tape, bool is_learning);
 
-/* With `data` NULL it gets memory of its own, with anything in it. */
+/* An fp32 tensor. With `data` NULL it gets uninitialised memory of its own. */
 Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, bool is_trained);
+
+/* An uninitialised tensor of any type, with no gradient. */
+Tensor *tape_typed_tensor(Tape *tape, TensorType type, size_t rows, size_t columns);
 
 Tensor *tape_section(Tape *tape, Section section, Tensor *x);
 
@@ -95,6 +100,13 @@ static inline bool tape_is_healthy(const Tape *tape)
 {
     return !tape->error.kind;
 }
+
+/* Fails the tape unless each of the tensors is NULL or has this type. */
+#define TAPE_EXPECT(tape, type, ...)                                   \
+    tape_expect(tape, __func__, type, (const Tensor *[]){__VA_ARGS__}, \
+                sizeof((const Tensor *[]){__VA_ARGS__}) / sizeof(Tensor *))
+void tape_expect(Tape *tape, const char *operation, TensorType type, const Tensor *const *tensors,
+                 size_t count);
 
 /* Memory that lasts as long as a tensor made now would. */
 float *tape_take(Tape *tape, size_t floats);

@@ -1,15 +1,15 @@
 /* What the forward passes of the networks are made of. */
 #include "trainer/model/ctr/network.h"
 
-#include "pipeline/base/random.h"
-
-/* Each place in the network has a number of its own, so that it drops other elements. */
-static Tensor *drop(Pass *pass, Tensor *x, double chance, uint64_t place, const uint32_t *row_keys)
+/* `site` is as in Dropout. */
+static Tensor *drop(Pass *pass, Tensor *x, double chance, uint32_t site, const uint32_t *row_keys)
 {
     if (!pass->tape.is_learning || !(chance > 0))
         return x;
-    Dropout dropout = {(uint32_t)random_at(pass->seed, place), (uint32_t)(chance * 0x1p32),
-                       (float)(1 / (1 - chance)), staged_at(row_keys, pass->moved)};
+    Dropout dropout = {.site = site,
+                       .threshold = (uint32_t)(chance * 0x1p32),
+                       .scale = (float)(1 / (1 - chance)),
+                       .row_keys = staged_at(row_keys, pass->moved)};
     return tape_norm(&pass->tape, x, dropout, NULL, NULL, NULL, 0);
 }
 
@@ -17,7 +17,7 @@ Tensor *pass_hidden(Pass *pass, const Tower *tower, Tensor *x)
 {
     for (const Layer *layer = tower->deep; layer < tower->deep + tower->depth; layer++)
         x = drop(pass, pass_layer(pass, *layer, x, ACTIVATION_RELU),
-                 pass->model->config->model.dropout, layer->weight->layer,
+                 pass->model->config->model.dropout, (uint32_t)layer->weight->layer,
                  pass->features->row_keys);
     return x;
 }

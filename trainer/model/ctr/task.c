@@ -135,8 +135,7 @@ static void loss(Pass *pass, const LossOptions *options)
         Logistic logistic = {.labels =
                                  staged_at(features->labels + i * features->rows, pass->moved),
                              .weights = staged_at(features->weights, pass->moved),
-                             .scale = loss_factor(model->config, options->examples) *
-                                      ctr_model(model)->towers[i].loss_weight,
+                             .scale = ctr_model(model)->towers[i].loss_weight,
                              .loss_scale = options->loss_scale,
                              .accumulator = options->accumulator ? options->accumulator + i : NULL,
                              .kept = i == 0 && negatives < 1 ? (float)negatives

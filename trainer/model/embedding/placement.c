@@ -241,8 +241,8 @@ void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t m
     }
 }
 
-void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update, const Ids *ids,
-                       const Lookup *lookup)
+void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update,
+                       const StepRates *host_rates, const Ids *ids, const Lookup *lookup)
 {
     Device *device = embeddings->device;
     const Segment *segment = &embeddings->segments[kind];
@@ -255,7 +255,9 @@ void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update, 
     }
     LossScale scale = {0};
     Update on_host = *update;
+    on_host.rates = host_rates;
     on_host.loss_scale = &scale;
+    on_host.squares = NULL; /* it is on the device, and rows are not clipped */
     rows.numbers = ids->rows;
     ARRAY_RESERVE(embeddings->floats, embeddings->float_capacity, rows.count * rows.width + 1);
     if (update->loss_scale)

@@ -61,8 +61,9 @@ bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Fe
 void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t moved,
                        const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup);
 
-void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update, const Ids *ids,
-                       const Lookup *lookup);
+/* `host_rates` is the host's copy of update->rates, for a table that is updated on the host. */
+void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update,
+                       const StepRates *host_rates, const Ids *ids, const Lookup *lookup);
 
 /* Brings the mirror up to date with the table, after loading. */
 bool embeddings_push(Embeddings *embeddings, Error *error);

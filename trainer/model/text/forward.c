@@ -27,9 +27,10 @@ static Dropout dropout_at(const Forward *forward, const Parameter *beside, float
     bool is_original = forward->text->shape.is_original;
     if (!forward->tape->is_learning || chance == 0)
         return (Dropout){.scale = is_original ? 1 - chance : 0};
-    return (Dropout){
-        (uint32_t)random_at(forward->seed, (uint64_t)(beside - forward->pass->model->parameters)),
-        (uint32_t)(chance * 0x1p32), is_original ? 1 : 1 / (1 - chance), row_keys};
+    return (Dropout){.site = (uint32_t)(beside - forward->pass->model->parameters),
+                     .threshold = (uint32_t)(chance * 0x1p32),
+                     .scale = is_original ? 1 : 1 / (1 - chance),
+                     .row_keys = row_keys};
 }
 
 Tensor *forward_dropout(const Forward *forward, const Parameter *beside, Tensor *x, float chance,
@@ -135,9 +136,9 @@ Tensor *text_run(Pass *pass, TextRun run)
         else
             pass_reopen(pass);
         pass->tape.watch = i + 1 == features->micro_batch_count ? watch : NULL;
-        Forward forward = {&pass->tape, pass,
-                           text,        micro_batch_staged(features->micro_batches[i], pass->moved),
-                           run.seed,    .memory = run.memory};
+        Forward forward = {&pass->tape, pass, text,
+                           micro_batch_staged(features->micro_batches[i], pass->moved),
+                           .memory = run.memory};
         Softmax loss = run.loss;
         loss.labels = forward.batch.labels;
         loss.weights = forward.batch.weights;
@@ -153,9 +154,8 @@ void text_loss(Pass *pass, const LossOptions *options)
 {
     const Config *config = pass->model->config;
     Softmax loss = {.smoothing = (float)config->train.smoothing,
-                    .scale = loss_factor(config, options->weight),
+                    .scale = 1,
                     .loss_scale = options->loss_scale,
                     .accumulator = options->accumulator};
-    text_run(pass,
-             (TextRun){loss, options->is_learning, pass->seed, text_model(pass->model)->memory});
+    text_run(pass, (TextRun){loss, options->is_learning, text_model(pass->model)->memory});
 }

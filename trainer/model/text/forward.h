@@ -16,7 +16,6 @@ typedef struct Forward {
     Pass *pass;
     const TextModel *text;
     MicroBatch batch;
-    uint64_t seed;
     Tensor *beside; /* what every layer reads: the encoded source, or ERNIE-Doc's distances */
     float *memory;
     Tensor *outputs[MOST_LAYERS]; /* which ERNIE-Doc is to remember */
@@ -58,7 +57,6 @@ Tensor *translator_decode(Forward *forward);
 typedef struct TextRun {
     Softmax loss; /* its smoothing, scale, loss_scale and accumulator */
     bool is_learning;
-    uint64_t seed; /* of the dropout */
     float *memory;
 } TextRun;
 

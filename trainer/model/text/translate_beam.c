@@ -59,12 +59,12 @@ static void *take(Search *search, size_t count, size_t size)
 
 static void send_sheet(Search *search, Tape *tape, MicroBatch batch)
 {
-    float *copy = tape_tensor(tape, 1, search->used, NULL, false)->data;
-    if (copy)
-        tape->device->upload(tape->device, copy, search->sheet, search->used * sizeof(uint32_t));
+    const Tensor *copy = tape_typed_tensor(tape, TENSOR_INDEX, 1, search->used);
+    if (tape_is_healthy(tape))
+        tape->device->upload(tape->device, copy->indices, search->sheet, tensor_bytes(copy));
     search->forward.tape = tape;
     search->forward.batch =
-        micro_batch_staged(batch, (ptrdiff_t)((uintptr_t)copy - (uintptr_t)search->sheet));
+        micro_batch_staged(batch, (ptrdiff_t)((uintptr_t)copy->indices - (uintptr_t)search->sheet));
 }
 
 static void add_node(Search *search, Node node)
