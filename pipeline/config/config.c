@@ -149,7 +149,8 @@ bool config_override(Config *config, const char *argument, Error *error)
     if (last > config->settings && last[-1].overriding && is_same_key(last - 1, last))
         return true;
 
-    /* It takes the place of the first setting that it replaces, since fields have an order. */
+    /* The override takes the position of the first setting that it replaces, since fields have an
+     * order. */
     Setting override = config->settings[--config->setting_count];
     size_t kept = 0;
     bool placed = false;
@@ -184,10 +185,13 @@ static bool parse_value(Config *config, const Key *key, const char *text)
 static bool bad_value(const Key *key, const Setting *setting, Error *error)
 {
     const char *dots = strstr(key->rule, "..");
-    char *rule =
-        !dots     ? string_format("%s%s", *key->rule ? ": " : "", key->rule)
-        : dots[2] ? string_format(" from %.*s to %s", (int)(dots - key->rule), key->rule, dots + 2)
-                  : string_format(" from %.*s up", (int)(dots - key->rule), key->rule);
+    char *rule;
+    if (!dots)
+        rule = string_format("%s%s", *key->rule ? ": " : "", key->rule);
+    else if (dots[2])
+        rule = string_format(" from %.*s to %s", (int)(dots - key->rule), key->rule, dots + 2);
+    else
+        rule = string_format(" from %.*s up", (int)(dots - key->rule), key->rule);
     error_usage(error, "%s: %s.%s: \"%s\" is not %s%s", setting->origin, key->section, key->name,
                 setting->value, key->type->expected, rule);
     free(rule);

@@ -75,34 +75,40 @@ static char *read_argument(const char **text)
     *text = end + (*end != '\0');
     while (end > start && isspace((unsigned char)end[-1]))
         end--;
-    if (end - start >= 2 && (*start == '"' || *start == '\'') && end[-1] == *start)
-        start++, end--;
+    if (end - start >= 2 && (*start == '"' || *start == '\'') && end[-1] == *start) {
+        start++;
+        end--;
+    }
     return end > start ? string_slice(start, (size_t)(end - start)) : NULL;
 }
 
-/* Takes over the argument. */
+/* Takes ownership of `argument`. */
 static bool add_role(Field *field, int index, char *argument, Error *error)
 {
     const char *word = ROLES[index].word;
-    char **home = !strcmp(word, "label")        ? &field->positive
-                  : !strcmp(word, "categories") ? &field->separator
-                  : !strcmp(word, "time")       ? &field->pattern
-                                                : NULL;
-    bool valid = !(field->roles & ROLES[index].role) ||
-                 error_usage(error, "the role %s is given twice", word);
+    char **member = NULL;
+    if (!strcmp(word, "label"))
+        member = &field->positive;
+    else if (!strcmp(word, "categories"))
+        member = &field->separator;
+    else if (!strcmp(word, "time"))
+        member = &field->pattern;
+    bool valid = true;
+    if (field->roles & ROLES[index].role)
+        valid = error_usage(error, "the role %s is given twice", word);
     field->roles |= ROLES[index].role;
-    field->many |= home == &field->separator;
-    if (valid && home) {
-        *home = argument;
+    field->many |= member == &field->separator;
+    if (valid && member) {
+        *member = argument;
         return true;
     }
     if (valid && !strcmp(word, "numbers")) {
         char *end = NULL;
         unsigned long width = argument ? strtoul(argument, &end, 10) : 0;
         field->width = (uint32_t)width;
-        valid =
-            (width && width <= MAX_NUMBERS && !*end) ||
-            error_usage(error, "numbers needs a count up to %d, as in: numbers 13", MAX_NUMBERS);
+        if (!width || width > MAX_NUMBERS || *end)
+            valid = error_usage(error, "numbers needs a count up to %d, as in: numbers 13",
+                                MAX_NUMBERS);
     } else if (valid && argument) {
         valid = error_usage(error, "\"%s\" cannot follow %s", argument, word);
     }
@@ -120,10 +126,13 @@ static char *declare(const Field *field)
         if ((role ? !(field->roles & role) : field->roles) || plural != is_plural)
             continue;
         bytes_print(&text, "%s%s", text.size ? ", " : "", ROLES[i].word);
-        const char *argument = role == ROLE_LABEL      ? field->positive
-                               : role == ROLE_CATEGORY ? field->separator
-                               : role == ROLE_TIME     ? field->pattern
-                                                       : NULL;
+        const char *argument = NULL;
+        if (role == ROLE_LABEL)
+            argument = field->positive;
+        else if (role == ROLE_CATEGORY)
+            argument = field->separator;
+        else if (role == ROLE_TIME)
+            argument = field->pattern;
         if (argument)
             bytes_print(&text, " \"%s\"", argument);
         else if (role == ROLE_NUMBER && plural)

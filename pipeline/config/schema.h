@@ -28,10 +28,10 @@ typedef struct Field {
     uint32_t label;    /* its column of Examples.labels */
     char *positive;    /* NULL: 0/1, -1/1, true/false or yes/no */
     uint32_t number;   /* its first column of Examples.numbers */
-    uint32_t width;    /* and how many it has */
+    uint32_t width;    /* its number of columns there */
     uint16_t category; /* its value in Examples.fields */
-    bool many;         /* one cell may hold several categories, */
-    char *separator;   /* between these; NULL for spaces */
+    bool many;         /* one cell may hold several categories */
+    char *separator;   /* what separates them; NULL for spaces */
     char *pattern;     /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
 } Field;
 
@@ -40,7 +40,7 @@ typedef struct Schema {
     size_t count;
     uint32_t labels, numbers, categories, texts; /* totals */
     unsigned roles;                              /* of all fields together */
-    bool is_usual; /* these are names that a record may have, and not all that it must */
+    bool is_usual; /* the fields are a task's default names, of which a record needs only some */
 
     /* For schema_find: one more than each field's index, placed by its seed. */
     uint16_t *slots;

@@ -13,11 +13,11 @@ enum { FEWEST_ENTRIES = 1 << 10, TRIMMED_FROM = 1 << 16 };
 const char *const JOIN_COUNT_NAMES[JOIN_COUNTS] = {"impressions", "clicks",     "in_time", "late",
                                                    "unmatched",   "duplicates", "forced"};
 
-/* Saved checkpoints depend on these two. The logs themselves have only the first and the last
- * state. */
-typedef enum State { STATE_OPEN, STATE_GIVEN, STATE_OWED, STATE_TIMES, STATE_CLICK } State;
+/* State and Event are stored in checkpoints, so their layout must not change. In memory, the logs
+ * use only STATE_OPEN and STATE_CLICK. */
+typedef enum State { STATE_OPEN, STATE_EMITTED, STATE_LATE, STATE_TIMES, STATE_CLICK } State;
 
-/* After an impression come its keys, labels, numbers, values and fields. */
+/* An impression's Event is followed by its keys, labels, numbers, values and fields. */
 typedef struct Event {
     uint32_t size, state, partition, ids;
     uint64_t id, group;
@@ -27,21 +27,21 @@ typedef struct Event {
 
 typedef struct Log {
     Bytes bytes;
-    uint64_t base; /* the place of the first of them */
+    uint64_t base; /* the log offset of the first of `bytes` */
 } Log;
 
-/* What the logs have under one id. */
+/* The hash table's entry for one id. */
 typedef struct Entry {
-    uint64_t id, impression; /* one past its start, or 0 */
+    uint64_t id, impression; /* `impression` is its log offset plus one, or 0 */
     int64_t clicked_at;
     uint32_t clicks;
-    bool was_matched; /* by an impression that has been forgotten */
+    bool was_matched; /* by an impression that has since been dropped */
 } Entry;
 
 struct Join {
     const Config *config;
     size_t labels, numbers;
-    int64_t window, grace, memory; /* in milliseconds; the last is for late clicks */
+    int64_t window, grace, late_window; /* in milliseconds */
     Entry *entries;
     size_t mask, entry_count;
     JoinMark mark;
@@ -59,7 +59,7 @@ static Entry *find(const Join *join, uint64_t id)
     return &join->entries[at];
 }
 
-static Entry *enter(Join *join, uint64_t id)
+static Entry *find_or_add(Join *join, uint64_t id)
 {
     if (2 * join->entry_count > join->mask) {
         Entry *old = join->entries, *end = old + join->mask + 1;
@@ -76,22 +76,25 @@ static Entry *enter(Join *join, uint64_t id)
     return entry;
 }
 
-/* Those after it move up, unless that would put them before their own place. */
-static void leave_if_empty(Join *join, const Entry *entry)
+/* Deletes an entry that has no events, by backward shift: the entries after it move up, unless
+ * that would put them before their home slot. */
+static void remove_if_empty(Join *join, const Entry *entry)
 {
     if (!entry->id || entry->impression || entry->clicks)
         return;
     size_t hole = (size_t)(entry - join->entries);
     for (size_t at = (hole + 1) & join->mask; join->entries[at].id; at = (at + 1) & join->mask)
-        if (((at - join->entries[at].id) & join->mask) >= ((at - hole) & join->mask))
-            join->entries[hole] = join->entries[at], hole = at;
+        if (((at - join->entries[at].id) & join->mask) >= ((at - hole) & join->mask)) {
+            join->entries[hole] = join->entries[at];
+            hole = at;
+        }
     join->entries[hole] = (Entry){0};
     join->entry_count--;
 }
 
-static Event *event_at(const Join *join, JoinSide side, uint64_t place)
+static Event *event_at(const Join *join, JoinSide side, uint64_t offset)
 {
-    return (Event *)(join->logs[side].bytes.data + (place - join->logs[side].base));
+    return (Event *)(join->logs[side].bytes.data + (offset - join->logs[side].base));
 }
 
 static size_t size_of_impression(const Join *join, size_t ids)
@@ -118,11 +121,13 @@ static Event *append(Join *join, Event event)
     }
     Event *added = memset(event_at(join, side, join->mark.end[side]), 0, event.size);
     *added = event;
-    Entry *entry = event.id ? enter(join, event.id) : &(Entry){0};
-    if (side == SIDE_CLICKS)
-        entry->clicked_at = event.time, entry->clicks++;
-    else
+    Entry *entry = event.id ? find_or_add(join, event.id) : &(Entry){0};
+    if (side == SIDE_CLICKS) {
+        entry->clicked_at = event.time;
+        entry->clicks++;
+    } else {
         entry->impression = join->mark.end[side] + 1;
+    }
     log->bytes.size += event.size;
     join->mark.end[side] += event.size;
     return added;
@@ -152,7 +157,7 @@ static void add_impression(Join *join, Event event, const Examples *from, size_t
         event.ids * sizeof *from->fields);
 }
 
-static void give(const Join *join, const Event *event, float label, Examples *to)
+static void emit(const Join *join, const Event *event, float label, Examples *to)
 {
     examples_reserve(to, 1, event->ids);
     size_t row = to->count++, first = to->offsets[row];
@@ -164,24 +169,25 @@ static void give(const Join *join, const Event *event, float label, Examples *to
         event->ids * sizeof *to->fields);
     to->offsets[row + 1] = (uint32_t)first + event->ids;
     to->contexts[row] = (Context){event->time, event->group, event->id, (float)event->weight};
-    for (size_t i = 0; i < join->labels;
-         i++) /* the other labels have been learned the first time */
-        to->labels[row * join->labels + i] = !i ? label
-                                             : label == LABEL_LATE
-                                                 ? NAN
-                                                 : to->labels[row * join->labels + i];
+    float *labels = to->labels + row * join->labels;
+    for (size_t i = 0; i < join->labels; i++) {
+        if (!i)
+            labels[i] = label;
+        else if (label == LABEL_LATE)
+            labels[i] = NAN; /* it was trained when the impression was first emitted */
+    }
 }
 
 static void note_late(Join *join, const Entry *entry)
 {
     if (entry->clicked_at - event_at(join, SIDE_IMPRESSIONS, entry->impression - 1)->time >
-        join->window + join->memory)
+        join->window + join->late_window)
         return;
     join->mark.counts[JOINED_LATE]++;
     join->mark.owed = join->config->join.train_late ? entry->impression : 0;
 }
 
-/* Of several clicks the earliest counts, even if it comes last. */
+/* If an id has several clicks, the earliest by event time counts, even if it arrives last. */
 void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *from, size_t row)
 {
     JoinMark *mark = &join->mark;
@@ -201,9 +207,10 @@ void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *fro
                    context.weight};
     Entry before = *find(join, event.id);
     bool is_duplicate = side == SIDE_CLICKS ? before.clicks : before.impression;
-    mark->counts[is_duplicate          ? JOINED_DUPLICATES
-                 : side == SIDE_CLICKS ? JOINED_CLICKS
-                                       : JOINED_IMPRESSIONS]++;
+    if (is_duplicate)
+        mark->counts[JOINED_DUPLICATES]++;
+    else
+        mark->counts[side == SIDE_CLICKS ? JOINED_CLICKS : JOINED_IMPRESSIONS]++;
     if (side == SIDE_IMPRESSIONS && !is_duplicate)
         add_impression(join, event, from, row);
     if (side == SIDE_CLICKS && (!is_duplicate || event.time < before.clicked_at))
@@ -221,19 +228,20 @@ static bool is_full(const Join *join)
            join->config->join.max_memory / 2;
 }
 
-/* A click outlasts its impression. One that has none waits a window for it. */
-static void forget(Join *join, const int64_t passed[JOIN_SIDES])
+/* Drops expired events. A click is kept as long as its impression. A click without an impression
+ * is kept for one window, in case the impression arrives. */
+static void drop_expired(Join *join, const int64_t passed[JOIN_SIDES])
 {
     JoinMark *mark = &join->mark;
     while (mark->kept[SIDE_IMPRESSIONS] < mark->open) {
         const Event *event = event_at(join, SIDE_IMPRESSIONS, mark->kept[SIDE_IMPRESSIONS]);
-        if (event->time + join->window + join->memory + join->grace >= passed[SIDE_CLICKS] &&
+        if (event->time + join->window + join->late_window + join->grace >= passed[SIDE_CLICKS] &&
             !is_full(join))
             break;
         Entry *entry = find(join, event->id);
         entry->impression = 0;
         entry->was_matched = entry->id;
-        leave_if_empty(join, entry);
+        remove_if_empty(join, entry);
         mark->kept[SIDE_IMPRESSIONS] += event->size;
     }
     while (mark->kept[SIDE_CLICKS] < mark->end[SIDE_CLICKS]) {
@@ -246,7 +254,7 @@ static void forget(Join *join, const int64_t passed[JOIN_SIDES])
         mark->counts[JOINED_FORCED] += !is_expired && !entry->was_matched;
         mark->counts[JOINED_UNMATCHED] += entry->clicks <= 1 && !entry->was_matched;
         entry->clicks -= entry->clicks > 0;
-        leave_if_empty(join, entry);
+        remove_if_empty(join, entry);
         mark->kept[SIDE_CLICKS] += event->size;
     }
 }
@@ -255,11 +263,11 @@ bool join_give(Join *join, const int64_t passed[JOIN_SIDES], Examples *to)
 {
     JoinMark *mark = &join->mark;
     if (mark->owed) {
-        give(join, event_at(join, SIDE_IMPRESSIONS, mark->owed - 1), LABEL_LATE, to);
+        emit(join, event_at(join, SIDE_IMPRESSIONS, mark->owed - 1), LABEL_LATE, to);
         mark->owed = 0;
         return true;
     }
-    forget(join, passed);
+    drop_expired(join, passed);
     if (mark->open == mark->end[SIDE_IMPRESSIONS])
         return false;
     const Event *event = event_at(join, SIDE_IMPRESSIONS, mark->open);
@@ -272,7 +280,7 @@ bool join_give(Join *join, const int64_t passed[JOIN_SIDES], Examples *to)
     }
     const Entry *entry = find(join, event->id);
     bool is_clicked = entry->clicks && entry->clicked_at <= event->time + join->window;
-    give(join, event, is_clicked, to);
+    emit(join, event, is_clicked, to);
     mark->open += event->size;
     mark->counts[JOINED_IN_TIME] += is_clicked;
     if (entry->clicks && !is_clicked)
@@ -312,25 +320,27 @@ void join_save(Join *join, Bytes *out)
              at += event_at(join, side, at)->size) {
             const Event *event = event_at(join, side, at);
             bytes_append(out, event, event->size);
-            if (side == SIDE_IMPRESSIONS)
-                ((Event *)(out->data + out->size - event->size))->state =
-                    at + 1 == mark->owed ? STATE_OWED
-                    : at < mark->open    ? STATE_GIVEN
-                                         : STATE_OPEN;
+            if (side != SIDE_IMPRESSIONS)
+                continue;
+            Event *copy = (Event *)(out->data + out->size - event->size);
+            if (at + 1 == mark->owed)
+                copy->state = STATE_LATE;
+            else
+                copy->state = at < mark->open ? STATE_EMITTED : STATE_OPEN;
         }
     pthread_mutex_unlock(&join->lock);
 }
 
-/* NULL at the end, or at one that does not fit. */
+/* Returns the event after `last`. Returns NULL at the end, or if that event's size is invalid. */
 static const Event *next_saved(const Bytes *saved, const Event *last)
 {
     size_t at = last ? (size_t)((const char *)last - saved->data) + last->size : 0;
-    const Event *event =
-        saved->size - at >= sizeof *event ? (const Event *)(saved->data + at) : NULL;
-    return event && event->size >= sizeof *event && event->size % 8 == 0 &&
-                   event->size <= saved->size - at
-               ? event
-               : NULL;
+    if (saved->size - at < sizeof(Event))
+        return NULL;
+    const Event *event = (const Event *)(saved->data + at);
+    if (event->size < sizeof *event || event->size % 8 || event->size > saved->size - at)
+        return NULL;
+    return event;
 }
 
 bool join_has_pending(const Bytes *saved)
@@ -341,26 +351,31 @@ bool join_has_pending(const Bytes *saved)
     return false;
 }
 
-/* Those that have been given out go first, whichever trainer saved them. */
-static bool restore(Join *join, const Bytes *saved, Partition share, bool given)
+/* Restores either the impressions that were already emitted, or all other events. The emitted ones
+ * must be restored first, whichever trainer saved them. */
+static bool restore(Join *join, const Bytes *saved, Partition share, bool emitted)
 {
     JoinMark *mark = &join->mark;
     size_t size = 0;
     for (const Event *event = NULL; (event = next_saved(saved, event)); size += event->size) {
-        size_t expected = event->state == STATE_CLICK   ? sizeof *event
-                          : event->state == STATE_TIMES ? sizeof *event + sizeof mark->times
-                                                        : size_of_impression(join, event->ids);
+        size_t expected = size_of_impression(join, event->ids);
+        if (event->state == STATE_CLICK)
+            expected = sizeof *event;
+        else if (event->state == STATE_TIMES)
+            expected = sizeof *event + sizeof mark->times;
         if (event->size != expected)
             return false;
-        if (event->state == STATE_TIMES)
-            memcpy(mark->times, event + 1, sizeof mark->times), mark->is_partitioned = event->ids;
+        if (event->state == STATE_TIMES) {
+            memcpy(mark->times, event + 1, sizeof mark->times);
+            mark->is_partitioned = event->ids;
+        }
         if (event->state == STATE_TIMES || !partition_has(share, event->partition) ||
-            given != (event->state == STATE_GIVEN || event->state == STATE_OWED))
+            emitted != (event->state == STATE_EMITTED || event->state == STATE_LATE))
             continue;
-        mark->owed = event->state == STATE_OWED ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->owed;
+        mark->owed = event->state == STATE_LATE ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->owed;
         put((char *)(append(join, *event) + 1), event + 1, event->size - sizeof *event);
     }
-    mark->open = given ? mark->end[SIDE_IMPRESSIONS] : mark->open;
+    mark->open = emitted ? mark->end[SIDE_IMPRESSIONS] : mark->open;
     return size == saved->size;
 }
 
@@ -368,20 +383,22 @@ Join *join_create(const Config *config, const Schema *schema, const Bytes *saved
                   Error *error)
 {
     Join *join = memory_allocate(1, sizeof *join);
-    double memory = config->join.late_window > 0 ? config->join.late_window : config->join.window;
+    double late_window =
+        config->join.late_window > 0 ? config->join.late_window : config->join.window;
     *join = (Join){config,
                    schema->labels,
                    schema->numbers,
                    (int64_t)(config->join.window * 1000),
                    (int64_t)(config->join.grace * 1000),
-                   (int64_t)(memory * 1000),
+                   (int64_t)(late_window * 1000),
                    memory_allocate(FEWEST_ENTRIES, sizeof(Entry)),
                    FEWEST_ENTRIES - 1,
                    .mark.times = {{NO_TIME, NO_TIME}, {NO_TIME, NO_TIME}},
                    .lock = PTHREAD_MUTEX_INITIALIZER};
     if (saved && !(restore(join, saved, share, true) && restore(join, saved, share, false))) {
         join_destroy(join);
-        return error_set(error, "the checkpoint's pending impressions do not fit [fields]"), NULL;
+        error_set(error, "the checkpoint's pending impressions do not fit [fields]");
+        return NULL;
     }
     join->trained = join->mark;
     return join;

@@ -1,12 +1,12 @@
 /* Labels impressions by the clicks that share their ids. It is a stage of the batcher.
  *
- * Each side is a log that grows at its end and is trimmed at its start, and all else follows from
- * the two. So a JoinMark, which travels with each batch, is enough for the trainer to save the join
- * as it was at that batch, however far ahead the batcher is.
+ * Each side is a log that grows at its end and is trimmed at its start, and all other state is
+ * derived from the two logs. So a JoinMark, which travels with each batch, is enough for the
+ * trainer to save the join as it was at that batch, however far ahead the batcher is.
  *
- * An impression is held until the clicks have passed the end of its window, and is then given out
- * in its turn, clicked or not. Giving positives out sooner would make the latest data look too
- * good. */
+ * An impression is held until the clicks' event time has passed the end of its window. It is then
+ * emitted in arrival order, clicked or not. Emitting positives sooner would inflate the click rate
+ * of the newest data. */
 #pragma once
 
 #include "pipeline/base/partition.h"
@@ -26,11 +26,11 @@ typedef enum JoinCount {
 } JoinCount;
 extern const char *const JOIN_COUNT_NAMES[JOIN_COUNTS];
 
-/* Places in a log count bytes from the start of the run. */
+/* A position in the two logs. Offsets count bytes from the start of the run. */
 typedef struct JoinMark {
     uint64_t kept[JOIN_SIDES], end[JOIN_SIDES];
-    uint64_t open; /* the first impression that has not been given out */
-    uint64_t owed; /* one past the start of the one to give out again as late; or 0 */
+    uint64_t open; /* the first impression that has not been emitted */
+    uint64_t owed; /* one plus the offset of an impression to emit again for a late click; or 0 */
     int64_t times[JOIN_SIDES][2]; /* of each side's last two events */
     bool is_partitioned;          /* the last came from an input that has both sides */
     uint64_t counts[JOIN_COUNTS];
@@ -38,13 +38,14 @@ typedef struct JoinMark {
 
 typedef struct Join Join;
 
-/* `saved` is what any number of join_save calls have appended. It keeps the partitions of its
- * share. */
+/* `saved` is what any number of join_save calls have appended. The join keeps only the events of
+ * the Kafka partitions in `share`. */
 Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Partition share,
                   Error *error);
 void join_destroy(Join *join); /* which may be NULL */
 
-/* For the batcher. It gives out all that it can before it adds the next event. */
+/* For the batcher, which must call join_give until it returns false before it adds the next
+ * event. */
 void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *from, size_t row);
 
 /* Appends one example, if any is due now that each side has `passed` these times. */

@@ -12,15 +12,20 @@ static bool check(const Decoding *whole, Error *error)
         return error_usage(error, "data.clicks is for click models");
     if (!(schema->roles & ROLE_ID))
         return error_usage(error, "data.clicks needs a field with the role id, to join by");
-    const char *key = config->train.epochs > 1      ? "train.epochs"
-                      : config->train.shuffle       ? "train.shuffle"
-                      : config->data.dev_share > 0  ? "data.dev_share"
-                      : config->data.interleave > 1 ? "data.interleave"
-                                                    : NULL;
+    const char *key = NULL;
+    if (config->train.epochs > 1)
+        key = "train.epochs";
+    else if (config->train.shuffle)
+        key = "train.shuffle";
+    else if (config->data.dev_share > 0)
+        key = "data.dev_share";
+    else if (config->data.interleave > 1)
+        key = "data.interleave";
     if (key) {
         error_usage(error, "a join reads its events once and in order, so it cannot take %s", key);
-        return error_hint(error,
-                          "`pipeline convert` writes the joined examples to a file, which can.");
+        return error_hint(
+            error,
+            "Write the joined examples to a file with `pipeline convert`, and train on that.");
     }
     return true;
 }
@@ -37,8 +42,10 @@ bool join_schemas_derive(JoinSchemas *sides, const Decoding *whole, Error *error
         for (size_t i = 0; i < schema->count; i++) {
             Field field = schema->fields[i];
             field.roles &= side == SIDE_CLICKS ? ROLE_ID | ROLE_TIME : ~0U;
-            if (side == SIDE_CLICKS ? field.roles : !(field.roles & ROLE_LABEL) || field.label)
-                own->fields[own->count++] = field, own->roles |= field.roles;
+            if (side == SIDE_CLICKS ? field.roles : !(field.roles & ROLE_LABEL) || field.label) {
+                own->fields[own->count++] = field;
+                own->roles |= field.roles;
+            }
         }
         schema_index(own);
         sides->decodings[side] = *whole;

@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EVENTS_BETWEEN_LOOKS = 64 };
+enum { EVENTS_BETWEEN_UPDATES = 64 };
 
 typedef struct PartClock {
     const PartitionState *mark;
     int64_t times[2];
-    bool has_news;
-    double heard_at;
+    bool has_new_events;
+    double last_event_at;
 } PartClock;
 
 static int64_t reached(const int64_t times[2])
@@ -45,25 +45,27 @@ static PartClock *clock_of(Watermark *watermark, const PartitionState *mark)
     return &watermark->clocks[watermark->clock_count++];
 }
 
-/* A partition that has been silent for join.idle, with nothing left to read, is taken to keep up
- * with the others; and when all are silent, with the wall clock. */
+/* A partition that has been silent for join.idle, with nothing left to read, is treated as being
+ * at the others' event time. When all are silent, event time advances with the wall clock. */
 void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled *scheduled,
                     const LoaderContext *shared)
 {
     if (!scheduled->track || !input_has_both_sides(scheduled->input))
         return;
-    double now = clock_seconds(), last_heard = watermark->started_at;
+    double now = clock_seconds(), last_event = watermark->started_at;
     for (PartClock *clock = watermark->clocks; clock < watermark->clocks + watermark->clock_count;
          clock++) {
-        clock->heard_at = clock->has_news ? now : clock->heard_at;
-        clock->has_news = false;
-        last_heard = MAXIMUM(last_heard, clock->heard_at);
+        clock->last_event_at = clock->has_new_events ? now : clock->last_event_at;
+        clock->has_new_events = false;
+        last_event = MAXIMUM(last_event, clock->last_event_at);
     }
     double idle = shared->decoding->config->join.idle;
     int64_t present = MAXIMUM(mark->times[SIDE_IMPRESSIONS][0], mark->times[SIDE_CLICKS][0]);
-    present = now - last_heard < idle ? MAXIMUM(reached(mark->times[SIDE_IMPRESSIONS]),
-                                                reached(mark->times[SIDE_CLICKS]))
-                                      : present + (int64_t)((now - last_heard) * 1000);
+    if (now - last_event < idle)
+        present =
+            MAXIMUM(reached(mark->times[SIDE_IMPRESSIONS]), reached(mark->times[SIDE_CLICKS]));
+    else
+        present += (int64_t)((now - last_event) * 1000);
     int64_t least[JOIN_SIDES] = {INT64_MAX, INT64_MAX};
     for (size_t i = 0; i < scheduled->track->mark_count; i++) {
         const PartitionState *part = scheduled->track->marks[i];
@@ -71,7 +73,7 @@ void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled 
             (scheduled->input->endless && !part_is_own(shared->share, part->name, true)))
             continue;
         const PartClock *clock = clock_of(watermark, part);
-        bool is_idle = scheduled->input->endless && now - clock->heard_at >= idle &&
+        bool is_idle = scheduled->input->endless && now - clock->last_event_at >= idle &&
                        part->cursors[AHEAD].anchor >= part->available;
         JoinSide side = input_has_clicks(scheduled->input, part->name);
         least[side] = MINIMUM(least[side], is_idle ? present : reached(clock->times));
@@ -80,7 +82,8 @@ void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled 
         watermark->passed[side] = least[side] == INT64_MAX ? NO_TIME : least[side];
 }
 
-/* A side that was asked for and not dealt has ended, and then keeps up with the other. */
+/* If the event is not from the side that was asked for, that side has ended, and from then on it
+ * takes the other side's times. */
 void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *scheduled,
                     JoinSide asked, const LoaderContext *shared)
 {
@@ -93,9 +96,9 @@ void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *sched
         return;
     }
     PartClock *clock = clock_of(watermark, scheduled->taken.mark);
-    *clock =
-        (PartClock){clock->mark, {mark->times[side][0], clock->times[0]}, true, clock->heard_at};
-    if (++watermark->events % EVENTS_BETWEEN_LOOKS == 0)
+    *clock = (PartClock){
+        clock->mark, {mark->times[side][0], clock->times[0]}, true, clock->last_event_at};
+    if (++watermark->events % EVENTS_BETWEEN_UPDATES == 0)
         watermark_wait(watermark, mark, scheduled, shared);
 }
 

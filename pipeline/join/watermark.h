@@ -1,5 +1,5 @@
-/* How far in event time each side of a join has got. A file, or a partition, has got as far as the
- * earlier of its last two events, so that one stray time counts for nothing. Start from a zeroed
+/* The event time that each side of a join has reached. The time of a file or a partition is the
+ * earlier of its last two events, so that one outlier cannot advance it. Start from a zeroed
  * one. */
 #pragma once
 
@@ -9,8 +9,8 @@
 typedef struct Watermark {
     int64_t passed[JOIN_SIDES];
 
-    /* Of an input that has both sides, by partition. These are not saved: after a restart each has
-     * first to be heard from again. */
+    /* The time of each partition, if one input has both sides. These are not saved, so after a
+     * restart each partition must deliver events again. */
     struct PartClock *clocks;
     size_t clock_count, clock_capacity, events;
     double started_at;
@@ -19,8 +19,8 @@ typedef struct Watermark {
 /* Which side to read next, if they are inputs of their own. */
 JoinSide watermark_laggard(const JoinMark *mark);
 
-/* At the start, and then after each event that the join has been given, or wait that brought
- * none. */
+/* Call `start` once, `note` after each event that is added to the join, and `wait` after each wait
+ * that brought no event. */
 void watermark_start(Watermark *watermark, const JoinMark *mark);
 void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *scheduled,
                     JoinSide asked, const LoaderContext *shared);

@@ -6,26 +6,29 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A share is judged over at least this many records, or over just so many of a live input. */
+/* A percentage limit is checked over at least SHARE_WINDOW records, or for a live input over
+ * windows of exactly that many. */
 enum { SHARE_WINDOW = 100000, MOST_REPORTED = 5, LONGEST_KEPT = 64 << 10 };
 
-bool bad_records_admit(BadRecords *tolerance, const Totals *totals, bool live, const Taken *bad,
+bool bad_records_admit(BadRecords *records, const Totals *totals, bool live, const Taken *bad,
                        Error *error)
 {
     uint64_t seen = totals->records + totals->bad;
-    if (!tolerance->window_bad || seen - tolerance->window_start >= SHARE_WINDOW)
-        tolerance->window_start = seen, tolerance->window_bad = 0;
-    tolerance->window_bad++;
+    if (!records->window_bad || seen - records->window_start >= SHARE_WINDOW) {
+        records->window_start = seen;
+        records->window_bad = 0;
+    }
+    records->window_bad++;
 
-    const Amount *limit = &tolerance->limit;
+    const Amount *limit = &records->limit;
     bool by_share = limit->share > 0;
-    uint64_t count = by_share && live ? tolerance->window_bad : totals->bad;
+    uint64_t count = by_share && live ? records->window_bad : totals->bad;
     double whole = live ? SHARE_WINDOW : (double)MAXIMUM(seen, SHARE_WINDOW);
     if (by_share ? (double)count <= MAXIMUM(limit->share * whole, 1) : count <= limit->count) {
-        if (tolerance->reported++ < MOST_REPORTED)
+        if (records->reported++ < MOST_REPORTED)
             log_warning("skipping %s: %s%s", bad->place.data, bad->reason,
-                        tolerance->reported == MOST_REPORTED ? " (further ones are only counted)"
-                                                             : "");
+                        records->reported == MOST_REPORTED ? " (further ones are only counted)"
+                                                           : "");
         return true;
     }
     error_set(error, "%s: %s", bad->place.data, bad->reason);
@@ -36,17 +39,17 @@ bool bad_records_admit(BadRecords *tolerance, const Totals *totals, bool live, c
                       count);
 }
 
-bool bad_records_conclude(const BadRecords *tolerance, const Totals *totals, Error *error)
+bool bad_records_conclude(const BadRecords *records, const Totals *totals, Error *error)
 {
     uint64_t seen = totals->records + totals->bad;
     if (!totals->records)
         return error_set(error, totals->bad ? "every record is bad" : "the inputs hold no records");
-    if (tolerance->limit.share == 0 || (double)totals->bad <= tolerance->limit.share * (double)seen)
+    if (records->limit.share == 0 || (double)totals->bad <= records->limit.share * (double)seen)
         return true;
     return error_set(error,
                      "%" PRIu64 " of %" PRIu64 " records are bad, which is more than the "
                      "%g%% of data.max_bad",
-                     totals->bad, seen, 100 * tolerance->limit.share);
+                     totals->bad, seen, 100 * records->limit.share);
 }
 
 void bad_records_describe(Bytes *out, const Totals *totals, const Taken *bad)

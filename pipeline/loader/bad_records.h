@@ -10,12 +10,12 @@ typedef struct BadRecords {
     uint64_t reported;
 } BadRecords;
 
-/* The totals include this record. The error names it. */
-bool bad_records_admit(BadRecords *tolerance, const Totals *totals, bool live, const Taken *bad,
+/* Returns true if the record may be skipped. `totals` already includes it. The error names it. */
+bool bad_records_admit(BadRecords *records, const Totals *totals, bool live, const Taken *bad,
                        Error *error);
 
-/* At the end of all inputs, when a share can be judged exactly. */
-bool bad_records_conclude(const BadRecords *tolerance, const Totals *totals, Error *error);
+/* Call at the end of all inputs, when a percentage limit can be checked exactly. */
+bool bad_records_conclude(const BadRecords *records, const Totals *totals, Error *error);
 
 /* Appends the record's line for the rejects file. */
 void bad_records_describe(Bytes *out, const Totals *totals, const Taken *bad);

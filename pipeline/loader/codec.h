@@ -1,6 +1,7 @@
-/* What a text task adds to the data path. A format finds a record's cells, and the codec turns them
- * into one example, of tokens. For training it then arranges a window of such records into items,
- * and the batcher has it write each item into a batch. A long record may give many items. */
+/* What a text task adds to the data loader. A format finds a record's cells, and the codec turns
+ * them into one example of tokens. For training, the codec then arranges a shuffle window of such
+ * records into items, and writes each item into a batch when the batcher asks. A long record may
+ * give many items. */
 #pragma once
 
 #include "pipeline/loader/examples.h"

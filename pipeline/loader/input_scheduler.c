@@ -9,46 +9,46 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Interleaved inputs take turns of this many examples. This many more are opened in advance. */
+/* Interleaved inputs alternate every RUN_LENGTH examples. OPENED_AHEAD inputs are opened early. */
 enum { RUN_LENGTH = 256, OPENED_AHEAD = 2 };
 
 static const double FOLLOW_PAUSE = 0.25;
 
-typedef struct Lane {
+typedef struct ListedInput {
     const Input *input;
     InputState *track;
     InputStream *stream;
-    uint64_t rank; /* in this epoch's order */
-    uint64_t pass; /* the one that its feed reads */
-    bool begun;    /* the standing has been brought into that pass */
-    bool seen;     /* it has been read to its end since it was listed */
-    uint64_t bad;  /* records that it has rejected */
-} Lane;
+    uint64_t sort_key; /* in this epoch's order */
+    uint64_t pass;     /* the pass that its stream reads */
+    bool begun;        /* the EpochState has been advanced to that pass */
+    bool seen;         /* it has been read to its end since it was listed */
+    uint64_t bad;      /* records that it has rejected */
+} ListedInput;
 
 struct InputScheduler {
     LoaderContext *shared;
     ScheduleOptions schedule;
     const Config *config;
     Inputs first, later; /* a followed folder is listed again and again */
-    Lane *lanes;
-    size_t lane_count;
+    ListedInput *entries;
+    size_t entry_count;
     uint64_t epochs, interleave;
     bool shuffle, follow;
 
-    uint64_t epoch; /* from 0. The one after the last holds the endless inputs */
-    Lane **queue;   /* this epoch's unfinished lanes, in order, from `head` */
+    uint64_t epoch;      /* from 0. The one after the last holds the endless inputs */
+    ListedInput **queue; /* this epoch's unfinished inputs, in order, from `head` */
     size_t head, queued;
     bool planned, following;
     double next_listing;
     double total_size, done_size; /* over all epochs */
-    Lane *current;
+    ListedInput *current;
     bool wants_clicks;
 };
 
-/* Trainers list a followed folder at different moments, so there a file's name picks its reader,
- * and not its place. The first trainer answers for the inputs that are no longer listed, and for
- * those of a shuffle window that is partly trained. */
-static void share_out(const InputScheduler *scheduler, const Inputs *inputs)
+/* Assigns each input to a trainer. Trainers list a followed folder at different moments, so there
+ * a file is assigned by its name and not by its index. The first trainer gets the inputs that are
+ * no longer listed, and those of a shuffle window that is partly trained. */
+static void assign_to_trainers(const InputScheduler *scheduler, const Inputs *inputs)
 {
     Position *position = scheduler->shared->position;
     Partition share = scheduler->schedule.share;
@@ -61,10 +61,9 @@ static void share_out(const InputScheduler *scheduler, const Inputs *inputs)
     for (size_t i = 0; i < position->input_count; i++) {
         InputState *track = position->input_states[i];
         bool is_listed = track->slot != SIZE_MAX;
-        uint64_t number = scheduler->follow
-                              ? cursor_checksum(0, track->name, strlen(track->name)) >> 8
-                          : is_listed ? track->slot
-                                      : 0;
+        uint64_t number = is_listed ? track->slot : 0;
+        if (scheduler->follow)
+            number = cursor_checksum(0, track->name, strlen(track->name)) >> 8;
         if (!track->is_shared_out)
             track->is_foreign = !partition_has(share, number);
         track->is_shared_out = true;
@@ -74,28 +73,30 @@ static void share_out(const InputScheduler *scheduler, const Inputs *inputs)
     pthread_mutex_unlock(&position->lock);
 }
 
-static void make_lanes(InputScheduler *scheduler, const Inputs *inputs)
+static void make_entries(InputScheduler *scheduler, const Inputs *inputs)
 {
-    InputState **input_states = resume_inputs_match(scheduler->shared->position, inputs);
-    free(scheduler->lanes);
+    InputState **states = resume_inputs_match(scheduler->shared->position, inputs);
+    free(scheduler->entries);
     free((void *)scheduler->queue);
-    scheduler->lanes = memory_allocate(scheduler->lane_count = inputs->count, sizeof(Lane));
-    scheduler->queue = memory_allocate(inputs->count, sizeof(Lane *));
+    scheduler->entries =
+        memory_allocate(scheduler->entry_count = inputs->count, sizeof(ListedInput));
+    scheduler->queue = memory_allocate(inputs->count, sizeof(ListedInput *));
     scheduler->current = NULL;
     for (size_t i = 0; i < inputs->count; i++)
-        scheduler->lanes[i] = (Lane){.input = &inputs->items[i],
-                                     .track = input_states[i],
-                                     .seen = scheduler->following && !inputs->items[i].stamp};
-    free((void *)input_states);
-    share_out(scheduler, inputs);
+        scheduler->entries[i] =
+            (ListedInput){.input = &inputs->items[i],
+                          .track = states[i],
+                          .seen = scheduler->following && !inputs->items[i].stamp};
+    free((void *)states);
+    assign_to_trainers(scheduler, inputs);
 }
 
 static bool check_inputs(InputScheduler *scheduler, Error *error)
 {
-    for (const Lane *lane = scheduler->lanes; lane < scheduler->lanes + scheduler->lane_count;
-         lane++) {
-        const Input *input = lane->input;
-        const EpochState *epoch_state = &lane->track->epoch_states[AHEAD];
+    for (const ListedInput *entry = scheduler->entries;
+         entry < scheduler->entries + scheduler->entry_count; entry++) {
+        const Input *input = entry->input;
+        const EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
         if (input->once && scheduler->epochs > 1)
             return error_usage(error, "%s can be read only once, so train.epochs must be 1",
                                input->name);
@@ -114,7 +115,7 @@ static bool check_inputs(InputScheduler *scheduler, Error *error)
             scheduler->config->data.dev_share > 0)
             return error_usage(error, "%s cannot be read again for data.dev_share; set data.dev",
                                input->name);
-        if (lane->track->is_foreign)
+        if (entry->track->is_foreign)
             continue;
         uint64_t done = MINIMUM(epoch_state->passes - epoch_state->open, scheduler->epochs);
         scheduler->total_size +=
@@ -144,8 +145,8 @@ InputScheduler *scheduler_create(LoaderContext *shared, const ScheduleOptions *s
             position->split_size = schedule->split_size;
         if (position->split_size)
             inputs_divide(&scheduler->first, config, position->split_size);
-        make_lanes(scheduler, &scheduler->first);
-        /* The first trainer carries on the job's totals, and its window. */
+        make_entries(scheduler, &scheduler->first);
+        /* Only the first trainer keeps the job's saved totals and shuffle window. */
         if (schedule->share.rank) {
             position->totals[AHEAD] = position->totals[TRAINED] = (Totals){0};
             position->window.run_count = position->window.emitted = 0;
@@ -163,33 +164,34 @@ void scheduler_destroy(InputScheduler *scheduler)
 {
     if (!scheduler)
         return;
-    for (size_t i = 0; i < scheduler->lane_count; i++)
-        input_stream_close(scheduler->lanes[i].stream);
+    for (size_t i = 0; i < scheduler->entry_count; i++)
+        input_stream_close(scheduler->entries[i].stream);
     inputs_free(&scheduler->first);
     inputs_free(&scheduler->later);
-    free(scheduler->lanes);
+    free(scheduler->entries);
     free((void *)scheduler->queue);
     free(scheduler);
 }
 
 /* An input that has had all its passes is still looked at in the last epoch if it may have
  * grown. */
-static bool is_due(const InputScheduler *scheduler, const Lane *lane)
+static bool is_due(const InputScheduler *scheduler, const ListedInput *entry)
 {
-    const EpochState *epoch_state = &lane->track->epoch_states[AHEAD];
-    if (lane->track->is_foreign)
+    const EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
+    if (entry->track->is_foreign)
         return false;
-    if (lane->input->endless || scheduler->epoch == scheduler->epochs)
-        return lane->input->endless && scheduler->epoch == scheduler->epochs && !lane->seen;
+    if (entry->input->endless || scheduler->epoch == scheduler->epochs)
+        return entry->input->endless && scheduler->epoch == scheduler->epochs && !entry->seen;
     if (epoch_state->passes - epoch_state->open <= scheduler->epoch)
         return true;
-    return scheduler->epoch + 1 == scheduler->epochs && !lane->seen &&
-           (epoch_state->open || !lane->input->stamp || lane->input->stamp != epoch_state->stamp);
+    return scheduler->epoch + 1 == scheduler->epochs && !entry->seen &&
+           (epoch_state->open || !entry->input->stamp || entry->input->stamp != epoch_state->stamp);
 }
 
-static int compare_ranks(const void *one, const void *other)
+static int compare_sort_keys(const void *one, const void *other)
 {
-    uint64_t a = (*(Lane *const *)one)->rank, b = (*(Lane *const *)other)->rank;
+    uint64_t a = (*(ListedInput *const *)one)->sort_key,
+             b = (*(ListedInput *const *)other)->sort_key;
     return (a > b) - (a < b);
 }
 
@@ -197,58 +199,60 @@ static void plan_epoch(InputScheduler *scheduler)
 {
     uint64_t seed = random_at(random_at(scheduler->config->job.seed, 'f'), scheduler->epoch);
     scheduler->head = scheduler->queued = 0;
-    for (size_t i = 0; i < scheduler->lane_count; i++) {
-        scheduler->lanes[i].rank =
+    for (size_t i = 0; i < scheduler->entry_count; i++) {
+        scheduler->entries[i].sort_key =
             scheduler->shuffle && !scheduler->following ? random_at(seed, i) : i;
-        if (is_due(scheduler, &scheduler->lanes[i]))
-            scheduler->queue[scheduler->queued++] = &scheduler->lanes[i];
+        if (is_due(scheduler, &scheduler->entries[i]))
+            scheduler->queue[scheduler->queued++] = &scheduler->entries[i];
     }
-    qsort((void *)scheduler->queue, scheduler->queued, sizeof(Lane *), compare_ranks);
+    qsort((void *)scheduler->queue, scheduler->queued, sizeof(ListedInput *), compare_sort_keys);
     scheduler->planned = true;
 }
 
-static bool open_lane(InputScheduler *scheduler, Lane *lane, uint64_t pass, Error *error)
+static bool open_entry(InputScheduler *scheduler, ListedInput *entry, uint64_t pass, Error *error)
 {
-    if (lane->stream)
+    if (entry->stream)
         return true;
-    lane->pass = pass;
-    lane->begun = false;
-    lane->bad = 0;
-    lane->stream = input_stream_open(scheduler->shared, lane->input, lane->track,
-                                     pass > lane->track->epoch_states[AHEAD].passes, error);
-    return lane->stream;
+    entry->pass = pass;
+    entry->begun = false;
+    entry->bad = 0;
+    entry->stream = input_stream_open(scheduler->shared, entry->input, entry->track,
+                                      pass > entry->track->epoch_states[AHEAD].passes, error);
+    return entry->stream;
 }
 
-static void begin_pass(InputScheduler *scheduler, Lane *lane)
+static void begin_pass(InputScheduler *scheduler, ListedInput *entry)
 {
-    InputState *track = lane->track;
+    InputState *track = entry->track;
     EpochState *epoch_state = &track->epoch_states[AHEAD];
-    if (lane->pass > epoch_state->passes) {
+    if (entry->pass > epoch_state->passes) {
         epoch_state->taken = 0;
         for (size_t i = 0; i < track->mark_count; i++) {
             track->marks[i]->cursors[AHEAD] = (Cursor){0};
             position_touch(scheduler->shared->position, NULL, track->marks[i]);
         }
     }
-    *epoch_state = (EpochState){lane->pass, epoch_state->taken, lane->input->stamp, true, false};
+    *epoch_state = (EpochState){entry->pass, epoch_state->taken, entry->input->stamp, true, false};
     position_touch(scheduler->shared->position, track, NULL);
-    lane->begun = true;
+    entry->begun = true;
 }
 
-static Take end_pass(InputScheduler *scheduler, Lane *lane, Error *error)
+static Take end_pass(InputScheduler *scheduler, ListedInput *entry, Error *error)
 {
-    EpochState *epoch_state = &lane->track->epoch_states[AHEAD];
-    if (!epoch_state->taken && !lane->bad && !lane->input->may_be_empty)
-        return error_set(error, "%s holds no records", lane->input->name), TAKE_FAILED;
+    EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
+    if (!epoch_state->taken && !entry->bad && !entry->input->may_be_empty) {
+        error_set(error, "%s holds no records", entry->input->name);
+        return TAKE_FAILED;
+    }
     epoch_state->open = false;
-    position_touch(scheduler->shared->position, lane->track, NULL);
-    input_stream_close(lane->stream);
-    lane->stream = NULL;
-    lane->seen = true;
-    scheduler->done_size += (double)lane->input->size;
+    position_touch(scheduler->shared->position, entry->track, NULL);
+    input_stream_close(entry->stream);
+    entry->stream = NULL;
+    entry->seen = true;
+    scheduler->done_size += (double)entry->input->size;
     scheduler->current = NULL;
     for (size_t i = scheduler->head; scheduler->planned && i < scheduler->queued; i++)
-        if (scheduler->queue[i] == lane) {
+        if (scheduler->queue[i] == entry) {
             for (; i > scheduler->head; i--)
                 scheduler->queue[i] = scheduler->queue[i - 1];
             scheduler->head++;
@@ -257,58 +261,58 @@ static Take end_pass(InputScheduler *scheduler, Lane *lane, Error *error)
     return TAKE_END;
 }
 
-static Take take_from(InputScheduler *scheduler, Lane *lane, size_t most, double deadline,
+static Take take_from(InputScheduler *scheduler, ListedInput *entry, size_t most, double deadline,
                       Scheduled *scheduled, Error *error)
 {
     Position *position = scheduler->shared->position;
-    EpochState *epoch_state = &lane->track->epoch_states[AHEAD];
-    if (!lane->begun)
-        begin_pass(scheduler, lane);
-    scheduler->current = lane;
-    scheduled->input = lane->input;
-    scheduled->track = lane->track;
+    EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
+    if (!entry->begun)
+        begin_pass(scheduler, entry);
+    scheduler->current = entry;
+    scheduled->input = entry->input;
+    scheduled->track = entry->track;
     scheduled->ordinal = epoch_state->taken;
-    bool may_idle = lane->input->endless || scheduler->shared->eager;
-    Take take = input_stream_take(lane->stream, most, may_idle ? deadline : INFINITY,
+    bool may_idle = entry->input->endless || scheduler->shared->eager;
+    Take take = input_stream_take(entry->stream, most, may_idle ? deadline : INFINITY,
                                   &scheduled->taken, error);
     if (take == TAKE_EXAMPLES && scheduled->taken.count) {
         epoch_state->taken += scheduled->taken.count;
         position->totals[AHEAD].records += scheduled->taken.count;
-        position->totals[AHEAD].last = lane->track;
-        if (!lane->track->moved)
-            position_touch(position, lane->track, NULL);
+        position->totals[AHEAD].last = entry->track;
+        if (!entry->track->moved)
+            position_touch(position, entry->track, NULL);
     }
-    lane->bad += take == TAKE_BAD;
+    entry->bad += take == TAKE_BAD;
     position->totals[AHEAD].bad += take == TAKE_BAD;
-    return take == TAKE_END ? end_pass(scheduler, lane, error) : take;
+    return take == TAKE_END ? end_pass(scheduler, entry, error) : take;
 }
 
-/* The lane that is in the middle of its turn, or else the next after the one that dealt last. */
-static Lane *choose_lane(const InputScheduler *scheduler, size_t active)
+/* Returns the input that is in the middle of a run, or else the one after the input last read. */
+static ListedInput *choose_entry(const InputScheduler *scheduler, size_t active)
 {
     const InputState *last = scheduler->shared->position->totals[AHEAD].last;
-    Lane *const *lanes = scheduler->queue + scheduler->head;
+    ListedInput *const *entries = scheduler->queue + scheduler->head;
     if (active == 1 || !last || last->slot == SIZE_MAX ||
         last->epoch_states[AHEAD].passes <= MINIMUM(scheduler->epoch, scheduler->epochs - 1))
-        return lanes[0];
-    uint64_t rank = scheduler->lanes[last->slot].rank;
+        return entries[0];
+    uint64_t sort_key = scheduler->entries[last->slot].sort_key;
     for (size_t i = 0; i < active; i++)
-        if (lanes[i]->rank > rank ||
-            (lanes[i]->track == last && last->epoch_states[AHEAD].taken % RUN_LENGTH))
-            return lanes[i];
-    return lanes[0];
+        if (entries[i]->sort_key > sort_key ||
+            (entries[i]->track == last && last->epoch_states[AHEAD].taken % RUN_LENGTH))
+            return entries[i];
+    return entries[0];
 }
 
-static bool open_for_epoch(InputScheduler *scheduler, Lane *lane, Error *error)
+static bool open_for_epoch(InputScheduler *scheduler, ListedInput *entry, Error *error)
 {
-    const EpochState *epoch_state = &lane->track->epoch_states[AHEAD];
+    const EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
     bool fresh = !epoch_state->open &&
                  epoch_state->passes <= MINIMUM(scheduler->epoch, scheduler->epochs - 1);
-    return lane->stream || open_lane(scheduler, lane, epoch_state->passes + fresh, error);
+    return entry->stream || open_entry(scheduler, entry, epoch_state->passes + fresh, error);
 }
 
 /* The inputs of clicks are listed after the others, and so lie at the end of the queue. */
-static Lane *first_of_clicks(const InputScheduler *scheduler)
+static ListedInput *first_of_clicks(const InputScheduler *scheduler)
 {
     size_t first = scheduler->head, end = scheduler->queued;
     while (first < end) {
@@ -326,23 +330,23 @@ void scheduler_prefer(InputScheduler *scheduler, bool clicks)
     scheduler->wants_clicks = clicks;
 }
 
-static Take deal(InputScheduler *scheduler, size_t most, double deadline, Scheduled *scheduled,
-                 Error *error)
+static Take take_next(InputScheduler *scheduler, size_t most, double deadline, Scheduled *scheduled,
+                      Error *error)
 {
     size_t waiting = scheduler->queued - scheduler->head,
            active = MINIMUM(waiting, scheduler->interleave);
     for (size_t i = 0; i < MINIMUM(waiting, active + OPENED_AHEAD); i++)
         if (!open_for_epoch(scheduler, scheduler->queue[scheduler->head + i], error))
             return TAKE_FAILED;
-    Lane *lane =
-        scheduler->wants_clicks ? first_of_clicks(scheduler) : choose_lane(scheduler, active);
-    if (!open_for_epoch(scheduler, lane, error))
+    ListedInput *entry =
+        scheduler->wants_clicks ? first_of_clicks(scheduler) : choose_entry(scheduler, active);
+    if (!open_for_epoch(scheduler, entry, error))
         return TAKE_FAILED;
-    if (!lane->begun)
-        begin_pass(scheduler, lane);
+    if (!entry->begun)
+        begin_pass(scheduler, entry);
     if (active > 1)
-        most = MINIMUM(most, RUN_LENGTH - lane->track->epoch_states[AHEAD].taken % RUN_LENGTH);
-    Take take = take_from(scheduler, lane, most, deadline, scheduled, error);
+        most = MINIMUM(most, RUN_LENGTH - entry->track->epoch_states[AHEAD].taken % RUN_LENGTH);
+    Take take = take_from(scheduler, entry, most, deadline, scheduled, error);
     scheduled->ends_epoch = take == TAKE_END && scheduler->head == scheduler->queued;
     return take;
 }
@@ -362,14 +366,14 @@ static Take list_again(InputScheduler *scheduler, double deadline, Error *error)
 
     double start = clock_seconds();
     inputs_free(&scheduler->later);
-    scheduler->lane_count = 0;
+    scheduler->entry_count = 0;
     if (!scheduler->schedule.expand(scheduler->schedule.names, scheduler->config, true,
                                     &scheduler->later, error))
         return TAKE_FAILED;
     if (shared->position->split_size)
         inputs_divide(&scheduler->later, scheduler->config, shared->position->split_size);
     scheduler->following = true;
-    make_lanes(scheduler, &scheduler->later);
+    make_entries(scheduler, &scheduler->later);
     scheduler->next_listing =
         clock_seconds() + MAXIMUM(FOLLOW_PAUSE, 9 * (clock_seconds() - start));
     scheduler->epoch = 0;
@@ -383,10 +387,10 @@ Take scheduler_take(InputScheduler *scheduler, const Run *replayed, size_t most,
     scheduled->ends_epoch = scheduled->ends_all = false;
     scheduled->track = NULL;
     if (replayed) {
-        Lane *lane = &scheduler->lanes[replayed->track->slot];
-        return open_lane(scheduler, lane, replayed->pass, error)
-                   ? take_from(scheduler, lane, most, INFINITY, scheduled, error)
-                   : TAKE_FAILED;
+        ListedInput *entry = &scheduler->entries[replayed->track->slot];
+        if (!open_entry(scheduler, entry, replayed->pass, error))
+            return TAKE_FAILED;
+        return take_from(scheduler, entry, most, INFINITY, scheduled, error);
     }
     while (!scheduler->planned || scheduler->head == scheduler->queued) {
         if (scheduler->planned && scheduler->epoch == scheduler->epochs) {
@@ -396,7 +400,7 @@ Take scheduler_take(InputScheduler *scheduler, const Run *replayed, size_t most,
         scheduler->epoch += scheduler->planned;
         plan_epoch(scheduler);
     }
-    return deal(scheduler, most, deadline, scheduled, error);
+    return take_next(scheduler, most, deadline, scheduled, error);
 }
 
 bool scheduler_is_live(const InputScheduler *scheduler)

@@ -1,6 +1,6 @@
 /* Decides which input the next example comes from: the epochs, the order of inputs within each,
- * interleaving, and then whatever never ends. The order is a function of the position and the
- * config alone, so it carries on after a restart just as it would have without one. */
+ * interleaving, and finally the endless inputs. The order depends only on the position and the
+ * config, so a restart does not change it. */
 #pragma once
 
 #include "pipeline/loader/input_stream.h"
@@ -11,7 +11,7 @@ typedef struct ScheduleOptions {
     bool training;       /* otherwise there is one pass, in the order listed */
     bool may_continue;   /* --continue */
     Partition share;     /* of the inputs, if trainers divide them */
-    uint64_t split_size; /* of the pieces of files, unless the saved position settles it; or 0 */
+    uint64_t split_size; /* of the pieces of files, unless the saved position has one; or 0 */
 } ScheduleOptions;
 
 typedef struct Scheduled {
@@ -30,8 +30,8 @@ InputScheduler *scheduler_create(LoaderContext *shared, const ScheduleOptions *s
                                  Error *error);
 void scheduler_destroy(InputScheduler *scheduler);
 
-/* As input_stream_take. The deadline holds only where waiting may be for ever. With `replayed`, it
- * takes from that run's input and no other. */
+/* As input_stream_take. The deadline applies only to inputs that may block for ever. With
+ * `replayed`, examples are taken only from that run's input. */
 Take scheduler_take(InputScheduler *scheduler, const Run *replayed, size_t most, double deadline,
                     Scheduled *scheduled, Error *error);
 
@@ -41,11 +41,11 @@ void scheduler_prefer(InputScheduler *scheduler, bool clicks);
 /* Whether the next examples come in an order that depends on timing. */
 bool scheduler_is_live(const InputScheduler *scheduler);
 
-/* From 1. */
+/* The current epoch, counted from 1. */
 uint64_t scheduler_epoch(const InputScheduler *scheduler);
 
-/* From 0 to 1 over all epochs, or NaN if there is no telling. */
+/* From 0 to 1 over all epochs, or NaN if the total size is unknown. */
 double scheduler_progress(const InputScheduler *scheduler);
 
-/* As first listed. They never change, so any thread may look. */
+/* The inputs as first listed. They never change, so any thread may read them. */
 const Inputs *scheduler_inputs(const InputScheduler *scheduler);

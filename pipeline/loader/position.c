@@ -9,35 +9,35 @@ enum { VERSION = 1 };
 
 InputState *position_add_input(Position *position, const char *identity, const char *name)
 {
-    InputState *track = memory_allocate(1, sizeof *track);
-    *track = (InputState){.identity = string_copy(identity), .name = string_copy(name)};
+    InputState *state = memory_allocate(1, sizeof *state);
+    *state = (InputState){.identity = string_copy(identity), .name = string_copy(name)};
     pthread_mutex_lock(&position->lock);
     ARRAY_RESERVE(position->input_states, position->input_capacity, position->input_count + 1);
-    position->input_states[track->index = position->input_count++] = track;
+    position->input_states[state->index = position->input_count++] = state;
     pthread_mutex_unlock(&position->lock);
-    return track;
+    return state;
 }
 
-void position_rename(Position *position, InputState *track, const char *identity, const char *name)
+void position_rename(Position *position, InputState *state, const char *identity, const char *name)
 {
     pthread_mutex_lock(&position->lock);
-    free(track->identity);
-    free(track->name);
-    track->identity = string_copy(identity);
-    track->name = string_copy(name);
+    free(state->identity);
+    free(state->name);
+    state->identity = string_copy(identity);
+    state->name = string_copy(name);
     pthread_mutex_unlock(&position->lock);
 }
 
-PartitionState *position_add_partition(Position *position, InputState *track, const char *name)
+PartitionState *position_add_partition(Position *position, InputState *state, const char *name)
 {
-    PartitionState *mark = memory_allocate(1, sizeof *mark);
-    mark->name = string_copy(name);
-    mark->available = NOTHING_AVAILABLE;
+    PartitionState *partition = memory_allocate(1, sizeof *partition);
+    partition->name = string_copy(name);
+    partition->available = NOTHING_AVAILABLE;
     pthread_mutex_lock(&position->lock);
-    ARRAY_RESERVE(track->marks, track->mark_capacity, track->mark_count + 1);
-    track->marks[track->mark_count++] = mark;
+    ARRAY_RESERVE(state->marks, state->mark_capacity, state->mark_count + 1);
+    state->marks[state->mark_count++] = partition;
     pthread_mutex_unlock(&position->lock);
-    return mark;
+    return partition;
 }
 
 static void add_move(Advance *advance, Move move)
@@ -46,22 +46,29 @@ static void add_move(Advance *advance, Move move)
     advance->moves[advance->move_count++] = move;
 }
 
-void position_touch(Position *position, InputState *track, PartitionState *mark)
+void position_touch(Position *position, InputState *state, PartitionState *partition)
 {
-    if (track && !track->moved)
-        track->moved = true, add_move(&position->moved, (Move){.track = track});
-    if (mark && !mark->moved)
-        mark->moved = true, add_move(&position->moved, (Move){.mark = mark});
+    if (state && !state->moved) {
+        state->moved = true;
+        add_move(&position->moved, (Move){.track = state});
+    }
+    if (partition && !partition->moved) {
+        partition->moved = true;
+        add_move(&position->moved, (Move){.mark = partition});
+    }
 }
 
 void position_cut(Position *position, Advance *advance)
 {
     for (size_t i = 0; i < position->moved.move_count; i++) {
         Move move = position->moved.moves[i];
-        if (move.track)
-            move.epoch_state = move.track->epoch_states[AHEAD], move.track->moved = false;
-        else
-            move.cursor = move.mark->cursors[AHEAD], move.mark->moved = false;
+        if (move.track) {
+            move.epoch_state = move.track->epoch_states[AHEAD];
+            move.track->moved = false;
+        } else {
+            move.cursor = move.mark->cursors[AHEAD];
+            move.mark->moved = false;
+        }
         add_move(advance, move);
     }
     position->moved.move_count = 0;
@@ -101,22 +108,22 @@ void advance_free(Advance *advance)
     free(advance->window.runs);
 }
 
-static json_t *save_mark(const PartitionState *mark)
+static json_t *save_partition(const PartitionState *partition)
 {
-    const Cursor *cursor = &mark->cursors[TRAINED];
-    return json_pack("{so so so so so so so so so sb sb}", "name", json_text(mark->name), "bytes",
-                     json_count(cursor->bytes), "checksum", json_bits(cursor->checksum), "lines",
-                     json_count(cursor->lines), "spans", json_count(cursor->spans), "anchor",
-                     json_count(cursor->anchor), "within", json_count(cursor->within), "stamp",
-                     json_bits(cursor->stamp), "skip", json_count(cursor->skip), "started",
+    const Cursor *cursor = &partition->cursors[TRAINED];
+    return json_pack("{so so so so so so so so so sb sb}", "name", json_text(partition->name),
+                     "bytes", json_count(cursor->bytes), "checksum", json_bits(cursor->checksum),
+                     "lines", json_count(cursor->lines), "spans", json_count(cursor->spans),
+                     "anchor", json_count(cursor->anchor), "within", json_count(cursor->within),
+                     "stamp", json_bits(cursor->stamp), "skip", json_count(cursor->skip), "started",
                      cursor->started, "finished", cursor->finished);
 }
 
-static void load_mark(Position *position, InputState *track, const json_t *saved)
+static void load_partition(Position *position, InputState *state, const json_t *saved)
 {
     char *name = json_copy_text(json_object_get(saved, "name"));
-    PartitionState *mark = position_add_partition(position, track, name);
-    mark->cursors[AHEAD] = mark->cursors[TRAINED] =
+    PartitionState *partition = position_add_partition(position, state, name);
+    partition->cursors[AHEAD] = partition->cursors[TRAINED] =
         (Cursor){.bytes = json_get_count(saved, "bytes"),
                  .checksum = json_get_bits(saved, "checksum"),
                  .lines = json_get_count(saved, "lines"),
@@ -130,7 +137,7 @@ static void load_mark(Position *position, InputState *track, const json_t *saved
     free(name);
 }
 
-/* For each track, the list of its runs in the window, or NULL. */
+/* For each input, the list of its runs in the shuffle window, or NULL. */
 static json_t **save_runs(const Position *position)
 {
     json_t **lists = memory_allocate(position->input_count, sizeof(json_t *));
@@ -145,46 +152,46 @@ static json_t **save_runs(const Position *position)
     return lists;
 }
 
-static json_t *save_track(const Position *position, const InputState *track, json_t *runs)
+static json_t *save_input(const Position *position, const InputState *state, json_t *runs)
 {
-    const EpochState *epoch_state = &track->epoch_states[TRAINED];
+    const EpochState *epoch_state = &state->epoch_states[TRAINED];
     json_t *parts = json_array();
-    for (size_t i = 0; i < track->mark_count; i++)
-        if (track->marks[i]->cursors[TRAINED].started)
-            json_array_append_new(parts, save_mark(track->marks[i]));
-    return json_pack("{sb so so so so so sb sb sb so so}", "shared", track->is_shared, "identity",
-                     json_text(track->identity), "name", json_text(track->name), "passes",
+    for (size_t i = 0; i < state->mark_count; i++)
+        if (state->marks[i]->cursors[TRAINED].started)
+            json_array_append_new(parts, save_partition(state->marks[i]));
+    return json_pack("{sb so so so so so sb sb sb so so}", "shared", state->is_shared, "identity",
+                     json_text(state->identity), "name", json_text(state->name), "passes",
                      json_count(epoch_state->passes), "taken", json_count(epoch_state->taken),
                      "stamp", json_bits(epoch_state->stamp), "open", epoch_state->open, "shelved",
-                     epoch_state->shelved, "last", position->totals[TRAINED].last == track, "parts",
+                     epoch_state->shelved, "last", position->totals[TRAINED].last == state, "parts",
                      parts, "window_runs", runs ? json_incref(runs) : json_array());
 }
 
-static void load_track(Position *position, const json_t *saved)
+static void load_input(Position *position, const json_t *saved)
 {
     char *identity = json_copy_text(json_object_get(saved, "identity"));
     char *name = json_copy_text(json_object_get(saved, "name"));
-    InputState *track = position_add_input(position, identity, name);
+    InputState *state = position_add_input(position, identity, name);
     free(identity);
     free(name);
-    track->epoch_states[AHEAD] = track->epoch_states[TRAINED] =
+    state->epoch_states[AHEAD] = state->epoch_states[TRAINED] =
         (EpochState){.passes = json_get_count(saved, "passes"),
                      .taken = json_get_count(saved, "taken"),
                      .stamp = json_get_bits(saved, "stamp"),
                      .open = json_is_true(json_object_get(saved, "open")),
                      .shelved = json_is_true(json_object_get(saved, "shelved"))};
     if (json_is_true(json_object_get(saved, "last")))
-        position->totals[TRAINED].last = track;
+        position->totals[TRAINED].last = state;
 
     const json_t *parts = json_object_get(saved, "parts"),
                  *runs = json_object_get(saved, "window_runs");
     for (size_t i = 0; i < json_array_size(parts); i++)
-        load_mark(position, track, json_array_get(parts, i));
+        load_partition(position, state, json_array_get(parts, i));
     for (size_t i = 0; i < json_array_size(runs); i++) {
         const json_t *run = json_array_get(runs, i);
         if (json_get_count(run, "order") < position->window.run_count)
             position->window.runs[json_get_count(run, "order")] =
-                (Run){track, json_get_count(run, "pass"), json_get_count(run, "count"),
+                (Run){state, json_get_count(run, "pass"), json_get_count(run, "count"),
                       json_is_true(json_object_get(run, "ended"))};
     }
 }
@@ -197,9 +204,9 @@ json_t *position_save(Position *position)
         json_array_append_new(names, json_text(position->names.items[i]));
     json_t **runs = save_runs(position);
     for (size_t i = 0; i < position->input_count; i++) {
-        const InputState *track = position->input_states[i];
-        if (!track->is_foreign && (track->epoch_states[TRAINED].passes || runs[i]))
-            json_array_append_new(inputs, save_track(position, track, runs[i]));
+        const InputState *state = position->input_states[i];
+        if (!state->is_foreign && (state->epoch_states[TRAINED].passes || runs[i]))
+            json_array_append_new(inputs, save_input(position, state, runs[i]));
         json_decref(runs[i]);
     }
     free((void *)runs);
@@ -225,8 +232,8 @@ static size_t find_by(const json_t *list, const char *key, const json_t *like)
     return at;
 }
 
-/* Each trainer knows where all the parts start, but only a part's reader knows how far it has
- * come. */
+/* Every trainer knows where each partition starts, but only the trainer that reads a partition
+ * knows its current offset. */
 static void merge_parts(json_t *parts, const json_t *others, Partition share, bool is_joined)
 {
     for (size_t i = 0; i < json_array_size(others); i++) {
@@ -246,15 +253,15 @@ void position_merge(json_t *saved, const json_t *other, Partition share, bool is
                             json_count(json_get_count(saved, *key) + json_get_count(other, *key)));
     json_t *inputs = json_object_get(saved, "inputs"), *others = json_object_get(other, "inputs");
     for (size_t i = 0; i < json_array_size(others); i++) {
-        json_t *track = json_array_get(others, i);
-        json_t *same = json_is_true(json_object_get(track, "shared"))
-                           ? json_array_get(inputs, find_by(inputs, "shared", track))
+        json_t *state = json_array_get(others, i);
+        json_t *same = json_is_true(json_object_get(state, "shared"))
+                           ? json_array_get(inputs, find_by(inputs, "shared", state))
                            : NULL;
         if (same)
-            merge_parts(json_object_get(same, "parts"), json_object_get(track, "parts"), share,
+            merge_parts(json_object_get(same, "parts"), json_object_get(state, "parts"), share,
                         is_joined);
         else
-            json_array_append(inputs, track);
+            json_array_append(inputs, state);
     }
 }
 
@@ -282,7 +289,7 @@ static bool load(Position *position, const json_t *saved)
         free(name);
     }
     for (size_t i = 0; i < json_array_size(inputs); i++)
-        load_track(position, json_array_get(inputs, i));
+        load_input(position, json_array_get(inputs, i));
     position->totals[AHEAD] = position->totals[TRAINED];
     position->split_size = json_get_count(saved, "split_size");
     for (size_t i = 0; i < runs; i++)
@@ -307,15 +314,15 @@ void position_destroy(Position *position)
     if (!position)
         return;
     for (size_t i = 0; i < position->input_count; i++) {
-        InputState *track = position->input_states[i];
-        for (size_t j = 0; j < track->mark_count; j++) {
-            free(track->marks[j]->name);
-            free(track->marks[j]);
+        InputState *state = position->input_states[i];
+        for (size_t j = 0; j < state->mark_count; j++) {
+            free(state->marks[j]->name);
+            free(state->marks[j]);
         }
-        free((void *)track->marks);
-        free(track->identity);
-        free(track->name);
-        free(track);
+        free((void *)state->marks);
+        free(state->identity);
+        free(state->name);
+        free(state);
     }
     free((void *)position->input_states);
     free(position->window.runs);

@@ -1,9 +1,9 @@
-/* Where a job stands in its inputs: a cursor for each part of each input that it has ever read,
- * and the shuffle window that it is in the middle of.
+/* A job's position in its inputs: a cursor for each part of each input that it has ever read, and
+ * the shuffle window that is partly trained.
  *
- * Everything is kept twice. The batcher moves the side that is AHEAD, and cuts what it has moved
- * into an Advance that travels with a batch. The trainer applies that to the TRAINED side once the
- * batch is learned, and that side alone is saved. */
+ * Everything is kept twice. The batcher updates the AHEAD copy, and records its changes in an
+ * Advance that travels with a batch. The trainer applies the Advance to the TRAINED copy once the
+ * batch is trained. Only the TRAINED copy is saved. */
 #pragma once
 
 #include "pipeline/base/json.h"
@@ -25,18 +25,18 @@ typedef struct EpochState {
     uint64_t taken;  /* examples, in the latest pass */
     uint64_t stamp;  /* Input.stamp when that was last read */
     bool open;       /* that pass has not ended */
-    bool shelved;    /* and the user has chosen to go on without it */
+    bool shelved;    /* the pass is open, but the user chose to continue without the input */
 } EpochState;
 
-/* An input. Tracks and marks never move in memory. */
+/* The state of one input. An InputState or PartitionState never moves in memory. */
 typedef struct InputState {
     char *identity, *name;
     EpochState epoch_states[2];
     PartitionState **marks;
     size_t mark_count, mark_capacity;
     bool moved;
-    /* Once it is shared out: another trainer reads it; or each reads some of its parts. Under the
-     * lock. */
+    /* Set under the lock. is_shared_out: the input has been assigned to a trainer. is_foreign:
+     * another trainer reads it. is_shared: each trainer reads some of its partitions. */
     bool is_shared_out, is_foreign, is_shared;
     size_t index; /* in Position.input_states */
     size_t slot;  /* its place among the inputs that are listed now, or SIZE_MAX */
@@ -63,8 +63,8 @@ typedef struct Window {
 } Window;
 
 typedef struct Move {
-    InputState *track;    /* with `standing`, or else NULL */
-    PartitionState *mark; /* with `cursor`, or else NULL */
+    InputState *track;    /* set together with `epoch_state`, or else NULL */
+    PartitionState *mark; /* set together with `cursor`, or else NULL */
     EpochState epoch_state;
     Cursor cursor;
 } Move;
@@ -78,15 +78,15 @@ typedef struct Advance {
 } Advance;
 
 typedef struct Position {
-    pthread_mutex_t
-        lock;      /* guards the lists of input_states and marks, which the batcher extends */
+    /* Guards the lists of inputs and of partitions, which the batcher extends. */
+    pthread_mutex_t lock;
     Strings names; /* the inputs as the config gave them */
     InputState **input_states;
     size_t input_count, input_capacity;
     uint64_t split_size; /* of the pieces that files are cut into, for the whole job; or 0 */
     Totals totals[2];
     Window window; /* of the trained side */
-    Advance moved; /* the batcher's list of what to cut next */
+    Advance moved; /* what the batcher has changed since the last position_cut */
 } Position;
 
 /* `saved` may be NULL, for a job that has read nothing. */
@@ -104,7 +104,7 @@ void position_cut(Position *position, Advance *advance);
 void position_apply(Position *position, const Advance *advance);
 json_t *position_save(Position *position);
 
-/* Adds what another trainer saved, who had this share, to what the first did. */
+/* Merges into `saved` the position of another trainer, which read the inputs in `share`. */
 void position_merge(json_t *saved, const json_t *other, Partition share, bool is_joined);
 
 void window_copy(Window *to, const Window *from);

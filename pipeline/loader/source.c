@@ -91,7 +91,8 @@ void inputs_divide(Inputs *inputs, const Config *config, uint64_t size)
         *same = *input;
         same->name = named.name;
         same->identity = named.identity;
-        input->click_parts = (Strings){0}, input->state = NULL; /* they have moved */
+        input->click_parts = (Strings){0}; /* `same` owns this and the state now */
+        input->state = NULL;
     }
     inputs_free(inputs);
     *inputs = pieces;

@@ -26,13 +26,14 @@ uint64_t cursor_checksum(uint64_t checksum, const void *bytes, size_t size);
 /* The 3 of "topic/3". */
 uint32_t part_number(const char *name);
 
-/* How trainers share an endless input's parts. For a join, those of one number go together. */
+/* Whether this trainer reads this part of an endless input. For a join, partitions with the same
+ * number go to the same trainer. */
 bool part_is_own(Partition share, const char *name, bool is_joined);
 
-/* How a bad record's place is told. */
+/* The unit in which an error gives a bad record's position. */
 typedef enum Unit { UNIT_LINE, UNIT_RECORD, UNIT_OFFSET } Unit;
 
-/* Of a part that has no end to lag behind. */
+/* Part.available of a part that has no lag to report. */
 #define NOTHING_AVAILABLE UINT64_MAX
 
 /* The sink owns it. Before the part's first span the source sets `unit` and `stamp`, and may clear
@@ -42,7 +43,7 @@ typedef struct Part {
     const char *label; /* for messages: "logs.tar::day_1.csv" */
     Cursor resume;
     Unit unit;
-    uint64_t stamp;             /* changes when the content may have; 0 if there is no telling */
+    uint64_t stamp;             /* changes when the content may have; 0 if unknown */
     Decoder *decoder;           /* NULL until Sink.learn succeeds */
     _Atomic uint64_t available; /* the anchor after the newest record that exists, for lag */
 } Part;
@@ -67,7 +68,8 @@ typedef struct Span {
     int64_t time;         /* for examples without a time field, or NO_TIME */
 } Span;
 
-/* Sources aim at this size, and send less rather than hold records back while they wait. */
+/* Sources aim at this size, but send a smaller chunk rather than hold records back while they
+ * wait. */
 enum { CHUNK_SIZE = 128 << 10 };
 
 typedef struct Chunk {
@@ -89,7 +91,7 @@ typedef struct Sink Sink;
 struct Sink {
     const Config *config;
     int stop;   /* a descriptor that turns readable when the source should return; poll it too */
-    bool eager; /* somebody awaits each record: learn from a short sample rather than wait */
+    bool eager; /* a client waits for each record, so detect the format from a short sample */
 
     /* Starts a part, with the cursor to resume it from. */
     Part *(*begin)(Sink *sink, const char *name, const char *label);
@@ -104,7 +106,7 @@ struct Sink {
     /* Hands over the claimed chunk. */
     void (*submit)(Sink *sink, Chunk *chunk);
 
-    /* The parts to read. Of the others, a source only says where they start. */
+    /* The parts to read. For the other parts, a source only reports where they start. */
     Partition share;
 };
 
@@ -113,16 +115,16 @@ typedef struct Input {
     char *name;          /* as the user would write it; what the source opens */
     char *identity;      /* what a checkpoint knows it by, however it is spelled: a real path */
     uint64_t size;       /* 0 if unknown */
-    uint64_t first, end; /* the bytes that it is, if it is a piece of a file; the last has no end */
-    /* A finished input is passed over while this stays the same. With 0 it is always read again
-     * from its cursors. */
+    uint64_t first, end; /* its byte range, if it is a piece of a file; the last piece has no end */
+    /* A finished input is skipped while this stays the same. With 0 it is always read again from
+     * its cursors. */
     uint64_t stamp;
     bool once;         /* it cannot be read a second time: stdin, a FIFO */
     bool endless;      /* it never ends, and its order depends on timing */
     bool may_be_empty; /* it is one of many, such as a Spark job's parts */
     bool synthetic;
-    Strings click_parts;  /* how the names start of those of its parts that hold clicks */
-    bool has_impressions; /* as well */
+    Strings click_parts;  /* the name prefixes of its parts that hold clicks */
+    bool has_impressions; /* it has parts with impressions besides those */
     void *state;          /* the source's own, for `commit` */
 } Input;
 
@@ -149,7 +151,7 @@ static inline bool input_has_both_sides(const Input *input)
     return input->click_parts.count && input->has_impressions;
 }
 
-/* Whether any of them is. */
+/* Whether any of the inputs is synthetic. */
 bool inputs_are_synthetic(const Inputs *inputs);
 
 typedef struct NamedCursor {

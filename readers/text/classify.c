@@ -41,7 +41,8 @@ static bool read_label(const TextCodec *codec, const Encoding *encoding, Error *
     return false;
 }
 
-/* With no [fields], a record may have more cells with usual names than the user had in mind. */
+/* With no [fields], a record may have several cells with default names. Logs which ones are
+ * used. */
 static bool check_choice(const Encoding *encoding, Error *error)
 {
     const Cell *label = cells_find(encoding, ROLE_LABEL), *text = cells_find(encoding, ROLE_TEXT);
@@ -77,7 +78,7 @@ static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice
     return true;
 }
 
-/* As in Hugging Face's tokenizers: the shorter is kept if it leaves the other as much. */
+/* Truncates as Hugging Face's tokenizers do: the shorter text keeps at most half of the room. */
 static void truncate_pair(Cut *cut, size_t room)
 {
     size_t *shorter = &cut->sizes[cut->sizes[0] > cut->sizes[1]],

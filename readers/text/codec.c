@@ -13,10 +13,12 @@ size_t cells_texts(const Encoding *encoding, Slice texts[2])
         if (!(cell->field->roles & ROLE_TEXT))
             continue;
         count++;
-        if (!first || cell->field < first->field)
-            second = first, first = cell;
-        else if (!second || cell->field < second->field)
+        if (!first || cell->field < first->field) {
+            second = first;
+            first = cell;
+        } else if (!second || cell->field < second->field) {
             second = cell;
+        }
     }
     texts[0] = first ? (Slice){first->text, first->size} : (Slice){"", 0};
     texts[1] = second ? (Slice){second->text, second->size} : (Slice){"", 0};

@@ -67,7 +67,8 @@ struct TextCodec {
     double answerless_share; /* of the windows without the answer, the share that is trained */
     bool groups_by_length;
 
-    /* For a model with a memory: documents lie in so many lanes, and may be read twice. */
+    /* For a model with a memory: the number of documents that are read side by side, and the
+     * tokens of memory. With `repeats`, each document is read twice. */
     size_t lanes, memory;
     bool repeats, counts_both_readings;
     bool is_original; /* it makes windows just as ERNIE-Doc's own reader does */

@@ -73,15 +73,18 @@ static ptrdiff_t locate(const TextCodec *codec, Slice context, Slice answer, con
     size_t stated = 0;
     for (int64_t i = 0; i < characters && stated < context.size; i++)
         unicode_take(context, &stated);
-    ptrdiff_t reach = codec->is_original ? 0 : REPAIR_DISTANCE;
-    for (ptrdiff_t away = 0; characters >= 0 && away <= reach && answer.size;
+    ptrdiff_t max_distance = codec->is_original ? 0 : REPAIR_DISTANCE;
+    for (ptrdiff_t away = 0; characters >= 0 && away <= max_distance && answer.size;
          away = away > 0 ? -away : 1 - away) {
         size_t at = stated + (size_t)away;
         if (at < context.size && answer.size <= context.size - at &&
-            !memcmp(context.text + at, answer.text, answer.size))
-            return *status = away ? RECORD_REPAIRED : RECORD_WHOLE, (ptrdiff_t)at;
+            !memcmp(context.text + at, answer.text, answer.size)) {
+            *status = away ? RECORD_REPAIRED : RECORD_WHOLE;
+            return (ptrdiff_t)at;
+        }
     }
-    return *status = RECORD_DROPPED, -1;
+    *status = RECORD_DROPPED;
+    return -1;
 }
 
 /* Adds the context's tokens, and labels those that overlap the bytes from `start` to `end`.
@@ -173,8 +176,10 @@ static size_t owner_of(const Cut *cut, size_t token)
     for (size_t window = first; window < cut->windows && window * cut->step <= token; window++) {
         size_t before = token - window * cut->step, size = cut_span(cut, window);
         size_t score = 100 * MINIMUM(before, size - 1 - before) + size;
-        if (score > best)
-            best = score, owner = window;
+        if (score > best) {
+            best = score;
+            owner = window;
+        }
     }
     return owner;
 }

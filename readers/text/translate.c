@@ -53,11 +53,10 @@ static Decoder *open_parallel(const Decoding *decoding, const Sample *sample, Er
     if (decoding->labels_optional || sample->framed || memchr(sample->bytes, '\t', sample->size))
         return lines_open(sizeof(LineDecoder), &format_parallel, decoding, NULL);
     error_set(error, "%s has no tab between a text and its translation", sample->name);
-    return error_hint(
-               error,
+    error_hint(error,
                "If the translations are in a file of their own, name it in data.train_target, "
-               "data.dev_target or data.test_target."),
-           NULL;
+               "data.dev_target or data.test_target.");
+    return NULL;
 }
 
 static const Format format_parallel = {"parallel",      NULL,        open_parallel, lines_boundary,

@@ -120,9 +120,10 @@ static void append_column(Bytes *out, const Padded *padded, size_t side, Column 
                     (column == COLUMN_LABELS);
         bool is_real = place < padded->sizes[pair][side];
         weights[row] = is_real;
-        integers[row] = column == COLUMN_POSITIONS ? (int64_t)(is_real * (place + 1))
-                        : is_real                  ? token_id(padded->windows->text.tokens[at])
-                                                   : padding_id;
+        if (column == COLUMN_POSITIONS)
+            integers[row] = is_real ? (int64_t)place + 1 : 0;
+        else
+            integers[row] = is_real ? token_id(padded->windows->text.tokens[at]) : padding_id;
     }
     if (column == COLUMN_WEIGHTS)
         lod_tensor_append(out, LOD_FLOAT32, rows, 1, weights, NULL, 0);

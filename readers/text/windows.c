@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
-/* So many windows of like length stay together. It does not depend on the size of a batch, so that
- * a job can change that in the middle of an epoch. */
+/* The number of windows of similar length that stay together. It does not depend on the batch
+ * size, so that a job can change that size in the middle of an epoch. */
 enum { LENGTH_GROUP = 64 };
 
 size_t windows_specials(const TextCodec *codec, bool is_pair)
@@ -73,20 +73,23 @@ static void add_windows(const TextCodec *codec, const Examples *records, uint32_
         size_t window = part % cut.windows, size = size_of(&cut, window);
         bool is_answerless =
             codec->records->has_answer && !codec->records->has_answer(&cut, window);
-        bool is_thinned =
+        bool is_sampled_out =
             is_answerless &&
             random_unit(random_at(random_at(seed, record), window)) >= codec->answerless_share;
-        bool is_skimmed = codec->repeats && part < cut.windows && !codec->counts_both_readings;
-        if (is_thinned && !codec->memory)
+        bool is_first_reading =
+            codec->repeats && part < cut.windows && !codec->counts_both_readings;
+        if (is_sampled_out && !codec->memory)
             continue;
-        items_add(items, (Item){record, part, 0, (uint32_t)size, is_thinned || is_skimmed, false});
+        items_add(items, (Item){record, part, 0, (uint32_t)size, is_sampled_out || is_first_reading,
+                                false});
         count(codec, COUNT_WINDOWS, 1);
         count(codec, COUNT_TOKENS, size);
         count(codec, COUNT_ANSWERLESS, is_answerless);
     }
 }
 
-/* Each document goes to the lowest lane that is free, and gives it a window at each step. */
+/* A lane is one row of successive batches. Each document takes the lowest free lane, and fills it
+ * with one window at each step. */
 static void assign_lanes(const TextCodec *codec, const Items *windows, Items *items)
 {
     const Item **lanes = (const Item **)memory_allocate(codec->lanes, sizeof *lanes);
@@ -114,7 +117,7 @@ static int compare_lengths(const void *one, const void *other)
                                   : (a->lane > b->lane) - (a->lane < b->lane);
 }
 
-/* `lane` holds an item's place meanwhile, so that the sort is stable. */
+/* During the sort, `lane` holds an item's original index, so that the sort is stable. */
 static void group_by_length(Items *windows, uint64_t seed, Items *items)
 {
     Items groups = {0};
@@ -128,8 +131,10 @@ static void group_by_length(Items *windows, uint64_t seed, Items *items)
     items_shuffle(&groups, ~seed);
     for (size_t group = 0; group < groups.count; group++)
         for (size_t i = groups.items[group].record;
-             i < MINIMUM(groups.items[group].record + LENGTH_GROUP, windows->count); i++)
-            windows->items[i].lane = 0, items_add(items, windows->items[i]);
+             i < MINIMUM(groups.items[group].record + LENGTH_GROUP, windows->count); i++) {
+            windows->items[i].lane = 0;
+            items_add(items, windows->items[i]);
+        }
     free(groups.items);
 }
 

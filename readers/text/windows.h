@@ -10,12 +10,13 @@ void text_codec_finish(TextCodec *codec);
 /* The codec's counts, as an object. */
 json_t *windows_describe_counts(const TextCodec *codec);
 
-/* The rest is what a TextRecords is made of. */
+/* The remaining functions are helpers for implementing a TextRecords. */
 
 /* How many special tokens an encoder's window has. */
 size_t windows_specials(const TextCodec *codec, bool is_pair);
 
-/* Makes this text slide through as many windows as it needs. The Cut has its specials. */
+/* Makes text number `slider` slide through as many windows as it needs. Set cut->specials
+ * first. */
 void cut_sliding(const TextCodec *codec, Cut *cut, size_t slider);
 
 /* How many tokens of the sliding text a window has. */

@@ -11,7 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Unless a file has that name, as dt.day=3 might. */
+/* Whether the word is section.key=value. A file of that name, such as dt.day=3, takes
+ * precedence. */
 static bool is_override(const char *word)
 {
     size_t section = 0;
@@ -32,7 +33,11 @@ static bool add_flag(Arguments *arguments, const Command *command, char ***words
             continue;
         if (word[size] && !takes_value)
             return error_usage(error, "%s takes no value", flag);
-        const char *value = word[size] ? word + size + 1 : takes_value ? *++*words : "";
+        const char *value = "";
+        if (word[size])
+            value = word + size + 1;
+        else if (takes_value)
+            value = *++*words;
         if (!value)
             return error_usage(error, "%s needs a value", word);
         strings_add_slice(&arguments->flags, word, size);
@@ -85,11 +90,13 @@ bool arguments_count(const Arguments *arguments, const char *flag, uint64_t *val
     char *end;
     errno = 0;
     *value = strtoull(text, &end, 10);
-    return (isdigit((unsigned char)*text) && !*end && !errno) ||
-           error_usage(error, "%s: \"%s\" is not a whole number", flag, text);
+    if (!isdigit((unsigned char)*text) || *end || errno)
+        return error_usage(error, "%s: \"%s\" is not a whole number", flag, text);
+    return true;
 }
 
-/* So the manual's commands work in any folder, once the program is installed. */
+/* A missing conf/NAME falls back to the installed copy, so the manual's commands work in any
+ * folder. */
 static bool read_config(Config *config, const char *path, Error *error)
 {
     Path shipped = program_path(path_join("../share/pipeline", path).text);

@@ -9,7 +9,7 @@ enum { MAX_FLAGS = 12 };
 /* A command line, sorted into flags, `section.key=value` overrides and operands. */
 typedef struct Arguments {
     Strings operands, overrides;
-    Strings flags, flag_values; /* in step; a flag that takes no value has "" */
+    Strings flags, flag_values; /* parallel lists; a flag that takes no value has "" */
 } Arguments;
 
 typedef struct Command {
@@ -40,5 +40,5 @@ bool arguments_data(const Arguments *arguments, Config *config, Error *error);
 /* Writes to stdout. If its reader has gone, as `head` does, the error has no message. */
 bool command_print(const void *bytes, size_t size, Error *error);
 bool command_print_text(const Bytes *text, Error *error); /* with NULL, it only flushes */
-bool command_print_json(json_t *value, Error *error);     /* which it takes over */
+bool command_print_json(json_t *value, Error *error);     /* frees the value */
 bool command_flush(Error *error);

@@ -29,7 +29,7 @@ static bool write_record(RecordWriter *writer, const Bytes *record, Error *error
                          error);
 }
 
-/* The file gets its name only once it is whole. */
+/* Writes to a temporary file, and renames that once it is complete. */
 static bool convert(const Config *config, const char *path, Error *error)
 {
     const TrainingTask *task = training_task_of(config);

@@ -2,7 +2,7 @@
 
 #include "trainer/tasks/training_task.h"
 
-enum { USUAL_COUNT = 10 };
+enum { DEFAULT_COUNT = 10 };
 
 static bool inspect(const Config *config, uint64_t count, Error *error)
 {
@@ -16,7 +16,7 @@ static bool inspect(const Config *config, uint64_t count, Error *error)
 static bool run(const Arguments *arguments, Error *error)
 {
     Config config = {0};
-    uint64_t count = USUAL_COUNT;
+    uint64_t count = DEFAULT_COUNT;
     bool done = arguments_count(arguments, "-n", &count, error) &&
                 arguments_data(arguments, &config, error) && inspect(&config, count, error);
     config_free(&config);

@@ -1,4 +1,4 @@
-/* Sorts the command line, runs one command, and turns its result into an exit status. */
+/* Parses the command line, runs one command, and turns its result into an exit status. */
 #include "tools/cli/command.h"
 
 #include "pipeline/base/log.h"
@@ -22,7 +22,7 @@
 COMMANDS(DECLARE)
 static const Command *const TABLE[] = {COMMANDS(ADDRESS)};
 
-/* Training has no name of its own. */
+/* The first command, training, has no name and is the default. */
 static const Command *find_command(const char *word)
 {
     for (size_t i = 1; word && i < COUNT_OF(TABLE); i++)
@@ -68,7 +68,7 @@ static void out_of_memory(size_t bytes)
     _exit(ERROR_FAILED);
 }
 
-/* Jansson would go on without the value, and a checkpoint would then lack it. */
+/* If an allocation failed, Jansson would silently drop a value, and a checkpoint could lack it. */
 static void *allocate_for_json(size_t bytes)
 {
     return memory_resize(NULL, bytes, 1);
@@ -88,5 +88,7 @@ int main(int count, char **words)
         log_error(&error);
         return (int)error.kind;
     }
-    return signals_received() ? 128 + signals_received() : done ? 0 : ERROR_FAILED;
+    if (signals_received())
+        return 128 + signals_received();
+    return done ? 0 : ERROR_FAILED;
 }

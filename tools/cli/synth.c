@@ -34,7 +34,7 @@ static bool run(const Arguments *arguments, Error *error)
 const Command command_synth = {
     "synth",
     "[--rows N] [--seed S] [--skip N] [--ids N] [--drift N] [--churn N]",
-    "Prints a synthetic click log in Criteo's layout; a million rows unless told.",
+    "Prints a synthetic click log in Criteo's layout; a million rows by default.",
     {"--rows=", "--seed=", "--skip=", "--ids=", "--drift=", "--churn="},
     0,
     0,

@@ -28,7 +28,8 @@ static char *put_number(char *to, size_t number, char after)
     return to + size + 1;
 }
 
-/* Offsets only ever move a little way back, so each is counted from the one before. */
+/* Converts a byte offset to characters. It counts from the previous offset, which is always
+ * near. */
 static size_t characters_before(Slice line, size_t offset, size_t *byte, size_t *character)
 {
     if (offset < *byte)
@@ -77,10 +78,10 @@ static bool tokenize(Tokenizing *job, int descriptor, const char *name, Error *e
         }
         const char *last = memrchr(fresh, '\n', (size_t)got);
         text.size += (size_t)got;
-        size_t whole = !got   ? text.size
-                       : last ? (size_t)(last + 1 - text.data)
-                              : 0,
-               mark = is_first ? bom_size(text.data, whole) : 0;
+        size_t whole = last ? (size_t)(last + 1 - text.data) : 0;
+        if (!got)
+            whole = text.size;
+        size_t mark = is_first ? bom_size(text.data, whole) : 0;
         is_first &= !whole;
         job->out.size = 0;
         for (Slice rest = {text.data + mark, whole - mark}; rest.size;)

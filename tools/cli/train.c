@@ -9,7 +9,7 @@
 static const char *const ROLE_FLAGS[] = {"--role", "--endpoints", "--current_endpoint",
                                          "--trainer_id", "--trainers"};
 
-/* Each of those flags is the key of [dist] with the same name. */
+/* Each of ROLE_FLAGS sets the key of [dist] with the same name. */
 static bool configure(const Arguments *arguments, Config *config, Error *error)
 {
     Arguments all = *arguments;
@@ -48,7 +48,7 @@ const Command command_train = {
     "",
     "-c FILE [section.key=value ...] [--fresh] [--continue] [--from CHECKPOINT]\n    [--trainers "
     "N] [--role pserver|trainer] [--endpoints LIST] [--current_endpoint E] [--trainer_id N]",
-    "Trains. Run again, it resumes from the newest good checkpoint.",
+    "Trains. If the job has run before, it resumes from the newest good checkpoint.",
     {"-c=", "--fresh", "--continue",
      "--from=", "--role=", "--endpoints=", "--current_endpoint=", "--trainer_id=", "--trainers="},
     0,

@@ -8,7 +8,7 @@ typedef struct Browsing {
     Decoding decoding;
     const Strings *names;
     uint64_t most;    /* examples; the last batch may run over */
-    bool as_training; /* it reads data.train in the batches of training, with none sampled out */
+    bool as_training; /* read data.train in training batches, but keep all negatives */
     bool (*each)(void *context, const Batch *batch, Error *error);
     void *context;
 

@@ -3,8 +3,8 @@
 #include "pipeline/base/signals.h"
 #include "readers/formats/scan.h"
 
-/* Seconds between looks at the stop signal, while no batch comes. */
-static const double SIGNAL_PATIENCE = 0.1;
+/* Seconds between checks for a stop signal, while no batch arrives. */
+static const double SIGNAL_POLL_SECONDS = 0.1;
 
 typedef struct Scoring {
     Model *model;
@@ -78,7 +78,7 @@ static bool score_batches(Scoring *scoring, DataLoader *loader, Error *error)
             return false;
         if (next == NEXT_IDLE && scoring->print && !scoring->print(NULL, error))
             return false;
-        deadline = next == NEXT_IDLE ? clock_seconds() + SIGNAL_PATIENCE : 0;
+        deadline = next == NEXT_IDLE ? clock_seconds() + SIGNAL_POLL_SECONDS : 0;
     }
     *error = (Error){.kind = ERROR_FAILED};
     return false;

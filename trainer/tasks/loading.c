@@ -14,7 +14,8 @@ LoaderOptions loading_once(const Decoding *decoding, const Strings *names)
                            .batch_size = SCORING_BATCH};
 }
 
-/* Only a codec counts tokens, and only without one is there a first label to sample by. */
+/* train.batch_tokens applies only to texts, which have a codec, and data.negatives only to
+ * clicks. */
 LoaderOptions loading_for_training(const Decoding *decoding)
 {
     const Config *config = decoding->config;

@@ -13,7 +13,7 @@ LoaderOptions loading_once(const Decoding *decoding, const Strings *names);
 /* All the epochs of data.train, in the batches that [train] asks for. */
 LoaderOptions loading_for_training(const Decoding *decoding);
 
-/* Has the loader's threads set each batch's Features: of the whole batch, or of only the collator's
- * slice of it. The collator outlives the loader. */
+/* Preparers that make the data loader's threads fill each batch's Features, from the whole batch
+ * or from only the collator's slice of it. The collator must outlive the data loader. */
 Preparer loading_collate(const Collator *collator);
 Preparer loading_collate_slice(const Collator *collator);

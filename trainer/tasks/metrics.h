@@ -5,15 +5,15 @@
 #include "pipeline/base/json.h"
 #include "pipeline/config/schema.h"
 
-/* NaN where there is nothing to measure. The last three are for a logistic loss alone. */
+/* NaN where there is nothing to measure. The last three exist only for a logistic loss. */
 typedef struct Metrics {
     double loss, accuracy, auc;
     double calibration; /* predicted clicks over actual ones */
     double entropy;     /* the loss over that of always predicting the actual rate */
 } Metrics;
 
-/* Of what was accumulated after `since`, which may be NULL. The AUC is by the accumulator's bins.
- */
+/* The metrics of what was accumulated after `since`, which may be NULL. The AUC is computed from
+ * the accumulator's histogram. */
 Metrics metrics_of_accumulator(const MetricAccumulator *accumulator,
                                const MetricAccumulator *since);
 
@@ -35,9 +35,9 @@ json_t *metrics_loss_and_accuracy(Metrics metrics);
 /* For TrainingTask.append_progress: the recent loss and accuracy. */
 void metrics_append_recent(Bytes *line, Metrics overall, Metrics recent);
 
-/* The first label's metrics; and where there are several labels, each one's under `labels`. It
- * takes over `each`. */
+/* Returns the first label's metrics. If there are several labels, it adds each one's under
+ * `labels`. Takes ownership of the objects in `each`. */
 json_t *metrics_by_label(const Schema *schema, json_t *const *each);
 
-/* NaN if the object lacks it. */
+/* NaN if the object has no number under this key. */
 double metric_value(const json_t *metrics, const char *key);

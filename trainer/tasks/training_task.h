@@ -38,8 +38,9 @@ typedef struct MetricName {
 /* What a task changes of the optimiser's defaults. */
 typedef struct OptimizerHints {
     double adam_rate; /* if not 0, the learning rate of adam */
-    bool
-        scales_sgd_by_batch; /* the usual rate of sgd is for a summed loss, and a mean needs more */
+    /* The default rate of sgd is for a summed loss, so a mean loss multiplies it by the batch size.
+     */
+    bool scales_sgd_by_batch;
     bool adds_epsilon_early; /* adam adds epsilon before it corrects the second moment */
 } OptimizerHints;
 
@@ -66,8 +67,8 @@ typedef struct RecordWriter RecordWriter;
 struct RecordWriter {
     bool (*write)(RecordWriter *writer, const Bytes *record, Error *error);
     const char *path;
-    uint64_t examples, bad; /* the task counts these, */
-    bool is_synthetic;      /* and sets this */
+    uint64_t examples, bad; /* counted by the task */
+    bool is_synthetic;      /* set by the task */
 };
 
 typedef struct TrainingTask {
@@ -107,7 +108,7 @@ typedef struct TrainingTask {
     /* Metrics. */
 
     const MetricName *metric_names; /* in the order that they are logged; ends with a zeroed one */
-    json_t *(*running_metrics)(Metrics metrics); /* those of training that mean something */
+    json_t *(*running_metrics)(Metrics metrics); /* the training metrics that apply to the task */
     void (*append_progress)(Bytes *line, Metrics overall, Metrics recent);
     const char *running_metric; /* the one that is shown beside the loss */
     const char *dev_metric;     /* one more to chart for dev; optional */

@@ -2,15 +2,15 @@
 
 #include <math.h>
 
-static double stretch_of(const Curve *curve, Point point)
+static double bucket_of(const Curve *curve, Point point)
 {
     return floor(ldexp(point.x, -(int)curve->doublings));
 }
 
-static void place(Curve *curve, Point point)
+static void merge_point(Curve *curve, Point point)
 {
     Point *last = curve->count ? &curve->points[curve->count - 1] : NULL;
-    if (!last || stretch_of(curve, *last) != stretch_of(curve, point)) {
+    if (!last || bucket_of(curve, *last) != bucket_of(curve, point)) {
         curve->points[curve->count++] = point;
         return;
     }
@@ -27,7 +27,7 @@ void curve_add(Curve *curve, Point point)
         curve->doublings++;
         curve->count = 0;
         for (size_t i = 0; i < CURVE_POINTS; i++)
-            place(curve, curve->points[i]);
+            merge_point(curve, curve->points[i]);
     }
-    place(curve, point);
+    merge_point(curve, point);
 }

@@ -1,5 +1,6 @@
-/* A measure against steps, in bounded space however long the job runs. Points that fall in the
- * same stretch of steps are averaged, and the stretches double whenever there are too many. */
+/* A metric plotted against steps, in bounded memory however long the job runs. Points that fall in
+ * the same bucket of steps are averaged, and the buckets double in width when there are too
+ * many. */
 #pragma once
 
 #include <stddef.h>
@@ -18,5 +19,5 @@ typedef struct Curve {
     unsigned doublings;
 } Curve;
 
-/* x never falls. A point that is not finite, or has no weight, is left out. */
+/* x must not decrease. A point that is not finite, or has no weight, is left out. */
 void curve_add(Curve *curve, Point point);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 enum { RECENT_ROWS = 20000, COUNTED_ONE_IN = 16 };
-enum { IS_UNSEEN = 1, WAS_MET = 2 };
+enum { IS_UNSEEN = 1, IS_COUNTED = 2 };
 
 static void count_group(FeatureStats *stats, const Pass *pass, Group group)
 {
@@ -19,21 +19,21 @@ static void count_group(FeatureStats *stats, const Pass *pass, Group group)
     for (size_t i = 0; !pass->remote && i < pass->lookups[group].fresh; i++)
         flags[ids->fresh[i]] = IS_UNSEEN;
 
-    size_t *met_before = memory_allocate(pass->model->spec.count, sizeof *met_before);
+    size_t *next_row = memory_allocate(pass->model->spec.count, sizeof *next_row);
     for (size_t row = 0; row < bags->rows; row++)
         for (size_t id = bags->offsets[row]; id < bags->offsets[row + 1]; id++) {
             FeatureCounts *counts = &stats->features[bags->fields[id]];
-            counts->rows += met_before[bags->fields[id]] <= row;
+            counts->rows += next_row[bags->fields[id]] <= row;
             counts->values++;
-            counts->distinct += !(flags[bags->indices[id]] & WAS_MET);
+            counts->distinct += !(flags[bags->indices[id]] & IS_COUNTED);
             counts->unseen += flags[bags->indices[id]] & IS_UNSEEN;
-            flags[bags->indices[id]] |= WAS_MET;
-            met_before[bags->fields[id]] = row + 1;
+            flags[bags->indices[id]] |= IS_COUNTED;
+            next_row[bags->fields[id]] = row + 1;
         }
-    free(met_before);
+    free(next_row);
 }
 
-/* A number that has no bucket is in no group. */
+/* Counts the numbers that have no bucket feature, which count_group does not see. */
 static void count_numbers(FeatureStats *stats, const FeatureSpec *spec, const Features *features)
 {
     for (size_t i = 0; i < spec->numbers; i++) {
@@ -44,7 +44,7 @@ static void count_numbers(FeatureStats *stats, const FeatureSpec *spec, const Fe
     }
 }
 
-static void forget(FeatureStats *stats, size_t count, double kept)
+static void decay(FeatureStats *stats, size_t count, double kept)
 {
     stats->rows *= kept;
     stats->batches *= kept;
@@ -53,18 +53,21 @@ static void forget(FeatureStats *stats, size_t count, double kept)
                                   counts->distinct * kept, counts->unseen * kept};
 }
 
-/* A batch that is not full comes of a slow input, when there is time to count them all. */
+/* Counts one batch in COUNTED_ONE_IN, and also every partial batch: those mean that the input is
+ * slow, so there is time to spare. */
 void feature_stats_count(FeatureStats *stats, const Pass *pass)
 {
     const Model *model = pass->model;
-    if (!model_has_sparse_features(model) || !pass->features->rows ||
-        (stats->steps++ % COUNTED_ONE_IN &&
-         (pass->remote || pass->features->rows == model->config->train.batch_size)))
+    if (!model_has_sparse_features(model) || !pass->features->rows)
+        return;
+    bool is_sampled = stats->steps++ % COUNTED_ONE_IN == 0;
+    bool is_partial = pass->features->rows != model->config->train.batch_size;
+    if (!is_sampled && (pass->remote || !is_partial))
         return;
     if (!stats->features)
         stats->features = memory_allocate(model->spec.count, sizeof(FeatureCounts));
     if (stats->rows > RECENT_ROWS)
-        forget(stats, model->spec.count, RECENT_ROWS / stats->rows);
+        decay(stats, model->spec.count, RECENT_ROWS / stats->rows);
     for (Group group = 0; group < GROUPS; group++)
         if (pass->features->groups[group].bags.ids)
             count_group(stats, pass, group);

@@ -1,5 +1,6 @@
-/* What a click job has lately seen of each feature, for its monitor and its report. It counts a
- * sample of this trainer's batches, and forgets all but the last few tens of thousands of rows. */
+/* Recent statistics of each feature of a click job, for /metrics and report.html. They count a
+ * sample of this trainer's batches, and decay so as to cover the last few tens of thousands of
+ * rows. */
 #pragma once
 
 #include "trainer/model/pass.h"
@@ -20,6 +21,6 @@ typedef struct FeatureStats {
     size_t flag_capacity;
 } FeatureStats;
 
-/* After each step. */
+/* Call after each step. */
 void feature_stats_count(FeatureStats *stats, const Pass *pass);
 void feature_stats_free(FeatureStats *stats);

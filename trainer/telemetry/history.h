@@ -19,8 +19,8 @@ typedef struct History {
 History *history_open(const TrainingTask *task, const char *folder, const TrainState *state);
 void history_close(History *history);
 
-/* The state's metrics must be fresh. */
+/* Adds a point to each training curve. The state's metrics must be up to date. */
 void history_sample(History *history, const TrainState *state);
 
-/* Takes in a line of metrics.jsonl. */
+/* Adds one event of metrics.jsonl to the curves. */
 void history_add(History *history, json_t *event);

@@ -1,10 +1,10 @@
-/* The pieces of a page that needs no script and no other file. */
+/* Text, numbers and SVG charts for an HTML page that needs no script and no other file. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
 #include "trainer/telemetry/curve.h"
 
-/* All text from a user goes through this. */
+/* Appends escaped text. All text from a user must go through this function. */
 void html_text(Bytes *page, const char *text);
 
 /* To four digits, with k, M or G where that is shorter; a dash if it is not finite. */
@@ -13,7 +13,7 @@ void html_number(Bytes *page, double value);
 enum { MOST_LINES = 2 };
 
 typedef struct Chart {
-    const char *title, *across;
+    const char *title, *x_label;
     bool from_zero;
     struct {
         const char *name;

@@ -21,9 +21,9 @@ static bool rewind_file(const char *path, uint64_t last, uint64_t *size, Error *
         if (colon && strtoull(colon + 1, NULL, 10) > last)
             break;
     }
-    bool rewound =
-        read && (*size == text.size || (*size ? truncate(path, (off_t)*size) : unlink(path)) == 0 ||
-                 error_system(error, "cannot shorten %s", path));
+    bool rewound = read;
+    if (read && *size != text.size && (*size ? truncate(path, (off_t)*size) : unlink(path)) != 0)
+        rewound = error_system(error, "cannot shorten %s", path);
     bytes_free(&text);
     return rewound;
 }
@@ -55,9 +55,9 @@ void jsonl_log_close(JsonlLog *log)
 static bool rotate(JsonlLog *log, Error *error)
 {
     char *older = string_format("%s.1", log->path);
-    bool moved =
-        jsonl_log_sync(log, error) && (rename(log->path, older) == 0 || !file_exists(log->path) ||
-                                       error_system(error, "cannot rename %s", log->path));
+    bool moved = jsonl_log_sync(log, error);
+    if (moved && rename(log->path, older) != 0 && file_exists(log->path))
+        moved = error_system(error, "cannot rename %s", log->path);
     free(older);
     close_file(log);
     log->size = 0;

@@ -1,6 +1,6 @@
-/* A file of JSON lines that a job appends to. Each line starts with a key whose value never falls,
- * so a restart can take back what was written after its checkpoint. At 16 MB the file becomes
- * NAME.1, replacing the one before, so two files bound it. */
+/* A file of JSON lines that a job appends to. Each line starts with a key whose value never
+ * decreases, so a restart can remove the lines written after its checkpoint. At 16 MB the file is
+ * renamed to NAME.1, which replaces the previous file of that name. */
 #pragma once
 
 #include "pipeline/base/json.h"
@@ -21,5 +21,5 @@ bool jsonl_log_open(JsonlLog *log, const char *path, uint64_t last, Error *error
 void jsonl_log_close(JsonlLog *log);
 
 bool jsonl_log_append(JsonlLog *log, const char *lines, size_t size, Error *error);
-bool jsonl_log_append_json(JsonlLog *log, json_t *event, Error *error); /* takes it over */
+bool jsonl_log_append_json(JsonlLog *log, json_t *event, Error *error); /* frees the event */
 bool jsonl_log_sync(JsonlLog *log, Error *error);

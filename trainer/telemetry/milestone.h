@@ -1,5 +1,5 @@
-/* The job at some moment, from which to measure the stretch after it. The functions need the
- * state's metrics to be fresh. */
+/* A copy of the job's counters at some moment, from which to measure the steps after it. The
+ * state's metrics must be up to date when these functions are called. */
 #pragma once
 
 #include "trainer/loop/state.h"

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A loop that has not come round for this long is stuck. An evaluation of dev counts. */
+/* /healthz says "stuck" after so many seconds without an update, even during an evaluation. */
 static const double STUCK_AFTER = 300;
 
 enum { MOST_CONNECTIONS = 32, IDLE_SECONDS = 30 };
@@ -31,18 +31,19 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     (void)version, (void)body, (void)body_size, (void)request;
     Monitor *monitor = context;
     if (strcmp(url, "/metrics") != 0 && strcmp(url, "/healthz") != 0)
-        return http_say(connection, MHD_HTTP_NOT_FOUND, "there are /metrics and /healthz");
+        return http_say(connection, MHD_HTTP_NOT_FOUND, "the routes are /metrics and /healthz");
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
         return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET");
     pthread_mutex_lock(&monitor->lock);
-    const char *trouble = monitor->written_at == 0                              ? "starting"
-                          : clock_seconds() - monitor->written_at > STUCK_AFTER ? "stuck"
-                                                                                : NULL;
-    enum MHD_Result result =
-        !strcmp(url, "/metrics")
-            ? http_reply(connection, MHD_HTTP_OK, monitor->page.data, monitor->page.size, NULL)
-            : http_say(connection, trouble ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK,
-                       trouble ? trouble : "ok");
+    enum MHD_Result result;
+    if (!strcmp(url, "/metrics"))
+        result = http_reply(connection, MHD_HTTP_OK, monitor->page.data, monitor->page.size, NULL);
+    else if (monitor->written_at == 0)
+        result = http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "starting");
+    else if (clock_seconds() - monitor->written_at > STUCK_AFTER)
+        result = http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "stuck");
+    else
+        result = http_say(connection, MHD_HTTP_OK, "ok");
     pthread_mutex_unlock(&monitor->lock);
     return result;
 }
@@ -86,10 +87,10 @@ static void describe_lag(Bytes *page, Position *position, Partition share, bool 
     pthread_mutex_lock(&position->lock);
     for (size_t i = 0; i < position->input_count; i++)
         for (size_t j = 0; j < position->input_states[i]->mark_count; j++) {
-            PartitionState *mark = position->input_states[i]->marks[j];
-            uint64_t available = mark->available, trained = mark->cursors[TRAINED].anchor;
-            if (available != NOTHING_AVAILABLE && part_is_own(share, mark->name, is_joined))
-                prometheus_sample(page, "kafka_lag", "partition", mark->name,
+            PartitionState *partition = position->input_states[i]->marks[j];
+            uint64_t available = partition->available, trained = partition->cursors[TRAINED].anchor;
+            if (available != NOTHING_AVAILABLE && part_is_own(share, partition->name, is_joined))
+                prometheus_sample(page, "kafka_lag", "partition", partition->name,
                                   (double)(available - MINIMUM(trained, available)));
         }
     pthread_mutex_unlock(&position->lock);
@@ -99,7 +100,7 @@ static void describe_join(Bytes *page, const Learner *learner)
 {
     if (!learner->settings->config->data.clicks.count)
         return;
-    prometheus_describe(page, "join_events_total", "What the join has seen, over all runs.");
+    prometheus_describe(page, "join_events_total", "Events counted by the join, over all runs.");
     for (JoinCount what = 0; what < JOIN_COUNTS; what++)
         prometheus_sample(page, "join_events_total", "kind", JOIN_COUNT_NAMES[what],
                           (double)learner->state->counters.joined[what]);
@@ -159,13 +160,14 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
                       monitor->speed);
     prometheus_single(&page, "recent_loss",
                       "Log loss of recent examples, scored before they were learned.", recent.loss);
-    prometheus_single(&page, "recent_auc", "AUC of the same.", recent.auc);
-    prometheus_single(&page, "recent_calibration", "Predicted over actual clicks of the same.",
-                      recent.calibration);
-    prometheus_single(&page, "ring_fill", "The share of the ring that holds batches.",
+    prometheus_single(&page, "recent_auc", "AUC of recent examples.", recent.auc);
+    prometheus_single(&page, "recent_calibration",
+                      "Predicted over actual clicks of recent examples.", recent.calibration);
+    prometheus_single(&page, "ring_fill", "How full the queue of batches is, from 0 to 1.",
                       loader_fill(status->loader));
     prometheus_single(&page, "checkpoint_age_seconds",
-                      "Since the last checkpoint, or since the start.", now - status->saved_at);
+                      "Time since the last checkpoint, or since the start.",
+                      now - status->saved_at);
     prometheus_single(&page, "published_version", "The newest published model, or 0.",
                       (double)status->published_version);
     prometheus_single(&page, "publish_withheld", "1 while the loss is above publish.max_loss.",

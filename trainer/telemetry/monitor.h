@@ -1,6 +1,6 @@
-/* /metrics and /healthz for a training job. The trainer writes the page a few times a second, and
- * the server's thread only copies it out, so a scrape never touches the job. All but `open` accept
- * NULL. */
+/* /metrics and /healthz for a training job. The training thread writes the page a few times a
+ * second, and the HTTP thread only copies it out, so a scrape never touches the job's state. Every
+ * function but monitor_open accepts a NULL monitor. */
 #pragma once
 
 #include "trainer/loop/learner.h"
@@ -10,7 +10,7 @@ typedef struct Monitor Monitor;
 Monitor *monitor_open(const Config *config, Error *error);
 void monitor_close(Monitor *monitor);
 
-/* What the page says of the job's services. */
+/* The state of the data loader, the checkpoint writer and the publisher, for the page. */
 typedef struct ServiceStatus {
     DataLoader *loader;
     Partition inputs; /* those that this trainer reads */
@@ -19,5 +19,5 @@ typedef struct ServiceStatus {
     bool is_withholding;
 } ServiceStatus;
 
-/* The state's metrics must be fresh. */
+/* Rewrites the page. The state's metrics must be up to date. */
 void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatus *status);

@@ -4,7 +4,7 @@
 #include "dist/messaging.h"
 #include "pipeline/loader/data_loader.h"
 
-/* A GPU's arithmetic is the time to queue it, and to wait when the queue is full. */
+/* On a GPU, PHASE_ARITHMETIC is the time to queue kernels, and to wait while the queue is full. */
 typedef enum Phase {
     PHASE_READING,
     PHASE_WAITING, /* for input */
@@ -20,7 +20,7 @@ typedef struct Profile {
     double seconds[PHASES];
     double until; /* in clock_seconds */
 
-    /* These know how long the thread has waited. Either may be NULL. */
+    /* These report how long the thread has waited. Either may be NULL. */
     const DataLoader *loader;
     Messenger *messenger;
     double waited_to_start;

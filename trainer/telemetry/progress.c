@@ -10,21 +10,21 @@
 enum { BAR_CELLS = 10 };
 
 /* A trainer that spends more of its time than this on getting batches is held back by reading. */
-static const double STARVED_FROM = 0.2;
+static const double READING_BOUND_FROM = 0.2;
 
-/* What has happened since the last line. */
-typedef struct Stretch {
+/* The measurements of one progress line. */
+typedef struct Reading {
     Metrics overall, recent;
     double examples_per_second, tokens_per_second, rate, fill;
     const char *limit;
-} Stretch;
+} Reading;
 
 static double time_for_batches(const Learner *learner)
 {
     return learner->profile.seconds[PHASE_READING] + learner->profile.seconds[PHASE_WAITING];
 }
 
-static void begin_stretch(Progress *progress)
+static void begin_interval(Progress *progress)
 {
     milestone_set(&progress->since, progress->learner->state);
     progress->time = clock_seconds();
@@ -36,29 +36,29 @@ void progress_start(Progress *progress, const Learner *learner, DataLoader *load
     progress->learner = learner;
     progress->loader = loader;
     progress->log = log;
-    begin_stretch(progress);
+    begin_interval(progress);
 }
 
-static Stretch measure(const Progress *progress)
+static Reading measure(const Progress *progress)
 {
     const Learner *learner = progress->learner;
     const TrainState *state = learner->state;
     const Milestone *since = &progress->since;
     double seconds = MAXIMUM(clock_seconds() - progress->time, 1e-9);
     double waiting = (time_for_batches(learner) - progress->waited) / seconds;
-    return (Stretch){
+    return (Reading){
         .overall = metrics_of_accumulator(state->totals, NULL),
         .recent = metrics_of_accumulator(state->totals, &since->accumulator),
         .examples_per_second = (double)(state->examples - since->examples) / seconds,
         .tokens_per_second = (double)(state->tokens - since->tokens) / seconds,
         .rate = optimizer_rate(&learner->optimizer, learner->model->main_kind, state->step - 1),
         .fill = loader_fill(progress->loader),
-        .limit = waiting > STARVED_FROM ? "reading" : "training"};
+        .limit = waiting > READING_BOUND_FROM ? "reading" : "training"};
 }
 
-static void append_speed(Bytes *line, const TrainingTask *task, const Stretch *stretch)
+static void append_speed(Bytes *line, const TrainingTask *task, const Reading *reading)
 {
-    double speed = task->counts_tokens ? stretch->tokens_per_second : stretch->examples_per_second;
+    double speed = task->counts_tokens ? reading->tokens_per_second : reading->examples_per_second;
     if (speed >= 1e6)
         bytes_print(line, "%.2fM", speed / 1e6);
     else if (speed >= 1e4)
@@ -83,7 +83,7 @@ void progress_draw(const Progress *progress)
     const TrainState *state = progress->learner->state;
     if (!log_terminal_width() || state->step == progress->since.step)
         return;
-    Stretch stretch = measure(progress);
+    Reading reading = measure(progress);
     Bytes line = {0};
     if (isnan(state->progress)) {
         bytes_print(&line, "step %" PRIu64, state->step);
@@ -93,46 +93,46 @@ void progress_draw(const Progress *progress)
             bytes_print(&line, i < (int)(state->progress * BAR_CELLS) ? "#" : ".");
         bytes_print(&line, "] %.0f%%", 100 * state->progress);
     }
-    bytes_print(&line, " epoch %" PRIu64 " loss %.4f %s %.4f ", state->epoch, stretch.recent.loss,
-                task->running_metric, running_metric(task, stretch.recent));
-    append_speed(&line, task, &stretch);
-    bytes_print(&line, " ring %.0f%% limit: %s lr %.2g", 100 * stretch.fill, stretch.limit,
-                stretch.rate);
+    bytes_print(&line, " epoch %" PRIu64 " loss %.4f %s %.4f ", state->epoch, reading.recent.loss,
+                task->running_metric, running_metric(task, reading.recent));
+    append_speed(&line, task, &reading);
+    bytes_print(&line, " ring %.0f%% limit: %s lr %.2g", 100 * reading.fill, reading.limit,
+                reading.rate);
     log_status(line.data);
     bytes_free(&line);
 }
 
-static void print_line(const JobSettings *settings, const TrainState *state, const Stretch *stretch)
+static void print_line(const JobSettings *settings, const TrainState *state, const Reading *reading)
 {
     Bytes line = {0};
     bytes_print(&line, "step %" PRIu64 "  epoch %" PRIu64 "/%" PRIu64 "  ", state->step,
                 state->epoch, settings->config->train.epochs);
     if (!isnan(state->progress))
         bytes_print(&line, "%.0f%%  ", 100 * state->progress);
-    settings->task->append_progress(&line, stretch->overall, stretch->recent);
-    bytes_print(&line, "  lr %.3g  ", stretch->rate);
-    append_speed(&line, settings->task, stretch);
-    log_info("%s  ring %.0f%%  limit: %s%s", line.data, 100 * stretch->fill, stretch->limit,
+    settings->task->append_progress(&line, reading->overall, reading->recent);
+    bytes_print(&line, "  lr %.3g  ", reading->rate);
+    append_speed(&line, settings->task, reading);
+    log_info("%s  ring %.0f%%  limit: %s%s", line.data, 100 * reading->fill, reading->limit,
              state->synthetic ? "  (synthetic)" : "");
     bytes_free(&line);
 }
 
 static json_t *describe_event(const TrainingTask *task, const TrainState *state,
-                              const Stretch *stretch)
+                              const Reading *reading)
 {
     json_t *event = json_pack("{so ss ss so so}", "step", json_count(state->step), "event", "train",
                               "time", timestamp_format(timestamp_now()).text, "epoch",
                               json_count(state->epoch), "examples", json_count(state->examples));
-    json_object_update_new(event, task->running_metrics(stretch->overall));
+    json_object_update_new(event, task->running_metrics(reading->overall));
     json_object_update_new(event, json_pack("{so so so so so ss so}", "recent",
-                                            task->running_metrics(stretch->recent), "progress",
+                                            task->running_metrics(reading->recent), "progress",
                                             json_measure(state->progress), "learning_rate",
-                                            json_measure(stretch->rate), "examples_per_second",
-                                            json_measure(stretch->examples_per_second), "ring_fill",
-                                            json_measure(stretch->fill), "limit", stretch->limit,
+                                            json_measure(reading->rate), "examples_per_second",
+                                            json_measure(reading->examples_per_second), "ring_fill",
+                                            json_measure(reading->fill), "limit", reading->limit,
                                             "ids", json_count(state->counters.ids)));
     if (task->counts_tokens)
-        json_object_set_new(event, "tokens_per_second", json_measure(stretch->tokens_per_second));
+        json_object_set_new(event, "tokens_per_second", json_measure(reading->tokens_per_second));
     if (state->synthetic)
         json_object_set_new(event, "synthetic", json_true());
     return event;
@@ -144,13 +144,13 @@ bool progress_log(Progress *progress, Error *error)
     const TrainState *state = progress->learner->state;
     bool logged = true;
     if (state->step != progress->since.step) {
-        Stretch stretch = measure(progress);
+        Reading reading = measure(progress);
         if (!log_terminal_width())
-            print_line(settings, state, &stretch);
+            print_line(settings, state, &reading);
         logged = jsonl_log_append_json(progress->log,
-                                       describe_event(settings->task, state, &stretch), error);
+                                       describe_event(settings->task, state, &reading), error);
     }
-    begin_stretch(progress);
+    begin_interval(progress);
     return logged;
 }
 

@@ -1,5 +1,6 @@
-/* Tells the user how training goes: a bar on a terminal, plain lines elsewhere, and the same in
- * metrics.jsonl. "Recent" means since the line before. The state's metrics must be fresh. */
+/* Reports training progress: a bar on a terminal, plain lines elsewhere, and the same values in
+ * metrics.jsonl. "Recent" means since the previous line. The state's metrics must be up to
+ * date. */
 #pragma once
 
 #include "trainer/loop/learner.h"

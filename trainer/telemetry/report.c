@@ -61,7 +61,8 @@ static void write_cell(Bytes *page, double value)
     html_number(page, value);
 }
 
-/* `rows` has an object of measures under each name. A measure that none has gets no column. */
+/* `rows` maps each row's name to an object of metrics, and is freed. A metric that no row has gets
+ * no column. */
 static void write_table(Bytes *page, const char *title, json_t *rows)
 {
     json_t *columns = json_object(), *row, *value;
@@ -127,7 +128,8 @@ static void write_calibration(Bytes *page, const MetricAccumulator *accumulator)
     for (size_t bin = 0; bin < METRIC_BINS && actual.count < DECILES; bin++) {
         double here = (double)(accumulator->bins[0][bin] + accumulator->bins[1][bin]);
         double logit = METRIC_LOGIT_LIMIT * ((double)(2 * bin + 1) / METRIC_BINS - 1);
-        passed += here, weight += here;
+        passed += here;
+        weight += here;
         predicted += here * probability_of((float)logit);
         clicks += (double)accumulator->bins[1][bin];
         if (weight > 0 && passed >= total * (double)(actual.count + 1) / DECILES) {
@@ -172,8 +174,9 @@ static void write_charts(Bytes *page, const History *history, const MetricAccumu
 static const char *advice_for(const Learner *learner, Phase phase)
 {
     static const char *const ADVICE[PHASES] = {
-        [PHASE_READING] = "The trainer is parsing for itself. More cores would help, or a cheaper "
-                          "format: see <code>pipeline convert</code>.",
+        [PHASE_READING] =
+            "The training thread is decoding input. More cores would help, or a cheaper "
+            "format: see <code>pipeline convert</code>.",
         [PHASE_WAITING] = "The input does not keep up, which is normal for a stream that has been "
                           "caught up with. Otherwise look at the disk, the pipe command or the "
                           "brokers, and give several compressed files in place of one.",
@@ -185,10 +188,10 @@ static const char *advice_for(const Learner *learner, Phase phase)
                                 "or an asynchronous <code>dist.mode</code>.",
         [PHASE_UPKEEP] = "Saving and evaluating take the longest. Raise "
                          "<code>train.save_every</code> and <code>train.eval_every</code>."};
-    return phase == PHASE_ARITHMETIC && !learner->devices.chosen->is_host
-               ? "The GPU is the limit. Try larger batches, and a narrower "
-                 "<code>train.precision</code>."
-               : ADVICE[phase];
+    if (phase == PHASE_ARITHMETIC && !learner->devices.chosen->is_host)
+        return "The GPU is the limit. Try larger batches, and a lower "
+               "<code>train.precision</code>.";
+    return ADVICE[phase];
 }
 
 static void write_time(Bytes *page, const Learner *learner)
@@ -249,8 +252,8 @@ static void write_slices(Bytes *page, const History *history)
     write_table(page, history->test ? "Slices of test" : "Slices of dev", rows);
 }
 
-/* Not durable, since the trainer must not wait for the disk on this account. */
-static bool put(const char *folder, const Bytes *page, Error *error)
+/* Replaces report.html without fsync, so that training does not wait for the disk. */
+static bool write_page(const char *folder, const Bytes *page, Error *error)
 {
     Path draft = path_join(folder, ".report.html");
     int file = file_begin(draft.text, error);
@@ -273,7 +276,7 @@ void report_write(const Learner *learner, const History *history, Stage stage)
     write_slices(&page, history);
     write_fields(&page, learner);
     Error error;
-    if (!put(learner->settings->config->job.output, &page, &error))
+    if (!write_page(learner->settings->config->job.output, &page, &error))
         log_once("warning: %s", error.message);
     bytes_free(&page);
 }

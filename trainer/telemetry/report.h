@@ -6,6 +6,5 @@
 
 typedef enum Stage { STAGE_TRAINING, STAGE_STOPPED, STAGE_FINISHED } Stage;
 
-/* The state's metrics must be fresh. The page is a convenience, so failing to write it is only a
- * warning. */
+/* The state's metrics must be up to date. Failing to write the page is only a warning. */
 void report_write(const Learner *learner, const History *history, Stage stage);

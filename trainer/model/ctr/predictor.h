@@ -6,5 +6,5 @@
 
 Predictor *ctr_predictor_open(Model *model, Pass *pass, Error *error);
 
-/* Those of the last examples that it predicted: [labels][examples]. */
+/* The logits of the last examples that were predicted: [labels][examples]. */
 const float *ctr_predictor_logits(const Predictor *predictor);

@@ -7,7 +7,8 @@
 
 #include <stdlib.h>
 
-/* Each place along an axis has a name that does not depend on what other fields there are. */
+/* Gives each position along an axis a name that does not depend on which other fields there
+ * are. */
 static void name_inputs(const FeatureSpec *spec, bool with_embeddings, uint64_t *names)
 {
     for (const Feature *at = spec->features; with_embeddings && at < spec->features + spec->count;
@@ -18,7 +19,8 @@ static void name_inputs(const FeatureSpec *spec, bool with_embeddings, uint64_t 
         *names++ = spec->features[spec->categories + i].seed;
 }
 
-/* The vector of the numbers comes last, in the pairs and after them. */
+/* Names DLRM's pairwise products. The vector of the numbers comes last among the pairs, and is
+ * then appended itself. */
 static void name_pairs(const FeatureSpec *spec, uint64_t *names)
 {
     for (const Feature *one = spec->features, *end = one + spec->count; one <= end; one++)
@@ -42,24 +44,26 @@ static uint64_t *name_axis(const FeatureSpec *spec, Axis axis, size_t size)
     return names;
 }
 
-/* For each new place, the old one or SIZE_MAX. The search starts after the last that was found. */
+/* Returns, for each new position, the old position or SIZE_MAX. Each search starts after the
+ * previous match. */
 static size_t *match_axis(const FeatureSpec *old, size_t old_size, const FeatureSpec *spec,
                           size_t size, Axis axis)
 {
     uint64_t *before = name_axis(old, axis, old_size), *now = name_axis(spec, axis, size);
-    size_t *places = memory_allocate(size, sizeof *places);
+    size_t *positions = memory_allocate(size, sizeof *positions);
     for (size_t i = 0, at = 0; i < size; i++) {
-        places[i] = SIZE_MAX;
-        for (size_t tries = 0; tries < old_size && places[i] == SIZE_MAX;
+        positions[i] = SIZE_MAX;
+        for (size_t tries = 0; tries < old_size && positions[i] == SIZE_MAX;
              tries++, at = (at + 1) % old_size)
-            places[i] = before[at] == now[i] ? at : SIZE_MAX;
+            positions[i] = before[at] == now[i] ? at : SIZE_MAX;
     }
     free(before);
     free(now);
-    return places;
+    return positions;
 }
 
-/* A new row, as a layer of crosses has, keeps its first weights. */
+/* Copies a layer's weights to their new positions. A new row, as in a cross layer, keeps its
+ * initial weights. */
 static void move_parameter(const Model *old, const Parameter *from, const Model *model,
                            const Parameter *to)
 {
@@ -80,16 +84,16 @@ static void move_parameter(const Model *old, const Parameter *from, const Model 
 
 static void move_moments(const Model *old, const Model *model)
 {
-    size_t count = model->spec.numbers,
-           *places = match_axis(&old->spec, old->spec.numbers, &model->spec, count, AXIS_NUMBERS);
+    size_t count = model->spec.numbers, *positions = match_axis(&old->spec, old->spec.numbers,
+                                                                &model->spec, count, AXIS_NUMBERS);
     double *moments = memory_allocate(3 * count, sizeof *moments);
     for (size_t i = 0; i < 3 * count; i++)
-        moments[i] = places[i % count] == SIZE_MAX
+        moments[i] = positions[i % count] == SIZE_MAX
                          ? 0
-                         : old->moments[i / count * old->spec.numbers + places[i % count]];
+                         : old->moments[i / count * old->spec.numbers + positions[i % count]];
     model->device->upload(model->device, model->moments, moments, 3 * count * sizeof *moments);
     free(moments);
-    free(places);
+    free(positions);
 }
 
 static bool check_fields(const Model *old, const Model *model, Error *error)
@@ -125,20 +129,20 @@ bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices,
 {
     Config config = {0};
     Devices host = {devices->host, devices->host, devices->pool};
-    Model *old =
-        metadata_check_keys(dir->model, model, NETWORK_KEYS, error) &&
-                metadata_configure(dir->model, MODEL_JSON, &config, error) &&
-                task_resolve_config(&config, error)
-            ? model_create(&config, NULL,
-                           &(ModelOptions){.most_floats = model_dir_most_floats(dir)}, &host, error)
-            : NULL;
-    bool grown = old && check_fields(old, model, error) && model_import_layers(old, dir, error) &&
-                 model_import_rows(model, dir, true, error);
-    for (size_t i = 0; grown && i < model->parameter_count; i++)
+    Model *old = NULL;
+    if (metadata_check_keys(dir->model, model, NETWORK_KEYS, error) &&
+        metadata_configure(dir->model, MODEL_JSON, &config, error) &&
+        task_resolve_config(&config, error))
+        old =
+            model_create(&config, NULL, &(ModelOptions){.most_floats = model_dir_most_floats(dir)},
+                         &host, error);
+    bool loaded = old && check_fields(old, model, error) && model_import_layers(old, dir, error) &&
+                  model_import_rows(model, dir, true, error);
+    for (size_t i = 0; loaded && i < model->parameter_count; i++)
         move_parameter(old, &old->parameters[i], model, &model->parameters[i]);
-    if (grown)
+    if (loaded)
         move_moments(old, model);
     model_destroy(old);
     config_free(&config);
-    return grown;
+    return loaded;
 }

@@ -4,6 +4,6 @@
 #include "trainer/model/io/model_dir.h"
 #include "trainer/model/model.h"
 
-/* Every weight goes where its field now is. The weights from a new field's inputs start at zero, so
- * that the layers at first say what they said before. */
+/* Copies each weight to the position that its field now has. The weights from a new field's inputs
+ * start at zero, so that the layers' output is at first unchanged. */
 bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error);

@@ -19,8 +19,8 @@ static int compare_ranks(const void *one, const void *other)
     return (a > b) - (a < b);
 }
 
-/* Sorts, and joins equal scores and any neighbours that together weigh no more than `light`. */
-static void merge_ranks(Ranking *ranking, double light)
+/* Sorts, and merges equal scores and any neighbours whose total weight is at most `max_weight`. */
+static void merge_ranks(Ranking *ranking, double max_weight)
 {
     if (ranking->count)
         qsort(ranking->ranks, ranking->count, sizeof(Rank), compare_ranks);
@@ -34,7 +34,7 @@ static void merge_ranks(Ranking *ranking, double light)
         } while (i < ranking->count &&
                  (ranking->ranks[i].probability == probability ||
                   negative + positive + ranking->ranks[i].negative + ranking->ranks[i].positive <=
-                      light));
+                      max_weight));
         ranking->ranks[kept] = (Rank){probability, (float)negative, (float)positive};
     }
     ranking->count = kept;
@@ -115,9 +115,12 @@ double grouping_finish(Grouping *grouping)
         qsort(members, grouping->count, sizeof *members, compare_members);
     for (size_t i = 0; i < grouping->count; i++) {
         bool is_last = i + 1 == grouping->count || members[i + 1].group != members[i].group;
-        negative += members[i].rank.negative, positive += members[i].rank.positive;
-        if (is_last || members[i + 1].rank.probability != members[i].rank.probability)
-            roc_add(&roc, negative, positive), negative = positive = 0;
+        negative += members[i].rank.negative;
+        positive += members[i].rank.positive;
+        if (is_last || members[i + 1].rank.probability != members[i].rank.probability) {
+            roc_add(&roc, negative, positive);
+            negative = positive = 0;
+        }
         if (is_last && roc.negatives * roc.positives > 0) {
             sum += (roc.negatives + roc.positives) * roc.area / (roc.negatives * roc.positives);
             weight += roc.negatives + roc.positives;

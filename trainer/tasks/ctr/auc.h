@@ -15,7 +15,7 @@ typedef struct Ranking {
 
 void ranking_add(Ranking *ranking, float logit, float label, float weight);
 
-/* Frees its scores. */
+/* Returns the metrics, and frees the scores. */
 Metrics ranking_finish(Ranking *ranking);
 
 /* The AUC within each group, such as a user, averaged by the groups' weights. Groups that have only
@@ -29,5 +29,5 @@ typedef struct Grouping {
 
 void grouping_add(Grouping *grouping, uint64_t group, float logit, float label, float weight);
 
-/* Frees its scores. */
+/* Returns the weighted mean AUC, and frees the scores. */
 double grouping_finish(Grouping *grouping);

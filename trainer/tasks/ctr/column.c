@@ -65,7 +65,7 @@ static void classify(Column *column, Value *value)
                          ? value->count
                          : 0;
     column->with_bars += strchr(text.text, '|') ? value->count : 0;
-    column->is_truth &= is_among("0 1 -1 +1 true false yes no ", text.text, text.size);
+    column->is_boolean &= is_among("0 1 -1 +1 true false yes no ", text.text, text.size);
 }
 
 void column_measure(Column *column, const Examples *examples, uint16_t category,
@@ -100,7 +100,7 @@ void column_measure(Column *column, const Examples *examples, uint16_t category,
                 (Value){.key = keys[i], .text = key_names_find(key_names, keys[i])};
         column->values[column->distinct - 1].count++;
     }
-    column->is_truth = true;
+    column->is_boolean = true;
     for (size_t i = 0; i < column->distinct; i++)
         classify(column, &column->values[i]);
     free(keys);
@@ -135,10 +135,11 @@ static const Value *value_in(const Column *column, size_t row)
 
 int column_label_rank(const Column *column)
 {
-    return name_has(column, "click clicked clk ") ? 3
-           : name_has(column, "label target y ")
-               ? 2
-               : name_has(column, "class outcome converted conversion response income ");
+    if (name_has(column, "click clicked clk "))
+        return 3;
+    if (name_has(column, "label target y "))
+        return 2;
+    return name_has(column, "class outcome converted conversion response income ");
 }
 
 bool column_sounds_like_outcome(const Column *column)
@@ -150,7 +151,7 @@ bool column_sounds_like_outcome(const Column *column)
 bool column_could_be_label(const Column *column)
 {
     return column->most == 1 && 10 * column->present >= 9 * column->rows &&
-           (column->distinct == 2 || (column->is_truth && column_label_rank(column)));
+           (column->distinct == 2 || (column->is_boolean && column_label_rank(column)));
 }
 
 bool column_make_label(Column *column, float *labels, Error *error)
@@ -161,27 +162,30 @@ bool column_make_label(Column *column, float *labels, Error *error)
     bool are_shares = column->total && column->numbers == column->total;
     for (size_t i = 0; i < column->distinct; i++)
         are_shares &= column->values[i].number >= 0 && column->values[i].number <= 1;
-    if (!column->is_truth && !are_shares && !rarer)
+    if (!column->is_boolean && !are_shares && !rarer)
         return error_usage(error, "%s has %zu different values, and a click label has two",
                            column->name, column->distinct);
 
-    bool is_named = !column->is_truth && !are_shares;
+    bool is_named = !column->is_boolean && !are_shares;
     double positives = 0;
     for (size_t row = 0; row < column->rows; row++) {
         const Value *value = value_in(column, row);
-        labels[row] = !value     ? NAN
-                      : is_named ? (float)(value == rarer)
-                                 : (float)(value->number > 0.5F ||
-                                           is_among("true yes ", value->text, strlen(value->text)));
+        if (!value)
+            labels[row] = NAN;
+        else if (is_named)
+            labels[row] = (float)(value == rarer);
+        else
+            labels[row] = (float)(value->number > 0.5F ||
+                                  is_among("true yes ", value->text, strlen(value->text)));
         positives += labels[row] == 1;
     }
     char *role = is_named ? string_format(strpbrk(rarer->text, ",'\"") ? "label '%s'" : "label %s",
                                           rarer->text)
                           : string_copy("label");
     column_decide(column, role, "%s; %.1f%% are positive",
-                  is_named           ? "two values, of which this is the rarer"
-                  : column->is_truth ? "yes or no"
-                                     : "shares from 0 to 1",
+                  is_named             ? "two values, of which this is the rarer"
+                  : column->is_boolean ? "yes or no"
+                                       : "shares from 0 to 1",
                   100 * positives / (double)column->present);
     free(role);
     return true;
@@ -189,7 +193,7 @@ bool column_make_label(Column *column, float *labels, Error *error)
 
 /* The AUC of scoring each half of the rows by the other half's click rate for the same value, or
  * for the same half-octave of its number. */
-static double power_of(const Column *column, const float *labels, bool by_size)
+static double single_column_auc(const Column *column, const float *labels, bool by_size)
 {
     enum { SIZES = 1024 };
     size_t classes = (by_size ? SIZES : column->distinct) + 1;
@@ -242,21 +246,23 @@ static bool guess_time(Column *column)
     } PATTERNS[] = {{"%Y%m%d", 8},           {"%y%m%d%H", 8}, {"%Y%m%d%H", 10},
                     {"%Y%m%d%H%M%S", 14},    {"%d.%m.%Y", 0}, {"%d.%m.%Y %H:%M", 0},
                     {"%d.%m.%Y %H:%M:%S", 0}};
-    if (column->dates == column->total)
-        return column_decide(column, "time", "dates such as %.40s", column->values->text), true;
+    if (column->dates == column->total) {
+        column_decide(column, "time", "dates such as %.40s", column->values->text);
+        return true;
+    }
     if (!name_has(column, "time timestamp ts date datetime day hour dt epoch at "))
         return false;
     for (size_t i = 0; i < COUNT_OF(PATTERNS); i++)
         if (all_fit(column, PATTERNS[i].pattern, PATTERNS[i].length)) {
             char role[40];
             snprintf(role, sizeof role, "time %s", PATTERNS[i].pattern);
-            return column_decide(column, role, "dates such as %.40s", column->values->text), true;
+            column_decide(column, role, "dates such as %.40s", column->values->text);
+            return true;
         }
-    if (all_fit(column, NULL, 0))
-        return column_decide(column, "time", "times since 1970, such as %.40s",
-                             column->values->text),
-               true;
-    return false;
+    if (!all_fit(column, NULL, 0))
+        return false;
+    column_decide(column, "time", "times since 1970, such as %.40s", column->values->text);
+    return true;
 }
 
 static bool counts_rows(const Column *column)
@@ -287,7 +293,8 @@ static int compare_counts(const void *one, const void *other)
                                 : compare_keys(one, other);
 }
 
-/* A quantity's common values have common neighbours. A code's stand alone. */
+/* Whether the integers look like codes. If a quantity's value is common, the values one above and
+ * below it are common too. That is not so for a code. */
 static bool is_spiky(const Column *column)
 {
     Value *values = memcpy(memory_allocate(column->distinct, sizeof *values), column->values,
@@ -348,9 +355,9 @@ static void guess_list(Column *column)
 void column_guess(Column *column, const float *labels, bool ids_only)
 {
     bool is_numeric = column->numbers == column->total;
-    double as_code = power_of(column, labels, false),
-           as_quantity = is_numeric ? power_of(column, labels, true) : 0;
-    column->power = MAXIMUM(as_code, as_quantity);
+    double as_code = single_column_auc(column, labels, false),
+           as_quantity = is_numeric ? single_column_auc(column, labels, true) : 0;
+    column->auc = MAXIMUM(as_code, as_quantity);
     if (!column->total)
         column_decide(column, "ignore", "empty throughout the sample");
     else if (column->most > 1)
@@ -358,7 +365,7 @@ void column_guess(Column *column, const float *labels, bool ids_only)
     else if (ids_only && column->integers == column->total)
         column_decide(column, "category", "%zu ids", column->distinct);
     else if (guess_time(column))
-        column->power = 0;
+        column->auc = 0;
     else if (is_row_id(column))
         column_decide(column, "id", "different in every row, so there is nothing to learn from it");
     else if (is_numeric && is_among("sample_weight instance_weight example_weight ", column->name,

@@ -1,4 +1,4 @@
-/* What a sample says of one column, and the role that `init` guesses from that. */
+/* Statistics of one column of a sample, and the role that `init` guesses from them. */
 #pragma once
 
 #include "trainer/tasks/browse.h"
@@ -17,15 +17,15 @@ typedef struct Column {
     size_t rows, present, distinct, total;
     size_t fewest, most; /* values in a row that has any */
 
-    /* Each counts uses, of `total`. */
+    /* How many of the `total` values are of each kind. */
     size_t numbers, integers, long_or_padded, dates, with_bars;
-    bool is_truth; /* it holds nothing but 0/1, -1/1, true/false or yes/no */
+    bool is_boolean; /* it holds nothing but 0/1, -1/1, true/false or yes/no */
 
     char *role, *reason; /* the guess */
-    double power;        /* the AUC that it reaches alone, or 0 */
+    double auc;          /* of predicting the label from this column alone, or 0 */
 } Column;
 
-/* From examples in which this category holds all the column's values. */
+/* Fills in the statistics from examples in which `category` holds all the column's values. */
 void column_measure(Column *column, const Examples *examples, uint16_t category,
                     KeyNames *key_names);
 void column_free(Column *column);
@@ -35,7 +35,7 @@ int column_label_rank(const Column *column);
 bool column_sounds_like_outcome(const Column *column);
 bool column_could_be_label(const Column *column);
 
-/* Makes it the label, and writes each row's: 0, 1, or NaN. */
+/* Makes the column the label, and writes each row's label to `labels`: 0, 1, or NaN. */
 bool column_make_label(Column *column, float *labels, Error *error);
 
 /* Guesses a feature's role. `ids_only` says that the format keeps its integers for ids. */

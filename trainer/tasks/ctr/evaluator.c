@@ -30,7 +30,7 @@ typedef struct CtrEvaluator {
 
     const Field *by;
     KeyNames key_names;
-    Slicing slices[MOST_SLICES + 1]; /* the last has the values that found no room */
+    Slicing slices[MOST_SLICES + 1]; /* the last collects all values beyond MOST_SLICES */
     size_t slice_count;
 
     Masking *maskings;
@@ -57,13 +57,15 @@ static void add_to_slices(CtrEvaluator *self, const Examples *examples, size_t r
           weight = examples->contexts[row].weight;
     bool is_missing = true;
     for (size_t id = examples->offsets[row]; id < examples->offsets[row + 1]; id++)
-        if (examples->fields[id] == self->by->category)
-            add_to_slice(self, examples->keys[id], logit, label, weight), is_missing = false;
+        if (examples->fields[id] == self->by->category) {
+            add_to_slice(self, examples->keys[id], logit, label, weight);
+            is_missing = false;
+        }
     if (is_missing)
         add_to_slice(self, 0, logit, label, weight);
 }
 
-/* As if the field were missing from each. */
+/* Copies the examples, with this field missing from each. */
 static void mask(const Examples *from, const Field *field, Examples *to)
 {
     to->count = 0;
@@ -203,14 +205,17 @@ Evaluator *ctr_evaluator_open(const EvaluatorOptions *options, Error *error)
     const Schema *schema = &model->schema;
     const char *name = model->config->eval.by;
     const Field *by = name ? schema_find(schema, name, strlen(name)) : NULL;
-    if (name && (!by || !(by->roles & ROLE_CATEGORY)))
-        return error_usage(error, "eval.by: \"%s\" is not a category of [fields]", name), NULL;
+    if (name && (!by || !(by->roles & ROLE_CATEGORY))) {
+        error_usage(error, "eval.by: \"%s\" is not a category of [fields]", name);
+        return NULL;
+    }
     CtrEvaluator *self = memory_allocate(1, sizeof *self);
     self->base = (Evaluator){add, finish, close_evaluator};
     self->predictor = options->predictor;
     self->model = model;
     key_names_init(&self->key_names, false);
-    if ((self->by = self->key_names.observer.only = by))
+    self->by = self->key_names.observer.only = by;
+    if (by)
         options->decoding->observer = &self->key_names.observer;
     self->maskings = memory_allocate(schema->count, sizeof(Masking));
     for (const Field *field = schema->fields;

@@ -1,6 +1,6 @@
-/* Guesses the config for a click log. It reads a sample twice through the ordinary reader: once
- * with no fields, to learn the format and the names, and once with every name as a category, to see
- * the values. So it handles whatever training does. */
+/* Guesses the config for a click log. It reads a sample twice through the ordinary data loader:
+ * once with no fields, to learn the format and the names, and once with every name as a category,
+ * to see the values. So it accepts every input that training does. */
 #include "trainer/tasks/ctr/commands.h"
 
 #include "pipeline/base/log.h"
@@ -11,10 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SAMPLE_ROWS = 50000, SAMPLE_IDS = 4 << 20, MOST_RIVALS_SHOWN = 12 };
+enum { SAMPLE_ROWS = 50000, SAMPLE_IDS = 4 << 20, MOST_ALTERNATIVES = 12 };
 
 /* Real features seldom reach this AUC alone. */
-static const double SUSPICIOUS_POWER = 0.85;
+static const double SUSPICIOUS_AUC = 0.85;
 
 typedef struct Sampled {
     const InitRequest *request;
@@ -78,7 +78,8 @@ static int compare_names(const void *one, const void *other)
     return strverscmp(((const Column *)one)->name, ((const Column *)other)->name);
 }
 
-/* These formats say for themselves what is the label, and all the rest are ids with values. */
+/* In vw, libsvm and libffm the format defines the label, and everything else is ids with
+ * values. */
 static void list_sparse_fields(Sampled *sampled)
 {
     const Strings *names = &sampled->key_names.names;
@@ -116,61 +117,65 @@ static bool measure_columns(Sampled *sampled, Error *error)
     return measured;
 }
 
-/* By name; then yes-or-no values; then by standing first or last. */
-static int label_merit(const Sampled *sampled, size_t index)
+/* How likely the column is to be the label. Its name counts most, then having yes-or-no values,
+ * then being the first or last column. */
+static int label_score(const Sampled *sampled, size_t index)
 {
     const Column *column = &sampled->columns[index];
     if (!column_could_be_label(column))
         return 0;
-    return 1 + 8 * column_label_rank(column) + 4 * column->is_truth + 2 * (index == 0) +
+    return 1 + 8 * column_label_rank(column) + 4 * column->is_boolean + 2 * (index == 0) +
            (index + 1 == sampled->count);
 }
 
 static Column *choose_label(Sampled *sampled, Error *error)
 {
     const char *named = sampled->request->label;
-    size_t best = 0, equals = 0, rival_count = 0;
+    size_t best = 0, equals = 0, alternative_count = 0;
     for (size_t i = 0; i < sampled->count; i++)
         if (named ? !strcasecmp(sampled->columns[i].name, named)
-                  : label_merit(sampled, i) > label_merit(sampled, best))
+                  : label_score(sampled, i) > label_score(sampled, best))
             best = i;
-    Bytes rivals = {0};
+    Bytes alternatives = {0};
     for (size_t i = 0; i < sampled->count; i++) {
-        equals += i != best && label_merit(sampled, i) == label_merit(sampled, best);
-        bool is_rival =
-            label_merit(sampled, i) && (column_sounds_like_outcome(&sampled->columns[i]) ||
+        equals += i != best && label_score(sampled, i) == label_score(sampled, best);
+        bool is_alternative =
+            label_score(sampled, i) && (column_sounds_like_outcome(&sampled->columns[i]) ||
                                         !column_label_rank(&sampled->columns[best]));
-        if (i != best && is_rival && rival_count++ < MOST_RIVALS_SHOWN)
-            bytes_print(&rivals, "%s%.60s", rivals.size ? ", " : "", sampled->columns[i].name);
+        if (i != best && is_alternative && alternative_count++ < MOST_ALTERNATIVES)
+            bytes_print(&alternatives, "%s%.60s", alternatives.size ? ", " : "",
+                        sampled->columns[i].name);
     }
     Column *label = &sampled->columns[best];
-    bool found = named ? !strcasecmp(label->name, named) : label_merit(sampled, best) && !equals;
+    bool found = named ? !strcasecmp(label->name, named) : label_score(sampled, best) && !equals;
     if (!found && named)
         error_usage(error, "--label: there is no column \"%s\"", named);
     else if (!found)
-        error_usage(error, label_merit(sampled, best) ? "cannot tell which column is the label"
+        error_usage(error, label_score(sampled, best) ? "cannot tell which column is the label"
                                                       : "no column looks like a click label");
     if (!found)
         error_hint(error, "Name it with --label NAME.%s%s%s%s",
-                   label_merit(sampled, best) || rivals.size ? " These have two values: " : "",
-                   label_merit(sampled, best) ? label->name : "",
-                   label_merit(sampled, best) && rivals.size ? ", " : "",
-                   rivals.size ? rivals.data : "");
-    if (found && rivals.size) {
-        log_warning("taking %s as the label, but it could also be: %s%s", label->name, rivals.data,
-                    rival_count > MOST_RIVALS_SHOWN ? ", ..." : "");
-        for (char *at = rivals.data; *at; at++)
+                   label_score(sampled, best) || alternatives.size ? " These have two values: "
+                                                                   : "",
+                   label_score(sampled, best) ? label->name : "",
+                   label_score(sampled, best) && alternatives.size ? ", " : "",
+                   alternatives.size ? alternatives.data : "");
+    if (found && alternatives.size) {
+        log_warning("taking %s as the label, but it could also be: %s%s", label->name,
+                    alternatives.data, alternative_count > MOST_ALTERNATIVES ? ", ..." : "");
+        for (char *at = alternatives.data; *at; at++)
             *at = (char)(iscntrl((unsigned char)*at) ? ' ' : *at);
         bytes_print(&sampled->notes,
                     "# These could also be the label (--label NAME): %s\n"
                     "# Any that is known only after the event must be set to ignore.\n",
-                    rivals.data);
+                    alternatives.data);
     }
-    bytes_free(&rivals);
+    bytes_free(&alternatives);
     return found ? label : NULL;
 }
 
-/* A job has one time and one id. The finest keeps the role. */
+/* A job has at most one time, one id and one weight. The column with the most distinct values
+ * keeps the role. */
 static void keep_one(Sampled *sampled, const char *role)
 {
     Column *kept = NULL;
@@ -186,19 +191,20 @@ static void keep_one(Sampled *sampled, const char *role)
 
 static bool guess_roles(Sampled *sampled, Error *error)
 {
-    Column *label = sampled->count ? choose_label(sampled, error)
-                                   : (error_set(error, "it has no columns"), NULL);
+    if (!sampled->count)
+        return error_set(error, "it has no columns");
+    Column *label = choose_label(sampled, error);
     float *labels = memory_allocate(sampled->sample.count, sizeof *labels);
     bool guessed = label && column_make_label(label, labels, error);
     for (Column *column = sampled->columns; guessed && column < sampled->columns + sampled->count;
          column++) {
         if (column != label)
             column_guess(column, labels, is_format(sampled, "slot", "multislot", "tensors"));
-        if (column->power >= SUSPICIOUS_POWER)
+        if (column->auc >= SUSPICIOUS_AUC)
             log_warning(
                 "%s alone predicts the label suspiciously well (AUC %.3f); if it is known only "
                 "after the event, set it to ignore",
-                column->name, column->power);
+                column->name, column->auc);
     }
     free(labels);
     if (guessed) {
@@ -216,11 +222,11 @@ static void append_sections(Bytes *out, const Sampled *sampled)
     bytes_print(out, "\n[fields]\n%s", sampled->notes.size ? sampled->notes.data : "");
     for (const Column *column = sampled->columns; column < sampled->columns + sampled->count;
          column++) {
-        if (column->power >= SUSPICIOUS_POWER)
+        if (column->auc >= SUSPICIOUS_AUC)
             bytes_print(out,
                         "# WARNING: the next field alone predicts the label suspiciously well (AUC "
                         "%.3f). Is it a leak?\n",
-                        column->power);
+                        column->auc);
         guess_append_setting(out, column->name, column->role, column->reason);
         has_time |= !strncmp(column->role, "time", 4);
     }

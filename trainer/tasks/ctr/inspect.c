@@ -24,7 +24,7 @@ typedef struct Inspection {
     uint64_t *missing; /* by field */
 } Inspection;
 
-/* With the fewest digits that give it back. */
+/* Prints the fewest digits that parse back to the same float. */
 static void append_number(Bytes *out, float number)
 {
     char text[32] = "null";
@@ -45,7 +45,7 @@ static void append_key(Inspection *inspection, uint64_t key)
         bytes_print(&inspection->text, key ? "\"#%016" PRIx64 "\"" : "null", key);
 }
 
-/* A category with a value other than 1 is a pair. */
+/* A category with a value other than 1 is printed as [key, value]. */
 static void append_categories(Inspection *inspection, const Field *field, const Examples *examples,
                               size_t row)
 {

@@ -26,7 +26,7 @@ static OptimizerHints optimizer_hints(const Config *config)
     return (OptimizerHints){.scales_sgd_by_batch = config->train.loss == LOSS_MEAN};
 }
 
-/* Building the model has drawn its first weights already. */
+/* Without model.init there is nothing to do: creating the model has initialised its weights. */
 static bool initialise(Model *model, const Devices *devices, Error *error)
 {
     const char *path = model->config->model.init;

@@ -51,7 +51,8 @@ static bool count_classes(Evaluator *base, const Examples *records, const Predic
     return true;
 }
 
-/* Of two classes, F1 is the second's. Of more, it is the mean over those that occur. */
+/* With two classes, F1 is that of the second class. With more, it is the mean over those that
+ * occur. */
 static json_t *measure(Evaluator *base, Error *error)
 {
     (void)error;
@@ -99,7 +100,8 @@ static bool recognises(const InitRequest *request)
     return text_has_usual_fields(request, has_label);
 }
 
-/* The label is the column with the fewest values, and the texts are the first two of prose. */
+/* Guesses that the label is the column with the fewest values, and that the texts are the first
+ * two columns of prose. */
 static bool name_fields(const Probe *probe, const char *label, Bytes *fields)
 {
     const Field *all = probe->schema.fields,
@@ -113,11 +115,8 @@ static bool name_fields(const Probe *probe, const char *label, Bytes *fields)
     for (size_t i = 0; i < probe->schema.count; i++) {
         bool is_text =
             &all[i] != chosen && 2 * probe->fields[i].prose > probe->records && texts < 2;
-        guess_append_setting(fields, all[i].name,
-                             &all[i] == chosen ? "label"
-                             : is_text         ? "text"
-                                               : "ignore",
-                             NULL);
+        const char *role = is_text ? "text" : "ignore";
+        guess_append_setting(fields, all[i].name, &all[i] == chosen ? "label" : role, NULL);
         texts += is_text;
     }
     return chosen && texts;
@@ -137,8 +136,8 @@ static bool guess_fields(const InitRequest *request, Bytes *fields, Error *error
     for (size_t i = 0; guessed && i < MINIMUM(key_names.names.count, PROBE_COLUMNS); i++)
         guessed = !*key_names.names.items[i] ||
                   config_add(&listed, "fields", key_names.names.items[i], "text", "", error);
-    if (guessed && (guessed = schema_build(&probe.schema, &listed, error)) &&
-        !(probe_read(&probe, request) && name_fields(&probe, request->label, fields))) {
+    guessed = guessed && schema_build(&probe.schema, &listed, error);
+    if (guessed && !(probe_read(&probe, request) && name_fields(&probe, request->label, fields))) {
         error_usage(error, "%s has no columns that look like a text and its label",
                     request->inputs->items[0]);
         guessed = error_hint(error, "Name the label with --label, or write [fields] by hand.");

@@ -10,25 +10,26 @@
 static bool read_label_map(const char *path, Strings *labels, Error *error)
 {
     Bytes text = {0};
-    json_t *map = file_read(path, 1 << 24, &text, error)
-                      ? json_parse_object(path, text.data, text.size, error)
-                      : NULL,
-           *number;
+    json_t *map = NULL, *number;
+    if (file_read(path, 1 << 24, &text, error))
+        map = json_parse_object(path, text.data, text.size, error);
     const char *name;
     for (size_t i = 0; labels->count == i && i < json_object_size(map); i++)
         json_object_foreach (map, name, number)
             if (labels->count == i && json_is_integer(number) &&
                 json_integer_value(number) == (json_int_t)i)
                 strings_add(labels, name);
-    bool read = map && (labels->count == json_object_size(map) ||
-                        error_usage(error, "%s does not number its labels from 0 to %zu", path,
-                                    json_object_size(map) - 1));
+    bool read = map != NULL;
+    if (read && labels->count != json_object_size(map))
+        read = error_usage(error, "%s does not number its labels from 0 to %zu", path,
+                           json_object_size(map) - 1);
     json_decref(map);
     bytes_free(&text);
     return read;
 }
 
-/* Numbers stand for named classes only if there is one for each. */
+/* Whether every label found in the data is in `labels`. The data may give named classes by number
+ * only if it has a number for each class. */
 static bool knows_all(const Strings *labels, const Strings *found)
 {
     for (size_t i = 0; i < found->count; i++) {
@@ -60,7 +61,8 @@ static void log_labels(const Strings *labels)
     bytes_free(&list);
 }
 
-/* A head that knows all the labels of the data is kept, with its own order of them. */
+/* If the head of model.init has all the labels of the data, its labels and their order are
+ * kept. */
 bool classify_choose_labels(ModelDraft *draft, Error *error)
 {
     const char *given = draft->config->model.labels;
@@ -77,8 +79,10 @@ bool classify_choose_labels(ModelDraft *draft, Error *error)
         strings_free(labels);
     for (size_t i = 0, count = labels->count ? 0 : found->count; i < count; i++)
         strings_add(labels, found->items[i]);
-    if (labels->count > 1)
-        return log_labels(labels), true;
+    if (labels->count > 1) {
+        log_labels(labels);
+        return true;
+    }
     error_usage(error, "the training data have %s", labels->count ? "only one label" : "no labels");
     return error_hint(error,
                       "Is [fields] right about the label? model.labels can list the classes.");

@@ -12,9 +12,9 @@ typedef struct Conversion {
     Bytes text;
 } Conversion;
 
-/* A record's note becomes its JSON. Of a field's several values the first is kept, as in
+/* Writes a record's JSON into its note. If a field has several values, the first is kept, as in
  * training. */
-static bool spell_record(const Codec *codec, const Encoding *encoding, Error *error)
+static bool encode_as_json(const Codec *codec, const Encoding *encoding, Error *error)
 {
     (void)codec, (void)error;
     Bytes line = {0};
@@ -61,7 +61,7 @@ bool text_convert(const Config *config, RecordWriter *writer, Error *error)
 {
     const Task *task = task_of(config);
     Conversion conversion = {.writer = writer};
-    Codec codec = {.encode = spell_record};
+    Codec codec = {.encode = encode_as_json};
     Browsing browsing = {
         .decoding = {config, &conversion.schema, .codec = &codec, .formats = task->formats},
         .names = &config->data.train,

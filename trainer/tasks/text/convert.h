@@ -1,4 +1,5 @@
-/* `convert` for texts: each record of the file holds some records' cells, as JSON Lines. */
+/* `convert` for texts: each recordio record holds the cells of a batch of examples, as JSON
+ * Lines. */
 #pragma once
 
 #include "trainer/tasks/training_task.h"

@@ -44,8 +44,10 @@ static bool read_through(const LoaderOptions *loading, uint64_t *batches, Error 
     for (Batch *batch; next != NEXT_END && next != NEXT_FAILED;) {
         next = loader_next(loader, clock_seconds() + 0.1, &batch, error);
         *batches += next == NEXT_BATCH && batch->examples.count;
-        if (signals_received())
-            *error = (Error){.kind = ERROR_FAILED}, next = NEXT_FAILED;
+        if (signals_received()) {
+            *error = (Error){.kind = ERROR_FAILED};
+            next = NEXT_FAILED;
+        }
     }
     loader_close(loader);
     return next == NEXT_END;
@@ -57,9 +59,11 @@ static int compare_labels(const void *one, const void *other)
     char *ends[2];
     double a = strtod(texts[0], &ends[0]), b = strtod(texts[1], &ends[1]);
     bool is_name[] = {*ends[0] || a != a, *ends[1] || b != b};
-    return is_name[0] != is_name[1] ? is_name[0] - is_name[1]
-           : !is_name[0] && a != b  ? (a > b) - (a < b)
-                                    : strcmp(texts[0], texts[1]);
+    if (is_name[0] != is_name[1])
+        return is_name[0] - is_name[1];
+    if (!is_name[0] && a != b)
+        return (a > b) - (a < b);
+    return strcmp(texts[0], texts[1]);
 }
 
 static bool list_labels(const Vocabulary *found, Strings *labels, Error *error)
@@ -103,13 +107,13 @@ bool data_scan_run(DataScan *scan, const Config *config, Error *error)
     const Task *task = task_of(config);
     Decoding decoding = {config, &schema, .codec = &scanner.codec, .formats = task->formats};
     LoaderOptions loading = loading_once(&decoding, &config->data.train);
-    bool surveyed = check_repeatable(scan, config, error) &&
-                    task->build_schema(&schema, config, error) &&
-                    read_through(&loading, &(uint64_t){0}, error) &&
-                    list_labels(&scanner.labels, &scan->labels, error);
+    bool scanned = check_repeatable(scan, config, error) &&
+                   task->build_schema(&schema, config, error) &&
+                   read_through(&loading, &(uint64_t){0}, error) &&
+                   list_labels(&scanner.labels, &scan->labels, error);
     vocabulary_free(&scanner.labels);
     schema_free(&schema);
-    return surveyed;
+    return scanned;
 }
 
 void data_scan_free(DataScan *scan)

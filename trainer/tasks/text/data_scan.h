@@ -1,4 +1,5 @@
-/* Reads a text job's training data ahead of training, for what the config leaves to the data. */
+/* Reads a text job's data before training, to find its labels, its words and its number of
+ * steps. */
 #pragma once
 
 #include "readers/text/codec.h"
@@ -7,7 +8,7 @@
 typedef struct DataScan {
     bool wants_labels, wants_words;
     Strings labels;      /* sorted: by value if all are numbers */
-    Vocabulary words[2]; /* the counts of each text's */
+    Vocabulary words[2]; /* word counts of the first and the second text */
 } DataScan;
 
 bool data_scan_run(DataScan *scan, const Config *config, Error *error);
@@ -19,5 +20,6 @@ Vocabulary data_scan_all_words(const DataScan *scan);
 /* How many steps an epoch has. */
 bool data_scan_count_steps(const Decoding *decoding, uint64_t *steps, Error *error);
 
-/* Reads dev and test, so that a mistake in them does not wait for the end of a night's training. */
+/* Reads dev and test once, so that an error in them is reported before training and not after
+ * it. */
 bool data_scan_check_held_out(const Decoding *decoding, Error *error);

@@ -16,7 +16,7 @@ static bool is_prose(Slice text)
            text.size > unicode_count(text.text, text.size) + 10;
 }
 
-static bool look(const Codec *codec, const Encoding *encoding, Error *error)
+static bool sample_record(const Codec *codec, const Encoding *encoding, Error *error)
 {
     (void)error;
     Probe *probe = (Probe *)codec;
@@ -43,7 +43,7 @@ bool probe_read(Probe *probe, const InitRequest *request)
                                       .formats = task_of(config)->formats},
                          .names = request->inputs,
                          .most = PROBE_RECORDS};
-    probe->codec.encode = look;
+    probe->codec.encode = sample_record;
     bool read = browse(&browsing, &(Error){0});
     probe->columns = browsing.columns.count;
     strings_free(&browsing.columns);
@@ -57,8 +57,7 @@ void probe_free(Probe *probe)
     schema_free(&probe->schema);
 }
 
-/* Whether most records have a field with this role, which for a text must be prose if
- * `strictly`. */
+/* Whether most records have a field with this role. With `strictly`, only prose counts. */
 static bool has_role(const Probe *probe, Role role, bool strictly)
 {
     for (size_t i = 0; i < probe->schema.count; i++)
@@ -81,8 +80,12 @@ bool text_has_usual_fields(const InitRequest *request,
     Probe probe = {0};
     bool found =
         task_of(request->config)->build_schema(&probe.schema, request->config, &(Error){0}) &&
-        probe_read(&probe, request) && has_role(&probe, ROLE_TEXT, !request->is_named) &&
-        (request->is_named || probe.columns <= FEW_COLUMNS) && fits(&probe, request);
+        probe_read(&probe, request);
+    if (found && request->is_named)
+        found = has_role(&probe, ROLE_TEXT, false);
+    else if (found)
+        found = has_role(&probe, ROLE_TEXT, true) && probe.columns <= FEW_COLUMNS;
+    found = found && fits(&probe, request);
     probe_free(&probe);
     return found;
 }

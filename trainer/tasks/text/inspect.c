@@ -44,7 +44,7 @@ typedef struct Inspection {
     uint64_t left, steps;
 } Inspection;
 
-/* It takes the value over. */
+/* Prints the value, and frees it. */
 static bool print_json(const Inspection *inspection, json_t *value, Error *error)
 {
     Bytes text = {0};

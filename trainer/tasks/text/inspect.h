@@ -5,7 +5,7 @@
 #include "trainer/tasks/browse.h"
 #include "trainer/tasks/training_task.h"
 
-/* A user's own struct starts with a zeroed one. */
+/* The caller's own struct has a zeroed WindowWalk as its first member. */
 typedef struct WindowWalk {
     Config config; /* a shallow copy */
     json_t *files;

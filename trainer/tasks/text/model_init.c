@@ -22,12 +22,15 @@ static bool find_folder(const char *name, bool with_weights, Path *folder, Error
 
 bool model_init_open(const Config *config, ModelDir *dir, Path *folder, Error *error)
 {
-    return (find_folder(config->model.init, true, folder, error) &&
-            pretrained_open(dir, folder->text, error) &&
-            (dir->files || error_usage(error, "%s is not a model for texts", folder->text)) &&
-            (!config->model.config ||
-             hf_files_add(dir->files, "config.json", config->model.config, error))) ||
-           error_prefix(error, "model.init");
+    if (!find_folder(config->model.init, true, folder, error) ||
+        !pretrained_open(dir, folder->text, error))
+        return error_prefix(error, "model.init");
+    if (!dir->files)
+        return error_usage(error, "model.init: %s is not a model for texts", folder->text);
+    if (config->model.config &&
+        !hf_files_add(dir->files, "config.json", config->model.config, error))
+        return error_prefix(error, "model.init");
+    return true;
 }
 
 json_t *model_init_read_tokenizer(const char *name, Error *error)
@@ -42,27 +45,36 @@ json_t *model_init_read_tokenizer(const char *name, Error *error)
     if (hf_files_add(files, string_equals(ending, ".json") ? "tokenizer.json" : "vocab.txt", name,
                      error))
         return files;
-    return json_decref(files), NULL;
+    json_decref(files);
+    return NULL;
 }
 
-/* Leaves the files with a tokenizer's alone, if there is one, and the settings set if any are
- * given. */
+/* Reads model.init, model.config and model.tokenizer. Afterwards draft->files holds only the
+ * tokenizer's files, if any, and draft->settings holds the config.json, if any. */
 static bool take_given(ModelDraft *draft, Error *error)
 {
     const __typeof__(draft->config->model) *model = &draft->config->model;
     ModelDir init = {0};
     Path folder;
-    bool taken = model->init ? model_init_open(draft->config, &init, &folder, error)
-                             : (init.files = json_object()) &&
-                                   (!model->config ||
-                                    hf_files_add(init.files, "config.json", model->config, error));
-    if (taken && (model->init || model->config))
-        taken = (draft->settings = model_config_parse(init.files, error)) ||
-                error_prefix(error, "%s", model->init ? model->init : model->config);
-    if (taken &&
-        !(draft->files = model->tokenizer ? model_init_read_tokenizer(model->tokenizer, error)
-                                          : json_incref(init.files)))
-        taken = error_prefix(error, "model.tokenizer");
+    bool taken = true;
+    if (model->init) {
+        taken = model_init_open(draft->config, &init, &folder, error);
+    } else {
+        init.files = json_object();
+        if (model->config)
+            taken = hf_files_add(init.files, "config.json", model->config, error);
+    }
+    if (taken && (model->init || model->config)) {
+        draft->settings = model_config_parse(init.files, error);
+        if (!draft->settings)
+            taken = error_prefix(error, "%s", model->init ? model->init : model->config);
+    }
+    if (taken) {
+        draft->files = model->tokenizer ? model_init_read_tokenizer(model->tokenizer, error)
+                                        : json_incref(init.files);
+        if (!draft->files)
+            taken = error_prefix(error, "model.tokenizer");
+    }
     json_object_del(draft->files, "config.json");
     model_dir_close(&init);
     if (taken && (model->init || model->tokenizer) && !json_object_size(draft->files)) {
@@ -143,8 +155,10 @@ static bool complete(ModelDraft *draft, const ModelInit *init, Error *error)
 json_t *model_init_files(const ModelInit *init, const Config *config, const ModelDir *resumed,
                          const char *folder, Error *error)
 {
-    if (resumed && !resumed->files)
-        return error_set(error, "%s has no config.json", folder), NULL;
+    if (resumed && !resumed->files) {
+        error_set(error, "%s has no config.json", folder);
+        return NULL;
+    }
     if (resumed)
         return pretrained_check_size(resumed, folder, error) ? json_incref(resumed->files) : NULL;
     ModelDraft draft = {.config = config};

@@ -1,4 +1,4 @@
-/* What a new text job's model is to be: the config.json and the tokenizer's files that it will be
+/* Defines the model of a new text job: the config.json and the tokenizer's files that it will be
  * saved with. They come from model.init, from the rest of [model], and from the training data. */
 #pragma once
 
@@ -19,9 +19,9 @@ typedef struct ModelDraft {
     Strings labels; /* the classes of its head, if it has any */
 } ModelDraft;
 
-/* A task's part in that. */
+/* What each task contributes to a draft. */
 typedef struct ModelInit {
-    bool has_classes; /* the training data are scanned for them, unless model.labels is set */
+    bool has_classes; /* scan the training data for labels, unless model.labels is set */
 
     /* Adds a tokenizer for the words that were scanned. */
     void (*learn_tokenizer)(const ModelDraft *draft);
@@ -33,8 +33,8 @@ typedef struct ModelInit {
 /* A ModelInit.learn_tokenizer. */
 void model_init_learn_wordpiece(const ModelDraft *draft);
 
-/* As TrainingTask.model_files. A model's shape, classes and tokenizer are settled at the job's
- * first start, and after that they are its checkpoints'. */
+/* As TrainingTask.model_files. A model's shape, classes and tokenizer are fixed at the job's first
+ * start. A resumed job takes them from its checkpoint. */
 json_t *model_init_files(const ModelInit *init, const Config *config, const ModelDir *resumed,
                          const char *folder, Error *error);
 

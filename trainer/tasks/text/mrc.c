@@ -44,7 +44,7 @@ typedef struct SpanEvaluator {
     const SpanPredictor *predictor;
     Overlap sums;
 
-    /* The members of SQuAD's two files of answers, if there is a prefix for their names. */
+    /* The contents of SQuAD's two answer files, which are written if `prefix` is set. */
     const char *prefix;
     Bytes predictions, n_best;
 } SpanEvaluator;

@@ -31,7 +31,9 @@ size_t words_in_common(Words *one, Words *other)
     qsort(other->items, other->count, sizeof(uint64_t), compare_hashes);
     for (size_t i = 0, j = 0; i < one->count && j < other->count;) {
         uint64_t a = one->items[i], b = other->items[j];
-        common += a == b, i += a <= b, j += b <= a;
+        common += a == b;
+        i += a <= b;
+        j += b <= a;
     }
     return common;
 }
@@ -49,7 +51,7 @@ bool text_is_chinese(Slice text)
     return 8 * ideographs > all;
 }
 
-/* Appends it in lower case, without its punctuation. */
+/* Appends the text to `out` in lower case, without punctuation. */
 static Slice simplify(Slice text, bool is_chinese, Bytes *out)
 {
     bytes_append(out, "", 0);
@@ -91,7 +93,7 @@ static void space_out(Slice text, Bytes *out)
     }
 }
 
-/* Returns the hash by which two texts are exactly the same. */
+/* Normalises the text, splits it into words, and returns the hash that exact match compares. */
 static uint64_t analyse(Slice text, bool is_chinese, Words *words)
 {
     Bytes simple = {0}, spaced = {0};

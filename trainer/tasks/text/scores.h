@@ -1,4 +1,4 @@
-/* How close a text is to those that were expected. */
+/* Metrics that compare a predicted text with references: exact match, F1 and BLEU. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
@@ -9,25 +9,25 @@ typedef struct Overlap {
     double exact, f1;
 } Overlap;
 
-/* With the closest of the answers, each of which has a NUL after it. The rules are those of
- * SQuAD 2.0, or of CMRC 2018. */
+/* Scores `given` against the closest of `answers`, each of which has a NUL after it. The rules are
+ * those of SQuAD 2.0, or for Chinese those of CMRC 2018. */
 Overlap overlap_measure(Slice given, Slice answers, bool is_chinese);
 
 bool text_is_chinese(Slice text);
 
-/* sacreBLEU's, over a corpus with one reference. Start from a zeroed one. */
+/* Corpus BLEU with one reference, as sacreBLEU computes it. Start from a zeroed one. */
 enum { BLEU_ORDERS = 4 };
 typedef struct Bleu {
     uint64_t matched[BLEU_ORDERS], total[BLEU_ORDERS], reference_size;
 } Bleu;
 
-/* If it `tokenizes`, it does so by the rules of mteval-v13a. Else words lie between spaces. */
+/* With `tokenizes`, texts are split by the rules of mteval-v13a; otherwise at spaces. */
 void bleu_add(Bleu *bleu, Slice given, Slice reference, bool tokenizes);
 
 /* From 0 to 100. */
 double bleu_score(const Bleu *bleu);
 
-/* For the two: a text as the hashes of its words. Start from a zeroed one. */
+/* A text as the hashes of its words, for both F1 and BLEU. Start from a zeroed one. */
 typedef struct Words {
     uint64_t *items;
     size_t count, capacity;

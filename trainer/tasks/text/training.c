@@ -67,8 +67,8 @@ const Codec *text_training_codec(Model *model, bool has_own_inputs)
     return &text->training_codec.codec;
 }
 
-/* Linux grants more memory than it has, and kills the process that then touches too much. So each
- * batch that is the largest yet is first checked against the least that its activations need. */
+/* Linux overcommits memory, and kills a process that then touches too much. So each batch that is
+ * the largest so far is first checked against a lower bound on the size of its activations. */
 bool text_check_batch(Model *model, const Features *features, Error *error)
 {
     const __typeof__(model->config->train) *train = &model->config->train;

@@ -20,7 +20,7 @@ static const char SECTIONS[] =
     "\n[train]\nbatch_tokens = 2048\nepochs = 30\nlearning_rate = 0.004\nbeta2 = 0.98\n"
     "warmup = 10%\nschedule = linear\nsmoothing = 0.1\n";
 
-/* With model.parity, adam is that of Paddle 1. */
+/* With model.parity, Adam adds epsilon as Paddle 1 does. */
 static OptimizerHints optimizer_hints(const Config *config)
 {
     OptimizerHints hints = text_optimizer_hints(config);
@@ -28,7 +28,7 @@ static OptimizerHints optimizer_hints(const Config *config)
     return hints;
 }
 
-/* Records that come as ids have no words, so each id then stands for itself. */
+/* Records that come as ids have no words, so the dictionary then lists each id as its own word. */
 static void add_dictionary(json_t *files, const char *name, const Vocabulary *counts,
                            const Bytes *codes, size_t size)
 {

@@ -6,17 +6,20 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Each is one pass from the left, over matches that do not overlap. */
+/* The substitutions of mteval-v13a. Each is one pass from the left, over matches that do not
+ * overlap. */
 typedef enum Cut { CUT_SYMBOLS, CUT_BEFORE_STOPS, CUT_AFTER_STOPS, CUT_DASHES, CUTS } Cut;
 
 static void replace(Bytes *text, const char *old, const char *new)
 {
     Bytes out = {0};
     for (size_t at = 0, size = strlen(old); at < text->size;)
-        if (text->size - at >= size && !memcmp(text->data + at, old, size))
-            bytes_append(&out, new, strlen(new)), at += size;
-        else
+        if (text->size - at >= size && !memcmp(text->data + at, old, size)) {
+            bytes_append(&out, new, strlen(new));
+            at += size;
+        } else {
             bytes_append(&out, text->data + at++, 1);
+        }
     bytes_free(text);
     *text = out;
 }
@@ -31,15 +34,18 @@ static void add_spaces(Bytes *text, Cut cut)
     Bytes out = {0};
     for (size_t at = 0; at < text->size; at++) {
         char one = text->data[at], next = text->data[at + 1];
-        if (cut == CUT_SYMBOLS && one && strchr("{|}~[\\]^_`!\"#$%&()*+:;<=>?@/", one))
+        if (cut == CUT_SYMBOLS && one && strchr("{|}~[\\]^_`!\"#$%&()*+:;<=>?@/", one)) {
             bytes_print(&out, " %c ", one);
-        else if ((cut == CUT_BEFORE_STOPS && !is_digit(one) && is_stop(next)) ||
-                 (cut == CUT_DASHES && is_digit(one) && next == '-'))
-            bytes_print(&out, "%c %c ", one, next), at++;
-        else if (cut == CUT_AFTER_STOPS && is_stop(one) && next && !is_digit(next))
-            bytes_print(&out, " %c %c", one, next), at++;
-        else
+        } else if ((cut == CUT_BEFORE_STOPS && !is_digit(one) && is_stop(next)) ||
+                   (cut == CUT_DASHES && is_digit(one) && next == '-')) {
+            bytes_print(&out, "%c %c ", one, next);
+            at++;
+        } else if (cut == CUT_AFTER_STOPS && is_stop(one) && next && !is_digit(next)) {
+            bytes_print(&out, " %c %c", one, next);
+            at++;
+        } else {
             bytes_append(&out, &one, 1);
+        }
     }
     bytes_free(text);
     *text = out;
@@ -59,14 +65,14 @@ static void split(Slice text, bool tokenizes, Words *words)
     bytes_free(&copy);
 }
 
-static Words runs_of(const Words *words, size_t size)
+static Words ngrams_of(const Words *words, size_t size)
 {
-    Words runs = {.items = memory_allocate(words->count, sizeof(uint64_t))};
-    for (; runs.count + size <= words->count; runs.count++)
+    Words ngrams = {.items = memory_allocate(words->count, sizeof(uint64_t))};
+    for (; ngrams.count + size <= words->count; ngrams.count++)
         for (size_t i = 0; i < size; i++)
-            runs.items[runs.count] =
-                random_at(runs.items[runs.count], words->items[runs.count + i]);
-    return runs;
+            ngrams.items[ngrams.count] =
+                random_at(ngrams.items[ngrams.count], words->items[ngrams.count + i]);
+    return ngrams;
 }
 
 void bleu_add(Bleu *bleu, Slice given, Slice reference, bool tokenizes)
@@ -76,17 +82,18 @@ void bleu_add(Bleu *bleu, Slice given, Slice reference, bool tokenizes)
     split(reference, tokenizes, &other);
     bleu->reference_size += other.count;
     for (size_t order = 0; order < BLEU_ORDERS; order++) {
-        Words runs[] = {runs_of(&own, order + 1), runs_of(&other, order + 1)};
-        bleu->total[order] += runs[0].count;
-        bleu->matched[order] += words_in_common(&runs[0], &runs[1]);
-        free(runs[0].items);
-        free(runs[1].items);
+        Words ngrams[] = {ngrams_of(&own, order + 1), ngrams_of(&other, order + 1)};
+        bleu->total[order] += ngrams[0].count;
+        bleu->matched[order] += words_in_common(&ngrams[0], &ngrams[1]);
+        free(ngrams[0].items);
+        free(ngrams[1].items);
     }
     free(own.items);
     free(other.items);
 }
 
-/* An order with no match counts as half of one, the next such as a quarter, and so on. */
+/* Exponential smoothing: the first n-gram order with no match counts as half a match, the next as
+ * a quarter, and so on. */
 double bleu_score(const Bleu *bleu)
 {
     double sum = 0, least = 1, size = (double)bleu->total[0];
