@@ -1,5 +1,5 @@
 # One trainer on a Kafka topic, and scorers that follow what it publishes on a shared volume.
-# Set the image and the topic. It is checked against Kubernetes' schemas, and has not met a cluster.
+# Set the image and the topic. It is checked against Kubernetes' schemas, and has not been run on a cluster.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: clicks}
@@ -13,7 +13,7 @@ kind: Deployment
 metadata: {name: clicks-trainer}
 spec:
   replicas: 1
-  strategy: {type: Recreate}  # a folder takes one trainer at a time
+  strategy: {type: Recreate}  # only one trainer may use the output folder
   selector:
     matchLabels: {app: clicks-trainer}
   template:
