@@ -4,18 +4,44 @@
 
 #include <ctype.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* Returns false, with `bytes` unchanged, if there is no memory. */
+static bool grow(Bytes *bytes, size_t more)
+{
+    if (more > PTRDIFF_MAX - BYTES_PADDING - bytes->size)
+        return false;
+    size_t capacity = MAXIMUM(bytes->size + more, bytes->capacity + bytes->capacity / 2);
+    char *data = realloc(bytes->data, capacity + BYTES_PADDING);
+    if (!data)
+        return false;
+    memset(data + capacity, 0, BYTES_PADDING);
+    bytes->data = data;
+    bytes->capacity = capacity;
+    return true;
+}
+
+static bool has_room(const Bytes *bytes, size_t more)
+{
+    return bytes->data && bytes->size <= bytes->capacity && more <= bytes->capacity - bytes->size;
+}
+
 char *bytes_reserve(Bytes *bytes, size_t more)
 {
-    if (!bytes->data || bytes->size + more > bytes->capacity) {
-        bytes->capacity = MAXIMUM(bytes->size + more, bytes->capacity + bytes->capacity / 2);
-        bytes->data = memory_resize(bytes->data, bytes->capacity + BYTES_PADDING, 1);
-        memset(bytes->data + bytes->capacity, 0, BYTES_PADDING);
-    }
+    if (!has_room(bytes, more) && !grow(bytes, more))
+        memory_exhausted(bytes->size + more);
     return bytes->data + bytes->size;
+}
+
+bool bytes_try_append(Bytes *bytes, const void *data, size_t size)
+{
+    if (!has_room(bytes, size) && !grow(bytes, size))
+        return false;
+    bytes_append(bytes, data, size);
+    return true;
 }
 
 void bytes_append(Bytes *bytes, const void *data, size_t size)

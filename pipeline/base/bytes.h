@@ -31,6 +31,9 @@ void bytes_append_json(Bytes *bytes, const char *text, size_t size);
 
 void bytes_free(Bytes *bytes);
 
+/* As bytes_append, for use outside a recovery point. Returns false if there is no memory. */
+bool bytes_try_append(Bytes *bytes, const void *data, size_t size);
+
 typedef struct Strings {
     char **items;
     size_t count, capacity;

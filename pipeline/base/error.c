@@ -48,6 +48,11 @@ bool error_system(Error *error, const char *format, ...)
     return false;
 }
 
+bool error_out_of_memory(Error *error, size_t bytes)
+{
+    return error_set(error, "out of memory, asking for %zu bytes", bytes);
+}
+
 bool error_prefix(Error *error, const char *format, ...)
 {
     Error inner = *error;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #define PRINTF_LIKE(text, first) __attribute__((format(printf, text, first)))
 
@@ -23,6 +24,9 @@ bool error_usage(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* As error_set, followed by ": " and the text of errno. */
 bool error_system(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* As error_set, for an allocation of this size that has failed. */
+bool error_out_of_memory(Error *error, size_t bytes);
 
 /* Puts a location, such as a file name, and ": " in front of the message. */
 bool error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);

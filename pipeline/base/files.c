@@ -131,19 +131,31 @@ bool folder_sync(const char *path, Error *error)
     return synced;
 }
 
+static int compare_names(const void *one, const void *other)
+{
+    return strverscmp(*(char *const *)one, *(char *const *)other);
+}
+
+/* scandir's allocations would be unknown to a recovery point. */
 bool folder_list(const char *path, Strings *names, Error *error)
 {
-    struct dirent **entries;
-    int count = scandir(path, &entries, NULL, versionsort);
-    if (count < 0)
+    DIR *folder = opendir(path);
+    if (!folder)
         return errno == ENOENT || error_system(error, "cannot list %s", path);
-    for (int i = 0; i < count; i++) {
-        if (strcmp(entries[i]->d_name, ".") != 0 && strcmp(entries[i]->d_name, "..") != 0)
-            strings_add(names, entries[i]->d_name);
-        free(entries[i]);
+    size_t first = names->count;
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(folder);
+        if (!entry)
+            break;
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            strings_add(names, entry->d_name);
     }
-    free(entries);
-    return true;
+    bool listed = errno == 0 || error_system(error, "cannot list %s", path);
+    closedir(folder);
+    if (names->count > first)
+        qsort(names->items + first, names->count - first, sizeof *names->items, compare_names);
+    return listed;
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

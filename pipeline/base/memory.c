@@ -20,11 +20,12 @@ _Noreturn void memory_exhausted(size_t bytes)
     abort();
 }
 
+/* A product that overflows becomes a size that no allocator grants. */
 static size_t product(size_t count, size_t size)
 {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes))
-        memory_exhausted(SIZE_MAX);
+        return PTRDIFF_MAX;
     return bytes ? bytes : 1;
 }
 

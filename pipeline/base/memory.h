@@ -1,7 +1,8 @@
-/* Allocation. Small requests do not fail: when the heap is exhausted they call the handler that
- * `main` installed, which ends the process. That loses nothing, since a job may be killed at any
- * moment. Sizes that come from a file or a config are checked against a limit first, and what
- * grows with the model comes from pages_reserve, which can fail. Release with free(). */
+/* Allocation. Small requests do not return failure. When the heap is exhausted, they return to the
+ * thread's recovery point if it has one (recovery.h), as in libpipeline and `serve`. Otherwise they
+ * call the handler that `main` installed, which ends the process. That loses nothing, since a job
+ * may be killed at any moment. Sizes that come from a file or a config are checked against a limit
+ * first, and what grows with the model comes from pages_reserve. Release with free(). */
 #pragma once
 
 #include <stddef.h>
@@ -15,7 +16,7 @@ enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 /* The handler must not return. Without one, exhaustion aborts. */
 void memory_on_exhaustion(void (*handler)(size_t bytes));
 
-/* Ends the process in that way, when it is a library that found no memory. */
+/* Does what a failed request does. Call it when another library finds no memory. */
 _Noreturn void memory_exhausted(size_t bytes);
 
 /* Zeroed, and aligned to a cache line. */
@@ -31,7 +32,8 @@ void *memory_resize(void *memory, size_t count, size_t size) __attribute__((retu
         }                                                                     \
     } while (0)
 
-/* Zeroed address space on huge pages, which costs memory only once touched. NULL if refused. */
+/* Zeroed address space on huge pages, which costs memory only once touched. A refusal returns to
+ * the recovery point, or returns NULL if there is none. */
 void *pages_reserve(size_t bytes);
 void pages_release(void *pages, size_t bytes);
 

@@ -13,9 +13,8 @@ from pathlib import Path
 
 import pytest
 from program import BUILD, NAMES, ROOT, Running, clicks, job, run, summary, train, write
+from publishing import EVICTING, link, links, publish_in_turns
 from web import connect, fetch, metrics_of, url_in
-
-EVICTING = ["publish.every=10ms", "table.evict_after=15", "data.flush_after=5ms"]
 
 
 def request():
@@ -36,32 +35,8 @@ def serving(*arguments, model="out", ready=True):
         server.stop()
 
 
-def links(kind="*"):
-    return sorted(int(path.name.split("_")[1]) for path in Path("out/published").glob(f"{kind}_*"))
-
-
-def link(version):
-    return next(
-        path for path in Path("out/published").iterdir() if int(path.name.split("_")[-1]) == version
-    )
-
-
 def version_of(server):
     return metrics_of(server.url)["pipeline_model_version"]
-
-
-def publish_in_turns(turns, *settings, seed=0):
-    """Trains on files that appear one by one, each after the one before has been published."""
-    Path("inbox").mkdir(exist_ok=True)
-    following = ["data.train=inbox", "data.follow=true", "data.done_marker=.done", *EVICTING]
-    with Running(*job(*following, *settings)) as trainer:
-        trainer.says("training")
-        for turn in range(seed, seed + turns):
-            before = links()[-1:]
-            write(f"inbox/{turn}", clicks(320, "--seed", turn + 1))
-            write(f"inbox/{turn}.done", "")
-            trainer.until(lambda before=before: links()[-1:] > before)
-        trainer.stop()
 
 
 @pytest.mark.tsan
@@ -247,6 +222,19 @@ def test_a_pinned_version_is_served_and_a_broken_delta_chain_is_refused():
         server.says("does not follow from")
         assert fetch(server.url, "/score", request()).text == pinned
         assert metrics_of(server.url)["pipeline_chain_broken"] == 1
+
+
+def test_a_new_server_is_not_ready_until_it_has_applied_the_deltas():
+    publish_in_turns(3)
+    # Padding makes the last delta slow to read. Without checksums.json the edit is accepted.
+    last = link(links("delta")[-1])
+    (last / "checksums.json").unlink()
+    write(last / "model.json", " " * 30_000_000 + (last / "model.json").read_text())
+    with serving(ready=False) as server:
+        server.until(lambda: fetch(server.url, "/healthz").status == 200)
+        reply = fetch(server.url, "/score", request())
+        assert int(reply.headers["X-Model-Version"]) == links()[-1]
+        assert reply.text == predicted()
 
 
 def test_a_model_past_the_loss_bound_is_withheld():

@@ -6,3 +6,17 @@ $(BUILD)/faults.so: $(call objects,tests/faults/faults.c)
 $(call objects,tests/faults/faults.c): CPPFLAGS += -U_FORTIFY_SOURCE
 test-programs: $(BUILD)/faults.so
 endif
+
+$(BUILD)/library-sweep: $(call objects,tests/faults/library_sweep.c) $(BUILD)/libpipeline.so.1
+	$(LINK) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
+
+# Copies of libpipeline with a planted fault, which the sweep must find.
+PLANTED := $(BUILD)/planted/leak/libpipeline.so.1 $(BUILD)/planted/shared-jansson/libpipeline.so.1
+$(BUILD)/planted/leak/libpipeline.so.1: $(call objects,tests/faults/planted_leak.c)
+$(BUILD)/planted/leak/libpipeline.so.1: private LDFLAGS += -Wl,--wrap=resources_close
+$(BUILD)/planted/shared-jansson/libpipeline.so.1: private LIBRARY_JANSSON := -ljansson
+$(PLANTED): $(call objects,trainer/model/inference/libpipeline.c) $(CORE)
+	@mkdir -p $(@D)
+	$(LINK_LIBRARY)
+
+test-programs: $(BUILD)/library-sweep $(if $(SANITIZE),,$(PLANTED))

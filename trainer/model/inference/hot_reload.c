@@ -1,8 +1,8 @@
 #include "trainer/model/inference/hot_reload.h"
 
 #include "pipeline/base/memory.h"
+#include "trainer/model/io/delta.h"
 #include "trainer/model/io/delta_chain.h"
-#include "trainer/model/io/load.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,12 +13,14 @@ struct HotReload {
     Loading loading;
     bool live;
     uint64_t pin;
-    uint64_t passed;  /* the newest link that has been dealt with */
-    struct stat file; /* of the weights, if they came from a lone bundle */
+    uint64_t last_handled;    /* the version of the newest base or delta that needs no more work */
+    struct stat weights_file; /* if the model came from a single folder, and not from a chain */
 
+    /* The polling thread changes these under the write lock, and may read them without it. */
     pthread_rwlock_t lock;
     Loaded *loaded;
     uint64_t generation;
+    bool is_ready; /* whether scorers may use `loaded` */
 };
 
 HotReload *hot_reload_create(const char *path, Loading loading, bool live, uint64_t pin)
@@ -34,6 +36,29 @@ HotReload *hot_reload_create(const char *path, Loading loading, bool live, uint6
     return reload;
 }
 
+typedef struct CreateCall {
+    const char *path;
+    Loading loading;
+    HotReload *created;
+} CreateCall;
+
+static bool create(void *argument, Error *error)
+{
+    (void)error;
+    CreateCall *call = argument;
+    call->created = hot_reload_create(call->path, call->loading, true, 0);
+    return true;
+}
+
+HotReload *hot_reload_try_create(const char *path, Loading loading, Error *error)
+{
+    Resources resources = {0};
+    CreateCall call = {path, loading, NULL};
+    recovery_run(&resources, create, &call, error);
+    resources_close(&resources);
+    return call.created;
+}
+
 void hot_reload_destroy(HotReload *reload)
 {
     if (!reload)
@@ -43,70 +68,105 @@ void hot_reload_destroy(HotReload *reload)
     free(reload);
 }
 
-static void replace(HotReload *reload, Loaded *loaded)
+static bool load_and_replace(HotReload *reload, const char *folder, Error *error)
 {
-    Loaded *old = reload->loaded;
+    Loaded *old = reload->loaded, *loaded = loaded_open(folder, reload->loading, error);
+    if (!loaded)
+        return false;
     pthread_rwlock_wrlock(&reload->lock);
     reload->loaded = loaded;
     reload->generation++;
     pthread_rwlock_unlock(&reload->lock);
     loaded_close(old);
+    return true;
 }
 
-static bool load(HotReload *reload, const char *folder, Error *error)
+static bool parent_is_loaded(const HotReload *reload, const json_t *metadata)
 {
-    Loaded *loaded = loaded_open(folder, reload->loading, error);
-    if (loaded)
-        replace(reload, loaded);
-    return loaded;
-}
-
-static bool follows_on(const HotReload *reload, const json_t *description)
-{
-    const json_t *published = json_object_get(description, "published");
+    const json_t *published = json_object_get(metadata, "published");
     return json_object_get(published, "parent") &&
            json_get_bits(published, "parent") == reload->loaded->checksum;
 }
 
+/* The steps that change the model have recovery points of their own, so that the lock is released
+ * and the model keeps what its index has allocated. */
+static bool commit_delta(HotReload *reload, Delta *delta, uint64_t version, uint64_t checksum,
+                         Error *error)
+{
+    Loaded *loaded = reload->loaded;
+    pthread_rwlock_wrlock(&reload->lock);
+    RunResult result = loaded_run(loaded, delta_add_keys, delta, error);
+    if (result != RUN_SUCCEEDED) {
+        delta_remove_added_keys(delta);
+    } else {
+        result = loaded_run(loaded, delta_write, delta, error);
+        loaded->version = version;
+        loaded->checksum = checksum;
+
+        /* Only a GPU can fail here. A partly written model is discarded, and is loaded again by the
+         * next poll. */
+        if (result != RUN_SUCCEEDED) {
+            reload->loaded = NULL;
+            reload->is_ready = false;
+        }
+    }
+    pthread_rwlock_unlock(&reload->lock);
+    if (!reload->loaded)
+        loaded_close(loaded);
+    if (result == RUN_INTERRUPTED)
+        recovery_interrupt(error);
+    return result == RUN_SUCCEEDED;
+}
+
 static bool apply_delta(HotReload *reload, const char *folder, uint64_t version, Error *error)
 {
+    Loaded *loaded = reload->loaded;
     ModelDir dir = {0};
-    bool applied = model_dir_open(&dir, folder, false, error) &&
-                   (follows_on(reload, dir.model) ||
-                    error_set(error, "%s does not follow from version %" PRIu64, folder,
-                              reload->loaded->version)) &&
-                   model_can_import(reload->loaded->model, &dir, error);
-    if (applied) {
-        pthread_rwlock_wrlock(&reload->lock);
-        Loaded *loaded = reload->loaded;
-        applied = model_import(loaded->model, &dir, error);
-        loaded->version = version;
-        loaded->checksum = dir.checksum;
-        reload->loaded = applied ? loaded : NULL; /* half of a delta is no version at all */
-        pthread_rwlock_unlock(&reload->lock);
-        if (!applied)
-            loaded_close(loaded);
-    }
+    if (!model_dir_open(&dir, folder, false, error))
+        return false;
+    Delta *delta = NULL;
+    if (parent_is_loaded(reload, dir.model))
+        delta = delta_read(loaded->model, &dir, loaded->spare_rows, error);
+    else
+        error_set(error, "%s does not follow from version %" PRIu64, folder, loaded->version);
+    bool applied = delta && commit_delta(reload, delta, version, dir.checksum, error);
+    delta_free(delta);
     model_dir_close(&dir);
     return applied;
 }
 
-/* Such a base adds nothing for one who has its parent. */
-static bool is_stand_in(const HotReload *reload, const char *folder)
+/* A base whose parent is loaded has the same weights as that parent. */
+static bool is_redundant_base(const HotReload *reload, const char *folder)
 {
-    json_t *description = model_dir_peek(folder, MODEL_JSON);
-    bool stands_in = follows_on(reload, description);
-    json_decref(description);
-    return stands_in;
+    json_t *metadata = model_dir_peek(folder, MODEL_JSON);
+    bool is_redundant = parent_is_loaded(reload, metadata);
+    json_decref(metadata);
+    return is_redundant;
 }
 
-/* Loads the newest base from `*at` on that can be loaded, and leaves `*at` there. */
+/* Takes the loaded model on to `link`, if that needs no base to be loaded. */
+static bool advance_to(HotReload *reload, const char *folder, Link link, Error *error)
+{
+    if (!reload->loaded)
+        return false;
+    Path path = delta_chain_path(folder, link);
+    if (!link.is_base)
+        return apply_delta(reload, path.text, link.version, error);
+    return link.version != reload->pin && is_redundant_base(reload, path.text);
+}
+
+/* Loads the newest intact base at or after `*at`, and sets `*at` to its place in `links`. */
 static bool jump_to_base(HotReload *reload, const char *folder, const Link *links, size_t count,
                          size_t *at, Error *error)
 {
-    for (size_t i = count; i-- > *at;)
-        if (links[i].is_base && load(reload, delta_chain_path(folder, links[i]).text, error))
-            return *at = i, true;
+    for (size_t i = count; i-- > *at;) {
+        if (!links[i].is_base)
+            continue;
+        if (load_and_replace(reload, delta_chain_path(folder, links[i]).text, error)) {
+            *at = i;
+            return true;
+        }
+    }
     return false;
 }
 
@@ -114,19 +174,17 @@ static bool follow_chain(HotReload *reload, const char *folder, const Link *link
                          Error *error)
 {
     size_t at = 0;
-    while (reload->loaded && at < count && links[at].version <= reload->passed)
+    while (reload->loaded && at < count && links[at].version <= reload->last_handled)
         at++;
-    if (at < count && !reload->loaded)
+
+    /* This stays the reason for a failure, unless a later step gives a better one. */
+    if (at < count)
         error_set(error, "%s has no base", folder);
-    for (; at < count; reload->passed = links[at++].version) {
-        Path path = delta_chain_path(folder, links[at]);
-        bool is_pinned_base = links[at].is_base && links[at].version == reload->pin;
-        bool stepped =
-            reload->loaded && !is_pinned_base &&
-            (links[at].is_base ? is_stand_in(reload, path.text)
-                               : apply_delta(reload, path.text, links[at].version, error));
-        if (!stepped && !jump_to_base(reload, folder, links, count, &at, error))
+    for (; at < count; at++) {
+        if (!advance_to(reload, folder, links[at], error) &&
+            !jump_to_base(reload, folder, links, count, &at, error))
             return error_prefix(error, "the chain of published models is broken");
+        reload->last_handled = links[at].version;
     }
     return true;
 }
@@ -136,32 +194,42 @@ static bool poll_chain(HotReload *reload, const char *folder, Error *error)
     Link *links;
     size_t count;
     bool followed = delta_chain_list(folder, &links, &count, error);
-    while (reload->pin && count && links[count - 1].version > reload->pin)
-        count--;
-    if (followed && reload->pin && (!count || links[count - 1].version != reload->pin))
-        followed = error_usage(error, "%s has no version %" PRIu64, folder, reload->pin);
-    followed = followed && follow_chain(reload, folder, links, count, error);
+    if (followed && reload->pin) {
+        while (count && links[count - 1].version > reload->pin)
+            count--;
+        if (!count || links[count - 1].version != reload->pin)
+            followed = error_usage(error, "%s has no version %" PRIu64, folder, reload->pin);
+    }
+    if (followed)
+        followed = follow_chain(reload, folder, links, count, error);
     free(links);
     return followed;
 }
 
-static bool poll_model_dir(HotReload *reload, const char *folder, Error *error)
+static bool is_same_file(const struct stat *one, const struct stat *other)
 {
-    struct stat now, *then = &reload->file;
-    if (stat(path_join(folder, MODEL_TENSORS).text, &now) != 0 ||
-        (reload->loaded && now.st_ino == then->st_ino &&
-         !memcmp(&now.st_mtim, &then->st_mtim, sizeof now.st_mtim)))
-        return true;
-    if (!load(reload, folder, error))
-        return false;
-    *then = now;
-    reload->passed = 0;
-    return !reload->pin || reload->pin == reload->loaded->version ||
-           error_usage(error, "%s is version %" PRIu64 ", not %" PRIu64, folder,
-                       reload->loaded->version, reload->pin);
+    return one->st_ino == other->st_ino &&
+           !memcmp(&one->st_mtim, &other->st_mtim, sizeof one->st_mtim);
 }
 
-static bool has_links(const char *folder)
+static bool poll_model_dir(HotReload *reload, const char *folder, Error *error)
+{
+    struct stat weights_file;
+    if (stat(path_join(folder, MODEL_TENSORS).text, &weights_file) != 0)
+        return true;
+    if (reload->loaded && is_same_file(&weights_file, &reload->weights_file))
+        return true;
+    if (!load_and_replace(reload, folder, error))
+        return false;
+    reload->weights_file = weights_file;
+    reload->last_handled = 0;
+    if (reload->pin && reload->pin != reload->loaded->version)
+        return error_usage(error, "%s is version %" PRIu64 ", not %" PRIu64, folder,
+                           reload->loaded->version, reload->pin);
+    return true;
+}
+
+static bool holds_chain(const char *folder)
 {
     Link *links;
     size_t count;
@@ -174,7 +242,7 @@ static bool has_links(const char *folder)
 static bool poll_once(HotReload *reload, Error *error)
 {
     const char *path = reload->path, *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-    Path published = path_join(path, PUBLISHED_FOLDER), model = path_join(path, "model");
+    Path published = path_join(path, PUBLISHED_FOLDER);
     if (!strcmp(name, "model")) {
         char *job = slash ? string_slice(path, (size_t)(slash - path)) : string_copy(".");
         published = path_join(job, PUBLISHED_FOLDER);
@@ -184,21 +252,36 @@ static bool poll_once(HotReload *reload, Error *error)
         return poll_chain(reload, published.text, error);
     if (file_exists(path_join(path, MODEL_TENSORS).text))
         return poll_model_dir(reload, path, error);
-    return !strcmp(name, PUBLISHED_FOLDER) || has_links(path)
-               ? poll_chain(reload, path, error)
-               : poll_model_dir(reload, model.text, error);
+    if (!strcmp(name, PUBLISHED_FOLDER) || holds_chain(path))
+        return poll_chain(reload, path, error);
+    return poll_model_dir(reload, path_join(path, "model").text, error);
 }
 
-/* A listing can miss a link that is being added or pruned, so one failure proves nothing. */
+/* A folder's listing can miss a version that is being added or pruned, so a failure is retried. */
+static bool poll_with_retry(void *reload, Error *error)
+{
+    if (poll_once(reload, error))
+        return true;
+    return poll_once(reload, error);
+}
+
 bool hot_reload_poll(HotReload *reload, bool required, Error *error)
 {
-    if (reload->pin && reload->loaded && reload->loaded->version == reload->pin)
+    if (reload->pin && reload->is_ready && reload->loaded->version == reload->pin)
         return true;
-    bool polled = false;
-    for (int tries = 0; !polled && tries < 2; tries++)
-        polled = poll_once(reload, error);
-    if (!polled || reload->loaded || !required)
-        return polled;
+    Resources temporaries = {0};
+    RunResult result = recovery_run(reload->loading.single_thread ? &temporaries : NULL,
+                                    poll_with_retry, reload, error);
+    resources_close(&temporaries);
+    if (result != RUN_INTERRUPTED && reload->loaded && !reload->is_ready) {
+        pthread_rwlock_wrlock(&reload->lock);
+        reload->is_ready = true;
+        pthread_rwlock_unlock(&reload->lock);
+    }
+    if (result != RUN_SUCCEEDED)
+        return false;
+    if (reload->loaded || !required)
+        return true;
     error_set(error, "%s %s", reload->path,
               file_exists(reload->path) ? "holds no model" : "does not exist");
     return error_hint(error, "A model is a job's model/ or published/ folder, or a checkpoint.");
@@ -208,8 +291,8 @@ Loaded *hot_reload_acquire(HotReload *reload, uint64_t *generation)
 {
     pthread_rwlock_rdlock(&reload->lock);
     if (generation)
-        *generation = reload->generation;
-    return reload->loaded;
+        *generation = reload->is_ready ? reload->generation : 0;
+    return reload->is_ready ? reload->loaded : NULL;
 }
 
 void hot_reload_release(HotReload *reload)

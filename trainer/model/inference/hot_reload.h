@@ -1,23 +1,29 @@
 /* Keeps a loaded model up to date with what a job writes. One thread polls while any number score.
- * A delta is checked before it is applied, and applied while no one is scoring. A base is loaded
- * beside the old model, and then takes its place. */
+ * A delta is read and checked first, and then applied under a write lock. A base is loaded beside
+ * the old model, and then replaces it. Scorers see no model until the first poll that finds one has
+ * applied all the deltas that it can.
+ *
+ * With Loading.single_thread, a poll that runs out of memory returns an error. */
 #pragma once
 
 #include "trainer/model/inference/loaded.h"
 
 typedef struct HotReload HotReload;
 
-/* `path` is a job's output folder, its model/ or published/, or any bundle; it need not exist yet.
- * With `live`, a job's published chain is preferred to its model/. `pin` is 0 or the version at
- * which to stay. The overrides outlive the follower. */
+/* `path` is a job's output folder, its model/ or published/, or any model folder. It need not exist
+ * yet. With `live`, a job's published/ is preferred to its model/. `pin` is the version at which to
+ * stay, or 0. Loading.overrides must outlive the HotReload. */
 HotReload *hot_reload_create(const char *path, Loading loading, bool live, uint64_t pin);
 void hot_reload_destroy(HotReload *reload);
 
-/* Catches up. A broken chain is an error, and leaves the last good version in use. It is no error
- * that there is no model yet, unless one is `required`. */
+/* As hot_reload_create with `live` and no pin, but returns NULL if memory runs out. */
+HotReload *hot_reload_try_create(const char *path, Loading loading, Error *error);
+
+/* Loads whatever is new. After an error, the last good version stays in use. That there is no model
+ * yet is an error only if one is `required`. */
 bool hot_reload_poll(HotReload *reload, bool required, Error *error);
 
-/* The model, or NULL if there is none yet; it stays as it is until the release that must follow.
- * `generation` changes whenever it is another object than before. */
+/* Takes the read lock, and returns the model, or NULL if there is none yet. Call hot_reload_release
+ * in either case. `generation` changes whenever a newly loaded model has replaced the old one. */
 Loaded *hot_reload_acquire(HotReload *reload, uint64_t *generation);
 void hot_reload_release(HotReload *reload);

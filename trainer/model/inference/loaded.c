@@ -9,21 +9,43 @@
 
 #include <stdlib.h>
 
-/* A model that another program wrote is known by its head. */
+/* A model that another program wrote has no model.json. Its config.json names the class of its
+ * head, which gives the task. */
 static bool configure_foreign(const ModelDir *dir, const char *folder, Config *config, Error *error)
 {
     json_t *settings = model_config_parse(dir->files, error);
+    if (!settings)
+        return error_prefix(error, "%s", folder);
     const char *task = NULL;
     for (const Task *const *at = TASKS; *at; at++)
         if (model_config_has_head(settings, *at))
             task = (*at)->name;
-    if (settings && !task) {
-        error_usage(error, "the model has no head for classes or for answers");
-        error_hint(error, "Finetune it first, with model.init.");
-    }
     json_decref(settings);
-    return task ? config_add(config, "job", "task", task, folder, error)
-                : error_prefix(error, "%s", folder);
+    if (task)
+        return config_add(config, "job", "task", task, folder, error);
+    error_usage(error, "%s: the model has no head for classes or for answers", folder);
+    return error_hint(error, "Finetune it first, with model.init.");
+}
+
+static bool configure(Config *config, const ModelDir *dir, const char *folder,
+                      const Strings *overrides, Error *error)
+{
+    bool configured;
+    if (dir->model)
+        configured =
+            metadata_configure(dir->model, path_join(folder, MODEL_JSON).text, config, error);
+    else
+        configured = configure_foreign(dir, folder, config, error);
+    for (size_t i = 0; configured && overrides && i < overrides->count; i++)
+        configured = config_override(config, overrides->items[i], error);
+    return configured && task_resolve_config(config, error);
+}
+
+static bool open_devices(Loaded *loaded, Loading loading, Error *error)
+{
+    if (loading.single_thread)
+        return devices_open_single(&loaded->devices, error);
+    return devices_open(&loaded->devices, model_device_options(&loaded->config, 0), error);
 }
 
 static bool load_weights(Model *model, const ModelDir *dir, const char *folder, Error *error)
@@ -36,17 +58,13 @@ static bool load_weights(Model *model, const ModelDir *dir, const char *folder, 
 static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loading loading,
                  Error *error)
 {
+    const json_t *published = json_object_get(dir->model, "published");
+    if (json_is_true(json_object_get(published, "delta")))
+        return error_usage(error, "%s is only a delta; name the folder that holds it", folder);
     Config *config = &loaded->config;
-    bool configured =
-        dir->model
-            ? metadata_configure(dir->model, path_join(folder, MODEL_JSON).text, config, error)
-            : configure_foreign(dir, folder, config, error);
-    for (size_t i = 0; configured && loading.overrides && i < loading.overrides->count; i++)
-        configured = config_override(config, loading.overrides->items[i], error);
-    if (!configured || !task_resolve_config(config, error) ||
-        !(loading.single_thread
-              ? devices_open_single(&loaded->devices, error)
-              : devices_open(&loaded->devices, model_device_options(config, 0), error)))
+    if (!configure(config, dir, folder, loading.overrides, error))
+        return false;
+    if (!open_devices(loaded, loading, error))
         return false;
     Model *model = loaded->model =
         model_create(config, dir->files, &(ModelOptions){.most_floats = model_dir_most_floats(dir)},
@@ -60,7 +78,6 @@ static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loadin
     loaded->decoding.is_scored = true;
     loaded->decoding.columns = model->columns.count ? &model->columns : NULL;
     loaded->decoding.usual_format = model->format;
-    const json_t *published = json_object_get(dir->model, "published");
     loaded->version =
         published ? json_get_count(published, "version") : json_get_count(dir->model, "step");
     loaded->checksum =
@@ -68,29 +85,70 @@ static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loadin
     return true;
 }
 
+typedef struct OpenCall {
+    Loaded *loaded;
+    const char *folder;
+    Loading loading;
+} OpenCall;
+
+static bool open_and_load(void *argument, Error *error)
+{
+    const OpenCall *call = argument;
+    ModelDir dir = {0};
+    bool opened;
+    if (file_exists(path_join(call->folder, "config.json").text))
+        opened = pretrained_open(&dir, call->folder, error);
+    else
+        opened = model_dir_open(&dir, call->folder, false, error);
+    if (opened)
+        opened = load(call->loaded, &dir, call->folder, call->loading, error);
+    model_dir_close(&dir);
+    return opened;
+}
+
+RunResult loaded_run(Loaded *loaded, Recoverable *function, void *argument, Error *error)
+{
+    return recovery_run(loaded->is_recoverable ? &loaded->resources : NULL, function, argument,
+                        error);
+}
+
 Loaded *loaded_open(const char *folder, Loading loading, Error *error)
 {
+    /* The struct outlives the caller's recovery point, so it is taken out of that point's record.
+     */
     Loaded *loaded = memory_allocate(1, sizeof *loaded);
-    ModelDir dir = {0};
-    bool opened = (file_exists(path_join(folder, "config.json").text)
-                       ? pretrained_open(&dir, folder, error)
-                       : model_dir_open(&dir, folder, false, error));
-    if (opened && json_is_true(json_object_get(json_object_get(dir.model, "published"), "delta")))
-        opened = error_usage(error, "%s is only a delta; name the folder that holds it", folder);
-    opened = opened && load(loaded, &dir, folder, loading, error);
-    model_dir_close(&dir);
-    if (opened)
+    recovery_remove((uintptr_t)loaded);
+    loaded->is_recoverable = loading.single_thread;
+
+    RunResult result =
+        loaded_run(loaded, open_and_load, &(OpenCall){loaded, folder, loading}, error);
+    if (result == RUN_SUCCEEDED)
         return loaded;
+    if (result == RUN_INTERRUPTED) {
+        resources_close(&loaded->resources);
+        free(loaded);
+        recovery_interrupt(error);
+    }
     loaded_close(loaded);
     return NULL;
+}
+
+static bool destroy(void *argument, Error *error)
+{
+    (void)error;
+    Loaded *loaded = argument;
+    model_destroy(loaded->model);
+    devices_close(&loaded->devices);
+    config_free(&loaded->config);
+    return true;
 }
 
 void loaded_close(Loaded *loaded)
 {
     if (!loaded)
         return;
-    model_destroy(loaded->model);
-    devices_close(&loaded->devices);
-    config_free(&loaded->config);
+    Error ignored;
+    loaded_run(loaded, destroy, loaded, &ignored);
+    resources_close(&loaded->resources);
     free(loaded);
 }

@@ -1,23 +1,34 @@
-/* A model that was loaded for scoring, with all that it owns. */
+/* A model that was loaded for scoring, with its config and devices. */
 #pragma once
 
+#include "pipeline/base/recovery.h"
 #include "pipeline/loader/format.h"
 #include "trainer/model/model.h"
 
 typedef struct Loading {
     const Strings *overrides; /* section.key=value; may be NULL */
-    bool single_thread;       /* on the CPU, for scorers that each bring their own thread */
+
+    /* The model is on the CPU and starts no threads, since each scorer has its own. Only such a
+     * model is loaded and updated under recovery points. */
+    bool single_thread;
 } Loading;
 
 typedef struct Loaded {
     Config config;
     Devices devices;
     Model *model;
-    Decoding decoding; /* for its inputs, whose labels are optional */
-    uint64_t version;  /* as published, or else its step */
-    uint64_t checksum; /* what the next delta must name as its parent */
+    Decoding decoding;           /* for the records to score, whose labels are optional */
+    uint64_t version;            /* the published version, or else the training step */
+    uint64_t checksum;           /* what the next delta must name as its parent */
+    uint32_t spare_rows[GROUPS]; /* see delta_read */
+    bool is_recoverable;
+    Resources resources;
 } Loaded;
 
-/* From one bundle. */
+/* Loads one model folder. If memory runs out with Loading.single_thread, it releases what it had
+ * loaded, and returns to the caller's recovery point, which must exist. */
 Loaded *loaded_open(const char *folder, Loading loading, Error *error);
 void loaded_close(Loaded *loaded);
+
+/* Runs a function that changes the model. What the function allocates belongs to the model. */
+RunResult loaded_run(Loaded *loaded, Recoverable *function, void *argument, Error *error);

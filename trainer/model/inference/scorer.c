@@ -14,57 +14,69 @@ enum { PIECE_BYTES = 64 << 10, PIECE_ROWS = 1024 };
 
 struct Scorer {
     HotReload *reload;
+    Resources resources; /* everything that the fields below point to */
+
     Devices devices;
     Pass pass;
     Predictions predictions;
-    size_t bad;
+    size_t bad_records;
     Bytes converted; /* the request in UTF-8, if data.encoding is set */
 
     /* These belong to one generation of the model. */
     uint64_t generation;
     Block block;
-    Examples some;
+    Examples piece; /* a copy of some of the block's examples */
     Predictor *predictor;
-    Decoder *decoder; /* the last request's, which usually suits the next */
+    Decoder *decoder; /* the last request's decoder, which usually suits the next request */
 };
 
 Scorer *scorer_create(HotReload *reload, Error *error)
 {
-    Scorer *scorer = memory_allocate(1, sizeof *scorer);
-    scorer->reload = reload;
-    if (!devices_open_single(&scorer->devices, error)) {
-        free(scorer);
+    Scorer *scorer = calloc(1, sizeof *scorer);
+    if (!scorer) {
+        error_out_of_memory(error, sizeof *scorer);
         return NULL;
     }
-    tape_init(&scorer->pass.tape, scorer->devices.host);
+    scorer->reload = reload;
     return scorer;
 }
 
-static void forget_decoder(Scorer *scorer)
+static void close_decoder(Scorer *scorer)
 {
     if (scorer->decoder)
         scorer->decoder->format->close(scorer->decoder);
     scorer->decoder = NULL;
 }
 
-static void forget_model(Scorer *scorer)
+static void close_model_state(Scorer *scorer)
 {
-    forget_decoder(scorer);
+    close_decoder(scorer);
     predictor_close(scorer->predictor);
     scorer->predictor = NULL;
     block_free(&scorer->block);
-    examples_free(&scorer->some);
+    examples_free(&scorer->piece);
+}
+
+static bool free_buffers(void *argument, Error *error)
+{
+    (void)error;
+    Scorer *scorer = argument;
+    close_model_state(scorer);
+    pass_free(&scorer->pass);
+    devices_close(&scorer->devices);
+    predictions_free(&scorer->predictions);
+    bytes_free(&scorer->converted);
+    return true;
 }
 
 void scorer_destroy(Scorer *scorer)
 {
     if (!scorer)
         return;
-    forget_model(scorer);
-    pass_free(&scorer->pass);
-    devices_close(&scorer->devices);
-    predictions_free(&scorer->predictions);
-    bytes_free(&scorer->converted);
+    Error ignored;
+    if (scorer->devices.host)
+        recovery_run(&scorer->resources, free_buffers, scorer, &ignored);
+    resources_close(&scorer->resources);
     free(scorer);
 }
 
@@ -73,9 +85,9 @@ static bool score_examples(Scorer *scorer, size_t first, size_t end, Error *erro
     for (size_t count; (count = MINIMUM(end - first, PIECE_ROWS)); first += count) {
         const Examples *examples = &scorer->block.examples;
         if (count < examples->count) {
-            scorer->some.count = 0;
-            examples_append(&scorer->some, examples, first, count);
-            examples = &scorer->some;
+            scorer->piece.count = 0;
+            examples_append(&scorer->piece, examples, first, count);
+            examples = &scorer->piece;
         }
         Predictor *predictor = scorer->predictor;
         predictor->position = scorer->predictions.count;
@@ -92,7 +104,7 @@ static bool score_block(Scorer *scorer, Model *model, size_t allowed, size_t lin
     size_t first = 0;
     for (size_t i = 0; i < block->reject_count; first = block->rejects[i++].before) {
         const Reject *reject = &block->rejects[i];
-        if (scorer->bad++ == allowed)
+        if (scorer->bad_records++ == allowed)
             return error_usage(error, "line %zu: %s", lines_before + reject->start.lines + 1,
                                block->reasons.data + reject->reason);
         if (!score_examples(scorer, first, reject->before, error))
@@ -110,7 +122,8 @@ static size_t count_lines(const char *text, size_t size)
     return lines;
 }
 
-/* A record that is longer than a piece takes few others with it. */
+/* A piece ends at a record's end. If the first record is longer than PIECE_BYTES, the limit grows
+ * in small steps, so that the piece holds few other records. */
 static size_t piece_size(const Decoder *decoder, Slice rest)
 {
     size_t size = 0;
@@ -123,7 +136,7 @@ static bool score_text(Scorer *scorer, Model *model, Slice text, size_t allowed,
 {
     const Decoder *decoder = scorer->decoder;
     size_t lines = count_lines(text.text, decoder->preamble);
-    scorer->bad = 0;
+    scorer->bad_records = 0;
     predictions_reset(&scorer->predictions, model);
     for (size_t at = decoder->preamble, size; at < text.size;
          at += size, lines += scorer->block.lines) {
@@ -144,28 +157,38 @@ static size_t count_records(Slice text)
     return count;
 }
 
+static bool can_reuse_decoder(const Decoder *decoder, const Loaded *loaded, const Sample *sample)
+{
+    if (!decoder || loaded->decoding.codec || !decoder->format->suits)
+        return false;
+    return decoder->format->suits(decoder, sample);
+}
+
 static bool score_request(Scorer *scorer, const Loaded *loaded, Slice text, Error *error)
 {
     if (!lines_next(&(Slice){text.text, text.size}).size)
         return error_usage(error, "the request holds no records");
     Sample sample = {"the request", text.text, MINIMUM(text.size, SAMPLE_SIZE),
                      text.size <= SAMPLE_SIZE, false};
-    const Decoder *last = scorer->decoder;
-    if (last && !loaded->decoding.codec && last->format->suits &&
-        last->format->suits(last, &sample) && score_text(scorer, loaded->model, text, 0, error))
-        return true;
+    if (can_reuse_decoder(scorer->decoder, loaded, &sample)) {
+        if (score_text(scorer, loaded->model, text, 0, error))
+            return true;
+    }
 
-    forget_decoder(scorer);
-
-    if (!(scorer->decoder = formats_open(&loaded->decoding, &sample, error)))
-        return error->kind = ERROR_USAGE, false;
+    /* A request with a bad record may be in another format, so the format is detected again. */
+    close_decoder(scorer);
+    scorer->decoder = formats_open(&loaded->decoding, &sample, error);
+    if (!scorer->decoder) {
+        error->kind = ERROR_USAGE;
+        return false;
+    }
     Amount most = loaded->config.data.max_bad;
     size_t allowed =
         most.share > 0 ? (size_t)(most.share * (double)count_records(text)) : most.count;
     return score_text(scorer, loaded->model, text, allowed, error);
 }
 
-static bool score_any(Scorer *scorer, const Loaded *loaded, Slice text, Error *error)
+static bool convert_and_score(Scorer *scorer, const Loaded *loaded, Slice text, Error *error)
 {
     const Config *config = loaded->decoding.config;
     if (config->data.encoding) {
@@ -181,9 +204,11 @@ static bool score_any(Scorer *scorer, const Loaded *loaded, Slice text, Error *e
     Bytes lines = {0};
     bytes_reserve(&lines, 0);
     bool scored = flatten_feed(&flattener, text, &lines, error) &&
-                          flatten_feed(&flattener, (Slice){0}, &lines, error)
-                      ? score_request(scorer, loaded, (Slice){lines.data, lines.size}, error)
-                      : (error->kind = ERROR_USAGE, false);
+                  flatten_feed(&flattener, (Slice){0}, &lines, error);
+    if (scored)
+        scored = score_request(scorer, loaded, (Slice){lines.data, lines.size}, error);
+    else
+        error->kind = ERROR_USAGE;
     flatten_free(&flattener);
     bytes_free(&lines);
     return scored;
@@ -195,23 +220,48 @@ static bool use_model(Scorer *scorer, const Loaded *loaded, uint64_t generation,
         return error_set(error, "there is no model yet");
     if (scorer->predictor && generation == scorer->generation)
         return true;
+    if (!scorer->devices.host) {
+        if (!devices_open_single(&scorer->devices, error))
+            return false;
+        tape_init(&scorer->pass.tape, scorer->devices.host);
+    }
     Model *model = loaded->model;
-    forget_model(scorer);
+    close_model_state(scorer);
     block_init(&scorer->block, &model->schema);
-    examples_init(&scorer->some, &model->schema);
+    examples_init(&scorer->piece, &model->schema);
     scorer->generation = generation;
     predictions_reset(&scorer->predictions, model);
     scorer->predictor = model->task->open_predictor(model, &scorer->pass, error);
     return scorer->predictor;
 }
 
+typedef struct ScoreCall {
+    Scorer *scorer;
+    const Loaded *loaded;
+    uint64_t generation;
+    Slice text;
+} ScoreCall;
+
+static bool score(void *argument, Error *error)
+{
+    const ScoreCall *call = argument;
+    if (!use_model(call->scorer, call->loaded, call->generation, error))
+        return false;
+    return convert_and_score(call->scorer, call->loaded, call->text, error);
+}
+
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
 {
-    uint64_t generation;
-    const Loaded *loaded = hot_reload_acquire(scorer->reload, &generation);
-    bool scored = use_model(scorer, loaded, generation, error) &&
-                  score_any(scorer, loaded, (Slice){text, size}, error);
-    *scores = (Scores){&scorer->predictions, loaded ? loaded->version : 0};
-    hot_reload_release(scorer->reload);
-    return scored;
+    HotReload *reload = scorer->reload;
+    ScoreCall call = {.scorer = scorer, .text = {text, size}};
+    call.loaded = hot_reload_acquire(reload, &call.generation);
+    RunResult result = recovery_run(&scorer->resources, score, &call, error);
+    *scores = (Scores){&scorer->predictions, call.loaded ? call.loaded->version : 0};
+    hot_reload_release(reload);
+    if (result == RUN_INTERRUPTED) {
+        resources_close(&scorer->resources);
+        memset(scorer, 0, sizeof *scorer);
+        scorer->reload = reload;
+    }
+    return result == RUN_SUCCEEDED;
 }

@@ -1,18 +1,22 @@
-/* Scores records that are in memory, on the caller's thread. It is what `serve` and libpipeline
- * share, and it goes through the same formats and features as training. One for each thread. */
+/* Scores records that are in memory, on the caller's thread. `serve` and libpipeline share this
+ * code, which uses the same formats and features as training. Each thread needs a scorer of its
+ * own.
+ *
+ * Running out of memory is an ERROR_FAILED. The scorer then releases all its buffers, and builds
+ * them again for the next request. */
 #pragma once
 
 #include "trainer/model/inference/hot_reload.h"
 #include "trainer/model/predictor.h"
 
 typedef struct Scores {
-    const Predictions *predictions; /* one for each record; they last until the scorer's next use */
+    const Predictions *predictions; /* one for each record; valid until the scorer's next use */
     uint64_t version;
 } Scores;
 
 typedef struct Scorer Scorer;
 
-/* The follower loads for a single thread, and outlives the scorer. */
+/* `reload` must have Loading.single_thread, and outlive the scorer. */
 Scorer *scorer_create(HotReload *reload, Error *error);
 void scorer_destroy(Scorer *scorer);
 

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define XXH_STATIC_LINKING_ONLY /* for the size of the state, in an error message */
 #include <xxhash.h>
 
 enum { MODEL_FILES = 2, ALL_FILES = 4, PIECE = 256 << 10, LARGEST_JSON = 1 << 30, MOST_TRIES = 5 };
@@ -16,25 +18,27 @@ enum { MODEL_FILES = 2, ALL_FILES = 4, PIECE = 256 << 10, LARGEST_JSON = 1 << 30
 static const char *const FILES[ALL_FILES + 1] = {MODEL_JSON, MODEL_TENSORS, STATE_JSON,
                                                  STATE_TENSORS, CHECKSUMS_JSON};
 
-static json_t *describe_file(int descriptor, const char *path, Error *error)
+/* The file's entry for checksums.json. A recovery point does not know of xxHash's state, so nothing
+ * is allocated while the state exists. */
+static json_t *checksum_file(int descriptor, const char *path, Error *error)
 {
+    char *piece = memory_resize(NULL, PIECE, 1);
     XXH3_state_t *state = XXH3_createState();
     if (!state)
-        return error_system(error, "cannot read %s", path), NULL;
-    char *piece = memory_resize(NULL, PIECE, 1);
+        memory_exhausted(sizeof(XXH3_state_t));
     XXH3_64bits_reset(state);
     off_t size = 0;
     ssize_t got;
     for (; (got = pread(descriptor, piece, PIECE, size)) > 0; size += got)
         XXH3_64bits_update(state, piece, (size_t)got);
-    json_t *entry = got < 0 ? NULL
-                            : json_pack("{so so}", "size", json_count((uint64_t)size), "xxh3",
-                                        json_bits(XXH3_64bits_digest(state)));
-    if (!entry)
+    if (got < 0)
         error_system(error, "cannot read %s", path);
+    uint64_t digest = XXH3_64bits_digest(state);
     XXH3_freeState(state);
     free(piece);
-    return entry;
+    if (got < 0)
+        return NULL;
+    return json_pack("{so so}", "size", json_count((uint64_t)size), "xxh3", json_bits(digest));
 }
 
 static uint64_t model_checksum(const json_t *sums)
@@ -43,34 +47,41 @@ static uint64_t model_checksum(const json_t *sums)
                      json_get_bits(json_object_get(sums, MODEL_TENSORS), "xxh3"));
 }
 
-/* A named pipe would never open, and a device never end. errno is ENOENT only if it is missing. */
-static int open_plain(int folder, const char *name, const char *path, Error *error)
+/* Opens a regular file. Anything else is refused, since reading a named pipe or a device might
+ * never end. On failure, errno is ENOENT only if the file is missing. */
+static int open_regular(int folder, const char *name, const char *path, Error *error)
 {
     struct stat status;
     int descriptor = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor < 0) {
         int cause = errno;
         error_system(error, "%s", path);
-        return errno = cause, -1;
+        errno = cause;
+        return -1;
     }
     if (!fstat(descriptor, &status) && S_ISREG(status.st_mode))
         return descriptor;
     close(descriptor);
     error_set(error, "%s is not a plain file", path);
-    return errno = EINVAL, -1;
+    errno = EINVAL;
+    return -1;
 }
 
 static json_t *read_json(int descriptor, const char *path, Error *error)
 {
-    if (lseek(descriptor, 0, SEEK_END) > LARGEST_JSON)
-        return error_set(error, "%s is longer than the limit of %d bytes", path, LARGEST_JSON),
-               NULL;
+    if (lseek(descriptor, 0, SEEK_END) > LARGEST_JSON) {
+        error_set(error, "%s is longer than the limit of %d bytes", path, LARGEST_JSON);
+        return NULL;
+    }
     Bytes text = {0};
     ssize_t got;
     while ((got = pread(descriptor, bytes_reserve(&text, PIECE), PIECE, (off_t)text.size)) > 0)
         text.size += (size_t)got;
-    json_t *value = got < 0 ? (error_system(error, "cannot read %s", path), NULL)
-                            : json_parse_object(path, text.data, text.size, error);
+    json_t *value = NULL;
+    if (got < 0)
+        error_system(error, "cannot read %s", path);
+    else
+        value = json_parse_object(path, text.data, text.size, error);
     bytes_free(&text);
     return value;
 }
@@ -78,7 +89,7 @@ static json_t *read_json(int descriptor, const char *path, Error *error)
 json_t *model_dir_peek(const char *folder, const char *name)
 {
     Error ignored;
-    int descriptor = open_plain(AT_FDCWD, path_join(folder, name).text, name, &ignored);
+    int descriptor = open_regular(AT_FDCWD, path_join(folder, name).text, name, &ignored);
     if (descriptor < 0)
         return NULL;
     json_t *value = read_json(descriptor, name, &ignored);
@@ -88,7 +99,7 @@ json_t *model_dir_peek(const char *folder, const char *name)
 
 static bool check_file(int descriptor, const char *path, const json_t *expected, Error *error)
 {
-    json_t *found = describe_file(descriptor, path, error);
+    json_t *found = checksum_file(descriptor, path, error);
     bool intact = found && json_equal(found, expected);
     if (found && !intact)
         error_set(error, "%s is damaged: its %s is wrong", path,
@@ -104,77 +115,111 @@ static bool check_version(const json_t *value, const char *path, Error *error)
     if (version > MODEL_DIR_VERSION)
         return error_usage(error, "%s has format version %zu, and this release reads up to %d",
                            path, (size_t)version, MODEL_DIR_VERSION);
-    return version || error_set(error, "%s was not written by pipeline", path);
+    if (!version)
+        return error_set(error, "%s was not written by pipeline", path);
+    return true;
+}
+
+static bool check_hf_file(const json_t *content, const json_t *expected, const char *path,
+                          Error *error)
+{
+    if (!content)
+        return error_set(error, "%s is missing", path);
+    uint64_t checksum = XXH3_64bits(json_string_value(content), json_string_length(content));
+    if (checksum != json_get_bits(expected, "xxh3"))
+        return error_set(error, "%s is damaged: its checksum is wrong", path);
+    return true;
 }
 
 static bool read_hf_files(ModelDir *dir, const char *folder, const json_t *sums, Error *error)
 {
-    /* A model that has such files always has this one. */
+    /* A model that has any Hugging Face files has config.json. */
     const char *config = "config.json";
-    if (sums ? !json_object_get(sums, config) : !file_exists(path_join(folder, config).text))
+    bool has_files =
+        sums ? json_object_get(sums, config) != NULL : file_exists(path_join(folder, config).text);
+    if (!has_files)
         return true;
-    bool valid = (dir->files = hf_files_read(folder, error));
-    for (size_t i = 0; valid && sums && hf_file_name(i); i++) {
-        const json_t *content = json_object_get(dir->files, hf_file_name(i)),
-                     *sum = json_object_get(sums, hf_file_name(i));
-        if (!sum)
-            json_object_del(dir->files, hf_file_name(i));
-        else if (!content || json_get_bits(sum, "xxh3") != XXH3_64bits(json_string_value(content),
-                                                                       json_string_length(content)))
-            valid = error_set(error, "%s is %s", path_join(folder, hf_file_name(i)).text,
-                              content ? "damaged: its checksum is wrong" : "missing");
+    dir->files = hf_files_read(folder, error);
+    if (!dir->files)
+        return false;
+    for (size_t i = 0; sums && hf_file_name(i); i++) {
+        const char *name = hf_file_name(i);
+        const json_t *expected = json_object_get(sums, name);
+        if (!expected)
+            json_object_del(dir->files, name);
+        else if (!check_hf_file(json_object_get(dir->files, name), expected,
+                                path_join(folder, name).text, error))
+            return false;
     }
-    return valid;
+    return true;
 }
 
-/* Takes over the descriptors that it keeps. */
+/* Reads FILES[index]. A tensor file takes over its descriptor, which is then set to -1. */
+static bool read_file(ModelDir *dir, const char *folder, size_t index, int *descriptor,
+                      const json_t *sums, Error *error)
+{
+    Path path = path_join(folder, FILES[index]);
+    if (sums && !check_file(*descriptor, path.text, json_object_get(sums, FILES[index]), error))
+        return false;
+    bool is_model = index < MODEL_FILES, is_json = index % 2 == 0;
+    if (is_json) {
+        json_t **value = is_model ? &dir->model : &dir->state;
+        *value = read_json(*descriptor, path.text, error);
+        return *value && check_version(*value, path.text, error);
+    }
+    int taken = *descriptor;
+    *descriptor = -1;
+    return tensors_open(is_model ? &dir->weights : &dir->optimizer, taken, path.text, error);
+}
+
 static bool read_files(ModelDir *dir, const char *folder, int *descriptors, size_t count,
                        Error *error)
 {
     json_t *sums = NULL;
-    bool valid =
-        descriptors[ALL_FILES] < 0 ||
-        (sums = read_json(descriptors[ALL_FILES], path_join(folder, CHECKSUMS_JSON).text, error));
-    for (size_t i = 0; valid && i < count; i++) {
-        Path path = path_join(folder, FILES[i]);
-        json_t **value = i < MODEL_FILES ? &dir->model : &dir->state;
-        if (sums && !(valid = check_file(descriptors[i], path.text, json_object_get(sums, FILES[i]),
-                                         error)))
-            break;
-        if (i % 2 == 0) {
-            valid = (*value = read_json(descriptors[i], path.text, error)) &&
-                    check_version(*value, path.text, error);
-            continue;
-        }
-        valid = tensors_open(i < MODEL_FILES ? &dir->weights : &dir->optimizer, descriptors[i],
-                             path.text, error);
-        descriptors[i] = -1;
+    if (descriptors[ALL_FILES] >= 0) {
+        sums = read_json(descriptors[ALL_FILES], path_join(folder, CHECKSUMS_JSON).text, error);
+        if (!sums)
+            return false;
     }
-    valid = valid && read_hf_files(dir, folder, sums, error);
+    bool valid = true;
+    for (size_t i = 0; valid && i < count; i++)
+        valid = read_file(dir, folder, i, &descriptors[i], sums, error);
+    if (valid)
+        valid = read_hf_files(dir, folder, sums, error);
     dir->checksum = model_checksum(sums);
     json_decref(sums);
     return valid;
 }
 
-/* All through one handle on the folder, so that they belong together. */
+/* Opens all files through one descriptor of the folder, so that they come from the same save even
+ * if the folder is replaced meanwhile. `replaced` says whether that happened. */
 static bool open_files(const char *folder, bool whole, int *descriptors, bool *replaced,
                        Error *error)
 {
+    *replaced = false;
+    for (size_t i = 0; i <= ALL_FILES; i++)
+        descriptors[i] = -1;
     int handle = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool opened = handle >= 0 || error_system(error, "%s", folder);
-    for (size_t i = 0; i <= ALL_FILES; i++) {
+    if (handle < 0)
+        return error_system(error, "%s", folder);
+    bool opened = true;
+    for (size_t i = 0; opened && i <= ALL_FILES; i++) {
+        bool is_checksums = i == ALL_FILES;
+        if (!whole && i >= MODEL_FILES && !is_checksums)
+            continue;
         Error problem;
-        bool wanted = opened && (whole || i < MODEL_FILES || i == ALL_FILES);
-        descriptors[i] =
-            wanted ? open_plain(handle, FILES[i], path_join(folder, FILES[i]).text, &problem) : -1;
-        if (wanted && descriptors[i] < 0 && (whole || i < ALL_FILES || errno != ENOENT))
-            *error = problem, opened = false;
+        Path path = path_join(folder, FILES[i]);
+        descriptors[i] = open_regular(handle, FILES[i], path.text, &problem);
+        bool is_optional = is_checksums && !whole;
+        if (descriptors[i] < 0 && !(is_optional && errno == ENOENT)) {
+            *error = problem;
+            opened = false;
+        }
     }
-    struct stat then, now;
-    *replaced =
-        handle >= 0 && !fstat(handle, &then) && !stat(folder, &now) && then.st_ino != now.st_ino;
-    if (handle >= 0)
-        close(handle);
+    struct stat before, after;
+    if (fstat(handle, &before) == 0 && stat(folder, &after) == 0)
+        *replaced = before.st_ino != after.st_ino;
+    close(handle);
     return opened;
 }
 
@@ -219,36 +264,45 @@ static bool write_json(const char *folder, const char *name, const json_t *value
     return written;
 }
 
-static bool add_sum(json_t *sums, const char *folder, const char *name, Error *error)
+static bool add_checksum(json_t *sums, const char *folder, const char *name, Error *error)
 {
     Path path = path_join(folder, name);
     int descriptor = open(path.text, O_RDONLY | O_CLOEXEC);
-    bool added = !json_object_set_new(sums, name, describe_file(descriptor, path.text, error));
+    bool added = !json_object_set_new(sums, name, checksum_file(descriptor, path.text, error));
     if (descriptor >= 0)
         close(descriptor);
     return added;
+}
+
+static bool write_files(const char *folder, const json_t *model, const json_t *state,
+                        const json_t *files, Error *error)
+{
+    if (!write_json(folder, MODEL_JSON, model, error))
+        return false;
+    if (state && !write_json(folder, STATE_JSON, state, error))
+        return false;
+    return hf_files_write(files, folder, error);
 }
 
 bool model_dir_seal(const char *folder, const json_t *model, const json_t *state,
                     const json_t *files, uint64_t *checksum, Error *error)
 {
     json_t *sums = json_object();
-    bool sealed = write_json(folder, MODEL_JSON, model, error) &&
-                  (!state || write_json(folder, STATE_JSON, state, error)) &&
-                  hf_files_write(files, folder, error);
+    bool sealed = write_files(folder, model, state, files, error);
     for (size_t i = 0; sealed && i < (state ? ALL_FILES : MODEL_FILES); i++)
-        sealed = add_sum(sums, folder, FILES[i], error);
+        sealed = add_checksum(sums, folder, FILES[i], error);
     for (size_t i = 0; sealed && hf_file_name(i); i++)
-        sealed = !json_object_get(files, hf_file_name(i)) ||
-                 add_sum(sums, folder, hf_file_name(i), error);
+        if (json_object_get(files, hf_file_name(i)))
+            sealed = add_checksum(sums, folder, hf_file_name(i), error);
     *checksum = model_checksum(sums);
-    sealed =
-        sealed && write_json(folder, CHECKSUMS_JSON, sums, error) && folder_sync(folder, error);
+    if (sealed)
+        sealed = write_json(folder, CHECKSUMS_JSON, sums, error);
     json_decref(sums);
-    return sealed;
+    return sealed && folder_sync(folder, error);
 }
 
-/* checksums.json comes first, since it tells which of the others are the bundle's. */
+/* checksums.json is first in the list, so that it is removed last: it says which Hugging Face files
+ * belong to the model. */
 static Strings list_files(const char *folder, bool whole)
 {
     json_t *sums = model_dir_peek(folder, CHECKSUMS_JSON);
