@@ -28,8 +28,8 @@ bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *er
     *links = memory_allocate(names.count, sizeof **links);
     *count = 0;
     for (size_t i = 0; i < names.count; i++) {
-        const char *name = names.items[i], *bar = strchr(name, '_');
-        Link link = {bar ? strtoull(bar + 1, NULL, 10) : 0, *name == 'b'};
+        const char *name = names.items[i], *underscore = strchr(name, '_');
+        Link link = {underscore ? strtoull(underscore + 1, NULL, 10) : 0, *name == 'b'};
         if (link.version && !strcmp(delta_chain_path("", link).text, path_join("", name).text))
             (*links)[(*count)++] = link;
     }

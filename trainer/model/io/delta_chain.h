@@ -1,23 +1,25 @@
 /* The models that a job publishes for scoring: folders named base_VERSION and delta_VERSION.
  *
- * A delta holds the dense weights, the rows that have changed since its parent and the keys that
- * have gone, and names its parent's checksum. A run's first base has no parent. A later base names
- * one too, and stands in for it: the next delta brings either of the two to the same state. */
+ * A delta holds the dense weights, the rows that have changed since its parent, the keys that were
+ * evicted, and its parent's checksum. A run's first base has no parent. A later base has the same
+ * weights as its parent, so the next delta can be applied to either of the two. */
 #pragma once
 
 #include "pipeline/base/files.h"
 
 #define PUBLISHED_FOLDER "published"
 
+/* A base or a delta. */
 typedef struct Link {
     uint64_t version;
     bool is_base;
 } Link;
 
-/* In order of version. The caller frees them. */
+/* Lists the folder's bases and deltas in order of version. The caller frees `*links`. */
 bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *error);
 
 Path delta_chain_path(const char *folder, Link link);
 
-/* Deletes all that precedes the newest `bases` bases. With none, the empty folder goes too. */
+/* Keeps the newest `bases` bases and the deltas after them, and deletes the rest. If `bases` is 0,
+ * it also removes the folder if that is then empty. */
 bool delta_chain_prune(const char *folder, size_t bases, Error *error);

@@ -35,10 +35,17 @@ json_t *hf_files_read(const char *folder, Error *error)
         if (!i && !file_exists(path.text))
             path = path_join(folder, "ernie_config.json");
         struct stat status;
-        if (!stat(path.text, &status) &&
-            !(S_ISREG(status.st_mode) ? hf_files_add(files, hf_file_name(i), path.text, error)
-                                      : error_set(error, "%s is not a plain file", path.text)))
-            return json_decref(files), NULL;
+        if (stat(path.text, &status) != 0)
+            continue;
+        bool added;
+        if (S_ISREG(status.st_mode))
+            added = hf_files_add(files, hf_file_name(i), path.text, error);
+        else
+            added = error_set(error, "%s is not a plain file", path.text);
+        if (!added) {
+            json_decref(files);
+            return NULL;
+        }
     }
     return files;
 }

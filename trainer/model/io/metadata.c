@@ -6,8 +6,8 @@
 
 #include <stdlib.h>
 
-/* Besides [fields] and [model], these keys are all that a description holds. Any other is refused,
- * or a model from elsewhere could bring a data.pipe_command with it. */
+/* Besides [fields] and [model], these keys are all that model.json may set. Any other is refused,
+ * so that a model from elsewhere cannot run a data.pipe_command. */
 #define DATA_KEYS "max_seq_len,doc_stride,max_query_length"
 #define TRAIN_KEYS "repeat_input,eval_all"
 #define PARITY_KEYS TRAIN_KEYS ",batch_size"
@@ -70,18 +70,18 @@ json_t *metadata_of(const Model *model)
         metadata_add(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
     for (size_t i = 0; i < model->columns.count; i++)
         json_array_append_new(columns, json_text(model->columns.items[i]));
-    json_t *description =
-        json_pack("{si ss so so ss so}", "version", MODEL_DIR_VERSION, "task",
-                  model->config->job.task, "fields", fields, "model", settings, "format",
-                  model->format ? model->format : "", "columns", columns);
+    json_t *metadata = json_pack("{si ss so so ss so}", "version", MODEL_DIR_VERSION, "task",
+                                 model->config->job.task, "fields", fields, "model", settings,
+                                 "format", model->format ? model->format : "", "columns", columns);
     if (model->task->describe)
-        model->task->describe(model, description);
-    return description;
+        model->task->describe(model, metadata);
+    return metadata;
 }
 
-static char *copy_side(const json_t *settings, size_t index, size_t side)
+/* Part 0 of a setting is its key, and part 1 its value. */
+static char *copy_part(const json_t *settings, size_t index, size_t part)
 {
-    return json_copy_text(json_array_get(json_array_get(settings, index), side));
+    return json_copy_text(json_array_get(json_array_get(settings, index), part));
 }
 
 static bool is_listed(const char *keys, const char *key)
@@ -92,18 +92,19 @@ static bool is_listed(const char *keys, const char *key)
     return false;
 }
 
-bool metadata_configure(const json_t *description, const char *origin, Config *config, Error *error)
+bool metadata_configure(const json_t *metadata, const char *origin, Config *config, Error *error)
 {
     bool added =
-        config_add(config, "job", "task", json_get_string(description, "task"), origin, error);
+        config_add(config, "job", "task", json_get_string(metadata, "task"), origin, error);
     for (size_t section = 0; section < COUNT_OF(SECTIONS); section++) {
         const char *name = SECTIONS[section].name, *keys = SECTIONS[section].keys;
-        const json_t *settings = json_object_get(description, name);
+        const json_t *settings = json_object_get(metadata, name);
         for (size_t i = 0; added && i < json_array_size(settings); i++) {
-            char *key = copy_side(settings, i, 0), *value = copy_side(settings, i, 1);
-            added = !keys || is_listed(keys, key)
-                        ? config_add(config, name, key, value, origin, error)
-                        : error_set(error, "%s: a model may not set %s.%s", origin, name, key);
+            char *key = copy_part(settings, i, 0), *value = copy_part(settings, i, 1);
+            if (!keys || is_listed(keys, key))
+                added = config_add(config, name, key, value, origin, error);
+            else
+                added = error_set(error, "%s: a model may not set %s.%s", origin, name, key);
             free(key);
             free(value);
         }
@@ -111,11 +112,11 @@ bool metadata_configure(const json_t *description, const char *origin, Config *c
     return added;
 }
 
-/* Each as "key = value". Columns that are ignored may come and go. */
-static void spell_settings(const json_t *settings, Strings *lines)
+/* Formats each setting as "key = value". Ignored columns are left out, since they may differ. */
+static void format_settings(const json_t *settings, Strings *lines)
 {
     for (size_t i = 0; i < json_array_size(settings); i++) {
-        char *key = copy_side(settings, i, 0), *value = copy_side(settings, i, 1);
+        char *key = copy_part(settings, i, 0), *value = copy_part(settings, i, 1);
         char *line = string_format("%s = %s", key, value);
         if (strcmp(value, "ignore") != 0)
             strings_add(lines, line);
@@ -128,44 +129,46 @@ static void spell_settings(const json_t *settings, Strings *lines)
 static bool check_section(const json_t *saved, const json_t *current, const char *section,
                           Error *error)
 {
-    Strings then = {0}, now = {0};
-    spell_settings(json_object_get(saved, section), &then);
-    spell_settings(json_object_get(current, section), &now);
+    Strings saved_settings = {0}, current_settings = {0};
+    format_settings(json_object_get(saved, section), &saved_settings);
+    format_settings(json_object_get(current, section), &current_settings);
     size_t i = 0;
-    while (i < then.count && i < now.count && !strcasecmp(then.items[i], now.items[i]))
+    while (i < saved_settings.count && i < current_settings.count &&
+           !strcasecmp(saved_settings.items[i], current_settings.items[i]))
         i++;
-    bool same = i == then.count && i == now.count;
+    bool same = i == saved_settings.count && i == current_settings.count;
     if (!same)
         error_usage(error, "[%s] is not as the model was trained: it had %s, where there is now %s",
-                    section, i < then.count ? then.items[i] : "nothing more",
-                    i < now.count ? now.items[i] : "nothing more");
-    strings_free(&then);
-    strings_free(&now);
+                    section, i < saved_settings.count ? saved_settings.items[i] : "nothing more",
+                    i < current_settings.count ? current_settings.items[i] : "nothing more");
+    strings_free(&saved_settings);
+    strings_free(&current_settings);
     return same;
 }
 
-bool metadata_check_task(const json_t *description, const Config *config, Error *error)
+bool metadata_check_task(const json_t *metadata, const Config *config, Error *error)
 {
-    const char *task = json_get_string(description, "task");
-    return string_equals(config->job.task, task) ||
-           error_usage(error, "the model's task is %s, not %s", task, config->job.task);
+    const char *task = json_get_string(metadata, "task");
+    if (string_equals(config->job.task, task))
+        return true;
+    return error_usage(error, "the model's task is %s, not %s", task, config->job.task);
 }
 
-bool metadata_check(const json_t *description, const Model *model, Error *error)
+bool metadata_check(const json_t *metadata, const Model *model, Error *error)
 {
-    if (!metadata_check_task(description, model->config, error))
+    if (!metadata_check_task(metadata, model->config, error))
         return false;
     json_t *current = metadata_of(model);
-    bool same = check_section(description, current, "fields", error) &&
-                check_section(description, current, "model", error);
+    bool same = check_section(metadata, current, "fields", error) &&
+                check_section(metadata, current, "model", error);
     json_decref(current);
     return same;
 }
 
-/* An object whose "model" has only the settings with these keys. */
-static json_t *select_settings(const json_t *description, const char *keys)
+/* Returns metadata whose "model" list has only the settings with these keys. */
+static json_t *select_settings(const json_t *metadata, const char *keys)
 {
-    const json_t *settings = json_object_get(description, "model");
+    const json_t *settings = json_object_get(metadata, "model");
     json_t *kept = json_array();
     for (size_t i = 0; i < json_array_size(settings); i++) {
         const char *key = json_string_value(json_array_get(json_array_get(settings, i), 0));
@@ -175,23 +178,22 @@ static json_t *select_settings(const json_t *description, const char *keys)
     return json_pack("{so}", "model", kept);
 }
 
-bool metadata_check_keys(const json_t *description, const Model *model, const char *keys,
-                         Error *error)
+bool metadata_check_keys(const json_t *metadata, const Model *model, const char *keys, Error *error)
 {
-    json_t *current = metadata_of(model), *then = select_settings(description, keys),
-           *now = select_settings(current, keys);
-    bool same = metadata_check_task(description, model->config, error) &&
-                check_section(then, now, "model", error);
+    json_t *current = metadata_of(model), *saved_settings = select_settings(metadata, keys),
+           *current_settings = select_settings(current, keys);
+    bool same = metadata_check_task(metadata, model->config, error) &&
+                check_section(saved_settings, current_settings, "model", error);
     json_decref(current);
-    json_decref(then);
-    json_decref(now);
+    json_decref(saved_settings);
+    json_decref(current_settings);
     return same;
 }
 
-void metadata_take_layout(const json_t *description, Model *model)
+void metadata_take_layout(const json_t *metadata, Model *model)
 {
-    const char *format = json_get_string(description, "format");
-    const json_t *columns = json_object_get(description, "columns");
+    const char *format = json_get_string(metadata, "format");
+    const json_t *columns = json_object_get(metadata, "columns");
     free(model->format);
     model->format = *format ? string_copy(format) : NULL;
     strings_free(&model->columns);

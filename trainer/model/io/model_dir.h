@@ -2,10 +2,10 @@
  * at all.
  *
  *   model.json, model.safetensors        the model
- *   state.json, optimizer.safetensors    a checkpoint's other half
+ *   state.json, optimizer.safetensors    only in a checkpoint
  *   checksums.json                       the size and XXH3 of each of those
  *
- * A text model has its companions too, and they are a part of it if checksums.json lists them. */
+ * A text model also has the files of hf_files.h. Only those that checksums.json lists are used. */
 #pragma once
 
 #include "trainer/model/io/hf_files.h"
@@ -22,31 +22,32 @@ enum { MODEL_DIR_VERSION = 1 };
 /* Start from a zeroed one. The files stay readable even if the folder is then replaced. */
 typedef struct ModelDir {
     json_t *model, *state;
-    json_t *files; /* a text model's companions, or NULL */
+    json_t *files; /* a text model's Hugging Face files, or NULL */
     TensorFile weights, optimizer;
     uint64_t checksum; /* of the model's two files together */
 } ModelDir;
 
-/* Opens the model, and the rest if `whole`, and checks their sums. A model that has no
- * checksums.json is taken on trust, so that other tools can edit one. A format that is newer than
- * this release is an ERROR_USAGE, and damage an ERROR_FAILED. */
+/* Opens the model's files, and a checkpoint's other two if `whole`, and verifies their checksums. A
+ * folder without checksums.json is not verified, so that other tools can edit a model. A format
+ * that is newer than this release is an ERROR_USAGE, and damage an ERROR_FAILED. */
 bool model_dir_open(ModelDir *dir, const char *folder, bool whole, Error *error);
 void model_dir_close(ModelDir *dir);
 
-/* One of a folder's JSON files, unchecked; or NULL. */
+/* Reads one of a folder's JSON files without verifying it. Returns NULL on failure. */
 json_t *model_dir_peek(const char *folder, const char *name);
 
-/* A model that is described as larger than this cannot be the one in the weights, and is refused
- * before it is allocated. There is room to spare, so that a small mismatch is reported by its
- * tensor's name. */
+/* An upper bound on the parameters that the weights file can hold. If model.json asks for more, the
+ * model is refused before it is allocated. The bound is generous, so that a small mismatch is
+ * reported with its tensor's name. */
 size_t model_dir_most_floats(const ModelDir *dir);
 
-/* Writes the JSON files, and the sums of all. `state` and `files` may be NULL. */
+/* Writes the JSON files, and then checksums.json. `state` and `files` may be NULL. */
 bool model_dir_seal(const char *folder, const json_t *model, const json_t *state,
                     const json_t *files, uint64_t *checksum, Error *error);
 
-/* Fills a new folder with hard links to a bundle's files, or copies where those cannot be made. */
+/* Fills a new folder with hard links to a model folder's files, or copies where those cannot be
+ * made. */
 bool model_dir_link(const char *from, const char *to, bool whole, Error *error);
 
-/* Removes a bundle's files, and then the folder if nothing else is in it. */
+/* Removes a model folder's files, and then the folder if nothing else is in it. */
 bool model_dir_remove(const char *folder, Error *error);

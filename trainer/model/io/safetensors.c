@@ -61,7 +61,7 @@ bool tensors_create(TensorFile *file, const char *path, Error *error)
     file->path = string_copy(path);
     start_header(file);
     Bytes header = {0};
-    bytes_append(&header, "its size", sizeof(uint64_t));
+    bytes_append(&header, &(uint64_t){0}, sizeof(uint64_t)); /* the size, which is set below */
     json_append(&header, file->header, false);
     for (header.size--; header.size % CACHE_LINE;)
         bytes_append(&header, " ", 1);
@@ -72,7 +72,7 @@ bool tensors_create(TensorFile *file, const char *path, Error *error)
     return written;
 }
 
-/* The disk starts on each large piece at once, so that little is left for the final sync. */
+/* Writeback of each large piece starts immediately, so that little is left for the final sync. */
 bool tensors_write(const TensorFile *file, Array array, size_t first, size_t count,
                    const void *rows, Error *error)
 {
@@ -167,30 +167,36 @@ static void read_entry(const json_t *entry, Element *element, size_t *columns)
 {
     const json_t *shape = json_object_get(entry, "shape");
     *columns = json_array_size(shape) > 1 ? count_at(shape, 1) : FLAT;
-    for (*element = ELEMENT_F32; *element < ELEMENT_BF16 && strcmp(json_get_string(entry, "dtype"),
-                                                                   ELEMENTS[*element].name) != 0;)
+    const char *type = json_get_string(entry, "dtype");
+    *element = ELEMENT_F32;
+    while (*element < ELEMENT_BF16 && strcmp(type, ELEMENTS[*element].name) != 0)
         ++*element;
 }
 
-static float widen(Element element, uint16_t half)
+static float half_to_float(Element element, uint16_t half)
 {
-    int exponent = half >> 10 & 31, fraction = half & 1023;
-    float value;
-    memcpy(&value, &(uint32_t){(uint32_t)half << 16}, sizeof value);
+    float as_bf16;
+    memcpy(&as_bf16, &(uint32_t){(uint32_t)half << 16}, sizeof as_bf16);
     if (element == ELEMENT_BF16)
-        return value;
-    return copysignf(exponent == 31 ? (fraction ? NAN : INFINITY)
-                                    : ldexpf((float)(fraction + (exponent ? 1024 : 0)),
-                                             MAXIMUM(exponent, 1) - 25),
-                     value);
+        return as_bf16;
+    int exponent = half >> 10 & 31, fraction = half & 1023;
+    float magnitude;
+    if (exponent == 31)
+        magnitude = fraction ? NAN : INFINITY;
+    else if (exponent == 0)
+        magnitude = ldexpf((float)fraction, -24);
+    else
+        magnitude = ldexpf((float)(fraction + 1024), exponent - 25);
+    return copysignf(magnitude, as_bf16);
 }
 
-/* Halves are read into the front, and widened from the back. */
+/* 16-bit values are read into the first half of `values`, and converted in place from last to
+ * first. */
 bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, size_t columns,
                          float *values, Error *error)
 {
     Element element;
-    Array array;
+    Array array = {0};
     read_entry(json_object_get(file->header, name), &element, &(size_t){0});
     element = element >= ELEMENT_F16 ? element : ELEMENT_F32;
     if (!tensors_find(file, name, element, rows, columns, &array, error) ||
@@ -199,7 +205,7 @@ bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, 
     for (size_t i = element == ELEMENT_F32 ? 0 : rows * array.row_bytes / 2; i-- > 0;) {
         uint16_t half;
         memcpy(&half, (char *)values + i * sizeof half, sizeof half);
-        values[i] = widen(element, half);
+        values[i] = half_to_float(element, half);
     }
     return true;
 }
@@ -232,14 +238,15 @@ static bool copy_joined(const TensorFile *whole, const char *name, const TensorF
     char *piece = memory_resize(NULL, PIECE, 1);
     bool copied = tensors_find(whole, name, element, SIZE_MAX, columns, &to, error);
     for (const TensorFile *part = parts; copied && part < parts + count; part++) {
-        if (!tensors_has(part, name) ||
-            !(copied = tensors_find(part, name, element, SIZE_MAX, columns, &from, error)))
+        if (!tensors_has(part, name))
             continue;
-        for (size_t at = 0, size;
-             copied && (size = MINIMUM(from.rows * from.row_bytes - at, PIECE));
-             at += size, written += size)
+        copied = tensors_find(part, name, element, SIZE_MAX, columns, &from, error);
+        for (size_t at = 0; copied && at < from.rows * from.row_bytes; at += PIECE) {
+            size_t size = MINIMUM(from.rows * from.row_bytes - at, PIECE);
             copied = tensors_read(part, (Array){from.offset, 0, 1}, at, size, piece, error) &&
                      tensors_write(whole, (Array){to.offset, 0, 1}, written, size, piece, error);
+            written += size;
+        }
     }
     free(piece);
     return copied;
@@ -251,16 +258,18 @@ bool tensors_join(const Strings *paths, const char *path, Error *error)
     bool joined = true;
     for (size_t i = 0; joined && i < paths->count; i++) {
         int descriptor = open(paths->items[i], O_RDONLY | O_CLOEXEC);
-        joined = descriptor >= 0 ? tensors_open(&parts[i], descriptor, paths->items[i], error)
-                                 : error_system(error, "%s", paths->items[i]);
+        if (descriptor >= 0)
+            joined = tensors_open(&parts[i], descriptor, paths->items[i], error);
+        else
+            joined = error_system(error, "%s", paths->items[i]);
     }
     declare_joined(&whole, parts, paths->count);
     joined = joined && tensors_create(&whole, path, error);
     const char *name;
     json_t *entry;
     json_object_foreach (whole.header, name, entry)
-        joined = joined && (!json_object_get(entry, "shape") ||
-                            copy_joined(&whole, name, parts, paths->count, error));
+        if (joined && json_object_get(entry, "shape"))
+            joined = copy_joined(&whole, name, parts, paths->count, error);
     joined = joined && tensors_finish(&whole, error);
     for (size_t i = 0; i < paths->count; i++)
         tensors_close(&parts[i]);

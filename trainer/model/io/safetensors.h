@@ -13,7 +13,7 @@ typedef enum Element {
     ELEMENT_BF16
 } Element;
 
-/* An array's place in its file. With `columns` SIZE_MAX it has one dimension. */
+/* An array's place in its file. An array whose `columns` is FLAT has one dimension. */
 #define FLAT SIZE_MAX
 typedef struct Array {
     uint64_t offset;
@@ -30,8 +30,8 @@ typedef struct TensorFile {
 
 void tensors_close(TensorFile *file);
 
-/* Writing: declare every array, create the file, fill them in, and finish, which makes it
- * durable. */
+/* Writing: declare every array, create the file, write the arrays, and call tensors_finish, which
+ * syncs the file to disk. */
 Array tensors_declare(TensorFile *file, const char *name, Element element, size_t rows,
                       size_t columns);
 bool tensors_create(TensorFile *file, const char *path, Error *error);
@@ -39,19 +39,20 @@ bool tensors_write(const TensorFile *file, Array array, size_t first, size_t cou
                    const void *rows, Error *error);
 bool tensors_finish(const TensorFile *file, Error *error);
 
-/* Reading. It takes over the descriptor. */
+/* Reading. The TensorFile takes over the descriptor, even if tensors_open fails. */
 bool tensors_open(TensorFile *file, int descriptor, const char *path, Error *error);
 bool tensors_has(const TensorFile *file, const char *name);
 
-/* Fails unless it is there with this type and shape. `rows` may be SIZE_MAX, for any. */
+/* Fails unless the file has the array with this type and shape. SIZE_MAX `rows` match any number.
+ */
 bool tensors_find(const TensorFile *file, const char *name, Element element, size_t rows,
                   size_t columns, Array *array, Error *error);
 bool tensors_read(const TensorFile *file, Array array, size_t first, size_t count, void *rows,
                   Error *error);
 
-/* Finds and reads a whole array of this shape, which may be in either half precision. */
+/* Reads a whole array of this shape as floats. The file may store it as F32, F16 or BF16. */
 bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, size_t columns,
                          float *values, Error *error);
 
-/* Writes one durable file from several. Arrays of the same name are put end to end. */
+/* Merges several files into one, and syncs it. Arrays of the same name are concatenated. */
 bool tensors_join(const Strings *paths, const char *path, Error *error);

@@ -12,27 +12,32 @@ static TableName name_table(const Model *model, Group group)
 {
     RowLayout layout = model->spec.row_layouts[group];
     TableName name;
-    snprintf(name.text, sizeof name.text, group < GROUP_SIZED ? "%stable" : "%stable_%u",
-             group == GROUP_WIDE ? "wide_"
-             : layout.has_wide   ? ""
-                                 : "deep_",
-             (uint16_t)layout.dim);
+    const char *prefix = "";
+    if (group == GROUP_WIDE)
+        prefix = "wide_";
+    else if (!layout.has_wide)
+        prefix = "deep_";
+    if (group < GROUP_SIZED)
+        snprintf(name.text, sizeof name.text, "%stable", prefix);
+    else
+        snprintf(name.text, sizeof name.text, "%stable_%u", prefix, (uint16_t)layout.dim);
     return name;
 }
 
-/* State carries its rule's name, so that another rule starts afresh and never misreads it. */
-static ManifestEntry named(ManifestEntry content, const char *owner, const char *name,
+/* The name of optimiser state ends with the optimiser's name, so that another optimiser does not
+ * load it. */
+static ManifestEntry named(ManifestEntry entry, const char *owner, const char *name,
                            const char *rule)
 {
-    snprintf(content.name, sizeof content.name, "%.96s%s%.12s%s%.12s", owner, *name ? "." : "",
-             name, rule ? "." : "", rule ? rule : "");
-    content.is_state |= rule != NULL;
-    return content;
+    snprintf(entry.name, sizeof entry.name, "%.96s%s%.12s%s%.12s", owner, *name ? "." : "", name,
+             rule ? "." : "", rule ? rule : "");
+    entry.is_state |= rule != NULL;
+    return entry;
 }
 
-size_t manifest_dense(const Model *model, ManifestEntry *contents)
+size_t manifest_dense(const Model *model, ManifestEntry *entries)
 {
-    ManifestEntry *next = contents;
+    ManifestEntry *next = entries;
     Rule rule = model->options.rules[KIND_DENSE];
     for (const ModelBuffer *at = model->buffers; at < model->buffers + model->buffer_count; at++)
         *next++ = named((ManifestEntry){.element = at->is_double ? ELEMENT_F64 : ELEMENT_F32,
@@ -74,16 +79,16 @@ size_t manifest_dense(const Model *model, ManifestEntry *contents)
                                             .memory = table->candidates},
                             name_table(model, group).text, "candidates", NULL);
     }
-    return (size_t)(next - contents);
+    return (size_t)(next - entries);
 }
 
-size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *contents)
+size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *entries)
 {
     static const char *const KIND_NAMES[SPARSE_KINDS] = {"wide", "embedding"};
     const Embeddings *embeddings = &model->embeddings[group];
     TableName name = name_table(model, group);
     const char *owner = name.text;
-    ManifestEntry *next = contents;
+    ManifestEntry *next = entries;
     if (!embeddings->table)
         return 0;
     *next++ = named((ManifestEntry){.element = ELEMENT_I64, .columns = FLAT}, owner, "keys", NULL);
@@ -111,7 +116,7 @@ size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *contents
                                         .is_state = true,
                                         .at = embeddings->table->row_bytes - extra * sizeof(float)},
                         owner, "downpour", NULL);
-    return (size_t)(next - contents);
+    return (size_t)(next - entries);
 }
 
 ManifestEntry manifest_removed(const Model *model, Group group)

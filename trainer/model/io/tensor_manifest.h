@@ -1,4 +1,4 @@
-/* The one list of what a model's files hold, from which they are both written and read. */
+/* Lists the tensors in a model's files. Saving and loading both use this list. */
 #pragma once
 
 #include "trainer/model/io/safetensors.h"
@@ -10,28 +10,28 @@ typedef struct ManifestEntry {
     size_t columns; /* or FLAT */
     bool is_state;  /* it belongs in the optimiser's file, and is zeros if that lacks it */
 
-    /* Either one whole array, */
+    /* For a dense array. */
     void *memory;
     size_t rows;
     bool on_device;
-    size_t first_row, all_rows; /* if it is a known part of an array that is OF_TABLE */
+    size_t first_row, all_rows; /* this process's part of an OF_TABLE array, if that is known */
 
-    /* or some bytes of each row of a table. */
+    /* For a column of an embedding table: its offset in bytes within each row. */
     size_t at;
 
-    size_t layer; /* a whole array's, by which servers share them out; or OF_TABLE */
+    size_t layer; /* decides which parameter server holds a dense array; or OF_TABLE */
 } ManifestEntry;
 
-/* Each holder of rows has such an array of its own, and a file has all of them, end to end. */
+/* Marks an array of which each table shard has its own part. A file has the parts concatenated. */
 #define OF_TABLE SIZE_MAX
 
 enum { MOST_DENSE_ENTRIES = 2 * MOST_PARAMETERS + GROUPS + MOST_BUFFERS, MOST_ROW_ENTRIES = 7 };
 
-/* Each returns how many it listed. A table's first is its keys. */
-size_t manifest_dense(const Model *model, ManifestEntry *contents);
-size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *contents);
+/* Both return the number of entries that they wrote. A table's first entry is its keys. */
+size_t manifest_dense(const Model *model, ManifestEntry *entries);
+size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *entries);
 
-/* The keys that a delta takes out of a table. */
+/* The keys that a delta removes from a table. */
 ManifestEntry manifest_removed(const Model *model, Group group);
 
 extern const char *const RULE_NAMES[];
