@@ -1,6 +1,7 @@
-/* Every trainer has all the layers, and the rows of some of the keys. In a step each sends its keys
- * to their owners and gets their rows; in the backward pass the layers' gradients are all-reduced
- * as they become ready, and the rows' go back the way that they came. */
+/* The collective strategy. Every trainer has all the layers, and the rows of some of the keys. In
+ * a step, each trainer sends its keys to their owners and receives their rows. In the backward
+ * pass the layers' gradients are all-reduced as they become ready, and the rows' gradients are
+ * sent back to the owners. */
 #include "dist/collectives.h"
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/embedding_shard.h"
@@ -8,13 +9,13 @@
 
 #include <stdlib.h>
 
-/* Enough to repay a collective's latency, and little enough to start early. */
+/* An all-reduce bucket: large enough to amortise the latency, and small enough to start early. */
 enum { BUCKET_FLOATS = 1 << 16 };
 
 typedef struct Route {
     Exchange exchange;
     Collectives *collectives;
-    const size_t *asked, *own; /* where each rank's keys start: in the depot, and in the batch */
+    const size_t *asked, *own; /* where each rank's keys start: in the shard, and in the batch */
 } Route;
 
 typedef struct Collective {
@@ -23,8 +24,8 @@ typedef struct Collective {
     EmbeddingShard shard;
     Route routes[GROUPS];
     double *moments;     /* of this trainer's batch */
-    const double *given; /* the job's, in the parcel */
-    size_t unreduced;    /* how many of the first parameters */
+    const double *given; /* the whole job's moments, in the staging buffer */
+    size_t unreduced;    /* the parameters below this index have not been all-reduced yet */
 } Collective;
 
 static void move_rows(const Exchange *exchange, float *from, float *to, size_t width,
@@ -36,8 +37,8 @@ static void move_rows(const Exchange *exchange, float *from, float *to, size_t w
                                    (Parts){to, is_backward ? route->asked : route->own}, width);
 }
 
-static bool trade_keys(Collective *self, const Features *features, const BatchTotals *totals,
-                       bool learning, Error *error)
+static bool exchange_keys(Collective *self, const Features *features, const BatchTotals *totals,
+                          bool learning, Error *error)
 {
     Learner *learner = self->strategy.learner;
     ProcessGroup *processes = self->strategy.processes;
@@ -46,9 +47,9 @@ static bool trade_keys(Collective *self, const Features *features, const BatchTo
     if (learning)
         moments_add(self->moments, features, learner->model->spec.numbers);
     for (uint32_t rank = 0; rank < ranks; rank++) {
-        Asked asked[GROUPS];
+        KeyRequest asked[GROUPS];
         Bytes draft = wire_begin();
-        asked_of(learner->model, features, rank, asked);
+        key_requests_of(learner->model, features, rank, asked);
         embedding_shard_put(&draft, learner->model, processes->mode, totals, self->moments, asked);
         messenger_send(processes->messenger, rank, KIND_KEYS, &draft);
     }
@@ -64,14 +65,15 @@ static bool trade_keys(Collective *self, const Features *features, const BatchTo
     return true;
 }
 
-/* A device gets one parcel a step, so the batch's rides at the front of the depot's. */
-static bool visit(Collective *self, Features *features, bool learning, Error *error)
+/* Looks up the keys that the trainers have sent. A device gets one staging buffer in each step, so
+ * the batch's buffer is copied to the front of the shard's. */
+static bool look_up_shard(Collective *self, Features *features, bool learning, Error *error)
 {
     Learner *learner = self->strategy.learner;
     Pass *pass = &learner->pass;
     size_t moments = 3 * learner->model->spec.numbers * sizeof(double),
            batch = pass->tape.device->is_host ? 0 : features->size;
-    if (!embedding_shard_visit(&self->shard, learning, batch + moments, error))
+    if (!embedding_shard_look_up(&self->shard, learning, batch + moments, error))
         return false;
     profile_add(&learner->profile, PHASE_TABLE);
     char *staging = pass->visited->staging;
@@ -90,11 +92,13 @@ static bool visit(Collective *self, Features *features, bool learning, Error *er
 static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, Error *error)
 {
     Collective *self = (Collective *)strategy;
-    if (!features_are_whole(features, error) || !trade_keys(self, features, totals, true, error))
+    if (!features_are_whole(features, error) || !exchange_keys(self, features, totals, true, error))
         return false;
     *totals = self->shard.totals;
     totals->is_first = learner_needs_biases(strategy->learner);
-    return (!totals->rows && !self->shard.disagrees) || visit(self, features, true, error);
+    if (!totals->rows && !self->shard.disagrees)
+        return true;
+    return look_up_shard(self, features, true, error);
 }
 
 static void fetch(Remote *remote, Pass *pass)
@@ -134,7 +138,7 @@ static void reduce_from(Collective *self, size_t first, size_t fewest)
     self->unreduced = first;
 }
 
-/* The last layers are ready first, and their gradients lie together. */
+/* The last layers are ready first, and their gradients are contiguous. */
 static void reduce_what_is_ready(void *watcher)
 {
     Collective *self = watcher;
@@ -146,7 +150,7 @@ static void reduce_what_is_ready(void *watcher)
     reduce_from(self, first, first ? BUCKET_FLOATS : 1);
 }
 
-/* A row's gradient overflows on its owner alone, but the step is called off for all. */
+/* Only a row's owner sees its gradient overflow in fp16, but every rank must skip the step. */
 static bool agree_on_overflow(Learner *learner, ProcessGroup *processes, Error *error)
 {
     Device *device = learner->devices.chosen;
@@ -155,13 +159,13 @@ static bool agree_on_overflow(Learner *learner, ProcessGroup *processes, Error *
     process_group_order(processes, processes->all, KIND_KEYS, &(uint64_t){scale.overflowed},
                         sizeof(uint64_t));
     for (uint32_t rank = 0; rank < processes->all.end; rank++) {
-        Message word;
+        Message message;
         if (rank == processes->launch.rank)
             continue;
-        if (!process_group_take(processes, rank, KIND_KEYS, &word, error))
+        if (!process_group_take(processes, rank, KIND_KEYS, &message, error))
             return false;
-        scale.overflowed |= wire_get_count(&word) != 0;
-        if (!process_group_finish(processes, &word, error))
+        scale.overflowed |= wire_get_count(&message) != 0;
+        if (!process_group_finish(processes, &message, error))
             return false;
     }
     device->upload(device, learner->optimizer.loss_scale, &scale, sizeof scale);
@@ -189,8 +193,8 @@ static bool look_up(Remote *remote, Features *features, Error *error)
     if (process_group_is_leader(self->strategy.processes))
         process_group_order(processes, processes->all, ORDER_SCORE, NULL, 0);
     return features_are_whole(features, error) &&
-           trade_keys(self, features, &(BatchTotals){0}, false, error) &&
-           visit(self, features, false, error);
+           exchange_keys(self, features, &(BatchTotals){0}, false, error) &&
+           look_up_shard(self, features, false, error);
 }
 
 static bool assist(Strategy *strategy, Error *error)

@@ -32,7 +32,8 @@ void coordinator_destroy(Coordinator *self)
     free(self);
 }
 
-/* Each line starts with its number among its own trainer's, and gets its number among the job's. */
+/* Writes the bad records that the trainers reported. Each line starts with its number on its own
+ * trainer, which is replaced with its number in the whole job. */
 static bool write_rejects(Coordinator *self, Error *error)
 {
     Bytes *received = &self->worker->rejects, lines = {0};
@@ -51,13 +52,13 @@ static bool write_rejects(Coordinator *self, Error *error)
     return written;
 }
 
-static void read_trouble(Worker *worker, Message *reply)
+static void read_input_error(Worker *worker, Message *reply)
 {
-    Error trouble;
-    wire_get_error(reply, &trouble);
-    if (trouble.kind && !worker->trouble.kind) {
-        error_prefix(&trouble, "%s", worker->processes->launch.names.items[reply->from]);
-        worker->trouble = trouble;
+    Error input_error;
+    wire_get_error(reply, &input_error);
+    if (input_error.kind && !worker->input_error.kind) {
+        error_prefix(&input_error, "%s", worker->processes->launch.names.items[reply->from]);
+        worker->input_error = input_error;
     }
     size_t size = wire_get_count(reply);
     const char *rejects = wire_take(reply, size, 1);
@@ -65,15 +66,16 @@ static void read_trouble(Worker *worker, Message *reply)
         bytes_append(&worker->rejects, rejects, size);
 }
 
-/* Trainers that share each batch have all read the same records, and in sync mode the leader has
- * counted every step itself. Neither is counted twice. */
+/* Adds one process's report to the job's metrics, without counting anything twice: trainers that
+ * share each batch have all read the same records, and in sync mode the leader has counted every
+ * step itself. */
 static void read_report(void *context, Message *reply)
 {
     Coordinator *self = context;
     const ProcessGroup *processes = self->processes;
     Report *report = &self->reports[reply->from], before = *report;
     wire_get(reply, report, 1, sizeof *report);
-    read_trouble(self->worker, reply);
+    read_input_error(self->worker, reply);
 
     PeerMetrics peer = {.counters = report->counters,
                         .has_news =
@@ -116,8 +118,8 @@ static bool step_together(Worker *worker, Batch *batch, bool only_mid_window, Er
     return worker_step_sync(worker, batch, only_mid_window, error);
 }
 
-/* Whether all trainers have ended, and whether any is in mid-window or has had a signal; as of the
- * latest reports. */
+/* Combines the latest reports: whether all trainers have ended, whether any is in the middle of a
+ * shuffle window, and whether any process has had a signal. */
 static Report combine_reports(const Coordinator *self)
 {
     Report all = self->worker->own;
@@ -145,10 +147,10 @@ static bool take_step(Worker *worker, Error *error)
         return step_together(worker, NULL, false, error);
 
     Batch *batch;
-    Error trouble;
-    Next next = step_fetch(worker->stepper, true, &batch, &trouble);
+    Error input_error;
+    Next next = step_fetch(worker->stepper, true, &batch, &input_error);
     if (next == NEXT_FAILED)
-        worker->trouble = trouble;
+        worker->input_error = input_error;
     worker->own.has_ended = next == NEXT_END;
     return next != NEXT_BATCH || step_together(worker, batch, false, error);
 }
@@ -162,8 +164,8 @@ StopReason coordinator_step(Coordinator *self, Error *error)
     bool is_idle = worker->own.has_ended && worker->own.steps == steps;
     if (is_idle && !coordinator_read_metrics(self, error))
         return STOP_REASON_BROKEN;
-    if (worker->trouble.kind) {
-        *error = worker->trouble;
+    if (worker->input_error.kind) {
+        *error = worker->input_error;
         return STOP_REASON_BAD_INPUT;
     }
     Report all = combine_reports(self);
@@ -178,7 +180,8 @@ static void read_most_batches(void *context, Message *reply)
     *most = MAXIMUM(*most, batches);
 }
 
-/* In geo mode the leader's own model then catches up with what the others have sent. */
+/* Waits until every trainer's updates are applied. In geo mode the leader then exchanges once
+ * more, to get what the others have sent. */
 static bool settle_all(Worker *worker, bool whole_windows, Error *error)
 {
     ProcessGroup *processes = worker->processes;

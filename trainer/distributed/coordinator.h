@@ -5,7 +5,8 @@
 
 typedef struct Coordinator Coordinator;
 
-/* The leader's worker, which has started, and the log of bad records both outlive it. */
+/* For the leader. The worker must have been started. It and `rejects` must outlive the
+ * coordinator. */
 Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects);
 void coordinator_destroy(Coordinator *coordinator); /* which may be NULL */
 
@@ -16,13 +17,13 @@ StopReason coordinator_step(Coordinator *coordinator, Error *error);
 bool coordinator_read_metrics(Coordinator *coordinator, Error *error);
 
 /* Pauses all trainers until the next step, with every update applied, and reads the metrics. With
- * `whole_windows` they first finish any shuffle window that only they know of. */
+ * `whole_windows`, each trainer that has its own inputs first finishes its shuffle window. */
 bool coordinator_pause(Coordinator *coordinator, bool whole_windows, Error *error);
 
-/* Pauses them, and fetches what the leader needs to score with its own model. */
+/* Pauses all trainers, and fetches the weights that the leader needs for an evaluation. */
 bool coordinator_prepare_scoring(Coordinator *coordinator, Error *error);
 
-/* As loader_save, for all the trainers. They are paused. */
+/* As loader_save, for all the trainers. They must be paused. */
 json_t *coordinator_position(Coordinator *coordinator, Bytes *pending, Error *error);
 
 /* `dist` in summary.json. */

@@ -6,19 +6,20 @@
 
 static const double MOMENTUM_DECAY = 0.99, SQUARES_DECAY = 0.9999, EPSILON = 1e-8;
 
-/* The end of each row. Saved checkpoints depend on this order. */
-typedef struct Standings {
+/* Downpour's statistics of an id, at the end of its row. Saved checkpoints depend on this
+ * order. */
+typedef struct RowStats {
     float shows, clicks, unpublished_score, unseen_days;
     float has_embedding, g2sums[SPARSE_KINDS];
-} Standings;
+} RowStats;
 
 typedef __typeof__(((Config *)0)->downpour) Rules;
 
-void downpour_adjust(Optimizer *optimizer, ModelOptions *training)
+void downpour_adjust(Optimizer *optimizer, ModelOptions *options)
 {
     optimizer->rules[KIND_WIDE] = optimizer->rules[KIND_EMBEDDING] = RULE_SGD;
     optimizer->rules[KIND_DENSE] = RULE_ADAM;
-    training->extra_floats = sizeof(Standings) / sizeof(float);
+    options->extra_floats = sizeof(RowStats) / sizeof(float);
 }
 
 void downpour_start(Model *model)
@@ -29,9 +30,9 @@ void downpour_start(Model *model)
                 model->embeddings[group].segments[kind].spread = 0;
 }
 
-static Standings *standings_of(const Table *table, uint32_t row)
+static RowStats *stats_of(const Table *table, uint32_t row)
 {
-    return (Standings *)(table_row(table, row) + table->row_bytes) - 1;
+    return (RowStats *)(table_row(table, row) + table->row_bytes) - 1;
 }
 
 static float score_of(const Rules *rules, float shows, float clicks)
@@ -47,13 +48,17 @@ static void step_vector(const Rules *rules, float rate, float *weights, size_t w
     rate *= sqrtf(initial / (initial + *g2sum));
     for (size_t j = 0; j < width; j++) {
         float gradient = gradients[j] / shows, weight = weights[j] - rate * gradient;
-        weights[j] = weight > bound ? bound : weight < -bound ? -bound : weight;
+        if (weight > bound)
+            weight = bound;
+        else if (weight < -bound)
+            weight = -bound;
+        weights[j] = weight;
         squares += gradient * gradient;
     }
     *g2sum += squares / (float)width;
 }
 
-/* One that has weights already, as from model.init, keeps them. */
+/* Initialises a new embedding. Weights that are already set, as by model.init, are kept. */
 static void draw_embedding(const Rules *rules, uint64_t stream, float *weights, size_t width)
 {
     for (size_t j = 0; j < width; j++)
@@ -69,34 +74,33 @@ static void update_rows(const Learner *learner, Group group)
     for (size_t i = 0; i < ids->bags.distinct; i++) {
         if (ids->rows[i] == NO_ROW || !ids->uses[i])
             continue;
-        Standings *epoch_states = standings_of(embeddings->table, ids->rows[i]);
+        RowStats *stats = stats_of(embeddings->table, ids->rows[i]);
         float shows = (float)ids->uses[i];
-        epoch_states->shows += shows;
-        epoch_states->clicks += ids->clicks[i];
-        epoch_states->unpublished_score += score_of(rules, shows, ids->clicks[i]);
-        epoch_states->unseen_days = 0;
+        stats->shows += shows;
+        stats->clicks += ids->clicks[i];
+        stats->unpublished_score += score_of(rules, shows, ids->clicks[i]);
+        stats->unseen_days = 0;
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
             size_t width = embeddings->segments[kind].width;
             float *weights =
                 table_floats(embeddings->table, ids->rows[i]) + embeddings->segments[kind].offset;
             if (!model_learns(learner->model, group, kind))
                 continue;
-            if (kind == KIND_WIDE || epoch_states->has_embedding != 0) {
+            if (kind == KIND_WIDE || stats->has_embedding != 0) {
                 step_vector(
-                    rules, (float)rules->learning_rate, weights, width, &epoch_states->g2sums[kind],
+                    rules, (float)rules->learning_rate, weights, width, &stats->g2sums[kind],
                     learner->pass.lookups[group].vectors[kind]->gradient + i * width, shows);
-            } else if (score_of(rules, epoch_states->shows, epoch_states->clicks) >=
-                       rules->embedx_threshold) {
+            } else if (score_of(rules, stats->shows, stats->clicks) >= rules->embedx_threshold) {
                 draw_embedding(rules, ids->keys[i] + embeddings->seed, weights, width);
-                epoch_states->has_embedding = 1;
+                stats->has_embedding = 1;
             }
         }
     }
 }
 
-/* Downpour's "adam" has no correction of the momentum, and its epsilon under the root. Its decayed
- * sum of squares over its decayed count is Adam's corrected second moment, which is how it is
- * kept. */
+/* Downpour's "adam" has no bias correction of the momentum, and adds epsilon under the square
+ * root. Its decayed sum of squares over its decayed count equals Adam's corrected second moment,
+ * so Adam's state is used to store it. */
 static void update_layer(const Learner *learner, const Parameter *parameter, const float *gradients)
 {
     size_t count = parameter->rows * parameter->columns;
@@ -119,17 +123,17 @@ static void shrink(const Rules *rules, Table *table)
     for (uint32_t row = 1; row < table->end; row++) {
         if (!table_is_live(table, row))
             continue;
-        Standings *epoch_states = standings_of(table, row);
+        RowStats *stats = stats_of(table, row);
         table_touch(table, &row, 1);
-        epoch_states->shows *= (float)rules->show_click_decay_rate;
-        epoch_states->clicks *= (float)rules->show_click_decay_rate;
-        if (++epoch_states->unseen_days > (float)rules->delete_after_unseen_days ||
-            score_of(rules, epoch_states->shows, epoch_states->clicks) < rules->delete_threshold)
+        stats->shows *= (float)rules->show_click_decay_rate;
+        stats->clicks *= (float)rules->show_click_decay_rate;
+        if (++stats->unseen_days > (float)rules->delete_after_unseen_days ||
+            score_of(rules, stats->shows, stats->clicks) < rules->delete_threshold)
             table_remove(table, row);
     }
 }
 
-/* By the data's time, the first day seen after a start is taken as already begun. */
+/* When days follow the data's time, the first day seen after a start does not trigger a shrink. */
 static bool ends_day(const Learner *learner, const BatchTotals *totals, uint64_t *day)
 {
     Interval length = learner->settings->config->downpour.day;
@@ -162,15 +166,17 @@ uint64_t *downpour_choose(const Model *model, Group group, bool is_delta, bool i
     const Table *table = model->embeddings[group].table;
     uint64_t *chosen = memory_allocate(table ? table->end / 64 + 1 : 0, sizeof *chosen);
     for (uint32_t row = 1; table && row < table->end; row++) {
-        Standings *epoch_states = standings_of(table, row);
+        RowStats *stats = stats_of(table, row);
         if (!table_is_live(table, row) ||
-            score_of(rules, epoch_states->shows, epoch_states->clicks) < rules->base_threshold ||
-            epoch_states->unseen_days > (float)rules->delta_keep_days ||
-            (is_delta && epoch_states->unpublished_score < rules->delta_threshold))
+            score_of(rules, stats->shows, stats->clicks) < rules->base_threshold ||
+            stats->unseen_days > (float)rules->delta_keep_days ||
+            (is_delta && stats->unpublished_score < rules->delta_threshold))
             continue;
         chosen[row / 64] |= (uint64_t)1 << row % 64;
-        if (is_head)
-            table_touch(table, &row, 1), epoch_states->unpublished_score = 0;
+        if (is_head) {
+            table_touch(table, &row, 1);
+            stats->unpublished_score = 0;
+        }
     }
     return chosen;
 }

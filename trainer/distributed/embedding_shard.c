@@ -6,16 +6,17 @@
 
 #include <stdlib.h>
 
-void asked_of(const Model *model, const Features *features, uint32_t holder, Asked asked[GROUPS])
+void key_requests_of(const Model *model, const Features *features, uint32_t holder,
+                     KeyRequest asked[GROUPS])
 {
     for (Group group = 0; group < GROUPS; group++) {
         const Ids *ids = &features->groups[group];
         size_t first = model->embeddings[group].table ? ids->starts[holder] : 0;
-        asked[group] = (Asked){0};
+        asked[group] = (KeyRequest){0};
         if (model->embeddings[group].table)
-            asked[group] = (Asked){ids->starts[holder + 1] - first, ids->keys + first,
-                                   ids->uses ? ids->uses + first : NULL,
-                                   ids->clicks ? ids->clicks + first : NULL};
+            asked[group] = (KeyRequest){ids->starts[holder + 1] - first, ids->keys + first,
+                                        ids->uses ? ids->uses + first : NULL,
+                                        ids->clicks ? ids->clicks + first : NULL};
     }
 }
 
@@ -25,7 +26,9 @@ void moments_add(double *moments, const Features *features, size_t columns)
         double count = 0, sum = 0, squares = 0;
         for (size_t row = 0; row < features->rows; row++) {
             double x = features->numbers[row * columns + column], known = isnan(x) ? 0 : x;
-            count += !isnan(x), sum += known, squares += known * known;
+            count += !isnan(x);
+            sum += known;
+            squares += known * known;
         }
         double mean = sum / MAXIMUM(count, 1);
         arithmetic_merge_moments(moments, columns, column, count, mean,
@@ -33,13 +36,13 @@ void moments_add(double *moments, const Features *features, size_t columns)
     }
 }
 
-static bool holders_count(const Model *model, DistMode mode)
+static bool sends_counts(const Model *model, DistMode mode)
 {
     return model->collator.counts && mode != MODE_GEO;
 }
 
 void embedding_shard_put(Bytes *draft, const Model *model, DistMode mode, const BatchTotals *totals,
-                         const double *moments, const Asked asked[GROUPS])
+                         const double *moments, const KeyRequest asked[GROUPS])
 {
     size_t size = 3 * model->spec.numbers * sizeof(double);
     wire_put(draft, totals, 1, sizeof *totals);
@@ -47,11 +50,11 @@ void embedding_shard_put(Bytes *draft, const Model *model, DistMode mode, const 
         wire_put(draft, moments, size, 1);
     else
         memset(wire_add(draft, size, 1), 0, size);
-    for (const Asked *at = asked; at < asked + GROUPS; at++) {
+    for (const KeyRequest *at = asked; at < asked + GROUPS; at++) {
         wire_put_count(draft, at->count);
         wire_put(draft, at->keys, at->count, sizeof *at->keys);
-        wire_put(draft, at->uses, holders_count(model, mode) ? at->count : 0, sizeof *at->uses);
-        wire_put(draft, at->clicks, holders_count(model, mode) ? at->count : 0, sizeof *at->clicks);
+        wire_put(draft, at->uses, sends_counts(model, mode) ? at->count : 0, sizeof *at->uses);
+        wire_put(draft, at->clicks, sends_counts(model, mode) ? at->count : 0, sizeof *at->clicks);
     }
 }
 
@@ -75,8 +78,8 @@ void embedding_shard_free(EmbeddingShard *shard)
         examples_free(&shard->keys[group]);
         free(shard->starts[group]);
     }
-    for (size_t i = 0; i < COUNT_OF(shard->visits); i++)
-        features_free(&shard->collator, &shard->visits[i]);
+    for (size_t i = 0; i < COUNT_OF(shard->batches); i++)
+        features_free(&shard->collator, &shard->batches[i]);
     free(shard->moments);
 }
 
@@ -97,7 +100,7 @@ void embedding_shard_clear(EmbeddingShard *shard)
 
 static void add_keys(EmbeddingShard *shard, Group group, Message *message)
 {
-    bool counts = holders_count(shard->learner->model, shard->processes->mode);
+    bool counts = sends_counts(shard->learner->model, shard->processes->mode);
     size_t count = wire_get_count(message);
     const uint64_t *keys = wire_take(message, count, sizeof *keys);
     const uint32_t *uses = wire_take(message, counts ? count : 0, sizeof *uses);
@@ -112,8 +115,10 @@ static void add_keys(EmbeddingShard *shard, Group group, Message *message)
         to->keys[at] = keys[i];
         to->fields[at] = 0;
         to->values[at] = 1;
-        if (counts)
-            to->contexts[at].weight = (float)MINIMUM(uses[i], 1U << 24), to->labels[at] = clicks[i];
+        if (counts) {
+            to->contexts[at].weight = (float)MINIMUM(uses[i], 1U << 24);
+            to->labels[at] = clicks[i];
+        }
     }
     shard->starts[group][shard->count + 1] = to->count += count;
 }
@@ -150,23 +155,23 @@ static void sum_uses(const Examples *keys, Ids *ids)
     }
 }
 
-bool embedding_shard_visit(EmbeddingShard *shard, bool admits, size_t spare, Error *error)
+bool embedding_shard_look_up(EmbeddingShard *shard, bool admits, size_t spare, Error *error)
 {
     Learner *learner = shard->learner;
-    Features *visit = &shard->visits[shard->turn++ % COUNT_OF(shard->visits)];
+    Features *batch = &shard->batches[shard->turn++ % COUNT_OF(shard->batches)];
     if (shard->disagrees)
         return error_set(error,
                          "the trainers' batches differ at step %zu; data.shard = rows needs inputs "
-                         "that each reads alike",
+                         "that every trainer reads identically",
                          (size_t)learner->state->step + 1);
-    sparse_ids_collate_keys(&shard->collator, &learner->model->spec, shard->keys, spare, visit);
+    sparse_ids_collate_keys(&shard->collator, &learner->model->spec, shard->keys, spare, batch);
     for (Group group = 0;
-         visit->staging && holders_count(learner->model, shard->processes->mode) && group < GROUPS;
+         batch->staging && sends_counts(learner->model, shard->processes->mode) && group < GROUPS;
          group++)
-        sum_uses(&shard->keys[group], &visit->groups[group]);
+        sum_uses(&shard->keys[group], &batch->groups[group]);
     if (admits)
         learner_set_clock(learner, shard->totals.time);
-    return pass_begin(&learner->pass, learner->model, visit, admits, learner->clock, error);
+    return pass_begin(&learner->pass, learner->model, batch, admits, learner->clock, error);
 }
 
 Tensor *embedding_shard_rows(EmbeddingShard *shard, Group group, Kind kind)

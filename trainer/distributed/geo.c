@@ -1,6 +1,6 @@
-/* Geo-SGD: a trainer has a whole model of its own, and optimises it. Every dist.geo_steps steps it
- * sends the servers how its weights have changed, divided among the trainers, and takes theirs in
- * place of its own. Only rows that someone has touched travel. */
+/* Geo-SGD: each trainer has a whole model of its own, and optimises it. Every dist.geo_steps steps
+ * it sends the servers the change in its weights, divided by the number of trainers, and replaces
+ * its weights with the servers'. Only rows that some trainer has changed are sent. */
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/embedding_shard.h"
 #include "trainer/distributed/pserver.h"
@@ -8,52 +8,53 @@
 
 #include <stdlib.h>
 
-/* The rows of one table that have changed since the last exchange, as they were then. */
-typedef struct Bases {
+/* The rows of one table that have changed since the last exchange, with their values at that
+ * time. */
+typedef struct OldRows {
     TableWatcher watcher;
     Table *table;
-    uint32_t *places; /* by row: 1 + its place here, or 0 */
-    size_t place_capacity;
-    uint32_t *rows; /* NO_ROW for one that has since gone */
+    uint32_t *indexes; /* by row: 1 + its index in `rows`, or 0 */
+    size_t index_capacity;
+    uint32_t *rows; /* NO_ROW for a row that has since been evicted */
     float *floats;
     size_t count, capacity, float_capacity;
-} Bases;
+} OldRows;
 
 typedef struct Geo {
     Strategy strategy;
-    Bases bases[GROUPS];
-    float *layers[MOST_PARAMETERS]; /* the parameters, likewise */
-    double *moments;                /* of the numbers since, like the round */
+    OldRows old[GROUPS];
+    float *layers[MOST_PARAMETERS]; /* the dense parameters at the last exchange */
+    double *moments;                /* of the numbers since the last exchange, like `totals` */
     BatchTotals totals;
 } Geo;
 
 static void note_changing(TableWatcher *watcher, const uint32_t *rows, size_t count)
 {
-    Bases *bases = (Bases *)watcher;
-    size_t floats = bases->table->floats, known = bases->place_capacity;
-    ARRAY_RESERVE(bases->places, bases->place_capacity, bases->table->end);
-    memset(bases->places + known, 0, (bases->place_capacity - known) * sizeof *bases->places);
-    ARRAY_RESERVE(bases->rows, bases->capacity, bases->count + count);
-    ARRAY_RESERVE(bases->floats, bases->float_capacity, (bases->count + count) * floats);
+    OldRows *old = (OldRows *)watcher;
+    size_t floats = old->table->floats, known = old->index_capacity;
+    ARRAY_RESERVE(old->indexes, old->index_capacity, old->table->end);
+    memset(old->indexes + known, 0, (old->index_capacity - known) * sizeof *old->indexes);
+    ARRAY_RESERVE(old->rows, old->capacity, old->count + count);
+    ARRAY_RESERVE(old->floats, old->float_capacity, (old->count + count) * floats);
     for (const uint32_t *row = rows; row < rows + count; row++)
-        if (*row != NO_ROW && !bases->places[*row]) {
-            memcpy(bases->floats + bases->count * floats, table_floats(bases->table, *row),
+        if (*row != NO_ROW && !old->indexes[*row]) {
+            memcpy(old->floats + old->count * floats, table_floats(old->table, *row),
                    floats * sizeof(float));
-            bases->rows[bases->count++] = *row;
-            bases->places[*row] = (uint32_t)bases->count;
+            old->rows[old->count++] = *row;
+            old->indexes[*row] = (uint32_t)old->count;
         }
 }
 
 static void note_removing(TableWatcher *watcher, uint32_t row)
 {
-    Bases *bases = (Bases *)watcher;
-    if (row < bases->place_capacity && bases->places[row]) {
-        bases->rows[bases->places[row] - 1] = NO_ROW;
-        bases->places[row] = 0;
+    OldRows *old = (OldRows *)watcher;
+    if (row < old->index_capacity && old->indexes[row]) {
+        old->rows[old->indexes[row] - 1] = NO_ROW;
+        old->indexes[row] = 0;
     }
 }
 
-static void keep_layers(Geo *self)
+static void copy_layers(Geo *self)
 {
     const Model *model = self->strategy.learner->model;
     for (size_t i = 0; i < model->parameter_count; i++)
@@ -62,11 +63,11 @@ static void keep_layers(Geo *self)
                                     sizeof(float));
 }
 
-/* The server subtracts it. */
-static void put_change(float *to, const float *before, const float *now, size_t count, float share)
+/* Writes the negated change, because the server subtracts it. */
+static void put_change(float *to, const float *before, const float *now, size_t count, float scale)
 {
     for (size_t i = 0; i < count; i++)
-        to[i] = (before[i] - now[i]) * share;
+        to[i] = (before[i] - now[i]) * scale;
 }
 
 static void push(const Geo *self, uint32_t server)
@@ -74,18 +75,18 @@ static void push(const Geo *self, uint32_t server)
     Learner *learner = self->strategy.learner;
     ProcessGroup *processes = self->strategy.processes;
     const Model *model = learner->model;
-    float share = 1 / (float)processes->launch.trainers;
-    Asked asked[GROUPS] = {0};
-    uint32_t *places[GROUPS];
+    float scale = 1 / (float)processes->launch.trainers;
+    KeyRequest asked[GROUPS] = {0};
+    uint32_t *indexes[GROUPS];
     for (Group group = 0; group < GROUPS; group++) {
-        const Bases *bases = &self->bases[group];
-        uint64_t *keys = memory_resize(NULL, bases->count, sizeof *keys);
-        places[group] = memory_resize(NULL, bases->count, sizeof(uint32_t));
-        for (uint32_t i = 0; i < bases->count; i++)
-            if (bases->rows[i] != NO_ROW &&
-                partition_of_key(keys[asked[group].count] = table_key(bases->table, bases->rows[i]),
+        const OldRows *old = &self->old[group];
+        uint64_t *keys = memory_resize(NULL, old->count, sizeof *keys);
+        indexes[group] = memory_resize(NULL, old->count, sizeof(uint32_t));
+        for (uint32_t i = 0; i < old->count; i++)
+            if (old->rows[i] != NO_ROW &&
+                partition_of_key(keys[asked[group].count] = table_key(old->table, old->rows[i]),
                                  processes->launch.servers) == server)
-                places[group][asked[group].count++] = i;
+                indexes[group][asked[group].count++] = i;
         asked[group].keys = keys;
     }
     Bytes draft = wire_begin();
@@ -98,10 +99,10 @@ static void push(const Geo *self, uint32_t server)
         float *change = wire_add(&draft, count, sizeof *change);
         model->device->download(model->device, change, model->parameters[i].value,
                                 count * sizeof *change);
-        put_change(change, self->layers[i], change, count, share);
+        put_change(change, self->layers[i], change, count, scale);
     }
     for (Group group = 0; group < GROUPS; group++) {
-        const Bases *bases = &self->bases[group];
+        const OldRows *old = &self->old[group];
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
             Segment segment = model->embeddings[group].segments[kind];
             float *changes =
@@ -110,26 +111,26 @@ static void push(const Geo *self, uint32_t server)
                     : NULL;
             for (size_t i = 0; changes && i < asked[group].count; i++)
                 put_change(changes + i * segment.width,
-                           bases->floats + places[group][i] * bases->table->floats + segment.offset,
-                           table_floats(bases->table, bases->rows[places[group][i]]) +
-                               segment.offset,
-                           segment.width, share);
+                           old->floats + indexes[group][i] * old->table->floats + segment.offset,
+                           table_floats(old->table, old->rows[indexes[group][i]]) + segment.offset,
+                           segment.width, scale);
         }
         free((void *)asked[group].keys);
-        free(places[group]);
+        free(indexes[group]);
     }
     messenger_send(processes->messenger, server, KIND_PUSH, &draft);
 }
 
-static void read_rows(const Embeddings *embeddings, Message *news)
+static void read_rows(const Embeddings *embeddings, Message *reply)
 {
     Table *table = embeddings->table;
-    size_t count = wire_get_count(news);
-    const uint64_t *keys = wire_take(news, count, sizeof *keys);
+    size_t count = wire_get_count(reply);
+    const uint64_t *keys = wire_take(reply, count, sizeof *keys);
     const float *weights[SPARSE_KINDS];
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
-        weights[kind] = wire_take(news, count, embeddings->segments[kind].width * sizeof(float));
-    if ((news->is_malformed |= count && !table) || !count)
+        weights[kind] = wire_take(reply, count, embeddings->segments[kind].width * sizeof(float));
+    reply->is_malformed |= count && !table;
+    if (reply->is_malformed || !count)
         return;
     uint32_t *rows = memory_resize(NULL, count, sizeof *rows);
     table_find(table, keys, count, rows);
@@ -154,24 +155,24 @@ static bool exchange(Strategy *strategy, Error *error)
     ProcessGroup *processes = strategy->processes;
     for (uint32_t server = 0; server < processes->launch.servers; server++)
         push(self, server);
-    for (Bases *bases = self->bases; bases < self->bases + GROUPS; bases++)
-        while (bases->count)
-            if (bases->rows[--bases->count] != NO_ROW)
-                bases->places[bases->rows[bases->count]] = 0;
+    for (OldRows *old = self->old; old < self->old + GROUPS; old++)
+        while (old->count)
+            if (old->rows[--old->count] != NO_ROW)
+                old->indexes[old->rows[old->count]] = 0;
     self->totals = (BatchTotals){.time = NO_TIME};
     memset(self->moments, 0, 3 * learner->model->spec.numbers * sizeof(double));
 
     for (uint32_t server = 0; server < processes->launch.servers; server++) {
-        Message news;
-        if (!process_group_take(processes, server, KIND_ROWS, &news, error))
+        Message reply;
+        if (!process_group_take(processes, server, KIND_ROWS, &reply, error))
             return false;
-        pserver_read_weights(learner->model, processes, &news, &(BatchTotals){0});
+        pserver_read_weights(learner->model, processes, &reply, &(BatchTotals){0});
         for (Group group = 0; group < GROUPS; group++)
-            read_rows(&learner->model->embeddings[group], &news);
-        if (!process_group_finish(processes, &news, error))
+            read_rows(&learner->model->embeddings[group], &reply);
+        if (!process_group_finish(processes, &reply, error))
             return false;
     }
-    keep_layers(self);
+    copy_layers(self);
     return true;
 }
 
@@ -190,14 +191,16 @@ static bool update(Strategy *strategy, Error *error)
 {
     Learner *learner = strategy->learner;
     learner_update(learner);
-    return ++((Geo *)strategy)->totals.steps < learner->settings->config->dist.geo_steps ||
-           exchange(strategy, error);
+    BatchTotals *totals = &((Geo *)strategy)->totals;
+    if (++totals->steps < learner->settings->config->dist.geo_steps)
+        return true;
+    return exchange(strategy, error);
 }
 
-/* Its optimiser's state is its own, and is not saved. */
+/* A trainer's optimiser state is not saved, so it starts empty in each run. */
 static void start(Strategy *strategy)
 {
-    keep_layers((Geo *)strategy);
+    copy_layers((Geo *)strategy);
     for (Kind kind = 0; kind < KINDS; kind++)
         strategy->learner->optimizer.since[kind] = strategy->learner->state->step;
 }
@@ -205,12 +208,12 @@ static void start(Strategy *strategy)
 static void close_geo(Strategy *strategy)
 {
     Geo *self = (Geo *)strategy;
-    for (Bases *bases = self->bases; bases < self->bases + GROUPS; bases++) {
-        if (bases->table)
-            table_unwatch(bases->table, &bases->watcher);
-        free(bases->places);
-        free(bases->rows);
-        free(bases->floats);
+    for (OldRows *old = self->old; old < self->old + GROUPS; old++) {
+        if (old->table)
+            table_unwatch(old->table, &old->watcher);
+        free(old->indexes);
+        free(old->rows);
+        free(old->floats);
     }
     for (size_t i = 0; i < MOST_PARAMETERS; i++)
         free(self->layers[i]);
@@ -236,10 +239,10 @@ Strategy *geo_open(Learner *learner, ProcessGroup *processes)
         self->layers[i] = memory_allocate(model->parameters[i].rows * model->parameters[i].columns,
                                           sizeof(float));
     for (Group group = 0; group < GROUPS; group++) {
-        self->bases[group] = (Bases){.watcher = {note_changing, note_removing, NULL},
+        self->old[group] = (OldRows){.watcher = {note_changing, note_removing, NULL},
                                      .table = model->embeddings[group].table};
-        if (self->bases[group].table)
-            table_watch(self->bases[group].table, &self->bases[group].watcher);
+        if (self->old[group].table)
+            table_watch(self->old[group].table, &self->old[group].watcher);
     }
     return &self->strategy;
 }

@@ -5,22 +5,25 @@
 
 #include <stdlib.h>
 
-enum { MOST_UNTAKEN = 16 };
-static const double PATIENCE = 0.002, LONGEST_LULL = 0.1;
+/* Flow control: the most messages to one trainer that it may leave unacknowledged. */
+enum { MOST_UNACKNOWLEDGED = 16 };
+/* Seconds to wait for a message, and seconds of silence after which a partial batch is trained. */
+static const double WAIT_SECONDS = 0.002, FLUSH_SECONDS = 0.1;
 
-typedef struct Partner {
+typedef struct Peer {
     Examples outbox;
-    uint64_t untaken, sent, received;
-} Partner;
+    uint64_t unacknowledged, sent, received;
+} Peer;
 
 struct GlobalShuffle {
     const Learner *learner;
     ProcessGroup *processes;
-    Partner *partners; /* by trainer */
+    Peer *peers; /* by trainer */
     uint64_t draws;
-    Block pool; /* what has come */
-    double heard_at;
-    uint32_t marks;
+    size_t batch_size; /* in examples */
+    Block pool;        /* examples that were received and not yet trained */
+    double received_at;
+    uint32_t flushes;
     Features features[2];
     size_t turn;
 };
@@ -28,12 +31,12 @@ struct GlobalShuffle {
 GlobalShuffle *global_shuffle_create(const Learner *learner, ProcessGroup *processes)
 {
     GlobalShuffle *shuffle = memory_allocate(1, sizeof *shuffle);
-    *shuffle =
-        (GlobalShuffle){.learner = learner,
-                        .processes = processes,
-                        .partners = memory_allocate(processes->launch.trainers, sizeof(Partner))};
+    *shuffle = (GlobalShuffle){.learner = learner,
+                               .processes = processes,
+                               .peers = memory_allocate(processes->launch.trainers, sizeof(Peer))};
+    shuffle->batch_size = learner->settings->config->train.batch_size / processes->launch.trainers;
     for (uint32_t i = 0; i < processes->launch.trainers; i++)
-        examples_init(&shuffle->partners[i].outbox, &learner->model->schema);
+        examples_init(&shuffle->peers[i].outbox, &learner->model->schema);
     block_init(&shuffle->pool, &learner->model->schema);
     return shuffle;
 }
@@ -43,19 +46,18 @@ void global_shuffle_destroy(GlobalShuffle *shuffle)
     if (!shuffle)
         return;
     for (uint32_t i = 0; i < shuffle->processes->launch.trainers; i++)
-        examples_free(&shuffle->partners[i].outbox);
+        examples_free(&shuffle->peers[i].outbox);
     for (size_t i = 0; i < COUNT_OF(shuffle->features); i++)
         features_free(&shuffle->learner->model->collator, &shuffle->features[i]);
     block_free(&shuffle->pool);
-    free(shuffle->partners);
+    free(shuffle->peers);
     free(shuffle);
 }
 
-static Partner *sender_of(const GlobalShuffle *shuffle, Message *message)
+static Peer *sender_of(const GlobalShuffle *shuffle, Message *message)
 {
     message->is_malformed |= message->from < shuffle->processes->leader;
-    return &shuffle
-                ->partners[message->is_malformed ? 0 : message->from - shuffle->processes->leader];
+    return &shuffle->peers[message->is_malformed ? 0 : message->from - shuffle->processes->leader];
 }
 
 bool global_shuffle_has_room(GlobalShuffle *shuffle)
@@ -63,9 +65,9 @@ bool global_shuffle_has_room(GlobalShuffle *shuffle)
     Messenger *messenger = shuffle->processes->messenger;
     for (Message credit; messenger_take(messenger, ANYONE, KIND_BIT(KIND_CREDIT), 0, &credit);
          messenger_finish(messenger, &credit))
-        sender_of(shuffle, &credit)->untaken--;
+        sender_of(shuffle, &credit)->unacknowledged--;
     for (uint32_t i = 0; i < shuffle->processes->launch.trainers; i++)
-        if (shuffle->partners[i].untaken >= MOST_UNTAKEN)
+        if (shuffle->peers[i].unacknowledged >= MOST_UNACKNOWLEDGED)
             return false;
     return true;
 }
@@ -107,25 +109,31 @@ void global_shuffle_scatter(GlobalShuffle *shuffle, const Examples *examples)
                   shuffle->learner->state->step);
     for (size_t i = 0; i < examples->count; i++)
         examples_append(&shuffle
-                             ->partners[random_below(random_at(stream, shuffle->draws++),
-                                                     processes->launch.trainers)]
+                             ->peers[random_below(random_at(stream, shuffle->draws++),
+                                                  processes->launch.trainers)]
                              .outbox,
                         examples, i, 1);
+
+    /* With train.batch_tokens, a batch gets as many examples as the last one that was read. */
+    const Learner *learner = shuffle->learner;
+    if (learner->model->codec && learner->settings->config->train.batch_tokens && examples->count)
+        shuffle->batch_size = examples->count;
+
     Bytes record = {0};
     for (uint32_t i = 0; i < processes->launch.trainers; i++, record.size = 0) {
-        Partner *partner = &shuffle->partners[i];
-        if (!partner->outbox.count)
+        Peer *peer = &shuffle->peers[i];
+        if (!peer->outbox.count)
             continue;
         Bytes draft = wire_begin();
-        converted_encode(&record, &shuffle->learner->model->schema, &partner->outbox);
+        converted_encode(&record, &shuffle->learner->model->schema, &peer->outbox);
         wire_put_count(&draft, record.size);
         wire_put(&draft, record.data, record.size, 1);
         if (shuffle->learner->model->codec)
-            put_texts(&draft, &partner->outbox);
+            put_texts(&draft, &peer->outbox);
         messenger_send(processes->messenger, processes->leader + i, KIND_EXAMPLES, &draft);
-        partner->sent += partner->outbox.count;
-        partner->untaken++;
-        partner->outbox.count = 0;
+        peer->sent += peer->outbox.count;
+        peer->unacknowledged++;
+        peer->outbox.count = 0;
     }
     bytes_free(&record);
 }
@@ -144,30 +152,32 @@ static void receive_examples(GlobalShuffle *shuffle, Message *message)
         take_texts(message, &shuffle->pool.examples, before);
     sender_of(shuffle, message)->received += shuffle->pool.examples.count - before;
     process_group_tell(shuffle->processes, message->from, KIND_CREDIT, NULL, 0);
-    shuffle->heard_at = clock_seconds();
+    shuffle->received_at = clock_seconds();
 }
 
 Features *global_shuffle_take(GlobalShuffle *shuffle, bool may_wait, bool is_last)
 {
     ProcessGroup *processes = shuffle->processes;
     Examples *pool = &shuffle->pool.examples;
-    size_t wanted =
-        shuffle->learner->settings->config->train.batch_size / processes->launch.trainers;
-    double deadline = may_wait ? clock_seconds() + PATIENCE : 0;
+    size_t wanted = shuffle->batch_size;
+    double deadline = may_wait ? clock_seconds() + WAIT_SECONDS : 0;
     for (Message message;
          pool->count < wanted &&
-         messenger_take(processes->messenger, ANYONE, KIND_BIT(KIND_EXAMPLES) | KIND_BIT(KIND_MARK),
-                        deadline, &message);
+         messenger_take(processes->messenger, ANYONE,
+                        KIND_BIT(KIND_EXAMPLES) | KIND_BIT(KIND_FLUSH), deadline, &message);
          messenger_finish(processes->messenger, &message)) {
         deadline = 0;
-        if (message.kind == KIND_EXAMPLES)
+        if (message.kind == KIND_EXAMPLES) {
             receive_examples(shuffle, &message);
-        else
-            shuffle->marks++, message.is_malformed |=
-                              wire_get_count(&message) != sender_of(shuffle, &message)->received;
+        } else {
+            shuffle->flushes++;
+            uint64_t sent = wire_get_count(&message);
+            const Peer *sender = sender_of(shuffle, &message);
+            message.is_malformed |= sent != sender->received;
+        }
     }
-    if (!pool->count ||
-        (pool->count < wanted && !is_last && clock_seconds() - shuffle->heard_at < LONGEST_LULL))
+    if (!pool->count || (pool->count < wanted && !is_last &&
+                         clock_seconds() - shuffle->received_at < FLUSH_SECONDS))
         return NULL;
     Features *features = &shuffle->features[shuffle->turn++ % COUNT_OF(shuffle->features)];
     features_collate(&shuffle->learner->model->collator, pool, features);
@@ -175,17 +185,17 @@ Features *global_shuffle_take(GlobalShuffle *shuffle, bool may_wait, bool is_las
     return features;
 }
 
-void global_shuffle_mark(GlobalShuffle *shuffle)
+void global_shuffle_flush(GlobalShuffle *shuffle)
 {
     for (uint32_t i = 0; i < shuffle->processes->launch.trainers; i++)
-        process_group_tell(shuffle->processes, shuffle->processes->leader + i, KIND_MARK,
-                           &shuffle->partners[i].sent, sizeof(uint64_t));
+        process_group_tell(shuffle->processes, shuffle->processes->leader + i, KIND_FLUSH,
+                           &shuffle->peers[i].sent, sizeof(uint64_t));
 }
 
 bool global_shuffle_is_drained(GlobalShuffle *shuffle)
 {
-    if (shuffle->pool.examples.count || shuffle->marks < shuffle->processes->launch.trainers)
+    if (shuffle->pool.examples.count || shuffle->flushes < shuffle->processes->launch.trainers)
         return false;
-    shuffle->marks -= shuffle->processes->launch.trainers;
+    shuffle->flushes -= shuffle->processes->launch.trainers;
     return true;
 }

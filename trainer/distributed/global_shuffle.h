@@ -1,6 +1,7 @@
-/* The global shuffle: a trainer deals each example that it reads to a random trainer, and trains on
- * what it is dealt. A reader's position moves as it deals, so a cut first drains every mixer. Any
- * fault fails the mesh. */
+/* The global shuffle: a trainer sends each example that it reads to a random trainer, and trains
+ * on the examples that it receives. A trainer's position advances when it sends, so before a
+ * checkpoint every trainer must train all that it was sent. Any fault is reported through the
+ * messenger, and fails the job. */
 #pragma once
 
 #include "trainer/distributed/process_group.h"
@@ -11,15 +12,16 @@ typedef struct GlobalShuffle GlobalShuffle;
 GlobalShuffle *global_shuffle_create(const Learner *learner, ProcessGroup *processes);
 void global_shuffle_destroy(GlobalShuffle *shuffle); /* which may be NULL */
 
-/* False while some trainer has too much of what this one dealt still to take. */
+/* False while some trainer has not acknowledged too many of this trainer's messages. */
 bool global_shuffle_has_room(GlobalShuffle *shuffle);
 void global_shuffle_scatter(GlobalShuffle *shuffle, const Examples *examples);
 
-/* A batch, which lasts until the second call after, or NULL. It `may_wait` briefly. A part batch is
- * given once nothing has come for a while, or at once if it `is_last`. */
+/* Returns a batch, which stays valid until the second call after this one, or NULL. With
+ * `may_wait` it waits briefly. A partial batch is returned once nothing has arrived for a while,
+ * or at once with `is_last`. */
 Features *global_shuffle_take(GlobalShuffle *shuffle, bool may_wait, bool is_last);
 
-/* Tells all how many examples it has dealt them. It is drained once it has heard that from all, and
- * has given out just so many. */
-void global_shuffle_mark(GlobalShuffle *shuffle);
+/* `flush` tells every trainer how many examples this one has sent it. The shuffle is drained once
+ * it has that count from every trainer, and has returned all those examples in batches. */
+void global_shuffle_flush(GlobalShuffle *shuffle);
 bool global_shuffle_is_drained(GlobalShuffle *shuffle);

@@ -11,39 +11,39 @@
 static const double HEALTH_SECONDS = 0.005;
 
 /* The settings on which all processes must agree: all but those that concern one machine. */
-static json_t *list_terms(const Config *config)
+static json_t *list_shared_settings(const Config *config)
 {
-    static const char *const OWN[] = {"job.output",         "job.device",     "job.threads",
-                                      "job.metrics_listen", "data.readers",   "table.max_memory",
-                                      "table.placement",    "dist.backend",   "dist.trainer",
-                                      "dist.role",          "dist.endpoints", "dist.current",
-                                      "dist.key_file",      "dist.insecure",  "dist.ready_file",
-                                      "dist.timeout",       "dist.connect",   "dist.barrier"};
-    json_t *terms = config_to_json(config), *fields = json_array(), *value;
+    static const char *const LOCAL_KEYS[] = {
+        "job.output",    "job.device",       "job.threads",     "job.metrics_listen",
+        "data.readers",  "table.max_memory", "table.placement", "dist.backend",
+        "dist.trainer",  "dist.role",        "dist.endpoints",  "dist.current",
+        "dist.key_file", "dist.insecure",    "dist.ready_file", "dist.timeout",
+        "dist.connect",  "dist.barrier"};
+    json_t *settings = config_to_json(config), *fields = json_array(), *value;
     const char *key;
     void *next;
-    json_object_foreach_safe (terms, next, key, value) {
-        bool is_own = false;
-        for (size_t i = 0; i < COUNT_OF(OWN); i++)
-            is_own |= !strncmp(key, OWN[i], strlen(OWN[i]));
-        if (is_own)
-            json_object_del(terms, key);
+    json_object_foreach_safe (settings, next, key, value) {
+        bool is_local = false;
+        for (size_t i = 0; i < COUNT_OF(LOCAL_KEYS); i++)
+            is_local |= !strncmp(key, LOCAL_KEYS[i], strlen(LOCAL_KEYS[i]));
+        if (is_local)
+            json_object_del(settings, key);
     }
     for (const Setting *at = config->settings; at < config->settings + config->setting_count; at++)
         if (!strcmp(at->section, "fields"))
             json_array_append_new(fields,
                                   json_pack("[oo]", json_text(at->key), json_text(at->value)));
-    json_object_set_new(terms, "[fields]", fields);
-    return terms;
+    json_object_set_new(settings, "[fields]", fields);
+    return settings;
 }
 
 bool process_group_open(ProcessGroup **opened, const Config *config, Error *error)
 {
     ProcessGroup *processes = memory_allocate(1, sizeof *processes);
     Launch *launch = &processes->launch;
-    json_t *terms = list_terms(config);
-    bool launched = launch_open(launch, config, terms, error);
-    json_decref(terms);
+    json_t *settings = list_shared_settings(config);
+    bool launched = launch_open(launch, config, settings, error);
+    json_decref(settings);
     if (launch->is_child && launch->messenger)
         log_hide_errors();
     if (!launched || !launch->messenger) {
@@ -77,7 +77,7 @@ bool process_group_choose_shard(ProcessGroup *processes, const Config *config, b
         processes->has_splits = config->data.shard == SHARD_SPLITS;
     if (is_unrepeatable && !processes->has_splits)
         return error_usage(error, "data.shard = rows needs inputs that every trainer can read "
-                                  "alike; a live one, or stdin, needs splits");
+                                  "identically; a live one, or stdin, needs splits");
     if (config->train.batch_size < processes->launch.trainers)
         return error_usage(error, "train.batch_size is over all trainers, and there are %u",
                            processes->launch.trainers);
@@ -150,11 +150,14 @@ void process_group_tell(ProcessGroup *processes, uint32_t to, MessageKind kind, 
 uint32_t process_group_order(ProcessGroup *processes, Ranks ranks, MessageKind kind,
                              const void *bytes, size_t size)
 {
-    uint32_t told = 0;
-    for (uint32_t rank = ranks.first; rank < ranks.end; rank++)
-        if (rank != processes->launch.rank)
-            process_group_tell(processes, rank, kind, bytes, size), told++;
-    return told;
+    uint32_t sent = 0;
+    for (uint32_t rank = ranks.first; rank < ranks.end; rank++) {
+        if (rank == processes->launch.rank)
+            continue;
+        process_group_tell(processes, rank, kind, bytes, size);
+        sent++;
+    }
+    return sent;
 }
 
 bool process_group_is_healthy(ProcessGroup *processes, Error *error)

@@ -1,6 +1,6 @@
 /* The processes of a job, and the messages among them. The parameter servers, if there are any,
  * have the first ranks, and the trainers follow. The first trainer is the leader: it runs the
- * training loop, owns the output folder, and gives the others orders. */
+ * training loop, owns the output folder, and sends the other processes commands, called orders. */
 #pragma once
 
 #include "dist/launch.h"
@@ -21,18 +21,18 @@ typedef struct ProcessGroup {
     Ranks holders;    /* of the embedding rows: the servers, or else the trainers */
     Partition layers; /* the dense layers whose optimiser state this process has, and saves */
 
-    /* Set if the trainers use them. Their health is checked during every wait. */
+    /* NULL unless the trainers use collectives, whose health is then checked during every wait. */
     struct Collectives *collectives;
 } ProcessGroup;
 
-/* Connects to the other processes. `group` is set to NULL if this is the job's only one. */
+/* Connects to the other processes. Sets `processes` to NULL if this is the job's only process. */
 bool process_group_open(ProcessGroup **processes, const Config *config, Error *error);
 
 /* Settles has_splits. `is_unrepeatable` says that an input cannot be read by every trainer. */
 bool process_group_choose_shard(ProcessGroup *processes, const Config *config, bool is_unrepeatable,
                                 Error *error);
 
-/* From here to the next comment, the functions take NULL for a job of one process. */
+/* The functions from here to process_group_inputs accept NULL, for a job of one process. */
 
 /* `fail` tells the others of a failure, unless that is NULL. `stop` is the leader's last order.
  * `close` waits for the others. */
@@ -47,8 +47,8 @@ uint32_t process_group_gpu(const ProcessGroup *processes);
 Partition process_group_trainer(const ProcessGroup *processes); /* this one, among the trainers */
 Partition process_group_inputs(const ProcessGroup *processes);  /* those that this trainer reads */
 
-/* Sends a few bytes. An order goes to all of these ranks but the sender, and returns their count.
- */
+/* `tell` sends a few bytes to one rank. `order` sends them to all of `ranks` except the sender,
+ * and returns how many that is. */
 void process_group_tell(ProcessGroup *processes, uint32_t to, MessageKind kind, const void *bytes,
                         size_t size);
 uint32_t process_group_order(ProcessGroup *processes, Ranks ranks, MessageKind kind,

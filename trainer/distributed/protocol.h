@@ -6,10 +6,10 @@
 
 typedef enum MessageKind {
     /* From the leader. An order that asks for something gets a KIND_REPLY. */
-    ORDER_START,    /* where to start from; before that, one with the model's files */
-    ORDER_GO,       /* in sync mode, take one step; else go on */
+    ORDER_START,    /* sent twice: with the model's files, and then with the StartPoint */
+    ORDER_GO,       /* in sync mode, take one step; in the other modes, resume */
     ORDER_REPORT,   /* asks for a Report */
-    ORDER_HALT,     /* asks for the count of batches, and to take no more */
+    ORDER_HALT,     /* stop taking batches, and reply with the number taken */
     ORDER_SETTLE,   /* asks to apply all updates, and then to wait */
     ORDER_POSITION, /* asks for the position */
     ORDER_PART,     /* asks to begin a part of a snapshot */
@@ -24,8 +24,8 @@ typedef enum MessageKind {
     KIND_PUSH,
     KIND_ROWS,
     KIND_EXAMPLES, /* global_shuffle.c */
-    KIND_CREDIT,
-    KIND_MARK,
+    KIND_CREDIT,   /* acknowledges a KIND_EXAMPLES */
+    KIND_FLUSH,
     MESSAGE_KINDS
 } MessageKind;
 _Static_assert((int)MESSAGE_KINDS <= USER_KINDS, "the messenger has too few kinds");

@@ -11,9 +11,10 @@ struct Pserver {
     uint64_t updates; /* since the last answer */
     ProcessGroup *processes;
     EmbeddingShard shard;
-    Tensor *rows[GROUPS][SPARSE_KINDS]; /* of the keys in the depot */
+    Tensor *rows[GROUPS][SPARSE_KINDS]; /* of the keys in the shard */
     bool has_begun;
-    DirtyRows (*unseen)[GROUPS]; /* in geo mode, by trainer */
+    /* in geo mode, the rows that changed since each trainer's last exchange */
+    DirtyRows (*unsent)[GROUPS];
     uint64_t day;
 };
 
@@ -24,10 +25,12 @@ Pserver *pserver_create(Learner *learner, ProcessGroup *processes, Error *error)
     server->processes = processes;
     embedding_shard_init(&server->shard, learner, processes);
     embedding_shard_start(&server->shard);
-    server->unseen = memory_allocate(processes->launch.trainers, sizeof *server->unseen);
+    server->unsent = memory_allocate(processes->launch.trainers, sizeof *server->unsent);
     for (uint32_t i = 0; processes->mode == MODE_GEO && i < processes->launch.trainers; i++)
-        if (!dirty_rows_open(server->unseen[i], learner->model, error))
-            return pserver_destroy(server), NULL;
+        if (!dirty_rows_open(server->unsent[i], learner->model, error)) {
+            pserver_destroy(server);
+            return NULL;
+        }
     if (processes->mode == MODE_DOWNPOUR)
         downpour_start(learner->model);
     return server;
@@ -38,19 +41,19 @@ void pserver_destroy(Pserver *server)
     if (!server)
         return;
     for (uint32_t i = 0; i < server->processes->launch.trainers; i++)
-        dirty_rows_close(server->unseen[i]);
+        dirty_rows_close(server->unsent[i]);
     embedding_shard_free(&server->shard);
-    free((void *)server->unseen);
+    free((void *)server->unsent);
     free(server);
 }
 
-static bool visit(Pserver *server, bool admits, bool learning, Error *error)
+static bool look_up(Pserver *server, bool admits, bool learning, Error *error)
 {
     Learner *learner = server->learner;
     if (learner->model->spec.numbers)
         memcpy(learner->model->moments, server->shard.moments,
                3 * learner->model->spec.numbers * sizeof(double));
-    if (!embedding_shard_visit(&server->shard, admits, 0, error))
+    if (!embedding_shard_look_up(&server->shard, admits, 0, error))
         return false;
     pass_open(&learner->pass, learning);
     for (Group group = 0; group < GROUPS; group++)
@@ -92,13 +95,13 @@ void pserver_read_weights(const Model *model, const ProcessGroup *processes, Mes
     }
 }
 
-/* To the one that was added to the depot in this place. */
-static void send_rows(const Pserver *server, const BatchTotals *totals, uint32_t place, uint32_t to)
+/* Answers the pull that was added to the shard at this index. */
+static void send_rows(const Pserver *server, const BatchTotals *totals, uint32_t index, uint32_t to)
 {
     Bytes draft = draft_weights(server, totals);
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-            const size_t *starts = server->shard.starts[group] + place;
+            const size_t *starts = server->shard.starts[group] + index;
             const Tensor *rows = server->rows[group][kind];
             if (rows)
                 wire_put(&draft, rows->data + starts[0] * rows->columns,
@@ -107,7 +110,7 @@ static void send_rows(const Pserver *server, const BatchTotals *totals, uint32_t
     messenger_send(server->processes->messenger, to, KIND_ROWS, &draft);
 }
 
-static void add_gradients(Pserver *server, Message *push, uint32_t place)
+static void add_gradients(Pserver *server, Message *push, uint32_t index)
 {
     Learner *learner = server->learner;
     for (size_t i = 0; i < learner->model->parameter_count; i++) {
@@ -126,7 +129,7 @@ static void add_gradients(Pserver *server, Message *push, uint32_t place)
     }
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-            const size_t *starts = server->shard.starts[group] + place;
+            const size_t *starts = server->shard.starts[group] + index;
             Tensor *rows = server->rows[group][kind];
             if (!model_learns(learner->model, group, kind))
                 continue;
@@ -151,12 +154,12 @@ static void apply(Pserver *server)
 
 static bool gather_pushes(Pserver *server, Error *error)
 {
-    for (uint32_t place = 0; place < server->shard.count; place++) {
+    for (uint32_t index = 0; index < server->shard.count; index++) {
         Message push;
-        if (!process_group_take(server->processes, server->processes->leader + place, KIND_PUSH,
+        if (!process_group_take(server->processes, server->processes->leader + index, KIND_PUSH,
                                 &push, error))
             return false;
-        add_gradients(server, &push, place);
+        add_gradients(server, &push, index);
         if (!process_group_finish(server->processes, &push, error))
             return false;
     }
@@ -164,16 +167,19 @@ static bool gather_pushes(Pserver *server, Error *error)
     return true;
 }
 
-/* The first to have come is among them, wherever its place. */
-static bool gather_pulls(Pserver *server, Message *first, Ranks askers, Error *error)
+/* Adds one pull from each of `askers` to the shard, in order of rank. `first` has already
+ * arrived. */
+static bool gather_pulls(Pserver *server, Message *first, Ranks senders, Error *error)
 {
     bool going = true;
     embedding_shard_clear(&server->shard);
-    for (uint32_t rank = askers.first; going && rank < askers.end; rank++) {
+    for (uint32_t rank = senders.first; going && rank < senders.end; rank++) {
         Message other, *pull = rank == first->from ? first : &other;
-        if (pull == &other &&
-            (going = process_group_take(server->processes, rank, KIND_PULL, &other, error)))
-            other.is_malformed |= !wire_get_count(&other);
+        if (pull == &other) {
+            going = process_group_take(server->processes, rank, KIND_PULL, &other, error);
+            if (going)
+                other.is_malformed |= !wire_get_count(&other);
+        }
         if (going)
             embedding_shard_add(&server->shard, pull);
         going = going && process_group_finish(server->processes, pull, error);
@@ -187,17 +193,17 @@ static bool answer_pull(Pserver *server, Message *pull, Error *error)
     Learner *learner = server->learner;
     bool learning = wire_get_count(pull),
          together = learning && server->processes->mode == MODE_SYNC;
-    Ranks askers = together ? server->processes->trainers : (Ranks){pull->from, pull->from + 1};
-    if (!gather_pulls(server, pull, askers, error))
+    Ranks senders = together ? server->processes->trainers : (Ranks){pull->from, pull->from + 1};
+    if (!gather_pulls(server, pull, senders, error))
         return false;
     BatchTotals totals = server->shard.totals;
     learning &= totals.rows > 0;
-    if (!visit(server, learning && server->processes->mode != MODE_DOWNPOUR, together, error))
+    if (!look_up(server, learning && server->processes->mode != MODE_DOWNPOUR, together, error))
         return false;
     totals.is_first = learning && !server->has_begun && learner_needs_biases(learner);
     server->has_begun |= learning;
-    for (uint32_t rank = askers.first; rank < askers.end; rank++)
-        send_rows(server, &totals, rank - askers.first, rank);
+    for (uint32_t rank = senders.first; rank < senders.end; rank++)
+        send_rows(server, &totals, rank - senders.first, rank);
     if (totals.is_first)
         learner_set_biases(learner, &totals);
     return !together || !learning || gather_pushes(server, error);
@@ -225,17 +231,18 @@ static void put_changed_rows(Bytes *draft, const Embeddings *embeddings, const D
     free(rows);
 }
 
-static void send_news(const Pserver *server, uint32_t to)
+static void send_changed_rows(const Pserver *server, uint32_t to)
 {
-    DirtyRows *unseen = server->unseen[to - server->processes->leader];
+    DirtyRows *unsent = server->unsent[to - server->processes->leader];
     Bytes draft = draft_weights(server, &(BatchTotals){0});
     for (Group group = 0; group < GROUPS; group++)
-        put_changed_rows(&draft, &server->learner->model->embeddings[group], &unseen[group]);
-    dirty_rows_forget(unseen);
+        put_changed_rows(&draft, &server->learner->model->embeddings[group], &unsent[group]);
+    dirty_rows_forget(unsent);
     messenger_send(server->processes->messenger, to, KIND_ROWS, &draft);
 }
 
-/* The rows are looked up again, since others may have been given their numbers meanwhile. */
+/* The keys are looked up again, since their rows may have been evicted and reused since the
+ * pull. */
 static bool answer_push(Pserver *server, Message *push, Error *error)
 {
     Learner *learner = server->learner;
@@ -245,8 +252,10 @@ static bool answer_push(Pserver *server, Message *push, Error *error)
     embedding_shard_add(&server->shard, push);
     bool has_rows = server->shard.totals.rows,
          admits = has_rows && (mode == MODE_GEO || mode == MODE_DOWNPOUR);
-    if (!visit(server, admits, true, error))
-        return wire_close(push), false;
+    if (!look_up(server, admits, true, error)) {
+        wire_close(push);
+        return false;
+    }
     add_gradients(server, push, 0);
     if (!process_group_finish(processes, push, error))
         return false;
@@ -260,7 +269,7 @@ static bool answer_push(Pserver *server, Message *push, Error *error)
     if (mode == MODE_GEO) {
         server->updates +=
             server->shard.totals.steps - MINIMUM(server->shard.totals.steps, has_rows);
-        send_news(server, push->from);
+        send_changed_rows(server, push->from);
     }
     return true;
 }
@@ -271,7 +280,9 @@ static bool answer(Pserver *server, Message *message, Error *error)
                              (message->kind == KIND_PUSH && server->processes->mode == MODE_SYNC);
     if (message->is_malformed)
         return process_group_finish(server->processes, message, error);
-    return (message->kind == KIND_PULL ? answer_pull : answer_push)(server, message, error);
+    if (message->kind == KIND_PULL)
+        return answer_pull(server, message, error);
+    return answer_push(server, message, error);
 }
 
 bool pserver_answer(Pserver *server, Message *message, uint64_t *updates, Error *error)

@@ -1,15 +1,16 @@
-/* A parameter server: it has the rows of some keys and every so-manyth layer, with their optimiser
- * state. What it is sent and answers, in the terms of wire.h:
+/* A parameter server. With N servers, it holds the rows of its share of the keys and every Nth
+ * layer, with their optimiser state. The messages hold, in order (see wire.h):
  *
- *   PULL   whether it is for learning; embedding_shard_put
- *   ROWS   the round; the moments; its layers' weights; the rows, by group and kind
- *   PUSH   embedding_shard_put, unless in sync mode; its layers' gradients; the rows', by group and
- * kind
+ *   PULL   whether it is for training; embedding_shard_put
+ *   ROWS   the BatchTotals; the moments; the server's layers; the rows, by group and kind
+ *   PUSH   embedding_shard_put, except in sync mode; the gradients of the server's layers;
+ *          the gradients of the rows, by group and kind
  *
- * In sync mode it gathers every trainer's pull, answers them, and sums all their pushes into one
- * update. Otherwise each is dealt with as it comes. In geo mode a push has changes to subtract, and
- * its ROWS has after the weights, for each group, the keys that have changed since the last and
- * their rows. Layers that are frozen never travel, and nor do gradients for frozen rows. */
+ * In sync mode the server gathers every trainer's pull, answers them, and sums all their pushes
+ * into one update. In the other modes it handles each message as it arrives. In geo mode a push
+ * holds weight changes to subtract, and the ROWS that answers it holds, after the layers, each
+ * group's keys that have changed since that trainer's last push, with their rows. Frozen layers
+ * are never sent, and nor are gradients for frozen rows. */
 #pragma once
 
 #include "trainer/distributed/process_group.h"
@@ -20,10 +21,11 @@ typedef struct Pserver Pserver;
 Pserver *pserver_create(Learner *learner, ProcessGroup *processes, Error *error);
 void pserver_destroy(Pserver *server); /* which may be NULL */
 
-/* Takes over a pull or a push. Sets `updates` to the number of steps that it has applied. */
+/* Handles a pull or a push, and frees it. Sets `updates` to the number of steps that it
+ * applied. */
 bool pserver_answer(Pserver *server, Message *message, uint64_t *updates, Error *error);
 
-/* Whether this parameter is learned, on that server. */
+/* Whether this parameter is trained, and is held by that server. */
 static inline bool pserver_has(const ProcessGroup *processes, uint32_t server,
                                const Parameter *parameter)
 {
@@ -31,6 +33,7 @@ static inline bool pserver_has(const ProcessGroup *processes, uint32_t server,
            partition_has((Partition){server, processes->launch.servers}, parameter->layer);
 }
 
-/* For a trainer: reads the start of ROWS into its model. The first server's round counts. */
+/* For a trainer: reads the start of a ROWS message into its model. The totals and the moments are
+ * taken only from the first server. */
 void pserver_read_weights(const Model *model, const ProcessGroup *processes, Message *rows,
                           BatchTotals *totals);

@@ -1,6 +1,7 @@
 /* A trainer whose weights are on parameter servers: it pulls them before each step, and pushes its
- * gradients after. pserver.h describes the messages. Since those to one server stay in order, a
- * pull sees this trainer's last push, except in async mode, where it is sent a step ahead. */
+ * gradients after. pserver.h describes the messages. Messages to one server stay in order, so a
+ * pull sees this trainer's last push, except in async mode, where the pull is sent a step
+ * ahead. */
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/embedding_shard.h"
 #include "trainer/distributed/pserver.h"
@@ -17,7 +18,7 @@ typedef struct Client {
     Strategy strategy;
     Answer *answers; /* the latest, by server */
     double *moments;
-    BatchTotals totals; /* this trainer's own part of it */
+    BatchTotals totals; /* of this trainer's own batch */
 } Client;
 
 static void pull(Client *self, const Features *features, bool learning)
@@ -29,9 +30,9 @@ static void pull(Client *self, const Features *features, bool learning)
     if (learning)
         moments_add(self->moments, features, learner->model->spec.numbers);
     for (uint32_t server = 0; server < processes->launch.servers; server++) {
-        Asked asked[GROUPS];
+        KeyRequest asked[GROUPS];
         Bytes draft = wire_begin();
-        asked_of(learner->model, features, server, asked);
+        key_requests_of(learner->model, features, server, asked);
         wire_put_count(&draft, learning);
         embedding_shard_put(&draft, learner->model, processes->mode, &totals, self->moments, asked);
         messenger_send(processes->messenger, server, KIND_PULL, &draft);
@@ -45,12 +46,12 @@ static bool await_rows(Client *self, const Features *features, BatchTotals *tota
     for (uint32_t server = 0; server < processes->launch.servers; server++) {
         Answer *answer = &self->answers[server];
         Message *message = &answer->message;
-        Asked asked[GROUPS];
+        KeyRequest asked[GROUPS];
         wire_close(message);
         if (!process_group_take(processes, server, KIND_ROWS, message, error))
             return false;
         pserver_read_weights(learner->model, processes, message, totals);
-        asked_of(learner->model, features, server, asked);
+        key_requests_of(learner->model, features, server, asked);
         for (Group group = 0; group < GROUPS; group++)
             for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
                 answer->rows[group][kind] = wire_take(
@@ -143,8 +144,8 @@ static void push(const Client *self, uint32_t server, const LossScale *scale)
     ProcessGroup *processes = self->strategy.processes;
     const Pass *pass = &learner->pass;
     Bytes draft = wire_begin();
-    Asked asked[GROUPS];
-    asked_of(learner->model, pass->features, server, asked);
+    KeyRequest asked[GROUPS];
+    key_requests_of(learner->model, pass->features, server, asked);
     if (processes->mode != MODE_SYNC)
         embedding_shard_put(&draft, learner->model, processes->mode, &self->totals, NULL, asked);
     for (size_t i = 0; i < learner->model->parameter_count; i++)

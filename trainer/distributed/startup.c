@@ -82,7 +82,8 @@ bool startup_prepare_model(const ProcessGroup *processes, Model *model, Error *e
     return true;
 }
 
-/* A followed folder may have gained a file between two trainers' looks, so it is not compared. */
+/* A followed folder may gain a file between two trainers' listings, so its files are not
+ * compared. */
 static uint64_t checksum_inputs(const Config *config, const DataLoader *loader)
 {
     const Inputs *inputs = loader_inputs(loader);

@@ -24,12 +24,12 @@ typedef struct StartPoint {
     uint64_t inputs;          /* a checksum of the inputs that the leader has found */
 } StartPoint;
 
-/* The leader sends it, once the output folder is ready. */
+/* The leader sends the StartPoint once the output folder is ready. */
 void startup_announce(ProcessGroup *processes, const Learner *learner, const Output *output,
                       const DataLoader *loader);
 
-/* The others wait for it, and check that they see the same output folder. Each trainer then checks
- * that it has found the same inputs. */
+/* The other processes wait for the StartPoint, and check that they see the same output folder.
+ * Each trainer then checks that it has found the same inputs. */
 bool startup_await(ProcessGroup *processes, const Output *output, StartPoint *start, Error *error);
 bool startup_check_inputs(const StartPoint *start, const Config *config, const DataLoader *loader,
                           Error *error);

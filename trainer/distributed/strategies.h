@@ -1,4 +1,4 @@
-/* The strategies. The learner and the group outlive each of them. */
+/* The implementations of Strategy. The learner and the process group must outlive a strategy. */
 #pragma once
 
 #include "trainer/distributed/process_group.h"

@@ -1,11 +1,11 @@
 #include "trainer/distributed/worker.h"
-#include "trainer/distributed/pserver.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/signals.h"
 #include "trainer/distributed/pserver.h"
 
-static const double IDLE_PATIENCE = 0.005, BUSY_PATIENCE = 0.0005;
+/* Seconds to wait for a message: normally, and while a part of a snapshot is being written. */
+static const double IDLE_WAIT = 0.005, BUSY_WAIT = 0.0005;
 
 static bool put_report(Worker *worker, Bytes *reply, Error *error)
 {
@@ -15,7 +15,7 @@ static bool put_report(Worker *worker, Bytes *reply, Error *error)
     worker->own.is_mid_window = worker_is_mid_window(worker);
     worker->own.counters = step_counters(worker->stepper);
     wire_put(reply, &worker->own, 1, sizeof worker->own);
-    wire_put_error(reply, &worker->trouble);
+    wire_put_error(reply, &worker->input_error);
     wire_put_count(reply, worker->rejects.size);
     wire_put(reply, worker->rejects.data, worker->rejects.size, 1);
     worker->rejects.size = 0;
@@ -25,13 +25,13 @@ static bool put_report(Worker *worker, Bytes *reply, Error *error)
     return device->is_healthy(device, error);
 }
 
-static bool answer(Worker *worker, MessageKind kind, const uint64_t *words, Bytes *reply,
+static bool answer(Worker *worker, MessageKind kind, const uint64_t *arguments, Bytes *reply,
                    Error *error)
 {
     if (kind == ORDER_REPORT)
         return put_report(worker, reply, error);
     if (kind == ORDER_SETTLE)
-        return worker_settle(worker, words[0], words[1], error);
+        return worker_settle(worker, arguments[0], arguments[1], error);
     if (kind == ORDER_HALT) {
         worker->is_halted = true;
         wire_put_count(reply, worker->own.batches);
@@ -53,35 +53,42 @@ static bool is_valid_order(const Worker *worker, const Message *order)
         FOR_SERVERS = KIND_BIT(ORDER_REPORT) | KIND_BIT(ORDER_PART) | KIND_BIT(ORDER_FORGET) |
                       KIND_BIT(ORDER_STOP)
     };
-    return order->from == worker->processes->leader && order->kind != ORDER_START &&
-           (process_group_is_server(worker->processes)
-                ? KIND_BIT(order->kind) & FOR_SERVERS
-                : order->kind != ORDER_SCORE || worker->strategy->assist);
+    if (order->from != worker->processes->leader || order->kind == ORDER_START)
+        return false;
+    if (process_group_is_server(worker->processes))
+        return KIND_BIT(order->kind) & FOR_SERVERS;
+    return order->kind != ORDER_SCORE || worker->strategy->assist;
 }
 
-static bool obey(Worker *worker, Snapshots *snapshots, Message *order, bool *is_stopped,
-                 Error *error)
+static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, bool *is_stopped,
+                         Error *error)
 {
     MessageKind kind = order->kind;
-    uint64_t words[2] = {0};
-    order->is_malformed |= !is_valid_order(worker, order);
-    if (kind != ORDER_PART)
-        wire_get(order, words, kind == ORDER_SETTLE ? 2 : kind == ORDER_GO, sizeof *words);
-    if (kind == ORDER_PART ? !snapshot_obey(snapshots, order, error)
-                           : !process_group_finish(worker->processes, order, error))
-        return false;
+    uint64_t arguments[2] = {0};
+    if (!is_valid_order(worker, order)) {
+        order->is_malformed = true;
+        return process_group_finish(worker->processes, order, error);
+    }
+    if (kind == ORDER_PART) {
+        if (!snapshot_obey(snapshots, order, error))
+            return false;
+    } else {
+        wire_get(order, arguments, kind == ORDER_SETTLE ? 2 : kind == ORDER_GO, sizeof *arguments);
+        if (!process_group_finish(worker->processes, order, error))
+            return false;
+    }
     switch (kind) {
     case ORDER_GO:
         worker->is_halted = false;
         return worker->processes->mode != MODE_SYNC ||
-               worker_step_sync(worker, NULL, words[0], error);
+               worker_step_sync(worker, NULL, arguments[0], error);
     case ORDER_SCORE: return worker->strategy->assist(worker->strategy, error);
     case ORDER_FORGET: dirty_rows_forget(worker->learner->dirty_rows); return true;
     case ORDER_STOP: return *is_stopped = true;
     default: break;
     }
     Bytes reply = wire_begin();
-    bool answered = answer(worker, kind, words, &reply, error);
+    bool answered = answer(worker, kind, arguments, &reply, error);
     if (answered)
         messenger_send(worker->processes->messenger, worker->processes->leader, KIND_REPLY, &reply);
     bytes_free(&reply);
@@ -96,7 +103,7 @@ static bool serve(Worker *worker, Pserver *server, Message *message, Error *erro
     return answered;
 }
 
-/* Deals with one message. If there is none, a trainer in an asynchronous mode takes a step. */
+/* Handles one message. If there is none, a trainer in an asynchronous mode takes a step. */
 static bool take_next(Worker *worker, Snapshots *snapshots, Pserver *server, bool *is_stopped,
                       Error *error)
 {
@@ -105,7 +112,7 @@ static bool take_next(Worker *worker, Snapshots *snapshots, Pserver *server, boo
     if (!snapshot_pump_parts(snapshots, &is_writing, error))
         return false;
     uint32_t kinds = ORDERS | (server ? KIND_BIT(KIND_PULL) | KIND_BIT(KIND_PUSH) : 0);
-    double deadline = may_step ? 0 : clock_seconds() + (is_writing ? BUSY_PATIENCE : IDLE_PATIENCE);
+    double deadline = may_step ? 0 : clock_seconds() + (is_writing ? BUSY_WAIT : IDLE_WAIT);
     Message message;
     if (!messenger_take(worker->processes->messenger, ANYONE, kinds, deadline, &message)) {
         if (!process_group_is_healthy(worker->processes, error))
@@ -113,7 +120,7 @@ static bool take_next(Worker *worker, Snapshots *snapshots, Pserver *server, boo
         return !may_step || worker_step_async(worker, error);
     }
     if (KIND_BIT(message.kind) & ORDERS)
-        return obey(worker, snapshots, &message, is_stopped, error);
+        return handle_order(worker, snapshots, &message, is_stopped, error);
     return serve(worker, server, &message, error);
 }
 

@@ -1,5 +1,5 @@
-/* The loop of every process but the leader. It obeys the leader's orders, and between them it
- * trains, or answers the trainers if it is a parameter server. */
+/* The loop of every process but the leader. It handles the leader's orders. Between them a trainer
+ * trains, and a parameter server answers the trainers. */
 #pragma once
 
 #include "trainer/checkpoint/snapshot.h"

@@ -1,15 +1,16 @@
 #include "trainer/distributed/worker_step.h"
 
+#include "pipeline/base/log.h"
 #include "trainer/distributed/strategies.h"
 #include "trainer/tasks/loading.h"
 
 #include <unistd.h>
 
-enum { NAP_MICROSECONDS = 2000 };
+enum { SLEEP_MICROSECONDS = 2000 };
 
 bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Error *error)
 {
-    *worker = (Worker){.processes = processes, .learner = learner, .is_patient = true};
+    *worker = (Worker){.processes = processes, .learner = learner, .waits_for_batch = true};
     if (process_group_is_server(processes))
         return true;
     if (!processes->launch.servers)
@@ -22,9 +23,12 @@ bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Erro
         return false;
     if (worker->strategy->remote.fetch)
         learner->pass.remote = &worker->strategy->remote;
-    if (learner->settings->config->dist.global_shuffle && processes->has_splits &&
-        processes->mode != MODE_SYNC)
+    if (!learner->settings->config->dist.global_shuffle)
+        return true;
+    if (processes->has_splits && processes->mode != MODE_SYNC)
         worker->shuffle = global_shuffle_create(learner, processes);
+    else if (process_group_is_leader(processes))
+        log_warning("dist.global_shuffle has no effect in sync mode, or with data.shard = rows");
     return true;
 }
 
@@ -67,16 +71,17 @@ bool worker_is_mid_window(const Worker *worker)
            loader_position(worker->loader)->window.run_count;
 }
 
-/* NULL if there is none just now. Trouble with inputs of its own is reported, and ends them. */
-static bool fetch(Worker *worker, bool patient, Batch **batch, Error *error)
+/* Sets `batch` to NULL if none is ready. An input error is kept for the leader, and ends this
+ * trainer's inputs. */
+static bool fetch(Worker *worker, bool may_wait, Batch **batch, Error *error)
 {
-    Error trouble;
-    Next next =
-        worker->own.has_ended ? NEXT_END : step_fetch(worker->stepper, patient, batch, &trouble);
+    Error input_error;
+    Next next = worker->own.has_ended ? NEXT_END
+                                      : step_fetch(worker->stepper, may_wait, batch, &input_error);
     *batch = next == NEXT_BATCH ? *batch : NULL;
     worker->own.has_ended = next == NEXT_END || next == NEXT_FAILED;
-    if (next == NEXT_FAILED && !worker->trouble.kind)
-        worker->trouble = trouble;
+    if (next == NEXT_FAILED && !worker->input_error.kind)
+        worker->input_error = input_error;
     return process_group_is_healthy(worker->processes, error);
 }
 
@@ -99,20 +104,24 @@ static bool learn(Worker *worker, Work work, Error *error)
 
 static bool report_fewer_batches(const Worker *worker, Error *error)
 {
-    if (worker->trouble.kind)
-        return *error = worker->trouble, false;
+    if (worker->input_error.kind) {
+        *error = worker->input_error;
+        return false;
+    }
     return error_set(error, "its inputs have ended before another trainer's; data.shard = rows "
                             "needs them to be the same");
 }
 
 bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error *error)
 {
-    while (!worker->processes->has_splits && !batch)
-        if (!fetch(worker, true, &batch, error) ||
-            (worker->own.has_ended && !report_fewer_batches(worker, error)))
+    while (!worker->processes->has_splits && !batch) {
+        if (!fetch(worker, true, &batch, error))
             return false;
+        if (worker->own.has_ended)
+            return report_fewer_batches(worker, error);
+    }
     if (worker->processes->has_splits && (!only_mid_window || worker_is_mid_window(worker)) &&
-        !fetch(worker, worker->is_patient, &batch, error))
+        !fetch(worker, worker->waits_for_batch, &batch, error))
         return false;
     Features *features =
         batch && batch->examples.count ? batch->features : learner_empty_batch(worker->learner);
@@ -121,14 +130,15 @@ bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error 
     if (!learn(worker, (Work){features, batch}, error))
         return false;
 
-    /* One whose partitions are idle must not hold up those who have data. */
-    worker->is_patient = features->rows || worker->learner->state->step == step;
+    /* A trainer whose partitions are idle stops waiting for batches while other trainers have
+     * data. */
+    worker->waits_for_batch = features->rows || worker->learner->state->step == step;
     if (worker->own.has_ended && worker->learner->state->step == step)
-        usleep(NAP_MICROSECONDS);
+        usleep(SLEEP_MICROSECONDS);
     return true;
 }
 
-/* With rows asked for a step ahead, each piece of work waits for one turn. */
+/* In async mode, requests the rows for this work, and trains the previous call's work. */
 static bool learn_after_request(Worker *worker, Work work, Error *error)
 {
     if (!worker->strategy->request)
@@ -158,7 +168,7 @@ static bool take_async_step(Worker *worker, bool may_read, bool is_last, Error *
     } else if (has_read && work.batch->examples.count && ((Features *)work.batch->features)->rows) {
         work.features = work.batch->features;
     } else if (worker->own.has_ended && !worker->waiting.batch && may_read) {
-        usleep(NAP_MICROSECONDS);
+        usleep(SLEEP_MICROSECONDS);
     }
     return learn_after_request(worker, work, error) &&
            process_group_is_healthy(worker->processes, error);
@@ -169,16 +179,25 @@ bool worker_step_async(Worker *worker, Error *error)
     return take_async_step(worker, true, false, error);
 }
 
-/* Whether it is in a window shows only once its batch is trained, so none is left waiting. */
+static bool needs_more_batches(const Worker *worker, uint64_t batches, bool whole_windows)
+{
+    if (worker->processes->has_splits)
+        return whole_windows && worker_is_mid_window(worker);
+    return worker->own.batches < batches;
+}
+
+/* A trainer's place in its shuffle window is known only once its batches are trained, so
+ * prefetched work is trained before each check. */
 bool worker_settle(Worker *worker, uint64_t batches, bool whole_windows, Error *error)
 {
     bool going = learn_after_request(worker, (Work){0}, error);
-    while (going && (worker->processes->has_splits ? whole_windows && worker_is_mid_window(worker)
-                                                   : worker->own.batches < batches))
-        going = (!worker->own.has_ended || report_fewer_batches(worker, error)) &&
-                worker_step_async(worker, error) && learn_after_request(worker, (Work){0}, error);
+    while (going && needs_more_batches(worker, batches, whole_windows)) {
+        if (worker->own.has_ended)
+            return report_fewer_batches(worker, error);
+        going = worker_step_async(worker, error) && learn_after_request(worker, (Work){0}, error);
+    }
     if (going && worker->shuffle)
-        global_shuffle_mark(worker->shuffle);
+        global_shuffle_flush(worker->shuffle);
     while (going && worker->shuffle && !global_shuffle_is_drained(worker->shuffle))
         going = take_async_step(worker, false, true, error);
     return going && learn_after_request(worker, (Work){0}, error) &&
