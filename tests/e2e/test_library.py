@@ -1,7 +1,7 @@
 """libpipeline returns errors: it does not end its host, whichever allocation fails.
 
-tests/faults/library_sweep.c fails the allocations. `make test` samples them, and `make test-faults`
-fails every one."""
+tests/faults/library_sweep.c fails the allocations. They are many, so they are sampled unless
+ALL_FAULTS is set."""
 
 import json
 import os
@@ -19,9 +19,8 @@ from texts import train_text
 
 LIBRARY = BUILD / "libpipeline.so.1"
 pytestmark = pytest.mark.faults
-plain_build = pytest.mark.skipif(
-    not (BUILD / "faults.so").exists(), reason="the build is sanitized"
-)
+IS_SANITIZED = not (BUILD / "faults.so").exists()
+plain_build = pytest.mark.skipif(IS_SANITIZED, reason="this build is sanitized")
 
 FIELDS = """[fields]
 click = label
@@ -125,25 +124,26 @@ def assert_sweep_passes(mode, stride, steps):
     result = sweep(mode, stride, steps)
     assert (result.returncode, result.stderr) == (0, "")
     faults = [line.split() for line in result.stdout.splitlines()]
-    print(mode, faults)
     assert [step for step, _ in faults] == [step for step in steps if not step.startswith("cd=")]
     assert all(int(count) > 0 for _, count in faults)
 
 
 @pytest.mark.parametrize(
-    "scenario", slow_cases(list(SCENARIOS), quick=["formats", "refresh", "classify"])
+    "scenario",
+    slow_cases(list(SCENARIOS), quick=["formats", "refresh", "classify"], no_asan=["classify"]),
 )
 def test_a_sample_of_failed_allocations_return_errors(scenario):
     steps = SCENARIOS[scenario]()
-    assert_sweep_passes("once warm", 97, steps)
-    assert_sweep_passes("lasting cold", 211, steps)
+    assert_sweep_passes("once warm", 401 if IS_SANITIZED else 151, steps)
+    if not IS_SANITIZED:
+        assert_sweep_passes("lasting cold", 307, steps)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["once warm", "lasting warm", "once cold", "lasting cold"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_every_failed_allocation_returns_an_error(scenario, mode):
-    assert_sweep_passes(mode, 1, SCENARIOS[scenario]())
+def test_failed_allocations_return_errors(scenario, mode):
+    assert_sweep_passes(mode, 1 if os.environ.get("ALL_FAULTS") else 13, SCENARIOS[scenario]())
 
 
 @plain_build

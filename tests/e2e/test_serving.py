@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import resource
 import select
 import shutil
 import socket
@@ -140,6 +141,25 @@ def test_a_long_record_among_short_ones_is_scored_in_its_place():
     body = request() + request().replace("\n", "a" * 100_000 + "\n", 1) + request() * 9
     with serving() as server:
         assert fetch(server.url, "/score", body).text == run("predict", "out", stdin=body).stdout
+
+
+@pytest.mark.faults
+@pytest.mark.skipif(not (BUILD / "faults.so").exists(), reason="this build is sanitized")
+def test_a_request_that_runs_out_of_memory_is_refused_and_the_next_is_scored():
+    config = write("tags.conf", "[fields]\nclick = label\ntags = categories\n")
+    rows = write("rows", "1 |tags a b\n0 |tags c\n")
+    train(f"data.train={rows}", config=config)
+    expected = run("predict", "out", rows).stdout
+    with serving("serve.max_body=1G", "job.threads=1") as server:
+        assert fetch(server.url, "/score", rows.read_text()).text == expected
+        pid = server.process.pid
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[0])
+        resource.prlimit(pid, resource.RLIMIT_AS, [pages * resource.getpagesize() + (40 << 20)] * 2)
+        for ids, cause in [(64 << 20, "reading the request"), (10 << 20, "asking for")]:
+            reply = fetch(server.url, "/score", "1 |tags" + " a" * ids)
+            assert reply.status == 503 and reply.text.startswith(f"out of memory, {cause}")
+            assert fetch(server.url, "/score", rows.read_text()).text == expected
+        assert metrics_of(server.url)['pipeline_requests_total{status="503"}'] == 2
 
 
 def test_connections_beyond_the_limit_wait_their_turn():

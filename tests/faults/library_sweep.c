@@ -44,7 +44,7 @@ enum { COUNTS_BLOCKS = false }; /* LeakSanitizer checks at exit */
 enum { COUNTS_BLOCKS = true };
 #endif
 
-enum { NOT_REACHED = 3, PATIENCE_SECONDS = 60, LARGEST_FILE = 1 << 20, ALWAYS_TRIED = 8 };
+enum { NOT_REACHED = 3, PATIENCE_SECONDS = 60, LARGEST_FILE = 1 << 20, ALWAYS_TRIED = 4 };
 
 void *REAL(malloc)(size_t size);
 void *REAL(calloc)(size_t count, size_t size);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -75,10 +76,9 @@ enum MHD_Result http_reply(struct MHD_Connection *connection, unsigned status, c
 
 enum MHD_Result http_say(struct MHD_Connection *connection, unsigned status, const char *line)
 {
-    char *text = string_format("%s\n", line);
-    enum MHD_Result result = http_reply(connection, status, text, strlen(text), NULL);
-    free(text);
-    return result;
+    char text[sizeof(Error)];
+    snprintf(text, sizeof text, "%s\n", line);
+    return http_reply(connection, status, text, strlen(text), NULL);
 }
 
 void prometheus_describe(Bytes *out, const char *name, const char *help)

@@ -42,9 +42,11 @@ struct Server {
     _Atomic bool broken;
 };
 
+static const char NO_MEMORY_FOR_REQUEST[] = "out of memory, reading the request";
+
 typedef struct Request {
     Bytes body;
-    bool too_large;
+    bool too_large, out_of_memory; /* the rest of the body is then discarded */
 } Request;
 
 /* The comparison takes the same time wherever the tokens differ. */
@@ -66,11 +68,47 @@ static enum MHD_Result refuse(Server *server, struct MHD_Connection *connection,
 {
     static const char *const CHALLENGE[] = {"WWW-Authenticate", "Bearer", NULL};
     server->outcomes[outcome]++;
-    char *text = string_format("%s\n", why);
-    enum MHD_Result result = http_reply(connection, STATUSES[outcome], text, strlen(text),
-                                        outcome == OUTCOME_DENIED ? CHALLENGE : NULL);
-    free(text);
-    return result;
+    char text[sizeof(Error)];
+    snprintf(text, sizeof text, "%s\n", why);
+    return http_reply(connection, STATUSES[outcome], text, strlen(text),
+                      outcome == OUTCOME_DENIED ? CHALLENGE : NULL);
+}
+
+static Scorer *scorer_of_thread(const Server *server, Error *error)
+{
+    Scorer *scorer = pthread_getspecific(server->scorer);
+    if (scorer)
+        return scorer;
+    scorer = scorer_create(server->reload, error);
+    if (scorer && pthread_setspecific(server->scorer, scorer) != 0) {
+        scorer_destroy(scorer);
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    return scorer;
+}
+
+/* Writes a reply's text under a recovery point. Returns false if memory ran out. */
+static bool write_reply(Recoverable *write, void *argument, Error *error)
+{
+    Resources resources = {0};
+    RunResult result = recovery_run(&resources, write, argument, error);
+    resources_close(&resources);
+    return result == RUN_SUCCEEDED;
+}
+
+typedef struct ScoresReply {
+    const Predictions *predictions;
+    Bytes *text; /* the request's buffer, which the request still owns after a failure */
+} ScoresReply;
+
+static bool write_scores(void *argument, Error *error)
+{
+    (void)error;
+    const ScoresReply *reply = argument;
+    reply->text->size = 0;
+    predictions_print(reply->predictions, reply->text);
+    return true;
 }
 
 static enum MHD_Result score(Server *server, struct MHD_Connection *connection, Request *request)
@@ -78,17 +116,16 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
     double start = clock_seconds();
     Error error;
     Scores scores;
-    Scorer *scorer = pthread_getspecific(server->scorer);
-    if (!scorer && (scorer = scorer_create(server->reload, &error)))
-        pthread_setspecific(server->scorer, scorer);
     Bytes *text = &request->body;
-    bytes_reserve(text, 0);
+    if (request->out_of_memory || !bytes_try_append(text, "", 0))
+        return refuse(server, connection, OUTCOME_UNREADY, NO_MEMORY_FOR_REQUEST);
+    Scorer *scorer = scorer_of_thread(server, &error);
     if (!scorer || !scorer_score(scorer, text->data, text->size, &scores, &error))
         return refuse(server, connection, error.kind == ERROR_USAGE ? OUTCOME_BAD : OUTCOME_UNREADY,
                       error.message);
+    if (!write_reply(write_scores, &(ScoresReply){scores.predictions, text}, &error))
+        return refuse(server, connection, OUTCOME_UNREADY, error.message);
 
-    text->size = 0;
-    predictions_print(scores.predictions, text);
     char version[24];
     snprintf(version, sizeof version, "%" PRIu64, scores.version);
     server->outcomes[OUTCOME_OK]++;
@@ -96,6 +133,35 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
     server->microseconds += (uint64_t)((clock_seconds() - start) * 1e6);
     return http_reply(connection, MHD_HTTP_OK, text->data, text->size,
                       (const char *const[]){"X-Model-Version", version, NULL});
+}
+
+typedef struct MetricsReply {
+    const Server *server;
+    double version, ids;
+    Bytes page;
+} MetricsReply;
+
+static bool write_metrics(void *argument, Error *error)
+{
+    (void)error;
+    MetricsReply *reply = argument;
+    const Server *server = reply->server;
+    Bytes *page = &reply->page;
+    prometheus_describe(page, "requests_total", "Requests to /score, by status.");
+    for (Outcome outcome = 0; outcome < OUTCOMES; outcome++) {
+        char status[12];
+        snprintf(status, sizeof status, "%u", STATUSES[outcome]);
+        prometheus_sample(page, "requests_total", "status", status,
+                          (double)server->outcomes[outcome]);
+    }
+    prometheus_single(page, "rows_scored_total", "Examples scored.", (double)server->rows);
+    prometheus_single(page, "scoring_seconds_total", "Time spent on decoding and scoring.",
+                      (double)server->microseconds / 1e6);
+    prometheus_single(page, "model_version", "The version being served, or 0.", reply->version);
+    prometheus_single(page, "table_ids", "Rows in its embedding table.", reply->ids);
+    prometheus_single(page, "chain_broken", "1 while a newer version cannot be loaded.",
+                      server->broken);
+    return true;
 }
 
 static enum MHD_Result report(Server *server, struct MHD_Connection *connection, bool health)
@@ -108,23 +174,13 @@ static enum MHD_Result report(Server *server, struct MHD_Connection *connection,
         return http_say(connection, loaded ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
                         loaded ? "ok" : "there is no model yet");
 
-    Bytes page = {0};
-    prometheus_describe(&page, "requests_total", "Requests to /score, by status.");
-    for (Outcome outcome = 0; outcome < OUTCOMES; outcome++) {
-        char status[12];
-        snprintf(status, sizeof status, "%u", STATUSES[outcome]);
-        prometheus_sample(&page, "requests_total", "status", status,
-                          (double)server->outcomes[outcome]);
-    }
-    prometheus_single(&page, "rows_scored_total", "Examples scored.", (double)server->rows);
-    prometheus_single(&page, "scoring_seconds_total", "Time spent on decoding and scoring.",
-                      (double)server->microseconds / 1e6);
-    prometheus_single(&page, "model_version", "The version being served, or 0.", version);
-    prometheus_single(&page, "table_ids", "Rows in its embedding table.", ids);
-    prometheus_single(&page, "chain_broken", "1 while a newer version cannot be loaded.",
-                      server->broken);
-    enum MHD_Result result = http_reply(connection, MHD_HTTP_OK, page.data, page.size, NULL);
-    bytes_free(&page);
+    Error error;
+    MetricsReply reply = {server, version, ids, {0}};
+    if (!write_reply(write_metrics, &reply, &error))
+        return http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, error.message);
+    enum MHD_Result result =
+        http_reply(connection, MHD_HTTP_OK, reply.page.data, reply.page.size, NULL);
+    bytes_free(&reply.page);
     return result;
 }
 
@@ -148,7 +204,9 @@ static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, 
     const char *length = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Length");
     if (length && strtoull(length, NULL, 10) > server->config->serve.max_body)
         return refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE);
-    *state = memory_allocate(1, sizeof(Request));
+    *state = calloc(1, sizeof(Request));
+    if (!*state)
+        return refuse(server, connection, OUTCOME_UNREADY, NO_MEMORY_FOR_REQUEST);
     server->in_flight++;
     return MHD_YES;
 }
@@ -166,8 +224,11 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
         return request->too_large ? refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE)
                                   : score(server, connection, request);
     request->too_large |= request->body.size + *size > server->config->serve.max_body;
-    if (!request->too_large)
-        bytes_append(&request->body, piece, *size);
+    if (!request->too_large && !request->out_of_memory) {
+        request->out_of_memory = !bytes_try_append(&request->body, piece, *size);
+        if (request->out_of_memory)
+            bytes_free(&request->body);
+    }
     *size = 0;
     return MHD_YES;
 }
