@@ -28,7 +28,7 @@ ARITHMETIC uint32_t arithmetic_bits(float x)
 
 /* log1p of the magnitude, with the sign. It is written out so that it vectorises, and gives the
  * same bits with every C library. */
-ARITHMETIC float arithmetic_squash(float x)
+ARITHMETIC float arithmetic_signed_log1p(float x)
 {
     const uint32_t half_root_two = 0x3f000000 | ROOT_TWO_MANTISSA;
     float size = fabsf(x), y = 1 + size, m;
@@ -81,8 +81,8 @@ ARITHMETIC void arithmetic_ftrl(const UpdateValues *update, float gradient, floa
     *weight = fabsf(sum) <= update->l1 ? 0 : moved;
 }
 
-/* `rule` is update->rule, given apart so that a caller can make it a constant. It touches only the
- * state that the rule has. */
+/* `rule` equals update->rule. It is a separate argument so that a caller can pass a constant. Only
+ * the state that the rule has is read or written. */
 ARITHMETIC void arithmetic_update(Rule rule, const UpdateValues *update, float gradient,
                                   float *weight, float *s, float *t)
 {
@@ -128,12 +128,12 @@ ARITHMETIC float arithmetic_standardize(float x, float mean, float inverse_devia
     return isnan(x) ? 0 : y;
 }
 
-/* What one example gives its gradient and the tally. */
-typedef struct Scored {
+/* One example's gradient, and its contribution to a MetricAccumulator. */
+typedef struct LogisticResult {
     float gradient, weight, loss, correct, predicted, actual;
     uint32_t bin;
     uint64_t units[2];
-} Scored;
+} LogisticResult;
 
 ARITHMETIC float arithmetic_logistic_scale(const Logistic *logistic)
 {
@@ -141,34 +141,35 @@ ARITHMETIC float arithmetic_logistic_scale(const Logistic *logistic)
     return scale * (logistic->loss_scale ? logistic->loss_scale->scale : 1);
 }
 
-ARITHMETIC Scored arithmetic_score(float logit, float label, float weight, float scale, float kept)
+ARITHMETIC LogisticResult arithmetic_logistic(float logit, float label, float weight, float scale,
+                                              float negative_rate)
 {
     const float limit = METRIC_LOGIT_LIMIT, bins = METRIC_BINS, unit = METRIC_UNIT;
     float late = label > 1 ? weight : 0;
     weight = label <= 1 ? weight : 0;
     label = label <= 1 ? label : 0;
     float tail = expf(-fabsf(logit)), probability = (logit >= 0 ? 1 : tail) / (1 + tail);
-    float loss = (logit > 0 ? logit : 0) - logit * label + arithmetic_squash(tail);
+    float loss = (logit > 0 ? logit : 0) - logit * label + arithmetic_signed_log1p(tail);
     float bin = (logit + limit) * (bins / (2 * limit));
-    Scored scored;
-    scored.gradient = scale * weight * (probability - label) - scale * late;
-    if (kept > 0) {
-        float sampled = probability / (probability + kept * (1 - probability));
-        float up = sampled - 1, down = kept * sampled;
-        scored.gradient = scale * (weight * (label * up + (1 - label) * down) + late * (up - down));
+    LogisticResult result;
+    result.gradient = scale * weight * (probability - label) - scale * late;
+    if (negative_rate > 0) {
+        float sampled = probability / (probability + negative_rate * (1 - probability));
+        float up = sampled - 1, down = negative_rate * sampled;
+        result.gradient = scale * (weight * (label * up + (1 - label) * down) + late * (up - down));
     }
-    scored.weight = weight;
-    scored.loss = fabsf(logit) < INFINITY ? weight * loss : NAN;
-    scored.correct = (logit > 0) == (label > 0.5F) ? weight : 0;
-    scored.predicted = weight * probability;
-    scored.actual = weight * label + late;
-    scored.bin = (uint32_t)(bin > 0 ? (bin < bins ? bin : bins - 1) : 0);
-    scored.units[0] = (uint64_t)llrintf(weight * (1 - label) * unit);
-    scored.units[1] = (uint64_t)llrintf(weight * label * unit);
-    return scored;
+    result.weight = weight;
+    result.loss = fabsf(logit) < INFINITY ? weight * loss : NAN;
+    result.correct = (logit > 0) == (label > 0.5F) ? weight : 0;
+    result.predicted = weight * probability;
+    result.actual = weight * label + late;
+    result.bin = (uint32_t)(bin > 0 ? (bin < bins ? bin : bins - 1) : 0);
+    result.units[0] = (uint64_t)llrintf(weight * (1 - label) * unit);
+    result.units[1] = (uint64_t)llrintf(weight * label * unit);
+    return result;
 }
 
-/* A macro, so that vectors can use it too. */
+/* Dropout's hash function. It is a macro so that it also works on SIMD vectors. */
 #define DROPOUT_STRIDE 0x9e3779b9U
 #define DROPOUT_MIX(x) \
     ((x) ^= (x) >> 16, (x) *= 0x21f0aaadU, (x) ^= (x) >> 15, (x) *= 0x735a2d97U, (x) ^= (x) >> 15)
@@ -202,52 +203,53 @@ ARITHMETIC float arithmetic_dropout_scale(const Dropout *dropout)
     return dropout->scale != 0 ? dropout->scale : 1;
 }
 
-/* What dropout multiplies an element by. */
-ARITHMETIC float arithmetic_kept(const Dropout *dropout, uint32_t stream, uint32_t column)
+/* The factor of one element: the dropout's scale if the element is kept, and otherwise 0. */
+ARITHMETIC float arithmetic_dropout_factor(const Dropout *dropout, uint32_t stream, uint32_t column)
 {
     uint32_t bits = stream + column * DROPOUT_STRIDE;
     return DROPOUT_MIX(bits) >= dropout->threshold ? arithmetic_dropout_scale(dropout) : 0;
 }
 
-ARITHMETIC bool arithmetic_is_padding(SequenceSpan reach, uint32_t query)
+ARITHMETIC bool arithmetic_is_padding(SequenceSpan span, uint32_t query)
 {
-    return query + reach.padding >= reach.queries;
+    return query + span.padding >= span.queries;
 }
 
-/* How many of the first keys a query sees. */
-ARITHMETIC uint32_t arithmetic_visible(SequenceSpan reach, uint32_t query, bool is_causal)
+/* How many keys a query attends to. They are always the first ones. */
+ARITHMETIC uint32_t arithmetic_visible_keys(SequenceSpan span, uint32_t query, bool is_causal)
 {
     if (is_causal)
-        return reach.keys - reach.queries + query + 1;
-    return arithmetic_is_padding(reach, query) ? reach.keys : reach.keys - reach.padding;
+        return span.keys - span.queries + query + 1;
+    return arithmetic_is_padding(span, query) ? span.keys : span.keys - span.padding;
 }
 
-/* Of a row of logits: `total` is the sum of exp(logit - largest). */
-typedef struct Exponents {
+/* Statistics of a row of logits: their maximum, their sum, and as `total` the sum of exp(logit -
+ * largest). */
+typedef struct LogitStats {
     float largest, sum, total;
-} Exponents;
+} LogitStats;
 
-/* What a row of a softmax gives the tally. A logit's gradient is scale * exp(logit - largest) +
- * shift, and the label's has label_shift on top. */
-typedef struct Judged {
+/* One row's metrics, and the terms of its gradient. A logit's gradient is scale * exp(logit -
+ * largest) + shift. The label's logit also gets label_shift. */
+typedef struct SoftmaxResult {
     float weight, loss, correct, log_sum, scale, shift, label_shift;
-} Judged;
+} SoftmaxResult;
 
-ARITHMETIC Judged arithmetic_judge(const Softmax *softmax, size_t row, size_t classes,
-                                   Exponents found, float chosen)
+ARITHMETIC SoftmaxResult arithmetic_softmax(const Softmax *softmax, size_t row, size_t classes,
+                                            LogitStats found, float chosen)
 {
     float weight = softmax->weights ? softmax->weights[row] : 1,
           spread = softmax->smoothing / (float)classes;
     float factor = softmax->scale * (softmax->step ? softmax->step->weight_factor : 1);
     float scale = weight * factor * (softmax->loss_scale ? softmax->loss_scale->scale : 1);
-    Judged judged;
-    judged.weight = weight;
-    judged.log_sum = found.largest + logf(found.total);
-    judged.loss =
-        weight * (judged.log_sum - (1 - softmax->smoothing) * chosen - spread * found.sum);
-    judged.correct = chosen == found.largest ? weight : 0;
-    judged.scale = scale / found.total;
-    judged.shift = -scale * spread;
-    judged.label_shift = -scale * (1 - softmax->smoothing);
-    return judged;
+    SoftmaxResult result;
+    result.weight = weight;
+    result.log_sum = found.largest + logf(found.total);
+    result.loss =
+        weight * (result.log_sum - (1 - softmax->smoothing) * chosen - spread * found.sum);
+    result.correct = chosen == found.largest ? weight : 0;
+    result.scale = scale / found.total;
+    result.shift = -scale * spread;
+    result.label_shift = -scale * (1 - softmax->smoothing);
+    return result;
 }

@@ -10,22 +10,30 @@ static Device *open_plugin(const char *path, uint32_t gpu, const char *precision
     return open ? open(DEVICE_PLUGIN_VERSION, gpu, precision, error) : NULL;
 }
 
+/* Loading cuBLAS takes a while, so `auto` first looks for a driver: NVIDIA's own, or WSL's. */
+static bool should_try_cuda(DeviceOptions options, const char *installed_plugin)
+{
+    if (options.device != DEVICE_AUTO)
+        return options.device == DEVICE_CUDA;
+    if (options.plugin)
+        return true;
+    bool has_driver = file_exists("/dev/nvidiactl") || file_exists("/dev/dxg");
+    return has_driver && file_exists(installed_plugin);
+}
+
 static Device *choose_device(DeviceOptions options, Device *host, Error *error)
 {
-    bool is_required = options.device == DEVICE_CUDA;
-    const char *named = options.plugin,
-               *precision = CHOICE_NAME(PRECISION_CHOICES, options.precision);
-    Path found = plugin_path("pipeline-cuda.so");
-    /* Loading cuBLAS takes a while, so `auto` first looks for a driver: NVIDIA's own, or WSL's. */
-    bool has_driver = file_exists("/dev/nvidiactl") || file_exists("/dev/dxg");
-    if (is_required ||
-        (options.device == DEVICE_AUTO && (named || (has_driver && file_exists(found.text))))) {
-        Device *device = open_plugin(named ? named : found.text, options.gpu, precision, error);
-        if (!device && is_required)
-            error_hint(error, "To train without a GPU, set job.device = cpu.");
-        if (device || is_required)
+    const char *precision = CHOICE_NAME(PRECISION_CHOICES, options.precision);
+    Path installed = plugin_path("pipeline-cuda.so");
+    if (should_try_cuda(options, installed.text)) {
+        const char *path = options.plugin ? options.plugin : installed.text;
+        Device *device = open_plugin(path, options.gpu, precision, error);
+        if (device)
             return device;
-
+        if (options.device == DEVICE_CUDA) {
+            error_hint(error, "To train without a GPU, set job.device = cpu.");
+            return NULL;
+        }
         log_warning("using the cpu: %s", error->message);
     }
     if (options.precision != PRECISION_FP32)
@@ -43,9 +51,11 @@ static bool open_host(Devices *devices, int threads, Error *error)
 
 bool devices_open(Devices *devices, DeviceOptions options, Error *error)
 {
-    return open_host(devices, options.threads ? (int)options.threads : machine_cores(), error) &&
-           (options.gpu == NO_GPU ||
-            (devices->chosen = choose_device(options, devices->host, error)));
+    if (!open_host(devices, options.threads ? (int)options.threads : machine_cores(), error))
+        return false;
+    if (options.gpu != NO_GPU)
+        devices->chosen = choose_device(options, devices->host, error);
+    return devices->chosen;
 }
 
 bool devices_open_single(Devices *devices, Error *error)

@@ -31,7 +31,7 @@ typedef struct Linear {
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */
 typedef struct LinearGradients {
-    float *y; /* given; may be spoiled */
+    float *y; /* the input; the operation may overwrite it */
     float *x, *weight, *bias;
     bool adds_x, adds_weights;
 } LinearGradients;
@@ -54,10 +54,10 @@ typedef struct Bags {
     const float *vectors;    /* [distinct][stride] */
     float *y;                /* [rows][columns] */
 
-    /* The ids again, grouped by index and otherwise in order. Set if the device `groups_ids`. */
+    /* The same ids, grouped by index and in order within a group. Set if Device.groups_ids. */
     const uint32_t *use_offsets; /* [distinct + 1] */
-    const uint32_t *uses;        /* [ids]: a place in indices, fields and values */
-    const uint32_t *use_rows;    /* [ids]: and the row that it belongs to */
+    const uint32_t *uses;        /* a position in indices, fields and values */
+    const uint32_t *use_rows;    /* [ids]: the row of that position */
 } Bags;
 
 /* to[row][j] = from[row][j], or += if `accumulate`, for j below `columns`. */
@@ -68,7 +68,7 @@ typedef struct Columns {
     bool accumulate;
 } Columns;
 
-/* Each row of x is `fields` vectors, of which there is one unless they meet in pairs.
+/* Each row of x is `fields` vectors, of `width` floats. Only `pairs` has several fields.
  *
  *   product  y = x * other, element by element
  *   square   y = half the sum of the row's squares
@@ -106,18 +106,19 @@ typedef struct MetricAccumulator {
     uint64_t bins[2][METRIC_BINS];
 } MetricAccumulator;
 
-/* Keeps fp16 gradients in range. It lives on the device, so the host need not wait to learn of an
- * overflow. Only a device that has `unscale` takes one; elsewhere the pointers to it are NULL. */
+/* The dynamic loss scale, which keeps fp16 gradients in range. It is in device memory, so the host
+ * does not wait to learn of an overflow. Pointers to it are NULL unless the device has `unscale`.
+ */
 enum { LOSS_SCALE_FIRST = 1 << 12, LOSS_SCALE_MAX = 1 << 24, LOSS_SCALE_PATIENCE = 2000 };
 typedef struct LossScale {
     float scale;
     uint32_t overflowed, good_steps, skipped_steps;
 } LossScale;
 
-/* Cross-entropy of sigmoid(logit). A NaN label counts for nothing and has no gradient; a logit
- * that is not finite makes the tally's loss NaN. A label of 2 turns a negative that was learned
- * earlier into a positive: its gradient is the difference of theirs, and in the tally it adds only
- * to `actual`. */
+/* Cross-entropy of sigmoid(logit). An example with a NaN label is not counted and has no gradient.
+ * A logit that is not finite makes the accumulated loss NaN. A label of 2 corrects an example that
+ * was trained earlier as a negative: its gradient is the positive's minus the negative's, and of
+ * the metrics it adds only to `actual`. */
 typedef struct Logistic {
     size_t rows;
     const float *logits, *labels, *weights;
@@ -127,10 +128,10 @@ typedef struct Logistic {
     float *gradients;               /* = scale * weight * (sigmoid(logit) - label); may be NULL */
     MetricAccumulator *accumulator; /* may be NULL */
 
-    /* If not 0, only this share of the negatives is here, weighted up. The gradient is then that of
-     * the sample without those weights, whose logit is higher by -log(kept). It has the same zero,
-     * and less noise. */
-    float kept;
+    /* The sampling rate of the negatives, whose weights were raised to make up for it; or 0 if they
+     * were not sampled. The gradient is then that of the unweighted sample, whose logit is higher
+     * by -log(negative_rate). It has the same optimum as the weighted gradient, and less noise. */
+    float negative_rate;
 } Logistic;
 
 /* With g the gradient, and s and t a weight's state, which starts at zero:
@@ -166,8 +167,8 @@ static inline size_t rule_states(Rule rule)
 
 #define NO_ROW UINT32_MAX
 
-/* One run of weights in each of some rows of a table. Its state follows it: `width` floats of s,
- * then `width` of t, as far as the rule has them. */
+/* A range of weights within selected rows of a table. In each row the optimiser's state follows the
+ * weights: `width` floats of s, then `width` floats of t, if the rule has them. */
 typedef struct Rows {
     float *table;
     size_t row_floats, offset, width; /* row r's weights start at table + r * row_floats + offset */
@@ -183,13 +184,13 @@ struct Device {
     char description[128]; /* "cpu (avx512, 2 threads)" */
     bool is_host;          /* its memory is ordinary memory, and operations finish in the call */
     bool groups_ids;       /* bags_backward needs Bags.uses */
-    int number;            /* a GPU's, on its machine */
-    void *stream;          /* and the cudaStream_t of its operations */
+    int number;            /* the GPU's index on its machine */
+    void *stream;          /* the cudaStream_t that a GPU's operations run on */
 
     void (*close)(Device *device);
 
-    /* Operations return nothing. After one fails the rest do nothing, and this says why. It does
-     * not wait; a download does. */
+    /* Operations return nothing. After one fails the rest do nothing, and this reports the failure.
+     * It does not wait for queued operations; `download` does. */
     bool (*is_healthy)(Device *device, Error *error);
 
     /* How many more bytes could be allocated. */
@@ -197,9 +198,9 @@ struct Device {
 
     /* Zeroed and aligned to a cache line. */
     void *(*allocate)(Device *device, size_t bytes, Error *error);
-    void (*release)(Device *device, void *memory); /* which may be NULL */
+    void (*release)(Device *device, void *memory); /* `memory` may be NULL */
 
-    /* Host memory that `stage` can copy from while the host goes on. Any thread may call. */
+    /* Pinned host memory, which `stage` can copy asynchronously. Any thread may call. */
     void *(*allocate_pinned)(Device *device, size_t bytes, Error *error);
     void (*release_pinned)(Device *device, void *memory);
 
@@ -209,7 +210,7 @@ struct Device {
      * after a download so is this one's. The host's `stage` returns `pinned` itself. */
     const void *(*stage)(Device *device, const void *pinned, size_t bytes);
 
-    /* Both follow earlier operations, and are finished with the host's memory on return. */
+    /* Both run after all earlier operations, and have finished with the host's memory on return. */
     void (*upload)(Device *device, void *to, const void *host, size_t bytes);
     void (*download)(Device *device, void *host, const void *from, size_t bytes);
 
@@ -261,7 +262,7 @@ struct Device {
     void (*rescale)(Device *device, LossScale *scale);
 };
 
-/* The device that a job runs on, and the CPU with its pool. The two may be one. */
+/* The device that a job runs on, and the CPU with its thread pool. They may be the same device. */
 typedef struct Devices {
     Device *chosen, *host;
     ThreadPool *pool;
@@ -279,17 +280,17 @@ typedef struct DeviceOptions {
 /* Close the devices even if this fails. */
 bool devices_open(Devices *devices, DeviceOptions options, Error *error);
 
-/* The CPU alone, on the caller's thread alone. */
+/* Opens only the CPU, with no worker threads. */
 bool devices_open_single(Devices *devices, Error *error);
 void devices_close(Devices *devices);
 
 /* The CPU's device memory is ordinary memory. The pool outlives the device. */
 Device *cpu_open(Isa isa, ThreadPool *pool);
 
-/* The arithmetic operations of the layers' products so far. */
+/* The floating-point operations of the linear layers' GEMMs so far. */
 double cpu_operations(const Device *cpu);
 
-/* arithmetic_squash of each. Any thread. */
+/* y = sign(x) log(1 + |x|), for each element. Any thread may call. */
 void cpu_squash(const Device *cpu, size_t count, const float *x, float *y);
 
 /* A plugin exports one function, under this name. It refuses any version but its own. */

@@ -1,5 +1,5 @@
-/* The arguments of the operations that text models are made of. The rules of device.h hold, and it
- * includes this. A batch is packed: its sequences' rows lie end to end, with no padding. */
+/* The arguments of the text models' operations. device.h includes this file, and its rules apply. A
+ * batch is packed: the rows of its sequences follow one another, with no padding. */
 #pragma once
 
 /* Whether an element is kept is a function of the step's seed, the site, its row's key and its
@@ -8,7 +8,7 @@
 typedef struct Dropout {
     uint32_t site;      /* a different number for each place in the network that has dropout */
     uint32_t threshold; /* an element is dropped with the probability threshold / 2^32 */
-    float scale;        /* of those that are kept */
+    float scale;        /* multiplies the elements that are kept */
 
     /* Both are needed only with a threshold. */
     const uint32_t *row_keys;
@@ -19,8 +19,8 @@ typedef struct Dropout {
 typedef struct Gather {
     size_t count, width;
     const uint32_t *numbers;
-    /* For the backward pass: the places from 0 to count, sorted by number and then by place. It may
-     * be NULL if no number repeats. */
+    /* For the backward pass: the positions from 0 to count, sorted by number and then by position.
+     * It may be NULL if no number repeats. */
     const uint32_t *order;
     float scale;
     bool accumulate;
@@ -38,8 +38,8 @@ typedef struct Norm {
     float epsilon;
     float *y;
 
-    /* For the backward pass, or NULL: y before its gain and bias, which may be x, and each row's
-     * inverse deviation. */
+    /* Outputs for the backward pass, or NULL. `normed` is y before the gain and bias, and may be
+     * the same memory as x. `inverses` is 1 / each row's standard deviation. */
     float *normed, *inverses;
 } Norm;
 
@@ -50,9 +50,10 @@ typedef struct NormGradients {
     bool adds_x, adds_residual, adds_weights;
 } NormGradients;
 
-/* One sequence's rows. Its queries are the last of its keys' positions, where that matters. The
- * last `padding` of both are not real: no real query sees those keys, and those queries score all
- * keys as 0. */
+/* The rows of one sequence: its first query and their count, and its first key and their count. For
+ * causal masks and relative positions, the queries are aligned with the last keys. The last
+ * `padding` queries and keys are padding: no real query attends to those keys, and those queries
+ * give every key a score of 0. */
 typedef struct SequenceSpan {
     uint32_t query, queries, key, keys, padding;
 } SequenceSpan;
@@ -60,8 +61,8 @@ typedef struct SequenceSpan {
 /* For each sequence and head, y = dropout(softmax(scale * scores)) v. The score of query i and key
  * j is q[i].k[j], and with `r` also relative_q[i].r[origin - distance], where the distance is how
  * far the key lies before the query. All matrices are heads * head_size wide. The scores are never
- * stored whole: the backward pass makes them again. */
-enum { WIDEST_HEAD = 64 }; /* on a GPU */
+ * stored whole: the backward pass recomputes them. */
+enum { WIDEST_HEAD = 64 }; /* the largest head_size that CUDA takes */
 typedef struct Attention {
     size_t sequences, heads, head_size;
     size_t queries;                 /* of all the sequences */
@@ -70,7 +71,7 @@ typedef struct Attention {
     const float *q, *k, *v;
     bool is_causal;
     float scale;
-    Dropout dropout; /* a query is a row */
+    Dropout dropout; /* with one row key for each query */
 
     const float *relative_q, *r;
     size_t r_rows, origin;

@@ -1,5 +1,5 @@
-/* Attention, a sequence and a head to a tile. It takes a block of queries at a time, whose scores
- * stay in the thread's scratch memory. */
+/* Attention, with one tile for each sequence and head. A tile processes blocks of queries, whose
+ * scores stay in the thread's scratch memory. */
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu.h"
 #include "pipeline/base/memory.h"
@@ -17,19 +17,19 @@ typedef struct AttentionTiles {
 } AttentionTiles;
 
 /* Some queries of one sequence and head. */
-typedef struct Block {
+typedef struct QueryBlock {
     const Cpu *cpu;
     const Attention *attention;
     int thread;
-    SequenceSpan reach;
+    SequenceSpan span;
     size_t head, width, first, count, stride;
-    size_t query_at, key_at, r_at, distances; /* where their rows start, and how many of r */
-    float *scores, *derivatives, *by_distance;
-} Block;
+    size_t query_at, key_at, r_at, distances; /* offsets of the first rows; how many rows of r */
+    float *scores, *score_gradients, *by_distance;
+} QueryBlock;
 
 /* c = a b', over the head's columns of both. */
-static void multiply_across(const Block *block, const float *a, const float *b, size_t b_rows,
-                            float *c)
+static void multiply_transposed(const QueryBlock *block, const float *a, const float *b,
+                                size_t b_rows, float *c)
 {
     cpu_multiply(block->cpu,
                  (Gemm){block->count,
@@ -45,15 +45,15 @@ static void multiply_across(const Block *block, const float *a, const float *b, 
                  block->thread);
 }
 
-/* c = scores b, or else c += scores' b. */
-static void apply(const Block *block, const float *scores, size_t keys, bool turned, const float *b,
-                  float *c, bool accumulate)
+/* c = scores b, or scores' b if `transposed`. With `accumulate` the result is added to c. */
+static void multiply_scores(const QueryBlock *block, const float *scores, size_t keys,
+                            bool transposed, const float *b, float *c, bool accumulate)
 {
-    Matrix a = turned ? (Matrix){scores, 1, block->stride} : (Matrix){scores, block->stride, 1};
+    Matrix a = transposed ? (Matrix){scores, 1, block->stride} : (Matrix){scores, block->stride, 1};
     cpu_multiply(block->cpu,
-                 (Gemm){turned ? keys : block->count,
+                 (Gemm){transposed ? keys : block->count,
                         block->attention->head_size,
-                        turned ? block->count : keys,
+                        transposed ? block->count : keys,
                         a,
                         {b, block->width, 1},
                         c,
@@ -64,109 +64,112 @@ static void apply(const Block *block, const float *scores, size_t keys, bool tur
                  block->thread);
 }
 
-/* Where query i's first key is among the block's distances. */
-static float *shifted(const Block *block, size_t i)
+/* The position of query i's first key in the block's scores by distance. */
+static float *shifted(const QueryBlock *block, size_t i)
 {
     return block->by_distance + i * block->stride + (block->count - 1 - i);
 }
 
-static void score(const Block *block)
+static void score(const QueryBlock *block)
 {
     const Attention *attention = block->attention;
-    multiply_across(block, attention->q + block->query_at, attention->k + block->key_at,
-                    block->reach.keys, block->scores);
+    multiply_transposed(block, attention->q + block->query_at, attention->k + block->key_at,
+                        block->span.keys, block->scores);
     if (!attention->r)
         return;
-    multiply_across(block, attention->relative_q + block->query_at, attention->r + block->r_at,
-                    block->distances, block->by_distance);
+    multiply_transposed(block, attention->relative_q + block->query_at, attention->r + block->r_at,
+                        block->distances, block->by_distance);
     for (size_t i = 0; i < block->count; i++)
-        block->cpu->rows->add_multiple(block->reach.keys, 1, shifted(block, i),
+        block->cpu->rows->add_multiple(block->span.keys, 1, shifted(block, i),
                                        block->scores + i * block->stride);
 }
 
-static Scores describe_row(const Block *block, size_t i)
+static ScoreRow describe_row(const QueryBlock *block, size_t i)
 {
     const Attention *attention = block->attention;
     uint32_t query = (uint32_t)(block->first + i);
-    return (Scores){
-        block->reach.keys, arithmetic_visible(block->reach, query, attention->is_causal),
-        arithmetic_is_padding(block->reach, query) ? 0 : attention->scale, &attention->dropout,
-        arithmetic_stream(&attention->dropout, block->reach.query + query, (uint32_t)block->head)};
+    return (ScoreRow){
+        block->span.keys, arithmetic_visible_keys(block->span, query, attention->is_causal),
+        arithmetic_is_padding(block->span, query) ? 0 : attention->scale, &attention->dropout,
+        arithmetic_stream(&attention->dropout, block->span.query + query, (uint32_t)block->head)};
 }
 
-static float *log_sum_of(const Block *block, size_t i)
+static float *log_sum_of(const QueryBlock *block, size_t i)
 {
     return block->attention->log_sums +
-           (block->reach.query + block->first + i) * block->attention->heads + block->head;
+           (block->span.query + block->first + i) * block->attention->heads + block->head;
 }
 
-static void forward(const Block *block)
+static void forward(const QueryBlock *block)
 {
     const Attention *attention = block->attention;
     for (size_t i = 0; i < block->count; i++) {
-        Scores row = describe_row(block, i);
+        ScoreRow row = describe_row(block, i);
         *log_sum_of(block, i) =
-            block->cpu->rows->weigh_scores(&row, block->scores + i * block->stride);
+            block->cpu->rows->softmax_scores(&row, block->scores + i * block->stride);
     }
-    apply(block, block->scores, block->reach.keys, false, attention->v + block->key_at,
-          attention->y + block->query_at, false);
+    multiply_scores(block, block->scores, block->span.keys, false, attention->v + block->key_at,
+                    attention->y + block->query_at, false);
 }
 
-static void backward(const Block *block, const AttentionGradients *gradients)
+static void backward(const QueryBlock *block, const AttentionGradients *gradients)
 {
     const Attention *attention = block->attention;
     const RowKernels *kernels = block->cpu->rows;
-    size_t keys = block->reach.keys, query = block->query_at, key = block->key_at;
-    multiply_across(block, gradients->y + query, attention->v + key, keys, block->derivatives);
+    size_t keys = block->span.keys, query = block->query_at, key = block->key_at;
+    multiply_transposed(block, gradients->y + query, attention->v + key, keys,
+                        block->score_gradients);
     for (size_t i = 0, at = query; i < block->count; i++, at += block->width) {
-        Scores row = describe_row(block, i);
-        kernels->weigh_scores_backward(
+        ScoreRow row = describe_row(block, i);
+        kernels->softmax_scores_backward(
             &row, *log_sum_of(block, i),
             kernels->dot(attention->head_size, gradients->y + at, attention->y + at),
             attention->scale, block->scores + i * block->stride,
-            block->derivatives + i * block->stride);
+            block->score_gradients + i * block->stride);
     }
-    apply(block, block->scores, keys, true, gradients->y + query, gradients->v + key, block->first);
-    apply(block, block->derivatives, keys, true, attention->q + query, gradients->k + key,
-          block->first);
-    apply(block, block->derivatives, keys, false, attention->k + key, gradients->q + query, false);
+    multiply_scores(block, block->scores, keys, true, gradients->y + query, gradients->v + key,
+                    block->first);
+    multiply_scores(block, block->score_gradients, keys, true, attention->q + query,
+                    gradients->k + key, block->first);
+    multiply_scores(block, block->score_gradients, keys, false, attention->k + key,
+                    gradients->q + query, false);
     if (!attention->r)
         return;
     memset(block->by_distance, 0, block->count * block->stride * sizeof(float));
     for (size_t i = 0; i < block->count; i++)
-        memcpy(shifted(block, i), block->derivatives + i * block->stride, keys * sizeof(float));
-    apply(block, block->by_distance, block->distances, false, attention->r + block->r_at,
-          gradients->relative_q + query, false);
-    apply(block, block->by_distance, block->distances, true, attention->relative_q + query,
-          gradients->r + block->r_at, true);
+        memcpy(shifted(block, i), block->score_gradients + i * block->stride, keys * sizeof(float));
+    multiply_scores(block, block->by_distance, block->distances, false, attention->r + block->r_at,
+                    gradients->relative_q + query, false);
+    multiply_scores(block, block->by_distance, block->distances, true,
+                    attention->relative_q + query, gradients->r + block->r_at, true);
 }
 
 static void run_head(const AttentionTiles *job, size_t sequence, size_t head, int thread)
 {
     const Attention *attention = job->attention;
-    SequenceSpan reach = attention->spans[sequence];
+    SequenceSpan span = attention->spans[sequence];
     size_t width = attention->heads * attention->head_size, column = head * attention->head_size;
     float *scratch = job->scratch + 3 * job->block_floats * (size_t)thread;
-    for (size_t first = 0; first < reach.queries; first += QUERY_BLOCK) {
-        size_t count = MINIMUM(QUERY_BLOCK, reach.queries - first);
-        size_t furthest = reach.keys - reach.queries + first + count - 1;
-        size_t distances = attention->r ? reach.keys + count - 1 : 0;
-        Block block = {job->cpu,
-                       attention,
-                       thread,
-                       reach,
-                       head,
-                       width,
-                       first,
-                       count,
-                       round_up(MAXIMUM(reach.keys, distances), WIDEST_VECTOR),
-                       (reach.query + first) * width + column,
-                       reach.key * width + column,
-                       attention->r ? (attention->origin - furthest) * width + column : 0,
-                       distances,
-                       scratch,
-                       scratch + job->block_floats,
-                       scratch + 2 * job->block_floats};
+    for (size_t first = 0; first < span.queries; first += QUERY_BLOCK) {
+        size_t count = MINIMUM(QUERY_BLOCK, span.queries - first);
+        size_t furthest = span.keys - span.queries + first + count - 1;
+        size_t distances = attention->r ? span.keys + count - 1 : 0;
+        QueryBlock block = {job->cpu,
+                            attention,
+                            thread,
+                            span,
+                            head,
+                            width,
+                            first,
+                            count,
+                            round_up(MAXIMUM(span.keys, distances), WIDEST_VECTOR),
+                            (span.query + first) * width + column,
+                            span.key * width + column,
+                            attention->r ? (attention->origin - furthest) * width + column : 0,
+                            distances,
+                            scratch,
+                            scratch + job->block_floats,
+                            scratch + 2 * job->block_floats};
         score(&block);
         if (job->gradients)
             backward(&block, job->gradients);

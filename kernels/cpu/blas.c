@@ -11,8 +11,8 @@ static void (*sgemm)(int order, int a_form, int b_form, int rows, int columns, i
                      float alpha, const float *a, int a_stride, const float *b, int b_stride,
                      float beta, float *c, int c_stride);
 
-/* It falls back to such a core on a CPU newer than itself, and then runs at a third of the
- * speed. */
+/* On a CPU newer than itself, OpenBLAS falls back to the kernels for one of these old cores, and
+ * runs at a third of the speed. */
 static void check_core(const char *core)
 {
     static const char *const OLD[] = {"Prescott",  "Core2",  "Nehalem", "Sandybridge",
@@ -48,14 +48,14 @@ bool blas_is_available(void)
     return sgemm;
 }
 
-void blas_multiply(const Gemm *product)
+void blas_multiply(const Gemm *gemm)
 {
     /* A dimension of one has both strides 1, and then either form would do. */
-    Matrix a = product->a, b = product->b;
-    bool a_as_is = a.across == 1 && a.down >= product->depth;
-    bool b_as_is = b.across == 1 && b.down >= product->columns;
-    sgemm(ROW_MAJOR, a_as_is ? AS_IS : TRANSPOSED, b_as_is ? AS_IS : TRANSPOSED, (int)product->rows,
-          (int)product->columns, (int)product->depth, 1, a.data, (int)(a_as_is ? a.down : a.across),
-          b.data, (int)(b_as_is ? b.down : b.across), product->accumulate, product->c,
-          (int)product->c_stride);
+    Matrix a = gemm->a, b = gemm->b;
+    bool a_as_is = a.across == 1 && a.down >= gemm->depth;
+    bool b_as_is = b.across == 1 && b.down >= gemm->columns;
+    sgemm(ROW_MAJOR, a_as_is ? AS_IS : TRANSPOSED, b_as_is ? AS_IS : TRANSPOSED, (int)gemm->rows,
+          (int)gemm->columns, (int)gemm->depth, 1, a.data, (int)(a_as_is ? a.down : a.across),
+          b.data, (int)(b_as_is ? b.down : b.across), gemm->accumulate, gemm->c,
+          (int)gemm->c_stride);
 }

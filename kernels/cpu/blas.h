@@ -1,11 +1,11 @@
-/* OpenBLAS, loaded when it is first wanted and kept to one thread, since the pool shares out
+/* OpenBLAS, loaded on first use. It is limited to one thread, because the thread pool divides the
  * work. */
 #pragma once
 
 #include "kernels/cpu/kernels.h"
 
-/* Warns once if it is missing, or has taken this CPU for an older one. */
+/* Warns once if OpenBLAS is missing, or has mistaken this CPU for an older one. */
 bool blas_is_available(void);
 
-/* Any size, but no bias and no activation. */
-void blas_multiply(const Gemm *product);
+/* Takes a GEMM of any size, without a bias or an activation. */
+void blas_multiply(const Gemm *gemm);

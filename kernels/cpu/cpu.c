@@ -12,15 +12,16 @@
 #include <xmmintrin.h>
 #endif
 
-typedef struct Flushed {
+typedef struct FlushedJob {
     PoolTile *run;
     void *job;
-} Flushed;
+} FlushedJob;
 
-/* The caller's mode comes back, since its thread may next parse numbers, or be a host program's. */
+/* Restores the thread's floating-point mode afterwards, because the thread may next parse numbers,
+ * or belong to a program that embeds libpipeline. */
 static void run_flushed(void *argument, size_t tile, int thread)
 {
-    const Flushed *flushed = argument;
+    const FlushedJob *flushed = argument;
 #ifdef __x86_64__
     enum { FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
     unsigned mode = _mm_getcsr();
@@ -34,7 +35,7 @@ static void run_flushed(void *argument, size_t tile, int thread)
 
 void cpu_run(const Cpu *cpu, size_t tiles, PoolTile *run, void *job)
 {
-    thread_pool_run(cpu->pool, tiles, run_flushed, &(Flushed){run, job});
+    thread_pool_run(cpu->pool, tiles, run_flushed, &(FlushedJob){run, job});
 }
 
 void *cpu_scratch(Cpu *cpu, size_t floats)
@@ -47,20 +48,20 @@ void *cpu_scratch(Cpu *cpu, size_t floats)
 }
 
 /* An operation whose items are independent, so that any tiling gives the same bits. */
-typedef struct Spread {
+typedef struct RangeJob {
     enum { BAGS_FORWARD, BAGS_BACKWARD, COPY_COLUMNS, UPDATE, ROWS_GATHER, ROWS_UPDATE } operation;
     const void *arguments;
     const UpdateValues *update;
     const float *given;
     float *result, *state;
     const Kernels *kernels;
-    size_t items, tiles, most_tiles; /* the last is 0 for any number */
-} Spread;
+    size_t items, tiles, most_tiles; /* `most_tiles` is 0 if there is no limit */
+} RangeJob;
 
-static void run_spread(void *argument, size_t tile, int thread)
+static void run_range(void *argument, size_t tile, int thread)
 {
     (void)thread;
-    const Spread *job = argument;
+    const RangeJob *job = argument;
     const Kernels *kernels = job->kernels;
     size_t first = job->items * tile / job->tiles, end = job->items * (tile + 1) / job->tiles;
     switch (job->operation) {
@@ -79,41 +80,41 @@ static void run_spread(void *argument, size_t tile, int thread)
     }
 }
 
-static void spread(Device *device, Spread job, size_t items, size_t floats)
+static void run_in_ranges(Device *device, RangeJob job, size_t items, size_t floats)
 {
     const Cpu *cpu = (Cpu *)device;
     job.kernels = cpu->kernels;
     job.items = items;
     job.tiles = MINIMUM(MAXIMUM(thread_pool_tiles(cpu->pool, floats, TILE_FLOATS), 1), items);
     job.tiles = job.most_tiles ? MINIMUM(job.tiles, job.most_tiles) : job.tiles;
-    cpu_run(cpu, job.tiles, run_spread, &job);
+    cpu_run(cpu, job.tiles, run_range, &job);
 }
 
 static void bags_forward(Device *device, const Bags *bags)
 {
-    spread(device, (Spread){.operation = BAGS_FORWARD, .arguments = bags}, bags->rows,
-           bags->ids * bags->stride);
+    run_in_ranges(device, (RangeJob){.operation = BAGS_FORWARD, .arguments = bags}, bags->rows,
+                  bags->ids * bags->stride);
 }
 
-/* Each tile owns some of the vectors and reads all the ids, so tiles pay only if vectors are
- * wide. */
+/* Each tile computes some of the vectors but reads all the ids, so several tiles help only if the
+ * vectors are wide. */
 static void bags_backward(Device *device, const Bags *bags, const float *y_gradients,
                           float *vector_gradients)
 {
     size_t tiles = MINIMUM((size_t)thread_pool_size(((Cpu *)device)->pool), bags->stride / 16);
-    spread(device,
-           (Spread){.operation = BAGS_BACKWARD,
-                    .arguments = bags,
-                    .given = y_gradients,
-                    .result = vector_gradients,
-                    .most_tiles = MAXIMUM(tiles, 1)},
-           bags->distinct, bags->ids * bags->stride);
+    run_in_ranges(device,
+                  (RangeJob){.operation = BAGS_BACKWARD,
+                             .arguments = bags,
+                             .given = y_gradients,
+                             .result = vector_gradients,
+                             .most_tiles = MAXIMUM(tiles, 1)},
+                  bags->distinct, bags->ids * bags->stride);
 }
 
 static void copy_columns(Device *device, const Columns *columns)
 {
-    spread(device, (Spread){.operation = COPY_COLUMNS, .arguments = columns}, columns->rows,
-           columns->rows * columns->columns);
+    run_in_ranges(device, (RangeJob){.operation = COPY_COLUMNS, .arguments = columns},
+                  columns->rows, columns->rows * columns->columns);
 }
 
 static void update(Device *device, const Update *update, size_t count, float *weights, float *state,
@@ -121,19 +122,20 @@ static void update(Device *device, const Update *update, size_t count, float *we
 {
     UpdateValues values = arithmetic_read_update(update);
     if (!values.is_skipped)
-        spread(device,
-               (Spread){.operation = UPDATE,
-                        .update = &values,
-                        .given = gradients,
-                        .result = weights,
-                        .state = state},
-               count, count);
+        run_in_ranges(device,
+                      (RangeJob){.operation = UPDATE,
+                                 .update = &values,
+                                 .given = gradients,
+                                 .result = weights,
+                                 .state = state},
+                      count, count);
 }
 
 static void rows_gather(Device *device, const Rows *rows, float *compact)
 {
-    spread(device, (Spread){.operation = ROWS_GATHER, .arguments = rows, .result = compact},
-           rows->count, rows->count * rows->width);
+    run_in_ranges(device,
+                  (RangeJob){.operation = ROWS_GATHER, .arguments = rows, .result = compact},
+                  rows->count, rows->count * rows->width);
 }
 
 static void rows_update(Device *device, const Update *update, const Rows *rows,
@@ -141,9 +143,9 @@ static void rows_update(Device *device, const Update *update, const Rows *rows,
 {
     UpdateValues values = arithmetic_read_update(update);
     if (!values.is_skipped)
-        spread(
+        run_in_ranges(
             device,
-            (Spread){
+            (RangeJob){
                 .operation = ROWS_UPDATE, .arguments = rows, .update = &values, .given = gradients},
             rows->count, rows->count * rows->width);
 }
@@ -159,7 +161,7 @@ static void rows_scatter(Device *device, const Rows *rows, const float *compact)
 
 void cpu_squash(const Device *cpu, size_t count, const float *x, float *y)
 {
-    ((const Cpu *)cpu)->kernels->squash(count, x, y);
+    ((const Cpu *)cpu)->kernels->signed_log1p(count, x, y);
 }
 
 static void standardize(Device *device, const Standardize *standardize)
@@ -173,19 +175,19 @@ static void logistic_loss(Device *device, const Logistic *job)
     MetricAccumulator *accumulator = job->accumulator;
     float scale = arithmetic_logistic_scale(job);
     for (size_t i = 0; i < job->rows; i++) {
-        Scored scored =
-            arithmetic_score(job->logits[i], job->labels[i], job->weights[i], scale, job->kept);
+        LogisticResult result = arithmetic_logistic(job->logits[i], job->labels[i], job->weights[i],
+                                                    scale, job->negative_rate);
         if (job->gradients)
-            job->gradients[i] = scored.gradient;
+            job->gradients[i] = result.gradient;
         if (!accumulator)
             continue;
-        accumulator->weight += scored.weight;
-        accumulator->loss += scored.loss;
-        accumulator->correct += scored.correct;
-        accumulator->predicted += scored.predicted;
-        accumulator->actual += scored.actual;
-        accumulator->bins[0][scored.bin] += scored.units[0];
-        accumulator->bins[1][scored.bin] += scored.units[1];
+        accumulator->weight += result.weight;
+        accumulator->loss += result.loss;
+        accumulator->correct += result.correct;
+        accumulator->predicted += result.predicted;
+        accumulator->actual += result.actual;
+        accumulator->bins[0][result.bin] += result.units[0];
+        accumulator->bins[1][result.bin] += result.units[1];
     }
 }
 
@@ -280,7 +282,7 @@ Device *cpu_open(Isa isa, ThreadPool *pool)
     snprintf(cpu->device.description, sizeof cpu->device.description, "cpu (%s, %d thread%s)",
              machine_isa_name(isa), threads, threads == 1 ? "" : "s");
     cpu->pool = pool;
-    cpu->panels = memory_allocate((size_t)threads * OWN_FLOATS, sizeof(float));
+    cpu->panels = memory_allocate((size_t)threads * THREAD_SCRATCH_FLOATS, sizeof(float));
     cpu->kernels = &kernels_portable;
     cpu->rows = &row_kernels_portable;
 #ifdef __x86_64__

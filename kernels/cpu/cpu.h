@@ -9,30 +9,32 @@ typedef struct Cpu {
     ThreadPool *pool;
     const Kernels *kernels;
     const RowKernels *rows;
-    float *panels; /* one for each thread */
+    float *panels; /* THREAD_SCRATCH_FLOATS for each thread */
     float *scratch;
     size_t scratch_floats;
     double operations;
 } Cpu;
 
-/* A tile of about this many floats takes several microseconds, which repays handing it out. */
+/* A tile of about this many floats takes several microseconds, which is worth giving to another
+ * thread. */
 enum { TILE_FLOATS = 12 << 10 };
-/* A thread's own memory has a panel of b, and then a block of a. */
+/* Each thread has scratch memory for a packed panel of b, followed by a transposed block of a. */
 enum {
     PANEL_FLOATS = PANEL_DEPTH * PANEL_VECTORS * WIDEST_VECTOR,
     BLOCK_ROWS = 256,
-    OWN_FLOATS = PANEL_FLOATS + BLOCK_ROWS * (PANEL_DEPTH + WIDEST_VECTOR)
+    THREAD_SCRATCH_FLOATS = PANEL_FLOATS + BLOCK_ROWS * (PANEL_DEPTH + WIDEST_VECTOR)
 };
 
 /* thread_pool_run, with denormal numbers taken as zero. Decaying optimiser state is full of them,
  * and each costs as much as a hundred other operations. */
 void cpu_run(const Cpu *cpu, size_t tiles, PoolTile *run, void *job);
 
-/* Memory that lasts for one operation. Only the caller of the operation may ask. */
+/* Scratch memory that lasts for one operation. Only the thread that called the operation may call
+ * this. */
 void *cpu_scratch(Cpu *cpu, size_t floats);
 
-/* A whole product on this one thread of the pool. */
-void cpu_multiply(const Cpu *cpu, Gemm product, int thread);
+/* Runs a whole GEMM on this thread of the pool. */
+void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread);
 
 void cpu_linear_forward(Device *device, const Linear *linear);
 void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradients *gradients);

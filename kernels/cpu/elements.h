@@ -1,5 +1,5 @@
-/* The loops that are not products. They are plain C, which the compiler vectorises without changing
- * a bit, so every instruction set agrees on them. The usual widths are made constants for it. */
+/* The kernels other than GEMM. They are plain C that the compiler vectorises without changing a
+ * bit, so all instruction sets give the same results. Common widths are passed as constants. */
 #pragma once
 
 #include "kernels/arithmetic.h"
@@ -52,7 +52,7 @@ static inline BagSlot slot_of(const Bags *bags, size_t id)
     return bags->slots ? bags->slots[bags->fields[id]] : (BagSlot){0, (uint32_t)bags->stride};
 }
 
-/* The wide part: one sum to a row, which stays in a register. */
+/* For vectors of width 1: each row has one sum, which stays in a register. */
 static void sum_bags(Bags bags, size_t first, size_t end)
 {
     for (size_t row = first; row < end; row++) {
@@ -86,7 +86,7 @@ static void bags_forward(const Bags *bags, size_t first, size_t end)
         WITH_WIDTH(bags->stride, pool_bags, *bags, first, end);
 }
 
-static void spread_sums(Bags bags, const float *y_gradients, float *restrict vector_gradients)
+static void sum_bags_backward(Bags bags, const float *y_gradients, float *restrict vector_gradients)
 {
     memset(vector_gradients, 0, bags.distinct * sizeof(float));
     for (size_t row = 0; row < bags.rows; row++)
@@ -94,8 +94,8 @@ static void spread_sums(Bags bags, const float *y_gradients, float *restrict vec
             vector_gradients[bags.indices[id]] += bags.values[id] * y_gradients[row];
 }
 
-INLINE void spread_bags(size_t stride, Bags bags, const float *y_gradients, float *vector_gradients,
-                        size_t first, size_t end)
+INLINE void pool_bags_backward(size_t stride, Bags bags, const float *y_gradients,
+                               float *vector_gradients, size_t first, size_t end)
 {
     memset(vector_gradients + first * stride, 0, (end - first) * stride * sizeof(float));
     for (size_t row = 0; row < bags.rows; row++)
@@ -116,9 +116,10 @@ static void bags_backward(const Bags *bags, const float *y_gradients, float *vec
                           size_t first, size_t end)
 {
     if (!bags->slots && bags->stride == 1 && end - first == bags->distinct)
-        spread_sums(*bags, y_gradients, vector_gradients);
+        sum_bags_backward(*bags, y_gradients, vector_gradients);
     else
-        WITH_WIDTH(bags->stride, spread_bags, *bags, y_gradients, vector_gradients, first, end);
+        WITH_WIDTH(bags->stride, pool_bags_backward, *bags, y_gradients, vector_gradients, first,
+                   end);
 }
 
 INLINE void copy_rows(size_t width, Columns columns, size_t first, size_t end)
@@ -138,11 +139,12 @@ static void copy_columns(const Columns *columns, size_t first, size_t end)
     WITH_WIDTH(columns->columns, copy_rows, *columns, first, end);
 }
 
-/* The state's two runs are `apart` floats from each other. */
+/* The state's t starts `state_stride` floats after its s. */
 INLINE void update_run(Rule rule, const UpdateValues *update, size_t count, float *weights,
-                       float *state, size_t apart, const float *gradients, float clipping)
+                       float *state, size_t state_stride, const float *gradients, float clipping)
 {
-    float *s = rule_states(rule) > 0 ? state : weights, *t = rule_states(rule) > 1 ? s + apart : s;
+    float *s = rule_states(rule) > 0 ? state : weights,
+          *t = rule_states(rule) > 1 ? s + state_stride : s;
 #ifndef __clang__
 #pragma GCC ivdep
 #pragma GCC unroll 1
@@ -195,21 +197,22 @@ INLINE void update_rows(size_t width, Rule rule, UpdateValues update, Rows rows,
     }
 }
 
-/* Rows of one weight are copied side by side, where their roots and quotients vectorise. */
+/* Rows with a single weight are copied into contiguous arrays, so that the square roots and
+ * divisions vectorise. */
 INLINE void update_singles(Rule rule, UpdateValues update, Rows rows, const float *gradients,
                            size_t first, size_t end)
 {
-    float copies[3 * SINGLES], unused[3] = {0}, *places[SINGLES];
+    float copies[3 * SINGLES], unused[3] = {0}, *addresses[SINGLES];
     for (size_t count; (count = MINIMUM(SINGLES, end - first)); first += count) {
         for (size_t i = 0; i < count; i++) {
-            places[i] = rows.numbers[first + i] == NO_ROW ? unused : row_at(&rows, first + i);
+            addresses[i] = rows.numbers[first + i] == NO_ROW ? unused : row_at(&rows, first + i);
             for (size_t j = 0; j <= rule_states(rule); j++)
-                copies[j * SINGLES + i] = places[i][j];
+                copies[j * SINGLES + i] = addresses[i][j];
         }
         update_run(rule, &update, count, copies, copies + SINGLES, SINGLES, gradients + first, 1);
         for (size_t i = 0; i < count; i++)
             for (size_t j = 0; j <= rule_states(rule); j++)
-                places[i][j] = copies[j * SINGLES + i];
+                addresses[i][j] = copies[j * SINGLES + i];
     }
 }
 
@@ -228,13 +231,14 @@ static void rows_update(const UpdateValues *update, const Rows *rows, const floa
     WITH_RULE(update->rule, update_rows_by_rule, update, rows, gradients, first, end);
 }
 
-static void squash(size_t count, const float *restrict x, float *restrict y)
+static void signed_log1p(size_t count, const float *restrict x, float *restrict y)
 {
     for (size_t i = 0; i < count; i++)
-        y[i] = arithmetic_squash(x[i]);
+        y[i] = arithmetic_signed_log1p(x[i]);
 }
 
-/* Sums of doubles around zero lose nothing that matters: x is a logarithm, and the batch small. */
+/* Uncentred sums in double are precise enough here, because x is a logarithm and the batch is
+ * small. */
 static void learn_moments(const Standardize *job, size_t first, size_t width)
 {
     double counts[LANES] = {0}, sums[LANES] = {0}, squares[LANES] = {0};
@@ -256,7 +260,8 @@ static void learn_moments(const Standardize *job, size_t first, size_t width)
     }
 }
 
-/* Rows are short, so their columns go a whole vector at a time, whether or not it is full. */
+/* Rows are short, so each group of columns is processed as a whole vector even if it does not fill
+ * one. */
 static void standardize(const Standardize *given)
 {
     Standardize job = *given;
@@ -279,8 +284,9 @@ static void standardize(const Standardize *given)
     }
 }
 
-#define KERNEL_TABLE                                                                               \
-    {                                                                                              \
-        LANES, BEST_DEPTH, multiply, gather, relu_backward, sum_rows, bags_forward, bags_backward, \
-            copy_columns, update, rows_gather, rows_update, squash, standardize                    \
+#define KERNEL_TABLE                                                                     \
+    {                                                                                    \
+        LANES, BEST_DEPTH, multiply, transpose_a, relu_backward, sum_rows, bags_forward, \
+            bags_backward, copy_columns, update, rows_gather, rows_update, signed_log1p, \
+            standardize                                                                  \
     }

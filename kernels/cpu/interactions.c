@@ -1,12 +1,12 @@
-/* The ways in which a click model's embeddings meet, a band of rows to a tile. */
+/* Feature interactions of the click models. Each tile is a band of rows. */
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu.h"
 #include "pipeline/base/memory.h"
 
-typedef struct Job Job;
-typedef void RunRow(const Job *job, size_t row, float *square, int thread);
+typedef struct InteractionTiles InteractionTiles;
+typedef void RunRow(const InteractionTiles *job, size_t row, float *square, int thread);
 
-struct Job {
+struct InteractionTiles {
     const Cpu *cpu;
     const Interaction *of;
     RunRow *run_row;
@@ -24,7 +24,7 @@ static void multiply(size_t count, const float *restrict a, const float *restric
         y[i] = a[i] * b[i] + (adds ? y[i] : 0);
 }
 
-static void forward(const Job *job, size_t row, float *square, int thread)
+static void forward(const InteractionTiles *job, size_t row, float *square, int thread)
 {
     const Interaction *of = job->of;
     size_t fields = of->fields, width = of->width, at = row * width;
@@ -44,7 +44,7 @@ static void forward(const Job *job, size_t row, float *square, int thread)
     }
 }
 
-static void backward(const Job *job, size_t row, float *square, int thread)
+static void backward(const InteractionTiles *job, size_t row, float *square, int thread)
 {
     const Interaction *of = job->of;
     size_t fields = of->fields, width = of->width, at = row * width;
@@ -74,13 +74,13 @@ static void backward(const Job *job, size_t row, float *square, int thread)
 
 static void run_band(void *argument, size_t tile, int thread)
 {
-    const Job *job = argument;
+    const InteractionTiles *job = argument;
     float *square = job->squares + (size_t)thread * job->of->fields * job->of->fields;
     for (size_t row = tile * job->band; row < MINIMUM((tile + 1) * job->band, job->of->rows); row++)
         job->run_row(job, row, square, thread);
 }
 
-static void run(Cpu *cpu, Job job)
+static void run(Cpu *cpu, InteractionTiles job)
 {
     size_t square = job.of->fields * job.of->fields;
     job.cpu = cpu;
@@ -91,11 +91,12 @@ static void run(Cpu *cpu, Job job)
 
 void cpu_interaction_forward(Device *device, const Interaction *of)
 {
-    run((Cpu *)device, (Job){.of = of, .run_row = forward});
+    run((Cpu *)device, (InteractionTiles){.of = of, .run_row = forward});
 }
 
 void cpu_interaction_backward(Device *device, const Interaction *of, const float *y_gradients,
                               float *x_gradients, bool adds)
 {
-    run((Cpu *)device, (Job){.of = of, .run_row = backward, y_gradients, x_gradients, adds});
+    run((Cpu *)device,
+        (InteractionTiles){.of = of, .run_row = backward, y_gradients, x_gradients, adds});
 }

@@ -1,5 +1,5 @@
-/* The CPU's inner loops, each over one tile and on one thread. There is one body (product.h,
- * elements.h and rows.h), compiled once for each instruction set over simd.h. */
+/* The CPU's inner loops. Each runs one tile on one thread. Their source (gemm.h, elements.h and
+ * rows.h) is compiled once for each instruction set, with the vector type of simd.h. */
 #pragma once
 
 #include "kernels/arithmetic.h"
@@ -29,11 +29,11 @@ typedef struct Kernels {
     size_t lanes, panel_depth;
 
     /* `panel` is scratch for PANEL_DEPTH * PANEL_VECTORS vectors. */
-    void (*multiply)(const Gemm *product, float *panel);
+    void (*multiply)(const Gemm *gemm, float *panel);
 
-    /* Copies a, which is stored by columns, into rows that are `stride` apart. That is whole
-     * vectors, and no less than the depth. */
-    void (*gather)(const Gemm *product, float *block, size_t stride);
+    /* Copies a, which is column-major, to a row-major block. `stride` is a multiple of the vector
+     * length, and at least the depth. */
+    void (*transpose_a)(const Gemm *gemm, float *block, size_t stride);
 
     void (*relu_backward)(size_t count, const float *y, float *gradients);
     void (*sum_rows)(size_t rows, size_t columns, size_t stride, const float *x, float *sums);
@@ -49,43 +49,43 @@ typedef struct Kernels {
     void (*rows_update)(const UpdateValues *update, const Rows *rows, const float *gradients,
                         size_t first, size_t end);
 
-    void (*squash)(size_t count, const float *x, float *y);
+    void (*signed_log1p)(size_t count, const float *x, float *y);
     void (*standardize)(const Standardize *standardize);
 } Kernels;
 
 extern const Kernels kernels_portable, kernels_avx2, kernels_avx512;
 
-/* One query's scores. Their memory is padded to whole vectors. */
-typedef struct Scores {
+/* Describes one query's row of attention scores. The row's memory is padded to whole vectors. */
+typedef struct ScoreRow {
     size_t keys, visible;
     float scale;
     const Dropout *dropout;
     uint32_t stream;
-} Scores;
+} ScoreRow;
 
 typedef struct RowKernels {
-    void (*gelu)(size_t count, float *y, float *derivatives); /* which may be NULL */
+    void (*gelu)(size_t count, float *y, float *derivatives); /* `derivatives` may be NULL */
     void (*multiply_by)(size_t count, const float *factors, float *x);
     void (*add_multiple)(size_t count, float scale, const float *x, float *sums);
     float (*dot)(size_t count, const float *a, const float *b);
 
-    /* Of one row, and so without the gradients of the gain and the bias. */
+    /* These work on one row, so they do not compute the gradients of the gain and the bias. */
     void (*norm_forward)(const Norm *norm, size_t row);
     void (*norm_backward)(const Norm *norm, const NormGradients *gradients, size_t row);
 
-    /* Adds each column's products to its sum. */
+    /* sums[j] += the sum over the rows of a[row][j] * b[row][j] */
     void (*sum_products)(size_t rows, size_t columns, size_t stride, const float *a, const float *b,
                          float *sums);
 
     /* `y` gets exp(x - largest). It may be x, or NULL. */
-    Exponents (*exponentiate)(size_t count, const float *x, float *y);
+    LogitStats (*exponentiate)(size_t count, const float *x, float *y);
     void (*scale_and_shift)(size_t count, float scale, float shift, float *x);
 
-    /* Both turn the scores into weights, after dropout. The first returns their log sum. The second
-     * also turns the weights' gradients into the scores'. */
-    float (*weigh_scores)(const Scores *row, float *scores);
-    void (*weigh_scores_backward)(const Scores *row, float log_sum, float shift, float scale,
-                                  float *scores, float *gradients);
+    /* Both replace the scores by their softmax, with dropout applied. The first returns the scores'
+     * log-sum-exp. The second also replaces the softmax's gradients by those of the scores. */
+    float (*softmax_scores)(const ScoreRow *row, float *scores);
+    void (*softmax_scores_backward)(const ScoreRow *row, float log_sum, float shift, float scale,
+                                    float *scores, float *gradients);
 } RowKernels;
 
 extern const RowKernels row_kernels_portable, row_kernels_avx2, row_kernels_avx512;

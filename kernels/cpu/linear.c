@@ -1,19 +1,19 @@
-/* Tiles a layer's products. Tiles are numbered by rows first, so that each thread keeps the same
- * examples, in its own cache, from layer to layer. */
+/* Divides a linear layer's GEMMs into tiles. Tiles are numbered by rows first, so that each thread
+ * keeps the same examples in its cache from layer to layer. */
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/cpu.h"
 #include "pipeline/base/memory.h"
 
 enum { BAND_ROWS = 128, BLAS_TILE = 256, BLAS_FROM_WIDTH = 32, SHARED_FROM_TERMS = 1 << 18 };
-enum { LARGE_FROM_TERMS = 1 << 25, BLOCK_COLUMNS = 384, GATHERED_FROM_COLUMNS = 64 };
+enum { LARGE_FROM_TERMS = 1 << 25, BLOCK_COLUMNS = 384, TRANSPOSED_FROM_COLUMNS = 64 };
 enum { FEWEST_BAND_ROWS = 32, BIAS_COLUMNS = 256 };
 
 typedef struct Tiling {
-    Gemm product;
+    Gemm gemm;
     bool by_blas;
     float *derivatives;
     size_t bands, band_rows, panels;
-    size_t units, unit; /* the columns, in whole vectors or tiles of BLAS */
+    size_t units, unit; /* the columns are counted in units of a vector, or of a BLAS tile */
 } Tiling;
 
 typedef struct LinearTiles {
@@ -25,76 +25,78 @@ typedef struct LinearTiles {
     const LinearGradients *gradients;
 } LinearTiles;
 
-static size_t pieces(size_t size, size_t piece)
+static size_t divide_up(size_t size, size_t divisor)
 {
-    return (size + piece - 1) / piece;
+    return (size + divisor - 1) / divisor;
 }
 
-/* A large product has large tiles, which pack less, and many threads get more and smaller ones. The
- * result of our kernel is the same with any. */
-static size_t plan(Cpu *cpu, Tiling *tiling, Gemm product, bool by_blas)
+/* Returns the number of tiles. A large GEMM gets large tiles, which need less packing; many threads
+ * get more and smaller tiles. Our kernel's result does not depend on the tiling. */
+static size_t plan(Cpu *cpu, Tiling *tiling, Gemm gemm, bool by_blas)
 {
-    *tiling = (Tiling){.product = product, .by_blas = by_blas && product.depth};
-    if (!product.c || !product.rows)
+    *tiling = (Tiling){.gemm = gemm, .by_blas = by_blas && gemm.depth};
+    if (!gemm.c || !gemm.rows)
         return 0;
-    cpu->operations += 2 * (double)(product.rows * product.columns * product.depth);
-    bool is_large = product.rows * product.columns * product.depth >= LARGE_FROM_TERMS;
+    cpu->operations += 2 * (double)(gemm.rows * gemm.columns * gemm.depth);
+    bool is_large = gemm.rows * gemm.columns * gemm.depth >= LARGE_FROM_TERMS;
     size_t threads = (size_t)thread_pool_size(cpu->pool);
-    size_t bands = pieces(product.rows, tiling->by_blas ? BLAS_TILE
+    size_t bands = divide_up(gemm.rows, tiling->by_blas ? BLAS_TILE
                                         : is_large      ? BLOCK_ROWS
                                                         : BAND_ROWS);
     tiling->unit = tiling->by_blas ? BLAS_TILE : cpu->kernels->lanes;
-    tiling->units = pieces(product.columns, tiling->unit);
-    tiling->panels = pieces(tiling->units, tiling->by_blas ? 1 : PANEL_VECTORS);
+    tiling->units = divide_up(gemm.columns, tiling->unit);
+    tiling->panels = divide_up(tiling->units, tiling->by_blas ? 1 : PANEL_VECTORS);
     if (is_large && !tiling->by_blas)
-        tiling->panels = MINIMUM(tiling->panels, MAXIMUM(pieces(product.columns, BLOCK_COLUMNS),
-                                                         pieces(threads, bands)));
+        tiling->panels = MINIMUM(tiling->panels, MAXIMUM(divide_up(gemm.columns, BLOCK_COLUMNS),
+                                                         divide_up(threads, bands)));
     if (!tiling->by_blas && tiling->panels)
         bands = MAXIMUM(bands,
-                        MINIMUM(pieces(threads, tiling->panels), product.rows / FEWEST_BAND_ROWS));
-    tiling->band_rows = round_up(pieces(product.rows, bands), 8);
-    tiling->bands = pieces(product.rows, tiling->band_rows);
+                        MINIMUM(divide_up(threads, tiling->panels), gemm.rows / FEWEST_BAND_ROWS));
+    tiling->band_rows = round_up(divide_up(gemm.rows, bands), 8);
+    tiling->bands = divide_up(gemm.rows, tiling->band_rows);
     return tiling->bands * tiling->panels;
 }
 
-static void multiply_panels(const Cpu *cpu, Gemm product, float *panel)
+static void multiply_panels(const Cpu *cpu, Gemm gemm, float *panel)
 {
-    size_t lanes = cpu->kernels->lanes, left = product.columns;
-    for (size_t panels = pieces(left, PANEL_VECTORS * lanes); panels; panels--) {
-        left -= product.columns = MINIMUM(left, pieces(pieces(left, lanes), panels) * lanes);
-        cpu->kernels->multiply(&product, panel);
-        product.b.data += product.columns * product.b.across;
-        product.c += product.columns;
-        product.bias = product.bias ? product.bias + product.columns : NULL;
+    size_t lanes = cpu->kernels->lanes, left = gemm.columns;
+    for (size_t panels = divide_up(left, PANEL_VECTORS * lanes); panels; panels--) {
+        left -= gemm.columns = MINIMUM(left, divide_up(divide_up(left, lanes), panels) * lanes);
+        cpu->kernels->multiply(&gemm, panel);
+        gemm.b.data += gemm.columns * gemm.b.across;
+        gemm.c += gemm.columns;
+        gemm.bias = gemm.bias ? gemm.bias + gemm.columns : NULL;
     }
 }
 
-/* Where a is stored by columns, its rows are gathered first if they are to be read often enough. */
-void cpu_multiply(const Cpu *cpu, Gemm product, int thread)
+/* A column-major a is first transposed, if its rows will be read often enough to repay that. */
+void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread)
 {
-    float *panel = cpu->panels + (size_t)thread * OWN_FLOATS, *block = panel + PANEL_FLOATS;
-    size_t left = product.depth,
-           most = pieces(left, pieces(left + !left, cpu->kernels->panel_depth));
-    bool gathers = product.a.across > 1 && product.columns >= GATHERED_FROM_COLUMNS &&
-                   product.rows <= BLOCK_ROWS;
+    float *panel = cpu->panels + (size_t)thread * THREAD_SCRATCH_FLOATS,
+          *block = panel + PANEL_FLOATS;
+    size_t left = gemm.depth,
+           most = divide_up(left, divide_up(left + !left, cpu->kernels->panel_depth));
+    bool transposes =
+        gemm.a.across > 1 && gemm.columns >= TRANSPOSED_FROM_COLUMNS && gemm.rows <= BLOCK_ROWS;
     do {
-        Gemm part = product;
+        Gemm part = gemm;
         left -= part.depth = MINIMUM(left, most);
-        part.activation = left ? ACTIVATION_NONE : product.activation;
-        if (gathers) {
+        part.activation = left ? ACTIVATION_NONE : gemm.activation;
+        if (transposes) {
             size_t stride = round_up(part.depth, WIDEST_VECTOR) | WIDEST_VECTOR;
-            cpu->kernels->gather(&part, block, stride);
+            cpu->kernels->transpose_a(&part, block, stride);
             part.a = (Matrix){block, stride, 1};
         }
         multiply_panels(cpu, part, panel);
-        product.a.data += part.depth * product.a.across;
-        product.b.data += part.depth * product.b.down;
-        product.accumulate = true;
+        gemm.a.data += part.depth * gemm.a.across;
+        gemm.b.data += part.depth * gemm.b.down;
+        gemm.accumulate = true;
     } while (left);
 }
 
-/* The activations that the product's kernel leaves out, while the tile is still in the cache. */
-static void curve(const Cpu *cpu, Activation activation, size_t count, float *y, float *derivatives)
+/* Applies the activations that the GEMM kernel does not, while the tile is still in the cache. */
+static void activate(const Cpu *cpu, Activation activation, size_t count, float *y,
+                     float *derivatives)
 {
     if (activation == ACTIVATION_GELU)
         cpu->rows->gelu(count, y, derivatives);
@@ -110,7 +112,7 @@ static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thre
     size_t row = tile / tiling->panels * tiling->band_rows, panel = tile % tiling->panels;
     size_t column = tiling->units * panel / tiling->panels * tiling->unit;
     size_t end = tiling->units * (panel + 1) / tiling->panels * tiling->unit;
-    Gemm part = tiling->product;
+    Gemm part = tiling->gemm;
     part.rows = MINIMUM(tiling->band_rows, part.rows - row);
     part.columns = MINIMUM(end, part.columns) - column;
     part.a.data += row * part.a.down;
@@ -122,13 +124,13 @@ static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thre
     else
         cpu_multiply(cpu, part, thread);
     for (size_t i = 0; part.activation > ACTIVATION_RELU && i < part.rows; i++)
-        curve(cpu, part.activation, part.columns, part.c + i * part.c_stride,
-              tiling->derivatives ? tiling->derivatives + (row + i) * part.c_stride + column
-                                  : NULL);
+        activate(cpu, part.activation, part.columns, part.c + i * part.c_stride,
+                 tiling->derivatives ? tiling->derivatives + (row + i) * part.c_stride + column
+                                     : NULL);
 }
 
-/* Deals the two products' tiles out evenly, each in its own order. */
-static void run_either(const LinearTiles *job, size_t tile, int thread)
+/* Interleaves the tiles of the two GEMMs evenly, and keeps each one's order. */
+static void run_gemm_tile(const LinearTiles *job, size_t tile, int thread)
 {
     size_t total = job->counts[0] + job->counts[1], before = tile * job->counts[0] / total;
     bool is_first = (tile + 1) * job->counts[0] / total > before;
@@ -151,16 +153,16 @@ static size_t all_tiles(const LinearTiles *job)
     return job->counts[0] + job->counts[1] + job->bias_tiles;
 }
 
-/* The bias's gradient comes last, where its small tiles fill the gaps. */
-static void run_products(void *argument, size_t tile, int thread)
+/* The small tiles of the bias's gradient come last, where they even out the threads' loads. */
+static void run_gemm_tiles(void *argument, size_t tile, int thread)
 {
     const LinearTiles *job = argument;
-    size_t products = job->counts[0] + job->counts[1];
+    size_t gemm_tiles = job->counts[0] + job->counts[1];
     for (size_t at = tile; at < (job->shared ? tile + 1 : all_tiles(job)); at++)
-        if (at < products)
-            run_either(job, at, thread);
+        if (at < gemm_tiles)
+            run_gemm_tile(job, at, thread);
         else
-            sum_for_bias(job, at - products);
+            sum_for_bias(job, at - gemm_tiles);
 }
 
 static bool is_worth_sharing(const Linear *linear)
@@ -168,7 +170,8 @@ static bool is_worth_sharing(const Linear *linear)
     return linear->rows * linear->inputs * MAXIMUM(linear->outputs, 8) >= SHARED_FROM_TERMS;
 }
 
-/* Never by BLAS, whose sum for a row may depend on where the row is in the batch. */
+/* The forward pass never uses BLAS, whose result for a row may depend on the row's position in the
+ * batch. */
 void cpu_linear_forward(Device *device, const Linear *linear)
 {
     LinearTiles job = {.cpu = (Cpu *)device, .shared = is_worth_sharing(linear)};
@@ -184,7 +187,7 @@ void cpu_linear_forward(Device *device, const Linear *linear)
               linear->activation};
     job.counts[0] = plan(job.cpu, &job.tilings[0], y, false);
     job.tilings[0].derivatives = linear->derivatives;
-    cpu_run(job.cpu, job.shared ? job.counts[0] : 1, run_products, &job);
+    cpu_run(job.cpu, job.shared ? job.counts[0] : 1, run_gemm_tiles, &job);
 }
 
 static void run_activation_backward(void *argument, size_t tile, int thread)
@@ -207,9 +210,9 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
                        .linear = linear,
                        .gradients = gradients};
     size_t rows = linear->rows, inputs = linear->inputs, outputs = linear->outputs;
-    job.bias_tiles = gradients->bias ? pieces(outputs, BIAS_COLUMNS) : 0;
+    job.bias_tiles = gradients->bias ? divide_up(outputs, BIAS_COLUMNS) : 0;
     if (linear->activation)
-        cpu_run(job.cpu, pieces(rows, BAND_ROWS), run_activation_backward, &job);
+        cpu_run(job.cpu, divide_up(rows, BAND_ROWS), run_activation_backward, &job);
 
     /* The portable kernel's vectors are narrow, and BLAS knows the CPU better. */
     bool by_blas = job.cpu->kernels == &kernels_portable &&
@@ -236,7 +239,7 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
                    ACTIVATION_NONE};
     job.counts[0] = plan(job.cpu, &job.tilings[0], x, by_blas);
     job.counts[1] = plan(job.cpu, &job.tilings[1], weight, by_blas);
-    cpu_run(job.cpu, job.shared ? all_tiles(&job) : 1, run_products, &job);
+    cpu_run(job.cpu, job.shared ? all_tiles(&job) : 1, run_gemm_tiles, &job);
 }
 
 double cpu_operations(const Device *cpu)

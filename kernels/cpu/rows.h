@@ -48,7 +48,8 @@ static void norm_forward(const Norm *given, size_t row)
     uint32_t stream = arithmetic_stream(&norm.dropout, row, 0);
     Vector sum = {0}, squares = {0};
     FOR_VECTORS(width, {
-        Vector value = vector_load(x + at, lanes) * vector_kept(&norm.dropout, stream, at);
+        Vector value =
+            vector_load(x + at, lanes) * vector_dropout_factor(&norm.dropout, stream, at);
         if (norm.residual)
             value += vector_load(norm.residual + row * width + at, lanes);
         vector_store(y + at, value, lanes);
@@ -104,8 +105,9 @@ static void norm_backward(const Norm *given, const NormGradients *wanted, size_t
                      vector_load(norm.normed + start + at, lanes) * derivative) *
                     norm.inverses[row];
         put_gradient(gradients.residual, start + at, value, gradients.adds_residual, lanes);
-        put_gradient(gradients.x, start + at, value * vector_kept(&norm.dropout, stream, at),
-                     gradients.adds_x, lanes);
+        put_gradient(gradients.x, start + at,
+                     value * vector_dropout_factor(&norm.dropout, stream, at), gradients.adds_x,
+                     lanes);
     });
 }
 
@@ -133,9 +135,9 @@ VECTOR_FUNCTION float largest_of(size_t count, const float *x, float *sum)
     return vector_largest(largest);
 }
 
-static Exponents exponentiate(size_t count, const float *x, float *y)
+static LogitStats exponentiate(size_t count, const float *x, float *y)
 {
-    Exponents found;
+    LogitStats found;
     Vector total = {0};
     found.largest = largest_of(count, x, &found.sum);
     FOR_VECTORS(count, {
@@ -157,8 +159,8 @@ static void scale_and_shift(size_t count, float scale, float shift, float *x)
                                     lanes));
 }
 
-/* Rows of scores are padded to whole vectors, so these two need no part vectors. */
-static float weigh_scores(const Scores *row, float *scores)
+/* Rows of scores are padded to whole vectors, so the next two functions need no partial vectors. */
+static float softmax_scores(const ScoreRow *row, float *scores)
 {
     const Dropout dropout = *row->dropout;
     Vector largest = vector_splat(-INFINITY), total = {0};
@@ -179,21 +181,21 @@ static float weigh_scores(const Scores *row, float *scores)
     for (size_t at = 0; at < row->keys; at += LANES)
         vector_store(scores + at,
                      vector_load(scores + at, LANES) * (1 / sum) *
-                         vector_kept(&dropout, row->stream, at),
+                         vector_dropout_factor(&dropout, row->stream, at),
                      LANES);
     return top + logf(sum);
 }
 
-static void weigh_scores_backward(const Scores *row, float log_sum, float shift, float scale,
-                                  float *scores, float *gradients)
+static void softmax_scores_backward(const ScoreRow *row, float log_sum, float shift, float scale,
+                                    float *scores, float *gradients)
 {
     const Dropout dropout = *row->dropout;
     for (size_t at = 0; at < row->keys; at += LANES) {
         Mask is_visible = vector_lane_numbers() + (int32_t)at < (int32_t)row->visible;
         Vector weight = vector_exp(vector_load(scores + at, LANES) * row->scale - log_sum);
-        Vector kept = vector_kept(&dropout, row->stream, at);
-        Vector gradient = weight * (vector_load(gradients + at, LANES) * kept - shift) * scale;
-        vector_store(scores + at, (Vector)((Mask)(weight * kept) & is_visible), LANES);
+        Vector factor = vector_dropout_factor(&dropout, row->stream, at);
+        Vector gradient = weight * (vector_load(gradients + at, LANES) * factor - shift) * scale;
+        vector_store(scores + at, (Vector)((Mask)(weight * factor) & is_visible), LANES);
         vector_store(gradients + at, (Vector)((Mask)gradient & is_visible), LANES);
     }
 }
@@ -201,5 +203,5 @@ static void weigh_scores_backward(const Scores *row, float log_sum, float shift,
 #define ROW_KERNELS                                                                      \
     {                                                                                    \
         gelu, multiply_by, add_multiple, dot, norm_forward, norm_backward, sum_products, \
-            exponentiate, scale_and_shift, weigh_scores, weigh_scores_backward           \
+            exponentiate, scale_and_shift, softmax_scores, softmax_scores_backward       \
     }

@@ -123,19 +123,19 @@ void cpu_norm_backward(Device *device, const Norm *norm, const NormGradients *gr
     }
 }
 
-/* `logits` are the row's own, side by side, and `gradients` may be the same or NULL. */
-static Judged judge(const Cpu *cpu, const Softmax *softmax, size_t row, size_t classes,
-                    const float *logits, float *gradients)
+/* `logits` is one contiguous row. `gradients` may be the same memory, or NULL. */
+static SoftmaxResult softmax_row(const Cpu *cpu, const Softmax *softmax, size_t row, size_t classes,
+                                 const float *logits, float *gradients)
 {
     uint32_t label = softmax->labels ? softmax->labels[row] : 0;
     float chosen = logits[label];
-    Exponents found = cpu->rows->exponentiate(classes, logits, gradients);
-    Judged judged = arithmetic_judge(softmax, row, classes, found, chosen);
+    LogitStats found = cpu->rows->exponentiate(classes, logits, gradients);
+    SoftmaxResult result = arithmetic_softmax(softmax, row, classes, found, chosen);
     if (gradients) {
-        cpu->rows->scale_and_shift(classes, judged.scale, judged.shift, gradients);
-        gradients[label] += judged.label_shift;
+        cpu->rows->scale_and_shift(classes, result.scale, result.shift, gradients);
+        gradients[label] += result.label_shift;
     }
-    return judged;
+    return result;
 }
 
 static void run_softmax(void *argument, size_t tile, int thread)
@@ -144,35 +144,36 @@ static void run_softmax(void *argument, size_t tile, int thread)
     const SequenceTiles *job = argument;
     const Softmax *softmax = job->arguments;
     FOR_BAND (row, job, tile)
-        ((Judged *)job->result)[row] = judge(
+        ((SoftmaxResult *)job->result)[row] = softmax_row(
             job->cpu, softmax, row, softmax->classes, softmax->logits + row * softmax->classes,
             softmax->gradients ? softmax->gradients + row * softmax->classes : NULL);
 }
 
-static Judged judge_ragged(const Cpu *cpu, const Softmax *softmax, size_t row, float *copy)
+static SoftmaxResult softmax_ragged_row(const Cpu *cpu, const Softmax *softmax, size_t row,
+                                        float *copy)
 {
     const uint32_t *offsets = softmax->offsets + row / softmax->ways;
     size_t classes = offsets[1] - offsets[0],
            start = offsets[0] * softmax->ways + row % softmax->ways;
     for (size_t i = 0; i < classes; i++)
         copy[i] = softmax->logits[start + i * softmax->ways];
-    Judged judged = judge(cpu, softmax, row, classes, copy, copy);
+    SoftmaxResult result = softmax_row(cpu, softmax, row, classes, copy, copy);
     for (size_t i = 0; softmax->gradients && i < classes; i++)
         softmax->gradients[start + i * softmax->ways] = copy[i];
-    return judged;
+    return result;
 }
 
 void cpu_softmax_loss(Device *device, const Softmax *softmax)
 {
     SequenceTiles job = by_bands(device, softmax, softmax->rows, softmax->classes);
-    size_t floats = softmax->rows * sizeof(Judged) / sizeof(float);
+    size_t floats = softmax->rows * sizeof(SoftmaxResult) / sizeof(float);
     size_t tokens = softmax->offsets ? softmax->offsets[softmax->rows / softmax->ways] : 0;
-    Judged *results = job.result = cpu_scratch((Cpu *)device, floats + tokens);
+    SoftmaxResult *results = job.result = cpu_scratch((Cpu *)device, floats + tokens);
     if (!softmax->offsets)
         cpu_run(job.cpu, job.bands, run_softmax, &job);
     for (size_t row = 0; row < softmax->rows; row++) {
         if (softmax->offsets)
-            results[row] = judge_ragged(job.cpu, softmax, row, (float *)results + floats);
+            results[row] = softmax_ragged_row(job.cpu, softmax, row, (float *)results + floats);
         if (softmax->log_sums)
             softmax->log_sums[row] = results[row].log_sum;
         if (softmax->accumulator) {

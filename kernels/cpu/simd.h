@@ -1,6 +1,6 @@
-/* What differs between instruction sets: the widest vector that this file is compiled for, how deep
- * a panel stays near the core, and how many rows of a product fit in the registers. Sums and
- * products are C's own operators. */
+/* What differs between instruction sets: the vector type, the depth of a GEMM panel that stays in
+ * cache, and how many rows of a GEMM tile fit in the registers. Vectors are added and multiplied
+ * with C's operators. */
 #pragma once
 
 #include <stddef.h>
@@ -97,7 +97,7 @@ static inline void vector_store(float *to, Vector value, size_t count)
 #define VECTOR_ADD_PRODUCT(sum, a, b) ((sum) = vector_fma(a, b, sum))
 #endif
 
-/* Lanes of `a` and `b` in turn, from the low or the high half of each group of four. */
+/* Interleaves `a` and `b`, from the low or the high half of each group of four. */
 #if defined(SIMD_AVX512)
 #define vector_zip_low _mm512_unpacklo_ps
 #define vector_zip_high _mm512_unpackhi_ps
@@ -124,8 +124,8 @@ static inline Vector vector_load_fours(const float *const *rows, size_t at)
 #endif
 }
 
-/* Four columns of LANES rows. The loads bring each group of four to its place, so that no shuffle
- * has to leave its group. */
+/* Transposes four columns of LANES rows into four vectors. The loads put each group of four floats
+ * in the right 128-bit lane, so no shuffle crosses lanes. */
 static inline void vector_load_columns(const float *const rows[LANES], size_t at, Vector columns[4])
 {
     Vector a = vector_load_fours(rows, at), b = vector_load_fours(rows + 1, at);

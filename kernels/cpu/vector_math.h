@@ -1,4 +1,4 @@
-/* Functions of whole vectors, over simd.h. */
+/* Elementwise functions and reductions of the vectors in simd.h. */
 #pragma once
 
 #include "kernels/arithmetic.h"
@@ -62,7 +62,8 @@ VECTOR_FUNCTION float vector_largest(Vector x)
     return largest;
 }
 
-/* To two units in the last place, for x up to 88. Below -87 it is 0, and a NaN stays one. */
+/* exp(x), to two units in the last place for x up to 88. The result is 0 below -87, and NaN for
+ * NaN. */
 VECTOR_FUNCTION Vector vector_exp(Vector x)
 {
     const float rounder = 0x1.8p23F;
@@ -79,7 +80,8 @@ VECTOR_FUNCTION Vector vector_exp(Vector x)
     return (Vector)((Mask)(series * power) & ~(Mask)(x < -87.0F));
 }
 
-/* x times the normal distribution's integral (Abramowitz and Stegun, 26.2.17), and its slope. */
+/* GELU and its derivative. The normal distribution function is from Abramowitz and Stegun, 26.2.17.
+ */
 VECTOR_FUNCTION Vector vector_gelu(Vector x, Vector *derivative)
 {
     Vector size = (Vector)((Mask)x & INT32_MAX);
@@ -95,8 +97,8 @@ VECTOR_FUNCTION Vector vector_gelu(Vector x, Vector *derivative)
     return x * integral;
 }
 
-/* What dropout multiplies a row's columns by, from this one on. It is arithmetic_kept for each. */
-VECTOR_FUNCTION Vector vector_kept(const Dropout *dropout, uint32_t stream, size_t column)
+/* arithmetic_dropout_factor for LANES columns, starting at `column`. */
+VECTOR_FUNCTION Vector vector_dropout_factor(const Dropout *dropout, uint32_t stream, size_t column)
 {
     Vector scale = vector_splat(arithmetic_dropout_scale(dropout));
     if (!dropout->threshold)

@@ -63,19 +63,19 @@ static __global__ void logistic_loss(Logistic job)
     float scale = arithmetic_logistic_scale(&job);
     double weight = 0, loss = 0, correct = 0, predicted = 0, actual = 0;
     for (size_t i = threadIdx.x; i < job.rows; i += BLOCK) {
-        Scored scored =
-            arithmetic_score(job.logits[i], job.labels[i], job.weights[i], scale, job.kept);
+        LogisticResult result = arithmetic_logistic(job.logits[i], job.labels[i], job.weights[i],
+                                                    scale, job.negative_rate);
         if (job.gradients)
-            job.gradients[i] = scored.gradient;
-        weight += scored.weight;
-        loss += scored.loss;
-        correct += scored.correct;
-        predicted += scored.predicted;
-        actual += scored.actual;
+            job.gradients[i] = result.gradient;
+        weight += result.weight;
+        loss += result.loss;
+        correct += result.correct;
+        predicted += result.predicted;
+        actual += result.actual;
         for (int side = 0; job.accumulator && side < 2; side++)
-            if (scored.units[side])
-                atomicAdd((unsigned long long *)&job.accumulator->bins[side][scored.bin],
-                          (unsigned long long)scored.units[side]);
+            if (result.units[side])
+                atomicAdd((unsigned long long *)&job.accumulator->bins[side][result.bin],
+                          (unsigned long long)result.units[side]);
     }
     weight = block_sum(weight, shared);
     loss = block_sum(loss, shared);

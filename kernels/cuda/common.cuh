@@ -11,7 +11,7 @@
 #define ARITHMETIC static __device__ __forceinline__
 #include "kernels/arithmetic.h"
 
-/* The emulator has its own. */
+/* The emulator defines its own LAUNCH. */
 #ifndef LAUNCH
 #define LAUNCH(kernel, grid, block, stream, ...) kernel<<<grid, block, 0, stream>>>(__VA_ARGS__)
 #endif
@@ -19,7 +19,8 @@
 enum { WARP = 32, BLOCK = 256, MOST_BLOCKS = 1 << 14 };
 static const unsigned ALL_LANES = 0xffffffffU;
 
-/* Enough blocks for this many threads, within reason. Kernels stride over whatever is left. */
+/* Enough blocks for this many threads, up to MOST_BLOCKS. Kernels use grid-stride loops for the
+ * rest. */
 static inline unsigned blocks_for(size_t threads)
 {
     size_t blocks = (threads + BLOCK - 1) / BLOCK;
@@ -37,7 +38,7 @@ static inline unsigned blocks_for(size_t threads)
          i += (size_t)gridDim.x * blockDim.x / WARP)
 // NOLINTEND(bugprone-macro-parentheses)
 
-static inline bool is_in_fours(const void *memory)
+static inline bool is_float4_aligned(const void *memory)
 {
     return (uintptr_t)memory % sizeof(float4) == 0;
 }
@@ -51,7 +52,7 @@ static __device__ __forceinline__ Number warp_sum(Number value, unsigned apart)
     return value;
 }
 
-/* Every thread of a block of BLOCK gets the sum. `shared` has a place for each warp. */
+/* Every thread of a block of BLOCK threads gets the sum. `shared` has one element for each warp. */
 static __device__ __forceinline__ double block_sum(double value, double *shared)
 {
     value = warp_sum(value, 1);

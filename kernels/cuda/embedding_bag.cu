@@ -1,4 +1,4 @@
-/* Embeddings: from a table's rows to a batch's, and the gradients back. */
+/* Embedding bags and their gradients, and gathering and scattering a table's rows. */
 #include "kernels/cuda/common.cuh"
 
 static __device__ __forceinline__ BagSlot slot_of(const Bags &bags, size_t id)
@@ -6,7 +6,7 @@ static __device__ __forceinline__ BagSlot slot_of(const Bags &bags, size_t id)
     return bags.slots ? bags.slots[bags.fields[id]] : BagSlot{0, (uint32_t)bags.stride};
 }
 
-/* The wide part: a warp to a row. */
+/* For vectors of width 1. Each warp sums one row. */
 static __global__ void sum_bags(Bags bags)
 {
     FOR_EACH_WARP (row, bags.rows) {
@@ -20,8 +20,8 @@ static __global__ void sum_bags(Bags bags)
     }
 }
 
-/* A thread to an output. The block fetches its row's ids once, and each thread picks out those that
- * reach its column. So neighbours read neighbouring floats, and each output is written once. */
+/* Each thread computes one output. The block loads its row's ids once, and each thread sums those
+ * whose slot covers its column. So reads are coalesced, and each output is written once. */
 static __global__ void pool_bags(Bags bags)
 {
     __shared__ BagSlot slots[BLOCK];
@@ -37,12 +37,12 @@ static __global__ void pool_bags(Bags bags)
             indices[threadIdx.x] = bags.indices[first + threadIdx.x];
             values[threadIdx.x] = bags.values[first + threadIdx.x];
         }
-        __syncthreads(); // the ids are there
+        __syncthreads(); // the ids are loaded
         for (uint32_t i = 0; i < count; i++)
             if (column - slots[i].column < slots[i].width)
                 sum +=
                     values[i] * bags.vectors[indices[i] * bags.stride + (column - slots[i].column)];
-        __syncthreads(); // and may be replaced
+        __syncthreads(); // the ids have been read
     }
     if (column < bags.columns)
         bags.y[row * bags.columns + column] = sum;
@@ -60,26 +60,27 @@ void launch_bags_forward(cudaStream_t stream, const Bags *bags)
         LAUNCH(pool_bags, dim3((unsigned)bags->rows, across), threads, stream, *bags);
 }
 
-enum { WARPS = BLOCK / WARP, USES_IN_FLIGHT = 4, COMMON_FROM_USES = 64 };
+enum { WARPS = BLOCK / WARP, USES_IN_FLIGHT = 4, FREQUENT_FROM_USES = 64 };
 
-/* One vector's gradient. `across` lanes cover its columns, and the rest share out its uses. */
-typedef struct Spreading {
+/* Within a warp, `column_lanes` lanes cover a vector's columns. The groups of such lanes divide the
+ * vector's uses among them. */
+typedef struct BagGradients {
     Bags bags;
     const float *y_gradients;
     float *vector_gradients;
-    unsigned across;
-} Spreading;
+    unsigned column_lanes;
+} BagGradients;
 
-/* This warp's share of one column, as warp `warp` of `warps`. */
-static __device__ __forceinline__ float sum_uses(const Spreading &job, size_t index, size_t column,
-                                                 unsigned warp, unsigned warps)
+/* This warp's partial sum for one column, when `warps` warps divide the uses. */
+static __device__ __forceinline__ float sum_uses(const BagGradients &job, size_t index,
+                                                 size_t column, unsigned warp, unsigned warps)
 {
     const Bags &bags = job.bags;
     uint32_t first = bags.use_offsets[index], end = bags.use_offsets[index + 1];
-    uint32_t apart = warps * WARP / job.across;
+    uint32_t apart = warps * WARP / job.column_lanes;
     BagSlot slot = first < end ? slot_of(bags, bags.uses[first]) : BagSlot{0, 0};
     float sum = 0;
-    for (uint32_t use = first + (warp * WARP + threadIdx.x % WARP) / job.across;
+    for (uint32_t use = first + (warp * WARP + threadIdx.x % WARP) / job.column_lanes;
          column < slot.width && use < end; use += USES_IN_FLIGHT * apart) {
         float terms[USES_IN_FLIGHT];
 #pragma unroll
@@ -92,53 +93,56 @@ static __device__ __forceinline__ float sum_uses(const Spreading &job, size_t in
         for (uint32_t i = 0; i < USES_IN_FLIGHT; i++)
             sum += use + i * apart < end ? terms[i] : 0;
     }
-    return end - first > 1 ? warp_sum(sum, job.across) : sum;
+    return end - first > 1 ? warp_sum(sum, job.column_lanes) : sum;
 }
 
-static __device__ __forceinline__ bool is_common(const Bags &bags, size_t index)
+static __device__ __forceinline__ bool is_frequent(const Bags &bags, size_t index)
 {
-    return bags.use_offsets[index + 1] - bags.use_offsets[index] >= COMMON_FROM_USES;
+    return bags.use_offsets[index + 1] - bags.use_offsets[index] >= FREQUENT_FROM_USES;
 }
 
-/* A warp to a vector, but the whole block to a common one, which may have a use in every row. Those
- * come first in a batch, so a block's vectors are far apart. */
-static __global__ void spread_bags(Spreading job)
+/* A warp sums one vector's gradient. A frequent vector, which may be used in every row, is summed
+ * by the whole block. Frequent vectors tend to come first in a batch, so a block's vectors are far
+ * apart. */
+static __global__ void pool_bags_backward(BagGradients job)
 {
-    __shared__ float shares[WARPS][WARP];
-    __shared__ bool common[WARPS];
+    __shared__ float partials[WARPS][WARP];
+    __shared__ bool frequent[WARPS];
     unsigned lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     size_t stride = job.bags.stride, own = blockIdx.x + (size_t)warp * gridDim.x;
-    bool is_there = own < job.bags.distinct, is_shared = is_there && is_common(job.bags, own);
+    bool exists = own < job.bags.distinct, is_shared = exists && is_frequent(job.bags, own);
     if (lane == 0)
-        common[warp] = is_shared;
-    for (size_t start = 0; is_there && !is_shared && start < stride; start += job.across) {
-        float sum = sum_uses(job, own, start + lane % job.across, 0, 1);
-        if (lane < job.across && start + lane < stride)
+        frequent[warp] = is_shared;
+    for (size_t start = 0; exists && !is_shared && start < stride; start += job.column_lanes) {
+        float sum = sum_uses(job, own, start + lane % job.column_lanes, 0, 1);
+        if (lane < job.column_lanes && start + lane < stride)
             job.vector_gradients[own * stride + start + lane] = sum;
     }
-    __syncthreads(); // every warp has said whether it needs help
+    __syncthreads(); // every warp has flagged a frequent vector
     for (unsigned owner = 0; owner < WARPS; owner++)
-        for (size_t start = 0; common[owner] && start < stride; start += job.across) {
+        for (size_t start = 0; frequent[owner] && start < stride; start += job.column_lanes) {
             size_t index = blockIdx.x + (size_t)owner * gridDim.x;
-            shares[warp][lane] = sum_uses(job, index, start + lane % job.across, warp, WARPS);
-            __syncthreads(); // the shares are there
+            partials[warp][lane] =
+                sum_uses(job, index, start + lane % job.column_lanes, warp, WARPS);
+            __syncthreads(); // the partial sums are written
             float sum = 0;
             for (unsigned i = 0; i < WARPS; i++)
-                sum += shares[i][lane];
-            if (threadIdx.x < job.across && start + lane < stride)
+                sum += partials[i][lane];
+            if (threadIdx.x < job.column_lanes && start + lane < stride)
                 job.vector_gradients[index * stride + start + lane] = sum;
-            __syncthreads(); // and have been summed
+            __syncthreads(); // the partial sums have been read
         }
 }
 
 void launch_bags_backward(cudaStream_t stream, const Bags *bags, const float *y_gradients,
                           float *vector_gradients)
 {
-    Spreading job = {*bags, y_gradients, vector_gradients, 1};
-    while (job.across < WARP && job.across < bags->stride)
-        job.across *= 2;
+    BagGradients job = {*bags, y_gradients, vector_gradients, 1};
+    while (job.column_lanes < WARP && job.column_lanes < bags->stride)
+        job.column_lanes *= 2;
     if (bags->distinct)
-        LAUNCH(spread_bags, (unsigned)((bags->distinct + WARPS - 1) / WARPS), BLOCK, stream, job);
+        LAUNCH(pool_bags_backward, (unsigned)((bags->distinct + WARPS - 1) / WARPS), BLOCK, stream,
+               job);
 }
 
 static __global__ void gather_rows(Rows rows, float *compact)

@@ -15,7 +15,7 @@ bool gpu_check(Gpu *gpu, cudaError_t result, const char *doing)
     return !gpu->failure.kind;
 }
 
-/* A launch that was refused shows only here. */
+/* CUDA reports a failed launch only through cudaGetLastError. */
 static bool is_healthy(Device *device, Error *error)
 {
     Gpu *gpu = (Gpu *)device;
@@ -32,7 +32,7 @@ static size_t memory_available(Device *device)
     return available;
 }
 
-/* Running out of memory harms nothing else, so it is not kept as the device's failure. */
+/* Running out of memory leaves the device usable, so it is not recorded as the device's failure. */
 static void *obtain(Gpu *gpu, size_t bytes, Error *error)
 {
     void *memory = NULL;
@@ -56,7 +56,7 @@ static void *allocate(Device *device, size_t bytes, Error *error)
     return memory;
 }
 
-/* cudaFree need not wait for the work that still uses the memory. */
+/* cudaFree may not wait for queued work that still uses the memory. */
 static void release(Device *device, void *memory)
 {
     Gpu *gpu = (Gpu *)device;
@@ -118,7 +118,7 @@ static const void *stage(Device *device, const void *pinned, size_t bytes)
               DOING);
     gpu_check(gpu, cudaEventRecord(slot->filled, gpu->copy), DOING);
     gpu_check(gpu, cudaStreamWaitEvent(gpu->compute, slot->filled, 0), DOING); // wait: it is filled
-    gpu_check(gpu, cudaEventSynchronize(other->filled), DOING); // wait: the last parcel is free
+    gpu_check(gpu, cudaEventSynchronize(other->filled), DOING); // wait: the last batch is sent
     return memory;
 }
 
@@ -140,7 +140,8 @@ static void download(Device *device, void *host, const void *from, size_t bytes)
     transfer((Gpu *)device, host, from, bytes, cudaMemcpyDeviceToHost);
 }
 
-/* The operations that are one launch. After a failure their pointers may be nonsense. */
+/* The operations that only launch kernels. After a failure their pointers may be invalid, so they
+ * do nothing. */
 #define OPERATION(name, parameters, ...)                          \
     static void name parameters                                   \
     {                                                             \
@@ -170,7 +171,7 @@ OPERATION(gather_backward, (Device *device, const Gather *gather, const float *y
 OPERATION(norm_forward, (Device *device, const Norm *norm), norm)
 OPERATION(attention_forward, (Device *device, const Attention *job), job)
 
-/* And those that need so many floats for partial results, which they get last. */
+/* The operations that also need `floats` of scratch memory for partial results. It is the launch's last argument. */
 #define OPERATION_WITH(floats, name, parameters, ...)                                  \
     static void name parameters                                                        \
     {                                                                                  \
@@ -206,7 +207,7 @@ static void close_gpu(Device *device)
         if (slot->used)
             cudaEventDestroy(slot->used);
     }
-    release(device, gpu->narrowed.memory);
+    release(device, gpu->rounded.memory);
     release(device, gpu->partials.memory);
     if (gpu->blas)
         cublasDestroy(gpu->blas);
@@ -221,36 +222,38 @@ static bool find_gpu(Gpu *gpu, uint32_t number, const char *precision)
 {
     int count = 0;
     struct cudaDeviceProp properties;
-    if (!gpu_check(gpu, cudaGetDeviceCount(&count), "find a GPU") ||
-        !gpu_check(gpu, cudaSetDevice(gpu->device.number = (int)number % MAXIMUM(count, 1)),
-                   "use its GPU") ||
+    if (!gpu_check(gpu, cudaGetDeviceCount(&count), "find a GPU"))
+        return false;
+    gpu->device.number = (int)number % MAXIMUM(count, 1);
+    if (!gpu_check(gpu, cudaSetDevice(gpu->device.number), "use its GPU") ||
         !gpu_check(gpu, cudaGetDeviceProperties(&properties, gpu->device.number), "find a GPU"))
         return false;
     snprintf(gpu->device.description, sizeof gpu->device.description,
              "cuda (%.80s, number %d, %.8s)", properties.name, gpu->device.number, precision);
-    return properties.major >= OLDEST_ARCHITECTURE ||
-           error_set(&gpu->failure, "the %.80s has compute capability %d.%d, and %d.0 is needed",
+    if (properties.major >= OLDEST_ARCHITECTURE)
+        return true;
+    return error_set(&gpu->failure, "the %.80s has compute capability %d.%d, and %d.0 is needed",
                      properties.name, properties.major, properties.minor, OLDEST_ARCHITECTURE);
 }
 
 static bool start_gpu(Gpu *gpu)
 {
-    bool started =
-        gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->compute, cudaStreamNonBlocking), "start") &&
-        gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->copy, cudaStreamNonBlocking), "start");
-    for (Slot *slot = gpu->slots; started && slot < gpu->slots + 2; slot++)
-        started =
-            gpu_check(gpu, cudaEventCreateWithFlags(&slot->filled, cudaEventDisableTiming),
-                      "start") &&
-            gpu_check(gpu, cudaEventCreateWithFlags(&slot->used, cudaEventDisableTiming), "start");
-    if (!started)
-        return false;
+    cudaStream_t *streams[] = {&gpu->compute, &gpu->copy};
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        if (!gpu_check(gpu, cudaStreamCreateWithFlags(streams[i], cudaStreamNonBlocking), "start"))
+            return false;
+    cudaEvent_t *events[] = {&gpu->slots[0].filled, &gpu->slots[0].used, &gpu->slots[1].filled,
+                             &gpu->slots[1].used};
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        if (!gpu_check(gpu, cudaEventCreateWithFlags(events[i], cudaEventDisableTiming), "start"))
+            return false;
     gpu->device.stream = gpu->compute;
     cublasStatus_t status = cublasCreate(&gpu->blas);
     if (status == CUBLAS_STATUS_SUCCESS)
         status = cublasSetStream(gpu->blas, gpu->compute);
-    return status == CUBLAS_STATUS_SUCCESS ||
-           error_set(&gpu->failure, "cuBLAS cannot start: %s", cublasGetStatusString(status));
+    if (status != CUBLAS_STATUS_SUCCESS)
+        return error_set(&gpu->failure, "cuBLAS cannot start: %s", cublasGetStatusString(status));
+    return true;
 }
 
 __attribute__((visibility("default"))) DevicePluginOpen pipeline_device_open;
@@ -263,7 +266,9 @@ Device *pipeline_device_open(int version, uint32_t number, const char *precision
     if (!gpu)
         return error_set(error, "out of memory"), NULL;
     bool is_half = !strcmp(precision, "fp16");
-    gpu->factor_type = is_half ? CUDA_R_16F : !strcmp(precision, "bf16") ? CUDA_R_16BF : CUDA_R_32F;
+    gpu->operand_type = is_half ? CUDA_R_16F : CUDA_R_32F;
+    if (!strcmp(precision, "bf16"))
+        gpu->operand_type = CUDA_R_16BF;
     gpu->compute_type =
         !strcmp(precision, "tf32") ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     gpu->device = (Device){.groups_ids = true,

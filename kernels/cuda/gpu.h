@@ -6,7 +6,7 @@
 
 #include <cublas_v2.h>
 
-/* Device memory that grows on demand, and forgets its content when it does. */
+/* Device memory that grows on demand. Growing discards its content. */
 typedef struct Buffer {
     void *memory;
     size_t size;
@@ -20,18 +20,18 @@ typedef struct Slot {
 
 typedef struct Gpu {
     Device device;
-    Error failure; /* the first */
+    Error failure; /* the first failure */
     cudaStream_t compute, copy;
     Slot slots[2];
     bool staged; /* which slot was filled last */
 
     cublasHandle_t blas;
-    cudaDataType_t factor_type;
+    cudaDataType_t operand_type;
     cublasComputeType_t compute_type;
-    Buffer narrowed, partials;
+    Buffer rounded, partials;
 } Gpu;
 
-/* Notes a failure. True if there has been none. */
+/* Records a failure. Returns true if the device has not failed. */
 bool gpu_check(Gpu *gpu, cudaError_t result, const char *doing);
 
 /* NULL after a failure. */

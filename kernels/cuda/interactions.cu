@@ -1,4 +1,4 @@
-/* The ways in which a click model's embeddings meet, a thread to each result. */
+/* Feature interactions of the click models. Each thread computes one result. */
 #include "kernels/cuda/common.cuh"
 
 static __device__ __forceinline__ float dot(const float *a, const float *b, size_t width)

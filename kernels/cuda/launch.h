@@ -1,5 +1,5 @@
-/* What the host's side of the plugin asks of its kernels. Each call queues work on the stream and
- * returns. The operations are those of device.h, and any count may be zero. */
+/* The functions that launch the plugin's kernels. Each queues work on the stream and returns. The
+ * operations are those of device.h, and any count may be zero. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -10,7 +10,7 @@ extern "C" {
 
 #include "kernels/device.h"
 
-/* y = activation(y + bias), or activation(bias) if there is no product in y. */
+/* y = activation(y + bias), or activation(bias) if the layer has no inputs. */
 void launch_finish_linear(cudaStream_t stream, const Linear *linear);
 
 /* Applies the activation's derivative to gradients->y, and sums that for the bias. `partials` is
@@ -21,17 +21,17 @@ size_t linear_partials(const Linear *linear);
 
 /* Rounds up to three matrices to 16 bits. Each row is padded with zeros to `stride`, which is
  * even. */
-enum { MOST_NARROWED = 3 };
-typedef struct Narrowing {
+enum { MOST_ROUNDED = 3 };
+typedef struct Rounding {
     bool to_bfloat;
     size_t count;
     struct {
         const float *from;
         uint16_t *to;
         size_t rows, columns, stride;
-    } matrices[MOST_NARROWED];
-} Narrowing;
-void launch_narrow(cudaStream_t stream, const Narrowing *narrowing);
+    } matrices[MOST_ROUNDED];
+} Rounding;
+void launch_round_to_16_bits(cudaStream_t stream, const Rounding *rounding);
 
 void launch_interaction_forward(cudaStream_t stream, const Interaction *of);
 void launch_interaction_backward(cudaStream_t stream, const Interaction *of,

@@ -1,4 +1,4 @@
-/* What surrounds a layer's products, which are cuBLAS's. */
+/* The parts of a linear layer other than its GEMMs: bias, activation, and rounding to 16 bits. */
 #include "kernels/cuda/common.cuh"
 
 #include <cuda_bf16.h>
@@ -6,7 +6,7 @@
 
 enum { BAND_ROWS = 256, ROW_LANES = 32 };
 
-/* A NaN stays one, so that it reaches the loss. */
+/* NaN is passed on, so that it reaches the loss. */
 static __device__ __forceinline__ float finish(const Linear &linear, float y, size_t at,
                                                size_t column)
 {
@@ -14,11 +14,11 @@ static __device__ __forceinline__ float finish(const Linear &linear, float y, si
     if (linear.activation <= ACTIVATION_RELU)
         return linear.activation == ACTIVATION_RELU && y < 0 ? 0 : y;
     bool is_gelu = linear.activation == ACTIVATION_GELU;
-    float curve = is_gelu ? 0.5F + 0.5F * erff(y * 0.70710678F) : tanhf(y);
+    float value = is_gelu ? 0.5F + 0.5F * erff(y * 0.70710678F) : tanhf(y);
     if (linear.derivatives)
         linear.derivatives[at] =
-            is_gelu ? curve + y * 0.39894228F * expf(-0.5F * y * y) : 1 - curve * curve;
-    return is_gelu ? y * curve : curve;
+            is_gelu ? value + y * 0.39894228F * expf(-0.5F * y * y) : 1 - value * value;
+    return is_gelu ? y * value : value;
 }
 
 static __global__ void finish_by_ones(Linear linear)
@@ -44,15 +44,15 @@ void launch_finish_linear(cudaStream_t stream, const Linear *linear)
     size_t count = linear->rows * linear->outputs;
     if (!count || (linear->inputs && !linear->bias && linear->activation == ACTIVATION_NONE))
         return;
-    if (linear->outputs % 4 == 0 && is_in_fours(linear->y))
+    if (linear->outputs % 4 == 0 && is_float4_aligned(linear->y))
         LAUNCH(finish_by_fours, blocks_for(count / 4), BLOCK, stream, *linear);
     else
         LAUNCH(finish_by_ones, blocks_for(count), BLOCK, stream, *linear);
 }
 
-/* A block takes 32 columns of a band of rows. It zeroes the values where `gate` is not positive, or
- * multiplies them by `slopes`, and puts the columns' sums in the band's row of `sums`. Each of the
- * three may be NULL. */
+/* A block takes 32 columns of a band of rows. It zeroes the values where `gate` is not positive,
+ * multiplies them by `derivatives`, and writes the columns' sums to the band's row of `sums`. Each
+ * of those three may be NULL. */
 static __global__ void gate_and_sum(float *values, const float *gate, const float *derivatives,
                                     size_t rows, size_t columns, size_t band_rows, float *sums,
                                     bool adds)
@@ -106,18 +106,18 @@ void launch_begin_linear_backward(cudaStream_t stream, const Linear *linear,
                bands, columns, bands, gradients->bias, gradients->adds_weights);
 }
 
-static __device__ __forceinline__ uint32_t narrowed(float value, bool to_bfloat)
+static __device__ __forceinline__ uint32_t rounded(float value, bool to_bfloat)
 {
     return to_bfloat ? __bfloat16_as_ushort(__float2bfloat16(value))
                      : __half_as_ushort(__float2half(value));
 }
 
-/* A row of blocks to a matrix, a warp to its row, and a lane to a pair of columns. */
-static __global__ void narrow(Narrowing narrowing)
+/* blockIdx.y selects the matrix. A warp converts one row, and each lane a pair of columns. */
+static __global__ void round_to_16_bits(Rounding rounding)
 {
-    auto matrix = blockIdx.y == 0   ? narrowing.matrices[0]
-                  : blockIdx.y == 1 ? narrowing.matrices[1]
-                                    : narrowing.matrices[2];
+    auto matrix = blockIdx.y == 0   ? rounding.matrices[0]
+                  : blockIdx.y == 1 ? rounding.matrices[1]
+                                    : rounding.matrices[2];
     FOR_EACH_WARP (row, matrix.rows) {
         const float *__restrict__ from = matrix.from + row * matrix.columns;
         uint32_t *__restrict__ to = (uint32_t *)(matrix.to + row * matrix.stride);
@@ -125,18 +125,17 @@ static __global__ void narrow(Narrowing narrowing)
         for (uint32_t pair = threadIdx.x % WARP; pair < matrix.stride / 2; pair += WARP) {
             float low = 2 * pair < matrix.columns ? from[2 * pair] : 0;
             float high = 2 * pair + 1 < matrix.columns ? from[2 * pair + 1] : 0;
-            to[pair] = narrowed(low, narrowing.to_bfloat) | narrowed(high, narrowing.to_bfloat)
-                                                                << 16;
+            to[pair] = rounded(low, rounding.to_bfloat) | rounded(high, rounding.to_bfloat) << 16;
         }
     }
 }
 
-void launch_narrow(cudaStream_t stream, const Narrowing *narrowing)
+void launch_round_to_16_bits(cudaStream_t stream, const Rounding *rounding)
 {
     size_t most = 0;
-    for (size_t i = 0; i < narrowing->count; i++)
-        most = narrowing->matrices[i].rows > most ? narrowing->matrices[i].rows : most;
+    for (size_t i = 0; i < rounding->count; i++)
+        most = rounding->matrices[i].rows > most ? rounding->matrices[i].rows : most;
     if (most)
-        LAUNCH(narrow, dim3(blocks_for(most * WARP), (unsigned)narrowing->count), BLOCK, stream,
-               *narrowing);
+        LAUNCH(round_to_16_bits, dim3(blocks_for(most * WARP), (unsigned)rounding->count), BLOCK,
+               stream, *rounding);
 }

@@ -5,7 +5,7 @@ enum { NORM_BAND = 32 };
 
 #define FOR_EACH_LANE(i, count) for (size_t i = threadIdx.x % WARP; (i) < (count); (i) += WARP)
 
-static __global__ void pick(Gather gather)
+static __global__ void gather_forward(Gather gather)
 {
     FOR_EACH_THREAD (i, gather.count * gather.width) {
         size_t number = gather.numbers[i / gather.width];
@@ -19,11 +19,12 @@ static __global__ void pick(Gather gather)
 void launch_gather_forward(cudaStream_t stream, const Gather *gather)
 {
     if (gather->count && gather->width)
-        LAUNCH(pick, blocks_for(gather->count * gather->width), BLOCK, stream, *gather);
+        LAUNCH(gather_forward, blocks_for(gather->count * gather->width), BLOCK, stream, *gather);
 }
 
-/* The first use of each number sums all of its uses. */
-static __global__ void unpick(Gather gather, const float *y_gradients, float *table_gradients)
+/* The thread at the first use of each row number sums all of that row's uses. */
+static __global__ void gather_backward(Gather gather, const float *y_gradients,
+                                       float *table_gradients)
 {
     FOR_EACH_THREAD (i, gather.count * gather.width) {
         size_t first = i / gather.width, column = i % gather.width, end = first + 1;
@@ -47,7 +48,7 @@ void launch_gather_backward(cudaStream_t stream, const Gather *gather, const flo
                             float *table_gradients)
 {
     if (gather->count && gather->width)
-        LAUNCH(unpick, blocks_for(gather->count * gather->width), BLOCK, stream, *gather,
+        LAUNCH(gather_backward, blocks_for(gather->count * gather->width), BLOCK, stream, *gather,
                y_gradients, table_gradients);
 }
 
@@ -58,8 +59,9 @@ static __global__ void add_and_norm(Norm norm)
         uint32_t stream = arithmetic_stream(&norm.dropout, row, 0);
         float *y = norm.y + start, sum = 0, squares = 0;
         FOR_EACH_LANE(i, norm.width)
-        sum += y[i] = norm.x[start + i] * arithmetic_kept(&norm.dropout, stream, (uint32_t)i) +
-                      (norm.residual ? norm.residual[start + i] : 0);
+        sum += y[i] =
+            norm.x[start + i] * arithmetic_dropout_factor(&norm.dropout, stream, (uint32_t)i) +
+            (norm.residual ? norm.residual[start + i] : 0);
         if (!norm.gain)
             continue;
         float mean = warp_sum(sum, 1) / (float)norm.width;
@@ -111,7 +113,8 @@ static __global__ void norm_rows_backward(Norm norm, NormGradients gradients)
                 value = (value * norm.gain[i] - mean - norm.normed[start + i] * derivative) *
                         norm.inverses[row];
             put(gradients.residual, start + i, value, gradients.adds_residual);
-            put(gradients.x, start + i, value * arithmetic_kept(&norm.dropout, stream, (uint32_t)i),
+            put(gradients.x, start + i,
+                value * arithmetic_dropout_factor(&norm.dropout, stream, (uint32_t)i),
                 gradients.adds_x);
         }
     }
@@ -165,7 +168,7 @@ void launch_norm_backward(cudaStream_t stream, const Norm *norm, const NormGradi
            partials, *gradients);
 }
 
-static __global__ void judge_rows(Softmax softmax, Judged *results)
+static __global__ void softmax_rows(Softmax softmax, SoftmaxResult *results)
 {
     FOR_EACH_WARP (row, softmax.rows) {
         size_t step = softmax.offsets ? softmax.ways : 1, classes = softmax.classes,
@@ -177,7 +180,7 @@ static __global__ void judge_rows(Softmax softmax, Judged *results)
         const float *logits = softmax.logits + start;
         size_t label = softmax.labels ? softmax.labels[row] : 0;
         float chosen = logits[label * step];
-        Exponents found = {-INFINITY, 0, 0};
+        LogitStats found = {-INFINITY, 0, 0};
         FOR_EACH_LANE(i, classes)
         {
             found.largest = fmaxf(found.largest, logits[i * step]);
@@ -190,19 +193,19 @@ static __global__ void judge_rows(Softmax softmax, Judged *results)
         found.total += expf(logits[i * step] - found.largest);
         found.sum = warp_sum(found.sum, 1);
         found.total = warp_sum(found.total, 1);
-        Judged judged = arithmetic_judge(&softmax, row, classes, found, chosen);
+        SoftmaxResult result = arithmetic_softmax(&softmax, row, classes, found, chosen);
         FOR_EACH_LANE(i, softmax.gradients ? classes : 0)
         softmax.gradients[start + i * step] =
-            expf(logits[i * step] - found.largest) * judged.scale + judged.shift +
-            (i == label ? judged.label_shift : 0);
+            expf(logits[i * step] - found.largest) * result.scale + result.shift +
+            (i == label ? result.label_shift : 0);
         if (threadIdx.x % WARP == 0)
-            results[row] = judged;
+            results[row] = result;
         if (threadIdx.x % WARP == 0 && softmax.log_sums)
-            softmax.log_sums[row] = judged.log_sum;
+            softmax.log_sums[row] = result.log_sum;
     }
 }
 
-static __global__ void accumulate_rows(size_t rows, const Judged *results,
+static __global__ void accumulate_rows(size_t rows, const SoftmaxResult *results,
                                        MetricAccumulator *accumulator)
 {
     __shared__ double shared[BLOCK / WARP];
@@ -218,16 +221,16 @@ static __global__ void accumulate_rows(size_t rows, const Judged *results,
 
 size_t softmax_partials(const Softmax *softmax)
 {
-    return softmax->rows * sizeof(Judged) / sizeof(float);
+    return softmax->rows * sizeof(SoftmaxResult) / sizeof(float);
 }
 
 void launch_softmax_loss(cudaStream_t stream, const Softmax *softmax, float *partials)
 {
     if (softmax->rows)
-        LAUNCH(judge_rows, blocks_for(softmax->rows * WARP), BLOCK, stream, *softmax,
-               (Judged *)partials);
+        LAUNCH(softmax_rows, blocks_for(softmax->rows * WARP), BLOCK, stream, *softmax,
+               (SoftmaxResult *)partials);
     if (softmax->rows && softmax->accumulator)
-        LAUNCH(accumulate_rows, 1, BLOCK, stream, softmax->rows, (Judged *)partials,
+        LAUNCH(accumulate_rows, 1, BLOCK, stream, softmax->rows, (SoftmaxResult *)partials,
                softmax->accumulator);
 }
 

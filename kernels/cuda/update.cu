@@ -1,7 +1,7 @@
 /* The optimisers, and fp16's loss scale. */
 #include "kernels/cuda/common.cuh"
 
-/* State that the rule does not have is never touched, so its address does not matter. */
+/* State that the rule does not have is never accessed, so its address may be invalid. */
 static __global__ void update_by_ones(Update job, size_t count, float *weights, float *state,
                                       const float *gradients)
 {
@@ -37,8 +37,8 @@ static __global__ void update_by_fours(Update job, size_t states, size_t fours, 
 void launch_update(cudaStream_t stream, const Update *update, size_t count, float *weights,
                    float *state, const float *gradients)
 {
-    if (count && count % 4 == 0 && is_in_fours(weights) && is_in_fours(state) &&
-        is_in_fours(gradients))
+    if (count && count % 4 == 0 && is_float4_aligned(weights) && is_float4_aligned(state) &&
+        is_float4_aligned(gradients))
         LAUNCH(update_by_fours, blocks_for(count / 4), BLOCK, stream, *update,
                rule_states(update->rule), count / 4, (float4 *)weights, (float4 *)state,
                (const float4 *)gradients);

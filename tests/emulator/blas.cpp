@@ -36,22 +36,22 @@ const char *cublasGetStatusString(cublasStatus_t status)
                : "an unsupported value or parameter was passed to the function";
 }
 
-/* As it enters the product: `rows` by `columns` once it has been turned. */
+/* An operand of the GEMM. It is `rows` by `columns` after any transposition. */
 struct Operand {
     const void *data;
     cudaDataType_t type;
-    bool turned;
+    bool transposed;
     int rows, columns, leading;
 
     bool is_valid() const
     {
-        return leading >= std::max(1, turned ? columns : rows);
+        return leading >= std::max(1, transposed ? columns : rows);
     }
 
     void check_memory(const char *name) const
     {
-        size_t size = type == CUDA_R_32F ? 4 : 2, down = (size_t)(turned ? columns : rows),
-               across = (size_t)(turned ? rows : columns);
+        size_t size = type == CUDA_R_32F ? 4 : 2, down = (size_t)(transposed ? columns : rows),
+               across = (size_t)(transposed ? rows : columns);
         if (down && across &&
             ((uintptr_t)data % size ||
              !memory_holds(data, ((across - 1) * (size_t)leading + down) * size)))
@@ -65,7 +65,7 @@ struct Operand {
         for (size_t column = 0; column < (size_t)columns; column++)
             for (size_t row = 0; row < (size_t)rows; row++) {
                 size_t at =
-                    turned ? row * (size_t)leading + column : column * (size_t)leading + row;
+                    transposed ? row * (size_t)leading + column : column * (size_t)leading + row;
                 float value = type == CUDA_R_32F ? ((const float *)data)[at]
                               : type == CUDA_R_16F
                                   ? float_from_half(((const uint16_t *)data)[at])
@@ -76,7 +76,7 @@ struct Operand {
     }
 };
 
-/* With a beta of zero, C need not hold numbers. */
+/* With a beta of zero, C is not read, so it may hold NaN. */
 static void multiply(float alpha, const Operand &a, const Operand &b, float beta, const Operand &c,
                      bool to_tf32)
 {

@@ -1,4 +1,4 @@
-/* A CUDA device on the CPU, for tests. It is as awkward as a GPU is allowed to be: work runs late
+/* A CUDA device on the CPU, for tests. It behaves as badly as a GPU is allowed to: work runs late
  * and in any legal order, fresh memory holds NaNs, and the host faults if it touches device memory.
  *
  *   EMULATOR_SEED     chooses the orders of streams, blocks, warps and lanes
@@ -19,16 +19,17 @@ extern std::recursive_mutex emulator_lock;
 uint64_t emulator_seed();
 uint64_t emulator_draw(uint64_t below);
 
-/* Keeps it for cudaGetLastError, and returns it. */
+/* Records the error for cudaGetLastError, and returns it. */
 cudaError_t emulator_refuse(cudaError_t error);
 
-/* Reports what a GPU might have got wrong in silence, and aborts. */
+/* Reports a mistake that a real GPU might not have reported, and aborts. */
 [[noreturn]] void emulator_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 void stream_submit(cudaStream_t stream, std::function<void()> work);
 
-/* Holds up the stream's later work until another process has done its part. */
-void stream_await(cudaStream_t stream, std::function<bool()> has_come);
+/* Blocks the stream's later work until `is_unblocked` returns true, which depends on another
+ * process. */
+void stream_await(cudaStream_t stream, std::function<bool()> is_unblocked);
 
 /* Runs the stream's work as far as it goes without waiting for another process. */
 void stream_advance(cudaStream_t stream);

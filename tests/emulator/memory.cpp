@@ -150,7 +150,7 @@ cudaError_t cudaMemsetAsync(void *memory, int value, size_t size, cudaStream_t s
     return cudaSuccess;
 }
 
-/* Pinned memory is read when the copy runs, and any other at the call. */
+/* Pinned memory is read when the copy runs. Other host memory is read during the call. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyKind kind,
                             cudaStream_t stream)
 {

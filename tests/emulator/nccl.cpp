@@ -1,7 +1,7 @@
 /* NCCL between processes, through files. Each operation is work on a stream, in which every rank
- * writes to every other, if only to say that it has nothing. So where real ranks that disagree on
- * an operation or a size would hang, these report it. Every call stays in progress until its state
- * has been asked for a few times. */
+ * writes a message to every other rank, even an empty one. So ranks that disagree on an operation
+ * or a size report it, where real NCCL would hang. Every call stays in progress until its state has
+ * been polled a few times. */
 #include "tests/emulator/emulator.h"
 
 #include <nccl.h>
@@ -26,12 +26,13 @@ struct ncclComm {
     std::function<void()> rest; /* of the call in progress */
 };
 
-struct Piece {
+struct Buffer {
     float *data;
     size_t count;
 };
 
-/* How many polls a call lasts. The start outlasts a few checks of health. */
+/* How many polls a call stays in progress. Initialisation lasts longer than several health checks.
+ */
 enum { CALL_POLLS = 2, START_POLLS = 50 };
 
 enum Operation : char { ALL_REDUCE = 'r', GROUP = 'g' };
@@ -39,32 +40,32 @@ enum Operation : char { ALL_REDUCE = 'r', GROUP = 'g' };
 static struct {
     bool is_open;
     ncclComm_t comm;
-    std::vector<Piece> sent, received; /* by peer */
+    std::vector<Buffer> sent, received; /* by peer */
 } group;
 
-static std::string letter(ncclComm_t comm, uint64_t number, int from, int to)
+static std::string message_path(ncclComm_t comm, uint64_t number, int from, int to)
 {
     return comm->folder + "/" + std::to_string(number) + "-" + std::to_string(from) + "-" +
            std::to_string(to);
 }
 
-static void write_letter(const std::string &path, Operation operation, Piece piece)
+static void write_message(const std::string &path, Operation operation, Buffer buffer)
 {
     std::ofstream(path + ".draft", std::ios::binary)
         .put(operation)
-        .write((const char *)piece.data, (std::streamsize)(piece.count * sizeof(float)));
+        .write((const char *)buffer.data, (std::streamsize)(buffer.count * sizeof(float)));
     rename((path + ".draft").c_str(), path.c_str());
 }
 
-static bool has_every_letter(ncclComm_t comm, uint64_t number)
+static bool has_every_message(ncclComm_t comm, uint64_t number)
 {
     for (int peer = 0; peer < comm->size; peer++)
-        if (access(letter(comm, number, peer, comm->rank).c_str(), F_OK) != 0)
+        if (access(message_path(comm, number, peer, comm->rank).c_str(), F_OK) != 0)
             return false;
     return true;
 }
 
-static std::vector<float> read_letter(const std::string &path, Operation operation, size_t count)
+static std::vector<float> read_message(const std::string &path, Operation operation, size_t count)
 {
     std::ifstream file(path, std::ios::binary | std::ios::ate);
     std::vector<float> floats(count);
@@ -76,7 +77,7 @@ static std::vector<float> read_letter(const std::string &path, Operation operati
     return floats;
 }
 
-/* The real one has been freed by then. */
+/* Real NCCL frees a communicator when it is aborted. */
 static void require_alive(ncclComm_t comm)
 {
     if (comm->is_aborted)
@@ -92,24 +93,24 @@ static ncclResult_t put_off(ncclComm_t comm, int polls, std::function<void()> re
     return ncclInProgress;
 }
 
-static ncclResult_t submit(ncclComm_t comm, Operation operation, const std::vector<Piece> &sent,
-                           const std::vector<Piece> &received)
+static ncclResult_t submit(ncclComm_t comm, Operation operation, const std::vector<Buffer> &sent,
+                           const std::vector<Buffer> &received)
 {
     require_alive(comm);
-    for (const auto *pieces : {&sent, &received})
-        for (Piece piece : *pieces)
-            if (piece.count && !memory_holds(piece.data, piece.count * sizeof(float)))
+    for (const auto *buffers : {&sent, &received})
+        for (Buffer buffer : *buffers)
+            if (buffer.count && !memory_holds(buffer.data, buffer.count * sizeof(float)))
                 return ncclInvalidArgument;
     uint64_t number = comm->operations++;
     auto send = [=] {
         for (int peer = 0; peer < comm->size; peer++)
-            write_letter(letter(comm, number, comm->rank, peer), operation, sent[peer]);
+            write_message(message_path(comm, number, comm->rank, peer), operation, sent[peer]);
     };
     auto receive = [=] {
         for (int peer = 0; peer < comm->size && !comm->is_aborted; peer++) {
-            Piece to = received[peer];
+            Buffer to = received[peer];
             std::vector<float> floats =
-                read_letter(letter(comm, number, peer, comm->rank), operation, to.count);
+                read_message(message_path(comm, number, peer, comm->rank), operation, to.count);
             for (size_t i = 0; i < floats.size(); i++)
                 to.data[i] = operation == ALL_REDUCE && peer ? to.data[i] + floats[i] : floats[i];
         }
@@ -117,7 +118,7 @@ static ncclResult_t submit(ncclComm_t comm, Operation operation, const std::vect
     return put_off(comm, CALL_POLLS, [=] {
         stream_submit(comm->stream, send);
         stream_await(comm->stream,
-                     [=] { return comm->is_aborted || has_every_letter(comm, number); });
+                     [=] { return comm->is_aborted || has_every_message(comm, number); });
         stream_submit(comm->stream, receive);
     });
 }
@@ -142,8 +143,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
     return put_off(*comm, START_POLLS, [] {});
 }
 
-/* A real GPU needs no asking, so this is where a host that waits for something else lets it run.
- * Like the real call, it never waits for another rank. */
+/* A real GPU makes progress by itself. The emulator makes progress here, while the host polls. Like
+ * the real call, this never waits for another rank. */
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *result)
 {
     require_alive(comm);
@@ -180,18 +181,18 @@ ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataTyp
     if (type != ncclFloat32 || operation != ncclSum || group.is_open)
         return ncclInvalidArgument;
     comm->stream = stream;
-    return submit(comm, ALL_REDUCE, std::vector<Piece>(comm->size, {(float *)from, count}),
-                  std::vector<Piece>(comm->size, {(float *)to, count}));
+    return submit(comm, ALL_REDUCE, std::vector<Buffer>(comm->size, {(float *)from, count}),
+                  std::vector<Buffer>(comm->size, {(float *)to, count}));
 }
 
-static ncclResult_t add_to_group(std::vector<Piece> &pieces, Piece piece, ncclDataType_t type,
+static ncclResult_t add_to_group(std::vector<Buffer> &buffers, Buffer buffer, ncclDataType_t type,
                                  int peer, ncclComm_t comm, cudaStream_t stream)
 {
     if (!group.is_open || type != ncclFloat32 || peer < 0 || peer >= comm->size)
         return ncclInvalidArgument;
     comm->stream = stream;
-    pieces.resize(comm->size);
-    pieces[peer] = piece;
+    buffers.resize(comm->size);
+    buffers[peer] = buffer;
     return ncclSuccess;
 }
 

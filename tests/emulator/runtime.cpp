@@ -14,7 +14,7 @@
 
 std::recursive_mutex emulator_lock;
 
-/* They differ only in name, so a process may use just one. */
+/* The emulated devices share all their state, so a process may use only one. */
 enum { DEVICES = 8 };
 
 static thread_local cudaError_t last_error;
@@ -94,7 +94,7 @@ struct CUstream_st {
     struct Entry {
         std::function<void()> work;
         CUevent_st awaited;
-        std::function<bool()> has_come;
+        std::function<bool()> is_unblocked;
     };
     std::deque<Entry> entries;
     uint64_t done;
@@ -102,7 +102,7 @@ struct CUstream_st {
 
 static std::vector<std::unique_ptr<CUstream_st>> streams;
 
-/* When work runs, beyond what the host waits for. The seed goes round these in turn. */
+/* Policies for running work that the host is not yet waiting for. The seed selects one. */
 enum Pace {
     PACE_LATEST,
     PACE_LAST_STREAM_EARLY,
@@ -122,7 +122,7 @@ static bool is_ready(const CUstream_st *stream)
     if (stream->entries.empty())
         return false;
     const CUstream_st::Entry &next = stream->entries.front();
-    return is_reached(next.awaited) && (!next.has_come || next.has_come());
+    return is_reached(next.awaited) && (!next.is_unblocked || next.is_unblocked());
 }
 
 static void run_next(CUstream_st *stream)
@@ -135,7 +135,7 @@ static void run_next(CUstream_st *stream)
     stream->done++;
 }
 
-static void run_unasked()
+static void run_ahead()
 {
     uint64_t pace = emulator_seed() % PACES;
     for (bool ran = pace != PACE_LATEST; ran;) {
@@ -152,8 +152,8 @@ static void run_unasked()
     }
 }
 
-/* Runs what the point depends on, and no more than the pace adds. False if another process holds it
- * up. */
+/* Runs the work that the point depends on, and whatever the Pace adds. Returns false if that is
+ * blocked by another process. */
 static bool run_towards(CUevent_st point)
 {
     while (!is_reached(point)) {
@@ -163,7 +163,7 @@ static bool run_towards(CUevent_st point)
         if (!is_ready(stream))
             break;
         run_next(stream);
-        run_unasked();
+        run_ahead();
     }
     memory_open(false);
     return is_reached(point);
@@ -186,7 +186,7 @@ static void submit(cudaStream_t stream, CUstream_st::Entry entry)
     if (!stream)
         emulator_fault("work was queued on the default stream, which waits for none of the others");
     stream->entries.push_back(std::move(entry));
-    run_unasked();
+    run_ahead();
     memory_open(false);
 }
 
@@ -195,9 +195,9 @@ void stream_submit(cudaStream_t stream, std::function<void()> work)
     submit(stream, {std::move(work), {}, nullptr});
 }
 
-void stream_await(cudaStream_t stream, std::function<bool()> has_come)
+void stream_await(cudaStream_t stream, std::function<bool()> is_unblocked)
 {
-    submit(stream, {nullptr, {}, std::move(has_come)});
+    submit(stream, {nullptr, {}, std::move(is_unblocked)});
 }
 
 void stream_advance(cudaStream_t stream)
@@ -226,7 +226,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     return cudaSuccess;
 }
 
-/* Others may still refer to its points, so it goes only with the last. */
+/* Events and other streams may still refer to a stream, so streams are freed only when the last is
+ * destroyed. */
 cudaError_t cudaStreamDestroy(cudaStream_t stream)
 {
     std::lock_guard<std::recursive_mutex> held(emulator_lock);

@@ -15,7 +15,8 @@ extern char shared_end[] asm("__stop_emulated_shared") __attribute__((weak));
 Whereabouts whereabouts;
 
 #ifdef __x86_64__
-/* Ten times as fast as swapcontext, which asks the kernel about signals each time. */
+/* Ten times as fast as swapcontext, which makes a system call for the signal mask on each switch.
+ */
 struct Context {
     void *stack;
 };
@@ -78,7 +79,7 @@ static void pause_at(State state)
     context_switch(&current->context, &scheduler);
 }
 
-/* A fiber lasts for ever, and runs one thread of each block in turn. */
+/* A fiber is never destroyed. It runs one thread of each block in turn. */
 static void run_threads()
 {
     for (;;) {
@@ -102,7 +103,7 @@ uint64_t threads_shuffle(unsigned mask, uint64_t value, unsigned distance)
     return current->taken;
 }
 
-/* Rising, falling or shuffled. */
+/* The order is ascending, descending or shuffled. */
 static std::vector<unsigned> draw_order(size_t count)
 {
     std::vector<unsigned> order(count);
@@ -115,7 +116,8 @@ static std::vector<unsigned> draw_order(size_t count)
     return order;
 }
 
-/* Completes each shuffle whose lanes have all come. False if no lane was at one. */
+/* Completes each warp shuffle that all its lanes have reached. Returns false if no lane was at a
+ * shuffle. */
 static bool exchange(Fiber *warp, unsigned lanes)
 {
     unsigned waiting = 0;

@@ -8,7 +8,7 @@ struct Extent {
     unsigned x, y, z;
 };
 
-/* Of the thread that is running. */
+/* These describe the thread that is running. */
 struct Whereabouts {
     Extent thread, block, block_size, grid_size;
 };
@@ -18,5 +18,5 @@ void threads_launch(const char *name, Extent grid, Extent block, cudaStream_t st
                     std::function<void()> body);
 void threads_barrier(int line);
 
-/* The value that the lane at this one's number XOR `distance` brought. */
+/* Returns the value passed by the lane whose number is this lane's XOR `distance`. */
 uint64_t threads_shuffle(unsigned mask, uint64_t value, unsigned distance);

@@ -11,7 +11,7 @@ Device *device;
 double gemm_tolerance = 2e-6;
 
 static struct {
-    void *host, *there;
+    void *host, *on_device;
     size_t bytes;
 } buffers[MOST_BUFFERS];
 static size_t buffer_count;
@@ -30,7 +30,7 @@ uint32_t draw_below(size_t bound)
 void *zeros(size_t count, size_t size)
 {
     assert_true(buffer_count < MOST_BUFFERS);
-    buffers[buffer_count].there = NULL;
+    buffers[buffer_count].on_device = NULL;
     buffers[buffer_count].bytes = count * size;
     return buffers[buffer_count++].host = memory_allocate(count, size);
 }
@@ -51,32 +51,32 @@ static size_t buffer_of(const void *host)
     return i;
 }
 
-void *there(const void *host)
+void *on_device(const void *host)
 {
     Error error;
     if (!host)
         return NULL;
     size_t i = buffer_of(host);
-    if (!buffers[i].there) {
-        assert_ok(buffers[i].there = device->allocate(device, buffers[i].bytes, &error));
-        device->upload(device, buffers[i].there, host, buffers[i].bytes);
+    if (!buffers[i].on_device) {
+        assert_ok(buffers[i].on_device = device->allocate(device, buffers[i].bytes, &error));
+        device->upload(device, buffers[i].on_device, host, buffers[i].bytes);
     }
-    return buffers[i].there;
+    return buffers[i].on_device;
 }
 
-const StepDescriptor *step_there(StepDescriptor step)
+const StepDescriptor *step_on_device(StepDescriptor step)
 {
     StepDescriptor *host = zeros(1, sizeof *host);
     *host = step;
-    return there(host);
+    return on_device(host);
 }
 
-void *fetched(const void *host)
+void *downloaded(const void *host)
 {
     Error error;
     size_t bytes = buffers[buffer_of(host)].bytes;
     void *copy = zeros(bytes, 1);
-    device->download(device, copy, there(host), bytes);
+    device->download(device, copy, on_device(host), bytes);
     assert_ok(device->is_healthy(device, &error));
     return copy;
 }
@@ -84,7 +84,7 @@ void *fetched(const void *host)
 void release_all(void)
 {
     while (buffer_count) {
-        device->release(device, buffers[--buffer_count].there);
+        device->release(device, buffers[--buffer_count].on_device);
         free(buffers[buffer_count].host);
     }
 }

@@ -20,11 +20,11 @@ float *randoms(size_t count);
 void release_all(void);
 
 /* The array's copy on the device, made at the first call; and what that holds now. */
-void *there(const void *host);
-void *fetched(const void *host);
+void *on_device(const void *host);
+void *downloaded(const void *host);
 
 /* A copy of the descriptor on the device. */
-const StepDescriptor *step_there(StepDescriptor step);
+const StepDescriptor *step_on_device(StepDescriptor step);
 
 #define assert_near(found, expected, tolerance)                                 \
     do {                                                                        \

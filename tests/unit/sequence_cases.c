@@ -13,7 +13,7 @@ static const size_t WIDTHS[] = {1, 7, 8, 16, 17, 70, 300};
 static void check_all(const float *host, const double *expected, size_t count, bool adds,
                       double tolerance)
 {
-    const float *found = fetched(host);
+    const float *found = downloaded(host);
     for (size_t i = 0; i < count; i++)
         assert_near(found[i], expected[i] + (adds ? host[i] : 0),
                     tolerance * (1 + fabs(expected[i])));
@@ -33,18 +33,18 @@ static Dropout make_dropout(size_t rows, bool drops)
     return drops ? (Dropout){77, 1U << 30, 4 / 3.0F, keys, &STEP} : (Dropout){0};
 }
 
-static Dropout dropout_there(Dropout dropout)
+static Dropout dropout_on_device(Dropout dropout)
 {
-    dropout.row_keys = there(dropout.row_keys);
+    dropout.row_keys = on_device(dropout.row_keys);
     if (dropout.step)
-        dropout.step = step_there(*dropout.step);
+        dropout.step = step_on_device(*dropout.step);
     return dropout;
 }
 
-static double kept(const Dropout *dropout, size_t row, size_t head, size_t column)
+static double dropout_factor(const Dropout *dropout, size_t row, size_t head, size_t column)
 {
-    return arithmetic_kept(dropout, arithmetic_stream(dropout, row, (uint32_t)head),
-                           (uint32_t)column);
+    return arithmetic_dropout_factor(dropout, arithmetic_stream(dropout, row, (uint32_t)head),
+                                     (uint32_t)column);
 }
 
 static void test_dropout_is_fair_and_independent(void **state)
@@ -55,11 +55,11 @@ static void test_dropout_is_fair_and_independent(void **state)
     double dropped = 0, both[3] = {0};
     for (size_t row = 0; row < SIDE; row++)
         for (size_t column = 0; column < SIDE; column++) {
-            bool is_dropped = kept(&dropout, row, 0, column) == 0;
+            bool is_dropped = dropout_factor(&dropout, row, 0, column) == 0;
             dropped += is_dropped;
             for (size_t way = 0; way < 3; way++)
-                both[way] += is_dropped &&
-                             kept(&dropout, row + (way == 0), way == 1, column + (way == 2)) == 0;
+                both[way] += is_dropped && dropout_factor(&dropout, row + (way == 0), way == 1,
+                                                          column + (way == 2)) == 0;
         }
     assert_near(dropped / SIDE / SIDE, 0.25, 0.003);
     for (size_t way = 0; way < 3; way++)
@@ -67,12 +67,13 @@ static void test_dropout_is_fair_and_independent(void **state)
     release_all();
 }
 
-static void check_curve(size_t rows, size_t width, Activation activation)
+static void check_activation(size_t rows, size_t width, Activation activation)
 {
     float *x = randoms(rows), *weight = randoms(width), *bias = randoms(width),
           *y = randoms(rows * width), *dy = randoms(rows * width), *dweight = randoms(width),
           *dbias = randoms(width);
-    double *curved = doubles(rows * width), *by_weight = doubles(width), *by_bias = doubles(width);
+    double *activated = doubles(rows * width), *by_weight = doubles(width),
+           *by_bias = doubles(width);
     for (size_t i = 0; i < rows * width; i++) {
         x[i / width] = i % width ? x[i / width] : roundf(8 * x[i / width]);
         weight[i % width] =
@@ -82,18 +83,24 @@ static void check_curve(size_t rows, size_t width, Activation activation)
         double derivative = activation == ACTIVATION_GELU
                                 ? below + z * exp(-z * z / 2) / sqrt(2 * M_PI)
                                 : 1 - pow(tanh(z), 2);
-        curved[i] = activation == ACTIVATION_GELU ? z * below : tanh(z);
+        activated[i] = activation == ACTIVATION_GELU ? z * below : tanh(z);
         by_weight[i % width] += dy[i] * derivative * x[i / width];
         by_bias[i % width] += dy[i] * derivative;
     }
-    Linear linear = {rows,        1,        width,
-                     activation,  there(x), there(weight),
-                     there(bias), there(y), there(randoms(rows * width))};
+    Linear linear = {rows,
+                     1,
+                     width,
+                     activation,
+                     on_device(x),
+                     on_device(weight),
+                     on_device(bias),
+                     on_device(y),
+                     on_device(randoms(rows * width))};
     device->linear_forward(device, &linear);
     device->linear_backward(
         device, &linear,
-        &(LinearGradients){there(dy), NULL, there(dweight), there(dbias), false, true});
-    check_all(y, curved, rows * width, false, 1e-6);
+        &(LinearGradients){on_device(dy), NULL, on_device(dweight), on_device(dbias), false, true});
+    check_all(y, activated, rows * width, false, 1e-6);
     check_all(dweight, by_weight, width, true, 30 * gemm_tolerance);
     check_all(dbias, by_bias, width, true, 2e-5);
     release_all();
@@ -117,10 +124,10 @@ static void check_gather(size_t count, size_t width, bool accumulate)
         for (uint32_t i = 0; i < count; i++)
             if (MINIMUM(numbers[i], ROWS) == row)
                 order[sorted++] = i;
-    Gather gather = {count, width,      there(numbers), there(order),
-                     3,     accumulate, there(table),   there(y)};
+    Gather gather = {count, width,      on_device(numbers), on_device(order),
+                     3,     accumulate, on_device(table),   on_device(y)};
     device->gather_forward(device, &gather);
-    device->gather_backward(device, &gather, there(dy), there(dtable));
+    device->gather_backward(device, &gather, on_device(dy), on_device(dtable));
     check_all(y, picked, count * width, accumulate, 1e-6);
     check_all(dtable, sums, ROWS * width, true, 1e-5);
     release_all();
@@ -141,7 +148,7 @@ static void check_norm(size_t rows, size_t width, unsigned options)
     for (size_t row = 0, at = 0; row < rows; row++, at += width) {
         double mean = 0, variance = 0.01, along = 0, level = 0;
         for (size_t j = 0; j < width; j++)
-            mean += (z[at + j] = x[at + j] * kept(&dropout, row, 0, j) +
+            mean += (z[at + j] = x[at + j] * dropout_factor(&dropout, row, 0, j) +
                                  (residual ? residual[at + j] : 0)) /
                     (double)width;
         for (size_t j = 0; j < width; j++)
@@ -157,25 +164,26 @@ static void check_norm(size_t rows, size_t width, unsigned options)
             by_z[at + j] =
                 norms ? ((double)dy[at + j] * gain[j] - level - along * z[at + j]) / sqrt(variance)
                       : dy[at + j];
-            by_x[at + j] = by_z[at + j] * kept(&dropout, row, 0, j);
+            by_x[at + j] = by_z[at + j] * dropout_factor(&dropout, row, 0, j);
             z[at + j] = norms ? z[at + j] * gain[j] + bias[j] : z[at + j];
         }
     }
     Norm norm = {rows,
                  width,
-                 there(x),
-                 there(residual),
-                 dropout_there(dropout),
-                 there(gain),
-                 there(bias),
+                 on_device(x),
+                 on_device(residual),
+                 dropout_on_device(dropout),
+                 on_device(gain),
+                 on_device(bias),
                  0.01F,
-                 there(y),
-                 norms ? there(x) : NULL,
-                 norms ? there(randoms(rows)) : NULL};
+                 on_device(y),
+                 norms ? on_device(x) : NULL,
+                 norms ? on_device(randoms(rows)) : NULL};
     device->norm_forward(device, &norm);
     device->norm_backward(device, &norm,
-                          &(NormGradients){there(dy), there(dx), residual ? there(dresidual) : NULL,
-                                           there(dgain), there(dbias), adds, !adds, adds});
+                          &(NormGradients){on_device(dy), on_device(dx),
+                                           residual ? on_device(dresidual) : NULL, on_device(dgain),
+                                           on_device(dbias), adds, !adds, adds});
     check_all(y, z, count, false, 1e-5);
     check_all(dx, by_x, count, adds, 1e-5);
     if (residual)
@@ -193,7 +201,7 @@ static void test_rowwise_operations(void **state)
         size_t rows = ROWS[draw_below(COUNT_OF(ROWS))], width = WIDTHS[i / 16];
         check_norm(rows, width, i);
         if (i % 4 == 0) {
-            check_curve(rows, width, i % 8 ? ACTIVATION_GELU : ACTIVATION_TANH);
+            check_activation(rows, width, i % 8 ? ACTIVATION_GELU : ACTIVATION_TANH);
             check_gather(rows, width, i % 8);
         }
     }
@@ -202,32 +210,32 @@ static void test_rowwise_operations(void **state)
 /* In the order of AttentionGradients, with y first. */
 enum { Y, Q, K, V, RELATIVE_Q, R, MATRICES };
 
-static void attend_plainly(const Attention *of, const float *dy, SequenceSpan reach, size_t query,
-                           size_t head, double *const *sums)
+static void reference_attention(const Attention *of, const float *dy, SequenceSpan span,
+                                size_t query, size_t head, double *const *sums)
 {
-    size_t width = of->heads * of->head_size, row = reach.query + query,
+    size_t width = of->heads * of->head_size, row = span.query + query,
            at = row * width + head * of->head_size;
-    size_t place = reach.keys - reach.queries + query;
-    bool is_padding = query >= reach.queries - reach.padding;
-    size_t keys = of->is_causal ? place + 1 : is_padding ? reach.keys : reach.keys - reach.padding;
+    size_t position = span.keys - span.queries + query;
+    bool is_padding = query >= span.queries - span.padding;
+    size_t keys = of->is_causal ? position + 1 : is_padding ? span.keys : span.keys - span.padding;
     double weights[200], derivatives[200], total = 0, mean = 0;
     for (size_t key = 0; key < keys; key++) {
-        size_t k = (reach.key + key) * width + head * of->head_size,
-               r = (of->origin + key - place) * width + head * of->head_size;
+        size_t k = (span.key + key) * width + head * of->head_size,
+               r = (of->origin + key - position) * width + head * of->head_size;
         double score = derivatives[key] = 0;
         for (size_t j = 0; j < of->head_size; j++) {
             score += (double)of->q[at + j] * of->k[k + j] +
                      (of->r ? (double)of->relative_q[at + j] * of->r[r + j] : 0);
             derivatives[key] +=
-                (double)dy[at + j] * of->v[k + j] * kept(&of->dropout, row, head, key);
+                (double)dy[at + j] * of->v[k + j] * dropout_factor(&of->dropout, row, head, key);
         }
         total += weights[key] = is_padding ? 1 : exp(score * of->scale);
         mean += weights[key] * derivatives[key];
     }
     for (size_t key = 0; key < keys; key++) {
-        size_t k = (reach.key + key) * width + head * of->head_size,
-               r = (of->origin + key - place) * width + head * of->head_size;
-        double weight = weights[key] / total * kept(&of->dropout, row, head, key);
+        size_t k = (span.key + key) * width + head * of->head_size,
+               r = (of->origin + key - position) * width + head * of->head_size;
+        double weight = weights[key] / total * dropout_factor(&of->dropout, row, head, key);
         double derivative = weights[key] / total * (derivatives[key] - mean / total) * of->scale;
         for (size_t j = 0; j < of->head_size; j++) {
             sums[Y][at + j] += weight * of->v[k + j];
@@ -285,17 +293,18 @@ static void check_attention(size_t sequences, uint32_t longest, size_t head_size
     of.r = given[R];
     for (size_t i = 0; i < sequences; i++)
         for (size_t each = 0; each < (size_t)2 * spans[i].queries; each++)
-            attend_plainly(&of, given[Y], spans[i], each / 2, each % 2, sums);
+            reference_attention(&of, given[Y], spans[i], each / 2, each % 2, sums);
 
-    of.q = there(of.q), of.k = there(of.k), of.v = there(of.v),
-    of.relative_q = there(of.relative_q), of.r = there(of.r);
-    of.spans = there(spans), of.dropout = dropout_there(of.dropout);
-    of.y = there(found[Y]), of.log_sums = there(randoms(2 * of.queries));
+    of.q = on_device(of.q), of.k = on_device(of.k), of.v = on_device(of.v),
+    of.relative_q = on_device(of.relative_q), of.r = on_device(of.r);
+    of.spans = on_device(spans), of.dropout = dropout_on_device(of.dropout);
+    of.y = on_device(found[Y]), of.log_sums = on_device(randoms(2 * of.queries));
     device->attention_forward(device, &of);
     device->attention_backward(device, &of,
-                               &(AttentionGradients){there(given[Y]), there(found[Q]),
-                                                     there(found[K]), there(found[V]),
-                                                     there(found[RELATIVE_Q]), there(found[R])});
+                               &(AttentionGradients){on_device(given[Y]), on_device(found[Q]),
+                                                     on_device(found[K]), on_device(found[V]),
+                                                     on_device(found[RELATIVE_Q]),
+                                                     on_device(found[R])});
     for (size_t i = 0; i < MATRICES; i++)
         check_all(found[i], sums[i], rows[i] * 2 * head_size, false, 3e-5);
     release_all();
@@ -346,13 +355,13 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
         expected->weight += weights[row];
         expected->correct += logits[first + labels[row] * each] == largest ? weights[row] : 0;
     }
-    device->softmax_loss(device, &(Softmax){rows, classes, ways, ways ? there(offsets) : NULL,
-                                            there(logits), there(labels), there(weights), 0.125F,
-                                            0.5F, NULL, NULL, there(logits), there(log_sums),
-                                            there(accumulator)});
+    device->softmax_loss(
+        device, &(Softmax){rows, classes, ways, ways ? on_device(offsets) : NULL, on_device(logits),
+                           on_device(labels), on_device(weights), 0.125F, 0.5F, NULL, NULL,
+                           on_device(logits), on_device(log_sums), on_device(accumulator)});
     check_all(logits, gradients, count, false, 1e-6);
     check_all(log_sums, sums, rows, false, 1e-6);
-    accumulator = fetched(accumulator);
+    accumulator = downloaded(accumulator);
     assert_near(accumulator->weight, expected->weight, 0);
     assert_near(accumulator->correct, expected->correct, 0);
     assert_near(accumulator->loss, expected->loss, 1e-4 * expected->weight);
@@ -380,15 +389,16 @@ static void test_clearing_and_clipping(void **state)
             sum += (double)gradients[i] * gradients[i];
         for (size_t i = 0; i < count; i++)
             moved[i] = -gradients[i] * fmin(1, 2 / sqrt(sum));
-        device->clear(device, count, there(weights));
-        device->sum_squares(device, count, there(gradients), there(squares));
-        device->update(device,
-                       &(Update){.rates = step_there((StepDescriptor){.rates[0].rate = 1})->rates,
-                                 .rate_factor = 1,
-                                 .squares = there(squares),
-                                 .clip = 2},
-                       count, there(weights), NULL, there(gradients));
-        assert_near(*(double *)fetched(squares), sum, 1e-6 * sum);
+        device->clear(device, count, on_device(weights));
+        device->sum_squares(device, count, on_device(gradients), on_device(squares));
+        device->update(
+            device,
+            &(Update){.rates = step_on_device((StepDescriptor){.rates[0].rate = 1})->rates,
+                      .rate_factor = 1,
+                      .squares = on_device(squares),
+                      .clip = 2},
+            count, on_device(weights), NULL, on_device(gradients));
+        assert_near(*(double *)downloaded(squares), sum, 1e-6 * sum);
         check_all(weights, moved, count, false, 1e-6);
         release_all();
     }
@@ -400,7 +410,7 @@ static void test_operations_read_the_step_descriptor(void **state)
 {
     (void)state;
     enum { COUNT = 40 };
-    StepDescriptor *step = there(zeros(1, sizeof *step));
+    StepDescriptor *step = on_device(zeros(1, sizeof *step));
     float *ones = zeros(COUNT, 4), *nothing = zeros(COUNT, 4), *dropped = zeros(COUNT, 4),
           *attended = zeros(COUNT, 4), *logistic_gradient = zeros(1, 4),
           *softmax_gradients = zeros(2, 4), *weights = zeros(COUNT, 4),
@@ -413,41 +423,44 @@ static void test_operations_read_the_step_descriptor(void **state)
     Dropout dropout = {.site = UINT32_MAX,
                        .threshold = 1U << 31,
                        .scale = 2,
-                       .row_keys = there(zero_index),
+                       .row_keys = on_device(zero_index),
                        .step = step};
-    const Norm norm = {
-        .rows = 1, .width = COUNT, .x = there(ones), .dropout = dropout, .y = there(dropped)};
+    const Norm norm = {.rows = 1,
+                       .width = COUNT,
+                       .x = on_device(ones),
+                       .dropout = dropout,
+                       .y = on_device(dropped)};
     const Attention attention = {.sequences = 1,
                                  .heads = COUNT,
                                  .head_size = 1,
                                  .queries = 1,
                                  .most_queries = 1,
                                  .most_keys = 1,
-                                 .spans = there(span),
-                                 .q = there(nothing),
-                                 .k = there(nothing),
-                                 .v = there(ones),
+                                 .spans = on_device(span),
+                                 .q = on_device(nothing),
+                                 .k = on_device(nothing),
+                                 .v = on_device(ones),
                                  .scale = 1,
                                  .dropout = dropout,
-                                 .y = there(attended),
-                                 .log_sums = there(zeros(COUNT, 4))};
+                                 .y = on_device(attended),
+                                 .log_sums = on_device(zeros(COUNT, 4))};
     const Logistic logistic = {.rows = 1,
-                               .logits = there(nothing),
-                               .labels = there(nothing),
-                               .weights = there(ones),
+                               .logits = on_device(nothing),
+                               .labels = on_device(nothing),
+                               .weights = on_device(ones),
                                .scale = 1,
                                .step = step,
-                               .gradients = there(logistic_gradient)};
+                               .gradients = on_device(logistic_gradient)};
     const Softmax softmax = {.rows = 1,
                              .classes = 2,
-                             .logits = there(nothing),
-                             .labels = there(zero_index),
+                             .logits = on_device(nothing),
+                             .labels = on_device(zero_index),
                              .scale = 1,
                              .step = step,
-                             .gradients = there(softmax_gradients)};
+                             .gradients = on_device(softmax_gradients)};
     const Update adam = {.rule = RULE_ADAM, .rates = &step->rates[2], .rate_factor = 1};
     const Update sgd = {.rule = RULE_SGD, .rates = &step->rates[0], .rate_factor = 1};
-    const Rows rows = {there(row), 1, 0, 1, 1, there(zero_index), 1};
+    const Rows rows = {on_device(row), 1, 0, 1, 1, on_device(zero_index), 1};
 
     double weight = 0, row_weight = 0;
     for (uint64_t run = 1; run <= 3; run++) {
@@ -462,25 +475,26 @@ static void test_operations_read_the_step_descriptor(void **state)
         device->attention_forward(device, &attention);
         device->logistic_loss(device, &logistic);
         device->softmax_loss(device, &softmax);
-        device->update(device, &adam, COUNT, there(weights), there(adam_state), there(ones));
-        device->rows_update(device, &sgd, &rows, there(ones));
+        device->update(device, &adam, COUNT, on_device(weights), on_device(adam_state),
+                       on_device(ones));
+        device->rows_update(device, &sgd, &rows, on_device(ones));
 
         Dropout on_host = dropout;
         on_host.row_keys = zero_index;
         on_host.step = &host;
         assert_int_equal(arithmetic_dropout_seed(&on_host),
                          (uint32_t)random_at(host.dropout_seed, dropout.site));
-        const float *by_norm = fetched(dropped), *by_attention = fetched(attended);
+        const float *by_norm = downloaded(dropped), *by_attention = downloaded(attended);
         for (size_t i = 0; i < COUNT; i++) {
-            assert_near(by_norm[i], kept(&on_host, 0, 0, i), 0);
-            assert_near(by_attention[i], kept(&on_host, 0, i, 0), 1e-6);
+            assert_near(by_norm[i], dropout_factor(&on_host, 0, 0, i), 0);
+            assert_near(by_attention[i], dropout_factor(&on_host, 0, i, 0), 1e-6);
         }
-        assert_near(*(float *)fetched(logistic_gradient), value / 2, 1e-6);
-        assert_near(*(float *)fetched(softmax_gradients), -0.5 / value, 1e-6);
+        assert_near(*(float *)downloaded(logistic_gradient), value / 2, 1e-6);
+        assert_near(*(float *)downloaded(softmax_gradients), -0.5 / value, 1e-6);
         weight -= 4 / (sqrt(2.0 / value) + value / 8);
         row_weight -= 3 * value;
-        assert_near(*(float *)fetched(weights), weight, 1e-5);
-        assert_near(*(float *)fetched(row), row_weight, 0);
+        assert_near(*(float *)downloaded(weights), weight, 1e-5);
+        assert_near(*(float *)downloaded(row), row_weight, 0);
     }
     release_all();
 }

@@ -46,7 +46,8 @@ static float *weight_at(Pass *pass, size_t tensor, size_t index, const float **g
            segment->offset + index % segment->width;
 }
 
-/* A step across one of ReLU's corners spoils a difference, so the closer of two steps counts. */
+/* A finite difference that crosses ReLU's kink is wrong, so the smaller error of two step sizes is
+ * used. */
 static double error_of(Pass *pass, float *weight, double analytic)
 {
     float before = *weight;

@@ -41,27 +41,34 @@ static void check_linear(size_t rows, size_t inputs, size_t outputs, unsigned op
           *bias = options & 2 ? NULL : randoms(outputs);
     float *y = randoms(rows * outputs), *dy = randoms(rows * outputs), *dx = randoms(rows * inputs);
     float *dweight = randoms(outputs * inputs), *dbias = bias ? randoms(outputs) : NULL;
-    Linear linear = {rows,     inputs,        outputs,     relu ? ACTIVATION_RELU : ACTIVATION_NONE,
-                     there(x), there(weight), there(bias), there(y),
+    Linear linear = {rows,
+                     inputs,
+                     outputs,
+                     relu ? ACTIVATION_RELU : ACTIVATION_NONE,
+                     on_device(x),
+                     on_device(weight),
+                     on_device(bias),
+                     on_device(y),
                      NULL};
     device->linear_forward(device, &linear);
-    y = fetched(y);
+    y = downloaded(y);
     check_gemm(y, rows, outputs, inputs, (Strided){x, inputs, 1}, (Strided){weight, 1, inputs},
                (Strided){bias, 0, 1}, relu);
 
     device->linear_backward(device, &linear,
-                            &(LinearGradients){there(dy), options & 8 ? NULL : there(dx),
-                                               there(dweight), there(dbias), accumulate, false});
+                            &(LinearGradients){on_device(dy), options & 8 ? NULL : on_device(dx),
+                                               on_device(dweight), on_device(dbias), accumulate,
+                                               false});
     for (size_t i = 0; relu && i < rows * outputs; i++)
         dy[i] = y[i] > 0 ? dy[i] : 0;
     if (!(options & 8))
-        check_gemm(fetched(dx), rows, inputs, outputs, (Strided){dy, outputs, 1},
+        check_gemm(downloaded(dx), rows, inputs, outputs, (Strided){dy, outputs, 1},
                    (Strided){weight, inputs, 1}, (Strided){accumulate ? dx : NULL, inputs, 1},
                    false);
-    check_gemm(fetched(dweight), outputs, inputs, rows, (Strided){dy, 1, outputs},
+    check_gemm(downloaded(dweight), outputs, inputs, rows, (Strided){dy, 1, outputs},
                (Strided){x, inputs, 1}, (Strided){0}, false);
     if (bias)
-        check_gemm(fetched(dbias), 1, outputs, rows, (Strided){&(float){1}, 0, 0},
+        check_gemm(downloaded(dbias), 1, outputs, rows, (Strided){&(float){1}, 0, 0},
                    (Strided){dy, outputs, 1}, (Strided){0}, false);
     release_all();
 }
@@ -80,7 +87,7 @@ static void test_linear(void **state)
         check_linear(LARGE[i][0], LARGE[i][1], LARGE[i][2], i % 2 * 4 + 1);
 }
 
-static void test_a_row_scores_alike_in_any_batch(void **state)
+static void test_a_row_gives_the_same_bits_in_any_batch(void **state)
 {
     (void)state;
     enum { ROWS = 150, INPUTS = 600, OUTPUTS = 53 };
@@ -106,9 +113,9 @@ static void add_uses(Bags *bags, const uint32_t *indices, const uint32_t *rows)
         for (uint32_t id = 0; id < bags->ids; id++)
             if (indices[id] == index)
                 use_rows[used] = rows[id], uses[used++] = id;
-    bags->use_offsets = there(offsets);
-    bags->uses = there(uses);
-    bags->use_rows = there(use_rows);
+    bags->use_offsets = on_device(offsets);
+    bags->uses = on_device(uses);
+    bags->use_rows = on_device(use_rows);
 }
 
 /* With slots, one field is left out, one is narrow, and two share their columns. */
@@ -153,21 +160,21 @@ static void check_bags(size_t rows, size_t stride, size_t longest, bool has_slot
                  distinct,
                  FIELDS,
                  stride,
-                 there(offsets),
-                 there(indices),
-                 there(fields),
-                 there(values),
-                 has_slots ? there(slots) : NULL,
-                 there(vectors),
-                 there(y),
+                 on_device(offsets),
+                 on_device(indices),
+                 on_device(fields),
+                 on_device(values),
+                 has_slots ? on_device(slots) : NULL,
+                 on_device(vectors),
+                 on_device(y),
                  NULL,
                  NULL,
                  NULL};
     add_uses(&bags, indices, row_of);
     device->bags_forward(device, &bags);
-    device->bags_backward(device, &bags, there(dy), there(dvectors));
-    y = fetched(y);
-    dvectors = fetched(dvectors);
+    device->bags_backward(device, &bags, on_device(dy), on_device(dvectors));
+    y = downloaded(y);
+    dvectors = downloaded(dvectors);
     for (size_t i = 0; i < rows * columns; i++)
         assert_near(y[i], sums[i], 5e-5);
     for (size_t i = 0; i < distinct * stride; i++)
@@ -217,10 +224,10 @@ static void check_interaction(InteractionKind kind, size_t rows, size_t fields, 
     float *x = randoms(rows * inputs), *other = randoms(rows * inputs),
           *dx = randoms(rows * inputs);
     float *y = randoms(rows * outputs), *dy = randoms(rows * outputs);
-    Interaction of = {kind, rows, fields, width, there(x), there(other), there(y)};
+    Interaction of = {kind, rows, fields, width, on_device(x), on_device(other), on_device(y)};
     device->interaction_forward(device, &of);
-    device->interaction_backward(device, &of, there(dy), there(dx), adds);
-    const float *found = fetched(y), *found_dx = fetched(dx);
+    device->interaction_backward(device, &of, on_device(dy), on_device(dx), adds);
+    const float *found = downloaded(y), *found_dx = downloaded(dx);
     of.x = x, of.other = other;
     for (size_t row = 0; row < rows; row++) {
         double *sums = zeros(outputs, 8), *dsums = zeros(inputs, 8);
@@ -251,9 +258,9 @@ static void test_copy_columns(void **state)
         size_t rows = i % 5 == 4 ? 3001 : i % 5 * 3, width = i / 2, from_stride = width + i % 3,
                to_stride = width + 2;
         float *from = randoms(rows * from_stride), *to = randoms(rows * to_stride);
-        device->copy_columns(
-            device, &(Columns){rows, width, from_stride, to_stride, there(from), there(to), i % 2});
-        const float *found = fetched(to);
+        device->copy_columns(device, &(Columns){rows, width, from_stride, to_stride,
+                                                on_device(from), on_device(to), i % 2});
+        const float *found = downloaded(to);
         for (size_t row = 0; row < rows; row++)
             for (size_t j = 0; j < width; j++)
                 to[row * to_stride + j] =
@@ -271,14 +278,14 @@ static void check_standardize(size_t rows, size_t columns)
     for (size_t i = 0; i < rows * columns; i++)
         x[i] = i % columns == 0 || i % 7 == 3 ? NAN : i == 1 ? 90.0F : x[i] + (float)(i % columns);
     size_t split = rows / 3;
-    device->standardize(device,
-                        &(Standardize){split, columns, true, there(x), there(moments), there(y)});
+    device->standardize(device, &(Standardize){split, columns, true, on_device(x),
+                                               on_device(moments), on_device(y)});
     device->standardize(device, &(Standardize){rows - split, columns, true,
-                                               (float *)there(x) + split * columns, there(moments),
-                                               there(y)});
-    device->standardize(device,
-                        &(Standardize){rows, columns, false, there(x), there(moments), there(y)});
-    y = fetched(y);
+                                               (float *)on_device(x) + split * columns,
+                                               on_device(moments), on_device(y)});
+    device->standardize(device, &(Standardize){rows, columns, false, on_device(x),
+                                               on_device(moments), on_device(y)});
+    y = downloaded(y);
     for (size_t j = 0; j < columns; j++) {
         double count = 0, mean = 0, variance = 0;
         for (size_t at = j; at < rows * columns; at += columns)
@@ -316,13 +323,21 @@ static void check_logistic(size_t rows)
         labels[i] = i % 11 == 5 ? NAN : i % 5 ? (float)(labels[i] > 0) : 0.25F;
         weights[i] = (float)(i % 4) / 2;
     }
-    Logistic job = {rows, there(logits), there(labels),    there(weights),     0.5F,
-                    NULL, NULL,          there(gradients), there(accumulator), 0};
+    Logistic job = {rows,
+                    on_device(logits),
+                    on_device(labels),
+                    on_device(weights),
+                    0.5F,
+                    NULL,
+                    NULL,
+                    on_device(gradients),
+                    on_device(accumulator),
+                    0};
     device->logistic_loss(device, &job);
     job.gradients = NULL;
     device->logistic_loss(device, &job);
-    gradients = fetched(gradients);
-    accumulator = fetched(accumulator);
+    gradients = downloaded(gradients);
+    accumulator = downloaded(accumulator);
     for (size_t i = 0; i < rows; i++) {
         double weight = isnan(labels[i]) ? 0 : 2 * weights[i],
                label = isnan(labels[i]) ? 0 : labels[i];
@@ -356,13 +371,13 @@ static void test_logistic_loss(void **state)
     MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
     *logit = INFINITY;
     *one = 1;
-    device->logistic_loss(device, &(Logistic){1, there(logit), there(one), there(one), 1, NULL,
-                                              NULL, NULL, there(accumulator), 0});
-    assert_true(isnan(((MetricAccumulator *)fetched(accumulator))->loss));
+    device->logistic_loss(device, &(Logistic){1, on_device(logit), on_device(one), on_device(one),
+                                              1, NULL, NULL, NULL, on_device(accumulator), 0});
+    assert_true(isnan(((MetricAccumulator *)downloaded(accumulator))->loss));
     release_all();
 }
 
-/* A negative, a positive and a late one. */
+/* A negative, a positive, and a late positive that corrects a negative. */
 static void check_late_label(float kept)
 {
     float *logits = randoms(3), *labels = zeros(3, 4), *weights = zeros(3, 4),
@@ -370,10 +385,10 @@ static void check_late_label(float kept)
     MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
     for (size_t i = 0; i < 3; i++)
         logits[i] = 0.7F, labels[i] = (float)i, weights[i] = 3;
-    device->logistic_loss(device,
-                          &(Logistic){3, there(logits), there(labels), there(weights), 1, NULL,
-                                      NULL, there(gradients), there(accumulator), kept});
-    gradients = fetched(gradients), accumulator = fetched(accumulator);
+    device->logistic_loss(device, &(Logistic){3, on_device(logits), on_device(labels),
+                                              on_device(weights), 1, NULL, NULL,
+                                              on_device(gradients), on_device(accumulator), kept});
+    gradients = downloaded(gradients), accumulator = downloaded(accumulator);
     double share = kept > 0 ? kept : 1, sampled = 1 / (1 + exp(log(share) - 0.7));
     assert_near(gradients[0], 3 * share * sampled, 1e-5);
     assert_near(gradients[1], 3 * (sampled - 1), 1e-5);
@@ -383,7 +398,7 @@ static void check_late_label(float kept)
     release_all();
 }
 
-static void test_a_late_label_takes_back_a_negative(void **state)
+static void test_a_late_positive_cancels_the_gradient_of_its_negative(void **state)
 {
     (void)state;
     check_late_label(0);
@@ -391,7 +406,7 @@ static void test_a_late_label_takes_back_a_negative(void **state)
 }
 
 /* As in the papers. FTRL keeps its z, as McMahan et al. do, and starts from a weight of zero. */
-static void update_plainly(const UpdateValues *update, double g, double *w, double *s, double *t)
+static void reference_update(const UpdateValues *update, double g, double *w, double *s, double *t)
 {
     double rate = update->rate, shrunk = *w * (1 - rate * update->decay);
     g += update->l2 * *w;
@@ -432,7 +447,7 @@ static Update update_of(UpdateValues values)
 {
     StepRates rates = {values.rate / 4, values.epsilon, values.correction1, values.correction2};
     return (Update){.rule = values.rule,
-                    .rates = &step_there((StepDescriptor){.rates[1] = rates})->rates[1],
+                    .rates = &step_on_device((StepDescriptor){.rates[1] = rates})->rates[1],
                     .rate_factor = 4,
                     .decay = values.decay,
                     .l1 = values.l1,
@@ -450,13 +465,14 @@ static void check_update(Rule rule, size_t count)
         UpdateValues values = values_at(rule, step);
         Update update = update_of(values);
         float *gradients = randoms(count);
-        device->update(device, &update, count, there(weights), there(state), there(gradients));
+        device->update(device, &update, count, on_device(weights), on_device(state),
+                       on_device(gradients));
         for (size_t i = 0; i < count; i++) {
             plain[i][0] = step == 1 ? weights[i] : plain[i][0];
-            update_plainly(&values, gradients[i], &plain[i][0], &plain[i][1], &plain[i][2]);
+            reference_update(&values, gradients[i], &plain[i][0], &plain[i][1], &plain[i][2]);
         }
     }
-    weights = fetched(weights);
+    weights = downloaded(weights);
     for (size_t i = 0; i < count; i++)
         assert_near(weights[i], plain[i][0], 1e-5);
     release_all();
@@ -482,21 +498,21 @@ static void check_rows(Rule rule, size_t count, size_t width)
         numbers[i] = i % 5 == 2 ? NO_ROW : (uint32_t)(2 * (count - i) - 1);
     if (rule == RULE_FTRL)
         memset(first, 0, count * stride * sizeof *first);
-    Rows rows = {there(table), floats, offset, width, count, there(numbers), stride};
-    device->rows_scatter(device, &rows, there(first));
+    Rows rows = {on_device(table), floats, offset, width, count, on_device(numbers), stride};
+    device->rows_scatter(device, &rows, on_device(first));
     for (int step = 1; step <= 3; step++) {
         UpdateValues values = values_at(rule, step);
         Update update = update_of(values);
         float *gradients = randoms(count * stride);
-        device->rows_update(device, &update, &rows, there(gradients));
+        device->rows_update(device, &update, &rows, on_device(gradients));
         for (size_t i = 0; i < count * width; i++) {
             plain[i][0] = step == 1 ? first[i / width * stride + i % width] : plain[i][0];
-            update_plainly(&values, gradients[i / width * stride + i % width], &plain[i][0],
-                           &plain[i][1], &plain[i][2]);
+            reference_update(&values, gradients[i / width * stride + i % width], &plain[i][0],
+                             &plain[i][1], &plain[i][2]);
         }
     }
-    device->rows_gather(device, &rows, there(gathered));
-    const float *found = fetched(gathered), *after = fetched(table);
+    device->rows_gather(device, &rows, on_device(gathered));
+    const float *found = downloaded(gathered), *after = downloaded(table);
     for (size_t i = 0; i < count; i++) {
         for (size_t j = 0; j < width; j++)
             assert_near(found[i * stride + j], numbers[i] == NO_ROW ? 0 : plain[i * width + j][0],
@@ -518,14 +534,14 @@ static void test_rows(void **state)
     }
 }
 
-/* Two parcels are each written again as soon as device.h says that they are free. */
+/* Each of two staging buffers is overwritten as soon as device.h allows it. */
 static void test_staging(void **state)
 {
     (void)state;
     enum { STEPS = 24, FLOATS = 1000 };
     Error error;
     float *staging_buffers[2], *seen = zeros((size_t)STEPS * FLOATS, sizeof *seen),
-                               *to = there(seen);
+                               *to = on_device(seen);
     for (size_t i = 0; i < 2; i++)
         assert_ok(staging_buffers[i] =
                       device->allocate_pinned(device, FLOATS * sizeof(float), &error));
@@ -538,7 +554,7 @@ static void test_staging(void **state)
         device->copy_columns(device,
                              &(Columns){1, count, count, count, staged, to + step * FLOATS, false});
     }
-    assert_memory_equal(fetched(seen), seen, (size_t)STEPS * FLOATS * sizeof *seen);
+    assert_memory_equal(downloaded(seen), seen, (size_t)STEPS * FLOATS * sizeof *seen);
     for (size_t i = 0; i < 2; i++)
         device->release_pinned(device, staging_buffers[i]);
     release_all();
@@ -553,37 +569,38 @@ static void test_loss_scale(void **state)
     float *good = randoms(301), *bad = randoms(301), *weights = randoms(301);
     *scale = (LossScale){.scale = 8, .good_steps = LOSS_SCALE_PATIENCE - 1};
     bad[300] = INFINITY;
-    device->unscale(device, there(scale), 301, there(good));
-    device->rescale(device, there(scale));
-    assert_near(((float *)fetched(good))[300], good[300] / 8, 0);
-    assert_memory_equal(fetched(scale), (&(LossScale){16, 0, 0, 0}), sizeof *scale);
+    device->unscale(device, on_device(scale), 301, on_device(good));
+    device->rescale(device, on_device(scale));
+    assert_near(((float *)downloaded(good))[300], good[300] / 8, 0);
+    assert_memory_equal(downloaded(scale), (&(LossScale){16, 0, 0, 0}), sizeof *scale);
 
-    device->unscale(device, there(scale), 301, there(bad));
+    device->unscale(device, on_device(scale), 301, on_device(bad));
     device->update(device,
-                   &(Update){.rates = step_there((StepDescriptor){.rates[0].rate = 1})->rates,
+                   &(Update){.rates = step_on_device((StepDescriptor){.rates[0].rate = 1})->rates,
                              .rate_factor = 1,
-                             .loss_scale = there(scale)},
-                   301, there(weights), NULL, there(good));
-    device->rescale(device, there(scale));
-    assert_memory_equal(fetched(weights), weights, 301 * sizeof *weights);
-    assert_memory_equal(fetched(scale), (&(LossScale){8, 0, 0, 1}), sizeof *scale);
+                             .loss_scale = on_device(scale)},
+                   301, on_device(weights), NULL, on_device(good));
+    device->rescale(device, on_device(scale));
+    assert_memory_equal(downloaded(weights), weights, 301 * sizeof *weights);
+    assert_memory_equal(downloaded(scale), (&(LossScale){8, 0, 0, 1}), sizeof *scale);
     release_all();
 }
 
 static int run_cases(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_staging),
-                                       cmocka_unit_test(test_linear),
-                                       cmocka_unit_test(test_a_row_scores_alike_in_any_batch),
-                                       cmocka_unit_test(test_bags),
-                                       cmocka_unit_test(test_interactions),
-                                       cmocka_unit_test(test_a_late_label_takes_back_a_negative),
-                                       cmocka_unit_test(test_copy_columns),
-                                       cmocka_unit_test(test_standardize),
-                                       cmocka_unit_test(test_logistic_loss),
-                                       cmocka_unit_test(test_update),
-                                       cmocka_unit_test(test_rows),
-                                       cmocka_unit_test(test_loss_scale)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_staging),
+        cmocka_unit_test(test_linear),
+        cmocka_unit_test(test_a_row_gives_the_same_bits_in_any_batch),
+        cmocka_unit_test(test_bags),
+        cmocka_unit_test(test_interactions),
+        cmocka_unit_test(test_a_late_positive_cancels_the_gradient_of_its_negative),
+        cmocka_unit_test(test_copy_columns),
+        cmocka_unit_test(test_standardize),
+        cmocka_unit_test(test_logistic_loss),
+        cmocka_unit_test(test_update),
+        cmocka_unit_test(test_rows),
+        cmocka_unit_test(test_loss_scale)};
     print_message("%s\n", device->description);
     return cmocka_run_group_tests(tests, NULL, NULL) + run_sequence_cases();
 }

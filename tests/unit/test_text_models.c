@@ -80,8 +80,8 @@ static double loss_of(Pass *pass)
     return accumulator.loss;
 }
 
-/* Along a random direction. A step across one of ReLU's corners spoils a difference, so the best
- * counts. */
+/* Checks the derivative along a random direction. A finite difference that crosses ReLU's kink is
+ * wrong, so the smallest error of several step sizes is used. */
 static bool check_parameter(Pass *pass, size_t index)
 {
     const Parameter *parameter = &pass->model->parameters[index];
@@ -105,7 +105,7 @@ static bool check_parameter(Pass *pass, size_t index)
     memcpy(parameter->value, before, count * sizeof(float));
     free(before);
     if (!(least <= 3e-4 + 3e-3 * fabs(analytic)))
-        fail_msg("%s: the slope %g is off by %g", parameter->name, analytic, least);
+        fail_msg("%s: the derivative %g is off by %g", parameter->name, analytic, least);
     return fabs(analytic) > 0.003;
 }
 

@@ -1,4 +1,4 @@
-/* A layer's three products on one thread, by our kernel and by OpenBLAS, in turn.
+/* Times a linear layer's three GEMMs on one thread, with our kernel and with OpenBLAS alternately.
  *
  *   products ROWS INPUTS OUTPUTS
  *

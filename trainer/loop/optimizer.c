@@ -9,11 +9,11 @@
 static const char *const KIND_NAMES[KINDS] = {"wide", "embedding", "dense"};
 
 /* For a loss that is summed over the batch. By kind, then by rule: sgd, adagrad, ftrl, adam. */
-static const double USUAL_RATES[KINDS][4] = {
+static const double DEFAULT_RATES[KINDS][4] = {
     {0.005, 0.07, 0.07, 0.005}, {0.005, 0.02, 0.02, 0.001}, {0.0003, 0.02, 0.02, 0.001}};
 
 /* The first choice that is set. */
-static Rule choose_rule(const OptimizerChoice choices[3], Rule usual)
+static Rule choose_rule(const OptimizerChoice choices[3], Rule fallback)
 {
     static const Rule RULES[] = {[OPTIMIZER_SGD] = RULE_SGD,
                                  [OPTIMIZER_ADAGRAD] = RULE_ADAGRAD,
@@ -22,7 +22,7 @@ static Rule choose_rule(const OptimizerChoice choices[3], Rule usual)
     for (size_t i = 0; i < 3; i++)
         if (choices[i] != OPTIMIZER_AUTO)
             return RULES[choices[i]];
-    return usual;
+    return fallback;
 }
 
 static bool ends_at_zero(const Config *config)
@@ -57,14 +57,14 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTa
     for (Kind kind = 0; kind < KINDS; kind++) {
         Rule rule = optimizer->rules[kind] =
             choose_rule(rules[kind], kind == KIND_DENSE ? RULE_ADAM : RULE_ADAGRAD);
-        optimizer->rates[kind] = USUAL_RATES[kind][rule];
+        optimizer->rates[kind] = DEFAULT_RATES[kind][rule];
         if (rule == RULE_ADAM && hints.adam_rate > 0)
             optimizer->rates[kind] = hints.adam_rate;
         if (rule == RULE_SGD && hints.scales_sgd_by_batch)
             optimizer->rates[kind] *= (double)train->batch_size;
         for (size_t i = 3; i-- > 0;)
-            optimizer->rates[kind] =
-                isnan(rates[kind][i]) ? optimizer->rates[kind] : rates[kind][i];
+            if (!isnan(rates[kind][i]))
+                optimizer->rates[kind] = rates[kind][i];
     }
     if (!task->scan_data && (optimizer_lacks_length(optimizer) ||
                              (ends_at_zero(config) && train->max_steps <= train->warmup.count)))
@@ -104,13 +104,13 @@ double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step)
     double at = (double)(step - optimizer->origin), end = (double)optimizer->length,
            left = MAXIMUM(end - at, 0);
     double warmup = (double)config->train.warmup.count + floor(config->train.warmup.share * end);
-    double factor = schedule == SCHEDULE_CONSTANT ? 1
-                    : !ends_at_zero(config)       ? sqrt(MAXIMUM(warmup, 1) / (at + 1))
-                    : end == 0
-                        ? 1
-                        : left / MAXIMUM(schedule == SCHEDULE_LINEAR ? end - warmup : end, 1);
+    double factor = 1;
     if (at < warmup)
         factor = (at + (schedule != SCHEDULE_LINEAR_WARMUP_DECAY)) / warmup;
+    else if (ends_at_zero(config) && end > 0)
+        factor = left / MAXIMUM(schedule == SCHEDULE_LINEAR ? end - warmup : end, 1);
+    else if (!ends_at_zero(config) && schedule != SCHEDULE_CONSTANT)
+        factor = sqrt(MAXIMUM(warmup, 1) / (at + 1));
     return optimizer->rates[kind] * factor;
 }
 
@@ -152,20 +152,25 @@ static Update update_for(const Optimizer *optimizer, Kind kind, const StepDescri
                     .l2 = (float)(has_sparse_l2 ? train->sparse_l2 : train->l2)};
 }
 
+static void unscale(const Optimizer *optimizer, Device *device, const Tensor *tensor)
+{
+    if (tensor_has_gradient(tensor))
+        device->unscale(device, optimizer->loss_scale, tensor->rows * tensor->columns,
+                        tensor->gradient);
+}
+
 void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
 {
     Device *device = pass->model->device;
-    size_t dense = pass->model->parameter_count;
-    for (size_t i = 0; optimizer->loss_scale && i < dense + (size_t)GROUPS * SPARSE_KINDS; i++) {
-        const Tensor *tensor =
-            i < dense
-                ? &pass->parameters[i]
-                : (pass->visited
-                       ? pass->lookups[(i - dense) / SPARSE_KINDS].vectors
-                       : pass->vectors[(i - dense) / SPARSE_KINDS])[(i - dense) % SPARSE_KINDS];
-        if (tensor_has_gradient(tensor))
-            device->unscale(device, optimizer->loss_scale, tensor->rows * tensor->columns,
-                            tensor->gradient);
+    if (!optimizer->loss_scale)
+        return;
+    for (size_t i = 0; i < pass->model->parameter_count; i++)
+        unscale(optimizer, device, &pass->parameters[i]);
+    for (Group group = 0; group < GROUPS; group++) {
+        Tensor *const *vectors =
+            pass->visited ? pass->lookups[group].vectors : pass->vectors[group];
+        for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
+            unscale(optimizer, device, vectors[kind]);
     }
 }
 

@@ -10,13 +10,13 @@ typedef struct Optimizer {
     Rule rules[KINDS];
     double rates[KINDS];
     bool only_subtracts, adds_epsilon_early;
-    uint64_t since[KINDS];   /* the step at which the rule's state was new */
+    uint64_t since[KINDS];   /* the step at which the rule's state was last reset */
     LossScale *loss_scale;   /* on the device; NULL unless it trains in fp16 */
     double *squares;         /* on the device; NULL unless it clips */
     uint64_t origin, length; /* of the schedule, in steps. The length is 0 if it is not known */
 } Optimizer;
 
-/* The most specific key that is set wins. */
+/* Where several config keys set a rule or a rate, the most specific one applies. */
 bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTask *task,
                     Device *device, Error *error);
 /* Whether the schedule needs a length that train.max_steps does not give. */
@@ -31,7 +31,8 @@ void optimizer_free(Optimizer *optimizer, Device *device);
 double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step);
 StepRates optimizer_step_rates(const Optimizer *optimizer, Kind kind, uint64_t step);
 
-/* In fp16, this comes before any update, since one overflow calls off the whole step. */
+/* In fp16, divides the gradients by the loss scale. Call it before any update, because one overflow
+ * skips the whole step. */
 void optimizer_unscale(const Optimizer *optimizer, const Pass *pass);
 
 /* Applies the gradients that are on the pass's tape, at the rates of the pass's step. */
@@ -39,6 +40,6 @@ void optimizer_update(const Optimizer *optimizer, Pass *pass);
 
 json_t *optimizer_save(const Optimizer *optimizer, Device *device);
 
-/* Whether optimizer_save could have given this at that step. */
+/* Whether `saved` is a valid result of optimizer_save at that step. */
 bool optimizer_is_whole(const json_t *saved, uint64_t step);
 void optimizer_restore(Optimizer *optimizer, Device *device, const json_t *saved, uint64_t step);

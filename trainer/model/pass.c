@@ -53,16 +53,18 @@ bool pass_begin_scoring(Pass *pass, Model *model, Features *features, Error *err
 
 bool pass_is_healthy(const Pass *pass, Error *error)
 {
-    if (pass->tape.error.kind)
-        return *error = pass->tape.error, false;
+    if (pass->tape.error.kind) {
+        *error = pass->tape.error;
+        return false;
+    }
     return pass->tape.device->is_healthy(pass->tape.device, error);
 }
 
 static size_t gradient_floats(const Parameter *parameter)
 {
-    return parameter_is_learned(parameter)
-               ? round_up(parameter->rows * parameter->columns, CACHE_LINE / sizeof(float))
-               : 0;
+    if (!parameter_is_learned(parameter))
+        return 0;
+    return round_up(parameter->rows * parameter->columns, CACHE_LINE / sizeof(float));
 }
 
 static void add_parameters(Pass *pass, bool learning)

@@ -1,5 +1,5 @@
-/* One batch on its way through a model. A model on the CPU may have many passes at once, so long as
- * none of them learns. */
+/* The state of one batch's forward and backward pass. A model on the CPU may have many passes at
+ * once, if none of them is training. */
 #pragma once
 
 #include "trainer/model/model.h"
@@ -19,17 +19,17 @@ struct Pass {
     Model *model;
     Remote *remote; /* or NULL */
     Features *features;
-    ptrdiff_t moved; /* from the staging buffer to the device's copy of it */
+    ptrdiff_t moved; /* the device's copy of the staging buffer, minus the host's address of it */
     bool learns_moments;
     StepDescriptor step; /* the host's copy of Tape.step */
-    size_t output;       /* the one that is being computed */
+    size_t output;       /* the model output that is being computed */
     Tensor parameters[MOST_PARAMETERS];
     float *gradients; /* those of the parameters, in their order, in one array */
     size_t gradient_count;
     Tensor *vectors[GROUPS][SPARSE_KINDS]; /* the rows of the batch's distinct keys */
 
-    /* The keys that were looked up in this process's own tables, or NULL. They are the batch's,
-     * unless other processes asked for them. */
+    /* The keys that were looked up in this process's own tables, or NULL. They are the batch's
+     * keys, or else those that other processes requested. */
     Features *visited;
     ptrdiff_t visited_moved;
     Lookup lookups[GROUPS];
@@ -60,7 +60,7 @@ void pass_reopen(Pass *pass);
 Tensor *pass_parameter(Pass *pass, const Parameter *parameter);
 Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation);
 
-/* The same bags, where the device has them. */
+/* Converts the pointers of `bags` from the staging buffer to the device's copy. */
 Bags bags_staged(Bags bags, ptrdiff_t moved);
 
 /* False if the tape or the device has failed. It does not wait for the device. */

@@ -1,5 +1,5 @@
-/* Device memory that is taken piece by piece and given back all at once. Start from a zeroed
- * one. */
+/* A bump allocator for device memory: allocations are freed all at once. Start from a zeroed one.
+ */
 #pragma once
 
 #include "kernels/device.h"
@@ -14,7 +14,7 @@ typedef struct Arena {
 void *arena_take(Arena *arena, Device *device, size_t bytes, Error *error);
 void arena_clear(Arena *arena);
 
-/* Also replaces several slabs by one that would have been enough, so that batches of many sizes
- * leave no holes. */
+/* Like arena_clear. If there are several slabs it also frees them, and the next allocation gets one
+ * slab that is large enough for the peak. So batches of many sizes cause no fragmentation. */
 void arena_renew(Arena *arena, Device *device);
 void arena_free(Arena *arena, Device *device);

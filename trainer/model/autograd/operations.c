@@ -21,17 +21,16 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
     TAPE_EXPECT(tape, TENSOR_FP32, x, weight, bias);
     Tensor *y = tape_tensor(tape, x->rows, weight->rows, NULL,
                             x->is_trained || weight->is_trained || tensor_is_trained(bias));
-    Linear linear = {x->rows,
-                     x->columns,
-                     weight->rows,
-                     activation,
-                     x->data,
-                     weight->data,
-                     tensor_data(bias),
-                     y->data,
-                     y->is_trained && activation > ACTIVATION_RELU
-                         ? tape_take(tape, y->rows * y->columns)
-                         : NULL};
+    Linear linear = {.rows = x->rows,
+                     .inputs = x->columns,
+                     .outputs = weight->rows,
+                     .activation = activation,
+                     .x = x->data,
+                     .weight = weight->data,
+                     .bias = tensor_data(bias),
+                     .y = y->data};
+    if (y->is_trained && activation > ACTIVATION_RELU)
+        linear.derivatives = tape_allocate(tape, y->rows * y->columns);
     if (tape_is_healthy(tape))
         tape->device->linear_forward(tape->device, &linear);
     tape_record(tape, (TapeNode){linear_backward, y, x, weight, bias, .linear = linear});
@@ -43,7 +42,7 @@ static void bags_backward(Tape *tape, const TapeNode *node)
     Tensor *x = node->x;
     bool adds = x->has_gradient;
     float *gradient = tape_gradient(tape, x),
-          *own = adds ? tape_borrow(tape, x->rows * x->columns) : gradient;
+          *own = adds ? tape_allocate_scratch(tape, x->rows * x->columns) : gradient;
     if (own)
         tape->device->bags_backward(tape->device, &node->bags, node->y->gradient, own);
     if (own && adds)

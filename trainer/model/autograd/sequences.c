@@ -3,7 +3,7 @@
 
 #include "pipeline/base/memory.h"
 
-/* How many logits exist at once: what a CPU's cache holds, and what keeps a GPU busy. */
+/* How many logits are computed at once: as many as fit in a CPU's cache, or as keep a GPU busy. */
 enum { HOST_LOGITS = 1 << 21, DEVICE_LOGITS = 1 << 25, FEWEST_LOGIT_ROWS = 128 };
 
 static void gather_backward(Tape *tape, const TapeNode *node)
@@ -17,15 +17,15 @@ static void gather_backward(Tape *tape, const TapeNode *node)
         tape->device->gather_backward(tape->device, &node->gather, node->y->gradient, gradient);
 }
 
-Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale)
+Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, RowSelection selection, float scale)
 {
     TAPE_EXPECT(tape, TENSOR_FP32, onto, table);
-    Tensor *y =
-        onto && (onto->is_trained || !table->is_trained)
-            ? onto
-            : tape_tensor(tape, choice.count, table->columns, tensor_data(onto), table->is_trained);
-    Gather gather = {choice.count, table->columns, choice.numbers, choice.order,
-                     scale,        onto,           table->data,    y->data};
+    Tensor *y = onto;
+    if (!onto || (table->is_trained && !onto->is_trained))
+        y = tape_tensor(tape, selection.count, table->columns, tensor_data(onto),
+                        table->is_trained);
+    Gather gather = {selection.count, table->columns, selection.numbers, selection.order,
+                     scale,           onto,           table->data,       y->data};
     if (tape_is_healthy(tape))
         tape->device->gather_forward(tape->device, &gather);
     tape_record(tape, (TapeNode){gather_backward, y, table, .gather = gather});
@@ -58,8 +58,8 @@ Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tens
     Norm norm = {x->rows,           x->columns,        x->data, tensor_data(residual), dropout,
                  tensor_data(gain), tensor_data(bias), epsilon, .y = y->data};
     if (y->is_trained && gain) {
-        norm.normed = residual ? x->data : tape_take(tape, x->rows * x->columns);
-        norm.inverses = tape_take(tape, x->rows);
+        norm.normed = residual ? x->data : tape_allocate(tape, x->rows * x->columns);
+        norm.inverses = tape_allocate(tape, x->rows);
     }
     if (tape_is_healthy(tape))
         tape->device->norm_forward(tape->device, &norm);
@@ -67,11 +67,12 @@ Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tens
     return y;
 }
 
-/* The device writes all of an attention's gradients, wanted or not. */
+/* The device writes all of an attention's gradients, even those that are not needed. */
 static float *room_for_gradient(Tape *tape, Tensor *tensor)
 {
-    return !tensor || tensor->is_trained ? tape_gradient(tape, tensor)
-                                         : tape_borrow(tape, tensor->rows * tensor->columns);
+    if (!tensor || tensor->is_trained)
+        return tape_gradient(tape, tensor);
+    return tape_allocate_scratch(tape, tensor->rows * tensor->columns);
 }
 
 static void attention_backward(Tape *tape, const TapeNode *node)
@@ -86,7 +87,7 @@ static void attention_backward(Tape *tape, const TapeNode *node)
         tape->device->attention_backward(tape->device, &node->attention, &gradients);
 }
 
-Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
+Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of)
 {
     TAPE_EXPECT(tape, TENSOR_FP32, of.q, of.k, of.v, of.relative_q, of.r);
     Tensor *y = tape_tensor(tape, of.q->rows, of.q->columns, NULL,
@@ -101,7 +102,7 @@ Tensor *tape_attention(Tape *tape, Attention attention, Attended of)
     attention.r = tensor_data(of.r);
     attention.r_rows = of.r ? of.r->rows : 0;
     attention.y = y->data;
-    attention.log_sums = tape_take(tape, y->rows * attention.heads);
+    attention.log_sums = tape_allocate(tape, y->rows * attention.heads);
     if (tape_is_healthy(tape))
         tape->device->attention_forward(tape->device, &attention);
     tape_record(tape, (TapeNode){attention_backward,
@@ -134,7 +135,7 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
         MAXIMUM((device->is_host ? HOST_LOGITS : DEVICE_LOGITS) / weight->rows, FEWEST_LOGIT_ROWS);
     size_t blocks = MAXIMUM((x->rows + most - 1) / most, 1);
     arena_clear(&tape->scratch);
-    float *logits = tape_borrow(tape, MINIMUM(most, x->rows) * weight->rows),
+    float *logits = tape_allocate_scratch(tape, MINIMUM(most, x->rows) * weight->rows),
           *x_gradient = tape_gradient(tape, x);
     loss.step = tape->step;
     loss.classes = weight->rows;

@@ -32,7 +32,7 @@ void tape_begin(Tape *tape, bool is_learning)
     arena_renew(&tape->scratch, tape->device);
 }
 
-static void *take_from(Tape *tape, Arena *arena, size_t bytes)
+static void *allocate_from(Tape *tape, Arena *arena, size_t bytes)
 {
     bool was_healthy = tape_is_healthy(tape);
     void *memory = arena_take(arena, tape->device, bytes, &tape->error);
@@ -42,24 +42,24 @@ static void *take_from(Tape *tape, Arena *arena, size_t bytes)
     return memory;
 }
 
-static bool forgets(const Tape *tape)
+static bool discards_activations(const Tape *tape)
 {
     return tape->recomputes || !tape->is_learning;
 }
 
 static Arena *arena_for_tensors(Tape *tape)
 {
-    return tape->is_in_section && forgets(tape) ? &tape->scratch : &tape->kept;
+    return tape->is_in_section && discards_activations(tape) ? &tape->scratch : &tape->kept;
 }
 
-float *tape_take(Tape *tape, size_t floats)
+float *tape_allocate(Tape *tape, size_t floats)
 {
-    return take_from(tape, arena_for_tensors(tape), floats * sizeof(float));
+    return allocate_from(tape, arena_for_tensors(tape), floats * sizeof(float));
 }
 
-float *tape_borrow(Tape *tape, size_t floats)
+float *tape_allocate_scratch(Tape *tape, size_t floats)
 {
-    return take_from(tape, &tape->scratch, floats * sizeof(float));
+    return allocate_from(tape, &tape->scratch, floats * sizeof(float));
 }
 
 static Tensor *add_tensor(Tape *tape, TensorType type, size_t rows, size_t columns,
@@ -69,7 +69,7 @@ static Tensor *add_tensor(Tape *tape, TensorType type, size_t rows, size_t colum
     Tensor *tensor = &tape->tensors[tape->tensor_count++];
     *tensor = (Tensor){.rows = rows, .columns = columns, .type = type, .memory = (void *)memory};
     if (!memory)
-        tensor->memory = take_from(tape, arena_for_tensors(tape), tensor_bytes(tensor));
+        tensor->memory = allocate_from(tape, arena_for_tensors(tape), tensor_bytes(tensor));
     return tensor;
 }
 
@@ -92,7 +92,7 @@ Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, 
     Tensor *tensor = add_tensor(tape, TENSOR_FP32, rows, columns, data);
     tensor->is_trained = is_trained && tape->is_learning;
     if (tensor->is_trained && !tape->is_in_section)
-        tensor->gradient = tape_take(tape, rows * columns);
+        tensor->gradient = tape_allocate(tape, rows * columns);
     return tensor;
 }
 
@@ -108,7 +108,7 @@ float *tape_gradient(Tape *tape, Tensor *tensor)
     if (!tensor_is_trained(tensor))
         return NULL;
     if (!tensor->gradient)
-        tensor->gradient = tape_borrow(tape, tensor->rows * tensor->columns);
+        tensor->gradient = tape_allocate_scratch(tape, tensor->rows * tensor->columns);
     tensor->has_gradient = true;
     tensor->is_awaited = false;
     return tensor->gradient;
@@ -145,9 +145,9 @@ static void section_backward(Tape *tape, const TapeNode *node)
     arena_clear(&tape->scratch);
     if (!tape->recomputes)
         return;
-    Tensor *again = run_section(tape, node->section, node->x);
-    again->gradient = node->y->gradient;
-    again->has_gradient = true;
+    Tensor *recomputed = run_section(tape, node->section, node->x);
+    recomputed->gradient = node->y->gradient;
+    recomputed->has_gradient = true;
     run_back_to(tape, nodes);
     tape->tensor_count = tensors;
 }
@@ -157,7 +157,7 @@ Tensor *tape_section(Tape *tape, Section section, Tensor *x)
     size_t nodes = tape->node_count, tensors = tape->tensor_count;
     Tensor *y = run_section(tape, section, x), inner = *y;
     TAPE_EXPECT(tape, TENSOR_FP32, y);
-    if (forgets(tape)) {
+    if (discards_activations(tape)) {
         tape->node_count = nodes;
         tape->tensor_count = tensors;
         y = tape_tensor(tape, inner.rows, inner.columns, NULL, inner.is_trained);
@@ -166,7 +166,7 @@ Tensor *tape_section(Tape *tape, Section section, Tensor *x)
                                        &(Columns){y->rows, y->columns, y->columns, y->columns,
                                                   inner.data, y->data, false});
     } else if (y->is_trained) {
-        y->gradient = tape_take(tape, y->rows * y->columns);
+        y->gradient = tape_allocate(tape, y->rows * y->columns);
     }
     tape_record(tape, (TapeNode){section_backward, y, x, .section = section});
     return y;

@@ -14,7 +14,8 @@ typedef struct Tape {
     const StepDescriptor
         *step; /* in device memory. Dropout needs it; without it losses are summed */
     bool is_learning, is_in_section;
-    bool recomputes; /* its sections, in the backward pass */
+    bool recomputes; /* sections are run again in the backward pass, to save their activations'
+                        memory */
     Error error;
     TapeNode *nodes;
     size_t node_count;
@@ -45,53 +46,55 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
 /* Pools `vectors` as `bags` says; the tape sets its vectors, stride and y. */
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
 
-/* Adds x, in place, to the columns of y from `column` on, and returns y. Where y was zero, that
- * joins the two without copying y. Nothing may have read y yet, and no activation made it. */
+/* Adds x in place to the columns of y from `column` on, and returns y. If those columns were zero,
+ * this concatenates the two without copying y. No operation may have read y yet, and y must not be
+ * the output of an activation. */
 Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column);
 
 Tensor *tape_column(Tape *tape, Tensor *x, size_t column);
 
-/* As in Interaction. */
+/* The three kinds of Interaction in device.h. */
 Tensor *tape_product(Tape *tape, Tensor *x, Tensor *other);
 Tensor *tape_half_squares(Tape *tape, Tensor *x);
 Tensor *tape_pairs(Tape *tape, Tensor *x, size_t width);
 
-/* The result has this many rows. Nothing else may read x. */
+/* The result has `rows` rows. No other operation may read x. */
 Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchange);
 
-/* Has no gradient. `moments` learn from x if `learn`. */
+/* The result has no gradient. With `learn`, x is first added to the running `moments`. */
 Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool learn);
 
-/* Tallies the loss of these logits. When learning, it gives them their gradient, for tape_backward.
- * The tape sets the rows, logits and gradients of `loss`. */
+/* Accumulates the loss of these logits. When learning, it also sets their gradient for
+ * tape_backward. The tape sets the rows, step, logits and gradients of `loss`. */
 void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss);
 
-/* Some rows of a table, as in Gather. */
-typedef struct Choice {
+/* Selected rows of a table, as in Gather. */
+typedef struct RowSelection {
     size_t count;
     const uint32_t *numbers, *order;
-} Choice;
+} RowSelection;
 
-/* The chosen rows, times `scale`. With `onto` they are added to that, as in tape_add_into. */
-Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, Choice choice, float scale);
+/* The selected rows, times `scale`. If `onto` is not NULL they are added to it, as in
+ * tape_add_into. */
+Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, RowSelection selection, float scale);
 
-/* layer_norm(residual + dropout(x)), as in Norm. With a residual, x is spoiled. */
+/* layer_norm(residual + dropout(x)), as in Norm. With a residual, x is overwritten. */
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
                   Tensor *bias, float epsilon);
 
-/* Nothing else may read these. The last two may be NULL. */
-typedef struct Attended {
+/* No other operation may read these. The last two may be NULL. */
+typedef struct AttentionInputs {
     Tensor *q, *k, *v, *relative_q, *r;
-} Attended;
+} AttentionInputs;
 
-Tensor *tape_attention(Tape *tape, Attention attention, Attended of);
+Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of);
 
-/* Like tape_logistic_loss, and then tape_backward. The second is of the logits x weight', which it
- * makes a block at a time. */
+/* Like tape_logistic_loss followed by tape_backward. tape_projected_loss takes the logits to be x
+ * weight', and computes them for a block of rows at a time. */
 void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss);
 void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
 
-/* From the gradients that have been set. */
+/* Runs the recorded operations backward, from the gradients that have been set. */
 void tape_backward(Tape *tape);
 
 /* The rest is for the code of the operations. */
@@ -109,10 +112,10 @@ void tape_expect(Tape *tape, const char *operation, TensorType type, const Tenso
                  size_t count);
 
 /* Memory that lasts as long as a tensor made now would. */
-float *tape_take(Tape *tape, size_t floats);
+float *tape_allocate(Tape *tape, size_t floats);
 
 /* Memory that lasts until the backward pass leaves the current section. */
-float *tape_borrow(Tape *tape, size_t floats);
+float *tape_allocate_scratch(Tape *tape, size_t floats);
 
 /* Records the node, unless its result needs no gradient. */
 void tape_record(Tape *tape, TapeNode node);

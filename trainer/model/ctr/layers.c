@@ -1,4 +1,4 @@
-/* What the forward passes of the networks are made of. */
+/* The building blocks of the networks' forward passes. */
 #include "trainer/model/ctr/network.h"
 
 /* `site` is as in Dropout. */
@@ -36,7 +36,7 @@ Tensor *pass_zeros(Pass *pass, size_t columns)
     return zeros;
 }
 
-Tensor *pass_side_by_side(Pass *pass, Tensor *left, Tensor *right)
+Tensor *pass_concatenate(Pass *pass, Tensor *left, Tensor *right)
 {
     return tape_add_into(&pass->tape,
                          pass_add(pass, pass_zeros(pass, left->columns + right->columns), left),
@@ -48,7 +48,7 @@ Tensor *pass_add(Pass *pass, Tensor *y, Tensor *x)
     return tape_add_into(&pass->tape, y, x, 0);
 }
 
-/* With `squared` it pools half of each vector's square instead, times minus its value's. */
+/* With `squared` it pools -(value * |vector|)^2 / 2 for each id, in place of value * vector. */
 static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t columns,
                            bool squared)
 {
@@ -81,7 +81,7 @@ Tensor *pass_wide_sum(Pass *pass)
     return labels > 1 ? tape_column(&pass->tape, all, pass->output) : all;
 }
 
-/* Half the square of the sum, less half the squares. */
+/* The sum over pairs is half the square of the sum, minus half the sum of the squares. */
 Tensor *pass_pair_sum(Pass *pass)
 {
     const FeatureSpec *spec = &pass->model->spec;

@@ -56,24 +56,26 @@ static Parameter *add_parameter(Model *model, const Tower *tower, const char *la
 }
 
 bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
-                     Width outputs, Start start, Error *error)
+                     Width outputs, WeightInit init, Error *error)
 {
     uint64_t stream = random_at(model->options.seed, model->parameter_count);
-    if (!(layer->weight = add_parameter(model, tower, name, outputs, inputs, false, error)) ||
-        !(layer->bias =
-              add_parameter(model, tower, name, (Width){.size = 1}, outputs, true, error)))
+    layer->weight = add_parameter(model, tower, name, outputs, inputs, false, error);
+    if (!layer->weight)
+        return false;
+    layer->bias = add_parameter(model, tower, name, (Width){.size = 1}, outputs, true, error);
+    if (!layer->bias)
         return false;
     size_t count = inputs.size * outputs.size;
     float *weights = memory_resize(NULL, count, sizeof *weights),
-          spread = start.spread < 0 ? 1 / sqrtf((float)inputs.size) : start.spread;
+          spread = init.spread < 0 ? 1 / sqrtf((float)inputs.size) : init.spread;
     for (size_t i = 0; i < count; i++)
-        weights[i] = start.center + spread * (2 * random_unit(random_at(stream, i)) - 1);
+        weights[i] = init.center + spread * (2 * random_unit(random_at(stream, i)) - 1);
     model->device->upload(model->device, layer->weight->value, weights, count * sizeof *weights);
     free(weights);
     return true;
 }
 
-bool tower_add_hidden(Model *model, Tower *tower, Width *width, Start start, Error *error)
+bool tower_add_hidden(Model *model, Tower *tower, Width *width, WeightInit init, Error *error)
 {
     const Counts *hidden = &model->config->model.hidden;
     if (!width->size)
@@ -82,7 +84,7 @@ bool tower_add_hidden(Model *model, Tower *tower, Width *width, Start start, Err
         char name[16];
         Width outputs = {.size = hidden->items[tower->depth]};
         snprintf(name, sizeof name, "deep.%u", (uint8_t)tower->depth);
-        if (!tower_add_layer(model, tower, &tower->deep[tower->depth], name, *width, outputs, start,
+        if (!tower_add_layer(model, tower, &tower->deep[tower->depth], name, *width, outputs, init,
                              error))
             return false;
         *width = outputs;
@@ -92,9 +94,10 @@ bool tower_add_hidden(Model *model, Tower *tower, Width *width, Start start, Err
 
 bool tower_add_perceptron(Model *model, Tower *tower, Width width, Error *error)
 {
-    bool built = tower_add_hidden(model, tower, &width, START_BY_INPUTS, error) &&
-                 tower_add_layer(model, tower, &tower->head, "head", width, (Width){.size = 1},
-                                 START_BY_INPUTS, error);
+    if (!tower_add_hidden(model, tower, &width, INIT_FAN_IN, error))
+        return false;
+    bool built = tower_add_layer(model, tower, &tower->head, "head", width, (Width){.size = 1},
+                                 INIT_FAN_IN, error);
     tower->output_bias = tower->head.bias;
     return built;
 }
@@ -102,7 +105,7 @@ bool tower_add_perceptron(Model *model, Tower *tower, Width width, Error *error)
 bool tower_add_linear(Model *model, Tower *tower, Error *error)
 {
     bool built = tower_add_layer(model, tower, &tower->wide, "wide", width_of_numbers(model),
-                                 (Width){.size = 1}, START_AT_ZERO, error);
+                                 (Width){.size = 1}, INIT_ZERO, error);
     tower->output_bias = tower->wide.bias;
     return built;
 }

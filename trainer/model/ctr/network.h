@@ -1,6 +1,6 @@
-/* The networks of the task ctr. Each says how to build a tower's layers, and is a forward pass over
- * them. A model has a tower for each label. A network is a file in networks/, and a word in
- * ALL_NETWORKS. */
+/* The networks of the task ctr. A network builds a tower's layers, and runs the forward pass over
+ * them. A model has one tower for each label. To add a network, add a file to networks/ and its
+ * name to ALL_NETWORKS. */
 #pragma once
 
 #include "trainer/model/pass.h"
@@ -11,7 +11,7 @@ enum { MOST_HIDDEN = 16, MOST_CROSS_LAYERS = 8 };
 typedef struct Tower {
     Layer deep[MOST_HIDDEN], wide, head, difference, bottom[2], crosses[MOST_CROSS_LAYERS][2];
     size_t depth, cross_count;
-    Parameter *output_bias; /* which starts at the label's rate; may be NULL */
+    Parameter *output_bias; /* initialised from the label's mean; may be NULL */
     float loss_weight;
 } Tower;
 
@@ -30,7 +30,8 @@ typedef struct CtrModel {
     const Network *network;
     Tower towers[MOST_LABELS];
 
-    /* On the device: where each feature is pooled side by side, and then where all are summed. */
+    /* On the device: a slot for each feature that concatenates the pooled embeddings, followed by a
+     * slot for each that sums them. */
     BagSlot *slots;
 } CtrModel;
 
@@ -44,31 +45,31 @@ void towers_forward(Pass *pass, bool learning, Tensor *logits[MOST_LABELS]);
 
 /* The parts of a Network.build. */
 
-/* One side of a layer. */
+/* The input or output size of a layer. */
 typedef struct Width {
     size_t size;
     Axis axis;
 } Width;
 
-/* Of all the embeddings, and then the numbers; and of the numbers alone. */
+/* The width of pass_input, and that of pass_numbers. */
 Width width_of_input(const Model *model);
 Width width_of_numbers(const Model *model);
 
-/* Weights start at center +- spread, and a bias at 0. */
-typedef struct Start {
+/* Weights are drawn uniformly from center +- spread. Biases start at 0. */
+typedef struct WeightInit {
     float center, spread;
-} Start;
+} WeightInit;
 
-#define START_AT_ZERO ((Start){0, 0})
-#define START_BY_INPUTS ((Start){0, -1}) /* a spread of one over their root */
+#define INIT_ZERO ((WeightInit){0, 0})
+#define INIT_FAN_IN ((WeightInit){0, -1}) /* the spread is 1 / sqrt(inputs) */
 
 bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
-                     Width outputs, Start start, Error *error);
+                     Width outputs, WeightInit init, Error *error);
 
 /* The layers of model.hidden. `width` becomes that of the last. */
-bool tower_add_hidden(Model *model, Tower *tower, Width *width, Start start, Error *error);
+bool tower_add_hidden(Model *model, Tower *tower, Width *width, WeightInit init, Error *error);
 
-/* Those, and then `head`, whose bias is the output's. */
+/* The hidden layers, and then `head`, whose bias is the output's. */
 bool tower_add_perceptron(Model *model, Tower *tower, Width width, Error *error);
 
 /* `wide`: a weight for each number, and the output's bias. */
@@ -91,12 +92,12 @@ Tensor *pass_embedding_bags(Pass *pass, size_t spare);
 /* [rows][numbers], standardised. */
 Tensor *pass_numbers(Pass *pass);
 
-/* Those two, side by side. */
+/* pass_embedding_bags and pass_numbers, concatenated. */
 Tensor *pass_input(Pass *pass);
 
 /* [rows][columns] of zeros. */
 Tensor *pass_zeros(Pass *pass, size_t columns);
-Tensor *pass_side_by_side(Pass *pass, Tensor *left, Tensor *right);
+Tensor *pass_concatenate(Pass *pass, Tensor *left, Tensor *right);
 
 /* Adds x to y in place, as tape_add_into does. */
 Tensor *pass_add(Pass *pass, Tensor *y, Tensor *x);

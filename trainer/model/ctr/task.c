@@ -22,8 +22,11 @@ static bool add_input_stage(Model *model, Error *error)
     CtrModel *ctr = ctr_model(model);
     Device *device = model->device;
     const FeatureSpec *spec = &model->spec;
-    if (!(ctr->slots = device->allocate(device, 2 * spec->count * sizeof(BagSlot), error)) ||
-        !(model->moments = device->allocate(device, 3 * spec->numbers * sizeof(double), error)))
+    ctr->slots = device->allocate(device, 2 * spec->count * sizeof(BagSlot), error);
+    if (!ctr->slots)
+        return false;
+    model->moments = device->allocate(device, 3 * spec->numbers * sizeof(double), error);
+    if (!model->moments)
         return false;
     model->buffers[model->buffer_count++] =
         (ModelBuffer){"numbers.moments", model->moments, 3, spec->numbers, .is_double = true};
@@ -38,29 +41,43 @@ static bool add_input_stage(Model *model, Error *error)
     return true;
 }
 
+static bool read_label_weights(Model *model, Error *error)
+{
+    Tower *towers = ctr_model(model)->towers;
+    const char *given = model->config->train.label_weights;
+    for (size_t i = 0; i < model->schema.labels; i++)
+        towers[i].loss_weight = 1;
+    if (!given)
+        return true;
+    Strings weights = {0};
+    strings_split(&weights, given, ',');
+    bool valid = weights.count == model->schema.labels;
+    for (size_t i = 0; valid && i < weights.count; i++) {
+        char *end;
+        float weight = towers[i].loss_weight = strtof(weights.items[i], &end);
+        valid = *weights.items[i] && !*end && weight >= 0 && weight < 1e9F;
+    }
+    strings_free(&weights);
+    if (!valid)
+        return error_usage(error, "train.label_weights needs a number for each of the %u labels",
+                           model->schema.labels);
+    return true;
+}
+
 static bool add_towers(Model *model, Error *error)
 {
     CtrModel *ctr = ctr_model(model);
-    const char *given = model->config->train.label_weights;
-    Strings weights = {0};
-    if (given)
-        strings_split(&weights, given, ',');
-    bool valid = !given || weights.count == model->schema.labels, built = true;
-    for (size_t i = 0; valid && built && i < model->schema.labels; i++) {
-        char *end = "";
-        float weight = ctr->towers[i].loss_weight = given ? strtof(weights.items[i], &end) : 1;
-        valid = !*end && weight >= 0 && weight < 1e9F && (!given || *weights.items[i]);
-        built = ctr->network->build(model, &ctr->towers[i], error);
+    if (!read_label_weights(model, error))
+        return false;
+    for (size_t i = 0; i < model->schema.labels; i++) {
+        if (!ctr->network->build(model, &ctr->towers[i], error))
+            return false;
         model->output_biases[i] = ctr->towers[i].output_bias;
     }
-    strings_free(&weights);
-    return built &&
-           (valid ||
-            error_usage(error, "train.label_weights needs a number for each of the %u labels",
-                        model->schema.labels));
+    return true;
 }
 
-/* A batch's activations and their gradients, and its rows in the ring, are known in advance. */
+/* Estimates a batch's memory: its activations, their gradients, and its rows in the ring. */
 static bool check_batch_fits(const Model *model, Error *error)
 {
     const Config *config = model->config;
@@ -82,12 +99,14 @@ static bool build(Model *model, const Devices *devices, Error *error)
     CtrModel *ctr = model->body = memory_allocate(1, sizeof *ctr);
     const Network *network = ctr->network = network_find(model->config->model.type);
     model->outputs = model->schema.labels;
-    bool built =
-        feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error) &&
-        model_add_tables(model, network->starts, devices, error) && add_input_stage(model, error) &&
-        add_towers(model, error) && check_batch_fits(model, error);
+    if (!feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error))
+        return false;
+    if (!model_add_tables(model, network->starts, devices, error))
+        return false;
+    if (!add_input_stage(model, error) || !add_towers(model, error))
+        return false;
     model->main_kind = ctr->towers[0].depth ? KIND_DENSE : KIND_WIDE;
-    return built;
+    return check_batch_fits(model, error);
 }
 
 static void destroy(Model *model)
@@ -132,14 +151,14 @@ static void loss(Pass *pass, const LossOptions *options)
     Tensor *logits[MOST_LABELS] = {0};
     towers_forward(pass, options->is_learning, logits);
     for (size_t i = 0; i < model->outputs; i++) {
-        Logistic logistic = {.labels =
-                                 staged_at(features->labels + i * features->rows, pass->moved),
-                             .weights = staged_at(features->weights, pass->moved),
-                             .scale = ctr_model(model)->towers[i].loss_weight,
-                             .loss_scale = options->loss_scale,
-                             .accumulator = options->accumulator ? options->accumulator + i : NULL,
-                             .kept = i == 0 && negatives < 1 ? (float)negatives
-                                                             : 0}; /* sampled by the first label */
+        Logistic logistic = {
+            .labels = staged_at(features->labels + i * features->rows, pass->moved),
+            .weights = staged_at(features->weights, pass->moved),
+            .scale = ctr_model(model)->towers[i].loss_weight,
+            .loss_scale = options->loss_scale,
+            .accumulator = options->accumulator ? options->accumulator + i : NULL,
+            .negative_rate =
+                i == 0 && negatives < 1 ? (float)negatives : 0}; /* sampled by the first label */
         tape_logistic_loss(&pass->tape, logits[i], logistic);
     }
     tape_backward(&pass->tape);

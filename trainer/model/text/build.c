@@ -10,70 +10,72 @@
 struct Builder {
     Model *model;
     const ModelConfig *shape;
-    Address at;
+    ParameterId at;
     Error error;
 };
 
-/* As in ERNIE-Doc, the top layer's rate has decayed once already, and the tables' the most. */
-static float rate_factor(const Builder *builder, Member member)
+/* Layer-wise learning rate decay, as in ERNIE-Doc: the top layer's rate is decayed once, and the
+ * embeddings' most often. */
+static float rate_factor(const Builder *builder, ParameterKind kind)
 {
-    double layers = (double)builder->shape->layers;
-    double depth = member <= MEMBER_SEGMENTS ? layers + 1
-                   : member >= MEMBER_QUERY && member <= MEMBER_LAYER_NORM
-                       ? layers - builder->at.layer
-                       : 0;
-    return builder->at.is_decoder ? 1
-                                  : (float)pow(builder->model->config->train.layer_decay, depth);
+    if (builder->at.is_decoder)
+        return 1;
+    double layers = (double)builder->shape->layers, depth = 0;
+    if (kind <= PARAMETER_SEGMENTS)
+        depth = layers + 1;
+    else if (kind >= PARAMETER_QUERY && kind <= PARAMETER_LAYER_NORM)
+        depth = layers - builder->at.layer;
+    return (float)pow(builder->model->config->train.layer_decay, depth);
 }
 
-/* With no rows it is a vector, which weight decay leaves alone. */
-static Parameter *add(Builder *builder, Member member, bool is_bias, size_t rows, size_t columns)
+/* With `rows` 0 the parameter is a vector, and gets no weight decay. */
+static Parameter *add(Builder *builder, ParameterKind kind, bool is_bias, size_t rows,
+                      size_t columns)
 {
     Model *model = builder->model;
-    Address address = builder->at;
-    address.member = member;
-    address.is_bias = is_bias;
-    Parameter *parameter =
-        builder->error.kind
-            ? NULL
-            : model_add_parameter(model, param_name(builder->shape->family, address).text,
-                                  MAXIMUM(rows, 1), columns, !rows, &builder->error);
+    ParameterId id = builder->at;
+    id.kind = kind;
+    id.is_bias = is_bias;
+    if (builder->error.kind)
+        return NULL;
+    Parameter *parameter = model_add_parameter(model, param_name(builder->shape->family, id).text,
+                                               MAXIMUM(rows, 1), columns, !rows, &builder->error);
     if (parameter) {
-        text_model(model)->addresses[parameter - model->parameters] = address;
-        parameter->rate_factor = rate_factor(builder, member);
+        text_model(model)->parameter_ids[parameter - model->parameters] = id;
+        parameter->rate_factor = rate_factor(builder, kind);
     }
     return parameter;
 }
 
-Layer builder_add_linear(Builder *builder, Member member, size_t inputs, size_t outputs)
+Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, size_t outputs)
 {
-    bool has_bias = member != MEMBER_OUTPUT &&
-                    (!builder->shape->is_original || member > MEMBER_OUTPUT_PROJECTION);
-    Parameter *weight = add(builder, member, false, outputs, inputs);
-    return (Layer){weight, has_bias ? add(builder, member, true, 0, outputs) : NULL};
+    bool has_bias = kind != PARAMETER_OUTPUT &&
+                    (!builder->shape->is_original || kind > PARAMETER_OUTPUT_PROJECTION);
+    Parameter *weight = add(builder, kind, false, outputs, inputs);
+    return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
 }
 
-static Layer add_norm(Builder *builder, Member member)
+static Layer add_norm(Builder *builder, ParameterKind kind)
 {
-    Parameter *gain = add(builder, member, false, 0, builder->shape->width);
-    return (Layer){gain, add(builder, member, true, 0, builder->shape->width)};
+    Parameter *gain = add(builder, kind, false, 0, builder->shape->width);
+    return (Layer){gain, add(builder, kind, true, 0, builder->shape->width)};
 }
 
-static void add_attention(Builder *builder, Attending *attending, bool is_across)
+static void add_attention(Builder *builder, AttentionWeights *weights, bool is_cross)
 {
     size_t width = builder->shape->width;
-    builder->at.is_across = is_across;
-    attending->query = builder_add_linear(builder, MEMBER_QUERY, width, width);
-    attending->key = builder_add_linear(builder, MEMBER_KEY, width, width);
-    attending->value = builder_add_linear(builder, MEMBER_VALUE, width, width);
+    builder->at.is_cross = is_cross;
+    weights->query = builder_add_linear(builder, PARAMETER_QUERY, width, width);
+    weights->key = builder_add_linear(builder, PARAMETER_KEY, width, width);
+    weights->value = builder_add_linear(builder, PARAMETER_VALUE, width, width);
     if (builder->shape->family == FAMILY_ERNIE_DOC) {
-        attending->position = builder_add_linear(builder, MEMBER_RELATIVE_POSITION, width, width);
-        attending->content_bias = add(builder, MEMBER_CONTENT_BIAS, true, 0, width);
-        attending->position_bias = add(builder, MEMBER_POSITION_BIAS, true, 0, width);
+        weights->position = builder_add_linear(builder, PARAMETER_RELATIVE_POSITION, width, width);
+        weights->content_bias = add(builder, PARAMETER_CONTENT_BIAS, true, 0, width);
+        weights->position_bias = add(builder, PARAMETER_POSITION_BIAS, true, 0, width);
     }
-    attending->output_projection =
-        builder_add_linear(builder, MEMBER_OUTPUT_PROJECTION, width, width);
-    attending->norm = add_norm(builder, MEMBER_ATTENTION_NORM);
+    weights->output_projection =
+        builder_add_linear(builder, PARAMETER_OUTPUT_PROJECTION, width, width);
+    weights->norm = add_norm(builder, PARAMETER_ATTENTION_NORM);
 }
 
 static void add_embeddings(Builder *builder, Stack *stack)
@@ -83,42 +85,46 @@ static void add_embeddings(Builder *builder, Stack *stack)
          is_relative = shape->family == FAMILY_ERNIE_DOC;
     Parameter *shared = shape->is_tied ? text_model(builder->model)->stacks[0].words : NULL;
     stack->words = shared ? shared
-                          : add(builder, MEMBER_WORDS, false, shape->words[builder->at.is_decoder],
-                                shape->width);
+                          : add(builder, PARAMETER_WORDS, false,
+                                shape->words[builder->at.is_decoder], shape->width);
     stack->positions =
-        add(builder, MEMBER_POSITIONS, false,
+        add(builder, PARAMETER_POSITIONS, false,
             is_relative ? 2 * shape->positions + shape->memory : shape->positions, shape->width);
-    stack->segments = shape->segments
-                          ? add(builder, MEMBER_SEGMENTS, false, shape->segments, shape->width)
-                          : NULL;
+    if (shape->segments)
+        stack->segments = add(builder, PARAMETER_SEGMENTS, false, shape->segments, shape->width);
     if (shared)
         shared->is_shared = true;
-    if (translates && stack->positions)
-        *(shape->is_original ? &stack->positions->is_frozen : &stack->positions->is_constant) =
-            true;
+    if (translates && stack->positions) {
+        if (shape->is_original)
+            stack->positions->is_frozen = true;
+        else
+            stack->positions->is_constant = true;
+    }
     if (!translates)
-        stack->embedding_norm = add_norm(builder, MEMBER_EMBEDDING_NORM);
+        stack->embedding_norm = add_norm(builder, PARAMETER_EMBEDDING_NORM);
     if (is_relative)
-        stack->position_norm = add_norm(builder, MEMBER_POSITION_NORM);
+        stack->position_norm = add_norm(builder, PARAMETER_POSITION_NORM);
 }
 
 static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
 {
     const ModelConfig *shape = builder->shape;
-    builder->at = (Address){.is_decoder = is_decoder};
+    builder->at = (ParameterId){.is_decoder = is_decoder};
     add_embeddings(builder, stack);
     stack->layers = memory_allocate(shape->layers, sizeof(TextLayer));
     for (TextLayer *layer = stack->layers; builder->at.layer < shape->layers;
          builder->at.layer++, layer++) {
         add_attention(builder, &layer->self, false);
         if (is_decoder)
-            add_attention(builder, &layer->across, true);
-        layer->inner = builder_add_linear(builder, MEMBER_INNER, shape->width, shape->feed_forward);
-        layer->outer = builder_add_linear(builder, MEMBER_OUTER, shape->feed_forward, shape->width);
-        layer->norm = add_norm(builder, MEMBER_LAYER_NORM);
+            add_attention(builder, &layer->cross, true);
+        layer->inner =
+            builder_add_linear(builder, PARAMETER_INNER, shape->width, shape->feed_forward);
+        layer->outer =
+            builder_add_linear(builder, PARAMETER_OUTER, shape->feed_forward, shape->width);
+        layer->norm = add_norm(builder, PARAMETER_LAYER_NORM);
     }
     if (shape->is_prenorm)
-        stack->last_norm = add_norm(builder, MEMBER_LAST_NORM);
+        stack->last_norm = add_norm(builder, PARAMETER_LAST_NORM);
 }
 
 void builder_add_decoder(Builder *builder, TextModel *text)
@@ -126,9 +132,9 @@ void builder_add_decoder(Builder *builder, TextModel *text)
     add_stack(builder, &text->stacks[1], true);
 }
 
-/* The rows for keys that lie before the query start at the length that the model was made for. The
- * original starts them at max_seq_len, so that its weights mean something else when that
- * changes. */
+/* In the position table, the rows for keys before the query start at the model's maximum length.
+ * Paddle's implementation starts them at max_seq_len, so the meaning of its weights changes with
+ * that setting. */
 static bool add_memory(Model *model, Error *error)
 {
     TextModel *text = text_model(model);
@@ -142,7 +148,7 @@ static bool add_memory(Model *model, Error *error)
     if (copy)
         device->upload(device, copy, rows, count * sizeof *rows);
     free(rows);
-    text->distances = (Choice){count, copy, NULL};
+    text->distances = (RowSelection){count, copy, NULL};
 
     Partition share = model->options.lanes;
     for (uint32_t rank = 0; share.size && rank <= share.rank; rank++) {
@@ -171,9 +177,10 @@ static bool check_fits(const Model *model, Error *error)
         return error_usage(error,
                            "a head is %zu wide, and CUDA takes up to %d; set job.device = cpu",
                            shape->width / shape->heads, WIDEST_HEAD);
-    return shape->layers <= MOST_LAYERS ||
-           error_usage(error, "the model has %zu layers, and %d are the most", shape->layers,
-                       MOST_LAYERS);
+    if (shape->layers > MOST_LAYERS)
+        return error_usage(error, "the model has %zu layers, and %d are the most", shape->layers,
+                           MOST_LAYERS);
+    return true;
 }
 
 bool text_model_build(Model *model, const Devices *devices, Error *error)
@@ -182,19 +189,23 @@ bool text_model_build(Model *model, const Devices *devices, Error *error)
     TextModel *text = model->body = memory_allocate(1, sizeof *text);
     text->task = model->task->variant;
     model->codec = &text->codec.codec;
-    model->options.most_floats = 0; /* pretrained_check_size has judged the size already */
+    model->options.most_floats = 0; /* pretrained_check_size has checked the size */
     if (!text_codec_open(&text->codec, &text->shape, model->files, model->config, error) ||
         !check_fits(model, error))
         return false;
     Builder builder = {.model = model, .shape = &text->shape};
     add_stack(&builder, &text->stacks[0], false);
     text->task->build(&builder, text);
-    if (builder.error.kind)
-        return *error = builder.error, false;
+    if (builder.error.kind) {
+        *error = builder.error;
+        return false;
+    }
     for (size_t i = 0; i < model->parameter_count; i++)
         if (model->parameters[i].is_constant)
             text_model_initialise(model, &model->parameters[i]);
-    return text->shape.family != FAMILY_ERNIE_DOC || add_memory(model, error);
+    if (text->shape.family == FAMILY_ERNIE_DOC)
+        return add_memory(model, error);
+    return true;
 }
 
 void text_model_destroy(Model *model)

@@ -9,5 +9,5 @@ void text_model_destroy(Model *model);
 
 /* For TextHead.build. After a failure these add nothing, and the build reports it. */
 typedef struct Builder Builder;
-Layer builder_add_linear(Builder *builder, Member member, size_t inputs, size_t outputs);
+Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, size_t outputs);
 void builder_add_decoder(Builder *builder, TextModel *text);

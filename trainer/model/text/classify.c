@@ -27,12 +27,13 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 static void build(Builder *builder, TextModel *text)
 {
     size_t width = text->shape.width;
-    text->pooler = builder_add_linear(builder, MEMBER_POOLER, width, width);
-    text->head = builder_add_linear(builder, MEMBER_CLASSES, width, text->codec.labels.count);
+    text->pooler = builder_add_linear(builder, PARAMETER_POOLER, width, width);
+    text->head = builder_add_linear(builder, PARAMETER_CLASSES, width, text->codec.labels.count);
 }
 
-/* The head reads each window's opening token, which a model with a memory has last. */
-static void pack_summaries(const Packer *packer, MicroBatch *batch)
+/* The head pools each window's [CLS] token. That is the first token, or the last in a model with a
+ * memory. */
+static void pack_pooled_tokens(const Packer *packer, MicroBatch *batch)
 {
     const PackedSequences *sequences = &batch->sequences[0];
     uint32_t *rows = packer_take(packer, packer->count),
@@ -41,17 +42,17 @@ static void pack_summaries(const Packer *packer, MicroBatch *batch)
     for (uint32_t i = 0; i < packer->count; i++) {
         rows[i] =
             packer->text->codec.memory ? sequences->offsets[i + 1] - 1 : sequences->offsets[i];
-        row_keys[i] = sequences->view.row_keys[rows[i]];
-        spans[i] =
-            (SequenceSpan){i, 1, sequences->view.spans[i].key, sequences->view.spans[i].keys, 0};
+        row_keys[i] = sequences->layout.row_keys[rows[i]];
+        spans[i] = (SequenceSpan){i, 1, sequences->layout.spans[i].key,
+                                  sequences->layout.spans[i].keys, 0};
     }
-    batch->summaries = (Choice){packer->count, rows, NULL};
-    batch->narrow = (View){1, sequences->view.most_keys, spans, row_keys};
+    batch->pooled_tokens = (RowSelection){packer->count, rows, NULL};
+    batch->pooled_layout = (AttentionLayout){1, sequences->layout.most_keys, spans, row_keys};
 }
 
 static void collate(const Packer *packer, MicroBatch *batch)
 {
-    pack_summaries(packer, batch);
+    pack_pooled_tokens(packer, batch);
     LabelWriter writer = packer_begin_labels(packer, batch, packer->count);
     for (size_t i = 0; i < packer->count; i++)
         packer_add_label(&writer, i, packer_example(packer, i)->label);
@@ -60,10 +61,10 @@ static void collate(const Packer *packer, MicroBatch *batch)
 static Tensor *run(Forward *forward, Softmax loss)
 {
     const TextModel *text = forward->text;
-    const uint32_t *row_keys = forward->batch.narrow.row_keys;
+    const uint32_t *row_keys = forward->batch.pooled_layout.row_keys;
     float dropout = text->shape.sequence_head_dropout;
     Tensor *x = text->shape.family->encode(forward);
-    if (text->shape.drops_summary)
+    if (text->shape.has_pooler_dropout)
         x = forward_dropout(forward, text->pooler.weight, x, dropout, row_keys);
     x = forward_linear(forward, text->pooler, x, text->shape.pooling);
     x = forward_dropout(forward, text->head.weight, x, dropout, row_keys);

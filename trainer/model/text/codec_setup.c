@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-/* With parity, scoring keeps a memory for as many lanes as model.json says that training had. */
-enum { MOST_ORIGINAL_LANES = 1024 };
+/* With model.parity, scoring allocates a memory for each lane that model.json says training had. */
+enum { MOST_PARITY_LANES = 1024 };
 
 static bool open_tokenizers(TextCodec *codec, const ModelConfig *shape, const json_t *files,
                             bool has_decoder, Error *error)
@@ -25,8 +25,8 @@ static bool open_tokenizers(TextCodec *codec, const ModelConfig *shape, const js
     return codec->tokenizers[1];
 }
 
-static bool settle_memory(TextCodec *codec, const ModelConfig *shape, const Config *config,
-                          Error *error)
+static bool configure_memory(TextCodec *codec, const ModelConfig *shape, const Config *config,
+                             Error *error)
 {
     bool has_memory = shape->family == FAMILY_ERNIE_DOC;
     codec->memory =
@@ -38,22 +38,24 @@ static bool settle_memory(TextCodec *codec, const ModelConfig *shape, const Conf
     if (codec->memory > shape->memory)
         return error_usage(error, "model.memory is %zu, and the model was made for %zu",
                            codec->memory, shape->memory);
-    if (codec->is_original && codec->lanes > MOST_ORIGINAL_LANES)
+    if (codec->is_original && codec->lanes > MOST_PARITY_LANES)
         return error_usage(error,
                            "with model.parity, ernie_doc takes a train.batch_size of up to %d",
-                           MOST_ORIGINAL_LANES);
+                           MOST_PARITY_LANES);
     if (config->train.repeat_input && !has_memory)
         return error_usage(error, "train.repeat_input needs model.type = ernie_doc");
-    return !codec->memory || !config->train.batch_tokens ||
-           error_usage(error, "ernie_doc has a lane for each of train.batch_size, so it cannot "
-                              "take train.batch_tokens");
+    if (codec->memory && config->train.batch_tokens)
+        return error_usage(error,
+                           "ernie_doc reads train.batch_size documents side by side, so it cannot "
+                           "take train.batch_tokens");
+    return true;
 }
 
 bool text_codec_set_length(TextCodec *codec, const ModelConfig *shape, const Config *config,
-                           size_t usual, Error *error)
+                           size_t fallback, Error *error)
 {
     size_t limit = shape->positions - shape->first_position;
-    codec->longest = config->data.max_seq_len ? config->data.max_seq_len : MINIMUM(usual, limit);
+    codec->longest = config->data.max_seq_len ? config->data.max_seq_len : MINIMUM(fallback, limit);
     codec->stride = config->data.doc_stride;
     codec->longest_fixed = config->data.max_query_length;
     if (codec->longest > limit)
@@ -86,20 +88,28 @@ static void override_dropout(ModelConfig *shape, const Config *config)
         shape->attention_dropout = (float)config->model.attention_dropout;
 }
 
-bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
-                     const Config *config, Error *error)
+static bool configure_codec(TextCodec *codec, ModelConfig *shape, const json_t *settings,
+                            const json_t *files, const Config *config, Error *error)
 {
     const Task *task = task_of(config);
     const TextHead *head = task->variant;
     codec->records = head->records;
+    if (!model_config_read(settings, shape, error) || !check_head(settings, shape, task, error))
+        return false;
+    if (!open_tokenizers(codec, shape, files, head->has_decoder, error))
+        return false;
+    if (!configure_memory(codec, shape, config, error))
+        return false;
+    return head->configure(codec, shape, settings, config, error);
+}
+
+bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
+                     const Config *config, Error *error)
+{
     codec->answerless_share = config->data.answerless;
     codec->groups_by_length = config->train.group_by_length;
     json_t *settings = model_config_parse(files, error);
-    bool opened = settings && model_config_read(settings, shape, error) &&
-                  check_head(settings, shape, task, error) &&
-                  open_tokenizers(codec, shape, files, head->has_decoder, error) &&
-                  settle_memory(codec, shape, config, error) &&
-                  head->configure(codec, shape, settings, config, error);
+    bool opened = settings && configure_codec(codec, shape, settings, files, config, error);
     json_decref(settings);
     if (!opened)
         return false;

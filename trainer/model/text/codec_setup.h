@@ -1,4 +1,5 @@
-/* Settles how a text model's records are tokenized and cut, from its files and the config. */
+/* Works out how a text model's records are tokenized and cut into windows, from its files and the
+ * config. */
 #pragma once
 
 #include "trainer/model/text/text.h"
@@ -8,7 +9,7 @@ bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
                      const Config *config, Error *error);
 void text_codec_close(TextCodec *codec);
 
-/* For TextHead.configure. A window is as long as data.max_seq_len says, or else as `usual` if the
- * model has that many positions. */
+/* For TextHead.configure. Sets the window's length to data.max_seq_len. If that is not set, it is
+ * `fallback`, or the model's number of positions if that is smaller. */
 bool text_codec_set_length(TextCodec *codec, const ModelConfig *shape, const Config *config,
-                           size_t usual, Error *error);
+                           size_t fallback, Error *error);

@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-/* More than a piece has of each, in words of the parcel. */
+/* Upper bounds on the staging buffer's 32-bit words, per token, window, memory row and micro-batch.
+ */
 enum { PER_TOKEN = 12, PER_WINDOW = 32, PER_MEMORY = 5, PER_MICRO_BATCH = 40 * CACHE_LINE };
 
 const TextExample *packer_example(const Packer *packer, size_t member)
@@ -13,15 +14,15 @@ const TextExample *packer_example(const Packer *packer, size_t member)
 }
 
 /* The decoder does not read the target's closing token, which is only a label. */
-Extent packer_extent(const Packer *packer, size_t member, size_t side)
+TokenRange packer_token_range(const Packer *packer, size_t member, size_t side)
 {
     size_t window = packer->members[member];
     const uint32_t *offsets = packer->windows->text.offsets + window;
     uint32_t middle = offsets[1];
     if (packer->text->task->has_decoder)
         middle = offsets[0] + (uint32_t)examples_first_segment(packer->windows, window);
-    return side ? (Extent){middle, offsets[1] - middle - 1}
-                : (Extent){offsets[0], middle - offsets[0]};
+    return side ? (TokenRange){middle, offsets[1] - middle - 1}
+                : (TokenRange){offsets[0], middle - offsets[0]};
 }
 
 uint32_t *packer_take(const Packer *packer, size_t count)
@@ -34,21 +35,21 @@ SequenceSpan *packer_take_spans(const Packer *packer)
     return features_append(packer->features, packer->count, sizeof(SequenceSpan));
 }
 
-static int compare_places(const void *one, const void *other, void *numbers)
+static int compare_positions(const void *one, const void *other, void *numbers)
 {
     uint32_t a = *(const uint32_t *)one, b = *(const uint32_t *)other, x = ((uint32_t *)numbers)[a],
              y = ((uint32_t *)numbers)[b];
     return x != y ? (x > y) - (x < y) : (a > b) - (a < b);
 }
 
-static Choice with_repeats(const Packer *packer, uint32_t *numbers, size_t count)
+static RowSelection selection_with_order(const Packer *packer, uint32_t *numbers, size_t count)
 {
     uint32_t *order = packer->sorts ? packer_take(packer, count) : NULL;
     for (uint32_t i = 0; order && i < count; i++)
         order[i] = i;
     if (order)
-        qsort_r(order, count, sizeof *order, compare_places, numbers);
-    return (Choice){count, numbers, order};
+        qsort_r(order, count, sizeof *order, compare_positions, numbers);
+    return (RowSelection){count, numbers, order};
 }
 
 PackedSequences packer_sequences(const Packer *packer, size_t side)
@@ -56,32 +57,32 @@ PackedSequences packer_sequences(const Packer *packer, size_t side)
     const ModelConfig *shape = &packer->text->shape;
     uint32_t *offsets = packer_take(packer, packer->count + 1), key = offsets[0] = 0;
     for (size_t i = 0; i < packer->count; i++)
-        offsets[i + 1] = offsets[i] + packer_extent(packer, i, side).size;
+        offsets[i + 1] = offsets[i] + packer_token_range(packer, i, side).size;
     size_t tokens = offsets[packer->count];
     uint32_t *words = packer_take(packer, tokens), *positions = packer_take(packer, tokens),
              *segments = packer_take(packer, tokens), *row_keys = packer_take(packer, tokens);
     SequenceSpan *spans = packer_take_spans(packer);
-    View view = {.spans = spans, .row_keys = row_keys};
+    AttentionLayout layout = {.spans = spans, .row_keys = row_keys};
     for (size_t i = 0; i < packer->count; key += spans[i++].keys) {
-        Extent extent = packer_extent(packer, i, side);
+        TokenRange range = packer_token_range(packer, i, side);
         const TextExample *example = packer_example(packer, i);
         uint64_t stream = random_at(packer->first_position + packer->members[i], side);
-        for (uint32_t place = 0, to = offsets[i]; place < extent.size; place++, to++) {
-            words[to] = token_id(packer->windows->text.tokens[extent.first + place]);
-            positions[to] = place + (uint32_t)shape->first_position;
+        for (uint32_t position = 0, to = offsets[i]; position < range.size; position++, to++) {
+            words[to] = token_id(packer->windows->text.tokens[range.first + position]);
+            positions[to] = position + (uint32_t)shape->first_position;
             segments[to] =
-                shape->segments > 1 ? packer->windows->text.segments[extent.first + place] : 0;
-            row_keys[to] = (uint32_t)random_at(stream, place);
+                shape->segments > 1 ? packer->windows->text.segments[range.first + position] : 0;
+            row_keys[to] = (uint32_t)random_at(stream, position);
         }
-        spans[i] = (SequenceSpan){offsets[i], extent.size, key, extent.size + example->memory,
+        spans[i] = (SequenceSpan){offsets[i], range.size, key, range.size + example->memory,
                                   example->padding};
-        view.most_queries = MAXIMUM(view.most_queries, extent.size);
-        view.most_keys = MAXIMUM(view.most_keys, spans[i].keys);
+        layout.most_queries = MAXIMUM(layout.most_queries, range.size);
+        layout.most_keys = MAXIMUM(layout.most_keys, spans[i].keys);
     }
-    PackedSequences sequences = {.offsets = offsets, .view = view};
-    sequences.words = with_repeats(packer, words, tokens);
-    sequences.positions = with_repeats(packer, positions, tokens);
-    sequences.segments = with_repeats(packer, segments, tokens);
+    PackedSequences sequences = {.offsets = offsets, .layout = layout};
+    sequences.words = selection_with_order(packer, words, tokens);
+    sequences.positions = selection_with_order(packer, positions, tokens);
+    sequences.segments = selection_with_order(packer, segments, tokens);
     return sequences;
 }
 
@@ -109,24 +110,24 @@ static uint32_t first_slot(const Packer *packer, size_t member)
                       text->shape.layers * text->codec.memory);
 }
 
-/* A lane's memory and then its window are one run of rows. This takes the last of them: as many as
- * are keys, or else as many as the memory holds. */
-static Joint pack_joint(const Packer *packer, const SequenceSpan *spans, bool as_keys)
+/* Treats each lane's memory followed by its window as one sequence, and selects its last rows: as
+ * many as there are keys if `as_keys`, and otherwise as many as the memory holds. */
+static RowMerge pack_merge(const Packer *packer, const SequenceSpan *spans, bool as_keys)
 {
     uint32_t memory = (uint32_t)packer->text->codec.memory;
     size_t rows = 0;
     for (size_t i = 0; i < packer->count; i++)
         rows += as_keys ? spans[i].keys : memory;
-    uint32_t *earlier = packer_take(packer, rows), *present = packer_take(packer, rows);
-    Joint joint = {{rows, earlier, NULL}, {rows, present, NULL}};
+    uint32_t *cached_rows = packer_take(packer, rows), *current_rows = packer_take(packer, rows);
+    RowMerge merge = {{rows, cached_rows, NULL}, {rows, current_rows, NULL}};
     for (size_t i = 0; i < packer->count; i++)
         for (uint32_t end = memory + spans[i].queries,
                       at = end - (as_keys ? spans[i].keys : memory);
              at < end; at++) {
-            *earlier++ = at < memory ? first_slot(packer, i) + at : NO_ROW;
-            *present++ = at < memory ? NO_ROW : spans[i].query + at - memory;
+            *cached_rows++ = at < memory ? first_slot(packer, i) + at : NO_ROW;
+            *current_rows++ = at < memory ? NO_ROW : spans[i].query + at - memory;
         }
-    return joint;
+    return merge;
 }
 
 static void pack_memory(const Packer *packer, MicroBatch *batch)
@@ -136,8 +137,8 @@ static void pack_memory(const Packer *packer, MicroBatch *batch)
     for (size_t i = 0; i < packer->count * memory; i++)
         slots[i] = first_slot(packer, i / memory) + (uint32_t)(i % memory);
     batch->slots = slots;
-    batch->keys = pack_joint(packer, batch->sequences[0].view.spans, true);
-    batch->remembered = pack_joint(packer, batch->sequences[0].view.spans, false);
+    batch->keys = pack_merge(packer, batch->sequences[0].layout.spans, true);
+    batch->next_memory = pack_merge(packer, batch->sequences[0].layout.spans, false);
 }
 
 /* A model with a decoder counts the tokens of the target. */
@@ -149,12 +150,12 @@ static MicroBatch pack_micro_batch(const Packer *packer)
     if (text->codec.memory)
         pack_memory(packer, &batch);
     for (size_t i = 0; i < packer->count; i++)
-        packer->features->tokens += packer_extent(packer, i, text->task->has_decoder).size -
+        packer->features->tokens += packer_token_range(packer, i, text->task->has_decoder).size -
                                     packer_example(packer, i)->padding;
     return batch;
 }
 
-/* A lane stays with one trainer, who has its memory. */
+/* A lane always goes to the same trainer, which holds its memory. */
 static bool is_own(const Collator *collator, const Examples *windows, size_t index)
 {
     const TextModel *text = text_model(collator->model);
@@ -203,34 +204,35 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
     free(members);
 }
 
-static void move_choice(Choice *choice, ptrdiff_t moved)
+static void stage_selection(RowSelection *selection, ptrdiff_t moved)
 {
-    choice->numbers = staged_at(choice->numbers, moved);
-    choice->order = staged_at(choice->order, moved);
+    selection->numbers = staged_at(selection->numbers, moved);
+    selection->order = staged_at(selection->order, moved);
 }
 
-static void move_view(View *view, ptrdiff_t moved)
+static void stage_layout(AttentionLayout *layout, ptrdiff_t moved)
 {
-    view->spans = staged_at(view->spans, moved);
-    view->row_keys = staged_at(view->row_keys, moved);
+    layout->spans = staged_at(layout->spans, moved);
+    layout->row_keys = staged_at(layout->row_keys, moved);
 }
 
 MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t moved)
 {
     for (PackedSequences *sequences = batch.sequences; sequences < batch.sequences + 2;
          sequences++) {
-        move_choice(&sequences->words, moved);
-        move_choice(&sequences->positions, moved);
-        move_choice(&sequences->segments, moved);
-        move_view(&sequences->view, moved);
+        stage_selection(&sequences->words, moved);
+        stage_selection(&sequences->positions, moved);
+        stage_selection(&sequences->segments, moved);
+        stage_layout(&sequences->layout, moved);
         sequences->offsets = staged_at(sequences->offsets, moved);
     }
-    Choice *others[] = {&batch.summaries, &batch.keys.earlier, &batch.keys.present,
-                        &batch.remembered.earlier, &batch.remembered.present};
+    RowSelection *others[] = {&batch.pooled_tokens, &batch.keys.cached_rows,
+                              &batch.keys.current_rows, &batch.next_memory.cached_rows,
+                              &batch.next_memory.current_rows};
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        move_choice(others[i], moved);
-    move_view(&batch.narrow, moved);
-    move_view(&batch.across, moved);
+        stage_selection(others[i], moved);
+    stage_layout(&batch.pooled_layout, moved);
+    stage_layout(&batch.cross, moved);
     batch.labels = staged_at(batch.labels, moved);
     batch.weights = staged_at(batch.weights, moved);
     batch.slots = staged_at(batch.slots, moved);

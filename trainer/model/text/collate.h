@@ -1,43 +1,46 @@
-/* Lays a batch of windows out for a device. It needs no weights, so it runs before the ring. */
+/* Collates a batch of windows into the staging buffer. It needs no weights, so it runs before the
+ * ring. */
 #pragma once
 
 #include "trainer/model/autograd/tape.h"
 #include "trainer/model/features.h"
 #include "trainer/model/text/text.h"
 
-/* Who attends to what. A query's key is for dropout: it names the token by its place in the whole
- * batch, however that is divided among pieces and trainers. */
-typedef struct View {
+/* The sequence spans of an attention, and a dropout key for each query. That key depends on the
+ * token's position in the global batch, so it is the same for any split into micro-batches and
+ * trainers. */
+typedef struct AttentionLayout {
     size_t most_queries, most_keys;
     const SequenceSpan *spans;
     const uint32_t *row_keys;
-} View;
+} AttentionLayout;
 
-/* Sequences, end to end. */
+/* Sequences whose tokens follow one another, with no padding. */
 typedef struct PackedSequences {
-    Choice words, positions, segments;
+    RowSelection words, positions, segments;
     const uint32_t *offsets;
-    View view;
+    AttentionLayout layout;
 } PackedSequences;
 
-/* Rows that are each from an earlier step, or else from this one. */
-typedef struct Joint {
-    Choice earlier, present;
-} Joint;
+/* Merges cached rows with rows of the current step. For each output row, one of the two selections
+ * has a row number, and the other has NO_ROW. */
+typedef struct RowMerge {
+    RowSelection cached_rows, current_rows;
+} RowMerge;
 
-/* As much of a batch as is run at once. */
+/* The part of a batch that is run at once. */
 typedef struct MicroBatch {
     size_t count;
     PackedSequences sequences[2]; /* the second is a translator's target */
     const uint32_t *labels;
     const float *weights;
 
-    Choice summaries; /* a classifier's one token of each window, */
-    View narrow;      /* and what those attend to */
-    View across;      /* from the target to the source */
+    RowSelection pooled_tokens;    /* the token of each window that a classifier pools */
+    AttentionLayout pooled_layout; /* self-attention with only those tokens as queries */
+    AttentionLayout cross;         /* cross-attention from the target to the source */
 
-    Joint keys, remembered; /* ERNIE-Doc's, from its memory and its windows */
-    const uint32_t *slots;  /* where in the memory the second go */
+    RowMerge keys, next_memory; /* ERNIE-Doc: the attention's keys, and the next memory */
+    const uint32_t *slots;      /* the memory rows that `next_memory` is stored in */
 } MicroBatch;
 
 Collate text_collate;
@@ -49,18 +52,18 @@ typedef struct Packer {
     Features *features;
     const uint32_t *members; /* the windows' indices */
     size_t count;
-    bool sorts;              /* the device needs Choice.order */
+    bool sorts;              /* the device needs RowSelection.order */
     uint64_t first_position; /* of the first of `windows`, in the batch of all trainers */
     size_t first_lane;
 } Packer;
 
-/* A stretch of the windows' tokens. */
-typedef struct Extent {
+/* A range of the windows' tokens. */
+typedef struct TokenRange {
     uint32_t first, size;
-} Extent;
+} TokenRange;
 
 /* The tokens of a member that the encoder reads (side 0), or the decoder (side 1). */
-Extent packer_extent(const Packer *packer, size_t member, size_t side);
+TokenRange packer_token_range(const Packer *packer, size_t member, size_t side);
 const TextExample *packer_example(const Packer *packer, size_t member);
 PackedSequences packer_sequences(const Packer *packer, size_t side);
 
@@ -79,5 +82,5 @@ LabelWriter packer_begin_labels(const Packer *packer, MicroBatch *batch, size_t 
 /* The label takes the member's weight. A negative label is unknown, and has no weight. */
 void packer_add_label(LabelWriter *writer, size_t member, int32_t label);
 
-/* The same piece, where the device has it. */
+/* Converts the micro-batch's pointers from the staging buffer to the device's copy. */
 MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t moved);

@@ -1,6 +1,6 @@
-/* ERNIE-Doc (Ding et al., 2021): attention by relative position, over a window and over what the
- * same layer made of the windows before it. The original's stream of task embeddings is left out.
- * It adds the same to the score of every key, which the softmax takes away again. */
+/* ERNIE-Doc (Ding et al., 2021): attention with relative positions, over a window and over the same
+ * layer's outputs for the previous windows. The paper's task embeddings are left out: they add the
+ * same amount to every key's score, which does not change the softmax. */
 #include "trainer/model/text/forward.h"
 
 static const float EMBEDDING_EPSILON = 1e-5F;
@@ -10,7 +10,7 @@ static float *memory_of(const Forward *forward, size_t layer)
     return forward->memory + layer * forward->text->codec.memory * forward->text->shape.width;
 }
 
-/* All its segments are 0, so they pick a vector for every token. */
+/* ERNIE-Doc's segment ids are all 0, so gathering by them broadcasts the bias to every token. */
 static Tensor *add_bias(const Forward *forward, Tensor *q, const Parameter *bias)
 {
     Tensor *sum = tape_gather(forward->tape, NULL, forward_tensor(forward, bias),
@@ -22,19 +22,19 @@ static Tensor *ernie_doc_layer(void *context, size_t index, Tensor *x)
 {
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
-    const View *view = &forward->batch.sequences[0].view;
+    const AttentionLayout *layout = &forward->batch.sequences[0].layout;
     Tensor *seen = x, *q = forward_linear(forward, layer->self.query, x, ACTIVATION_NONE);
     if (forward->text->codec.memory)
-        seen = forward_join(
+        seen = forward_merge_rows(
             forward, tape_tensor(forward->tape, 0, x->columns, memory_of(forward, index), false), x,
             forward->batch.keys);
-    Attended of = {.q = add_bias(forward, q, layer->self.content_bias)};
+    AttentionInputs of = {.q = add_bias(forward, q, layer->self.content_bias)};
     of.relative_q = add_bias(forward, q, layer->self.position_bias);
     of.k = forward_linear(forward, layer->self.key, seen, ACTIVATION_NONE);
     of.v = forward_linear(forward, layer->self.value, seen, ACTIVATION_NONE);
-    of.r = forward_linear(forward, layer->self.position, forward->beside, ACTIVATION_NONE);
-    return forward_feed(forward, layer, forward_attend(forward, &layer->self, x, of, view, false),
-                        view);
+    of.r = forward_linear(forward, layer->self.position, forward->shared_input, ACTIVATION_NONE);
+    return forward_feed_forward(
+        forward, layer, forward_attention(forward, &layer->self, x, of, layout, false), layout);
 }
 
 static Tensor *ernie_doc_encode(Forward *forward)
@@ -45,33 +45,33 @@ static Tensor *ernie_doc_encode(Forward *forward)
     Tensor *r = tape_gather(forward->tape, NULL, forward_tensor(forward, stack->positions),
                             text->distances, 1);
     r = forward_norm(forward, stack->position_norm, r, EMBEDDING_EPSILON);
-    forward->beside =
+    forward->shared_input =
         forward_dropout(forward, stack->positions, r, text->shape.dropout, text->distances.numbers);
 
     Tensor *x = forward_norm(forward, stack->embedding_norm,
                              forward_embed(forward, stack, sequences), EMBEDDING_EPSILON);
-    x = forward_dropout(forward, stack->words, x, text->shape.dropout, sequences->view.row_keys);
+    x = forward_dropout(forward, stack->words, x, text->shape.dropout, sequences->layout.row_keys);
     x = forward_layers(forward, ernie_doc_layer, x);
-    return forward->batch.summaries.numbers
-               ? tape_gather(forward->tape, NULL, x, forward->batch.summaries, 1)
-               : x;
+    if (forward->batch.pooled_tokens.numbers)
+        return tape_gather(forward->tape, NULL, x, forward->batch.pooled_tokens, 1);
+    return x;
 }
 
-/* It comes after the backward pass, which may need the old memory again. */
-void ernie_doc_remember(Forward *forward)
+/* Updates the memory. Call it after the backward pass, which may recompute from the old memory. */
+void ernie_doc_update_memory(Forward *forward)
 {
     Tape *tape = forward->tape;
-    Joint joint = forward->batch.remembered;
+    RowMerge merge = forward->batch.next_memory;
     size_t width = forward->text->shape.width;
-    Tensor *rows = tape_tensor(tape, joint.present.count, width, NULL, false);
+    Tensor *rows = tape_tensor(tape, merge.current_rows.count, width, NULL, false);
     for (size_t layer = 0; layer < forward->text->shape.layers && !tape->error.kind; layer++) {
         float *memory = memory_of(forward, layer);
-        tape->device->gather_forward(tape->device,
-                                     &(Gather){rows->rows, width, joint.present.numbers, NULL, 1,
-                                               false, forward->outputs[layer]->data, rows->data});
         tape->device->gather_forward(
-            tape->device,
-            &(Gather){rows->rows, width, joint.earlier.numbers, NULL, 1, true, memory, rows->data});
+            tape->device, &(Gather){rows->rows, width, merge.current_rows.numbers, NULL, 1, false,
+                                    forward->outputs[layer]->data, rows->data});
+        tape->device->gather_forward(tape->device,
+                                     &(Gather){rows->rows, width, merge.cached_rows.numbers, NULL,
+                                               1, true, memory, rows->data});
         tape->device->rows_scatter(
             tape->device, &(Rows){memory, width, 0, width, rows->rows, forward->batch.slots, width},
             rows->data);
@@ -81,8 +81,8 @@ void ernie_doc_remember(Forward *forward)
 static void read_shape(const json_t *settings, ModelConfig *shape)
 {
     shape->segments = 0;
-    shape->attention_dropout = model_config_chance(settings, "attention_probs_dropout_prob",
-                                                   "attention_dropout_prob", 0.1F);
+    shape->attention_dropout = model_config_probability(settings, "attention_probs_dropout_prob",
+                                                        "attention_dropout_prob", 0.1F);
     shape->sequence_head_dropout = shape->token_head_dropout = 0.1F;
 }
 
@@ -92,8 +92,8 @@ const Family family_ernie_doc = {
     read_shape,
     ernie_doc_encode,
     "ernie_doc.",
-    {[MEMBER_POSITIONS] = "^embeddings.distance_embeddings",
-     [MEMBER_POSITION_NORM] = "^embeddings.distance_norm",
-     [MEMBER_RELATIVE_POSITION] = "^encoder.layer.#.attention.self.distance",
-     [MEMBER_CONTENT_BIAS] = "^encoder.layer.#.attention.self.to_content",
-     [MEMBER_POSITION_BIAS] = "^encoder.layer.#.attention.self.to_distance"}};
+    {[PARAMETER_POSITIONS] = "^embeddings.distance_embeddings",
+     [PARAMETER_POSITION_NORM] = "^embeddings.distance_norm",
+     [PARAMETER_RELATIVE_POSITION] = "^encoder.layer.#.attention.self.distance",
+     [PARAMETER_CONTENT_BIAS] = "^encoder.layer.#.attention.self.to_content",
+     [PARAMETER_POSITION_BIAS] = "^encoder.layer.#.attention.self.to_distance"}};

@@ -19,24 +19,24 @@ Tensor *forward_norm(const Forward *forward, Layer norm, Tensor *x, float epsilo
                      forward_tensor(forward, norm.bias), epsilon);
 }
 
-/* Paddle's Transformer scales down when it translates, where the others scale up when they
- * learn. */
-static Dropout dropout_at(const Forward *forward, const Parameter *beside, float chance,
+/* Paddle's Transformer scales activations down at inference. The other models scale them up in
+ * training. */
+static Dropout dropout_at(const Forward *forward, const Parameter *site, float probability,
                           const uint32_t *row_keys)
 {
     bool is_original = forward->text->shape.is_original;
-    if (!forward->tape->is_learning || chance == 0)
-        return (Dropout){.scale = is_original ? 1 - chance : 0};
-    return (Dropout){.site = (uint32_t)(beside - forward->pass->model->parameters),
-                     .threshold = (uint32_t)(chance * 0x1p32),
-                     .scale = is_original ? 1 : 1 / (1 - chance),
+    if (!forward->tape->is_learning || probability == 0)
+        return (Dropout){.scale = is_original ? 1 - probability : 0};
+    return (Dropout){.site = (uint32_t)(site - forward->pass->model->parameters),
+                     .threshold = (uint32_t)(probability * 0x1p32),
+                     .scale = is_original ? 1 : 1 / (1 - probability),
                      .row_keys = row_keys};
 }
 
-Tensor *forward_dropout(const Forward *forward, const Parameter *beside, Tensor *x, float chance,
+Tensor *forward_dropout(const Forward *forward, const Parameter *site, Tensor *x, float probability,
                         const uint32_t *row_keys)
 {
-    Dropout dropout = dropout_at(forward, beside, chance, row_keys);
+    Dropout dropout = dropout_at(forward, site, probability, row_keys);
     return dropout.scale == 0 ? x : tape_norm(forward->tape, x, dropout, NULL, NULL, NULL, 0);
 }
 
@@ -50,31 +50,31 @@ Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSe
     if (stack->segments)
         x = tape_gather(forward->tape, x, forward_tensor(forward, stack->segments),
                         sequences->segments, 1);
-    return shape->family == FAMILY_ERNIE_DOC
-               ? x
-               : tape_gather(forward->tape, x, forward_tensor(forward, stack->positions),
-                             sequences->positions, 1);
+    if (shape->family == FAMILY_ERNIE_DOC)
+        return x;
+    return tape_gather(forward->tape, x, forward_tensor(forward, stack->positions),
+                       sequences->positions, 1);
 }
 
-Tensor *forward_enter(const Forward *forward, Layer norm, Tensor *x)
+Tensor *forward_prenorm(const Forward *forward, Layer norm, Tensor *x)
 {
-    return forward->text->shape.is_prenorm
-               ? forward_norm(forward, norm, x, forward->text->shape.epsilon)
-               : x;
+    if (!forward->text->shape.is_prenorm)
+        return x;
+    return forward_norm(forward, norm, x, forward->text->shape.epsilon);
 }
 
-static Tensor *leave(const Forward *forward, Layer norm, Tensor *x, Tensor *y, float chance,
-                     const View *view)
+static Tensor *add_residual(const Forward *forward, Layer norm, Tensor *x, Tensor *y,
+                            float probability, const AttentionLayout *layout)
 {
     const ModelConfig *shape = &forward->text->shape;
     Layer after = shape->is_prenorm ? (Layer){0} : norm;
-    return tape_norm(forward->tape, y, dropout_at(forward, norm.weight, chance, view->row_keys), x,
-                     forward_tensor(forward, after.weight), forward_tensor(forward, after.bias),
-                     shape->epsilon);
+    return tape_norm(
+        forward->tape, y, dropout_at(forward, norm.weight, probability, layout->row_keys), x,
+        forward_tensor(forward, after.weight), forward_tensor(forward, after.bias), shape->epsilon);
 }
 
-Tensor *forward_attend(const Forward *forward, const Attending *weights, Tensor *x, Attended of,
-                       const View *view, bool is_causal)
+Tensor *forward_attention(const Forward *forward, const AttentionWeights *weights, Tensor *x,
+                          AttentionInputs of, const AttentionLayout *layout, bool is_causal)
 {
     const ModelConfig *shape = &forward->text->shape;
     size_t head_size = shape->width / shape->heads;
@@ -82,47 +82,55 @@ Tensor *forward_attend(const Forward *forward, const Attending *weights, Tensor 
         .sequences = forward->batch.count,
         .heads = shape->heads,
         .head_size = head_size,
-        .most_queries = view->most_queries,
-        .most_keys = view->most_keys,
-        .spans = view->spans,
+        .most_queries = layout->most_queries,
+        .most_keys = layout->most_keys,
+        .spans = layout->spans,
         .is_causal = is_causal,
         .scale = 1 / sqrtf((float)(shape->is_original ? shape->width : head_size)),
         .dropout =
-            dropout_at(forward, weights->query.weight, shape->attention_dropout, view->row_keys),
+            dropout_at(forward, weights->query.weight, shape->attention_dropout, layout->row_keys),
         .origin = forward->text->codec.longest + forward->text->codec.memory};
     Tensor *y = forward_linear(forward, weights->output_projection,
                                tape_attention(forward->tape, attention, of), ACTIVATION_NONE);
-    return leave(forward, weights->norm, x, y, shape->skips_attention_dropout ? 0 : shape->dropout,
-                 view);
+    return add_residual(forward, weights->norm, x, y,
+                        shape->skips_attention_dropout ? 0 : shape->dropout, layout);
 }
 
-Tensor *forward_feed(const Forward *forward, const TextLayer *layer, Tensor *x, const View *view)
+Tensor *forward_feed_forward(const Forward *forward, const TextLayer *layer, Tensor *x,
+                             const AttentionLayout *layout)
 {
     const ModelConfig *shape = &forward->text->shape;
-    Tensor *y = forward_linear(forward, layer->inner, forward_enter(forward, layer->norm, x),
+    Tensor *y = forward_linear(forward, layer->inner, forward_prenorm(forward, layer->norm, x),
                                shape->activation);
-    return leave(forward, layer->norm, x, forward_linear(forward, layer->outer, y, ACTIVATION_NONE),
-                 shape->dropout, view);
+    return add_residual(forward, layer->norm, x,
+                        forward_linear(forward, layer->outer, y, ACTIVATION_NONE), shape->dropout,
+                        layout);
 }
 
-Tensor *forward_join(const Forward *forward, Tensor *earlier, Tensor *present, Joint joint)
+Tensor *forward_merge_rows(const Forward *forward, Tensor *cached_rows, Tensor *current_rows,
+                           RowMerge merge)
 {
-    return tape_gather(forward->tape, tape_gather(forward->tape, NULL, present, joint.present, 1),
-                       earlier, joint.earlier, 1);
+    return tape_gather(forward->tape,
+                       tape_gather(forward->tape, NULL, current_rows, merge.current_rows, 1),
+                       cached_rows, merge.cached_rows, 1);
 }
 
-/* A cache is read after its layer has ended, so there can be no sections then. */
+/* Cached keys and values must outlive their layer, so with caches the layers are not sections. */
 Tensor *forward_layers(Forward *forward, Tensor *(*layer)(void *forward, size_t index, Tensor *x),
                        Tensor *x)
 {
-    for (size_t i = 0; i < forward->text->shape.layers; i++)
-        x = forward->outputs[i] =
-            forward->caches ? layer(forward, i, x)
-                            : tape_section(forward->tape, (Section){layer, forward, i}, x);
+    for (size_t i = 0; i < forward->text->shape.layers; i++) {
+        if (forward->caches)
+            x = layer(forward, i, x);
+        else
+            x = tape_section(forward->tape, (Section){layer, forward, i}, x);
+        forward->outputs[i] = x;
+    }
     return x;
 }
 
-/* Only the last micro-batch completes a gradient, so the tape's watcher hears of no other. */
+/* Only the last micro-batch completes the gradients, so the tape's `watch` is called only for that
+ * one. */
 Tensor *text_run(Pass *pass, TextRun run)
 {
     const Features *features = pass->features;
@@ -145,7 +153,7 @@ Tensor *text_run(Pass *pass, TextRun run)
         loss.rows = forward.batch.count;
         logits = text->task->run(&forward, loss);
         if (text->codec.memory)
-            ernie_doc_remember(&forward);
+            ernie_doc_update_memory(&forward);
     }
     return logits;
 }

@@ -1,56 +1,59 @@
-/* What the text networks are made of. */
+/* The building blocks of the text networks' forward passes. */
 #pragma once
 
 #include "trainer/model/pass.h"
 #include "trainer/model/text/collate.h"
 #include "trainer/model/text/text.h"
 
-/* The keys and values that a decoder's layer has seen, while it translates. */
-typedef struct Cache {
-    Tensor *self[2], *across[2];
-} Cache;
+/* A decoder layer's cached keys ([0]) and values ([1]) during beam search. */
+typedef struct KeyValueCache {
+    Tensor *self[2], *cross[2];
+} KeyValueCache;
 
-/* A piece on its way through a network. */
+/* The state of one micro-batch's forward pass. */
 typedef struct Forward {
     Tape *tape;
     Pass *pass;
     const TextModel *text;
     MicroBatch batch;
-    Tensor *beside; /* what every layer reads: the encoded source, or ERNIE-Doc's distances */
+    Tensor *shared_input; /* an input of every layer: the encoded source, or ERNIE-Doc's relative
+                             positions */
     float *memory;
-    Tensor *outputs[MOST_LAYERS]; /* which ERNIE-Doc is to remember */
-    Cache *caches;
+    Tensor *outputs[MOST_LAYERS]; /* of each layer, for ERNIE-Doc's memory */
+    KeyValueCache *caches;
 } Forward;
 
-/* NULL for NULL. */
+/* Returns NULL if the parameter is NULL. */
 Tensor *forward_tensor(const Forward *forward, const Parameter *parameter);
 Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activation activation);
 Tensor *forward_norm(const Forward *forward, Layer norm, Tensor *x, float epsilon);
 
-/* A parameter that lies beside the place names it, so that each place drops other elements. */
-Tensor *forward_dropout(const Forward *forward, const Parameter *beside, Tensor *x, float chance,
+/* `site` is a parameter that no other dropout uses. Its index is the Dropout.site. */
+Tensor *forward_dropout(const Forward *forward, const Parameter *site, Tensor *x, float probability,
                         const uint32_t *row_keys);
 
-/* The stream's words; and their places and segments too, unless the model is ERNIE-Doc. */
+/* The sum of the word, segment and position embeddings. ERNIE-Doc has only the first. */
 Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSequences *sequences);
 
-/* What a sublayer works on: x, normalised if that comes first. */
-Tensor *forward_enter(const Forward *forward, Layer norm, Tensor *x);
+/* A sublayer's input: x, normalised if the model is pre-norm. */
+Tensor *forward_prenorm(const Forward *forward, Layer norm, Tensor *x);
 
-/* The two sublayers, from their projections to their residual and norm. */
-Tensor *forward_attend(const Forward *forward, const Attending *weights, Tensor *x, Attended of,
-                       const View *view, bool is_causal);
-Tensor *forward_feed(const Forward *forward, const TextLayer *layer, Tensor *x, const View *view);
+/* The attention and feed-forward sublayers, including their residual connection and norm. */
+Tensor *forward_attention(const Forward *forward, const AttentionWeights *weights, Tensor *x,
+                          AttentionInputs of, const AttentionLayout *layout, bool is_causal);
+Tensor *forward_feed_forward(const Forward *forward, const TextLayer *layer, Tensor *x,
+                             const AttentionLayout *layout);
 
-Tensor *forward_join(const Forward *forward, Tensor *earlier, Tensor *present, Joint joint);
+Tensor *forward_merge_rows(const Forward *forward, Tensor *cached_rows, Tensor *current_rows,
+                           RowMerge merge);
 
 /* Runs each of the layers as a section of the tape. */
 Tensor *forward_layers(Forward *forward, Tensor *(*layer)(void *forward, size_t index, Tensor *x),
                        Tensor *x);
 
-/* What the families offer to other files. */
+/* Functions of the model families that other files call. */
 Tensor *bert_encode(Forward *forward);
-void ernie_doc_remember(Forward *forward);
+void ernie_doc_update_memory(Forward *forward);
 Tensor *translator_encode(Forward *forward);
 Tensor *translator_decode(Forward *forward);
 

@@ -1,4 +1,4 @@
-/* The first values of a text model's parameters. */
+/* The initial values of a text model's parameters. */
 #pragma once
 
 #include "trainer/model/model.h"

@@ -8,13 +8,14 @@
 #include <string.h>
 
 enum {
-    USUAL_POSITIONS = 512,
+    DEFAULT_POSITIONS = 512,
     SINUSOID_POSITIONS = 1024,
-    USUAL_MEMORY = 128,
+    DEFAULT_MEMORY = 128,
     LARGEST_SIZE = 1 << 20
 };
 
-/* The longest data.max_seq_len. No file bounds a translator's places, since they are computed. */
+/* The largest data.max_seq_len. A translator's position embeddings are computed, so no file's size
+ * limits them. */
 enum { MOST_SINUSOID_POSITIONS = 1 << 16 };
 
 #define ADDRESS(name) &family_##name,
@@ -29,23 +30,26 @@ json_t *model_config_parse(const json_t *files, Error *error)
     return error_set(error, "there is no config.json"), NULL;
 }
 
-/* By BERT's name, or else by another. */
-static double number_of(const json_t *settings, const char *name, const char *other, double usual)
+/* Reads the setting `name`, or else `other`. */
+static double number_of(const json_t *settings, const char *name, const char *other,
+                        double fallback)
 {
     const json_t *value =
         json_object_get(settings, json_is_number(json_object_get(settings, name)) ? name : other);
-    return json_is_number(value) ? json_number_value(value) : usual;
+    return json_is_number(value) ? json_number_value(value) : fallback;
 }
 
-size_t model_config_size(const json_t *settings, const char *name, const char *other, size_t usual)
+size_t model_config_size(const json_t *settings, const char *name, const char *other,
+                         size_t fallback)
 {
-    double size = number_of(settings, name, other, (double)usual);
+    double size = number_of(settings, name, other, (double)fallback);
     return size >= 0 && size <= LARGEST_SIZE ? (size_t)size : 0;
 }
 
-float model_config_chance(const json_t *settings, const char *name, const char *other, float usual)
+float model_config_probability(const json_t *settings, const char *name, const char *other,
+                               float fallback)
 {
-    return (float)fmin(fmax(number_of(settings, name, other, usual), 0), 0.99);
+    return (float)fmin(fmax(number_of(settings, name, other, fallback), 0), 0.99);
 }
 
 static const Family *find_family(const char *type, Error *error)
@@ -83,6 +87,18 @@ static bool read_family(const json_t *settings, ModelConfig *shape, Error *error
     return true;
 }
 
+static bool has_valid_sizes(const ModelConfig *shape)
+{
+    if (!shape->layers || !shape->width || !shape->heads || !shape->feed_forward)
+        return false;
+    if (!shape->words[0] || !shape->words[1] || shape->positions < shape->first_position + 8)
+        return false;
+    if (shape->family == FAMILY_TRANSLATOR &&
+        shape->positions > shape->first_position + MOST_SINUSOID_POSITIONS)
+        return false;
+    return shape->epsilon >= 0 && isfinite(shape->epsilon);
+}
+
 bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
 {
     *shape = (ModelConfig){0};
@@ -95,29 +111,27 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
         model_config_size(settings, "intermediate_size", "hidden_dim", 4 * shape->width);
     shape->words[0] = shape->words[1] = model_config_size(settings, "vocab_size", "", 0);
     shape->segments = model_config_size(settings, "type_vocab_size", "", 2);
-    shape->positions = model_config_size(settings, "max_position_embeddings", "", USUAL_POSITIONS);
+    shape->positions =
+        model_config_size(settings, "max_position_embeddings", "", DEFAULT_POSITIONS);
     shape->memory = model_config_size(settings, "memory_len", "", 0);
     shape->epsilon = (float)number_of(settings, "layer_norm_eps", "epsilon", 1e-12);
-    shape->spread = (float)number_of(settings, "initializer_range", "", 0.02);
-    shape->dropout = model_config_chance(settings, "hidden_dropout_prob", "dropout", 0.1F);
-    shape->attention_dropout =
-        model_config_chance(settings, "attention_probs_dropout_prob", "attention_dropout", 0.1F);
+    shape->initializer_range = (float)number_of(settings, "initializer_range", "", 0.02);
+    shape->dropout = model_config_probability(settings, "hidden_dropout_prob", "dropout", 0.1F);
+    shape->attention_dropout = model_config_probability(settings, "attention_probs_dropout_prob",
+                                                        "attention_dropout", 0.1F);
     shape->sequence_head_dropout =
-        model_config_chance(settings, "classifier_dropout", "", shape->dropout);
+        model_config_probability(settings, "classifier_dropout", "", shape->dropout);
     shape->pooling = ACTIVATION_TANH;
     if (shape->family->read)
         shape->family->read(settings, shape);
-    if (!shape->layers || !shape->width || !shape->heads || !shape->feed_forward ||
-        !shape->words[0] || !shape->words[1] || shape->positions < shape->first_position + 8 ||
-        (shape->family == FAMILY_TRANSLATOR &&
-         shape->positions > shape->first_position + MOST_SINUSOID_POSITIONS) ||
-        !(shape->epsilon >= 0 && isfinite(shape->epsilon)))
+    if (!has_valid_sizes(shape))
         return error_usage(error, "config.json: a size of the model is missing, or out of range");
     if (shape->is_tied && shape->words[0] != shape->words[1])
         return error_usage(error, "config.json: share_embeddings needs vocabularies of one size");
-    return shape->width % shape->heads == 0 ||
-           error_usage(error, "a width of %zu cannot be divided among %zu heads", shape->width,
-                       shape->heads);
+    if (shape->width % shape->heads)
+        return error_usage(error, "a width of %zu cannot be divided among %zu heads", shape->width,
+                           shape->heads);
+    return true;
 }
 
 double model_config_least_floats(const ModelConfig *shape)
@@ -146,8 +160,9 @@ static json_t *describe(const ModelConfig *shape)
         json_count(shape->feed_forward), "vocab_size", json_count(shape->words[0]),
         "max_position_embeddings", json_count(shape->positions), "hidden_act",
         shape->activation == ACTIVATION_RELU ? "relu" : "gelu", "layer_norm_eps",
-        rounded(shape->epsilon), "initializer_range", rounded(shape->spread), "hidden_dropout_prob",
-        rounded(shape->dropout), "attention_probs_dropout_prob", rounded(shape->attention_dropout));
+        rounded(shape->epsilon), "initializer_range", rounded(shape->initializer_range),
+        "hidden_dropout_prob", rounded(shape->dropout), "attention_probs_dropout_prob",
+        rounded(shape->attention_dropout));
     if (shape->family == FAMILY_ERNIE_DOC)
         json_object_set_new(settings, "memory_len", json_count(shape->memory));
     if (shape->family == FAMILY_TRANSLATOR)
@@ -162,21 +177,22 @@ json_t *model_config_add_memory(const ModelConfig *shape, const Config *config)
 {
     ModelConfig with = *shape;
     with.family = FAMILY_ERNIE_DOC;
-    with.positions = config->data.max_seq_len ? config->data.max_seq_len : USUAL_POSITIONS;
-    with.memory = isnan(config->model.memory) ? USUAL_MEMORY : (size_t)config->model.memory;
+    with.positions = config->data.max_seq_len ? config->data.max_seq_len : DEFAULT_POSITIONS;
+    with.memory = isnan(config->model.memory) ? DEFAULT_MEMORY : (size_t)config->model.memory;
     return describe(&with);
 }
 
-/* BERT's 0.02 suits a width of 768, and would leave a narrow model stuck for long. Paddle's
- * Transformer has a row for padding after its words, and one before its places. */
+/* BERT's initializer range of 0.02 suits a width of 768. A narrow model would learn very slowly
+ * with it, so it is scaled. Paddle's Transformer has a padding row after its words, and one before
+ * its positions. */
 json_t *model_config_describe(const Config *config, const size_t words[2])
 {
     const __typeof__(config->model) *model = &config->model;
     bool translates = string_equals(model->type, "transformer"),
          is_original = translates && model->parity;
-    size_t positions = MAXIMUM(config->data.max_seq_len, is_original  ? 0U
-                                                         : translates ? SINUSOID_POSITIONS
-                                                                      : USUAL_POSITIONS);
+    size_t positions = config->data.max_seq_len;
+    if (!is_original)
+        positions = MAXIMUM(positions, translates ? SINUSOID_POSITIONS : DEFAULT_POSITIONS);
     ModelConfig shape = {translates ? FAMILY_TRANSLATOR : &family_bert,
                          model->layers,
                          model->width,
@@ -186,7 +202,7 @@ json_t *model_config_describe(const Config *config, const size_t words[2])
                          .positions = (positions ? positions : 50) + is_original,
                          .activation = translates ? ACTIVATION_RELU : ACTIVATION_GELU,
                          .epsilon = translates ? 1e-5F : 1e-12F,
-                         .spread = 0.02F * sqrtf(768 / (float)model->width),
+                         .initializer_range = 0.02F * sqrtf(768 / (float)model->width),
                          .dropout = 0.1F,
                          .attention_dropout = 0.1F,
                          .is_prenorm = model->norm == NORM_PRE,
@@ -205,7 +221,7 @@ bool model_config_has_head(const json_t *settings, const Task *task)
     return class && task->architecture && strstr(class, task->architecture);
 }
 
-/* With two classes that have no names, transformers writes nothing of them. */
+/* transformers writes no id2label for two unnamed classes. */
 void model_config_labels(const json_t *settings, Strings *labels)
 {
     const json_t *names = json_object_get(settings, "id2label");

@@ -1,4 +1,4 @@
-/* What a text model's config.json says of it. The file is Hugging Face's, or ERNIE-Doc's own. */
+/* The contents of a text model's config.json, in Hugging Face's form or in ERNIE-Doc's. */
 #pragma once
 
 #include "kernels/device.h"
@@ -12,26 +12,31 @@ typedef struct ModelConfig {
     size_t words[2]; /* rows of the source's table, and of the target's */
     size_t segments, positions, first_position, memory;
     Activation activation, pooling; /* of a layer, and of a classifier's pooler */
-    float epsilon, spread;
+    float epsilon;                  /* of the layer norms */
+    float initializer_range;        /* the standard deviation of new weights */
     float dropout, attention_dropout;
     float sequence_head_dropout, token_head_dropout; /* before a head on one token, or on all */
-    bool drops_summary,
-        skips_attention_dropout; /* dropout comes before the pooler; none follows attention */
-    bool is_prenorm, is_tied, is_original;
+    bool has_pooler_dropout;                         /* there is dropout before the pooler */
+    bool skips_attention_dropout; /* there is none after the attention's output projection */
+    bool is_prenorm, is_tied;
+    bool is_original; /* model.parity: the translator reproduces Paddle's */
 } ModelConfig;
 
 /* The config.json among these files, parsed. */
 json_t *model_config_parse(const json_t *files, Error *error);
 bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error);
 
-/* Its file has no fewer. */
+/* A lower bound on the number of floats in the model's weights file. */
 double model_config_least_floats(const ModelConfig *shape);
 
-/* For a family: a setting by its name, or else by another. A size that is out of range is 0. */
-size_t model_config_size(const json_t *settings, const char *name, const char *other, size_t usual);
-float model_config_chance(const json_t *settings, const char *name, const char *other, float usual);
+/* For Family.read: the setting `name`, or else `other`, or else the default. A size that is out of
+ * range gives 0. */
+size_t model_config_size(const json_t *settings, const char *name, const char *other,
+                         size_t fallback);
+float model_config_probability(const json_t *settings, const char *name, const char *other,
+                               float fallback);
 
-/* The settings of a new model, which [model] describes and whose tables have so many words. */
+/* The config.json of a new model that [model] describes, with these vocabulary sizes. */
 json_t *model_config_describe(const Config *config, const size_t words[2]);
 
 /* The same model as an ERNIE-Doc, to start from its weights. */

@@ -7,14 +7,14 @@
 #include "trainer/model/text/mrc_decode.h"
 #include "trainer/model/text/task.h"
 
-enum { USUAL_WINDOW = 384 };
+enum { DEFAULT_WINDOW = 384 };
 
 static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *settings,
                       const Config *config, Error *error)
 {
     (void)settings;
-    size_t usual = shape->family == FAMILY_ERNIE_DOC ? SIZE_MAX : USUAL_WINDOW;
-    if (!text_codec_set_length(codec, shape, config, usual, error))
+    size_t fallback = shape->family == FAMILY_ERNIE_DOC ? SIZE_MAX : DEFAULT_WINDOW;
+    if (!text_codec_set_length(codec, shape, config, fallback, error))
         return false;
     size_t specials = windows_specials(codec, true);
     if (codec->longest_fixed < codec->longest - specials)
@@ -29,7 +29,7 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 /* Each token gets a logit for starting the answer, and one for ending it. */
 static void build(Builder *builder, TextModel *text)
 {
-    text->head = builder_add_linear(builder, MEMBER_SPANS, text->shape.width, 2);
+    text->head = builder_add_linear(builder, PARAMETER_SPANS, text->shape.width, 2);
 }
 
 static void collate(const Packer *packer, MicroBatch *batch)
@@ -47,7 +47,7 @@ static Tensor *run(Forward *forward, Softmax loss)
     const PackedSequences *sequences = &forward->batch.sequences[0];
     Tensor *x = text->shape.family->encode(forward);
     x = forward_dropout(forward, text->head.weight, x, text->shape.token_head_dropout,
-                        sequences->view.row_keys);
+                        sequences->layout.row_keys);
     Tensor *logits = forward_linear(forward, text->head, x, ACTIVATION_NONE);
     loss.ways = 2;
     loss.rows *= 2;

@@ -37,19 +37,20 @@ static void consider(Question *question, Candidate candidate, size_t most)
     question->best[at] = candidate;
 }
 
-/* The places of the highest of every other logit, among the tokens that have at least this mark. */
+/* Finds the positions of the `most` highest logits, among the tokens whose mark is at least
+ * `least`. The logits have a stride of 2. */
 static size_t find_highest(const float *logits, const uint8_t *marks, size_t size, TokenMark least,
                            size_t *positions, size_t most)
 {
     size_t count = 0;
-    for (size_t place = 0; place < size; place++) {
-        if (marks[place] < least ||
-            (count == most && logits[2 * place] <= logits[2 * positions[most - 1]]))
+    for (size_t position = 0; position < size; position++) {
+        if (marks[position] < least ||
+            (count == most && logits[2 * position] <= logits[2 * positions[most - 1]]))
             continue;
         size_t at = (count += count < most) - 1;
-        for (; at && logits[2 * place] > logits[2 * positions[at - 1]]; at--)
+        for (; at && logits[2 * position] > logits[2 * positions[at - 1]]; at--)
             positions[at] = positions[at - 1];
-        positions[at] = place;
+        positions[at] = position;
     }
     return count;
 }

@@ -10,7 +10,7 @@ typedef struct Candidate {
 } Candidate;
 
 typedef struct Question {
-    Candidate *best; /* by falling score, and each with another text */
+    Candidate *best; /* by descending score, with no two of the same text */
     size_t count;
     Candidate none, chosen;
     uint64_t number; /* among the records */

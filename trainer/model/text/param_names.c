@@ -8,63 +8,65 @@ static const char *const LINEAR[] = {".w_0", ".b_0"}, *const NORM[] = {"_scale",
 
 static const struct {
     const char *pattern, *const *endings;
-} PADDLE[MEMBERS] = {
-    [MEMBER_WORDS] = {"word_embedding", BARE},
-    [MEMBER_POSITIONS] = {"pos_embedding", BARE},
-    [MEMBER_EMBEDDING_NORM] = {"pre_encoder_emb_layer_norm", NORM},
-    [MEMBER_POSITION_NORM] = {"pre_encoder_r_pos_layer_norm", NORM},
-    [MEMBER_QUERY] = {"encoder_layer_#_multi_head_att_query_fc", LINEAR},
-    [MEMBER_KEY] = {"encoder_layer_#_multi_head_att_key_fc", LINEAR},
-    [MEMBER_VALUE] = {"encoder_layer_#_multi_head_att_value_fc", LINEAR},
-    [MEMBER_OUTPUT_PROJECTION] = {"encoder_layer_#_multi_head_att_output_fc", LINEAR},
-    [MEMBER_ATTENTION_NORM] = {"encoder_layer_#_post_att_layer_norm", NORM},
-    [MEMBER_RELATIVE_POSITION] = {"encoder_layer_#_multi_head_att_pos_fc", LINEAR},
-    [MEMBER_CONTENT_BIAS] = {"encoder_layer_#_multi_head_att_r_w_bias", BARE},
-    [MEMBER_POSITION_BIAS] = {"encoder_layer_#_multi_head_att_r_r_bias", BARE},
-    [MEMBER_INNER] = {"encoder_layer_#_ffn_fc_0", LINEAR},
-    [MEMBER_OUTER] = {"encoder_layer_#_ffn_fc_1", LINEAR},
-    [MEMBER_LAYER_NORM] = {"encoder_layer_#_post_ffn_layer_norm", NORM},
-    [MEMBER_POOLER] = {"pooled_fc", LINEAR},
-    [MEMBER_CLASSES] = {"cls_out", HEAD},
-    [MEMBER_SPANS] = {"cls_mrc_out", HEAD}};
+} PADDLE[PARAMETER_KINDS] = {
+    [PARAMETER_WORDS] = {"word_embedding", BARE},
+    [PARAMETER_POSITIONS] = {"pos_embedding", BARE},
+    [PARAMETER_EMBEDDING_NORM] = {"pre_encoder_emb_layer_norm", NORM},
+    [PARAMETER_POSITION_NORM] = {"pre_encoder_r_pos_layer_norm", NORM},
+    [PARAMETER_QUERY] = {"encoder_layer_#_multi_head_att_query_fc", LINEAR},
+    [PARAMETER_KEY] = {"encoder_layer_#_multi_head_att_key_fc", LINEAR},
+    [PARAMETER_VALUE] = {"encoder_layer_#_multi_head_att_value_fc", LINEAR},
+    [PARAMETER_OUTPUT_PROJECTION] = {"encoder_layer_#_multi_head_att_output_fc", LINEAR},
+    [PARAMETER_ATTENTION_NORM] = {"encoder_layer_#_post_att_layer_norm", NORM},
+    [PARAMETER_RELATIVE_POSITION] = {"encoder_layer_#_multi_head_att_pos_fc", LINEAR},
+    [PARAMETER_CONTENT_BIAS] = {"encoder_layer_#_multi_head_att_r_w_bias", BARE},
+    [PARAMETER_POSITION_BIAS] = {"encoder_layer_#_multi_head_att_r_r_bias", BARE},
+    [PARAMETER_INNER] = {"encoder_layer_#_ffn_fc_0", LINEAR},
+    [PARAMETER_OUTER] = {"encoder_layer_#_ffn_fc_1", LINEAR},
+    [PARAMETER_LAYER_NORM] = {"encoder_layer_#_post_ffn_layer_norm", NORM},
+    [PARAMETER_POOLER] = {"pooled_fc", LINEAR},
+    [PARAMETER_CLASSES] = {"cls_out", HEAD},
+    [PARAMETER_SPANS] = {"cls_mrc_out", HEAD}};
 
-static Name spell(const char *pattern, const char *prefix, Address address, const char *ending)
+static ParameterName spell(const char *pattern, const char *prefix, ParameterId id,
+                           const char *ending)
 {
-    Name name = {""};
+    ParameterName name = {""};
     if (!pattern)
         return name;
     char number[12], *to = name.text;
-    snprintf(number, sizeof number, "%u", address.layer);
+    snprintf(number, sizeof number, "%u", id.layer);
     for (; *pattern; pattern++)
-        to = stpcpy(to, *pattern == '^'   ? prefix
-                        : *pattern == '#' ? number
-                        : *pattern == '@' ? (address.is_decoder ? "decoder" : "encoder")
-                        : *pattern == '&' ? (address.is_across ? "cross" : "self")
-                                          : (char[]){*pattern, '\0'});
+        switch (*pattern) {
+        case '^': to = stpcpy(to, prefix); break;
+        case '#': to = stpcpy(to, number); break;
+        case '@': to = stpcpy(to, id.is_decoder ? "decoder" : "encoder"); break;
+        case '&': to = stpcpy(to, id.is_cross ? "cross" : "self"); break;
+        default: *to++ = *pattern;
+        }
     stpcpy(to, ending);
     return name;
 }
 
-Name param_name_variant(const Family *family, Address address, size_t variant)
+ParameterName param_name_variant(const Family *family, ParameterId id, size_t variant)
 {
     static const char *const ENDINGS[2][2] = {{".weight", ".bias"}, {".gamma", ".beta"}};
-    const char *pattern =
-        (family->names[address.member] ? family : &family_bert)->names[address.member];
-    return spell(variant < 4 ? pattern : NULL, variant % 2 ? "" : family->prefix, address,
-                 ENDINGS[variant / 2 % 2][address.is_bias]);
+    const char *pattern = (family->names[id.kind] ? family : &family_bert)->names[id.kind];
+    return spell(variant < 4 ? pattern : NULL, variant % 2 ? "" : family->prefix, id,
+                 ENDINGS[variant / 2 % 2][id.is_bias]);
 }
 
-Name param_name(const Family *family, Address address)
+ParameterName param_name(const Family *family, ParameterId id)
 {
-    return param_name_variant(family, address, 0);
+    return param_name_variant(family, id, 0);
 }
 
-Name param_name_in_paddle(Address address, bool shares)
+ParameterName param_name_in_paddle(ParameterId id, bool shares)
 {
-    const char *pattern = shares && address.member == MEMBER_CONTENT_BIAS ? "encoder_r_w_bias"
-                          : shares && address.member == MEMBER_POSITION_BIAS
-                              ? "encoder_r_r_bias"
-                              : PADDLE[address.member].pattern;
-    return spell(pattern, "", address,
-                 pattern ? PADDLE[address.member].endings[address.is_bias] : "");
+    const char *pattern = PADDLE[id.kind].pattern;
+    if (shares && id.kind == PARAMETER_CONTENT_BIAS)
+        pattern = "encoder_r_w_bias";
+    if (shares && id.kind == PARAMETER_POSITION_BIAS)
+        pattern = "encoder_r_r_bias";
+    return spell(pattern, "", id, pattern ? PADDLE[id.kind].endings[id.is_bias] : "");
 }

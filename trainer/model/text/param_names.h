@@ -3,25 +3,25 @@
 
 #include "trainer/model/text/family.h"
 
-/* A parameter's place in a model. */
-typedef struct Address {
-    Member member;
+/* Identifies a parameter within a model. */
+typedef struct ParameterId {
+    ParameterKind kind;
     uint32_t layer;
     bool is_bias;
-    bool is_decoder, is_across; /* in a translator */
-} Address;
+    bool is_decoder, is_cross; /* in a translator */
+} ParameterId;
 
-typedef struct Name {
+typedef struct ParameterName {
     char text[96];
-} Name;
+} ParameterName;
 
-/* It is "" if the family has no such thing. */
-Name param_name(const Family *family, Address address);
+/* Returns "" if the family has no such parameter. */
+ParameterName param_name(const Family *family, ParameterId id);
 
-/* The other names that a file may have it under, from 0: with or without the family's prefix, and
- * as TensorFlow had it. "" after the last. */
-Name param_name_variant(const Family *family, Address address, size_t variant);
+/* The names that a file may use for the parameter, numbered from 0: with or without the family's
+ * prefix, and with PyTorch's or TensorFlow's endings. Returns "" after the last. */
+ParameterName param_name_variant(const Family *family, ParameterId id, size_t variant);
 
-/* Its file's, among ERNIE-Doc's variables. If layers `share` their biases, those have names of
- * their own. */
-Name param_name_in_paddle(Address address, bool shares);
+/* The name of the parameter's file in a Paddle checkpoint of ERNIE-Doc. With `shares`, all layers
+ * share one pair of attention biases, which have other names. */
+ParameterName param_name_in_paddle(ParameterId id, bool shares);

@@ -46,7 +46,7 @@ void text_predictor_close(Predictor *base)
     free(predictor);
 }
 
-/* The download also shows that the device is done with the parcel. */
+/* The download also waits until the device has finished with the staging buffer. */
 static bool score_windows(TextPredictor *predictor, Error *error)
 {
     Pass *pass = &predictor->pass;

@@ -1,5 +1,5 @@
-/* What the predictors of the text tasks share: cutting records into windows, and running those. It
- * has a pass and a memory of its own, so it never disturbs training. */
+/* Code that the text tasks' predictors share: it cuts records into windows, and runs those. A
+ * predictor has its own pass and its own ERNIE-Doc memory, so it does not affect training. */
 #pragma once
 
 #include "trainer/model/pass.h"
@@ -27,10 +27,10 @@ typedef struct TextPredictor {
 Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device *device,
                                Error *error);
 
-/* A Predictor.close, or the end of one. */
+/* Usable as Predictor.close, or as the last step of one. */
 void text_predictor_close(Predictor *predictor);
 
-/* Is given each window that counts, while `windows` and `logits` hold its batch. */
+/* Is called for each window that is not padding, while `windows` and `logits` hold its batch. */
 typedef void WindowReader(void *context, const TextPredictor *predictor, size_t window,
                           size_t record);
 

@@ -12,7 +12,7 @@ bool text_load(Model *model, const ModelDir *dir, const char *folder, Error *err
     .collate = text_collate, .build = text_model_build, .destroy = text_model_destroy, \
     .describe = text_describe, .load = text_load, .loss = text_loss
 
-/* Entries for a task's KeyDefaults. The window holds a usual data set whole. */
+/* Entries for a task's KeyDefaults. The shuffle window is large enough for a typical data set. */
 #define TEXT_DEFAULTS                                            \
     {"train", "batch_size", "32"}, {"train", "shuffle", "true"}, \
         {"train", "shuffle_window", "1000000"},                  \

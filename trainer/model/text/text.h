@@ -8,14 +8,14 @@
 
 enum { MOST_LAYERS = 48 };
 
-typedef struct Attending {
+typedef struct AttentionWeights {
     Layer query, key, value, output_projection, norm;
-    Layer position; /* these three are ERNIE-Doc's */
+    Layer position; /* only ERNIE-Doc has this and the next two */
     Parameter *content_bias, *position_bias;
-} Attending;
+} AttentionWeights;
 
 typedef struct TextLayer {
-    Attending self, across;
+    AttentionWeights self, cross;
     Layer inner, outer, norm;
 } TextLayer;
 
@@ -48,7 +48,7 @@ typedef struct TextHead {
     void (*collate)(const struct Packer *packer, struct MicroBatch *batch);
 
     /* Runs a micro-batch through the network and the loss. Returns the logits, or NULL if they are
-     * never whole. */
+     * computed in blocks and not kept. */
     Tensor *(*run)(struct Forward *forward, Softmax loss);
 } TextHead;
 
@@ -59,12 +59,12 @@ struct TextModel {
 
     Stack stacks[2];
     Layer pooler, head;
-    Address addresses[MOST_PARAMETERS];
+    ParameterId parameter_ids[MOST_PARAMETERS];
 
-    /* ERNIE-Doc's, on the device. For each distance, from the furthest back, `distances` has its
-     * row of the positions. While the model trains, `memory` is
+    /* ERNIE-Doc's state, on the device. `distances` gives the row of the position table for each
+     * relative distance, starting with the furthest back. In training, `memory` is
      * [lanes][layers][codec.memory][width]. */
-    Choice distances;
+    RowSelection distances;
     float *memory;
     size_t first_lane, lanes;
 
@@ -79,7 +79,7 @@ static inline TextModel *text_model(const Model *model)
     return model->body;
 }
 
-/* How many floats a lane remembers. */
+/* The number of floats in one lane's memory. */
 static inline size_t text_lane_floats(const TextModel *text)
 {
     return text->shape.layers * text->codec.memory * text->shape.width;

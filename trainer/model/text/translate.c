@@ -5,7 +5,7 @@
 #include "trainer/model/text/task.h"
 #include "trainer/model/text/translate_beam.h"
 
-enum { USUAL_SENTENCE = 256 };
+enum { DEFAULT_SENTENCE = 256 };
 
 static const KeyDefault DEFAULTS[] = {{"model", "type", "transformer"}, TEXT_DEFAULTS, {0}};
 
@@ -13,7 +13,7 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
                       const Config *config, Error *error)
 {
     (void)settings;
-    return text_codec_set_length(codec, shape, config, USUAL_SENTENCE, error);
+    return text_codec_set_length(codec, shape, config, DEFAULT_SENTENCE, error);
 }
 
 static void build(Builder *builder, TextModel *text)
@@ -23,28 +23,30 @@ static void build(Builder *builder, TextModel *text)
     if (shape->is_tied)
         text->head = (Layer){text->stacks[0].words, NULL};
     else
-        text->head = builder_add_linear(builder, MEMBER_OUTPUT, shape->width, shape->words[1]);
+        text->head = builder_add_linear(builder, PARAMETER_OUTPUT, shape->width, shape->words[1]);
 }
 
 /* Each target attends to its own source. */
-static void pack_across(const Packer *packer, MicroBatch *batch)
+static void pack_cross_attention(const Packer *packer, MicroBatch *batch)
 {
-    const View *source = &batch->sequences[0].view, *target = &batch->sequences[1].view;
+    const AttentionLayout *source = &batch->sequences[0].layout,
+                          *target = &batch->sequences[1].layout;
     SequenceSpan *spans = packer_take_spans(packer);
     for (size_t i = 0; i < packer->count; i++)
         spans[i] = (SequenceSpan){target->spans[i].query, target->spans[i].queries,
                                   source->spans[i].key, source->spans[i].keys, 0};
-    batch->across = (View){target->most_queries, source->most_keys, spans, target->row_keys};
+    batch->cross =
+        (AttentionLayout){target->most_queries, source->most_keys, spans, target->row_keys};
 }
 
 /* The label of each target token is the token after it. */
 static void collate(const Packer *packer, MicroBatch *batch)
 {
     batch->sequences[1] = packer_sequences(packer, 1);
-    pack_across(packer, batch);
+    pack_cross_attention(packer, batch);
     LabelWriter writer = packer_begin_labels(packer, batch, batch->sequences[1].words.count);
     for (size_t i = 0; i < packer->count; i++) {
-        Extent target = packer_extent(packer, i, 1);
+        TokenRange target = packer_token_range(packer, i, 1);
         const uint64_t *next = packer->windows->text.tokens + target.first + 1;
         for (size_t j = 0; j < target.size; j++)
             packer_add_label(&writer, i, (int32_t)token_id(next[j]));
@@ -53,7 +55,7 @@ static void collate(const Packer *packer, MicroBatch *batch)
 
 static Tensor *run(Forward *forward, Softmax loss)
 {
-    forward->beside = translator_encode(forward);
+    forward->shared_input = translator_encode(forward);
     Tensor *x = translator_decode(forward);
     tape_projected_loss(forward->tape, x, forward_tensor(forward, forward->text->head.weight),
                         loss);

@@ -22,49 +22,51 @@ typedef struct Sentence {
     SequenceSpan source;
     size_t longest, finished;
     int32_t best;
-    double merit;
+    double normalized_score;
 } Sentence;
 
 typedef struct BeamPredictor {
     TextPredictor base;
-    Tape steps[2]; /* used in turn, since each step reads what the one before has cached */
+    Tape steps[2]; /* used alternately, because each step reads the previous step's cache */
 } BeamPredictor;
 
 typedef struct Search {
     TextPredictor *predictor;
     Forward forward;
-    Cache caches[MOST_LAYERS];
+    KeyValueCache caches[MOST_LAYERS];
     Sentence *sentences;
     size_t most_keys;
 
     Node *nodes; /* by step, and then by sentence */
     size_t node_count, node_capacity;
-    size_t previous, first, end; /* where the last step's start, and this one's */
+    size_t previous, first,
+        end; /* the previous step's first node, and this step's range of nodes */
 
-    uint32_t *sheet; /* the arrays of a piece, on the host */
+    uint32_t *indices; /* the index arrays of a micro-batch, on the host */
     size_t used, capacity;
 } Search;
 
-static void begin_sheet(Search *search, size_t words)
+static void begin_indices(Search *search, size_t words)
 {
-    ARRAY_RESERVE(search->sheet, search->capacity, words + 1);
+    ARRAY_RESERVE(search->indices, search->capacity, words + 1);
     search->used = 0;
 }
 
-static void *take(Search *search, size_t count, size_t size)
+static void *take_indices(Search *search, size_t count, size_t size)
 {
-    return search->sheet + (search->used += count * size / sizeof(uint32_t)) -
-           count * size / sizeof(uint32_t);
+    uint32_t *start = search->indices + search->used;
+    search->used += count * size / sizeof(uint32_t);
+    return start;
 }
 
-static void send_sheet(Search *search, Tape *tape, MicroBatch batch)
+static void send_indices(Search *search, Tape *tape, MicroBatch batch)
 {
     const Tensor *copy = tape_typed_tensor(tape, TENSOR_INDEX, 1, search->used);
     if (tape_is_healthy(tape))
-        tape->device->upload(tape->device, copy->indices, search->sheet, tensor_bytes(copy));
+        tape->device->upload(tape->device, copy->indices, search->indices, tensor_bytes(copy));
     search->forward.tape = tape;
-    search->forward.batch =
-        micro_batch_staged(batch, (ptrdiff_t)((uintptr_t)copy->indices - (uintptr_t)search->sheet));
+    search->forward.batch = micro_batch_staged(
+        batch, (ptrdiff_t)((uintptr_t)copy->indices - (uintptr_t)search->indices));
 }
 
 static void add_node(Search *search, Node node)
@@ -78,10 +80,10 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
     const TextModel *text = search->predictor->text;
     size_t limit = text->shape.positions - text->shape.first_position;
     size_t room = records->text.offsets[first + count] - records->text.offsets[first] + 2 * count;
-    begin_sheet(search, 2 * room + count * sizeof(SequenceSpan));
-    uint32_t *words = take(search, room, sizeof *words),
-             *positions = take(search, room, sizeof *positions), tokens = 0;
-    SequenceSpan *spans = take(search, count, sizeof *spans);
+    begin_indices(search, 2 * room + count * sizeof(SequenceSpan));
+    uint32_t *words = take_indices(search, room, sizeof *words),
+             *positions = take_indices(search, room, sizeof *positions), tokens = 0;
+    SequenceSpan *spans = take_indices(search, count, sizeof *spans);
     for (uint32_t i = 0; i < count; tokens += spans[i++].keys) {
         const uint32_t *offsets = records->text.offsets + first + i;
         uint32_t size = 2;
@@ -92,10 +94,12 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
             log_once("warning: of a longer sentence, only the first %zu tokens are translated",
                      --size - (size_t)2);
         for (uint32_t j = 0; j < size; j++) {
-            words[tokens + j] = !j ? WORD_OPENING
-                                : j + 1 == size
-                                    ? WORD_CLOSING
-                                    : token_id(records->text.tokens[offsets[0] + j - 1]);
+            if (j == 0)
+                words[tokens + j] = WORD_OPENING;
+            else if (j + 1 == size)
+                words[tokens + j] = WORD_CLOSING;
+            else
+                words[tokens + j] = token_id(records->text.tokens[offsets[0] + j - 1]);
             positions[tokens + j] = j + (uint32_t)text->shape.first_position;
         }
         spans[i] = (SequenceSpan){tokens, size, tokens, size, 0};
@@ -108,15 +112,15 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
     pass_open(&search->predictor->pass, false);
     PackedSequences sequences = {{tokens, words, NULL},
                                  {tokens, positions, NULL},
-                                 .view = {search->most_keys, search->most_keys, spans, NULL}};
-    send_sheet(search, &search->predictor->pass.tape,
-               (MicroBatch){count, .sequences = {sequences}});
+                                 .layout = {search->most_keys, search->most_keys, spans, NULL}};
+    send_indices(search, &search->predictor->pass.tape,
+                 (MicroBatch){count, .sequences = {sequences}});
     Tensor *source = translator_encode(&search->forward);
     for (size_t i = 0; i < text->shape.layers; i++) {
-        const Attending *weights = &text->stacks[1].layers[i].across;
-        search->caches[i].across[0] =
+        const AttentionWeights *weights = &text->stacks[1].layers[i].cross;
+        search->caches[i].cross[0] =
             forward_linear(&search->forward, weights->key, source, ACTIVATION_NONE);
-        search->caches[i].across[1] =
+        search->caches[i].cross[1] =
             forward_linear(&search->forward, weights->value, source, ACTIVATION_NONE);
     }
     search->forward.caches = search->caches;
@@ -125,49 +129,53 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
 static MicroBatch describe_step(Search *search, uint32_t step)
 {
     size_t rows = search->end - search->first, keys = rows * (step + 1);
-    begin_sheet(search, 2 * (rows + keys + rows * sizeof(SequenceSpan)));
-    uint32_t *words = take(search, rows, sizeof *words),
-             *positions = take(search, rows, sizeof *positions);
-    uint32_t *earlier = take(search, keys, sizeof *earlier),
-             *present = take(search, keys, sizeof *present);
-    SequenceSpan *self = take(search, rows, sizeof *self),
-                 *across = take(search, rows, sizeof *across);
+    begin_indices(search, 2 * (rows + keys + rows * sizeof(SequenceSpan)));
+    uint32_t *words = take_indices(search, rows, sizeof *words),
+             *positions = take_indices(search, rows, sizeof *positions);
+    uint32_t *cached_rows = take_indices(search, keys, sizeof *cached_rows),
+             *current_rows = take_indices(search, keys, sizeof *current_rows);
+    SequenceSpan *self = take_indices(search, rows, sizeof *self),
+                 *cross = take_indices(search, rows, sizeof *cross);
     for (uint32_t row = 0, at = 0; row < rows; row++) {
         Node node = search->nodes[search->first + row];
         SequenceSpan source = search->sentences[node.sentence].source;
         words[row] = node.token;
         positions[row] = step + (uint32_t)search->predictor->text->shape.first_position;
         self[row] = (SequenceSpan){row, 1, at, step + 1, 0};
-        across[row] = (SequenceSpan){row, 1, source.key, source.keys, 0};
-        for (uint32_t place = 0; place <= step; place++, at++) {
-            earlier[at] = place < step
-                              ? (uint32_t)((size_t)node.parent - search->previous) * step + place
-                              : NO_ROW;
-            present[at] = place < step ? NO_ROW : row;
+        cross[row] = (SequenceSpan){row, 1, source.key, source.keys, 0};
+        for (uint32_t position = 0; position <= step; position++, at++) {
+            cached_rows[at] =
+                position < step
+                    ? (uint32_t)((size_t)node.parent - search->previous) * step + position
+                    : NO_ROW;
+            current_rows[at] = position < step ? NO_ROW : row;
         }
     }
     return (MicroBatch){rows,
                         .sequences[1] = {{rows, words, NULL},
                                          {rows, positions, NULL},
-                                         .view = {1, step + 1, self, NULL}},
-                        .across = {1, search->most_keys, across, NULL},
-                        .keys = {{keys, earlier, NULL}, {keys, present, NULL}}};
+                                         .layout = {1, step + 1, self, NULL}},
+                        .cross = {1, search->most_keys, cross, NULL},
+                        .keys = {{keys, cached_rows, NULL}, {keys, current_rows, NULL}}};
 }
 
-/* Leaves each row's logits with the answerer, and after them all each row's log sum. */
+/* Runs one decoder step. predictor->logits gets each row's logits, followed by each row's
+ * log-sum-exp. */
 static bool decode(Search *search, uint32_t step, Error *error)
 {
     TextPredictor *predictor = search->predictor;
     Tape *tape = &((BeamPredictor *)predictor)->steps[step % 2];
     tape_begin(tape, false);
-    send_sheet(search, tape, describe_step(search, step));
+    send_indices(search, tape, describe_step(search, step));
     Tensor *logits = forward_linear(&search->forward, predictor->text->head,
                                     translator_decode(&search->forward), ACTIVATION_NONE);
     Tensor *sums = tape_tensor(tape, logits->rows, 1, NULL, false);
     size_t count = logits->rows * logits->columns;
     tape_softmax_loss(tape, logits, (Softmax){.rows = logits->rows, .log_sums = sums->data});
-    if (tape->error.kind)
-        return *error = tape->error, false;
+    if (tape->error.kind) {
+        *error = tape->error;
+        return false;
+    }
     ARRAY_RESERVE(predictor->logits, predictor->logit_capacity, count + sums->rows);
     tape->device->download(tape->device, predictor->logits, logits->data, count * sizeof(float));
     tape->device->download(tape->device, predictor->logits + count, sums->data,
@@ -175,7 +183,8 @@ static bool decode(Search *search, uint32_t step, Error *error)
     return tape->device->is_healthy(tape->device, error);
 }
 
-/* The best `most` ways to go on from the nodes between `first` and `end`, by falling score. */
+/* Finds the `most` best extensions of the nodes from `first` to before `end`, by descending score.
+ */
 static size_t find_best(const Search *search, size_t first, size_t end, bool must_close, Node *best,
                         size_t most)
 {
@@ -184,27 +193,27 @@ static size_t find_best(const Search *search, size_t first, size_t end, bool mus
                 *sums = all + (search->end - search->first) * text->shape.words[1];
     size_t count = 0,
            tokens = must_close ? WORD_CLOSING + 1 : text->codec.tokenizers[1]->spellings.count;
-    float bar = -INFINITY;
+    float threshold = -INFINITY;
     assert(most > 0);
     for (size_t parent = first; parent < end; parent++) {
         const float *logits = all + (parent - search->first) * text->shape.words[1];
         float base = search->nodes[parent].score - sums[parent - search->first];
         for (uint32_t token = WORD_CLOSING; token < tokens; token++) {
             float score = base + logits[token];
-            if (LIKELY(!(score > bar)))
+            if (LIKELY(!(score > threshold)))
                 continue;
             size_t at = (count += count < most) - 1;
             for (; at && score > best[at - 1].score; at--)
                 best[at] = best[at - 1];
             best[at] = (Node){token, search->nodes[parent].sentence, (int32_t)parent, score};
-            bar = count == most ? best[most - 1].score : bar;
+            threshold = count == most ? best[most - 1].score : threshold;
         }
     }
     return count;
 }
 
-/* A sentence is done once as many hypotheses have closed, each among the best of its step, as the
- * beam is wide. */
+/* Extends one sentence's hypotheses. A hypothesis finishes if its end token is among the step's
+ * `beam` best candidates. The sentence is done once `beam` hypotheses have finished. */
 static void extend(Search *search, size_t first, size_t end, uint32_t step)
 {
     const __typeof__(search->predictor->config->answer) *settings =
@@ -214,10 +223,10 @@ static void extend(Search *search, size_t first, size_t end, uint32_t step)
     size_t count =
         find_best(search, first, end, step + 1 >= sentence->longest, best, 2 * settings->beam);
     for (size_t i = 0; i < MINIMUM(count, settings->beam); i++) {
-        double merit = best[i].score / pow(step + 1, settings->length_penalty);
+        double normalized_score = best[i].score / pow(step + 1, settings->length_penalty);
         sentence->finished += best[i].token == WORD_CLOSING;
-        if (best[i].token == WORD_CLOSING && merit > sentence->merit)
-            sentence->merit = merit, sentence->best = best[i].parent;
+        if (best[i].token == WORD_CLOSING && normalized_score > sentence->normalized_score)
+            sentence->normalized_score = normalized_score, sentence->best = best[i].parent;
     }
     for (size_t i = 0, kept = 0;
          i < count && kept < settings->beam && sentence->finished < settings->beam; i++)
@@ -244,24 +253,24 @@ static bool translate(TextPredictor *predictor, const Examples *records, size_t 
                      {.pass = &predictor->pass, .text = predictor->text},
                      .sentences = memory_allocate(count, sizeof(Sentence))};
     encode(&search, records, first, count);
-    bool going = pass_is_healthy(&predictor->pass, error);
-    for (uint32_t step = 0; going && search.end < search.node_count; step++) {
+    bool is_healthy = pass_is_healthy(&predictor->pass, error);
+    for (uint32_t step = 0; is_healthy && search.end < search.node_count; step++) {
         search.previous = search.first;
         search.first = search.end;
         search.end = search.node_count;
-        going = decode(&search, step, error);
-        for (size_t from = search.first, to = from; going && from < search.end; from = to) {
+        is_healthy = decode(&search, step, error);
+        for (size_t from = search.first, to = from; is_healthy && from < search.end; from = to) {
             while (to < search.end && search.nodes[to].sentence == search.nodes[from].sentence)
                 to++;
             extend(&search, from, to, step);
         }
     }
-    for (size_t i = 0; going && i < count; i++)
+    for (size_t i = 0; is_healthy && i < count; i++)
         append_translation(&search, &search.sentences[i], lines);
     free(search.sentences);
     free(search.nodes);
-    free(search.sheet);
-    return going;
+    free(search.indices);
+    return is_healthy;
 }
 
 static bool predict(Predictor *base, const Examples *records, Features *collated,

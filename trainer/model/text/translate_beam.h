@@ -1,5 +1,5 @@
-/* Beam search, for many sentences at once. Each step runs the decoder on one token of each live
- * hypothesis, whose cached keys and values follow it from its parent. */
+/* Beam search over many sentences at once. Each step runs the decoder on one token of each live
+ * hypothesis, which inherits its parent's cached keys and values. */
 #pragma once
 
 #include "trainer/model/text/predictor.h"

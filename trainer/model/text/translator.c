@@ -1,32 +1,38 @@
 /* The Transformer (Vaswani et al., 2017). */
 #include "trainer/model/text/forward.h"
 
-static Tensor *attend_to_self(const Forward *forward, const Attending *weights, Tensor *x,
+static Tensor *attend_to_self(const Forward *forward, const AttentionWeights *weights, Tensor *x,
                               size_t side, Tensor **cached)
 {
-    Tensor *input = forward_enter(forward, weights->norm, x);
-    Attended of = {.q = forward_linear(forward, weights->query, input, ACTIVATION_NONE)};
+    Tensor *input = forward_prenorm(forward, weights->norm, x);
+    AttentionInputs of = {.q = forward_linear(forward, weights->query, input, ACTIVATION_NONE)};
     of.k = forward_linear(forward, weights->key, input, ACTIVATION_NONE);
     of.v = forward_linear(forward, weights->value, input, ACTIVATION_NONE);
-    if (cached) {
-        of.k = cached[0] =
-            cached[0] ? forward_join(forward, cached[0], of.k, forward->batch.keys) : of.k;
-        of.v = cached[1] =
-            cached[1] ? forward_join(forward, cached[1], of.v, forward->batch.keys) : of.v;
+    if (cached && cached[0]) {
+        of.k = forward_merge_rows(forward, cached[0], of.k, forward->batch.keys);
+        of.v = forward_merge_rows(forward, cached[1], of.v, forward->batch.keys);
     }
-    return forward_attend(forward, weights, x, of, &forward->batch.sequences[side].view, side);
+    if (cached) {
+        cached[0] = of.k;
+        cached[1] = of.v;
+    }
+    return forward_attention(forward, weights, x, of, &forward->batch.sequences[side].layout, side);
 }
 
-static Tensor *attend_to_source(const Forward *forward, const Attending *weights, Tensor *x,
+static Tensor *attend_to_source(const Forward *forward, const AttentionWeights *weights, Tensor *x,
                                 Tensor **cached)
 {
-    Attended of = {.q = forward_linear(forward, weights->query,
-                                       forward_enter(forward, weights->norm, x), ACTIVATION_NONE)};
-    of.k = cached ? cached[0]
-                  : forward_linear(forward, weights->key, forward->beside, ACTIVATION_NONE);
-    of.v = cached ? cached[1]
-                  : forward_linear(forward, weights->value, forward->beside, ACTIVATION_NONE);
-    return forward_attend(forward, weights, x, of, &forward->batch.across, false);
+    AttentionInputs of = {.q = forward_linear(forward, weights->query,
+                                              forward_prenorm(forward, weights->norm, x),
+                                              ACTIVATION_NONE)};
+    if (cached) {
+        of.k = cached[0];
+        of.v = cached[1];
+    } else {
+        of.k = forward_linear(forward, weights->key, forward->shared_input, ACTIVATION_NONE);
+        of.v = forward_linear(forward, weights->value, forward->shared_input, ACTIVATION_NONE);
+    }
+    return forward_attention(forward, weights, x, of, &forward->batch.cross, false);
 }
 
 static Tensor *encoder_layer(void *context, size_t index, Tensor *x)
@@ -34,17 +40,17 @@ static Tensor *encoder_layer(void *context, size_t index, Tensor *x)
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[0].layers[index];
     x = attend_to_self(forward, &layer->self, x, 0, NULL);
-    return forward_feed(forward, layer, x, &forward->batch.sequences[0].view);
+    return forward_feed_forward(forward, layer, x, &forward->batch.sequences[0].layout);
 }
 
 static Tensor *decoder_layer(void *context, size_t index, Tensor *x)
 {
     const Forward *forward = context;
     const TextLayer *layer = &forward->text->stacks[1].layers[index];
-    Cache *cache = forward->caches ? &forward->caches[index] : NULL;
+    KeyValueCache *cache = forward->caches ? &forward->caches[index] : NULL;
     x = attend_to_self(forward, &layer->self, x, 1, cache ? cache->self : NULL);
-    x = attend_to_source(forward, &layer->across, x, cache ? cache->across : NULL);
-    return forward_feed(forward, layer, x, &forward->batch.sequences[1].view);
+    x = attend_to_source(forward, &layer->cross, x, cache ? cache->cross : NULL);
+    return forward_feed_forward(forward, layer, x, &forward->batch.sequences[1].layout);
 }
 
 static Tensor *run_stack(Forward *forward, size_t side)
@@ -52,9 +58,9 @@ static Tensor *run_stack(Forward *forward, size_t side)
     const Stack *stack = &forward->text->stacks[side];
     const PackedSequences *sequences = &forward->batch.sequences[side];
     Tensor *x = forward_dropout(forward, stack->positions, forward_embed(forward, stack, sequences),
-                                forward->text->shape.dropout, sequences->view.row_keys);
-    return forward_enter(forward, stack->last_norm,
-                         forward_layers(forward, side ? decoder_layer : encoder_layer, x));
+                                forward->text->shape.dropout, sequences->layout.row_keys);
+    return forward_prenorm(forward, stack->last_norm,
+                           forward_layers(forward, side ? decoder_layer : encoder_layer, x));
 }
 
 Tensor *translator_encode(Forward *forward)
@@ -82,15 +88,15 @@ const Family family_translator = {"transformer",
                                   read_shape,
                                   translator_encode,
                                   "",
-                                  {[MEMBER_WORDS] = "@.embed_tokens",
-                                   [MEMBER_POSITIONS] = "@.embed_positions",
-                                   [MEMBER_QUERY] = "@.layers.#.&_attention.query",
-                                   [MEMBER_KEY] = "@.layers.#.&_attention.key",
-                                   [MEMBER_VALUE] = "@.layers.#.&_attention.value",
-                                   [MEMBER_OUTPUT_PROJECTION] = "@.layers.#.&_attention.output",
-                                   [MEMBER_ATTENTION_NORM] = "@.layers.#.&_attention.norm",
-                                   [MEMBER_INNER] = "@.layers.#.inner",
-                                   [MEMBER_OUTER] = "@.layers.#.outer",
-                                   [MEMBER_LAYER_NORM] = "@.layers.#.norm",
-                                   [MEMBER_LAST_NORM] = "@.norm",
-                                   [MEMBER_OUTPUT] = "output"}};
+                                  {[PARAMETER_WORDS] = "@.embed_tokens",
+                                   [PARAMETER_POSITIONS] = "@.embed_positions",
+                                   [PARAMETER_QUERY] = "@.layers.#.&_attention.query",
+                                   [PARAMETER_KEY] = "@.layers.#.&_attention.key",
+                                   [PARAMETER_VALUE] = "@.layers.#.&_attention.value",
+                                   [PARAMETER_OUTPUT_PROJECTION] = "@.layers.#.&_attention.output",
+                                   [PARAMETER_ATTENTION_NORM] = "@.layers.#.&_attention.norm",
+                                   [PARAMETER_INNER] = "@.layers.#.inner",
+                                   [PARAMETER_OUTER] = "@.layers.#.outer",
+                                   [PARAMETER_LAYER_NORM] = "@.layers.#.norm",
+                                   [PARAMETER_LAST_NORM] = "@.norm",
+                                   [PARAMETER_OUTPUT] = "output"}};

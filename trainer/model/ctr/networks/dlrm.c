@@ -8,15 +8,14 @@ static bool build(Model *model, Tower *tower, Error *error)
 {
     const FeatureSpec *spec = &model->spec;
     Width inner = {.size = 4 * spec->widest}, vector = {.size = spec->widest};
-    return tower_add_layer(model, tower, &tower->bottom[0], "bottom.0", width_of_numbers(model),
-                           inner, START_BY_INPUTS, error) &&
-           tower_add_layer(model, tower, &tower->bottom[1], "bottom.1", inner, vector,
-                           START_BY_INPUTS, error) &&
-           tower_add_perceptron(
-               model, tower,
-               (Width){interaction_pairs(spec->deep_columns / spec->widest + 1) + spec->widest,
-                       AXIS_PAIRS},
-               error);
+    if (!tower_add_layer(model, tower, &tower->bottom[0], "bottom.0", width_of_numbers(model),
+                         inner, INIT_FAN_IN, error))
+        return false;
+    if (!tower_add_layer(model, tower, &tower->bottom[1], "bottom.1", inner, vector, INIT_FAN_IN,
+                         error))
+        return false;
+    size_t pairs = interaction_pairs(spec->deep_columns / spec->widest + 1);
+    return tower_add_perceptron(model, tower, (Width){pairs + spec->widest, AXIS_PAIRS}, error);
 }
 
 static Tensor *forward(const Tower *tower, Pass *pass)
@@ -26,7 +25,7 @@ static Tensor *forward(const Tower *tower, Pass *pass)
     Tensor *vector = pass_layer(pass, tower->bottom[1], inner, ACTIVATION_RELU);
     Tensor *vectors = tape_add_into(&pass->tape, pass_embedding_bags(pass, spec->widest), vector,
                                     spec->deep_columns);
-    Tensor *top = pass_side_by_side(pass, tape_pairs(&pass->tape, vectors, spec->widest), vector);
+    Tensor *top = pass_concatenate(pass, tape_pairs(&pass->tape, vectors, spec->widest), vector);
     return pass_add(pass, pass_perceptron(pass, tower, top), pass_wide_sum(pass));
 }
 

@@ -8,12 +8,13 @@ static Tensor *forward(const Tower *tower, Pass *pass)
     return pass_add(pass, linear, pass_pair_sum(pass));
 }
 
-/* The pairs have no weights that a second label could call its own. */
+/* The pairwise term has no weights besides the embeddings, so it would be the same for every label.
+ */
 static bool build(Model *model, Tower *tower, Error *error)
 {
-    return tower == ctr_model(model)->towers
-               ? tower_add_linear(model, tower, error)
-               : error_usage(error, "model.type = fm takes one label; deepfm takes several");
+    if (tower != ctr_model(model)->towers)
+        return error_usage(error, "model.type = fm takes one label; deepfm takes several");
+    return tower_add_linear(model, tower, error);
 }
 
 const Network network_fm = {"fm",

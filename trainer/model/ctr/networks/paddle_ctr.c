@@ -9,11 +9,14 @@ static bool build(Model *model, Tower *tower, Error *error)
     Width width = width_of_input(model), two = {.size = 2};
     if (model->spec.numbers)
         return error_usage(error, "model.type = paddle_ctr takes only categories");
-    if (!tower_add_hidden(model, tower, &width, (Start){0.01F, 0}, error) ||
-        !tower_add_layer(model, tower, &tower->head, "head", (Width){.size = width.size + 1}, two,
-                         (Start){0, sqrtf(6 / ((float)width.size + 3))}, error) ||
-        !tower_add_layer(model, tower, &tower->difference, "difference", two, (Width){.size = 1},
-                         START_AT_ZERO, error))
+    if (!tower_add_hidden(model, tower, &width, (WeightInit){0.01F, 0}, error))
+        return false;
+    WeightInit xavier = {0, sqrtf(6 / ((float)width.size + 3))};
+    if (!tower_add_layer(model, tower, &tower->head, "head", (Width){.size = width.size + 1}, two,
+                         xavier, error))
+        return false;
+    if (!tower_add_layer(model, tower, &tower->difference, "difference", two, (Width){.size = 1},
+                         INIT_ZERO, error))
         return false;
     model->device->upload(model->device, tower->difference.weight->value, (float[]){-1, 1},
                           2 * sizeof(float));
@@ -25,7 +28,7 @@ static Tensor *forward(const Tower *tower, Pass *pass)
 {
     Tensor *deep = pass_hidden(pass, tower, pass_embedding_bags(pass, 0));
     Tensor *classes = pass_layer(
-        pass, tower->head, pass_side_by_side(pass, deep, pass_wide_sum(pass)), ACTIVATION_NONE);
+        pass, tower->head, pass_concatenate(pass, deep, pass_wide_sum(pass)), ACTIVATION_NONE);
     return pass_layer(pass, tower->difference, classes, ACTIVATION_NONE);
 }
 
