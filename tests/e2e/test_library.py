@@ -21,6 +21,7 @@ LIBRARY = BUILD / "libpipeline.so.1"
 pytestmark = pytest.mark.faults
 IS_SANITIZED = not (BUILD / "faults.so").exists()
 plain_build = pytest.mark.skipif(IS_SANITIZED, reason="this build is sanitized")
+SAMPLE_STRIDE = 251 if IS_SANITIZED else 151
 
 FIELDS = """[fields]
 click = label
@@ -79,10 +80,13 @@ def libsvm_steps():
 
 def refresh_steps():
     """Deltas that evict keys and make the index grow, and then the base of a restarted job."""
-    many_ids = run("synth", "--rows", 1280, "--ids", 1000000).stdout
-    publish_in_turns(3, rows={1: many_ids})
+    many_ids = "".join(
+        "\t".join([str(row % 2), *["1"] * 13, *[f"id{row}"] * 26]) + "\n" for row in range(1280)
+    )
+    settings = ["train.batch_size=128", "table.evict_after=11"]
+    publish_in_turns(3, *settings, rows={1: many_ids})
     first_run = links()
-    publish_in_turns(1, seed=10)
+    publish_in_turns(1, *settings, seed=10)
     new_base = min(set(links("base")) - set(first_run))
     write("request", clicks(20, "--seed", 1) + "".join(many_ids.splitlines(True)[-20:]))
     steps = []
@@ -134,7 +138,7 @@ def assert_sweep_passes(mode, stride, steps):
 )
 def test_a_sample_of_failed_allocations_return_errors(scenario):
     steps = SCENARIOS[scenario]()
-    assert_sweep_passes("once warm", 401 if IS_SANITIZED else 151, steps)
+    assert_sweep_passes("once warm", SAMPLE_STRIDE, steps)
     if not IS_SANITIZED:
         assert_sweep_passes("lasting cold", 307, steps)
 
@@ -152,6 +156,15 @@ def test_the_sweep_finds_a_planted_fault(fault):
     train("data.train=synth:64")
     result = sweep("once warm", 1, ["open=out"], LD_LIBRARY_PATH=str(BUILD / "planted" / fault))
     assert result.returncode == 1 and "open=out: allocation" in result.stderr, result.stderr
+
+
+@plain_build
+@pytest.mark.slow
+@pytest.mark.sample
+def test_the_sample_fails_an_allocation_in_the_middle_of_a_delta():
+    planted = str(BUILD / "planted/delta")
+    result = sweep("once warm", SAMPLE_STRIDE, refresh_steps(), LD_LIBRARY_PATH=planted)
+    assert result.returncode == 1 and re.match(r"refresh=\d+: allocation", result.stderr)
 
 
 def symbols(*flags, of=(LIBRARY,)):

@@ -11,7 +11,9 @@ $(BUILD)/library-sweep: $(call objects,tests/faults/library_sweep.c) $(BUILD)/li
 	$(LINK) -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
 
 # Copies of libpipeline with a planted fault, which the sweep must find.
-PLANTED := $(BUILD)/planted/leak/libpipeline.so.1 $(BUILD)/planted/shared-jansson/libpipeline.so.1
+PLANTED := $(patsubst %,$(BUILD)/planted/%/libpipeline.so.1,delta leak shared-jansson)
+$(BUILD)/planted/delta/libpipeline.so.1: $(call objects,tests/faults/planted_delta.c)
+$(BUILD)/planted/delta/libpipeline.so.1: private LDFLAGS += -Wl,--wrap=delta_remove_added_keys
 $(BUILD)/planted/leak/libpipeline.so.1: $(call objects,tests/faults/planted_leak.c)
 $(BUILD)/planted/leak/libpipeline.so.1: private LDFLAGS += -Wl,--wrap=resources_close
 $(BUILD)/planted/shared-jansson/libpipeline.so.1: private LIBRARY_JANSSON := -ljansson
