@@ -10,37 +10,40 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-enum { LOADS = 16 };
+/* A stream is a ring of slots, each with one chunk and the examples decoded from it. The source's
+ * thread fills and submits the slots in order, any worker decodes one, and the batcher's thread
+ * consumes and releases them in order. */
+enum { FEWEST_SLOTS = 4, MOST_SLOTS = 16 };
 
-/* How much the block held once a span was decoded. */
-typedef struct Tide {
+/* The block's counts after a span was decoded. */
+typedef struct SpanEnd {
     uint32_t examples, rejects, lines;
-} Tide;
+} SpanEnd;
 
-typedef struct Load {
+typedef struct Slot {
     WorkItem item;
     Chunk chunk;
     Block block;
-    Tide *tides;
-    size_t tide_capacity;
-} Load;
+    SpanEnd *span_ends;
+    size_t span_end_capacity;
+} Slot;
 
 typedef struct OpenPart {
     Part part;
-    PartitionState *mark; /* NULL if it is new, until its first span is taken */
+    PartitionState *mark; /* NULL if the part is new, until its first span is taken */
     bool entered, has_clicks;
-    uint32_t to_drop; /* examples that come again although they were trained */
+    uint32_t to_drop; /* trained examples that the source delivers again */
     struct OpenPart *next;
 } OpenPart;
 
-/* The marks as they were at the opening, for the source's thread. They are sorted by name. An
- * archive may have a name twice, so then by `order`. */
-typedef struct Resume {
+/* A part's cursor when the stream was opened, for the source's thread. These are sorted by name and
+ * then by `order`, because an archive may have a name twice. */
+typedef struct SavedCursor {
     PartitionState *mark;
     Cursor cursor;
     size_t order;
     bool is_claimed;
-} Resume;
+} SavedCursor;
 
 struct InputStream {
     Sink sink;
@@ -48,19 +51,20 @@ struct InputStream {
     const Input *input;
     InputState *track;
     pthread_t thread;
-    Resume *resumes;
-    size_t resume_count;
-    Load loads[LOADS];
+    SavedCursor *saved;
+    size_t saved_count;
+    Slot slots[MOST_SLOTS];
+    size_t slot_count; /* how many of them are used */
 
-    /* Under the crew's lock. */
+    /* Under the workers' lock. */
     OpenPart *parts;
     uint64_t submitted, released;
     Waiter source;
     bool closing, ended, failed;
     Error error;
 
-    /* The batcher's place. */
-    Load *load;
+    /* How far the batcher has read in the current slot. */
+    Slot *slot;
     size_t span, example, reject;
     Place place;
     uint64_t progress;
@@ -68,11 +72,11 @@ struct InputStream {
 
 static void decode(WorkItem *item)
 {
-    Load *load = (Load *)item;
-    const Chunk *chunk = &load->chunk;
-    Block *block = &load->block;
+    Slot *slot = (Slot *)item;
+    const Chunk *chunk = &slot->chunk;
+    Block *block = &slot->block;
     block_reset(block, chunk->bytes.data);
-    ARRAY_RESERVE(load->tides, load->tide_capacity, chunk->span_count);
+    ARRAY_RESERVE(slot->span_ends, slot->span_end_capacity, chunk->span_count);
     for (size_t i = 0, start = 0; i < chunk->span_count; start = chunk->spans[i++].end) {
         const Span *span = &chunk->spans[i];
         size_t first = block->examples.count;
@@ -90,24 +94,24 @@ static void decode(WorkItem *item)
         for (size_t at = first; span->time != NO_TIME && at < block->examples.count; at++)
             if (block->examples.contexts[at].time == NO_TIME)
                 block->examples.contexts[at].time = span->time;
-        load->tides[i] =
-            (Tide){(uint32_t)block->examples.count, (uint32_t)block->reject_count, block->lines};
+        slot->span_ends[i] =
+            (SpanEnd){(uint32_t)block->examples.count, (uint32_t)block->reject_count, block->lines};
     }
 }
 
-static int compare_resumes(const void *one, const void *other)
+static int compare_saved_cursors(const void *one, const void *other)
 {
-    const Resume *a = one, *b = other;
+    const SavedCursor *a = one, *b = other;
     int by_name = strcmp(a->mark->name, b->mark->name);
     return by_name ? by_name : (a->order > b->order) - (a->order < b->order);
 }
 
-/* The first of this name that no part has claimed, or NULL. */
-static Resume *find_resume(const InputStream *stream, const char *name)
+/* The first saved cursor of this name that no part has claimed, or NULL. */
+static SavedCursor *find_saved_cursor(const InputStream *stream, const char *name)
 {
-    Resume *first = stream->resumes, *end = first + stream->resume_count;
-    for (Resume *last = end; first < last;) {
-        Resume *middle = first + (last - first) / 2;
+    SavedCursor *first = stream->saved, *end = first + stream->saved_count;
+    for (SavedCursor *last = end; first < last;) {
+        SavedCursor *middle = first + (last - first) / 2;
         int by_name = strcmp(middle->mark->name, name);
         if (by_name < 0 || (!by_name && middle->is_claimed))
             first = middle + 1;
@@ -125,11 +129,11 @@ static Part *sink_begin(Sink *sink, const char *name, const char *label)
     open->part.label = string_copy(label);
     open->part.available = NOTHING_AVAILABLE;
     open->has_clicks = input_has_clicks(stream->input, name);
-    Resume *resume = find_resume(stream, name);
-    if (resume) {
-        open->mark = resume->mark;
-        open->part.resume = resume->cursor;
-        resume->is_claimed = true;
+    SavedCursor *saved = find_saved_cursor(stream, name);
+    if (saved) {
+        open->mark = saved->mark;
+        open->part.resume = saved->cursor;
+        saved->is_claimed = true;
     }
     workers_lock(stream->shared->workers);
     open->next = stream->parts;
@@ -141,9 +145,10 @@ static Part *sink_begin(Sink *sink, const char *name, const char *label)
 static bool sink_learn(Sink *sink, Part *part, const Sample *sample, Error *error)
 {
     LoaderContext *shared = ((InputStream *)sink)->shared;
-    part->decoder = shared->open_decoder(
-        shared->sides ? &shared->sides[((OpenPart *)part)->has_clicks] : shared->decoding, sample,
-        error);
+    const Decoding *decoding = shared->decoding;
+    if (shared->sides)
+        decoding = &shared->sides[((OpenPart *)part)->has_clicks];
+    part->decoder = shared->open_decoder(decoding, sample, error);
     return part->decoder;
 }
 
@@ -152,9 +157,10 @@ static Chunk *sink_claim(Sink *sink)
     InputStream *stream = (InputStream *)sink;
     Workers *workers = stream->shared->workers;
     workers_lock(workers);
-    while (!stream->closing && stream->submitted - stream->released == LOADS)
+    while (!stream->closing && stream->submitted - stream->released == stream->slot_count)
         workers_wait(workers, &stream->source, NULL, INFINITY);
-    Chunk *chunk = stream->closing ? NULL : &stream->loads[stream->submitted % LOADS].chunk;
+    Chunk *chunk =
+        stream->closing ? NULL : &stream->slots[stream->submitted % stream->slot_count].chunk;
     workers_unlock(workers);
     if (chunk)
         chunk_reset(chunk);
@@ -166,7 +172,8 @@ static void sink_submit(Sink *sink, Chunk *chunk)
     (void)chunk;
     InputStream *stream = (InputStream *)sink;
     workers_lock(stream->shared->workers);
-    workers_submit(stream->shared->workers, &stream->loads[stream->submitted++ % LOADS].item);
+    workers_submit(stream->shared->workers,
+                   &stream->slots[stream->submitted++ % stream->slot_count].item);
     workers_unlock(stream->shared->workers);
 }
 
@@ -201,16 +208,28 @@ static void free_stream(InputStream *stream)
 {
     while (stream->parts)
         close_part(stream, stream->parts);
-    for (Load *load = stream->loads; load < stream->loads + LOADS; load++) {
-        chunk_free(&load->chunk);
-        block_free(&load->block);
-        free(load->tides);
+    for (Slot *slot = stream->slots; slot < stream->slots + stream->slot_count; slot++) {
+        chunk_free(&slot->chunk);
+        block_free(&slot->block);
+        free(slot->span_ends);
     }
     if (stream->sink.stop >= 0)
         close(stream->sink.stop);
 
-    free(stream->resumes);
+    free(stream->saved);
     free(stream);
+}
+
+/* A file is read at an even pace, so two slots for each thread that may decode are enough, and few
+ * slots stay in the cache. Commands and Kafka deliver in bursts, and get the most. */
+static size_t count_slots(LoaderContext *shared, const Input *input)
+{
+    if (!input->size || input->endless)
+        return MOST_SLOTS;
+    if (!shared->decoding_threads)
+        shared->decoding_threads =
+            MAXIMUM((size_t)machine_cores(), shared->decoding->config->data.readers);
+    return MINIMUM(MAXIMUM(2 * shared->decoding_threads, FEWEST_SLOTS), MOST_SLOTS);
 }
 
 InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputState *track,
@@ -228,20 +247,22 @@ InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputS
     stream->shared = shared;
     stream->track = track;
     stream->input = input;
+    stream->slot_count = count_slots(shared, input);
 
     waiter_init(&stream->source, false);
-    for (Load *load = stream->loads; load < stream->loads + LOADS; load++) {
-        load->item = (WorkItem){.run = decode, .waiter = &shared->batcher};
-        block_init(&load->block, shared->decoding->schema);
+    for (Slot *slot = stream->slots; slot < stream->slots + stream->slot_count; slot++) {
+        slot->item = (WorkItem){.run = decode, .waiter = &shared->batcher};
+        block_init(&slot->block, shared->decoding->schema);
     }
-    stream->resumes = memory_allocate(stream->resume_count = track->mark_count, sizeof(Resume));
+    stream->saved = memory_allocate(stream->saved_count = track->mark_count, sizeof(SavedCursor));
     for (size_t i = 0; i < track->mark_count; i++)
-        stream->resumes[i] = (Resume){
+        stream->saved[i] = (SavedCursor){
             track->marks[i], from_start ? (Cursor){0} : track->marks[i]->cursors[AHEAD], i, false};
-    qsort(stream->resumes, stream->resume_count, sizeof(Resume), compare_resumes);
+    qsort(stream->saved, stream->saved_count, sizeof(SavedCursor), compare_saved_cursors);
 
-    if (stream->sink.stop >= 0 ? thread_start(&stream->thread, "source", run_source, stream, error)
-                               : error_system(error, "cannot open %s", input->name))
+    if (stream->sink.stop < 0)
+        error_system(error, "cannot open %s", input->name);
+    else if (thread_start(&stream->thread, "source", run_source, stream, error))
         return stream;
     free_stream(stream);
     return NULL;
@@ -259,28 +280,28 @@ void input_stream_close(InputStream *stream)
     eventfd_write(stream->sink.stop, 1);
     pthread_join(stream->thread, NULL);
     workers_lock(workers);
-    for (size_t i = 0; i < LOADS; i++)
-        workers_cancel(workers, &stream->loads[i].item);
+    for (size_t i = 0; i < stream->slot_count; i++)
+        workers_cancel(workers, &stream->slots[i].item);
     workers_unlock(workers);
     free_stream(stream);
 }
 
-/* Hands back the chunk that is used up, and waits for the next. The source is woken only when it
+/* Releases the consumed slot, and waits for the next. The source is woken only when it
  * has room for several, which saves most of the switches between threads. */
-static Take next_load(InputStream *stream, double deadline, Error *error)
+static Take next_slot(InputStream *stream, double deadline, Error *error)
 {
     LoaderContext *shared = stream->shared;
     workers_lock(shared->workers);
-    if (stream->load && stream->submitted - ++stream->released <= LOADS / 2)
+    if (stream->slot && stream->submitted - ++stream->released <= stream->slot_count / 2)
         workers_wake(&stream->source);
-    stream->load = NULL;
-    Load *load = &stream->loads[stream->released % LOADS];
+    stream->slot = NULL;
+    Slot *slot = &stream->slots[stream->released % stream->slot_count];
     Take take = TAKE_IDLE;
     for (bool in_time = true; take == TAKE_IDLE;) {
         bool submitted = stream->released < stream->submitted;
         if (shared->stopping)
             take = TAKE_STOPPED;
-        else if (submitted && load->item.state == WORK_DONE)
+        else if (submitted && slot->item.state == WORK_DONE)
             take = TAKE_EXAMPLES;
         else if (!submitted && stream->ended)
             take = stream->failed ? TAKE_FAILED : TAKE_END;
@@ -288,21 +309,21 @@ static Take next_load(InputStream *stream, double deadline, Error *error)
             break;
         else
             in_time = workers_wait(shared->workers, &shared->batcher,
-                                   submitted ? &load->item : NULL, submitted ? INFINITY : deadline);
+                                   submitted ? &slot->item : NULL, submitted ? INFINITY : deadline);
     }
     workers_unlock(shared->workers);
     if (take == TAKE_FAILED)
         *error = stream->error;
     if (take == TAKE_EXAMPLES) {
-        stream->load = load;
+        stream->slot = slot;
         stream->span = stream->example = stream->reject = 0;
         stream->place = (Place){0};
-        stream->progress = load->chunk.progress;
+        stream->progress = slot->chunk.progress;
     }
     return take;
 }
 
-static void note_layout(LoaderContext *shared, const Decoder *decoder)
+static void record_layout(LoaderContext *shared, const Decoder *decoder)
 {
     workers_lock(shared->workers);
     for (size_t i = 0; !shared->sides && i < decoder->columns.count; i++)
@@ -327,19 +348,19 @@ static void enter_part(InputStream *stream, OpenPart *open)
 
 static uint32_t span_start(const InputStream *stream)
 {
-    return stream->span ? stream->load->chunk.spans[stream->span - 1].end : 0;
+    return stream->span ? stream->slot->chunk.spans[stream->span - 1].end : 0;
 }
 
 /* Moves the cursor of the current span's part to this place in the chunk. */
 static Cursor *move_to(InputStream *stream, Place place)
 {
-    const Span *span = &stream->load->chunk.spans[stream->span];
+    const Span *span = &stream->slot->chunk.spans[stream->span];
     PartitionState *mark = ((OpenPart *)span->part)->mark;
     Cursor *cursor = &mark->cursors[AHEAD];
     size_t size = place.bytes - stream->place.bytes;
     if (span->part->unit != UNIT_OFFSET)
         cursor->checksum =
-            cursor_checksum(cursor->checksum, stream->load->block.base + stream->place.bytes, size);
+            cursor_checksum(cursor->checksum, stream->slot->block.base + stream->place.bytes, size);
     cursor->bytes += size;
     cursor->lines += place.lines - stream->place.lines;
     cursor->skip = size ? 0 : cursor->skip;
@@ -351,15 +372,15 @@ static Cursor *move_to(InputStream *stream, Place place)
     return cursor;
 }
 
-static bool is_span_spent(const InputStream *stream)
+static bool is_span_consumed(const InputStream *stream)
 {
-    const Tide *tide = &stream->load->tides[stream->span];
-    return stream->example == tide->examples && stream->reject == tide->rejects;
+    const SpanEnd *span_end = &stream->slot->span_ends[stream->span];
+    return stream->example == span_end->examples && stream->reject == span_end->rejects;
 }
 
 static void leave_span(InputStream *stream)
 {
-    const Span *span = &stream->load->chunk.spans[stream->span];
+    const Span *span = &stream->slot->chunk.spans[stream->span];
     OpenPart *open = (OpenPart *)span->part;
     if (span->kind == SPAN_END) {
         open->mark->cursors[AHEAD].finished = true;
@@ -367,10 +388,12 @@ static void leave_span(InputStream *stream)
         close_part(stream, open);
     } else {
         Cursor *cursor =
-            move_to(stream, (Place){span->end, stream->load->tides[stream->span].lines});
+            move_to(stream, (Place){span->end, stream->slot->span_ends[stream->span].lines});
         cursor->spans++;
-        if (span->next_anchor)
-            cursor->anchor = span->next_anchor, cursor->within = cursor->skip = 0;
+        if (span->next_anchor) {
+            cursor->anchor = span->next_anchor;
+            cursor->within = cursor->skip = 0;
+        }
         atomic_store_explicit(&open->mark->available, span->part->available, memory_order_relaxed);
     }
     stream->span++;
@@ -378,9 +401,9 @@ static void leave_span(InputStream *stream)
 
 static Take take_bad(InputStream *stream, Taken *taken)
 {
-    const Block *block = &stream->load->block;
+    const Block *block = &stream->slot->block;
     const Reject *reject = &block->rejects[stream->reject++];
-    const Part *part = stream->load->chunk.spans[stream->span].part;
+    const Part *part = stream->slot->chunk.spans[stream->span].part;
     const Cursor *cursor = move_to(stream, reject->start);
     taken->place.size = 0;
     if (part->unit == UNIT_LINE)
@@ -400,7 +423,7 @@ static Take take_bad(InputStream *stream, Taken *taken)
  * is not that record's last. */
 static Take take_examples(InputStream *stream, size_t count, Taken *taken)
 {
-    const Block *block = &stream->load->block;
+    const Block *block = &stream->slot->block;
     taken->examples = &block->examples;
     taken->first = stream->example;
     taken->count = count;
@@ -416,34 +439,36 @@ Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken 
                        Error *error)
 {
     for (;; leave_span(stream)) {
-        while (!stream->load || stream->span == stream->load->chunk.span_count) {
-            Take take = next_load(stream, deadline, error);
+        while (!stream->slot || stream->span == stream->slot->chunk.span_count) {
+            Take take = next_slot(stream, deadline, error);
             if (take != TAKE_EXAMPLES)
                 return take;
         }
-        const Span *span = &stream->load->chunk.spans[stream->span];
-        const Tide *tide = &stream->load->tides[stream->span];
+        const Span *span = &stream->slot->chunk.spans[stream->span];
+        const SpanEnd *span_end = &stream->slot->span_ends[stream->span];
         OpenPart *open = (OpenPart *)span->part;
         if (!open->entered)
             enter_part(stream, open);
         if (span->kind == SPAN_RECORDS && !stream->shared->format && !open->has_clicks)
-            note_layout(stream->shared, open->part.decoder);
+            record_layout(stream->shared, open->part.decoder);
         if (open->to_drop && span->end > span_start(stream)) {
-            stream->example += MINIMUM(open->to_drop, tide->examples - stream->example);
+            stream->example += MINIMUM(open->to_drop, span_end->examples - stream->example);
             open->to_drop = 0;
         }
-        if (is_span_spent(stream))
+        if (is_span_consumed(stream))
             continue;
 
         taken->mark = open->mark;
         taken->is_click = open->has_clicks;
-        const Reject *rejects = stream->load->block.rejects;
-        size_t stop =
-            stream->reject < tide->rejects ? rejects[stream->reject].before : tide->examples;
-        Take take = stop <= stream->example
-                        ? take_bad(stream, taken)
-                        : take_examples(stream, MINIMUM(most, stop - stream->example), taken);
-        if (is_span_spent(stream))
+        const Reject *rejects = stream->slot->block.rejects;
+        size_t stop = stream->reject < span_end->rejects ? rejects[stream->reject].before
+                                                         : span_end->examples;
+        Take take;
+        if (stop <= stream->example)
+            take = take_bad(stream, taken);
+        else
+            take = take_examples(stream, MINIMUM(most, stop - stream->example), taken);
+        if (is_span_consumed(stream))
             leave_span(stream);
         return take;
     }

@@ -1,25 +1,26 @@
-/* One open input. Its source runs ahead on a thread of its own, the crew decodes the chunks in any
- * order, and the batcher takes the examples out in the input's order, moving its cursors. */
+/* One open input. Its source runs ahead on a thread of its own, the workers decode the chunks in
+ * any order, and the batcher takes the examples out in the input's order, moving its cursors. */
 #pragma once
 
 #include "pipeline/loader/position.h"
 #include "pipeline/loader/workers.h"
 
-/* What the feeds of one reader share. */
+/* What the input streams of one data loader share. */
 typedef struct LoaderContext {
     Workers *workers;
     Position *position;
     const Decoding *decoding;
-    const Decoding *sides; /* in its place for a join: of impressions, and of clicks */
+    const Decoding *sides; /* for a join, used instead: one for impressions and one for clicks */
     DecoderOpen *open_decoder;
     bool eager;
-    Partition share; /* of an endless input's parts */
+    Partition share;         /* of an endless input's parts */
+    size_t decoding_threads; /* 0 until the first file is opened */
 
-    /* Under the crew's lock. */
-    Waiter batcher; /* where it waits for a chunk */
+    /* Under the workers' lock. */
+    Waiter batcher; /* where the batcher waits for a chunk */
     bool stopping;
-    const char *format; /* of the first records that were taken, and its header's names */
-    Strings columns;
+    const char *format; /* of the first records that were taken */
+    Strings columns;    /* the names in their header */
 } LoaderContext;
 
 typedef enum Take {
@@ -31,7 +32,7 @@ typedef enum Take {
     TAKE_STOPPED,
 } Take;
 
-/* It lasts until the next take. */
+/* What input_stream_take gives. It is valid until the next call. */
 typedef struct Taken {
     const Examples *examples;
     size_t first, count;
@@ -45,12 +46,13 @@ typedef struct Taken {
 
 typedef struct InputStream InputStream;
 
-/* All of these are for the batcher's thread. The input outlives its feed. */
+/* All of these are for the batcher's thread. The input must outlive its stream. */
 InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputState *track,
                                bool from_start, Error *error);
 void input_stream_close(InputStream *stream);
 
-/* Takes up to `most` examples, which may be 0, or else whatever comes before the next one. */
+/* Takes up to `most` examples, which may be 0. If a bad record, the end or a failure comes before
+ * the next example, it reports that instead. */
 Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken *taken,
                        Error *error);
 

@@ -66,7 +66,10 @@ bool stream_peek(Stream *stream, size_t size, Error *error)
     ahead->size -= stream->taken;
     stream->taken = 0;
     while (ahead->size < size && !stream->ended) {
-        size_t step = MAXIMUM(MINIMUM(size - ahead->size, ahead->size), PEEK_STEP);
+        /* A large peek reads nothing beyond its end, so that no rest has to be moved later. */
+        size_t step = MAXIMUM(ahead->size, PEEK_STEP);
+        if (size > PEEK_STEP)
+            step = MINIMUM(step, size - ahead->size);
         ssize_t got = fill(stream, bytes_reserve(ahead, step), step, error);
         if (got < 0)
             return false;

@@ -19,14 +19,17 @@ typedef struct Bulk {
                   Row *row);
 } Bulk;
 
-extern const Bulk bulk_avx512;
+extern const Bulk bulk_avx2, bulk_avx512;
 
 /* NULL if this CPU has no instruction set for which there is a faster version. */
 static inline const Bulk *bulk_find(void)
 {
 #ifdef __x86_64__
-    if (machine_isa() == ISA_AVX512)
+    Isa isa = machine_isa();
+    if (isa == ISA_AVX512)
         return &bulk_avx512;
+    if (isa == ISA_AVX2)
+        return &bulk_avx2;
 #endif
     return NULL;
 }

@@ -7,7 +7,8 @@
 
 #define MAGIC "pipeline examples "
 
-/* After the signature. The last three have no rows when they would hold only defaults. */
+/* The tensors after the signature. The last three have no rows when they would hold only defaults.
+ */
 enum { LABELS, NUMBERS, KEYS, FIELDS, VALUES, WEIGHTS, CONTEXTS, TENSORS };
 
 void converted_signature(Bytes *out, const Schema *schema)
@@ -90,31 +91,76 @@ static Context read_context(const LodTensor *tensors, size_t index)
     return context;
 }
 
-/* The loops have no early exit, so that they vectorise. */
-static bool are_valid(const Examples *examples, size_t count, const Schema *schema)
+/* The checks below look at the examples from `first` to `end`. Their loops have no early exit, so
+ * that the compiler vectorises them. */
+
+/* Only the first label must be present. */
+static bool are_labels_valid(const Examples *examples, size_t first, size_t end)
 {
-    size_t first = examples->count, end = first + count;
-    size_t first_id = examples->offsets[first], end_id = examples->offsets[end];
+    size_t width = examples->label_width;
     int invalid = 0;
-    size_t descents = 0;
-    for (size_t i = first * schema->labels; i < end * schema->labels; i++)
-        invalid |= !(examples->labels[i] >= 0 &&
-                     (examples->labels[i] <= 1 || examples->labels[i] == LABEL_LATE)) &&
-                   !(isnan(examples->labels[i]) && i % schema->labels);
-    for (size_t i = first * schema->numbers; i < end * schema->numbers; i++)
+    for (size_t label = 0; label < width; label++)
+        for (size_t i = first; i < end; i++) {
+            float value = examples->labels[i * width + label];
+            bool is_present = (value >= 0) & ((value <= 1) | (value == LABEL_LATE));
+            invalid |= !is_present & !(label && isnan(value));
+        }
+    return !invalid;
+}
+
+static bool are_numbers_valid(const Examples *examples, size_t first, size_t end)
+{
+    int invalid = 0;
+    for (size_t i = first * examples->number_width; i < end * examples->number_width; i++)
         invalid |= fabsf(examples->numbers[i]) == INFINITY;
-    for (size_t i = first_id; i < end_id; i++)
-        invalid |=
-            (examples->fields[i] >= schema->categories) | !(fabsf(examples->values[i]) < INFINITY);
-    for (size_t i = first_id + 1; i < end_id; i++)
-        descents += examples->fields[i] < examples->fields[i - 1];
-    for (size_t i = first; i < end; i++) {
-        size_t at = examples->offsets[i];
-        if (at > first_id && at < examples->offsets[i + 1])
-            descents -= examples->fields[at] < examples->fields[at - 1];
+    return !invalid;
+}
+
+static bool are_values_valid(const Examples *examples, size_t first, size_t end)
+{
+    int invalid = 0;
+    for (size_t i = examples->offsets[first]; i < examples->offsets[end]; i++)
+        invalid |= !(fabsf(examples->values[i]) < INFINITY);
+    return !invalid;
+}
+
+static bool are_weights_valid(const Examples *examples, size_t first, size_t end)
+{
+    int invalid = 0;
+    for (size_t i = first; i < end; i++)
         invalid |= !(examples->contexts[i].weight >= 0) | (examples->contexts[i].weight > 1e9F);
+    return !invalid;
+}
+
+/* Each example's fields must be in order. So a field may be lower than the one before it only at
+ * the start of an example, and an example's last field is its highest. */
+static bool are_fields_valid(const Examples *examples, size_t first, size_t end, size_t categories)
+{
+    const uint16_t *fields = examples->fields;
+    size_t first_id = examples->offsets[first], end_id = examples->offsets[end];
+    uint32_t descents = 0;
+    for (size_t id = first_id + 1; id < end_id; id++)
+        descents += fields[id] < fields[id - 1];
+    for (size_t i = first; i < end; i++) {
+        size_t start = examples->offsets[i], stop = examples->offsets[i + 1];
+        if (start == stop)
+            continue;
+        if (fields[stop - 1] >= categories)
+            return false;
+        descents -= start > first_id && fields[start] < fields[start - 1];
     }
-    return !invalid && !descents;
+    return !descents;
+}
+
+static bool are_valid(const Examples *examples, const LodTensor *tensors, const Schema *schema)
+{
+    size_t first = examples->count, end = first + tensors[KEYS].sequences;
+    if (tensors[VALUES].rows && !are_values_valid(examples, first, end))
+        return false;
+    if (tensors[WEIGHTS].rows && !are_weights_valid(examples, first, end))
+        return false;
+    return are_labels_valid(examples, first, end) && are_numbers_valid(examples, first, end) &&
+           are_fields_valid(examples, first, end, schema->categories);
 }
 
 const char *converted_decode(Slice record, const Schema *schema, Block *block)
@@ -145,7 +191,7 @@ const char *converted_decode(Slice record, const Schema *schema, Block *block)
         examples->contexts[at + i] = read_context(tensors, i);
         examples->offsets[at + i + 1] = (uint32_t)(id_at + lod_tensor_start(&tensors[KEYS], i + 1));
     }
-    if (!are_valid(examples, count, schema))
+    if (!are_valid(examples, tensors, schema))
         return "it holds values that convert never writes";
     examples->count += count;
     return NULL;

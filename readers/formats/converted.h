@@ -11,9 +11,9 @@ void converted_encode(Bytes *out, const Schema *schema, const Examples *examples
 /* The text of a record's first tensor: the layout's version, and the fields. */
 void converted_signature(Bytes *out, const Schema *schema);
 
-/* Whether this first tensor is a signature, for whatever fields. */
+/* Whether a record's first tensor is a signature. Its fields are not compared. */
 bool converted_is_signature(const LodTensor *tensor);
 
-/* Appends the examples in the tensors after the signature, without their places. Returns NULL,
- * or else what is wrong, having added none. */
+/* Appends the examples in the tensors after the signature, without their places. Returns NULL
+ * on success. Otherwise it appends nothing, and returns what is wrong. */
 const char *converted_decode(Slice tensors, const Schema *schema, Block *block);

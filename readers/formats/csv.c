@@ -1,5 +1,5 @@
-/* Delimited text, csv and tsv alike. Columns are matched to fields by the header if there is one,
- * and otherwise by order. */
+/* Delimited text, csv and tsv run_length. Columns are matched to fields by the header if there is
+ * one, and otherwise by order. */
 #include "readers/formats/formats.h"
 
 #include "pipeline/base/log.h"
@@ -16,29 +16,30 @@ enum { FEWEST_IN_BULK = 3 };
 typedef struct Binding {
     const Field *field;
     uint32_t column;
-    unsigned simple_role; /* ROLE_NUMBER or ROLE_CATEGORY if that is all, and the cell holds one */
-    uint32_t alike;       /* how many neighbouring columns have that role, from this one on */
+    unsigned simple_role; /* its only role, if that is label, number or category with one value */
+    uint32_t run_length;  /* the count of adjacent columns with that role, from this one on */
 } Binding;
 
-/* Where the fields are in a record of some width. They are listed in the schema's order. */
-typedef struct FeatureSpec {
+/* The column of each field, in a record of `width` cells. The bindings are in the schema's order.
+ */
+typedef struct ColumnPlan {
     Binding *bindings;
     uint64_t *seeds; /* of each binding's field */
     size_t count, width;
-} FeatureSpec;
+} ColumnPlan;
 
 typedef struct CsvDecoder {
     LineDecoder lines;
     Dialect dialect;
     Decimal decimal;
     const Bulk *bulk;
-    FeatureSpec full, unlabelled; /* the second has no width unless labels may be left out */
+    ColumnPlan full, unlabelled; /* the second has no width unless labels may be left out */
     size_t first_name_size;
     bool is_lines;
 } CsvDecoder;
 
-/* Files that were joined end to end repeat their header. */
-static bool is_header_again(const CsvDecoder *decoder, const Cells *cells, Bytes *scratch)
+/* Concatenated files repeat their header. */
+static inline bool is_header_again(const CsvDecoder *decoder, const Cells *cells, Bytes *scratch)
 {
     const Strings *header = &decoder->lines.base.columns;
     if (!header->count || cells->count < header->count ||
@@ -50,7 +51,7 @@ static bool is_header_again(const CsvDecoder *decoder, const Cells *cells, Bytes
     return true;
 }
 
-static const FeatureSpec *choose_plan(const CsvDecoder *decoder, const Cells *cells, Row *row)
+static const ColumnPlan *choose_plan(const CsvDecoder *decoder, const Cells *cells, Row *row)
 {
     size_t width = decoder->full.width;
     if (cells->bad_quote) {
@@ -71,9 +72,10 @@ static void put_numbers(const Binding *run, const Cells *cells, Row *row)
 {
     const Slice *texts = cells->items + run->column;
     float *numbers = &row->numbers[run->field->number];
-    size_t count = run->alike;
-    size_t i =
-        cells->bulk && count >= FEWEST_IN_BULK ? cells->bulk->numbers(texts, count, numbers) : 0;
+    size_t count = run->run_length;
+    size_t i = 0;
+    if (cells->bulk && count >= FEWEST_IN_BULK)
+        i = cells->bulk->numbers(texts, count, numbers);
     for (; i < count; i++)
         if (!number_parse_short(texts[i], numbers + i))
             row_put_cell(row, run[i].field, texts[i]);
@@ -82,26 +84,38 @@ static void put_numbers(const Binding *run, const Cells *cells, Row *row)
 static void put_categories(const Binding *run, const uint64_t *seeds, const Cells *cells, Row *row)
 {
     const Slice *texts = cells->items + run->column;
-    size_t count = run->alike;
-    size_t i = cells->bulk && count >= FEWEST_IN_BULK
-                   ? cells->bulk->ids(texts, count, seeds, run->field->category, row)
-                   : 0;
+    size_t count = run->run_length;
+    size_t i = 0;
+    if (cells->bulk && count >= FEWEST_IN_BULK)
+        i = cells->bulk->ids(texts, count, seeds, run->field->category, row);
     IdWriter writer = row_id_writer(row);
     for (; i < count; i++)
         row_write_id(row, &writer, run[i].field, texts[i], 1);
     row->ids = writer.at;
 }
 
-/* Runs of like fields have loops of their own, which keep their state in registers. */
-static void put_cells(const FeatureSpec *plan, const Cells *cells, Row *row)
+/* Adjacent fields of one role are parsed by one loop, which keeps its state in registers. */
+static void put_cells(const ColumnPlan *plan, const Cells *cells, Row *row)
 {
-    for (const Binding *at = plan->bindings; at < plan->bindings + plan->count; at += at->alike)
+    for (const Binding *at = plan->bindings; at < plan->bindings + plan->count;
+         at += at->run_length)
         if (at->simple_role == ROLE_CATEGORY)
             put_categories(at, plan->seeds + (at - plan->bindings), cells, row);
         else if (at->simple_role == ROLE_NUMBER)
             put_numbers(at, cells, row);
+        else if (at->simple_role == ROLE_LABEL)
+            row_put_label(row, at->field, cells->items[at->column]);
         else
             row_put_cell(row, at->field, cells->items[at->column]);
+}
+
+/* A blank record is skipped, unless it is a row to be scored. */
+static bool is_skipped_as_blank(const CsvDecoder *decoder, const Cells *cells)
+{
+    if (LIKELY(cells->items[0].size && !is_blank(*cells->items[0].text)) || decoder->is_lines)
+        return false;
+    bool is_unlabelled = cells->count == decoder->unlabelled.width && cells->count > 1;
+    return !is_unlabelled && !cells_used(cells);
 }
 
 static void decode_csv(const Decoder *base, const char *bytes, size_t size, Block *block)
@@ -120,14 +134,10 @@ static void decode_csv(const Decoder *base, const char *bytes, size_t size, Bloc
         block->lines += cells.lines;
         row_begin(&row, (size_t)(next - at) + BULK_SPARE);
         at = next;
-
-        /* Without its label, a row of empty cells is still a row to be scored. */
-        bool may_be_empty =
-            decoder->is_lines || (cells.count == decoder->unlabelled.width && cells.count > 1);
-        if ((!may_be_empty && !cells_used(&cells)) ||
+        if (is_skipped_as_blank(decoder, &cells) ||
             is_header_again(decoder, &cells, &block->scratch[SCRATCH_CANONICAL]))
             continue;
-        const FeatureSpec *plan = choose_plan(decoder, &cells, &row);
+        const ColumnPlan *plan = choose_plan(decoder, &cells, &row);
         if (plan)
             put_cells(plan, &cells, &row);
         row_finish(&row, start, place_at(block, at));
@@ -164,22 +174,37 @@ static void close_csv(Decoder *base)
     lines_close(base);
 }
 
-/* A field that is not among the names gets no binding. */
-static FeatureSpec make_plan(const Schema *schema, const Strings *names, bool without_labels)
+static unsigned simple_role_of(const Decoding *decoding, const Field *field)
 {
-    FeatureSpec plan = {.bindings = memory_allocate(schema->count, sizeof(Binding)),
-                        .seeds = memory_allocate(schema->count, sizeof(uint64_t))};
+    bool is_single = !field->many && field->width <= 1;
+    bool is_simple = (field->roles == ROLE_CATEGORY && !field->many) ||
+                     (field->roles == ROLE_NUMBER && field->width == 1) ||
+                     (field->roles == ROLE_LABEL && is_single && !decoding->codec);
+    return is_simple ? field->roles : 0;
+}
+
+/* Whether the binding continues the run of numbers or categories that `before` is in. */
+static bool continues_run(const Binding *before, const Binding *binding)
+{
+    return (binding->simple_role & (ROLE_NUMBER | ROLE_CATEGORY)) &&
+           before->simple_role == binding->simple_role && before->field + 1 == binding->field &&
+           before->column + 1 == binding->column;
+}
+
+/* A field that is not among the names gets no binding. */
+static ColumnPlan make_plan(const Decoding *decoding, const Strings *names, bool without_labels)
+{
+    const Schema *schema = decoding->schema;
+    ColumnPlan plan = {.bindings = memory_allocate(schema->count, sizeof(Binding)),
+                       .seeds = memory_allocate(schema->count, sizeof(uint64_t))};
     for (size_t i = 0; i < (names ? names->count : schema->count); i++) {
         const Field *field = names ? schema_find(schema, names->items[i], strlen(names->items[i]))
                                    : &schema->fields[i];
         if (field && without_labels && (field->roles & ROLE_LABEL))
             continue;
-        if (field && field->roles) {
-            bool simple = (field->roles == ROLE_CATEGORY && !field->many) ||
-                          (field->roles == ROLE_NUMBER && field->width == 1);
+        if (field && field->roles)
             plan.bindings[field - schema->fields] =
-                (Binding){field, (uint32_t)plan.width, simple ? field->roles : 0, 1};
-        }
+                (Binding){field, (uint32_t)plan.width, simple_role_of(decoding, field), 1};
         plan.width++;
     }
     for (size_t i = 0; i < schema->count; i++)
@@ -188,9 +213,8 @@ static FeatureSpec make_plan(const Schema *schema, const Strings *names, bool wi
             plan.bindings[plan.count++] = plan.bindings[i];
         }
     for (Binding *at = plan.bindings + plan.count; plan.count && --at > plan.bindings;)
-        if (at->simple_role && at[-1].simple_role == at->simple_role &&
-            at[-1].field + 1 == at->field && at[-1].column + 1 == at->column)
-            at[-1].alike += at->alike;
+        if (continues_run(at - 1, at))
+            at[-1].run_length += at->run_length;
     return plan;
 }
 
@@ -208,9 +232,11 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
             bytes_print(&unlisted, "%s%s", unlisted.size ? ", " : "", header->items[i]);
     }
 
-    unsigned needed = schema->is_usual            ? 0
-                      : decoding->labels_optional ? ROLE_NUMBER | ROLE_CATEGORY | ROLE_TEXT
-                                                  : ~0U;
+    unsigned needed = ~0U; /* the roles whose fields must have a column */
+    if (schema->is_usual)
+        needed = 0;
+    else if (decoding->labels_optional)
+        needed = ROLE_NUMBER | ROLE_CATEGORY | ROLE_TEXT;
     bool valid = true;
     for (const Field *field = schema->fields; valid && field < schema->fields + schema->count;
          field++) {
@@ -229,7 +255,7 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
     return valid;
 }
 
-static void survey_columns(const CsvDecoder *decoder, const Layout *layout)
+static void report_columns(const CsvDecoder *decoder, const Layout *layout)
 {
     if (!layout->header.count)
         names_report_numbered(&decoder->lines.names, "column", layout->width);
@@ -282,14 +308,17 @@ static Decoder *open_delimited(const Decoding *decoding, const Sample *sample, b
     decoder->bulk = decoding->observer ? NULL : bulk_find();
     decoder->first_name_size = layout.header.count ? strlen(layout.header.items[0]) : 0;
     if (!schema->count) {
-        survey_columns(decoder, &layout);
+        report_columns(decoder, &layout);
         return &decoder->lines.base;
     }
-    const Strings *names = layout.guessed.count ? &layout.guessed
-                           : layout.listed      ? &layout.header
-                                                : decoding->columns;
-    if (layout.listed ? !check_header(decoding, names, sample->name, error)
-                      : !check_width(decoding, &layout, sample->name, error)) {
+    const Strings *names = decoding->columns;
+    if (layout.guessed.count)
+        names = &layout.guessed;
+    else if (layout.listed)
+        names = &layout.header;
+    bool is_valid = layout.listed ? check_header(decoding, names, sample->name, error)
+                                  : check_width(decoding, &layout, sample->name, error);
+    if (!is_valid) {
         close_csv(&decoder->lines.base);
         return NULL;
     }
@@ -297,9 +326,9 @@ static Decoder *open_delimited(const Decoding *decoding, const Sample *sample, b
         log_once("%s: passing over %zu line%s above the table", sample->name, layout.titles,
                  layout.titles == 1 ? "" : "s");
 
-    decoder->full = make_plan(schema, names, false);
+    decoder->full = make_plan(decoding, names, false);
     if (decoding->labels_optional)
-        decoder->unlabelled = make_plan(schema, names, true);
+        decoder->unlabelled = make_plan(decoding, names, true);
     strings_free(&layout.guessed);
     return &decoder->lines.base;
 }
@@ -314,22 +343,23 @@ static Decoder *open_tsv(const Decoding *decoding, const Sample *sample, Error *
     return open_delimited(decoding, sample, true, error);
 }
 
-/* csv finds any separator, tabs among them. */
+/* The csv format detects any separator, including the tab. */
 static Fit fit_csv(const Decoding *decoding, const Sample *sample)
 {
     Layout layout = layout_detect(decoding, sample, false);
     strings_free(&layout.header);
     if (layout.listed)
         return FIT_CERTAIN;
-    bool is_marked = layout.dialect.separator != ' ' && layout.dialect.separator != '|';
-    if (is_marked && layout.width > 1 && layout_fits_by_order(decoding, layout.width))
+    bool is_strong_separator = layout.dialect.separator != ' ' && layout.dialect.separator != '|';
+    if (is_strong_separator && layout.width > 1 && layout_fits_by_order(decoding, layout.width))
         return FIT_LIKELY;
     bool is_table =
         layout.width == 1 || layout.dialect.separator != ' ' || !decoding->schema->count;
     return is_table || layout_fits_by_order(decoding, layout.width) ? FIT_POSSIBLE : FIT_NO;
 }
 
-/* With a header, the same header opens it. Without, no name of a field does. */
+/* If the decoder has a header, the sample must start with the same one. If it has none, the
+ * sample's first row must not name a field. */
 static bool suits_csv(const Decoder *base, const Sample *sample)
 {
     const CsvDecoder *decoder = (const CsvDecoder *)base;

@@ -6,20 +6,23 @@
 #include "pipeline/base/random.h"
 #include "trainer/model/embedding/sparse_ids.h"
 #include "trainer/model/model.h"
-#include "trainer/model/text/collate.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PRODUCTS = 1 << 16 };
+enum { MOST_PRODUCTS = 1 << 16, MISSING_BUCKET = 1024 };
 
-/* By sign and half-octave. Zero and a missing number each have a bucket of their own. */
+/* Buckets a number by its sign and half-octave. Zero and NaN each have a bucket of their own. */
 static uint64_t bucket_key(const Feature *feature, float x)
 {
     uint32_t bits = arithmetic_bits(x),
              bucket = (bits >> 23) * 2 + ((bits & 0x7fffff) > ROOT_TWO_MANTISSA);
-    return random_at(feature->seed, isnan(x) ? 1024 : x == 0 ? 0 : bucket);
+    if (isnan(x))
+        bucket = MISSING_BUCKET;
+    else if (x == 0)
+        bucket = 0;
+    return random_at(feature->seed, bucket);
 }
 
 static void add_id(Examples *to, uint64_t key, size_t feature, float value)
@@ -30,7 +33,7 @@ static void add_id(Examples *to, uint64_t key, size_t feature, float value)
     to->values[at] = value;
 }
 
-/* A crossed feature's ids in one example. */
+/* The ids that one example has for one of a cross's features. */
 typedef struct Factor {
     const uint64_t *keys;
     const float *values;
@@ -80,6 +83,7 @@ static void add_cross(const FeatureSpec *spec, const Examples *from, size_t row,
     }
 }
 
+/* Writes the ids of one table's features: categories, buckets of numbers, and crosses. */
 static void expand(const FeatureSpec *spec, const Examples *from, Group group, Examples *to)
 {
     if (!to->offsets)
@@ -103,7 +107,7 @@ static void expand(const FeatureSpec *spec, const Examples *from, Group group, E
     }
 }
 
-/* The middle one of three, so that a stray time does not count. */
+/* The median time of the first, middle and last examples, so that one wrong time has no effect. */
 static int64_t typical_time(const Examples *examples)
 {
     if (!examples->count)
@@ -113,8 +117,8 @@ static int64_t typical_time(const Examples *examples)
     return MAXIMUM(MINIMUM(a, b), MINIMUM(MAXIMUM(a, b), c));
 }
 
-/* `first_place` is the position of the first example in the batch of all trainers. */
-static void collate_rows(const Collator *collator, const Examples *examples, uint64_t first_place,
+/* `first_row` is the position of the first example in the batch of all trainers. */
+static void collate_rows(const Collator *collator, const Examples *examples, uint64_t first_row,
                          Features *features)
 {
     const FeatureSpec *spec = &collator->model->spec;
@@ -141,7 +145,7 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
     features->labels = labels;
     uint32_t *row_keys = collator->drops ? features_append(features, rows, sizeof *row_keys) : NULL;
     for (size_t i = 0; row_keys && i < rows; i++)
-        row_keys[i] = (uint32_t)random_mix(first_place + i);
+        row_keys[i] = (uint32_t)random_mix(first_row + i);
     features->row_keys = row_keys;
     float *weights = features_append(features, rows, sizeof(float));
     double total = 0;
@@ -149,9 +153,9 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
         total += weights[i] = examples->contexts[i].weight;
     features->weights = weights;
     features->weight = total;
-    float *squashed = features_append(features, numbers, sizeof(float));
-    cpu_squash(collator->host, numbers, examples->numbers, squashed);
-    features->numbers = squashed;
+    float *logarithms = features_append(features, numbers, sizeof(float));
+    cpu_squash(collator->host, numbers, examples->numbers, logarithms);
+    features->numbers = logarithms;
     for (Group group = 0; group < GROUPS; group++)
         if (sources[group])
             sparse_ids_collate(collator, spec, sources[group], features, &features->groups[group]);

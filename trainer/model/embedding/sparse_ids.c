@@ -6,30 +6,39 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A hash set with up to this many slots lies on the stack, where it stays in the cache. */
 enum { SMALL_SET = 1 << 15 };
 
-/* Numbers the keys in order of first sight. Each is written down as if it were new, so the usual
- * path has no branch on whether it is. */
-static size_t find_distinct(const uint64_t *keys, size_t count, uint64_t *distinct,
-                            uint32_t *indices)
+/* The slots of a hash set for this many keys: a power of two. */
+static size_t set_size(size_t keys)
 {
-    uint32_t small[SMALL_SET];
-    size_t size = 64, found = 0;
-    while (size < 3 * count)
+    size_t size = 64;
+    while (size < 2 * keys)
         size *= 2;
-    uint32_t *set = memset(size <= SMALL_SET ? small : memory_resize(NULL, size, sizeof *set), 0xff,
-                           size * sizeof *set);
+    return size;
+}
+
+/* Numbers the keys in order of first sight, and returns how many are distinct. Each key is stored
+ * as if it were new, and an empty slot of the set reads as that new entry, so only a collision
+ * takes a branch. `large_set` is used if the set does not fit on the stack. */
+static size_t find_distinct(const uint64_t *keys, size_t count, uint32_t *large_set,
+                            uint64_t *distinct, uint32_t *indices)
+{
+    uint32_t small_set[SMALL_SET], found = 0;
+    size_t size = set_size(count);
+    uint32_t *set = memset(size <= SMALL_SET ? small_set : large_set, 0xff, size * sizeof *set);
     for (size_t i = 0; i < count; i++) {
-        uint64_t key = distinct[found] = keys[i];
-        size_t at = key & (size - 1);
-        uint32_t index;
-        while (distinct[index = MINIMUM(set[at], (uint32_t)found)] != key)
-            at = (at + 1) & (size - 1);
-        set[at] = indices[i] = index;
+        uint64_t key = keys[i];
+        size_t slot = key & (size - 1);
+        uint32_t index = MINIMUM(set[slot], found);
+        distinct[found] = key;
+        while (__builtin_expect(distinct[index] != key, false)) {
+            slot = (slot + 1) & (size - 1);
+            index = MINIMUM(set[slot], found);
+        }
+        set[slot] = indices[i] = index;
         found += index == found;
     }
-    if (set != small)
-        free(set);
     return found;
 }
 
@@ -38,6 +47,7 @@ static void *append_copy(Features *features, const void *from, size_t count, siz
     return memcpy(features_append(features, count, size), from, count * size);
 }
 
+/* Lists the ids again, grouped by their key, with a counting sort. */
 static void group_uses(Features *features, Bags *bags)
 {
     uint32_t *starts = features_append(features, bags->distinct + 2, sizeof(uint32_t));
@@ -59,21 +69,21 @@ static void group_uses(Features *features, Bags *bags)
     bags->use_rows = rows;
 }
 
-/* A counting sort of the distinct keys. `fresh` is not yet in use. */
+/* Sorts the distinct keys by the rank that owns them, with a counting sort. */
 static void group_by_owner(uint32_t owners, Ids *ids, uint32_t *indices, const uint64_t *keys)
 {
     size_t distinct = ids->bags.distinct;
-    uint32_t *places = ids->fresh;
+    uint32_t *positions = ids->fresh;
     size_t *starts = ids->starts = memory_resize(ids->starts, owners + 2, sizeof *starts);
     memset(starts, 0, (owners + 2) * sizeof *starts);
     for (size_t i = 0; i < distinct; i++)
-        starts[(places[i] = partition_of_key(ids->keys[i], owners)) + 2]++;
+        starts[(positions[i] = partition_of_key(ids->keys[i], owners)) + 2]++;
     for (size_t owner = 2; owner < owners + 2; owner++)
         starts[owner] += starts[owner - 1];
     for (size_t i = 0; i < distinct; i++)
-        places[i] = (uint32_t)starts[places[i] + 1]++;
+        positions[i] = (uint32_t)starts[positions[i] + 1]++;
     for (size_t id = 0; id < ids->bags.ids; id++)
-        ids->keys[indices[id] = places[indices[id]]] = keys[id];
+        ids->keys[indices[id] = positions[indices[id]]] = keys[id];
 }
 
 static void count_uses(Ids *ids, const float *labels)
@@ -90,7 +100,7 @@ static void count_uses(Ids *ids, const float *labels)
         }
 }
 
-/* By the sum of their magnitudes, among the ids of one example and field. */
+/* Divides the values of one example's averaged field by the sum of their magnitudes. */
 static void average_values(const FeatureSpec *spec, const Examples *from, float *values)
 {
     for (size_t row = 0; row < from->count; row++)
@@ -118,20 +128,26 @@ static void pack_values(const FeatureSpec *spec, const Examples *from, Features 
     ids->minus_squares = squares;
 }
 
+/* Before the lookup, `fresh` is scratch space here, and may have to hold a large hash set. */
+static void grow(Ids *ids, size_t capacity)
+{
+    size_t scratch = set_size(capacity) > SMALL_SET ? set_size(capacity) : capacity;
+    ids->capacity = capacity;
+    ids->keys = memory_resize(ids->keys, capacity, sizeof *ids->keys);
+    ids->fresh = memory_resize(ids->fresh, scratch, sizeof *ids->fresh);
+}
+
 void sparse_ids_collate(const Collator *collator, const FeatureSpec *spec, const Examples *from,
                         Features *features, Ids *ids)
 {
     size_t count = examples_id_count(from);
-    if (count >= ids->capacity) {
-        ids->capacity = count + count / 4 + 1;
-        ids->keys = memory_resize(ids->keys, ids->capacity, sizeof *ids->keys);
-        ids->fresh = memory_resize(ids->fresh, ids->capacity, sizeof *ids->fresh);
-    }
+    if (count >= ids->capacity)
+        grow(ids, count + count / 4 + 1);
     uint32_t *indices = features_append(features, count, sizeof *indices);
     Bags *bags = &ids->bags;
     *bags =
         (Bags){.rows = from->count, .ids = count, .field_count = spec->count, .indices = indices};
-    bags->distinct = find_distinct(from->keys, count, ids->keys, indices);
+    bags->distinct = find_distinct(from->keys, count, ids->fresh, ids->keys, indices);
     if (collator->owners)
         group_by_owner(collator->owners, ids, indices, from->keys);
     bags->offsets = append_copy(features, from->offsets, from->count + 1, sizeof(uint32_t));

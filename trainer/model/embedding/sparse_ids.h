@@ -9,11 +9,11 @@ enum { SPARSE_PADDING_WORDS = 20 * GROUPS * 64 };
 /* The most that sparse_ids_collate and the lookup add to the staging buffer, in 4-byte words. */
 size_t sparse_ids_words(const Collator *collator, Group group, const Examples *examples);
 
-/* The features have their labels already, if they have any. */
+/* Fills `ids` from the examples. If the batch has labels, features->labels must be set already. */
 void sparse_ids_collate(const Collator *collator, const FeatureSpec *spec, const Examples *from,
                         Features *features, Ids *ids);
 
-/* Collates keys that another process asked for. Each is the one id of an example that has nothing
- * else. The staging buffer starts with `spare` bytes for the caller. */
+/* Collates keys that another process asked for. Each key is given as an example with that one
+ * id. The staging buffer starts with `spare` bytes for the caller. */
 void sparse_ids_collate_keys(const Collator *collator, const FeatureSpec *spec,
                              const Examples keys[GROUPS], size_t spare, Features *features);
