@@ -1,14 +1,12 @@
-/* Cuts the dealt examples into batches, on one thread and in one order. Whatever spans records is
- * a stage here: joining clicks, holding out dev, sampling negatives, counting bad records, and the
- * window in which they are shuffled, or arranged by a codec. Stages count records, never chunks or
- * bytes, so no result depends on how the input arrived. */
+/* Cuts the scheduled examples into batches, on one thread and in one order. It also runs all that
+ * spans records: the click join, the dev split and negative sampling (sampling.h), the count of bad
+ * records, and the shuffle window (shuffle_window.h). These count records, never chunks or bytes,
+ * so no result depends on how the input arrived. */
 #pragma once
 
 #include "pipeline/loader/input_scheduler.h"
 #include "pipeline/loader/ring.h"
-
-/* Which side of data.dev_share is wanted. */
-typedef enum Split { SPLIT_ALL, SPLIT_TRAIN, SPLIT_DEV } Split;
+#include "pipeline/loader/sampling.h"
 
 typedef struct Batching {
     LoaderContext *shared;
@@ -18,10 +16,10 @@ typedef struct Batching {
     size_t window_size;              /* 0 if records go straight into batches */
     bool shuffles;
     Split split;
-    double negatives; /* the share of them that is kept, or 0 for all */
+    double negatives; /* the share of negatives that is kept, or 0 for all */
     Join *join;       /* or NULL */
     Window resumed;   /* the window that the job was in the middle of, if it has runs */
 } Batching;
 
-/* Fills the ring until the inputs end, fail, or it is told to stop. Then it finishes the ring. */
+/* Fills the ring until the inputs end or fail, or the ring is closed. Then calls ring_finish. */
 void batcher_run(const Batching *batching);

@@ -127,7 +127,7 @@ size_t examples_first_segment(const Examples *examples, size_t example)
     return low - first;
 }
 
-/* Writes the text columns of the example after the last one. */
+/* Copies an example's text columns to the new example at index `count`. */
 static void copy_text(Examples *examples, const Examples *from, size_t example)
 {
     const TextColumns *source = &from->text;
@@ -167,7 +167,7 @@ void examples_append(Examples *examples, const Examples *from, size_t first, siz
     examples->count = at + count;
 }
 
-/* The checksums in checkpoints are over each TextExample as these five floats. */
+/* For the checksums that checkpoints store, each TextExample is hashed as these five floats. */
 static uint64_t checksum_texts(const Examples *examples)
 {
     const TextColumns *text = &examples->text;

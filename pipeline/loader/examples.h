@@ -9,14 +9,14 @@
 /* A click on an impression that has been trained as a negative already. */
 #define LABEL_LATE 2.0F
 
-/* What an example carries beside its features. */
+/* An example's data other than its features and labels. */
 typedef struct Context {
     int64_t time;       /* milliseconds since 1970, or NO_TIME */
     uint64_t group, id; /* hashes of those fields' values, or 0 */
     float weight;
 } Context;
 
-/* What an example of tokens has beside them. The task's codec says what the labels mean. */
+/* A text example's data other than its tokens. The task's codec says what the labels mean. */
 typedef struct TextExample {
     int32_t label, label_end;
     uint32_t status;  /* of a record: a RecordStatus of readers/text/codec.h */
@@ -35,7 +35,7 @@ typedef struct TextColumns {
     uint8_t *segments; /* 0 in the first text, and 1 in the second */
     uint8_t *marks;    /* for the task's own use */
 
-    /* What the task keeps of an example to score it by, such as the expected answers. */
+    /* An example's note is what the task needs to score it, such as the expected answers. */
     Bytes notes;
     uint32_t *note_offsets; /* like `offsets` */
 } TextColumns;
@@ -67,18 +67,19 @@ void examples_reserve(Examples *examples, size_t more, size_t more_ids);
 /* Copies `count` examples of `from`, starting at `first`, onto the end. */
 void examples_append(Examples *examples, const Examples *from, size_t first, size_t count);
 
-/* These three write the example after the last one, which the caller has reserved and then counts.
- * `begin_text` gives it no tokens and no note, and returns its zeroed TextExample. */
+/* The next three functions write a new example at index `count`. The caller reserves it before, and
+ * increments `count` after. `begin_text` gives it no tokens and no note, and returns its zeroed
+ * TextExample. */
 TextExample *examples_begin_text(Examples *examples);
 void examples_add_tokens(Examples *examples, const uint64_t *tokens, size_t count, uint8_t segment);
 
-/* Makes room at the end of its note, and returns where that is. */
+/* Adds `size` bytes to the new example's note, and returns them for the caller to fill. */
 char *examples_extend_note(Examples *examples, size_t size);
 
-/* Returns the note's size. */
+/* Points `text` at an example's note, and returns the note's size. */
 size_t examples_note(const Examples *examples, size_t example, const char **text);
 
-/* Of their ids or tokens, their numbers and their labels. Saved positions depend on it. */
+/* A checksum of the ids or tokens, the numbers and the labels. Saved positions depend on it. */
 uint64_t examples_checksum(const Examples *examples);
 
 static inline size_t examples_id_count(const Examples *examples)
@@ -91,5 +92,5 @@ static inline size_t examples_token_count(const Examples *examples)
     return examples->text.offsets ? examples->text.offsets[examples->count] : 0;
 }
 
-/* How many of an example's tokens are in its first segment, if the second segment follows that. */
+/* How many of an example's tokens are in segment 0. They must precede those of segment 1. */
 size_t examples_first_segment(const Examples *examples, size_t example);

@@ -4,26 +4,28 @@
 
 #include "pipeline/loader/codec.h"
 
-/* Is told what decoding discards, for `inspect` and `init`. Any thread may call. */
+/* Receives what decoding discards, for `inspect` and `init`: the text behind each hashed key, and
+ * the names that [fields] does not list. Any thread may call it. */
 typedef struct DecodeObserver {
-    void (*spelled)(void *context, uint64_t key, const char *text, size_t size);
+    void (*key_text)(void *context, uint64_t key, const char *text, size_t size);
     void (*unlisted)(void *context, const char *name, size_t size); /* may be NULL */
     void *context;
-    const Field *only; /* if set, no other field's keys are spelled */
+    const Field *only; /* if set, key_text is called for this field alone */
 } DecodeObserver;
 
-/* What is wanted of an input. It outlives the decoders opened with it. With no fields at all, an
- * input is only surveyed: every name in it is unlisted, and columns without one are given one. */
+/* The options for decoding an input. They must outlive the decoders opened with them. If the schema
+ * has no fields, a decoder only reports the input's names as unlisted, and numbers the columns that
+ * have no name. */
 typedef struct Decoding {
     const Config *config;
     const Schema *schema;
-    bool labels_optional;           /* when scoring, a row one cell short lacks the label */
-    const Strings *columns;         /* if set, the order of headerless cells; else the schema's */
-    const char *usual_format;       /* if set, what the model was trained from: it settles a tie */
-    const DecodeObserver *observer; /* usually NULL */
-    const Codec *codec;             /* for a text task */
+    bool labels_optional;             /* when scoring, a row one cell short lacks the label */
+    const Strings *columns;           /* if set, the order of headerless cells; else the schema's */
+    const char *usual_format;         /* if set, the training data's format, which wins a tie */
+    const DecodeObserver *observer;   /* usually NULL */
+    const Codec *codec;               /* for a text task */
     const struct FormatList *formats; /* those that the task reads; NULL for ALL_FORMATS */
-    bool is_scored;                   /* so its examples need their notes */
+    bool is_scored;                   /* the examples will be scored, and need their notes */
 } Decoding;
 
 /* The start of an input, from which its format and layout are learned. */
@@ -49,10 +51,11 @@ typedef struct Reject {
     uint32_t reason; /* where in Block.reasons: field I4: "12,5" is not a number */
 } Reject;
 
-/* What decoding gives. Blocks are reused, so the steady state allocates nothing. */
+/* The examples and bad records decoded from one chunk. Blocks are reused, so the steady state
+ * allocates nothing. */
 typedef struct Block {
     const char *base;
-    uint32_t lines; /* passed so far; the format counts them */
+    uint32_t lines; /* decoded so far; the format counts them */
     Examples examples;
     Place *places; /* one for each example */
     size_t place_capacity;
@@ -60,7 +63,7 @@ typedef struct Block {
     size_t reject_count, reject_capacity;
     Bytes reasons;    /* C strings, end to end */
     Bytes scratch[6]; /* for the format's own use */
-    void *workspace;  /* and the codec's */
+    void *workspace;  /* for the codec's own use */
     void (*free_workspace)(void *workspace);
 } Block;
 
@@ -100,8 +103,8 @@ typedef struct Format {
 
     void (*close)(Decoder *decoder);
 
-    /* Optional. Whether opening this sample too would give the same decoder, supposing that this
-     * one finds no bad record in it. It is asked for each small request, so it must be quick. */
+    /* Optional. Whether this decoder can be reused for the sample, provided that it then finds no
+     * bad record. The scorer calls it for each small request, so it must be quick. */
     bool (*suits)(const Decoder *decoder, const Sample *sample);
 } Format;
 
@@ -116,8 +119,8 @@ typedef struct FormatList {
     const FormatOption *options;
     size_t count;
 
-    /* The format that the sample shows beyond doubt, whatever data.format says; or NULL. Records
-     * that `pipeline convert` wrote are thus read by the config that wrote them. */
+    /* Returns the format that overrides data.format for this sample, or NULL. This lets a config
+     * read the records that `pipeline convert` wrote with it. */
     const Format *(*evident)(const Decoding *decoding, const Sample *sample);
     bool refuses_binary; /* a sample that is full of control characters is an error */
 } FormatList;

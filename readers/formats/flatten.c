@@ -11,19 +11,22 @@ static bool is_space(char byte)
     return is_blank(byte) || byte == '\n';
 }
 
-/* Passes over the marks, and any space before each of them that is not itself the mark. Returns
- * whether all were there. */
-static bool take_marks(Slice *rest, const char *marks)
+/* Skips the expected bytes, and any other white space before each of them. Returns whether all were
+ * there. */
+static bool skip_expected(Slice *rest, const char *expected)
 {
     for (size_t at = bom_size(rest->text, rest->size);; at++) {
-        if (!*marks || at == rest->size || (rest->text[at] != *marks && !is_space(rest->text[at])))
-            return *rest = slice_between(rest->text + at, slice_end(*rest)), !*marks;
-        marks += rest->text[at] == *marks;
+        if (!*expected || at == rest->size ||
+            (rest->text[at] != *expected && !is_space(rest->text[at]))) {
+            *rest = slice_between(rest->text + at, slice_end(*rest));
+            return !*expected;
+        }
+        expected += rest->text[at] == *expected;
     }
 }
 
-/* A line of JSON Lines that is cut short is only a bad record, so an indented one is known by the
- * brace that it has on a line of its own. */
+/* The starts of an array of records, and of an indented record. The latter needs its brace on a
+ * line of its own, because a truncated line of JSON Lines must stay one bad record. */
 static const char *const OPENINGS[] = {"[{\"", "{\n\""};
 
 bool flatten_is_needed(const Config *config, Slice start)
@@ -32,7 +35,7 @@ bool flatten_is_needed(const Config *config, Slice start)
     if (stated && !string_equals(stated, "jsonl") && !string_equals(stated, "squad"))
         return false;
     for (size_t i = 0; i < COUNT_OF(OPENINGS); i++)
-        if (take_marks(&(Slice){start.text, start.size}, OPENINGS[i]))
+        if (skip_expected(&(Slice){start.text, start.size}, OPENINGS[i]))
             return true;
     const NestedRecords *nested = config->nested_records;
     if (!nested)
@@ -43,15 +46,17 @@ bool flatten_is_needed(const Config *config, Slice start)
     return memmem(start.text, start.size, quoted, (size_t)size);
 }
 
-/* A first line that is a whole record settles it, so one that is typed gets its answer at once. */
+/* A whole record on the first line decides for JSON Lines, so typed input is answered at once. */
 bool flatten_is_undecided(const Config *config, Slice start)
 {
     Slice rest = start, line = slice_trim(slice_take(&rest, '\n'));
     if (flatten_is_needed(config, start))
         return false;
-    for (size_t i = 0; line.size && i < COUNT_OF(OPENINGS); i++)
-        if (rest = start, !take_marks(&rest, OPENINGS[i]) && !rest.size)
+    for (size_t i = 0; line.size && i < COUNT_OF(OPENINGS); i++) {
+        rest = start;
+        if (!skip_expected(&rest, OPENINGS[i]) && !rest.size)
             return true;
+    }
     return config->nested_records && (!line.size || slice_end(line)[-1] != '}');
 }
 
@@ -65,7 +70,7 @@ static const char *noun(const Flattener *self)
     return self->in_group ? self->nested->noun : "record";
 }
 
-/* Within JSON a line's end is only ever a space. */
+/* JSON has newlines only as white space, so they can become spaces. */
 static void write_record(Flattener *self, Bytes *lines)
 {
     const Bytes *record = &self->held;
@@ -110,8 +115,8 @@ static void take_string_byte(Flattener *self, char byte)
         self->name[self->name_size++] = byte;
 }
 
-/* What may stand outside the records, the bytes of a BOM among it. */
-static bool is_between(const Flattener *self, char byte)
+/* Whether the byte may appear outside the records. The bytes of a BOM may. */
+static bool is_allowed_between_records(const Flattener *self, char byte)
 {
     return is_space(byte) || (byte == ']' && self->depth) ||
            (byte && strchr(",[{\xef\xbb\xbf", byte));
@@ -143,22 +148,25 @@ static bool leave(Flattener *self, const char *at, const char **start, Bytes *li
         *start = NULL;
     }
     self->name_size = 0;
-    self->list_depth = self->depth < self->list_depth ? 0 : self->list_depth;
-    self->in_group = self->in_group && self->depth;
+    if (self->depth < self->list_depth)
+        self->list_depth = 0;
+    if (!self->depth)
+        self->in_group = false;
     return true;
 }
 
 bool flatten_feed(Flattener *self, Slice bytes, Bytes *lines, Error *error)
 {
+    if (!bytes.size && self->depth)
+        return error_set(error, "truncated: the JSON stops after %zu %ss", self->count, noun(self));
     if (!bytes.size)
-        return !self->depth ||
-               error_set(error, "truncated: the JSON stops after %zu %ss", self->count, noun(self));
+        return true;
     const char *start = self->held.size ? bytes.text : NULL;
     for (const char *at = bytes.text; at < slice_end(bytes); at++) {
         self->lines_read += *at == '\n';
         if (self->in_string) {
             take_string_byte(self, *at);
-        } else if (!start && !self->in_group && !is_between(self, *at)) {
+        } else if (!start && !self->in_group && !is_allowed_between_records(self, *at)) {
             return error_set(error, "line %zu: record %zu is not a JSON object",
                              self->lines_read + 1, self->count + 1);
         } else if (*at == '"') {

@@ -22,20 +22,22 @@ typedef struct Flattener {
     const NestedRecords *nested; /* or NULL */
     bool in_group, in_string, is_escaped;
     size_t depth, held_depth;
-    size_t list_depth;                 /* that of the list of groups, while in it */
+    size_t list_depth;                 /* the depth of the list of groups, or 0 outside it */
     char name[LONGEST_NESTED_KEY + 1]; /* the start of the last string */
     size_t name_size, count;
     size_t lines_read, lines_written, held_line;
     Bytes held;
 } Flattener;
 
-/* Whether text that starts so is in such a layout; and whether only more of it can tell. */
+/* Whether text with this start is in one of those layouts. */
 bool flatten_is_needed(const Config *config, Slice start);
+
+/* Whether more of the text is needed to tell. */
 bool flatten_is_undecided(const Config *config, Slice start);
 
 /* `longest` bounds the bytes of a record or a group. */
 Flattener flatten_begin(const Config *config, uint64_t longest);
 
-/* Takes the next bytes, and appends the lines that they complete. No bytes are the end. */
+/* Takes the next bytes, and appends the lines that they complete. An empty slice ends the input. */
 bool flatten_feed(Flattener *self, Slice bytes, Bytes *lines, Error *error);
 void flatten_free(Flattener *self);

@@ -52,7 +52,8 @@ static bool is_number(Slice text)
            number_parse_local(text, DECIMAL_COMMA, &unused);
 }
 
-/* A name that is a number counts only where all the row's cells are names. */
+/* Counts the row's cells that name a field. If all those names are numbers, they count only when
+ * every cell is one. */
 static size_t count_listed(Grid *grid, size_t row)
 {
     const Schema *schema = grid->decoding->schema;
@@ -64,14 +65,17 @@ static size_t count_listed(Grid *grid, size_t row)
         if (!field || seen[field - schema->fields])
             continue;
         seen[field - schema->fields] = true;
-        *(is_number(name) ? &numbers : &words) += 1;
+        if (is_number(name))
+            numbers++;
+        else
+            words++;
     }
     free(seen);
     return words || numbers == used ? words + numbers : 0;
 }
 
-/* Without names to go by: a row of different words, above a column of numbers or with none of its
- * words repeated below it. */
+/* Guesses a header without using the fields' names. A header is a row of words, with either a
+ * column of numbers below one of them, or none of them repeated in its column. */
 static bool looks_like_header(Grid *grid, size_t row)
 {
     size_t width = cells_used(grid_row(grid, row)), numbers = 0, empty = 0;
@@ -106,13 +110,15 @@ static void find_width(const Grid *grid, Layout *layout)
         size_t same = 0;
         for (size_t j = 0; j < grid->count; j++)
             same += grid->widths[j] == grid->widths[i];
-        if (same > most || (same == most && grid->widths[i] > layout->width))
-            most = same, layout->width = grid->widths[i];
+        if (same > most || (same == most && grid->widths[i] > layout->width)) {
+            most = same;
+            layout->width = grid->widths[i];
+        }
     }
     layout->evenness = grid->count ? (double)most / (double)grid->count : 0;
 }
 
-/* A title or comment is words in a cell or two, above rows that are wider. */
+/* A title starts with a word and is much narrower than the table. A comment starts with #. */
 static bool is_title(Grid *grid, size_t row, size_t width)
 {
     size_t used = cells_used(grid_row(grid, row));
@@ -134,16 +140,19 @@ static size_t find_header(Grid *grid, Layout *layout)
     for (size_t row = 0; stated != TRISTATE_FALSE && row < MINIMUM(grid->count, MOST_TITLES);
          row++) {
         size_t listed = count_listed(grid, row);
-        bool convincing = row == first
-                              ? listed > 1 || looks_like_header(grid, row) || grid->count == 1
-                              : 2 * listed > decoding->schema->count;
-        if (listed > layout->listed && convincing)
-            layout->listed = listed, header = row;
+        bool convincing = 2 * listed > decoding->schema->count;
+        if (row == first)
+            convincing = listed > 1 || looks_like_header(grid, row) || grid->count == 1;
+        if (listed > layout->listed && convincing) {
+            layout->listed = listed;
+            header = row;
+        }
     }
-    if (header == SIZE_MAX && first < grid->count &&
-        (stated ? stated == TRISTATE_TRUE
-                : !decoding->schema->count && looks_like_header(grid, first)))
-        header = first;
+    if (header == SIZE_MAX && first < grid->count) {
+        bool may_guess = !stated && !decoding->schema->count;
+        if (stated == TRISTATE_TRUE || (may_guess && looks_like_header(grid, first)))
+            header = first;
+    }
     layout->titles = header == SIZE_MAX ? first : header;
     if (header == SIZE_MAX)
         return first;
@@ -161,18 +170,18 @@ static Decimal find_decimal(Grid *grid, size_t first)
     DecimalChoice stated = grid->decoding->config->data.decimal;
     if (stated)
         return stated == DECIMAL_MARK_COMMA ? DECIMAL_COMMA : DECIMAL_POINT;
-    size_t proofs[DECIMAL_COMMA + 1] = {0};
+    size_t votes[DECIMAL_COMMA + 1] = {0};
     for (size_t row = first; row < grid->count; row++)
         for (size_t i = 0, count = grid_row(grid, row)->count; i < count; i++) {
             Slice cell = slice_trim(grid->cells.items[i]);
             if (scan_for(cell.text, slice_end(cell), ',', '.') < slice_end(cell))
-                proofs[number_decimal_mark(cell)]++;
+                votes[number_decimal_mark(cell)]++;
         }
-    /* Between tabs or commas, one stray "12,5" is more likely a fault than a convention. */
+    /* Between tabs or commas, one stray "12,5" is more likely an error than a decimal comma. */
     bool semicolons = grid->dialect.separator == ';';
-    if (!proofs[DECIMAL_POINT] && proofs[DECIMAL_COMMA] > !semicolons)
+    if (!votes[DECIMAL_POINT] && votes[DECIMAL_COMMA] > !semicolons)
         return DECIMAL_COMMA;
-    if (proofs[DECIMAL_POINT] && !proofs[DECIMAL_COMMA])
+    if (votes[DECIMAL_POINT] && !votes[DECIMAL_COMMA])
         return DECIMAL_POINT;
     return semicolons ? DECIMAL_COMMA_LIKELY : DECIMAL_UNKNOWN;
 }
@@ -187,9 +196,11 @@ bool layout_fits_by_order(const Decoding *decoding, size_t width)
 static Layout try_separator(Grid *grid, const Sample *sample, const char *start, char separator)
 {
     Tristate quotes = grid->decoding->config->data.quotes;
-    Quoting quoting = quotes == TRISTATE_FALSE                         ? QUOTING_NONE
-                      : quotes || separator == ',' || separator == ';' ? QUOTING_STRICT
-                                                                       : QUOTING_LENIENT;
+    Quoting quoting = QUOTING_LENIENT;
+    if (quotes == TRISTATE_FALSE)
+        quoting = QUOTING_NONE;
+    else if (quotes == TRISTATE_TRUE || separator == ',' || separator == ';')
+        quoting = QUOTING_STRICT;
     Layout layout = {.dialect = {separator, quoting}};
     grid_fill(grid, layout.dialect, start);
     find_width(grid, &layout);
@@ -199,9 +210,9 @@ static Layout try_separator(Grid *grid, const Sample *sample, const char *start,
     return layout;
 }
 
-/* Names count for most, then the right number of cells, then even rows. A count of cells is weak
- * evidence for spaces, which also stand between words. */
-static double merit(const Decoding *decoding, const Layout *layout)
+/* Field names weigh most, then the expected number of cells, then rows of equal width. More cells
+ * break a tie, except with the space, which also separates the words of a text. */
+static double score_layout(const Decoding *decoding, const Layout *layout)
 {
     bool fits = layout_fits_by_order(decoding, layout->width);
     if (layout->width < 2 && !fits && !layout->listed)
@@ -232,7 +243,7 @@ Layout layout_detect(const Decoding *decoding, const Sample *sample, bool tabs)
     const char *start = text.text + bom_size(text.text, text.size);
     if (grid->end - start > 5 && !memcmp(start, "sep=", 4) &&
         (start[5] == '\n' || start[5] == '\r')) {
-        only[0] = start[4]; /* Excel's own line */
+        only[0] = start[4]; /* Excel writes such a line */
         start += 6 + (start + 6 < grid->end && start[5] == '\r' && start[6] == '\n');
     }
 
@@ -242,7 +253,7 @@ Layout layout_detect(const Decoding *decoding, const Sample *sample, bool tabs)
         if (!memchr(text.text, *separators, text.size))
             continue;
         Layout other = try_separator(grid, sample, start, *separators);
-        bool better = merit(decoding, &other) > merit(decoding, &best);
+        bool better = score_layout(decoding, &other) > score_layout(decoding, &best);
         strings_free(better ? &best.header : &other.header);
         best = better ? other : best;
     }

@@ -1,5 +1,5 @@
 /* Works out from a sample how delimited text is laid out: its separator, its title rows, its
- * header and its decimal mark. What the config states is taken as stated. */
+ * header and its decimal mark. A setting in the config overrides the guess. */
 #pragma once
 
 #include "pipeline/loader/format.h"
@@ -10,13 +10,13 @@ typedef struct Layout {
     Dialect dialect;
     Decimal decimal;
     size_t width;    /* the usual count of cells */
-    double evenness; /* the share of records that have it */
-    size_t titles;   /* lines before the header or first record that are neither, nor blank */
+    double evenness; /* the share of records with that count */
+    size_t titles;   /* how many title or comment lines precede the header or first record */
     size_t preamble; /* bytes before the first record */
     Strings header;  /* empty if there is none */
     size_t listed;   /* how many of its names are fields */
-    Strings guessed; /* where no header says, the fields that a text task's columns seem to be */
-    bool is_lines;   /* of plain text, so that a blank one too is a record */
+    Strings guessed; /* a text task's fields, guessed for columns that no header names */
+    bool is_lines;   /* each line is one plain text, so a blank line is a record too */
 } Layout;
 
 /* `tabs` says that the separator is known to be a tab. Free the result's header. */

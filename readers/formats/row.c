@@ -44,12 +44,12 @@ void row_begin(Row *row, size_t most_ids)
     memset(row->filled, 0, examples->number_width * sizeof *row->filled);
 }
 
-typedef struct LooseId {
+typedef struct SortedId {
     uint64_t key;
     float value;
-} LooseId;
+} SortedId;
 
-/* A counting sort, which keeps each field's ids as they were written. */
+/* Sorts the row's ids by field, with a counting sort that keeps the order within each field. */
 static void order_ids(Row *row)
 {
     Examples *examples = &row->block->examples;
@@ -64,7 +64,7 @@ static void order_ids(Row *row)
     size_t starts_size = (row->schema->categories + 1) * sizeof(uint32_t);
     Bytes *scratch = &row->block->scratch[SCRATCH_CANONICAL];
     scratch->size = 0;
-    LooseId *ordered = (LooseId *)bytes_reserve(scratch, count * sizeof *ordered + starts_size);
+    SortedId *ordered = (SortedId *)bytes_reserve(scratch, count * sizeof *ordered + starts_size);
     uint32_t *starts = memset(ordered + count, 0, starts_size);
     for (size_t i = 0; i < count; i++)
         starts[fields[i] + 1]++;
@@ -72,7 +72,7 @@ static void order_ids(Row *row)
         starts[field] += starts[field - 1];
     for (size_t i = 0; i < count; i++)
         ordered[starts[fields[i]]++] =
-            (LooseId){examples->keys[first + i], examples->values[first + i]};
+            (SortedId){examples->keys[first + i], examples->values[first + i]};
     uint16_t field = 0;
     for (size_t i = 0; i < count; i++) {
         while (starts[field] <= i)
@@ -83,7 +83,7 @@ static void order_ids(Row *row)
     }
 }
 
-/* A later one may be missing, as a conversion is without a click. */
+/* Only the first label is required. A conversion label, say, is missing if there was no click. */
 static void require_labels(Row *row)
 {
     const Schema *schema = row->schema;
@@ -92,7 +92,7 @@ static void require_labels(Row *row)
             row_fail(row, &schema->fields[i], "the label is missing");
 }
 
-/* A text task's cells are kept until the record is whole. Their texts lie end to end. */
+/* A text task's cells are kept until the record is complete. Their texts are stored end to end. */
 static void keep_cell(Row *row, const Field *field, Slice text)
 {
     Bytes *scratch = row->block->scratch;
@@ -110,9 +110,9 @@ static void encode_cells(Row *row)
     Examples *examples = &row->block->examples;
     Cell *cells = (Cell *)row->block->scratch[SCRATCH_KEPT].data;
     size_t count = row->block->scratch[SCRATCH_KEPT].size / sizeof *cells;
-    for (size_t i = 0; i < count; i++)
-        cells[i].text =
-            i ? cells[i - 1].text + cells[i - 1].size : row->block->scratch[SCRATCH_KEPT_TEXT].data;
+    const char *text = row->block->scratch[SCRATCH_KEPT_TEXT].data;
+    for (size_t i = 0; i < count; text += cells[i++].size)
+        cells[i].text = text;
     examples_begin_text(examples);
     Error error;
     if (!row->failed &&
@@ -176,11 +176,11 @@ bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)
     text = plain ? text : canonical(row, text);
     *key = text.size ? key_of_text(field->seed, text) : 0;
     if (row->observer && text.size && (!row->observer->only || row->observer->only == field))
-        row->observer->spelled(row->observer->context, *key, text.text, text.size);
+        row->observer->key_text(row->observer->context, *key, text.text, text.size);
     return text.size > 0;
 }
 
-static bool read_truth(Slice text, float *value)
+static bool read_boolean(Slice text, float *value)
 {
     static const char *const WORDS[] = {"false", "true", "no", "yes", "f", "t", "n", "y"};
     for (size_t i = 0; i < COUNT_OF(WORDS); i++)
@@ -191,7 +191,7 @@ static bool read_truth(Slice text, float *value)
     return false;
 }
 
-/* NaN if it is missing. */
+/* A missing number is read as NaN. */
 static bool read_number(Row *row, const Field *field, Slice text, float *number)
 {
     if ((row->decimal == DECIMAL_UNKNOWN || row->decimal == DECIMAL_POINT) &&
@@ -201,10 +201,10 @@ static bool read_number(Row *row, const Field *field, Slice text, float *number)
     text = slice_trim(text);
     if (number_parse_local(text, row->decimal, number))
         return true;
-    Slice tidy = canonical(row, text);
-    if (!tidy.size || slice_is(tidy, "?") || slice_is(tidy, "-") ||
-        (tidy.size > 1 && read_truth(tidy, number)) ||
-        number_parse_local(tidy, row->decimal, number))
+    Slice cleaned = canonical(row, text);
+    if (!cleaned.size || slice_is(cleaned, "?") || slice_is(cleaned, "-") ||
+        (cleaned.size > 1 && read_boolean(cleaned, number)) ||
+        number_parse_local(cleaned, row->decimal, number))
         return true;
     float unused;
     bool has_two_readings = number_parse_local(text, DECIMAL_POINT, &unused) &&
@@ -238,11 +238,13 @@ bool row_put_label(Row *row, const Field *field, Slice text)
         *label = slice_is(text, field->positive);
         return true;
     }
-    if (!number_parse_local(text, row->decimal, label) && !read_truth(text, label))
+    if (!number_parse_local(text, row->decimal, label) && !read_boolean(text, label))
         *label = NAN;
-    *label = *label == -1 ? 0 : *label;
-    return (*label >= 0 && *label <= 1) ||
-           row_refuse(row, field, text,
+    if (*label == -1)
+        *label = 0;
+    if (*label >= 0 && *label <= 1)
+        return true;
+    return row_refuse(row, field, text,
                       "is not a label; use 0/1, -1/1, true/false or yes/no, or name the positive "
                       "value: label VALUE");
 }
@@ -253,16 +255,17 @@ bool row_put_weight(Row *row, const Field *field, Slice text)
     if (!read_number(row, field, text, &weight))
         return false;
     row->context->weight = isnan(weight) ? 1 : weight;
-    return !(weight < 0 || weight > MOST_WEIGHT) ||
-           row_refuse(row, field, text, "is not a weight from 0 to 1e9");
+    if (weight < 0 || weight > MOST_WEIGHT)
+        return row_refuse(row, field, text, "is not a weight from 0 to 1e9");
+    return true;
 }
 
 static bool put_time(Row *row, const Field *field, Slice text)
 {
     text = canonical(row, text);
-    return !text.size ||
-           timestamp_parse(text.text, text.size, field->pattern, &row->context->time) ||
-           row_refuse(row, field, text,
+    if (!text.size || timestamp_parse(text.text, text.size, field->pattern, &row->context->time))
+        return true;
+    return row_refuse(row, field, text,
                       field->pattern ? "does not fit the field's pattern"
                                      : "is not an ISO or epoch time; give its pattern, as in: "
                                        "time %d/%m/%Y");

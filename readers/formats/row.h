@@ -1,13 +1,13 @@
-/* Builds one example at the end of a block. A format finds the values, and this gives them their
- * meaning, so that every format reads labels, numbers, categories and times alike.
+/* Builds one example at the end of a block. A format finds the values, and these functions
+ * interpret them, so that every format reads labels, numbers, categories and times alike.
  *
- * Text is padded like Bytes. After a failure the row is spoiled, and finishing rejects it. */
+ * Text is padded like Bytes. After any failure, row_finish rejects the record. */
 #pragma once
 
 #include "pipeline/loader/format.h"
 #include "readers/formats/key.h"
 
-/* Block.scratch is shared out like this. */
+/* The uses of Block.scratch. */
 enum {
     SCRATCH_CELLS,
     SCRATCH_TEXT,
@@ -29,7 +29,7 @@ typedef struct Row {
     Context *context;
     uint32_t *filled; /* by Field.number: how many numbers the field has had */
     size_t ids;       /* the end of its ids in the block */
-    bool in_order;    /* the format vouches that the ids come in order of field */
+    bool in_order;    /* the format guarantees that the ids come in order of field */
     bool failed;
     char problem[320];
 } Row;
@@ -54,11 +54,12 @@ bool row_put_any(Row *row, const Field *field, Slice text);
 /* As row_put, for a cell that holds all the values of a `categories` or `numbers` field. */
 bool row_put_cell(Row *row, const Field *field, Slice cell);
 
-/* A value that must be there and be a plain number, as in id:value. */
+/* Reads a value that must be present and a plain number, as in id:value. */
 static inline bool row_read_value(Row *row, const Field *field, Slice text, float *value)
 {
-    return (text.size && number_parse_short(text, value)) || number_parse(text, value) ||
-           row_refuse(row, field, text, "is not a number");
+    if ((text.size && number_parse_short(text, value)) || number_parse(text, value))
+        return true;
+    return row_refuse(row, field, text, "is not a number");
 }
 
 bool row_put_number(Row *row, const Field *field, float number);
@@ -73,7 +74,8 @@ typedef struct IdWriter {
     uint64_t *keys;
     uint16_t *fields;
     float *values;
-    size_t at, plain_below; /* no text is plain to a witness */
+    size_t at;
+    size_t plain_below; /* shorter texts may be hashed inline; 0 if an observer must see them */
 } IdWriter;
 
 static inline IdWriter row_id_writer(const Row *row)
@@ -106,7 +108,7 @@ static inline void row_put_category(Row *row, const Field *field, Slice text, fl
     row->ids = writer.at;
 }
 
-/* row_put_any, with the usual cases in line. */
+/* As row_put_any, with the usual cases inlined. */
 static inline bool row_put(Row *row, const Field *field, Slice text)
 {
     if (field->roles == ROLE_CATEGORY) {

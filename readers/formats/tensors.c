@@ -1,5 +1,5 @@
 /* A record of a container that is a list of LoDTensors: one for each field in order, all holding
- * the same batch of examples. Or else it is what `pipeline convert` wrote. One bad example
+ * the same batch of examples. It also reads the records of `pipeline convert`. One bad example
  * rejects the whole record. */
 #include "readers/formats/formats.h"
 
@@ -14,7 +14,7 @@ typedef struct TensorDecoder {
     Bytes signature;
 } TensorDecoder;
 
-/* Leaves the record's tensors in it, and returns their count. */
+/* Removes the count of tensors from the record's front, and returns it. */
 static size_t take_count(Slice *record)
 {
     uint32_t count = 0;
@@ -25,7 +25,7 @@ static size_t take_count(Slice *record)
     return count;
 }
 
-static bool is_own(const TensorDecoder *decoder, const LodTensor *signature)
+static bool matches_fields(const TensorDecoder *decoder, const LodTensor *signature)
 {
     return signature->rows * signature->width == decoder->signature.size &&
            !strncasecmp(signature->data, decoder->signature.data, decoder->signature.size);
@@ -55,7 +55,9 @@ static bool take_tensors(Slice record, size_t count, LodTensor *tensors, Row *ro
             return row_fail(row, field, "it holds %zu examples, and the fields before it %zu",
                             tensors[i].sequences, first->sequences);
     }
-    return !record.size || row_fail(row, NULL, "%zu bytes follow its tensors", record.size);
+    if (record.size)
+        return row_fail(row, NULL, "%zu bytes follow its tensors", record.size);
+    return true;
 }
 
 static void decode_batch(const LodTensor *tensors, Row *row, Place start, Place end)
@@ -79,9 +81,10 @@ static void decode_batch(const LodTensor *tensors, Row *row, Place start, Place 
             }
         row_finish(row, start, end);
     }
-    if (row->failed)
-        row->block->examples.count = row->block->rejects[row->block->reject_count - 1].before =
-            (uint32_t)first;
+    if (row->failed) {
+        row->block->examples.count = first;
+        row->block->rejects[row->block->reject_count - 1].before = (uint32_t)first;
+    }
 }
 
 static void decode_tensors(const Decoder *base, const char *bytes, size_t size, Block *block)
@@ -99,7 +102,7 @@ static void decode_tensors(const Decoder *base, const char *bytes, size_t size, 
     LodTensor signature;
     Slice rest = record;
     if (!lod_tensor_take(&rest, &signature) && converted_is_signature(&signature)) {
-        const char *problem = is_own((const TensorDecoder *)base, &signature)
+        const char *problem = matches_fields((const TensorDecoder *)base, &signature)
                                   ? converted_decode(rest, schema, block)
                                   : "it was converted for other fields";
         if (problem)
@@ -125,8 +128,9 @@ static Fit fit_tensors(const Decoding *decoding, const Sample *sample)
     (void)decoding;
     Slice record = {sample->bytes, sample->size};
     LodTensor first;
-    return sample->framed && take_count(&record) && !lod_tensor_take(&record, &first) ? FIT_CERTAIN
-                                                                                      : FIT_NO;
+    if (sample->framed && take_count(&record) && !lod_tensor_take(&record, &first))
+        return FIT_CERTAIN;
+    return FIT_NO;
 }
 
 static void close_tensors(Decoder *decoder)
@@ -147,7 +151,7 @@ static Decoder *open_tensors(const Decoding *decoding, const Sample *sample, Err
     size_t count = take_count(&record);
     LodTensor first;
     if (!lod_tensor_take(&record, &first) && converted_is_signature(&first)) {
-        if (is_own(decoder, &first))
+        if (matches_fields(decoder, &first))
             return &decoder->lines.base;
         close_tensors(&decoder->lines.base);
         error_set(error, "%s was converted for other fields, or by a later release", sample->name);
@@ -159,6 +163,6 @@ static Decoder *open_tensors(const Decoding *decoding, const Sample *sample, Err
     return &decoder->lines.base;
 }
 
-/* Its records are always framed, so nothing asks for a boundary. */
+/* Tensors always come in framed records, so the format needs no `boundary`. */
 const Format format_tensors = {"tensors",      fit_tensors,   open_tensors, NULL,
                                decode_tensors, close_tensors, NULL};

@@ -7,9 +7,11 @@
 
 enum { ROWS_LOOKED_AT = 200, LONGEST_LABEL = 32, MOST_TITLES = 6 };
 
-/* A writer that quotes encloses every cell that has a quote in it. GLUE's files do not. A lone
- * quote opens a cell with a break or a tab in it, unless each line is a whole row as it stands. */
-static bool quotes_its_cells(Slice text)
+/* Whether tab-separated text has quoted cells. GLUE's files have none: their quotes are plain text.
+ * A writer that quotes encloses every cell that contains a quote, so a quote that is only inside a
+ * cell rules quoting out. A doubled quote shows quoting. So does an unpaired opening quote, if the
+ * lines differ in their count of cells. */
+static bool uses_quoting(Slice text)
 {
     bool has_doubled = false, has_lone = false, is_even = true;
     size_t width = 0;
@@ -35,16 +37,16 @@ static Dialect dialect_for(const Decoding *decoding, Slice text, char separator)
     Tristate quotes = decoding->config->data.quotes;
     if (quotes || separator != '\t')
         return (Dialect){separator, quotes == TRISTATE_FALSE ? QUOTING_NONE : QUOTING_STRICT};
-    return (Dialect){separator, quotes_its_cells(text) ? QUOTING_LENIENT : QUOTING_NONE};
+    return (Dialect){separator, uses_quoting(text) ? QUOTING_LENIENT : QUOTING_NONE};
 }
 
 /* Without [fields], a label and its texts may be in columns that have no known name. */
-static bool finds_own_columns(const Decoding *decoding)
+static bool may_guess_columns(const Decoding *decoding)
 {
     return decoding->schema->is_usual && decoding->schema->labels;
 }
 
-static void forget_header(Layout *layout)
+static void clear_header(Layout *layout)
 {
     strings_free(&layout->header);
     strings_free(&layout->guessed);
@@ -66,12 +68,13 @@ static bool take_header(const Decoding *decoding, const Cells *cells, Layout *la
     bytes_free(&scratch);
     if ((roles & ROLE_TEXT) && decoding->config->data.header != TRISTATE_FALSE)
         return true;
-    forget_header(layout);
+    clear_header(layout);
     return false;
 }
 
-/* Of two columns, a header need name only the label. But that word may be one of the classes. */
-static void take_half_header(const Decoding *decoding, Slice rows, Cells *cells, Layout *layout)
+/* With two columns, a header needs to name only the label. The row is not a header if that name is
+ * also the label of a later row, or if its other cell looks like a sentence. */
+static void take_label_header(const Decoding *decoding, Slice rows, Cells *cells, Layout *layout)
 {
     if (cells->count != 2 || decoding->config->data.header == TRISTATE_FALSE)
         return;
@@ -96,7 +99,7 @@ static void take_half_header(const Decoding *decoding, Slice rows, Cells *cells,
                     slice_is(slice_trim(cells->items[!label]), names[!label]);
     }
     if (!is_header) {
-        forget_header(layout);
+        clear_header(layout);
         return;
     }
     log_once("the text is the column %s, and the label %s", names[!label], names[label]);
@@ -105,11 +108,12 @@ static void take_half_header(const Decoding *decoding, Slice rows, Cells *cells,
         strings_add(&layout->guessed, i == label ? "label" : "text");
 }
 
-/* Among plain texts to be scored, the first may well be "Question, is it good?" or "review". */
-static bool is_only_text(const Decoding *decoding, const Sample *sample, Cells *cells, Slice rows,
-                         const Layout *layout)
+/* Whether a row that seemed to be a header is the first of some plain texts to be scored, such as
+ * "Question, is it good?" or "review". */
+static bool is_text_not_header(const Decoding *decoding, const Sample *sample, Cells *cells,
+                               Slice rows, const Layout *layout)
 {
-    if (!decoding->labels_optional || !finds_own_columns(decoding) || layout->listed != 1 ||
+    if (!decoding->labels_optional || !may_guess_columns(decoding) || layout->listed != 1 ||
         decoding->config->data.header == TRISTATE_TRUE)
         return false;
     if (layout->width == 1)
@@ -128,9 +132,9 @@ static bool is_only_text(const Decoding *decoding, const Sample *sample, Cells *
     return count && 2 * alike <= count;
 }
 
-/* Without names, the label is the first or the last column, if all of that is short words. The text
- * of a first row that is unlike the rest is a header of unknown names, and then nothing is
- * guessed. */
+/* Without a header, the label is the first or the last column, whichever holds only short cells. If
+ * those are numbers in every row but the first, that row is a header of unknown names, and nothing
+ * is guessed. */
 static void guess_columns(const Decoding *decoding, Cells *cells, Slice rows, Layout *layout)
 {
     const Strings *known = decoding->codec->labels;
@@ -153,14 +157,17 @@ static void guess_columns(const Decoding *decoding, Cells *cells, Slice rows, La
     if (width > 2 + (size_t)fits[side] || (!fits[side] && !decoding->labels_optional) ||
         (fits[side] && count > 2 && numbers[side] == count - 1 && !opens_with_number[side]))
         return;
-    for (size_t i = 0, texts = 0; i < width; i++)
-        strings_add(&layout->guessed, fits[side] && i == side * (width - 1) ? "label"
-                                      : texts++                             ? "text_b"
-                                                                            : "text");
+    for (size_t i = 0, texts = 0; i < width; i++) {
+        if (fits[side] && i == side * (width - 1))
+            strings_add(&layout->guessed, "label");
+        else
+            strings_add(&layout->guessed, texts++ ? "text_b" : "text");
+    }
 }
 
-/* Rows without a header are cut at commas only where a tab cannot be meant. */
-static char usual_separator(const Decoding *decoding, Slice text, Cells *cells)
+/* Rows without a header are split at commas only if they have no tab. Rows to be scored must also
+ * fit the columns of training data that were CSV. */
+static char headerless_separator(const Decoding *decoding, Slice text, Cells *cells)
 {
     const Schema *schema = decoding->schema;
     if (memchr(text.text, '\t', text.size))
@@ -169,14 +176,14 @@ static char usual_separator(const Decoding *decoding, Slice text, Cells *cells)
         return ',';
     cells_split(cells, (Dialect){',', QUOTING_STRICT}, text.text, slice_end(text));
     size_t columns = decoding->columns ? decoding->columns->count : schema->count;
-    return string_equals(decoding->usual_format, "csv") && !schema->is_usual && columns > 2 &&
-                   layout_fits_by_order(decoding, cells->count)
-               ? ','
-               : '\t';
+    if (string_equals(decoding->usual_format, "csv") && !schema->is_usual && columns > 2 &&
+        layout_fits_by_order(decoding, cells->count))
+        return ',';
+    return '\t';
 }
 
-/* Spreadsheets put titles above the header. A row that names two fields is taken for it all the
- * same. Returns where the row after it starts, or NULL. */
+/* Spreadsheets put titles above the header, so this looks further down for a row that names two
+ * fields. Returns where the row after that one starts, or NULL. */
 static const char *find_late_header(const Decoding *decoding, Slice text, Cells *cells,
                                     Layout *layout)
 {
@@ -185,15 +192,17 @@ static const char *find_late_header(const Decoding *decoding, Slice text, Cells 
             Layout found = {.evenness = 1, .dialect = dialect_for(decoding, text, *separator)};
             const char *next = cells_split(cells, found.dialect, text.text, slice_end(text));
             found.width = cells->count;
-            if (take_header(decoding, cells, &found) && found.listed > 1)
-                return *layout = found, next;
-            forget_header(&found);
+            if (take_header(decoding, cells, &found) && found.listed > 1) {
+                *layout = found;
+                return next;
+            }
+            clear_header(&found);
         }
     return NULL;
 }
 
 /* Whether rows of this width can take their names from the training data's header. */
-static bool goes_as_trained(const Decoding *decoding, size_t width)
+static bool fits_training_header(const Decoding *decoding, size_t width)
 {
     const Strings *columns = decoding->columns;
     for (size_t i = 0; columns && i < columns->count; i++) {
@@ -215,7 +224,7 @@ Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool t
     Bytes list = {0}, unescaped = {0};
     Cells cells = {.list = &list, .unescaped = &unescaped};
     char stated = (char)(tabs ? '\t' : layout_stated_separator(decoding->config));
-    const char tried[] = {stated, '\t', ',', ';', usual_separator(decoding, text, &cells)};
+    const char tried[] = {stated, '\t', ',', ';', headerless_separator(decoding, text, &cells)};
     Layout layout = {.evenness = 1};
     const char *next = text.text;
     for (size_t i = !stated; i < (stated ? 1 : sizeof tried) && !layout.listed; i++) {
@@ -224,24 +233,26 @@ Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool t
         layout.width = cells.count;
         Slice rows = slice_between(next, slice_end(text));
         if (take_header(decoding, &cells, &layout)) {
-            if (is_only_text(decoding, sample, &cells, rows, &layout))
-                forget_header(&layout);
-        } else if (finds_own_columns(decoding)) {
-            take_half_header(decoding, rows, &cells, &layout);
+            if (is_text_not_header(decoding, sample, &cells, rows, &layout))
+                clear_header(&layout);
+        } else if (may_guess_columns(decoding)) {
+            take_label_header(decoding, rows, &cells, &layout);
         }
     }
-    const char *late = layout.listed || decoding->labels_optional
-                           ? NULL
-                           : find_late_header(decoding, text, &cells, &layout);
-    next = late ? late : next;
+    if (!layout.listed && !decoding->labels_optional) {
+        const char *after_header = find_late_header(decoding, text, &cells, &layout);
+        if (after_header)
+            next = after_header;
+    }
     bool has_header = layout.listed || decoding->config->data.header == TRISTATE_TRUE;
     layout.preamble = (size_t)((has_header ? next : text.text) - sample->bytes);
-    if (!layout.listed && finds_own_columns(decoding) && !goes_as_trained(decoding, layout.width))
+    if (!layout.listed && may_guess_columns(decoding) &&
+        !fits_training_header(decoding, layout.width))
         guess_columns(decoding, &cells,
                       slice_between(sample->bytes + layout.preamble, slice_end(text)), &layout);
-    /* Each line is one text, even a blank one, so that the answers stay in step. */
+    /* Each line is one text, even a blank one, so that each line gets one answer. */
     if (!has_header && layout.width == 1 && decoding->labels_optional &&
-        finds_own_columns(decoding)) {
+        may_guess_columns(decoding)) {
         layout.is_lines = true;
         layout.preamble = mark;
         if (layout.dialect.quoting == QUOTING_LENIENT)

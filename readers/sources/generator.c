@@ -8,7 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { COUNTS = 13, IDS = 26, LONGEST_ROW = 2 + COUNTS * 8 + IDS * 9 + 8, LASTING_RANKS = 1000 };
+enum {
+    COUNTS = 13,
+    IDS = 26,
+    LONGEST_ROW = 2 + COUNTS * 8 + IDS * 9 + 8,
+    RANKS_WITHOUT_CHURN = 1000
+};
 
 const Generator GENERATOR_DEFAULTS = {.rows = 1000000, .seed = 1, .drift = 20000000};
 
@@ -18,15 +23,15 @@ static const uint32_t VALUES[IDS] = {
     27,   14992, 5461306,  10,      5652, 2173, 4,     7046547, 18, 15,    286181, 105,     142572};
 static const uint8_t PAIRS[][2] = {{5, 13}, {8, 16}, {19, 22}, {21, 24}};
 
-typedef struct Draw {
+typedef struct SyntheticRow {
     uint32_t counts[COUNTS], ids[IDS]; /* UINT32_MAX where the cell is empty */
     float probability;
     bool click;
-} Draw;
+} SyntheticRow;
 
-/* From 0 to below `values`, each with a chance near 1 / (rank + 1): an octave, then a place in
- * it. */
-static uint32_t skewed(uint32_t bits, uint32_t values)
+/* A rank below `values`, with a probability roughly proportional to 1 / (rank + 1). The bits pick a
+ * power of two, and then a rank between that and the next. */
+static uint32_t draw_zipf_rank(uint32_t bits, uint32_t values)
 {
     uint32_t octaves = 31 - (uint32_t)__builtin_clz(values + 1);
     uint64_t top =
@@ -35,7 +40,7 @@ static uint32_t skewed(uint32_t bits, uint32_t values)
     return (uint32_t)(((point & 0xffffff) | 1U << 24) << (point >> 24) >> 24) - 1;
 }
 
-/* In [-1, 1). */
+/* A random weight in [-1, 1). */
 static float effect(uint64_t bits)
 {
     return 2 * random_unit(bits) - 1;
@@ -46,17 +51,18 @@ static bool is_empty(uint64_t bits, size_t column)
     return (uint8_t)bits < (column % 4 == 3 ? 64 : 0);
 }
 
-static Draw draw_row(const Generator *generator, uint64_t row)
+static SyntheticRow draw_row(const Generator *generator, uint64_t row)
 {
-    Draw draw;
+    SyntheticRow draw;
     uint64_t stream = random_at(random_mix(generator->seed), row += generator->skip);
-    uint64_t era = generator->drift ? row / generator->drift : 0;
-    float turned = generator->drift ? (float)(row % generator->drift) / (float)generator->drift : 0;
-    float logit = -1.2F, traits[IDS];
+    uint64_t period = generator->drift ? row / generator->drift : 0;
+    float progress =
+        generator->drift ? (float)(row % generator->drift) / (float)generator->drift : 0;
+    float logit = -1.2F, pair_factors[IDS];
     for (size_t i = 0; i < COUNTS; i++) {
         uint64_t bits = random_at(stream, i);
         uint32_t octaves = 4 + (uint32_t)(i * 5 % 13),
-                 count = skewed((uint32_t)(bits >> 32), 1U << octaves);
+                 count = draw_zipf_rank((uint32_t)(bits >> 32), 1U << octaves);
         float size = (float)(31 - __builtin_clz(count + 1)) / (float)octaves - 0.5F;
         draw.counts[i] = is_empty(bits, i) ? UINT32_MAX : count;
         logit += is_empty(bits, i) ? 0 : size * effect(random_at(1, i));
@@ -64,19 +70,20 @@ static Draw draw_row(const Generator *generator, uint64_t row)
     for (size_t i = 0; i < IDS; i++) {
         uint64_t bits = random_at(stream, COUNTS + i);
         uint32_t values = generator->ids ? (uint32_t)MINIMUM(generator->ids, VALUES[i]) : VALUES[i];
-        uint64_t rank = skewed((uint32_t)(bits >> 32), values), id = random_at(i << 32, rank);
-        if (generator->churn && rank >= LASTING_RANKS)
+        uint64_t rank = draw_zipf_rank((uint32_t)(bits >> 32), values),
+                 id = random_at(i << 32, rank);
+        if (generator->churn && rank >= RANKS_WITHOUT_CHURN)
             id = random_at(id, (row + id % generator->churn) / generator->churn);
-        float own = effect(id);
+        float weight = effect(id);
         if (i % 5 == 0)
-            own =
-                (1 - turned) * effect(random_at(id, era)) + turned * effect(random_at(id, era + 1));
+            weight = (1 - progress) * effect(random_at(id, period)) +
+                     progress * effect(random_at(id, period + 1));
         draw.ids[i] = is_empty(bits, i) ? UINT32_MAX : (uint32_t)id >> 1;
-        traits[i] = is_empty(bits, i) ? 0 : effect(id << 24);
-        logit += is_empty(bits, i) ? 0 : own * (VALUES[i] > 100000 ? 0.2F : 0.4F);
+        pair_factors[i] = is_empty(bits, i) ? 0 : effect(id << 24);
+        logit += is_empty(bits, i) ? 0 : weight * (VALUES[i] > 100000 ? 0.2F : 0.4F);
     }
     for (size_t i = 0; i < COUNT_OF(PAIRS); i++)
-        logit += 1.2F * traits[PAIRS[i][0]] * traits[PAIRS[i][1]];
+        logit += 1.2F * pair_factors[PAIRS[i][0]] * pair_factors[PAIRS[i][1]];
     draw.probability = 1 / (1 + expf(-logit));
     draw.click = random_unit(random_at(stream, COUNTS + IDS)) < draw.probability;
     return draw;
@@ -106,7 +113,7 @@ void generator_append(const Generator *generator, uint64_t first, uint64_t count
 {
     char *start = bytes_reserve(out, count * LONGEST_ROW), *at = start;
     for (uint64_t row = first; row < first + count; row++) {
-        Draw draw = draw_row(generator, row);
+        SyntheticRow draw = draw_row(generator, row);
         *at++ = draw.click ? '1' : '0';
         for (size_t i = 0; i < COUNTS; i++) {
             *at++ = '\t';
@@ -143,8 +150,11 @@ static bool parse_count(const char *text, uint64_t *count)
 {
     char *end;
     double value = strtod(text, &end);
-    const char *unit = *end ? strchr("kKMG", *end) : NULL;
-    value *= !unit ? 1 : *unit == 'G' ? 1e9 : *unit == 'M' ? 1e6 : 1e3;
+    static const char UNITS[] = "kKMG";
+    const char *unit = *end ? strchr(UNITS, *end) : NULL;
+    static const double FACTORS[] = {1e3, 1e3, 1e6, 1e9};
+    if (unit)
+        value *= FACTORS[unit - UNITS];
     bool valid =
         end > text && !end[unit != NULL] && value >= 0 && value < 0x1p53 && value == floor(value);
     *count = valid ? (uint64_t)value : 0;
@@ -171,8 +181,10 @@ bool generator_parse(const char *text, Generator *generator, Error *error)
                 valid = parse_count(pieces.items[i] + strlen(options[j].prefix), options[j].value);
     }
     strings_free(&pieces);
-    return valid || error_usage(error,
-                                "synth:%s is not synth:ROWS[,seed=S][,skip=N][,ids=N]"
-                                "[,drift=N][,churn=N][,before=N][,after=N]",
-                                text);
+    if (valid)
+        return true;
+    return error_usage(error,
+                       "synth:%s is not synth:ROWS[,seed=S][,skip=N][,ids=N]"
+                       "[,drift=N][,churn=N][,before=N][,after=N]",
+                       text);
 }

@@ -1,6 +1,7 @@
 /* A synthetic click log in Criteo's layout. Ids are skewed, clicks depend on single ids, on counts
- * and on pairs of ids, and part of that drifts. A row is a pure function of its number, and every
- * seed draws from the same world, so one seed can test what another trained. */
+ * and on pairs of ids, and some of those effects drift over time. A row is a function of the seed
+ * and its number. The effects do not depend on the seed, so a model that was trained on one seed
+ * can be tested on another. */
 #pragma once
 
 #include "pipeline/base/bytes.h"
@@ -9,11 +10,10 @@
 
 typedef struct Generator {
     uint64_t rows, seed;
-    uint64_t skip;  /* the number of the first row */
-    uint64_t ids;   /* the most values that a field may have; 0 for Criteo's own counts */
-    uint64_t drift; /* rows over which the drifting effects are replaced; 0 for never */
-    uint64_t
-        churn; /* rows for which a rare id lives before a new one takes its place; 0 for ever */
+    uint64_t skip;          /* the number of the first row */
+    uint64_t ids;           /* the most values that a field may have; 0 for Criteo's own counts */
+    uint64_t drift;         /* rows over which the drifting effects are replaced; 0 for never */
+    uint64_t churn;         /* rows after which a rare id is replaced by a new one; 0 for never */
     uint64_t before, after; /* see synthetic_texts.h */
 } Generator;
 

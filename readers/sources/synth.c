@@ -1,4 +1,5 @@
-/* synth:ROWS is the generator's log. An anchor is a row's number, so a resume costs nothing. */
+/* The source synth:ROWS, which generates the task's synthetic data. A span's anchor is a row's
+ * number, so a resumed job starts at that row without generating the earlier ones. */
 #include "readers/sources/sources.h"
 
 #include "pipeline/base/log.h"

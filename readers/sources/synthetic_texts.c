@@ -51,19 +51,19 @@ static void append_nouns(uint64_t *stream, uint64_t count, Bytes *out)
 static void append_question(const Generator *generator, uint64_t number, Bytes *out)
 {
     uint64_t stream = stream_of(generator, number);
-    uint32_t answer = draw(&stream, COUNT_OF(COLOURS)), turn = draw(&stream, COUNT_OF(COLOURS));
-    bool is_apart = generator->before || generator->after;
+    uint32_t answer = draw(&stream, COUNT_OF(COLOURS)), rotation = draw(&stream, COUNT_OF(COLOURS));
+    bool has_clue_in_context = generator->before || generator->after;
     bytes_print(out, "{\"id\": \"%" PRIu64 "\", \"question\": \"like %s ?\", \"context\": \"",
-                number, is_apart ? "what" : CLUES[answer]);
+                number, has_clue_in_context ? "what" : CLUES[answer]);
     size_t start = out->size, offset = 0;
     if (generator->before)
         bytes_print(out, "%s ", CLUES[answer]);
-    append_nouns(&stream, is_apart ? generator->before : draw(&stream, 40), out);
+    append_nouns(&stream, has_clue_in_context ? generator->before : draw(&stream, 40), out);
     for (uint32_t i = 0; i < COUNT_OF(COLOURS); i++) {
-        offset = (i + turn) % COUNT_OF(COLOURS) == answer ? out->size - start : offset;
-        bytes_print(out, "%s ", COLOURS[(i + turn) % COUNT_OF(COLOURS)]);
+        offset = (i + rotation) % COUNT_OF(COLOURS) == answer ? out->size - start : offset;
+        bytes_print(out, "%s ", COLOURS[(i + rotation) % COUNT_OF(COLOURS)]);
     }
-    append_nouns(&stream, is_apart ? generator->after : draw(&stream, 40), out);
+    append_nouns(&stream, has_clue_in_context ? generator->after : draw(&stream, 40), out);
     bytes_print(out, "%s\", \"answers\": [{\"text\": \"%s\", \"answer_start\": %zu}]}\n",
                 generator->after ? CLUES[answer] : ".", COLOURS[answer], offset);
 }
@@ -74,11 +74,11 @@ static void append_pair(const Generator *generator, uint64_t number, Bytes *out)
     const char *words[2][12];
     size_t count = 0;
     for (uint32_t phrases = 1 + draw(&stream, 3); phrases--; count += phrases > 0) {
-        uint32_t sort = draw(&stream, 3);
-        size_t size = sort < 2 ? 2 : 1;
+        uint32_t polarity = draw(&stream, 3);
+        size_t size = polarity < 2 ? 2 : 1;
         words[0][count + size - 1] = words[1][count] = PICK(&stream, NOUNS);
-        if (sort < 2)
-            words[0][count] = words[1][count + 1] = PICK(&stream, ADJECTIVES[sort]);
+        if (polarity < 2)
+            words[0][count] = words[1][count + 1] = PICK(&stream, ADJECTIVES[polarity]);
         count += size;
         words[0][count] = words[1][count] = PICK(&stream, VERBS);
     }

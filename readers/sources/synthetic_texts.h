@@ -4,12 +4,14 @@
 
 #include "readers/sources/generator.h"
 
-/* A sentence, and whether more of its words are kind than unkind. */
+/* A sentence, labelled "kind" if most of its adjectives are positive, and else "unkind". */
 void synthetic_opinions(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);
 
-/* A row of colours among other words, and a clue that names one of them. The clue is in the
- * question, or else Generator.before or .after words away in the context. */
+/* A context with four colours among other words, and a clue for one of them, such as "grass" for
+ * green. The clue is in the question, unless Generator.before or .after is set. Then it is in the
+ * context, that many words before or after the colours. */
 void synthetic_questions(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);
 
-/* A sentence, and its words spelled backwards, with each adjective after its noun. */
+/* A sentence and its translation, which spells each word backwards and puts adjectives after nouns.
+ */
 void synthetic_pairs(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);

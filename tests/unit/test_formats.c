@@ -139,9 +139,11 @@ static void test_chunk_boundaries_do_not_change_results_even_in_damaged_text(voi
 static void print_wide_row(Bytes *text, uint64_t seed, int cells)
 {
     static const char *const ODD[] = {
-        "",     "-",   "-0",    "-1234567", "-12345678", "99999999", "123456789", "16777217", "1.0",
-        "1e3",  " 7",  "\"7\"", "+7",       "--7",       "7-",       ":",         "/",        "NA",
-        "null", "\\N", "True",  "FALSE",    "truer",     "\xc3\xa9", "a-b",       "Z"};
+        "",         "-",     "-0",       "-1234567", "-12345678", "99999999", "123456789",
+        "16777217", "1.0",   "1e3",      " 7",       "\"7\"",     "+7",       "--7",
+        "7-",       ":",     "/",        "NA",       "null",      "\\N",      "True",
+        "FALSE",    "truer", "\xc3\xa9", "a-b",      "Z",         "n",        "|",
+        "false",    "tRue",  "falsey",   "68fd1e64", "f",         "\x7f",     "0 "};
     bytes_print(text, "%d", (int)(seed % 2));
     for (int i = 0; i < cells; i++) {
         uint64_t bits = random_at(seed, (uint64_t)i);
@@ -154,14 +156,15 @@ static void print_wide_row(Bytes *text, uint64_t seed, int cells)
     bytes_print(text, seed % 5 ? "\n" : "\r\n");
 }
 
-/* Compares the widest instruction set with portable C, on runs of cells of every length up to three
- * vectors. */
+/* Compares each instruction set with portable C, on runs of cells of every length up to three
+ * vectors. A set that this CPU lacks runs as the widest that it has. */
 static void test_vector_and_scalar_cell_parsers_agree(void **state)
 {
     (void)state;
+    static const char *const ISAS[] = {"portable", "avx2", "avx512"};
     for (int run = 2; run <= 25; run++) {
-        Bytes transcripts[2] = {0};
-        for (int plain = 0; plain < 2; plain++) {
+        Bytes transcripts[COUNT_OF(ISAS)] = {0};
+        for (size_t isa = 0; isa < COUNT_OF(ISAS); isa++) {
             Case at = {.decoding = {.config = &at.config, .schema = &at.schema}};
             bytes_print(&at.text,
                         "[data]\nformat=csv\n[fields]\ny=label\nn1..n%d=number\nc1..c%d=category\n",
@@ -170,18 +173,18 @@ static void test_vector_and_scalar_cell_parsers_agree(void **state)
             at.text.size = 0;
             for (uint64_t seed = 0; seed < 1000; seed++)
                 print_wide_row(&at.text, seed, 2 * run);
-            setenv("PIPELINE_ISA", plain ? "portable" : "", true);
+            setenv("PIPELINE_ISA", ISAS[isa], true);
             Error error;
             assert_ok(at.decoder = formats_open(
                           &at.decoding, &(Sample){"case", at.text.data, at.text.size, true, false},
                           &error));
-            decode_to_transcript(at.decoder, at.text.data, at.text.size, 0, &transcripts[plain]);
+            decode_to_transcript(at.decoder, at.text.data, at.text.size, 0, &transcripts[isa]);
             close_case(&at);
+            assert_int_equal(transcripts[0].size, transcripts[isa].size);
+            assert_memory_equal(transcripts[0].data, transcripts[isa].data, transcripts[0].size);
         }
-        assert_int_equal(transcripts[0].size, transcripts[1].size);
-        assert_memory_equal(transcripts[0].data, transcripts[1].data, transcripts[0].size);
-        bytes_free(&transcripts[0]);
-        bytes_free(&transcripts[1]);
+        for (size_t isa = 0; isa < COUNT_OF(ISAS); isa++)
+            bytes_free(&transcripts[isa]);
     }
     unsetenv("PIPELINE_ISA");
 }
