@@ -200,6 +200,7 @@ static bool add_to_batch(Batcher *batcher, Take take)
         return skip_bad(batcher);
     if (take == TAKE_EXAMPLES)
         sampling_append(&batcher->sampling, &batcher->scheduled, &batcher->batch->examples);
+    batcher->batch->ends_epoch = batcher->scheduled.ends_epoch;
     if (take == TAKE_IDLE || batcher->scheduled.ends_epoch || is_batch_full(batcher))
         return publish(batcher);
     return true;

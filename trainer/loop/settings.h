@@ -24,7 +24,8 @@ static inline JobSettings job_settings(const Config *config, JobFlags flags)
 {
     const TrainingTask *task = training_task_of(config);
     Interval every = config->train.eval_every;
-    bool keeps_best = task->keeps_best || config->train.patience > 0;
+    bool has_dev = config->data.dev.count || config->data.dev_share > 0;
+    bool keeps_best = task->keeps_best || (config->train.patience > 0 && has_dev);
     return (JobSettings){.config = config,
                          .task = task,
                          .flags = flags,
