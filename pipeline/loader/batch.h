@@ -27,3 +27,22 @@ typedef struct Preparer {
     void (*discard)(const void *context, void *features);
     const void *context;
 } Preparer;
+
+/* Work on prepared batches that has to be done in their order, such as finding their embedding
+ * rows. It is divided into lanes. Each lane takes the batches in order, on any thread,
+ * independently of the others. Only batches that have examples go through it. */
+typedef struct OrderedStage {
+    size_t lanes; /* up to MOST_STAGE_LANES; 0 if there is no such stage */
+
+    /* Comes before the lanes, in order of batch. It holds the loader's lock, so it must be quick.
+     */
+    void (*begin)(void *context, Batch *batch);
+    void (*run)(void *context, Batch *batch, size_t lane);
+
+    /* If true, the stage goes no further until the trainer has taken this batch and then called
+     * loader_allow. It is asked of empty batches too, with the loader's lock held. */
+    bool (*waits_after)(const void *context, const Batch *batch);
+    void *context;
+} OrderedStage;
+
+enum { MOST_STAGE_LANES = 16 };

@@ -25,7 +25,9 @@ struct DataLoader {
 
 static void *run_batcher(void *argument)
 {
+    stage_enter(STAGE_BATCHER);
     batcher_run(argument);
+    stage_enter(STAGE_OTHER);
     return NULL;
 }
 
@@ -83,8 +85,8 @@ static bool start(DataLoader *loader, Error *error)
     size_t slots =
         codec ? FEWEST_SLOTS
               : MAXIMUM(MINIMUM(RING_EXAMPLES / options->batch_size, MOST_SLOTS), FEWEST_SLOTS);
-    batching->ring =
-        ring_create(shared->workers, slots, options->decoding.schema, options->preparer);
+    batching->ring = ring_create(shared->workers, slots, options->decoding.schema,
+                                 options->preparer, options->stage);
     batching->shared = shared;
     batching->batch_size = options->batch_size;
     batching->batch_tokens = options->batch_tokens;
@@ -143,6 +145,11 @@ Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *erro
     Next next = ring_next(loader->batching.ring, deadline, batch, error);
     loader->held += next == NEXT_BATCH;
     return next;
+}
+
+size_t loader_allow(DataLoader *loader, uint64_t batches)
+{
+    return ring_allow(loader->batching.ring, batches);
 }
 
 void loader_advance(DataLoader *loader, const Batch *batch)

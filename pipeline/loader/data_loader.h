@@ -14,6 +14,7 @@ typedef struct LoaderOptions {
     Decoding decoding;
     DecoderOpen *open_decoder;
     Preparer preparer;
+    OrderedStage stage;
     size_t batch_size, batch_tokens;
     Split split;
     bool eager;       /* a client waits for each example, so none is held back to fill a batch */
@@ -33,6 +34,9 @@ void loader_close(DataLoader *loader);
 /* Waits at most until the deadline, in clock_seconds. A batch stays valid until the second batch
  * after it is requested, so that a device may still be copying it during the next step. */
 Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *error);
+
+/* As ring_allow. */
+size_t loader_allow(DataLoader *loader, uint64_t batches);
 
 /* Moves the saved position past a batch that has been trained. */
 void loader_advance(DataLoader *loader, const Batch *batch);

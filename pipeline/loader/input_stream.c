@@ -180,7 +180,9 @@ static void sink_submit(Sink *sink, Chunk *chunk)
 static void *run_source(void *argument)
 {
     InputStream *stream = argument;
+    stage_enter(STAGE_SOURCE);
     bool read = stream->input->source->read(stream->input, &stream->sink, &stream->error);
+    stage_enter(STAGE_OTHER);
     workers_lock(stream->shared->workers);
     stream->ended = true;
     stream->failed = !read;
@@ -251,7 +253,7 @@ InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputS
 
     waiter_init(&stream->source, false);
     for (Slot *slot = stream->slots; slot < stream->slots + stream->slot_count; slot++) {
-        slot->item = (WorkItem){.run = decode, .waiter = &shared->batcher};
+        slot->item = (WorkItem){.run = decode, .stage = STAGE_DECODE, .waiter = &shared->batcher};
         block_init(&slot->block, shared->decoding->schema);
     }
     stream->saved = memory_allocate(stream->saved_count = track->mark_count, sizeof(SavedCursor));
@@ -338,6 +340,8 @@ static void enter_part(InputStream *stream, OpenPart *open)
         open->mark =
             position_add_partition(stream->shared->position, stream->track, open->part.name);
     Cursor *cursor = &open->mark->cursors[AHEAD];
+    if (!cursor->started && open->part.available != NOTHING_AVAILABLE)
+        stream->shared->position->moved.opens_partition = true;
     *cursor = open->part.resume;
     cursor->stamp = open->part.stamp;
     cursor->started = true;

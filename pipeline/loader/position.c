@@ -71,6 +71,8 @@ void position_cut(Position *position, Advance *advance)
         }
         add_move(advance, move);
     }
+    advance->opens_partition |= position->moved.opens_partition;
+    position->moved.opens_partition = false;
     position->moved.move_count = 0;
     advance->totals = position->totals[AHEAD];
 }

@@ -75,6 +75,11 @@ typedef struct Advance {
     Totals totals; /* if there are moves */
     Window window; /* all of it if `new_window`, and otherwise only `emitted` */
     bool new_window;
+
+    /* It has the first move of a partition whose start may depend on the moment, as with
+     * kafka.start = end. That has to be saved at once, or a restart would choose again and lose
+     * what came between. */
+    bool opens_partition;
 } Advance;
 
 typedef struct Position {

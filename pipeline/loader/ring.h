@@ -7,7 +7,8 @@
 
 typedef struct Ring Ring;
 
-Ring *ring_create(Workers *workers, size_t slots, const Schema *schema, Preparer preparer);
+Ring *ring_create(Workers *workers, size_t slots, const Schema *schema, Preparer preparer,
+                  OrderedStage stage);
 void ring_destroy(Ring *ring);
 
 /* The batcher's side. `claim` sleeps until a slot is free and empties it; NULL once the ring is
@@ -22,6 +23,11 @@ typedef enum Next { NEXT_BATCH, NEXT_IDLE, NEXT_END, NEXT_FAILED } Next;
 Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error);
 void ring_release(Ring *ring);
 void ring_close(Ring *ring);
+
+/* From now on the ordered stage may begin batches until it is this many ahead of those that the
+ * trainer has taken. Returns how many it is ahead already, which may be more. So after
+ * ring_allow(ring, 0) has returned 0, the stage is at rest. Until the first call it begins none. */
+size_t ring_allow(Ring *ring, uint64_t batches);
 
 /* The fraction of slots that hold a batch for the trainer. */
 double ring_fill(Ring *ring);

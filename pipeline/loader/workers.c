@@ -67,9 +67,13 @@ static void run_item(Workers *workers, WorkItem *item)
     unlink_item(workers, item);
     item->state = WORK_RUNNING;
     workers_unlock(workers);
+    PipelineStage own = stage_enter(item->stage);
     item->run(item);
+    stage_enter(own);
     workers_lock(workers);
     item->state = WORK_DONE;
+    if (item->finish)
+        item->finish(item);
     workers_wake(item->waiter);
     if (workers->cancelling)
         pthread_cond_broadcast(&workers->item_done);
@@ -81,6 +85,7 @@ bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double dea
         run_item(workers, wanted && wanted->state == WORK_QUEUED ? wanted : workers->first);
         return true;
     }
+    stage_flush();
     waiter->asleep = true;
     double since = clock_seconds();
     struct timespec until = {0};

@@ -1,4 +1,5 @@
-/* The threads that decode chunks and prepare batches, and the one lock of the data loader.
+/* The threads that decode chunks, and collate and resolve batches, and the one lock of the data
+ * loader.
  *
  * A thread that has to wait runs queued work items first. So the batcher and a trainer without a
  * batch also do this work, and everything gets done even with no worker threads. An item's result
@@ -6,6 +7,7 @@
 #pragma once
 
 #include "pipeline/base/machine.h"
+#include "pipeline/base/stage_time.h"
 
 #include <stddef.h>
 
@@ -20,6 +22,8 @@ typedef struct Waiter {
 typedef struct WorkItem WorkItem;
 struct WorkItem {
     void (*run)(WorkItem *item);
+    void (*finish)(WorkItem *item); /* may be NULL. It runs afterwards, with the lock held */
+    PipelineStage stage;            /* that its CPU time counts for */
     Waiter *waiter; /* woken when the item is done, or when no worker is idle to run it */
     enum { WORK_DONE, WORK_QUEUED, WORK_RUNNING } state;
     WorkItem *next;

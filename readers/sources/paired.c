@@ -4,6 +4,7 @@
 
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/stage_time.h"
 #include "readers/containers/deliver.h"
 #include "readers/formats/lines.h"
 
@@ -76,7 +77,9 @@ static void submit_chunk(Sink *sink, Chunk *chunk)
 static void *run_reader(void *argument)
 {
     SideReader *reader = argument;
+    stage_enter(STAGE_SOURCE);
     reader->has_failed = !reader->input->source->read(reader->input, &reader->sink, &reader->error);
+    stage_enter(STAGE_OTHER);
     close(reader->pipe[1]);
     return NULL;
 }

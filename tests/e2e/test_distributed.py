@@ -411,7 +411,7 @@ def test_the_downpour_config_trains(data):
 
 @pytest.mark.parametrize("kind", ["classify", "mrc", "translate"])
 def test_a_global_shuffle_moves_texts_between_trainers(kind):
-    """With a rate of 0 the weights stay as they start, so the loss shows that the texts are whole."""
+    """With a rate of 0 the weights do not change, so the loss shows that the texts are whole."""
     settings = "dist.mode=async", "data.shard=splits", "--trainers", 2
     settings += "train.learning_rate=0", "model.dropout=0", "train.clip=0"
     train_text(kind, *settings, output="alone")

@@ -28,10 +28,17 @@ static uint32_t find(const Table *table, uint64_t key)
     return row;
 }
 
+/* Returns how many of the keys got a new row. */
+static size_t resolve(Table *table, KeyBatch batch)
+{
+    resolve_now(table, pool, &batch);
+    return batch.fresh_count;
+}
+
 static size_t see(Table *table, uint64_t clock, uint64_t key, uint32_t uses)
 {
     uint32_t row, fresh;
-    return table_train(table, pool, clock, &(KeyBatch){1, &key, &uses, &row, &fresh, NULL, NULL});
+    return resolve(table, (KeyBatch){1, &key, &uses, &row, &fresh, .clock = clock});
 }
 
 /* Keys that are spread well, and keys that share their shard, their bucket or their tag. */
@@ -102,8 +109,7 @@ static void train_on_churn(Table *table, uint64_t first, uint64_t end)
         uint32_t rows[BATCH], fresh[BATCH];
         for (uint64_t i = 0; i < BATCH; i++)
             keys[i] = random_at(i % 2 ? 100 + step : step % 20, i);
-        size_t added =
-            table_train(table, pool, step, &(KeyBatch){BATCH, keys, NULL, rows, fresh, NULL, NULL});
+        size_t added = resolve(table, (KeyBatch){BATCH, keys, NULL, rows, fresh, .clock = step});
         assert_true(step <= 20 || added == BATCH / 2);
         assert_true(table_bytes(table) <= table->policy.max_memory);
     }
@@ -118,7 +124,7 @@ static void test_the_limit_keeps_what_recurs(void **state)
         Table *table = create(policy), *copy = create(policy);
         train_on_churn(table, 1, 1000);
         assert_true(table->evicted_at_limit > 0);
-        copy->clock = table->clock;
+        table_restamp(copy, table->clock);
         for (uint32_t row = (uint32_t)table->end; row-- > 0;)
             if (table_is_live(table, row))
                 *table_history(copy, table_add(copy, table_key(table, row))) =
@@ -139,12 +145,11 @@ static void test_threads_share_a_large_batch(void **state)
     enum { KEYS = 20000, STEPS = 12 };
     static uint64_t keys[KEYS];
     static uint32_t rows[KEYS], fresh[KEYS];
-    Table *table = create((TablePolicy){.history = true});
+    Table *table = create((TablePolicy){.history = true, .lanes = 4});
     for (uint64_t step = 1; step <= STEPS; step++) {
         for (uint64_t i = 0; i < KEYS; i++)
             keys[i] = random_at(i % 2 * step, i);
-        size_t added =
-            table_train(table, pool, step, &(KeyBatch){KEYS, keys, NULL, rows, fresh, NULL, NULL});
+        size_t added = resolve(table, (KeyBatch){KEYS, keys, NULL, rows, fresh, .clock = step});
         assert_int_equal(added, step == 1 ? KEYS : KEYS / 2);
         for (size_t i = 0; i < KEYS; i++) {
             assert_int_equal(find(table, keys[i]), rows[i]);

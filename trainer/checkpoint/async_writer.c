@@ -235,15 +235,26 @@ static bool pump_table(TableWriter *source)
         return false;
     if (source->block)
         send_block(source);
-    if (source->table)
-        table_unwatch(source->table, &source->watcher);
     return true;
+}
+
+/* The resolve stage sends rows too, as a watcher, and so with this lock held. */
+static bool pump_locked(TableWriter *source)
+{
+    if (!source->table)
+        return true;
+    pthread_mutex_lock(&source->table->lock);
+    bool is_done = pump_table(source);
+    pthread_mutex_unlock(&source->table->lock);
+    if (is_done)
+        table_unwatch(source->table, &source->watcher);
+    return is_done;
 }
 
 static bool pump(AsyncWriter *writer)
 {
     for (Group group = 0; group < GROUPS; group++)
-        if (!pump_table(&writer->tables[group]))
+        if (!pump_locked(&writer->tables[group]))
             return false;
     pthread_mutex_lock(&writer->lock);
     writer->all_sent = true;

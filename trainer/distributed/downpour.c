@@ -163,7 +163,7 @@ void downpour_update(Learner *learner, const BatchTotals *totals, uint64_t *day)
 uint64_t *downpour_choose(const Model *model, Group group, bool is_delta, bool is_head)
 {
     const Rules *rules = &model->config->downpour;
-    const Table *table = model->embeddings[group].table;
+    Table *table = model->embeddings[group].table;
     uint64_t *chosen = memory_allocate(table ? table->end / 64 + 1 : 0, sizeof *chosen);
     for (uint32_t row = 1; table && row < table->end; row++) {
         RowStats *stats = stats_of(table, row);

@@ -149,6 +149,8 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
     loading.pending = &pending;
     if (job->processes)
         worker_divide_data(&job->worker, &loading);
+    else
+        loading.stage = resolve_stage_open(&job->resolving, &job->learner);
     if (checkpoint_read_pending(found, &pending, error))
         job->loader = loader_open(&loading, error);
     bytes_free(&pending);
@@ -271,6 +273,10 @@ static bool open_job(Job *job, Opening *opening, Error *error)
     if (is_leader ? !start_leader(job, &opening->found, error)
                   : !start_follower(job, &opening->found, error))
         return false;
+    if (is_leader && config->train.patience && job->settings.evaluates_by_epoch &&
+        opening->is_endless)
+        log_warning("train.patience has no effect without train.eval_every, since this input's "
+                    "epoch never ends");
     return start_stepping(job, error);
 }
 

@@ -7,6 +7,7 @@
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/checkpoint/publisher.h"
 #include "trainer/distributed/coordinator.h"
+#include "trainer/loop/resolve_stage.h"
 #include "trainer/telemetry/monitor.h"
 
 typedef struct Job {
@@ -16,6 +17,7 @@ typedef struct Job {
     /* Every process has these, except that a parameter server has no loader. */
     Output output;
     Learner learner;
+    ResolveStage resolving;
     DataLoader *loader;
     Stepper *stepper;
     Snapshots snapshots;

@@ -35,9 +35,23 @@ bool learner_open(Learner *learner, uint32_t gpu, Error *error)
                           learner->devices.chosen, error);
 }
 
+/* Each lane looks at every key of a batch to find its own, so more lanes are more work. A job has
+ * about one for every two threads, as long as each gets the keys of this many examples. */
+enum { FEWEST_LANE_EXAMPLES = 32 };
+
+static uint32_t count_lanes(const Learner *learner)
+{
+    size_t threads = (size_t)thread_pool_size(learner->devices.pool);
+    size_t most = MINIMUM(MAXIMUM(threads / 2, MINIMUM(threads, 2)),
+                          learner->settings->config->train.batch_size / FEWEST_LANE_EXAMPLES);
+    uint32_t lanes = 1;
+    while (lanes < MOST_LANES && (size_t)2 * lanes <= most)
+        lanes *= 2;
+    return lanes;
+}
+
 /* A row's history costs 8 bytes, which is half again for a linear model, so it is kept only where
- * eviction is to be expected. Without it the table evicts by weight, and a GPU's weights are not on
- * the host, so a GPU always keeps it. */
+ * eviction is to be expected, and on a GPU, whose memory is small. */
 ModelOptions learner_model_options(const Learner *learner, bool is_endless)
 {
     const Config *config = learner->settings->config;
@@ -46,7 +60,8 @@ ModelOptions learner_model_options(const Learner *learner, bool is_endless)
                                                                  : machine_memory() / 4 * 3,
                           .evict_after = life.steps ? life.steps : (uint64_t)ceil(life.seconds),
                           .admit_after = (uint32_t)config->table.admit_after,
-                          .by_score = config->table.evict_by == EVICT_BY_SCORE};
+                          .by_score = config->table.evict_by == EVICT_BY_SCORE,
+                          .lanes = count_lanes(learner)};
     policy.history = is_endless || config->table.max_memory || policy.evict_after ||
                      policy.by_score || !learner->devices.chosen->is_host;
     if (config->table.max_memory > machine_memory())
@@ -134,19 +149,27 @@ void learner_update(Learner *learner)
 
 /* The clock never runs back. One batch moves it by at most half a row's life, so that a date in the
  * far future cannot empty the table. */
+uint64_t learner_clock_at(const Learner *learner, uint64_t clock, int64_t time)
+{
+    if (time < 1000)
+        return clock;
+    uint64_t seconds = (uint64_t)time / 1000,
+             furthest = clock + learner->model->options.policy.evict_after / 2 + 1;
+    return clock ? MAXIMUM(clock, MINIMUM(seconds, furthest)) : seconds;
+}
+
 void learner_set_clock(Learner *learner, int64_t time)
 {
     if (!learner->settings->ages_by_time) {
         learner->clock = learner->state->step + 1;
-    } else if (time < 1000) {
-        log_once("table.evict_after is a span of time, but some examples have no time");
-    } else if (learner->clock) {
-        uint64_t furthest = learner->clock + learner->model->options.policy.evict_after / 2 + 1;
-        learner->clock = MAXIMUM(learner->clock, MINIMUM((uint64_t)time / 1000, furthest));
-    } else {
-        learner->clock = (uint64_t)time / 1000;
-        model_restamp_tables(learner->model, learner->clock);
+        return;
     }
+    if (time < 1000)
+        log_once("table.evict_after is a span of time, but some examples have no time");
+    uint64_t before = learner->clock;
+    learner->clock = learner_clock_at(learner, before, time);
+    if (!before && learner->clock)
+        model_restamp_tables(learner->model, learner->clock);
 }
 
 bool learner_needs_biases(const Learner *learner)

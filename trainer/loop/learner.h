@@ -62,6 +62,10 @@ void learner_send(Learner *learner, const BatchTotals *totals, size_t peers);
 /* Applies the gradients that are on the pass. */
 void learner_update(Learner *learner);
 
+/* For tables that age by the data's time: what this clock becomes with a batch of this time. Any
+ * thread. */
+uint64_t learner_clock_at(const Learner *learner, uint64_t clock, int64_t time);
+
 /* For a process that holds rows: moves the clock on, for a batch of this time. */
 void learner_set_clock(Learner *learner, int64_t time);
 

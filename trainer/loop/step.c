@@ -99,18 +99,6 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     return true;
 }
 
-/* Where a partition starts may depend on the moment, as with kafka.start = end, so that is saved
- * at once. Otherwise a restart would choose again, and lose what came in between. */
-static bool opens_partition(const Batch *batch)
-{
-    for (size_t i = 0; i < batch->advance.move_count; i++) {
-        const PartitionState *mark = batch->advance.moves[i].mark;
-        if (mark && !mark->cursors[TRAINED].started && mark->available != NOTHING_AVAILABLE)
-            return true;
-    }
-    return false;
-}
-
 /* A codec holds records in a large window, so the loader may be a whole epoch ahead of the batch.
  */
 static double progress_after(const Learner *learner, const Batch *batch)
@@ -127,7 +115,7 @@ void step_advance(Stepper *stepper, const Batch *batch)
 {
     const JobSettings *settings = stepper->learner->settings;
     TrainState *state = stepper->state;
-    state->must_save |= opens_partition(batch);
+    state->must_save |= batch->advance.opens_partition;
     loader_advance(stepper->loader, batch);
     state->unsaved = true;
     state->is_unfinished = batch->is_unfinished;
@@ -174,15 +162,17 @@ Counters step_counters(const Stepper *stepper)
             counters.joined[what] = stepper->state->joined_before[what] + joined[what];
     }
     for (Group group = 0; stepper->holds_rows && group < GROUPS; group++) {
-        const Table *table = learner->model->embeddings[group].table;
+        Table *table = learner->model->embeddings[group].table;
         if (!table)
             continue;
         counters.ids += table->count;
         counters.bytes += table_bytes(table);
         counters.evicted_by_age += table->evicted_by_age;
         counters.evicted_at_limit += table->evicted_at_limit;
+        pthread_mutex_lock(&table->lock);
         counters.changed += learner->dirty_rows[group].changed_count;
         counters.removed += learner->dirty_rows[group].removed.size / sizeof(uint64_t);
+        pthread_mutex_unlock(&table->lock);
     }
     return counters;
 }

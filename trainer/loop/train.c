@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
+#include "pipeline/base/stage_time.h"
 #include "trainer/distributed/worker.h"
 #include "trainer/loop/validation.h"
 #include "trainer/loop/weight_average.h"
@@ -33,6 +34,7 @@ typedef struct Loop {
     TrainState *state;
 
     Timer check, report, log, evaluation, save;
+    bool is_catching_up;  /* something is due, and waits for is_caught_up */
     double counted_until; /* TrainState.seconds includes the time up to here */
     Progress progress;
     History *history;
@@ -40,14 +42,53 @@ typedef struct Loop {
     json_t *last_dev; /* the results of the last evaluation of this run that could pick the best */
 } Loop;
 
-static bool is_due(Timer *timer, uint64_t step, double now)
+static bool is_due(const Timer *timer, uint64_t step, double now)
 {
     Interval interval = timer->interval;
-    if (interval.steps ? step / interval.steps == timer->step / interval.steps
-                       : interval.seconds == 0 || now - timer->time < interval.seconds)
+    if (interval.steps)
+        return step / interval.steps != timer->step / interval.steps;
+    return interval.seconds > 0 && now - timer->time >= interval.seconds;
+}
+
+static bool restart_if_due(Timer *timer, uint64_t step, double now)
+{
+    if (!is_due(timer, step, now))
         return false;
-    *timer = (Timer){interval, step, now};
+    *timer = (Timer){timer->interval, step, now};
     return true;
+}
+
+/* At least 1; and without limit if the timer goes by the clock. */
+static uint64_t steps_until_due(const Timer *timer, uint64_t step)
+{
+    uint64_t steps = timer->interval.steps;
+    if (!steps)
+        return UINT64_MAX;
+    uint64_t due = (timer->step / steps + 1) * steps;
+    return due > step ? due - step : 1;
+}
+
+/* Whether the tables hold the trained batches and no others, as they must to be saved or evaluated.
+ * If the resolve stage is ahead, it waits from now on for the steps to catch up. */
+static bool is_caught_up(Loop *loop)
+{
+    loop->is_catching_up = loader_allow(loop->job->loader, 0) > 0;
+    return !loop->is_catching_up;
+}
+
+/* The resolve stage never passes a step at which the config asks for something, so that is done at
+ * the same step in every run. */
+static uint64_t batches_allowed_ahead(const Loop *loop)
+{
+    uint64_t step = loop->state->step, last = loop->settings->config->train.max_steps;
+    uint64_t batches = loop->is_catching_up || loop->state->must_save
+                           ? 1
+                           : resolve_stage_depth(&loop->job->learner);
+    batches = MINIMUM(batches, steps_until_due(&loop->evaluation, step));
+    batches = MINIMUM(batches, steps_until_due(&loop->save, step));
+    if (last)
+        batches = MINIMUM(batches, last > step ? last - step : 1);
+    return batches;
 }
 
 static bool read_metrics(Job *job, Error *error)
@@ -115,8 +156,8 @@ static bool update_displays(Loop *loop, double now, Error *error)
     progress_draw(&loop->progress);
     monitor_update(job->monitor, &job->learner, &status);
     history_sample(loop->history, loop->state);
-    if (is_due(&loop->report, loop->state->step, now))
-        report_write(&job->learner, loop->history, STAGE_TRAINING);
+    if (restart_if_due(&loop->report, loop->state->step, now))
+        report_write(&job->learner, loop->history, JOB_STATUS_TRAINING);
     return true;
 }
 
@@ -152,26 +193,38 @@ static bool evaluate_dev(Loop *loop, Error *error)
     return true;
 }
 
-static bool is_evaluation_due(Loop *loop, double now)
+static bool evaluate_if_due(Loop *loop, double now, Error *error)
 {
     uint64_t step = loop->state->step;
     bool is_time = step != loop->evaluation.step && is_due(&loop->evaluation, step, now);
-    return is_time || loop->state->best.owes_evaluation;
+    if (!(is_time || loop->state->best.owes_evaluation) || !is_caught_up(loop))
+        return true;
+    if (is_time)
+        loop->evaluation.step = step;
+    bool evaluated = evaluate_dev(loop, error);
+    loop->evaluation.time = loop->counted_until = clock_seconds();
+    return evaluated || signals_received();
 }
 
 /* A save by the clock is put off while the one before is being written. A save by steps is not. */
-static bool is_save_due(Loop *loop, double now)
+static bool save_if_due(Loop *loop, double now, Error *error)
 {
     const TrainState *state = loop->state;
     bool may_save = state->unsaved && (!loop->job->checkpoints.saving || loop->save.interval.steps);
-    return (may_save && is_due(&loop->save, state->step, now)) || state->must_save;
+    bool is_time = may_save && is_due(&loop->save, state->step, now);
+    if (!(is_time || state->must_save) || !is_caught_up(loop))
+        return true;
+    if (is_time)
+        restart_if_due(&loop->save, state->step, now);
+    return begin_checkpoint(loop->job, error);
 }
 
-static bool publish(Job *job, double now, Error *error)
+static bool publish_if_due(Loop *loop, double now, Error *error)
 {
+    Job *job = loop->job;
     if (!publisher_pump(job->publisher, error))
         return false;
-    if (!publisher_is_due(job->publisher, now))
+    if (!publisher_is_due(job->publisher, now) || !is_caught_up(loop))
         return true;
     return read_metrics(job, error) && publisher_begin_due(job->publisher, now, error);
 }
@@ -184,26 +237,23 @@ static bool do_what_is_due(Loop *loop, Error *error)
     state->seconds += now - loop->counted_until;
     loop->counted_until = now;
 
-    if (is_due(&loop->check, state->step, now) && !update_displays(loop, now, error))
+    if (restart_if_due(&loop->check, state->step, now) && !update_displays(loop, now, error))
         return false;
-    if (is_due(&loop->log, state->step, now) &&
+    if (restart_if_due(&loop->log, state->step, now) &&
         !(read_metrics(job, error) && log_progress(loop, error)))
         return false;
     if (state->is_unfinished)
         return checkpoint_pump(&job->checkpoints, error);
 
-    if (is_evaluation_due(loop, now)) {
-        if (!evaluate_dev(loop, error) && !signals_received())
-            return false;
-        loop->evaluation.time = loop->counted_until = clock_seconds();
-    }
-    if (is_save_due(loop, now) && !begin_checkpoint(job, error))
-        return false;
-    return checkpoint_pump(&job->checkpoints, error) && publish(job, now, error);
+    loop->is_catching_up = false;
+    return evaluate_if_due(loop, now, error) && save_if_due(loop, now, error) &&
+           checkpoint_pump(&job->checkpoints, error) && publish_if_due(loop, now, error);
 }
 
-static StopReason take_step(Job *job, Error *error)
+static StopReason take_step(Loop *loop, Error *error)
 {
+    Job *job = loop->job;
+    loader_allow(job->loader, batches_allowed_ahead(loop));
     stepper_set_busy(job->stepper, job->checkpoints.saving || publisher_is_busy(job->publisher));
     return job->coordinator ? coordinator_step(job->coordinator, error)
                             : step_take(job->stepper, &job->rejects, error);
@@ -218,16 +268,17 @@ static StopReason run_loop(Loop *loop, Error *error)
     for (;;) {
         if (!state->is_unfinished) {
             if (best_checkpoint_is_out_of_patience(&state->best, config->train.patience)) {
-                log_info("stopping early, after %" PRIu64 " evaluations without a new best",
+                log_info("stopping early, after %" PRIu64
+                         " evaluations without a new best; raise train.patience to go on",
                          state->best.stale);
                 return STOP_REASON_DONE;
             }
             if (config->train.max_steps && state->step >= config->train.max_steps)
                 return STOP_REASON_DONE;
-            if (signals_received())
+            if (signals_received() && is_caught_up(loop))
                 return STOP_REASON_STOPPED;
         }
-        StopReason reason = take_step(loop->job, error);
+        StopReason reason = take_step(loop, error);
         if (reason != STOP_REASON_NONE)
             return reason;
         if (!do_what_is_due(loop, error))
@@ -313,7 +364,8 @@ static bool summarise(Loop *loop, json_t *results, bool is_finished, Error *erro
     if (!summary_write(&job->learner, results, error))
         return false;
     history_sample(loop->history, loop->state);
-    report_write(&job->learner, loop->history, is_finished ? STAGE_FINISHED : STAGE_STOPPED);
+    report_write(&job->learner, loop->history,
+                 is_finished ? JOB_STATUS_FINISHED : JOB_STATUS_STOPPED);
     return true;
 }
 
@@ -325,7 +377,9 @@ static bool lead(Loop *loop, Error *error)
     log_info("training %s on %s", loop->settings->config->model.type,
              job->learner.devices.chosen->description);
 
+    stage_enter(STAGE_STEP);
     StopReason reason = run_loop(loop, error);
+    stage_enter(STAGE_OTHER);
     if (reason == STOP_REASON_DONE && loop->settings->keeps_best && state->step)
         reason = evaluate_last_step(loop, error);
     if (reason == STOP_REASON_BROKEN || !save_and_publish(loop, error))

@@ -8,6 +8,7 @@
 #include "pipeline/base/partition.h"
 #include "pipeline/loader/examples.h"
 #include "trainer/model/embedding/feature_spec.h"
+#include "trainer/model/embedding/resolve.h"
 
 /* The ids of the features that share one table. `bags` has its counts and its arrays of ids set. */
 typedef struct Ids {
@@ -21,6 +22,7 @@ typedef struct Ids {
     const uint32_t *short_keys; /* [distinct], for dropout */
     const float *minus_squares; /* of the values, if the FeatureSpec needs them */
     size_t capacity;
+    KeyBatch resolving; /* the keys on their way through resolve.h, in training */
 } Ids;
 
 /* Start from a zeroed one, and use it again for the next batch. A task sets what it needs. */

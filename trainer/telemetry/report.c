@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
 #include "trainer/telemetry/html.h"
+#include "trainer/telemetry/stages.h"
 #include "trainer/telemetry/summary.h"
 
 #include <inttypes.h>
@@ -29,12 +30,12 @@ static const char STYLE[] =
     "td,th{padding:3px 14px;text-align:right;border-bottom:1px solid #8884}"
     "th:first-child{padding-left:0;text-align:left}tbody th{font-weight:400}";
 
-static void write_heading(Bytes *page, const Learner *learner, Stage stage)
+static void write_heading(Bytes *page, const Learner *learner, JobStatus status)
 {
-    static const char *const STAGES[] = {"Training", "Stopped", "Finished"};
+    static const char *const STATUSES[] = {"Training", "Stopped", "Finished"};
     bytes_print(page, "<!doctype html><html lang=en><meta charset=utf-8>"
                       "<meta name=viewport content='width=device-width'>");
-    if (stage == STAGE_TRAINING)
+    if (status == JOB_STATUS_TRAINING)
         bytes_print(page, "<meta http-equiv=refresh content=%d>", RELOAD_SECONDS);
     bytes_print(page, "<title>");
     html_text(page, learner->settings->config->job.output);
@@ -42,7 +43,7 @@ static void write_heading(Bytes *page, const Learner *learner, Stage stage)
     html_text(page, learner->settings->config->job.output);
     bytes_print(page,
                 "</h1><p>%s at step %" PRIu64 ", after %" PRIu64 " examples in %.1f %s: %s on ",
-                STAGES[stage], learner->state->step, learner->state->examples,
+                STATUSES[status], learner->state->step, learner->state->examples,
                 learner->state->seconds / (learner->state->seconds < 3600 ? 1 : 3600),
                 learner->state->seconds < 3600 ? "s" : "h", learner->settings->config->model.type);
     html_text(page, learner->devices.chosen->description);
@@ -216,6 +217,20 @@ static void write_time(Bytes *page, const Learner *learner)
     bytes_print(page, "<p>%s\n", advice_for(learner, longest));
 }
 
+static void write_stages(Bytes *page, const Learner *learner)
+{
+    json_t *stages = stages_describe(learner);
+    double share;
+    const char *busiest = stages_busiest_ordered(stages, &share);
+    if (share > 0)
+        bytes_print(page,
+                    "<p>Of the stages that take the batches in order, <b>%s</b> is the busiest, "
+                    "with %.0f%% of the CPU time. So more cores can make the job up to %.1f times "
+                    "as fast as on one core.\n",
+                    busiest, 100 * share, 1 / share);
+    write_table(page, "CPU time by stage", stages);
+}
+
 static void write_fields(Bytes *page, const Learner *learner)
 {
     const FeatureStats *stats = &learner->feature_stats;
@@ -263,13 +278,14 @@ static bool write_page(const char *folder, const Bytes *page, Error *error)
     return written && file_move(draft.text, path_join(folder, "report.html").text, error);
 }
 
-void report_write(const Learner *learner, const History *history, Stage stage)
+void report_write(const Learner *learner, const History *history, JobStatus status)
 {
     Bytes page = {0};
-    write_heading(&page, learner, stage);
+    write_heading(&page, learner, status);
     write_results(&page, learner, history);
     write_charts(&page, history, learner->state->totals);
     write_time(&page, learner);
+    write_stages(&page, learner);
     if (learner->settings->config->data.clicks.count)
         write_table(&page, "The join",
                     json_pack("{so}", "events", counters_describe_join(&learner->state->counters)));

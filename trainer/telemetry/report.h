@@ -4,7 +4,7 @@
 #include "trainer/loop/learner.h"
 #include "trainer/telemetry/history.h"
 
-typedef enum Stage { STAGE_TRAINING, STAGE_STOPPED, STAGE_FINISHED } Stage;
+typedef enum JobStatus { JOB_STATUS_TRAINING, JOB_STATUS_STOPPED, JOB_STATUS_FINISHED } JobStatus;
 
 /* The state's metrics must be up to date. Failing to write the page is only a warning. */
-void report_write(const Learner *learner, const History *history, Stage stage);
+void report_write(const Learner *learner, const History *history, JobStatus status);

@@ -1,11 +1,7 @@
 #include "trainer/model/embedding/eviction.h"
 
-#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-
-#include <math.h>
-#include <stdlib.h>
 
 /* A full shard evicts an eighth of its rows at once, which spreads the cost of ranking them
  * all. */
@@ -17,50 +13,61 @@ typedef struct Ranked {
     uint64_t key; /* breaks ties, so that the result does not depend on row numbers */
 } Ranked;
 
-static uint32_t age_of(const Table *table, uint32_t row)
+static uint32_t age_of(const Table *table, const Lane *lane, uint32_t row)
 {
-    return (uint32_t)table->clock - table_history(table, row)->last;
+    return (uint32_t)lane->clock - table_history(table, row)->last;
 }
 
-static float score_of(const Table *table, uint32_t row)
+/* Without a history all rows tie, so the hashes of their keys decide. */
+static float score_of(const Table *table, const Lane *lane, uint32_t row)
 {
     if (!table->policy.history)
-        return fabsf(*table_floats(table, row));
+        return 0;
     float count = table->policy.by_score ? (float)table_history(table, row)->count : 1;
-    return count / ((float)age_of(table, row) + 1);
+    return count / ((float)age_of(table, lane, row) + 1);
 }
 
-static uint32_t *list_shard(const Table *table, size_t shard, size_t *count)
+/* Puts the shard's rows in lane->listed, with zeros after them for prefetching. Returns their
+ * count. */
+static size_t list_shard(const Table *table, Lane *lane, size_t shard)
 {
-    uint32_t *rows =
-        memory_allocate((*count = table->index.shards[shard].count) + AHEAD, sizeof *rows);
-    index_list(&table->index, shard, rows);
-    return rows;
+    size_t count = table->index.shards[shard].count;
+    ARRAY_RESERVE(lane->listed, lane->listed_capacity, count + AHEAD);
+    index_list(&table->index, shard, lane->listed);
+    memset(lane->listed + count, 0, AHEAD * sizeof *lane->listed);
+    return count;
 }
 
-static void sweep(Table *table, size_t shard)
+static size_t sweep(Table *table, Lane *lane, size_t shard)
 {
-    size_t count;
-    uint32_t *rows = list_shard(table, shard, &count);
+    size_t count = list_shard(table, lane, shard), evicted = 0;
+    const uint32_t *rows = lane->listed;
     for (size_t i = 0; i < count; i++) {
         __builtin_prefetch(table_row(table, rows[i + AHEAD]));
-        if (age_of(table, rows[i]) > table->policy.evict_after) {
-            table_remove(table, rows[i]);
-            table->evicted_by_age++;
+        if (age_of(table, lane, rows[i]) > table->policy.evict_after) {
+            lane_remove(table, lane, rows[i]);
+            evicted++;
         }
     }
-    free(rows);
+    return evicted;
 }
 
-void eviction_advance(Table *table, uint64_t clock)
+size_t eviction_advance(Table *table, Lane *lane, uint64_t clock)
 {
-    uint64_t lifetime = table->policy.evict_after,
-             sweeps = (uint64_t)SWEEPS_PER_LIFETIME * INDEX_SHARDS;
-    uint64_t from = lifetime ? table->clock * sweeps / lifetime : 0,
-             to = lifetime ? clock * sweeps / lifetime : 0;
-    table->clock = clock;
-    for (uint64_t next = from; next < MINIMUM(to, from + INDEX_SHARDS); next++)
-        sweep(table, next % INDEX_SHARDS);
+    uint64_t lifetime = table->policy.evict_after, before = lane->clock;
+    lane->clock = clock;
+    if (!lifetime)
+        return 0;
+    uint64_t sweeps = (uint64_t)SWEEPS_PER_LIFETIME * INDEX_SHARDS;
+    uint64_t from = before * sweeps / lifetime,
+             to = MINIMUM(clock * sweeps / lifetime, from + INDEX_SHARDS);
+    size_t evicted = 0;
+    for (uint64_t next = from; next < to; next++) {
+        size_t shard = next % INDEX_SHARDS;
+        if (shard >= lane->first_shard && shard < lane->end_shard)
+            evicted += sweep(table, lane, shard);
+    }
+    return evicted;
 }
 
 /* Keys are hashed again, or the rows that survive a tie would fall into the same few buckets. */
@@ -93,51 +100,39 @@ static void select_lowest(Ranked *ranked, size_t size, size_t count)
     }
 }
 
-static const char *describe_evicted(const TablePolicy *policy)
+static size_t evict(Table *table, Lane *lane, size_t shard, size_t keep)
 {
-    if (!policy->history)
-        return "the ids with the smallest weights";
-    return policy->by_score ? "the ids with the fewest uses for their age"
-                            : "the least recently used ids";
-}
-
-static void evict(Table *table, size_t shard, size_t keep)
-{
-    size_t count;
-    uint32_t *rows = list_shard(table, shard, &count);
-    Ranked *ranked = memory_resize(NULL, count, sizeof *ranked);
+    size_t count = list_shard(table, lane, shard);
+    ARRAY_RESERVE(lane->ranked, lane->ranked_capacity, count);
+    const uint32_t *rows = lane->listed;
+    Ranked *ranked = lane->ranked;
     for (size_t i = 0; i < count; i++) {
         __builtin_prefetch(table_row(table, rows[i + AHEAD]));
-        ranked[i] = (Ranked){score_of(table, rows[i]), rows[i], table_key(table, rows[i])};
+        ranked[i] = (Ranked){score_of(table, lane, rows[i]), rows[i], table_key(table, rows[i])};
     }
     select_lowest(ranked, count, count - keep);
     for (size_t i = 0; i < count - keep; i++)
-        table_remove(table, ranked[i].row);
-    if (!table->evicted_at_limit)
-        log_warning("the table has reached its memory limit at %zu ids, and now evicts %s; "
-                    "table.max_memory sets the limit",
-                    table->count + count - keep, describe_evicted(&table->policy));
-    table->evicted_at_limit += count - keep;
-    free(rows);
-    free(ranked);
+        lane_remove(table, lane, ranked[i].row);
+    return count - keep;
 }
 
-void eviction_make_room(Table *table, const uint64_t *keys, size_t count)
+size_t eviction_make_room(Table *table, Lane *lane, const uint64_t *keys, size_t count)
 {
-    size_t quota = table->shard_quota, fullest = 0;
-    for (size_t shard = 0; shard < INDEX_SHARDS; shard++)
+    size_t quota = table->shard_quota, fullest = 0, evicted = 0;
+    for (size_t shard = lane->first_shard; shard < lane->end_shard; shard++)
         fullest = MAXIMUM(fullest, table->index.shards[shard].count);
     if (fullest + count <= quota)
-        return;
+        return 0;
     uint32_t incoming[INDEX_SHARDS] = {0};
     for (size_t i = 0; i < count; i++)
         incoming[index_shard_of(keys[i])]++;
-    for (size_t shard = 0; shard < INDEX_SHARDS; shard++) {
+    for (size_t shard = lane->first_shard; shard < lane->end_shard; shard++) {
         size_t held = table->index.shards[shard].count;
+        size_t room = MINIMUM(quota, MAXIMUM(quota / EVICTED_ONE_IN, incoming[shard]));
         if (held && held + incoming[shard] > quota)
-            evict(table, shard,
-                  quota - MINIMUM(quota, MAXIMUM(quota / EVICTED_ONE_IN, incoming[shard])));
+            evicted += evict(table, lane, shard, quota - room);
     }
+    return evicted;
 }
 
 static uint32_t *candidates_for(const Table *table, uint64_t key)

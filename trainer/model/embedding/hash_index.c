@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 #endif
 
-/* A shard grows by half when its buckets hold this many keys on average. */
+/* A shard grows when its buckets hold this many keys on average. */
 enum { FULL_AT = 10, FIND_BLOCK = 1024, AHEAD = 32 };
 
 static uint8_t tag_of(uint64_t key)
@@ -149,6 +149,7 @@ static void resize(Index *index, size_t number, size_t size)
     bool fits = at + bytes <= index->arena_size;
     *shard = (Shard){fits ? (Bucket *)(index->arena + at) : memory_allocate(1, bytes),
                      (uint32_t)size, 0};
+    index->buckets += size - old.size;
     for (size_t i = 0; i < old.count; i++) {
         if (i + AHEAD < old.count)
             __builtin_prefetch(row_at(index, rows[i + AHEAD]));
@@ -161,17 +162,28 @@ static void resize(Index *index, size_t number, size_t size)
         pages_discard(old.buckets, old.size * sizeof(Bucket));
 }
 
+/* Doubling rebuilds less often, but it must not take a shard past INDEX_BYTES_PER_ROW at the limit.
+ */
+static size_t grown_size(const Index *index, size_t size)
+{
+    return size < index->full_size ? MINIMUM(2 * size, index->full_size) : size + size / 2;
+}
+
 void index_prefetch(const Index *index, uint64_t key)
 {
     __builtin_prefetch(home_of(&index->shards[index_shard_of(key)], key), 1);
 }
 
+void index_make_room(Index *index, uint64_t key)
+{
+    const Shard *shard = &index->shards[index_shard_of(key)];
+    if (shard->count >= (uint64_t)shard->size * FULL_AT)
+        resize(index, index_shard_of(key), grown_size(index, shard->size));
+}
+
 void index_add(Index *index, uint64_t key, uint32_t row)
 {
-    Shard *shard = &index->shards[index_shard_of(key)];
-    if (shard->count >= (uint64_t)shard->size * FULL_AT)
-        resize(index, index_shard_of(key), (size_t)shard->size + shard->size / 2);
-    place(shard, key, row);
+    place(&index->shards[index_shard_of(key)], key, row);
 }
 
 void index_remove(Index *index, uint64_t key, uint32_t row)
@@ -197,7 +209,9 @@ void index_reserve(Index *index, size_t keys)
 
 bool index_init(Index *index, const void *rows, size_t row_bytes, size_t most_rows)
 {
-    *index = (Index){.rows = rows, .row_bytes = row_bytes};
+    *index = (Index){.rows = rows,
+                     .row_bytes = row_bytes,
+                     .full_size = most_rows / INDEX_SHARDS / FULL_AT * 3 / 2};
     index->arena_size = 4 * most_rows * INDEX_BYTES_PER_ROW + HUGE_PAGE;
     if (!(index->arena = pages_reserve(index->arena_size)))
         return false;
@@ -215,8 +229,5 @@ void index_free(Index *index)
 
 size_t index_bytes(const Index *index)
 {
-    size_t buckets = 0;
-    for (size_t i = 0; i < INDEX_SHARDS; i++)
-        buckets += index->shards[i].size;
-    return buckets * sizeof(Bucket);
+    return index->buckets * sizeof(Bucket);
 }

@@ -28,7 +28,8 @@ typedef struct Index {
     size_t row_bytes;
     char *arena;
     size_t arena_size;
-    _Atomic size_t arena_used;
+    _Atomic size_t arena_used, buckets;
+    size_t full_size; /* the most buckets that a shard needs within the table's memory limit */
 } Index;
 
 /* False if the address space for this many rows is refused. */
@@ -40,6 +41,9 @@ void index_find(const Index *index, const uint64_t *keys, size_t count, uint32_t
 
 /* Prefetches the bucket that index_add will write for this key. */
 void index_prefetch(const Index *index, uint64_t key);
+
+/* Comes before each index_add. If it runs out of memory, the index is as it was. */
+void index_make_room(Index *index, uint64_t key);
 
 /* The key must be absent for `add`, with its row written, and present for `remove`. Different
  * threads may change different shards at once. */

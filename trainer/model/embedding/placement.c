@@ -3,7 +3,6 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "trainer/model/embedding/resolve.h"
 
 #include <stdlib.h>
 
@@ -17,7 +16,6 @@ void embeddings_free(Embeddings *embeddings)
     if (embeddings->mirror)
         embeddings->device->release(embeddings->device, embeddings->mirror);
     table_destroy(embeddings->table);
-
     free(embeddings->floats);
 }
 
@@ -147,50 +145,62 @@ static void draw_weights(Segment segment, uint64_t stream, float *weights)
     }
 }
 
-/* A mirror is sent its new rows whole, in the parcel. */
-typedef struct Starting {
-    const Embeddings *embeddings;
-    const Ids *ids;
-    uint32_t *sent_rows;
-    float *sent;
-} Starting;
-
-static void start_rows(void *argument, size_t first, size_t end)
+static void initialise_row(const void *context, uint64_t key, float *floats)
 {
-    const Starting *starting = argument;
-    const Embeddings *embeddings = starting->embeddings;
-    size_t floats = embeddings->table->floats;
-    for (size_t i = first; i < end; i++) {
-        uint32_t at = starting->ids->fresh[i], row = starting->ids->rows[at];
-        float *weights = table_floats(embeddings->table, row);
-        for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-            Segment segment = embeddings->segments[kind];
-            if (segment.center != 0 || segment.spread != 0)
-                draw_weights(segment, starting->ids->keys[at] + embeddings->seed + kind,
-                             weights + segment.offset);
-        }
-        if (starting->sent) {
-            starting->sent_rows[i] = row;
-            memcpy(starting->sent + i * floats, weights, floats * sizeof *weights);
-        }
+    const Embeddings *embeddings = context;
+    for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
+        Segment segment = embeddings->segments[kind];
+        if (segment.center != 0 || segment.spread != 0)
+            draw_weights(segment, key + embeddings->seed + kind, floats + segment.offset);
     }
 }
 
-/* How many rows are new is known only afterwards, so they go last in the parcel. */
-static void train_table(Embeddings *embeddings, uint64_t clock, Features *features, Ids *ids,
-                        Lookup *lookup)
+void embeddings_begin_resolving(const Embeddings *embeddings, uint64_t clock, bool is_ahead,
+                                Ids *ids)
 {
-    size_t count = ids->bags.distinct;
-    Starting starting = {.embeddings = embeddings, .ids = ids};
-    if (embeddings->placement == PLACEMENT_MIRRORED) {
-        lookup->fresh_rows = starting.sent_rows =
-            features_append(features, count, sizeof(uint32_t));
-        lookup->sent[0] = starting.sent = features_append(features, 0, sizeof(float));
+    ids->resolving = (KeyBatch){.count = ids->bags.distinct,
+                                .keys = ids->keys,
+                                .uses = ids->uses,
+                                .rows = ids->rows,
+                                .fresh = ids->fresh,
+                                .clock = clock,
+                                .initialise = initialise_row,
+                                .context = embeddings,
+                                .is_ahead = is_ahead};
+}
+
+/* A mirror is sent its new rows whole, at the end of the staging buffer. */
+static void stage_fresh_rows(const Table *table, Features *features, const Ids *ids, Lookup *lookup)
+{
+    uint32_t *rows = features_append(features, lookup->fresh, sizeof *rows);
+    float *floats = features_append(features, lookup->fresh * table->floats, sizeof *floats);
+    for (size_t i = 0; i < lookup->fresh; i++) {
+        rows[i] = ids->rows[ids->fresh[i]];
+        memcpy(floats + i * table->floats, table_floats(table, rows[i]),
+               table->floats * sizeof *floats);
     }
-    KeyBatch batch = {count, ids->keys, ids->uses, ids->rows, ids->fresh, start_rows, &starting};
-    lookup->fresh = table_train(embeddings->table, embeddings->pool, clock, &batch);
-    if (starting.sent)
-        features_append(features, lookup->fresh * embeddings->table->floats, sizeof(float));
+    lookup->fresh_rows = rows;
+    lookup->sent[0] = floats;
+}
+
+/* Each lane may take a run of row numbers and use only the first of them. */
+static bool resolve_keys(Embeddings *embeddings, uint64_t clock, Features *features, Ids *ids,
+                         Lookup *lookup, Error *error)
+{
+    Table *table = embeddings->table;
+    if (ids->resolving.is_ahead) {
+        resolve_finish(table, &ids->resolving);
+    } else {
+        if (!fit_mirror(embeddings, table->end + ids->bags.distinct + table->lane_count * ROW_RUN,
+                        error))
+            return false;
+        embeddings_begin_resolving(embeddings, clock, false, ids);
+        resolve_now(table, embeddings->pool, &ids->resolving);
+    }
+    lookup->fresh = ids->resolving.fresh_count;
+    if (embeddings->placement == PLACEMENT_MIRRORED)
+        stage_fresh_rows(table, features, ids, lookup);
+    return true;
 }
 
 bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Features *features,
@@ -200,9 +210,7 @@ bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Fe
     *lookup = (Lookup){0};
     if (!learning)
         table_find(embeddings->table, ids->keys, count, ids->rows);
-    else if (fit_mirror(embeddings, embeddings->table->end + count, error))
-        train_table(embeddings, clock, features, ids, lookup);
-    else
+    else if (!resolve_keys(embeddings, clock, features, ids, lookup, error))
         return false;
     for (Kind kind = 0; embeddings->placement == PLACEMENT_TRAVELLING && kind < SPARSE_KINDS;
          kind++) {

@@ -52,6 +52,11 @@ typedef struct Lookup {
 
 void embeddings_free(Embeddings *embeddings);
 
+/* Sets ids->resolving for a training batch. If it `is_ahead`, the caller then runs resolve_lane on
+ * it for each of the table's lanes, before embeddings_locate. Only a shared table allows that. */
+void embeddings_begin_resolving(const Embeddings *embeddings, uint64_t clock, bool is_ahead,
+                                Ids *ids);
+
 /* Finds the batch's rows, and adds to the parcel whatever the device lacks. When `learning` it
  * admits and evicts, and `clock` counts; otherwise it changes nothing. */
 bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Features *features,

@@ -1,96 +1,157 @@
 #include "trainer/model/embedding/resolve.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/embedding/eviction.h"
 
-/* The fewest keys that are worth handing to another thread. */
-enum { TILE_KEYS = 4096, TILE_FRESH_KEYS = 512, MOST_INDEXERS = 16 };
+#include <stdatomic.h>
 
-typedef struct Resolution {
+/* A lane takes its keys in blocks, whose buckets are still in the cache when new keys are added. */
+enum { BLOCK_KEYS = 1024 };
+
+/* Enough keys to repay handing them to another thread. */
+enum { TILE_KEYS = 2048 };
+
+/* Some of a batch's keys, all of one lane. */
+typedef struct KeyBlock {
+    size_t count;
+    uint64_t keys[BLOCK_KEYS];
+    uint32_t indices[BLOCK_KEYS]; /* in the batch */
+    uint32_t rows[BLOCK_KEYS];
+} KeyBlock;
+
+/* Fills the block from the batch's key `next` on, and returns where it stopped. Every key is
+ * written, and only the lane's own are counted, so there is no branch to mispredict. */
+static size_t take_block(const Lane *lane, const KeyBatch *batch, size_t next, KeyBlock *block)
+{
+    const uint64_t *keys = batch->keys;
+    size_t count = 0, end = batch->count, first = lane->first_shard,
+           shards = lane->end_shard - first;
+    for (; next < end && count < BLOCK_KEYS; next++) {
+        block->keys[count] = keys[next];
+        block->indices[count] = (uint32_t)next;
+        count += index_shard_of(keys[next]) - first < shards;
+    }
+    block->count = count;
+    return next;
+}
+
+static void initialise_row(const Table *table, const KeyBatch *batch, uint64_t key, uint32_t row,
+                           bool is_reused)
+{
+    float *floats = table_floats(table, row);
+    if (is_reused)
+        memset(floats, 0, table->floats * sizeof *floats);
+    if (batch->initialise)
+        batch->initialise(batch->context, key, floats);
+}
+
+/* Leaves in `absent` the places in the block of the keys that are to get a row, and counts them. */
+static size_t choose_new_keys(Table *table, const KeyBatch *batch, const KeyBlock *block,
+                              uint32_t *absent)
+{
+    size_t count = 0;
+    for (uint32_t i = 0; i < block->count; i++) {
+        absent[count] = i;
+        count += block->rows[i] == NO_ROW;
+    }
+    if (!table->candidates || !count)
+        return count;
+    /* A table with candidates has one lane, so the block is a stretch of the batch. */
+    return eviction_admit(table, block->keys, batch->uses + block->indices[0], absent, count);
+}
+
+static void admit_keys(Table *table, Lane *lane, KeyBatch *batch, KeyBlock *block)
+{
+    uint32_t absent[BLOCK_KEYS];
+    size_t wanted = choose_new_keys(table, batch, block, absent), admitted = 0;
+    for (; admitted < wanted; admitted++) {
+        uint32_t at = absent[admitted];
+        bool is_reused;
+        block->rows[at] = lane_insert(table, lane, block->keys[at], &is_reused);
+        if (block->rows[at] == NO_ROW)
+            break;
+        if (is_reused && batch->is_ahead)
+            atomic_store_explicit(&batch->has_stale_rows, true, memory_order_relaxed);
+        else
+            initialise_row(table, batch, block->keys[at], block->rows[at], is_reused);
+    }
+    uint32_t *fresh = batch->fresh + atomic_fetch_add(&batch->fresh_count, admitted);
+    for (size_t i = 0; i < admitted; i++)
+        fresh[i] = block->indices[absent[i]];
+}
+
+static void stamp_rows(const Table *table, const KeyBlock *block, uint32_t clock)
+{
+    for (const uint32_t *row = block->rows; row < block->rows + block->count; row++) {
+        if (*row == NO_ROW)
+            continue;
+        RowHistory *history = table_history(table, *row);
+        *history = (RowHistory){clock, history->count + (history->count < UINT32_MAX)};
+    }
+}
+
+void resolve_lane(Table *table, size_t number, KeyBatch *batch)
+{
+    Lane *lane = &table->lanes[number];
+    batch->evicted_by_age += eviction_advance(table, lane, batch->clock);
+    batch->evicted_at_limit += eviction_make_room(table, lane, batch->keys, batch->count);
+
+    KeyBlock block;
+    for (size_t next = 0; next < batch->count;) {
+        next = take_block(lane, batch, next, &block);
+        table_find(table, block.keys, block.count, block.rows);
+        admit_keys(table, lane, batch, &block);
+        table_touch(table, block.rows, block.count);
+        if (table->policy.history)
+            stamp_rows(table, &block, (uint32_t)batch->clock);
+        for (size_t i = 0; i < block.count; i++)
+            batch->rows[block.indices[i]] = block.rows[i];
+    }
+}
+
+static const char *describe_evicted(const TablePolicy *policy)
+{
+    if (!policy->history)
+        return "ids by their hash";
+    return policy->by_score ? "the ids with the fewest uses for their age"
+                            : "the least recently used ids";
+}
+
+/* A later batch may have evicted a row again and given it to another key, so the key of a stale row
+ * is taken from the batch. */
+void resolve_finish(Table *table, KeyBatch *batch)
+{
+    size_t fresh = batch->fresh_count;
+    for (size_t i = 0; batch->has_stale_rows && i < fresh; i++)
+        initialise_row(table, batch, batch->keys[batch->fresh[i]], batch->rows[batch->fresh[i]],
+                       true);
+
+    if (batch->evicted_at_limit && !table->evicted_at_limit)
+        log_warning("the table has reached its memory limit at %zu ids, and now evicts %s; "
+                    "table.max_memory sets the limit",
+                    table->count, describe_evicted(&table->policy));
+    table->clock = batch->clock;
+    table->count += fresh - batch->evicted_by_age - batch->evicted_at_limit;
+    table->evicted_by_age += batch->evicted_by_age;
+    table->evicted_at_limit += batch->evicted_at_limit;
+}
+
+typedef struct LaneTiles {
     Table *table;
-    const KeyBatch *batch;
-    size_t fresh;
-} Resolution;
+    KeyBatch *batch;
+} LaneTiles;
 
-static void find_rows(void *argument, size_t first, size_t end)
+static void resolve_lanes(void *argument, size_t first, size_t end)
 {
-    const Resolution *resolution = argument;
-    table_find(resolution->table, resolution->batch->keys + first, end - first,
-               resolution->batch->rows + first);
+    const LaneTiles *tiles = argument;
+    for (size_t lane = first; lane < end; lane++)
+        resolve_lane(tiles->table, lane, tiles->batch);
 }
 
-static void initialize_rows(void *argument, size_t first, size_t end)
+void resolve_now(Table *table, ThreadPool *pool, KeyBatch *batch)
 {
-    const Resolution *resolution = argument;
-    const KeyBatch *batch = resolution->batch;
-    for (size_t i = first; i < end; i++)
-        table_clear_row(resolution->table, batch->rows[batch->fresh[i]],
-                        batch->keys[batch->fresh[i]]);
-    if (batch->start)
-        batch->start(batch->context, first, end);
-}
-
-/* Each thread has its own range of shards, and scans all new keys for those in that range. */
-static void index_rows(void *argument, size_t first_shard, size_t end_shard)
-{
-    enum { BLOCK = 128 };
-    const Resolution *resolution = argument;
-    const KeyBatch *batch = resolution->batch;
-    uint32_t owned[BLOCK];
-    for (size_t next = 0; next < resolution->fresh;) {
-        size_t count = 0;
-        for (; next < resolution->fresh && count < BLOCK; next++) {
-            owned[count] = batch->fresh[next];
-            count +=
-                index_shard_of(batch->keys[owned[count]]) - first_shard < end_shard - first_shard;
-        }
-        for (size_t i = 0; i < count; i++)
-            index_prefetch(&resolution->table->index, batch->keys[owned[i]]);
-        for (size_t i = 0; i < count; i++)
-            index_add(&resolution->table->index, batch->keys[owned[i]], batch->rows[owned[i]]);
-    }
-}
-
-static void update_history(void *argument, size_t first, size_t end)
-{
-    const Resolution *resolution = argument;
-    for (const uint32_t *row = resolution->batch->rows + first; first < end; first++, row++)
-        if (*row != NO_ROW) {
-            RowHistory *history = table_history(resolution->table, *row);
-            *history = (RowHistory){(uint32_t)resolution->table->clock,
-                                    history->count + (history->count < UINT32_MAX)};
-        }
-}
-
-static size_t admit_absent(Table *table, const KeyBatch *batch)
-{
-    uint32_t *fresh = batch->fresh, *rows = batch->rows;
-    size_t absent = 0, admitted = 0;
-    for (size_t i = 0, count = batch->count; i < count; i++) {
-        fresh[absent] = (uint32_t)i;
-        absent += rows[i] == NO_ROW;
-    }
-    if (table->candidates)
-        absent = eviction_admit(table, batch->keys, batch->uses, fresh, absent);
-    while (admitted < absent && (rows[fresh[admitted]] = table_take_row(table)) != NO_ROW)
-        admitted++;
-    return admitted;
-}
-
-size_t table_train(Table *table, ThreadPool *pool, uint64_t clock, const KeyBatch *batch)
-{
-    eviction_advance(table, clock);
-    eviction_make_room(table, batch->keys, batch->count);
-    Resolution resolution = {table, batch, 0};
-    size_t tiles = thread_pool_tiles(pool, batch->count, TILE_KEYS);
-    thread_pool_split(pool, batch->count, tiles, find_rows, &resolution);
-    resolution.fresh = admit_absent(table, batch);
-    size_t fresh_tiles = thread_pool_tiles(pool, resolution.fresh, TILE_FRESH_KEYS);
-    thread_pool_split(pool, resolution.fresh, fresh_tiles, initialize_rows, &resolution);
-    thread_pool_split(pool, INDEX_SHARDS, MINIMUM(fresh_tiles, MOST_INDEXERS), index_rows,
-                      &resolution);
-    table_touch(table, batch->rows, batch->count);
-    if (table->policy.history)
-        thread_pool_split(pool, batch->count, tiles, update_history, &resolution);
-    return resolution.fresh;
+    size_t tiles = MINIMUM(thread_pool_tiles(pool, batch->count, TILE_KEYS), table->lane_count);
+    thread_pool_split(pool, table->lane_count, tiles, resolve_lanes, &(LaneTiles){table, batch});
+    resolve_finish(table, batch);
 }

@@ -2,7 +2,9 @@
  * no sharing of rows. Rows never move. The contents depend only on the keys and the clock that the
  * table was given, never on row numbers, so saving and loading does not change later training.
  *
- * Any number of threads may find; whatever changes the table needs it alone. */
+ * The keys are divided among lanes, by their shard of the index. Each lane has row numbers of its
+ * own, so different threads may resolve different lanes at once (see resolve.h). Otherwise any
+ * number of threads may find, and whatever changes the table needs it alone. */
 #pragma once
 
 #include "trainer/model/embedding/hash_index.h"
@@ -19,13 +21,14 @@ typedef struct TablePolicy {
     uint64_t max_memory;
     uint64_t evict_after; /* in the clock's unit; 0 for never */
     uint32_t admit_after;
-    /* rows have a RowHistory; if not, the memory limit evicts by smallest first weight */
+    /* rows have a RowHistory; if not, the memory limit evicts by a hash of the key */
     bool history;
-    bool by_score; /* the memory limit evicts by uses divided by age, not by age alone */
+    bool by_score;  /* the memory limit evicts by uses divided by age, not by age alone */
+    uint32_t lanes; /* a power of two, up to MOST_LANES; 0 for one. It changes no result */
 } TablePolicy;
 
 /* Callbacks that run before rows are changed or removed, and before new rows are trained. The list
- * given to `changing` may contain NO_ROW. */
+ * given to `changing` may contain NO_ROW. They run with the table's lock held, on any thread. */
 typedef struct TableWatcher TableWatcher;
 struct TableWatcher {
     void (*changing)(TableWatcher *watcher, const uint32_t *rows, size_t count);
@@ -33,36 +36,60 @@ struct TableWatcher {
     TableWatcher *next;
 };
 
-enum { CANDIDATE_WAYS = 16 };
+enum { CANDIDATE_WAYS = 16, MOST_LANES = 16 };
+
+/* A lane takes row numbers in runs of this many, so no word of a bitmap of rows is in two lanes. */
+enum { ROW_RUN = 64 };
+
+typedef struct Lane {
+    _Alignas(64) size_t first_shard;
+    size_t end_shard;
+    uint64_t clock;
+    uint32_t vacant; /* the first of a list of removed rows, linked through their keys; or 0 */
+    uint32_t next_row, end_row; /* the rest of its run, which has never been used */
+
+    /* Scratch for evictions. */
+    uint32_t *listed;
+    struct Ranked *ranked;
+    size_t listed_capacity, ranked_capacity;
+} Lane;
 
 typedef struct Table {
     TablePolicy policy;
     size_t floats, row_bytes, floats_at; /* a row is a key, perhaps a RowHistory, then the floats */
     char *rows;
     uint64_t *live; /* a bit for each row number below `end` */
-    size_t count, end, capacity;
-    uint32_t vacant; /* the first of a list of removed rows, linked through their keys; or 0 */
+    _Atomic size_t end;
+    size_t capacity;
     Index index;
     size_t shard_quota;
+    Lane lanes[MOST_LANES];
+    size_t lane_count;
+
+    pthread_mutex_t lock; /* guards the watchers, and what they record */
     TableWatcher *watchers;
 
-    uint64_t clock;
     /* keys that await admission: 24 bits of each key, and its count of uses */
     uint32_t *candidates;
     size_t candidate_count;
+
+    /* As of the last batch that was trained, however far ahead the lanes are. */
+    uint64_t clock;
+    size_t count;
     uint64_t evicted_by_age, evicted_at_limit;
 } Table;
 
 Table *table_create(size_t floats, TablePolicy policy, Error *error);
 void table_destroy(Table *table);
 
-/* Notifies the watchers. Call it before changing rows that table_train has not just returned. */
-void table_touch(const Table *table, const uint32_t *rows, size_t count);
+/* Notifies the watchers. Call it before changing rows that have not just been resolved. */
+void table_touch(Table *table, const uint32_t *rows, size_t count);
 
-/* A row number that is not in use, or NO_ROW if there is no room. The caller then gives that row
- * its key, which zeroes its floats, and adds it to the index. */
-uint32_t table_take_row(Table *table);
-void table_clear_row(const Table *table, uint32_t row, uint64_t key);
+/* These two are for whoever resolves the lane, and leave Table.count alone. `insert` gives an
+ * absent key a row, or NO_ROW if there is no room. It says whether the row is `reused`, and so has
+ * another key's floats in place of zeros. */
+uint32_t lane_insert(Table *table, Lane *lane, uint64_t key, bool *reused);
+void lane_remove(Table *table, Lane *lane, uint32_t row);
 
 /* For loading: no policy applies. A new row is zeros; NO_ROW if there is no room for it. */
 uint32_t table_add(Table *table, uint64_t key);

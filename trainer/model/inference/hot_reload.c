@@ -126,7 +126,7 @@ static bool apply_delta(HotReload *reload, const char *folder, uint64_t version,
         return false;
     Delta *delta = NULL;
     if (parent_is_loaded(reload, dir.model))
-        delta = delta_read(loaded->model, &dir, loaded->spare_rows, error);
+        delta = delta_read(loaded->model, &dir, error);
     else
         error_set(error, "%s does not follow from version %" PRIu64, folder, loaded->version);
     bool applied = delta && commit_delta(reload, delta, version, dir.checksum, error);

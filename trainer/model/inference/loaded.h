@@ -17,10 +17,9 @@ typedef struct Loaded {
     Config config;
     Devices devices;
     Model *model;
-    Decoding decoding;           /* for the records to score, whose labels are optional */
-    uint64_t version;            /* the published version, or else the training step */
-    uint64_t checksum;           /* what the next delta must name as its parent */
-    uint32_t spare_rows[GROUPS]; /* see delta_read */
+    Decoding decoding; /* for the records to score, whose labels are optional */
+    uint64_t version;  /* the published version, or else the training step */
+    uint64_t checksum; /* what the next delta must name as its parent */
     bool is_recoverable;
     Resources resources;
 } Loaded;

@@ -25,7 +25,6 @@ typedef struct TableDelta {
 
 struct Delta {
     Model *model;
-    uint32_t *spare_rows;
     StagedTensor *dense;
     size_t dense_count;
     TableDelta tables[GROUPS];
@@ -109,11 +108,10 @@ static bool stage_table(TableDelta *part, const Model *model, Group group, const
     return staged;
 }
 
-Delta *delta_read(Model *model, const ModelDir *dir, uint32_t spare_rows[GROUPS], Error *error)
+Delta *delta_read(Model *model, const ModelDir *dir, Error *error)
 {
     Delta *delta = memory_allocate(1, sizeof *delta);
     delta->model = model;
-    delta->spare_rows = spare_rows;
     bool staged = stage_dense(delta, &dir->weights, error);
     for (Group group = 0; staged && group < GROUPS; group++)
         staged = stage_table(&delta->tables[group], model, group, &dir->weights, error);
@@ -140,8 +138,8 @@ void delta_free(Delta *delta)
     free(delta);
 }
 
-/* index_add may run out of memory, which leaves the index as it was. */
-static bool add_keys(TableDelta *part, uint32_t *spare_row, Error *error)
+/* table_add may run out of memory, which leaves the table as it was. */
+static bool add_keys(TableDelta *part, Error *error)
 {
     enum { AHEAD = 16 };
     Table *table = part->table;
@@ -151,13 +149,9 @@ static bool add_keys(TableDelta *part, uint32_t *spare_row, Error *error)
             index_prefetch(&table->index, keys[i + AHEAD]);
         if (part->rows[i] != NO_ROW)
             continue;
-        uint32_t row = *spare_row ? *spare_row : table_take_row(table);
+        uint32_t row = table_add(table, keys[i]);
         if (row == NO_ROW)
             return error_set(error, "the model's table does not fit in this machine's memory");
-        *spare_row = row;
-        table_clear_row(table, row, keys[i]);
-        index_add(&table->index, keys[i], row);
-        *spare_row = 0;
         part->rows[i] = part->added_rows[part->added_count++] = row;
     }
     return true;
@@ -167,7 +161,7 @@ bool delta_add_keys(void *argument, Error *error)
 {
     Delta *delta = argument;
     for (Group group = 0; group < GROUPS; group++)
-        if (!add_keys(&delta->tables[group], &delta->spare_rows[group], error))
+        if (!add_keys(&delta->tables[group], error))
             return false;
     return true;
 }

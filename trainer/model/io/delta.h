@@ -11,9 +11,7 @@
 
 typedef struct Delta Delta;
 
-/* `spare_rows` starts as zeros, and is kept with the model. When memory runs out between taking a
- * table's row and indexing it, the row is noted there, and the next delta uses it. */
-Delta *delta_read(Model *model, const ModelDir *dir, uint32_t spare_rows[GROUPS], Error *error);
+Delta *delta_read(Model *model, const ModelDir *dir, Error *error);
 void delta_free(Delta *delta);
 
 /* These two take a Delta, and have the type that recovery_run calls. */

@@ -1,0 +1,41 @@
+#include "pipeline/base/stage_time.h"
+
+#include <stdatomic.h>
+#include <stdint.h>
+#include <time.h>
+
+static _Atomic uint64_t nanoseconds[PIPELINE_STAGES];
+static _Thread_local PipelineStage current;
+static _Thread_local uint64_t entered_at;
+
+static uint64_t read_clock(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+PipelineStage stage_enter(PipelineStage stage)
+{
+    PipelineStage left = current;
+    uint64_t now = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    atomic_fetch_add_explicit(&nanoseconds[left], now - entered_at, memory_order_relaxed);
+    current = stage;
+    entered_at = now;
+    return left;
+}
+
+void stage_flush(void)
+{
+    stage_enter(current);
+}
+
+double stage_seconds(PipelineStage stage)
+{
+    return (double)nanoseconds[stage] / 1e9;
+}
+
+double stage_total_seconds(void)
+{
+    return (double)read_clock(CLOCK_PROCESS_CPUTIME_ID) / 1e9;
+}

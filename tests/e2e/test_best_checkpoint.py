@@ -1,0 +1,79 @@
+"""A click job's model/ is the newest checkpoint, or with train.patience the best one on dev."""
+
+import json
+from pathlib import Path
+
+import pytest
+from program import checkpoints, clicks, run, summary, train, weights, write
+from texts import evaluate, events
+
+# A small log is soon learned by heart, and the AUC on dev then falls.
+OVERFITTING = ["data.train=train.tsv", "data.dev=dev.tsv", "data.test=dev.tsv"]
+OVERFITTING += ["train.learning_rate=0.01", "train.epochs=12", "train.keep_last=1"]
+
+
+@pytest.fixture(autouse=True)
+def logs(in_scratch_folder):
+    write("train.tsv", run("synth", "--rows", 640).stdout)
+    write("dev.tsv", run("synth", "--rows", 2000, "--skip", 640).stdout)
+
+
+def step_of_model(output="out"):
+    return json.loads(Path(output, "model/model.json").read_text())["step"]
+
+
+def test_without_patience_the_model_is_the_newest():
+    train(*OVERFITTING, "train.eval_every=20")
+    best = max(events("dev"), key=lambda event: event["auc"])
+    assert best["step"] < step_of_model() == summary()["steps"] == 240
+    assert checkpoints() == [240]
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        [],
+        pytest.param(["--trainers", 2], marks=pytest.mark.distributed),
+        pytest.param(["--trainers", 2, "dist.backend=ps"], marks=pytest.mark.distributed),
+    ],
+    ids=["alone", "ranks", "servers"],
+)
+def test_with_patience_the_job_stops_and_keeps_the_best(launch):
+    """Evaluations every 4 steps put the best in the first epoch, before all ids have rows."""
+    log = train(*OVERFITTING, "train.eval_every=4", "train.patience=8", *launch).stderr
+    best = max(events("dev"), key=lambda event: event["auc"])
+    assert "stopping early" in log
+    assert summary()["steps"] == best["step"] + 8 * 4
+    assert checkpoints() == [best["step"], summary()["steps"]] and step_of_model() == best["step"]
+    saved = evaluate("out/model", "dev.tsv")
+    for data in "dev", "test":
+        assert summary()[data]["auc"] == saved["auc"] == pytest.approx(best["auc"], abs=1e-6)
+
+
+def test_patience_alone_evaluates_after_each_epoch_and_resumes_exactly():
+    train(*OVERFITTING, "train.patience=3", output="whole")
+    steps = [event["step"] for event in events("dev", "whole")]
+    assert steps[:4] == [20, 40, 60, 80] and summary("whole")["steps"] < 240
+
+    train(*OVERFITTING, "train.patience=3", "train.epochs=2")
+    train(*OVERFITTING, "train.patience=3")
+    assert (summary()["steps"], weights()) == (summary("whole")["steps"], weights("whole"))
+
+
+def test_a_restart_without_patience_returns_to_the_newest():
+    train(*OVERFITTING, "train.patience=1")
+    assert step_of_model() < summary()["steps"]
+    train(*OVERFITTING)
+    assert step_of_model() == 240
+
+
+def test_settings_that_cannot_take_effect_are_named():
+    log = train(f"data.train={write('log', clicks(64))}", "train.patience=2", "train.average=2")
+    assert "train.patience has no effect" in log.stderr and "train.average is for" in log.stderr
+
+
+def test_patience_on_an_endless_input_asks_for_an_interval():
+    settings = ["data.train=train.tsv", "data.follow=true", "data.dev=dev.tsv", "train.max_steps=3"]
+    warning = "no effect without train.eval_every"
+    assert warning in train(*settings, "train.patience=2").stderr
+    assert warning not in train(*settings, "train.patience=2", "train.eval_every=2").stderr
