@@ -27,6 +27,7 @@ Maintainer: ${MAINTAINER:-The builder of this package <root@localhost>}
 Section: science
 Priority: optional
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
+Built-Using: $(dpkg-query -W -f '${source:Package} (= ${source:Version})' libjansson-dev)
 Depends: ${depends%,}
 Recommends: $recommends ca-certificates
 Suggests: openmpi-bin, libopenblas0-pthread

@@ -3,6 +3,9 @@ PREFIX ?= /usr/local
 VERSION := $(shell sed -n 's/.*PIPELINE_VERSION "\(.*\)"/\1/p' pipeline/base/version.h)
 INTO = "$(DESTDIR)$(PREFIX)/$(1)"
 
+# libpipeline contains a copy of Jansson, whose licence asks that its notice goes with it.
+JANSSON_NOTICE ?= $(wildcard /usr/share/doc/libjansson-dev/copyright)
+
 install: all
 	install -D -t $(call INTO,bin) $(BUILD)/pipeline
 	install -D -m 644 -t $(call INTO,lib) $(LIBRARY)
@@ -12,6 +15,7 @@ install: all
 	install -D -m 644 -t $(call INTO,share/pipeline/conf) conf/*.conf
 	install -D -m 644 -t $(call INTO,share/pipeline/conf/paddle) conf/paddle/*
 	install -D -m 644 -t $(call INTO,share/doc/pipeline) docs/*
+	$(if $(JANSSON_NOTICE),install -m 644 $(JANSSON_NOTICE) $(call INTO,share/doc/pipeline/jansson.copyright))
 	install -D -m 644 -t $(call INTO,share/man/man1) tools/install/pipeline.1
 	install -D -m 644 tools/install/completion.bash $(call INTO,share/bash-completion/completions/pipeline)
 	printf '%s\n' 'prefix=$(PREFIX)' 'Name: pipeline' 'Version: $(VERSION)' \
