@@ -40,7 +40,8 @@ typedef struct Schema {
     size_t count;
     uint32_t labels, numbers, categories, texts; /* totals */
     unsigned roles;                              /* of all fields together */
-    bool is_usual; /* the fields are a task's default names, of which a record needs only some */
+    bool has_default_names; /* the fields are a task's default names, of which a record needs only
+                               some */
 
     /* For schema_find: one more than each field's index, placed by its seed. */
     uint16_t *slots;

@@ -184,7 +184,7 @@ static void note_late(Join *join, const Entry *entry)
         join->window + join->late_window)
         return;
     join->mark.counts[JOINED_LATE]++;
-    join->mark.owed = join->config->join.train_late ? entry->impression : 0;
+    join->mark.late = join->config->join.train_late ? entry->impression : 0;
 }
 
 /* If an id has several clicks, the earliest by event time counts, even if it arrives last. */
@@ -259,12 +259,12 @@ static void drop_expired(Join *join, const int64_t passed[JOIN_SIDES])
     }
 }
 
-bool join_give(Join *join, const int64_t passed[JOIN_SIDES], Examples *to)
+bool join_emit(Join *join, const int64_t passed[JOIN_SIDES], Examples *to)
 {
     JoinMark *mark = &join->mark;
-    if (mark->owed) {
-        emit(join, event_at(join, SIDE_IMPRESSIONS, mark->owed - 1), LABEL_LATE, to);
-        mark->owed = 0;
+    if (mark->late) {
+        emit(join, event_at(join, SIDE_IMPRESSIONS, mark->late - 1), LABEL_LATE, to);
+        mark->late = 0;
         return true;
     }
     drop_expired(join, passed);
@@ -323,7 +323,7 @@ void join_save(Join *join, Bytes *out)
             if (side != SIDE_IMPRESSIONS)
                 continue;
             Event *copy = (Event *)(out->data + out->size - event->size);
-            if (at + 1 == mark->owed)
+            if (at + 1 == mark->late)
                 copy->state = STATE_LATE;
             else
                 copy->state = at < mark->open ? STATE_EMITTED : STATE_OPEN;
@@ -353,7 +353,7 @@ bool join_has_pending(const Bytes *saved)
 
 /* Restores either the impressions that were already emitted, or all other events. The emitted ones
  * must be restored first, whichever trainer saved them. */
-static bool restore(Join *join, const Bytes *saved, Partition share, bool emitted)
+static bool restore(Join *join, const Bytes *saved, Partition assigned, bool emitted)
 {
     JoinMark *mark = &join->mark;
     size_t size = 0;
@@ -369,18 +369,18 @@ static bool restore(Join *join, const Bytes *saved, Partition share, bool emitte
             memcpy(mark->times, event + 1, sizeof mark->times);
             mark->is_partitioned = event->ids;
         }
-        if (event->state == STATE_TIMES || !partition_has(share, event->partition) ||
+        if (event->state == STATE_TIMES || !partition_has(assigned, event->partition) ||
             emitted != (event->state == STATE_EMITTED || event->state == STATE_LATE))
             continue;
-        mark->owed = event->state == STATE_LATE ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->owed;
+        mark->late = event->state == STATE_LATE ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->late;
         put((char *)(append(join, *event) + 1), event + 1, event->size - sizeof *event);
     }
     mark->open = emitted ? mark->end[SIDE_IMPRESSIONS] : mark->open;
     return size == saved->size;
 }
 
-Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Partition share,
-                  Error *error)
+Join *join_create(const Config *config, const Schema *schema, const Bytes *saved,
+                  Partition assigned, Error *error)
 {
     Join *join = memory_allocate(1, sizeof *join);
     double late_window =
@@ -395,7 +395,7 @@ Join *join_create(const Config *config, const Schema *schema, const Bytes *saved
                    FEWEST_ENTRIES - 1,
                    .mark.times = {{NO_TIME, NO_TIME}, {NO_TIME, NO_TIME}},
                    .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (saved && !(restore(join, saved, share, true) && restore(join, saved, share, false))) {
+    if (saved && !(restore(join, saved, assigned, true) && restore(join, saved, assigned, false))) {
         join_destroy(join);
         error_set(error, "the checkpoint's pending impressions do not fit [fields]");
         return NULL;

@@ -30,7 +30,7 @@ extern const char *const JOIN_COUNT_NAMES[JOIN_COUNTS];
 typedef struct JoinMark {
     uint64_t kept[JOIN_SIDES], end[JOIN_SIDES];
     uint64_t open; /* the first impression that has not been emitted */
-    uint64_t owed; /* one plus the offset of an impression to emit again for a late click; or 0 */
+    uint64_t late; /* one plus the offset of an impression to emit again for a late click; or 0 */
     int64_t times[JOIN_SIDES][2]; /* of each side's last two events */
     bool is_partitioned;          /* the last came from an input that has both sides */
     uint64_t counts[JOIN_COUNTS];
@@ -39,17 +39,17 @@ typedef struct JoinMark {
 typedef struct Join Join;
 
 /* `saved` is what any number of join_save calls have appended. The join keeps only the events of
- * the Kafka partitions in `share`. */
-Join *join_create(const Config *config, const Schema *schema, const Bytes *saved, Partition share,
-                  Error *error);
+ * the Kafka partitions in `assigned`. */
+Join *join_create(const Config *config, const Schema *schema, const Bytes *saved,
+                  Partition assigned, Error *error);
 void join_destroy(Join *join); /* which may be NULL */
 
-/* For the batcher, which must call join_give until it returns false before it adds the next
+/* For the batcher, which must call join_emit until it returns false before it adds the next
  * event. */
 void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *from, size_t row);
 
 /* Appends one example, if any is due now that each side has `passed` these times. */
-bool join_give(Join *join, const int64_t passed[JOIN_SIDES], Examples *to);
+bool join_emit(Join *join, const int64_t passed[JOIN_SIDES], Examples *to);
 JoinMark *join_mark(Join *join);
 
 /* For the trainer. */

@@ -9,7 +9,7 @@
 enum { EVENTS_BETWEEN_UPDATES = 64 };
 
 typedef struct PartClock {
-    const PartitionState *mark;
+    const PartitionState *partition_state;
     int64_t times[2];
     bool has_new_events;
     double last_event_at;
@@ -20,7 +20,7 @@ static int64_t reached(const int64_t times[2])
     return MINIMUM(times[0], times[1]);
 }
 
-JoinSide watermark_laggard(const JoinMark *mark)
+JoinSide watermark_slower_side(const JoinMark *mark)
 {
     return reached(mark->times[SIDE_CLICKS]) <= reached(mark->times[SIDE_IMPRESSIONS])
                ? SIDE_CLICKS
@@ -34,23 +34,23 @@ void watermark_start(Watermark *watermark, const JoinMark *mark)
         watermark->passed[side] = mark->is_partitioned ? NO_TIME : reached(mark->times[side]);
 }
 
-static PartClock *clock_of(Watermark *watermark, const PartitionState *mark)
+static PartClock *clock_of(Watermark *watermark, const PartitionState *partition_state)
 {
     for (size_t i = 0; i < watermark->clock_count; i++)
-        if (watermark->clocks[i].mark == mark)
+        if (watermark->clocks[i].partition_state == partition_state)
             return &watermark->clocks[i];
     ARRAY_RESERVE(watermark->clocks, watermark->clock_capacity, watermark->clock_count + 1);
     watermark->clocks[watermark->clock_count] =
-        (PartClock){mark, {NO_TIME, NO_TIME}, false, watermark->started_at};
+        (PartClock){partition_state, {NO_TIME, NO_TIME}, false, watermark->started_at};
     return &watermark->clocks[watermark->clock_count++];
 }
 
 /* A partition that has been silent for join.idle, with nothing left to read, is treated as being
  * at the others' event time. When all are silent, event time advances with the wall clock. */
 void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled *scheduled,
-                    const LoaderContext *shared)
+                    const LoaderContext *context)
 {
-    if (!scheduled->track || !input_has_both_sides(scheduled->input))
+    if (!scheduled->input_state || !input_has_both_sides(scheduled->input))
         return;
     double now = clock_seconds(), last_event = watermark->started_at;
     for (PartClock *clock = watermark->clocks; clock < watermark->clocks + watermark->clock_count;
@@ -59,7 +59,7 @@ void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled 
         clock->has_new_events = false;
         last_event = MAXIMUM(last_event, clock->last_event_at);
     }
-    double idle = shared->decoding->config->join.idle;
+    double idle = context->decoding->config->join.idle;
     int64_t present = MAXIMUM(mark->times[SIDE_IMPRESSIONS][0], mark->times[SIDE_CLICKS][0]);
     if (now - last_event < idle)
         present =
@@ -67,10 +67,10 @@ void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled 
     else
         present += (int64_t)((now - last_event) * 1000);
     int64_t least[JOIN_SIDES] = {INT64_MAX, INT64_MAX};
-    for (size_t i = 0; i < scheduled->track->mark_count; i++) {
-        const PartitionState *part = scheduled->track->marks[i];
+    for (size_t i = 0; i < scheduled->input_state->partition_count; i++) {
+        const PartitionState *part = scheduled->input_state->partitions[i];
         if (!scheduled->input->source->owns(scheduled->input, part->name) ||
-            (scheduled->input->endless && !part_is_own(shared->share, part->name, true)))
+            (scheduled->input->endless && !part_is_own(context->assigned, part->name, true)))
             continue;
         const PartClock *clock = clock_of(watermark, part);
         bool is_idle = scheduled->input->endless && now - clock->last_event_at >= idle &&
@@ -85,7 +85,7 @@ void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled 
 /* If the event is not from the side that was asked for, that side has ended, and from then on it
  * takes the other side's times. */
 void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *scheduled,
-                    JoinSide asked, const LoaderContext *shared)
+                    JoinSide asked, const LoaderContext *context)
 {
     JoinSide side = scheduled->taken.is_click;
     if (!(mark->is_partitioned = input_has_both_sides(scheduled->input))) {
@@ -95,11 +95,13 @@ void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *sched
             watermark->passed[side] = reached(mark->times[side]);
         return;
     }
-    PartClock *clock = clock_of(watermark, scheduled->taken.mark);
-    *clock = (PartClock){
-        clock->mark, {mark->times[side][0], clock->times[0]}, true, clock->last_event_at};
+    PartClock *clock = clock_of(watermark, scheduled->taken.partition_state);
+    *clock = (PartClock){clock->partition_state,
+                         {mark->times[side][0], clock->times[0]},
+                         true,
+                         clock->last_event_at};
     if (++watermark->events % EVENTS_BETWEEN_UPDATES == 0)
-        watermark_wait(watermark, mark, scheduled, shared);
+        watermark_wait(watermark, mark, scheduled, context);
 }
 
 void watermark_free(Watermark *watermark)

@@ -17,13 +17,13 @@ typedef struct Watermark {
 } Watermark;
 
 /* Which side to read next, if they are inputs of their own. */
-JoinSide watermark_laggard(const JoinMark *mark);
+JoinSide watermark_slower_side(const JoinMark *mark);
 
 /* Call `start` once, `note` after each event that is added to the join, and `wait` after each wait
  * that brought no event. */
 void watermark_start(Watermark *watermark, const JoinMark *mark);
 void watermark_note(Watermark *watermark, JoinMark *mark, const Scheduled *scheduled,
-                    JoinSide asked, const LoaderContext *shared);
+                    JoinSide asked, const LoaderContext *context);
 void watermark_wait(Watermark *watermark, const JoinMark *mark, const Scheduled *scheduled,
-                    const LoaderContext *shared);
+                    const LoaderContext *context);
 void watermark_free(Watermark *watermark);

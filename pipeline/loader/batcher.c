@@ -87,7 +87,7 @@ static bool skip_bad(Batcher *batcher)
     Batch *batch = batcher->batch;
     bool is_live = scheduler_is_live(batcher->setup.scheduler);
     if (!count_bad(batcher, &batch->rejects)) {
-        if (is_live || batcher->setup.shared->eager)
+        if (is_live || batcher->setup.context->eager)
             publish(batcher);
         return false;
     }
@@ -190,7 +190,7 @@ static bool add_to_window(Batcher *batcher, Take take)
     window->state.ends_epoch = batcher->scheduled.ends_epoch;
     /* Trainers with inputs of their own save between windows, so each window must end a batch. */
     window->state.ends_batch = batcher->scheduled.ends_epoch || batcher->is_window_live ||
-                               batcher->setup.shared->share.size > 1;
+                               batcher->setup.context->assigned.size > 1;
     return emit_window(batcher) && !must_stop;
 }
 
@@ -211,7 +211,7 @@ static void set_deadline(Batcher *batcher)
 {
     if (batcher->deadline != INFINITY)
         return;
-    if (!batcher->setup.shared->eager)
+    if (!batcher->setup.context->eager)
         batcher->deadline = clock_seconds() + batcher->config->data.flush_after;
     else if (batcher->batch->examples.count || batcher->batch->gap_count)
         batcher->deadline = clock_seconds();
@@ -234,7 +234,7 @@ static size_t count_wanted(const Batcher *batcher)
 static void stop_shuffling_if_endless(Batcher *batcher)
 {
     const Scheduled *scheduled = &batcher->scheduled;
-    if (!batcher->uses_window || batcher->is_window_live || !scheduled->track ||
+    if (!batcher->uses_window || batcher->is_window_live || !scheduled->input_state ||
         !scheduled->input->endless)
         return;
     if (batcher->setup.shuffles)
@@ -258,7 +258,7 @@ static bool cut_batches(Batcher *batcher)
     while (!batcher->scheduled.ends_all) {
         set_deadline(batcher);
         Take take = take_next(batcher, NULL, count_wanted(batcher), batcher->deadline);
-        if (take == TAKE_FAILED && setup->shared->eager)
+        if (take == TAKE_FAILED && setup->context->eager)
             publish(batcher);
         if (take == TAKE_FAILED || take == TAKE_STOPPED)
             return false;
@@ -267,14 +267,14 @@ static bool cut_batches(Batcher *batcher)
             return false;
     }
     const Totals *totals = &batcher->position->totals[AHEAD];
-    bool has_no_share = setup->shared->share.size > 1 && !totals->records && !totals->bad;
+    bool has_no_share = setup->context->assigned.size > 1 && !totals->records && !totals->bad;
     return has_no_share || check_bad_total(batcher);
 }
 
 /* Moves into batches the impressions whose labels the join has settled. */
 static bool drain_join(Batcher *batcher, const Watermark *watermark)
 {
-    while (join_give(batcher->setup.join, watermark->passed, &batcher->batch->examples)) {
+    while (join_emit(batcher->setup.join, watermark->passed, &batcher->batch->examples)) {
         Examples *examples = &batcher->batch->examples;
         const Context *context = &examples->contexts[examples->count - 1];
         sampling_apply_to_last(&batcher->sampling, examples,
@@ -298,7 +298,7 @@ static bool join_batches(Batcher *batcher, Watermark *watermark)
             return publish(batcher) && check_bad_total(batcher);
         if (batcher->deadline == INFINITY)
             batcher->deadline = clock_seconds() + batcher->config->data.flush_after;
-        JoinSide asked = watermark_laggard(mark);
+        JoinSide asked = watermark_slower_side(mark);
         scheduler_prefer(setup->scheduler, asked == SIDE_CLICKS);
         Take take = take_next(batcher, NULL, 1, batcher->deadline);
         if (take == TAKE_FAILED || take == TAKE_STOPPED)
@@ -307,12 +307,12 @@ static bool join_batches(Batcher *batcher, Watermark *watermark)
             return false;
         if (take == TAKE_EXAMPLES) {
             join_add(setup->join, scheduled->taken.is_click,
-                     part_number(scheduled->taken.mark->name), scheduled->taken.examples,
+                     part_number(scheduled->taken.partition_state->name), scheduled->taken.examples,
                      scheduled->taken.first);
-            watermark_note(watermark, mark, scheduled, asked, setup->shared);
+            watermark_note(watermark, mark, scheduled, asked, setup->context);
         }
         if (take == TAKE_IDLE)
-            watermark_wait(watermark, mark, scheduled, setup->shared);
+            watermark_wait(watermark, mark, scheduled, setup->context);
         if (scheduled->ends_all)
             watermark->passed[SIDE_IMPRESSIONS] = watermark->passed[SIDE_CLICKS] = INT64_MAX;
         bool is_overdue = events % MOST_IDLE_EVENTS == 0 && !batcher->batch->examples.count;
@@ -337,17 +337,17 @@ static bool fill_ring(Batcher *batcher)
 
 void batcher_run(const Batching *batching)
 {
-    const Config *config = batching->shared->decoding->config;
+    const Config *config = batching->context->decoding->config;
     Batcher *batcher = memory_allocate(1, sizeof *batcher);
     batcher->setup = *batching;
     batcher->config = config;
-    batcher->position = batching->shared->position;
+    batcher->position = batching->context->position;
     batcher->sampling =
         (Sampling){batching->split, config->data.dev_share, batching->negatives, config->job.seed};
     batcher->bad_records.limit = config->data.max_bad;
     batcher->deadline = INFINITY;
     batcher->uses_window = batching->window_size > 0;
-    shuffle_window_init(&batcher->window, batching->shared->decoding);
+    shuffle_window_init(&batcher->window, batching->context->decoding);
 
     bool done = fill_ring(batcher);
     ring_finish(batching->ring, done ? NULL : &batcher->error);

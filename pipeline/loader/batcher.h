@@ -9,7 +9,7 @@
 #include "pipeline/loader/sampling.h"
 
 typedef struct Batching {
-    LoaderContext *shared;
+    LoaderContext *context;
     InputScheduler *scheduler;
     Ring *ring;
     size_t batch_size, batch_tokens; /* the second is 0 for no limit */

@@ -15,9 +15,9 @@ enum { UNSHUFFLED_WINDOW = 4096 };
 
 struct DataLoader {
     LoaderOptions options;
-    LoaderContext shared;
+    LoaderContext context;
     Batching batching;
-    JoinSchemas sides;
+    JoinSchemas join_schemas;
     pthread_t thread;
     bool started;
     size_t held;
@@ -44,11 +44,11 @@ static bool open_join(DataLoader *loader, Error *error)
     const LoaderOptions *options = &loader->options;
     const Decoding *decoding = &options->decoding;
     if (options->schedule.training && decoding->config->data.clicks.count) {
-        loader->shared.sides = loader->sides.decodings;
-        if (!join_schemas_derive(&loader->sides, decoding, error))
+        loader->context.join_schemas = loader->join_schemas.decodings;
+        if (!join_schemas_derive(&loader->join_schemas, decoding, error))
             return false;
         loader->batching.join = join_create(decoding->config, decoding->schema, options->pending,
-                                            options->schedule.share, error);
+                                            options->schedule.assigned, error);
         return loader->batching.join != NULL;
     }
     if (!options->pending || options->schedule.may_continue || !join_has_pending(options->pending))
@@ -62,22 +62,22 @@ static bool start(DataLoader *loader, Error *error)
 {
     const LoaderOptions *options = &loader->options;
     const Config *config = options->decoding.config;
-    LoaderContext *shared = &loader->shared;
+    LoaderContext *context = &loader->context;
     Batching *batching = &loader->batching;
-    *shared = (LoaderContext){.decoding = &options->decoding,
-                              .open_decoder = options->open_decoder,
-                              .eager = options->eager,
-                              .share = options->schedule.share};
-    waiter_init(&shared->batcher, true);
+    *context = (LoaderContext){.decoding = &options->decoding,
+                               .open_decoder = options->open_decoder,
+                               .eager = options->eager,
+                               .assigned = options->schedule.assigned};
+    waiter_init(&context->batcher, true);
     if (!open_join(loader, error))
         return false;
-    shared->position = position_create(options->saved, error);
-    if (!shared->position)
+    context->position = position_create(options->saved, error);
+    if (!context->position)
         return false;
-    shared->workers = workers_create(count_readers(config) - 1, error);
-    if (!shared->workers)
+    context->workers = workers_create(count_readers(config) - 1, error);
+    if (!context->workers)
         return false;
-    batching->scheduler = scheduler_create(shared, &options->schedule, error);
+    batching->scheduler = scheduler_create(context, &options->schedule, error);
     if (!batching->scheduler)
         return false;
 
@@ -85,9 +85,9 @@ static bool start(DataLoader *loader, Error *error)
     size_t slots =
         codec ? FEWEST_SLOTS
               : MAXIMUM(MINIMUM(RING_EXAMPLES / options->batch_size, MOST_SLOTS), FEWEST_SLOTS);
-    batching->ring = ring_create(shared->workers, slots, options->decoding.schema,
+    batching->ring = ring_create(context->workers, slots, options->decoding.schema,
                                  options->preparer, options->stage);
-    batching->shared = shared;
+    batching->context = context;
     batching->batch_size = options->batch_size;
     batching->batch_tokens = options->batch_tokens;
     batching->negatives = options->negatives;
@@ -97,7 +97,7 @@ static bool start(DataLoader *loader, Error *error)
     else if (options->schedule.training && codec)
         batching->window_size = UNSHUFFLED_WINDOW;
     batching->split = config->data.dev_share > 0 ? options->split : SPLIT_ALL;
-    window_copy(&batching->resumed, &shared->position->window);
+    window_copy(&batching->resumed, &context->position->window);
     loader->started = thread_start(&loader->thread, "batcher", run_batcher, batching, error);
     return loader->started;
 }
@@ -116,22 +116,22 @@ void loader_close(DataLoader *loader)
 {
     if (!loader)
         return;
-    LoaderContext *shared = &loader->shared;
+    LoaderContext *context = &loader->context;
     if (loader->started) {
-        workers_lock(shared->workers);
-        shared->stopping = true;
-        workers_wake(&shared->batcher);
-        workers_unlock(shared->workers);
+        workers_lock(context->workers);
+        context->stopping = true;
+        workers_wake(&context->batcher);
+        workers_unlock(context->workers);
         ring_close(loader->batching.ring);
         pthread_join(loader->thread, NULL);
     }
     scheduler_destroy(loader->batching.scheduler);
     ring_destroy(loader->batching.ring);
-    workers_destroy(shared->workers);
-    position_destroy(shared->position);
+    workers_destroy(context->workers);
+    position_destroy(context->position);
     join_destroy(loader->batching.join);
-    join_schemas_free(&loader->sides);
-    strings_free(&shared->columns);
+    join_schemas_free(&loader->join_schemas);
+    strings_free(&context->columns);
     free(loader->batching.resumed.runs);
     free(loader);
 }
@@ -154,7 +154,7 @@ size_t loader_allow(DataLoader *loader, uint64_t batches)
 
 void loader_advance(DataLoader *loader, const Batch *batch)
 {
-    position_apply(loader->shared.position, &batch->advance);
+    position_apply(loader->context.position, &batch->advance);
     if (loader->batching.join)
         join_apply(loader->batching.join, &batch->joined);
 }
@@ -168,15 +168,16 @@ json_t *loader_save(DataLoader *loader, Bytes *pending)
 {
     if (loader->batching.join)
         join_save(loader->batching.join, pending);
-    return position_save(loader->shared.position);
+    return position_save(loader->context.position);
 }
 
 static void commit_input(Input *input, const Config *config, const InputState *state)
 {
-    NamedCursor *parts = memory_allocate(state->mark_count, sizeof *parts);
-    for (size_t i = 0; i < state->mark_count; i++)
-        parts[i] = (NamedCursor){state->marks[i]->name, state->marks[i]->cursors[TRAINED]};
-    input->source->commit(input, config, parts, state->mark_count);
+    NamedCursor *parts = memory_allocate(state->partition_count, sizeof *parts);
+    for (size_t i = 0; i < state->partition_count; i++)
+        parts[i] =
+            (NamedCursor){state->partitions[i]->name, state->partitions[i]->cursors[TRAINED]};
+    input->source->commit(input, config, parts, state->partition_count);
     free(parts);
 }
 
@@ -197,7 +198,7 @@ void loader_commit(DataLoader *loader, const json_t *saved)
 
 Position *loader_position(DataLoader *loader)
 {
-    return loader->shared.position;
+    return loader->context.position;
 }
 
 const Inputs *loader_inputs(const DataLoader *loader)
@@ -217,11 +218,11 @@ double loader_fill(DataLoader *loader)
 
 const char *loader_layout(DataLoader *loader, Strings *columns)
 {
-    LoaderContext *shared = &loader->shared;
-    workers_lock(shared->workers);
-    const char *format = shared->format;
-    for (size_t i = 0; i < shared->columns.count; i++)
-        strings_add(columns, shared->columns.items[i]);
-    workers_unlock(shared->workers);
+    LoaderContext *context = &loader->context;
+    workers_lock(context->workers);
+    const char *format = context->format;
+    for (size_t i = 0; i < context->columns.count; i++)
+        strings_add(columns, context->columns.items[i]);
+    workers_unlock(context->workers);
     return format;
 }

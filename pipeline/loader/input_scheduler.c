@@ -16,7 +16,7 @@ static const double FOLLOW_PAUSE = 0.25;
 
 typedef struct ListedInput {
     const Input *input;
-    InputState *track;
+    InputState *input_state;
     InputStream *stream;
     uint64_t sort_key; /* in this epoch's order */
     uint64_t pass;     /* the pass that its stream reads */
@@ -26,7 +26,7 @@ typedef struct ListedInput {
 } ListedInput;
 
 struct InputScheduler {
-    LoaderContext *shared;
+    LoaderContext *context;
     ScheduleOptions schedule;
     const Config *config;
     Inputs first, later; /* a followed folder is listed again and again */
@@ -50,32 +50,32 @@ struct InputScheduler {
  * no longer listed, and those of a shuffle window that is partly trained. */
 static void assign_to_trainers(const InputScheduler *scheduler, const Inputs *inputs)
 {
-    Position *position = scheduler->shared->position;
-    Partition share = scheduler->schedule.share;
+    Position *position = scheduler->context->position;
+    Partition assigned = scheduler->schedule.assigned;
     pthread_mutex_lock(&position->lock);
     for (size_t i = 0; !scheduler->following && i < position->window.run_count; i++) {
-        InputState *track = position->window.runs[i].track;
-        track->is_foreign = !partition_has(share, 0);
-        track->is_shared_out = true;
+        InputState *input_state = position->window.runs[i].input_state;
+        input_state->is_foreign = !partition_has(assigned, 0);
+        input_state->is_shared_out = true;
     }
     for (size_t i = 0; i < position->input_count; i++) {
-        InputState *track = position->input_states[i];
-        bool is_listed = track->slot != SIZE_MAX;
-        uint64_t number = is_listed ? track->slot : 0;
+        InputState *input_state = position->input_states[i];
+        bool is_listed = input_state->slot != SIZE_MAX;
+        uint64_t number = is_listed ? input_state->slot : 0;
         if (scheduler->follow)
-            number = cursor_checksum(0, track->name, strlen(track->name)) >> 8;
-        if (!track->is_shared_out)
-            track->is_foreign = !partition_has(share, number);
-        track->is_shared_out = true;
-        track->is_shared = is_listed && inputs->items[track->slot].endless;
-        track->is_foreign &= !track->is_shared;
+            number = cursor_checksum(0, input_state->name, strlen(input_state->name)) >> 8;
+        if (!input_state->is_shared_out)
+            input_state->is_foreign = !partition_has(assigned, number);
+        input_state->is_shared_out = true;
+        input_state->is_shared = is_listed && inputs->items[input_state->slot].endless;
+        input_state->is_foreign &= !input_state->is_shared;
     }
     pthread_mutex_unlock(&position->lock);
 }
 
 static void make_entries(InputScheduler *scheduler, const Inputs *inputs)
 {
-    InputState **states = resume_inputs_match(scheduler->shared->position, inputs);
+    InputState **states = resume_inputs_match(scheduler->context->position, inputs);
     free(scheduler->entries);
     free((void *)scheduler->queue);
     scheduler->entries =
@@ -85,7 +85,7 @@ static void make_entries(InputScheduler *scheduler, const Inputs *inputs)
     for (size_t i = 0; i < inputs->count; i++)
         scheduler->entries[i] =
             (ListedInput){.input = &inputs->items[i],
-                          .track = states[i],
+                          .input_state = states[i],
                           .seen = scheduler->following && !inputs->items[i].stamp};
     free((void *)states);
     assign_to_trainers(scheduler, inputs);
@@ -96,16 +96,17 @@ static bool check_inputs(InputScheduler *scheduler, Error *error)
     for (const ListedInput *entry = scheduler->entries;
          entry < scheduler->entries + scheduler->entry_count; entry++) {
         const Input *input = entry->input;
-        const EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
+        const EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
         if (input->once && scheduler->epochs > 1)
             return error_usage(error, "%s can be read only once, so train.epochs must be 1",
                                input->name);
-        if (scheduler->shared->sides && (scheduler->follow || input->endless) &&
+        if (scheduler->context->join_schemas && (scheduler->follow || input->endless) &&
             !input_has_both_sides(input))
             return error_usage(error,
                                "%s never ends, and a live join needs both its sides to be topics",
                                input->name);
-        if (scheduler->shared->sides && scheduler->schedule.share.size > 1 && !input->endless)
+        if (scheduler->context->join_schemas && scheduler->schedule.assigned.size > 1 &&
+            !input->endless)
             return error_usage(error, "trainers cannot divide %s for a join; set data.shard = rows",
                                input->name);
         if (input->endless && scheduler->follow)
@@ -115,7 +116,7 @@ static bool check_inputs(InputScheduler *scheduler, Error *error)
             scheduler->config->data.dev_share > 0)
             return error_usage(error, "%s cannot be read again for data.dev_share; set data.dev",
                                input->name);
-        if (entry->track->is_foreign)
+        if (entry->input_state->is_foreign)
             continue;
         uint64_t done = MINIMUM(epoch_state->passes - epoch_state->open, scheduler->epochs);
         scheduler->total_size +=
@@ -127,12 +128,12 @@ static bool check_inputs(InputScheduler *scheduler, Error *error)
     return true;
 }
 
-InputScheduler *scheduler_create(LoaderContext *shared, const ScheduleOptions *schedule,
+InputScheduler *scheduler_create(LoaderContext *context, const ScheduleOptions *schedule,
                                  Error *error)
 {
-    const Config *config = shared->decoding->config;
+    const Config *config = context->decoding->config;
     InputScheduler *scheduler = memory_allocate(1, sizeof *scheduler);
-    *scheduler = (InputScheduler){.shared = shared,
+    *scheduler = (InputScheduler){.context = context,
                                   .schedule = *schedule,
                                   .config = config,
                                   .epochs = schedule->training ? config->train.epochs : 1,
@@ -140,19 +141,19 @@ InputScheduler *scheduler_create(LoaderContext *shared, const ScheduleOptions *s
                                   .shuffle = schedule->training && config->train.shuffle,
                                   .follow = schedule->training && config->data.follow};
     if (schedule->expand(schedule->names, config, schedule->training, &scheduler->first, error)) {
-        Position *position = shared->position;
+        Position *position = context->position;
         if (!position->names.count && !scheduler->follow)
             position->split_size = schedule->split_size;
         if (position->split_size)
             inputs_divide(&scheduler->first, config, position->split_size);
         make_entries(scheduler, &scheduler->first);
         /* Only the first trainer keeps the job's saved totals and shuffle window. */
-        if (schedule->share.rank) {
+        if (schedule->assigned.rank) {
             position->totals[AHEAD] = position->totals[TRAINED] = (Totals){0};
             position->window.run_count = position->window.emitted = 0;
         }
         if (check_inputs(scheduler, error) &&
-            resume_inputs_check_restart(shared->position, &scheduler->first, schedule->names,
+            resume_inputs_check_restart(context->position, &scheduler->first, schedule->names,
                                         schedule->may_continue, error))
             return scheduler;
     }
@@ -177,8 +178,8 @@ void scheduler_destroy(InputScheduler *scheduler)
  * grown. */
 static bool is_due(const InputScheduler *scheduler, const ListedInput *entry)
 {
-    const EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
-    if (entry->track->is_foreign)
+    const EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
+    if (entry->input_state->is_foreign)
         return false;
     if (entry->input->endless || scheduler->epoch == scheduler->epochs)
         return entry->input->endless && scheduler->epoch == scheduler->epochs && !entry->seen;
@@ -216,36 +217,36 @@ static bool open_entry(InputScheduler *scheduler, ListedInput *entry, uint64_t p
     entry->pass = pass;
     entry->begun = false;
     entry->bad = 0;
-    entry->stream = input_stream_open(scheduler->shared, entry->input, entry->track,
-                                      pass > entry->track->epoch_states[AHEAD].passes, error);
+    entry->stream = input_stream_open(scheduler->context, entry->input, entry->input_state,
+                                      pass > entry->input_state->epoch_states[AHEAD].passes, error);
     return entry->stream;
 }
 
 static void begin_pass(InputScheduler *scheduler, ListedInput *entry)
 {
-    InputState *track = entry->track;
-    EpochState *epoch_state = &track->epoch_states[AHEAD];
+    InputState *input_state = entry->input_state;
+    EpochState *epoch_state = &input_state->epoch_states[AHEAD];
     if (entry->pass > epoch_state->passes) {
         epoch_state->taken = 0;
-        for (size_t i = 0; i < track->mark_count; i++) {
-            track->marks[i]->cursors[AHEAD] = (Cursor){0};
-            position_touch(scheduler->shared->position, NULL, track->marks[i]);
+        for (size_t i = 0; i < input_state->partition_count; i++) {
+            input_state->partitions[i]->cursors[AHEAD] = (Cursor){0};
+            position_touch(scheduler->context->position, NULL, input_state->partitions[i]);
         }
     }
     *epoch_state = (EpochState){entry->pass, epoch_state->taken, entry->input->stamp, true, false};
-    position_touch(scheduler->shared->position, track, NULL);
+    position_touch(scheduler->context->position, input_state, NULL);
     entry->begun = true;
 }
 
 static Take end_pass(InputScheduler *scheduler, ListedInput *entry, Error *error)
 {
-    EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
+    EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
     if (!epoch_state->taken && !entry->bad && !entry->input->may_be_empty) {
         error_set(error, "%s holds no records", entry->input->name);
         return TAKE_FAILED;
     }
     epoch_state->open = false;
-    position_touch(scheduler->shared->position, entry->track, NULL);
+    position_touch(scheduler->context->position, entry->input_state, NULL);
     input_stream_close(entry->stream);
     entry->stream = NULL;
     entry->seen = true;
@@ -264,23 +265,23 @@ static Take end_pass(InputScheduler *scheduler, ListedInput *entry, Error *error
 static Take take_from(InputScheduler *scheduler, ListedInput *entry, size_t most, double deadline,
                       Scheduled *scheduled, Error *error)
 {
-    Position *position = scheduler->shared->position;
-    EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
+    Position *position = scheduler->context->position;
+    EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
     if (!entry->begun)
         begin_pass(scheduler, entry);
     scheduler->current = entry;
     scheduled->input = entry->input;
-    scheduled->track = entry->track;
+    scheduled->input_state = entry->input_state;
     scheduled->ordinal = epoch_state->taken;
-    bool may_idle = entry->input->endless || scheduler->shared->eager;
+    bool may_idle = entry->input->endless || scheduler->context->eager;
     Take take = input_stream_take(entry->stream, most, may_idle ? deadline : INFINITY,
                                   &scheduled->taken, error);
     if (take == TAKE_EXAMPLES && scheduled->taken.count) {
         epoch_state->taken += scheduled->taken.count;
         position->totals[AHEAD].records += scheduled->taken.count;
-        position->totals[AHEAD].last = entry->track;
-        if (!entry->track->moved)
-            position_touch(position, entry->track, NULL);
+        position->totals[AHEAD].last = entry->input_state;
+        if (!entry->input_state->moved)
+            position_touch(position, entry->input_state, NULL);
     }
     entry->bad += take == TAKE_BAD;
     position->totals[AHEAD].bad += take == TAKE_BAD;
@@ -290,7 +291,7 @@ static Take take_from(InputScheduler *scheduler, ListedInput *entry, size_t most
 /* Returns the input that is in the middle of a run, or else the one after the input last read. */
 static ListedInput *choose_entry(const InputScheduler *scheduler, size_t active)
 {
-    const InputState *last = scheduler->shared->position->totals[AHEAD].last;
+    const InputState *last = scheduler->context->position->totals[AHEAD].last;
     ListedInput *const *entries = scheduler->queue + scheduler->head;
     if (active == 1 || !last || last->slot == SIZE_MAX ||
         last->epoch_states[AHEAD].passes <= MINIMUM(scheduler->epoch, scheduler->epochs - 1))
@@ -298,14 +299,14 @@ static ListedInput *choose_entry(const InputScheduler *scheduler, size_t active)
     uint64_t sort_key = scheduler->entries[last->slot].sort_key;
     for (size_t i = 0; i < active; i++)
         if (entries[i]->sort_key > sort_key ||
-            (entries[i]->track == last && last->epoch_states[AHEAD].taken % RUN_LENGTH))
+            (entries[i]->input_state == last && last->epoch_states[AHEAD].taken % RUN_LENGTH))
             return entries[i];
     return entries[0];
 }
 
 static bool open_for_epoch(InputScheduler *scheduler, ListedInput *entry, Error *error)
 {
-    const EpochState *epoch_state = &entry->track->epoch_states[AHEAD];
+    const EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
     bool fresh = !epoch_state->open &&
                  epoch_state->passes <= MINIMUM(scheduler->epoch, scheduler->epochs - 1);
     return entry->stream || open_entry(scheduler, entry, epoch_state->passes + fresh, error);
@@ -345,7 +346,8 @@ static Take take_next(InputScheduler *scheduler, size_t most, double deadline, S
     if (!entry->begun)
         begin_pass(scheduler, entry);
     if (active > 1)
-        most = MINIMUM(most, RUN_LENGTH - entry->track->epoch_states[AHEAD].taken % RUN_LENGTH);
+        most =
+            MINIMUM(most, RUN_LENGTH - entry->input_state->epoch_states[AHEAD].taken % RUN_LENGTH);
     Take take = take_from(scheduler, entry, most, deadline, scheduled, error);
     scheduled->ends_epoch = take == TAKE_END && scheduler->head == scheduler->queued;
     return take;
@@ -354,13 +356,13 @@ static Take take_next(InputScheduler *scheduler, size_t most, double deadline, S
 /* A long listing is repeated less often, so that it never takes more than a tenth of a core. */
 static Take list_again(InputScheduler *scheduler, double deadline, Error *error)
 {
-    LoaderContext *shared = scheduler->shared;
-    workers_lock(shared->workers);
-    while (!shared->stopping && workers_wait(shared->workers, &shared->batcher, NULL,
-                                             MINIMUM(deadline, scheduler->next_listing)))
+    LoaderContext *context = scheduler->context;
+    workers_lock(context->workers);
+    while (!context->stopping && workers_wait(context->workers, &context->batcher, NULL,
+                                              MINIMUM(deadline, scheduler->next_listing)))
         ;
-    bool stopping = shared->stopping;
-    workers_unlock(shared->workers);
+    bool stopping = context->stopping;
+    workers_unlock(context->workers);
     if (stopping || deadline < scheduler->next_listing)
         return stopping ? TAKE_STOPPED : TAKE_IDLE;
 
@@ -370,8 +372,8 @@ static Take list_again(InputScheduler *scheduler, double deadline, Error *error)
     if (!scheduler->schedule.expand(scheduler->schedule.names, scheduler->config, true,
                                     &scheduler->later, error))
         return TAKE_FAILED;
-    if (shared->position->split_size)
-        inputs_divide(&scheduler->later, scheduler->config, shared->position->split_size);
+    if (context->position->split_size)
+        inputs_divide(&scheduler->later, scheduler->config, context->position->split_size);
     scheduler->following = true;
     make_entries(scheduler, &scheduler->later);
     scheduler->next_listing =
@@ -385,9 +387,9 @@ Take scheduler_take(InputScheduler *scheduler, const Run *replayed, size_t most,
                     Scheduled *scheduled, Error *error)
 {
     scheduled->ends_epoch = scheduled->ends_all = false;
-    scheduled->track = NULL;
+    scheduled->input_state = NULL;
     if (replayed) {
-        ListedInput *entry = &scheduler->entries[replayed->track->slot];
+        ListedInput *entry = &scheduler->entries[replayed->input_state->slot];
         if (!open_entry(scheduler, entry, replayed->pass, error))
             return TAKE_FAILED;
         return take_from(scheduler, entry, most, INFINITY, scheduled, error);

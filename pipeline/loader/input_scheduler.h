@@ -10,14 +10,14 @@ typedef struct ScheduleOptions {
     InputsExpand *expand;
     bool training;       /* otherwise there is one pass, in the order listed */
     bool may_continue;   /* --continue */
-    Partition share;     /* of the inputs, if trainers divide them */
+    Partition assigned;  /* of the inputs, if trainers divide them */
     uint64_t split_size; /* of the pieces of files, unless the saved position has one; or 0 */
 } ScheduleOptions;
 
 typedef struct Scheduled {
     Taken taken;
     const Input *input;
-    InputState *track;
+    InputState *input_state;
     uint64_t ordinal; /* of the first example, within the input's pass */
     bool ends_epoch;  /* with TAKE_END: the input was the epoch's last. There may be no input */
     bool ends_all;
@@ -26,7 +26,7 @@ typedef struct Scheduled {
 typedef struct InputScheduler InputScheduler;
 
 /* Lists the inputs, and opens none yet. */
-InputScheduler *scheduler_create(LoaderContext *shared, const ScheduleOptions *schedule,
+InputScheduler *scheduler_create(LoaderContext *context, const ScheduleOptions *schedule,
                                  Error *error);
 void scheduler_destroy(InputScheduler *scheduler);
 

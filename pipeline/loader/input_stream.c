@@ -30,7 +30,7 @@ typedef struct Slot {
 
 typedef struct OpenPart {
     Part part;
-    PartitionState *mark; /* NULL if the part is new, until its first span is taken */
+    PartitionState *partition_state; /* NULL if the part is new, until its first span is taken */
     bool entered, has_clicks;
     uint32_t to_drop; /* trained examples that the source delivers again */
     struct OpenPart *next;
@@ -39,7 +39,7 @@ typedef struct OpenPart {
 /* A part's cursor when the stream was opened, for the source's thread. These are sorted by name and
  * then by `order`, because an archive may have a name twice. */
 typedef struct SavedCursor {
-    PartitionState *mark;
+    PartitionState *partition_state;
     Cursor cursor;
     size_t order;
     bool is_claimed;
@@ -47,9 +47,9 @@ typedef struct SavedCursor {
 
 struct InputStream {
     Sink sink;
-    LoaderContext *shared;
+    LoaderContext *context;
     const Input *input;
-    InputState *track;
+    InputState *input_state;
     pthread_t thread;
     SavedCursor *saved;
     size_t saved_count;
@@ -102,7 +102,7 @@ static void decode(WorkItem *item)
 static int compare_saved_cursors(const void *one, const void *other)
 {
     const SavedCursor *a = one, *b = other;
-    int by_name = strcmp(a->mark->name, b->mark->name);
+    int by_name = strcmp(a->partition_state->name, b->partition_state->name);
     return by_name ? by_name : (a->order > b->order) - (a->order < b->order);
 }
 
@@ -112,13 +112,13 @@ static SavedCursor *find_saved_cursor(const InputStream *stream, const char *nam
     SavedCursor *first = stream->saved, *end = first + stream->saved_count;
     for (SavedCursor *last = end; first < last;) {
         SavedCursor *middle = first + (last - first) / 2;
-        int by_name = strcmp(middle->mark->name, name);
+        int by_name = strcmp(middle->partition_state->name, name);
         if (by_name < 0 || (!by_name && middle->is_claimed))
             first = middle + 1;
         else
             last = middle;
     }
-    return first < end && !strcmp(first->mark->name, name) ? first : NULL;
+    return first < end && !strcmp(first->partition_state->name, name) ? first : NULL;
 }
 
 static Part *sink_begin(Sink *sink, const char *name, const char *label)
@@ -131,31 +131,31 @@ static Part *sink_begin(Sink *sink, const char *name, const char *label)
     open->has_clicks = input_has_clicks(stream->input, name);
     SavedCursor *saved = find_saved_cursor(stream, name);
     if (saved) {
-        open->mark = saved->mark;
+        open->partition_state = saved->partition_state;
         open->part.resume = saved->cursor;
         saved->is_claimed = true;
     }
-    workers_lock(stream->shared->workers);
+    workers_lock(stream->context->workers);
     open->next = stream->parts;
     stream->parts = open;
-    workers_unlock(stream->shared->workers);
+    workers_unlock(stream->context->workers);
     return &open->part;
 }
 
 static bool sink_learn(Sink *sink, Part *part, const Sample *sample, Error *error)
 {
-    LoaderContext *shared = ((InputStream *)sink)->shared;
-    const Decoding *decoding = shared->decoding;
-    if (shared->sides)
-        decoding = &shared->sides[((OpenPart *)part)->has_clicks];
-    part->decoder = shared->open_decoder(decoding, sample, error);
+    LoaderContext *context = ((InputStream *)sink)->context;
+    const Decoding *decoding = context->decoding;
+    if (context->join_schemas)
+        decoding = &context->join_schemas[((OpenPart *)part)->has_clicks];
+    part->decoder = context->open_decoder(decoding, sample, error);
     return part->decoder;
 }
 
 static Chunk *sink_claim(Sink *sink)
 {
     InputStream *stream = (InputStream *)sink;
-    Workers *workers = stream->shared->workers;
+    Workers *workers = stream->context->workers;
     workers_lock(workers);
     while (!stream->closing && stream->submitted - stream->released == stream->slot_count)
         workers_wait(workers, &stream->source, NULL, INFINITY);
@@ -171,10 +171,10 @@ static void sink_submit(Sink *sink, Chunk *chunk)
 {
     (void)chunk;
     InputStream *stream = (InputStream *)sink;
-    workers_lock(stream->shared->workers);
-    workers_submit(stream->shared->workers,
+    workers_lock(stream->context->workers);
+    workers_submit(stream->context->workers,
                    &stream->slots[stream->submitted++ % stream->slot_count].item);
-    workers_unlock(stream->shared->workers);
+    workers_unlock(stream->context->workers);
 }
 
 static void *run_source(void *argument)
@@ -183,22 +183,22 @@ static void *run_source(void *argument)
     stage_enter(STAGE_SOURCE);
     bool read = stream->input->source->read(stream->input, &stream->sink, &stream->error);
     stage_enter(STAGE_OTHER);
-    workers_lock(stream->shared->workers);
+    workers_lock(stream->context->workers);
     stream->ended = true;
     stream->failed = !read;
-    workers_wake(&stream->shared->batcher);
-    workers_unlock(stream->shared->workers);
+    workers_wake(&stream->context->batcher);
+    workers_unlock(stream->context->workers);
     return NULL;
 }
 
 static void close_part(InputStream *stream, OpenPart *open)
 {
-    workers_lock(stream->shared->workers);
+    workers_lock(stream->context->workers);
     OpenPart **link = &stream->parts;
     while (*link != open)
         link = &(*link)->next;
     *link = open->next;
-    workers_unlock(stream->shared->workers);
+    workers_unlock(stream->context->workers);
     if (open->part.decoder)
         open->part.decoder->format->close(open->part.decoder);
     free((char *)open->part.name);
@@ -224,42 +224,44 @@ static void free_stream(InputStream *stream)
 
 /* A file is read at an even pace, so two slots for each thread that may decode are enough, and few
  * slots stay in the cache. Commands and Kafka deliver in bursts, and get the most. */
-static size_t count_slots(LoaderContext *shared, const Input *input)
+static size_t count_slots(LoaderContext *context, const Input *input)
 {
     if (!input->size || input->endless)
         return MOST_SLOTS;
-    if (!shared->decoding_threads)
-        shared->decoding_threads =
-            MAXIMUM((size_t)machine_cores(), shared->decoding->config->data.readers);
-    return MINIMUM(MAXIMUM(2 * shared->decoding_threads, FEWEST_SLOTS), MOST_SLOTS);
+    if (!context->decoding_threads)
+        context->decoding_threads =
+            MAXIMUM((size_t)machine_cores(), context->decoding->config->data.readers);
+    return MINIMUM(MAXIMUM(2 * context->decoding_threads, FEWEST_SLOTS), MOST_SLOTS);
 }
 
-InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputState *track,
+InputStream *input_stream_open(LoaderContext *context, const Input *input, InputState *input_state,
                                bool from_start, Error *error)
 {
     InputStream *stream = memory_allocate(1, sizeof *stream);
-    stream->sink = (Sink){shared->decoding->config,
+    stream->sink = (Sink){context->decoding->config,
                           eventfd(0, EFD_CLOEXEC),
-                          shared->eager,
+                          context->eager,
                           sink_begin,
                           sink_learn,
                           sink_claim,
                           sink_submit,
-                          input->endless ? shared->share : (Partition){0}};
-    stream->shared = shared;
-    stream->track = track;
+                          input->endless ? context->assigned : (Partition){0}};
+    stream->context = context;
+    stream->input_state = input_state;
     stream->input = input;
-    stream->slot_count = count_slots(shared, input);
+    stream->slot_count = count_slots(context, input);
 
     waiter_init(&stream->source, false);
     for (Slot *slot = stream->slots; slot < stream->slots + stream->slot_count; slot++) {
-        slot->item = (WorkItem){.run = decode, .stage = STAGE_DECODE, .waiter = &shared->batcher};
-        block_init(&slot->block, shared->decoding->schema);
+        slot->item = (WorkItem){.run = decode, .stage = STAGE_DECODE, .waiter = &context->batcher};
+        block_init(&slot->block, context->decoding->schema);
     }
-    stream->saved = memory_allocate(stream->saved_count = track->mark_count, sizeof(SavedCursor));
-    for (size_t i = 0; i < track->mark_count; i++)
+    stream->saved =
+        memory_allocate(stream->saved_count = input_state->partition_count, sizeof(SavedCursor));
+    for (size_t i = 0; i < input_state->partition_count; i++)
         stream->saved[i] = (SavedCursor){
-            track->marks[i], from_start ? (Cursor){0} : track->marks[i]->cursors[AHEAD], i, false};
+            input_state->partitions[i],
+            from_start ? (Cursor){0} : input_state->partitions[i]->cursors[AHEAD], i, false};
     qsort(stream->saved, stream->saved_count, sizeof(SavedCursor), compare_saved_cursors);
 
     if (stream->sink.stop < 0)
@@ -274,7 +276,7 @@ void input_stream_close(InputStream *stream)
 {
     if (!stream)
         return;
-    Workers *workers = stream->shared->workers;
+    Workers *workers = stream->context->workers;
     workers_lock(workers);
     stream->closing = true;
     workers_wake(&stream->source);
@@ -292,8 +294,8 @@ void input_stream_close(InputStream *stream)
  * has room for several, which saves most of the switches between threads. */
 static Take next_slot(InputStream *stream, double deadline, Error *error)
 {
-    LoaderContext *shared = stream->shared;
-    workers_lock(shared->workers);
+    LoaderContext *context = stream->context;
+    workers_lock(context->workers);
     if (stream->slot && stream->submitted - ++stream->released <= stream->slot_count / 2)
         workers_wake(&stream->source);
     stream->slot = NULL;
@@ -301,7 +303,7 @@ static Take next_slot(InputStream *stream, double deadline, Error *error)
     Take take = TAKE_IDLE;
     for (bool in_time = true; take == TAKE_IDLE;) {
         bool submitted = stream->released < stream->submitted;
-        if (shared->stopping)
+        if (context->stopping)
             take = TAKE_STOPPED;
         else if (submitted && slot->item.state == WORK_DONE)
             take = TAKE_EXAMPLES;
@@ -310,10 +312,10 @@ static Take next_slot(InputStream *stream, double deadline, Error *error)
         else if (!in_time)
             break;
         else
-            in_time = workers_wait(shared->workers, &shared->batcher,
+            in_time = workers_wait(context->workers, &context->batcher,
                                    submitted ? &slot->item : NULL, submitted ? INFINITY : deadline);
     }
-    workers_unlock(shared->workers);
+    workers_unlock(context->workers);
     if (take == TAKE_FAILED)
         *error = stream->error;
     if (take == TAKE_EXAMPLES) {
@@ -325,23 +327,23 @@ static Take next_slot(InputStream *stream, double deadline, Error *error)
     return take;
 }
 
-static void record_layout(LoaderContext *shared, const Decoder *decoder)
+static void record_layout(LoaderContext *context, const Decoder *decoder)
 {
-    workers_lock(shared->workers);
-    for (size_t i = 0; !shared->sides && i < decoder->columns.count; i++)
-        strings_add(&shared->columns, decoder->columns.items[i]);
-    shared->format = decoder->format->name;
-    workers_unlock(shared->workers);
+    workers_lock(context->workers);
+    for (size_t i = 0; !context->join_schemas && i < decoder->columns.count; i++)
+        strings_add(&context->columns, decoder->columns.items[i]);
+    context->format = decoder->format->name;
+    workers_unlock(context->workers);
 }
 
 static void enter_part(InputStream *stream, OpenPart *open)
 {
-    if (!open->mark)
-        open->mark =
-            position_add_partition(stream->shared->position, stream->track, open->part.name);
-    Cursor *cursor = &open->mark->cursors[AHEAD];
+    if (!open->partition_state)
+        open->partition_state =
+            position_add_partition(stream->context->position, stream->input_state, open->part.name);
+    Cursor *cursor = &open->partition_state->cursors[AHEAD];
     if (!cursor->started && open->part.available != NOTHING_AVAILABLE)
-        stream->shared->position->moved.opens_partition = true;
+        stream->context->position->moved.opens_partition = true;
     *cursor = open->part.resume;
     cursor->stamp = open->part.stamp;
     cursor->started = true;
@@ -359,8 +361,8 @@ static uint32_t span_start(const InputStream *stream)
 static Cursor *move_to(InputStream *stream, Place place)
 {
     const Span *span = &stream->slot->chunk.spans[stream->span];
-    PartitionState *mark = ((OpenPart *)span->part)->mark;
-    Cursor *cursor = &mark->cursors[AHEAD];
+    PartitionState *partition_state = ((OpenPart *)span->part)->partition_state;
+    Cursor *cursor = &partition_state->cursors[AHEAD];
     size_t size = place.bytes - stream->place.bytes;
     if (span->part->unit != UNIT_OFFSET)
         cursor->checksum =
@@ -371,8 +373,8 @@ static Cursor *move_to(InputStream *stream, Place place)
     cursor->anchor = span->anchor;
     cursor->within = span->within + place.bytes - span_start(stream);
     stream->place = place;
-    if (!mark->moved)
-        position_touch(stream->shared->position, NULL, mark);
+    if (!partition_state->moved)
+        position_touch(stream->context->position, NULL, partition_state);
     return cursor;
 }
 
@@ -387,8 +389,8 @@ static void leave_span(InputStream *stream)
     const Span *span = &stream->slot->chunk.spans[stream->span];
     OpenPart *open = (OpenPart *)span->part;
     if (span->kind == SPAN_END) {
-        open->mark->cursors[AHEAD].finished = true;
-        position_touch(stream->shared->position, NULL, open->mark);
+        open->partition_state->cursors[AHEAD].finished = true;
+        position_touch(stream->context->position, NULL, open->partition_state);
         close_part(stream, open);
     } else {
         Cursor *cursor =
@@ -398,7 +400,8 @@ static void leave_span(InputStream *stream)
             cursor->anchor = span->next_anchor;
             cursor->within = cursor->skip = 0;
         }
-        atomic_store_explicit(&open->mark->available, span->part->available, memory_order_relaxed);
+        atomic_store_explicit(&open->partition_state->available, span->part->available,
+                              memory_order_relaxed);
     }
     stream->span++;
 }
@@ -453,8 +456,8 @@ Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken 
         OpenPart *open = (OpenPart *)span->part;
         if (!open->entered)
             enter_part(stream, open);
-        if (span->kind == SPAN_RECORDS && !stream->shared->format && !open->has_clicks)
-            record_layout(stream->shared, open->part.decoder);
+        if (span->kind == SPAN_RECORDS && !stream->context->format && !open->has_clicks)
+            record_layout(stream->context, open->part.decoder);
         if (open->to_drop && span->end > span_start(stream)) {
             stream->example += MINIMUM(open->to_drop, span_end->examples - stream->example);
             open->to_drop = 0;
@@ -462,7 +465,7 @@ Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken 
         if (is_span_consumed(stream))
             continue;
 
-        taken->mark = open->mark;
+        taken->partition_state = open->partition_state;
         taken->is_click = open->has_clicks;
         const Reject *rejects = stream->slot->block.rejects;
         size_t stop = stream->reject < span_end->rejects ? rejects[stream->reject].before

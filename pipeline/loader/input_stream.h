@@ -10,10 +10,11 @@ typedef struct LoaderContext {
     Workers *workers;
     Position *position;
     const Decoding *decoding;
-    const Decoding *sides; /* for a join, used instead: one for impressions and one for clicks */
+    const Decoding
+        *join_schemas; /* for a join, used instead: one for impressions and one for clicks */
     DecoderOpen *open_decoder;
     bool eager;
-    Partition share;         /* of an endless input's parts */
+    Partition assigned;      /* of an endless input's parts */
     size_t decoding_threads; /* 0 until the first file is opened */
 
     /* Under the workers' lock. */
@@ -36,7 +37,7 @@ typedef enum Take {
 typedef struct Taken {
     const Examples *examples;
     size_t first, count;
-    const PartitionState *mark; /* of their part */
+    const PartitionState *partition_state; /* of their part */
     bool is_click;
 
     Bytes place; /* of a bad record: day_3.gz:18211 */
@@ -47,7 +48,7 @@ typedef struct Taken {
 typedef struct InputStream InputStream;
 
 /* All of these are for the batcher's thread. The input must outlive its stream. */
-InputStream *input_stream_open(LoaderContext *shared, const Input *input, InputState *track,
+InputStream *input_stream_open(LoaderContext *context, const Input *input, InputState *input_state,
                                bool from_start, Error *error);
 void input_stream_close(InputStream *stream);
 

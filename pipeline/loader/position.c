@@ -34,8 +34,8 @@ PartitionState *position_add_partition(Position *position, InputState *state, co
     partition->name = string_copy(name);
     partition->available = NOTHING_AVAILABLE;
     pthread_mutex_lock(&position->lock);
-    ARRAY_RESERVE(state->marks, state->mark_capacity, state->mark_count + 1);
-    state->marks[state->mark_count++] = partition;
+    ARRAY_RESERVE(state->partitions, state->partition_capacity, state->partition_count + 1);
+    state->partitions[state->partition_count++] = partition;
     pthread_mutex_unlock(&position->lock);
     return partition;
 }
@@ -50,11 +50,11 @@ void position_touch(Position *position, InputState *state, PartitionState *parti
 {
     if (state && !state->moved) {
         state->moved = true;
-        add_move(&position->moved, (Move){.track = state});
+        add_move(&position->moved, (Move){.input_state = state});
     }
     if (partition && !partition->moved) {
         partition->moved = true;
-        add_move(&position->moved, (Move){.mark = partition});
+        add_move(&position->moved, (Move){.partition_state = partition});
     }
 }
 
@@ -62,12 +62,12 @@ void position_cut(Position *position, Advance *advance)
 {
     for (size_t i = 0; i < position->moved.move_count; i++) {
         Move move = position->moved.moves[i];
-        if (move.track) {
-            move.epoch_state = move.track->epoch_states[AHEAD];
-            move.track->moved = false;
+        if (move.input_state) {
+            move.epoch_state = move.input_state->epoch_states[AHEAD];
+            move.input_state->moved = false;
         } else {
-            move.cursor = move.mark->cursors[AHEAD];
-            move.mark->moved = false;
+            move.cursor = move.partition_state->cursors[AHEAD];
+            move.partition_state->moved = false;
         }
         add_move(advance, move);
     }
@@ -92,10 +92,10 @@ void position_apply(Position *position, const Advance *advance)
 {
     for (size_t i = 0; i < advance->move_count; i++) {
         const Move *move = &advance->moves[i];
-        if (move->track)
-            move->track->epoch_states[TRAINED] = move->epoch_state;
+        if (move->input_state)
+            move->input_state->epoch_states[TRAINED] = move->epoch_state;
         else
-            move->mark->cursors[TRAINED] = move->cursor;
+            move->partition_state->cursors[TRAINED] = move->cursor;
     }
     if (advance->move_count)
         position->totals[TRAINED] = advance->totals;
@@ -145,7 +145,7 @@ static json_t **save_runs(const Position *position)
     json_t **lists = memory_allocate(position->input_count, sizeof(json_t *));
     for (size_t i = 0; i < position->window.run_count; i++) {
         const Run *run = &position->window.runs[i];
-        json_t **list = &lists[run->track->index];
+        json_t **list = &lists[run->input_state->index];
         *list = *list ? *list : json_array();
         json_array_append_new(*list, json_pack("{so so so sb}", "order", json_count(i), "pass",
                                                json_count(run->pass), "count",
@@ -158,15 +158,15 @@ static json_t *save_input(const Position *position, const InputState *state, jso
 {
     const EpochState *epoch_state = &state->epoch_states[TRAINED];
     json_t *parts = json_array();
-    for (size_t i = 0; i < state->mark_count; i++)
-        if (state->marks[i]->cursors[TRAINED].started)
-            json_array_append_new(parts, save_partition(state->marks[i]));
+    for (size_t i = 0; i < state->partition_count; i++)
+        if (state->partitions[i]->cursors[TRAINED].started)
+            json_array_append_new(parts, save_partition(state->partitions[i]));
     return json_pack("{sb so so so so so sb sb sb so so}", "shared", state->is_shared, "identity",
                      json_text(state->identity), "name", json_text(state->name), "passes",
                      json_count(epoch_state->passes), "taken", json_count(epoch_state->taken),
                      "stamp", json_bits(epoch_state->stamp), "open", epoch_state->open, "shelved",
-                     epoch_state->shelved, "last", position->totals[TRAINED].last == state, "parts",
-                     parts, "window_runs", runs ? json_incref(runs) : json_array());
+                     epoch_state->abandoned, "last", position->totals[TRAINED].last == state,
+                     "parts", parts, "window_runs", runs ? json_incref(runs) : json_array());
 }
 
 static void load_input(Position *position, const json_t *saved)
@@ -181,7 +181,7 @@ static void load_input(Position *position, const json_t *saved)
                      .taken = json_get_count(saved, "taken"),
                      .stamp = json_get_bits(saved, "stamp"),
                      .open = json_is_true(json_object_get(saved, "open")),
-                     .shelved = json_is_true(json_object_get(saved, "shelved"))};
+                     .abandoned = json_is_true(json_object_get(saved, "shelved"))};
     if (json_is_true(json_object_get(saved, "last")))
         position->totals[TRAINED].last = state;
 
@@ -236,19 +236,19 @@ static size_t find_by(const json_t *list, const char *key, const json_t *like)
 
 /* Every trainer knows where each partition starts, but only the trainer that reads a partition
  * knows its current offset. */
-static void merge_parts(json_t *parts, const json_t *others, Partition share, bool is_joined)
+static void merge_parts(json_t *parts, const json_t *others, Partition assigned, bool is_joined)
 {
     for (size_t i = 0; i < json_array_size(others); i++) {
         json_t *part = json_array_get(others, i);
         size_t at = find_by(parts, "name", part);
         if (at == json_array_size(parts))
             json_array_append(parts, part);
-        else if (part_is_own(share, json_get_string(part, "name"), is_joined))
+        else if (part_is_own(assigned, json_get_string(part, "name"), is_joined))
             json_array_set(parts, at, part);
     }
 }
 
-void position_merge(json_t *saved, const json_t *other, Partition share, bool is_joined)
+void position_merge(json_t *saved, const json_t *other, Partition assigned, bool is_joined)
 {
     for (const char *const *key = (const char *const[]){"records", "bad", NULL}; *key; key++)
         json_object_set_new(saved, *key,
@@ -260,7 +260,7 @@ void position_merge(json_t *saved, const json_t *other, Partition share, bool is
                            ? json_array_get(inputs, find_by(inputs, "shared", state))
                            : NULL;
         if (same)
-            merge_parts(json_object_get(same, "parts"), json_object_get(state, "parts"), share,
+            merge_parts(json_object_get(same, "parts"), json_object_get(state, "parts"), assigned,
                         is_joined);
         else
             json_array_append(inputs, state);
@@ -295,7 +295,7 @@ static bool load(Position *position, const json_t *saved)
     position->totals[AHEAD] = position->totals[TRAINED];
     position->split_size = json_get_count(saved, "split_size");
     for (size_t i = 0; i < runs; i++)
-        if (!position->window.runs[i].track)
+        if (!position->window.runs[i].input_state)
             return false;
     return json_get_count(saved, "version") == VERSION && runs == json_get_count(window, "runs");
 }
@@ -317,11 +317,11 @@ void position_destroy(Position *position)
         return;
     for (size_t i = 0; i < position->input_count; i++) {
         InputState *state = position->input_states[i];
-        for (size_t j = 0; j < state->mark_count; j++) {
-            free(state->marks[j]->name);
-            free(state->marks[j]);
+        for (size_t j = 0; j < state->partition_count; j++) {
+            free(state->partitions[j]->name);
+            free(state->partitions[j]);
         }
-        free((void *)state->marks);
+        free((void *)state->partitions);
         free(state->identity);
         free(state->name);
         free(state);

@@ -25,15 +25,15 @@ typedef struct EpochState {
     uint64_t taken;  /* examples, in the latest pass */
     uint64_t stamp;  /* Input.stamp when that was last read */
     bool open;       /* that pass has not ended */
-    bool shelved;    /* the pass is open, but the user chose to continue without the input */
+    bool abandoned;  /* the pass is open, but the user chose to continue without the input */
 } EpochState;
 
 /* The state of one input. An InputState or PartitionState never moves in memory. */
 typedef struct InputState {
     char *identity, *name;
     EpochState epoch_states[2];
-    PartitionState **marks;
-    size_t mark_count, mark_capacity;
+    PartitionState **partitions;
+    size_t partition_count, partition_capacity;
     bool moved;
     /* Set under the lock. is_shared_out: the input has been assigned to a trainer. is_foreign:
      * another trainer reads it. is_shared: each trainer reads some of its partitions. */
@@ -49,7 +49,7 @@ typedef struct Totals {
 
 /* Consecutive examples from one input. */
 typedef struct Run {
-    InputState *track;
+    InputState *input_state;
     uint64_t pass, count;
     bool ended; /* and then the input ended */
 } Run;
@@ -63,8 +63,8 @@ typedef struct Window {
 } Window;
 
 typedef struct Move {
-    InputState *track;    /* set together with `epoch_state`, or else NULL */
-    PartitionState *mark; /* set together with `cursor`, or else NULL */
+    InputState *input_state;         /* set together with `epoch_state`, or else NULL */
+    PartitionState *partition_state; /* set together with `cursor`, or else NULL */
     EpochState epoch_state;
     Cursor cursor;
 } Move;
@@ -100,17 +100,19 @@ void position_destroy(Position *position);
 
 /* For the batcher. It calls `touch` on whatever it changes; either argument may be NULL. */
 InputState *position_add_input(Position *position, const char *identity, const char *name);
-void position_rename(Position *position, InputState *track, const char *identity, const char *name);
-PartitionState *position_add_partition(Position *position, InputState *track, const char *name);
-void position_touch(Position *position, InputState *track, PartitionState *mark);
+void position_rename(Position *position, InputState *input_state, const char *identity,
+                     const char *name);
+PartitionState *position_add_partition(Position *position, InputState *input_state,
+                                       const char *name);
+void position_touch(Position *position, InputState *input_state, PartitionState *partition_state);
 void position_cut(Position *position, Advance *advance);
 
 /* For the trainer. */
 void position_apply(Position *position, const Advance *advance);
 json_t *position_save(Position *position);
 
-/* Merges into `saved` the position of another trainer, which read the inputs in `share`. */
-void position_merge(json_t *saved, const json_t *other, Partition share, bool is_joined);
+/* Merges into `saved` the position of another trainer, which read the inputs in `assigned`. */
+void position_merge(json_t *saved, const json_t *other, Partition assigned, bool is_joined);
 
 void window_copy(Window *to, const Window *from);
 void advance_free(Advance *advance);

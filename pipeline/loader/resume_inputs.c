@@ -91,8 +91,8 @@ static bool is_listed_again(const InputState *state, const Inputs *inputs)
         return false;
     const Input *input = &inputs->items[state->slot];
     bool owns = !input->source->owns;
-    for (size_t i = 0; !owns && i < state->mark_count; i++)
-        owns = input->source->owns(input, state->marks[i]->name);
+    for (size_t i = 0; !owns && i < state->partition_count; i++)
+        owns = input->source->owns(input, state->partitions[i]->name);
     return owns;
 }
 
@@ -111,7 +111,7 @@ static bool check_window(Position *position, bool may_continue, Error *error)
 {
     Window *window = &position->window;
     for (size_t i = 0; i < window->run_count; i++) {
-        const InputState *state = window->runs[i].track;
+        const InputState *state = window->runs[i].input_state;
         if (state->slot != SIZE_MAX)
             continue;
         if (!may_continue)
@@ -129,7 +129,7 @@ bool resume_inputs_check_restart(Position *position, const Inputs *inputs, const
 {
     bool is_related = !position->names.count || share_a_name(&position->names, names);
     for (size_t i = 0; i < position->window.run_count; i++)
-        is_related |= position->window.runs[i].track->slot != SIZE_MAX;
+        is_related |= position->window.runs[i].input_state->slot != SIZE_MAX;
     for (size_t i = 0; i < position->input_count; i++)
         is_related |= is_listed_again(position->input_states[i], inputs);
     if (!is_related && !may_continue) {
@@ -142,12 +142,12 @@ bool resume_inputs_check_restart(Position *position, const Inputs *inputs, const
     for (size_t i = 0; i < position->input_count; i++) {
         InputState *state = position->input_states[i];
         if (state->slot != SIZE_MAX || !state->epoch_states[AHEAD].open ||
-            state->epoch_states[AHEAD].shelved)
+            state->epoch_states[AHEAD].abandoned)
             continue;
         if (!may_continue)
             return refuse_to_abandon(state, error);
         log_info("leaving %s partly trained", state->name);
-        state->epoch_states[AHEAD].shelved = state->epoch_states[TRAINED].shelved = true;
+        state->epoch_states[AHEAD].abandoned = state->epoch_states[TRAINED].abandoned = true;
     }
     strings_free(&position->names);
     for (size_t i = 0; i < names->count; i++)

@@ -39,7 +39,7 @@ void sampling_append(const Sampling *sampling, const Scheduled *scheduled, Examp
         examples_append(to, taken->examples, taken->first, taken->count);
         return;
     }
-    uint64_t pass = scheduled->track->epoch_states[AHEAD].passes;
+    uint64_t pass = scheduled->input_state->epoch_states[AHEAD].passes;
     for (size_t i = 0; i < taken->count; i++) {
         uint64_t key = first_key(taken->examples, taken->first + i);
         uint64_t ordinal = scheduled->ordinal + i;

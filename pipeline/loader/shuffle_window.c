@@ -25,10 +25,10 @@ void shuffle_window_free(ShuffleWindow *window)
 void shuffle_window_record_take(ShuffleWindow *window, const Scheduled *scheduled, Take take)
 {
     Window *state = &window->state;
-    InputState *input = scheduled->track;
+    InputState *input = scheduled->input_state;
     if (!input)
         return;
-    if (!state->run_count || state->runs[state->run_count - 1].track != input) {
+    if (!state->run_count || state->runs[state->run_count - 1].input_state != input) {
         ARRAY_RESERVE(state->runs, state->run_capacity, state->run_count + 1);
         state->runs[state->run_count++] = (Run){input, input->epoch_states[AHEAD].passes, 0, false};
     }
@@ -62,7 +62,7 @@ bool shuffle_window_verify(const ShuffleWindow *window, Error *error)
     error_usage(error,
                 "%s: the records of the shuffle window that is partly trained are "
                 "no longer the same",
-                window->state.runs[0].track->name);
+                window->state.runs[0].input_state->name);
     return error_hint(error, "Put the inputs and %s back as they were, or start over (--fresh).",
                       window->codec ? "the settings that cut them into windows and lanes"
                                     : "data.dev_share");

@@ -104,9 +104,9 @@ uint32_t part_number(const char *name)
     return slash ? (uint32_t)strtoul(slash + 1, NULL, 10) : 0;
 }
 
-bool part_is_own(Partition share, const char *name, bool is_joined)
+bool part_is_own(Partition assigned, const char *name, bool is_joined)
 {
-    return partition_has(share,
+    return partition_has(assigned,
                          (is_joined ? 0 : (uint16_t)cursor_checksum(0, name, strcspn(name, "/"))) +
                              (uint64_t)part_number(name));
 }

@@ -28,7 +28,7 @@ uint32_t part_number(const char *name);
 
 /* Whether this trainer reads this part of an endless input. For a join, partitions with the same
  * number go to the same trainer. */
-bool part_is_own(Partition share, const char *name, bool is_joined);
+bool part_is_own(Partition assigned, const char *name, bool is_joined);
 
 /* The unit in which an error gives a bad record's position. */
 typedef enum Unit { UNIT_LINE, UNIT_RECORD, UNIT_OFFSET } Unit;
@@ -107,7 +107,7 @@ struct Sink {
     void (*submit)(Sink *sink, Chunk *chunk);
 
     /* The parts to read. For the other parts, a source only reports where they start. */
-    Partition share;
+    Partition assigned;
 };
 
 typedef struct Input {

@@ -233,7 +233,7 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
     }
 
     unsigned needed = ~0U; /* the roles whose fields must have a column */
-    if (schema->is_usual)
+    if (schema->has_default_names)
         needed = 0;
     else if (decoding->labels_optional)
         needed = ROLE_NUMBER | ROLE_CATEGORY | ROLE_TEXT;
@@ -273,7 +273,7 @@ static bool check_width(const Decoding *decoding, const Layout *layout, const ch
 {
     size_t columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
     bool may_trail_separator = layout->width == columns + 1;
-    if (decoding->schema->is_usual &&
+    if (decoding->schema->has_default_names &&
         (!decoding->columns || !layout_fits_by_order(decoding, layout->width))) {
         if (layout->guessed.count)
             return true;

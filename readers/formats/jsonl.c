@@ -183,7 +183,7 @@ static bool parse_member(Parser *parser, size_t prefix)
     }
     const Field *field = names_find(parser->names, name);
     parser->listed += field != NULL;
-    if (!field && first != '{' && !parser->row->schema->is_usual)
+    if (!field && first != '{' && !parser->row->schema->has_default_names)
         names_report_unlisted(parser->names, name);
     return parse_value(parser, field, size + 1, false);
 }

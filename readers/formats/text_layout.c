@@ -43,7 +43,7 @@ static Dialect dialect_for(const Decoding *decoding, Slice text, char separator)
 /* Without [fields], a label and its texts may be in columns that have no known name. */
 static bool may_guess_columns(const Decoding *decoding)
 {
-    return decoding->schema->is_usual && decoding->schema->labels;
+    return decoding->schema->has_default_names && decoding->schema->labels;
 }
 
 static void clear_header(Layout *layout)
@@ -176,7 +176,7 @@ static char headerless_separator(const Decoding *decoding, Slice text, Cells *ce
         return ',';
     cells_split(cells, (Dialect){',', QUOTING_STRICT}, text.text, slice_end(text));
     size_t columns = decoding->columns ? decoding->columns->count : schema->count;
-    if (string_equals(decoding->usual_format, "csv") && !schema->is_usual && columns > 2 &&
+    if (string_equals(decoding->usual_format, "csv") && !schema->has_default_names && columns > 2 &&
         layout_fits_by_order(decoding, cells->count))
         return ',';
     return '\t';

@@ -46,7 +46,7 @@ static bool read_label(const TextCodec *codec, const Encoding *encoding, Error *
 static bool check_choice(const Encoding *encoding, Error *error)
 {
     const Cell *label = cells_find(encoding, ROLE_LABEL), *text = cells_find(encoding, ROLE_TEXT);
-    bool is_usual = encoding->decoding->schema->is_usual;
+    bool has_default_names = encoding->decoding->schema->has_default_names;
     for (const Cell *cell = encoding->cells; cell < encoding->cells + encoding->count; cell++) {
         const Cell *first = cell->field->roles & ROLE_LABEL  ? label
                             : cell->field->roles & ROLE_TEXT ? text
@@ -55,10 +55,10 @@ static bool check_choice(const Encoding *encoding, Error *error)
             continue;
         if (cell->field == first->field)
             return error_set(error, "field %.80s: it has more than one value", cell->field->name);
-        if (is_usual && first == label)
+        if (has_default_names && first == label)
             log_once("warning: the label is %s, and not %s; [fields] can say otherwise",
                      first->field->name, cell->field->name);
-        else if (is_usual)
+        else if (has_default_names)
             log_once("the texts are pairs of %s and %s", first->field->name, cell->field->name);
     }
     return true;
@@ -68,7 +68,7 @@ static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice
                    size_t count, Error *error)
 {
     const Schema *schema = encoding->decoding->schema;
-    size_t wanted = schema->is_usual ? 1 : schema->texts;
+    size_t wanted = schema->has_default_names ? 1 : schema->texts;
     if (count < wanted || count > 2)
         return encoding_refuse_texts(count, wanted == 2 ? "two" : "one or two", error);
     if (!check_choice(encoding, error) || !read_label(codec, encoding, error))

@@ -32,7 +32,7 @@ static bool build_usual_schema(Schema *schema, const TextFields *fields, Error *
     }
     schema_free(schema);
     bool built = schema_build(schema, &usual, error);
-    schema->is_usual = true;
+    schema->has_default_names = true;
     schema->labels = MINIMUM(schema->labels, 1);
     config_free(&usual);
     return built;

@@ -65,7 +65,7 @@ static const Format format_parallel = {"parallel",      NULL,        open_parall
 /* Parallel text has no header and no [fields]. A file with either is a table. */
 static Fit fit_parallel(const Decoding *decoding, const Sample *sample)
 {
-    if (!decoding->schema->is_usual || text_fit_json(decoding, sample))
+    if (!decoding->schema->has_default_names || text_fit_json(decoding, sample))
         return FIT_NO;
     Layout layout = text_layout_detect(decoding, sample, false);
     strings_free(&layout.header);

@@ -12,7 +12,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-static const Loading LOADING = {.single_thread = true};
+static const LoadOptions LOADING = {.single_thread = true};
 
 static void score(Scorer *scorer, const Damage *damage)
 {
@@ -34,7 +34,7 @@ static void load_and_score(const Damage *damage, const char *folder, bool has_ba
     Error error = {0};
     HotReload *reload = hot_reload_create(folder, LOADING, false, 0);
     explained(hot_reload_poll(reload, true, &error), &error);
-    const Loaded *loaded = hot_reload_acquire(reload, NULL);
+    const LoadedModel *loaded = hot_reload_acquire(reload, NULL);
     assert(loaded || !has_base);
     hot_reload_release(reload);
     Scorer *scorer = scorer_create(reload, &error);

@@ -37,9 +37,9 @@ static bool with_model(const Arguments *arguments, __typeof__(print_scores) *act
         strings_add(&inputs, "-");
 
     HotReload *reload =
-        hot_reload_create(folder.text, (Loading){.overrides = &overrides}, false, 0);
+        hot_reload_create(folder.text, (LoadOptions){.overrides = &overrides}, false, 0);
     bool done = hot_reload_poll(reload, true, error);
-    Loaded *loaded = hot_reload_acquire(reload, NULL);
+    LoadedModel *loaded = hot_reload_acquire(reload, NULL);
     if (done) {
         Pass pass = {0};
         LoaderOptions loading = loading_once(&loaded->decoding, &inputs);

@@ -17,7 +17,7 @@ enum { POLL_MICROSECONDS = 20000, POLLS_SKIPPED_AFTER_FAILURE = 25 };
 static void announce_base(HotReload *reload, uint64_t *known)
 {
     uint64_t generation;
-    const Loaded *loaded = hot_reload_acquire(reload, &generation);
+    const LoadedModel *loaded = hot_reload_acquire(reload, &generation);
     if (loaded && generation != *known) {
         const Model *model = loaded->model;
         bool has_ids = model_has_sparse_features(model);
@@ -77,7 +77,8 @@ static bool run(const Arguments *arguments, Error *error)
     if (valid && config.job.device == DEVICE_CUDA)
         valid = error_usage(error, "serve scores on the cpu, so job.device cannot be cuda");
     signals_catch();
-    HotReload *reload = hot_reload_create(path, (Loading){&arguments->overrides, true}, true, pin);
+    HotReload *reload =
+        hot_reload_create(path, (LoadOptions){&arguments->overrides, true}, true, pin);
     Server *server =
         valid ? server_open(&config, address ? address : DEFAULT_ADDRESS, reload, error) : NULL;
     bool served = server && poll_versions(server, reload, path, error);

@@ -204,7 +204,7 @@ bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *s
     Model *model = learner->model;
     if (!metadata_check(found->dir.model, model, error))
         return checkpoint_refuse(found, error);
-    metadata_take_layout(found->dir.model, model);
+    metadata_copy_layout(found->dir.model, model);
     restore_state(found, learner->settings, is_leader, state);
     optimizer_restore(&learner->optimizer, learner->devices.chosen,
                       json_object_get(saved, "optimizer"), state->step);
@@ -218,7 +218,7 @@ bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *s
     else
         learner->clock = by_time ? 0 : state->step;
     model_restamp_tables(model, learner->clock);
-    if (!model_import(model, &found->dir, error))
+    if (!model_load(model, &found->dir, error))
         return false;
     if (!same_unit)
         model_restamp_tables(model, learner->clock);
@@ -231,8 +231,8 @@ static bool commit_checkpoint(void *context, Error *error)
 {
     const Saving *saving = context;
     uint64_t checksum;
-    if (!model_dir_seal(saving->output->draft.text, saving->model, saving->state, saving->files,
-                        &checksum, error) ||
+    if (!model_dir_finish(saving->output->draft.text, saving->model, saving->state, saving->files,
+                          &checksum, error) ||
         !output_commit(saving->output, saving->step, &saving->retention, error))
         return false;
     loader_commit(saving->loader, json_object_get(saving->state, "position"));

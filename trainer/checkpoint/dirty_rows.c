@@ -37,7 +37,7 @@ bool dirty_rows_open(DirtyRows changes[GROUPS], Model *model, Error *error)
     return true;
 }
 
-void dirty_rows_forget(DirtyRows changes[GROUPS])
+void dirty_rows_clear(DirtyRows changes[GROUPS])
 {
     for (DirtyRows *at = changes; at < changes + GROUPS; at++) {
         if (at->table)

@@ -14,5 +14,5 @@ typedef struct DirtyRows {
 
 /* `changes` must be zeroed, and must be closed even if this call fails. */
 bool dirty_rows_open(DirtyRows changes[GROUPS], Model *model, Error *error);
-void dirty_rows_forget(DirtyRows changes[GROUPS]);
+void dirty_rows_clear(DirtyRows changes[GROUPS]);
 void dirty_rows_close(DirtyRows changes[GROUPS]);

@@ -16,7 +16,7 @@ enum { FEWEST_DELTAS = 32, MOST_DELTAS = 1000, FEWEST_REMOVALS_KEPT = 1 << 16 };
 /* A base or a delta that is being written. */
 typedef struct Version {
     const Output *output;
-    Link link;
+    PublishedVersion link;
     bool is_head; /* the next delta names it as its parent */
     Path draft;
     json_t *description;
@@ -55,7 +55,7 @@ bool publisher_open(Publisher **result, Snapshots *snapshots, Error *error)
     publisher->base = (Version){.output = output, .link.is_base = true, .draft = drafts[0]};
     publisher->delta = (Version){.output = output, .draft = drafts[1]};
     recent_start(&publisher->recent, publisher->state);
-    Link *links = NULL;
+    PublishedVersion *links = NULL;
     size_t count = 0;
     bool opened = folder_create(folder, error) && delta_chain_list(folder, &links, &count, error);
     publisher->last_version = count ? links[count - 1].version : 0;
@@ -68,8 +68,8 @@ static bool commit_version(void *context, Error *error)
 {
     Version *version = context;
     const char *folder = version->output->published.text;
-    return model_dir_seal(version->draft.text, version->description, NULL, NULL, &version->checksum,
-                          error) &&
+    return model_dir_finish(version->draft.text, version->description, NULL, NULL,
+                            &version->checksum, error) &&
            file_move(version->draft.text, delta_chain_path(folder, version->link).text, error) &&
            (!version->link.is_base ||
             delta_chain_prune(folder, version->output->config->publish.keep, error));

@@ -61,7 +61,7 @@ static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *optio
     for (Group group = 0; group < GROUPS; group++)
         free(chosen[group]);
     if (options->is_head)
-        dirty_rows_forget(learner->dirty_rows);
+        dirty_rows_clear(learner->dirty_rows);
     return writer;
 }
 
@@ -177,13 +177,13 @@ bool snapshot_finish(Snapshot *snapshot, Error *error)
 
 void snapshot_clear_dirty_rows(Snapshots *snapshots)
 {
-    dirty_rows_forget(snapshots->learner->dirty_rows);
+    dirty_rows_clear(snapshots->learner->dirty_rows);
     if (snapshots->processes)
         process_group_order(snapshots->processes, snapshots->processes->holders, ORDER_FORGET, NULL,
                             0);
 }
 
-bool snapshot_obey(Snapshots *snapshots, Message *order, Error *error)
+bool snapshot_begin_requested_part(Snapshots *snapshots, Message *order, Error *error)
 {
     uint64_t draft_kind = wire_get_count(order), is_head = wire_get_count(order);
     order->is_malformed |= draft_kind >= DRAFT_KINDS || snapshots->parts[draft_kind];

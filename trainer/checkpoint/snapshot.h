@@ -47,5 +47,5 @@ void snapshot_clear_dirty_rows(Snapshots *snapshots);
 
 /* For the other processes. The first begins the part that the leader has requested. The second
  * writes a little more of the parts in progress. */
-bool snapshot_obey(Snapshots *snapshots, Message *order, Error *error);
+bool snapshot_begin_requested_part(Snapshots *snapshots, Message *order, Error *error);
 bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error);

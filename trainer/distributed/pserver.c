@@ -237,7 +237,7 @@ static void send_changed_rows(const Pserver *server, uint32_t to)
     Bytes draft = draft_weights(server, &(BatchTotals){0});
     for (Group group = 0; group < GROUPS; group++)
         put_changed_rows(&draft, &server->learner->model->embeddings[group], &unsent[group]);
-    dirty_rows_forget(unsent);
+    dirty_rows_clear(unsent);
     messenger_send(server->processes->messenger, to, KIND_ROWS, &draft);
 }
 

@@ -70,7 +70,7 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
         return process_group_finish(worker->processes, order, error);
     }
     if (kind == ORDER_PART) {
-        if (!snapshot_obey(snapshots, order, error))
+        if (!snapshot_begin_requested_part(snapshots, order, error))
             return false;
     } else {
         wire_get(order, arguments, kind == ORDER_SETTLE ? 2 : kind == ORDER_GO, sizeof *arguments);
@@ -83,7 +83,7 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
         return worker->processes->mode != MODE_SYNC ||
                worker_step_sync(worker, NULL, arguments[0], error);
     case ORDER_SCORE: return worker->strategy->assist(worker->strategy, error);
-    case ORDER_FORGET: dirty_rows_forget(worker->learner->dirty_rows); return true;
+    case ORDER_FORGET: dirty_rows_clear(worker->learner->dirty_rows); return true;
     case ORDER_STOP: return *is_stopped = true;
     default: break;
     }

@@ -49,7 +49,7 @@ void worker_divide_data(const Worker *worker, LoaderOptions *loading)
         loading->preparer = loading_collate_slice(&model->collator);
         return;
     }
-    loading->schedule.share = own;
+    loading->schedule.assigned = own;
     loading->schedule.split_size = model->config->data.split_size;
     loading->batch_size = (loading->batch_size + own.size - 1 - own.rank) / own.size;
     loading->batch_tokens = (loading->batch_tokens + own.size - 1) / own.size;

@@ -101,7 +101,7 @@ bool validation_use_saved(Validation *validation, const char *folder, uint64_t *
     }
     ModelDir dir = {0};
     bool loaded =
-        model && model_dir_open(&dir, folder, false, error) && model_import(model, &dir, error);
+        model && model_dir_open(&dir, folder, false, error) && model_load(model, &dir, error);
     *step = json_get_count(dir.model, "step");
     model_dir_close(&dir);
     return loaded;

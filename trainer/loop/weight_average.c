@@ -55,7 +55,7 @@ bool weight_average_save(Model *model, const Output *output, json_t *metadata, s
         writer = async_writer_begin(model, &(WriteOptions){.folder = draft}, error);
     json_object_set_new(metadata, "averaged", json_count(count));
     bool saved = writer && async_writer_finish(writer, error) &&
-                 model_dir_seal(draft, metadata, NULL, model->files, &(uint64_t){0}, error) &&
+                 model_dir_finish(draft, metadata, NULL, model->files, &(uint64_t){0}, error) &&
                  output_set_model(output, draft, error) && path_remove(draft, error);
     json_decref(metadata);
     return saved;

@@ -166,7 +166,7 @@ static bool write_metrics(void *argument, Error *error)
 
 static enum MHD_Result report(Server *server, struct MHD_Connection *connection, bool health)
 {
-    const Loaded *loaded = hot_reload_acquire(server->reload, NULL);
+    const LoadedModel *loaded = hot_reload_acquire(server->reload, NULL);
     double version = loaded ? (double)loaded->version : 0,
            ids = loaded ? (double)model_id_count(loaded->model) : 0;
     hot_reload_release(server->reload);

@@ -86,8 +86,8 @@ static void describe_lag(Bytes *page, Position *position, Partition share, bool 
                         "Offsets between the end of a partition and what is trained.");
     pthread_mutex_lock(&position->lock);
     for (size_t i = 0; i < position->input_count; i++)
-        for (size_t j = 0; j < position->input_states[i]->mark_count; j++) {
-            PartitionState *partition = position->input_states[i]->marks[j];
+        for (size_t j = 0; j < position->input_states[i]->partition_count; j++) {
+            PartitionState *partition = position->input_states[i]->partitions[j];
             uint64_t available = partition->available, trained = partition->cursors[TRAINED].anchor;
             if (available != NOTHING_AVAILABLE && part_is_own(share, partition->name, is_joined))
                 prometheus_sample(page, "kafka_lag", "partition", partition->name,

@@ -100,7 +100,7 @@ static bool find_partitions(Consumer *consumer, Error *error)
         if (!client_count_partitions(&consumer->client, topic, deadline, &count, error) && !known)
             return false;
         first_count = i ? first_count : count;
-        if (!known && count != first_count && consumer->offsets.sink->share.size > 1 &&
+        if (!known && count != first_count && consumer->offsets.sink->assigned.size > 1 &&
             consumer->merges) {
             error_usage(
                 error,

@@ -202,7 +202,7 @@ bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Watermarks 
              watermarks.high, reason);
     partition->done =
         partition->next >= partition->end ||
-        !part_is_own(offsets->sink->share, part->name, offsets->sink->config->data.clicks.count);
+        !part_is_own(offsets->sink->assigned, part->name, offsets->sink->config->data.clicks.count);
     return record_next(offsets, partition, error);
 }
 

@@ -136,8 +136,8 @@ bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices,
         old =
             model_create(&config, NULL, &(ModelOptions){.most_floats = model_dir_most_floats(dir)},
                          &host, error);
-    bool loaded = old && check_fields(old, model, error) && model_import_layers(old, dir, error) &&
-                  model_import_rows(model, dir, true, error);
+    bool loaded = old && check_fields(old, model, error) && model_load_layers(old, dir, error) &&
+                  model_load_rows(model, dir, true, error);
     for (size_t i = 0; loaded && i < model->parameter_count; i++)
         move_parameter(old, &old->parameters[i], model, &model->parameters[i]);
     if (loaded)

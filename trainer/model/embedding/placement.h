@@ -44,8 +44,8 @@ typedef struct Embeddings {
 /* One batch's rows. */
 typedef struct Lookup {
     size_t fresh;
-    const uint32_t *fresh_rows;      /* in the parcel, when mirrored */
-    const float *sent[SPARSE_KINDS]; /* in the parcel: new rows whole in [0], or else the weights */
+    const uint32_t *fresh_rows;      /* staged, when mirrored */
+    const float *sent[SPARSE_KINDS]; /* staged: new rows whole in [0], or else the weights */
     Tensor *vectors[SPARSE_KINDS];
     const uint32_t *staged_rows;
 } Lookup;
@@ -57,12 +57,13 @@ void embeddings_free(Embeddings *embeddings);
 void embeddings_begin_resolving(const Embeddings *embeddings, uint64_t clock, bool is_ahead,
                                 Ids *ids);
 
-/* Finds the batch's rows, and adds to the parcel whatever the device lacks. When `learning` it
- * admits and evicts, and `clock` counts; otherwise it changes nothing. */
+/* Finds the batch's rows, and adds to the staging buffer whatever the device lacks. When `learning`
+ * it admits and evicts, and `clock` counts; otherwise it changes nothing. */
 bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Features *features,
                        Ids *ids, Lookup *lookup, Error *error);
 
-/* Once the parcel is staged: puts the rows' weights on the tape. `moved` is how far it went. */
+/* Once the staging buffer is sent: puts the rows' weights on the tape. `moved` is how far it went.
+ */
 void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t moved,
                        const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup);
 

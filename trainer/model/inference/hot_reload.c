@@ -10,7 +10,7 @@
 
 struct HotReload {
     char *path;
-    Loading loading;
+    LoadOptions loading;
     bool live;
     uint64_t pin;
     uint64_t last_handled;    /* the version of the newest base or delta that needs no more work */
@@ -18,12 +18,12 @@ struct HotReload {
 
     /* The polling thread changes these under the write lock, and may read them without it. */
     pthread_rwlock_t lock;
-    Loaded *loaded;
+    LoadedModel *loaded;
     uint64_t generation;
     bool is_ready; /* whether scorers may use `loaded` */
 };
 
-HotReload *hot_reload_create(const char *path, Loading loading, bool live, uint64_t pin)
+HotReload *hot_reload_create(const char *path, LoadOptions loading, bool live, uint64_t pin)
 {
     HotReload *reload = memory_allocate(1, sizeof *reload);
     *reload = (HotReload){.path = string_copy(path), .loading = loading, .live = live, .pin = pin};
@@ -38,7 +38,7 @@ HotReload *hot_reload_create(const char *path, Loading loading, bool live, uint6
 
 typedef struct CreateCall {
     const char *path;
-    Loading loading;
+    LoadOptions loading;
     HotReload *created;
 } CreateCall;
 
@@ -50,7 +50,7 @@ static bool create(void *argument, Error *error)
     return true;
 }
 
-HotReload *hot_reload_try_create(const char *path, Loading loading, Error *error)
+HotReload *hot_reload_try_create(const char *path, LoadOptions loading, Error *error)
 {
     Resources resources = {0};
     CreateCall call = {path, loading, NULL};
@@ -70,7 +70,7 @@ void hot_reload_destroy(HotReload *reload)
 
 static bool load_and_replace(HotReload *reload, const char *folder, Error *error)
 {
-    Loaded *old = reload->loaded, *loaded = loaded_open(folder, reload->loading, error);
+    LoadedModel *old = reload->loaded, *loaded = loaded_open(folder, reload->loading, error);
     if (!loaded)
         return false;
     pthread_rwlock_wrlock(&reload->lock);
@@ -93,7 +93,7 @@ static bool parent_is_loaded(const HotReload *reload, const json_t *metadata)
 static bool commit_delta(HotReload *reload, Delta *delta, uint64_t version, uint64_t checksum,
                          Error *error)
 {
-    Loaded *loaded = reload->loaded;
+    LoadedModel *loaded = reload->loaded;
     pthread_rwlock_wrlock(&reload->lock);
     RunResult result = loaded_run(loaded, delta_add_keys, delta, error);
     if (result != RUN_SUCCEEDED) {
@@ -120,7 +120,7 @@ static bool commit_delta(HotReload *reload, Delta *delta, uint64_t version, uint
 
 static bool apply_delta(HotReload *reload, const char *folder, uint64_t version, Error *error)
 {
-    Loaded *loaded = reload->loaded;
+    LoadedModel *loaded = reload->loaded;
     ModelDir dir = {0};
     if (!model_dir_open(&dir, folder, false, error))
         return false;
@@ -138,14 +138,14 @@ static bool apply_delta(HotReload *reload, const char *folder, uint64_t version,
 /* A base whose parent is loaded has the same weights as that parent. */
 static bool is_redundant_base(const HotReload *reload, const char *folder)
 {
-    json_t *metadata = model_dir_peek(folder, MODEL_JSON);
+    json_t *metadata = model_dir_read_json(folder, MODEL_JSON);
     bool is_redundant = parent_is_loaded(reload, metadata);
     json_decref(metadata);
     return is_redundant;
 }
 
 /* Takes the loaded model on to `link`, if that needs no base to be loaded. */
-static bool advance_to(HotReload *reload, const char *folder, Link link, Error *error)
+static bool advance_to(HotReload *reload, const char *folder, PublishedVersion link, Error *error)
 {
     if (!reload->loaded)
         return false;
@@ -156,8 +156,8 @@ static bool advance_to(HotReload *reload, const char *folder, Link link, Error *
 }
 
 /* Loads the newest intact base at or after `*at`, and sets `*at` to its place in `links`. */
-static bool jump_to_base(HotReload *reload, const char *folder, const Link *links, size_t count,
-                         size_t *at, Error *error)
+static bool jump_to_base(HotReload *reload, const char *folder, const PublishedVersion *links,
+                         size_t count, size_t *at, Error *error)
 {
     for (size_t i = count; i-- > *at;) {
         if (!links[i].is_base)
@@ -170,8 +170,8 @@ static bool jump_to_base(HotReload *reload, const char *folder, const Link *link
     return false;
 }
 
-static bool follow_chain(HotReload *reload, const char *folder, const Link *links, size_t count,
-                         Error *error)
+static bool follow_chain(HotReload *reload, const char *folder, const PublishedVersion *links,
+                         size_t count, Error *error)
 {
     size_t at = 0;
     while (reload->loaded && at < count && links[at].version <= reload->last_handled)
@@ -191,7 +191,7 @@ static bool follow_chain(HotReload *reload, const char *folder, const Link *link
 
 static bool poll_chain(HotReload *reload, const char *folder, Error *error)
 {
-    Link *links;
+    PublishedVersion *links;
     size_t count;
     bool followed = delta_chain_list(folder, &links, &count, error);
     if (followed && reload->pin) {
@@ -231,7 +231,7 @@ static bool poll_model_dir(HotReload *reload, const char *folder, Error *error)
 
 static bool holds_chain(const char *folder)
 {
-    Link *links;
+    PublishedVersion *links;
     size_t count;
     Error ignored;
     delta_chain_list(folder, &links, &count, &ignored);
@@ -287,7 +287,7 @@ bool hot_reload_poll(HotReload *reload, bool required, Error *error)
     return error_hint(error, "A model is a job's model/ or published/ folder, or a checkpoint.");
 }
 
-Loaded *hot_reload_acquire(HotReload *reload, uint64_t *generation)
+LoadedModel *hot_reload_acquire(HotReload *reload, uint64_t *generation)
 {
     pthread_rwlock_rdlock(&reload->lock);
     if (generation)

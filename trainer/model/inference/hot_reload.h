@@ -3,7 +3,7 @@
  * the old model, and then replaces it. Scorers see no model until the first poll that finds one has
  * applied all the deltas that it can.
  *
- * With Loading.single_thread, a poll that runs out of memory returns an error. */
+ * With LoadOptions.single_thread, a poll that runs out of memory returns an error. */
 #pragma once
 
 #include "trainer/model/inference/loaded.h"
@@ -12,12 +12,12 @@ typedef struct HotReload HotReload;
 
 /* `path` is a job's output folder, its model/ or published/, or any model folder. It need not exist
  * yet. With `live`, a job's published/ is preferred to its model/. `pin` is the version at which to
- * stay, or 0. Loading.overrides must outlive the HotReload. */
-HotReload *hot_reload_create(const char *path, Loading loading, bool live, uint64_t pin);
+ * stay, or 0. LoadOptions.overrides must outlive the HotReload. */
+HotReload *hot_reload_create(const char *path, LoadOptions loading, bool live, uint64_t pin);
 void hot_reload_destroy(HotReload *reload);
 
 /* As hot_reload_create with `live` and no pin, but returns NULL if memory runs out. */
-HotReload *hot_reload_try_create(const char *path, Loading loading, Error *error);
+HotReload *hot_reload_try_create(const char *path, LoadOptions loading, Error *error);
 
 /* Loads whatever is new. After an error, the last good version stays in use. That there is no model
  * yet is an error only if one is `required`. */
@@ -25,5 +25,5 @@ bool hot_reload_poll(HotReload *reload, bool required, Error *error);
 
 /* Takes the read lock, and returns the model, or NULL if there is none yet. Call hot_reload_release
  * in either case. `generation` changes whenever a newly loaded model has replaced the old one. */
-Loaded *hot_reload_acquire(HotReload *reload, uint64_t *generation);
+LoadedModel *hot_reload_acquire(HotReload *reload, uint64_t *generation);
 void hot_reload_release(HotReload *reload);

@@ -59,7 +59,7 @@ PipelineModel *pipeline_model_open(const char *path)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialise);
     Error error;
-    HotReload *reload = hot_reload_try_create(path, (Loading){.single_thread = true}, &error);
+    HotReload *reload = hot_reload_try_create(path, (LoadOptions){.single_thread = true}, &error);
     if (reload && hot_reload_poll(reload, true, &error))
         return (PipelineModel *)reload;
     hot_reload_destroy(reload);

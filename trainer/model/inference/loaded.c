@@ -41,7 +41,7 @@ static bool configure(Config *config, const ModelDir *dir, const char *folder,
     return configured && task_resolve_config(config, error);
 }
 
-static bool open_devices(Loaded *loaded, Loading loading, Error *error)
+static bool open_devices(LoadedModel *loaded, LoadOptions loading, Error *error)
 {
     if (loading.single_thread)
         return devices_open_single(&loaded->devices, error);
@@ -52,10 +52,10 @@ static bool load_weights(Model *model, const ModelDir *dir, const char *folder, 
 {
     if (model->task->load)
         return model->task->load(model, dir, folder, error);
-    return metadata_check(dir->model, model, error) && model_import(model, dir, error);
+    return metadata_check(dir->model, model, error) && model_load(model, dir, error);
 }
 
-static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loading loading,
+static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, LoadOptions loading,
                  Error *error)
 {
     const json_t *published = json_object_get(dir->model, "published");
@@ -72,7 +72,7 @@ static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loadin
     if (!model || !load_weights(model, dir, folder, error))
         return false;
 
-    metadata_take_layout(dir->model, model);
+    metadata_copy_layout(dir->model, model);
     loaded->decoding = model_decoding(model);
     loaded->decoding.labels_optional = true;
     loaded->decoding.is_scored = true;
@@ -86,9 +86,9 @@ static bool load(Loaded *loaded, const ModelDir *dir, const char *folder, Loadin
 }
 
 typedef struct OpenCall {
-    Loaded *loaded;
+    LoadedModel *loaded;
     const char *folder;
-    Loading loading;
+    LoadOptions loading;
 } OpenCall;
 
 static bool open_and_load(void *argument, Error *error)
@@ -106,17 +106,17 @@ static bool open_and_load(void *argument, Error *error)
     return opened;
 }
 
-RunResult loaded_run(Loaded *loaded, Recoverable *function, void *argument, Error *error)
+RunResult loaded_run(LoadedModel *loaded, Recoverable *function, void *argument, Error *error)
 {
     return recovery_run(loaded->is_recoverable ? &loaded->resources : NULL, function, argument,
                         error);
 }
 
-Loaded *loaded_open(const char *folder, Loading loading, Error *error)
+LoadedModel *loaded_open(const char *folder, LoadOptions loading, Error *error)
 {
     /* The struct outlives the caller's recovery point, so it is taken out of that point's record.
      */
-    Loaded *loaded = memory_allocate(1, sizeof *loaded);
+    LoadedModel *loaded = memory_allocate(1, sizeof *loaded);
     recovery_remove((uintptr_t)loaded);
     loaded->is_recoverable = loading.single_thread;
 
@@ -136,14 +136,14 @@ Loaded *loaded_open(const char *folder, Loading loading, Error *error)
 static bool destroy(void *argument, Error *error)
 {
     (void)error;
-    Loaded *loaded = argument;
+    LoadedModel *loaded = argument;
     model_destroy(loaded->model);
     devices_close(&loaded->devices);
     config_free(&loaded->config);
     return true;
 }
 
-void loaded_close(Loaded *loaded)
+void loaded_close(LoadedModel *loaded)
 {
     if (!loaded)
         return;

@@ -5,15 +5,15 @@
 #include "pipeline/loader/format.h"
 #include "trainer/model/model.h"
 
-typedef struct Loading {
+typedef struct LoadOptions {
     const Strings *overrides; /* section.key=value; may be NULL */
 
     /* The model is on the CPU and starts no threads, since each scorer has its own. Only such a
      * model is loaded and updated under recovery points. */
     bool single_thread;
-} Loading;
+} LoadOptions;
 
-typedef struct Loaded {
+typedef struct LoadedModel {
     Config config;
     Devices devices;
     Model *model;
@@ -22,12 +22,12 @@ typedef struct Loaded {
     uint64_t checksum; /* what the next delta must name as its parent */
     bool is_recoverable;
     Resources resources;
-} Loaded;
+} LoadedModel;
 
-/* Loads one model folder. If memory runs out with Loading.single_thread, it releases what it had
- * loaded, and returns to the caller's recovery point, which must exist. */
-Loaded *loaded_open(const char *folder, Loading loading, Error *error);
-void loaded_close(Loaded *loaded);
+/* Loads one model folder. If memory runs out with LoadOptions.single_thread, it releases what it
+ * had loaded, and returns to the caller's recovery point, which must exist. */
+LoadedModel *loaded_open(const char *folder, LoadOptions loading, Error *error);
+void loaded_close(LoadedModel *loaded);
 
 /* Runs a function that changes the model. What the function allocates belongs to the model. */
-RunResult loaded_run(Loaded *loaded, Recoverable *function, void *argument, Error *error);
+RunResult loaded_run(LoadedModel *loaded, Recoverable *function, void *argument, Error *error);

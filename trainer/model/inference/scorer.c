@@ -157,14 +157,15 @@ static size_t count_records(Slice text)
     return count;
 }
 
-static bool can_reuse_decoder(const Decoder *decoder, const Loaded *loaded, const Sample *sample)
+static bool can_reuse_decoder(const Decoder *decoder, const LoadedModel *loaded,
+                              const Sample *sample)
 {
     if (!decoder || loaded->decoding.codec || !decoder->format->suits)
         return false;
     return decoder->format->suits(decoder, sample);
 }
 
-static bool score_request(Scorer *scorer, const Loaded *loaded, Slice text, Error *error)
+static bool score_request(Scorer *scorer, const LoadedModel *loaded, Slice text, Error *error)
 {
     if (!lines_next(&(Slice){text.text, text.size}).size)
         return error_usage(error, "the request holds no records");
@@ -188,7 +189,7 @@ static bool score_request(Scorer *scorer, const Loaded *loaded, Slice text, Erro
     return score_text(scorer, loaded->model, text, allowed, error);
 }
 
-static bool convert_and_score(Scorer *scorer, const Loaded *loaded, Slice text, Error *error)
+static bool convert_and_score(Scorer *scorer, const LoadedModel *loaded, Slice text, Error *error)
 {
     const Config *config = loaded->decoding.config;
     if (config->data.encoding) {
@@ -214,7 +215,7 @@ static bool convert_and_score(Scorer *scorer, const Loaded *loaded, Slice text, 
     return scored;
 }
 
-static bool use_model(Scorer *scorer, const Loaded *loaded, uint64_t generation, Error *error)
+static bool use_model(Scorer *scorer, const LoadedModel *loaded, uint64_t generation, Error *error)
 {
     if (!loaded)
         return error_set(error, "there is no model yet");
@@ -237,7 +238,7 @@ static bool use_model(Scorer *scorer, const Loaded *loaded, uint64_t generation,
 
 typedef struct ScoreCall {
     Scorer *scorer;
-    const Loaded *loaded;
+    const LoadedModel *loaded;
     uint64_t generation;
     Slice text;
 } ScoreCall;

@@ -16,7 +16,7 @@ typedef struct Scores {
 
 typedef struct Scorer Scorer;
 
-/* `reload` must have Loading.single_thread, and outlive the scorer. */
+/* `reload` must have LoadOptions.single_thread, and outlive the scorer. */
 Scorer *scorer_create(HotReload *reload, Error *error);
 void scorer_destroy(Scorer *scorer);
 

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-Path delta_chain_path(const char *folder, Link link)
+Path delta_chain_path(const char *folder, PublishedVersion link)
 {
     char name[32];
     snprintf(name, sizeof name, "%s_%" PRIu64, link.is_base ? "base" : "delta", link.version);
@@ -17,11 +17,12 @@ Path delta_chain_path(const char *folder, Link link)
 
 static int compare_versions(const void *one, const void *other)
 {
-    uint64_t a = ((const Link *)one)->version, b = ((const Link *)other)->version;
+    uint64_t a = ((const PublishedVersion *)one)->version,
+             b = ((const PublishedVersion *)other)->version;
     return (a > b) - (a < b);
 }
 
-bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *error)
+bool delta_chain_list(const char *folder, PublishedVersion **links, size_t *count, Error *error)
 {
     Strings names = {0};
     bool listed = folder_list(folder, &names, error);
@@ -29,7 +30,7 @@ bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *er
     *count = 0;
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i], *underscore = strchr(name, '_');
-        Link link = {underscore ? strtoull(underscore + 1, NULL, 10) : 0, *name == 'b'};
+        PublishedVersion link = {underscore ? strtoull(underscore + 1, NULL, 10) : 0, *name == 'b'};
         if (link.version && !strcmp(delta_chain_path("", link).text, path_join("", name).text))
             (*links)[(*count)++] = link;
     }
@@ -40,7 +41,7 @@ bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *er
 
 bool delta_chain_prune(const char *folder, size_t bases, Error *error)
 {
-    Link *links;
+    PublishedVersion *links;
     size_t end, kept = 0;
     bool pruned = delta_chain_list(folder, &links, &end, error);
     while (end && kept < bases)

@@ -10,15 +10,15 @@
 #define PUBLISHED_FOLDER "published"
 
 /* A base or a delta. */
-typedef struct Link {
+typedef struct PublishedVersion {
     uint64_t version;
     bool is_base;
-} Link;
+} PublishedVersion;
 
 /* Lists the folder's bases and deltas in order of version. The caller frees `*links`. */
-bool delta_chain_list(const char *folder, Link **links, size_t *count, Error *error);
+bool delta_chain_list(const char *folder, PublishedVersion **links, size_t *count, Error *error);
 
-Path delta_chain_path(const char *folder, Link link);
+Path delta_chain_path(const char *folder, PublishedVersion link);
 
 /* Keeps the newest `bases` bases and the deltas after them, and deletes the rest. If `bases` is 0,
  * it also removes the folder if that is then empty. */

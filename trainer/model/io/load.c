@@ -143,7 +143,7 @@ static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *e
     return read && embeddings_push(&model->embeddings[group], error);
 }
 
-bool model_import_layers(Model *model, const ModelDir *dir, Error *error)
+bool model_load_layers(Model *model, const ModelDir *dir, Error *error)
 {
     ManifestEntry *entries = memory_allocate(MOST_DENSE_ENTRIES, sizeof *entries);
     bool read = true;
@@ -153,7 +153,7 @@ bool model_import_layers(Model *model, const ModelDir *dir, Error *error)
     return read;
 }
 
-bool model_import_rows(Model *model, const ModelDir *dir, bool may_lack, Error *error)
+bool model_load_rows(Model *model, const ModelDir *dir, bool may_lack, Error *error)
 {
     ManifestEntry entries[MOST_ROW_ENTRIES];
     for (Group group = 0; group < GROUPS; group++) {
@@ -167,7 +167,7 @@ bool model_import_rows(Model *model, const ModelDir *dir, bool may_lack, Error *
     return model->device->is_healthy(model->device, error);
 }
 
-bool model_import(Model *model, const ModelDir *dir, Error *error)
+bool model_load(Model *model, const ModelDir *dir, Error *error)
 {
-    return model_import_layers(model, dir, error) && model_import_rows(model, dir, false, error);
+    return model_load_layers(model, dir, error) && model_load_rows(model, dir, false, error);
 }

@@ -66,7 +66,7 @@ json_t *metadata_of(const Model *model)
 {
     json_t *fields = json_array(), *columns = json_array(), *settings = json_array();
     metadata_add(settings, "type", model->config->model.type);
-    for (size_t i = 0; !model->schema.is_usual && i < model->schema.count; i++)
+    for (size_t i = 0; !model->schema.has_default_names && i < model->schema.count; i++)
         metadata_add(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
     for (size_t i = 0; i < model->columns.count; i++)
         json_array_append_new(columns, json_text(model->columns.items[i]));
@@ -190,7 +190,7 @@ bool metadata_check_keys(const json_t *metadata, const Model *model, const char 
     return same;
 }
 
-void metadata_take_layout(const json_t *metadata, Model *model)
+void metadata_copy_layout(const json_t *metadata, Model *model)
 {
     const char *format = json_get_string(metadata, "format");
     const json_t *columns = json_object_get(metadata, "columns");

@@ -21,7 +21,7 @@ bool metadata_check_keys(const json_t *metadata, const Model *model, const char 
 bool metadata_check_task(const json_t *metadata, const Config *config, Error *error);
 
 /* Copies the training data's format and columns to the model. */
-void metadata_take_layout(const json_t *metadata, Model *model);
+void metadata_copy_layout(const json_t *metadata, Model *model);
 
 /* For Task.describe. `settings` is one of the metadata's lists, such as "model". A NULL value is
  * left out. */

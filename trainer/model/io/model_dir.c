@@ -86,7 +86,7 @@ static json_t *read_json(int descriptor, const char *path, Error *error)
     return value;
 }
 
-json_t *model_dir_peek(const char *folder, const char *name)
+json_t *model_dir_read_json(const char *folder, const char *name)
 {
     Error ignored;
     int descriptor = open_regular(AT_FDCWD, path_join(folder, name).text, name, &ignored);
@@ -284,8 +284,8 @@ static bool write_files(const char *folder, const json_t *model, const json_t *s
     return hf_files_write(files, folder, error);
 }
 
-bool model_dir_seal(const char *folder, const json_t *model, const json_t *state,
-                    const json_t *files, uint64_t *checksum, Error *error)
+bool model_dir_finish(const char *folder, const json_t *model, const json_t *state,
+                      const json_t *files, uint64_t *checksum, Error *error)
 {
     json_t *sums = json_object();
     bool sealed = write_files(folder, model, state, files, error);
@@ -305,7 +305,7 @@ bool model_dir_seal(const char *folder, const json_t *model, const json_t *state
  * belong to the model. */
 static Strings list_files(const char *folder, bool whole)
 {
-    json_t *sums = model_dir_peek(folder, CHECKSUMS_JSON);
+    json_t *sums = model_dir_read_json(folder, CHECKSUMS_JSON);
     Strings names = {0};
     strings_add(&names, CHECKSUMS_JSON);
     for (size_t i = 0; i < (whole ? ALL_FILES : MODEL_FILES); i++)

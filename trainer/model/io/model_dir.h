@@ -34,7 +34,7 @@ bool model_dir_open(ModelDir *dir, const char *folder, bool whole, Error *error)
 void model_dir_close(ModelDir *dir);
 
 /* Reads one of a folder's JSON files without verifying it. Returns NULL on failure. */
-json_t *model_dir_peek(const char *folder, const char *name);
+json_t *model_dir_read_json(const char *folder, const char *name);
 
 /* An upper bound on the parameters that the weights file can hold. If model.json asks for more, the
  * model is refused before it is allocated. The bound is generous, so that a small mismatch is
@@ -42,8 +42,8 @@ json_t *model_dir_peek(const char *folder, const char *name);
 size_t model_dir_most_floats(const ModelDir *dir);
 
 /* Writes the JSON files, and then checksums.json. `state` and `files` may be NULL. */
-bool model_dir_seal(const char *folder, const json_t *model, const json_t *state,
-                    const json_t *files, uint64_t *checksum, Error *error);
+bool model_dir_finish(const char *folder, const json_t *model, const json_t *state,
+                      const json_t *files, uint64_t *checksum, Error *error);
 
 /* Fills a new folder with hard links to a model folder's files, or copies where those cannot be
  * made. */
