@@ -5,6 +5,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "pipeline/base/timestamp.h"
+#include "readers/formats/converted.h"
 #include "readers/formats/flatten.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/key.h"
@@ -189,6 +190,65 @@ static void test_vector_and_scalar_cell_parsers_agree(void **state)
     unsetenv("PIPELINE_ISA");
 }
 
+/* Converts two examples with the fields {0, 1} and {0, 1}, after `corrupt` has changed them, and
+ * returns whether the record is read back. */
+static bool is_converted_record_read(void (*corrupt)(Examples *))
+{
+    Case at = {.decoding = {.config = &at.config, .schema = &at.schema}};
+    support_config("[data]\nformat=csv\n[fields]\ny=label\nn=number\nc1..c2=category\n", &at.config,
+                   &at.schema);
+    bytes_print(&at.text, "1,2,a,b\n0,3,c,d\n");
+    Error error;
+    assert_ok(at.decoder =
+                  formats_open(&at.decoding,
+                               &(Sample){"case", at.text.data, at.text.size, true, false}, &error));
+    Block block;
+    block_init(&block, &at.schema);
+    block_reset(&block, at.text.data);
+    at.decoder->format->decode(at.decoder, at.text.data, at.text.size, &block);
+    assert_int_equal(examples_id_count(&block.examples), 4);
+    if (corrupt)
+        corrupt(&block.examples);
+
+    Bytes record = {0};
+    converted_encode(&record, &at.schema, &block.examples);
+    Slice tensors = {record.data + sizeof(uint32_t), record.size - sizeof(uint32_t)};
+    assert_null(lod_tensor_take(&tensors, &(LodTensor){0}));
+    bool is_read = !converted_decode(tensors, &at.schema, &block);
+    assert_int_equal(block.examples.count, is_read ? 4 : 2);
+    bytes_free(&record);
+    block_free(&block);
+    close_case(&at);
+    return is_read;
+}
+
+#define DAMAGE(name, change)             \
+    static void name(Examples *examples) \
+    {                                    \
+        examples->change;                \
+    }
+DAMAGE(unknown_first_field, fields[0] = 2)
+DAMAGE(unknown_middle_field, fields[1] = 2)
+DAMAGE(unknown_last_field, fields[3] = 2)
+DAMAGE(fields_out_of_order, offsets[1] = 1)
+DAMAGE(missing_label, labels[1] = NAN)
+DAMAGE(label_above_one, labels[0] = 1.5F)
+DAMAGE(infinite_number, numbers[1] = INFINITY)
+DAMAGE(missing_value, values[3] = NAN)
+DAMAGE(negative_weight, contexts[1].weight = -1)
+
+static void test_converted_records_with_impossible_values_are_rejected(void **state)
+{
+    (void)state;
+    void (*const damages[])(Examples *) = {
+        unknown_first_field, unknown_middle_field, unknown_last_field,
+        fields_out_of_order, missing_label,        label_above_one,
+        infinite_number,     missing_value,        negative_weight};
+    assert_true(is_converted_record_read(NULL));
+    for (size_t i = 0; i < COUNT_OF(damages); i++)
+        assert_false(is_converted_record_read(damages[i]));
+}
+
 static void test_json_that_jansson_reads_is_never_called_malformed(void **state)
 {
     (void)state;
@@ -337,6 +397,7 @@ int main(void)
         cmocka_unit_test(test_every_format_is_recognised_and_means_the_same),
         cmocka_unit_test(test_chunk_boundaries_do_not_change_results_even_in_damaged_text),
         cmocka_unit_test(test_vector_and_scalar_cell_parsers_agree),
+        cmocka_unit_test(test_converted_records_with_impossible_values_are_rejected),
         cmocka_unit_test(test_json_that_jansson_reads_is_never_called_malformed),
         cmocka_unit_test(test_an_array_flattens_to_janssons_objects_however_it_arrives),
         cmocka_unit_test(test_numbers_agree_with_strtod),

@@ -6,40 +6,55 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A hash set with up to this many slots lies on the stack, where it stays in the cache. */
+/* A hash set with up to this many slots lies on the stack, and has 16-bit slots, so that more of it
+ * stays in the cache. */
 enum { SMALL_SET = 1 << 15 };
 
 /* The slots of a hash set for this many keys: a power of two. */
 static size_t set_size(size_t keys)
 {
     size_t size = 64;
-    while (size < 2 * keys)
+    while (size < 3 * keys)
         size *= 2;
     return size;
 }
 
-/* Numbers the keys in order of first sight, and returns how many are distinct. Each key is stored
- * as if it were new, and an empty slot of the set reads as that new entry, so only a collision
- * takes a branch. `large_set` is used if the set does not fit on the stack. */
-static size_t find_distinct(const uint64_t *keys, size_t count, uint32_t *large_set,
-                            uint64_t *distinct, uint32_t *indices)
+/* Each key is stored as if it were new, and an empty slot of the set reads as that new entry. So
+ * only a collision takes a branch. `is_small` is a constant wherever this is inlined. */
+static inline size_t number_keys(const uint64_t *keys, size_t count, void *set, bool is_small,
+                                 uint64_t *distinct, uint32_t *indices)
 {
-    uint32_t small_set[SMALL_SET], found = 0;
-    size_t size = set_size(count);
-    uint32_t *set = memset(size <= SMALL_SET ? small_set : large_set, 0xff, size * sizeof *set);
+    uint16_t *small = set;
+    uint32_t *large = set;
+    size_t size = set_size(count), found = 0;
+    memset(set, 0xff, size * (is_small ? sizeof *small : sizeof *large));
     for (size_t i = 0; i < count; i++) {
-        uint64_t key = keys[i];
-        size_t slot = key & (size - 1);
-        uint32_t index = MINIMUM(set[slot], found);
-        distinct[found] = key;
-        while (__builtin_expect(distinct[index] != key, false)) {
-            slot = (slot + 1) & (size - 1);
-            index = MINIMUM(set[slot], found);
+        uint64_t key = distinct[found] = keys[i];
+        size_t slot = key & (size - 1), index;
+        for (;; slot = (slot + 1) & (size - 1)) {
+            size_t stored = is_small ? small[slot] : large[slot];
+            index = MINIMUM(stored, found);
+            if (distinct[index] == key)
+                break;
         }
-        set[slot] = indices[i] = index;
+        if (is_small)
+            small[slot] = (uint16_t)index;
+        else
+            large[slot] = (uint32_t)index;
+        indices[i] = (uint32_t)index;
         found += index == found;
     }
     return found;
+}
+
+/* Numbers the keys in order of first sight, and returns how many are distinct. */
+static size_t find_distinct(const uint64_t *keys, size_t count, uint32_t *large_set,
+                            uint64_t *distinct, uint32_t *indices)
+{
+    if (set_size(count) > SMALL_SET)
+        return number_keys(keys, count, large_set, false, distinct, indices);
+    uint16_t small_set[SMALL_SET];
+    return number_keys(keys, count, small_set, true, distinct, indices);
 }
 
 static void *append_copy(Features *features, const void *from, size_t count, size_t size)
