@@ -6,14 +6,14 @@
 
 #include <string.h>
 
-enum { QUERY_BLOCK = 64 };
+enum { QUERY_BLOCK = 64, TILES_PER_THREAD = 32 };
 
 typedef struct AttentionTiles {
     const Cpu *cpu;
     const Attention *attention;
     const AttentionGradients *gradients;
     float *scratch;
-    size_t block_floats;
+    size_t block_floats, tiles;
 } AttentionTiles;
 
 /* Some queries of one sequence and head. */
@@ -25,6 +25,10 @@ typedef struct QueryBlock {
     size_t head, width, first, count, stride;
     size_t query_at, key_at, r_at, distances; /* offsets of the first rows; how many rows of r */
     float *scores, *score_gradients, *by_distance;
+
+    /* The sequence and head to prefetch. The span is empty if there is none. */
+    SequenceSpan next;
+    size_t next_column;
 } QueryBlock;
 
 /* c = a b', over the head's columns of both. */
@@ -100,11 +104,45 @@ static float *log_sum_of(const QueryBlock *block, size_t i)
            (block->span.query + block->first + i) * block->attention->heads + block->head;
 }
 
+static inline __attribute__((always_inline)) void prefetch_row(const QueryBlock *block,
+                                                               const float *matrix, size_t row)
+{
+    const float *start = matrix + row * block->width + block->next_column;
+    for (size_t i = 0; i < block->attention->head_size; i += CACHE_LINE / sizeof(float))
+        __builtin_prefetch(start + i, 0, 2);
+}
+
+/* A short sequence has too little arithmetic to hide the latency of memory. So query i of a block
+ * prefetches some rows of the next head. The CPU would drop prefetches that all came at once. */
+static inline __attribute__((always_inline)) void
+prefetch_next(const QueryBlock *block, const AttentionGradients *gradients, size_t i)
+{
+    const Attention *attention = block->attention;
+    SequenceSpan next = block->next;
+    for (size_t row = next.query + i; row < next.query + next.queries; row += block->count) {
+        prefetch_row(block, attention->q, row);
+        prefetch_row(block, attention->y, row);
+        if (gradients) {
+            prefetch_row(block, gradients->y, row);
+            prefetch_row(block, gradients->q, row);
+        }
+    }
+    for (size_t row = next.key + i; row < next.key + next.keys; row += block->count) {
+        prefetch_row(block, attention->k, row);
+        prefetch_row(block, attention->v, row);
+        if (gradients) {
+            prefetch_row(block, gradients->k, row);
+            prefetch_row(block, gradients->v, row);
+        }
+    }
+}
+
 static void forward(const QueryBlock *block)
 {
     const Attention *attention = block->attention;
     for (size_t i = 0; i < block->count; i++) {
         ScoreRow row = describe_row(block, i);
+        prefetch_next(block, NULL, i);
         *log_sum_of(block, i) =
             block->cpu->rows->softmax_scores(&row, block->scores + i * block->stride);
     }
@@ -121,6 +159,7 @@ static void backward(const QueryBlock *block, const AttentionGradients *gradient
                         block->score_gradients);
     for (size_t i = 0, at = query; i < block->count; i++, at += block->width) {
         ScoreRow row = describe_row(block, i);
+        prefetch_next(block, gradients, i);
         kernels->softmax_scores_backward(
             &row, *log_sum_of(block, i),
             kernels->dot(attention->head_size, gradients->y + at, attention->y + at),
@@ -150,26 +189,33 @@ static void run_head(const AttentionTiles *job, size_t sequence, size_t head, in
     SequenceSpan span = attention->spans[sequence];
     size_t width = attention->heads * attention->head_size, column = head * attention->head_size;
     float *scratch = job->scratch + 3 * job->block_floats * (size_t)thread;
+    bool is_last_head = head + 1 == attention->heads;
+    size_t next_sequence = sequence + is_last_head;
     for (size_t first = 0; first < span.queries; first += QUERY_BLOCK) {
         size_t count = MINIMUM(QUERY_BLOCK, span.queries - first);
         size_t furthest = span.keys - span.queries + first + count - 1;
         size_t distances = attention->r ? span.keys + count - 1 : 0;
-        QueryBlock block = {job->cpu,
-                            attention,
-                            thread,
-                            span,
-                            head,
-                            width,
-                            first,
-                            count,
-                            round_up(MAXIMUM(span.keys, distances), WIDEST_VECTOR),
-                            (span.query + first) * width + column,
-                            span.key * width + column,
-                            attention->r ? (attention->origin - furthest) * width + column : 0,
-                            distances,
-                            scratch,
-                            scratch + job->block_floats,
-                            scratch + 2 * job->block_floats};
+        QueryBlock block = {.cpu = job->cpu,
+                            .attention = attention,
+                            .thread = thread,
+                            .span = span,
+                            .head = head,
+                            .width = width,
+                            .first = first,
+                            .count = count,
+                            .stride = round_up(MAXIMUM(span.keys, distances), WIDEST_VECTOR),
+                            .query_at = (span.query + first) * width + column,
+                            .key_at = span.key * width + column,
+                            .r_at =
+                                attention->r ? (attention->origin - furthest) * width + column : 0,
+                            .distances = distances,
+                            .scores = scratch,
+                            .score_gradients = scratch + job->block_floats,
+                            .by_distance = scratch + 2 * job->block_floats};
+        if (span.keys <= QUERY_BLOCK && next_sequence < attention->sequences) {
+            block.next = attention->spans[next_sequence];
+            block.next_column = is_last_head ? 0 : column + attention->head_size;
+        }
         score(&block);
         if (job->gradients)
             backward(&block, job->gradients);
@@ -178,10 +224,12 @@ static void run_head(const AttentionTiles *job, size_t sequence, size_t head, in
     }
 }
 
-static void run_sequence(void *argument, size_t tile, int thread)
+static void run_heads(void *argument, size_t tile, int thread)
 {
     const AttentionTiles *job = argument;
-    run_head(job, tile / job->attention->heads, tile % job->attention->heads, thread);
+    size_t heads = job->attention->heads, count = job->attention->sequences * heads;
+    for (size_t i = count * tile / job->tiles; i < count * (tile + 1) / job->tiles; i++)
+        run_head(job, i / heads, i % heads, thread);
 }
 
 /* All the sequences add to the gradient of r, so one thread takes them in order. */
@@ -197,15 +245,18 @@ void cpu_attention_backward(Device *device, const Attention *attention,
 {
     Cpu *cpu = (Cpu *)device;
     size_t floats = QUERY_BLOCK * round_up(attention->most_keys + QUERY_BLOCK, WIDEST_VECTOR);
-    AttentionTiles job = {cpu, attention, gradients,
-                          cpu_scratch(cpu, 3 * floats * (size_t)thread_pool_size(cpu->pool)),
-                          floats};
+    AttentionTiles job = {
+        cpu,       attention,
+        gradients, cpu_scratch(cpu, 3 * floats * (size_t)thread_pool_size(cpu->pool)),
+        floats,    0};
     if (gradients && attention->r) {
         memset(gradients->r, 0,
                attention->r_rows * attention->heads * attention->head_size * sizeof(float));
         cpu_run(cpu, attention->heads, run_all_sequences, &job);
     } else {
-        cpu_run(cpu, attention->sequences * attention->heads, run_sequence, &job);
+        job.tiles = MINIMUM(attention->sequences * attention->heads,
+                            TILES_PER_THREAD * (size_t)thread_pool_size(cpu->pool));
+        cpu_run(cpu, job.tiles, run_heads, &job);
     }
 }
 

@@ -31,13 +31,18 @@ static void relu_backward(size_t count, const float *restrict y, float *restrict
         gradients[i] = y[i] > 0 ? gradients[i] : 0;
 }
 
+/* Four rows are added for each load and store of a sum, in the same order as one by one. */
 static void sum_rows(size_t rows, size_t columns, size_t stride, const float *restrict x,
                      float *restrict sums)
 {
     memset(sums, 0, columns * sizeof *sums);
-    for (size_t row = 0; row < rows; row++)
+    size_t row = 0;
+    for (; row + 4 <= rows; row += 4, x += 4 * stride)
         for (size_t j = 0; j < columns; j++)
-            sums[j] += x[row * stride + j];
+            sums[j] = sums[j] + x[j] + x[stride + j] + x[2 * stride + j] + x[3 * stride + j];
+    for (; row < rows; row++, x += stride)
+        for (size_t j = 0; j < columns; j++)
+            sums[j] += x[j];
 }
 
 INLINE void add_scaled(size_t width, float *restrict to, const float *restrict from, float scale)

@@ -30,9 +30,10 @@ static size_t divide_up(size_t size, size_t divisor)
     return (size + divisor - 1) / divisor;
 }
 
-/* Returns the number of tiles. A large GEMM gets large tiles, which need less packing; many threads
- * get more and smaller tiles. Our kernel's result does not depend on the tiling. */
-static size_t plan(Cpu *cpu, Tiling *tiling, Gemm gemm, bool by_blas)
+/* Returns the number of tiles. A large GEMM gets large tiles, which need less packing, and is split
+ * further only to occupy its share of the threads: `concurrent` GEMMs run at once. Our kernel's
+ * result does not depend on the tiling. */
+static size_t plan(Cpu *cpu, Tiling *tiling, Gemm gemm, bool by_blas, size_t concurrent)
 {
     *tiling = (Tiling){.gemm = gemm, .by_blas = by_blas && gemm.depth};
     if (!gemm.c || !gemm.rows)
@@ -40,6 +41,8 @@ static size_t plan(Cpu *cpu, Tiling *tiling, Gemm gemm, bool by_blas)
     cpu->operations += 2 * (double)(gemm.rows * gemm.columns * gemm.depth);
     bool is_large = gemm.rows * gemm.columns * gemm.depth >= LARGE_FROM_TERMS;
     size_t threads = (size_t)thread_pool_size(cpu->pool);
+    if (is_large)
+        threads = divide_up(threads, concurrent);
     size_t bands = divide_up(gemm.rows, tiling->by_blas ? BLAS_TILE
                                         : is_large      ? BLOCK_ROWS
                                                         : BAND_ROWS);
@@ -129,12 +132,16 @@ static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thre
                                      : NULL);
 }
 
-/* Interleaves the tiles of the two GEMMs evenly, and keeps each one's order. */
+/* Interleaves the tiles of the two GEMMs evenly. The GEMM with fewer and larger tiles starts, so
+ * that each thread ends with small tiles that another can steal. */
 static void run_gemm_tile(const LinearTiles *job, size_t tile, int thread)
 {
-    size_t total = job->counts[0] + job->counts[1], before = tile * job->counts[0] / total;
-    bool is_first = (tile + 1) * job->counts[0] / total > before;
-    run_tile(job->cpu, &job->tilings[!is_first], is_first ? before : tile - before, thread);
+    size_t fine = job->counts[0] < job->counts[1], total = job->counts[0] + job->counts[1];
+    size_t fine_before = tile * job->counts[fine] / total;
+    if ((tile + 1) * job->counts[fine] / total > fine_before)
+        run_tile(job->cpu, &job->tilings[fine], fine_before, thread);
+    else
+        run_tile(job->cpu, &job->tilings[!fine], tile - fine_before, thread);
 }
 
 static void sum_for_bias(const LinearTiles *job, size_t tile)
@@ -185,7 +192,7 @@ void cpu_linear_forward(Device *device, const Linear *linear)
               false,
               linear->bias,
               linear->activation};
-    job.counts[0] = plan(job.cpu, &job.tilings[0], y, false);
+    job.counts[0] = plan(job.cpu, &job.tilings[0], y, false, 1);
     job.tilings[0].derivatives = linear->derivatives;
     cpu_run(job.cpu, job.shared ? job.counts[0] : 1, run_gemm_tiles, &job);
 }
@@ -237,8 +244,9 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
                    gradients->adds_weights,
                    NULL,
                    ACTIVATION_NONE};
-    job.counts[0] = plan(job.cpu, &job.tilings[0], x, by_blas);
-    job.counts[1] = plan(job.cpu, &job.tilings[1], weight, by_blas);
+    size_t concurrent = x.c && weight.c ? 2 : 1;
+    job.counts[0] = plan(job.cpu, &job.tilings[0], x, by_blas, concurrent);
+    job.counts[1] = plan(job.cpu, &job.tilings[1], weight, by_blas, concurrent);
     cpu_run(job.cpu, job.shared ? all_tiles(&job) : 1, run_gemm_tiles, &job);
 }
 

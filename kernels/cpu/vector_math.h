@@ -44,22 +44,32 @@ VECTOR_FUNCTION Vector vector_first(size_t lanes, Vector x, float rest)
                : vector_select(vector_lane_numbers() < (int32_t)lanes, x, vector_splat(rest));
 }
 
+/* Lane i gets lane i XOR `distance`. */
+VECTOR_FUNCTION Vector vector_swap(Vector x, const int distance)
+{
+    Vector swapped;
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        swapped[i] = x[i ^ distance];
+    return swapped;
+}
+
 VECTOR_FUNCTION float vector_sum(Vector x)
 {
 #pragma GCC unroll 4
     for (int half = LANES / 2; half; half /= 2)
-#pragma GCC unroll 8
-        for (int i = 0; i < half; i++)
-            x[i] += x[i + half];
+        x += vector_swap(x, half);
     return x[0];
 }
 
 VECTOR_FUNCTION float vector_largest(Vector x)
 {
-    float largest = x[0];
-    for (int i = 1; i < LANES; i++)
-        largest = x[i] > largest ? x[i] : largest;
-    return largest;
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half; half /= 2) {
+        Vector other = vector_swap(x, half);
+        x = vector_select((Mask)(other > x), other, x);
+    }
+    return x[0];
 }
 
 /* exp(x), to two units in the last place for x up to 88. The result is 0 below -87, and NaN for
