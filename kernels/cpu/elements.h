@@ -11,6 +11,8 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* These two call an inlined function with a constant first argument, so that it is compiled once
+ * for each common width, or for each rule. */
 #define WITH_WIDTH(width, function, ...)         \
     ((width) == 1    ? function(1, __VA_ARGS__)  \
      : (width) == 8  ? function(8, __VA_ARGS__)  \

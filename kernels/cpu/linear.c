@@ -43,9 +43,8 @@ static size_t plan(Cpu *cpu, Tiling *tiling, Gemm gemm, bool by_blas, size_t con
     size_t threads = (size_t)thread_pool_size(cpu->pool);
     if (is_large)
         threads = divide_up(threads, concurrent);
-    size_t bands = divide_up(gemm.rows, tiling->by_blas ? BLAS_TILE
-                                        : is_large      ? BLOCK_ROWS
-                                                        : BAND_ROWS);
+    size_t most_rows = is_large ? BLOCK_ROWS : BAND_ROWS;
+    size_t bands = divide_up(gemm.rows, tiling->by_blas ? BLAS_TILE : most_rows);
     tiling->unit = tiling->by_blas ? BLAS_TILE : cpu->kernels->lanes;
     tiling->units = divide_up(gemm.columns, tiling->unit);
     tiling->panels = divide_up(tiling->units, tiling->by_blas ? 1 : PANEL_VECTORS);

@@ -39,9 +39,11 @@ static __global__ void interaction_backward(Interaction of, const float *y_gradi
         return;
     FOR_EACH_THREAD (i, of.rows * of.fields * of.width) {
         size_t field = i / of.width % of.fields, row = i / of.width / of.fields;
-        float sum = of.kind == INTERACTION_PRODUCT  ? y_gradients[i] * of.other[i]
-                    : of.kind == INTERACTION_SQUARE ? y_gradients[row] * of.x[i]
-                                                    : 0;
+        float sum = 0;
+        if (of.kind == INTERACTION_PRODUCT)
+            sum = y_gradients[i] * of.other[i];
+        else if (of.kind == INTERACTION_SQUARE)
+            sum = y_gradients[row] * of.x[i];
         for (size_t other = 0; other < of.fields; other++)
             if (other != field)
                 sum += y_gradients[row * interaction_pairs(of.fields) +

@@ -138,6 +138,12 @@ FAULTS = {
         "(int)a.stride - 1",
         "cuBLAS cannot multiply .* unsupported value or parameter",
     ),
+    "a kernel ignores the step descriptor": (
+        "columns.cu",
+        "arithmetic_logistic_scale(&job)",
+        "job.scale",
+        r"logistic_gradient\) is 0.5, and should be 1\b",
+    ),
     "the host writes device memory": (
         "gpu.c",
         "cudaMemsetAsync(memory, 0, bytes, gpu->compute)",

@@ -66,10 +66,13 @@ struct Operand {
             for (size_t row = 0; row < (size_t)rows; row++) {
                 size_t at =
                     transposed ? row * (size_t)leading + column : column * (size_t)leading + row;
-                float value = type == CUDA_R_32F ? ((const float *)data)[at]
-                              : type == CUDA_R_16F
-                                  ? float_from_half(((const uint16_t *)data)[at])
-                                  : float_from_bfloat(((const uint16_t *)data)[at]);
+                float value;
+                if (type == CUDA_R_32F)
+                    value = ((const float *)data)[at];
+                else if (type == CUDA_R_16F)
+                    value = float_from_half(((const uint16_t *)data)[at]);
+                else
+                    value = float_from_bfloat(((const uint16_t *)data)[at]);
                 values.push_back(to_tf32 ? round_to_tf32(value) : value);
             }
         return values;

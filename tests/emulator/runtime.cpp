@@ -56,10 +56,12 @@ cudaError_t cudaGetLastError()
 
 const char *cudaGetErrorString(cudaError_t error)
 {
-    return error == cudaErrorMemoryAllocation       ? "out of memory"
-           : error == cudaErrorNoDevice             ? "no CUDA-capable device is detected"
-           : error == cudaErrorInvalidConfiguration ? "invalid configuration argument"
-                                                    : "invalid argument";
+    switch (error) {
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
+    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    default: return "invalid argument";
+    }
 }
 
 cudaError_t cudaGetDeviceCount(int *count)
@@ -135,19 +137,26 @@ static void run_next(CUstream_st *stream)
     stream->done++;
 }
 
+static bool runs_early(uint64_t pace, const CUstream_st *stream)
+{
+    switch (pace) {
+    case PACE_LAST_STREAM_EARLY: return stream == streams.back().get();
+    case PACE_FIRST_STREAM_EARLY: return stream == streams.front().get();
+    case PACE_RANDOM: return emulator_draw(4) == 0;
+    default: return pace == PACE_EARLIEST;
+    }
+}
+
 static void run_ahead()
 {
     uint64_t pace = emulator_seed() % PACES;
     for (bool ran = pace != PACE_LATEST; ran;) {
         ran = false;
         for (const auto &stream : streams) {
-            bool is_early =
-                pace == PACE_EARLIEST || (pace == PACE_RANDOM && emulator_draw(4) == 0) ||
-                stream.get() == (pace == PACE_LAST_STREAM_EARLY    ? streams.back().get()
-                                 : pace == PACE_FIRST_STREAM_EARLY ? streams.front().get()
-                                                                   : nullptr);
-            if (is_early && is_ready(stream.get()))
-                run_next(stream.get()), ran = true;
+            if (runs_early(pace, stream.get()) && is_ready(stream.get())) {
+                run_next(stream.get());
+                ran = true;
+            }
         }
     }
 }

@@ -218,9 +218,9 @@ static size_t interact_plainly(const Interaction *of, size_t row, const float *d
 static void check_interaction(InteractionKind kind, size_t rows, size_t fields, size_t width,
                               bool adds)
 {
-    size_t inputs = fields * width, outputs = kind == INTERACTION_PAIRS ? interaction_pairs(fields)
-                                              : kind == INTERACTION_PRODUCT ? width
-                                                                            : 1;
+    size_t inputs = fields * width, outputs = kind == INTERACTION_PRODUCT ? width : 1;
+    if (kind == INTERACTION_PAIRS)
+        outputs = interaction_pairs(fields);
     float *x = randoms(rows * inputs), *other = randoms(rows * inputs),
           *dx = randoms(rows * inputs);
     float *y = randoms(rows * outputs), *dy = randoms(rows * outputs);

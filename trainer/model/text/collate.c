@@ -191,11 +191,8 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
     features->time = NO_TIME;
     features->micro_batches =
         memory_resize(features->micro_batches, micro_batches, sizeof(MicroBatch));
-    features->micro_batch_count =
-        features_reserve(collator, features,
-                         (words + micro_batches * PER_MICRO_BATCH) * sizeof(uint32_t))
-            ? micro_batches
-            : 0;
+    size_t bytes = (words + micro_batches * PER_MICRO_BATCH) * sizeof(uint32_t);
+    features->micro_batch_count = features_reserve(collator, features, bytes) ? micro_batches : 0;
     for (size_t i = 0; i < features->micro_batch_count; i++) {
         packer.members = members + count * i / micro_batches;
         packer.count = count * (i + 1) / micro_batches - count * i / micro_batches;

@@ -24,9 +24,11 @@ Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device
         (Collator){.collate = text_collate, .model = model, .device = device, .micro_batches = 1};
     tape_init(&predictor->pass.tape, device);
     examples_init(&predictor->windows, &model->schema);
-    if ((predictor->accumulator = device->allocate(device, sizeof(MetricAccumulator), error)) &&
-        (predictor->memory = device->allocate(
-             device, codec->lanes * text_lane_floats(text) * sizeof(float), error)))
+    size_t memory_bytes = codec->lanes * text_lane_floats(text) * sizeof(float);
+    predictor->accumulator = device->allocate(device, sizeof(MetricAccumulator), error);
+    if (predictor->accumulator)
+        predictor->memory = device->allocate(device, memory_bytes, error);
+    if (predictor->memory)
         return &predictor->base;
     text_predictor_close(&predictor->base);
     return NULL;

@@ -141,8 +141,11 @@ static LoadResult load_parameter(const Pretrained *source, const Parameter *para
         (source->has_other_classes && id.kind == PARAMETER_CLASSES))
         return LOAD_MISSING;
     float *values = memory_resize(NULL, parameter->rows * parameter->columns, sizeof *values);
-    LoadResult result = (source->file ? load_safetensor
-                                      : load_paddle_variable)(source, id, parameter, values, error);
+    LoadResult result;
+    if (source->file)
+        result = load_safetensor(source, id, parameter, values, error);
+    else
+        result = load_paddle_variable(source, id, parameter, values, error);
     if (result == LOAD_DONE)
         model->device->upload(model->device, parameter->value, values,
                               parameter->rows * parameter->columns * sizeof *values);
