@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from tools.bench import distributed, online, quality, reading, scaling, targets, texts, training
 from tools.bench.harness import TABLE, WORK, limits, options
@@ -41,7 +42,12 @@ LONG: dict[str, Callable[[], None]] = {
     "long_documents": quality.long_documents,
     "paddle_transformer": quality.paddle_transformer,
 }
-ALL = SECTIONS | LONG
+# Names for some rows of `targets`.
+PARTS: dict[str, Callable[[], None]] = {
+    "training": partial(targets.table, "linear", "small", "large"),
+    "convert": partial(targets.table, "recordio"),
+}
+ALL = SECTIONS | LONG | PARTS
 PEERS_ON_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",

@@ -153,10 +153,10 @@ def table_row(target: Target, result: Result) -> str:
     return "| " + " | ".join([target.job, result.ours, result.peer, value, *goals]) + " |"
 
 
-def table() -> None:
+def table(*rows: str) -> None:
     if not DATA.is_dir():
         print("  skipped: DATA does not name the data folder")
         return
     print("| job | ours | peer | measured | must reach | aim |\n|---|---|---|---|---|---|")
-    for name in options.rows or TARGETS:
+    for name in rows or options.rows or TARGETS:
         print(table_row(TARGETS[name], TARGETS[name].measure()), flush=True)

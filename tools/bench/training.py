@@ -1,5 +1,6 @@
 """Click models on a synthetic log: the ranking networks, memory, GEMMs and serial work."""
 
+import statistics
 import sys
 from functools import partial
 
@@ -11,6 +12,7 @@ from tools.bench.harness import (
     gemm_share,
     job,
     of_peak,
+    options,
     report,
     rows_per_second,
     run,
@@ -59,9 +61,22 @@ def products() -> None:
         compare(what, ours, "OpenBLAS", theirs, "GFLOP/s", share)
 
 
+def ordered_shares(command: list[str]) -> dict[str, float]:
+    """Each ordered stage's share of a job's CPU time, with the resolve stage's lanes added up."""
+    run(*command, "job.threads=2", "--fresh")
+    stages = summary()["stages"]
+    total = sum(stage["cpu_seconds"] for stage in stages.values())
+    shares = {"resolve": 0.0}
+    for name, stage in stages.items():
+        if stage["ordered"]:
+            kind = name.split()[0]
+            shares[kind] = shares.get(kind, 0) + stage["cpu_seconds"] / total
+    return shares
+
+
 def serial() -> None:
-    """The share of a step's work that one thread does alone, with reading left out. The jobs are
-    long, so that the page faults at their start count for little."""
+    """The most that more cores could gain over one, given the CPU time of the ordered stages. The
+    jobs are long, so that the page faults at their start count for little."""
     text = "data.dev=", "model.width=384", "model.heads=12", "model.layers=2", "train.average=1"
     jobs = {
         f"{model}, batch {batch:,}": job(
@@ -75,12 +90,16 @@ def serial() -> None:
             *text, "train.max_steps=200", config=f"conf/{task}.conf"
         )
 
-    def share(command: list[str]) -> float:
-        run(*command, "job.threads=2", "--fresh")
-        time, shared = summary()["time"], summary()["cpu"]["shared_seconds"]
-        alone = time["table"] + time["arithmetic"] - shared
-        return float(alone / (alone + 2 * shared))
-
-    shares = alternate(*(partial(share, command) for command in jobs.values()))
-    for what, median in zip(jobs, shares, strict=True):
-        report(what, f"{median:.1%} serial")
+    for what, command in jobs.items():
+        rounds = [ordered_shares(command) for _ in range(options.rounds)]
+        shares = {name: statistics.median(each[name] for each in rounds) for name in rounds[0]}
+        resolve = shares.pop("resolve")
+        busiest = max(shares, key=shares.__getitem__)
+        # A job has a lane for every two cores, and at most one for every 32 examples of a batch.
+        most_lanes = 8 if "batch 256" in what else 16
+        gains = [
+            f"{1 / max(1 / cores, shares[busiest], resolve / min(cores // 2, most_lanes)):.0f}×"
+            for cores in (16, 64)
+        ]
+        costs = f"{busiest} {shares[busiest]:.1%}, resolve {resolve:.1%}"
+        report(what, f"{costs}; at most {gains[0]} on 16 cores and {gains[1]} on 64")
