@@ -15,6 +15,7 @@ static const char *const FIELDS[] = {
     "y = label\nf = categories\n",
     "y=label yes\n1=numbers 2\n2=categories |\nw=weight\nt=time\ng=category,group\ni=id\n",
     "y = label\n0..2 = category\na.b = number, category\nt = time %y%m%d%H\nx = ignore\n",
+    "y = label\na1..a6 = number\nb1..b9 = category\n", /* runs that the vector parsers take */
 };
 
 static Config configs[COUNT_OF(FIELDS)];
