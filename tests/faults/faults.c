@@ -7,6 +7,8 @@
  *   sync         fsync and fdatasync
  *   rename       renaming, linking and removing
  *   full         as write, but all later ones fail too
+ *
+ * With FAULT=count:0 nothing fails, and the number of allocations is printed at exit.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -37,7 +39,7 @@
 
 static const char *chosen;
 static bool lasts;
-static atomic_long left;
+static atomic_long left, allocations;
 static atomic_bool is_spared;
 
 __attribute__((constructor)) static void start(void)
@@ -49,6 +51,12 @@ __attribute__((constructor)) static void start(void)
     left = strtol(colon + 1, NULL, 10);
     lasts = !strncmp(fault, "full", 4);
     chosen = lasts ? "write" : fault;
+}
+
+__attribute__((destructor)) static void finish(void)
+{
+    if (chosen && !strcmp(chosen, "count:0"))
+        dprintf(STDERR_FILENO, "(%ld allocations)\n", allocations);
 }
 
 static bool is_new_chain(void)
@@ -65,6 +73,7 @@ static bool is_new_chain(void)
 static bool fails(const char *kind, int number)
 {
     static const char NOTE[] = "(the fault has come)\n";
+    allocations += *kind == 'a';
     if (!chosen || is_spared || strncmp(chosen, kind, strlen(kind)) != 0)
         return false;
     if (left <= 0 ? !lasts : !is_new_chain() || --left != 0)

@@ -29,7 +29,7 @@ typedef struct TableWriter {
     Array arrays[MOST_ROW_ENTRIES];
     size_t content_count, block_rows;
 
-    /* a bit for each row not yet sent; this and the next three belong to the training thread */
+    /* a bit for each row not yet sent; the table's lock guards this and the next three */
     uint64_t *pending;
     size_t words, next_word;
     RowBlock *block;

@@ -64,6 +64,7 @@ void features_free(const Collator *collator, Features *features)
         collator->device->release_pinned(collator->device, features->staging);
     examples_free(&features->slice);
     free(features->micro_batches);
+    free(features->members);
     for (Group group = 0; group < GROUPS; group++) {
         free(features->groups[group].keys);
         free(features->groups[group].fresh);

@@ -39,13 +39,16 @@ typedef struct Features {
     Ids groups[GROUPS];
 
     struct MicroBatch *micro_batches; /* of packed tokens; see text/collate.h */
-    size_t micro_batch_count;
+    size_t micro_batch_count, micro_batch_capacity;
 
     char *staging;
     size_t size, capacity;
     Error error; /* if there is no staging buffer */
 
-    Examples slice, expanded[GROUPS]; /* scratch */
+    /* Scratch. */
+    Examples slice, expanded[GROUPS];
+    uint32_t *members; /* the windows that this trainer takes */
+    size_t member_capacity;
 } Features;
 
 typedef struct Collator Collator;

@@ -19,7 +19,7 @@ static void count_group(FeatureStats *stats, const Pass *pass, Group group)
     for (size_t i = 0; !pass->remote && i < pass->lookups[group].fresh; i++)
         flags[ids->fresh[i]] = IS_UNSEEN;
 
-    size_t *next_row = memory_allocate(pass->model->spec.count, sizeof *next_row);
+    size_t *next_row = memset(stats->next_row, 0, pass->model->spec.count * sizeof *next_row);
     for (size_t row = 0; row < bags->rows; row++)
         for (size_t id = bags->offsets[row]; id < bags->offsets[row + 1]; id++) {
             FeatureCounts *counts = &stats->features[bags->fields[id]];
@@ -30,7 +30,6 @@ static void count_group(FeatureStats *stats, const Pass *pass, Group group)
             flags[bags->indices[id]] |= IS_COUNTED;
             next_row[bags->fields[id]] = row + 1;
         }
-    free(next_row);
 }
 
 /* Counts the numbers that have no bucket feature, which count_group does not see. */
@@ -64,8 +63,10 @@ void feature_stats_count(FeatureStats *stats, const Pass *pass)
     bool is_partial = pass->features->rows != model->config->train.batch_size;
     if (!is_sampled && (pass->remote || !is_partial))
         return;
-    if (!stats->features)
+    if (!stats->features) {
         stats->features = memory_allocate(model->spec.count, sizeof(FeatureCounts));
+        stats->next_row = memory_allocate(model->spec.count, sizeof *stats->next_row);
+    }
     if (stats->rows > RECENT_ROWS)
         decay(stats, model->spec.count, RECENT_ROWS / stats->rows);
     for (Group group = 0; group < GROUPS; group++)
@@ -79,5 +80,6 @@ void feature_stats_count(FeatureStats *stats, const Pass *pass)
 void feature_stats_free(FeatureStats *stats)
 {
     free(stats->features);
+    free(stats->next_row);
     free(stats->flags);
 }

@@ -17,6 +17,9 @@ typedef struct FeatureStats {
     FeatureCounts *features; /* NULL until a batch is counted */
     double rows, batches;
     uint64_t steps;
+
+    /* Scratch. */
+    size_t *next_row; /* for each feature, one more than the last row that had it */
     uint8_t *flags;
     size_t flag_capacity;
 } FeatureStats;

@@ -104,10 +104,8 @@ static void group_by_owner(uint32_t owners, Ids *ids, uint32_t *indices, const u
 static void count_uses(Ids *ids, const float *labels)
 {
     const Bags *bags = &ids->bags;
-    memset(ids->uses = memory_resize(ids->uses, ids->capacity, sizeof *ids->uses), 0,
-           bags->distinct * sizeof *ids->uses);
-    memset(ids->clicks = memory_resize(ids->clicks, ids->capacity, sizeof *ids->clicks), 0,
-           bags->distinct * sizeof *ids->clicks);
+    memset(ids->uses, 0, bags->distinct * sizeof *ids->uses);
+    memset(ids->clicks, 0, bags->distinct * sizeof *ids->clicks);
     for (size_t row = 0; labels && row < bags->rows; row++)
         for (size_t id = bags->offsets[row]; id < bags->offsets[row + 1]; id++) {
             ids->uses[bags->indices[id]]++;
@@ -144,12 +142,16 @@ static void pack_values(const FeatureSpec *spec, const Examples *from, Features 
 }
 
 /* Before the lookup, `fresh` is scratch space here, and may have to hold a large hash set. */
-static void grow(Ids *ids, size_t capacity)
+static void grow(const Collator *collator, Ids *ids, size_t capacity)
 {
     size_t scratch = set_size(capacity) > SMALL_SET ? set_size(capacity) : capacity;
     ids->capacity = capacity;
     ids->keys = memory_resize(ids->keys, capacity, sizeof *ids->keys);
     ids->fresh = memory_resize(ids->fresh, scratch, sizeof *ids->fresh);
+    if (collator->counts) {
+        ids->uses = memory_resize(ids->uses, capacity, sizeof *ids->uses);
+        ids->clicks = memory_resize(ids->clicks, capacity, sizeof *ids->clicks);
+    }
 }
 
 void sparse_ids_collate(const Collator *collator, const FeatureSpec *spec, const Examples *from,
@@ -157,7 +159,7 @@ void sparse_ids_collate(const Collator *collator, const FeatureSpec *spec, const
 {
     size_t count = examples_id_count(from);
     if (count >= ids->capacity)
-        grow(ids, count + count / 4 + 1);
+        grow(collator, ids, count + count / 4 + 1);
     uint32_t *indices = features_append(features, count, sizeof *indices);
     Bags *bags = &ids->bags;
     *bags =

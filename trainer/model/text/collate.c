@@ -170,7 +170,8 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
                   Features *features)
 {
     const TextModel *text = text_model(collator->model);
-    uint32_t *members = memory_resize(NULL, windows->count, sizeof *members);
+    ARRAY_RESERVE(features->members, features->member_capacity, windows->count + 1);
+    uint32_t *members = features->members;
     size_t count = 0, words = 0;
     for (uint32_t i = 0; i < windows->count; i++)
         if (!is_global || is_own(collator, windows, i)) {
@@ -189,8 +190,7 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
     features->weight = 0;
     features->tokens = 0;
     features->time = NO_TIME;
-    features->micro_batches =
-        memory_resize(features->micro_batches, micro_batches, sizeof(MicroBatch));
+    ARRAY_RESERVE(features->micro_batches, features->micro_batch_capacity, micro_batches);
     size_t bytes = (words + micro_batches * PER_MICRO_BATCH) * sizeof(uint32_t);
     features->micro_batch_count = features_reserve(collator, features, bytes) ? micro_batches : 0;
     for (size_t i = 0; i < features->micro_batch_count; i++) {
@@ -198,7 +198,6 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
         packer.count = count * (i + 1) / micro_batches - count * i / micro_batches;
         features->micro_batches[i] = pack_micro_batch(&packer);
     }
-    free(members);
 }
 
 static void stage_selection(RowSelection *selection, ptrdiff_t moved)
