@@ -39,8 +39,8 @@ typedef struct OrderedStage {
     void (*begin)(void *context, Batch *batch);
     void (*run)(void *context, Batch *batch, size_t lane);
 
-    /* If true, the stage goes no further until the trainer has taken this batch and then called
-     * loader_allow. It is asked of empty batches too, with the loader's lock held. */
+    /* If true, the stage goes no further until the trainer has taken this batch and then allowed
+     * more. It is asked of empty batches too, with the loader's lock held. */
     bool (*waits_after)(const void *context, const Batch *batch);
     void *context;
 } OrderedStage;

@@ -147,7 +147,7 @@ Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *erro
     return next;
 }
 
-size_t loader_allow(DataLoader *loader, uint64_t batches)
+size_t loader_allow(DataLoader *loader, uint32_t batches)
 {
     return ring_allow(loader->batching.ring, batches);
 }
@@ -206,9 +206,9 @@ const Inputs *loader_inputs(const DataLoader *loader)
     return scheduler_inputs(loader->batching.scheduler);
 }
 
-double loader_slept(const DataLoader *loader)
+WaitTimes loader_wait_times(const DataLoader *loader)
 {
-    return ring_slept(loader->batching.ring);
+    return ring_wait_times(loader->batching.ring);
 }
 
 double loader_fill(DataLoader *loader)

@@ -36,7 +36,7 @@ void loader_close(DataLoader *loader);
 Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *error);
 
 /* As ring_allow. */
-size_t loader_allow(DataLoader *loader, uint64_t batches);
+size_t loader_allow(DataLoader *loader, uint32_t batches);
 
 /* Moves the saved position past a batch that has been trained. */
 void loader_advance(DataLoader *loader, const Batch *batch);
@@ -53,8 +53,8 @@ Position *loader_position(DataLoader *loader);
 const Inputs *loader_inputs(const DataLoader *loader);
 double loader_fill(DataLoader *loader);
 
-/* The seconds that loader_next has spent asleep, which excludes time spent on work items. */
-double loader_slept(const DataLoader *loader);
+/* Those of the calls of loader_next so far. */
+WaitTimes loader_wait_times(const DataLoader *loader);
 
 /* Returns the format of the first records read, or NULL, and adds their header's names to
  * `columns`. */

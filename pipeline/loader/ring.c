@@ -235,10 +235,10 @@ Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error)
     return next;
 }
 
-size_t ring_allow(Ring *ring, uint64_t batches)
+size_t ring_allow(Ring *ring, uint32_t batches)
 {
     workers_lock(ring->workers);
-    ring->steps_allowed = ring->steps_taken + MINIMUM(batches, ring->size);
+    ring->steps_allowed = ring->steps_taken + batches;
     if (batches && ring->waits_for == ring->taken)
         ring->waits_for = 0;
     begin_batches(ring);
@@ -272,7 +272,7 @@ double ring_fill(Ring *ring)
     return fill;
 }
 
-double ring_slept(const Ring *ring)
+WaitTimes ring_wait_times(const Ring *ring)
 {
-    return ring->trainer.slept;
+    return ring->trainer.times;
 }

@@ -27,10 +27,10 @@ void ring_close(Ring *ring);
 /* From now on the ordered stage may begin batches until it is this many ahead of those that the
  * trainer has taken. Returns how many it is ahead already, which may be more. So after
  * ring_allow(ring, 0) has returned 0, the stage is at rest. Until the first call it begins none. */
-size_t ring_allow(Ring *ring, uint64_t batches);
+size_t ring_allow(Ring *ring, uint32_t batches);
 
 /* The fraction of slots that hold a batch for the trainer. */
 double ring_fill(Ring *ring);
 
-/* The seconds that ring_next has spent asleep. Trainer's thread only. */
-double ring_slept(const Ring *ring);
+/* Those of the calls of ring_next so far. Trainer's thread only. */
+WaitTimes ring_wait_times(const Ring *ring);

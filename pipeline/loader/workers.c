@@ -79,15 +79,25 @@ static void run_item(Workers *workers, WorkItem *item)
         pthread_cond_broadcast(&workers->item_done);
 }
 
+static bool is_resolving(const WorkItem *item)
+{
+    return item && item->stage >= STAGE_RESOLVE;
+}
+
 bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double deadline)
 {
+    double since = clock_seconds();
     if (waiter->helps && workers->first) {
-        run_item(workers, wanted && wanted->state == WORK_QUEUED ? wanted : workers->first);
+        WorkItem *item = wanted && wanted->state == WORK_QUEUED ? wanted : workers->first;
+        bool is_timed = is_resolving(item);
+        run_item(workers, item);
+        if (is_timed)
+            waiter->times.resolving += clock_seconds() - since;
         return true;
     }
     stage_flush();
+    double *seconds = is_resolving(wanted) ? &waiter->times.resolving : &waiter->times.slept;
     waiter->asleep = true;
-    double since = clock_seconds();
     struct timespec until = {0};
     if (deadline < INFINITY)
         until = (struct timespec){(time_t)deadline, (long)((deadline - floor(deadline)) * 1e9)};
@@ -95,7 +105,7 @@ bool workers_wait(Workers *workers, Waiter *waiter, WorkItem *wanted, double dea
                    ? pthread_cond_timedwait(&waiter->condition, &workers->lock, &until)
                    : pthread_cond_wait(&waiter->condition, &workers->lock);
     waiter->asleep = false;
-    waiter->slept += clock_seconds() - since;
+    *seconds += clock_seconds() - since;
     return !late;
 }
 

@@ -11,12 +11,18 @@
 
 #include <stddef.h>
 
+/* Seconds that a thread has spent in workers_wait. */
+typedef struct WaitTimes {
+    double resolving; /* running the resolve stage, or asleep until a lane of it was done */
+    double slept;     /* asleep for any other reason */
+} WaitTimes;
+
 /* A condition variable on which one thread waits for one purpose. Initialise with waiter_init. */
 typedef struct Waiter {
     pthread_cond_t condition;
     bool asleep;
-    bool helps;   /* the thread runs work items while it waits */
-    double slept; /* seconds, in all */
+    bool helps; /* the thread runs work items while it waits */
+    WaitTimes times;
 } Waiter;
 
 typedef struct WorkItem WorkItem;

@@ -141,7 +141,7 @@ static RowBlock *swap_block(AsyncWriter *writer, RowBlock *block)
     return block;
 }
 
-/* After a failure the thread keeps taking blocks, so that the training thread never blocks. */
+/* After a failure the thread keeps taking blocks, so that nothing waits for an empty one. */
 static void *run_writer(void *argument)
 {
     AsyncWriter *writer = argument;

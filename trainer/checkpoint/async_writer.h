@@ -1,8 +1,8 @@
 /* Writes a model's tensors as they are at one moment, while training goes on.
  *
  * Each row to be saved has a pending bit. Between steps the training thread copies some pending
- * rows to the writer thread. It also copies any pending row just before it changes or evicts that
- * row. So there is no fork, no second copy of the table and no lock on it. Rows reach the file in
+ * rows to the writer thread. The resolve stage copies any pending row before a step changes it, or
+ * before it is evicted. So there is no fork and no second copy of the table. Rows reach the file in
  * no particular order.
  *
  * Only the training thread may call these functions. */

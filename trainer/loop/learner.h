@@ -1,5 +1,6 @@
 /* The model that one process trains, with its optimiser and its devices. It belongs to the
- * trainer's thread. */
+ * trainer's thread, except that the resolve stage (resolve_stage.h) adds and removes its tables'
+ * rows. */
 #pragma once
 
 #include "trainer/checkpoint/dirty_rows.h"

@@ -44,8 +44,9 @@ static void run_lane(void *context, Batch *batch, size_t lane)
 static bool waits_after(const void *context, const Batch *batch)
 {
     const ResolveStage *stage = context;
+    const JobSettings *settings = stage->learner->settings;
     return batch->advance.opens_partition ||
-           (batch->ends_epoch && stage->learner->settings->evaluates_by_epoch);
+           (batch->ends_epoch && (settings->evaluates_by_epoch || settings->averaged_epochs > 1));
 }
 
 OrderedStage resolve_stage_open(ResolveStage *stage, const Learner *learner)

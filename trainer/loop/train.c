@@ -78,7 +78,7 @@ static bool is_caught_up(Loop *loop)
 
 /* The resolve stage never passes a step at which the config asks for something, so that is done at
  * the same step in every run. */
-static uint64_t batches_allowed_ahead(const Loop *loop)
+static uint32_t batches_allowed_ahead(const Loop *loop)
 {
     uint64_t step = loop->state->step, last = loop->settings->config->train.max_steps;
     uint64_t batches = loop->is_catching_up || loop->state->must_save
@@ -88,7 +88,7 @@ static uint64_t batches_allowed_ahead(const Loop *loop)
     batches = MINIMUM(batches, steps_until_due(&loop->save, step));
     if (last)
         batches = MINIMUM(batches, last > step ? last - step : 1);
-    return batches;
+    return (uint32_t)batches;
 }
 
 static bool read_metrics(Job *job, Error *error)

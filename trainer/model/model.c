@@ -86,7 +86,7 @@ bool model_add_tables(Model *model, const Segment starts[SPARSE_KINDS], const De
         embeddings->must_mirror = placement == TABLE_PLACEMENT_DEVICE;
         embeddings->placement = model->device->is_host ? PLACEMENT_SHARED
                                 : model->options.rows_on_host || placement == TABLE_PLACEMENT_HOST
-                                    ? PLACEMENT_TRAVELLING
+                                    ? PLACEMENT_ON_HOST
                                     : PLACEMENT_MIRRORED;
         model->collator.spare_floats[group] = model->device->is_host ? 0 : floats[group] + 1;
         if (!(embeddings->table = table_create(floats[group], policy, error)))

@@ -21,11 +21,16 @@ void profile_start(Profile *profile, const DataLoader *loader, Messenger *messen
 double profile_add(Profile *profile, Phase phase)
 {
     double now = clock_seconds(), *seconds = profile->seconds;
-    double idle_before = seconds[PHASE_WAITING] + seconds[PHASE_COMMUNICATING];
-    seconds[PHASE_WAITING] = profile->loader ? loader_slept(profile->loader) : 0;
-    seconds[PHASE_COMMUNICATING] = seconds_waited(profile->messenger) - profile->waited_to_start;
-    double idle = seconds[PHASE_WAITING] + seconds[PHASE_COMMUNICATING] - idle_before;
-    seconds[phase] += MAXIMUM(now - profile->until - idle, 0);
+    WaitTimes times = profile->loader ? loader_wait_times(profile->loader) : (WaitTimes){0};
+    double communicating = seconds_waited(profile->messenger) - profile->waited_to_start;
+    double resolving = times.resolving - profile->resolving;
+    double elsewhere = resolving + times.slept - seconds[PHASE_WAITING] + communicating -
+                       seconds[PHASE_COMMUNICATING];
+    seconds[PHASE_TABLE] += resolving;
+    seconds[PHASE_WAITING] = times.slept;
+    seconds[PHASE_COMMUNICATING] = communicating;
+    seconds[phase] += MAXIMUM(now - profile->until - elsewhere, 0);
+    profile->resolving = times.resolving;
     profile->until = now;
     return now;
 }

@@ -23,12 +23,12 @@ typedef struct Profile {
     /* These report how long the thread has waited. Either may be NULL. */
     const DataLoader *loader;
     Messenger *messenger;
-    double waited_to_start;
+    double waited_to_start, resolving;
 } Profile;
 
 /* Counts from now. */
 void profile_start(Profile *profile, const DataLoader *loader, Messenger *messenger);
 
-/* Adds the time since the last call to this phase, except what was spent waiting for input or for
- * other processes. Returns clock_seconds. */
+/* Adds the time since the last call to this phase, except what was spent on the resolve stage, or
+ * waiting for input or for other processes. Returns clock_seconds. */
 double profile_add(Profile *profile, Phase phase);

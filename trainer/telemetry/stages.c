@@ -14,8 +14,9 @@ static double add_stage(json_t *stages, const char *name, double seconds, bool i
     return seconds;
 }
 
-/* What the trainer's thread does while the pool shares a kernel is not ordered. It goes to the last
- * stage, with the time of the pool's other threads and that of starting and saving. */
+/* `step` is all that the loop does on the trainer's thread alone, its part of saves and evaluations
+ * included. Kernels that the pool shares go to `other`, with the writer threads and the job's start
+ * and end. */
 json_t *stages_describe(const Learner *learner)
 {
     stage_flush();

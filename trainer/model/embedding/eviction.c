@@ -41,14 +41,13 @@ static size_t list_shard(const Table *table, Lane *lane, size_t shard)
 static size_t sweep(Table *table, Lane *lane, size_t shard)
 {
     size_t count = list_shard(table, lane, shard), evicted = 0;
-    const uint32_t *rows = lane->listed;
+    uint32_t *rows = lane->listed;
     for (size_t i = 0; i < count; i++) {
         __builtin_prefetch(table_row(table, rows[i + AHEAD]));
-        if (age_of(table, lane, rows[i]) > table->policy.evict_after) {
-            lane_remove(table, lane, rows[i]);
-            evicted++;
-        }
+        if (age_of(table, lane, rows[i]) > table->policy.evict_after)
+            rows[evicted++] = rows[i];
     }
+    lane_remove(table, lane, rows, evicted);
     return evicted;
 }
 
@@ -104,7 +103,7 @@ static size_t evict(Table *table, Lane *lane, size_t shard, size_t keep)
 {
     size_t count = list_shard(table, lane, shard);
     ARRAY_RESERVE(lane->ranked, lane->ranked_capacity, count);
-    const uint32_t *rows = lane->listed;
+    uint32_t *rows = lane->listed;
     Ranked *ranked = lane->ranked;
     for (size_t i = 0; i < count; i++) {
         __builtin_prefetch(table_row(table, rows[i + AHEAD]));
@@ -112,7 +111,8 @@ static size_t evict(Table *table, Lane *lane, size_t shard, size_t keep)
     }
     select_lowest(ranked, count, count - keep);
     for (size_t i = 0; i < count - keep; i++)
-        lane_remove(table, lane, ranked[i].row);
+        rows[i] = ranked[i].row;
+    lane_remove(table, lane, rows, count - keep);
     return count - keep;
 }
 

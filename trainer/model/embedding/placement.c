@@ -106,7 +106,7 @@ static bool fit_mirror(Embeddings *embeddings, size_t needed, Error *error)
             return false;
         log_info("at %zu ids the table no longer fits on the device, and stays on the host",
                  needed);
-        embeddings->placement = PLACEMENT_TRAVELLING;
+        embeddings->placement = PLACEMENT_ON_HOST;
     }
     if (old)
         device->release(device, old);
@@ -212,8 +212,7 @@ bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Fe
         table_find(embeddings->table, ids->keys, count, ids->rows);
     else if (!resolve_keys(embeddings, clock, features, ids, lookup, error))
         return false;
-    for (Kind kind = 0; embeddings->placement == PLACEMENT_TRAVELLING && kind < SPARSE_KINDS;
-         kind++) {
+    for (Kind kind = 0; embeddings->placement == PLACEMENT_ON_HOST && kind < SPARSE_KINDS; kind++) {
         const Segment *segment = &embeddings->segments[kind];
         Rows rows = rows_of(embeddings, segment->offset, segment->width, ids->rows,
                             segment->width ? count : 0);
@@ -228,7 +227,7 @@ void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t m
                        const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup)
 {
     Device *device = tape->device;
-    bool travels = embeddings->placement == PLACEMENT_TRAVELLING;
+    bool is_on_host = embeddings->placement == PLACEMENT_ON_HOST;
     lookup->staged_rows = staged_at(ids->rows, moved);
     if (lookup->fresh_rows) {
         Rows fresh = rows_of(embeddings, 0, embeddings->table->floats,
@@ -243,8 +242,8 @@ void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t m
                             ids->bags.distinct);
         lookup->vectors[kind] =
             tape_tensor(tape, rows.count, rows.width,
-                        travels ? staged_at(lookup->sent[kind], moved) : NULL, trained[kind]);
-        if (!travels && !tape->error.kind)
+                        is_on_host ? staged_at(lookup->sent[kind], moved) : NULL, trained[kind]);
+        if (!is_on_host && !tape->error.kind)
             device->rows_gather(device, &rows, lookup->vectors[kind]->data);
     }
 }
@@ -257,7 +256,7 @@ void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update,
     const float *gradients = lookup->vectors[kind]->gradient;
     Rows rows = rows_of(embeddings, segment->offset, segment->width, lookup->staged_rows,
                         ids->bags.distinct);
-    if (embeddings->placement != PLACEMENT_TRAVELLING) {
+    if (embeddings->placement != PLACEMENT_ON_HOST) {
         device->rows_update(device, update, &rows, gradients);
         return;
     }

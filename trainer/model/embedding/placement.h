@@ -2,7 +2,7 @@
  *
  *   shared      in the table itself, when the device is the host;
  *   mirrored    on the device under the same row numbers, the table's own being stale;
- *   travelling  in the table, with a batch's rows sent over and their gradients brought back.
+ *   on host     in the table, with a batch's rows sent over and their gradients brought back.
  *
  * A row is its wide weight and that weight's optimiser state, then its embedding and that state. */
 #pragma once
@@ -19,7 +19,7 @@ typedef enum Kind {
     KINDS
 } Kind;
 
-typedef enum Placement { PLACEMENT_SHARED, PLACEMENT_MIRRORED, PLACEMENT_TRAVELLING } Placement;
+typedef enum Placement { PLACEMENT_SHARED, PLACEMENT_MIRRORED, PLACEMENT_ON_HOST } Placement;
 
 /* One kind of weights within a row. A new one is center +- spread, by the seed and its key. */
 typedef struct Segment {
@@ -34,7 +34,7 @@ typedef struct Embeddings {
     Device *device, *host;
     ThreadPool *pool;
     Placement placement;
-    bool must_mirror; /* fail, rather than travel, when the device is full */
+    bool must_mirror; /* fail, rather than stay on the host, when the device is full */
     float *mirror;
     size_t mirror_rows;
     float *floats; /* scratch */

@@ -12,12 +12,12 @@ enum { BLOCK_KEYS = 1024 };
 /* Enough keys to repay handing them to another thread. */
 enum { TILE_KEYS = 2048 };
 
-/* Some of a batch's keys, all of one lane. */
+/* Up to BLOCK_KEYS of a batch's keys, all of one lane. */
 typedef struct KeyBlock {
     size_t count;
-    uint64_t keys[BLOCK_KEYS];
-    uint32_t indices[BLOCK_KEYS]; /* in the batch */
-    uint32_t rows[BLOCK_KEYS];
+    uint64_t *keys;
+    uint32_t *indices; /* in the batch */
+    uint32_t *rows;
 } KeyBlock;
 
 /* Fills the block from the batch's key `next` on, and returns where it stopped. Every key is
@@ -97,7 +97,9 @@ void resolve_lane(Table *table, size_t number, KeyBatch *batch)
     batch->evicted_by_age += eviction_advance(table, lane, batch->clock);
     batch->evicted_at_limit += eviction_make_room(table, lane, batch->keys, batch->count);
 
-    KeyBlock block;
+    uint64_t keys[BLOCK_KEYS];
+    uint32_t indices[BLOCK_KEYS], rows[BLOCK_KEYS];
+    KeyBlock block = {0, keys, indices, rows};
     for (size_t next = 0; next < batch->count;) {
         next = take_block(lane, batch, next, &block);
         table_find(table, block.keys, block.count, block.rows);

@@ -108,16 +108,21 @@ uint32_t lane_insert(Table *table, Lane *lane, uint64_t key, bool *reused)
     return row;
 }
 
-void lane_remove(Table *table, Lane *lane, uint32_t row)
+void lane_remove(Table *table, Lane *lane, const uint32_t *rows, size_t count)
 {
     pthread_mutex_lock(&table->lock);
     for (TableWatcher *watcher = table->watchers; watcher; watcher = watcher->next)
-        watcher->removing(watcher, row);
+        for (size_t i = 0; i < count; i++)
+            watcher->removing(watcher, rows[i]);
     pthread_mutex_unlock(&table->lock);
-    index_remove(&table->index, table_key(table, row), row);
-    memcpy(table_row(table, row), &(uint64_t){lane->vacant}, sizeof(uint64_t));
-    lane->vacant = row;
-    table->live[row / 64] &= ~((uint64_t)1 << row % 64);
+
+    for (size_t i = 0; i < count; i++) {
+        uint32_t row = rows[i];
+        index_remove(&table->index, table_key(table, row), row);
+        memcpy(table_row(table, row), &(uint64_t){lane->vacant}, sizeof(uint64_t));
+        lane->vacant = row;
+        table->live[row / 64] &= ~((uint64_t)1 << row % 64);
+    }
 }
 
 static Lane *lane_of(Table *table, uint64_t key)
@@ -137,7 +142,7 @@ uint32_t table_add(Table *table, uint64_t key)
 
 void table_remove(Table *table, uint32_t row)
 {
-    lane_remove(table, lane_of(table, table_key(table, row)), row);
+    lane_remove(table, lane_of(table, table_key(table, row)), &row, 1);
     table->count--;
 }
 

@@ -13,8 +13,8 @@
 
 /* Follows the key in each row, if the table keeps history. */
 typedef struct RowHistory {
-    uint32_t last;  /* the clock, in steps or seconds, when the row was last trained */
-    uint32_t count; /* the number of steps that trained the row */
+    uint32_t last;  /* the clock, in steps or seconds, of the last batch that had the row */
+    uint32_t count; /* the number of batches that had it */
 } RowHistory;
 
 typedef struct TablePolicy {
@@ -89,7 +89,7 @@ void table_touch(Table *table, const uint32_t *rows, size_t count);
  * absent key a row, or NO_ROW if there is no room. It says whether the row is `reused`, and so has
  * another key's floats in place of zeros. */
 uint32_t lane_insert(Table *table, Lane *lane, uint64_t key, bool *reused);
-void lane_remove(Table *table, Lane *lane, uint32_t row);
+void lane_remove(Table *table, Lane *lane, const uint32_t *rows, size_t count);
 
 /* For loading: no policy applies. A new row is zeros; NO_ROW if there is no room for it. */
 uint32_t table_add(Table *table, uint64_t key);
