@@ -113,8 +113,9 @@ static void bags_backward(Device *device, const Bags *bags, const float *y_gradi
 
 static void copy_columns(Device *device, const Columns *columns)
 {
-    run_in_ranges(device, (RangeJob){.operation = COPY_COLUMNS, .arguments = columns},
-                  columns->rows, columns->rows * columns->columns);
+    if (columns->columns)
+        run_in_ranges(device, (RangeJob){.operation = COPY_COLUMNS, .arguments = columns},
+                      columns->rows, columns->rows * columns->columns);
 }
 
 static void update(Device *device, const Update *update, size_t count, float *weights, float *state,

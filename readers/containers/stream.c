@@ -65,10 +65,13 @@ bool stream_peek(Stream *stream, size_t size, Error *error)
     memmove(ahead->data, stream_ahead(stream), stream_ahead_size(stream));
     ahead->size -= stream->taken;
     stream->taken = 0;
+
+    /* A peek that lacks many bytes reads nothing beyond its end, so that no rest has to be moved
+     * later. */
+    bool lacks_many = size - ahead->size > PEEK_STEP;
     while (ahead->size < size && !stream->ended) {
-        /* A large peek reads nothing beyond its end, so that no rest has to be moved later. */
         size_t step = MAXIMUM(ahead->size, PEEK_STEP);
-        if (size > PEEK_STEP)
+        if (lacks_many)
             step = MINIMUM(step, size - ahead->size);
         ssize_t got = fill(stream, bytes_reserve(ahead, step), step, error);
         if (got < 0)

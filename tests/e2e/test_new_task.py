@@ -45,7 +45,9 @@ def test_it_trains_evaluates_predicts_and_serves():
     rows, answers = "a,b\n0.5,0.5\n0.5,-0.5\nx,1\n", "no\nyes\nunknown\n"
     assert run("predict", "out/model", "data.max_bad=1", stdin=rows).stdout == answers
     with Running("serve", "out/model", "--listen", "127.0.0.1:0", "data.max_bad=1") as server:
-        assert fetch(url_in(server), "/score", rows).text == answers
+        url = url_in(server)
+        server.says("loaded version")
+        assert fetch(url, "/score", rows).text == answers
 
 
 def test_it_resumes_exactly_after_kills():
