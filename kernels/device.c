@@ -36,8 +36,6 @@ static Device *choose_device(DeviceOptions options, Device *host, Error *error)
         }
         log_warning("using the cpu: %s", error->message);
     }
-    if (options.precision != PRECISION_FP32)
-        log_warning("the cpu computes in fp32, not %s", precision);
     return host;
 }
 

@@ -9,27 +9,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Key KEYS[] = {
+const Key KEYS[] = {
 #define SPACE_AND_WORD(constant, word) " " word
 #define SECTION(section)
 #define END(section)
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define KEY(section, name, type, fallback, rule, help) \
-    {#section, #name, fallback, rule, help, &KEY_##type, offsetof(Config, section.name)},
-#define CHOICE(section, name, type, fallback, choices, help) \
-    {#section,                                               \
-     #name,                                                  \
-     fallback,                                               \
-     &choices(SPACE_AND_WORD)[1],                            \
-     help,                                                   \
-     &KEY_CHOICE,                                            \
-     offsetof(Config, section.name)},
+#define KEY(section, name, type, fallback, rule, scope, help) \
+    {#section, #name, fallback, rule, scope, help, &KEY_##type, offsetof(Config, section.name)},
+#define CHOICE(section, name, type, fallback, choices, scope, help) \
+    {#section, #name, fallback,    &choices(SPACE_AND_WORD)[1],     \
+     scope,    help,  &KEY_CHOICE, offsetof(Config, section.name)},
 // NOLINTEND(bugprone-macro-parentheses)
 #include "pipeline/config/keys.def"
 };
+const size_t KEYS_IN_TABLE = COUNT_OF(KEYS);
 
-/* NULL if the list, which may be NULL, has no default for the key. */
-static const char *find_default(const KeyDefault *defaults, const Key *key)
+const char *key_default(const KeyDefault *defaults, const Key *key)
 {
     for (const KeyDefault *at = defaults; at && at->section; at++)
         if (!strcmp(at->section, key->section) && !strcmp(at->name, key->name))
@@ -37,12 +32,12 @@ static const char *find_default(const KeyDefault *defaults, const Key *key)
     return NULL;
 }
 
-static bool takes_a_word(const Key *key)
+bool key_takes_a_word(const Key *key)
 {
     return key->type == &KEY_CHOICE || key->type == &KEY_NAME;
 }
 
-static const Key *find_key(const char *section, const char *name)
+const Key *key_find(const char *section, const char *name)
 {
     for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
         if (!strcmp(key->section, section) && !strcmp(key->name, name))
@@ -71,7 +66,7 @@ static bool unknown_key(const Setting *setting, Error *error)
 {
     const Key *nearest = KEYS;
     size_t least = SIZE_MAX;
-    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++) {
+    for (const Key *key = KEYS; key < KEYS + KEYS_IN_TABLE; key++) {
         size_t distance = 3 * edit_distance(setting->key, key->name) +
                           edit_distance(setting->section, key->section);
         if (distance < least) {
@@ -121,11 +116,11 @@ bool config_add(Config *config, const char *section, const char *key, const char
         setting->secret = true; /* librdkafka's keys change; take no chances on which are safe */
         return true;
     }
-    const Key *known = find_key(setting->section, setting->key);
+    const Key *known = key_find(setting->section, setting->key);
     if (!known)
         return unknown_key(setting, error);
     setting->secret = known->type == &KEY_SECRET;
-    if (takes_a_word(known))
+    if (key_takes_a_word(known))
         to_lower(setting->value);
     return true;
 }
@@ -221,7 +216,7 @@ static bool resolve_key(Config *config, const Key *key, const char *fallback, Er
 
 static void clear_members(Config *config)
 {
-    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
+    for (const Key *key = KEYS; key < KEYS + KEYS_IN_TABLE; key++)
         if (key->type == &KEY_LIST)
             strings_free((Strings *)((char *)config + key->offset));
     memset(config, 0, offsetof(Config, settings));
@@ -244,8 +239,8 @@ bool config_resolve(Config *config, Error *error)
 bool config_resolve_with(Config *config, const KeyDefault *defaults, Error *error)
 {
     clear_members(config);
-    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
-        if (!resolve_key(config, key, find_default(defaults, key), error))
+    for (const Key *key = KEYS; key < KEYS + KEYS_IN_TABLE; key++)
+        if (!resolve_key(config, key, key_default(defaults, key), error))
             return false;
     return !config->data.encoding || check_encoding(config->data.encoding, error);
 }
@@ -273,44 +268,4 @@ json_t *config_to_json(const Config *config)
         free(key);
     }
     return settings;
-}
-
-/* Appends one sentence for each value, which names all the tasks that have it. */
-static void describe_task_defaults(Bytes *out, const Key *key, const TaskDefaults *tasks,
-                                   size_t count)
-{
-    for (size_t first = 0; first < count; first++) {
-        const char *value = find_default(tasks[first].defaults, key);
-        size_t earlier = 0, later = 0;
-        for (size_t i = 0; value && i < count; i++)
-            if (string_equals(find_default(tasks[i].defaults, key), value)) {
-                earlier += i < first;
-                later += i > first;
-            }
-        if (!value || earlier)
-            continue;
-        bytes_print(out, " The default is %s for %s", value, tasks[first].task);
-        for (size_t i = first + 1; i < count; i++)
-            if (string_equals(find_default(tasks[i].defaults, key), value))
-                bytes_print(out, "%s%s", --later ? ", " : " and ", tasks[i].task);
-        bytes_print(out, ".");
-    }
-}
-
-void config_describe(Bytes *out, const TaskDefaults *tasks, size_t task_count, bool markdown)
-{
-    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++) {
-        if (key == KEYS || strcmp(key[-1].section, key->section) != 0)
-            bytes_print(
-                out, markdown ? "\n### [%s]\n\n| key | default | |\n|---|---|---|\n" : "\n[%s]\n",
-                key->section);
-        bytes_print(out, markdown ? "| `%s` | %s | " : "  %s = %s\n      ", key->name,
-                    key->fallback);
-        for (const char *c = key->help; *c; c++)
-            bytes_print(out, markdown && strchr("*_|", *c) ? "\\%c" : "%c", *c);
-        if (takes_a_word(key))
-            bytes_print(out, " One of: %s.", key->rule);
-        describe_task_defaults(out, key, tasks, task_count);
-        bytes_print(out, markdown ? " |\n" : "\n");
-    }
 }

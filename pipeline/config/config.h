@@ -30,8 +30,8 @@ typedef struct Setting {
 
 typedef struct Config {
 #define SECTION(section) struct {
-#define KEY(section, name, type, fallback, rule, help) Config##type name;
-#define CHOICE(section, name, type, fallback, choices, help) type name;
+#define KEY(section, name, type, fallback, rule, scope, help) Config##type name;
+#define CHOICE(section, name, type, fallback, choices, scope, help) type name;
 #define END(section) \
     }                \
     section; // NOLINT(bugprone-macro-parentheses)

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/config/scope.h"
 #include "readers/formats/lines.h"
 
 #define ADDRESS(name) &format_##name,
@@ -102,5 +103,8 @@ Decoder *formats_open(const Decoding *decoding, const Sample *sample, Error *err
     if (!lines_prepare_conversion(sample, error))
         return NULL;
     const Format *format = pick_format(decoding, sample, error);
-    return format ? format->open(decoding, sample, error) : NULL;
+    if (!format)
+        return NULL;
+    scope_warn_format(decoding->config, format->name, decoding->labels_optional);
+    return format->open(decoding, sample, error);
 }

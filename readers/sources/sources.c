@@ -1,22 +1,32 @@
 #include "readers/sources/sources.h"
 
-#include "pipeline/base/log.h"
-
 #include <string.h>
 
 #define ADDRESS(name) &source_##name,
 static const Source *const SOURCES[] = {ALL_SOURCES(ADDRESS)};
 
+#define NAME(name) #name,
+static const char *const NAMES[] = {ALL_SOURCES(NAME)};
+
+static size_t find_source(const char *input)
+{
+    size_t i = 0;
+    while (strncmp(input, SOURCES[i]->prefix, strlen(SOURCES[i]->prefix)) != 0)
+        i++;
+    return i;
+}
+
+const char *sources_name_of(const char *input)
+{
+    return NAMES[find_source(input)];
+}
+
 static bool expand_each(const Strings *names, const Config *config, bool training, Inputs *inputs,
                         Error *error)
 {
     for (size_t i = 0; i < names->count; i++) {
-        const Source *const *source = SOURCES;
-        while (strncmp(names->items[i], (*source)->prefix, strlen((*source)->prefix)) != 0)
-            source++;
-        if (*source == &source_synth && config->data.encoding)
-            log_once("data.encoding does not apply to synth: inputs");
-        if (!(*source)->expand(names->items[i], config, training, inputs, error))
+        const Source *source = SOURCES[find_source(names->items[i])];
+        if (!source->expand(names->items[i], config, training, inputs, error))
             return false;
     }
     return true;

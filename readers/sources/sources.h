@@ -8,6 +8,9 @@ ALL_SOURCES(SOURCE_DECLARE)
 
 InputsExpand sources_expand;
 
+/* The word in ALL_SOURCES of the source that reads this input. */
+const char *sources_name_of(const char *input);
+
 /* Adds one input for each source and its aligned target, and takes ownership of both.
  * sources_expand pairs data.train and data.dev with their own targets, and any other names with
  * data.test_target. */

@@ -2,6 +2,8 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "pipeline/config/key_types.h"
+#include "pipeline/config/scope.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -136,6 +138,21 @@ static void quoting_round_trips(void **state)
     }
 }
 
+static void scopes_name_known_facets_and_keys(void **state)
+{
+    (void)state;
+    Bytes text = {0};
+    assert_true(scope_describe(&text, "task=ctr,mrc !model.init|train.shuffle"));
+    assert_string_equal(text.data,
+                        "the task is ctr or mrc; model.init is not set, or train.shuffle is true");
+    assert_false(scope_describe(&text, "tasks=ctr"));
+    assert_false(scope_describe(&text, "data.trains"));
+    for (const Key *key = KEYS; key < KEYS + KEYS_IN_TABLE; key++)
+        if (!scope_describe(&text, key->scope))
+            fail_msg("%s.%s has the scope %s", key->section, key->name, key->scope);
+    bytes_free(&text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -144,6 +161,7 @@ int main(void)
         cmocka_unit_test(errors_name_the_file_and_line),
         cmocka_unit_test(roles_have_one_spelling),
         cmocka_unit_test(quoting_round_trips),
+        cmocka_unit_test(scopes_name_known_facets_and_keys),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

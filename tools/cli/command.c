@@ -3,7 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/plugin.h"
-#include "trainer/model/task.h"
+#include "trainer/tasks/facts.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -121,8 +121,11 @@ bool arguments_data(const Arguments *arguments, Config *config, Error *error)
 {
     if (!arguments_config(arguments, config, error))
         return false;
-    return config->data.train.count ||
-           error_usage(error, "the config needs [fields] and data.train");
+    if (!config->data.train.count)
+        return error_usage(error, "the config needs [fields] and data.train");
+    Facts facts = facts_of_config(config);
+    scope_warn(config, &facts);
+    return true;
 }
 
 static bool fail_to_print(Error *error)

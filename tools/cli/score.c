@@ -4,6 +4,7 @@
 #include "readers/sources/hf_hub.h"
 #include "trainer/model/inference/scorer.h"
 #include "trainer/tasks/evaluate.h"
+#include "trainer/tasks/facts.h"
 
 static bool print_scores(Model *model, Pass *pass, LoaderOptions loading, Error *error)
 {
@@ -20,7 +21,8 @@ static bool print_metrics(Model *model, Pass *pass, LoaderOptions loading, Error
     return result && command_print_json(result, error);
 }
 
-static bool with_model(const Arguments *arguments, __typeof__(print_scores) *act, Error *error)
+static bool with_model(const char *command, const Arguments *arguments,
+                       __typeof__(print_scores) *act, Error *error)
 {
     const Strings *operands = &arguments->operands;
     Path folder;
@@ -41,6 +43,8 @@ static bool with_model(const Arguments *arguments, __typeof__(print_scores) *act
     bool done = hot_reload_poll(reload, true, error);
     LoadedModel *loaded = hot_reload_acquire(reload, NULL);
     if (done) {
+        Facts facts = facts_of_scoring(command, loaded->model, &inputs);
+        scope_warn_overrides(loaded->model->config, &facts);
         Pass pass = {0};
         LoaderOptions loading = loading_once(&loaded->decoding, &inputs);
         tape_init(&pass.tape, loaded->devices.chosen);
@@ -56,12 +60,12 @@ static bool with_model(const Arguments *arguments, __typeof__(print_scores) *act
 
 static bool run_predict(const Arguments *arguments, Error *error)
 {
-    return with_model(arguments, print_scores, error);
+    return with_model("predict", arguments, print_scores, error);
 }
 
 static bool run_eval(const Arguments *arguments, Error *error)
 {
-    return with_model(arguments, print_metrics, error);
+    return with_model("eval", arguments, print_metrics, error);
 }
 
 const Command command_predict = {"predict",

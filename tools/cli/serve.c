@@ -4,6 +4,7 @@
 #include "pipeline/base/signals.h"
 #include "readers/sources/hf_hub.h"
 #include "trainer/serve/server.h"
+#include "trainer/tasks/facts.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -20,6 +21,9 @@ static void announce_base(HotReload *reload, uint64_t *known)
     const LoadedModel *loaded = hot_reload_acquire(reload, &generation);
     if (loaded && generation != *known) {
         const Model *model = loaded->model;
+        Facts facts = facts_of_scoring("serve", model, NULL);
+        if (!*known)
+            scope_warn_overrides(model->config, &facts);
         bool has_ids = model_has_sparse_features(model);
         log_info("loaded version %" PRIu64 ", with %zu %s", loaded->version,
                  has_ids ? model_id_count(model) : model->parameter_count,

@@ -5,6 +5,8 @@
 #include "readers/sources/sources.h"
 #include "trainer/distributed/startup.h"
 #include "trainer/model/io/metadata.h"
+#include "trainer/model/io/tensor_manifest.h"
+#include "trainer/tasks/facts.h"
 #include "trainer/tasks/loading.h"
 
 #include <math.h>
@@ -24,11 +26,8 @@ static bool check_inputs(const Config *config, Opening *opening, Error *error)
         error_usage(error, "there is nothing to train on");
         return error_hint(error, "Set data.train, or see `pipeline --help`.");
     }
-    bool has_dev = config->data.dev.count || config->data.dev_share > 0;
     if (config->data.dev.count && config->data.dev_share > 0)
         return error_usage(error, "data.dev and data.dev_share are both set");
-    if (config->train.patience && !has_dev)
-        log_warning("train.patience has no effect without data.dev or data.dev_share");
 
     Inputs inputs = {0};
     bool valid = sources_expand(&config->data.train, config, true, &inputs, error);
@@ -53,6 +52,18 @@ static bool find_checkpoint(Job *job, Checkpoint *found, Error *error)
         return false;
     return settings->flags.fresh ||
            checkpoint_find(&job->output, settings->flags.from, found, error);
+}
+
+static void warn_of_unused_settings(const Job *job)
+{
+    const Learner *learner = &job->learner;
+    Facts facts = facts_of_config(job->settings.config);
+    facts_add_model(&facts, learner->model);
+    facts_add(&facts, FACET_JOB, job->processes ? "distributed" : "local");
+    for (Kind kind = 0; kind < KINDS; kind++)
+        if (kind == KIND_DENSE || model_has_sparse_features(learner->model))
+            facts_add(&facts, FACET_OPTIMIZER, RULE_NAMES[learner->optimizer.rules[kind]]);
+    scope_warn(job->settings.config, &facts);
 }
 
 static bool build_model(Job *job, json_t *files, const Opening *opening, Error *error)
@@ -116,7 +127,10 @@ static bool create_leader_model(Job *job, Opening *opening, Error *error)
         created =
             build_model(job, NULL, opening, error) && find_checkpoint(job, &opening->found, error);
     }
-    if (!created || (task->scan_data && !scan_data(job, opening, error)))
+    if (!created)
+        return false;
+    warn_of_unused_settings(job);
+    if (task->scan_data && !scan_data(job, opening, error))
         return false;
     if (job->processes)
         startup_send_files(job->processes, job->learner.model->files,

@@ -133,6 +133,7 @@ Model *model_create(const Config *config, json_t *files, const ModelOptions *opt
     Model *model = memory_allocate(1, sizeof *model);
     model->config = config;
     model->task = task;
+    model->type = config->model.type;
     model->options = *options;
     model->device = devices->chosen;
     model->files = json_incref(files);

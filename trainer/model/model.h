@@ -57,6 +57,7 @@ typedef struct ModelOptions {
 typedef struct Model {
     const Config *config;
     const Task *task;
+    const char *type; /* model.type, unless the model's own files say otherwise */
     ModelOptions options;
     Device *device;
     void *body; /* the task's own */

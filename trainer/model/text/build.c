@@ -203,9 +203,10 @@ bool text_model_build(Model *model, const Devices *devices, Error *error)
     for (size_t i = 0; i < model->parameter_count; i++)
         if (model->parameters[i].is_constant)
             text_model_initialise(model, &model->parameters[i]);
-    if (text->shape.family == FAMILY_ERNIE_DOC)
-        return add_memory(model, error);
-    return true;
+    if (text->shape.family != FAMILY_ERNIE_DOC)
+        return true;
+    model->type = text->shape.family->type;
+    return add_memory(model, error);
 }
 
 void text_model_destroy(Model *model)

@@ -16,8 +16,6 @@ static bool check_settings(const Config *config, Error *error)
 {
     if (config->train.clip > 0)
         return error_usage(error, "train.clip is for text models");
-    if (config->train.average > 1)
-        log_warning("train.average is for text models, and has no effect");
     return true;
 }
 

@@ -1,0 +1,52 @@
+/* Where each key applies, and the warning for a setting that cannot take effect.
+ *
+ * A key's scope, in keys.def, is clauses between spaces, all of which must hold. A clause is terms
+ * between bars, one of which must hold. The terms are:
+ *
+ *   task=mrc,classify   the facet has one of these words. The facets are listed below
+ *   model!=linear,fm    the facet has another word
+ *   dist.mode=geo       the same two forms, for a key that takes a word
+ *   data.clicks         the key is set; or is true, if it is a flag
+ *   !model.init         the opposite */
+#pragma once
+
+#include "pipeline/config/config.h"
+
+/* What is known of a run, besides its settings. X(constant, name in a scope, subject in a text) */
+// clang-format off
+#define FACETS(X) \
+    X(FACET_COMMAND, "command", "the command")           /* train, predict, eval, serve */ \
+    X(FACET_TASK, "task", "the task")                    /* ALL_TASKS */ \
+    X(FACET_MODEL, "model", "the model")                 /* ALL_MODEL_TYPES */ \
+    X(FACET_SOURCE, "source", "a source")                /* ALL_SOURCES */ \
+    X(FACET_FORMAT, "format", "the format")              /* Format.name */ \
+    X(FACET_FEATURE, "feature", "a field")               /* number, category */ \
+    X(FACET_OPTIMIZER, "optimizer", "an optimiser")      /* sgd, adagrad, ftrl, adam */ \
+    X(FACET_DEVICE, "device", "the device")              /* cpu, cuda */ \
+    X(FACET_JOB, "job", "the job")                       /* local, distributed */
+#define FACET_CONSTANT(constant, name, subject) constant,
+typedef enum Facet { FACETS(FACET_CONSTANT) FACET_COUNT } Facet;
+// clang-format on
+
+/* Each facet's words, between commas. A facet without words is unknown, and any term about it
+ * holds. Start from a zeroed one. */
+typedef struct Facts {
+    char words[FACET_COUNT][96];
+} Facts;
+
+void facts_add(Facts *facts, Facet facet, const char *word);
+
+/* Warns of the settings that are out of their scope, in one line for each reason. `serve` shares
+ * the training job's file, so a file's setting may be for either command. */
+void scope_warn(const Config *config, const Facts *facts);
+
+/* As scope_warn, for the settings that the user has given on the command line. A model's own
+ * settings are left alone. */
+void scope_warn_overrides(const Config *config, const Facts *facts);
+
+/* Warns, once in a run, of the settings that have no effect on inputs of this format. */
+void scope_warn_format(const Config *config, const char *format, bool only_overrides);
+
+/* Appends the scope in words, such as "the task is ctr; data.clicks is set". Returns false if it
+ * names an unknown facet or key. */
+bool scope_describe(Bytes *out, const char *scope);

@@ -1,0 +1,45 @@
+#include "trainer/tasks/facts.h"
+
+#include "readers/sources/sources.h"
+
+static void add_sources(Facts *facts, const Strings *names)
+{
+    for (size_t i = 0; names && i < names->count; i++)
+        facts_add(facts, FACET_SOURCE, sources_name_of(names->items[i]));
+}
+
+Facts facts_of_config(const Config *config)
+{
+    Facts facts = {0};
+    facts_add(&facts, FACET_COMMAND, "train");
+    facts_add(&facts, FACET_TASK, config->job.task);
+    if (!config->model.init && !config->model.config)
+        facts_add(&facts, FACET_MODEL, config->model.type);
+    const Strings *inputs[] = {&config->data.train,        &config->data.dev,
+                               &config->data.test,         &config->data.clicks,
+                               &config->data.train_target, &config->data.dev_target,
+                               &config->data.test_target};
+    for (size_t i = 0; i < sizeof inputs / sizeof(const Strings *); i++)
+        add_sources(&facts, inputs[i]);
+    return facts;
+}
+
+Facts facts_of_scoring(const char *command, const Model *model, const Strings *inputs)
+{
+    Facts facts = {0};
+    facts_add(&facts, FACET_COMMAND, command);
+    facts_add(&facts, FACET_TASK, model->config->job.task);
+    facts_add_model(&facts, model);
+    add_sources(&facts, inputs);
+    return facts;
+}
+
+void facts_add_model(Facts *facts, const Model *model)
+{
+    facts_add(facts, FACET_MODEL, model->type);
+    facts_add(facts, FACET_DEVICE, model->device->is_host ? "cpu" : "cuda");
+    if (model->schema.numbers)
+        facts_add(facts, FACET_FEATURE, "number");
+    if (model->schema.categories)
+        facts_add(facts, FACET_FEATURE, "category");
+}
