@@ -11,7 +11,7 @@
 #endif
 
 /* A shard grows when its buckets hold this many keys on average. */
-enum { FULL_AT = 10, FIND_BLOCK = 1024, AHEAD = 32 };
+enum { FULL_AT = 10, FIND_BLOCK = 1024, AHEAD = 32, QUADRUPLED_BELOW = 1024 };
 
 static uint8_t tag_of(uint64_t key)
 {
@@ -76,9 +76,7 @@ static void find_block(const Index *index, const uint64_t *keys, size_t count,
                        uint32_t *restrict rows)
 {
     const Bucket *homes[FIND_BLOCK];
-    uint32_t undecided[FIND_BLOCK];
-    bool is_only_candidate[FIND_BLOCK];
-    size_t undecided_count = 0;
+    char is_undecided[FIND_BLOCK];
     for (size_t lead = 0; lead < count + 2 * (size_t)AHEAD; lead++) {
         size_t i = lead;
         if (i < count)
@@ -88,19 +86,19 @@ static void find_block(const Index *index, const uint64_t *keys, size_t count,
             uint32_t slots = slots_tagged(homes[i], tag_of(keys[i]));
             uint32_t row = homes[i]->rows[__builtin_ctz(slots | 1U << (BUCKET_SLOTS - 1))];
             rows[i] = row & -(uint32_t)(slots != 0); /* row 0 is never used, so it matches no key */
-            is_only_candidate[i] = !((slots & (slots - 1)) | homes[i]->spilled);
+            is_undecided[i] = ((slots & (slots - 1)) | homes[i]->spilled) != 0;
             __builtin_prefetch(row_at(index, rows[i]));
             __builtin_prefetch(homes[i] + (!slots & (homes[i]->spilled != 0)));
         }
         if ((i -= AHEAD) < count) {
             bool found = (key_at(index, rows[i]) == keys[i]) & (rows[i] != 0);
             rows[i] |= -(uint32_t)!found;
-            undecided[undecided_count] = (uint32_t)i;
-            undecided_count += !(found | is_only_candidate[i]);
+            is_undecided[i] = (char)(is_undecided[i] & !found);
         }
     }
-    for (size_t i = 0; i < undecided_count; i++)
-        rows[undecided[i]] = search(index, keys[undecided[i]]);
+    const char *end = is_undecided + count;
+    for (const char *at = is_undecided; (at = memchr(at, true, (size_t)(end - at))); at++)
+        rows[at - is_undecided] = search(index, keys[at - is_undecided]);
 }
 
 void index_find(const Index *index, const uint64_t *keys, size_t count, uint32_t *rows)
@@ -162,11 +160,13 @@ static void resize(Index *index, size_t number, size_t size)
         pages_discard(old.buckets, old.size * sizeof(Bucket));
 }
 
-/* Doubling rebuilds less often, but it must not take a shard past INDEX_BYTES_PER_ROW at the limit.
- */
+/* Larger steps rebuild less often, but they must not take a shard past INDEX_BYTES_PER_ROW at the
+ * limit. While the whole index is under about 20 MB, its unused part costs little. */
 static size_t grown_size(const Index *index, size_t size)
 {
-    return size < index->full_size ? MINIMUM(2 * size, index->full_size) : size + size / 2;
+    if (size >= index->full_size)
+        return size + size / 2;
+    return MINIMUM(size < QUADRUPLED_BELOW ? 4 * size : 2 * size, index->full_size);
 }
 
 void index_prefetch(const Index *index, uint64_t key)

@@ -20,19 +20,42 @@ typedef struct KeyBlock {
     uint32_t *rows;
 } KeyBlock;
 
-/* Fills the block from the batch's key `next` on, and returns where it stopped. Every key is
- * written, and only the lane's own are counted, so there is no branch to mispredict. */
-static size_t take_block(const Lane *lane, const KeyBatch *batch, size_t next, KeyBlock *block)
+/* Where the CPU may not run a load before an earlier store's address is known, as on hosts that
+ * mitigate Spectre variant 4, each store at a computed place delays the next load. So the loops
+ * that make such stores load this many items first. */
+enum { LOADED_FIRST = 8 };
+
+/* Every key is written, and only the lane's own are counted, so there is no branch to mispredict.
+ */
+static inline size_t take_keys(const Lane *lane, const uint64_t *keys, size_t next, size_t some,
+                               KeyBlock block)
 {
-    const uint64_t *keys = batch->keys;
-    size_t count = 0, end = batch->count, first = lane->first_shard,
-           shards = lane->end_shard - first;
-    for (; next < end && count < BLOCK_KEYS; next++) {
-        block->keys[count] = keys[next];
-        block->indices[count] = (uint32_t)next;
-        count += index_shard_of(keys[next]) - first < shards;
+    uint64_t loaded[LOADED_FIRST];
+    size_t first = lane->first_shard, shards = lane->end_shard - first;
+    for (size_t i = 0; i < some; i++)
+        loaded[i] = keys[next + i];
+    for (size_t i = 0; i < some; i++) {
+        block.keys[block.count] = loaded[i];
+        block.indices[block.count] = (uint32_t)(next + i);
+        block.count += index_shard_of(loaded[i]) - first < shards;
     }
-    block->count = count;
+    return block.count;
+}
+
+/* Fills the block from the batch's key `next` on, and returns where it stopped. */
+static size_t take_block(const Lane *given, const KeyBatch *batch, size_t next, KeyBlock *filled)
+{
+    const Lane lane = *given;
+    const uint64_t *keys = batch->keys;
+    size_t end = batch->count;
+    KeyBlock block = *filled;
+    block.count = 0;
+    for (; next + LOADED_FIRST <= end && block.count + LOADED_FIRST <= BLOCK_KEYS;
+         next += LOADED_FIRST)
+        block.count = take_keys(&lane, keys, next, LOADED_FIRST, block);
+    for (; next < end && block.count < BLOCK_KEYS; next++)
+        block.count = take_keys(&lane, keys, next, 1, block);
+    *filled = block;
     return next;
 }
 
