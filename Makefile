@@ -83,7 +83,7 @@ e2e: test-programs
 SUITES := kills distributed mock_kafka cuda faults quality manual packaging
 SUITE_COMMANDS := $(addprefix test-,$(subst _,-,$(SUITES)))
 TEST_COMMANDS := test test-all test-samples test-asan test-tsan $(SUITE_COMMANDS)
-THREADED_UNITS := test_messaging test_data_loader test_table
+THREADED_UNITS := test_messaging test_data_loader test_table test_queue
 
 test: SELECTION = unit MARKERS='$(if $(TESTS),,not slow)'
 test-all: SELECTION = unit MARKERS=

@@ -287,6 +287,12 @@ void devices_close(Devices *devices);
 /* The CPU's device memory is ordinary memory. The pool outlives the device. */
 Device *cpu_open(Isa isa, ThreadPool *pool);
 
+/* Between these two, the CPU may put off operations and run them together, with the same results.
+ * The step has `rows` examples and this many dense weights. Until its end, the caller must use
+ * device memory only through operations, as on a GPU. */
+void cpu_begin_step(Device *cpu, size_t rows, size_t weights);
+void cpu_end_step(Device *cpu);
+
 /* The floating-point operations of the linear layers' GEMMs so far. */
 double cpu_operations(const Device *cpu);
 

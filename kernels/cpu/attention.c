@@ -252,11 +252,11 @@ void cpu_attention_backward(Device *device, const Attention *attention,
     if (gradients && attention->r) {
         memset(gradients->r, 0,
                attention->r_rows * attention->heads * attention->head_size * sizeof(float));
-        cpu_run(cpu, attention->heads, run_all_sequences, &job);
+        queue_run(cpu->queue, attention->heads, run_all_sequences, &job);
     } else {
         job.tiles = MINIMUM(attention->sequences * attention->heads,
                             TILES_PER_THREAD * (size_t)thread_pool_size(cpu->pool));
-        cpu_run(cpu, job.tiles, run_heads, &job);
+        queue_run(cpu->queue, job.tiles, run_heads, &job);
     }
 }
 

@@ -3,8 +3,9 @@
 #pragma once
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/queue.h"
 
-typedef struct Cpu {
+struct Cpu {
     Device device;
     ThreadPool *pool;
     const Kernels *kernels;
@@ -13,21 +14,15 @@ typedef struct Cpu {
     float *scratch;
     size_t scratch_floats;
     double operations;
-} Cpu;
+    Queue *queue;
+};
 
-/* A tile of about this many floats takes several microseconds, which is worth giving to another
- * thread. */
-enum { TILE_FLOATS = 12 << 10 };
 /* Each thread has scratch memory for a packed panel of b, followed by a transposed block of a. */
 enum {
     PANEL_FLOATS = PANEL_DEPTH * PANEL_VECTORS * WIDEST_VECTOR,
     BLOCK_ROWS = 256,
     THREAD_SCRATCH_FLOATS = PANEL_FLOATS + BLOCK_ROWS * (PANEL_DEPTH + WIDEST_VECTOR)
 };
-
-/* thread_pool_run, with denormal numbers taken as zero. Decaying optimiser state is full of them,
- * and each costs as much as a hundred other operations. */
-void cpu_run(const Cpu *cpu, size_t tiles, PoolTile *run, void *job);
 
 /* Scratch memory that lasts for one operation. Only the thread that called the operation may call
  * this. */
@@ -38,6 +33,17 @@ void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread);
 
 void cpu_linear_forward(Device *device, const Linear *linear);
 void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradients *gradients);
+void cpu_bags_forward(Device *device, const Bags *bags);
+void cpu_bags_backward(Device *device, const Bags *bags, const float *y_gradients,
+                       float *vector_gradients);
+void cpu_copy_columns(Device *device, const Columns *columns);
+void cpu_standardize(Device *device, const Standardize *standardize);
+void cpu_logistic_loss(Device *device, const Logistic *logistic);
+void cpu_update(Device *device, const Update *update, size_t count, float *weights, float *state,
+                const float *gradients);
+void cpu_rows_gather(Device *device, const Rows *rows, float *compact);
+void cpu_rows_update(Device *device, const Update *update, const Rows *rows,
+                     const float *gradients);
 void cpu_interaction_forward(Device *device, const Interaction *of);
 void cpu_interaction_backward(Device *device, const Interaction *of, const float *y_gradients,
                               float *x_gradients, bool adds);

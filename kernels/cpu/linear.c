@@ -25,11 +25,6 @@ typedef struct LinearTiles {
     const LinearGradients *gradients;
 } LinearTiles;
 
-static size_t divide_up(size_t size, size_t divisor)
-{
-    return (size + divisor - 1) / divisor;
-}
-
 /* Returns the number of tiles. A large GEMM gets large tiles, which need less packing, and is split
  * further only to occupy its share of the threads: `concurrent` GEMMs run at once. Our kernel's
  * result does not depend on the tiling. */
@@ -109,14 +104,13 @@ static void activate(const Cpu *cpu, Activation activation, size_t count, float 
     }
 }
 
-static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thread)
+/* Computes the tiling's GEMM for these rows and columns. Either end may lie past the matrix. */
+static void run_part(const Cpu *cpu, const Tiling *tiling, size_t row, size_t end_row,
+                     size_t column, size_t end_column, int thread)
 {
-    size_t row = tile / tiling->panels * tiling->band_rows, panel = tile % tiling->panels;
-    size_t column = tiling->units * panel / tiling->panels * tiling->unit;
-    size_t end = tiling->units * (panel + 1) / tiling->panels * tiling->unit;
     Gemm part = tiling->gemm;
-    part.rows = MINIMUM(tiling->band_rows, part.rows - row);
-    part.columns = MINIMUM(end, part.columns) - column;
+    part.rows = MINIMUM(end_row, part.rows) - row;
+    part.columns = MINIMUM(end_column, part.columns) - column;
     part.a.data += row * part.a.down;
     part.b.data += column * part.b.across;
     part.c += row * part.c_stride + column;
@@ -131,6 +125,14 @@ static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thre
                                      : NULL);
 }
 
+static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thread)
+{
+    size_t row = tile / tiling->panels * tiling->band_rows, panel = tile % tiling->panels;
+    run_part(cpu, tiling, row, row + tiling->band_rows,
+             tiling->units * panel / tiling->panels * tiling->unit,
+             tiling->units * (panel + 1) / tiling->panels * tiling->unit, thread);
+}
+
 /* Interleaves the tiles of the two GEMMs evenly. The GEMM with fewer and larger tiles starts, so
  * that each thread ends with small tiles that another can steal. */
 static void run_gemm_tile(const LinearTiles *job, size_t tile, int thread)
@@ -143,15 +145,16 @@ static void run_gemm_tile(const LinearTiles *job, size_t tile, int thread)
         run_tile(job->cpu, &job->tilings[!fine], tile - fine_before, thread);
 }
 
-static void sum_for_bias(const LinearTiles *job, size_t tile)
+static void sum_for_bias(const Cpu *cpu, const Linear *linear, const LinearGradients *gradients,
+                         size_t tile)
 {
-    size_t stride = job->linear->outputs, first = tile * BIAS_COLUMNS,
+    size_t stride = linear->outputs, first = tile * BIAS_COLUMNS,
            width = MINIMUM(BIAS_COLUMNS, stride - first);
-    float *bias = job->gradients->bias + first, terms[BIAS_COLUMNS];
-    float *sums = job->gradients->adds_weights ? terms : bias;
-    job->cpu->kernels->sum_rows(job->linear->rows, width, stride, job->gradients->y + first, sums);
+    float *bias = gradients->bias + first, terms[BIAS_COLUMNS];
+    float *sums = gradients->adds_weights ? terms : bias;
+    cpu->kernels->sum_rows(linear->rows, width, stride, gradients->y + first, sums);
     if (sums != bias)
-        job->cpu->rows->add_multiple(width, 1, sums, bias);
+        cpu->rows->add_multiple(width, 1, sums, bias);
 }
 
 static size_t all_tiles(const LinearTiles *job)
@@ -168,12 +171,33 @@ static void run_gemm_tiles(void *argument, size_t tile, int thread)
         if (at < gemm_tiles)
             run_gemm_tile(job, at, thread);
         else
-            sum_for_bias(job, at - gemm_tiles);
+            sum_for_bias(job->cpu, job->linear, job->gradients, at - gemm_tiles);
 }
 
 static bool is_worth_sharing(const Linear *linear)
 {
     return linear->rows * linear->inputs * MAXIMUM(linear->outputs, 8) >= SHARED_FROM_TERMS;
+}
+
+/* A multiply-add of a GEMM takes about this fraction of what other kernels take for a float. */
+enum { TERMS_PER_FLOAT = 32 };
+
+static void run_forward_rows(const Cpu *cpu, const void *tiling, size_t first, size_t end,
+                             int thread)
+{
+    run_part(cpu, tiling, first, end, 0, SIZE_MAX, thread);
+}
+
+static void queue_forward(Cpu *cpu, const Linear *linear, const Tiling *tiling)
+{
+    size_t inputs = linear->inputs, outputs = linear->outputs;
+    queue_submit(cpu->queue, &(Operation){CALLS(run_forward_rows, *tiling), .items = linear->rows,
+                                          .work = linear->rows * inputs * outputs / TERMS_PER_FLOAT,
+                                          .accesses = {READS_ROWS(linear->x, inputs),
+                                                       READS(linear->weight, outputs * inputs),
+                                                       READS(linear->bias, outputs),
+                                                       WRITES_ROWS(linear->y, outputs),
+                                                       WRITES_ROWS(linear->derivatives, outputs)}});
 }
 
 /* The forward pass never uses BLAS, whose result for a row may depend on the row's position in the
@@ -193,20 +217,83 @@ void cpu_linear_forward(Device *device, const Linear *linear)
               linear->activation};
     job.counts[0] = plan(job.cpu, &job.tilings[0], y, false, 1);
     job.tilings[0].derivatives = linear->derivatives;
-    cpu_run(job.cpu, job.shared ? job.counts[0] : 1, run_gemm_tiles, &job);
+    if (queue_is_open(job.cpu->queue))
+        queue_forward(job.cpu, linear, &job.tilings[0]);
+    else
+        queue_run(job.cpu->queue, job.shared ? job.counts[0] : 1, run_gemm_tiles, &job);
+}
+
+/* Turns the gradients of these rows of y into those before the activation. */
+static void activation_backward(const Cpu *cpu, const Linear *linear, float *gradients,
+                                size_t first, size_t end)
+{
+    size_t start = first * linear->outputs, count = (end - first) * linear->outputs;
+    if (linear->derivatives)
+        cpu->rows->multiply_by(count, linear->derivatives + start, gradients + start);
+    else if (linear->activation)
+        cpu->kernels->relu_backward(count, linear->y + start, gradients + start);
 }
 
 static void run_activation_backward(void *argument, size_t tile, int thread)
 {
     (void)thread;
     const LinearTiles *job = argument;
-    size_t row = tile * BAND_ROWS, width = job->linear->outputs;
-    size_t count = MINIMUM(BAND_ROWS, job->linear->rows - row) * width;
-    float *gradients = job->gradients->y + row * width;
-    if (job->linear->derivatives)
-        job->cpu->rows->multiply_by(count, job->linear->derivatives + row * width, gradients);
-    else
-        job->cpu->kernels->relu_backward(count, job->linear->y + row * width, gradients);
+    activation_backward(job->cpu, job->linear, job->gradients->y, tile * BAND_ROWS,
+                        MINIMUM((tile + 1) * BAND_ROWS, job->linear->rows));
+}
+
+/* One of the two GEMMs of a backward pass, for the queue. */
+typedef struct BackwardCall {
+    Linear linear;
+    LinearGradients gradients;
+    Tiling tiling;
+    size_t tiles;
+} BackwardCall;
+
+static void run_input_gradient(const Cpu *cpu, const void *arguments, size_t first, size_t end,
+                               int thread)
+{
+    const BackwardCall *call = arguments;
+    activation_backward(cpu, &call->linear, call->gradients.y, first, end);
+    if (call->tiles)
+        run_part(cpu, &call->tiling, first, end, 0, SIZE_MAX, thread);
+}
+
+/* The items are the tiles of the GEMM, and then those of the bias. */
+static void run_weight_gradient(const Cpu *cpu, const void *arguments, size_t first, size_t end,
+                                int thread)
+{
+    const BackwardCall *call = arguments;
+    for (size_t tile = first; tile < end; tile++)
+        if (tile < call->tiles)
+            run_tile(cpu, &call->tiling, tile, thread);
+        else
+            sum_for_bias(cpu, &call->linear, &call->gradients, tile - call->tiles);
+}
+
+static void queue_backward(const LinearTiles *job)
+{
+    const Linear *linear = job->linear;
+    const LinearGradients *gradients = job->gradients;
+    size_t rows = linear->rows, inputs = linear->inputs, outputs = linear->outputs;
+    size_t work = rows * inputs * outputs / TERMS_PER_FLOAT;
+    BackwardCall call = {*linear, *gradients, job->tilings[0], job->counts[0]};
+    queue_submit(job->cpu->queue,
+                 &(Operation){CALLS(run_input_gradient, call), .items = rows, .work = work,
+                              .accesses = {READS_ROWS(linear->y, outputs),
+                                           READS_ROWS(linear->derivatives, outputs),
+                                           READS(linear->weight, outputs * inputs),
+                                           WRITES_ROWS(gradients->y, outputs),
+                                           WRITES_ROWS(gradients->x, inputs)}});
+    call.tiling = job->tilings[1];
+    call.tiles = job->counts[1];
+    queue_submit(job->cpu->queue,
+                 &(Operation){CALLS(run_weight_gradient, call),
+                              .items = call.tiles + job->bias_tiles, .work = work,
+                              .accesses = {READS(linear->x, rows * inputs),
+                                           READS(gradients->y, rows * outputs),
+                                           WRITES(gradients->weight, outputs * inputs),
+                                           WRITES(gradients->bias, outputs)}});
 }
 
 void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradients *gradients)
@@ -217,8 +304,6 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
                        .gradients = gradients};
     size_t rows = linear->rows, inputs = linear->inputs, outputs = linear->outputs;
     job.bias_tiles = gradients->bias ? divide_up(outputs, BIAS_COLUMNS) : 0;
-    if (linear->activation)
-        cpu_run(job.cpu, divide_up(rows, BAND_ROWS), run_activation_backward, &job);
 
     /* The portable kernel's vectors are narrow, and BLAS knows the CPU better. */
     bool by_blas = job.cpu->kernels == &kernels_portable &&
@@ -246,7 +331,13 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
     size_t concurrent = x.c && weight.c ? 2 : 1;
     job.counts[0] = plan(job.cpu, &job.tilings[0], x, by_blas, concurrent);
     job.counts[1] = plan(job.cpu, &job.tilings[1], weight, by_blas, concurrent);
-    cpu_run(job.cpu, job.shared ? all_tiles(&job) : 1, run_gemm_tiles, &job);
+    if (queue_is_open(job.cpu->queue)) {
+        queue_backward(&job);
+        return;
+    }
+    if (linear->activation)
+        queue_run(job.cpu->queue, divide_up(rows, BAND_ROWS), run_activation_backward, &job);
+    queue_run(job.cpu->queue, job.shared ? all_tiles(&job) : 1, run_gemm_tiles, &job);
 }
 
 double cpu_operations(const Device *cpu)

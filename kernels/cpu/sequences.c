@@ -49,7 +49,7 @@ static void run_gather(void *argument, size_t tile, int thread)
 void cpu_gather_forward(Device *device, const Gather *gather)
 {
     SequenceTiles job = by_bands(device, gather, gather->count, gather->width);
-    cpu_run(job.cpu, job.bands, run_gather, &job);
+    queue_run(job.cpu->queue, job.bands, run_gather, &job);
 }
 
 static void run_gather_backward(void *argument, size_t tile, int thread)
@@ -70,21 +70,50 @@ void cpu_gather_backward(Device *device, const Gather *gather, const float *y_gr
                          float *table_gradients)
 {
     SequenceTiles job = {(Cpu *)device, gather, y_gradients, .result = table_gradients};
-    cpu_run(job.cpu, column_tiles(gather->width), run_gather_backward, &job);
+    queue_run(job.cpu->queue, column_tiles(gather->width), run_gather_backward, &job);
 }
 
-static void run_norm(void *argument, size_t tile, int thread)
+static void run_norm(const Cpu *cpu, const void *norm, size_t first, size_t end, int thread)
 {
     (void)thread;
-    const SequenceTiles *job = argument;
-    FOR_BAND (row, job, tile)
-        job->cpu->rows->norm_forward(job->arguments, row);
+    for (size_t row = first; row < end; row++)
+        cpu->rows->norm_forward(norm, row);
 }
 
 void cpu_norm_forward(Device *device, const Norm *norm)
 {
-    SequenceTiles job = by_bands(device, norm, norm->rows, norm->width);
-    cpu_run(job.cpu, job.bands, run_norm, &job);
+    size_t width = norm->width;
+    queue_submit(
+        ((Cpu *)device)->queue,
+        &(Operation){CALLS(run_norm, *norm), .items = norm->rows, .work = norm->rows * width,
+                     .accesses = {READS_ROWS(norm->x, width), READS_ROWS(norm->residual, width),
+                                  READS(norm->gain, width), READS(norm->bias, width),
+                                  WRITES_ROWS(norm->y, width), WRITES_ROWS(norm->normed, width)}});
+}
+
+typedef struct DropoutBackward {
+    Norm norm;
+    NormGradients gradients;
+} DropoutBackward;
+
+static void run_dropout_backward(const Cpu *cpu, const void *arguments, size_t first, size_t end,
+                                 int thread)
+{
+    (void)thread;
+    const DropoutBackward *call = arguments;
+    for (size_t row = first; row < end; row++)
+        cpu->rows->norm_backward(&call->norm, &call->gradients, row);
+}
+
+static void dropout_backward(Cpu *cpu, const Norm *norm, const NormGradients *gradients)
+{
+    DropoutBackward call = {*norm, *gradients};
+    size_t width = norm->width;
+    queue_submit(cpu->queue, &(Operation){CALLS(run_dropout_backward, call), .items = norm->rows,
+                                          .work = norm->rows * width,
+                                          .accesses = {READS_ROWS(gradients->y, width),
+                                                       WRITES_ROWS(gradients->x, width),
+                                                       WRITES_ROWS(gradients->residual, width)}});
 }
 
 /* Each band also sums its own rows for the gain and the bias, while they are in the cache. */
@@ -108,12 +137,16 @@ static void run_norm_backward(void *argument, size_t tile, int thread)
 
 void cpu_norm_backward(Device *device, const Norm *norm, const NormGradients *gradients)
 {
+    if (!norm->gain) {
+        dropout_backward((Cpu *)device, norm, gradients);
+        return;
+    }
     SequenceTiles job = by_bands(device, norm, norm->rows, norm->width);
     float *weights[] = {gradients->gain, gradients->bias};
     job.given = gradients;
     job.result =
         weights[0] || weights[1] ? cpu_scratch((Cpu *)device, 2 * job.bands * norm->width) : NULL;
-    cpu_run(job.cpu, job.bands, run_norm_backward, &job);
+    queue_run(job.cpu->queue, job.bands, run_norm_backward, &job);
     for (size_t i = 0; i < 2; i++) {
         if (weights[i] && !gradients->adds_weights)
             memset(weights[i], 0, norm->width * sizeof(float));
@@ -165,12 +198,13 @@ static SoftmaxResult softmax_ragged_row(const Cpu *cpu, const Softmax *softmax, 
 
 void cpu_softmax_loss(Device *device, const Softmax *softmax)
 {
+    queue_flush(((Cpu *)device)->queue);
     SequenceTiles job = by_bands(device, softmax, softmax->rows, softmax->classes);
     size_t floats = softmax->rows * sizeof(SoftmaxResult) / sizeof(float);
     size_t tokens = softmax->offsets ? softmax->offsets[softmax->rows / softmax->ways] : 0;
     SoftmaxResult *results = job.result = cpu_scratch((Cpu *)device, floats + tokens);
     if (!softmax->offsets)
-        cpu_run(job.cpu, job.bands, run_softmax, &job);
+        queue_run(job.cpu->queue, job.bands, run_softmax, &job);
     for (size_t row = 0; row < softmax->rows; row++) {
         if (softmax->offsets)
             results[row] = softmax_ragged_row(job.cpu, softmax, row, (float *)results + floats);
@@ -201,19 +235,8 @@ void cpu_sum_squares(Device *device, size_t count, const float *x, double *sum)
     size_t tiles = (count + SQUARES_TILE - 1) / SQUARES_TILE;
     SequenceTiles job = {(Cpu *)device, .given = x, .result = cpu_scratch((Cpu *)device, 2 * tiles),
                          .rows = count};
-    cpu_run(job.cpu, tiles, run_squares, &job);
+    queue_run(job.cpu->queue, tiles, run_squares, &job);
     *sum = 0;
     for (size_t tile = 0; tile < tiles; tile++)
         *sum += ((double *)job.result)[tile];
-}
-
-static void clear_range(void *floats, size_t first, size_t end)
-{
-    memset((float *)floats + first, 0, (end - first) * sizeof(float));
-}
-
-void cpu_clear(Device *device, size_t count, float *x)
-{
-    if (count)
-        thread_pool_split(((Cpu *)device)->pool, count, count / SQUARES_TILE + 1, clear_range, x);
 }

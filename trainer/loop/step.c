@@ -81,12 +81,17 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     if (!begun || !totals.rows)
         return begun;
 
+    bool is_queued =
+        !strategy && learner->devices.chosen->is_host && model_has_sparse_features(learner->model);
+    if (is_queued)
+        cpu_begin_step(learner->devices.host, features->rows, learner->pass.gradient_count);
     compute_gradients(learner, &totals);
-    if (!pass_is_healthy(&learner->pass, error))
-        return false;
-    if (!strategy)
+    bool is_healthy = pass_is_healthy(&learner->pass, error);
+    if (is_healthy && !strategy)
         learner_update(learner);
-    else if (!strategy->update(strategy, error))
+    if (is_queued)
+        cpu_end_step(learner->devices.host);
+    if (!is_healthy || (strategy && !strategy->update(strategy, error)))
         return false;
     profile_add(&learner->profile, PHASE_ARITHMETIC);
     feature_stats_count(&learner->feature_stats, &learner->pass);
