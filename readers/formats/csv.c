@@ -1,5 +1,5 @@
-/* Delimited text, csv and tsv run_length. Columns are matched to fields by the header if there is
- * one, and otherwise by order. */
+/* Delimited text, as in the csv and tsv formats. Columns are matched to fields by the header if
+ * there is one, and otherwise by order. */
 #include "readers/formats/formats.h"
 
 #include "pipeline/base/log.h"
