@@ -43,7 +43,7 @@ ARITHMETIC float arithmetic_signed_log1p(float x)
 
 /* The numbers in an Update's formulas, once its rates have been read from the step descriptor. */
 typedef struct UpdateValues {
-    Rule rule;
+    UpdateRule rule;
     float rate, decay, l1, l2;
     float beta1, beta2, epsilon, correction1, correction2;
     float clipping; /* multiplies the gradients of a dense update */
@@ -83,7 +83,7 @@ ARITHMETIC void arithmetic_ftrl(const UpdateValues *update, float gradient, floa
 
 /* `rule` equals update->rule. It is a separate argument so that a caller can pass a constant. Only
  * the state that the rule has is read or written. */
-ARITHMETIC void arithmetic_update(Rule rule, const UpdateValues *update, float gradient,
+ARITHMETIC void arithmetic_update(UpdateRule rule, const UpdateValues *update, float gradient,
                                   float *weight, float *s, float *t)
 {
     float step = gradient += update->l2 * *weight;

@@ -145,9 +145,9 @@ typedef struct Logistic {
  *            move nothing. A rate of 0 changes nothing.
  *
  * All but ftrl first shrink the weight: w -= rate decay w. */
-typedef enum Rule { RULE_SGD, RULE_ADAGRAD, RULE_FTRL, RULE_ADAM } Rule;
+typedef enum UpdateRule { RULE_SGD, RULE_ADAGRAD, RULE_FTRL, RULE_ADAM } UpdateRule;
 typedef struct Update {
-    Rule rule;
+    UpdateRule rule;
     const StepRates *rates; /* within a StepDescriptor: rate, epsilon and the corrections */
     float rate_factor;      /* multiplies that rate */
     float decay, l1, beta1, beta2;
@@ -160,7 +160,7 @@ typedef struct Update {
 } Update;
 
 /* How many floats of state a rule keeps for each weight. */
-static inline size_t rule_states(Rule rule)
+static inline size_t rule_states(UpdateRule rule)
 {
     return rule == RULE_SGD ? 0 : rule == RULE_ADAGRAD ? 1 : 2;
 }
@@ -297,7 +297,7 @@ void cpu_end_step(Device *cpu);
 double cpu_operations(const Device *cpu);
 
 /* y = sign(x) log(1 + |x|), for each element. Any thread may call. */
-void cpu_squash(const Device *cpu, size_t count, const float *x, float *y);
+void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y);
 
 /* A plugin exports one function, under this name. It refuses any version but its own. */
 #define DEVICE_PLUGIN_ENTRY "pipeline_device_open"

@@ -25,7 +25,7 @@ static void rows_scatter(Device *device, const Rows *rows, const float *compact)
                    compact + i * rows->stride, rows->width * sizeof(float));
 }
 
-void cpu_squash(const Device *cpu, size_t count, const float *x, float *y)
+void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y)
 {
     ((const Cpu *)cpu)->kernels->signed_log1p(count, x, y);
 }

@@ -147,7 +147,7 @@ static void copy_columns(const Columns *columns, size_t first, size_t end)
 }
 
 /* The state's t starts `state_stride` floats after its s. */
-INLINE void update_run(Rule rule, const UpdateValues *update, size_t count, float *weights,
+INLINE void update_run(UpdateRule rule, const UpdateValues *update, size_t count, float *weights,
                        float *state, size_t state_stride, const float *gradients, float clipping)
 {
     float *s = rule_states(rule) > 0 ? state : weights,
@@ -192,7 +192,7 @@ static void rows_gather(const Rows *rows, float *compact, size_t first, size_t e
     WITH_WIDTH(rows->width, gather_rows, *rows, compact, first, end);
 }
 
-INLINE void update_rows(size_t width, Rule rule, UpdateValues update, Rows rows,
+INLINE void update_rows(size_t width, UpdateRule rule, UpdateValues update, Rows rows,
                         const float *gradients, size_t first, size_t end)
 {
     for (size_t i = first; i < end; i++) {
@@ -206,7 +206,7 @@ INLINE void update_rows(size_t width, Rule rule, UpdateValues update, Rows rows,
 
 /* Rows with a single weight are copied into contiguous arrays, so that the square roots and
  * divisions vectorise. */
-INLINE void update_singles(Rule rule, UpdateValues update, Rows rows, const float *gradients,
+INLINE void update_singles(UpdateRule rule, UpdateValues update, Rows rows, const float *gradients,
                            size_t first, size_t end)
 {
     float copies[3 * SINGLES], unused[3] = {0}, *addresses[SINGLES];
@@ -223,7 +223,7 @@ INLINE void update_singles(Rule rule, UpdateValues update, Rows rows, const floa
     }
 }
 
-INLINE void update_rows_by_rule(Rule rule, const UpdateValues *update, const Rows *rows,
+INLINE void update_rows_by_rule(UpdateRule rule, const UpdateValues *update, const Rows *rows,
                                 const float *gradients, size_t first, size_t end)
 {
     if (rows->width == 1 && rows->stride == 1)

@@ -48,7 +48,7 @@ static Tensor *forward(Pass *pass, bool is_learning)
     Parameter *parameters = pass->model->parameters;
     pass_open(pass, is_learning);
     Tensor *x = tape_tensor(&pass->tape, pass->features->rows, pass->model->schema.numbers,
-                            staged_at(pass->features->numbers, pass->moved), false);
+                            staged_at(pass->features->numbers, pass->device_offset), false);
     x = pass_layer(pass, (Layer){&parameters[0], &parameters[1]}, x, ACTIVATION_TANH);
     return pass_layer(pass, (Layer){&parameters[2], NULL}, x, ACTIVATION_NONE);
 }
@@ -56,8 +56,8 @@ static Tensor *forward(Pass *pass, bool is_learning)
 static void loss(Pass *pass, const LossOptions *options)
 {
     Tensor *logits = forward(pass, options->is_learning);
-    Logistic logistic = {.labels = staged_at(pass->features->labels, pass->moved),
-                         .weights = staged_at(pass->features->weights, pass->moved),
+    Logistic logistic = {.labels = staged_at(pass->features->labels, pass->device_offset),
+                         .weights = staged_at(pass->features->weights, pass->device_offset),
                          .scale = 1,
                          .loss_scale = options->loss_scale,
                          .accumulator = options->accumulator};

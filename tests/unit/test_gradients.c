@@ -147,8 +147,8 @@ static void count_call(void *calls)
     ++*(int *)calls;
 }
 
-/* A watcher sends gradients to other processes, and after a failure there may be none. */
-static void test_a_tape_that_has_failed_calls_no_watcher(void **state)
+/* A backward hook sends gradients to other processes, and after a failure there may be none. */
+static void test_a_tape_that_has_failed_calls_no_hook(void **state)
 {
     (void)state;
     Devices devices;
@@ -158,8 +158,8 @@ static void test_a_tape_that_has_failed_calls_no_watcher(void **state)
         Tape tape;
         int calls = 0;
         tape_init(&tape, devices.chosen);
-        tape.watch = count_call;
-        tape.watcher = &calls;
+        tape.backward_hook = count_call;
+        tape.hook_context = &calls;
         tape_begin(&tape, true);
         tape_half_squares(&tape, tape_tensor(&tape, 1, 2, (float[]){1, 2}, true));
         if (fails)
@@ -201,6 +201,6 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_networks),
         cmocka_unit_test(test_an_operation_refuses_a_tensor_of_another_type),
-        cmocka_unit_test(test_a_tape_that_has_failed_calls_no_watcher)};
+        cmocka_unit_test(test_a_tape_that_has_failed_calls_no_hook)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -429,7 +429,7 @@ static void reference_update(const UpdateValues *update, double g, double *w, do
     }
 }
 
-static UpdateValues values_at(Rule rule, int step)
+static UpdateValues values_at(UpdateRule rule, int step)
 {
     return (UpdateValues){.rule = rule,
                           .rate = 0.1F,
@@ -456,7 +456,7 @@ static Update update_of(UpdateValues values)
                     .beta2 = values.beta2};
 }
 
-static void check_update(Rule rule, size_t count)
+static void check_update(UpdateRule rule, size_t count)
 {
     float *weights = rule == RULE_FTRL ? zeros(count, 4) : randoms(count),
           *state = zeros(count * rule_states(rule), 4);
@@ -483,11 +483,11 @@ static void test_update(void **state)
     (void)state;
     static const size_t COUNTS[] = {0, 1, 7, 8, 16, 17, 260, 30001};
     for (size_t i = 0; i < 4 * COUNT_OF(COUNTS); i++)
-        check_update((Rule)(i % 4), COUNTS[i / 4]);
+        check_update((UpdateRule)(i % 4), COUNTS[i / 4]);
 }
 
 /* Every other row is used, in falling order, with a missing one among them. */
-static void check_rows(Rule rule, size_t count, size_t width)
+static void check_rows(UpdateRule rule, size_t count, size_t width)
 {
     size_t offset = 3, floats = offset + width * (1 + rule_states(rule)) + 1, stride = width + 1;
     float *table = zeros(2 * count * floats, 4), *first = randoms(count * stride),
@@ -529,8 +529,8 @@ static void test_rows(void **state)
     (void)state;
     static const size_t WIDTHS[] = {1, 3, 8, 16, 17, 64};
     for (size_t i = 0; i < 4 * COUNT_OF(WIDTHS); i++) {
-        check_rows((Rule)(i % 4), 0, WIDTHS[i / 4]);
-        check_rows((Rule)(i % 4), i % 3 ? 19 : 1601, WIDTHS[i / 4]);
+        check_rows((UpdateRule)(i % 4), 0, WIDTHS[i / 4]);
+        check_rows((UpdateRule)(i % 4), i % 3 ? 19 : 1601, WIDTHS[i / 4]);
     }
 }
 

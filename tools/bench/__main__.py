@@ -14,7 +14,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "targets": targets.table,
     "ranking": training.ranking,
     "memory": training.memory,
-    "products": training.products,
+    "products": training.gemms,
     "serial": training.serial,
     "growth": scaling.growth,
     "formats": reading.formats,

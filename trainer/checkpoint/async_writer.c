@@ -94,11 +94,11 @@ static bool write_block(AsyncWriter *writer, const RowBlock *block, char *column
         if (content->is_state && !writer->options.with_state)
             continue;
         if (size == 4)
-            copy_column(column, block->rows + content->at, block->count, 4, stride);
+            copy_column(column, block->rows + content->row_offset, block->count, 4, stride);
         else if (size == 8)
-            copy_column(column, block->rows + content->at, block->count, 8, stride);
+            copy_column(column, block->rows + content->row_offset, block->count, 8, stride);
         else
-            copy_column(column, block->rows + content->at, block->count, size, stride);
+            copy_column(column, block->rows + content->row_offset, block->count, size, stride);
         if (!check_finite(content, column, block->count * size, error) ||
             !tensors_write(&writer->files[content->is_state], source->arrays[i], source->written,
                            block->count, column, error))

@@ -95,7 +95,7 @@ static const char *find_invalid_entry(const json_t *state)
         return "examples";
     if (!json_is_object(position) || (split && split < SMALLEST_SPLIT))
         return "position";
-    if (!optimizer_is_whole(json_object_get(state, "optimizer"), json_get_count(state, "step")))
+    if (!optimizer_can_restore(json_object_get(state, "optimizer"), json_get_count(state, "step")))
         return "optimizer";
     return NULL;
 }

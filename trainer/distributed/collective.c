@@ -76,7 +76,7 @@ static bool look_up_shard(Collective *self, Features *features, bool learning, E
     if (!embedding_shard_look_up(&self->shard, learning, batch + moments, error))
         return false;
     profile_add(&learner->profile, PHASE_TABLE);
-    char *staging = pass->visited->staging;
+    char *staging = pass->looked_up->staging;
     memcpy(staging, features->staging, batch);
     self->given = memcpy(staging + batch, self->shard.moments, moments);
     if (learning)
@@ -84,7 +84,8 @@ static bool look_up_shard(Collective *self, Features *features, bool learning, E
     else
         pass_send(pass);
     pass->features = features;
-    pass->moved += batch ? (ptrdiff_t)((uintptr_t)staging - (uintptr_t)features->staging) : 0;
+    pass->device_offset +=
+        batch ? (ptrdiff_t)((uintptr_t)staging - (uintptr_t)features->staging) : 0;
     pass->learns_moments = false;
     return true;
 }
@@ -92,7 +93,7 @@ static bool look_up_shard(Collective *self, Features *features, bool learning, E
 static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, Error *error)
 {
     Collective *self = (Collective *)strategy;
-    if (!features_are_whole(features, error) || !exchange_keys(self, features, totals, true, error))
+    if (!features_check(features, error) || !exchange_keys(self, features, totals, true, error))
         return false;
     *totals = self->shard.totals;
     totals->is_first = learner_needs_biases(strategy->learner);
@@ -101,14 +102,14 @@ static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, E
     return look_up_shard(self, features, true, error);
 }
 
-static void fetch(Remote *remote, Pass *pass)
+static void fetch(RemoteTables *remote, Pass *pass)
 {
     Collective *self = (Collective *)remote;
     const Model *model = pass->model;
     size_t words = 3 * model->spec.numbers * sizeof(double) / sizeof(float);
     model->device->copy_columns(model->device,
                                 &(Columns){1, words, words, words,
-                                           staged_at(self->given, pass->visited_moved),
+                                           staged_at(self->given, pass->looked_up_offset),
                                            (float *)model->moments, false});
     self->unreduced = model->parameter_count;
     for (Group group = 0; group < GROUPS; group++) {
@@ -139,12 +140,12 @@ static void reduce_from(Collective *self, size_t first, size_t fewest)
 }
 
 /* The last layers are ready first, and their gradients are contiguous. */
-static void reduce_what_is_ready(void *watcher)
+static void reduce_what_is_ready(void *context)
 {
-    Collective *self = watcher;
+    Collective *self = context;
     const Pass *pass = &self->strategy.learner->pass;
     size_t first = self->unreduced;
-    while (first && !pass->parameters[first - 1].is_awaited &&
+    while (first && !pass->parameters[first - 1].is_pending &&
            !pass->model->parameters[first - 1].is_shared)
         first--;
     reduce_from(self, first, first ? BUCKET_FLOATS : 1);
@@ -186,13 +187,13 @@ static bool update(Strategy *strategy, Error *error)
     return messenger_is_healthy(processes->messenger, error);
 }
 
-static bool look_up(Remote *remote, Features *features, Error *error)
+static bool look_up(RemoteTables *remote, Features *features, Error *error)
 {
     Collective *self = (Collective *)remote;
     ProcessGroup *processes = self->strategy.processes;
     if (process_group_is_leader(self->strategy.processes))
         process_group_order(processes, processes->all, ORDER_SCORE, NULL, 0);
-    return features_are_whole(features, error) &&
+    return features_check(features, error) &&
            exchange_keys(self, features, &(BatchTotals){0}, false, error) &&
            look_up_shard(self, features, false, error);
 }
@@ -236,7 +237,7 @@ Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *erro
     embedding_shard_init(&self->shard, learner, processes);
     messenger_on_failure(processes->messenger, collectives->abort, collectives);
     processes->collectives = collectives;
-    learner->pass.tape.watch = reduce_what_is_ready;
-    learner->pass.tape.watcher = self;
+    learner->pass.tape.backward_hook = reduce_what_is_ready;
+    learner->pass.tape.hook_context = self;
     return &self->strategy;
 }

@@ -27,7 +27,7 @@ void downpour_start(Model *model)
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
             model->embeddings[group].segments[kind].center =
-                model->embeddings[group].segments[kind].spread = 0;
+                model->embeddings[group].segments[kind].radius = 0;
 }
 
 static RowStats *stats_of(const Table *table, uint32_t row)
@@ -70,7 +70,7 @@ static void update_rows(const Learner *learner, Group group)
 {
     const Rules *rules = &learner->settings->config->downpour;
     const Embeddings *embeddings = &learner->model->embeddings[group];
-    const Ids *ids = &learner->pass.visited->groups[group];
+    const Ids *ids = &learner->pass.looked_up->groups[group];
     for (size_t i = 0; i < ids->bags.distinct; i++) {
         if (ids->rows[i] == NO_ROW || !ids->uses[i])
             continue;

@@ -260,7 +260,7 @@ static bool answer_push(Pserver *server, Message *push, Error *error)
     if (!process_group_finish(processes, push, error))
         return false;
     for (Group group = 0; !admits && group < GROUPS; group++) {
-        const Ids *ids = &learner->pass.visited->groups[group];
+        const Ids *ids = &learner->pass.looked_up->groups[group];
         if (learner->model->embeddings[group].table)
             table_touch(learner->model->embeddings[group].table, ids->rows, ids->bags.distinct);
     }

@@ -81,7 +81,7 @@ static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, E
 {
     Client *self = (Client *)strategy;
     self->totals = *totals;
-    if (!features_are_whole(features, error))
+    if (!features_check(features, error))
         return false;
     if (!strategy->request)
         pull(self, features, true);
@@ -94,10 +94,10 @@ static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, E
     return true;
 }
 
-static bool look_up(Remote *remote, Features *features, Error *error)
+static bool look_up(RemoteTables *remote, Features *features, Error *error)
 {
     Client *self = (Client *)remote;
-    if (!features_are_whole(features, error))
+    if (!features_check(features, error))
         return false;
     pull(self, features, false);
     if (!await_rows(self, features, &(BatchTotals){0}, error))
@@ -107,7 +107,7 @@ static bool look_up(Remote *remote, Features *features, Error *error)
     return true;
 }
 
-static void fetch(Remote *remote, Pass *pass)
+static void fetch(RemoteTables *remote, Pass *pass)
 {
     const Client *self = (Client *)remote;
     Device *device = pass->tape.device;
@@ -185,7 +185,7 @@ static bool settle(Strategy *strategy, Error *error)
 {
     Learner *learner = strategy->learner;
     Features *nothing = learner_empty_batch(learner);
-    if (!features_are_whole(nothing, error))
+    if (!features_check(nothing, error))
         return false;
     pull((Client *)strategy, nothing, false);
     return await_rows((Client *)strategy, nothing, &(BatchTotals){0}, error);

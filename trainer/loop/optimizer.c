@@ -13,12 +13,12 @@ static const double DEFAULT_RATES[KINDS][4] = {
     {0.005, 0.07, 0.07, 0.005}, {0.005, 0.02, 0.02, 0.001}, {0.0003, 0.02, 0.02, 0.001}};
 
 /* The first choice that is set. */
-static Rule choose_rule(const OptimizerChoice choices[3], Rule fallback)
+static UpdateRule choose_rule(const OptimizerChoice choices[3], UpdateRule fallback)
 {
-    static const Rule RULES[] = {[OPTIMIZER_SGD] = RULE_SGD,
-                                 [OPTIMIZER_ADAGRAD] = RULE_ADAGRAD,
-                                 [OPTIMIZER_FTRL] = RULE_FTRL,
-                                 [OPTIMIZER_ADAM] = RULE_ADAM};
+    static const UpdateRule RULES[] = {[OPTIMIZER_SGD] = RULE_SGD,
+                                       [OPTIMIZER_ADAGRAD] = RULE_ADAGRAD,
+                                       [OPTIMIZER_FTRL] = RULE_FTRL,
+                                       [OPTIMIZER_ADAM] = RULE_ADAM};
     for (size_t i = 0; i < 3; i++)
         if (choices[i] != OPTIMIZER_AUTO)
             return RULES[choices[i]];
@@ -55,7 +55,7 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTa
                              .adds_epsilon_early = hints.adds_epsilon_early,
                              .length = train->max_steps};
     for (Kind kind = 0; kind < KINDS; kind++) {
-        Rule rule = optimizer->rules[kind] =
+        UpdateRule rule = optimizer->rules[kind] =
             choose_rule(rules[kind], kind == KIND_DENSE ? RULE_ADAM : RULE_ADAGRAD);
         optimizer->rates[kind] = DEFAULT_RATES[kind][rule];
         if (rule == RULE_ADAM && hints.adam_rate > 0)
@@ -168,7 +168,7 @@ void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
         unscale(optimizer, device, &pass->parameters[i]);
     for (Group group = 0; group < GROUPS; group++) {
         Tensor *const *vectors =
-            pass->visited ? pass->lookups[group].vectors : pass->vectors[group];
+            pass->looked_up ? pass->lookups[group].vectors : pass->vectors[group];
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
             unscale(optimizer, device, vectors[kind]);
     }
@@ -199,7 +199,7 @@ void optimizer_update(const Optimizer *optimizer, Pass *pass)
         for (Group group = 0; group < GROUPS; group++)
             if (tensor_has_gradient(pass->lookups[group].vectors[kind]))
                 embeddings_update(&model->embeddings[group], kind, &update, &pass->step.rates[kind],
-                                  &pass->visited->groups[group], &pass->lookups[group]);
+                                  &pass->looked_up->groups[group], &pass->lookups[group]);
     }
     if (optimizer->loss_scale)
         device->rescale(device, optimizer->loss_scale);
@@ -225,7 +225,7 @@ json_t *optimizer_save(const Optimizer *optimizer, Device *device)
     return saved;
 }
 
-bool optimizer_is_whole(const json_t *saved, uint64_t step)
+bool optimizer_can_restore(const json_t *saved, uint64_t step)
 {
     for (Kind kind = 0; kind < KINDS; kind++) {
         const json_t *entry = json_object_get(saved, KIND_NAMES[kind]);

@@ -7,7 +7,7 @@
 
 typedef struct Optimizer {
     const Config *config;
-    Rule rules[KINDS];
+    UpdateRule rules[KINDS];
     double rates[KINDS];
     bool only_subtracts, adds_epsilon_early;
     uint64_t since[KINDS];   /* the step at which the rule's state was last reset */
@@ -41,5 +41,5 @@ void optimizer_update(const Optimizer *optimizer, Pass *pass);
 json_t *optimizer_save(const Optimizer *optimizer, Device *device);
 
 /* Whether `saved` is a valid result of optimizer_save at that step. */
-bool optimizer_is_whole(const json_t *saved, uint64_t step);
+bool optimizer_can_restore(const json_t *saved, uint64_t step);
 void optimizer_restore(Optimizer *optimizer, Device *device, const json_t *saved, uint64_t step);

@@ -6,7 +6,7 @@
 
 typedef struct Strategy Strategy;
 struct Strategy {
-    Remote remote;
+    RemoteTables remote;
     Learner *learner;
     struct ProcessGroup *processes;
     size_t peers; /* how many batches like this one go into an update */

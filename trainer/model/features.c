@@ -50,7 +50,7 @@ void *features_append(Features *features, size_t count, size_t size)
     return room;
 }
 
-bool features_are_whole(const Features *features, Error *error)
+bool features_check(const Features *features, Error *error)
 {
     if (features->staging)
         return true;

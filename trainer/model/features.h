@@ -75,7 +75,7 @@ void features_collate(const Collator *collator, const Examples *examples, Featur
 void features_collate_slice(const Collator *collator, const Examples *global, Features *features);
 
 /* False if there was no memory for the staging buffer. */
-bool features_are_whole(const Features *features, Error *error);
+bool features_check(const Features *features, Error *error);
 
 void features_free(const Collator *collator, Features *features);
 
@@ -90,9 +90,9 @@ bool features_reserve(const Collator *collator, Features *features, size_t bytes
 /* Takes room at the end of the staging buffer, up to a whole cache line more than was asked for. */
 void *features_append(Features *features, size_t count, size_t size);
 
-/* The device's address of something in the staging buffer, which was `moved` so far by the copy. */
-static inline const void *staged_at(const void *pinned, ptrdiff_t moved)
+/* The device's address of something in the staging buffer, given Pass.device_offset. */
+static inline const void *staged_at(const void *pinned, ptrdiff_t device_offset)
 {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return pinned ? (const void *)((uintptr_t)pinned + (uintptr_t)moved) : NULL;
+    return pinned ? (const void *)((uintptr_t)pinned + (uintptr_t)device_offset) : NULL;
 }

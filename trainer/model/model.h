@@ -42,7 +42,7 @@ typedef struct ModelBuffer {
 
 /* How a model is going to be trained. Zeroed, it is a model for scoring. */
 typedef struct ModelOptions {
-    Rule rules[KINDS];
+    UpdateRule rules[KINDS];
     TablePolicy policy; /* its memory is divided among the tables */
     uint64_t seed;
     size_t most_floats; /* if not 0, a file is to fill the model, and cannot hold more weights */

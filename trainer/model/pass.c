@@ -5,7 +5,7 @@
 bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uint64_t clock,
                 Error *error)
 {
-    if (!features_are_whole(features, error))
+    if (!features_check(features, error))
         return false;
     for (Group group = 0; group < GROUPS; group++)
         if (model->embeddings[group].table &&
@@ -13,7 +13,7 @@ bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uin
                                &features->groups[group], &pass->lookups[group], error))
             return false;
     pass->model = model;
-    pass->features = pass->visited = features;
+    pass->features = pass->looked_up = features;
     pass->learns_moments = learning;
     return true;
 }
@@ -22,7 +22,7 @@ static void stage(Pass *pass, size_t bytes)
 {
     Device *device = pass->tape.device;
     const char *staging = pass->features->staging;
-    pass->moved = pass->visited_moved =
+    pass->device_offset = pass->looked_up_offset =
         (ptrdiff_t)((uintptr_t)device->stage(device, staging, bytes) - (uintptr_t)staging);
 }
 
@@ -38,7 +38,7 @@ void pass_send_step(Pass *pass, const StepDescriptor *step)
     const void *pinned = memcpy(features->staging + features->size, step, sizeof *step);
     stage(pass, features->size + sizeof *step);
     pass->step = *step;
-    pass->tape.step = staged_at(pinned, pass->moved);
+    pass->tape.step = staged_at(pinned, pass->device_offset);
 }
 
 bool pass_begin_scoring(Pass *pass, Model *model, Features *features, Error *error)
@@ -87,7 +87,7 @@ static void add_parameters(Pass *pass, bool learning)
                                        .data = at->value,
                                        .gradient = pass->gradients ? pass->gradients + start : NULL,
                                        .is_trained = is_trained,
-                                       .is_awaited = is_trained};
+                                       .is_pending = is_trained};
         start += gradient_floats(at);
     }
 }
@@ -96,7 +96,7 @@ void pass_reopen(Pass *pass)
 {
     tape_begin(&pass->tape, pass->tape.is_learning);
     for (size_t i = 0; i < pass->model->parameter_count; i++)
-        pass->parameters[i].is_awaited = pass->parameters[i].is_trained;
+        pass->parameters[i].is_pending = pass->parameters[i].is_trained;
 }
 
 void pass_free(Pass *pass)
@@ -112,10 +112,10 @@ void pass_open(Pass *pass, bool learning)
     tape_begin(&pass->tape, learning);
     add_parameters(pass, learning);
     bool trained[SPARSE_KINDS] = {!model->frozen[KIND_WIDE], !model->frozen[KIND_EMBEDDING]};
-    for (Group group = 0; pass->visited && group < GROUPS; group++) {
+    for (Group group = 0; pass->looked_up && group < GROUPS; group++) {
         if (model->embeddings[group].table)
-            embeddings_gather(&model->embeddings[group], &pass->visited->groups[group],
-                              pass->visited_moved, trained, &pass->tape, &pass->lookups[group]);
+            embeddings_gather(&model->embeddings[group], &pass->looked_up->groups[group],
+                              pass->looked_up_offset, trained, &pass->tape, &pass->lookups[group]);
         memcpy((void *)pass->vectors[group], (void *)pass->lookups[group].vectors,
                sizeof pass->vectors[group]);
     }
@@ -134,14 +134,14 @@ Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation)
                        pass_parameter(pass, layer.bias), activation);
 }
 
-Bags bags_staged(Bags bags, ptrdiff_t moved)
+Bags bags_staged(Bags bags, ptrdiff_t device_offset)
 {
-    bags.offsets = staged_at(bags.offsets, moved);
-    bags.indices = staged_at(bags.indices, moved);
-    bags.fields = staged_at(bags.fields, moved);
-    bags.values = staged_at(bags.values, moved);
-    bags.use_offsets = staged_at(bags.use_offsets, moved);
-    bags.uses = staged_at(bags.uses, moved);
-    bags.use_rows = staged_at(bags.use_rows, moved);
+    bags.offsets = staged_at(bags.offsets, device_offset);
+    bags.indices = staged_at(bags.indices, device_offset);
+    bags.fields = staged_at(bags.fields, device_offset);
+    bags.values = staged_at(bags.values, device_offset);
+    bags.use_offsets = staged_at(bags.use_offsets, device_offset);
+    bags.uses = staged_at(bags.uses, device_offset);
+    bags.use_rows = staged_at(bags.use_rows, device_offset);
     return bags;
 }

@@ -7,19 +7,19 @@
 typedef struct Pass Pass;
 
 /* Where a pass gets its embedding rows, if other processes hold them. */
-typedef struct Remote Remote;
-struct Remote {
+typedef struct RemoteTables RemoteTables;
+struct RemoteTables {
     /* For scoring, in place of pass_begin and pass_send. */
-    bool (*look_up)(Remote *remote, Features *features, Error *error);
-    void (*fetch)(Remote *remote, Pass *pass); /* sets Pass.vectors */
+    bool (*look_up)(RemoteTables *remote, Features *features, Error *error);
+    void (*fetch)(RemoteTables *remote, Pass *pass); /* sets Pass.vectors */
 };
 
 struct Pass {
     Tape tape; /* its device is the model's, or another CPU */
     Model *model;
-    Remote *remote; /* or NULL */
+    RemoteTables *remote; /* or NULL */
     Features *features;
-    ptrdiff_t moved; /* the device's copy of the staging buffer, minus the host's address of it */
+    ptrdiff_t device_offset; /* the staging buffer's address on the device, minus the host's */
     bool learns_moments;
     StepDescriptor step; /* the host's copy of Tape.step */
     size_t output;       /* the model output that is being computed */
@@ -30,8 +30,8 @@ struct Pass {
 
     /* The keys that were looked up in this process's own tables, or NULL. They are the batch's
      * keys, or else those that other processes requested. */
-    Features *visited;
-    ptrdiff_t visited_moved;
+    Features *looked_up;
+    ptrdiff_t looked_up_offset;
     Lookup lookups[GROUPS];
 };
 
@@ -61,7 +61,7 @@ Tensor *pass_parameter(Pass *pass, const Parameter *parameter);
 Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation);
 
 /* Converts the pointers of `bags` from the staging buffer to the device's copy. */
-Bags bags_staged(Bags bags, ptrdiff_t moved);
+Bags bags_staged(Bags bags, ptrdiff_t device_offset);
 
 /* False if the tape or the device has failed. It does not wait for the device. */
 bool pass_is_healthy(const Pass *pass, Error *error);

@@ -110,7 +110,7 @@ float *tape_gradient(Tape *tape, Tensor *tensor)
     if (!tensor->gradient)
         tensor->gradient = tape_allocate_scratch(tape, tensor->rows * tensor->columns);
     tensor->has_gradient = true;
-    tensor->is_awaited = false;
+    tensor->is_pending = false;
     return tensor->gradient;
 }
 
@@ -120,8 +120,8 @@ static void run_back_to(Tape *tape, size_t first)
         TapeNode node = tape->nodes[--tape->node_count];
         if (node.y->has_gradient && tape_is_healthy(tape))
             node.backward(tape, &node);
-        if (tape->watch && tape_is_healthy(tape))
-            tape->watch(tape->watcher);
+        if (tape->backward_hook && tape_is_healthy(tape))
+            tape->backward_hook(tape->hook_context);
     }
 }
 

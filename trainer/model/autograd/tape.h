@@ -24,8 +24,8 @@ typedef struct Tape {
     Arena kept, scratch;
 
     /* If set, it is called after each operation of the backward pass, until one fails. */
-    void (*watch)(void *watcher);
-    void *watcher;
+    void (*backward_hook)(void *context);
+    void *hook_context;
 } Tape;
 
 void tape_init(Tape *tape, Device *device);

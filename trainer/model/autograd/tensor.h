@@ -25,7 +25,7 @@ typedef struct Tensor {
     float *gradient;
     bool is_trained;   /* it depends on a weight that is learned, so it needs a gradient */
     bool has_gradient; /* the backward pass has written one, so the next is added */
-    bool is_awaited;   /* cleared whenever the backward pass writes the gradient */
+    bool is_pending;   /* cleared whenever the backward pass writes the gradient */
 } Tensor;
 
 size_t tensor_bytes(const Tensor *tensor);

@@ -154,7 +154,7 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
     features->weights = weights;
     features->weight = total;
     float *logarithms = features_append(features, numbers, sizeof(float));
-    cpu_squash(collator->host, numbers, examples->numbers, logarithms);
+    cpu_signed_log1p(collator->host, numbers, examples->numbers, logarithms);
     features->numbers = logarithms;
     for (Group group = 0; group < GROUPS; group++)
         if (sources[group])

@@ -9,7 +9,7 @@ static Tensor *drop(Pass *pass, Tensor *x, double chance, uint32_t site, const u
     Dropout dropout = {.site = site,
                        .threshold = (uint32_t)(chance * 0x1p32),
                        .scale = (float)(1 / (1 - chance)),
-                       .row_keys = staged_at(row_keys, pass->moved)};
+                       .row_keys = staged_at(row_keys, pass->device_offset)};
     return tape_norm(&pass->tape, x, dropout, NULL, NULL, NULL, 0);
 }
 
@@ -64,7 +64,7 @@ static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t c
                            ids->short_keys);
         Bags bags = ids->bags;
         bags.values = squared ? ids->minus_squares : bags.values;
-        bags = bags_staged(bags, pass->moved);
+        bags = bags_staged(bags, pass->device_offset);
         bags.slots = slots;
         bags.columns = columns;
         Tensor *pooled = tape_bags(&pass->tape, bags,
@@ -103,7 +103,7 @@ Tensor *pass_numbers(Pass *pass)
 {
     const Features *features = pass->features;
     Tensor *x = tape_tensor(&pass->tape, features->rows, pass->model->spec.numbers,
-                            staged_at(features->numbers, pass->moved), false);
+                            staged_at(features->numbers, pass->device_offset), false);
     return tape_standardize(&pass->tape, x, pass->model->moments, pass->learns_moments);
 }
 

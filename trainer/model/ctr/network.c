@@ -67,9 +67,9 @@ bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char 
         return false;
     size_t count = inputs.size * outputs.size;
     float *weights = memory_resize(NULL, count, sizeof *weights),
-          spread = init.spread < 0 ? 1 / sqrtf((float)inputs.size) : init.spread;
+          radius = init.radius < 0 ? 1 / sqrtf((float)inputs.size) : init.radius;
     for (size_t i = 0; i < count; i++)
-        weights[i] = init.center + spread * (2 * random_unit(random_at(stream, i)) - 1);
+        weights[i] = init.center + radius * (2 * random_unit(random_at(stream, i)) - 1);
     model->device->upload(model->device, layer->weight->value, weights, count * sizeof *weights);
     free(weights);
     return true;

@@ -18,7 +18,7 @@ typedef struct Tower {
 typedef struct Network {
     const char *name;
     Needs needs;
-    Segment starts[SPARSE_KINDS]; /* the center and spread of new rows */
+    Segment starts[SPARSE_KINDS]; /* the center and radius of new rows */
     bool (*build)(Model *model, Tower *tower, Error *error);
     Tensor *(*forward)(const Tower *tower, Pass *pass);
 } Network;
@@ -55,13 +55,13 @@ typedef struct Width {
 Width width_of_input(const Model *model);
 Width width_of_numbers(const Model *model);
 
-/* Weights are drawn uniformly from center +- spread. Biases start at 0. */
+/* Weights are drawn uniformly from center +- radius. Biases start at 0. */
 typedef struct WeightInit {
-    float center, spread;
+    float center, radius;
 } WeightInit;
 
 #define INIT_ZERO ((WeightInit){0, 0})
-#define INIT_FAN_IN ((WeightInit){0, -1}) /* the spread is 1 / sqrt(inputs) */
+#define INIT_FAN_IN ((WeightInit){0, -1}) /* the radius is 1 / sqrt(inputs) */
 
 bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
                      Width outputs, WeightInit init, Error *error);

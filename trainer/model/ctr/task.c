@@ -152,8 +152,8 @@ static void loss(Pass *pass, const LossOptions *options)
     towers_forward(pass, options->is_learning, logits);
     for (size_t i = 0; i < model->outputs; i++) {
         Logistic logistic = {
-            .labels = staged_at(features->labels + i * features->rows, pass->moved),
-            .weights = staged_at(features->weights, pass->moved),
+            .labels = staged_at(features->labels + i * features->rows, pass->device_offset),
+            .weights = staged_at(features->weights, pass->device_offset),
             .scale = ctr_model(model)->towers[i].loss_weight,
             .loss_scale = options->loss_scale,
             .accumulator = options->accumulator ? options->accumulator + i : NULL,

@@ -137,7 +137,7 @@ bool embeddings_push(Embeddings *embeddings, Error *error)
 /* Four weights come from each draw. */
 static void draw_weights(Segment segment, uint64_t stream, float *weights)
 {
-    float scale = segment.spread * 0x1p-15F;
+    float scale = segment.radius * 0x1p-15F;
     for (size_t j = 0; j < segment.width; j += 4) {
         uint64_t bits = random_at(stream, j);
         for (size_t k = j; k < MINIMUM(j + 4, segment.width); k++, bits >>= 16)
@@ -150,7 +150,7 @@ static void initialise_row(const void *context, uint64_t key, float *floats)
     const Embeddings *embeddings = context;
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
         Segment segment = embeddings->segments[kind];
-        if (segment.center != 0 || segment.spread != 0)
+        if (segment.center != 0 || segment.radius != 0)
             draw_weights(segment, key + embeddings->seed + kind, floats + segment.offset);
     }
 }
@@ -223,16 +223,16 @@ bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Fe
     return true;
 }
 
-void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t moved,
+void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t device_offset,
                        const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup)
 {
     Device *device = tape->device;
     bool is_on_host = embeddings->placement == PLACEMENT_ON_HOST;
-    lookup->staged_rows = staged_at(ids->rows, moved);
+    lookup->staged_rows = staged_at(ids->rows, device_offset);
     if (lookup->fresh_rows) {
         Rows fresh = rows_of(embeddings, 0, embeddings->table->floats,
-                             staged_at(lookup->fresh_rows, moved), lookup->fresh);
-        device->rows_scatter(device, &fresh, staged_at(lookup->sent[0], moved));
+                             staged_at(lookup->fresh_rows, device_offset), lookup->fresh);
+        device->rows_scatter(device, &fresh, staged_at(lookup->sent[0], device_offset));
     }
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
         const Segment *segment = &embeddings->segments[kind];
@@ -240,9 +240,9 @@ void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t m
             continue;
         Rows rows = rows_of(embeddings, segment->offset, segment->width, lookup->staged_rows,
                             ids->bags.distinct);
-        lookup->vectors[kind] =
-            tape_tensor(tape, rows.count, rows.width,
-                        is_on_host ? staged_at(lookup->sent[kind], moved) : NULL, trained[kind]);
+        lookup->vectors[kind] = tape_tensor(
+            tape, rows.count, rows.width,
+            is_on_host ? staged_at(lookup->sent[kind], device_offset) : NULL, trained[kind]);
         if (!is_on_host && !tape->error.kind)
             device->rows_gather(device, &rows, lookup->vectors[kind]->data);
     }

@@ -21,10 +21,10 @@ typedef enum Kind {
 
 typedef enum Placement { PLACEMENT_SHARED, PLACEMENT_MIRRORED, PLACEMENT_ON_HOST } Placement;
 
-/* One kind of weights within a row. A new one is center +- spread, by the seed and its key. */
+/* One kind of weights within a row. A new one is center +- radius, by the seed and its key. */
 typedef struct Segment {
     size_t offset, width;
-    float center, spread;
+    float center, radius;
 } Segment;
 
 typedef struct Embeddings {
@@ -62,9 +62,8 @@ void embeddings_begin_resolving(const Embeddings *embeddings, uint64_t clock, bo
 bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Features *features,
                        Ids *ids, Lookup *lookup, Error *error);
 
-/* Once the staging buffer is sent: puts the rows' weights on the tape. `moved` is how far it went.
- */
-void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t moved,
+/* Once the staging buffer is sent: puts the rows' weights on the tape. */
+void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t device_offset,
                        const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup);
 
 /* `host_rates` is the host's copy of update->rates, for a table that is updated on the host. */

@@ -181,7 +181,7 @@ static void write_rows(const TableDelta *part)
         const StagedTensor *tensor = &part->tensors[i];
         size_t size = tensor->array.row_bytes;
         for (size_t j = 0; tensor->data && j < part->key_count; j++)
-            memcpy(table_row(part->table, part->rows[j]) + tensor->entry.at,
+            memcpy(table_row(part->table, part->rows[j]) + tensor->entry.row_offset,
                    (const char *)tensor->data + j * size, size);
     }
 }

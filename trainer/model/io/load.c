@@ -135,7 +135,7 @@ static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *e
             read = tensors_read(saved.files[i], arrays[i], first, size, block, error);
             for (size_t j = 0; read && j < size; j++)
                 if (rows[j] != NO_ROW)
-                    memcpy(table_row(table, rows[j]) + saved.entries[i].at,
+                    memcpy(table_row(table, rows[j]) + saved.entries[i].row_offset,
                            block + j * arrays[i].row_bytes, arrays[i].row_bytes);
         }
     }

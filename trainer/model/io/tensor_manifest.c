@@ -38,7 +38,7 @@ static ManifestEntry named(ManifestEntry entry, const char *owner, const char *n
 size_t manifest_dense(const Model *model, ManifestEntry *entries)
 {
     ManifestEntry *next = entries;
-    Rule rule = model->options.rules[KIND_DENSE];
+    UpdateRule rule = model->options.rules[KIND_DENSE];
     for (const ModelBuffer *at = model->buffers; at < model->buffers + model->buffer_count; at++)
         *next++ = named((ManifestEntry){.element = at->is_double ? ELEMENT_F64 : ELEMENT_F32,
                                         .rows = at->rows,
@@ -93,29 +93,31 @@ size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *entries)
         return 0;
     *next++ = named((ManifestEntry){.element = ELEMENT_I64, .columns = FLAT}, owner, "keys", NULL);
     if (embeddings->table->policy.history)
-        *next++ = named(
-            (ManifestEntry){
-                .element = ELEMENT_I32, .columns = 2, .is_state = true, .at = sizeof(uint64_t)},
-            owner, "history", NULL);
+        *next++ = named((ManifestEntry){.element = ELEMENT_I32,
+                                        .columns = 2,
+                                        .is_state = true,
+                                        .row_offset = sizeof(uint64_t)},
+                        owner, "history", NULL);
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-        Rule rule = model->options.rules[kind];
+        UpdateRule rule = model->options.rules[kind];
         size_t width = embeddings->segments[kind].width;
         size_t at =
             embeddings->table->floats_at + embeddings->segments[kind].offset * sizeof(float);
         if (width)
-            *next++ =
-                named((ManifestEntry){.columns = width, .at = at}, owner, KIND_NAMES[kind], NULL);
+            *next++ = named((ManifestEntry){.columns = width, .row_offset = at}, owner,
+                            KIND_NAMES[kind], NULL);
         if (width && rule_states(rule))
             *next++ = named((ManifestEntry){.columns = width * rule_states(rule),
-                                            .at = at + width * sizeof(float)},
+                                            .row_offset = at + width * sizeof(float)},
                             owner, KIND_NAMES[kind], RULE_NAMES[rule]);
     }
     size_t extra = model->options.extra_floats;
     if (extra)
-        *next++ = named((ManifestEntry){.columns = extra,
-                                        .is_state = true,
-                                        .at = embeddings->table->row_bytes - extra * sizeof(float)},
-                        owner, "downpour", NULL);
+        *next++ = named(
+            (ManifestEntry){.columns = extra,
+                            .is_state = true,
+                            .row_offset = embeddings->table->row_bytes - extra * sizeof(float)},
+            owner, "downpour", NULL);
     return (size_t)(next - entries);
 }
 

@@ -17,7 +17,7 @@ typedef struct ManifestEntry {
     size_t first_row, all_rows; /* this process's part of an OF_TABLE array, if that is known */
 
     /* For a column of an embedding table: its offset in bytes within each row. */
-    size_t at;
+    size_t row_offset;
 
     size_t layer; /* decides which parameter server holds a dense array; or OF_TABLE */
 } ManifestEntry;

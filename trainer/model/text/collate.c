@@ -200,37 +200,37 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
     }
 }
 
-static void stage_selection(RowSelection *selection, ptrdiff_t moved)
+static void stage_selection(RowSelection *selection, ptrdiff_t device_offset)
 {
-    selection->numbers = staged_at(selection->numbers, moved);
-    selection->order = staged_at(selection->order, moved);
+    selection->numbers = staged_at(selection->numbers, device_offset);
+    selection->order = staged_at(selection->order, device_offset);
 }
 
-static void stage_layout(AttentionLayout *layout, ptrdiff_t moved)
+static void stage_layout(AttentionLayout *layout, ptrdiff_t device_offset)
 {
-    layout->spans = staged_at(layout->spans, moved);
-    layout->row_keys = staged_at(layout->row_keys, moved);
+    layout->spans = staged_at(layout->spans, device_offset);
+    layout->row_keys = staged_at(layout->row_keys, device_offset);
 }
 
-MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t moved)
+MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t device_offset)
 {
     for (PackedSequences *sequences = batch.sequences; sequences < batch.sequences + 2;
          sequences++) {
-        stage_selection(&sequences->words, moved);
-        stage_selection(&sequences->positions, moved);
-        stage_selection(&sequences->segments, moved);
-        stage_layout(&sequences->layout, moved);
-        sequences->offsets = staged_at(sequences->offsets, moved);
+        stage_selection(&sequences->words, device_offset);
+        stage_selection(&sequences->positions, device_offset);
+        stage_selection(&sequences->segments, device_offset);
+        stage_layout(&sequences->layout, device_offset);
+        sequences->offsets = staged_at(sequences->offsets, device_offset);
     }
     RowSelection *others[] = {&batch.pooled_tokens, &batch.keys.cached_rows,
                               &batch.keys.current_rows, &batch.next_memory.cached_rows,
                               &batch.next_memory.current_rows};
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        stage_selection(others[i], moved);
-    stage_layout(&batch.pooled_layout, moved);
-    stage_layout(&batch.cross, moved);
-    batch.labels = staged_at(batch.labels, moved);
-    batch.weights = staged_at(batch.weights, moved);
-    batch.slots = staged_at(batch.slots, moved);
+        stage_selection(others[i], device_offset);
+    stage_layout(&batch.pooled_layout, device_offset);
+    stage_layout(&batch.cross, device_offset);
+    batch.labels = staged_at(batch.labels, device_offset);
+    batch.weights = staged_at(batch.weights, device_offset);
+    batch.slots = staged_at(batch.slots, device_offset);
     return batch;
 }

@@ -83,4 +83,4 @@ LabelWriter packer_begin_labels(const Packer *packer, MicroBatch *batch, size_t 
 void packer_add_label(LabelWriter *writer, size_t member, int32_t label);
 
 /* Converts the micro-batch's pointers from the staging buffer to the device's copy. */
-MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t moved);
+MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t device_offset);

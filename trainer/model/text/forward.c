@@ -129,13 +129,13 @@ Tensor *forward_layers(Forward *forward, Tensor *(*layer)(void *forward, size_t 
     return x;
 }
 
-/* Only the last micro-batch completes the gradients, so the tape's `watch` is called only for that
- * one. */
+/* Only the last micro-batch completes the gradients, so the tape's `backward_hook` is called only
+ * for that one. */
 Tensor *text_run(Pass *pass, TextRun run)
 {
     const Features *features = pass->features;
     const TextModel *text = text_model(pass->model);
-    void (*watch)(void *) = pass->tape.watch;
+    void (*backward_hook)(void *) = pass->tape.backward_hook;
     Tensor *logits = NULL;
     pass->tape.recomputes = pass->model->config->train.recompute;
     for (size_t i = 0; i < features->micro_batch_count; i++) {
@@ -143,9 +143,9 @@ Tensor *text_run(Pass *pass, TextRun run)
             pass_open(pass, run.is_learning);
         else
             pass_reopen(pass);
-        pass->tape.watch = i + 1 == features->micro_batch_count ? watch : NULL;
+        pass->tape.backward_hook = i + 1 == features->micro_batch_count ? backward_hook : NULL;
         Forward forward = {&pass->tape, pass, text,
-                           micro_batch_staged(features->micro_batches[i], pass->moved),
+                           micro_batch_staged(features->micro_batches[i], pass->device_offset),
                            .memory = run.memory};
         Softmax loss = run.loss;
         loss.labels = forward.batch.labels;

@@ -55,7 +55,7 @@ static bool score_windows(TextPredictor *predictor, Error *error)
     Device *device = pass->tape.device;
     features_collate(&predictor->collator, &predictor->windows,
                      pass->features = &predictor->features);
-    if (!features_are_whole(pass->features, error))
+    if (!features_check(pass->features, error))
         return false;
     pass_send(pass);
     const Tensor *logits = text_run(

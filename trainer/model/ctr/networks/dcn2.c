@@ -51,4 +51,4 @@ static Tensor *forward(const Tower *tower, Pass *pass)
 }
 
 const Network network_dcn2 = {
-    "dcn2", {.embeddings = true}, {{0}, {.spread = 0.01F}}, build, forward};
+    "dcn2", {.embeddings = true}, {{0}, {.radius = 0.01F}}, build, forward};

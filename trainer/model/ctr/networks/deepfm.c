@@ -14,6 +14,6 @@ static Tensor *forward(const Tower *tower, Pass *pass)
 
 const Network network_deepfm = {"deepfm",
                                 {.wide = true, .embeddings = true, .squares = true},
-                                {{0}, {.spread = 0.01F}},
+                                {{0}, {.radius = 0.01F}},
                                 build,
                                 forward};

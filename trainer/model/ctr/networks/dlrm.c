@@ -30,4 +30,4 @@ static Tensor *forward(const Tower *tower, Pass *pass)
 }
 
 const Network network_dlrm = {
-    "dlrm", {.embeddings = true, .equal_widths = true}, {{0}, {.spread = 0.05F}}, build, forward};
+    "dlrm", {.embeddings = true, .equal_widths = true}, {{0}, {.radius = 0.05F}}, build, forward};

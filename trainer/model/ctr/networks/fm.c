@@ -19,6 +19,6 @@ static bool build(Model *model, Tower *tower, Error *error)
 
 const Network network_fm = {"fm",
                             {.wide = true, .embeddings = true, .squares = true},
-                            {{0}, {.spread = 0.01F}},
+                            {{0}, {.radius = 0.01F}},
                             build,
                             forward};

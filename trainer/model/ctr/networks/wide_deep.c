@@ -14,4 +14,4 @@ static Tensor *forward(const Tower *tower, Pass *pass)
 }
 
 const Network network_wide_deep = {
-    "wide_deep", {.wide = true, .embeddings = true}, {{0}, {.spread = 0.01F}}, build, forward};
+    "wide_deep", {.wide = true, .embeddings = true}, {{0}, {.radius = 0.01F}}, build, forward};

@@ -1,6 +1,6 @@
 /* Times a linear layer's three GEMMs on one thread, with our kernel and with OpenBLAS alternately.
  *
- *   products ROWS INPUTS OUTPUTS
+ *   gemm ROWS INPUTS OUTPUTS
  *
  * Prints the best GFLOP/s of each. Ours also does the bias, the activation and their gradients. */
 #include "kernels/cpu/blas.h"
@@ -51,7 +51,7 @@ int main(int count, char **words)
     Devices devices;
     Error error;
     if (count != 4 || !blas_is_available() || !devices_open_single(&devices, &error))
-        return fputs("usage: products ROWS INPUTS OUTPUTS, with OpenBLAS installed\n", stderr), 2;
+        return fputs("usage: gemm ROWS INPUTS OUTPUTS, with OpenBLAS installed\n", stderr), 2;
     size_t rows = strtoul(words[1], NULL, 10), inputs = strtoul(words[2], NULL, 10),
            outputs = strtoul(words[3], NULL, 10);
     Linear layer = {rows,
