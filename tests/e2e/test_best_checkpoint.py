@@ -69,7 +69,9 @@ def test_a_restart_without_patience_returns_to_the_newest():
 
 def test_settings_that_cannot_take_effect_are_named():
     log = train(f"data.train={write('log', clicks(64))}", "train.patience=2", "train.average=2")
-    assert "train.patience has no effect" in log.stderr and "train.average has no effect" in log.stderr
+    assert (
+        "train.patience has no effect" in log.stderr and "train.average has no effect" in log.stderr
+    )
 
 
 def test_patience_on_an_endless_input_asks_for_an_interval():

@@ -86,7 +86,7 @@ static void find_block(const Index *index, const uint64_t *keys, size_t count,
             uint32_t slots = slots_tagged(homes[i], tag_of(keys[i]));
             uint32_t row = homes[i]->rows[__builtin_ctz(slots | 1U << (BUCKET_SLOTS - 1))];
             rows[i] = row & -(uint32_t)(slots != 0); /* row 0 is never used, so it matches no key */
-            is_undecided[i] = ((slots & (slots - 1)) | homes[i]->spilled) != 0;
+            is_undecided[i] = (char)(((slots & (slots - 1)) | homes[i]->spilled) != 0);
             __builtin_prefetch(row_at(index, rows[i]));
             __builtin_prefetch(homes[i] + (!slots & (homes[i]->spilled != 0)));
         }
