@@ -2,6 +2,7 @@
 
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/stage_time.h"
 
 #include <sched.h>
 #include <stdalign.h>
@@ -190,6 +191,7 @@ void thread_pool_run(ThreadPool *pool, size_t tiles, PoolTile *run, void *job)
         return;
     }
     double start = clock_seconds();
+    PipelineStage own = stage_enter(STAGE_OTHER);
     pool->run = run;
     pool->job = job;
     pool->unfinished = tiles;
@@ -204,6 +206,7 @@ void thread_pool_run(ThreadPool *pool, size_t tiles, PoolTile *run, void *job)
 
     run_tiles(pool, 0);
     await_tiles(pool);
+    stage_enter(own);
     pool->shared_seconds += clock_seconds() - start;
 }
 

@@ -67,5 +67,5 @@ def test_the_summary_and_the_report_give_the_cpu_time_of_each_stage(threads, lan
     ordered = {name for name, stage in stages.items() if stage["ordered"]}
     assert ordered == {"source", "batcher", "step"} | {f"resolve {i + 1}" for i in range(lanes)}
     assert set(stages) - ordered == {"decode", "collate", "other"}
-    assert all(stages[name]["cpu_seconds"] > 0 for name in set(stages) - {"step"})
+    assert all(stage["cpu_seconds"] > 0 for stage in stages.values())
     assert "is the busiest" in Path("out/report.html").read_text()

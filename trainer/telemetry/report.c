@@ -217,9 +217,9 @@ static void write_time(Bytes *page, const Learner *learner)
     bytes_print(page, "<p>%s\n", advice_for(learner, longest));
 }
 
-static void write_stages(Bytes *page, const Learner *learner)
+static void write_stages(Bytes *page)
 {
-    json_t *stages = stages_describe(learner);
+    json_t *stages = stages_describe();
     double share;
     const char *busiest = stages_busiest_ordered(stages, &share);
     if (share > 0)
@@ -285,7 +285,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
     write_results(&page, learner, history);
     write_charts(&page, history, learner->state->totals);
     write_time(&page, learner);
-    write_stages(&page, learner);
+    write_stages(&page);
     if (learner->settings->config->data.clicks.count)
         write_table(&page, "The join",
                     json_pack("{so}", "events", counters_describe_join(&learner->state->counters)));

@@ -17,7 +17,7 @@ static double add_stage(json_t *stages, const char *name, double seconds, bool i
 /* `step` is all that the loop does on the trainer's thread alone, its part of saves and evaluations
  * included. Kernels that the pool shares go to `other`, with the writer threads and the job's start
  * and end. */
-json_t *stages_describe(const Learner *learner)
+json_t *stages_describe(void)
 {
     stage_flush();
     json_t *stages = json_object();
@@ -31,8 +31,7 @@ json_t *stages_describe(const Learner *learner)
         snprintf(name, sizeof name, "resolve %d", (int)(lane - STAGE_RESOLVE) + 1);
         counted += add_stage(stages, name, stage_seconds(lane), true);
     }
-    double shared = thread_pool_shared_seconds(learner->devices.pool);
-    counted += add_stage(stages, "step", fmax(stage_seconds(STAGE_STEP) - shared, 0), true);
+    counted += add_stage(stages, "step", stage_seconds(STAGE_STEP), true);
     add_stage(stages, "other", fmax(stage_total_seconds() - counted, 0), false);
     return stages;
 }

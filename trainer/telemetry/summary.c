@@ -51,7 +51,7 @@ static json_t *describe_job(const Learner *learner)
     if (task->summarise)
         task->summarise(learner->model, summary);
     json_object_set_new(summary, "time", describe_time(&learner->profile));
-    json_object_set_new(summary, "stages", stages_describe(learner));
+    json_object_set_new(summary, "stages", stages_describe());
     if (device->is_host)
         json_object_set_new(summary, "cpu", describe_cpu(&learner->devices));
     return summary;
