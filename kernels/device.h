@@ -27,6 +27,7 @@ typedef struct Linear {
     const float *bias;   /* [outputs], or NULL */
     float *y;            /* [rows][outputs] */
     float *derivatives;  /* like y, or NULL: those of GELU and tanh, for the backward pass */
+    bool is_x_sparse;    /* many elements of x are expected to be zero */
 } Linear;
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */

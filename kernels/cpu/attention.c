@@ -45,7 +45,7 @@ static void multiply_transposed(const QueryBlock *block, const float *a, const f
                         block->stride,
                         false,
                         NULL,
-                        ACTIVATION_NONE},
+                        .activation = ACTIVATION_NONE},
                  block->thread);
 }
 
@@ -64,7 +64,7 @@ static void multiply_scores(const QueryBlock *block, const float *scores, size_t
                         block->width,
                         accumulate,
                         NULL,
-                        ACTIVATION_NONE},
+                        .activation = ACTIVATION_NONE},
                  block->thread);
 }
 

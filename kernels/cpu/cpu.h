@@ -20,7 +20,6 @@ struct Cpu {
 /* Each thread has scratch memory for a packed panel of b, followed by a transposed block of a. */
 enum {
     PANEL_FLOATS = PANEL_DEPTH * PANEL_VECTORS * WIDEST_VECTOR,
-    BLOCK_ROWS = 256,
     THREAD_SCRATCH_FLOATS = PANEL_FLOATS + BLOCK_ROWS * (PANEL_DEPTH + WIDEST_VECTOR)
 };
 

@@ -291,9 +291,9 @@ static void standardize(const Standardize *given)
     }
 }
 
-#define KERNEL_TABLE                                                                     \
-    {                                                                                    \
-        LANES, BEST_DEPTH, multiply, transpose_a, relu_backward, sum_rows, bags_forward, \
-            bags_backward, copy_columns, update, rows_gather, rows_update, signed_log1p, \
-            standardize                                                                  \
+#define KERNEL_TABLE                                                                        \
+    {                                                                                       \
+        LANES, BEST_DEPTH, multiply, multiply_sparse, transpose_a, relu_backward, sum_rows, \
+            bags_forward, bags_backward, copy_columns, update, rows_gather, rows_update,    \
+            signed_log1p, standardize                                                       \
     }

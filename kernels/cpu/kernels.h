@@ -7,6 +7,9 @@
 /* The most columns and depth that one call of `multiply` takes. */
 enum { PANEL_VECTORS = 3, WIDEST_VECTOR = 16, PANEL_DEPTH = 512 };
 
+/* The most rows that `transpose_a` and `multiply_sparse` take. */
+enum { BLOCK_ROWS = 256 };
+
 /* Element (i, j) is data[i * down + j * across]. One of the two strides is 1. */
 typedef struct Matrix {
     const float *data;
@@ -23,6 +26,7 @@ typedef struct Gemm {
     bool accumulate;
     const float *bias;
     Activation activation;
+    bool is_sparse; /* many elements of a are expected to be zero */
 } Gemm;
 
 typedef struct Kernels {
@@ -30,6 +34,9 @@ typedef struct Kernels {
 
     /* `panel` is scratch for PANEL_DEPTH * PANEL_VECTORS vectors. */
     void (*multiply)(const Gemm *gemm, float *panel);
+
+    /* The same for a sparse, row-major a. It takes any number of columns, and a depth above 0. */
+    void (*multiply_sparse)(const Gemm *gemm, float *panel);
 
     /* Copies a, which is column-major, to a row-major block. `stride` is a multiple of the vector
      * length, and at least the depth. */

@@ -1,5 +1,5 @@
 #include "kernels/cpu/elements.h"
-#include "kernels/cpu/gemm.h"
+#include "kernels/cpu/gemm_sparse.h"
 #include "kernels/cpu/rows.h"
 
 const Kernels kernels_portable = KERNEL_TABLE;

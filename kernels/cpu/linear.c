@@ -8,6 +8,9 @@ enum { BAND_ROWS = 128, BLAS_TILE = 256, BLAS_FROM_WIDTH = 32, SHARED_FROM_TERMS
 enum { LARGE_FROM_TERMS = 1 << 25, BLOCK_COLUMNS = 384, TRANSPOSED_FROM_COLUMNS = 64 };
 enum { FEWEST_BAND_ROWS = 32, BIAS_COLUMNS = 256 };
 
+/* A smaller GEMM gains too little from leaving out zeros to repay finding them. */
+enum { SPARSE_FROM_COLUMNS = 64, SPARSE_FROM_DEPTH = 32 };
+
 typedef struct Tiling {
     Gemm gemm;
     bool by_blas;
@@ -25,16 +28,17 @@ typedef struct LinearTiles {
     const LinearGradients *gradients;
 } LinearTiles;
 
-/* Returns the number of tiles. A large GEMM gets large tiles, which need less packing, and is split
- * further only to occupy its share of the threads: `concurrent` GEMMs run at once. Our kernel's
- * result does not depend on the tiling. */
+/* Returns the number of tiles. A large or sparse GEMM gets large tiles, which need less packing,
+ * and is split further only to occupy its share of the threads: `concurrent` GEMMs run at once. Our
+ * kernel's result does not depend on the tiling. */
 static size_t plan(Cpu *cpu, Tiling *tiling, Gemm gemm, bool by_blas, size_t concurrent)
 {
+    gemm.is_sparse &= gemm.columns >= SPARSE_FROM_COLUMNS && gemm.depth >= SPARSE_FROM_DEPTH;
     *tiling = (Tiling){.gemm = gemm, .by_blas = by_blas && gemm.depth};
     if (!gemm.c || !gemm.rows)
         return 0;
     cpu->operations += 2 * (double)(gemm.rows * gemm.columns * gemm.depth);
-    bool is_large = gemm.rows * gemm.columns * gemm.depth >= LARGE_FROM_TERMS;
+    bool is_large = gemm.is_sparse || gemm.rows * gemm.columns * gemm.depth >= LARGE_FROM_TERMS;
     size_t threads = (size_t)thread_pool_size(cpu->pool);
     if (is_large)
         threads = divide_up(threads, concurrent);
@@ -66,15 +70,28 @@ static void multiply_panels(const Cpu *cpu, Gemm gemm, float *panel)
     }
 }
 
-/* A column-major a is first transposed, if its rows will be read often enough to repay that. */
+static void multiply_sparse_blocks(const Cpu *cpu, Gemm gemm, float *panel)
+{
+    for (size_t left = gemm.rows; left;) {
+        left -= gemm.rows = MINIMUM(left, BLOCK_ROWS);
+        cpu->kernels->multiply_sparse(&gemm, panel);
+        gemm.a.data += gemm.rows * gemm.a.down;
+        gemm.c += gemm.rows * gemm.c_stride;
+    }
+}
+
+/* A column-major a is first transposed, if its rows will be read often enough to repay that. A
+ * sparse one always is, and so has at most BLOCK_ROWS rows. */
 void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread)
 {
     float *panel = cpu->panels + (size_t)thread * THREAD_SCRATCH_FLOATS,
           *block = panel + PANEL_FLOATS;
     size_t left = gemm.depth,
            most = divide_up(left, divide_up(left + !left, cpu->kernels->panel_depth));
-    bool transposes =
-        gemm.a.across > 1 && gemm.columns >= TRANSPOSED_FROM_COLUMNS && gemm.rows <= BLOCK_ROWS;
+    if (gemm.is_sparse)
+        most = cpu->kernels->panel_depth;
+    bool repays_transposing = gemm.is_sparse || gemm.columns >= TRANSPOSED_FROM_COLUMNS;
+    bool transposes = gemm.a.across > 1 && repays_transposing && gemm.rows <= BLOCK_ROWS;
     do {
         Gemm part = gemm;
         left -= part.depth = MINIMUM(left, most);
@@ -84,7 +101,10 @@ void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread)
             cpu->kernels->transpose_a(&part, block, stride);
             part.a = (Matrix){block, stride, 1};
         }
-        multiply_panels(cpu, part, panel);
+        if (gemm.is_sparse)
+            multiply_sparse_blocks(cpu, part, panel);
+        else
+            multiply_panels(cpu, part, panel);
         gemm.a.data += part.depth * gemm.a.across;
         gemm.b.data += part.depth * gemm.b.down;
         gemm.accumulate = true;
@@ -214,7 +234,8 @@ void cpu_linear_forward(Device *device, const Linear *linear)
               linear->outputs,
               false,
               linear->bias,
-              linear->activation};
+              linear->activation,
+              linear->is_x_sparse};
     job.counts[0] = plan(job.cpu, &job.tilings[0], y, false, 1);
     job.tilings[0].derivatives = linear->derivatives;
     if (queue_is_open(job.cpu->queue))
@@ -308,6 +329,7 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
     /* The portable kernel's vectors are narrow, and BLAS knows the CPU better. */
     bool by_blas = job.cpu->kernels == &kernels_portable &&
                    MINIMUM(inputs, outputs) >= BLAS_FROM_WIDTH && blas_is_available();
+    bool is_sparse = linear->activation == ACTIVATION_RELU;
     Gemm x = {rows,
               inputs,
               outputs,
@@ -317,7 +339,8 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
               inputs,
               gradients->adds_x,
               NULL,
-              ACTIVATION_NONE};
+              ACTIVATION_NONE,
+              is_sparse};
     Gemm weight = {outputs,
                    inputs,
                    rows,
@@ -327,7 +350,8 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
                    inputs,
                    gradients->adds_weights,
                    NULL,
-                   ACTIVATION_NONE};
+                   ACTIVATION_NONE,
+                   is_sparse};
     size_t concurrent = x.c && weight.c ? 2 : 1;
     job.counts[0] = plan(job.cpu, &job.tilings[0], x, by_blas, concurrent);
     job.counts[1] = plan(job.cpu, &job.tilings[1], weight, by_blas, concurrent);

@@ -50,11 +50,6 @@ typedef struct Operation {
 /* The first three members of an Operation. */
 #define CALLS(function, arguments) function, &(arguments), sizeof(arguments)
 
-static inline size_t divide_up(size_t size, size_t divisor)
-{
-    return (size + divisor - 1) / divisor;
-}
-
 /* `cpu` is what the operations are given. Release the queue with free(). */
 Queue *queue_create(const Cpu *cpu, ThreadPool *pool);
 

@@ -13,6 +13,7 @@ typedef __m512 Vector;
 #define vector_fma _mm512_fmadd_ps
 #define vector_splat _mm512_set1_ps
 #define vector_relu(x) _mm512_max_ps(_mm512_setzero_ps(), x)
+#define vector_nonzeros(x) _mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_NEQ_UQ)
 
 /* The first `count` lanes; the rest are zeros, and their memory is not touched. */
 static inline Vector vector_load(const float *from, size_t count)
@@ -32,6 +33,7 @@ typedef __m256 Vector;
 #define vector_fma _mm256_fmadd_ps
 #define vector_splat _mm256_set1_ps
 #define vector_relu(x) _mm256_max_ps(_mm256_setzero_ps(), x)
+#define vector_nonzeros(x) _mm256_movemask_ps(_mm256_cmp_ps(x, _mm256_setzero_ps(), _CMP_NEQ_UQ))
 
 static inline __m256i first_lanes(size_t count)
 {
@@ -67,6 +69,15 @@ static inline Vector vector_relu(Vector x)
     for (int i = 0; i < LANES; i++)
         x[i] = x[i] < 0 ? 0 : x[i];
     return x;
+}
+
+/* Bit i is set if lane i is not zero. */
+static inline unsigned vector_nonzeros(Vector x)
+{
+    unsigned nonzeros = 0;
+    for (int i = 0; i < LANES; i++)
+        nonzeros |= (unsigned)(x[i] != 0) << i;
+    return nonzeros;
 }
 
 static inline Vector vector_load(const float *from, size_t count)

@@ -40,6 +40,11 @@ void pages_release(void *pages, size_t bytes);
 /* Hands the whole pages within a reserved range back to the system. They read as zeros again. */
 void pages_discard(void *start, size_t bytes);
 
+static inline size_t divide_up(size_t size, size_t divisor)
+{
+    return (size + divisor - 1) / divisor;
+}
+
 static inline size_t round_up(size_t size, size_t multiple)
 {
     return (size + multiple - 1) / multiple * multiple;

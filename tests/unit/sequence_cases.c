@@ -95,7 +95,7 @@ static void check_activation(size_t rows, size_t width, Activation activation)
                      on_device(weight),
                      on_device(bias),
                      on_device(y),
-                     on_device(randoms(rows * width))};
+                     .derivatives = on_device(randoms(rows * width))};
     device->linear_forward(device, &linear);
     device->linear_backward(
         device, &linear,

@@ -49,7 +49,7 @@ static void check_linear(size_t rows, size_t inputs, size_t outputs, unsigned op
                      on_device(weight),
                      on_device(bias),
                      on_device(y),
-                     NULL};
+                     .is_x_sparse = relu};
     device->linear_forward(device, &linear);
     y = downloaded(y);
     check_gemm(y, rows, outputs, inputs, (Strided){x, inputs, 1}, (Strided){weight, 1, inputs},
@@ -87,6 +87,78 @@ static void test_linear(void **state)
         check_linear(LARGE[i][0], LARGE[i][1], LARGE[i][2], i % 2 * 4 + 1);
 }
 
+static float *copy_of(const float *values, size_t count)
+{
+    return memcpy(randoms(count), values, count * sizeof *values);
+}
+
+static void check_equal(const float *a, const float *b, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        assert_true(a[i] == b[i] || (isnan(a[i]) && isnan(b[i])));
+}
+
+/* The layer with the zeros left out must give the sums of the same layer with all its terms. */
+static void check_sparse_linear(size_t rows, size_t inputs, size_t outputs, unsigned options)
+{
+    size_t tenths_kept = options % 11;
+    float *x = randoms(rows * inputs), *weight = randoms(outputs * inputs);
+    for (size_t i = 0; i < rows * inputs; i++)
+        x[i] = draw_below(10) < tenths_kept ? x[i] : 0;
+    if (options % 7 == 0)
+        x[rows * inputs - 1] = NAN;
+    Linear dense = {rows,
+                    inputs,
+                    outputs,
+                    options & 1 ? ACTIVATION_RELU : ACTIVATION_NONE,
+                    x,
+                    weight,
+                    options & 2 ? NULL : randoms(outputs),
+                    .y = randoms(rows * outputs)};
+    Linear sparse = dense;
+    sparse.y = randoms(rows * outputs);
+    sparse.is_x_sparse = true;
+    device->linear_forward(device, &dense);
+    device->linear_forward(device, &sparse);
+    check_equal(sparse.y, dense.y, rows * outputs);
+
+    x[rows * inputs - 1] = 1;
+    LinearGradients all = {randoms(rows * outputs),
+                           randoms(rows * inputs),
+                           randoms(outputs * inputs),
+                           NULL,
+                           options & 4,
+                           options & 8};
+    LinearGradients some = {copy_of(all.y, rows * outputs),
+                            copy_of(all.x, rows * inputs),
+                            copy_of(all.weight, outputs * inputs),
+                            NULL,
+                            options & 4,
+                            options & 8};
+    for (size_t i = 0; i < rows * outputs; i++) {
+        sparse.y[i] = draw_below(10) < tenths_kept ? 1 : 0;
+        all.y[i] *= sparse.y[i];
+    }
+    dense.activation = ACTIVATION_NONE;
+    sparse.activation = ACTIVATION_RELU;
+    device->linear_backward(device, &dense, &all);
+    device->linear_backward(device, &sparse, &some);
+    check_equal(some.x, all.x, rows * inputs);
+    check_equal(some.weight, all.weight, outputs * inputs);
+    release_all();
+}
+
+static void test_leaving_out_zeros_changes_no_sum(void **state)
+{
+    (void)state;
+    if (!device->is_host)
+        skip();
+    for (unsigned i = 0; i < 48; i++) {
+        size_t rows = 1 + draw_below(i % 8 ? 70 : 600), inputs = 30 + draw_below(i % 5 ? 170 : 600);
+        check_sparse_linear(rows, inputs, 30 + draw_below(200), i);
+    }
+}
+
 static void test_a_row_gives_the_same_bits_in_any_batch(void **state)
 {
     (void)state;
@@ -96,10 +168,10 @@ static void test_a_row_gives_the_same_bits_in_any_batch(void **state)
     float *x = randoms((size_t)ROWS * INPUTS), *weight = randoms((size_t)OUTPUTS * INPUTS),
           *all = randoms((size_t)ROWS * OUTPUTS), one[OUTPUTS];
     device->linear_forward(
-        device, &(Linear){ROWS, INPUTS, OUTPUTS, ACTIVATION_NONE, x, weight, NULL, all, NULL});
+        device, &(Linear){ROWS, INPUTS, OUTPUTS, ACTIVATION_NONE, x, weight, NULL, .y = all});
     for (size_t row = 0; row < ROWS; row++) {
         device->linear_forward(device, &(Linear){1, INPUTS, OUTPUTS, ACTIVATION_NONE,
-                                                 x + row * INPUTS, weight, NULL, one, NULL});
+                                                 x + row * INPUTS, weight, NULL, .y = one});
         assert_memory_equal(one, all + row * OUTPUTS, sizeof one);
     }
     release_all();
@@ -591,6 +663,7 @@ static int run_cases(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_staging),
         cmocka_unit_test(test_linear),
+        cmocka_unit_test(test_leaving_out_zeros_changes_no_sum),
         cmocka_unit_test(test_a_row_gives_the_same_bits_in_any_batch),
         cmocka_unit_test(test_bags),
         cmocka_unit_test(test_interactions),

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SIZE = 40, FLOATS = SIZE * SIZE, MATRICES = 7, PROGRAMS = 300, KINDS = 14 };
+enum { SIZE = 64, FLOATS = SIZE * SIZE, MATRICES = 7, PROGRAMS = 300, KINDS = 14 };
 
 /* Any count of weights for which a step of SIZE rows is queued. */
 enum { WEIGHTS = 1 << 16 };
@@ -51,8 +51,15 @@ static void call_operation(Device *cpu, Memory *memory, const Inputs *inputs, ui
     }
     bool flag = seed & 1;
     size_t column = (seed >> 8) % SIZE;
-    Linear linear = {SIZE, SIZE, SIZE, flag ? ACTIVATION_RELU : ACTIVATION_NONE, m[0], m[1],
-                     m[2], m[3], NULL};
+    Linear linear = {SIZE,
+                     SIZE,
+                     SIZE,
+                     flag ? ACTIVATION_RELU : ACTIVATION_NONE,
+                     m[0],
+                     m[1],
+                     m[2],
+                     m[3],
+                     .is_x_sparse = seed & 2};
     Bags bags = {SIZE,
                  SIZE,
                  2 * (size_t)SIZE,

@@ -2,7 +2,8 @@
  *
  *   gemm ROWS INPUTS OUTPUTS
  *
- * Prints the best GFLOP/s of each. Ours also does the bias, the activation and their gradients. */
+ * Prints the best GFLOP/s of ours, of OpenBLAS, and of ours between two ReLUs, where half of the
+ * terms are zeros and still count. Ours also does the bias, the activation and their gradients. */
 #include "kernels/cpu/blas.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
@@ -18,6 +19,21 @@ static float *randoms(size_t count)
     for (size_t i = 0; i < count; i++)
         values[i] = random_unit(random_at(count, i)) - 0.5F;
     return values;
+}
+
+static float *rectified(float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = MAXIMUM(values[i], 0);
+    return values;
+}
+
+static double time_ours(Device *cpu, const Linear *layer, const LinearGradients *gradients)
+{
+    double start = clock_seconds();
+    cpu->linear_forward(cpu, layer);
+    cpu->linear_backward(cpu, layer, gradients);
+    return clock_seconds() - start;
 }
 
 static void by_blas(const Linear *layer, const LinearGradients *gradients)
@@ -57,29 +73,32 @@ int main(int count, char **words)
     Linear layer = {rows,
                     inputs,
                     outputs,
-                    ACTIVATION_RELU,
+                    ACTIVATION_NONE,
                     randoms(rows * inputs),
                     randoms(outputs * inputs),
                     randoms(outputs),
-                    randoms(rows * outputs),
-                    NULL};
+                    .y = randoms(rows * outputs)};
+    Linear sparse = layer;
+    sparse.activation = ACTIVATION_RELU;
+    sparse.x = rectified(randoms(rows * inputs), rows * inputs);
+    sparse.is_x_sparse = true;
     LinearGradients gradients = {randoms(rows * outputs),
                                  randoms(rows * inputs),
                                  randoms(outputs * inputs),
                                  randoms(outputs),
                                  false,
                                  false};
-    double work = 6e-9 * (double)(rows * inputs * outputs), ours = 0, theirs = 0;
+    double work = 6e-9 * (double)(rows * inputs * outputs), ours = 0, theirs = 0, between_relus = 0;
     for (int turn = 0; turn < TURNS; turn++) {
+        double dense_seconds = time_ours(devices.host, &layer, &gradients);
+        double sparse_seconds = time_ours(devices.host, &sparse, &gradients);
         double start = clock_seconds();
-        devices.host->linear_forward(devices.host, &layer);
-        devices.host->linear_backward(devices.host, &layer, &gradients);
-        double middle = clock_seconds();
         by_blas(&layer, &gradients);
-        double end = clock_seconds();
-        ours = MAXIMUM(ours, work / (middle - start));
-        theirs = MAXIMUM(theirs, work / (end - middle));
+        double blas_seconds = clock_seconds() - start;
+        ours = MAXIMUM(ours, work / dense_seconds);
+        theirs = MAXIMUM(theirs, work / blas_seconds);
+        between_relus = MAXIMUM(between_relus, work / sparse_seconds);
     }
-    printf("%.1f %.1f\n", ours, theirs);
+    printf("%.1f %.1f %.1f\n", ours, theirs, between_relus);
     return 0;
 }

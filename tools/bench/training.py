@@ -56,9 +56,10 @@ def memory() -> None:
 
 def gemms() -> None:
     for shape in (256, 221, 128), (256, 128, 64), (256, 400, 400), (256, 1000, 1000):
-        ours, theirs = map(float, run(BUILD / "bench/gemm", *shape).stdout.split())
+        ours, theirs, sparse = map(float, run(BUILD / "bench/gemm", *shape).stdout.split())
         what, share = "GEMMs, {1} to {2}".format(*shape), of_peak(ours * 1e9, threads=1)
         compare(what, ours, "OpenBLAS", theirs, "GFLOP/s", share)
+        compare(f"{what}, between ReLUs", sparse, "OpenBLAS", theirs, "GFLOP/s")
 
 
 def ordered_shares(command: list[str]) -> dict[str, float]:

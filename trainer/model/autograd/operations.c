@@ -28,7 +28,9 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
                      .x = x->data,
                      .weight = weight->data,
                      .bias = tensor_data(bias),
-                     .y = y->data};
+                     .y = y->data,
+                     .is_x_sparse = x->is_sparse};
+    y->is_sparse = activation == ACTIVATION_RELU;
     if (y->is_trained && activation > ACTIVATION_RELU)
         linear.derivatives = tape_allocate(tape, y->rows * y->columns);
     if (tape_is_healthy(tape))

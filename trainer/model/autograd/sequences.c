@@ -54,6 +54,7 @@ Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tens
     Tensor *y = tape_tensor(tape, x->rows, x->columns, residual && !gain ? x->data : NULL,
                             x->is_trained || tensor_is_trained(residual) ||
                                 tensor_is_trained(gain) || tensor_is_trained(bias));
+    y->is_sparse = x->is_sparse && !residual && !gain;
     dropout.step = tape->step;
     Norm norm = {x->rows,           x->columns,        x->data, tensor_data(residual), dropout,
                  tensor_data(gain), tensor_data(bias), epsilon, .y = y->data};

@@ -23,6 +23,7 @@ typedef struct Tensor {
         uint32_t *indices; /* TENSOR_INDEX */
     };
     float *gradient;
+    bool is_sparse;    /* it comes from a ReLU, so many of its elements are zero */
     bool is_trained;   /* it depends on a weight that is learned, so it needs a gradient */
     bool has_gradient; /* the backward pass has written one, so the next is added */
     bool is_pending;   /* cleared whenever the backward pass writes the gradient */
