@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The ring holds about RING_EXAMPLES examples, in FEWEST_SLOTS to MOST_SLOTS batches. */
-enum { RING_EXAMPLES = 8192, FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_READERS = 8 };
+enum { EXAMPLES_PER_READER = 3072, MOST_RING_EXAMPLES = 8192 };
+enum { FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_READERS = 8 };
 
 /* Texts go through a window even without shuffling, because the window is where they are cut into
  * sequences and grouped into batches. */
@@ -37,6 +37,16 @@ static size_t count_readers(const Config *config)
     size_t half = (size_t)machine_cores() / 2;
     return config->data.readers ? config->data.readers
                                 : MAXIMUM(MINIMUM(half, MOST_AUTOMATIC_READERS), 1);
+}
+
+/* A short ring keeps its batches in the cache. More readers need more batches to work on. */
+static size_t count_slots(const LoaderOptions *options)
+{
+    if (options->decoding.codec)
+        return FEWEST_SLOTS;
+    size_t readers = count_readers(options->decoding.config);
+    size_t examples = MINIMUM(readers * EXAMPLES_PER_READER, MOST_RING_EXAMPLES);
+    return MAXIMUM(MINIMUM(examples / options->batch_size, MOST_SLOTS), FEWEST_SLOTS);
 }
 
 static bool open_join(DataLoader *loader, Error *error)
@@ -82,10 +92,7 @@ static bool start(DataLoader *loader, Error *error)
         return false;
 
     const Codec *codec = options->decoding.codec;
-    size_t slots =
-        codec ? FEWEST_SLOTS
-              : MAXIMUM(MINIMUM(RING_EXAMPLES / options->batch_size, MOST_SLOTS), FEWEST_SLOTS);
-    batching->ring = ring_create(context->workers, slots, options->decoding.schema,
+    batching->ring = ring_create(context->workers, count_slots(options), options->decoding.schema,
                                  options->preparer, options->stage);
     batching->context = context;
     batching->batch_size = options->batch_size;
