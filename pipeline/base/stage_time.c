@@ -5,8 +5,10 @@
 #include <time.h>
 
 static _Atomic uint64_t nanoseconds[PIPELINE_STAGES];
-static _Thread_local PipelineStage current;
-static _Thread_local uint64_t entered_at;
+
+/* libpipeline links this file, so its thread-local storage is static, as in recovery.c. */
+static _Thread_local PipelineStage current __attribute__((tls_model("initial-exec")));
+static _Thread_local uint64_t entered_at __attribute__((tls_model("initial-exec")));
 
 static uint64_t read_clock(clockid_t clock)
 {
