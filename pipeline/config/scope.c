@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/config/key_types.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -271,8 +272,22 @@ void scope_warn_overrides(const Config *config, const Facts *facts)
     log_reasons(collect(config, facts, NULL, ONLY_OVERRIDES));
 }
 
+/* Every file and many requests open a decoder, and a check goes through all the settings. */
+static bool is_first_check(const char *format, bool only_overrides)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static Facts checked[2];
+    pthread_mutex_lock(&lock);
+    bool is_first = !has_word(checked[only_overrides].words[FACET_FORMAT], format);
+    facts_add(&checked[only_overrides], FACET_FORMAT, format);
+    pthread_mutex_unlock(&lock);
+    return is_first;
+}
+
 void scope_warn_format(const Config *config, const char *format, bool only_overrides)
 {
+    if (!is_first_check(format, only_overrides))
+        return;
     Facts facts = {0};
     facts_add(&facts, FACET_FORMAT, format);
     log_reasons(

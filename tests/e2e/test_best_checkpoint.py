@@ -74,6 +74,14 @@ def test_settings_that_cannot_take_effect_are_named():
     )
 
 
+def test_a_setting_is_checked_against_each_format_once():
+    logs = [write(f"logs/{at}", clicks(8)) for at in range(3)]
+    other = write("other", '{"click": 1}\n')
+    log = train(*(f"data.train={path}" for path in [*logs, other]), "data.slot_order=slot:feasign")
+    warnings = [line for line in log.stderr.splitlines() if "data.slot_order has no effect" in line]
+    assert [line.split()[-1] for line in warnings] == ["csv", "jsonl"]
+
+
 def test_patience_on_an_endless_input_asks_for_an_interval():
     settings = ["data.train=train.tsv", "data.follow=true", "data.dev=dev.tsv", "train.max_steps=3"]
     warning = "no effect without train.eval_every"
