@@ -33,5 +33,8 @@ const StepDescriptor *step_on_device(StepDescriptor step);
                      (double)(expected));                                       \
     } while (0)
 
-/* sequence_cases.c. Returns how many failed. */
+/* Each is in the file of its name, and returns how many cases failed. */
+int run_linear_cases(void);
+int run_click_cases(void);
+int run_update_cases(void);
 int run_sequence_cases(void);
