@@ -10,18 +10,14 @@
 
 enum { FEWEST_ROWS_TO_PREFETCH = 96, UNROLLED = 4 };
 
-static void pack_rows(const Gemm *gemm, size_t vectors, Vector *panel)
+INLINE void pack_rows(const Gemm *gemm, const size_t vectors, Vector *panel)
 {
     const float *from = gemm->b.data;
     size_t stride = gemm->b.down, last = gemm->columns - (vectors - 1) * LANES;
-    for (const Vector *end = panel + gemm->depth * vectors; panel < end;
-         panel += vectors, from += stride) {
-        if (vectors > 1)
-            panel[0] = vector_load(from, LANES);
-        if (vectors > 2)
-            panel[1] = vector_load(from + LANES, LANES);
-        panel[vectors - 1] = vector_load(from + (vectors - 1) * LANES, last);
-    }
+    for (size_t k = gemm->depth; k; k--, from += stride, panel += vectors)
+#pragma GCC unroll 12
+        for (size_t v = 0; v < vectors; v++)
+            panel[v] = vector_load(from + v * LANES, v + 1 < vectors ? LANES : last);
 }
 
 /* Transposes up to LANES rows into one vector for each column, stored `to_stride` vectors apart.
@@ -53,6 +49,14 @@ static void pack_columns(const Gemm *gemm, size_t vectors, Vector *panel)
     for (size_t v = 0; v < vectors; v++)
         transpose(gemm->b.data + v * LANES * stride, stride,
                   MINIMUM(LANES, gemm->columns - v * LANES), gemm->depth, panel + v, vectors);
+}
+
+INLINE void pack_panel(const Gemm *gemm, const size_t vectors, Vector *panel)
+{
+    if (gemm->b.across == 1)
+        pack_rows(gemm, vectors, panel);
+    else
+        pack_columns(gemm, vectors, panel);
 }
 
 /* Prefetches for the next tile. The address may lie past the end of the array. */
@@ -143,8 +147,9 @@ INLINE size_t prefetch_next_panel(const Gemm *gemm, size_t run, size_t count)
     return run;
 }
 
-INLINE void multiply_rows(Gemm gemm, const Vector *panel, const size_t vectors)
+INLINE void multiply_rows(Gemm gemm, Vector *panel, const size_t vectors)
 {
+    pack_panel(&gemm, vectors, panel);
     size_t runs = gemm.b.across == 1 ? gemm.depth : gemm.columns;
     size_t each = gemm.rows < FEWEST_ROWS_TO_PREFETCH ? 0 : runs * TILE_ROWS / gemm.rows + 1;
     size_t row = 0, run = 0;
@@ -162,8 +167,7 @@ INLINE void multiply_rows(Gemm gemm, const Vector *panel, const size_t vectors)
 static void multiply(const Gemm *gemm, float *scratch)
 {
     Vector *panel = (Vector *)scratch;
-    size_t vectors = (gemm->columns + LANES - 1) / LANES;
-    (gemm->b.across == 1 ? pack_rows : pack_columns)(gemm, vectors, panel);
+    size_t vectors = divide_up(gemm->columns, LANES);
     if (vectors == 3)
         multiply_rows(*gemm, panel, 3);
     else if (vectors == 2)

@@ -20,16 +20,6 @@ INLINE uint64_t find_nonzeros(const float *a, size_t depth)
     return nonzeros;
 }
 
-INLINE void pack_wide_rows(const Gemm *gemm, const size_t vectors, Vector *panel)
-{
-    const float *from = gemm->b.data;
-    size_t stride = gemm->b.down, last = gemm->columns - (vectors - 1) * LANES;
-    for (size_t k = gemm->depth; k; k--, from += stride, panel += vectors)
-#pragma GCC unroll 12
-        for (size_t v = 0; v < vectors; v++)
-            panel[v] = vector_load(from + v * LANES, v + 1 < vectors ? LANES : last);
-}
-
 INLINE void multiply_sparse_row(const Gemm *gemm, const Vector *panel, size_t row,
                                 uint64_t nonzeros, const size_t vectors)
 {
@@ -75,10 +65,7 @@ INLINE void prefetch_row(const Gemm *gemm, size_t row, const size_t vectors)
 INLINE void multiply_sparse_panel(Gemm gemm, const uint64_t *nonzeros, Vector *panel,
                                   const size_t vectors)
 {
-    if (gemm.b.across == 1)
-        pack_wide_rows(&gemm, vectors, panel);
-    else
-        pack_columns(&gemm, vectors, panel);
+    pack_panel(&gemm, vectors, panel);
     bool keeps_c = gemm.accumulate && gemm.activation != ACTIVATION_RELU;
     for (size_t row = 0; row < gemm.rows; row++) {
         if (keeps_c && !nonzeros[row])
@@ -91,7 +78,7 @@ INLINE void multiply_sparse_panel(Gemm gemm, const uint64_t *nonzeros, Vector *p
 /* Compiles the loops once for each width, so that the sums stay in registers. */
 static void dispatch_sparse_panel(const Gemm *gemm, const uint64_t *nonzeros, Vector *panel)
 {
-    size_t vectors = (gemm->columns + LANES - 1) / LANES;
+    size_t vectors = divide_up(gemm->columns, LANES);
 #define IF_WIDTH(width)                                  \
     if ((width) <= SPARSE_VECTORS && vectors == (width)) \
     multiply_sparse_panel(*gemm, nonzeros, panel, MINIMUM(width, SPARSE_VECTORS))

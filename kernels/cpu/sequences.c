@@ -19,17 +19,12 @@ static SequenceTiles by_bands(Device *device, const void *arguments, size_t rows
 {
     size_t band = MAXIMUM(TILE_FLOATS / MAXIMUM(width, 1), 1);
     return (SequenceTiles){(Cpu *)device, arguments, .rows = rows, .band = band,
-                           .bands = (rows + band - 1) / band};
+                           .bands = divide_up(rows, band)};
 }
 
 #define FOR_BAND(row, job, tile)            \
     for (size_t row = (tile) * (job)->band; \
          (row) < MINIMUM(((tile) + 1) * (job)->band, (job)->rows); (row)++)
-
-static size_t column_tiles(size_t width)
-{
-    return (width + COLUMN_TILE - 1) / COLUMN_TILE;
-}
 
 static void run_gather(void *argument, size_t tile, int thread)
 {
@@ -70,7 +65,7 @@ void cpu_gather_backward(Device *device, const Gather *gather, const float *y_gr
                          float *table_gradients)
 {
     SequenceTiles job = {(Cpu *)device, gather, y_gradients, .result = table_gradients};
-    queue_run(job.cpu->queue, column_tiles(gather->width), run_gather_backward, &job);
+    queue_run(job.cpu->queue, divide_up(gather->width, COLUMN_TILE), run_gather_backward, &job);
 }
 
 static void run_norm(const Cpu *cpu, const void *norm, size_t first, size_t end, int thread)
@@ -232,7 +227,7 @@ static void run_squares(void *argument, size_t tile, int thread)
 
 void cpu_sum_squares(Device *device, size_t count, const float *x, double *sum)
 {
-    size_t tiles = (count + SQUARES_TILE - 1) / SQUARES_TILE;
+    size_t tiles = divide_up(count, SQUARES_TILE);
     SequenceTiles job = {(Cpu *)device, .given = x, .result = cpu_scratch((Cpu *)device, 2 * tiles),
                          .rows = count};
     queue_run(job.cpu->queue, tiles, run_squares, &job);

@@ -47,5 +47,5 @@ static inline size_t divide_up(size_t size, size_t divisor)
 
 static inline size_t round_up(size_t size, size_t multiple)
 {
-    return (size + multiple - 1) / multiple * multiple;
+    return divide_up(size, multiple) * multiple;
 }

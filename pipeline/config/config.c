@@ -39,7 +39,7 @@ bool key_takes_a_word(const Key *key)
 
 const Key *key_find(const char *section, const char *name)
 {
-    for (const Key *key = KEYS; key < KEYS + COUNT_OF(KEYS); key++)
+    for (const Key *key = KEYS; key < KEYS + KEYS_IN_TABLE; key++)
         if (!strcmp(key->section, section) && !strcmp(key->name, name))
             return key;
     return NULL;

@@ -72,7 +72,7 @@ bool divide_file(const Input *input, const Config *config, uint64_t size, Inputs
     if (descriptor < 0)
         return false;
     Stream *stream = stream_of_descriptor(descriptor, -1);
-    size_t count = (input->size + size - 1) / size;
+    size_t count = divide_up(input->size, size);
     uint64_t *starts = memory_allocate(count + 1, sizeof *starts);
     bool is_split = can_be_split(stream, config);
     for (size_t i = 1; is_split && i < count; i++)

@@ -23,7 +23,7 @@ void cut_sliding(const TextCodec *codec, Cut *cut, size_t slider)
     cut->room = codec->longest - cut->specials - *fixed;
     cut->step = MINIMUM(cut->room, codec->stride);
     if (cut->sizes[slider] > cut->room)
-        cut->windows += (cut->sizes[slider] - cut->room + cut->step - 1) / cut->step;
+        cut->windows += divide_up(cut->sizes[slider] - cut->room, cut->step);
 }
 
 static Cut cut_of(const TextCodec *codec, const Examples *records, size_t record)

@@ -52,7 +52,7 @@ void worker_divide_data(const Worker *worker, LoaderOptions *loading)
     loading->schedule.assigned = own;
     loading->schedule.split_size = model->config->data.split_size;
     loading->batch_size = (loading->batch_size + own.size - 1 - own.rank) / own.size;
-    loading->batch_tokens = (loading->batch_tokens + own.size - 1) / own.size;
+    loading->batch_tokens = divide_up(loading->batch_tokens, own.size);
     if (worker->shuffle)
         loading->preparer.prepare = NULL;
 }

@@ -134,7 +134,7 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
     Device *device = tape->device;
     size_t most =
         MAXIMUM((device->is_host ? HOST_LOGITS : DEVICE_LOGITS) / weight->rows, FEWEST_LOGIT_ROWS);
-    size_t blocks = MAXIMUM((x->rows + most - 1) / most, 1);
+    size_t blocks = MAXIMUM(divide_up(x->rows, most), 1);
     arena_clear(&tape->scratch);
     float *logits = tape_allocate_scratch(tape, MINIMUM(most, x->rows) * weight->rows),
           *x_gradient = tape_gradient(tape, x);
