@@ -169,19 +169,30 @@ ARITHMETIC LogisticResult arithmetic_logistic(float logit, float label, float we
     return result;
 }
 
+/* random_at, written out because CUDA cannot call it. */
+ARITHMETIC uint64_t arithmetic_random_at(uint64_t seed, uint64_t index)
+{
+    uint64_t bits = seed + (index + 1) * 0x9e3779b97f4a7c15U;
+    return RANDOM_MIX(bits);
+}
+
+/* A new row's weight, from the low 16 of these random bits. */
+ARITHMETIC float arithmetic_first_weight(Segment segment, uint64_t bits)
+{
+    return segment.center + segment.radius * 0x1p-15F * (float)(int16_t)bits;
+}
+
 /* Dropout's hash function. It is a macro so that it also works on SIMD vectors. */
 #define DROPOUT_STRIDE 0x9e3779b9U
 #define DROPOUT_MIX(x) \
     ((x) ^= (x) >> 16, (x) *= 0x21f0aaadU, (x) ^= (x) >> 15, (x) *= 0x735a2d97U, (x) ^= (x) >> 15)
 
-/* The seed of this site in this step: random_at, written out because CUDA cannot call it. */
+/* The seed of this site in this step. */
 ARITHMETIC uint32_t arithmetic_dropout_seed(const Dropout *dropout)
 {
     if (!dropout->threshold)
         return 0;
-    uint64_t bits =
-        dropout->step->dropout_seed + ((uint64_t)dropout->site + 1) * 0x9e3779b97f4a7c15U;
-    return (uint32_t)RANDOM_MIX(bits);
+    return (uint32_t)arithmetic_random_at(dropout->step->dropout_seed, dropout->site);
 }
 
 /* The start of a row's random numbers. Each head of an attention has its own. */

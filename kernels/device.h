@@ -3,13 +3,19 @@
  * Every pointer in an operation's arguments is device memory, and matrices are row-major with no
  * gaps. Operations take effect in the order called, from one thread. The same arguments give the
  * same bits. On the CPU a forward operation's result for a row does not depend on the other rows,
- * so an example scores the same in any batch. Any count may be zero. */
+ * so an example scores the same in any batch. Any count may be zero.
+ *
+ * Matrices are fp32, except where a member named is_16_bit or the like says that some are in the
+ * device's precision, bf16 or fp16. A matrix's gradient has the matrix's type. Only a device with
+ * OPTIMIZATION_16_BIT_ACTIVATIONS takes 16-bit matrices. */
 #pragma once
 
 #include "kernels/step.h"
 #include "pipeline/base/machine.h"
 #include "pipeline/base/thread_pool.h"
 #include "pipeline/config/choices.h"
+
+#define NO_ROW UINT32_MAX
 
 typedef enum Activation {
     ACTIVATION_NONE,
@@ -28,6 +34,9 @@ typedef struct Linear {
     float *y;            /* [rows][outputs] */
     float *derivatives;  /* like y, or NULL: those of GELU and tanh, for the backward pass */
     bool is_x_sparse;    /* many elements of x are expected to be zero */
+
+    bool is_x_16_bit, is_y_16_bit;             /* the derivatives have y's type */
+    const void *rounded_weight, *rounded_bias; /* copies in 16 bits, or NULL */
 } Linear;
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */
@@ -59,6 +68,11 @@ typedef struct Bags {
     const uint32_t *use_offsets; /* [distinct + 1] */
     const uint32_t *uses;        /* a position in indices, fields and values */
     const uint32_t *use_rows;    /* [ids]: the row of that position */
+
+    /* If set, the vectors are read from a table: vector i starts at vectors + numbers[i] *
+     * row_floats, or is zeros for NO_ROW. It needs OPTIMIZATION_FUSED_EMBEDDINGS. */
+    const uint32_t *numbers;
+    size_t row_floats;
 } Bags;
 
 /* to[row][j] = from[row][j], or += if `accumulate`, for j below `columns`. */
@@ -66,7 +80,7 @@ typedef struct Columns {
     size_t rows, columns, from_stride, to_stride;
     const float *from;
     float *to;
-    bool accumulate;
+    bool accumulate, is_16_bit;
 } Columns;
 
 /* Each row of x is `fields` vectors, of `width` floats. Only `pairs` has several fields.
@@ -135,50 +149,34 @@ typedef struct Logistic {
     float negative_rate;
 } Logistic;
 
-/* With g the gradient, and s and t a weight's state, which starts at zero:
- *
- *   sgd      w -= rate g
- *   adagrad  s += g g;  w -= rate g / sqrt(1 + s)
- *   adam     s = beta1 s + (1 - beta1) g;  t = beta2 t + (1 - beta2) g g;
- *            w -= rate (s / correction1) / (sqrt(t / correction2) + epsilon)
- *   ftrl     FTRL-Proximal with alpha = rate, beta = 1, l1, and l2 = decay; s is n and t is z.
- *            While w is not 0, z is derived from w, so that first weights and a changed rate
- *            move nothing. A rate of 0 changes nothing.
- *
- * All but ftrl first shrink the weight: w -= rate decay w. */
-typedef enum UpdateRule { RULE_SGD, RULE_ADAGRAD, RULE_FTRL, RULE_ADAM } UpdateRule;
-typedef struct Update {
-    UpdateRule rule;
-    const StepRates *rates; /* within a StepDescriptor: rate, epsilon and the corrections */
-    float rate_factor;      /* multiplies that rate */
-    float decay, l1, beta1, beta2;
-    const LossScale *loss_scale; /* if set and it has overflowed, nothing is updated */
-
-    /* If set, `update` scales the gradients down so that the root of this sum is at most `clip`. */
-    const double *squares;
-    float clip;
-    float l2; /* this times the weight is added to its gradient */
-} Update;
-
-/* How many floats of state a rule keeps for each weight. */
-static inline size_t rule_states(UpdateRule rule)
-{
-    return rule == RULE_SGD ? 0 : rule == RULE_ADAGRAD ? 1 : 2;
-}
-
-#define NO_ROW UINT32_MAX
-
-/* A range of weights within selected rows of a table. In each row the optimiser's state follows the
- * weights: `width` floats of s, then `width` floats of t, if the rule has them. */
-typedef struct Rows {
-    float *table;
-    size_t row_floats, offset, width; /* row r's weights start at table + r * row_floats + offset */
-    size_t count;
-    const uint32_t *numbers; /* [count], all different, or NO_ROW: read as zeros, never updated */
-    size_t stride;           /* of the compact copy and of its gradient; at least `width` */
-} Rows;
-
 #include "kernels/sequences.h"
+#include "kernels/updates.h"
+
+/* Faster ways for a GPU to do what its plain kernels do. See optimizations.h. */
+typedef enum Optimization {
+    OPTIMIZATION_16_BIT_ACTIVATIONS,
+    OPTIMIZATION_GEMM_EPILOGUES,
+    OPTIMIZATION_TENSOR_CORE_ATTENTION,
+    OPTIMIZATION_FUSED_EMBEDDINGS,
+    OPTIMIZATION_FUSED_OPTIMIZER,
+    OPTIMIZATION_GRAPHS,
+    OPTIMIZATIONS
+} Optimization;
+
+typedef struct KernelTime {
+    const char *name;
+    uint64_t launches;
+    double seconds;
+} KernelTime;
+
+/* What a GPU's plugin has done so far. */
+enum { MOST_TIMED_KERNELS = 64 };
+typedef struct GpuCounts {
+    uint64_t launches; /* a graph is one launch, and a copy is none */
+    uint64_t waits;    /* of the host, after which the compute stream was empty */
+    uint64_t graphs;   /* captured */
+    KernelTime kernels[MOST_TIMED_KERNELS]; /* up to the first with no name */
+} GpuCounts;
 
 typedef struct Device Device;
 struct Device {
@@ -187,6 +185,12 @@ struct Device {
     bool groups_ids;       /* bags_backward needs Bags.uses */
     int number;            /* the GPU's index on its machine */
     void *stream;          /* the cudaStream_t that a GPU's operations run on */
+    Precision precision;
+
+    /* A plugin sets those that it offers. The caller may turn any of them off and on again. */
+    bool uses[OPTIMIZATIONS];
+    bool times_kernels; /* the caller sets this to have each launch waited for and timed */
+    GpuCounts counts;
 
     void (*close)(Device *device);
 
@@ -215,6 +219,18 @@ struct Device {
     void (*upload)(Device *device, void *to, const void *host, size_t bytes);
     void (*download)(Device *device, void *host, const void *from, size_t bytes);
 
+    /* NULL on the host. Starts a copy to pinned memory, after all earlier operations and beside the
+     * later ones, which must not write `from` until the copy's ticket has been awaited. */
+    uint64_t (*begin_download)(Device *device, void *pinned, const void *from, size_t bytes);
+    void (*await_download)(Device *device, uint64_t ticket);
+
+    /* NULL on the host. Between these two, operations are recorded and not launched. Operations
+     * with the same arguments as an earlier recording's are then launched as one CUDA graph. A
+     * transfer launches what was recorded before it. Nothing else may use `stream`
+     * meanwhile. */
+    void (*begin_recording)(Device *device);
+    void (*end_recording)(Device *device);
+
     void (*linear_forward)(Device *device, const Linear *linear);
     void (*linear_backward)(Device *device, const Linear *linear, const LinearGradients *gradients);
 
@@ -242,6 +258,7 @@ struct Device {
     void (*attention_backward)(Device *device, const Attention *attention,
                                const AttentionGradients *gradients);
     void (*softmax_loss)(Device *device, const Softmax *softmax);
+    void (*top_k)(Device *device, const TopK *top_k);
 
     void (*clear)(Device *device, size_t count, float *x);
     void (*sum_squares)(Device *device, size_t count, const float *x, double *sum);
@@ -256,34 +273,25 @@ struct Device {
     void (*rows_update)(Device *device, const Update *update, const Rows *rows,
                         const float *gradients);
 
+    /* NULL on the host. `rows` are whole rows. */
+    void (*rows_load)(Device *device, const Rows *rows, const RowSources *sources);
+
+    /* For OPTIMIZATION_FUSED_EMBEDDINGS: bags_backward and rows_update, with no gradient stored. */
+    void (*bags_update)(Device *device, const Bags *bags, const float *y_gradients,
+                        const Update *update, const Rows *rows);
+
+    /* For OPTIMIZATION_FUSED_OPTIMIZER: `update` of each tensor, in one launch. */
+    void (*update_all)(Device *device, const Update *update, const WeightList *list);
+
+    /* For OPTIMIZATION_16_BIT_ACTIVATIONS: writes each tensor's `rounded`. */
+    void (*round_weights)(Device *device, const WeightList *list);
+
     /* NULL unless the precision is fp16. `unscale` divides gradients by the scale, and notes any
      * that is not finite. `rescale` ends the step: after an overflow it halves the scale, down to
      * 1, and after LOSS_SCALE_PATIENCE good steps it doubles it. */
     void (*unscale)(Device *device, LossScale *scale, size_t count, float *gradients);
     void (*rescale)(Device *device, LossScale *scale);
 };
-
-/* The device that a job runs on, and the CPU with its thread pool. They may be the same device. */
-typedef struct Devices {
-    Device *chosen, *host;
-    ThreadPool *pool;
-} Devices;
-
-#define NO_GPU UINT32_MAX
-typedef struct DeviceOptions {
-    DeviceChoice device; /* only DEVICE_AUTO falls back to the CPU */
-    const char *plugin;  /* the path of the CUDA plugin, or NULL for the installed one */
-    Precision precision;
-    uint64_t threads; /* 0 for every core that the process may use */
-    uint32_t gpu;     /* modulo the number of GPUs; NO_GPU keeps the process on the CPU */
-} DeviceOptions;
-
-/* Close the devices even if this fails. */
-bool devices_open(Devices *devices, DeviceOptions options, Error *error);
-
-/* Opens only the CPU, with no worker threads. */
-bool devices_open_single(Devices *devices, Error *error);
-void devices_close(Devices *devices);
 
 /* The CPU's device memory is ordinary memory. The pool outlives the device. */
 Device *cpu_open(Isa isa, ThreadPool *pool);
@@ -300,7 +308,12 @@ double cpu_operations(const Device *cpu);
 /* y = sign(x) log(1 + |x|), for each element. Any thread may call. */
 void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y);
 
+/* For the error when a batch's memory is refused. */
+#define SMALLER_BATCH_HINT                                                                  \
+    "Lower train.batch_size. For a text job, lower train.batch_tokens if it is set, raise " \
+    "train.accumulate, or set train.recompute."
+
 /* A plugin exports one function, under this name. It refuses any version but its own. */
 #define DEVICE_PLUGIN_ENTRY "pipeline_device_open"
-enum { DEVICE_PLUGIN_VERSION = 3 };
-typedef Device *DevicePluginOpen(int version, uint32_t number, const char *precision, Error *error);
+enum { DEVICE_PLUGIN_VERSION = 4 };
+typedef Device *DevicePluginOpen(int version, uint32_t number, Precision precision, Error *error);

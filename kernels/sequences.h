@@ -1,5 +1,7 @@
 /* The arguments of the text models' operations. device.h includes this file, and its rules apply. A
- * batch is packed: the rows of its sequences follow one another, with no padding. */
+ * batch is packed: the rows of its sequences follow one another. On a GPU, empty sequences and rows
+ * of no sequence may follow those, to fill a bucket. Such rows get results and gradients of zero.
+ */
 #pragma once
 
 /* Whether an element is kept is a function of the step's seed, the site, its row's key and its
@@ -26,6 +28,7 @@ typedef struct Gather {
     bool accumulate;
     const float *table;
     float *y;
+    bool is_table_16_bit, is_y_16_bit;
 } Gather;
 
 /* y = layer_norm(residual + dropout(x)). The residual may be NULL. With no gain there is no norm,
@@ -41,6 +44,8 @@ typedef struct Norm {
     /* Outputs for the backward pass, or NULL. `normed` is y before the gain and bias, and may be
      * the same memory as x. `inverses` is 1 / each row's standard deviation. */
     float *normed, *inverses;
+
+    bool is_16_bit; /* x, residual, y and normed */
 } Norm;
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */
@@ -65,8 +70,8 @@ typedef struct SequenceSpan {
 enum { WIDEST_HEAD = 64 }; /* the largest head_size that CUDA takes */
 typedef struct Attention {
     size_t sequences, heads, head_size;
-    size_t queries;                 /* of all the sequences */
-    size_t most_queries, most_keys; /* of any one sequence. Each has at least one key */
+    size_t queries;                 /* the rows of q */
+    size_t most_queries, most_keys; /* at least those of any one sequence */
     const SequenceSpan *spans;      /* sequences may share keys only if there is no backward pass */
     const float *q, *k, *v;
     bool is_causal;
@@ -78,6 +83,9 @@ typedef struct Attention {
 
     float *y;
     float *log_sums; /* [queries][heads] */
+
+    size_t keys;    /* the rows of k and v */
+    bool is_16_bit; /* all but log_sums */
 } Attention;
 
 /* All are overwritten. The last two are needed only with `r`. */
@@ -104,4 +112,20 @@ typedef struct Softmax {
     float *gradients;               /* laid out like the logits, which they may replace */
     float *log_sums;                /* [rows] */
     MetricAccumulator *accumulator; /* only its weight, loss and correct */
+
+    bool is_16_bit; /* the logits */
 } Softmax;
+
+/* For beam search: each row's k best classes, by descending score and then by class. A class's
+ * score is (priors[row] - log_sums[row]) + its logit. Only the classes from `first` to before
+ * ends[row] count. Where they are too few, the other candidates have the score -infinity. */
+typedef struct ScoredClass {
+    float score;
+    uint32_t index;
+} ScoredClass;
+typedef struct TopK {
+    size_t rows, classes, first, k;
+    const uint32_t *ends;
+    const float *logits, *log_sums, *priors;
+    ScoredClass *candidates; /* [rows][k] */
+} TopK;

@@ -16,15 +16,6 @@ void *cpu_scratch(Cpu *cpu, size_t floats)
     return cpu->scratch;
 }
 
-static void rows_scatter(Device *device, const Rows *rows, const float *compact)
-{
-    queue_flush(((Cpu *)device)->queue);
-    for (size_t i = 0; i < rows->count; i++)
-        if (rows->numbers[i] != NO_ROW)
-            memcpy(rows->table + rows->numbers[i] * rows->row_floats + rows->offset,
-                   compact + i * rows->stride, rows->width * sizeof(float));
-}
-
 void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y)
 {
     ((const Cpu *)cpu)->kernels->signed_log1p(count, x, y);
@@ -131,12 +122,12 @@ Device *cpu_open(Isa isa, ThreadPool *pool)
                            .attention_forward = cpu_attention_forward,
                            .attention_backward = cpu_attention_backward,
                            .softmax_loss = cpu_softmax_loss,
+                           .top_k = cpu_top_k,
                            .clear = cpu_clear,
                            .sum_squares = cpu_sum_squares,
-
                            .update = cpu_update,
                            .rows_gather = cpu_rows_gather,
-                           .rows_scatter = rows_scatter,
+                           .rows_scatter = cpu_rows_scatter,
                            .rows_update = cpu_rows_update};
     snprintf(cpu->device.description, sizeof cpu->device.description, "cpu (%s, %d thread%s)",
              machine_isa_name(isa), threads, threads == 1 ? "" : "s");

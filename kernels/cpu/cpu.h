@@ -41,6 +41,7 @@ void cpu_logistic_loss(Device *device, const Logistic *logistic);
 void cpu_update(Device *device, const Update *update, size_t count, float *weights, float *state,
                 const float *gradients);
 void cpu_rows_gather(Device *device, const Rows *rows, float *compact);
+void cpu_rows_scatter(Device *device, const Rows *rows, const float *compact);
 void cpu_rows_update(Device *device, const Update *update, const Rows *rows,
                      const float *gradients);
 void cpu_interaction_forward(Device *device, const Interaction *of);
@@ -55,5 +56,6 @@ void cpu_attention_forward(Device *device, const Attention *attention);
 void cpu_attention_backward(Device *device, const Attention *attention,
                             const AttentionGradients *gradients);
 void cpu_softmax_loss(Device *device, const Softmax *softmax);
+void cpu_top_k(Device *device, const TopK *top_k);
 void cpu_clear(Device *device, size_t count, float *x);
 void cpu_sum_squares(Device *device, size_t count, const float *x, double *sum);

@@ -172,7 +172,7 @@ void cpu_update(Device *device, const Update *update, size_t count, float *weigh
 typedef struct RowsCall {
     Rows rows;
     float *compact;
-    const float *gradients;
+    const float *given; /* gradients, or the weights to scatter */
     UpdateValues values;
 } RowsCall;
 
@@ -200,17 +200,44 @@ void cpu_rows_gather(Device *device, const Rows *rows, float *compact)
                                            WRITES(compact, rows->count * rows->stride)}});
 }
 
+static void run_rows_scatter(const Cpu *cpu, const void *arguments, size_t first, size_t end,
+                             int thread)
+{
+    enum { AHEAD = 16 };
+    (void)cpu, (void)thread;
+    const RowsCall *call = arguments;
+    const Rows *rows = &call->rows;
+    float *start = rows->table + rows->offset;
+    for (size_t i = first; i < end; i++) {
+        if (i + AHEAD < end && rows->numbers[i + AHEAD] != NO_ROW)
+            __builtin_prefetch(start + rows->numbers[i + AHEAD] * rows->row_floats, 1);
+        if (rows->numbers[i] != NO_ROW)
+            memcpy(start + rows->numbers[i] * rows->row_floats, call->given + i * rows->stride,
+                   rows->width * sizeof(float));
+    }
+}
+
+void cpu_rows_scatter(Device *device, const Rows *rows, const float *compact)
+{
+    RowsCall call = {*rows, .given = compact};
+    queue_submit(((Cpu *)device)->queue,
+                 &(Operation){CALLS(run_rows_scatter, call), .items = rows->count,
+                              .work = rows->count * rows->width,
+                              .accesses = {READS(compact, rows->count * rows->stride),
+                                           table_access(rows, true)}});
+}
+
 static void run_rows_update(const Cpu *cpu, const void *arguments, size_t first, size_t end,
                             int thread)
 {
     (void)thread;
     const RowsCall *call = arguments;
-    cpu->kernels->rows_update(&call->values, &call->rows, call->gradients, first, end);
+    cpu->kernels->rows_update(&call->values, &call->rows, call->given, first, end);
 }
 
 void cpu_rows_update(Device *device, const Update *update, const Rows *rows, const float *gradients)
 {
-    RowsCall call = {*rows, .gradients = gradients, .values = arithmetic_read_update(update)};
+    RowsCall call = {*rows, .given = gradients, .values = arithmetic_read_update(update)};
     if (!call.values.is_skipped)
         queue_submit(((Cpu *)device)->queue,
                      &(Operation){CALLS(run_rows_update, call), .items = rows->count,

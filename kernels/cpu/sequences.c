@@ -213,6 +213,36 @@ void cpu_softmax_loss(Device *device, const Softmax *softmax)
     }
 }
 
+static void run_top_k(void *argument, size_t tile, int thread)
+{
+    (void)thread;
+    const SequenceTiles *job = argument;
+    const TopK top_k = *(const TopK *)job->arguments;
+    FOR_BAND (row, job, tile) {
+        const float *logits = top_k.logits + row * top_k.classes;
+        float base = top_k.priors[row] - top_k.log_sums[row], threshold = -INFINITY;
+        ScoredClass *best = top_k.candidates + row * top_k.k;
+        for (size_t i = 0; i < top_k.k; i++)
+            best[i] = (ScoredClass){-INFINITY, 0};
+        for (size_t i = top_k.first, end = top_k.ends[row]; i < end; i++) {
+            float score = base + logits[i];
+            if (!(score > threshold))
+                continue;
+            size_t at = top_k.k - 1;
+            for (; at && score > best[at - 1].score; at--)
+                best[at] = best[at - 1];
+            best[at] = (ScoredClass){score, (uint32_t)i};
+            threshold = best[top_k.k - 1].score;
+        }
+    }
+}
+
+void cpu_top_k(Device *device, const TopK *top_k)
+{
+    SequenceTiles job = by_bands(device, top_k, top_k->k ? top_k->rows : 0, top_k->classes);
+    queue_run(job.cpu->queue, job.bands, run_top_k, &job);
+}
+
 static void run_squares(void *argument, size_t tile, int thread)
 {
     (void)thread;

@@ -1,7 +1,7 @@
-/* Attention in tiles of 32 queries by 32 keys; no more scores than that are ever stored. A block
- * owns 32 queries or 32 keys of one head, and loops over the tiles of the other side. Eight lanes
- * share a row: each computes every eighth score, and then sums every eighth column. */
-#include "kernels/cuda/common.cuh"
+/* The plain attention, in tiles of 32 queries by 32 keys; no more scores than that are ever stored.
+ * A block owns 32 queries or 32 keys of one head, and loops over the tiles of the other side. Eight
+ * lanes share a row: each computes every eighth score, and then sums every eighth column. */
+#include "kernels/cuda/attention.cuh"
 
 enum {
     TILE = 32,
@@ -14,6 +14,15 @@ enum {
 typedef float Tile[TILE][WIDEST_HEAD + 1];
 typedef float Pairs[TILE][TILE + 1];
 
+struct TypedAttention : Attention {
+    NumberType type;
+
+    __device__ __forceinline__ Numbers numbers(const float *matrix) const
+    {
+        return {matrix, type};
+    }
+};
+
 struct ThreadIndex {
     SequenceSpan span;
     uint32_t head, row_in_tile, lane,
@@ -22,7 +31,7 @@ struct ThreadIndex {
     uint32_t dropout_seed;
 };
 
-static __device__ __forceinline__ ThreadIndex thread_index(const Attention &job)
+static __device__ __forceinline__ ThreadIndex thread_index(const TypedAttention &job)
 {
     return {job.spans[blockIdx.x],      blockIdx.z,
             threadIdx.x / ROW_LANES,    threadIdx.x % ROW_LANES,
@@ -30,27 +39,30 @@ static __device__ __forceinline__ ThreadIndex thread_index(const Attention &job)
             blockIdx.z * job.head_size, arithmetic_dropout_seed(&job.dropout)};
 }
 
-static __device__ __forceinline__ void load(Tile tile, const Attention &job, const ThreadIndex &at,
-                                            const float *from, size_t row, size_t rows)
+static __device__ __forceinline__ void load(Tile tile, const TypedAttention &job,
+                                            const ThreadIndex &at, const float *from, size_t row,
+                                            size_t rows)
 {
     for (unsigned i = threadIdx.x; i < TILE * WIDEST_HEAD; i += BLOCK) {
         unsigned down = i / WIDEST_HEAD, across = i % WIDEST_HEAD;
         tile[down][across] = down < rows && across < job.head_size
-                                 ? from[(row + down) * at.width + at.column + across]
+                                 ? job.numbers(from)[(row + down) * at.width + at.column + across]
                                  : 0;
     }
 }
 
-static __device__ __forceinline__ void store(const Attention &job, const ThreadIndex &at, float *to,
-                                             size_t row, const float *sums, float scale)
+static __device__ __forceinline__ void store(const TypedAttention &job, const ThreadIndex &at,
+                                             float *to, size_t row, const float *sums, float scale)
 {
 #pragma unroll
     for (unsigned c = 0; c < COLUMNS; c++)
         if (at.lane + c * ROW_LANES < job.head_size)
-            to[row * at.width + at.column + at.lane + c * ROW_LANES] = sums[c] * scale;
+            job.numbers(to).set(row * at.width + at.column + at.lane + c * ROW_LANES,
+                                sums[c] * scale);
 }
 
-static __device__ __forceinline__ float dot(const float *a, const float *b, size_t count)
+/* A Row is a pointer into a tile, or Numbers. */
+template <typename Row> static __device__ __forceinline__ float dot(Row a, Row b, size_t count)
 {
     float sum = 0;
 #pragma unroll 8
@@ -69,7 +81,7 @@ static __device__ __forceinline__ void add_rows(const ThreadIndex &at, const Pai
             sums[c] += pairs[at.row_in_tile][other] * rows[other][at.lane + c * ROW_LANES];
 }
 
-static __device__ __forceinline__ size_t r_start(const Attention &job, const ThreadIndex &at,
+static __device__ __forceinline__ size_t r_start(const TypedAttention &job, const ThreadIndex &at,
                                                  uint32_t query, uint32_t key)
 {
     return (job.origin + key + at.span.queries - at.span.keys - query) * at.width + at.column;
@@ -80,25 +92,25 @@ static __device__ __forceinline__ size_t query_start(const ThreadIndex &at, uint
     return ((size_t)at.span.query + query) * at.width + at.column;
 }
 
-static __device__ __forceinline__ bool attends(const Attention &job, const ThreadIndex &at,
+static __device__ __forceinline__ bool attends(const TypedAttention &job, const ThreadIndex &at,
                                                uint32_t query, uint32_t key)
 {
     return query < at.span.queries && key < arithmetic_visible_keys(at.span, query, job.is_causal);
 }
 
-static __device__ __forceinline__ float score(const Attention &job, const ThreadIndex &at,
-                                              uint32_t query, uint32_t key, const float *q,
-                                              const float *k)
+template <typename Row>
+static __device__ __forceinline__ float score(const TypedAttention &job, const ThreadIndex &at,
+                                              uint32_t query, uint32_t key, Row q, Row k)
 {
     float sum = dot(q, k, job.head_size);
     if (job.r)
-        sum += dot(job.relative_q + query_start(at, query), job.r + r_start(job, at, query, key),
-                   job.head_size);
+        sum += dot(job.numbers(job.relative_q) + query_start(at, query),
+                   job.numbers(job.r) + r_start(job, at, query, key), job.head_size);
     return arithmetic_is_padding(at.span, query) ? 0 : sum * job.scale;
 }
 
-static __device__ __forceinline__ float dropout_factor(const Attention &job, const ThreadIndex &at,
-                                                       uint32_t query, uint32_t key)
+static __device__ __forceinline__ float
+dropout_factor(const TypedAttention &job, const ThreadIndex &at, uint32_t query, uint32_t key)
 {
     return arithmetic_dropout_factor(
         &job.dropout,
@@ -106,12 +118,13 @@ static __device__ __forceinline__ float dropout_factor(const Attention &job, con
         key);
 }
 
-static __global__ void attend(Attention job)
+static __global__ void attend(TypedAttention job)
 {
     __shared__ Tile q, k, v;
     __shared__ Pairs weights;
     ThreadIndex at = thread_index(job);
     uint32_t query = at.first + at.row_in_tile;
+    clear_unused_queries(job, job.numbers(job.y));
     if (at.first >= at.span.queries)
         return;
     load(q, job, at, job.q, at.span.query + at.first, at.span.queries - at.first);
@@ -128,8 +141,7 @@ static __global__ void attend(Attention job)
                             : -INFINITY;
             largest = fmaxf(largest, scores[s]);
         }
-        for (int distance = ROW_LANES / 2; distance; distance /= 2)
-            largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, distance));
+        largest = warp_largest(largest, ROW_LANES);
         float rescale = expf(before - largest);
         total *= rescale;
 #pragma unroll
@@ -157,23 +169,24 @@ static __global__ void attend(Attention job)
 
 /* For each query, dy . y: the term that the softmax's backward pass subtracts from every weight's
  * gradient. */
-static __global__ void find_shifts(Attention job, const float *y_gradients, float *shifts)
+static __global__ void find_shifts(TypedAttention job, const float *y_gradients, float *shifts)
 {
     ThreadIndex at = thread_index(job);
     uint32_t query = at.first + at.row_in_tile;
     if (query < at.span.queries && !at.lane)
-        shifts[(at.span.query + query) * job.heads + at.head] = dot(
-            y_gradients + query_start(at, query), job.y + query_start(at, query), job.head_size);
+        shifts[(at.span.query + query) * job.heads + at.head] =
+            dot(job.numbers(y_gradients) + query_start(at, query),
+                job.numbers(job.y) + query_start(at, query), job.head_size);
 }
 
 struct Pair {
     float weight, derivative; /* the weight after dropout; the gradient of the unscaled score */
 };
 
-static __device__ __forceinline__ Pair pair_of(const Attention &job, const ThreadIndex &at,
+template <typename Row>
+static __device__ __forceinline__ Pair pair_of(const TypedAttention &job, const ThreadIndex &at,
                                                const float *shifts, uint32_t query, uint32_t key,
-                                               const float *q, const float *dy, const float *k,
-                                               const float *v)
+                                               Row q, Row dy, Row k, Row v)
 {
     if (!attends(job, at, query, key))
         return {0, 0};
@@ -184,13 +197,16 @@ static __device__ __forceinline__ Pair pair_of(const Attention &job, const Threa
             weight * (dot(dy, v, job.head_size) * factor - shifts[row]) * job.scale};
 }
 
-static __global__ void find_query_gradients(Attention job, AttentionGradients gradients,
+static __global__ void find_query_gradients(TypedAttention job, AttentionGradients gradients,
                                             const float *shifts)
 {
     __shared__ Tile q, dy, k, v;
     __shared__ Pairs derivatives;
     ThreadIndex at = thread_index(job);
     uint32_t query = at.first + at.row_in_tile;
+    clear_unused_queries(job, job.numbers(gradients.q));
+    if (job.r)
+        clear_unused_queries(job, job.numbers(gradients.relative_q));
     if (at.first >= at.span.queries)
         return;
     load(q, job, at, job.q, at.span.query + at.first, at.span.queries - at.first);
@@ -212,9 +228,9 @@ static __global__ void find_query_gradients(Attention job, AttentionGradients gr
 #pragma unroll
             for (unsigned c = 0; c < COLUMNS; c++)
                 if (at.lane + c * ROW_LANES < job.head_size)
-                    relative_sums[c] +=
-                        derivatives[at.row_in_tile][other] *
-                        job.r[r_start(job, at, query, first + other) + at.lane + c * ROW_LANES];
+                    relative_sums[c] += derivatives[at.row_in_tile][other] *
+                                        job.numbers(job.r)[r_start(job, at, query, first + other) +
+                                                           at.lane + c * ROW_LANES];
         __syncthreads(); // the keys have been read
     }
     if (query < at.span.queries)
@@ -223,13 +239,15 @@ static __global__ void find_query_gradients(Attention job, AttentionGradients gr
         store(job, at, gradients.relative_q, at.span.query + query, relative_sums, 1);
 }
 
-static __global__ void find_key_gradients(Attention job, AttentionGradients gradients,
+static __global__ void find_key_gradients(TypedAttention job, AttentionGradients gradients,
                                           const float *shifts)
 {
     __shared__ Tile q, dy, k, v;
     __shared__ Pairs weights, derivatives;
     ThreadIndex at = thread_index(job);
     uint32_t key = at.first + at.row_in_tile;
+    clear_unused_keys(job, job.numbers(gradients.k));
+    clear_unused_keys(job, job.numbers(gradients.v));
     if (at.first >= at.span.keys)
         return;
     load(k, job, at, job.k, at.span.key + at.first, at.span.keys - at.first);
@@ -257,7 +275,7 @@ static __global__ void find_key_gradients(Attention job, AttentionGradients grad
 }
 
 /* A warp takes one row of r and one head, and each lane some of the pairs at that distance. */
-static __global__ void find_r_gradients(Attention job, AttentionGradients gradients,
+static __global__ void find_r_gradients(TypedAttention job, AttentionGradients gradients,
                                         const float *shifts)
 {
     FOR_EACH_WARP (item, job.r_rows * job.heads) {
@@ -280,47 +298,46 @@ static __global__ void find_r_gradients(Attention job, AttentionGradients gradie
                        key_at = ((size_t)at.span.key + key) * at.width + at.column;
                 if (!attends(job, at, query, key))
                     continue;
-                float derivative = pair_of(job, at, shifts, query, key, job.q + query_at,
-                                           gradients.y + query_at, job.k + key_at, job.v + key_at)
-                                       .derivative;
+                float derivative =
+                    pair_of(job, at, shifts, query, key, job.numbers(job.q) + query_at,
+                            job.numbers(gradients.y) + query_at, job.numbers(job.k) + key_at,
+                            job.numbers(job.v) + key_at)
+                        .derivative;
 #pragma unroll
                 for (unsigned c = 0; c < WIDEST_HEAD; c++)
-                    sums[c] += c < job.head_size ? derivative * job.relative_q[query_at + c] : 0;
+                    sums[c] += c < job.head_size
+                                   ? derivative * job.numbers(job.relative_q)[query_at + c]
+                                   : 0;
             }
         }
 #pragma unroll
         for (unsigned c = 0; c < WIDEST_HEAD; c++) {
             float sum = c < job.head_size ? warp_sum(sums[c], 1) : 0;
             if (c < job.head_size && !at.lane)
-                gradients.r[row * at.width + at.column + c] = sum;
+                job.numbers(gradients.r).set(row * at.width + at.column + c, sum);
         }
     }
 }
 
-/* CUDA refuses a grid with a side of zero. A tile with no rows does nothing. */
-static dim3 tiles_of(const Attention *job, size_t rows)
+void launch_attention_forward(Launcher *launcher, const Attention *job)
 {
-    return dim3((unsigned)job->sequences, rows ? (unsigned)((rows + TILE - 1) / TILE) : 1,
-                (unsigned)job->heads);
-}
-
-void launch_attention_forward(cudaStream_t stream, const Attention *job)
-{
+    TypedAttention typed = {*job, number_type(launcher, job->is_16_bit)};
     if (job->sequences)
-        LAUNCH(attend, tiles_of(job, job->most_queries), BLOCK, stream, *job);
+        LAUNCH(attend, attention_grid(job, job->most_queries, TILE), BLOCK, launcher, typed);
 }
 
-void launch_attention_backward(cudaStream_t stream, const Attention *job,
+void launch_attention_backward(Launcher *launcher, const Attention *job,
                                const AttentionGradients *gradients, float *shifts)
 {
+    TypedAttention typed = {*job, number_type(launcher, job->is_16_bit)};
     if (job->sequences) {
-        dim3 by_queries = tiles_of(job, job->most_queries);
-        LAUNCH(find_shifts, by_queries, BLOCK, stream, *job, gradients->y, shifts);
-        LAUNCH(find_query_gradients, by_queries, BLOCK, stream, *job, *gradients, shifts);
-        LAUNCH(find_key_gradients, tiles_of(job, job->most_keys), BLOCK, stream, *job, *gradients,
-               shifts);
+        dim3 by_queries = attention_grid(job, job->most_queries, TILE),
+             by_keys = attention_grid(job, job->most_keys, TILE);
+        LAUNCH(find_shifts, by_queries, BLOCK, launcher, typed, gradients->y, shifts);
+        LAUNCH(find_query_gradients, by_queries, BLOCK, launcher, typed, *gradients, shifts);
+        LAUNCH(find_key_gradients, by_keys, BLOCK, launcher, typed, *gradients, shifts);
     }
     if (job->r)
-        LAUNCH(find_r_gradients, blocks_for(job->r_rows * job->heads * WARP), BLOCK, stream, *job,
-               *gradients, shifts);
+        LAUNCH(find_r_gradients, blocks_for(job->r_rows * job->heads * WARP), BLOCK, launcher,
+               typed, *gradients, shifts);
 }

@@ -1,20 +1,21 @@
 /* Copying, standardising, and the loss with its running totals. */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/numbers.cuh"
 
-static __global__ void copy_columns(Columns job)
+static __global__ void copy_columns(Columns job, NumberType type)
 {
+    const Numbers from = {job.from, type}, to = {job.to, type};
     FOR_EACH_THREAD (i, job.rows * job.columns) {
         size_t row = i / job.columns, column = i % job.columns;
-        float *to = job.to + row * job.to_stride + column;
-        float value = job.from[row * job.from_stride + column];
-        *to = job.accumulate ? *to + value : value;
+        to.put(row * job.to_stride + column, from.load<1>(row * job.from_stride + column),
+               job.accumulate);
     }
 }
 
-void launch_copy_columns(cudaStream_t stream, const Columns *columns)
+void launch_copy_columns(Launcher *launcher, const Columns *columns)
 {
     if (columns->rows && columns->columns)
-        LAUNCH(copy_columns, blocks_for(columns->rows * columns->columns), BLOCK, stream, *columns);
+        LAUNCH(copy_columns, blocks_for(columns->rows * columns->columns), BLOCK, launcher,
+               *columns, number_type(launcher, columns->is_16_bit));
 }
 
 /* A block to a column. */
@@ -46,13 +47,13 @@ static __global__ void standardize(Standardize job)
     }
 }
 
-void launch_standardize(cudaStream_t stream, const Standardize *job)
+void launch_standardize(Launcher *launcher, const Standardize *job)
 {
     if (!job->rows || !job->columns)
         return;
     if (job->learn)
-        LAUNCH(learn_moments, (unsigned)job->columns, BLOCK, stream, *job);
-    LAUNCH(standardize, blocks_for(job->rows * job->columns), BLOCK, stream, *job);
+        LAUNCH(learn_moments, (unsigned)job->columns, BLOCK, launcher, *job);
+    LAUNCH(standardize, blocks_for(job->rows * job->columns), BLOCK, launcher, *job);
 }
 
 /* One block, so that the totals need no second pass. The bins are integers, which add up the same
@@ -91,8 +92,8 @@ static __global__ void logistic_loss(Logistic job)
     job.accumulator->actual += actual;
 }
 
-void launch_logistic_loss(cudaStream_t stream, const Logistic *logistic)
+void launch_logistic_loss(Launcher *launcher, const Logistic *logistic)
 {
     if (logistic->rows)
-        LAUNCH(logistic_loss, 1, BLOCK, stream, *logistic);
+        LAUNCH(logistic_loss, 1, BLOCK, launcher, *logistic);
 }

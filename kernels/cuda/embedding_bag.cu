@@ -1,9 +1,19 @@
-/* Embedding bags and their gradients, and gathering and scattering a table's rows. */
+/* Embedding bags and their gradients. Each can work straight on a table's rows. */
 #include "kernels/cuda/common.cuh"
 
 static __device__ __forceinline__ BagSlot slot_of(const Bags &bags, size_t id)
 {
     return bags.slots ? bags.slots[bags.fields[id]] : BagSlot{0, (uint32_t)bags.stride};
+}
+
+/* NULL for a vector of zeros. */
+static __device__ __forceinline__ const float *vector_of(const Bags &bags, size_t id)
+{
+    size_t index = bags.indices[id];
+    if (!bags.numbers)
+        return bags.vectors + index * bags.stride;
+    size_t row = bags.numbers[index];
+    return row == NO_ROW ? nullptr : bags.vectors + row * bags.row_floats;
 }
 
 /* For vectors of width 1. Each warp sums one row. */
@@ -13,7 +23,8 @@ static __global__ void sum_bags(Bags bags)
         float sum = 0;
         for (size_t id = bags.offsets[row] + threadIdx.x % WARP; id < bags.offsets[row + 1];
              id += WARP)
-            sum += bags.values[id] * bags.vectors[bags.indices[id]];
+            if (const float *vector = vector_of(bags, id))
+                sum += bags.values[id] * *vector;
         sum = warp_sum(sum, 1);
         if (threadIdx.x % WARP == 0)
             bags.y[row] = sum;
@@ -25,7 +36,7 @@ static __global__ void sum_bags(Bags bags)
 static __global__ void pool_bags(Bags bags)
 {
     __shared__ BagSlot slots[BLOCK];
-    __shared__ uint32_t indices[BLOCK];
+    __shared__ const float *vectors[BLOCK];
     __shared__ float values[BLOCK];
     size_t row = blockIdx.x;
     uint32_t column = blockIdx.y * blockDim.x + threadIdx.x, end = bags.offsets[row + 1];
@@ -33,31 +44,30 @@ static __global__ void pool_bags(Bags bags)
     for (uint32_t first = bags.offsets[row]; first < end; first += blockDim.x) {
         uint32_t count = end - first < blockDim.x ? end - first : blockDim.x;
         if (threadIdx.x < count) {
-            slots[threadIdx.x] = slot_of(bags, first + threadIdx.x);
-            indices[threadIdx.x] = bags.indices[first + threadIdx.x];
+            const float *vector = vectors[threadIdx.x] = vector_of(bags, first + threadIdx.x);
+            slots[threadIdx.x] = vector ? slot_of(bags, first + threadIdx.x) : BagSlot{0, 0};
             values[threadIdx.x] = bags.values[first + threadIdx.x];
         }
         __syncthreads(); // the ids are loaded
         for (uint32_t i = 0; i < count; i++)
             if (column - slots[i].column < slots[i].width)
-                sum +=
-                    values[i] * bags.vectors[indices[i] * bags.stride + (column - slots[i].column)];
+                sum += values[i] * vectors[i][column - slots[i].column];
         __syncthreads(); // the ids have been read
     }
     if (column < bags.columns)
         bags.y[row * bags.columns + column] = sum;
 }
 
-void launch_bags_forward(cudaStream_t stream, const Bags *bags)
+void launch_bags_forward(Launcher *launcher, const Bags *bags)
 {
     if (!bags->rows || !bags->columns)
         return;
     unsigned across = (unsigned)((bags->columns + BLOCK - 1) / BLOCK);
     unsigned threads = (unsigned)((bags->columns + across * WARP - 1) / (across * WARP) * WARP);
     if (!bags->slots && bags->stride == 1)
-        LAUNCH(sum_bags, blocks_for(bags->rows * WARP), BLOCK, stream, *bags);
+        LAUNCH(sum_bags, blocks_for(bags->rows * WARP), BLOCK, launcher, *bags);
     else
-        LAUNCH(pool_bags, dim3((unsigned)bags->rows, across), threads, stream, *bags);
+        LAUNCH(pool_bags, dim3((unsigned)bags->rows, across), threads, launcher, *bags);
 }
 
 enum { WARPS = BLOCK / WARP, USES_IN_FLIGHT = 4, FREQUENT_FROM_USES = 64 };
@@ -67,9 +77,23 @@ enum { WARPS = BLOCK / WARP, USES_IN_FLIGHT = 4, FREQUENT_FROM_USES = 64 };
 typedef struct BagGradients {
     Bags bags;
     const float *y_gradients;
-    float *vector_gradients;
+    float *vector_gradients; /* if NULL, the gradients update `rows` and are not stored */
+    Update update;
+    Rows rows;
     unsigned column_lanes;
 } BagGradients;
+
+static __device__ __forceinline__ void use_gradient(const BagGradients &job, size_t index,
+                                                    size_t column, float gradient)
+{
+    if (job.vector_gradients) {
+        job.vector_gradients[index * job.bags.stride + column] = gradient;
+        return;
+    }
+    const UpdateValues update = arithmetic_read_update(&job.update);
+    if (!update.is_skipped)
+        update_row(update, job.rows, index, column, gradient);
+}
 
 /* This warp's partial sum for one column, when `warps` warps divide the uses. */
 static __device__ __forceinline__ float sum_uses(const BagGradients &job, size_t index,
@@ -116,7 +140,7 @@ static __global__ void pool_bags_backward(BagGradients job)
     for (size_t start = 0; exists && !is_shared && start < stride; start += job.column_lanes) {
         float sum = sum_uses(job, own, start + lane % job.column_lanes, 0, 1);
         if (lane < job.column_lanes && start + lane < stride)
-            job.vector_gradients[own * stride + start + lane] = sum;
+            use_gradient(job, own, start + lane, sum);
     }
     __syncthreads(); // every warp has flagged a frequent vector
     for (unsigned owner = 0; owner < WARPS; owner++)
@@ -129,49 +153,30 @@ static __global__ void pool_bags_backward(BagGradients job)
             for (unsigned i = 0; i < WARPS; i++)
                 sum += partials[i][lane];
             if (threadIdx.x < job.column_lanes && start + lane < stride)
-                job.vector_gradients[index * stride + start + lane] = sum;
+                use_gradient(job, index, start + lane, sum);
             __syncthreads(); // the partial sums have been read
         }
 }
 
-void launch_bags_backward(cudaStream_t stream, const Bags *bags, const float *y_gradients,
+static void launch_gradients(Launcher *launcher, const char *name, BagGradients job)
+{
+    while (job.column_lanes < WARP && job.column_lanes < job.bags.stride)
+        job.column_lanes *= 2;
+    if (job.bags.distinct)
+        submit_kernel(launcher, name, (unsigned)((job.bags.distinct + WARPS - 1) / WARPS), BLOCK,
+                      pool_bags_backward, job);
+}
+
+void launch_bags_backward(Launcher *launcher, const Bags *bags, const float *y_gradients,
                           float *vector_gradients)
 {
-    BagGradients job = {*bags, y_gradients, vector_gradients, 1};
-    while (job.column_lanes < WARP && job.column_lanes < bags->stride)
-        job.column_lanes *= 2;
-    if (bags->distinct)
-        LAUNCH(pool_bags_backward, (unsigned)((bags->distinct + WARPS - 1) / WARPS), BLOCK, stream,
-               job);
+    launch_gradients(launcher, "pool_bags_backward",
+                     {*bags, y_gradients, vector_gradients, {}, {}, 1});
 }
 
-static __global__ void gather_rows(Rows rows, float *compact)
+void launch_bags_update(Launcher *launcher, const Bags *bags, const float *y_gradients,
+                        const Update *update, const Rows *rows)
 {
-    FOR_EACH_THREAD (i, rows.count * rows.width) {
-        size_t index = i / rows.width, column = i % rows.width, row = rows.numbers[index];
-        compact[index * rows.stride + column] =
-            row == NO_ROW ? 0 : rows.table[row * rows.row_floats + rows.offset + column];
-    }
-}
-
-static __global__ void scatter_rows(Rows rows, const float *compact)
-{
-    FOR_EACH_THREAD (i, rows.count * rows.width) {
-        size_t index = i / rows.width, column = i % rows.width, row = rows.numbers[index];
-        if (row != NO_ROW)
-            rows.table[row * rows.row_floats + rows.offset + column] =
-                compact[index * rows.stride + column];
-    }
-}
-
-void launch_rows_gather(cudaStream_t stream, const Rows *rows, float *compact)
-{
-    if (rows->count && rows->width)
-        LAUNCH(gather_rows, blocks_for(rows->count * rows->width), BLOCK, stream, *rows, compact);
-}
-
-void launch_rows_scatter(cudaStream_t stream, const Rows *rows, const float *compact)
-{
-    if (rows->count && rows->width)
-        LAUNCH(scatter_rows, blocks_for(rows->count * rows->width), BLOCK, stream, *rows, compact);
+    launch_gradients(launcher, "pool_bags_update",
+                     {*bags, y_gradients, nullptr, *update, *rows, 1});
 }

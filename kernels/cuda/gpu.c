@@ -1,3 +1,4 @@
+/* Opens the GPU, and fills in the device's table of operations. */
 #include "kernels/cuda/gpu.h"
 
 #include "pipeline/base/memory.h"
@@ -8,150 +9,34 @@
 
 enum { OLDEST_ARCHITECTURE = 8 };
 
-bool gpu_check(Gpu *gpu, cudaError_t result, const char *doing)
+static Launcher *launcher_of(Device *device)
 {
-    if (result != cudaSuccess && !gpu->failure.kind)
-        error_set(&gpu->failure, "CUDA cannot %s: %s", doing, cudaGetErrorString(result));
-    return !gpu->failure.kind;
+    return &((Gpu *)device)->launcher;
 }
 
-/* CUDA reports a failed launch only through cudaGetLastError. */
-static bool is_healthy(Device *device, Error *error)
+static void begin_recording(Device *device)
 {
-    Gpu *gpu = (Gpu *)device;
-    if (gpu_check(gpu, cudaGetLastError(), "run a kernel"))
-        return true;
-    *error = gpu->failure;
-    return false;
+    launcher_of(device)->is_recording = device->uses[OPTIMIZATION_GRAPHS];
 }
 
-static size_t memory_available(Device *device)
+static void end_recording(Device *device)
 {
-    size_t available = 0, total;
-    gpu_check((Gpu *)device, cudaMemGetInfo(&available, &total), "ask for its free memory");
-    return available;
+    launcher_flush(launcher_of(device));
+    launcher_of(device)->is_recording = false;
 }
 
-/* Running out of memory leaves the device usable, so it is not recorded as the device's failure. */
-static void *obtain(Gpu *gpu, size_t bytes, Error *error)
-{
-    void *memory = NULL;
-    if (!is_healthy(&gpu->device, error))
-        return NULL;
-    cudaError_t result = cudaMalloc(&memory, MAXIMUM(bytes, 1));
-    if (result == cudaSuccess)
-        return memory;
-    cudaGetLastError();
-    error_set(error, "%s cannot give %zu more bytes, with %zu free: %s", gpu->device.description,
-              bytes, memory_available(&gpu->device), cudaGetErrorString(result));
-    return NULL;
-}
-
-static void *allocate(Device *device, size_t bytes, Error *error)
-{
-    Gpu *gpu = (Gpu *)device;
-    void *memory = obtain(gpu, bytes, error);
-    if (memory)
-        gpu_check(gpu, cudaMemsetAsync(memory, 0, bytes, gpu->compute), "clear memory");
-    return memory;
-}
-
-/* cudaFree may not wait for queued work that still uses the memory. */
-static void release(Device *device, void *memory)
-{
-    Gpu *gpu = (Gpu *)device;
-    if (!memory)
-        return;
-    gpu_check(gpu, cudaStreamSynchronize(gpu->compute),
-              "finish its work"); // wait: before a release
-    cudaFree(memory);
-}
-
-void *gpu_reserve(Gpu *gpu, Buffer *buffer, size_t bytes)
-{
-    if (!gpu->failure.kind && (bytes > buffer->size || !buffer->memory)) {
-        Error error;
-        release(&gpu->device, buffer->memory);
-        buffer->size = bytes + bytes / 4;
-        if (!(buffer->memory = obtain(gpu, buffer->size, &error)) && !gpu->failure.kind) {
-            error_hint(&error, "Lower train.batch_size.");
-            gpu->failure = error;
-        }
-    }
-    return gpu->failure.kind ? NULL : buffer->memory;
-}
-
-/* A new thread would otherwise use the first GPU. */
-static void *allocate_pinned(Device *device, size_t bytes, Error *error)
-{
-    cudaSetDevice(device->number);
-    void *memory = NULL;
-    cudaError_t result = cudaMallocHost(&memory, MAXIMUM(bytes, 1));
-    if (result == cudaSuccess)
-        return memory;
-    cudaGetLastError(); /* or is_healthy would take it for a kernel's */
-    error_set(error, "CUDA cannot pin %zu bytes of the host's memory: %s", bytes,
-              cudaGetErrorString(result));
-    return NULL;
-}
-
-static void release_pinned(Device *device, void *memory)
-{
-    cudaSetDevice(device->number);
-    cudaFreeHost(memory);
-}
-
-/* Batch n+1 is copied while step n runs. The host waits only for the copy before, which in turn
- * waited for step n-2, so it stays up to two steps ahead. */
-static const void *stage(Device *device, const void *pinned, size_t bytes)
-{
-    static const char DOING[] = "send a batch";
-    Gpu *gpu = (Gpu *)device;
-    gpu->staged = !gpu->staged;
-    Slot *slot = &gpu->slots[gpu->staged], *other = &gpu->slots[!gpu->staged];
-    void *memory = gpu_reserve(gpu, &slot->buffer, bytes);
-    if (!memory)
-        return NULL;
-    gpu_check(gpu, cudaEventRecord(other->used, gpu->compute), DOING);
-    gpu_check(gpu, cudaStreamWaitEvent(gpu->copy, slot->used, 0), DOING); // wait: the slot is free
-    gpu_check(gpu, cudaMemcpyAsync(memory, pinned, bytes, cudaMemcpyHostToDevice, gpu->copy),
-              DOING);
-    gpu_check(gpu, cudaEventRecord(slot->filled, gpu->copy), DOING);
-    gpu_check(gpu, cudaStreamWaitEvent(gpu->compute, slot->filled, 0), DOING); // wait: it is filled
-    gpu_check(gpu, cudaEventSynchronize(other->filled), DOING); // wait: the last batch is sent
-    return memory;
-}
-
-static void transfer(Gpu *gpu, void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind)
-{
-    if (bytes && !gpu->failure.kind)
-        gpu_check(gpu, cudaMemcpyAsync(to, from, bytes, kind, gpu->compute), "copy memory");
-    gpu_check(gpu, cudaStreamSynchronize(gpu->compute),
-              "finish its work"); // wait: after a transfer
-}
-
-static void upload(Device *device, void *to, const void *host, size_t bytes)
-{
-    transfer((Gpu *)device, to, host, bytes, cudaMemcpyHostToDevice);
-}
-
-static void download(Device *device, void *host, const void *from, size_t bytes)
-{
-    transfer((Gpu *)device, host, from, bytes, cudaMemcpyDeviceToHost);
-}
-
-/* The operations that only launch kernels. After a failure their pointers may be invalid, so they
- * do nothing. */
-#define OPERATION(name, parameters, ...)                          \
-    static void name parameters                                   \
-    {                                                             \
-        if (!((Gpu *)device)->failure.kind)                       \
-            launch_##name(((Gpu *)device)->compute, __VA_ARGS__); \
+/* The operations that only launch kernels. */
+#define OPERATION(name, parameters, ...)                 \
+    static void name parameters                          \
+    {                                                    \
+        launch_##name(launcher_of(device), __VA_ARGS__); \
     }
 
 // clang-format off
 OPERATION(bags_forward, (Device *device, const Bags *bags), bags)
 OPERATION(bags_backward, (Device *device, const Bags *bags, const float *y, float *out), bags, y, out)
+OPERATION(bags_update, (Device *device, const Bags *bags, const float *y, const Update *how,
+                        const Rows *rows), bags, y, how, rows)
 OPERATION(interaction_forward, (Device *device, const Interaction *of), of)
 OPERATION(interaction_backward, (Device *device, const Interaction *of, const float *y_gradients,
                                  float *x_gradients, bool adds), of, y_gradients, x_gradients, adds)
@@ -160,6 +45,9 @@ OPERATION(standardize, (Device *device, const Standardize *job), job)
 OPERATION(logistic_loss, (Device *device, const Logistic *job), job)
 OPERATION(update, (Device *device, const Update *how, size_t count, float *weights, float *state,
                    const float *gradients), how, count, weights, state, gradients)
+OPERATION(update_all, (Device *device, const Update *how, const WeightList *list), how, list)
+OPERATION(round_weights, (Device *device, const WeightList *list), list)
+OPERATION(rows_load, (Device *device, const Rows *rows, const RowSources *sources), rows, sources)
 OPERATION(rows_gather, (Device *device, const Rows *rows, float *compact), rows, compact)
 OPERATION(rows_scatter, (Device *device, const Rows *rows, const float *compact), rows, compact)
 OPERATION(rows_update, (Device *device, const Update *how, const Rows *rows, const float *gradients),
@@ -167,9 +55,8 @@ OPERATION(rows_update, (Device *device, const Update *how, const Rows *rows, con
 OPERATION(unscale, (Device *device, LossScale *scale, size_t count, float *all), scale, count, all)
 OPERATION(rescale, (Device *device, LossScale *scale), scale)
 OPERATION(gather_forward, (Device *device, const Gather *gather), gather)
-OPERATION(gather_backward, (Device *device, const Gather *gather, const float *y, float *out), gather, y, out)
 OPERATION(norm_forward, (Device *device, const Norm *norm), norm)
-OPERATION(attention_forward, (Device *device, const Attention *job), job)
+OPERATION(top_k, (Device *device, const TopK *job), job)
 
 /* The operations that also need `floats` of scratch memory for partial results. It is the launch's last argument. */
 #define OPERATION_WITH(floats, name, parameters, ...)                                  \
@@ -178,137 +65,185 @@ OPERATION(attention_forward, (Device *device, const Attention *job), job)
         Gpu *gpu = (Gpu *)device;                                                      \
         void *partials = gpu_reserve(gpu, &gpu->partials, (floats) * sizeof(float));   \
         if (partials)                                                                  \
-            launch_##name(gpu->compute, __VA_ARGS__, partials);                        \
+            launch_##name(&gpu->launcher, __VA_ARGS__, partials);                      \
     }
 
+OPERATION_WITH(gather_partials(gather), gather_backward,
+               (Device *device, const Gather *gather, const float *y, float *out), gather, y, out)
 OPERATION_WITH(norm_partials(norm), norm_backward,
                (Device *device, const Norm *norm, const NormGradients *out), norm, out)
-OPERATION_WITH(job->queries * job->heads, attention_backward,
-               (Device *device, const Attention *job, const AttentionGradients *out), job, out)
 OPERATION_WITH(softmax_partials(job), softmax_loss, (Device *device, const Softmax *job), job)
 OPERATION_WITH((size_t)2 * SQUARES_PARTIALS, sum_squares,
                (Device *device, size_t count, const float *x, double *sum), count, x, sum)
 // clang-format on
 
-static void clear(Device *device, size_t count, float *x)
+static bool uses_tensor_cores(const Device *device, const Attention *job)
+{
+    return device->uses[OPTIMIZATION_TENSOR_CORE_ATTENTION] && tensor_cores_take(job);
+}
+
+static void attention_forward(Device *device, const Attention *job)
+{
+    if (uses_tensor_cores(device, job))
+        launch_tensor_core_attention_forward(launcher_of(device), job);
+    else
+        launch_attention_forward(launcher_of(device), job);
+}
+
+static void attention_backward(Device *device, const Attention *job,
+                               const AttentionGradients *gradients)
 {
     Gpu *gpu = (Gpu *)device;
-    if (count && !gpu->failure.kind)
-        gpu_check(gpu, cudaMemsetAsync(x, 0, count * sizeof *x, gpu->compute), "clear a gradient");
+    float *shifts = gpu_reserve(gpu, &gpu->partials, job->queries * job->heads * sizeof *shifts);
+    if (uses_tensor_cores(device, job))
+        launch_tensor_core_attention_backward(&gpu->launcher, job, gradients, shifts);
+    else
+        launch_attention_backward(&gpu->launcher, job, gradients, shifts);
+}
+
+enum { STREAMS = 3, EVENTS = 5 + DOWNLOADS };
+
+typedef struct Handles {
+    cudaStream_t *streams[STREAMS];
+    cudaEvent_t *events[EVENTS];
+} Handles;
+
+static Handles handles_of(Gpu *gpu)
+{
+    Handles handles = {{&gpu->launcher.stream, &gpu->upload, &gpu->download},
+                       {&gpu->slots[0].filled, &gpu->slots[0].used, &gpu->slots[1].filled,
+                        &gpu->slots[1].used, &gpu->computed}};
+    for (size_t i = 0; i < DOWNLOADS; i++)
+        handles.events[EVENTS - DOWNLOADS + i] = &gpu->downloads[i].arrived;
+    return handles;
 }
 
 static void close_gpu(Device *device)
 {
     Gpu *gpu = (Gpu *)device;
-    for (Slot *slot = gpu->slots; slot < gpu->slots + 2; slot++) {
-        release(device, slot->buffer.memory);
-        if (slot->filled)
-            cudaEventDestroy(slot->filled);
-        if (slot->used)
-            cudaEventDestroy(slot->used);
-    }
-    release(device, gpu->rounded.memory);
-    release(device, gpu->partials.memory);
-    if (gpu->blas)
-        cublasDestroy(gpu->blas);
-    if (gpu->compute)
-        cudaStreamDestroy(gpu->compute);
-    if (gpu->copy)
-        cudaStreamDestroy(gpu->copy);
+    gpu_release(device, gpu->slots[0].buffer.memory);
+    gpu_release(device, gpu->slots[1].buffer.memory);
+    gpu_release(device, gpu->partials.memory);
+    gpu_release(device, gpu->rounded.memory);
+    gpu_release(device, gpu->workspace.memory);
+    gpu_free_released(gpu);
+    gpu_close_blas(gpu);
+    launcher_free(&gpu->launcher);
+    Handles handles = handles_of(gpu);
+    for (size_t i = 0; i < EVENTS && *handles.events[i]; i++)
+        cudaEventDestroy(*handles.events[i]);
+    for (size_t i = 0; i < STREAMS && *handles.streams[i]; i++)
+        cudaStreamDestroy(*handles.streams[i]);
     free(gpu);
 }
 
-static bool find_gpu(Gpu *gpu, uint32_t number, const char *precision)
+static bool find_gpu(Gpu *gpu, uint32_t number, struct cudaDeviceProp *properties)
 {
+    Device *device = &gpu->device;
     int count = 0;
-    struct cudaDeviceProp properties;
     if (!gpu_check(gpu, cudaGetDeviceCount(&count), "find a GPU"))
         return false;
-    gpu->device.number = (int)number % MAXIMUM(count, 1);
-    if (!gpu_check(gpu, cudaSetDevice(gpu->device.number), "use its GPU") ||
-        !gpu_check(gpu, cudaGetDeviceProperties(&properties, gpu->device.number), "find a GPU"))
+    device->number = (int)number % MAXIMUM(count, 1);
+    if (!gpu_check(gpu, cudaSetDevice(device->number), "use its GPU") ||
+        !gpu_check(gpu, cudaGetDeviceProperties(properties, device->number), "find a GPU"))
         return false;
-    snprintf(gpu->device.description, sizeof gpu->device.description,
-             "cuda (%.80s, number %d, %.8s)", properties.name, gpu->device.number, precision);
-    if (properties.major >= OLDEST_ARCHITECTURE)
+    snprintf(device->description, sizeof device->description, "cuda (%.80s, number %d, %.8s)",
+             properties->name, device->number, CHOICE_NAME(PRECISION_CHOICES, device->precision));
+    if (properties->major >= OLDEST_ARCHITECTURE)
         return true;
-    return error_set(&gpu->failure, "the %.80s has compute capability %d.%d, and %d.0 is needed",
-                     properties.name, properties.major, properties.minor, OLDEST_ARCHITECTURE);
+    return error_set(&gpu->launcher.failure,
+                     "the %.80s has compute capability %d.%d, and %d.0 is needed", properties->name,
+                     properties->major, properties->minor, OLDEST_ARCHITECTURE);
 }
 
-static bool start_gpu(Gpu *gpu)
+static bool create_streams(Gpu *gpu)
 {
-    cudaStream_t *streams[] = {&gpu->compute, &gpu->copy};
-    for (size_t i = 0; i < COUNT_OF(streams); i++)
-        if (!gpu_check(gpu, cudaStreamCreateWithFlags(streams[i], cudaStreamNonBlocking), "start"))
+    Handles handles = handles_of(gpu);
+    for (size_t i = 0; i < STREAMS; i++)
+        if (!gpu_check(gpu, cudaStreamCreateWithFlags(handles.streams[i], cudaStreamNonBlocking),
+                       "start"))
             return false;
-    cudaEvent_t *events[] = {&gpu->slots[0].filled, &gpu->slots[0].used, &gpu->slots[1].filled,
-                             &gpu->slots[1].used};
-    for (size_t i = 0; i < COUNT_OF(events); i++)
-        if (!gpu_check(gpu, cudaEventCreateWithFlags(events[i], cudaEventDisableTiming), "start"))
+    for (size_t i = 0; i < EVENTS; i++)
+        if (!gpu_check(gpu, cudaEventCreateWithFlags(handles.events[i], cudaEventDisableTiming),
+                       "start"))
             return false;
-    gpu->device.stream = gpu->compute;
-    cublasStatus_t status = cublasCreate(&gpu->blas);
-    if (status == CUBLAS_STATUS_SUCCESS)
-        status = cublasSetStream(gpu->blas, gpu->compute);
-    if (status != CUBLAS_STATUS_SUCCESS)
-        return error_set(&gpu->failure, "cuBLAS cannot start: %s", cublasGetStatusString(status));
+    gpu->device.stream = gpu->launcher.stream;
     return true;
+}
+
+static Device device_of(Precision precision)
+{
+    bool is_16_bit = precision == PRECISION_BF16 || precision == PRECISION_FP16;
+    return (Device){.groups_ids = true,
+                    .precision = precision,
+                    .uses = {[OPTIMIZATION_GRAPHS] = true,
+                             [OPTIMIZATION_GEMM_EPILOGUES] = true,
+                             [OPTIMIZATION_FUSED_EMBEDDINGS] = true,
+                             [OPTIMIZATION_FUSED_OPTIMIZER] = true,
+                             [OPTIMIZATION_16_BIT_ACTIVATIONS] = is_16_bit,
+                             [OPTIMIZATION_TENSOR_CORE_ATTENTION] = is_16_bit},
+                    .close = close_gpu,
+                    .is_healthy = gpu_is_healthy,
+                    .memory_available = gpu_memory_available,
+                    .allocate = gpu_allocate,
+                    .release = gpu_release,
+                    .allocate_pinned = gpu_allocate_pinned,
+                    .release_pinned = gpu_release_pinned,
+                    .stage = gpu_stage,
+                    .upload = gpu_upload,
+                    .download = gpu_download,
+                    .begin_download = gpu_begin_download,
+                    .await_download = gpu_await_download,
+                    .begin_recording = begin_recording,
+                    .end_recording = end_recording,
+                    .linear_forward = gpu_linear_forward,
+                    .linear_backward = gpu_linear_backward,
+                    .bags_forward = bags_forward,
+                    .bags_backward = bags_backward,
+                    .interaction_forward = interaction_forward,
+                    .interaction_backward = interaction_backward,
+                    .copy_columns = copy_columns,
+                    .standardize = standardize,
+                    .logistic_loss = logistic_loss,
+                    .gather_forward = gather_forward,
+                    .gather_backward = gather_backward,
+                    .norm_forward = norm_forward,
+                    .norm_backward = norm_backward,
+                    .attention_forward = attention_forward,
+                    .attention_backward = attention_backward,
+                    .softmax_loss = softmax_loss,
+                    .top_k = top_k,
+                    .clear = gpu_clear,
+                    .sum_squares = sum_squares,
+                    .update = update,
+                    .rows_gather = rows_gather,
+                    .rows_scatter = rows_scatter,
+                    .rows_update = rows_update,
+                    .rows_load = rows_load,
+                    .bags_update = bags_update,
+                    .update_all = update_all,
+                    .round_weights = round_weights,
+                    .unscale = precision == PRECISION_FP16 ? unscale : NULL,
+                    .rescale = precision == PRECISION_FP16 ? rescale : NULL};
 }
 
 __attribute__((visibility("default"))) DevicePluginOpen pipeline_device_open;
 
-Device *pipeline_device_open(int version, uint32_t number, const char *precision, Error *error)
+Device *pipeline_device_open(int version, uint32_t number, Precision precision, Error *error)
 {
     if (version != DEVICE_PLUGIN_VERSION)
         return error_set(error, "the CUDA plugin belongs to another release of pipeline"), NULL;
     Gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return error_set(error, "out of memory"), NULL;
-    bool is_half = !strcmp(precision, "fp16");
-    gpu->operand_type = is_half ? CUDA_R_16F : CUDA_R_32F;
-    if (!strcmp(precision, "bf16"))
-        gpu->operand_type = CUDA_R_16BF;
-    gpu->compute_type =
-        !strcmp(precision, "tf32") ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    gpu->device = (Device){.groups_ids = true,
-                           .close = close_gpu,
-                           .is_healthy = is_healthy,
-                           .memory_available = memory_available,
-                           .allocate = allocate,
-                           .release = release,
-                           .allocate_pinned = allocate_pinned,
-                           .release_pinned = release_pinned,
-                           .stage = stage,
-                           .upload = upload,
-                           .download = download,
-                           .linear_forward = gpu_linear_forward,
-                           .linear_backward = gpu_linear_backward,
-                           .bags_forward = bags_forward,
-                           .bags_backward = bags_backward,
-                           .interaction_forward = interaction_forward,
-                           .interaction_backward = interaction_backward,
-                           .copy_columns = copy_columns,
-                           .standardize = standardize,
-                           .logistic_loss = logistic_loss,
-                           .gather_forward = gather_forward,
-                           .gather_backward = gather_backward,
-                           .norm_forward = norm_forward,
-                           .norm_backward = norm_backward,
-                           .attention_forward = attention_forward,
-                           .attention_backward = attention_backward,
-                           .softmax_loss = softmax_loss,
-                           .clear = clear,
-                           .sum_squares = sum_squares,
-                           .update = update,
-                           .rows_gather = rows_gather,
-                           .rows_scatter = rows_scatter,
-                           .rows_update = rows_update,
-                           .unscale = is_half ? unscale : NULL,
-                           .rescale = is_half ? rescale : NULL};
-    if (find_gpu(gpu, number, precision) && start_gpu(gpu))
+    gpu->device = device_of(precision);
+    gpu->launcher.device = &gpu->device;
+    pthread_mutex_init(&gpu->launcher.capturing, NULL);
+    struct cudaDeviceProp properties;
+    if (find_gpu(gpu, number, &properties) && create_streams(gpu) &&
+        gpu_open_blas(gpu, properties.major))
         return &gpu->device;
-    *error = gpu->failure;
+    *error = gpu->launcher.failure;
     close_gpu(&gpu->device);
     return NULL;
 }

@@ -24,12 +24,12 @@ static __global__ void interaction_forward(Interaction of, size_t count)
     }
 }
 
-void launch_interaction_forward(cudaStream_t stream, const Interaction *of)
+void launch_interaction_forward(Launcher *launcher, const Interaction *of)
 {
     size_t count =
         of->rows * (of->kind == INTERACTION_PRODUCT ? of->width : of->fields * of->fields);
     if (count)
-        LAUNCH(interaction_forward, blocks_for(count), BLOCK, stream, *of, count);
+        LAUNCH(interaction_forward, blocks_for(count), BLOCK, launcher, *of, count);
 }
 
 static __global__ void interaction_backward(Interaction of, const float *y_gradients,
@@ -54,11 +54,11 @@ static __global__ void interaction_backward(Interaction of, const float *y_gradi
     }
 }
 
-void launch_interaction_backward(cudaStream_t stream, const Interaction *of,
+void launch_interaction_backward(Launcher *launcher, const Interaction *of,
                                  const float *y_gradients, float *x_gradients, bool adds)
 {
     size_t count = of->rows * of->fields * of->width;
     if (count)
-        LAUNCH(interaction_backward, blocks_for(count), BLOCK, stream, *of, y_gradients,
+        LAUNCH(interaction_backward, blocks_for(count), BLOCK, launcher, *of, y_gradients,
                x_gradients, adds);
 }

@@ -1,21 +1,19 @@
-/* The functions that launch the plugin's kernels. Each queues work on the stream and returns. The
+/* The functions that launch the plugin's kernels. Each gives its kernels to the launcher. The
  * operations are those of device.h, and any count may be zero. */
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include "kernels/cuda/launcher.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-#include "kernels/device.h"
-
 /* y = activation(y + bias), or activation(bias) if the layer has no inputs. */
-void launch_finish_linear(cudaStream_t stream, const Linear *linear);
+void launch_finish_linear(Launcher *launcher, const Linear *linear);
 
 /* Applies the activation's derivative to gradients->y, and sums that for the bias. `partials` is
  * room for linear_partials() floats. */
-void launch_begin_linear_backward(cudaStream_t stream, const Linear *linear,
+void launch_begin_linear_backward(Launcher *launcher, const Linear *linear,
                                   const LinearGradients *gradients, float *partials);
 size_t linear_partials(const Linear *linear);
 
@@ -23,52 +21,63 @@ size_t linear_partials(const Linear *linear);
  * even. */
 enum { MOST_ROUNDED = 3 };
 typedef struct Rounding {
-    bool to_bfloat;
-    size_t count;
-    struct {
-        const float *from;
-        uint16_t *to;
-        size_t rows, columns, stride;
-    } matrices[MOST_ROUNDED];
+    const float *from;
+    uint16_t *to;
+    size_t rows, columns, stride;
 } Rounding;
-void launch_round_to_16_bits(cudaStream_t stream, const Rounding *rounding);
+void launch_round_to_16_bits(Launcher *launcher, const Rounding matrices[MOST_ROUNDED],
+                             size_t count);
 
-void launch_interaction_forward(cudaStream_t stream, const Interaction *of);
-void launch_interaction_backward(cudaStream_t stream, const Interaction *of,
+void launch_interaction_forward(Launcher *launcher, const Interaction *of);
+void launch_interaction_backward(Launcher *launcher, const Interaction *of,
                                  const float *y_gradients, float *x_gradients, bool adds);
-void launch_copy_columns(cudaStream_t stream, const Columns *columns);
-void launch_standardize(cudaStream_t stream, const Standardize *standardize);
-void launch_logistic_loss(cudaStream_t stream, const Logistic *logistic);
+void launch_copy_columns(Launcher *launcher, const Columns *columns);
+void launch_standardize(Launcher *launcher, const Standardize *standardize);
+void launch_logistic_loss(Launcher *launcher, const Logistic *logistic);
 
-void launch_bags_forward(cudaStream_t stream, const Bags *bags);
-void launch_bags_backward(cudaStream_t stream, const Bags *bags, const float *y_gradients,
+void launch_bags_forward(Launcher *launcher, const Bags *bags);
+void launch_bags_backward(Launcher *launcher, const Bags *bags, const float *y_gradients,
                           float *vector_gradients);
-void launch_rows_gather(cudaStream_t stream, const Rows *rows, float *compact);
-void launch_rows_scatter(cudaStream_t stream, const Rows *rows, const float *compact);
+void launch_bags_update(Launcher *launcher, const Bags *bags, const float *y_gradients,
+                        const Update *update, const Rows *rows);
+void launch_rows_load(Launcher *launcher, const Rows *rows, const RowSources *sources);
+void launch_rows_gather(Launcher *launcher, const Rows *rows, float *compact);
+void launch_rows_scatter(Launcher *launcher, const Rows *rows, const float *compact);
 
-void launch_gather_forward(cudaStream_t stream, const Gather *gather);
-void launch_gather_backward(cudaStream_t stream, const Gather *gather, const float *y_gradients,
-                            float *table_gradients);
-void launch_norm_forward(cudaStream_t stream, const Norm *norm);
-void launch_norm_backward(cudaStream_t stream, const Norm *norm, const NormGradients *gradients,
+void launch_gather_forward(Launcher *launcher, const Gather *gather);
+void launch_gather_backward(Launcher *launcher, const Gather *gather, const float *y_gradients,
+                            float *table_gradients, float *partials);
+size_t gather_partials(const Gather *gather);
+void launch_norm_forward(Launcher *launcher, const Norm *norm);
+void launch_norm_backward(Launcher *launcher, const Norm *norm, const NormGradients *gradients,
                           float *partials);
 size_t norm_partials(const Norm *norm);
-void launch_attention_forward(cudaStream_t stream, const Attention *job);
-void launch_attention_backward(cudaStream_t stream, const Attention *job,
+void launch_attention_forward(Launcher *launcher, const Attention *job);
+void launch_attention_backward(Launcher *launcher, const Attention *job,
                                const AttentionGradients *gradients, float *shifts);
-void launch_softmax_loss(cudaStream_t stream, const Softmax *softmax, float *partials);
+
+/* The same on tensor cores, for an attention that they take. */
+bool tensor_cores_take(const Attention *job);
+void launch_tensor_core_attention_forward(Launcher *launcher, const Attention *job);
+void launch_tensor_core_attention_backward(Launcher *launcher, const Attention *job,
+                                           const AttentionGradients *gradients, float *shifts);
+
+void launch_top_k(Launcher *launcher, const TopK *top_k);
+void launch_softmax_loss(Launcher *launcher, const Softmax *softmax, float *partials);
 size_t softmax_partials(const Softmax *softmax);
 
 enum { SQUARES_PARTIALS = 1024 };
-void launch_sum_squares(cudaStream_t stream, size_t count, const float *x, double *sum,
+void launch_sum_squares(Launcher *launcher, size_t count, const float *x, double *sum,
                         double *partials);
 
-void launch_update(cudaStream_t stream, const Update *update, size_t count, float *weights,
+void launch_update(Launcher *launcher, const Update *update, size_t count, float *weights,
                    float *state, const float *gradients);
-void launch_rows_update(cudaStream_t stream, const Update *update, const Rows *rows,
+void launch_update_all(Launcher *launcher, const Update *update, const WeightList *list);
+void launch_round_weights(Launcher *launcher, const WeightList *list);
+void launch_rows_update(Launcher *launcher, const Update *update, const Rows *rows,
                         const float *gradients);
-void launch_unscale(cudaStream_t stream, LossScale *scale, size_t count, float *gradients);
-void launch_rescale(cudaStream_t stream, LossScale *scale);
+void launch_unscale(Launcher *launcher, LossScale *scale, size_t count, float *gradients);
+void launch_rescale(Launcher *launcher, LossScale *scale);
 
 #ifdef __cplusplus
 }

@@ -1,82 +1,106 @@
 /* The parts of a linear layer other than its GEMMs: bias, activation, and rounding to 16 bits. */
-#include "kernels/cuda/common.cuh"
-
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
+#include "kernels/cuda/numbers.cuh"
 
 enum { BAND_ROWS = 256, ROW_LANES = 32 };
 
-/* NaN is passed on, so that it reaches the loss. */
-static __device__ __forceinline__ float finish(const Linear &linear, float y, size_t at,
-                                               size_t column)
+struct Activated {
+    float value, derivative;
+};
+
+/* NaN is passed on, so that it reaches the loss. A ReLU needs no derivative. */
+static __device__ __forceinline__ Activated activate(Activation activation, float y)
 {
-    y = (linear.inputs ? y : 0) + (linear.bias ? linear.bias[column] : 0);
-    if (linear.activation <= ACTIVATION_RELU)
-        return linear.activation == ACTIVATION_RELU && y < 0 ? 0 : y;
-    bool is_gelu = linear.activation == ACTIVATION_GELU;
-    float value = is_gelu ? 0.5F + 0.5F * erff(y * 0.70710678F) : tanhf(y);
-    if (linear.derivatives)
-        linear.derivatives[at] =
-            is_gelu ? value + y * 0.39894228F * expf(-0.5F * y * y) : 1 - value * value;
-    return is_gelu ? y * value : value;
+    if (activation == ACTIVATION_GELU) {
+        float below = 0.5F + 0.5F * erff(y * 0.70710678F);
+        return {y * below, below + y * 0.39894228F * expf(-0.5F * y * y)};
+    }
+    if (activation == ACTIVATION_TANH) {
+        float value = tanhf(y);
+        return {value, 1 - value * value};
+    }
+    return {activation == ACTIVATION_RELU && y < 0 ? 0 : y, 0};
 }
 
-static __global__ void finish_by_ones(Linear linear)
+template <int N> static __global__ void add_bias_and_activate(Linear linear, NumberType type)
 {
-    FOR_EACH_THREAD (i, linear.rows * linear.outputs)
-        linear.y[i] = finish(linear, linear.y[i], i, i % linear.outputs);
-}
-
-static __global__ void finish_by_fours(Linear linear)
-{
-    float4 *fours = (float4 *)linear.y;
-    FOR_EACH_THREAD (i, linear.rows * linear.outputs / 4) {
-        float4 y = fours[i];
-        size_t column = 4 * i % linear.outputs;
-        fours[i] = make_float4(
-            finish(linear, y.x, 4 * i, column), finish(linear, y.y, 4 * i + 1, column + 1),
-            finish(linear, y.z, 4 * i + 2, column + 2), finish(linear, y.w, 4 * i + 3, column + 3));
+    const Numbers y = {linear.y, type}, derivatives = {linear.derivatives, type};
+    FOR_EACH_THREAD (i, linear.rows * linear.outputs / N) {
+        Pack<N> values = {}, bias = {}, slopes;
+        if (linear.inputs)
+            values = y.load<N>(i * N);
+        if (linear.bias)
+            bias = floats_at(linear.bias).load<N>(i * N % linear.outputs);
+        FOR_EACH_OF_PACK (j) {
+            Activated activated = activate(linear.activation, values.at[j] + bias.at[j]);
+            values.at[j] = activated.value;
+            slopes.at[j] = activated.derivative;
+        }
+        y.store(i * N, values);
+        if (linear.activation > ACTIVATION_RELU)
+            derivatives.put(i * N, slopes, false);
     }
 }
 
-void launch_finish_linear(cudaStream_t stream, const Linear *linear)
+void launch_finish_linear(Launcher *launcher, const Linear *linear)
 {
     size_t count = linear->rows * linear->outputs;
     if (!count || (linear->inputs && !linear->bias && linear->activation == ACTIVATION_NONE))
         return;
-    if (linear->outputs % 4 == 0 && is_float4_aligned(linear->y))
-        LAUNCH(finish_by_fours, blocks_for(count / 4), BLOCK, stream, *linear);
-    else
-        LAUNCH(finish_by_ones, blocks_for(count), BLOCK, stream, *linear);
+    size_t pack =
+        can_pack(linear->outputs, linear->y, linear->bias, linear->derivatives) ? PACK : 1;
+    LAUNCH_PACKED(pack, add_bias_and_activate, blocks_for(count / pack), BLOCK, launcher, *linear,
+                  number_type(launcher, linear->is_y_16_bit));
 }
 
-/* A block takes 32 columns of a band of rows. It zeroes the values where `gate` is not positive,
- * multiplies them by `derivatives`, and writes the columns' sums to the band's row of `sums`. Each
- * of those three may be NULL. */
-static __global__ void gate_and_sum(float *values, const float *gate, const float *derivatives,
-                                    size_t rows, size_t columns, size_t band_rows, float *sums,
-                                    bool adds)
+/* The values are zeroed where `gate` is not positive, and multiplied by `derivatives`. Each band of
+ * rows then has its columns' sums written to a row of `sums`. Each of those three may be NULL. */
+struct ColumnSums {
+    Numbers values, gate, derivatives;
+    size_t rows, columns, band_rows;
+    float *sums;
+    bool adds;
+};
+
+template <int N> static __device__ __forceinline__ Pack<N> gated(const ColumnSums &job, size_t at)
 {
-    __shared__ float partial[ROW_LANES][WARP];
-    size_t column = (size_t)blockIdx.x * WARP + threadIdx.x, first = blockIdx.y * band_rows;
-    size_t end = first + band_rows < rows ? first + band_rows : rows;
-    float sum = 0;
-    for (size_t row = first + threadIdx.y; column < columns && row < end; row += ROW_LANES) {
-        size_t at = row * columns + column;
-        float value = values[at];
-        if (gate && !(gate[at] > 0))
-            values[at] = value = 0;
-        if (derivatives)
-            values[at] = value *= derivatives[at];
-        sum += value;
+    Pack<N> values = job.values.load<N>(at);
+    if (job.gate.memory) {
+        Pack<N> gate = job.gate.load<N>(at);
+        FOR_EACH_OF_PACK (j)
+            values.at[j] = gate.at[j] > 0 ? values.at[j] : 0;
     }
-    partial[threadIdx.y][threadIdx.x] = sum;
+    if (job.derivatives.memory) {
+        Pack<N> derivatives = job.derivatives.load<N>(at);
+        FOR_EACH_OF_PACK (j)
+            values.at[j] *= derivatives.at[j];
+    }
+    if (job.gate.memory || job.derivatives.memory)
+        job.values.store(at, values);
+    return values;
+}
+
+/* A block takes 32 packs of columns, in one band. */
+template <int N> static __global__ void gate_and_sum(ColumnSums job)
+{
+    __shared__ float partial[ROW_LANES][N][WARP];
+    size_t column = ((size_t)blockIdx.x * WARP + threadIdx.x) * N,
+           first = blockIdx.y * job.band_rows;
+    size_t end = first + job.band_rows < job.rows ? first + job.band_rows : job.rows;
+    Pack<N> sums = {};
+    for (size_t row = first + threadIdx.y; column < job.columns && row < end; row += ROW_LANES) {
+        Pack<N> values = gated<N>(job, row * job.columns + column);
+        FOR_EACH_OF_PACK (j)
+            sums.at[j] += values.at[j];
+    }
+    FOR_EACH_OF_PACK (j)
+        partial[threadIdx.y][j][threadIdx.x] = sums.at[j];
     __syncthreads(); // every row lane has its sum
-    if (!sums || threadIdx.y || column >= columns)
+    if (threadIdx.y >= N || column >= job.columns)
         return;
-    for (unsigned lane = 1; lane < ROW_LANES; lane++)
-        sum += partial[lane][threadIdx.x];
-    sums[blockIdx.y * columns + column] = adds ? sums[column] + sum : sum;
+    Pack<1> sum = {};
+    for (unsigned lane = 0; lane < ROW_LANES; lane++)
+        sum.at[0] += partial[lane][threadIdx.y][threadIdx.x];
+    floats_at(job.sums).put(blockIdx.y * job.columns + column + threadIdx.y, sum, job.adds);
 }
 
 static size_t count_bands(const Linear *linear)
@@ -89,35 +113,53 @@ size_t linear_partials(const Linear *linear)
     return count_bands(linear) * linear->outputs;
 }
 
-void launch_begin_linear_backward(cudaStream_t stream, const Linear *linear,
+/* A warp's accesses to fp32 values are wide enough without packs, and more blocks run at once. */
+static void launch_column_sums(Launcher *launcher, const ColumnSums &job, size_t bands)
+{
+    bool packs = job.values.type != NUMBER_FP32 &&
+                 can_pack(job.columns, job.values.memory, job.gate.memory, job.derivatives.memory);
+    size_t pack = packs ? PACK : 1;
+    dim3 grid((unsigned)((job.columns / pack + WARP - 1) / WARP), (unsigned)bands);
+    LAUNCH_PACKED(pack, gate_and_sum, grid, dim3(WARP, ROW_LANES), launcher, job);
+}
+
+void launch_begin_linear_backward(Launcher *launcher, const Linear *linear,
                                   const LinearGradients *gradients, float *partials)
 {
-    const float *gate = linear->activation == ACTIVATION_RELU ? linear->y : NULL;
+    NumberType type = number_type(launcher, linear->is_y_16_bit);
+    const float *gate = linear->activation == ACTIVATION_RELU ? linear->y : nullptr;
     size_t bands = count_bands(linear), columns = linear->outputs;
-    unsigned across = (unsigned)((columns + WARP - 1) / WARP);
     if (!columns || (!linear->activation && !gradients->bias))
         return;
     float *sums = gradients->bias && bands > 1 ? partials : gradients->bias;
-    LAUNCH(gate_and_sum, dim3(across, (unsigned)bands), dim3(WARP, ROW_LANES), stream, gradients->y,
-           gate, linear->derivatives, linear->rows, columns, BAND_ROWS, sums,
-           gradients->adds_weights && bands == 1);
+    launch_column_sums(launcher,
+                       {{gradients->y, type},
+                        {gate, type},
+                        {linear->derivatives, type},
+                        linear->rows,
+                        columns,
+                        BAND_ROWS,
+                        sums,
+                        gradients->adds_weights && bands == 1},
+                       bands);
     if (sums != gradients->bias)
-        LAUNCH(gate_and_sum, across, dim3(WARP, ROW_LANES), stream, partials, nullptr, nullptr,
-               bands, columns, bands, gradients->bias, gradients->adds_weights);
-}
-
-static __device__ __forceinline__ uint32_t rounded(float value, bool to_bfloat)
-{
-    return to_bfloat ? __bfloat16_as_ushort(__float2bfloat16(value))
-                     : __half_as_ushort(__float2half(value));
+        launch_column_sums(launcher,
+                           {{partials, NUMBER_FP32},
+                            {},
+                            {},
+                            bands,
+                            columns,
+                            bands,
+                            gradients->bias,
+                            gradients->adds_weights},
+                           1);
 }
 
 /* blockIdx.y selects the matrix. A warp converts one row, and each lane a pair of columns. */
-static __global__ void round_to_16_bits(Rounding rounding)
+static __global__ void round_to_16_bits(Rounding first, Rounding second, Rounding third,
+                                        NumberType type)
 {
-    auto matrix = blockIdx.y == 0   ? rounding.matrices[0]
-                  : blockIdx.y == 1 ? rounding.matrices[1]
-                                    : rounding.matrices[2];
+    const Rounding matrix = blockIdx.y == 0 ? first : blockIdx.y == 1 ? second : third;
     FOR_EACH_WARP (row, matrix.rows) {
         const float *__restrict__ from = matrix.from + row * matrix.columns;
         uint32_t *__restrict__ to = (uint32_t *)(matrix.to + row * matrix.stride);
@@ -125,17 +167,18 @@ static __global__ void round_to_16_bits(Rounding rounding)
         for (uint32_t pair = threadIdx.x % WARP; pair < matrix.stride / 2; pair += WARP) {
             float low = 2 * pair < matrix.columns ? from[2 * pair] : 0;
             float high = 2 * pair + 1 < matrix.columns ? from[2 * pair + 1] : 0;
-            to[pair] = rounded(low, rounding.to_bfloat) | rounded(high, rounding.to_bfloat) << 16;
+            to[pair] = bits_from_pair(low, high, type);
         }
     }
 }
 
-void launch_round_to_16_bits(cudaStream_t stream, const Rounding *rounding)
+void launch_round_to_16_bits(Launcher *launcher, const Rounding matrices[MOST_ROUNDED],
+                             size_t count)
 {
     size_t most = 0;
-    for (size_t i = 0; i < rounding->count; i++)
-        most = rounding->matrices[i].rows > most ? rounding->matrices[i].rows : most;
+    for (size_t i = 0; i < count; i++)
+        most = matrices[i].rows > most ? matrices[i].rows : most;
     if (most)
-        LAUNCH(round_to_16_bits, dim3(blocks_for(most * WARP), (unsigned)rounding->count), BLOCK,
-               stream, *rounding);
+        LAUNCH(round_to_16_bits, dim3(blocks_for(most * WARP), (unsigned)count), BLOCK, launcher,
+               matrices[0], matrices[1], matrices[2], number_type(launcher, true));
 }

@@ -26,7 +26,7 @@ $(BUILD)/objects/%.cu.o: %.cu
 		-MMD -MP -c $< -o $@
 
 $(CUDA_PLUGIN): $(call objects,$(CUDA_HOST) pipeline/base/error.c) $(CUDA_KERNELS:%=$(BUILD)/objects/%.o)
-	$(LINK_CUDA) -lcublas
+	$(LINK_CUDA) -lcublas -lcublasLt
 endif
 
 # The plugins are built by a second make, because the toolkit decides which rules exist.

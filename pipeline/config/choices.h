@@ -12,6 +12,9 @@
 #define DEVICE_CHOICES(X) X(DEVICE_AUTO, "auto") X(DEVICE_CPU, "cpu") X(DEVICE_CUDA, "cuda")
 typedef enum DeviceChoice { DEVICE_CHOICES(CHOICE_CONSTANT) } DeviceChoice;
 
+#define CUDA_KERNELS_CHOICES(X) X(CUDA_KERNELS_AUTO, "auto") X(CUDA_KERNELS_PLAIN, "plain")
+typedef enum CudaKernels { CUDA_KERNELS_CHOICES(CHOICE_CONSTANT) } CudaKernels;
+
 #define TRISTATE_CHOICES(X) \
     X(TRISTATE_AUTO, "auto") X(TRISTATE_TRUE, "true") X(TRISTATE_FALSE, "false")
 typedef enum Tristate { TRISTATE_CHOICES(CHOICE_CONSTANT) } Tristate;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum { EXAMPLES_PER_READER = 3072, MOST_RING_EXAMPLES = 8192 };
-enum { FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_READERS = 8 };
+enum { FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_READERS = 8, MOST_GPU_READERS = 14 };
 
 /* Texts go through a window even without shuffling, because the window is where they are cut into
  * sequences and grouped into batches. */
@@ -31,22 +31,27 @@ static void *run_batcher(void *argument)
     return NULL;
 }
 
-/* The batcher counts as one reader thread. The other half of the cores is left to the model. */
-static size_t count_readers(const Config *config)
+/* The batcher counts as one reader thread. Half of the cores are left to a model on the CPU. A GPU
+ * needs one for the trainer's thread, and the source needs one. */
+static size_t count_readers(const LoaderOptions *options)
 {
-    size_t half = (size_t)machine_cores() / 2;
-    return config->data.readers ? config->data.readers
-                                : MAXIMUM(MINIMUM(half, MOST_AUTOMATIC_READERS), 1);
+    size_t cores = (size_t)machine_cores(), readers = MINIMUM(cores / 2, MOST_AUTOMATIC_READERS);
+    if (options->feeds_gpu && cores > 2)
+        readers = MAXIMUM(readers, MINIMUM(cores - 2, MOST_GPU_READERS));
+    size_t given = options->decoding.config->data.readers;
+    return given ? given : MAXIMUM(readers, 1);
 }
 
-/* A short ring keeps its batches in the cache. More readers need more batches to work on. */
+/* A short ring keeps its batches in the cache. More readers need more batches to work on. For a
+ * GPU, every second reader gets a batch however large that is. */
 static size_t count_slots(const LoaderOptions *options)
 {
     if (options->decoding.codec)
         return FEWEST_SLOTS;
-    size_t readers = count_readers(options->decoding.config);
+    size_t readers = count_readers(options);
     size_t examples = MINIMUM(readers * EXAMPLES_PER_READER, MOST_RING_EXAMPLES);
-    return MAXIMUM(MINIMUM(examples / options->batch_size, MOST_SLOTS), FEWEST_SLOTS);
+    size_t fewest = FEWEST_SLOTS + (options->feeds_gpu ? readers / 2 : 0);
+    return MINIMUM(MAXIMUM(examples / options->batch_size, fewest), MOST_SLOTS);
 }
 
 static bool open_join(DataLoader *loader, Error *error)
@@ -84,7 +89,7 @@ static bool start(DataLoader *loader, Error *error)
     context->position = position_create(options->saved, error);
     if (!context->position)
         return false;
-    context->workers = workers_create(count_readers(config) - 1, error);
+    context->workers = workers_create(count_readers(options) - 1, error);
     if (!context->workers)
         return false;
     batching->scheduler = scheduler_create(context, &options->schedule, error);

@@ -17,6 +17,7 @@ typedef struct LoaderOptions {
     OrderedStage stage;
     size_t batch_size, batch_tokens;
     Split split;
+    bool feeds_gpu;   /* the cores are not needed for arithmetic */
     bool eager;       /* a client waits for each example, so none is held back to fill a batch */
     double negatives; /* as in Batching */
 

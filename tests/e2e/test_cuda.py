@@ -1,30 +1,19 @@
-"""The CUDA plugin, run on the emulator, and planted faults that the emulator must catch."""
+"""The CUDA plugin, run on the emulator."""
 
 import os
 import re
-import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 from cases import slow_cases
-from emulation import EMULATOR, ON_CUDA, guards_in, mutant_of, needs_emulator
+from emulation import EMULATOR, ON_CUDA, PLUGIN_FILES, conformance, mutant_of, needs_emulator
 from killing import kill_repeatedly
-from program import BUILD, CTR, PIPELINE, ROOT, job, outcome, run, train, weights
+from program import CTR, PIPELINE, job, outcome, run, summary, train, weights
 from text_agreement import TEXT_CHECKS
 
 from tools.gpu.agreement import CHECKS, MODELS, TOLERANCES, Rig, judge_seeds, matches_cpu
 
 pytestmark = [pytest.mark.cuda, needs_emulator]
-
-
-def conformance(plugin, precision="fp32", seed=0):
-    return subprocess.run(
-        [BUILD / "tests/test_kernels", plugin, precision],
-        env={**os.environ, "EMULATOR_SEED": str(seed), "CMOCKA_TEST_ABORT": "1"},
-        capture_output=True,
-        text=True,
-    )
 
 
 def rig(plugin=EMULATOR):
@@ -66,10 +55,17 @@ def test_any_order_of_the_streams_gives_the_same_bits(settings):
 
 
 @pytest.mark.kills
-@pytest.mark.parametrize("settings", slow_cases(MODELS, sample=["wide_deep"]))
+@pytest.mark.parametrize(
+    "settings",
+    slow_cases(
+        {**MODELS, "host table": ["table.placement=host"]}, sample=["wide_deep", "host table"]
+    ),
+)
 def test_kills_change_no_bit(settings):
-    settings = [*ON_CUDA, "data.train=synth:2500,ids=99", "train.shuffle=true", *settings]
-    train(*settings, output="whole")
+    """The job that is killed replays its steps, and the other does not. The table keeps growing."""
+    settings = [*ON_CUDA, "data.train=synth:2500", "train.shuffle=true", *settings]
+    train(*settings, "job.cuda_graphs=false", output="whole")
+    assert summary("whole")["ids"] > 10_000
     kills = kill_repeatedly(job(*settings), 6)
     train(*settings)
     assert len(kills.steps) == 6 and kills.mid_save and kills.mid_window
@@ -77,13 +73,13 @@ def test_kills_change_no_bit(settings):
 
 
 @pytest.mark.slow
+@pytest.mark.sample
 def test_a_table_that_outgrows_the_device_moves_to_the_host():
     settings = [*ON_CUDA, "data.train=synth:3000", "model.embedding_dim=64"]
-    tight = {"EMULATOR_MEMORY": str(14 << 20)}
+    tight = {"EMULATOR_MEMORY": str(19 << 20)}
     assert "stays on the host" in train(*settings, env=tight).stderr
     train(*settings, output="roomy")
-    assert weights()["table.keys"] == weights("roomy")["table.keys"]
-    assert weights()["table.wide"] == pytest.approx(weights("roomy")["table.wide"], abs=1e-4)
+    assert weights() == weights("roomy")
     refused = train(*settings, "table.placement=device", "--fresh", env=tight, status=1)
     assert "table.placement = host" in refused.stderr
 
@@ -105,87 +101,24 @@ def test_too_little_gpu_memory_names_the_setting_to_lower():
     assert re.search(r"Lower train.batch_size to \d+", failed.stderr)
 
 
-PLUGIN_FILES = ROOT / "kernels/cuda"
-
-# What a race leaves behind: a value that differs from the reference, or a report of the emulator's.
-RACE_EVIDENCE = (
-    r"ERROR: .* is \S+, and should be|\d+ bytes of \S+ and \S+ differ"
-    r"|emulator: .*(reached outside its memory|has been freed|never come to it|different barriers)"
-)
-
-# Each fault is a file, some text in it, what replaces the text, and the evidence that it must give.
-FAULTS = {
-    **{
-        name: (path.name, guard, ";", RACE_EVIDENCE)
-        for path in sorted(PLUGIN_FILES.iterdir())
-        for name, guard in guards_in(path).items()
-    },
-    "a read past the end": (
-        "columns.cu",
-        "(i, job.rows * job.columns) {\n        size_t row",
-        "(i, job.rows * job.columns + 1) {\n        size_t row",
-        "emulator: copy_columns reached outside its memory",
-    ),
-    "a write past the end": (
-        "embedding_bag.cu",
-        "if (column < bags.columns)",
-        "if (column <= bags.columns)",
-        "emulator: something was written past the end of an allocation",
-    ),
-    "a wrong stride": (
-        "gemm.c",
-        "(int)a.stride",
-        "(int)a.stride - 1",
-        "cuBLAS cannot multiply .* unsupported value or parameter",
-    ),
-    "a kernel ignores the step descriptor": (
-        "columns.cu",
-        "arithmetic_logistic_scale(&job)",
-        "job.scale",
-        r"logistic_gradient\) is 0.5, and should be 1\b",
-    ),
-    "the host writes device memory": (
-        "gpu.c",
-        "cudaMemsetAsync(memory, 0, bytes, gpu->compute)",
-        "(memset(memory, 0, bytes), 0)",
-        "emulator: the host touched device memory",
-    ),
-}
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "evidence"),
-    slow_cases(
-        FAULTS,
-        quick=["the host writes device memory"],
-        sample=["a write past the end", "wait: after a transfer", "every warp has read"],
-    ),
-)
-def test_a_planted_fault_fails_the_conformance_suite(name, old, new, evidence):
-    """A race shows only under some schedules, so up to ten are tried."""
-    plugin = mutant_of(PLUGIN_FILES / name, old, new)
-    for seed in range(10):
-        result = conformance(plugin, seed=seed)
-        if result.returncode:
-            break
-    assert result.returncode == -signal.SIGABRT, result.stdout + result.stderr
-    assert re.search(evidence, result.stderr), result.stderr
-
-
-@pytest.mark.parametrize(
-    "name", slow_cases(["gpu.c", "embedding_bag.cu", "common.cuh"], sample=["common.cuh"])
-)
-def test_a_plugin_rebuilt_without_a_fault_passes_the_conformance_suite(name):
-    result = conformance(mutant_of(PLUGIN_FILES / name, "#include", "#include"))
-    assert result.returncode == 0, result.stdout + result.stderr
-
-
 @pytest.mark.parametrize(
     ("check", "settings"),
     slow_cases(
         CHECKS | TEXT_CHECKS,
-        quick=["wide_deep matches the cpu", "fp16 resumes exactly"],
+        quick=[
+            "wide_deep matches the cpu",
+            "fp16 resumes exactly",
+            "every optimization is used in bf16",
+            "wide_deep replays exactly",
+            "classify replays exactly",
+        ],
         sample=[
+            "deepfm replays exactly",
+            "a host table replays exactly",
+            "mrc replays exactly",
+            "translate replays exactly",
+            "dlrm has the cpu's first outputs",
+            "ernie_doc has the cpu's first outputs",
             "dcn2 matches the cpu",
             "dlrm matches the cpu",
             "deepfm matches the cpu",

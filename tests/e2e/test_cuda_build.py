@@ -60,3 +60,10 @@ def test_the_gpu_bundle_runs_its_checks_from_another_folder():
     )
     checks = json.loads(Path("gpu-check.json").read_text())["checks"]
     assert {name: check["passed"] for name, check in checks.items()} == dict.fromkeys(names, True)
+
+    # With too little time for all its checks, it lists those that it did not run.
+    command = [sys.executable, bundle / "check.py", "--emulator", EMULATOR, "--seconds=3"]
+    subprocess.run(command, check=True, timeout=60)
+    report = json.loads(Path("gpu-check.json").read_text())
+    assert "translate matches the cpu" in report["not_run"]
+    assert not set(report["not_run"]) & set(report["checks"])

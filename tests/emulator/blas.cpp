@@ -1,14 +1,14 @@
 /* cublasGemmEx, with the checks that NVIDIA's reference lists for it. Matrices are column-major. */
-#include "tests/emulator/emulator.h"
-#include "tests/emulator/narrow.h"
+#include "tests/emulator/blas.h"
 
-#include <cublas_v2.h>
+#include "tests/emulator/narrow.h"
 
 #include <algorithm>
 #include <vector>
 
 struct cublasContext {
     cudaStream_t stream;
+    bool has_workspace;
 };
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle)
@@ -25,8 +25,15 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle)
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream)
 {
-    handle->stream = stream;
+    *handle = {stream, false};
     return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace, size_t size)
+{
+    std::lock_guard<std::recursive_mutex> held(emulator_lock);
+    handle->has_workspace = (uintptr_t)workspace % 256 == 0 && memory_holds(workspace, size);
+    return handle->has_workspace ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
 }
 
 const char *cublasGetStatusString(cublasStatus_t status)
@@ -36,64 +43,94 @@ const char *cublasGetStatusString(cublasStatus_t status)
                : "an unsupported value or parameter was passed to the function";
 }
 
-/* An operand of the GEMM. It is `rows` by `columns` after any transposition. */
-struct Operand {
-    const void *data;
-    cudaDataType_t type;
-    bool transposed;
-    int rows, columns, leading;
+bool Operand::is_valid() const
+{
+    return rows >= 0 && columns >= 0 && leading >= std::max(1, transposed ? columns : rows);
+}
 
-    bool is_valid() const
-    {
-        return leading >= std::max(1, transposed ? columns : rows);
-    }
+size_t Operand::element_size() const
+{
+    return type == CUDA_R_32F ? 4 : 2;
+}
 
-    void check_memory(const char *name) const
-    {
-        size_t size = type == CUDA_R_32F ? 4 : 2, down = (size_t)(transposed ? columns : rows),
-               across = (size_t)(transposed ? rows : columns);
-        if (down && across &&
-            ((uintptr_t)data % size ||
-             !memory_holds(data, ((across - 1) * (size_t)leading + down) * size)))
-            emulator_fault("cublasGemmEx: %s is not aligned device memory of its size", name);
-    }
+void Operand::check_memory(const char *name, size_t alignment) const
+{
+    size_t down = (size_t)(transposed ? columns : rows), across = (size_t)(transposed ? rows : columns);
+    if (down && across &&
+        ((uintptr_t)data % std::max(alignment, element_size()) ||
+         !memory_holds(data, ((across - 1) * (size_t)leading + down) * element_size())))
+        emulator_fault("a GEMM's %s is not aligned device memory of its size", name);
+}
 
-    std::vector<float> unpack(bool to_tf32) const
-    {
-        std::vector<float> values;
-        values.reserve((size_t)rows * (size_t)columns);
-        for (size_t column = 0; column < (size_t)columns; column++)
-            for (size_t row = 0; row < (size_t)rows; row++) {
-                size_t at =
-                    transposed ? row * (size_t)leading + column : column * (size_t)leading + row;
-                float value;
-                if (type == CUDA_R_32F)
-                    value = ((const float *)data)[at];
-                else if (type == CUDA_R_16F)
-                    value = float_from_half(((const uint16_t *)data)[at]);
-                else
-                    value = float_from_bfloat(((const uint16_t *)data)[at]);
-                values.push_back(to_tf32 ? round_to_tf32(value) : value);
-            }
-        return values;
-    }
-};
+float Operand::get(size_t row, size_t column) const
+{
+    size_t at = transposed ? row * (size_t)leading + column : column * (size_t)leading + row;
+    if (type == CUDA_R_32F)
+        return ((const float *)data)[at];
+    uint16_t bits = ((const uint16_t *)data)[at];
+    return type == CUDA_R_16F ? float_from_half(bits) : float_from_bfloat(bits);
+}
+
+void Operand::set(size_t row, size_t column, float value) const
+{
+    size_t at = column * (size_t)leading + row;
+    if (type == CUDA_R_32F)
+        ((float *)data)[at] = value;
+    else
+        ((uint16_t *)data)[at] = type == CUDA_R_16F ? half_from_float(value) : bfloat_from_float(value);
+}
+
+static std::vector<float> unpack(const Operand &operand, bool to_tf32)
+{
+    std::vector<float> values;
+    values.reserve((size_t)operand.rows * (size_t)operand.columns);
+    for (size_t column = 0; column < (size_t)operand.columns; column++)
+        for (size_t row = 0; row < (size_t)operand.rows; row++) {
+            float value = operand.get(row, column);
+            values.push_back(to_tf32 ? round_to_tf32(value) : value);
+        }
+    return values;
+}
+
+cublasStatus_t Product::check() const
+{
+    if (!a.is_valid() || !b.is_valid() || !c.is_valid() || a.columns != b.rows ||
+        a.rows != c.rows || b.columns != c.columns)
+        return CUBLAS_STATUS_INVALID_VALUE;
+    bool is_tf32 = compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
+    if (a.type != b.type || (c.type != CUDA_R_32F && c.type != a.type) ||
+        (is_tf32 ? a.type != CUDA_R_32F : compute_type != CUBLAS_COMPUTE_32F))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    return CUBLAS_STATUS_SUCCESS;
+}
 
 /* With a beta of zero, C is not read, so it may hold NaN. */
-static void multiply(float alpha, const Operand &a, const Operand &b, float beta, const Operand &c,
-                     bool to_tf32)
+static void multiply(const Product &of)
 {
-    std::vector<float> left = a.unpack(to_tf32), right = b.unpack(to_tf32);
-    size_t m = (size_t)c.rows, k = (size_t)a.columns;
-    for (size_t column = 0; column < (size_t)c.columns; column++) {
+    bool to_tf32 = of.compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
+    std::vector<float> left = unpack(of.a, to_tf32), right = unpack(of.b, to_tf32);
+    size_t m = (size_t)of.c.rows, k = (size_t)of.a.columns;
+    for (size_t column = 0; column < (size_t)of.c.columns; column++) {
         std::vector<float> sums(m);
         for (size_t inner = 0; inner < k; inner++)
             for (size_t row = 0; row < m; row++)
                 sums[row] += left[inner * m + row] * right[column * k + inner];
-        float *out = (float *)c.data + column * (size_t)c.leading;
-        for (size_t row = 0; row < m; row++)
-            out[row] = alpha * sums[row] + (beta == 0 ? 0 : beta * out[row]);
+        for (size_t row = 0; row < m; row++) {
+            float value = of.alpha * sums[row] + (of.beta == 0 ? 0 : of.beta * of.c.get(row, column));
+            value += of.bias.data ? of.bias.get(row, 0) : 0;
+            of.c.set(row, column, of.has_relu ? std::fmax(value, 0.0F) : value);
+        }
     }
+}
+
+void Product::submit(cudaStream_t stream, size_t alignment) const
+{
+    a.check_memory("A", alignment);
+    b.check_memory("B", alignment);
+    c.check_memory("C", alignment);
+    if (bias.data)
+        bias.check_memory("bias", 1);
+    stream_submit(stream, [product = *this] { multiply(product); });
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_form,
@@ -104,23 +141,19 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_form,
                             cublasGemmAlgo_t algorithm)
 {
     std::lock_guard<std::recursive_mutex> held(emulator_lock);
-    Operand left = {a, a_type, a_form != CUBLAS_OP_N, m, k, lda},
-            right = {b, b_type, b_form != CUBLAS_OP_N, k, n, ldb};
-    Operand result = {c, c_type, false, m, n, ldc};
-    bool to_tf32 = compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
     if (!handle)
         return CUBLAS_STATUS_NOT_INITIALIZED;
-    if (m < 0 || n < 0 || k < 0 || a_form > CUBLAS_OP_C || b_form > CUBLAS_OP_C || !alpha ||
-        !beta || !left.is_valid() || !right.is_valid() || !result.is_valid())
+    if (a_form > CUBLAS_OP_C || b_form > CUBLAS_OP_C || !alpha || !beta)
         return CUBLAS_STATUS_INVALID_VALUE;
-    if (a_type != b_type || c_type != CUDA_R_32F || algorithm != CUBLAS_GEMM_DEFAULT ||
-        (to_tf32 ? a_type != CUDA_R_32F : compute_type != CUBLAS_COMPUTE_32F))
-        return CUBLAS_STATUS_NOT_SUPPORTED;
-    left.check_memory("A");
-    right.check_memory("B");
-    result.check_memory("C");
-    stream_submit(handle->stream, [=, alpha = *(const float *)alpha, beta = *(const float *)beta] {
-        multiply(alpha, left, right, beta, result, to_tf32);
-    });
-    return CUBLAS_STATUS_SUCCESS;
+    if (!handle->has_workspace)
+        refuse_during_capture("an allocation of cuBLAS's workspace");
+    Product product = {{a, a_type, a_form != CUBLAS_OP_N, m, k, lda},
+                       {b, b_type, b_form != CUBLAS_OP_N, k, n, ldb},
+                       {c, c_type, false, m, n, ldc},
+                       *(const float *)alpha, *(const float *)beta, compute_type, {}, false};
+    cublasStatus_t status =
+        algorithm == CUBLAS_GEMM_DEFAULT ? product.check() : CUBLAS_STATUS_NOT_SUPPORTED;
+    if (status == CUBLAS_STATUS_SUCCESS)
+        product.submit(handle->stream, 1);
+    return status;
 }

@@ -3,6 +3,8 @@
  *
  *   EMULATOR_SEED     chooses the orders of streams, blocks, warps and lanes
  *   EMULATOR_MEMORY   the device's bytes; 0 means that there is no device
+ *   EMULATOR_COUNTS   a file that gets the emulator's own counts of launches and waits, at the end
+ *   EMULATOR_IDLE     if set, no work is run and results are zeros, so that the host can be timed
  *
  * It cannot show speed, the GPU's memory model, or what the real cuBLAS accepts. */
 #pragma once
@@ -17,6 +19,7 @@
 extern std::recursive_mutex emulator_lock;
 
 uint64_t emulator_seed();
+bool emulator_is_idle();
 uint64_t emulator_draw(uint64_t below);
 
 /* Records the error for cudaGetLastError, and returns it. */
@@ -25,7 +28,13 @@ cudaError_t emulator_refuse(cudaError_t error);
 /* Reports a mistake that a real GPU might not have reported, and aborts. */
 [[noreturn]] void emulator_fault(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-void stream_submit(cudaStream_t stream, std::function<void()> work);
+/* Queues the work, or adds it to the graph that the stream is capturing. A copy is no launch. */
+void stream_submit(cudaStream_t stream, std::function<void()> work, bool is_launch = true);
+
+bool stream_is_capturing(cudaStream_t stream);
+
+/* For the calls that CUDA does not allow on a thread that is capturing a graph. */
+void refuse_during_capture(const char *call);
 
 /* Blocks the stream's later work until `is_unblocked` returns true, which depends on another
  * process. */

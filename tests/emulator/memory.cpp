@@ -44,8 +44,10 @@ bool memory_holds(const void *start, size_t size)
     return holds(on_device, start, size);
 }
 
-static void report_access(int, siginfo_t *info, void *)
+static void report_access(int signal, siginfo_t *info, void *)
 {
+    if (running_kernel && signal == SIGILL)
+        emulator_fault("%s used an address that is not aligned", running_kernel);
     if (running_kernel)
         emulator_fault("%s reached outside its memory, at %p", running_kernel, info->si_addr);
     if (is_open)
@@ -57,7 +59,7 @@ static void report_access(int, siginfo_t *info, void *)
 
 void memory_open(bool open)
 {
-    if (open == is_open)
+    if (open == is_open || emulator_is_idle())
         return;
     for (const auto &[start, allocation] : on_device) {
         for (const char *at = start + allocation.size;
@@ -73,10 +75,12 @@ void memory_open(bool open)
 static char *map_poisoned(std::map<const char *, Allocation> &allocations, size_t size,
                           int protection)
 {
+    refuse_during_capture("an allocation");
     struct sigaction action = {};
     action.sa_sigaction = report_access;
     action.sa_flags = SA_SIGINFO;
     sigaction(SIGSEGV, &action, nullptr);
+    sigaction(SIGILL, &action, nullptr);
 
     size_t span = (size + PAGE - 1) / PAGE * PAGE;
     char *pages = (char *)mmap(nullptr, span + 2 * (size_t)PAGE, PROT_NONE,
@@ -84,7 +88,8 @@ static char *map_poisoned(std::map<const char *, Allocation> &allocations, size_
                   PAGE;
     if (pages - PAGE == MAP_FAILED || mprotect(pages, span, PROT_READ | PROT_WRITE) != 0)
         emulator_fault("the host cannot map %zu bytes", size);
-    memset(pages, POISON, span);
+    if (!emulator_is_idle())
+        memset(pages, POISON, span);
     mprotect(pages, span, protection);
     char *start = pages + (span - size) / ALIGNMENT * ALIGNMENT;
     allocations[start] = {pages, span, size};
@@ -93,6 +98,7 @@ static char *map_poisoned(std::map<const char *, Allocation> &allocations, size_
 
 static cudaError_t unmap(std::map<const char *, Allocation> &allocations, void *memory)
 {
+    refuse_during_capture("a release");
     auto found = allocations.find((char *)memory);
     if (found == allocations.end())
         return memory ? emulator_refuse(cudaErrorInvalidValue) : cudaSuccess;
@@ -159,12 +165,17 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyK
     if ((!is_upload && kind != cudaMemcpyDeviceToHost) ||
         !memory_holds(is_upload ? to : from, size) || memory_holds(is_upload ? from : to, 1))
         return emulator_refuse(cudaErrorInvalidValue);
-    if (is_upload && !holds(pinned, from, size))
+    bool is_pinned = holds(pinned, is_upload ? from : to, size);
+    if (!is_pinned && stream_is_capturing(stream))
+        emulator_fault("memory that is not pinned was copied during a capture");
+    if (emulator_is_idle() && !is_pinned && !is_upload)
+        memset(to, 0, size);
+    if (is_upload && !is_pinned)
         stream_submit(stream,
                       [=, copy = std::vector<char>((const char *)from, (const char *)from + size)] {
                           memcpy(to, copy.data(), size);
-                      });
+                      }, false);
     else
-        stream_submit(stream, [=] { memcpy(to, from, size); });
+        stream_submit(stream, [=] { memcpy(to, from, size); }, false);
     return cudaSuccess;
 }

@@ -6,7 +6,10 @@ EMULATOR_FLAGS := -D_GNU_SOURCE -I. -Itests/emulator/include -O2 -g1 -fPIC -fvis
 	-ffp-contract=off -fno-strict-aliasing -Wall -Wextra -Werror -Wno-unknown-pragmas -MMD -MP
 EMULATOR_RUNTIME := $(wildcard tests/emulator/*.cpp)
 EMULATOR_OBJECTS := $(patsubst %,$(EMULATED)/%.o,$(CUDA_HOST) $(CUDA_KERNELS) dist/nccl/nccl.c $(EMULATOR_RUNTIME) pipeline/base/error.c)
-emulate = $(if $(filter %.c,$(1)),$(CC) -std=c11,$(CXX) -std=c++17 -x c++) $(EMULATOR_FLAGS) -c $(1)
+# A GPU refuses an access that is not aligned to its size, such as that of a float4.
+TRAP_MISALIGNMENT := -fsanitize=alignment -fsanitize-undefined-trap-on-error
+emulate = $(if $(filter %.c,$(1)),$(CC) -std=c11,$(CXX) -std=c++17 -x c++) $(EMULATOR_FLAGS) \
+	$(if $(filter %.cu,$(1)),$(TRAP_MISALIGNMENT)) -c $(1)
 LINK_EMULATOR = $(CXX) -shared -pthread -Wl,--no-undefined,-z,start-stop-visibility=hidden
 
 $(EMULATED)/tests/emulator/blas.cpp.o: EMULATOR_FLAGS += -O3

@@ -1,9 +1,10 @@
-/* The device, its errors, and streams and events. */
+/* The device, its errors, and streams, events and graphs. */
 #include "tests/emulator/emulator.h"
 
 #include "pipeline/base/random.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -23,6 +24,12 @@ uint64_t emulator_seed()
 {
     static const char *text = getenv("EMULATOR_SEED");
     return text ? strtoull(text, nullptr, 10) : 0;
+}
+
+bool emulator_is_idle()
+{
+    static const bool is_idle = getenv("EMULATOR_IDLE");
+    return is_idle;
 }
 
 uint64_t emulator_draw(uint64_t below)
@@ -73,7 +80,7 @@ cudaError_t cudaGetDeviceCount(int *count)
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 {
     snprintf(properties->name, sizeof properties->name, "emulator");
-    properties->major = 9;
+    properties->major = 8;
     properties->minor = 0;
     return cudaSetDevice(device);
 }
@@ -87,22 +94,62 @@ cudaError_t cudaSetDevice(int device)
 }
 
 /* A point in a stream: it is reached once that many of the stream's entries are done. */
-struct CUevent_st {
+struct Point {
     CUstream_st *stream;
     uint64_t count;
+    uint64_t computed; /* how many of the compute stream's pieces of work must come before it */
+};
+
+using Clock = std::chrono::steady_clock;
+
+struct CUevent_st {
+    Point point;
+    std::shared_ptr<Clock::time_point> time; /* if the event is for timing */
+};
+
+/* A graph holds copies of its launches' arguments, so it replays the values that they had. */
+struct CUgraph_st {
+    std::vector<std::function<void()>> work;
+};
+
+struct CUgraphExec_st {
+    std::shared_ptr<const CUgraph_st> graph;
 };
 
 struct CUstream_st {
     struct Entry {
         std::function<void()> work;
-        CUevent_st awaited;
+        Point awaited;
         std::function<bool()> is_unblocked;
     };
     std::deque<Entry> entries;
-    uint64_t done;
+    uint64_t done, computed;
+    CUgraph_st *capture;
 };
 
+/* The first is the compute stream. */
 static std::vector<std::unique_ptr<CUstream_st>> streams;
+
+static thread_local bool is_capturing;
+static uint64_t launches, emptying_waits;
+
+void refuse_during_capture(const char *call)
+{
+    if (is_capturing)
+        emulator_fault("%s was called during a capture", call);
+}
+
+bool stream_is_capturing(cudaStream_t stream)
+{
+    return stream && stream->capture;
+}
+
+/* CUDA would add the other stream to the capture, or fail if the event lies outside it. */
+static void refuse_event_in_capture(cudaStream_t stream)
+{
+    if (stream_is_capturing(stream))
+        emulator_fault("an event was used on a stream during a capture");
+}
 
 /* Policies for running work that the host is not yet waiting for. The seed selects one. */
 enum Pace {
@@ -114,7 +161,7 @@ enum Pace {
     PACES
 };
 
-static bool is_reached(CUevent_st point)
+static bool is_reached(Point point)
 {
     return !point.stream || point.stream->done >= point.count;
 }
@@ -163,7 +210,7 @@ static void run_ahead()
 
 /* Runs the work that the point depends on, and whatever the Pace adds. Returns false if that is
  * blocked by another process. */
-static bool run_towards(CUevent_st point)
+static bool run_towards(Point point)
 {
     while (!is_reached(point)) {
         CUstream_st *stream = point.stream;
@@ -178,15 +225,17 @@ static bool run_towards(CUevent_st point)
     return is_reached(point);
 }
 
-static void run_until(CUevent_st point)
+static void run_until(Point point)
 {
+    refuse_during_capture("a wait");
+    emptying_waits += point.stream && point.computed == streams.front()->computed;
     while (!run_towards(point))
         usleep(50);
 }
 
-static CUevent_st end_of(CUstream_st *stream)
+static Point end_of(CUstream_st *stream)
 {
-    return {stream, stream->done + stream->entries.size()};
+    return {stream, stream->done + stream->entries.size(), stream->computed};
 }
 
 static void submit(cudaStream_t stream, CUstream_st::Entry entry)
@@ -199,9 +248,16 @@ static void submit(cudaStream_t stream, CUstream_st::Entry entry)
     memory_open(false);
 }
 
-void stream_submit(cudaStream_t stream, std::function<void()> work)
+void stream_submit(cudaStream_t stream, std::function<void()> work, bool is_launch)
 {
-    submit(stream, {std::move(work), {}, nullptr});
+    std::lock_guard<std::recursive_mutex> held(emulator_lock);
+    if (stream_is_capturing(stream)) {
+        stream->capture->work.push_back(std::move(work));
+        return;
+    }
+    submit(stream, {emulator_is_idle() ? nullptr : std::move(work), {}, nullptr});
+    launches += is_launch;
+    stream->computed += stream == streams.front().get();
 }
 
 void stream_await(cudaStream_t stream, std::function<bool()> is_unblocked)
@@ -235,6 +291,16 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     return cudaSuccess;
 }
 
+static void write_counts()
+{
+    const char *path = getenv("EMULATOR_COUNTS");
+    if (FILE *file = path ? fopen(path, "w") : nullptr) {
+        fprintf(file, "{\"launches\": %zu, \"waits\": %zu}\n", (size_t)launches,
+                (size_t)emptying_waits);
+        fclose(file);
+    }
+}
+
 /* Events and other streams may still refer to a stream, so streams are freed only when the last is
  * destroyed. */
 cudaError_t cudaStreamDestroy(cudaStream_t stream)
@@ -242,8 +308,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
     std::lock_guard<std::recursive_mutex> held(emulator_lock);
     static size_t destroyed;
     run_until(end_of(stream));
-    if (++destroyed == streams.size())
-        streams.clear(), destroyed = 0;
+    if (++destroyed == streams.size()) {
+        write_counts();
+        streams.clear();
+        destroyed = 0;
+    }
     return cudaSuccess;
 }
 
@@ -251,13 +320,18 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
  */
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
 {
-    submit(stream, {nullptr, *event, nullptr});
+    std::lock_guard<std::recursive_mutex> held(emulator_lock);
+    refuse_event_in_capture(stream);
+    submit(stream, {nullptr, event->point, nullptr});
+    stream->computed = std::max(stream->computed, event->point.computed);
     return flags ? emulator_refuse(cudaErrorInvalidValue) : cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned)
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
     *event = new CUevent_st{};
+    if (!(flags & cudaEventDisableTiming))
+        (*event)->time = std::make_shared<Clock::time_point>();
     return cudaSuccess;
 }
 
@@ -270,13 +344,78 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 {
     std::lock_guard<std::recursive_mutex> held(emulator_lock);
-    *event = end_of(stream);
+    refuse_event_in_capture(stream);
+    if (event->time)
+        submit(stream, {[time = event->time] { *time = Clock::now(); }, {}, nullptr});
+    event->point = end_of(stream);
     return cudaSuccess;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
     std::lock_guard<std::recursive_mutex> held(emulator_lock);
-    run_until(*event);
+    run_until(event->point);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end)
+{
+    std::lock_guard<std::recursive_mutex> held(emulator_lock);
+    if (!start->time || !end->time || !is_reached(start->point) || !is_reached(end->point))
+        return emulator_refuse(cudaErrorInvalidValue);
+    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    return cudaSuccess;
+}
+
+/* The global mode would also forbid other threads' allocations, and readers make those. */
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode)
+{
+    std::lock_guard<std::recursive_mutex> held(emulator_lock);
+    if (!stream || stream->capture || mode != cudaStreamCaptureModeThreadLocal)
+        return emulator_refuse(cudaErrorInvalidValue);
+    stream->capture = new CUgraph_st;
+    is_capturing = true;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph)
+{
+    std::lock_guard<std::recursive_mutex> held(emulator_lock);
+    if (!stream->capture || !is_capturing)
+        return emulator_refuse(cudaErrorInvalidValue);
+    *graph = stream->capture;
+    stream->capture = nullptr;
+    is_capturing = false;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags)
+{
+    if (!graph || flags)
+        return emulator_refuse(cudaErrorInvalidValue);
+    *executable = new CUgraphExec_st{std::make_shared<const CUgraph_st>(*graph)};
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph)
+{
+    delete graph;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable)
+{
+    delete executable;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream)
+{
+    refuse_during_capture("cudaGraphLaunch");
+    stream_submit(stream, [graph = executable->graph] {
+        for (const auto &work : graph->work)
+            work();
+    });
     return cudaSuccess;
 }

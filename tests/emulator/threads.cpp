@@ -66,6 +66,8 @@ struct Fiber {
     int barrier_line;
     unsigned mask, distance;
     uint64_t brought, taken;
+    const void *shared; /* or NULL */
+    size_t shared_size;
     bool has_stack;
 };
 
@@ -103,6 +105,17 @@ uint64_t threads_shuffle(unsigned mask, uint64_t value, unsigned distance)
     return current->taken;
 }
 
+alignas(8) static char shared_by_lanes[WARP * MOST_SHARED_BYTES];
+
+const void *threads_share(const void *own, size_t size)
+{
+    current->shared = own;
+    current->shared_size = size;
+    threads_shuffle(UINT32_MAX, 0, 0);
+    current->shared = nullptr;
+    return shared_by_lanes;
+}
+
 /* The order is ascending, descending or shuffled. */
 static std::vector<unsigned> draw_order(size_t count)
 {
@@ -134,6 +147,8 @@ static bool exchange(Fiber *warp, unsigned lanes)
             emulator_fault("%s: lane %u shuffles with a lane outside its mask", running_kernel,
                            lane);
         fiber->taken = warp[other].brought;
+        if (fiber->shared)
+            memcpy(shared_by_lanes + lane * fiber->shared_size, fiber->shared, fiber->shared_size);
         fiber->state = READY;
         moved = true;
     }

@@ -20,3 +20,8 @@ void threads_barrier(int line);
 
 /* Returns the value passed by the lane whose number is this lane's XOR `distance`. */
 uint64_t threads_shuffle(unsigned mask, uint64_t value, unsigned distance);
+
+/* All 32 lanes call this together. Each gets the bytes that all of them passed, by lane. They last
+ * until the thread next waits for others. */
+enum { MOST_SHARED_BYTES = 24 };
+const void *threads_share(const void *own, size_t size);

@@ -6,6 +6,8 @@
 
 #include <string.h>
 
+enum { ABSENT_VECTOR = 5 };
+
 static void add_uses(Bags *bags, const uint32_t *indices, const uint32_t *rows)
 {
     uint32_t *offsets = zeros(bags->distinct + 1, 4), *uses = zeros(bags->ids, 4),
@@ -17,6 +19,35 @@ static void add_uses(Bags *bags, const uint32_t *indices, const uint32_t *rows)
     bags->use_offsets = on_device(offsets);
     bags->uses = on_device(uses);
     bags->use_rows = on_device(use_rows);
+}
+
+/* The same bags, with their vectors in a table and in falling order. The gradients update the table
+ * by SGD. A vector that is all zeros has no row. */
+static void check_bags_in_table(Bags bags, const float *vectors, const float *y_gradients,
+                                const double *sums, const double *gradients)
+{
+    size_t count = bags.distinct, width = bags.stride, floats = width + 3;
+    float *table = randoms(count * floats), *y = randoms(bags.rows * bags.columns);
+    double *changes = zeros(count * floats, sizeof *changes);
+    uint32_t *numbers = zeros(count, 4);
+    for (size_t i = 0; i < count; i++) {
+        numbers[i] = i == ABSENT_VECTOR ? NO_ROW : (uint32_t)(count - 1 - i);
+        for (size_t j = 0; numbers[i] != NO_ROW && j < width; j++) {
+            table[numbers[i] * floats + 2 + j] = vectors[i * width + j];
+            changes[numbers[i] * floats + 2 + j] = -gradients[i * width + j];
+        }
+    }
+    Rows rows = {on_device(table), floats, 2, width, count, on_device(numbers), width};
+    Update update = {.rates = step_on_device((StepDescriptor){.rates[0].rate = 1})->rates,
+                     .rate_factor = 1};
+    bags.vectors = rows.table + rows.offset;
+    bags.numbers = rows.numbers;
+    bags.row_floats = floats;
+    bags.y = on_device(y);
+    device->bags_forward(device, &bags);
+    device->bags_update(device, &bags, y_gradients, &update, &rows);
+    check_all(y, sums, bags.rows * bags.columns, false, 5e-5);
+    check_all(table, changes, count * floats, true, 5e-5);
 }
 
 /* With slots, one field is left out, one is narrow, and two share their columns. */
@@ -42,6 +73,8 @@ static void check_bags(size_t rows, size_t stride, size_t longest, bool has_slot
           *y = randoms(rows * columns);
     float *dy = randoms(rows * columns), *dvectors = randoms(distinct * stride);
     double *sums = zeros(rows * columns, 8), *dsums = zeros(distinct * stride, 8);
+    if (distinct > ABSENT_VECTOR)
+        memset(vectors + ABSENT_VECTOR * stride, 0, stride * sizeof *vectors);
     for (uint32_t row = 0; row < rows; row++)
         for (size_t id = offsets[row]; id < offsets[row + 1]; id++) {
             row_of[id] = row;
@@ -67,10 +100,7 @@ static void check_bags(size_t rows, size_t stride, size_t longest, bool has_slot
                  on_device(values),
                  has_slots ? on_device(slots) : NULL,
                  on_device(vectors),
-                 on_device(y),
-                 NULL,
-                 NULL,
-                 NULL};
+                 .y = on_device(y)};
     add_uses(&bags, indices, row_of);
     device->bags_forward(device, &bags);
     device->bags_backward(device, &bags, on_device(dy), on_device(dvectors));
@@ -80,6 +110,8 @@ static void check_bags(size_t rows, size_t stride, size_t longest, bool has_slot
         assert_near(y[i], sums[i], 5e-5);
     for (size_t i = 0; i < distinct * stride; i++)
         assert_near(dvectors[i], dsums[i], 5e-5);
+    if (device->uses[OPTIMIZATION_FUSED_EMBEDDINGS])
+        check_bags_in_table(bags, vectors, on_device(dy), sums, dsums);
     release_all();
 }
 
@@ -159,8 +191,9 @@ static void test_copy_columns(void **state)
         size_t rows = i % 5 == 4 ? 3001 : i % 5 * 3, width = i / 2, from_stride = width + i % 3,
                to_stride = width + 2;
         float *from = randoms(rows * from_stride), *to = randoms(rows * to_stride);
-        device->copy_columns(device, &(Columns){rows, width, from_stride, to_stride,
-                                                on_device(from), on_device(to), i % 2});
+        device->copy_columns(device,
+                             &(Columns){rows, width, from_stride, to_stride, on_device(from),
+                                        on_device(to), .accumulate = i % 2});
         const float *found = downloaded(to);
         for (size_t row = 0; row < rows; row++)
             for (size_t j = 0; j < width; j++)

@@ -25,16 +25,23 @@ static void check_gemm(const float *c, size_t rows, size_t columns, size_t depth
                 size += fabs(term);
             }
             assert_near(c[i * columns + j], relu ? fmax(sum, 0) : sum,
-                        gemm_tolerance * (size + 0.01));
+                        (gemm_tolerance + activation_tolerance()) * (size + 0.01));
         }
+}
+
+static const void *rounded_on_device(const float *weights, size_t count)
+{
+    return on_device(memcpy(activations(count), weights, count * sizeof *weights));
 }
 
 static void check_linear(size_t rows, size_t inputs, size_t outputs, unsigned options)
 {
     bool relu = options & 1, accumulate = options & 4;
-    float *x = randoms(rows * inputs), *weight = randoms(outputs * inputs),
+    float *x = activations(rows * inputs), *weight = randoms(outputs * inputs),
           *bias = options & 2 ? NULL : randoms(outputs);
-    float *y = randoms(rows * outputs), *dy = randoms(rows * outputs), *dx = randoms(rows * inputs);
+    bool is_y_16_bit = is_16_bit && !(options & 16), is_rounded = is_16_bit && !(options & 32);
+    float *(*new_y)(size_t) = is_y_16_bit ? activations : randoms;
+    float *y = new_y(rows * outputs), *dy = new_y(rows * outputs), *dx = activations(rows * inputs);
     float *dweight = randoms(outputs * inputs), *dbias = bias ? randoms(outputs) : NULL;
     Linear linear = {rows,
                      inputs,
@@ -44,7 +51,12 @@ static void check_linear(size_t rows, size_t inputs, size_t outputs, unsigned op
                      on_device(weight),
                      on_device(bias),
                      on_device(y),
-                     .is_x_sparse = relu};
+                     .is_x_sparse = relu,
+                     .is_x_16_bit = is_16_bit,
+                     .is_y_16_bit = is_y_16_bit,
+                     .rounded_weight =
+                         is_rounded ? rounded_on_device(weight, outputs * inputs) : NULL,
+                     .rounded_bias = is_rounded && bias ? rounded_on_device(bias, outputs) : NULL};
     device->linear_forward(device, &linear);
     y = downloaded(y);
     check_gemm(y, rows, outputs, inputs, (Strided){x, inputs, 1}, (Strided){weight, 1, inputs},
@@ -80,6 +92,15 @@ static void test_linear(void **state)
     }
     for (unsigned i = 0; i < COUNT_OF(LARGE); i++)
         check_linear(LARGE[i][0], LARGE[i][1], LARGE[i][2], i % 2 * 4 + 1);
+}
+
+static void test_linear_in_16_bits(void **state)
+{
+    if (!device->uses[OPTIMIZATION_16_BIT_ACTIVATIONS])
+        skip();
+    is_16_bit = true;
+    test_linear(state);
+    is_16_bit = false;
 }
 
 static float *copy_of(const float *values, size_t count)
@@ -175,7 +196,8 @@ static void test_a_row_gives_the_same_bits_in_any_batch(void **state)
 int run_linear_cases(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_linear), cmocka_unit_test(test_leaving_out_zeros_changes_no_sum),
+        cmocka_unit_test(test_linear), cmocka_unit_test(test_linear_in_16_bits),
+        cmocka_unit_test(test_leaving_out_zeros_changes_no_sum),
         cmocka_unit_test(test_a_row_gives_the_same_bits_in_any_batch)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

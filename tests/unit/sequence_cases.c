@@ -9,42 +9,9 @@
 
 static const size_t WIDTHS[] = {1, 7, 8, 16, 17, 70, 300};
 
-/* What the device has is `expected`, on top of what the array held before if it `adds`. */
-static void check_all(const float *host, const double *expected, size_t count, bool adds,
-                      double tolerance)
-{
-    const float *found = downloaded(host);
-    for (size_t i = 0; i < count; i++)
-        assert_near(found[i], expected[i] + (adds ? host[i] : 0),
-                    tolerance * (1 + fabs(expected[i])));
-}
-
 static double *doubles(size_t count)
 {
     return zeros(count, sizeof(double));
-}
-
-static Dropout make_dropout(size_t rows, bool drops)
-{
-    static const StepDescriptor STEP = {.dropout_seed = 5};
-    uint32_t *keys = zeros(rows, sizeof *keys);
-    for (size_t i = 0; i < rows; i++)
-        keys[i] = draw_below(UINT32_MAX);
-    return drops ? (Dropout){77, 1U << 30, 4 / 3.0F, keys, &STEP} : (Dropout){0};
-}
-
-static Dropout dropout_on_device(Dropout dropout)
-{
-    dropout.row_keys = on_device(dropout.row_keys);
-    if (dropout.step)
-        dropout.step = step_on_device(*dropout.step);
-    return dropout;
-}
-
-static double dropout_factor(const Dropout *dropout, size_t row, size_t head, size_t column)
-{
-    return arithmetic_dropout_factor(dropout, arithmetic_stream(dropout, row, (uint32_t)head),
-                                     (uint32_t)column);
 }
 
 static void test_dropout_is_fair_and_independent(void **state)
@@ -69,9 +36,9 @@ static void test_dropout_is_fair_and_independent(void **state)
 
 static void check_activation(size_t rows, size_t width, Activation activation)
 {
-    float *x = randoms(rows), *weight = randoms(width), *bias = randoms(width),
-          *y = randoms(rows * width), *dy = randoms(rows * width), *dweight = randoms(width),
-          *dbias = randoms(width);
+    float *x = activations(rows), *weight = randoms(width), *bias = randoms(width),
+          *y = activations(rows * width), *dy = activations(rows * width),
+          *dweight = randoms(width), *dbias = randoms(width);
     double *activated = doubles(rows * width), *by_weight = doubles(width),
            *by_bias = doubles(width);
     for (size_t i = 0; i < rows * width; i++) {
@@ -95,26 +62,29 @@ static void check_activation(size_t rows, size_t width, Activation activation)
                      on_device(weight),
                      on_device(bias),
                      on_device(y),
-                     .derivatives = on_device(randoms(rows * width))};
+                     .derivatives = on_device(activations(rows * width)),
+                     .is_x_16_bit = is_16_bit,
+                     .is_y_16_bit = is_16_bit};
     device->linear_forward(device, &linear);
     device->linear_backward(
         device, &linear,
         &(LinearGradients){on_device(dy), NULL, on_device(dweight), on_device(dbias), false, true});
-    check_all(y, activated, rows * width, false, 1e-6);
-    check_all(dweight, by_weight, width, true, 30 * gemm_tolerance);
-    check_all(dbias, by_bias, width, true, 2e-5);
+    check_all(y, activated, rows * width, false, 1e-6 + 2 * activation_tolerance());
+    check_all(dweight, by_weight, width, true, 30 * gemm_tolerance + 30 * activation_tolerance());
+    check_all(dbias, by_bias, width, true, 2e-5 + 20 * activation_tolerance());
     release_all();
 }
 
-static void check_gather(size_t count, size_t width, bool accumulate)
+static void check_gather(size_t count, size_t width, bool accumulate, bool is_table_activation)
 {
     enum { ROWS = 9 };
     uint32_t *numbers = zeros(count, 4), *order = zeros(count, 4), sorted = 0;
-    float *table = randoms(ROWS * width), *y = randoms(count * width), *dy = randoms(count * width),
-          *dtable = randoms(ROWS * width);
+    float *(*new_table)(size_t) = is_table_activation ? activations : randoms;
+    float *table = new_table(ROWS * width), *y = activations(count * width),
+          *dy = activations(count * width), *dtable = new_table(ROWS * width);
     double *picked = doubles(count * width), *sums = doubles(ROWS * width);
     for (size_t i = 0; i < count; i++) {
-        numbers[i] = i % 5 == 3 ? NO_ROW : draw_below(ROWS);
+        numbers[i] = i % 5 == 3 ? NO_ROW : draw_below(i % 4 ? 2 : ROWS);
         for (size_t j = 0; numbers[i] != NO_ROW && j < width; j++) {
             picked[i * width + j] = 3.0 * table[numbers[i] * width + j];
             sums[numbers[i] * width + j] += 3.0 * dy[i * width + j];
@@ -124,12 +94,20 @@ static void check_gather(size_t count, size_t width, bool accumulate)
         for (uint32_t i = 0; i < count; i++)
             if (MINIMUM(numbers[i], ROWS) == row)
                 order[sorted++] = i;
-    Gather gather = {count, width,      on_device(numbers), on_device(order),
-                     3,     accumulate, on_device(table),   on_device(y)};
+    Gather gather = {count,
+                     width,
+                     on_device(numbers),
+                     on_device(order),
+                     3,
+                     accumulate,
+                     on_device(table),
+                     on_device(y),
+                     is_16_bit && is_table_activation,
+                     is_16_bit};
     device->gather_forward(device, &gather);
     device->gather_backward(device, &gather, on_device(dy), on_device(dtable));
-    check_all(y, picked, count * width, accumulate, 1e-6);
-    check_all(dtable, sums, ROWS * width, true, 1e-5);
+    check_all(y, picked, count * width, accumulate, 1e-6 + 2 * activation_tolerance());
+    check_all(dtable, sums, ROWS * width, true, 3e-5 + 2 * activation_tolerance());
     release_all();
 }
 
@@ -138,10 +116,10 @@ static void check_norm(size_t rows, size_t width, unsigned options)
     size_t count = rows * width;
     bool norms = options & 1, adds = options & 8;
     Dropout dropout = make_dropout(rows, options & 2);
-    float *x = randoms(count), *residual = options & 4 ? randoms(count) : NULL, *y = randoms(count),
-          *dy = randoms(count);
+    float *x = activations(count), *residual = options & 4 ? activations(count) : NULL,
+          *y = activations(count), *dy = activations(count);
     float *gain = norms ? randoms(width) : NULL, *bias = norms ? randoms(width) : NULL,
-          *dx = randoms(count), *dresidual = randoms(count);
+          *dx = activations(count), *dresidual = activations(count);
     float *dgain = norms ? randoms(width) : NULL, *dbias = norms ? randoms(width) : NULL;
     double *z = doubles(count), *by_z = doubles(count), *by_x = doubles(count),
            *by_gain = doubles(width), *by_bias = doubles(width);
@@ -178,18 +156,20 @@ static void check_norm(size_t rows, size_t width, unsigned options)
                  0.01F,
                  on_device(y),
                  norms ? on_device(x) : NULL,
-                 norms ? on_device(randoms(rows)) : NULL};
+                 norms ? on_device(randoms(rows)) : NULL,
+                 is_16_bit};
     device->norm_forward(device, &norm);
     device->norm_backward(device, &norm,
                           &(NormGradients){on_device(dy), on_device(dx),
                                            residual ? on_device(dresidual) : NULL, on_device(dgain),
                                            on_device(dbias), adds, !adds, adds});
-    check_all(y, z, count, false, 1e-5);
-    check_all(dx, by_x, count, adds, 1e-5);
+    double tolerance = 1e-5 + 4 * activation_tolerance();
+    check_all(y, z, count, false, tolerance);
+    check_all(dx, by_x, count, adds, tolerance);
     if (residual)
-        check_all(dresidual, by_z, count, !adds, 1e-5);
+        check_all(dresidual, by_z, count, !adds, tolerance);
     for (size_t i = 0; norms && i < 2; i++)
-        check_all(i ? dbias : dgain, i ? by_bias : by_gain, width, adds, 3e-5);
+        check_all(i ? dbias : dgain, i ? by_bias : by_gain, width, adds, 3 * tolerance);
     release_all();
 }
 
@@ -202,124 +182,10 @@ static void test_rowwise_operations(void **state)
         check_norm(rows, width, i);
         if (i % 4 == 0) {
             check_activation(rows, width, i % 8 ? ACTIVATION_GELU : ACTIVATION_TANH);
-            check_gather(rows, width, i % 8);
+            check_gather(rows, width, i % 8, i % 3);
         }
     }
-}
-
-/* In the order of AttentionGradients, with y first. */
-enum { Y, Q, K, V, RELATIVE_Q, R, MATRICES };
-
-static void reference_attention(const Attention *of, const float *dy, SequenceSpan span,
-                                size_t query, size_t head, double *const *sums)
-{
-    size_t width = of->heads * of->head_size, row = span.query + query,
-           at = row * width + head * of->head_size;
-    size_t position = span.keys - span.queries + query;
-    bool is_padding = query >= span.queries - span.padding;
-    size_t keys = of->is_causal ? position + 1 : is_padding ? span.keys : span.keys - span.padding;
-    double weights[200], derivatives[200], total = 0, mean = 0;
-    for (size_t key = 0; key < keys; key++) {
-        size_t k = (span.key + key) * width + head * of->head_size,
-               r = (of->origin + key - position) * width + head * of->head_size;
-        double score = derivatives[key] = 0;
-        for (size_t j = 0; j < of->head_size; j++) {
-            score += (double)of->q[at + j] * of->k[k + j] +
-                     (of->r ? (double)of->relative_q[at + j] * of->r[r + j] : 0);
-            derivatives[key] +=
-                (double)dy[at + j] * of->v[k + j] * dropout_factor(&of->dropout, row, head, key);
-        }
-        total += weights[key] = is_padding ? 1 : exp(score * of->scale);
-        mean += weights[key] * derivatives[key];
-    }
-    for (size_t key = 0; key < keys; key++) {
-        size_t k = (span.key + key) * width + head * of->head_size,
-               r = (of->origin + key - position) * width + head * of->head_size;
-        double weight = weights[key] / total * dropout_factor(&of->dropout, row, head, key);
-        double derivative = weights[key] / total * (derivatives[key] - mean / total) * of->scale;
-        for (size_t j = 0; j < of->head_size; j++) {
-            sums[Y][at + j] += weight * of->v[k + j];
-            sums[V][k + j] += weight * dy[at + j];
-            sums[Q][at + j] += derivative * of->k[k + j];
-            sums[K][k + j] += derivative * of->q[at + j];
-            if (of->r)
-                sums[RELATIVE_Q][at + j] += derivative * of->r[r + j],
-                    sums[R][r + j] += derivative * of->relative_q[at + j];
-        }
-    }
-}
-
-typedef enum Pattern {
-    PATTERN_PLAIN,
-    PATTERN_CAUSAL,
-    PATTERN_RELATIVE,
-    PATTERN_PADDED,
-    PATTERNS
-} Pattern;
-
-static void check_attention(size_t sequences, uint32_t longest, size_t head_size, Pattern pattern,
-                            bool drops)
-{
-    SequenceSpan *spans = zeros(sequences, sizeof *spans);
-    Attention of = {sequences,
-                    2,
-                    head_size,
-                    .spans = spans,
-                    .is_causal = pattern == PATTERN_CAUSAL,
-                    .scale = 0.4F,
-                    .origin = longest + 9};
-    uint32_t keys = 0;
-    for (size_t i = 0; i < sequences; keys += spans[i].keys, of.queries += spans[i++].queries) {
-        uint32_t size = i ? 1 + draw_below(longest) : longest;
-        spans[i] = (SequenceSpan){(uint32_t)of.queries, size, keys,
-                                  pattern ? size + draw_below(10) : 1 + draw_below(longest),
-                                  pattern == PATTERN_PADDED ? draw_below(size) : 0};
-        of.most_queries = longest;
-        of.most_keys = MAXIMUM(of.most_keys, spans[i].keys);
-    }
-    bool is_relative = pattern >= PATTERN_RELATIVE;
-    of.r_rows = is_relative ? of.origin + longest : 0;
-    const size_t rows[MATRICES] = {of.queries, of.queries, keys, keys, is_relative * of.queries,
-                                   of.r_rows};
-    float *given[MATRICES], *found[MATRICES];
-    double *sums[MATRICES];
-    for (size_t i = 0; i < MATRICES; i++) {
-        given[i] = i < RELATIVE_Q || is_relative ? randoms(rows[i] * 2 * head_size) : NULL;
-        found[i] = randoms(rows[i] * 2 * head_size);
-        sums[i] = doubles(rows[i] * 2 * head_size);
-    }
-    of.dropout = make_dropout(of.queries, drops);
-    of.q = given[Q], of.k = given[K], of.v = given[V], of.relative_q = given[RELATIVE_Q],
-    of.r = given[R];
-    for (size_t i = 0; i < sequences; i++)
-        for (size_t each = 0; each < (size_t)2 * spans[i].queries; each++)
-            reference_attention(&of, given[Y], spans[i], each / 2, each % 2, sums);
-
-    of.q = on_device(of.q), of.k = on_device(of.k), of.v = on_device(of.v),
-    of.relative_q = on_device(of.relative_q), of.r = on_device(of.r);
-    of.spans = on_device(spans), of.dropout = dropout_on_device(of.dropout);
-    of.y = on_device(found[Y]), of.log_sums = on_device(randoms(2 * of.queries));
-    device->attention_forward(device, &of);
-    device->attention_backward(device, &of,
-                               &(AttentionGradients){on_device(given[Y]), on_device(found[Q]),
-                                                     on_device(found[K]), on_device(found[V]),
-                                                     on_device(found[RELATIVE_Q]),
-                                                     on_device(found[R])});
-    for (size_t i = 0; i < MATRICES; i++)
-        check_all(found[i], sums[i], rows[i] * 2 * head_size, false, 3e-5);
-    release_all();
-}
-
-static void test_attention(void **state)
-{
-    (void)state;
-    for (Pattern pattern = 0; pattern < PATTERNS; pattern++) {
-        check_attention(0, 4, 8, pattern, true);
-        check_attention(3, 1, 3, pattern, false);
-        check_attention(4, 17, 32, pattern, true);
-        check_attention(2, 33, 64, pattern, false);
-        check_attention(2, 70, 17, pattern, true);
-    }
+    check_gather(900, 12, false, false);
 }
 
 /* With two ways, sequence i has `classes` + i tokens. */
@@ -330,7 +196,7 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
     for (size_t i = 0; i < sequences; i++)
         offsets[i + 1] = offsets[i] + (uint32_t)(classes + (ways ? i : 0));
     size_t count = offsets[sequences] * each;
-    float *logits = randoms(count), *weights = randoms(rows), *log_sums = randoms(rows);
+    float *logits = activations(count), *weights = randoms(rows), *log_sums = randoms(rows);
     double *gradients = doubles(count), *sums = doubles(rows);
     MetricAccumulator *accumulator = zeros(1, sizeof *accumulator),
                       *expected = zeros(1, sizeof *accumulator);
@@ -341,7 +207,7 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
         labels[row] = draw_below(size);
         weights[row] = (float)(row % 3);
         for (size_t i = 0; i < size; i++) {
-            logits[first + i * each] = 9 * logits[first + i * each] + 100;
+            logits[first + i * each] = as_activation(9 * logits[first + i * each] + 100);
             total += exp((double)logits[first + i * each]);
             largest = fmax(largest, logits[first + i * each]);
         }
@@ -355,11 +221,12 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
         expected->weight += weights[row];
         expected->correct += logits[first + labels[row] * each] == largest ? weights[row] : 0;
     }
-    device->softmax_loss(
-        device, &(Softmax){rows, classes, ways, ways ? on_device(offsets) : NULL, on_device(logits),
-                           on_device(labels), on_device(weights), 0.125F, 0.5F, NULL, NULL,
-                           on_device(logits), on_device(log_sums), on_device(accumulator)});
-    check_all(logits, gradients, count, false, 1e-6);
+    device->softmax_loss(device,
+                         &(Softmax){rows, classes, ways, ways ? on_device(offsets) : NULL,
+                                    on_device(logits), on_device(labels), on_device(weights),
+                                    0.125F, 0.5F, NULL, NULL, on_device(logits),
+                                    on_device(log_sums), on_device(accumulator), is_16_bit});
+    check_all(logits, gradients, count, false, 1e-6 + activation_tolerance());
     check_all(log_sums, sums, rows, false, 1e-6);
     accumulator = downloaded(accumulator);
     assert_near(accumulator->weight, expected->weight, 0);
@@ -377,6 +244,54 @@ static void test_softmax_loss(void **state)
     }
     check_softmax(300, 2, 0);
     check_softmax(4, 5003, 0);
+}
+
+/* The logits are whole numbers, so there are many ties. */
+static void check_top_k(size_t rows, size_t classes, size_t k)
+{
+    enum { FIRST = 1 };
+    float *logits = randoms(rows * classes), *log_sums = randoms(rows), *priors = randoms(rows);
+    uint32_t *ends = zeros(rows, 4);
+    ScoredClass *best = zeros(rows * k, sizeof *best);
+    for (size_t i = 0; i < rows * classes; i++) {
+        logits[i] = roundf(20 * logits[i]);
+        ends[i / classes] = (uint32_t)(i / classes % 3 ? classes : MINIMUM(classes, 2));
+    }
+    device->top_k(device, &(TopK){rows, classes, FIRST, k, on_device(ends), on_device(logits),
+                                  on_device(log_sums), on_device(priors), on_device(best)});
+    best = downloaded(best);
+    for (size_t at = 0; at < rows * k; at++) {
+        size_t row = at / k, chosen = FIRST;
+        float *left = logits + row * classes;
+        for (size_t i = FIRST; i < ends[row]; i++)
+            chosen = left[i] > left[chosen] ? i : chosen;
+        if (chosen >= ends[row] || isinf(left[chosen])) {
+            assert_true(best[at].score == -INFINITY);
+            continue;
+        }
+        assert_int_equal(best[at].index, chosen);
+        assert_near(best[at].score, priors[row] - log_sums[row] + left[chosen], 0);
+        left[chosen] = -INFINITY;
+    }
+    release_all();
+}
+
+static void test_top_k(void **state)
+{
+    (void)state;
+    check_top_k(0, 5, 2);
+    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++)
+        check_top_k(11, WIDTHS[i], 2 * i + 1);
+}
+
+static void test_16_bit_activations(void **state)
+{
+    if (!device->uses[OPTIMIZATION_16_BIT_ACTIVATIONS])
+        skip();
+    is_16_bit = true;
+    test_rowwise_operations(state);
+    test_softmax_loss(state);
+    is_16_bit = false;
 }
 
 static void test_clearing_and_clipping(void **state)
@@ -504,8 +419,9 @@ int run_sequence_cases(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_dropout_is_fair_and_independent),
                                        cmocka_unit_test(test_operations_read_the_step_descriptor),
                                        cmocka_unit_test(test_rowwise_operations),
-                                       cmocka_unit_test(test_attention),
                                        cmocka_unit_test(test_softmax_loss),
+                                       cmocka_unit_test(test_top_k),
+                                       cmocka_unit_test(test_16_bit_activations),
                                        cmocka_unit_test(test_clearing_and_clipping)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

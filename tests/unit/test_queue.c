@@ -93,7 +93,7 @@ static void call_operation(Device *cpu, Memory *memory, const Inputs *inputs, ui
         break;
     case 8:
         cpu->copy_columns(cpu, &(Columns){SIZE, SIZE - column, flag ? SIZE - column : SIZE, SIZE,
-                                          m[0], m[1] + column, true});
+                                          m[0], m[1] + column, .accumulate = true});
         break;
     case 9:
         cpu->logistic_loss(cpu, &(Logistic){SIZE, m[0], inputs->values, inputs->values + SIZE, 1,
@@ -169,7 +169,7 @@ static void test_a_step_may_have_more_operations_than_the_queue_holds(void **sta
         ones[i] = 1;
     cpu_begin_step(cpu, SIZE, WEIGHTS);
     for (int i = 0; i < 1000; i++)
-        cpu->copy_columns(cpu, &(Columns){SIZE, 1, 1, 1, ones, sums, true});
+        cpu->copy_columns(cpu, &(Columns){SIZE, 1, 1, 1, ones, sums, .accumulate = true});
     cpu_end_step(cpu);
     for (size_t i = 0; i < SIZE; i++)
         assert_float_equal(sums[i], 1000, 0);

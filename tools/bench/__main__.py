@@ -7,7 +7,17 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from tools.bench import distributed, online, quality, reading, scaling, targets, texts, training
+from tools.bench import (
+    distributed,
+    gpu_host,
+    online,
+    quality,
+    reading,
+    scaling,
+    targets,
+    texts,
+    training,
+)
 from tools.bench.harness import TABLE, WORK, limits, options
 
 SECTIONS: dict[str, Callable[[], None]] = {
@@ -16,6 +26,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "memory": training.memory,
     "products": training.gemms,
     "serial": training.serial,
+    "gpu_host": gpu_host.host_stages,
     "growth": scaling.growth,
     "formats": reading.formats,
     "kafka": online.kafka,

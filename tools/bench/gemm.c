@@ -5,6 +5,7 @@
  * Prints the best GFLOP/s of ours, of OpenBLAS, and of ours between two ReLUs, where half of the
  * terms are zeros and still count. Ours also does the bias, the activation and their gradients. */
 #include "kernels/cpu/blas.h"
+#include "kernels/devices.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 

@@ -127,16 +127,23 @@ def cut_batches(windows: list[Window], by_tokens: bool, grouped: bool) -> list[l
     return batches
 
 
+def compiled(model: Any, options: argparse.Namespace) -> Any:
+    """The batches differ in length, so one program is compiled for all of them."""
+    return torch.compile(model, dynamic=True) if options.compiled else model
+
+
 def make_model(
     options: argparse.Namespace, config: dict[str, Any]
 ) -> tuple[Any, Callable[[Batch], Any]]:
     if config["model_type"] == "transformer":
         translator = Translator(config, 0.1 if config["paddle_parity"] else 0.3)
-        return translator, lambda batch: translator(**batch)
+        translate = compiled(translator, options)
+        return translator, lambda batch: translate(**batch)
     import transformers
 
     model = getattr(transformers, config["architectures"][0]).from_pretrained(options.model)
-    return model, lambda batch: model(**batch).loss
+    encode = compiled(model, options)
+    return model, lambda batch: encode(**batch).loss
 
 
 def main() -> None:
@@ -150,6 +157,7 @@ def main() -> None:
     parser.add_argument(
         "--rate", type=float, default=5e-5, help="with a tenth of warm-up, then falling to zero"
     )
+    parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--save", type=Path)
     options = parser.parse_args()
     random.seed(1)

@@ -24,10 +24,11 @@ static void announce_base(HotReload *reload, uint64_t *known)
         Facts facts = facts_of_scoring("serve", model, NULL);
         if (!*known)
             scope_warn_overrides(model->config, &facts);
-        bool has_ids = model_has_sparse_features(model);
-        log_info("loaded version %" PRIu64 ", with %zu %s", loaded->version,
+        bool has_ids = model_has_sparse_features(model), is_host = model->device->is_host;
+        log_info("loaded version %" PRIu64 ", with %zu %s%s%s", loaded->version,
                  has_ids ? model_id_count(model) : model->parameter_count,
-                 has_ids ? "ids" : "tensors");
+                 has_ids ? "ids" : "tensors", is_host ? "" : ", on ",
+                 is_host ? "" : model->device->description);
     }
     *known = generation;
     hot_reload_release(reload);
@@ -78,11 +79,10 @@ static bool run(const Arguments *arguments, Error *error)
     Config config = {0};
     uint64_t pin = 0;
     bool valid = arguments_config(arguments, &config, error) && read_pin(&config, &pin, error);
-    if (valid && config.job.device == DEVICE_CUDA)
-        valid = error_usage(error, "serve scores on the cpu, so job.device cannot be cuda");
+    DeviceOptions device = model_device_options(&config, 0);
     signals_catch();
     HotReload *reload =
-        hot_reload_create(path, (LoadOptions){&arguments->overrides, true}, true, pin);
+        hot_reload_create(path, (LoadOptions){&arguments->overrides, true, &device}, true, pin);
     Server *server =
         valid ? server_open(&config, address ? address : DEFAULT_ADDRESS, reload, error) : NULL;
     bool served = server && poll_versions(server, reload, path, error);

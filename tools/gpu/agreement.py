@@ -9,6 +9,7 @@ import math
 import statistics
 import subprocess
 import tempfile
+import time
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -40,6 +41,17 @@ MODELS = {
 }
 OUTPUT_TOLERANCE, CHANGE_TOLERANCE, AUC_TOLERANCE = 1e-4, 1e-3, 0.002
 TOLERANCES = {"output_error": OUTPUT_TOLERANCE, "change_error": CHANGE_TOLERANCE}
+PRECISIONS = "fp32", "tf32", "bf16", "fp16"
+# For one forward pass from the same weights: of a probability, and of a loss relative to its size.
+FORWARD_TOLERANCES = {"fp32": 1e-5, "tf32": 2e-3, "bf16": 1.5e-2, "fp16": 2e-3}
+OPTIMIZATIONS = {
+    "16_bit_activations",
+    "gemm_epilogues",
+    "tensor_core_attention",
+    "fused_embeddings",
+    "fused_optimizer",
+    "graphs",
+}
 SEEDS = range(1, 6)
 # How many times its tolerance the error of a single seed may be. See `judge_seeds`.
 OUTLIER_FACTOR = 100
@@ -57,13 +69,22 @@ class Rig:
     scratch: Path
     rows: int
     environment: dict[str, str] = field(default_factory=dict)
+    deadline: float | None = None  # by time.monotonic; a command that passes it is killed
+
+    def call(self, *command: object) -> str:
+        done = subprocess.run(
+            [str(word) for word in command],
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            timeout=self.deadline and self.deadline - time.monotonic(),
+        )
+        if done.returncode:
+            raise RuntimeError(done.stdout[-1000:] + done.stderr)
+        return done.stdout
 
     def run(self, *arguments: object) -> str:
-        command = [str(word) for word in (self.program, *arguments)]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        return done.stdout
+        return self.call(self.program, *arguments)
 
     def on(self, device: str) -> list[str]:
         return [f"job.device={device}", f"job.device_plugin={self.plugin}"]
@@ -75,8 +96,10 @@ class Rig:
         self.run("-c", self.config, f"job.output={output}", *self.on(device), *named.values())
         return output
 
-    def predict(self, device: str, output: Path) -> list[float]:
-        text = self.run("predict", output / "model", "synth:300,seed=2,ids=400", *self.on(device))
+    def predict(self, device: str, output: Path, *settings: str) -> list[float]:
+        text = self.run(
+            "predict", output / "model", "synth:300,seed=2,ids=400", *self.on(device), *settings
+        )
         return [float(line) for line in text.split()]
 
 
@@ -105,8 +128,12 @@ def weights_of(output: Path) -> dict[str, Any]:
     return read_tensors(output / "model/model.safetensors")
 
 
+def summary_of(output: Path) -> Any:
+    return json.loads((output / "summary.json").read_text())
+
+
 def auc_of(output: Path) -> float:
-    return float(json.loads((output / "summary.json").read_text())["train"]["auc"])
+    return float(summary_of(output)["train"]["auc"])
 
 
 def worst(errors: list[float]) -> float:
@@ -143,6 +170,41 @@ def judge_seeds(errors: list[Result], tolerances: dict[str, float]) -> Result:
     return {**columns, "passed": passed}
 
 
+def judge_precisions(errors: dict[str, float]) -> Result:
+    passed = all(error < FORWARD_TOLERANCES[name] for name, error in errors.items())
+    return {"error": errors, "passed": passed}
+
+
+def first_outputs_match(rig: Rig, *settings: str) -> Result:
+    """The probabilities of one forward pass in each precision, from the same weights."""
+    trained = rig.train("cpu", *settings)
+    truth, errors = rig.predict("cpu", trained), {}
+    for precision in PRECISIONS:
+        found = rig.predict("cuda", trained, f"train.precision={precision}")
+        errors[precision] = worst([abs(a - b) for a, b in zip(found, truth, strict=True)])
+    return judge_precisions(errors)
+
+
+def uses_every_optimization(rig: Rig, *settings: str) -> Result:
+    """Each has passed its check at the start."""
+    used = summary_of(rig.train("cuda", *settings, "train.max_steps=3"))["gpu"]["optimizations"]
+    return {"unused": sorted(OPTIMIZATIONS - set(used)), "passed": set(used) == OPTIMIZATIONS}
+
+
+def replays_exactly(rig: Rig, *settings: str) -> Result:
+    """Replayed steps give the bits of eager ones, in few launches and with no wait."""
+    replayed = rig.train("cuda", *settings)
+    eager = rig.train("cuda", *settings, "job.cuda_graphs=false")
+    counts, eager_counts = summary_of(replayed)["gpu"], summary_of(eager)["gpu"]
+    is_same = weights_of(replayed) == weights_of(eager)
+    is_replayed = counts["launches_per_step"] <= 4 < eager_counts["launches_per_step"]
+    return {
+        "is_same": is_same,
+        **counts,
+        "passed": is_same and is_replayed and counts["waits_per_step"] == 0,
+    }
+
+
 def errors_after_ten_steps(rig: Rig, *settings: str) -> Result:
     """How far the outputs, and each tensor's change, are from the CPU's."""
     short = (SMALL_BATCH, *settings, "train.max_steps=10")
@@ -166,7 +228,7 @@ def matches_cpu(rig: Rig, *settings: str) -> Result:
 def learns_as_well(rig: Rig, *settings: str) -> Result:
     """The AUC of a whole run, in each precision."""
     aucs = {"cpu": auc_of(rig.train("cpu", *settings))}
-    for precision in "fp32", "tf32", "bf16", "fp16":
+    for precision in PRECISIONS:
         aucs[precision] = auc_of(rig.train("cuda", *settings, f"train.precision={precision}"))
     error = worst([abs(auc - aucs["cpu"]) for auc in aucs.values()])
     return {"auc": aucs, "passed": error < AUC_TOLERANCE}
@@ -196,7 +258,19 @@ def moves_between_devices(rig: Rig, *settings: str) -> Result:
     return judge_seeds(errors, {"output_error": OUTPUT_TOLERANCE})
 
 
+REPLAYED = ["data.train=synth:1600,ids=300", SMALL_BATCH]
 CHECKS = {
+    "every optimization is used in bf16": (uses_every_optimization, ["train.precision=bf16"]),
+    "every optimization is used in fp16": (uses_every_optimization, ["train.precision=fp16"]),
+    **{
+        f"{name} has the cpu's first outputs": (first_outputs_match, MODELS[name])
+        for name in MODELS
+    },
+    **{f"{name} replays exactly": (replays_exactly, [*MODELS[name], *REPLAYED]) for name in MODELS},
+    "a host table replays exactly": (
+        replays_exactly,
+        ["table.placement=host", "train.precision=fp16", *REPLAYED],
+    ),
     **{f"{name} matches the cpu": (matches_cpu, MODELS[name]) for name in MODELS},
     **{
         f"{name} learns as well": (learns_as_well, MODELS[name])

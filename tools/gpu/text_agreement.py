@@ -4,7 +4,21 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from agreement import SEEDS, TOLERANCES, Check, Result, Rig, change_error, judge_seeds, weights_of
+import agreement
+from agreement import (
+    PRECISIONS,
+    SEEDS,
+    TOLERANCES,
+    Check,
+    Result,
+    Rig,
+    change_error,
+    judge_precisions,
+    judge_seeds,
+    summary_of,
+    weights_of,
+    worst,
+)
 
 SMALL = ["model.layers=2", "model.width=32", "model.heads=2", "model.feed_forward=40", "data.dev="]
 SMALL += ["train.epochs=1", "train.batch_tokens=", "train.batch_size=6", "train.average=1"]
@@ -58,6 +72,29 @@ def matches_cpu(rig: Rig, *settings: str) -> Result:
     return judge_seeds(errors, {**TOLERANCES, "answers_differ": 1})
 
 
+def first_outputs_match(rig: Rig, config: str, *settings: str) -> Result:
+    """Two losses in each precision: that of a job's first step, which has dropout and buckets, and
+    that of scoring with weights that the CPU trained."""
+    rig, short = for_texts(rig, config), (*SMALL, *STEADY, *settings)
+    model = rig.train("cpu", *short, "train.max_steps=40") / "model"
+
+    def losses(device: str, *more: str) -> list[float]:
+        first = rig.train(device, *short, *more, "train.max_steps=1")
+        scored = rig.run("eval", model, "synth:4,seed=2", *rig.on(device), *more)
+        return [summary_of(first)["train"]["loss"], json.loads(scored)["loss"]]
+
+    truth, errors = losses("cpu"), {}
+    for precision in PRECISIONS:
+        found = losses("cuda", f"train.precision={precision}")
+        errors[precision] = worst([abs(a / b - 1) for a, b in zip(found, truth, strict=True)])
+    return judge_precisions(errors)
+
+
+def replays_exactly(rig: Rig, config: str, *settings: str) -> Result:
+    short = *SMALL, *STEADY, *settings, "train.precision=bf16", "train.max_steps=16"
+    return agreement.replays_exactly(for_texts(rig, config), *short)
+
+
 def learns_as_well(rig: Rig, config: str, *settings: str) -> Result:
     """The mean loss of some steps, in each precision."""
     rig, losses = for_texts(rig, config), {}
@@ -70,7 +107,7 @@ def learns_as_well(rig: Rig, config: str, *settings: str) -> Result:
             f"train.precision={precision}",
             f"train.max_steps={min(rig.rows // 500, 100)}",
         )
-        losses[precision] = json.loads((output / "summary.json").read_text())["train"]["loss"]
+        losses[precision] = summary_of(output)["train"]["loss"]
     return {
         "loss": losses,
         "passed": all(abs(loss / losses["fp32"] - 1) < 0.02 for loss in losses.values()),
@@ -88,6 +125,8 @@ def resumes_exactly(rig: Rig, config: str, *settings: str) -> Result:
 
 
 WAYS: dict[str, Check] = {
+    "has the cpu's first outputs": first_outputs_match,
+    "replays exactly": replays_exactly,
     "matches the cpu": matches_cpu,
     "learns as well": learns_as_well,
     "resumes exactly": resumes_exactly,

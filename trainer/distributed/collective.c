@@ -110,7 +110,7 @@ static void fetch(RemoteTables *remote, Pass *pass)
     model->device->copy_columns(model->device,
                                 &(Columns){1, words, words, words,
                                            staged_at(self->given, pass->looked_up_offset),
-                                           (float *)model->moments, false});
+                                           .to = (float *)model->moments});
     self->unreduced = model->parameter_count;
     for (Group group = 0; group < GROUPS; group++) {
         const Ids *ids = &pass->features->groups[group];

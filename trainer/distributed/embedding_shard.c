@@ -180,7 +180,7 @@ Tensor *embedding_shard_rows(EmbeddingShard *shard, Group group, Kind kind)
     Tensor *distinct = pass->lookups[group].vectors[kind];
     if (!distinct)
         return NULL;
-    Bags bags = bags_staged(pass->looked_up->groups[group].bags, pass->looked_up_offset);
+    Bags bags = bags_staged(&pass->looked_up->groups[group], pass->looked_up_offset);
     bags.columns = distinct->columns;
     return tape_bags(&pass->tape, bags, distinct);
 }

@@ -1,6 +1,7 @@
 #include "trainer/distributed/process_group.h"
 
 #include "dist/collectives.h"
+#include "kernels/devices.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 

@@ -161,6 +161,8 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
     loading.schedule.may_continue = may_continue;
     loading.saved = json_object_get(found->dir.state, "position");
     loading.pending = &pending;
+    loading.feeds_gpu = !model->device->is_host;
+    model->collator.uses_buckets = loading.feeds_gpu && !job->processes;
     if (job->processes)
         worker_divide_data(&job->worker, &loading);
     else

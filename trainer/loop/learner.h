@@ -8,6 +8,7 @@
 #include "trainer/loop/settings.h"
 #include "trainer/loop/state.h"
 #include "trainer/telemetry/feature_stats.h"
+#include "trainer/telemetry/gpu_stats.h"
 #include "trainer/telemetry/profile.h"
 
 /* Start from a zeroed one with the first two members set. */
@@ -26,6 +27,7 @@ typedef struct Learner {
 
     Profile profile;
     FeatureStats feature_stats;
+    GpuStats gpu_stats;
 } Learner;
 
 /* What a step needs to know of its batch as a whole. Processes send these to one another. */

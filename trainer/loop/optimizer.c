@@ -164,8 +164,7 @@ void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
     Device *device = pass->model->device;
     if (!optimizer->loss_scale)
         return;
-    for (size_t i = 0; i < pass->model->parameter_count; i++)
-        unscale(optimizer, device, &pass->parameters[i]);
+    device->unscale(device, optimizer->loss_scale, pass->gradient_count, pass->gradients);
     for (Group group = 0; group < GROUPS; group++) {
         Tensor *const *vectors =
             pass->looked_up ? pass->lookups[group].vectors : pass->vectors[group];
@@ -174,35 +173,55 @@ void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
     }
 }
 
-void optimizer_update(const Optimizer *optimizer, Pass *pass)
+static void update_dense(const Optimizer *optimizer, Pass *pass)
 {
-    Model *model = pass->model;
+    const Model *model = pass->model;
     Device *device = model->device;
-    const StepDescriptor *step = pass->tape.step;
-
-    Update dense = update_for(optimizer, KIND_DENSE, step);
+    bool is_fused = device->uses[OPTIMIZATION_FUSED_OPTIMIZER];
+    Update dense = update_for(optimizer, KIND_DENSE, pass->tape.step);
     if (dense.squares)
         device->sum_squares(device, pass->gradient_count, pass->gradients, optimizer->squares);
     for (size_t i = 0; i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
+        const Tensor *tensor = &pass->parameters[i];
+        size_t count = parameter->rows * parameter->columns;
+        if (!tensor->has_gradient)
+            continue;
         Update own = dense;
         own.rate_factor = optimizer->only_subtracts ? 1 : parameter->rate_factor;
         own.decay = parameter->is_bias ? 0 : dense.decay / parameter->rate_factor;
         own.l1 = parameter->is_bias ? 0 : dense.l1;
         own.l2 = parameter->is_bias ? 0 : dense.l2;
-        if (pass->parameters[i].has_gradient)
-            device->update(device, &own, parameter->rows * parameter->columns, parameter->value,
-                           parameter->state, pass->parameters[i].gradient);
+        if (is_fused)
+            weight_table_add(&pass->updated,
+                             (WeightTensor){parameter->value, parameter->state, tensor->gradient,
+                                            NULL, count, 0, own.rate_factor, own.decay, own.l1,
+                                            own.l2});
+        else
+            device->update(device, &own, count, parameter->value, parameter->state,
+                           tensor->gradient);
     }
+    if (is_fused) {
+        WeightList list = weight_table_send(&pass->updated, device);
+        device->update_all(device, &dense, &list);
+    }
+}
+
+void optimizer_update(const Optimizer *optimizer, Pass *pass)
+{
+    Model *model = pass->model;
+    Device *device = model->device;
+    update_dense(optimizer, pass);
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-        Update update = update_for(optimizer, kind, step);
+        Update update = update_for(optimizer, kind, pass->tape.step);
         for (Group group = 0; group < GROUPS; group++)
             if (tensor_has_gradient(pass->lookups[group].vectors[kind]))
-                embeddings_update(&model->embeddings[group], kind, &update, &pass->step.rates[kind],
-                                  &pass->looked_up->groups[group], &pass->lookups[group]);
+                embeddings_update(device, kind, &update, &pass->lookups[group]);
     }
     if (optimizer->loss_scale)
         device->rescale(device, optimizer->loss_scale);
+    for (Group group = 0; group < GROUPS; group++)
+        embeddings_end_step(&model->embeddings[group]);
 }
 
 json_t *optimizer_save(const Optimizer *optimizer, Device *device)

@@ -55,8 +55,6 @@ OrderedStage resolve_stage_open(ResolveStage *stage, const Learner *learner)
     size_t lanes = 0;
     for (Group group = 0; group < GROUPS; group++) {
         const Embeddings *embeddings = &learner->model->embeddings[group];
-        if (embeddings->table && embeddings->placement != PLACEMENT_SHARED)
-            return (OrderedStage){0};
         if (embeddings->table && embeddings->table->lane_count > lanes)
             lanes = embeddings->table->lane_count;
     }

@@ -1,5 +1,5 @@
 /* The stage of the data loader that resolves each batch's keys to rows, on the loader's threads and
- * ahead of the step. A job has it if it is one process that trains its tables on the CPU. In any
+ * ahead of the step. A job has it if it is one process. In any
  * other job the step resolves its own batch, with the same result.
  *
  * While the stage is ahead, the tables have the rows of batches that are not trained yet. So the

@@ -1,5 +1,6 @@
 #include "trainer/loop/step.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 
 #include <inttypes.h>
@@ -67,6 +68,32 @@ static void compute_gradients(Learner *learner, const BatchTotals *totals)
     model->task->loss(&learner->pass, &options);
 }
 
+/* In a job of one process, nothing but the device's operations happens between the forward pass and
+ * the update. So the CPU may queue them, and a GPU may replay them. */
+static bool learn_alone(Learner *learner, const BatchTotals *totals, Error *error)
+{
+    Device *device = learner->devices.chosen;
+    const Features *features = learner->pass.features;
+    bool is_queued = device->is_host && model_has_sparse_features(learner->model);
+    bool is_recorded =
+        device->uses[OPTIMIZATION_GRAPHS] && features->is_bucketed && !totals->is_first;
+    if (is_queued)
+        cpu_begin_step(device, features->rows, learner->pass.gradient_count);
+    if (is_recorded)
+        device->begin_recording(device);
+    compute_gradients(learner, totals);
+    bool is_healthy = pass_is_healthy(&learner->pass, error);
+    if (is_healthy)
+        learner_update(learner);
+    if (is_queued)
+        cpu_end_step(device);
+    if (is_recorded)
+        device->end_recording(device);
+    if (is_recorded && !device->uses[OPTIMIZATION_GRAPHS])
+        log_warning("CUDA has refused a graph, so kernels are now launched one by one");
+    return is_healthy;
+}
+
 bool step_learn(Stepper *stepper, Features *features, Error *error)
 {
     Learner *learner = stepper->learner;
@@ -75,24 +102,21 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     if (task->check_batch && !task->check_batch(learner->model, features, error))
         return false;
 
+    gpu_stats_begin_step(&learner->gpu_stats, learner->devices.chosen);
     BatchTotals totals = batch_totals(learner->model, features);
     bool begun = strategy ? strategy->begin(strategy, features, &totals, error)
                           : learner_begin(learner, features, &totals, error);
     if (!begun || !totals.rows)
         return begun;
 
-    bool is_queued =
-        !strategy && learner->devices.chosen->is_host && model_has_sparse_features(learner->model);
-    if (is_queued)
-        cpu_begin_step(learner->devices.host, features->rows, learner->pass.gradient_count);
-    compute_gradients(learner, &totals);
-    bool is_healthy = pass_is_healthy(&learner->pass, error);
-    if (is_healthy && !strategy)
-        learner_update(learner);
-    if (is_queued)
-        cpu_end_step(learner->devices.host);
-    if (!is_healthy || (strategy && !strategy->update(strategy, error)))
+    if (strategy) {
+        compute_gradients(learner, &totals);
+        if (!pass_is_healthy(&learner->pass, error) || !strategy->update(strategy, error))
+            return false;
+    } else if (!learn_alone(learner, &totals, error)) {
         return false;
+    }
+    gpu_stats_end_step(&learner->gpu_stats, learner->devices.chosen);
     profile_add(&learner->profile, PHASE_ARITHMETIC);
     feature_stats_count(&learner->feature_stats, &learner->pass);
 

@@ -43,6 +43,13 @@ bool features_reserve(const Collator *collator, Features *features, size_t bytes
     return features->staging;
 }
 
+size_t bucket_size(size_t size, size_t per_octave, size_t unit)
+{
+    while (2 * unit * per_octave <= size)
+        unit *= 2;
+    return round_up(size, unit);
+}
+
 void *features_append(Features *features, size_t count, size_t size)
 {
     void *room = features->staging + features->size;

@@ -13,7 +13,8 @@
 /* The ids of the features that share one table. `bags` has its counts and its arrays of ids set. */
 typedef struct Ids {
     Bags bags;
-    uint64_t *keys;             /* [distinct], outside the staging buffer */
+    size_t padded_ids, padded_distinct; /* the counts that the device is given */
+    uint64_t *keys;                     /* [distinct], outside the staging buffer */
     uint32_t *rows;             /* [distinct]: the table's row for each key, once it is looked up */
     uint32_t *fresh;            /* [distinct], outside the buffer: scratch for that lookup */
     uint32_t *uses;             /* [distinct], if the collator `counts`: how often each was seen */
@@ -31,6 +32,7 @@ typedef struct Features {
     double weight;        /* of all the labels */
     int64_t time;         /* of a typical example, or NO_TIME */
     uint64_t fingerprint; /* of the global batch, if these are a slice of it */
+    bool is_bucketed;     /* its layout is one of a few, so that its step can be replayed */
 
     const float *labels;      /* [outputs][rows] */
     const float *weights;     /* [rows] */
@@ -64,6 +66,7 @@ struct Collator {
     Device *device, *host;
     Partition slice; /* this trainer, among all trainers */
     size_t micro_batches;
+    bool uses_buckets; /* sizes are padded as bucket_size says, which changes no result */
 
     /* For sparse features. */
     size_t spare_floats[GROUPS]; /* room to leave in the staging buffer for each id */
@@ -86,6 +89,10 @@ size_t features_take_slice(const Collator *collator, const Examples *global, Fea
 
 /* Empties the staging buffer, and makes room for this many bytes and a StepDescriptor. */
 bool features_reserve(const Collator *collator, Features *features, size_t bytes);
+
+/* Rounds a size up to one of `per_octave` sizes between two powers of two, and to a multiple of
+ * `unit`. Both are powers of two. */
+size_t bucket_size(size_t size, size_t per_octave, size_t unit);
 
 /* Takes room at the end of the staging buffer, up to a whole cache line more than was asked for. */
 void *features_append(Features *features, size_t count, size_t size);

@@ -64,7 +64,6 @@ static size_t lay_out_row(Model *model, Group group, const Segment starts[SPARSE
 bool model_add_tables(Model *model, const Segment starts[SPARSE_KINDS], const Devices *devices,
                       Error *error)
 {
-    TablePlacement placement = model->config->table.placement;
     size_t floats[GROUPS];
     double shares[GROUPS], total = 0;
     for (Group group = 0; group < GROUPS; group++) {
@@ -80,17 +79,11 @@ bool model_add_tables(Model *model, const Segment starts[SPARSE_KINDS], const De
             (uint64_t)((double)(policy.max_memory ? policy.max_memory : machine_memory()) *
                        shares[group] / total);
         embeddings->seed = random_mix(model->options.seed);
-        embeddings->device = model->device;
-        embeddings->host = devices->host;
-        embeddings->pool = devices->pool;
-        embeddings->must_mirror = placement == TABLE_PLACEMENT_DEVICE;
-        embeddings->placement = model->device->is_host ? PLACEMENT_SHARED
-                                : model->options.rows_on_host || placement == TABLE_PLACEMENT_HOST
-                                    ? PLACEMENT_ON_HOST
-                                    : PLACEMENT_MIRRORED;
-        model->collator.spare_floats[group] = model->device->is_host ? 0 : floats[group] + 1;
         if (!(embeddings->table = table_create(floats[group], policy, error)))
             return false;
+        embeddings_place(embeddings, devices, model->config->table.placement,
+                         model->options.rows_on_host);
+        model->collator.spare_floats[group] = embeddings_staged_words(embeddings);
     }
     return true;
 }
@@ -122,6 +115,9 @@ DeviceOptions model_device_options(const Config *config, uint32_t gpu)
     return (DeviceOptions){.device = config->job.device,
                            .plugin = config->job.device_plugin,
                            .precision = config->train.precision,
+                           .kernels = config->job.cuda_kernels,
+                           .uses_graphs = config->job.cuda_graphs,
+                           .times_kernels = config->job.cuda_timing,
                            .threads = config->job.threads,
                            .gpu = gpu};
 }

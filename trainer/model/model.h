@@ -49,7 +49,7 @@ typedef struct ModelOptions {
 
     /* For a model that is spread over processes. */
     Partition rows;      /* the keys that it takes from a file, by partition_of_key */
-    bool rows_on_host;   /* whatever table.placement says */
+    bool rows_on_host;   /* and current there after each step, whatever table.placement says */
     size_t extra_floats; /* of state at the end of each row, for Downpour */
     Partition lanes;     /* the lanes of a batch whose memory it keeps; with no size, none */
 } ModelOptions;
@@ -89,7 +89,7 @@ typedef struct Model {
     Kind main_kind;  /* of the weights that do most of its work */
 } Model;
 
-/* From job.device, job.device_plugin, job.threads and train.precision. */
+/* From the keys of [job], and train.precision. */
 DeviceOptions model_device_options(const Config *config, uint32_t gpu);
 
 /* Has the config's task build it, and applies train.freeze. The config and the devices outlive it.

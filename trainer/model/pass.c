@@ -77,6 +77,8 @@ static void add_parameters(Pass *pass, bool learning)
             pass->gradient_count += gradient_floats(&model->parameters[i]);
         pass->gradients = tape->device->allocate(tape->device, pass->gradient_count * sizeof(float),
                                                  &tape->error);
+        if (pass->gradients && tape->device->uses[OPTIMIZATION_FUSED_OPTIMIZER])
+            weight_table_open(&pass->updated, tape->device, model->parameter_count, &tape->error);
     }
     for (size_t i = 0, start = 0; i < model->parameter_count; i++) {
         const Parameter *at = &model->parameters[i];
@@ -92,6 +94,38 @@ static void add_parameters(Pass *pass, bool learning)
     }
 }
 
+static size_t rounded_numbers(const Parameter *parameter)
+{
+    return round_up(parameter->rows * parameter->columns, CACHE_LINE / sizeof(uint16_t));
+}
+
+/* The copy is made in every pass, so it is current however the weights have been changed. */
+static void round_parameters(Pass *pass)
+{
+    const Model *model = pass->model;
+    Tape *tape = &pass->tape;
+    Device *device = tape->device;
+    size_t numbers = 0;
+    for (size_t i = 0; i < model->parameter_count; i++)
+        numbers += rounded_numbers(&model->parameters[i]);
+    if (!pass->rounded && tape_is_healthy(tape))
+        pass->rounded = device->allocate(device, numbers * sizeof *pass->rounded, &tape->error);
+    if (!tape_is_healthy(tape) ||
+        !weight_table_open(&pass->rounding, device, model->parameter_count, &tape->error))
+        return;
+    uint16_t *rounded = pass->rounded;
+    for (size_t i = 0; i < model->parameter_count; i++) {
+        const Parameter *at = &model->parameters[i];
+        weight_table_add(&pass->rounding, (WeightTensor){.weights = at->value,
+                                                         .rounded = rounded,
+                                                         .count = at->rows * at->columns});
+        pass->parameters[i].rounded = rounded;
+        rounded += rounded_numbers(at);
+    }
+    WeightList list = weight_table_send(&pass->rounding, device);
+    device->round_weights(device, &list);
+}
+
 void pass_reopen(Pass *pass)
 {
     tape_begin(&pass->tape, pass->tape.is_learning);
@@ -103,6 +137,10 @@ void pass_free(Pass *pass)
 {
     if (pass->gradients)
         pass->tape.device->release(pass->tape.device, pass->gradients);
+    if (pass->rounded)
+        pass->tape.device->release(pass->tape.device, pass->rounded);
+    weight_table_free(&pass->updated, pass->tape.device);
+    weight_table_free(&pass->rounding, pass->tape.device);
     tape_free(&pass->tape);
 }
 
@@ -111,16 +149,21 @@ void pass_open(Pass *pass, bool learning)
     const Model *model = pass->model;
     tape_begin(&pass->tape, learning);
     add_parameters(pass, learning);
-    bool trained[SPARSE_KINDS] = {!model->frozen[KIND_WIDE], !model->frozen[KIND_EMBEDDING]};
+    bool is_only_pooled =
+        !model->spec.needs.squares && !(model->config->model.embedding_dropout > 0);
+    VectorUse uses[SPARSE_KINDS] = {{!model->frozen[KIND_WIDE], true},
+                                    {!model->frozen[KIND_EMBEDDING], is_only_pooled}};
     for (Group group = 0; pass->looked_up && group < GROUPS; group++) {
         if (model->embeddings[group].table)
-            embeddings_gather(&model->embeddings[group], &pass->looked_up->groups[group],
-                              pass->looked_up_offset, trained, &pass->tape, &pass->lookups[group]);
+            embeddings_gather(&model->embeddings[group], pass->looked_up_offset, uses, &pass->tape,
+                              &pass->lookups[group]);
         memcpy((void *)pass->vectors[group], (void *)pass->lookups[group].vectors,
                sizeof pass->vectors[group]);
     }
     if (pass->remote)
         pass->remote->fetch(pass->remote, pass);
+    if (pass->tape.activation_type != TENSOR_FP32 && !model_has_sparse_features(model))
+        round_parameters(pass);
 }
 
 Tensor *pass_parameter(Pass *pass, const Parameter *parameter)
@@ -134,8 +177,11 @@ Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation)
                        pass_parameter(pass, layer.bias), activation);
 }
 
-Bags bags_staged(Bags bags, ptrdiff_t device_offset)
+Bags bags_staged(const Ids *ids, ptrdiff_t device_offset)
 {
+    Bags bags = ids->bags;
+    bags.ids = ids->padded_ids;
+    bags.distinct = ids->padded_distinct;
     bags.offsets = staged_at(bags.offsets, device_offset);
     bags.indices = staged_at(bags.indices, device_offset);
     bags.fields = staged_at(bags.fields, device_offset);

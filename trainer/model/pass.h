@@ -3,6 +3,7 @@
 #pragma once
 
 #include "trainer/model/model.h"
+#include "trainer/model/weight_table.h"
 
 typedef struct Pass Pass;
 
@@ -26,6 +27,9 @@ struct Pass {
     Tensor parameters[MOST_PARAMETERS];
     float *gradients; /* those of the parameters, in their order, in one array */
     size_t gradient_count;
+    WeightTable updated; /* for the optimiser; open on a GPU once there are gradients */
+    uint16_t *rounded;   /* the parameters in 16 bits, if the activations are */
+    WeightTable rounding;
     Tensor *vectors[GROUPS][SPARSE_KINDS]; /* the rows of the batch's distinct keys */
 
     /* The keys that were looked up in this process's own tables, or NULL. They are the batch's
@@ -60,8 +64,8 @@ void pass_reopen(Pass *pass);
 Tensor *pass_parameter(Pass *pass, const Parameter *parameter);
 Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation);
 
-/* Converts the pointers of `bags` from the staging buffer to the device's copy. */
-Bags bags_staged(Bags bags, ptrdiff_t device_offset);
+/* The ids' bags as the device takes them: with padded counts, and pointers to its own copy. */
+Bags bags_staged(const Ids *ids, ptrdiff_t device_offset);
 
 /* False if the tape or the device has failed. It does not wait for the device. */
 bool pass_is_healthy(const Pass *pass, Error *error);

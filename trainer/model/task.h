@@ -5,7 +5,7 @@
  * task, define `const Task task_NAME` and add NAME to ALL_TASKS in pipeline/config/registry.h. */
 #pragma once
 
-#include "kernels/device.h"
+#include "kernels/devices.h"
 #include "pipeline/loader/format.h"
 #include "trainer/model/features.h"
 

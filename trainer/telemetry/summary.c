@@ -54,6 +54,8 @@ static json_t *describe_job(const Learner *learner)
     json_object_set_new(summary, "stages", stages_describe());
     if (device->is_host)
         json_object_set_new(summary, "cpu", describe_cpu(&learner->devices));
+    else
+        json_object_set_new(summary, "gpu", gpu_stats_describe(&learner->gpu_stats, device));
     return summary;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "tests/emulator/tensor_cores.h"
 #include "tests/emulator/threads.h"
 
 #include <cstring>
@@ -35,6 +36,31 @@ static inline float4 make_float4(float x, float y, float z, float w)
     return {x, y, z, w};
 }
 
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+
+static inline uint2 make_uint2(unsigned x, unsigned y)
+{
+    return {x, y};
+}
+
+static inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w)
+{
+    return {x, y, z, w};
+}
+
+static inline float __uint_as_float(unsigned bits)
+{
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 #define __syncthreads() threads_barrier(__LINE__)
 
 template <typename Number> Number __shfl_xor_sync(unsigned mask, Number value, int distance)
@@ -59,14 +85,19 @@ static inline unsigned atomicOr(unsigned *at, unsigned bits)
     return before;
 }
 
-/* As on a GPU, the arguments are copied at the launch. */
-template <typename... Parameters, typename... Arguments>
-void launch_copying(const char *name, Extent grid, Extent block, cudaStream_t stream,
-                    void (*kernel)(Parameters...), Arguments... arguments)
+#define START_KERNEL(name, kernel, grid, block, stream, ...) \
+    threads_launch(name, grid, block, stream, [=] { kernel(__VA_ARGS__); })
+
+/* The instructions of kernels/cuda/mma.cuh. */
+#define EMULATES_TENSOR_CORES
+
+template <bool IS_TRANSPOSED> void load_matrices(const uint16_t *row, uint32_t (&words)[4])
 {
-    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it loses track of the captured copies
-    threads_launch(name, grid, block, stream, [=] { kernel(arguments...); });
+    warp_load_matrices(row, IS_TRANSPOSED, words);
 }
 
-#define LAUNCH(kernel, grid, block, stream, ...) \
-    launch_copying(#kernel, dim3(grid), dim3(block), stream, kernel, __VA_ARGS__)
+template <bool IS_BFLOAT>
+void multiply_add(const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high, float (&sums)[4])
+{
+    warp_multiply_add({{a[0], a[1], a[2], a[3]}, {b_low, b_high}}, IS_BFLOAT, sums);
+}

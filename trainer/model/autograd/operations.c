@@ -16,11 +16,11 @@ static void linear_backward(Tape *tape, const TapeNode *node)
         tape->device->linear_backward(tape->device, &node->linear, &gradients);
 }
 
-Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation)
+static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *x, Tensor *weight, Tensor *bias,
+                              Activation activation)
 {
-    TAPE_EXPECT(tape, TENSOR_FP32, x, weight, bias);
-    Tensor *y = tape_tensor(tape, x->rows, weight->rows, NULL,
-                            x->is_trained || weight->is_trained || tensor_is_trained(bias));
+    Tensor *y = tape_activation(tape, type, x->rows, weight->rows, NULL,
+                                x->is_trained || weight->is_trained || tensor_is_trained(bias));
     Linear linear = {.rows = x->rows,
                      .inputs = x->columns,
                      .outputs = weight->rows,
@@ -29,27 +29,66 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
                      .weight = weight->data,
                      .bias = tensor_data(bias),
                      .y = y->data,
-                     .is_x_sparse = x->is_sparse};
+                     .is_x_sparse = x->is_sparse,
+                     .is_x_16_bit = tensor_is_16_bit(x),
+                     .is_y_16_bit = tensor_is_16_bit(y),
+                     .rounded_weight = weight->rounded,
+                     .rounded_bias = bias ? bias->rounded : NULL};
     y->is_sparse = activation == ACTIVATION_RELU;
     if (y->is_trained && activation > ACTIVATION_RELU)
-        linear.derivatives = tape_allocate(tape, y->rows * y->columns);
+        linear.derivatives = tape_allocate(tape, tensor_floats(y));
     if (tape_is_healthy(tape))
         tape->device->linear_forward(tape->device, &linear);
     tape_record(tape, (TapeNode){linear_backward, y, x, weight, bias, .linear = linear});
     return y;
 }
 
+Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation)
+{
+    TAPE_EXPECT(tape, tape_type_for(tape, x), x);
+    TAPE_EXPECT(tape, TENSOR_FP32, weight, bias);
+    return linear_of_type(tape, x->type, x, weight, bias, activation);
+}
+
+Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias)
+{
+    TAPE_EXPECT(tape, tape_type_for(tape, x), x);
+    TAPE_EXPECT(tape, TENSOR_FP32, weight, bias);
+    return linear_of_type(tape, TENSOR_FP32, x, weight, bias, ACTIVATION_NONE);
+}
+
+/* Vectors in a table put off their first gradient. A second one makes them store it after all. */
+static bool put_off_gradient(Tape *tape, const TapeNode *node)
+{
+    Tensor *x = node->x;
+    TableVectors *vectors = x->in_table;
+    if (!x->has_gradient) {
+        vectors->bags = node->bags;
+        vectors->pooled_gradients = node->y->gradient;
+        tape_gradient(tape, x);
+        return true;
+    }
+    if (vectors->pooled_gradients)
+        tape->device->bags_backward(tape->device, &vectors->bags, vectors->pooled_gradients,
+                                    x->gradient);
+    vectors->pooled_gradients = NULL;
+    return false;
+}
+
 static void bags_backward(Tape *tape, const TapeNode *node)
 {
     Tensor *x = node->x;
+    if (x->in_table && put_off_gradient(tape, node))
+        return;
     bool adds = x->has_gradient;
     float *gradient = tape_gradient(tape, x),
           *own = adds ? tape_allocate_scratch(tape, x->rows * x->columns) : gradient;
     if (own)
         tape->device->bags_backward(tape->device, &node->bags, node->y->gradient, own);
     if (own && adds)
-        tape->device->copy_columns(tape->device, &(Columns){x->rows, x->columns, x->columns,
-                                                            x->columns, own, gradient, true});
+        tape->device->copy_columns(tape->device,
+                                   &(Columns){x->rows, x->columns, x->columns, x->columns, own,
+                                              gradient, .accumulate = true});
 }
 
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors)
@@ -59,6 +98,10 @@ Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors)
     bags.stride = vectors->columns;
     bags.vectors = vectors->data;
     bags.y = y->data;
+    if (vectors->in_table) {
+        bags.numbers = vectors->in_table->rows.numbers;
+        bags.row_floats = vectors->in_table->rows.row_floats;
+    }
     if (tape_is_healthy(tape))
         tape->device->bags_forward(tape->device, &bags);
     tape_record(tape, (TapeNode){bags_backward, y, vectors, .bags = bags});
@@ -68,21 +111,22 @@ Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors)
 static void add_into_backward(Tape *tape, const TapeNode *node)
 {
     Tensor *x = node->x, *y = node->y;
-    Columns columns = {x->rows, x->columns,     y->columns, x->columns, y->gradient + node->column,
-                       NULL,    x->has_gradient};
+    Columns columns = {
+        x->rows, x->columns,      y->columns,         x->columns, y->gradient + node->column,
+        NULL,    x->has_gradient, tensor_is_16_bit(x)};
     if ((columns.to = tape_gradient(tape, x)))
         tape->device->copy_columns(tape->device, &columns);
 }
 
 Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column)
 {
-    TAPE_EXPECT(tape, TENSOR_FP32, y, x);
+    TAPE_EXPECT(tape, column ? TENSOR_FP32 : tape_type_for(tape, y), y, x);
     if (x->is_trained && !y->is_trained)
-        y = tape_tensor(tape, y->rows, y->columns, y->data, true);
+        y = tape_activation(tape, y->type, y->rows, y->columns, y->data, true);
     if (tape_is_healthy(tape))
         tape->device->copy_columns(tape->device,
                                    &(Columns){x->rows, x->columns, x->columns, y->columns, x->data,
-                                              y->data + column, true});
+                                              y->data + column, true, tensor_is_16_bit(x)});
     tape_record(tape, (TapeNode){add_into_backward, y, x, .column = column});
     return y;
 }
@@ -92,9 +136,9 @@ static void column_backward(Tape *tape, const TapeNode *node)
     Tensor *x = node->x;
     if (!x->has_gradient)
         tape->device->clear(tape->device, x->rows * x->columns, tape_gradient(tape, x));
-    tape->device->copy_columns(
-        tape->device,
-        &(Columns){x->rows, 1, 1, x->columns, node->y->gradient, x->gradient + node->column, true});
+    tape->device->copy_columns(tape->device,
+                               &(Columns){x->rows, 1, 1, x->columns, node->y->gradient,
+                                          x->gradient + node->column, .accumulate = true});
 }
 
 Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
@@ -103,7 +147,7 @@ Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
     Tensor *y = tape_tensor(tape, x->rows, 1, NULL, x->is_trained);
     if (tape_is_healthy(tape))
         tape->device->copy_columns(
-            tape->device, &(Columns){x->rows, 1, x->columns, 1, x->data + column, y->data, false});
+            tape->device, &(Columns){x->rows, 1, x->columns, 1, x->data + column, .to = y->data});
     tape_record(tape, (TapeNode){column_backward, y, x, .column = column});
     return y;
 }

@@ -12,20 +12,22 @@ static void gather_backward(Tape *tape, const TapeNode *node)
     bool is_first = !table->has_gradient;
     float *gradient = tape_gradient(tape, table);
     if (gradient && is_first)
-        tape->device->clear(tape->device, table->rows * table->columns, gradient);
+        tape->device->clear(tape->device, tensor_floats(table), gradient);
     if (gradient)
         tape->device->gather_backward(tape->device, &node->gather, node->y->gradient, gradient);
 }
 
 Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, RowSelection selection, float scale)
 {
-    TAPE_EXPECT(tape, TENSOR_FP32, onto, table);
+    TAPE_EXPECT(tape, tape_type_for(tape, table), table);
+    TAPE_EXPECT(tape, tape->activation_type, onto);
     Tensor *y = onto;
     if (!onto || (table->is_trained && !onto->is_trained))
-        y = tape_tensor(tape, selection.count, table->columns, tensor_data(onto),
-                        table->is_trained);
-    Gather gather = {selection.count, table->columns, selection.numbers, selection.order,
-                     scale,           onto,           table->data,       y->data};
+        y = tape_activation(tape, tape->activation_type, selection.count, table->columns,
+                            tensor_data(onto), table->is_trained);
+    Gather gather = {
+        selection.count, table->columns, selection.numbers,       selection.order,    scale, onto,
+        table->data,     y->data,        tensor_is_16_bit(table), tensor_is_16_bit(y)};
     if (tape_is_healthy(tape))
         tape->device->gather_forward(tape->device, &gather);
     tape_record(tape, (TapeNode){gather_backward, y, table, .gather = gather});
@@ -50,16 +52,21 @@ static void norm_backward(Tape *tape, const TapeNode *node)
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
                   Tensor *bias, float epsilon)
 {
-    TAPE_EXPECT(tape, TENSOR_FP32, x, residual, gain, bias);
-    Tensor *y = tape_tensor(tape, x->rows, x->columns, residual && !gain ? x->data : NULL,
-                            x->is_trained || tensor_is_trained(residual) ||
-                                tensor_is_trained(gain) || tensor_is_trained(bias));
+    TAPE_EXPECT(tape, tape_type_for(tape, x), x, residual);
+    TAPE_EXPECT(tape, TENSOR_FP32, gain, bias);
+    Tensor *y =
+        tape_activation(tape, x->type, x->rows, x->columns, residual && !gain ? x->data : NULL,
+                        x->is_trained || tensor_is_trained(residual) || tensor_is_trained(gain) ||
+                            tensor_is_trained(bias));
     y->is_sparse = x->is_sparse && !residual && !gain;
     dropout.step = tape->step;
-    Norm norm = {x->rows,           x->columns,        x->data, tensor_data(residual), dropout,
-                 tensor_data(gain), tensor_data(bias), epsilon, .y = y->data};
+    Norm norm = {x->rows,           x->columns,
+                 x->data,           tensor_data(residual),
+                 dropout,           tensor_data(gain),
+                 tensor_data(bias), epsilon,
+                 .y = y->data,      .is_16_bit = tensor_is_16_bit(x)};
     if (y->is_trained && gain) {
-        norm.normed = residual ? x->data : tape_allocate(tape, x->rows * x->columns);
+        norm.normed = residual ? x->data : tape_allocate(tape, tensor_floats(x));
         norm.inverses = tape_allocate(tape, x->rows);
     }
     if (tape_is_healthy(tape))
@@ -73,7 +80,7 @@ static float *room_for_gradient(Tape *tape, Tensor *tensor)
 {
     if (!tensor || tensor->is_trained)
         return tape_gradient(tape, tensor);
-    return tape_allocate_scratch(tape, tensor->rows * tensor->columns);
+    return tape_allocate_scratch(tape, tensor_floats(tensor));
 }
 
 static void attention_backward(Tape *tape, const TapeNode *node)
@@ -90,12 +97,14 @@ static void attention_backward(Tape *tape, const TapeNode *node)
 
 Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of)
 {
-    TAPE_EXPECT(tape, TENSOR_FP32, of.q, of.k, of.v, of.relative_q, of.r);
-    Tensor *y = tape_tensor(tape, of.q->rows, of.q->columns, NULL,
-                            of.q->is_trained || of.k->is_trained || of.v->is_trained ||
-                                tensor_is_trained(of.relative_q) || tensor_is_trained(of.r));
+    TAPE_EXPECT(tape, tape_type_for(tape, of.q), of.q, of.k, of.v, of.relative_q, of.r);
+    Tensor *y = tape_activation(tape, of.q->type, of.q->rows, of.q->columns, NULL,
+                                of.q->is_trained || of.k->is_trained || of.v->is_trained ||
+                                    tensor_is_trained(of.relative_q) || tensor_is_trained(of.r));
     attention.dropout.step = tape->step;
     attention.queries = y->rows;
+    attention.keys = of.k->rows;
+    attention.is_16_bit = tensor_is_16_bit(y);
     attention.q = of.q->data;
     attention.k = of.k->data;
     attention.v = of.v->data;
@@ -123,23 +132,35 @@ void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss)
     loss.classes = logits->columns;
     loss.logits = logits->data;
     loss.gradients = tape_gradient(tape, logits);
+    if (loss.gradients && loss.offsets) /* the rows after the last sequence get none otherwise */
+        tape->device->clear(tape->device, tensor_floats(logits), loss.gradients);
     if (tape_is_healthy(tape))
         tape->device->softmax_loss(tape->device, &loss);
     tape_backward(tape);
 }
 
+static float *row_of(const Tensor *like, float *matrix, size_t row)
+{
+    size_t bytes = row * like->columns * tensor_type_size(like->type);
+    return matrix ? (float *)((char *)matrix + bytes) : NULL;
+}
+
+/* The logits have x's type. */
 void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
 {
-    TAPE_EXPECT(tape, TENSOR_FP32, x, weight);
+    TAPE_EXPECT(tape, tape_type_for(tape, x), x);
+    TAPE_EXPECT(tape, TENSOR_FP32, weight);
     Device *device = tape->device;
     size_t most =
         MAXIMUM((device->is_host ? HOST_LOGITS : DEVICE_LOGITS) / weight->rows, FEWEST_LOGIT_ROWS);
     size_t blocks = MAXIMUM(divide_up(x->rows, most), 1);
     arena_clear(&tape->scratch);
-    float *logits = tape_allocate_scratch(tape, MINIMUM(most, x->rows) * weight->rows),
+    Tensor block_shape = {.rows = MINIMUM(most, x->rows), .columns = weight->rows, .type = x->type};
+    float *logits = tape_allocate_scratch(tape, tensor_floats(&block_shape)),
           *x_gradient = tape_gradient(tape, x);
     loss.step = tape->step;
     loss.classes = weight->rows;
+    loss.is_16_bit = tensor_is_16_bit(x);
     loss.logits = logits;
     loss.gradients = x->is_trained || weight->is_trained ? logits : NULL;
     for (size_t block = 0, first = 0; block < blocks && tape_is_healthy(tape);
@@ -148,10 +169,13 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
         Linear linear = {loss.rows,
                          x->columns,
                          weight->rows,
-                         .x = x->data + first * x->columns,
+                         .x = row_of(x, x->data, first),
                          .weight = weight->data,
-                         .y = logits};
-        LinearGradients gradients = {logits, x_gradient ? x_gradient + first * x->columns : NULL,
+                         .y = logits,
+                         .is_x_16_bit = loss.is_16_bit,
+                         .is_y_16_bit = loss.is_16_bit,
+                         .rounded_weight = weight->rounded};
+        LinearGradients gradients = {logits, row_of(x, x_gradient, first),
                                      .adds_weights = weight->has_gradient};
         gradients.weight = tape_gradient(tape, weight);
         device->linear_forward(device, &linear);

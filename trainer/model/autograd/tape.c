@@ -9,9 +9,17 @@
 /* More than the deepest network that a config can describe. */
 enum { MOST_NODES = 2048, MOST_TENSORS = 4096 };
 
+static TensorType activation_type_of(const Device *device)
+{
+    if (!device->uses[OPTIMIZATION_16_BIT_ACTIVATIONS])
+        return TENSOR_FP32;
+    return device->precision == PRECISION_BF16 ? TENSOR_BF16 : TENSOR_FP16;
+}
+
 void tape_init(Tape *tape, Device *device)
 {
     *tape = (Tape){.device = device,
+                   .activation_type = activation_type_of(device),
                    .nodes = memory_resize(NULL, MOST_NODES, sizeof(TapeNode)),
                    .tensors = memory_resize(NULL, MOST_TENSORS, sizeof(Tensor))};
 }
@@ -37,8 +45,7 @@ static void *allocate_from(Tape *tape, Arena *arena, size_t bytes)
     bool was_healthy = tape_is_healthy(tape);
     void *memory = arena_take(arena, tape->device, bytes, &tape->error);
     if (!memory && was_healthy)
-        error_hint(&tape->error, "Lower train.batch_size. For a text job, raise train.accumulate "
-                                 "or set train.recompute.");
+        error_hint(&tape->error, SMALLER_BATCH_HINT);
     return memory;
 }
 
@@ -87,12 +94,27 @@ void tape_expect(Tape *tape, const char *operation, TensorType type, const Tenso
                       tensor_type_name(type), tensor_type_name(tensors[i]->type));
 }
 
-Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, bool is_trained)
+Tensor *tape_activation(Tape *tape, TensorType type, size_t rows, size_t columns, const float *data,
+                        bool is_trained)
 {
-    Tensor *tensor = add_tensor(tape, TENSOR_FP32, rows, columns, data);
+    Tensor *tensor = add_tensor(tape, type, rows, columns, data);
     tensor->is_trained = is_trained && tape->is_learning;
     if (tensor->is_trained && !tape->is_in_section)
-        tensor->gradient = tape_allocate(tape, rows * columns);
+        tensor->gradient = tape_allocate(tape, tensor_floats(tensor));
+    return tensor;
+}
+
+Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, bool is_trained)
+{
+    return tape_activation(tape, TENSOR_FP32, rows, columns, data, is_trained);
+}
+
+Tensor *tape_table_vectors(Tape *tape, TableVectors *vectors, bool is_trained)
+{
+    const Rows *rows = &vectors->rows;
+    Tensor *tensor =
+        tape_tensor(tape, rows->count, rows->width, rows->table + rows->offset, is_trained);
+    tensor->in_table = vectors;
     return tensor;
 }
 
@@ -108,7 +130,7 @@ float *tape_gradient(Tape *tape, Tensor *tensor)
     if (!tensor_is_trained(tensor))
         return NULL;
     if (!tensor->gradient)
-        tensor->gradient = tape_allocate_scratch(tape, tensor->rows * tensor->columns);
+        tensor->gradient = tape_allocate_scratch(tape, tensor_floats(tensor));
     tensor->has_gradient = true;
     tensor->is_pending = false;
     return tensor->gradient;
@@ -156,17 +178,17 @@ Tensor *tape_section(Tape *tape, Section section, Tensor *x)
 {
     size_t nodes = tape->node_count, tensors = tape->tensor_count;
     Tensor *y = run_section(tape, section, x), inner = *y;
-    TAPE_EXPECT(tape, TENSOR_FP32, y);
+    TAPE_EXPECT(tape, tape_type_for(tape, y), y);
     if (discards_activations(tape)) {
         tape->node_count = nodes;
         tape->tensor_count = tensors;
-        y = tape_tensor(tape, inner.rows, inner.columns, NULL, inner.is_trained);
+        y = tape_activation(tape, inner.type, inner.rows, inner.columns, NULL, inner.is_trained);
         if (tape_is_healthy(tape))
             tape->device->copy_columns(tape->device,
                                        &(Columns){y->rows, y->columns, y->columns, y->columns,
-                                                  inner.data, y->data, false});
+                                                  inner.data, y->data, false, tensor_is_16_bit(y)});
     } else if (y->is_trained) {
-        y->gradient = tape_allocate(tape, y->rows * y->columns);
+        y->gradient = tape_allocate(tape, tensor_floats(y));
     }
     tape_record(tape, (TapeNode){section_backward, y, x, .section = section});
     return y;

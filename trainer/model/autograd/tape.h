@@ -3,7 +3,10 @@
  *
  * Tensors last until the tape is next begun. Their memory is reused, so once the tape has seen its
  * largest batch it allocates nothing. After a failure operations do nothing, and `error` says
- * why. An operation fails if it does not take the element type of one of its inputs. */
+ * why. An operation fails if it does not take the element type of one of its inputs.
+ *
+ * tape_gather's results have the tape's activation type, which on a GPU may be bf16 or fp16. The
+ * operations for texts keep the type of their input. Parameters and their gradients are fp32. */
 #pragma once
 
 #include "trainer/model/autograd/arena.h"
@@ -11,6 +14,7 @@
 
 typedef struct Tape {
     Device *device;
+    TensorType activation_type;
     const StepDescriptor
         *step; /* in device memory. Dropout needs it; without it losses are summed */
     bool is_learning, is_in_section;
@@ -35,6 +39,13 @@ void tape_begin(Tape *tape, bool is_learning);
 /* An fp32 tensor. With `data` NULL it gets uninitialised memory of its own. */
 Tensor *tape_tensor(Tape *tape, size_t rows, size_t columns, const float *data, bool is_trained);
 
+/* The same, in fp32 or in the activation type. */
+Tensor *tape_activation(Tape *tape, TensorType type, size_t rows, size_t columns, const float *data,
+                        bool is_trained);
+
+/* The vectors in these rows. `vectors` lasts as long as the tensor. */
+Tensor *tape_table_vectors(Tape *tape, TableVectors *vectors, bool is_trained);
+
 /* An uninitialised tensor of any type, with no gradient. */
 Tensor *tape_typed_tensor(Tape *tape, TensorType type, size_t rows, size_t columns);
 
@@ -42,6 +53,9 @@ Tensor *tape_section(Tape *tape, Section section, Tensor *x);
 
 /* `weight` is [outputs][inputs], and `bias` may be NULL. */
 Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activation activation);
+
+/* The same with no activation, and with a result in fp32, which the host can read. */
+Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias);
 
 /* Pools `vectors` as `bags` says; the tape sets its vectors, stride and y. */
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
@@ -102,6 +116,12 @@ void tape_backward(Tape *tape);
 static inline bool tape_is_healthy(const Tape *tape)
 {
     return !tape->error.kind;
+}
+
+/* The type that an operation expects of its activations, if x is the first of them. */
+static inline TensorType tape_type_for(const Tape *tape, const Tensor *x)
+{
+    return x->type == tape->activation_type ? x->type : TENSOR_FP32;
 }
 
 /* Fails the tape unless each of the tensors is NULL or has this type. */

@@ -1,5 +1,7 @@
 #include "trainer/model/autograd/tensor.h"
 
+#include "pipeline/base/memory.h"
+
 static const struct {
     const char *name;
     size_t size;
@@ -22,4 +24,9 @@ const char *tensor_type_name(TensorType type)
 size_t tensor_bytes(const Tensor *tensor)
 {
     return tensor->rows * tensor->columns * tensor_type_size(tensor->type);
+}
+
+size_t tensor_floats(const Tensor *tensor)
+{
+    return divide_up(tensor_bytes(tensor), sizeof(float));
 }

@@ -137,6 +137,8 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
         return;
 
     features->rows = rows;
+    features->is_bucketed =
+        collator->uses_buckets && rows == collator->model->config->train.batch_size;
     features->time = typical_time(examples);
     float *labels = features_append(features, rows * examples->label_width, sizeof(float));
     for (size_t label = 0; label < examples->label_width; label++)

@@ -62,9 +62,9 @@ static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t c
         if (kind == KIND_EMBEDDING)
             vectors = drop(pass, vectors, pass->model->config->model.embedding_dropout, UINT32_MAX,
                            ids->short_keys);
-        Bags bags = ids->bags;
-        bags.values = squared ? ids->minus_squares : bags.values;
-        bags = bags_staged(bags, pass->device_offset);
+        Bags bags = bags_staged(ids, pass->device_offset);
+        if (squared)
+            bags.values = staged_at(ids->minus_squares, pass->device_offset);
         bags.slots = slots;
         bags.columns = columns;
         Tensor *pooled = tape_bags(&pass->tape, bags,

@@ -67,6 +67,7 @@ Predictor *ctr_predictor_open(Model *model, Pass *pass, Error *error)
     self->model = model;
     self->pass = pass;
     self->collator = model->collator;
+    self->collator.uses_buckets = false;
     if (pass->tape.device != model->device)
         self->collator.device = self->collator.host = pass->tape.device;
     return &self->base;

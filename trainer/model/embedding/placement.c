@@ -1,147 +1,87 @@
 #include "trainer/model/embedding/placement.h"
 
+#include "kernels/arithmetic.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "pipeline/base/random.h"
 
-#include <stdlib.h>
+void embeddings_place(Embeddings *embeddings, const Devices *devices, TablePlacement wanted,
+                      bool is_used_on_host)
+{
+    Device *device = devices->chosen;
+    embeddings->pool = devices->pool;
+    embeddings->mirror = (Mirror){.table = embeddings->table, .device = device};
+    embeddings->working =
+        (WorkingRows){.table = embeddings->table, .device = device, .host = devices->host};
+    embeddings->must_mirror = wanted == TABLE_PLACEMENT_DEVICE;
+    embeddings->is_used_on_host = device->is_host || is_used_on_host;
+    if (device->is_host)
+        embeddings->placement = PLACEMENT_SHARED;
+    else if (is_used_on_host || wanted == TABLE_PLACEMENT_HOST)
+        embeddings->placement = PLACEMENT_ON_HOST;
+    else
+        embeddings->placement = PLACEMENT_MIRRORED;
+}
 
-enum { SMALLEST_MIRROR = 1 << 12, TRANSFER_FLOATS = 1 << 20 };
-
-/* The share of the device's free memory that the mirror leaves to the activations. */
-enum { SPARED_ONE_IN = 4 };
+/* A row's floats, its source, its key, and its place in the working set. */
+size_t embeddings_staged_words(const Embeddings *embeddings)
+{
+    return embeddings->placement == PLACEMENT_SHARED ? 0 : embeddings->table->floats + 4;
+}
 
 void embeddings_free(Embeddings *embeddings)
 {
-    if (embeddings->mirror)
-        embeddings->device->release(embeddings->device, embeddings->mirror);
+    mirror_free(&embeddings->mirror);
+    working_rows_free(&embeddings->working);
     table_destroy(embeddings->table);
-    free(embeddings->floats);
-}
-
-static Rows rows_of(const Embeddings *embeddings, size_t offset, size_t width,
-                    const uint32_t *numbers, size_t count)
-{
-    const Table *table = embeddings->table;
-    if (embeddings->placement == PLACEMENT_MIRRORED)
-        return (Rows){embeddings->mirror, table->floats, offset, width, count, numbers, width};
-    return (Rows){table_floats(table, 0),
-                  table->row_bytes / sizeof(float),
-                  offset,
-                  width,
-                  count,
-                  numbers,
-                  width};
-}
-
-static size_t rows_per_transfer(const Table *table)
-{
-    return MAXIMUM(TRANSFER_FLOATS / table->floats, 1);
-}
-
-static void pull_rows(Embeddings *embeddings, const uint32_t *rows, size_t count, float *compact)
-{
-    Device *device = embeddings->device;
-    const Table *table = embeddings->table;
-    uint32_t *numbers = (uint32_t *)(compact + rows_per_transfer(table) * table->floats);
-    Rows whole = rows_of(embeddings, 0, table->floats, numbers, count);
-    device->upload(device, numbers, rows, count * sizeof *rows);
-    device->rows_gather(device, &whole, compact);
-    device->download(device, embeddings->floats, compact, count * table->floats * sizeof(float));
-    for (size_t i = 0; i < count; i++)
-        memcpy(table_floats(table, rows[i]), embeddings->floats + i * table->floats,
-               table->floats * sizeof(float));
-}
-
-static bool pull_below(Embeddings *embeddings, const uint64_t *wanted, size_t end, Error *error)
-{
-    Device *device = embeddings->device;
-    const Table *table = embeddings->table;
-    size_t most = rows_per_transfer(table), count = 0;
-    float *compact = device->allocate(device, most * (table->floats + 1) * sizeof(float), error);
-    if (!compact)
-        return false;
-    ARRAY_RESERVE(embeddings->floats, embeddings->float_capacity, most * table->floats);
-    uint32_t *rows = memory_resize(NULL, most, sizeof *rows);
-    for (size_t word = 0; word * 64 < end; word++)
-        for (uint64_t bits = wanted[word] & table->live[word]; bits; bits &= bits - 1) {
-            rows[count] = (uint32_t)(word * 64) + (uint32_t)__builtin_ctzll(bits);
-            count += rows[count] < end;
-            if (count == most)
-                pull_rows(embeddings, rows, count, compact), count = 0;
-        }
-    pull_rows(embeddings, rows, count, compact);
-    free(rows);
-    device->release(device, compact);
-    return device->is_healthy(device, error);
 }
 
 bool embeddings_pull(Embeddings *embeddings, const uint64_t *wanted, Error *error)
 {
-    return embeddings->placement != PLACEMENT_MIRRORED ||
-           pull_below(embeddings, wanted, MINIMUM(embeddings->table->end, embeddings->mirror_rows),
-                      error);
+    Device *device = embeddings->working.device;
+    working_rows_write_back(&embeddings->working);
+    return mirror_pull(&embeddings->mirror, wanted, error) && device->is_healthy(device, error);
 }
 
-/* Makes room for this many rows, or else gives the mirror up. */
-static bool fit_mirror(Embeddings *embeddings, size_t needed, Error *error)
+/* Makes room in the mirror for all the table's rows, or else gives the mirror up. */
+static bool fit_mirror(Embeddings *embeddings, Error *error)
 {
-    if (embeddings->placement != PLACEMENT_MIRRORED || needed <= embeddings->mirror_rows)
+    Mirror *mirror = &embeddings->mirror;
+    size_t needed = embeddings->table->end;
+    if (embeddings->placement != PLACEMENT_MIRRORED)
         return true;
-    Device *device = embeddings->device;
-    size_t floats = embeddings->table->floats, available = device->memory_available(device);
-    size_t room = (available - available / SPARED_ONE_IN) / sizeof(float) / floats;
-    size_t rows = MINIMUM(MAXIMUM(2 * needed, SMALLEST_MIRROR), room);
-    float *old = embeddings->mirror, *mirror = NULL;
-    if (rows >= needed) {
-        if (!(mirror = device->allocate(device, rows * floats * sizeof(float), error)))
-            return false;
-        device->copy_columns(device, &(Columns){embeddings->mirror_rows, floats, floats, floats,
-                                                old, mirror, false});
-    } else if (embeddings->must_mirror) {
-        error_set(error, "%s has no room for a table of %zu ids", device->description, needed);
+    if (mirror_can_hold(mirror, needed))
+        return mirror_reserve(mirror, needed, error);
+    if (embeddings->must_mirror) {
+        error_set(error, "%s has no room for a table of %zu ids", mirror->device->description,
+                  needed);
         return error_hint(error, "Set table.placement = host, or lower table.max_memory.");
-    } else {
-        if (old && !embeddings_pull(embeddings, embeddings->table->live, error))
-            return false;
-        log_info("at %zu ids the table no longer fits on the device, and stays on the host",
-                 needed);
-        embeddings->placement = PLACEMENT_ON_HOST;
     }
-    if (old)
-        device->release(device, old);
-    embeddings->mirror = mirror;
-    embeddings->mirror_rows = mirror ? rows : 0;
+    if (!mirror_pull(mirror, NULL, error))
+        return false;
+    log_info("at %zu ids the table no longer fits on the device, and stays on the host", needed);
+    mirror_free(mirror);
+    embeddings->placement = PLACEMENT_ON_HOST;
     return true;
 }
 
+/* A mirror that was there before is older than the table, and must not be pulled. */
 bool embeddings_push(Embeddings *embeddings, Error *error)
 {
-    const Table *table = embeddings->table;
-    size_t most = rows_per_transfer(table), floats = table->floats;
-    if (!fit_mirror(embeddings, table->end, error))
+    mirror_free(&embeddings->mirror);
+    if (!fit_mirror(embeddings, error))
         return false;
-    for (size_t first = 0; embeddings->placement == PLACEMENT_MIRRORED && first < table->end;
-         first += most) {
-        size_t count = MINIMUM(most, table->end - first);
-        ARRAY_RESERVE(embeddings->floats, embeddings->float_capacity, count * floats);
-        for (size_t i = 0; i < count; i++)
-            memcpy(embeddings->floats + i * floats, table_floats(table, (uint32_t)(first + i)),
-                   floats * sizeof(float));
-        embeddings->device->upload(embeddings->device, embeddings->mirror + first * floats,
-                                   embeddings->floats, count * floats * sizeof(float));
-    }
+    if (embeddings->placement == PLACEMENT_MIRRORED)
+        mirror_push(&embeddings->mirror);
     return true;
 }
 
 /* Four weights come from each draw. */
 static void draw_weights(Segment segment, uint64_t stream, float *weights)
 {
-    float scale = segment.radius * 0x1p-15F;
     for (size_t j = 0; j < segment.width; j += 4) {
         uint64_t bits = random_at(stream, j);
         for (size_t k = j; k < MINIMUM(j + 4, segment.width); k++, bits >>= 16)
-            weights[k] = segment.center + scale * (float)(int16_t)bits;
+            weights[k] = arithmetic_first_weight(segment, bits);
     }
 }
 
@@ -166,110 +106,174 @@ void embeddings_begin_resolving(const Embeddings *embeddings, uint64_t clock, bo
                                 .clock = clock,
                                 .initialise = initialise_row,
                                 .context = embeddings,
+                                .leaves_floats = !embeddings->is_used_on_host,
                                 .is_ahead = is_ahead};
 }
 
-/* A mirror is sent its new rows whole, at the end of the staging buffer. */
-static void stage_fresh_rows(const Table *table, Features *features, const Ids *ids, Lookup *lookup)
+static Rows whole_rows(float *table, size_t row_floats, const Ids *ids)
 {
-    uint32_t *rows = features_append(features, lookup->fresh, sizeof *rows);
-    float *floats = features_append(features, lookup->fresh * table->floats, sizeof *floats);
-    for (size_t i = 0; i < lookup->fresh; i++) {
-        rows[i] = ids->rows[ids->fresh[i]];
-        memcpy(floats + i * table->floats, table_floats(table, rows[i]),
-               table->floats * sizeof *floats);
-    }
-    lookup->fresh_rows = rows;
-    lookup->sent[0] = floats;
+    return (Rows){table, row_floats, 0, row_floats, ids->padded_distinct, ids->rows, row_floats};
 }
 
-/* Each lane may take a run of row numbers and use only the first of them. */
-static bool resolve_keys(Embeddings *embeddings, uint64_t clock, Features *features, Ids *ids,
-                         Lookup *lookup, Error *error)
+static Rows rows_on_host(const Table *table, const Ids *ids)
 {
-    Table *table = embeddings->table;
-    if (ids->resolving.is_ahead) {
-        resolve_finish(table, &ids->resolving);
-    } else {
-        if (!fit_mirror(embeddings, table->end + ids->bags.distinct + table->lane_count * ROW_RUN,
-                        error))
-            return false;
-        embeddings_begin_resolving(embeddings, clock, false, ids);
-        resolve_now(table, embeddings->pool, &ids->resolving);
+    return whole_rows(table_floats(table, 0), table->row_bytes / sizeof(float), ids);
+}
+
+static Rows rows_of_segment(Rows rows, Segment segment)
+{
+    rows.offset = segment.offset;
+    rows.width = rows.stride = segment.width;
+    return rows;
+}
+
+/* Stages the source of each row, and the keys of those that the GPU is to draw. */
+static uint32_t *stage_sources(const Embeddings *embeddings, Features *features, const Ids *ids,
+                               Lookup *lookup)
+{
+    _Static_assert((int)SPARSE_KINDS == (int)ROW_SEGMENTS, "a row has a segment of each kind");
+    size_t count = ids->padded_distinct;
+    uint32_t *sources = features_append(features, count, sizeof *sources);
+    uint64_t *keys = features_append(features, count, sizeof *keys);
+    for (size_t i = 0; i < count; i++)
+        sources[i] = ROW_IS_CURRENT;
+    for (size_t i = 0; ids->resolving.leaves_floats && i < lookup->fresh; i++) {
+        sources[ids->fresh[i]] = ROW_IS_NEW;
+        keys[ids->fresh[i]] = ids->keys[ids->fresh[i]];
     }
-    lookup->fresh = ids->resolving.fresh_count;
-    if (embeddings->placement == PLACEMENT_MIRRORED)
-        stage_fresh_rows(table, features, ids, lookup);
+    lookup->sources = (RowSources){.sources = sources, .keys = keys, .seed = embeddings->seed};
+    memcpy(lookup->sources.segments, embeddings->segments, sizeof embeddings->segments);
+    return sources;
+}
+
+static bool stage_working_set(Embeddings *embeddings, Features *features, const Ids *ids,
+                              Lookup *lookup, Error *error)
+{
+    WorkingRows *working = &embeddings->working;
+    size_t count = ids->padded_distinct, floats = embeddings->table->floats;
+    uint32_t *sources = stage_sources(embeddings, features, ids, lookup);
+    uint32_t *places = features_append(features, count, sizeof *places);
+    float *sent = features_append(features, count * floats, sizeof *sent);
+    for (uint32_t i = 0; i < count; i++)
+        places[i] = ids->rows[i] == NO_ROW ? NO_ROW : i;
+    if (!working_rows_begin(working, ids->rows, count, sent, sources, error))
+        return false;
+    lookup->sources.sent = sent;
+    lookup->sources.previous = working->sets[!working->current].on_device;
+    lookup->rows = whole_rows(working->sets[working->current].on_device, floats, ids);
+    lookup->rows.numbers = places;
     return true;
+}
+
+/* A batch that is only scored needs no optimiser state. */
+static void stage_weights(Embeddings *embeddings, Features *features, const Ids *ids,
+                          Lookup *lookup)
+{
+    Device *host = embeddings->working.host;
+    working_rows_write_back(&embeddings->working);
+    for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
+        Rows rows =
+            rows_of_segment(rows_on_host(embeddings->table, ids), embeddings->segments[kind]);
+        float *weights = features_append(features, rows.count * rows.width, sizeof *weights);
+        if (rows.width)
+            host->rows_gather(host, &rows, weights);
+        lookup->sent[kind] = weights;
+    }
+}
+
+static size_t resolve_keys(Embeddings *embeddings, uint64_t clock, Ids *ids)
+{
+    if (ids->resolving.is_ahead) {
+        resolve_finish(embeddings->table, &ids->resolving);
+    } else {
+        embeddings_begin_resolving(embeddings, clock, false, ids);
+        resolve_now(embeddings->table, embeddings->pool, &ids->resolving);
+    }
+    return ids->resolving.fresh_count;
 }
 
 bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Features *features,
                        Ids *ids, Lookup *lookup, Error *error)
 {
-    size_t count = ids->bags.distinct;
-    *lookup = (Lookup){0};
-    if (!learning)
-        table_find(embeddings->table, ids->keys, count, ids->rows);
-    else if (!resolve_keys(embeddings, clock, features, ids, lookup, error))
+    Table *table = embeddings->table;
+    *lookup = (Lookup){.rows = rows_on_host(table, ids)};
+    if (learning)
+        lookup->fresh = resolve_keys(embeddings, clock, ids);
+    else
+        table_find(table, ids->keys, ids->bags.distinct, ids->rows);
+    if (learning && !fit_mirror(embeddings, error))
         return false;
-    for (Kind kind = 0; embeddings->placement == PLACEMENT_ON_HOST && kind < SPARSE_KINDS; kind++) {
-        const Segment *segment = &embeddings->segments[kind];
-        Rows rows = rows_of(embeddings, segment->offset, segment->width, ids->rows,
-                            segment->width ? count : 0);
-        float *weights = features_append(features, count * segment->width, sizeof *weights);
-        embeddings->host->rows_gather(embeddings->host, &rows, weights);
-        lookup->sent[kind] = weights;
+
+    if (embeddings->placement == PLACEMENT_MIRRORED) {
+        lookup->rows = whole_rows(embeddings->mirror.floats, table->floats, ids);
+        if (learning)
+            stage_sources(embeddings, features, ids, lookup);
+    } else if (embeddings->placement == PLACEMENT_ON_HOST) {
+        if (learning)
+            return stage_working_set(embeddings, features, ids, lookup, error);
+        stage_weights(embeddings, features, ids, lookup);
     }
     return true;
 }
 
-void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t device_offset,
-                       const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup)
+static void load_rows(Device *device, const Rows *rows, RowSources from, ptrdiff_t device_offset)
+{
+    from.sources = staged_at(from.sources, device_offset);
+    from.keys = staged_at(from.keys, device_offset);
+    from.sent = staged_at(from.sent, device_offset);
+    device->rows_load(device, rows, &from);
+}
+
+/* fp16 must see all gradients before it updates any weight, so it stores them. */
+static bool can_fuse(const Device *device, VectorUse use)
+{
+    return device->uses[OPTIMIZATION_FUSED_EMBEDDINGS] && use.is_only_pooled && !device->unscale;
+}
+
+void embeddings_gather(const Embeddings *embeddings, ptrdiff_t device_offset,
+                       const VectorUse uses[SPARSE_KINDS], Tape *tape, Lookup *lookup)
 {
     Device *device = tape->device;
-    bool is_on_host = embeddings->placement == PLACEMENT_ON_HOST;
-    lookup->staged_rows = staged_at(ids->rows, device_offset);
-    if (lookup->fresh_rows) {
-        Rows fresh = rows_of(embeddings, 0, embeddings->table->floats,
-                             staged_at(lookup->fresh_rows, device_offset), lookup->fresh);
-        device->rows_scatter(device, &fresh, staged_at(lookup->sent[0], device_offset));
-    }
+    Rows whole = lookup->rows;
+    whole.numbers = staged_at(whole.numbers, device_offset);
+    if (lookup->sources.sources)
+        load_rows(device, &whole, lookup->sources, device_offset);
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-        const Segment *segment = &embeddings->segments[kind];
-        if (!segment->width)
+        TableVectors *in_table = &lookup->in_table[kind];
+        *in_table = (TableVectors){.rows = rows_of_segment(whole, embeddings->segments[kind])};
+        const Rows *rows = &in_table->rows;
+        bool is_trained = uses[kind].is_trained;
+        if (!rows->width)
             continue;
-        Rows rows = rows_of(embeddings, segment->offset, segment->width, lookup->staged_rows,
-                            ids->bags.distinct);
-        lookup->vectors[kind] = tape_tensor(
-            tape, rows.count, rows.width,
-            is_on_host ? staged_at(lookup->sent[kind], device_offset) : NULL, trained[kind]);
-        if (!is_on_host && !tape->error.kind)
-            device->rows_gather(device, &rows, lookup->vectors[kind]->data);
+        if (lookup->sent[kind]) {
+            lookup->vectors[kind] =
+                tape_tensor(tape, rows->count, rows->width,
+                            staged_at(lookup->sent[kind], device_offset), false);
+        } else if (rows->table && can_fuse(device, uses[kind])) {
+            lookup->vectors[kind] = tape_table_vectors(tape, in_table, is_trained);
+        } else {
+            lookup->vectors[kind] = tape_tensor(tape, rows->count, rows->width, NULL, is_trained);
+            if (tape_is_healthy(tape))
+                device->rows_gather(device, rows, lookup->vectors[kind]->data);
+        }
     }
 }
 
-void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update,
-                       const StepRates *host_rates, const Ids *ids, const Lookup *lookup)
+void embeddings_update(Device *device, Kind kind, const Update *update, const Lookup *lookup)
 {
-    Device *device = embeddings->device;
-    const Segment *segment = &embeddings->segments[kind];
-    const float *gradients = lookup->vectors[kind]->gradient;
-    Rows rows = rows_of(embeddings, segment->offset, segment->width, lookup->staged_rows,
-                        ids->bags.distinct);
-    if (embeddings->placement != PLACEMENT_ON_HOST) {
-        device->rows_update(device, update, &rows, gradients);
+    const TableVectors *in_table = &lookup->in_table[kind];
+    if (in_table->pooled_gradients)
+        device->bags_update(device, &in_table->bags, in_table->pooled_gradients, update,
+                            &in_table->rows);
+    else
+        device->rows_update(device, update, &in_table->rows, lookup->vectors[kind]->gradient);
+}
+
+void embeddings_end_step(Embeddings *embeddings)
+{
+    if (embeddings->placement != PLACEMENT_ON_HOST)
         return;
-    }
-    LossScale scale = {0};
-    Update on_host = *update;
-    on_host.rates = host_rates;
-    on_host.loss_scale = &scale;
-    on_host.squares = NULL; /* it is on the device, and rows are not clipped */
-    rows.numbers = ids->rows;
-    ARRAY_RESERVE(embeddings->floats, embeddings->float_capacity, rows.count * rows.width + 1);
-    if (update->loss_scale)
-        device->download(device, &scale, update->loss_scale, sizeof scale);
-    device->download(device, embeddings->floats, gradients,
-                     rows.count * rows.width * sizeof(float));
-    embeddings->host->rows_update(embeddings->host, &on_host, &rows, embeddings->floats);
+    working_rows_end(&embeddings->working);
+    if (embeddings->is_used_on_host)
+        working_rows_write_back(&embeddings->working);
 }

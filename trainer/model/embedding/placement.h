@@ -1,14 +1,19 @@
 /* One group's table, as a device sees it. Keys are always looked up on the host. The floats are
  *
  *   shared      in the table itself, when the device is the host;
- *   mirrored    on the device under the same row numbers, the table's own being stale;
- *   on host     in the table, with a batch's rows sent over and their gradients brought back.
+ *   mirrored    on the GPU under the same row numbers (mirror.h);
+ *   on host     in the table, with a batch's rows sent to the GPU and back (working_rows.h).
+ *
+ * In the last two the GPU draws a new row's weights and applies all updates, so they give the same
+ * bits.
  *
  * A row is its wide weight and that weight's optimiser state, then its embedding and that state. */
 #pragma once
 
+#include "kernels/devices.h"
 #include "trainer/model/autograd/tape.h"
-#include "trainer/model/embedding/table.h"
+#include "trainer/model/embedding/mirror.h"
+#include "trainer/model/embedding/working_rows.h"
 #include "trainer/model/features.h"
 
 typedef enum Kind {
@@ -21,39 +26,46 @@ typedef enum Kind {
 
 typedef enum Placement { PLACEMENT_SHARED, PLACEMENT_MIRRORED, PLACEMENT_ON_HOST } Placement;
 
-/* One kind of weights within a row. A new one is center +- radius, by the seed and its key. */
-typedef struct Segment {
-    size_t offset, width;
-    float center, radius;
-} Segment;
-
 typedef struct Embeddings {
     Table *table;
     Segment segments[SPARSE_KINDS];
     uint64_t seed;
-    Device *device, *host;
     ThreadPool *pool;
     Placement placement;
-    bool must_mirror; /* fail, rather than stay on the host, when the device is full */
-    float *mirror;
-    size_t mirror_rows;
-    float *floats; /* scratch */
-    size_t float_capacity;
+    bool must_mirror;     /* fail, rather than stay on the host, when the device is full */
+    bool is_used_on_host; /* the table's own floats must be current after each step */
+    Mirror mirror;
+    WorkingRows working;
 } Embeddings;
 
-/* One batch's rows. */
+/* One batch's rows. The pointers into the staging buffer are the host's. */
 typedef struct Lookup {
     size_t fresh;
-    const uint32_t *fresh_rows;      /* staged, when mirrored */
-    const float *sent[SPARSE_KINDS]; /* staged: new rows whole in [0], or else the weights */
+    Rows rows;                       /* whole, where the device finds them */
+    RowSources sources;              /* set for a step on a GPU */
+    const float *sent[SPARSE_KINDS]; /* set for scoring on a GPU, with the table on the host */
+
+    /* From embeddings_gather on. */
     Tensor *vectors[SPARSE_KINDS];
-    const uint32_t *staged_rows;
+    TableVectors in_table[SPARSE_KINDS];
 } Lookup;
 
+/* What a network does with one kind of vectors. */
+typedef struct VectorUse {
+    bool is_trained;
+    bool is_only_pooled; /* no operation but tape_bags reads them */
+} VectorUse;
+
+/* For embeddings that have their table. */
+void embeddings_place(Embeddings *embeddings, const Devices *devices, TablePlacement wanted,
+                      bool is_used_on_host);
 void embeddings_free(Embeddings *embeddings);
 
+/* The most that embeddings_locate adds to the staging buffer for a key, in 4-byte words. */
+size_t embeddings_staged_words(const Embeddings *embeddings);
+
 /* Sets ids->resolving for a training batch. If it `is_ahead`, the caller then runs resolve_lane on
- * it for each of the table's lanes, before embeddings_locate. Only a shared table allows that. */
+ * it for each of the table's lanes, before embeddings_locate. */
 void embeddings_begin_resolving(const Embeddings *embeddings, uint64_t clock, bool is_ahead,
                                 Ids *ids);
 
@@ -63,15 +75,17 @@ bool embeddings_locate(Embeddings *embeddings, bool learning, uint64_t clock, Fe
                        Ids *ids, Lookup *lookup, Error *error);
 
 /* Once the staging buffer is sent: puts the rows' weights on the tape. */
-void embeddings_gather(const Embeddings *embeddings, const Ids *ids, ptrdiff_t device_offset,
-                       const bool trained[SPARSE_KINDS], Tape *tape, Lookup *lookup);
+void embeddings_gather(const Embeddings *embeddings, ptrdiff_t device_offset,
+                       const VectorUse uses[SPARSE_KINDS], Tape *tape, Lookup *lookup);
 
-/* `host_rates` is the host's copy of update->rates, for a table that is updated on the host. */
-void embeddings_update(Embeddings *embeddings, Kind kind, const Update *update,
-                       const StepRates *host_rates, const Ids *ids, const Lookup *lookup);
+/* For vectors that have a gradient. */
+void embeddings_update(Device *device, Kind kind, const Update *update, const Lookup *lookup);
+
+/* Follows all the updates of a step. */
+void embeddings_end_step(Embeddings *embeddings);
 
 /* Brings the mirror up to date with the table, after loading. */
 bool embeddings_push(Embeddings *embeddings, Error *error);
 
-/* Brings the table up to date with the mirror, for the rows whose bits are set. */
+/* Brings the table up to date with the GPU, at least for the rows whose bits are set. */
 bool embeddings_pull(Embeddings *embeddings, const uint64_t *wanted, Error *error);

@@ -94,6 +94,8 @@ static void admit_keys(Table *table, Lane *lane, KeyBatch *batch, KeyBlock *bloc
         block->rows[at] = lane_insert(table, lane, block->keys[at], &is_reused);
         if (block->rows[at] == NO_ROW)
             break;
+        if (batch->leaves_floats)
+            continue;
         if (is_reused && batch->is_ahead)
             atomic_store_explicit(&batch->has_stale_rows, true, memory_order_relaxed);
         else

@@ -23,7 +23,8 @@ typedef struct KeyBatch {
     uint64_t clock;
     RowInitialiser *initialise; /* may be NULL */
     const void *context;
-    bool is_ahead; /* earlier batches may not be trained yet */
+    bool leaves_floats; /* the caller initialises the new rows, wherever their floats are */
+    bool is_ahead;      /* earlier batches may not be trained yet */
 
     _Atomic size_t fresh_count, evicted_by_age, evicted_at_limit;
     _Atomic bool has_stale_rows; /* some new rows still have the floats of an evicted key */

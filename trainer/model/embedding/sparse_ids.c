@@ -57,21 +57,30 @@ static size_t find_distinct(const uint64_t *keys, size_t count, uint32_t *large_
     return number_keys(keys, count, small_set, true, distinct, indices);
 }
 
-static void *append_copy(Features *features, const void *from, size_t count, size_t size)
+/* Padding costs a GPU almost nothing, so there are few buckets. */
+static size_t padded(const Collator *collator, size_t count)
 {
-    return memcpy(features_append(features, count, size), from, count * size);
+    return collator->uses_buckets ? bucket_size(count, 4, 64) : count;
+}
+
+/* Takes room for `room` elements, and copies `count` into it. */
+static void *append_copy(Features *features, const void *from, size_t count, size_t room,
+                         size_t size)
+{
+    return memcpy(features_append(features, room, size), from, count * size);
 }
 
 /* Lists the ids again, grouped by their key, with a counting sort. */
-static void group_uses(Features *features, Bags *bags)
+static void group_uses(Features *features, Ids *ids)
 {
-    uint32_t *starts = features_append(features, bags->distinct + 2, sizeof(uint32_t));
-    uint32_t *uses = features_append(features, bags->ids, sizeof(uint32_t));
-    uint32_t *rows = features_append(features, bags->ids, sizeof(uint32_t));
-    memset(starts, 0, (bags->distinct + 2) * sizeof *starts);
+    Bags *bags = &ids->bags;
+    uint32_t *starts = features_append(features, ids->padded_distinct + 2, sizeof(uint32_t));
+    uint32_t *uses = features_append(features, ids->padded_ids, sizeof(uint32_t));
+    uint32_t *rows = features_append(features, ids->padded_ids, sizeof(uint32_t));
+    memset(starts, 0, (ids->padded_distinct + 2) * sizeof *starts);
     for (size_t id = 0; id < bags->ids; id++)
         starts[bags->indices[id] + 2]++;
-    for (size_t i = 2; i < bags->distinct + 2; i++)
+    for (size_t i = 2; i < ids->padded_distinct + 2; i++)
         starts[i] += starts[i - 1];
     for (uint32_t row = 0; row < bags->rows; row++)
         for (uint32_t id = bags->offsets[row]; id < bags->offsets[row + 1]; id++) {
@@ -131,8 +140,9 @@ static void average_values(const FeatureSpec *spec, const Examples *from, float 
 static void pack_values(const FeatureSpec *spec, const Examples *from, Features *features, Ids *ids)
 {
     size_t count = examples_id_count(from);
-    float *values = append_copy(features, from->values, count, sizeof(float));
-    float *squares = spec->needs.squares ? features_append(features, count, sizeof(float)) : NULL;
+    float *values = append_copy(features, from->values, count, ids->padded_ids, sizeof(float));
+    float *squares =
+        spec->needs.squares ? features_append(features, ids->padded_ids, sizeof(float)) : NULL;
     if (spec->averages)
         average_values(spec, from, values);
     for (size_t id = 0; squares && id < count; id++)
@@ -160,24 +170,29 @@ void sparse_ids_collate(const Collator *collator, const FeatureSpec *spec, const
     size_t count = examples_id_count(from);
     if (count >= ids->capacity)
         grow(collator, ids, count + count / 4 + 1);
-    uint32_t *indices = features_append(features, count, sizeof *indices);
+    ids->padded_ids = padded(collator, count);
+    uint32_t *indices = features_append(features, ids->padded_ids, sizeof *indices);
     Bags *bags = &ids->bags;
     *bags =
         (Bags){.rows = from->count, .ids = count, .field_count = spec->count, .indices = indices};
     bags->distinct = find_distinct(from->keys, count, ids->fresh, ids->keys, indices);
+    size_t room = ids->padded_distinct = padded(collator, bags->distinct);
     if (collator->owners)
         group_by_owner(collator->owners, ids, indices, from->keys);
-    bags->offsets = append_copy(features, from->offsets, from->count + 1, sizeof(uint32_t));
-    bags->fields = append_copy(features, from->fields, count, sizeof(uint16_t));
+    bags->offsets =
+        append_copy(features, from->offsets, from->count + 1, from->count + 1, sizeof(uint32_t));
+    bags->fields = append_copy(features, from->fields, count, ids->padded_ids, sizeof(uint16_t));
     pack_values(spec, from, features, ids);
-    ids->rows = features_append(features, bags->distinct, sizeof(uint32_t));
+    ids->rows = features_append(features, room, sizeof(uint32_t));
+    for (size_t i = bags->distinct; i < room; i++)
+        ids->rows[i] = NO_ROW;
     uint32_t *short_keys =
-        collator->drops ? features_append(features, bags->distinct, sizeof(uint32_t)) : NULL;
-    for (size_t i = 0; short_keys && i < bags->distinct; i++)
-        short_keys[i] = (uint32_t)ids->keys[i];
+        collator->drops ? features_append(features, room, sizeof(uint32_t)) : NULL;
+    for (size_t i = 0; short_keys && i < room; i++)
+        short_keys[i] = i < bags->distinct ? (uint32_t)ids->keys[i] : 0;
     ids->short_keys = short_keys;
     if (collator->device->groups_ids)
-        group_uses(features, bags);
+        group_uses(features, ids);
     if (collator->counts)
         count_uses(ids, features->labels);
 }
@@ -185,8 +200,9 @@ void sparse_ids_collate(const Collator *collator, const FeatureSpec *spec, const
 size_t sparse_ids_words(const Collator *collator, Group group, const Examples *examples)
 {
     return examples->count + 3 +
-           examples_id_count(examples) * ((collator->device->groups_ids ? 8U : 5U) +
-                                          (size_t)collator->drops + collator->spare_floats[group]);
+           padded(collator, examples_id_count(examples)) *
+               ((collator->device->groups_ids ? 8U : 5U) + (size_t)collator->drops +
+                collator->spare_floats[group]);
 }
 
 void sparse_ids_collate_keys(const Collator *collator, const FeatureSpec *spec,

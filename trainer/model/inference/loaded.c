@@ -41,11 +41,15 @@ static bool configure(Config *config, const ModelDir *dir, const char *folder,
     return configured && task_resolve_config(config, error);
 }
 
-static bool open_devices(LoadedModel *loaded, LoadOptions loading, Error *error)
+static bool open_devices(LoadedModel *loaded, LoadOptions loading, bool is_text, Error *error)
 {
-    if (loading.single_thread)
+    if (!loading.single_thread)
+        return devices_open(&loaded->devices, model_device_options(&loaded->config, 0), error);
+    if (!loading.device || (loading.device->device == DEVICE_AUTO && !is_text))
         return devices_open_single(&loaded->devices, error);
-    return devices_open(&loaded->devices, model_device_options(&loaded->config, 0), error);
+    DeviceOptions options = *loading.device;
+    options.threads = 1;
+    return devices_open(&loaded->devices, options, error);
 }
 
 static bool load_weights(Model *model, const ModelDir *dir, const char *folder, Error *error)
@@ -64,11 +68,14 @@ static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, L
     Config *config = &loaded->config;
     if (!configure(config, dir, folder, loading.overrides, error))
         return false;
-    if (!open_devices(loaded, loading, error))
+    if (!open_devices(loaded, loading, json_object_size(dir->files) > 0, error))
         return false;
+
+    /* Deltas are applied to a served table on the host. */
+    ModelOptions options = {.most_floats = model_dir_most_floats(dir),
+                            .rows_on_host = loading.single_thread};
     Model *model = loaded->model =
-        model_create(config, dir->files, &(ModelOptions){.most_floats = model_dir_most_floats(dir)},
-                     &loaded->devices, error);
+        model_create(config, dir->files, &options, &loaded->devices, error);
     if (!model || !load_weights(model, dir, folder, error))
         return false;
 
@@ -118,6 +125,7 @@ LoadedModel *loaded_open(const char *folder, LoadOptions loading, Error *error)
      */
     LoadedModel *loaded = memory_allocate(1, sizeof *loaded);
     recovery_remove((uintptr_t)loaded);
+    pthread_mutex_init(&loaded->gpu_lock, NULL);
     loaded->is_recoverable = loading.single_thread;
 
     RunResult result =
@@ -147,6 +155,8 @@ void loaded_close(LoadedModel *loaded)
 {
     if (!loaded)
         return;
+    if (loaded->gpu_scorer)
+        loaded->close_gpu_scorer(loaded->gpu_scorer);
     Error ignored;
     loaded_run(loaded, destroy, loaded, &ignored);
     resources_close(&loaded->resources);

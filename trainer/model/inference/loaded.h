@@ -5,12 +5,18 @@
 #include "pipeline/loader/format.h"
 #include "trainer/model/model.h"
 
+#include <pthread.h>
+
 typedef struct LoadOptions {
     const Strings *overrides; /* section.key=value; may be NULL */
 
-    /* The model is on the CPU and starts no threads, since each scorer has its own. Only such a
-     * model is loaded and updated under recovery points. */
+    /* The model starts no threads, since each scorer has its own. Only such a model is loaded and
+     * updated under recovery points. It is on the CPU, unless `device` is set. */
     bool single_thread;
+
+    /* With DEVICE_AUTO only a text model gets a GPU. A request for a click model is so little
+     * arithmetic that the CPU's threads, side by side, answer sooner. */
+    const DeviceOptions *device;
 } LoadOptions;
 
 typedef struct LoadedModel {
@@ -22,6 +28,12 @@ typedef struct LoadedModel {
     uint64_t checksum; /* what the next delta must name as its parent */
     bool is_recoverable;
     Resources resources;
+
+    /* A GPU takes one request at a time, so all scorers of a model on a GPU hand their requests to
+     * this one. It is closed with the model. */
+    pthread_mutex_t gpu_lock;
+    struct Scorer *gpu_scorer;
+    void (*close_gpu_scorer)(struct Scorer *scorer);
 } LoadedModel;
 
 /* Loads one model folder. If memory runs out with LoadOptions.single_thread, it releases what it

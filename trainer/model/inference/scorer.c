@@ -16,7 +16,7 @@ struct Scorer {
     HotReload *reload;
     Resources resources; /* everything that the fields below point to */
 
-    Devices devices;
+    Devices devices; /* not opened for a model on a GPU */
     Pass pass;
     Predictions predictions;
     size_t bad_records;
@@ -74,8 +74,7 @@ void scorer_destroy(Scorer *scorer)
     if (!scorer)
         return;
     Error ignored;
-    if (scorer->devices.host)
-        recovery_run(&scorer->resources, free_buffers, scorer, &ignored);
+    recovery_run(&scorer->resources, free_buffers, scorer, &ignored);
     resources_close(&scorer->resources);
     free(scorer);
 }
@@ -221,12 +220,13 @@ static bool use_model(Scorer *scorer, const LoadedModel *loaded, uint64_t genera
         return error_set(error, "there is no model yet");
     if (scorer->predictor && generation == scorer->generation)
         return true;
-    if (!scorer->devices.host) {
-        if (!devices_open_single(&scorer->devices, error))
-            return false;
-        tape_init(&scorer->pass.tape, scorer->devices.host);
-    }
     Model *model = loaded->model;
+    if (!scorer->pass.tape.device) {
+        if (model->device->is_host && !devices_open_single(&scorer->devices, error))
+            return false;
+        tape_init(&scorer->pass.tape,
+                  model->device->is_host ? scorer->devices.host : model->device);
+    }
     close_model_state(scorer);
     block_init(&scorer->block, &model->schema);
     examples_init(&scorer->piece, &model->schema);
@@ -251,18 +251,62 @@ static bool score(void *argument, Error *error)
     return convert_and_score(call->scorer, call->loaded, call->text, error);
 }
 
+/* After an interruption, the scorer's memory is released and it starts anew. */
+static bool run_scorer(Scorer *scorer, Recoverable *function, void *argument, Error *error)
+{
+    RunResult result = recovery_run(&scorer->resources, function, argument, error);
+    if (result == RUN_INTERRUPTED) {
+        resources_close(&scorer->resources);
+        *scorer = (Scorer){.reload = scorer->reload};
+    }
+    return result == RUN_SUCCEEDED;
+}
+
+static bool copy_predictions(void *argument, Error *error)
+{
+    (void)error;
+    const ScoreCall *call = argument;
+    const Predictions *from = &call->loaded->gpu_scorer->predictions;
+    Predictions *to = &call->scorer->predictions;
+    predictions_reset(to, call->loaded->model);
+    float *probabilities = predictions_extend(to, from->count);
+    if (from->count && from->width)
+        memcpy(probabilities, from->probabilities, from->count * from->width * sizeof(float));
+    if (from->lines.size)
+        bytes_append(&to->lines, from->lines.data, from->lines.size);
+    return true;
+}
+
+/* A tape that has failed, as when a request did not fit in the GPU's memory, stays failed. So the
+ * next request gets a new scorer. */
+static bool score_on_gpu(LoadedModel *loaded, ScoreCall call, Error *error)
+{
+    pthread_mutex_lock(&loaded->gpu_lock);
+    if (!loaded->gpu_scorer)
+        loaded->gpu_scorer = scorer_create(NULL, error);
+    loaded->close_gpu_scorer = scorer_destroy;
+    ScoreCall shared = call;
+    shared.scorer = loaded->gpu_scorer;
+    bool scored = shared.scorer && run_scorer(shared.scorer, score, &shared, error) &&
+                  run_scorer(call.scorer, copy_predictions, &call, error);
+    if (!scored && error->kind != ERROR_USAGE) {
+        scorer_destroy(loaded->gpu_scorer);
+        loaded->gpu_scorer = NULL;
+    }
+    pthread_mutex_unlock(&loaded->gpu_lock);
+    return scored;
+}
+
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
 {
     HotReload *reload = scorer->reload;
     ScoreCall call = {.scorer = scorer, .text = {text, size}};
-    call.loaded = hot_reload_acquire(reload, &call.generation);
-    RunResult result = recovery_run(&scorer->resources, score, &call, error);
-    *scores = (Scores){&scorer->predictions, call.loaded ? call.loaded->version : 0};
+    LoadedModel *loaded = hot_reload_acquire(reload, &call.generation);
+    call.loaded = loaded;
+    bool scored = loaded && !loaded->model->device->is_host
+                      ? score_on_gpu(loaded, call, error)
+                      : run_scorer(scorer, score, &call, error);
+    *scores = (Scores){&scorer->predictions, loaded ? loaded->version : 0};
     hot_reload_release(reload);
-    if (result == RUN_INTERRUPTED) {
-        resources_close(&scorer->resources);
-        memset(scorer, 0, sizeof *scorer);
-        scorer->reload = reload;
-    }
-    return result == RUN_SUCCEEDED;
+    return scored;
 }

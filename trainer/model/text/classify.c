@@ -36,8 +36,8 @@ static void build(Builder *builder, TextModel *text)
 static void pack_pooled_tokens(const Packer *packer, MicroBatch *batch)
 {
     const PackedSequences *sequences = &batch->sequences[0];
-    uint32_t *rows = packer_take(packer, packer->count),
-             *row_keys = packer_take(packer, packer->count);
+    uint32_t *rows = packer_take_rows(packer, packer->sizes.sequences),
+             *row_keys = packer_take(packer, packer->sizes.sequences);
     SequenceSpan *spans = packer_take_spans(packer);
     for (uint32_t i = 0; i < packer->count; i++) {
         rows[i] =
@@ -46,14 +46,15 @@ static void pack_pooled_tokens(const Packer *packer, MicroBatch *batch)
         spans[i] = (SequenceSpan){i, 1, sequences->layout.spans[i].key,
                                   sequences->layout.spans[i].keys, 0};
     }
-    batch->pooled_tokens = (RowSelection){packer->count, rows, NULL};
+    packer_pad_spans(packer, spans);
+    batch->pooled_tokens = (RowSelection){packer->sizes.sequences, rows, NULL};
     batch->pooled_layout = (AttentionLayout){1, sequences->layout.most_keys, spans, row_keys};
 }
 
 static void collate(const Packer *packer, MicroBatch *batch)
 {
     pack_pooled_tokens(packer, batch);
-    LabelWriter writer = packer_begin_labels(packer, batch, packer->count);
+    LabelWriter writer = packer_begin_labels(packer, batch, packer->sizes.sequences);
     for (size_t i = 0; i < packer->count; i++)
         packer_add_label(&writer, i, packer_example(packer, i)->label);
 }
@@ -68,7 +69,7 @@ static Tensor *run(Forward *forward, Softmax loss)
         x = forward_dropout(forward, text->pooler.weight, x, dropout, row_keys);
     x = forward_linear(forward, text->pooler, x, text->shape.pooling);
     x = forward_dropout(forward, text->head.weight, x, dropout, row_keys);
-    Tensor *logits = forward_linear(forward, text->head, x, ACTIVATION_NONE);
+    Tensor *logits = forward_logits(forward, x);
     tape_softmax_loss(forward->tape, logits, loss);
     return logits;
 }

@@ -27,12 +27,29 @@ TokenRange packer_token_range(const Packer *packer, size_t member, size_t side)
 
 uint32_t *packer_take(const Packer *packer, size_t count)
 {
-    return features_append(packer->features, count, sizeof(uint32_t));
+    return memset(features_append(packer->features, count, sizeof(uint32_t)), 0,
+                  count * sizeof(uint32_t));
+}
+
+uint32_t *packer_take_rows(const Packer *packer, size_t count)
+{
+    uint32_t *rows = features_append(packer->features, count, sizeof *rows);
+    for (size_t i = 0; i < count; i++)
+        rows[i] = NO_ROW;
+    return rows;
 }
 
 SequenceSpan *packer_take_spans(const Packer *packer)
 {
-    return features_append(packer->features, packer->count, sizeof(SequenceSpan));
+    return features_append(packer->features, packer->sizes.sequences, sizeof(SequenceSpan));
+}
+
+void packer_pad_spans(const Packer *packer, SequenceSpan *spans)
+{
+    for (size_t i = packer->count; i < packer->sizes.sequences; i++) {
+        SequenceSpan last = spans[i - 1];
+        spans[i] = (SequenceSpan){last.query + last.queries, 0, last.key + last.keys, 0, 0};
+    }
 }
 
 static int compare_positions(const void *one, const void *other, void *numbers)
@@ -55,14 +72,17 @@ static RowSelection selection_with_order(const Packer *packer, uint32_t *numbers
 PackedSequences packer_sequences(const Packer *packer, size_t side)
 {
     const ModelConfig *shape = &packer->text->shape;
-    uint32_t *offsets = packer_take(packer, packer->count + 1), key = offsets[0] = 0;
-    for (size_t i = 0; i < packer->count; i++)
-        offsets[i + 1] = offsets[i] + packer_token_range(packer, i, side).size;
-    size_t tokens = offsets[packer->count];
-    uint32_t *words = packer_take(packer, tokens), *positions = packer_take(packer, tokens),
-             *segments = packer_take(packer, tokens), *row_keys = packer_take(packer, tokens);
+    const PackedSizes *sizes = &packer->sizes;
+    uint32_t *offsets = packer_take(packer, sizes->sequences + 1), key = 0;
+    for (size_t i = 0; i < sizes->sequences; i++)
+        offsets[i + 1] =
+            offsets[i] + (i < packer->count ? packer_token_range(packer, i, side).size : 0);
+    size_t tokens = sizes->tokens[side];
+    uint32_t *words = packer_take_rows(packer, tokens),
+             *positions = packer_take_rows(packer, tokens),
+             *segments = packer_take_rows(packer, tokens), *row_keys = packer_take(packer, tokens);
     SequenceSpan *spans = packer_take_spans(packer);
-    AttentionLayout layout = {.spans = spans, .row_keys = row_keys};
+    AttentionLayout layout = {sizes->most_queries[side], sizes->most_keys[side], spans, row_keys};
     for (size_t i = 0; i < packer->count; key += spans[i++].keys) {
         TokenRange range = packer_token_range(packer, i, side);
         const TextExample *example = packer_example(packer, i);
@@ -76,9 +96,8 @@ PackedSequences packer_sequences(const Packer *packer, size_t side)
         }
         spans[i] = (SequenceSpan){offsets[i], range.size, key, range.size + example->memory,
                                   example->padding};
-        layout.most_queries = MAXIMUM(layout.most_queries, range.size);
-        layout.most_keys = MAXIMUM(layout.most_keys, spans[i].keys);
     }
+    packer_pad_spans(packer, spans);
     PackedSequences sequences = {.offsets = offsets, .layout = layout};
     sequences.words = selection_with_order(packer, words, tokens);
     sequences.positions = selection_with_order(packer, positions, tokens);
@@ -90,7 +109,7 @@ LabelWriter packer_begin_labels(const Packer *packer, MicroBatch *batch, size_t 
 {
     LabelWriter writer = {.packer = packer};
     batch->labels = writer.labels = packer_take(packer, count);
-    batch->weights = writer.weights = features_append(packer->features, count, sizeof(float));
+    batch->weights = writer.weights = (float *)packer_take(packer, count);
     return writer;
 }
 
@@ -115,10 +134,9 @@ static uint32_t first_slot(const Packer *packer, size_t member)
 static RowMerge pack_merge(const Packer *packer, const SequenceSpan *spans, bool as_keys)
 {
     uint32_t memory = (uint32_t)packer->text->codec.memory;
-    size_t rows = 0;
-    for (size_t i = 0; i < packer->count; i++)
-        rows += as_keys ? spans[i].keys : memory;
-    uint32_t *cached_rows = packer_take(packer, rows), *current_rows = packer_take(packer, rows);
+    size_t rows = as_keys ? packer->sizes.keys : packer->sizes.sequences * memory;
+    uint32_t *cached_rows = packer_take_rows(packer, rows),
+             *current_rows = packer_take_rows(packer, rows);
     RowMerge merge = {{rows, cached_rows, NULL}, {rows, current_rows, NULL}};
     for (size_t i = 0; i < packer->count; i++)
         for (uint32_t end = memory + spans[i].queries,
@@ -133,7 +151,7 @@ static RowMerge pack_merge(const Packer *packer, const SequenceSpan *spans, bool
 static void pack_memory(const Packer *packer, MicroBatch *batch)
 {
     size_t memory = packer->text->codec.memory;
-    uint32_t *slots = packer_take(packer, packer->count * memory);
+    uint32_t *slots = packer_take_rows(packer, packer->sizes.sequences * memory);
     for (size_t i = 0; i < packer->count * memory; i++)
         slots[i] = first_slot(packer, i / memory) + (uint32_t)(i % memory);
     batch->slots = slots;
@@ -145,7 +163,8 @@ static void pack_memory(const Packer *packer, MicroBatch *batch)
 static MicroBatch pack_micro_batch(const Packer *packer)
 {
     const TextModel *text = packer->text;
-    MicroBatch batch = {.count = packer->count, .sequences = {packer_sequences(packer, 0)}};
+    MicroBatch batch = {.count = packer->sizes.sequences,
+                        .sequences = {packer_sequences(packer, 0)}};
     text->task->collate(packer, &batch);
     if (text->codec.memory)
         pack_memory(packer, &batch);
@@ -166,19 +185,66 @@ static bool is_own(const Collator *collator, const Examples *windows, size_t ind
            index < windows->count * (share.rank + 1) / share.size;
 }
 
+/* Raises the sizes to those of the packer's members. */
+static void fit_sizes(const Packer *packer, PackedSizes *sizes)
+{
+    sizes->sequences = MAXIMUM(sizes->sequences, packer->count);
+    for (size_t side = 0; side <= packer->text->task->has_decoder; side++) {
+        size_t tokens = 0, keys = 0;
+        for (size_t i = 0; i < packer->count; i++) {
+            size_t size = packer_token_range(packer, i, side).size,
+                   seen = size + packer_example(packer, i)->memory;
+            tokens += size;
+            keys += seen;
+            sizes->most_queries[side] = MAXIMUM(sizes->most_queries[side], size);
+            sizes->most_keys[side] = MAXIMUM(sizes->most_keys[side], seen);
+        }
+        sizes->tokens[side] = MAXIMUM(sizes->tokens[side], tokens);
+        if (side == 0 && packer->text->codec.memory)
+            sizes->keys = MAXIMUM(sizes->keys, keys);
+    }
+}
+
+/* Each padded token costs as much as a real one, so tokens have fine buckets. Empty sequences and
+ * tiles cost almost nothing. */
+static PackedSizes bucket_sizes(PackedSizes sizes)
+{
+    sizes.sequences = bucket_size(sizes.sequences, 1, 8);
+    sizes.keys = bucket_size(sizes.keys, 4, 16);
+    for (size_t side = 0; side < 2; side++) {
+        sizes.tokens[side] = bucket_size(sizes.tokens[side], 8, 16);
+        sizes.most_queries[side] = bucket_size(sizes.most_queries[side], 1, 32);
+        sizes.most_keys[side] = bucket_size(sizes.most_keys[side], 1, 32);
+    }
+    return sizes;
+}
+
+static size_t staged_bytes(const TextModel *text, PackedSizes sizes)
+{
+    size_t words = PER_MICRO_BATCH + PER_TOKEN * (sizes.tokens[0] + sizes.tokens[1]) +
+                   2 * sizes.keys +
+                   (PER_WINDOW + PER_MEMORY * text->codec.memory) * sizes.sequences;
+    return words * sizeof(uint32_t);
+}
+
+static void select_members(Packer *packer, size_t index, size_t micro_batches)
+{
+    const Features *features = packer->features;
+    size_t first = features->rows * index / micro_batches;
+    packer->members = features->members + first;
+    packer->count = features->rows * (index + 1) / micro_batches - first;
+}
+
+/* With buckets, all of a batch's micro-batches have the same sizes. */
 void text_collate(const Collator *collator, const Examples *windows, bool is_global,
                   Features *features)
 {
     const TextModel *text = text_model(collator->model);
     ARRAY_RESERVE(features->members, features->member_capacity, windows->count + 1);
-    uint32_t *members = features->members;
-    size_t count = 0, words = 0;
+    size_t count = 0;
     for (uint32_t i = 0; i < windows->count; i++)
-        if (!is_global || is_own(collator, windows, i)) {
-            members[count++] = i;
-            words += PER_WINDOW + PER_MEMORY * text->codec.memory +
-                     PER_TOKEN * (size_t)(windows->text.offsets[i + 1] - windows->text.offsets[i]);
-        }
+        if (!is_global || is_own(collator, windows, i))
+            features->members[count++] = i;
     size_t micro_batches = MAXIMUM(MINIMUM(collator->micro_batches, count), 1);
     Packer packer = {.text = text,
                      .windows = windows,
@@ -190,12 +256,22 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
     features->weight = 0;
     features->tokens = 0;
     features->time = NO_TIME;
+    features->is_bucketed = collator->uses_buckets;
+    PackedSizes largest = {0};
+    for (size_t i = 0; i < micro_batches; i++) {
+        select_members(&packer, i, micro_batches);
+        fit_sizes(&packer, &largest);
+    }
+    if (collator->uses_buckets)
+        largest = bucket_sizes(largest);
+
     ARRAY_RESERVE(features->micro_batches, features->micro_batch_capacity, micro_batches);
-    size_t bytes = (words + micro_batches * PER_MICRO_BATCH) * sizeof(uint32_t);
+    size_t bytes = micro_batches * staged_bytes(text, largest);
     features->micro_batch_count = features_reserve(collator, features, bytes) ? micro_batches : 0;
     for (size_t i = 0; i < features->micro_batch_count; i++) {
-        packer.members = members + count * i / micro_batches;
-        packer.count = count * (i + 1) / micro_batches - count * i / micro_batches;
+        select_members(&packer, i, micro_batches);
+        packer.sizes = collator->uses_buckets ? largest : (PackedSizes){0};
+        fit_sizes(&packer, &packer.sizes);
         features->micro_batches[i] = pack_micro_batch(&packer);
     }
 }

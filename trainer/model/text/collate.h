@@ -15,7 +15,7 @@ typedef struct AttentionLayout {
     const uint32_t *row_keys;
 } AttentionLayout;
 
-/* Sequences whose tokens follow one another, with no padding. */
+/* Sequences whose tokens follow one another. With buckets, padding follows the last of them. */
 typedef struct PackedSequences {
     RowSelection words, positions, segments;
     const uint32_t *offsets;
@@ -30,7 +30,7 @@ typedef struct RowMerge {
 
 /* The part of a batch that is run at once. */
 typedef struct MicroBatch {
-    size_t count;
+    size_t count;                 /* of sequences, with the empty ones that fill a bucket */
     PackedSequences sequences[2]; /* the second is a translator's target */
     const uint32_t *labels;
     const float *weights;
@@ -45,6 +45,13 @@ typedef struct MicroBatch {
 
 Collate text_collate;
 
+/* What a micro-batch has room for. The pairs are for the encoder and the decoder. */
+typedef struct PackedSizes {
+    size_t sequences;
+    size_t tokens[2], most_queries[2], most_keys[2];
+    size_t keys; /* the encoder's tokens, and those of its memory */
+} PackedSizes;
+
 /* For TextHead.collate: the windows that go into one micro-batch. */
 typedef struct Packer {
     const TextModel *text;
@@ -52,6 +59,7 @@ typedef struct Packer {
     Features *features;
     const uint32_t *members; /* the windows' indices */
     size_t count;
+    PackedSizes sizes;
     bool sorts;              /* the device needs RowSelection.order */
     uint64_t first_position; /* of the first of `windows`, in the batch of all trainers */
     size_t first_lane;
@@ -67,11 +75,17 @@ TokenRange packer_token_range(const Packer *packer, size_t member, size_t side);
 const TextExample *packer_example(const Packer *packer, size_t member);
 PackedSequences packer_sequences(const Packer *packer, size_t side);
 
-/* Room in the staging buffer, for 32-bit words; and for a span for each member. */
+/* Room in the staging buffer: for 32-bit words that start as zeros; for row numbers that start as
+ * NO_ROW; and for the spans of sizes.sequences. */
 uint32_t *packer_take(const Packer *packer, size_t count);
+uint32_t *packer_take_rows(const Packer *packer, size_t count);
 SequenceSpan *packer_take_spans(const Packer *packer);
 
-/* Fills the micro-batch's labels, which number `count` in all, one after another. */
+/* Writes the empty spans that follow those of the members. */
+void packer_pad_spans(const Packer *packer, SequenceSpan *spans);
+
+/* Fills the micro-batch's labels, one after another. Those of the `count` that are not
+ * added have no weight. */
 typedef struct LabelWriter {
     const Packer *packer;
     uint32_t *labels;

@@ -66,12 +66,13 @@ void ernie_doc_update_memory(Forward *forward)
     Tensor *rows = tape_tensor(tape, merge.current_rows.count, width, NULL, false);
     for (size_t layer = 0; layer < forward->text->shape.layers && !tape->error.kind; layer++) {
         float *memory = memory_of(forward, layer);
-        tape->device->gather_forward(
-            tape->device, &(Gather){rows->rows, width, merge.current_rows.numbers, NULL, 1, false,
-                                    forward->outputs[layer]->data, rows->data});
+        tape->device->gather_forward(tape->device,
+                                     &(Gather){rows->rows, width, merge.current_rows.numbers, NULL,
+                                               1, false, forward->outputs[layer]->data, rows->data,
+                                               tensor_is_16_bit(forward->outputs[layer]), false});
         tape->device->gather_forward(tape->device,
                                      &(Gather){rows->rows, width, merge.cached_rows.numbers, NULL,
-                                               1, true, memory, rows->data});
+                                               1, true, memory, .y = rows->data});
         tape->device->rows_scatter(
             tape->device, &(Rows){memory, width, 0, width, rows->rows, forward->batch.slots, width},
             rows->data);

@@ -13,6 +13,13 @@ Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activatio
                        forward_tensor(forward, layer.bias), activation);
 }
 
+Tensor *forward_logits(const Forward *forward, Tensor *x)
+{
+    Layer head = forward->text->head;
+    return tape_logits(forward->tape, x, forward_tensor(forward, head.weight),
+                       forward_tensor(forward, head.bias));
+}
+
 Tensor *forward_norm(const Forward *forward, Layer norm, Tensor *x, float epsilon)
 {
     return tape_norm(forward->tape, x, (Dropout){0}, NULL, forward_tensor(forward, norm.weight),

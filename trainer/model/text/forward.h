@@ -26,6 +26,7 @@ typedef struct Forward {
 /* Returns NULL if the parameter is NULL. */
 Tensor *forward_tensor(const Forward *forward, const Parameter *parameter);
 Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activation activation);
+Tensor *forward_logits(const Forward *forward, Tensor *x); /* of the head, in fp32 */
 Tensor *forward_norm(const Forward *forward, Layer norm, Tensor *x, float epsilon);
 
 /* `site` is a parameter that no other dropout uses. Its index is the Dropout.site. */

@@ -34,7 +34,7 @@ static void build(Builder *builder, TextModel *text)
 
 static void collate(const Packer *packer, MicroBatch *batch)
 {
-    LabelWriter writer = packer_begin_labels(packer, batch, 2 * packer->count);
+    LabelWriter writer = packer_begin_labels(packer, batch, 2 * packer->sizes.sequences);
     for (size_t i = 0; i < packer->count; i++) {
         packer_add_label(&writer, i, packer_example(packer, i)->label);
         packer_add_label(&writer, i, packer_example(packer, i)->label_end);
@@ -48,7 +48,7 @@ static Tensor *run(Forward *forward, Softmax loss)
     Tensor *x = text->shape.family->encode(forward);
     x = forward_dropout(forward, text->head.weight, x, text->shape.token_head_dropout,
                         sequences->layout.row_keys);
-    Tensor *logits = forward_linear(forward, text->head, x, ACTIVATION_NONE);
+    Tensor *logits = forward_logits(forward, x);
     loss.ways = 2;
     loss.rows *= 2;
     loss.offsets = sequences->offsets;

@@ -32,7 +32,7 @@ static void pack_cross_attention(const Packer *packer, MicroBatch *batch)
     const AttentionLayout *source = &batch->sequences[0].layout,
                           *target = &batch->sequences[1].layout;
     SequenceSpan *spans = packer_take_spans(packer);
-    for (size_t i = 0; i < packer->count; i++)
+    for (size_t i = 0; i < packer->sizes.sequences; i++)
         spans[i] = (SequenceSpan){target->spans[i].query, target->spans[i].queries,
                                   source->spans[i].key, source->spans[i].keys, 0};
     batch->cross =

@@ -44,6 +44,9 @@ typedef struct Search {
 
     uint32_t *indices; /* the index arrays of a micro-batch, on the host */
     size_t used, capacity;
+
+    ScoredClass *candidates; /* of this step, by node */
+    size_t candidate_capacity;
 } Search;
 
 static void begin_indices(Search *search, size_t words)
@@ -159,53 +162,74 @@ static MicroBatch describe_step(Search *search, uint32_t step)
                         .keys = {{keys, cached_rows, NULL}, {keys, current_rows, NULL}}};
 }
 
-/* Runs one decoder step. predictor->logits gets each row's logits, followed by each row's
- * log-sum-exp. */
+/* Returns the device's copy of the arrays that choose the step's candidates. */
+static TopK describe_choice(Search *search, Tape *tape, uint32_t step)
+{
+    const TextPredictor *predictor = search->predictor;
+    size_t rows = search->end - search->first;
+    begin_indices(search, 2 * rows);
+    for (size_t row = 0; row < rows; row++) {
+        Node node = search->nodes[search->first + row];
+        bool must_close = step + 1 >= search->sentences[node.sentence].longest;
+        search->indices[row] =
+            must_close ? WORD_CLOSING + 1
+                       : (uint32_t)predictor->text->codec.tokenizers[1]->spellings.count;
+        memcpy(&search->indices[rows + row], &node.score, sizeof node.score);
+    }
+    const Tensor *copy = tape_typed_tensor(tape, TENSOR_INDEX, 2, rows);
+    if (!tape_is_healthy(tape))
+        return (TopK){0};
+    tape->device->upload(tape->device, copy->indices, search->indices, tensor_bytes(copy));
+    return (TopK){.rows = rows,
+                  .classes = predictor->text->shape.words[1],
+                  .first = WORD_CLOSING,
+                  .k = 2 * predictor->config->answer.beam,
+                  .ends = copy->indices,
+                  .priors = copy->data + rows};
+}
+
+/* Runs one decoder step, which leaves the best extensions of each hypothesis in search->candidates.
+ * The logits stay on the device. */
 static bool decode(Search *search, uint32_t step, Error *error)
 {
-    TextPredictor *predictor = search->predictor;
-    Tape *tape = &((BeamPredictor *)predictor)->steps[step % 2];
+    Tape *tape = &((BeamPredictor *)search->predictor)->steps[step % 2];
+    Device *device = tape->device;
     tape_begin(tape, false);
+    TopK choice = describe_choice(search, tape, step);
     send_indices(search, tape, describe_step(search, step));
-    Tensor *logits = forward_linear(&search->forward, predictor->text->head,
-                                    translator_decode(&search->forward), ACTIVATION_NONE);
-    Tensor *sums = tape_tensor(tape, logits->rows, 1, NULL, false);
-    size_t count = logits->rows * logits->columns;
-    tape_softmax_loss(tape, logits, (Softmax){.rows = logits->rows, .log_sums = sums->data});
+    Tensor *logits = forward_logits(&search->forward, translator_decode(&search->forward));
+    float *log_sums = tape_allocate(tape, choice.rows);
+    size_t count = choice.rows * choice.k;
+    choice.candidates =
+        (ScoredClass *)tape_allocate(tape, count * sizeof(ScoredClass) / sizeof(float));
+    tape_softmax_loss(tape, logits, (Softmax){.rows = logits->rows, .log_sums = log_sums});
     if (tape->error.kind) {
         *error = tape->error;
         return false;
     }
-    ARRAY_RESERVE(predictor->logits, predictor->logit_capacity, count + sums->rows);
-    tape->device->download(tape->device, predictor->logits, logits->data, count * sizeof(float));
-    tape->device->download(tape->device, predictor->logits + count, sums->data,
-                           sums->rows * sizeof(float));
-    return tape->device->is_healthy(tape->device, error);
+    choice.logits = logits->data;
+    choice.log_sums = log_sums;
+    device->top_k(device, &choice);
+    ARRAY_RESERVE(search->candidates, search->candidate_capacity, count);
+    device->download(device, search->candidates, choice.candidates, count * sizeof(ScoredClass));
+    return device->is_healthy(device, error);
 }
 
 /* Finds the `most` best extensions of the nodes from `first` to before `end`, by descending score.
- */
-static size_t find_best(const Search *search, size_t first, size_t end, bool must_close, Node *best,
-                        size_t most)
+ * Each node has that many candidates. */
+static size_t find_best(const Search *search, size_t first, size_t end, Node *best, size_t most)
 {
-    const TextModel *text = search->predictor->text;
-    const float *all = search->predictor->logits,
-                *sums = all + (search->end - search->first) * text->shape.words[1];
-    size_t count = 0,
-           tokens = must_close ? WORD_CLOSING + 1 : text->codec.tokenizers[1]->spellings.count;
+    size_t count = 0;
     float threshold = -INFINITY;
     assert(most > 0);
     for (size_t parent = first; parent < end; parent++) {
-        const float *logits = all + (parent - search->first) * text->shape.words[1];
-        float base = search->nodes[parent].score - sums[parent - search->first];
-        for (uint32_t token = WORD_CLOSING; token < tokens; token++) {
-            float score = base + logits[token];
-            if (LIKELY(!(score > threshold)))
-                continue;
+        const ScoredClass *own = search->candidates + (parent - search->first) * most;
+        for (size_t i = 0; i < most && own[i].score > threshold; i++) {
             size_t at = (count += count < most) - 1;
-            for (; at && score > best[at - 1].score; at--)
+            for (; at && own[i].score > best[at - 1].score; at--)
                 best[at] = best[at - 1];
-            best[at] = (Node){token, search->nodes[parent].sentence, (int32_t)parent, score};
+            best[at] =
+                (Node){own[i].index, search->nodes[parent].sentence, (int32_t)parent, own[i].score};
             threshold = count == most ? best[most - 1].score : threshold;
         }
     }
@@ -220,8 +244,7 @@ static void extend(Search *search, size_t first, size_t end, uint32_t step)
         &search->predictor->config->answer;
     Sentence *sentence = &search->sentences[search->nodes[first].sentence];
     Node best[2 * WIDEST_BEAM];
-    size_t count =
-        find_best(search, first, end, step + 1 >= sentence->longest, best, 2 * settings->beam);
+    size_t count = find_best(search, first, end, best, 2 * settings->beam);
     for (size_t i = 0; i < MINIMUM(count, settings->beam); i++) {
         double normalized_score = best[i].score / pow(step + 1, settings->length_penalty);
         sentence->finished += best[i].token == WORD_CLOSING;
@@ -270,6 +293,7 @@ static bool translate(TextPredictor *predictor, const Examples *records, size_t 
     free(search.sentences);
     free(search.nodes);
     free(search.indices);
+    free(search.candidates);
     return is_healthy;
 }
 

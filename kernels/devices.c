@@ -1,13 +1,24 @@
 /* Chooses the device. CUDA is a plugin, so that the program starts on a machine without it. */
-#include "kernels/device.h"
+#include "kernels/devices.h"
 
+#include "kernels/optimizations.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/plugin.h"
 
-static Device *open_plugin(const char *path, uint32_t gpu, const char *precision, Error *error)
+static Device *open_plugin(const char *path, const DeviceOptions *options, Error *error)
 {
     DevicePluginOpen *open = (DevicePluginOpen *)plugin_load(path, DEVICE_PLUGIN_ENTRY, error);
-    return open ? open(DEVICE_PLUGIN_VERSION, gpu, precision, error) : NULL;
+    Device *device =
+        open ? open(DEVICE_PLUGIN_VERSION, options->gpu, options->precision, error) : NULL;
+    if (!device)
+        return NULL;
+    if (!optimizations_choose(device, options->kernels,
+                              options->uses_graphs && !options->times_kernels, error)) {
+        device->close(device);
+        return NULL;
+    }
+    device->times_kernels = options->times_kernels;
+    return device;
 }
 
 /* Loading cuBLAS takes a while, so `auto` first looks for a driver: NVIDIA's own, or WSL's. */
@@ -23,15 +34,15 @@ static bool should_try_cuda(DeviceOptions options, const char *installed_plugin)
 
 static Device *choose_device(DeviceOptions options, Device *host, Error *error)
 {
-    const char *precision = CHOICE_NAME(PRECISION_CHOICES, options.precision);
     Path installed = plugin_path("pipeline-cuda.so");
     if (should_try_cuda(options, installed.text)) {
         const char *path = options.plugin ? options.plugin : installed.text;
-        Device *device = open_plugin(path, options.gpu, precision, error);
+        Device *device = open_plugin(path, &options, error);
         if (device)
             return device;
         if (options.device == DEVICE_CUDA) {
-            error_hint(error, "To train without a GPU, set job.device = cpu.");
+            if (!*error->hint)
+                error_hint(error, "To train without a GPU, set job.device = cpu.");
             return NULL;
         }
         log_warning("using the cpu: %s", error->message);
