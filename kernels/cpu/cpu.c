@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,9 +73,14 @@ static void release_pinned(Device *device, void *memory)
     free(memory);
 }
 
+/* The heap keeps a freed block resident while any block above it is in use. An arena that replaces
+ * its slabs with a larger one would then hold both. */
 static void release(Device *device, void *memory)
 {
     queue_flush(((Cpu *)device)->queue);
+    size_t size = malloc_usable_size(memory);
+    if (size >= HUGE_PAGE / 2)
+        pages_discard(memory, size);
     free(memory);
 }
 
