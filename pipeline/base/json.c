@@ -26,6 +26,16 @@ uint64_t json_get_count(const json_t *object, const char *key)
     return (uint64_t)json_integer_value(json_object_get(object, key));
 }
 
+json_t *json_time(int64_t time)
+{
+    return json_integer(time);
+}
+
+int64_t json_get_time(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
 json_t *json_measure(double value)
 {
     return isfinite(value) ? json_real(value) : json_null();

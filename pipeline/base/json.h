@@ -14,6 +14,10 @@ uint64_t json_get_bits(const json_t *object, const char *key);
 json_t *json_count(uint64_t count);
 uint64_t json_get_count(const json_t *object, const char *key);
 
+/* A time, or a length of time, in milliseconds. */
+json_t *json_time(int64_t time);
+int64_t json_get_time(const json_t *object, const char *key);
+
 /* A number, or null if the value is not finite. */
 json_t *json_measure(double value);
 

@@ -1,5 +1,8 @@
 #include "pipeline/base/log.h"
 
+#include "pipeline/base/machine.h"
+#include "pipeline/base/memory.h"
+
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -119,4 +122,14 @@ void log_status(const char *line)
         fprintf(stderr, "%s%s", ERASE_LINE, status);
     }
     pthread_mutex_unlock(&lock);
+}
+
+bool reminder_is_due(Reminder *reminder)
+{
+    double now = clock_seconds();
+    if (now < reminder->due)
+        return false;
+    reminder->interval = MINIMUM(MAXIMUM(2 * reminder->interval, 10), 3600);
+    reminder->due = now + reminder->interval;
+    return true;
 }

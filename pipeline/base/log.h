@@ -11,6 +11,14 @@ void log_error(const Error *error);
 /* As log_info, but it skips a line that log_once has already logged. */
 void log_once(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* Paces the lines about a lasting problem. Start from a zeroed one. */
+typedef struct Reminder {
+    double due, interval;
+} Reminder;
+
+/* True at first, and then at intervals that double from ten seconds to an hour. */
+bool reminder_is_due(Reminder *reminder);
+
 /* For a job of several processes: later lines start with this name, and if `is_quiet` is set only
  * warnings and errors are shown. Call it before any other thread logs. */
 void log_set_process_name(const char *name, bool is_quiet);

@@ -14,8 +14,16 @@ const char *const JOIN_COUNT_NAMES[JOIN_COUNTS] = {"impressions", "clicks",     
                                                    "unmatched",   "duplicates", "forced"};
 
 /* State and Event are stored in checkpoints, so their layout must not change. In memory, the logs
- * use only STATE_OPEN and STATE_CLICK. */
-typedef enum State { STATE_OPEN, STATE_EMITTED, STATE_LATE, STATE_TIMES, STATE_CLICK } State;
+ * use only STATE_OPEN, STATE_CLICK and STATE_MATCHED. The last is an entry of the clicks' log,
+ * which records that the impression of an id's earlier clicks has been dropped. */
+typedef enum State {
+    STATE_OPEN,
+    STATE_EMITTED,
+    STATE_LATE,
+    STATE_TIMES,
+    STATE_CLICK,
+    STATE_MATCHED
+} State;
 
 /* An impression's Event is followed by its keys, labels, numbers, values and fields. */
 typedef struct Event {
@@ -107,7 +115,7 @@ static size_t size_of_impression(const Join *join, size_t ids)
 /* Adds the event to its log and to its id's entry, with room for what follows it. */
 static Event *append(Join *join, Event event)
 {
-    JoinSide side = event.state == STATE_CLICK ? SIDE_CLICKS : SIDE_IMPRESSIONS;
+    JoinSide side = event.state >= STATE_CLICK ? SIDE_CLICKS : SIDE_IMPRESSIONS;
     Log *log = &join->logs[side];
     if (log->bytes.size + event.size > log->bytes.capacity) {
         pthread_mutex_lock(&join->lock);
@@ -122,7 +130,10 @@ static Event *append(Join *join, Event event)
     Event *added = memset(event_at(join, side, join->mark.end[side]), 0, event.size);
     *added = event;
     Entry *entry = event.id ? find_or_add(join, event.id) : &(Entry){0};
-    if (side == SIDE_CLICKS) {
+    if (event.state == STATE_MATCHED) {
+        entry->was_matched = true;
+        remove_if_empty(join, entry);
+    } else if (side == SIDE_CLICKS) {
         entry->clicked_at = event.time;
         entry->clicks++;
     } else {
@@ -131,6 +142,13 @@ static Event *append(Join *join, Event event)
     log->bytes.size += event.size;
     join->mark.end[side] += event.size;
     return added;
+}
+
+static void mark_as_matched(Join *join, uint64_t id, uint32_t partition)
+{
+    append(
+        join,
+        (Event){.size = sizeof(Event), .state = STATE_MATCHED, .partition = partition, .id = id});
 }
 
 static char *put(char *to, const void *from, size_t size)
@@ -213,8 +231,11 @@ void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *fro
         mark->counts[side == SIDE_CLICKS ? JOINED_CLICKS : JOINED_IMPRESSIONS]++;
     if (side == SIDE_IMPRESSIONS && !is_duplicate)
         add_impression(join, event, from, row);
-    if (side == SIDE_CLICKS && (!is_duplicate || event.time < before.clicked_at))
+    if (side == SIDE_CLICKS && (!is_duplicate || event.time < before.clicked_at)) {
         append(join, event);
+        if (before.was_matched)
+            mark_as_matched(join, event.id, partition);
+    }
     if (side == SIDE_CLICKS && !is_duplicate && before.impression &&
         before.impression <= mark->open)
         note_late(join, find(join, event.id));
@@ -228,28 +249,58 @@ static bool is_full(const Join *join)
            join->config->join.max_memory / 2;
 }
 
+/* The time by which the event at this offset is emitted and dropped. */
+static int64_t time_at(const Join *join, JoinSide side, uint64_t offset)
+{
+    for (uint64_t at = offset; at < join->mark.end[side]; at += event_at(join, side, at)->size) {
+        const Event *event = event_at(join, side, at);
+        if (event->time <= join->mark.time.believed[side] && event->state != STATE_MATCHED)
+            return event->time;
+    }
+    return event_at(join, side, offset)->time;
+}
+
+/* Whether the first event of the clicks' log is this id's only click, which is dropped next. */
+static bool is_only_click_first(const Join *join, const Entry *entry)
+{
+    return entry->clicks == 1 &&
+           event_at(join, SIDE_CLICKS, join->mark.kept[SIDE_CLICKS])->id == entry->id;
+}
+
 /* Drops expired events. A click is kept as long as its impression. A click without an impression
  * is kept for one window, in case the impression arrives. */
-static void drop_expired(Join *join, const int64_t passed[JOIN_SIDES])
+static void drop_expired(Join *join)
 {
     JoinMark *mark = &join->mark;
+    const int64_t *passed = mark->time.passed;
     while (mark->kept[SIDE_IMPRESSIONS] < mark->open) {
         const Event *event = event_at(join, SIDE_IMPRESSIONS, mark->kept[SIDE_IMPRESSIONS]);
-        if (event->time + join->window + join->late_window + join->grace >= passed[SIDE_CLICKS] &&
+        int64_t time = time_at(join, SIDE_IMPRESSIONS, mark->kept[SIDE_IMPRESSIONS]);
+        if (time + join->window + join->late_window + join->grace >= passed[SIDE_CLICKS] &&
             !is_full(join))
             break;
         Entry *entry = find(join, event->id);
         entry->impression = 0;
         entry->was_matched = entry->id;
-        remove_if_empty(join, entry);
         mark->kept[SIDE_IMPRESSIONS] += event->size;
+        if (entry->clicks && !is_only_click_first(join, entry))
+            mark_as_matched(join, event->id, event->partition);
+        else
+            remove_if_empty(join, entry);
     }
     while (mark->kept[SIDE_CLICKS] < mark->end[SIDE_CLICKS]) {
         const Event *event = event_at(join, SIDE_CLICKS, mark->kept[SIDE_CLICKS]);
+        if (event->state == STATE_MATCHED) {
+            mark->kept[SIDE_CLICKS] += event->size;
+            continue;
+        }
         Entry *entry = find(join, event->id);
-        bool is_expired = event->time + join->window + join->grace < passed[SIDE_IMPRESSIONS];
-        if (entry->impression || !(is_expired || entry->was_matched ||
-                                   (is_full(join) && mark->open == mark->end[SIDE_IMPRESSIONS])))
+        if (entry->impression)
+            break;
+        int64_t time = time_at(join, SIDE_CLICKS, mark->kept[SIDE_CLICKS]);
+        bool is_expired = time + join->window + join->grace < passed[SIDE_IMPRESSIONS];
+        bool is_forced = is_full(join) && mark->open == mark->end[SIDE_IMPRESSIONS];
+        if (!is_expired && !entry->was_matched && !is_forced)
             break;
         mark->counts[JOINED_FORCED] += !is_expired && !entry->was_matched;
         mark->counts[JOINED_UNMATCHED] += entry->clicks <= 1 && !entry->was_matched;
@@ -259,7 +310,7 @@ static void drop_expired(Join *join, const int64_t passed[JOIN_SIDES])
     }
 }
 
-bool join_emit(Join *join, const int64_t passed[JOIN_SIDES], Examples *to)
+bool join_emit(Join *join, Examples *to)
 {
     JoinMark *mark = &join->mark;
     if (mark->late) {
@@ -267,11 +318,12 @@ bool join_emit(Join *join, const int64_t passed[JOIN_SIDES], Examples *to)
         mark->late = 0;
         return true;
     }
-    drop_expired(join, passed);
+    drop_expired(join);
     if (mark->open == mark->end[SIDE_IMPRESSIONS])
         return false;
     const Event *event = event_at(join, SIDE_IMPRESSIONS, mark->open);
-    if (event->time + join->window + join->grace >= passed[SIDE_CLICKS]) {
+    if (time_at(join, SIDE_IMPRESSIONS, mark->open) + join->window + join->grace >=
+        mark->time.passed[SIDE_CLICKS]) {
         if (!is_full(join))
             return false;
         if (!mark->counts[JOINED_FORCED]++)
@@ -305,7 +357,29 @@ const JoinMark *join_trained(const Join *join)
     return &join->trained;
 }
 
-void join_save(Join *join, Bytes *out)
+static json_t *save_clocks(const JoinMark *mark)
+{
+    json_t *saved = json_pack("{so}", "events", json_count(mark->events));
+    for (JoinSide side = 0; side < JOIN_SIDES; side++)
+        json_object_set_new(saved, JOIN_COUNT_NAMES[side],
+                            json_pack("{so so so*}", "passed", json_time(mark->time.passed[side]),
+                                      "believed", json_time(mark->time.believed[side]), "clock",
+                                      event_clock_save(&mark->clocks[side])));
+    return saved;
+}
+
+static void load_clocks(JoinMark *mark, const json_t *saved)
+{
+    mark->events = json_get_count(saved, "events");
+    for (JoinSide side = 0; side < JOIN_SIDES; side++) {
+        const json_t *own = json_object_get(saved, JOIN_COUNT_NAMES[side]);
+        mark->time.passed[side] = own ? json_get_time(own, "passed") : NO_TIME;
+        mark->time.believed[side] = own ? json_get_time(own, "believed") : INT64_MAX;
+        mark->clocks[side] = event_clock_load(json_object_get(own, "clock"));
+    }
+}
+
+json_t *join_save(Join *join, Bytes *out)
 {
     const JoinMark *mark = &join->trained;
     bytes_append(out,
@@ -329,6 +403,7 @@ void join_save(Join *join, Bytes *out)
                 copy->state = at < mark->open ? STATE_EMITTED : STATE_OPEN;
         }
     pthread_mutex_unlock(&join->lock);
+    return save_clocks(mark);
 }
 
 /* Returns the event after `last`. Returns NULL at the end, or if that event's size is invalid. */
@@ -359,7 +434,7 @@ static bool restore(Join *join, const Bytes *saved, Partition assigned, bool emi
     size_t size = 0;
     for (const Event *event = NULL; (event = next_saved(saved, event)); size += event->size) {
         size_t expected = size_of_impression(join, event->ids);
-        if (event->state == STATE_CLICK)
+        if (event->state >= STATE_CLICK)
             expected = sizeof *event;
         else if (event->state == STATE_TIMES)
             expected = sizeof *event + sizeof mark->times;
@@ -380,7 +455,7 @@ static bool restore(Join *join, const Bytes *saved, Partition assigned, bool emi
 }
 
 Join *join_create(const Config *config, const Schema *schema, const Bytes *saved,
-                  Partition assigned, Error *error)
+                  const json_t *clocks, Partition assigned, Error *error)
 {
     Join *join = memory_allocate(1, sizeof *join);
     double late_window =
@@ -400,6 +475,7 @@ Join *join_create(const Config *config, const Schema *schema, const Bytes *saved
         error_set(error, "the checkpoint's pending impressions do not fit [fields]");
         return NULL;
     }
+    load_clocks(&join->mark, clocks);
     join->trained = join->mark;
     return join;
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "pipeline/base/partition.h"
+#include "pipeline/loader/event_clock.h"
 #include "pipeline/loader/examples.h"
 
 typedef enum JoinSide { SIDE_IMPRESSIONS, SIDE_CLICKS, JOIN_SIDES } JoinSide;
@@ -26,6 +27,14 @@ typedef enum JoinCount {
 } JoinCount;
 extern const char *const JOIN_COUNT_NAMES[JOIN_COUNTS];
 
+/* How far the event time of each side is. watermark.c sets it. */
+typedef struct JoinTime {
+    int64_t passed[JOIN_SIDES];
+    /* An event with a later time is an outlier. It is kept as long as the next event that is none.
+     */
+    int64_t believed[JOIN_SIDES];
+} JoinTime;
+
 /* A position in the two logs. Offsets count bytes from the start of the run. */
 typedef struct JoinMark {
     uint64_t kept[JOIN_SIDES], end[JOIN_SIDES];
@@ -34,28 +43,32 @@ typedef struct JoinMark {
     int64_t times[JOIN_SIDES][2]; /* of each side's last two events */
     bool is_partitioned;          /* the last came from an input that has both sides */
     uint64_t counts[JOIN_COUNTS];
+    JoinTime time;
+    EventClock clocks[JOIN_SIDES]; /* unless it is partitioned */
+    uint64_t events;               /* if it is */
 } JoinMark;
 
 typedef struct Join Join;
 
-/* `saved` is what any number of join_save calls have appended. The join keeps only the events of
- * the Kafka partitions in `assigned`. */
+/* `saved` is what any number of join_save calls have appended, and `clocks` what one has
+ * returned. Both may be NULL. The join keeps only the events of the Kafka partitions in `assigned`.
+ */
 Join *join_create(const Config *config, const Schema *schema, const Bytes *saved,
-                  Partition assigned, Error *error);
+                  const json_t *clocks, Partition assigned, Error *error);
 void join_destroy(Join *join); /* which may be NULL */
 
 /* For the batcher, which must call join_emit until it returns false before it adds the next
  * event. */
 void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *from, size_t row);
 
-/* Appends one example, if any is due now that each side has `passed` these times. */
-bool join_emit(Join *join, const int64_t passed[JOIN_SIDES], Examples *to);
+/* Appends one example, if any is due at the mark's time. */
+bool join_emit(Join *join, Examples *to);
 JoinMark *join_mark(Join *join);
 
 /* For the trainer. */
 void join_apply(Join *join, const JoinMark *mark);
 const JoinMark *join_trained(const Join *join);
-void join_save(Join *join, Bytes *out);
+json_t *join_save(Join *join, Bytes *out);
 
 /* Whether what was saved holds an impression that was not yet trained. */
 bool join_has_pending(const Bytes *saved);

@@ -15,6 +15,7 @@ typedef struct Batch {
     uint32_t *gaps;
     size_t gap_count, gap_capacity;
 
+    int64_t latest_time; /* a later time of an example must not move the eviction clock */
     bool ends_epoch;
     bool is_unfinished; /* the position cannot be saved between this batch and the next */
     uint64_t epoch;

@@ -16,12 +16,18 @@ enum { MOST_REJECT_BYTES = 1 << 20 };
 /* A join sends an empty batch after this many events without an example. */
 enum { MOST_IDLE_EVENTS = 1 << 16 };
 
+/* Wrong times can move the eviction clock by at most this share of table.evict_after. A jump needs
+ * a lead of up to so many batches. */
+enum { EVICTION_TOLERANCE_DIVISOR = 8, EVICTION_LEAD_BATCHES = 16 };
+
 typedef struct Batcher {
     Batching setup;
     const Config *config;
     Position *position;
     Sampling sampling;
     BadRecords bad_records;
+    TimeOutliers outliers;
+    ClockRule eviction_rule;
     Scheduled scheduled; /* the result of the last take */
     Error error;
 
@@ -33,6 +39,25 @@ typedef struct Batcher {
     bool uses_window;
     bool is_window_live; /* its input is endless and cannot be read again, so it is never saved */
 } Batcher;
+
+static int64_t latest_believed_time(const Batcher *batcher)
+{
+    if (!batcher->setup.join)
+        return event_clock_limit(&batcher->position->totals[AHEAD].clock, &batcher->eviction_rule);
+    return join_mark(batcher->setup.join)->times[SIDE_IMPRESSIONS][0] +
+           batcher->eviction_rule.tolerance;
+}
+
+static void advance_eviction_clock(Batcher *batcher)
+{
+    const Taken *taken = &batcher->scheduled.taken;
+    for (size_t row = taken->first; row < taken->first + taken->count; row++) {
+        int64_t time = taken->examples->contexts[row].time;
+        if (time != NO_TIME)
+            time_outliers_note(&batcher->outliers, &batcher->position->totals[AHEAD].clock,
+                               &batcher->eviction_rule, time, NO_TIME, taken, row);
+    }
+}
 
 /* The functions below return false when the batcher must stop: on an error, or if the ring has been
  * closed. */
@@ -51,6 +76,7 @@ static bool publish(Batcher *batcher)
     batch->is_unfinished = batcher->is_window_live && is_in_window;
     if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window)
         return true;
+    batch->latest_time = latest_believed_time(batcher);
     batch->epoch = scheduler_epoch(batcher->setup.scheduler);
     batch->progress = scheduler_progress(batcher->setup.scheduler);
     ring_publish(batcher->setup.ring);
@@ -65,18 +91,23 @@ static bool is_batch_full(const Batcher *batcher)
 
 static Take take_next(Batcher *batcher, const Run *replayed, size_t most, double deadline)
 {
-    return scheduler_take(batcher->setup.scheduler, replayed, most, deadline, &batcher->scheduled,
-                          &batcher->error);
+    Take take = scheduler_take(batcher->setup.scheduler, replayed, most, deadline,
+                               &batcher->scheduled, &batcher->error);
+    if (take == TAKE_EXAMPLES && batcher->setup.evict_after > 0 && !batcher->setup.join)
+        advance_eviction_clock(batcher);
+    return take;
 }
 
-/* Describes the bad record in `rejects`. Returns whether data.max_bad allows it. */
+/* Describes the bad record in `rejects`, unless an earlier epoch has. Returns whether data.max_bad
+ * allows it. */
 static bool count_bad(Batcher *batcher, Bytes *rejects)
 {
     const Taken *bad = &batcher->scheduled.taken;
     const Totals *totals = &batcher->position->totals[AHEAD];
     bool is_live = scheduler_is_live(batcher->setup.scheduler);
     bool allowed = bad_records_admit(&batcher->bad_records, totals, is_live, bad, &batcher->error);
-    bad_records_describe(rejects, totals, bad);
+    if (batcher->scheduled.input_state->epoch_states[AHEAD].passes <= 1)
+        bad_records_describe(rejects, totals, bad);
     return allowed;
 }
 
@@ -272,9 +303,9 @@ static bool cut_batches(Batcher *batcher)
 }
 
 /* Moves into batches the impressions whose labels the join has settled. */
-static bool drain_join(Batcher *batcher, const Watermark *watermark)
+static bool drain_join(Batcher *batcher)
 {
-    while (join_emit(batcher->setup.join, watermark->passed, &batcher->batch->examples)) {
+    while (join_emit(batcher->setup.join, &batcher->batch->examples)) {
         Examples *examples = &batcher->batch->examples;
         const Context *context = &examples->contexts[examples->count - 1];
         sampling_apply_to_last(&batcher->sampling, examples,
@@ -292,8 +323,7 @@ static bool join_batches(Batcher *batcher, Watermark *watermark)
     const Batching *setup = &batcher->setup;
     const Scheduled *scheduled = &batcher->scheduled;
     JoinMark *mark = join_mark(setup->join);
-    watermark_start(watermark, mark);
-    for (size_t events = 1; drain_join(batcher, watermark); events++) {
+    for (size_t events = 1; drain_join(batcher); events++) {
         if (scheduled->ends_all)
             return publish(batcher) && check_bad_total(batcher);
         if (batcher->deadline == INFINITY)
@@ -309,12 +339,12 @@ static bool join_batches(Batcher *batcher, Watermark *watermark)
             join_add(setup->join, scheduled->taken.is_click,
                      part_number(scheduled->taken.partition_state->name), scheduled->taken.examples,
                      scheduled->taken.first);
-            watermark_note(watermark, mark, scheduled, asked, setup->context);
+            watermark_note(watermark, scheduled, asked);
         }
         if (take == TAKE_IDLE)
-            watermark_wait(watermark, mark, scheduled, setup->context);
+            watermark_update(watermark, scheduled);
         if (scheduled->ends_all)
-            watermark->passed[SIDE_IMPRESSIONS] = watermark->passed[SIDE_CLICKS] = INT64_MAX;
+            mark->time.passed[SIDE_IMPRESSIONS] = mark->time.passed[SIDE_CLICKS] = INT64_MAX;
         bool is_overdue = events % MOST_IDLE_EVENTS == 0 && !batcher->batch->examples.count;
         if ((take == TAKE_IDLE || is_overdue) && !publish(batcher))
             return false;
@@ -329,7 +359,8 @@ static bool fill_ring(Batcher *batcher)
         return false;
     if (!batcher->setup.join)
         return cut_batches(batcher);
-    Watermark watermark = {0};
+    Watermark watermark =
+        watermark_start(join_mark(batcher->setup.join), batcher->setup.context, &batcher->outliers);
     bool done = join_batches(batcher, &watermark);
     watermark_free(&watermark);
     return done;
@@ -345,6 +376,11 @@ void batcher_run(const Batching *batching)
     batcher->sampling =
         (Sampling){batching->split, config->data.dev_share, batching->negatives, config->job.seed};
     batcher->bad_records.limit = config->data.max_bad;
+    batcher->outliers.totals = &batcher->position->totals[AHEAD];
+    int64_t lifetime = (int64_t)(batching->evict_after * 1000);
+    batcher->eviction_rule = (ClockRule){
+        lifetime / EVICTION_TOLERANCE_DIVISOR, lifetime,
+        (uint32_t)MAXIMUM(EVICTION_LEAD_BATCHES * batching->batch_size, USUAL_MOST_LEAD)};
     batcher->deadline = INFINITY;
     batcher->uses_window = batching->window_size > 0;
     shuffle_window_init(&batcher->window, batching->context->decoding);
@@ -353,6 +389,7 @@ void batcher_run(const Batching *batching)
     ring_finish(batching->ring, done ? NULL : &batcher->error);
 
     shuffle_window_free(&batcher->window);
+    time_outliers_free(&batcher->outliers);
     bytes_free(&batcher->scheduled.taken.place);
     free(batcher);
 }

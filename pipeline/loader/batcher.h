@@ -16,9 +16,10 @@ typedef struct Batching {
     size_t window_size;              /* 0 if records go straight into batches */
     bool shuffles;
     Split split;
-    double negatives; /* the share of negatives that is kept, or 0 for all */
-    Join *join;       /* or NULL */
-    Window resumed;   /* the window that the job was in the middle of, if it has runs */
+    double evict_after; /* table.evict_after in seconds, or 0 if no times are needed for it */
+    double negatives;   /* the share of negatives that is kept, or 0 for all */
+    Join *join;         /* or NULL */
+    Window resumed;     /* the window that the job was in the middle of, if it has runs */
 } Batching;
 
 /* Fills the ring until the inputs end or fail, or the ring is closed. Then calls ring_finish. */

@@ -1,6 +1,7 @@
 #include "pipeline/loader/data_loader.h"
 
 #include "pipeline/base/memory.h"
+#include "pipeline/base/timestamp.h"
 #include "pipeline/join/schemas.h"
 
 #include <stdlib.h>
@@ -13,6 +14,8 @@ enum { FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_READERS = 8, MOST_GPU_R
  * sequences and grouped into batches. */
 enum { UNSHUFFLED_WINDOW = 4096 };
 
+enum { MOST_CLOCK_SKEW = 60 * 1000 };
+
 struct DataLoader {
     LoaderOptions options;
     LoaderContext context;
@@ -21,6 +24,7 @@ struct DataLoader {
     pthread_t thread;
     bool started;
     size_t held;
+    int64_t newest_time;
 };
 
 static void *run_batcher(void *argument)
@@ -62,8 +66,9 @@ static bool open_join(DataLoader *loader, Error *error)
         loader->context.join_schemas = loader->join_schemas.decodings;
         if (!join_schemas_derive(&loader->join_schemas, decoding, error))
             return false;
-        loader->batching.join = join_create(decoding->config, decoding->schema, options->pending,
-                                            options->schedule.assigned, error);
+        loader->batching.join =
+            join_create(decoding->config, decoding->schema, options->pending,
+                        json_object_get(options->saved, "join"), options->schedule.assigned, error);
         return loader->batching.join != NULL;
     }
     if (!options->pending || options->schedule.may_continue || !join_has_pending(options->pending))
@@ -71,6 +76,25 @@ static bool open_join(DataLoader *loader, Error *error)
     error_usage(error, "some impressions of the checkpoint still wait for their clicks, and "
                        "data.clicks is not set");
     return error_hint(error, "Set it again, or add --continue to go on without them.");
+}
+
+/* A time in the future would hide that a stream has died. */
+static void note_time(DataLoader *loader, int64_t time)
+{
+    if (time > loader->newest_time && time <= timestamp_now() + MOST_CLOCK_SKEW)
+        loader->newest_time = time;
+}
+
+static void note_saved_times(DataLoader *loader)
+{
+    const Position *position = loader->context.position;
+    loader->newest_time = NO_TIME;
+    for (size_t i = 0; i < position->input_count; i++)
+        for (size_t j = 0; j < position->input_states[i]->partition_count; j++) {
+            const LastMessage *last =
+                &position->input_states[i]->partitions[j]->cursors[TRAINED].last;
+            note_time(loader, last->hash ? last->time : NO_TIME);
+        }
 }
 
 static bool start(DataLoader *loader, Error *error)
@@ -89,6 +113,7 @@ static bool start(DataLoader *loader, Error *error)
     context->position = position_create(options->saved, error);
     if (!context->position)
         return false;
+    note_saved_times(loader);
     context->workers = workers_create(count_readers(options) - 1, error);
     if (!context->workers)
         return false;
@@ -102,6 +127,7 @@ static bool start(DataLoader *loader, Error *error)
     batching->context = context;
     batching->batch_size = options->batch_size;
     batching->batch_tokens = options->batch_tokens;
+    batching->evict_after = options->schedule.training ? config->table.evict_after.seconds : 0;
     batching->negatives = options->negatives;
     batching->shuffles = options->schedule.training && config->train.shuffle;
     if (batching->shuffles)
@@ -166,6 +192,8 @@ size_t loader_allow(DataLoader *loader, uint32_t batches)
 
 void loader_advance(DataLoader *loader, const Batch *batch)
 {
+    if (batch->examples.count)
+        note_time(loader, batch->examples.contexts[batch->examples.count - 1].time);
     position_apply(loader->context.position, &batch->advance);
     if (loader->batching.join)
         join_apply(loader->batching.join, &batch->joined);
@@ -178,9 +206,10 @@ const uint64_t *loader_join_counts(const DataLoader *loader)
 
 json_t *loader_save(DataLoader *loader, Bytes *pending)
 {
+    json_t *saved = position_save(loader->context.position);
     if (loader->batching.join)
-        join_save(loader->batching.join, pending);
-    return position_save(loader->context.position);
+        json_object_set_new(saved, "join", join_save(loader->batching.join, pending));
+    return saved;
 }
 
 static void commit_input(Input *input, const Config *config, const InputState *state)
@@ -206,6 +235,19 @@ void loader_commit(DataLoader *loader, const json_t *saved)
                 commit_input(input, loader->options.decoding.config, position->input_states[i]);
     }
     position_destroy(position);
+}
+
+int64_t loader_newest_time(const DataLoader *loader)
+{
+    return loader->newest_time;
+}
+
+StreamHealth loader_health(DataLoader *loader)
+{
+    workers_lock(loader->context.workers);
+    StreamHealth health = loader->context.health;
+    workers_unlock(loader->context.workers);
+    return health;
 }
 
 Position *loader_position(DataLoader *loader)

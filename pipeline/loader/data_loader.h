@@ -50,6 +50,10 @@ const uint64_t *loader_join_counts(const DataLoader *loader);
 /* Tells the sources that this saved position is durable. Any thread. */
 void loader_commit(DataLoader *loader, const json_t *saved);
 
+/* The time of the newest record that has been trained, or NO_TIME. */
+int64_t loader_newest_time(const DataLoader *loader);
+StreamHealth loader_health(DataLoader *loader);
+
 Position *loader_position(DataLoader *loader);
 const Inputs *loader_inputs(const DataLoader *loader);
 double loader_fill(DataLoader *loader);

@@ -28,14 +28,21 @@ typedef struct Decoding {
     bool is_scored;                   /* the examples will be scored, and need their notes */
 } Decoding;
 
+/* What an earlier run has settled about an input. The name is empty if there is nothing. */
+typedef struct SavedFormat {
+    char name[15];  /* Format.name */
+    char separator; /* Decoder.separator */
+} SavedFormat;
+
 /* The start of an input, from which its format and layout are learned. */
 enum { SAMPLE_SIZE = 64 << 10 };
 typedef struct Sample {
     const char *name;  /* for messages. Its suffix is never trusted */
     const char *bytes; /* padded like Bytes; UTF-8, or Windows-1252 */
     size_t size;
-    bool whole;  /* it ends with a whole record, whether or not with a newline */
-    bool framed; /* it is one message or container record, so nothing spans its end */
+    bool whole;               /* it ends with a whole record, whether or not with a newline */
+    bool framed;              /* it is one message or container record, so nothing spans its end */
+    const SavedFormat *saved; /* if set, it replaces the guess at the format and the separator */
 } Sample;
 
 /* Where an example's record ends, counted from Block.base. If one record holds many examples,
@@ -81,6 +88,7 @@ typedef struct Decoder {
     const struct Format *format;
     const Decoding *decoding;
     size_t preamble; /* bytes of the sample before its first record: BOM, titles, header */
+    char separator;  /* of delimited text, or 0 */
     Strings columns; /* the header's names in order, if there is one */
 } Decoder;
 

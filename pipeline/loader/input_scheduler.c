@@ -147,11 +147,8 @@ InputScheduler *scheduler_create(LoaderContext *context, const ScheduleOptions *
         if (position->split_size)
             inputs_divide(&scheduler->first, config, position->split_size);
         make_entries(scheduler, &scheduler->first);
-        /* Only the first trainer keeps the job's saved totals and shuffle window. */
-        if (schedule->assigned.rank) {
-            position->totals[AHEAD] = position->totals[TRAINED] = (Totals){0};
-            position->window.run_count = position->window.emitted = 0;
-        }
+        if (schedule->assigned.rank)
+            position_become_follower(position, schedule->assigned.rank);
         if (check_inputs(scheduler, error) &&
             resume_inputs_check_restart(context->position, &scheduler->first, schedule->names,
                                         schedule->may_continue, error))

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -32,7 +33,9 @@ typedef struct OpenPart {
     Part part;
     PartitionState *partition_state; /* NULL if the part is new, until its first span is taken */
     bool entered, has_clicks;
-    uint32_t to_drop; /* trained examples that the source delivers again */
+    uint32_t to_drop;   /* trained examples that the source delivers again */
+    Decoder **replaced; /* earlier decoders, which spans may still use */
+    size_t replaced_count, replaced_capacity;
     struct OpenPart *next;
 } OpenPart;
 
@@ -81,8 +84,8 @@ static void decode(WorkItem *item)
         const Span *span = &chunk->spans[i];
         size_t first = block->examples.count;
         if (span->kind == SPAN_RECORDS) {
-            const Decoder *decoder = span->part->decoder;
-            decoder->format->decode(decoder, block->base + start, span->end - start, block);
+            span->decoder->format->decode(span->decoder, block->base + start, span->end - start,
+                                          block);
         } else if (span->kind == SPAN_BAD) {
             block_reject(block, (Place){(uint32_t)start, block->lines},
                          (Place){span->end, block->lines}, chunk->reasons.data + span->reason);
@@ -145,9 +148,14 @@ static Part *sink_begin(Sink *sink, const char *name, const char *label)
 static bool sink_learn(Sink *sink, Part *part, const Sample *sample, Error *error)
 {
     LoaderContext *context = ((InputStream *)sink)->context;
+    OpenPart *open = (OpenPart *)part;
     const Decoding *decoding = context->decoding;
     if (context->join_schemas)
-        decoding = &context->join_schemas[((OpenPart *)part)->has_clicks];
+        decoding = &context->join_schemas[open->has_clicks];
+    if (part->decoder) {
+        ARRAY_RESERVE(open->replaced, open->replaced_capacity, open->replaced_count + 1);
+        open->replaced[open->replaced_count++] = part->decoder;
+    }
     part->decoder = context->open_decoder(decoding, sample, error);
     return part->decoder;
 }
@@ -177,6 +185,17 @@ static void sink_submit(Sink *sink, Chunk *chunk)
     workers_unlock(stream->context->workers);
 }
 
+static void sink_report(Sink *sink, const StreamHealth *health)
+{
+    InputStream *stream = (InputStream *)sink;
+    workers_lock(stream->context->workers);
+    stream->context->health = *health;
+    for (const OpenPart *open = stream->parts; open; open = open->next)
+        if (open->partition_state)
+            open->partition_state->available = open->part.available;
+    workers_unlock(stream->context->workers);
+}
+
 static void *run_source(void *argument)
 {
     InputStream *stream = argument;
@@ -201,6 +220,9 @@ static void close_part(InputStream *stream, OpenPart *open)
     workers_unlock(stream->context->workers);
     if (open->part.decoder)
         open->part.decoder->format->close(open->part.decoder);
+    for (size_t i = 0; i < open->replaced_count; i++)
+        open->replaced[i]->format->close(open->replaced[i]);
+    free((void *)open->replaced);
     free((char *)open->part.name);
     free((char *)open->part.label);
     free(open);
@@ -245,7 +267,8 @@ InputStream *input_stream_open(LoaderContext *context, const Input *input, Input
                           sink_learn,
                           sink_claim,
                           sink_submit,
-                          input->endless ? context->assigned : (Partition){0}};
+                          input->endless ? context->assigned : (Partition){0},
+                          sink_report};
     stream->context = context;
     stream->input_state = input_state;
     stream->input = input;
@@ -338,14 +361,19 @@ static void record_layout(LoaderContext *context, const Decoder *decoder)
 
 static void enter_part(InputStream *stream, OpenPart *open)
 {
-    if (!open->partition_state)
-        open->partition_state =
+    if (!open->partition_state) {
+        PartitionState *added =
             position_add_partition(stream->context->position, stream->input_state, open->part.name);
+        workers_lock(stream->context->workers);
+        open->partition_state = added;
+        workers_unlock(stream->context->workers);
+    }
     Cursor *cursor = &open->partition_state->cursors[AHEAD];
     if (!cursor->started && open->part.available != NOTHING_AVAILABLE)
         stream->context->position->moved.opens_partition = true;
     *cursor = open->part.resume;
     cursor->stamp = open->part.stamp;
+    cursor->cluster = open->part.cluster;
     cursor->started = true;
     cursor->finished = false;
     open->to_drop = cursor->skip;
@@ -357,6 +385,12 @@ static uint32_t span_start(const InputStream *stream)
     return stream->span ? stream->slot->chunk.spans[stream->span - 1].end : 0;
 }
 
+static void save_format(Cursor *cursor, const Decoder *decoder)
+{
+    snprintf(cursor->format.name, sizeof cursor->format.name, "%s", decoder->format->name);
+    cursor->format.separator = decoder->separator;
+}
+
 /* Moves the cursor of the current span's part to this place in the chunk. */
 static Cursor *move_to(InputStream *stream, Place place)
 {
@@ -364,7 +398,11 @@ static Cursor *move_to(InputStream *stream, Place place)
     PartitionState *partition_state = ((OpenPart *)span->part)->partition_state;
     Cursor *cursor = &partition_state->cursors[AHEAD];
     size_t size = place.bytes - stream->place.bytes;
-    if (span->part->unit != UNIT_OFFSET)
+    if (span->settles_format)
+        save_format(cursor, span->decoder);
+    if (span->part->unit == UNIT_OFFSET)
+        cursor->last = span->last;
+    else
         cursor->checksum =
             cursor_checksum(cursor->checksum, stream->slot->block.base + stream->place.bytes, size);
     cursor->bytes += size;
@@ -396,6 +434,9 @@ static void leave_span(InputStream *stream)
         Cursor *cursor =
             move_to(stream, (Place){span->end, stream->slot->span_ends[stream->span].lines});
         cursor->spans++;
+        stream->context->position->totals[AHEAD].outliers += span->is_outlier;
+        if (span->abandons_record)
+            cursor->skip = open->to_drop = 0;
         if (span->next_anchor) {
             cursor->anchor = span->next_anchor;
             cursor->within = cursor->skip = 0;
@@ -406,19 +447,36 @@ static void leave_span(InputStream *stream)
     stream->span++;
 }
 
+/* The number of the line or record that starts at the cursor, or the offset of its message. */
+static uint64_t number_at(const Part *part, const Cursor *cursor)
+{
+    if (part->unit == UNIT_OFFSET)
+        return cursor->anchor;
+    return 1 + (part->unit == UNIT_LINE ? cursor->lines : cursor->spans);
+}
+
+static void describe_place(const Part *part, uint64_t number, Bytes *out)
+{
+    static const char *const WORDS[] = {
+        [UNIT_LINE] = "", [UNIT_RECORD] = " record ", [UNIT_OFFSET] = " offset "};
+    out->size = 0;
+    bytes_print(out, "%s:%s%" PRIu64, part->label, WORDS[part->unit], number);
+}
+
+void taken_describe_place(const Taken *taken, size_t row, Bytes *out)
+{
+    uint32_t later_lines =
+        taken->places[taken->first + taken->count - 1].lines - taken->places[row].lines;
+    describe_place(taken->part, taken->number - (taken->part->unit == UNIT_LINE ? later_lines : 0),
+                   out);
+}
+
 static Take take_bad(InputStream *stream, Taken *taken)
 {
     const Block *block = &stream->slot->block;
     const Reject *reject = &block->rejects[stream->reject++];
     const Part *part = stream->slot->chunk.spans[stream->span].part;
-    const Cursor *cursor = move_to(stream, reject->start);
-    taken->place.size = 0;
-    if (part->unit == UNIT_LINE)
-        bytes_print(&taken->place, "%s:%" PRIu64, part->label, cursor->lines + 1);
-    else if (part->unit == UNIT_RECORD)
-        bytes_print(&taken->place, "%s: record %" PRIu64, part->label, cursor->spans + 1);
-    else
-        bytes_print(&taken->place, "%s: offset %" PRIu64, part->label, cursor->anchor);
+    describe_place(part, number_at(part, move_to(stream, reject->start)), &taken->place);
     taken->reason = block->reasons.data + reject->reason;
     taken->text = block->base + reject->start.bytes;
     taken->size = reject->end.bytes - reject->start.bytes;
@@ -438,6 +496,9 @@ static Take take_examples(InputStream *stream, size_t count, Taken *taken)
         Place end = block->places[(stream->example += count) - 1];
         Cursor *cursor = move_to(stream, end);
         cursor->skip += end.bytes == span_start(stream) ? (uint32_t)count : 0;
+        taken->part = stream->slot->chunk.spans[stream->span].part;
+        taken->places = block->places;
+        taken->number = number_at(taken->part, cursor) - (taken->part->unit == UNIT_LINE);
     }
     return TAKE_EXAMPLES;
 }
@@ -457,7 +518,7 @@ Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken 
         if (!open->entered)
             enter_part(stream, open);
         if (span->kind == SPAN_RECORDS && !stream->context->format && !open->has_clicks)
-            record_layout(stream->context, open->part.decoder);
+            record_layout(stream->context, span->decoder);
         if (open->to_drop && span->end > span_start(stream)) {
             stream->example += MINIMUM(open->to_drop, span_end->examples - stream->example);
             open->to_drop = 0;

@@ -22,6 +22,7 @@ typedef struct LoaderContext {
     bool stopping;
     const char *format; /* of the first records that were taken */
     Strings columns;    /* the names in their header */
+    StreamHealth health;
 } LoaderContext;
 
 typedef enum Take {
@@ -37,13 +38,21 @@ typedef enum Take {
 typedef struct Taken {
     const Examples *examples;
     size_t first, count;
-    const PartitionState *partition_state; /* of their part */
+    PartitionState *partition_state; /* of their part */
     bool is_click;
+
+    /* For taken_describe_place. */
+    const Part *part;
+    const Place *places; /* one for each of `examples` */
+    uint64_t number;     /* of the last one's line or record, or its message's offset */
 
     Bytes place; /* of a bad record: day_3.gz:18211 */
     const char *reason, *text;
     size_t size;
 } Taken;
+
+/* Replaces `out` by the place of the example at this row. */
+void taken_describe_place(const Taken *taken, size_t row, Bytes *out);
 
 typedef struct InputStream InputStream;
 

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -110,15 +111,48 @@ void advance_free(Advance *advance)
     free(advance->window.runs);
 }
 
+static json_t *save_last_message(const LastMessage *last)
+{
+    if (!last->hash)
+        return NULL;
+    return json_pack("{so so so}", "offset", json_count((uint64_t)last->offset), "hash",
+                     json_bits(last->hash), "time", json_time(last->time));
+}
+
+static LastMessage load_last_message(const json_t *saved)
+{
+    return (LastMessage){(int64_t)json_get_count(saved, "offset"), json_get_bits(saved, "hash"),
+                         json_get_time(saved, "time")};
+}
+
+static json_t *save_format(const SavedFormat *format)
+{
+    if (!*format->name)
+        return NULL;
+    return json_pack("{ss si}", "name", format->name, "separator",
+                     (unsigned char)format->separator);
+}
+
+static SavedFormat load_format(const json_t *saved)
+{
+    SavedFormat format = {.separator = (char)json_get_count(saved, "separator")};
+    snprintf(format.name, sizeof format.name, "%s", json_get_string(saved, "name"));
+    return format;
+}
+
 static json_t *save_partition(const PartitionState *partition)
 {
     const Cursor *cursor = &partition->cursors[TRAINED];
-    return json_pack("{so so so so so so so so so sb sb}", "name", json_text(partition->name),
-                     "bytes", json_count(cursor->bytes), "checksum", json_bits(cursor->checksum),
-                     "lines", json_count(cursor->lines), "spans", json_count(cursor->spans),
-                     "anchor", json_count(cursor->anchor), "within", json_count(cursor->within),
-                     "stamp", json_bits(cursor->stamp), "skip", json_count(cursor->skip), "started",
-                     cursor->started, "finished", cursor->finished);
+    return json_pack("{so so so so so so so so so sb sb so* so* so* so*}", "name",
+                     json_text(partition->name), "bytes", json_count(cursor->bytes), "checksum",
+                     json_bits(cursor->checksum), "lines", json_count(cursor->lines), "spans",
+                     json_count(cursor->spans), "anchor", json_count(cursor->anchor), "within",
+                     json_count(cursor->within), "stamp", json_bits(cursor->stamp), "skip",
+                     json_count(cursor->skip), "started", cursor->started, "finished",
+                     cursor->finished, "cluster",
+                     cursor->cluster ? json_bits(cursor->cluster) : NULL, "last_message",
+                     save_last_message(&cursor->last), "format", save_format(&cursor->format),
+                     "clock", event_clock_save(&cursor->clock));
 }
 
 static void load_partition(Position *position, InputState *state, const json_t *saved)
@@ -135,7 +169,11 @@ static void load_partition(Position *position, InputState *state, const json_t *
                  .stamp = json_get_bits(saved, "stamp"),
                  .skip = (uint32_t)json_get_count(saved, "skip"),
                  .started = json_is_true(json_object_get(saved, "started")),
-                 .finished = json_is_true(json_object_get(saved, "finished"))};
+                 .finished = json_is_true(json_object_get(saved, "finished")),
+                 .cluster = json_get_bits(saved, "cluster"),
+                 .last = load_last_message(json_object_get(saved, "last_message")),
+                 .format = load_format(json_object_get(saved, "format")),
+                 .clock = event_clock_load(json_object_get(saved, "clock"))};
     free(name);
 }
 
@@ -216,10 +254,11 @@ json_t *position_save(Position *position)
 
     const Window *window = &position->window;
     const Totals *totals = &position->totals[TRAINED];
-    return json_pack("{si so so so so so s{so so so so sb sb}}", "version", VERSION, "split_size",
-                     json_count(position->split_size), "names", names, "records",
-                     json_count(totals->records), "bad", json_count(totals->bad), "inputs", inputs,
-                     "window", "runs", json_count(window->run_count), "seed",
+    return json_pack("{si so so so so so so* so s{so so so so sb sb}}", "version", VERSION,
+                     "split_size", json_count(position->split_size), "names", names, "records",
+                     json_count(totals->records), "bad", json_count(totals->bad), "outliers",
+                     json_count(totals->outliers), "clock", event_clock_save(&totals->clock),
+                     "inputs", inputs, "window", "runs", json_count(window->run_count), "seed",
                      json_bits(window->seed), "checksum", json_bits(window->checksum), "emitted",
                      json_count(window->emitted), "ends_batch", window->ends_batch, "ends_epoch",
                      window->ends_epoch);
@@ -248,9 +287,30 @@ static void merge_parts(json_t *parts, const json_t *others, Partition assigned,
     }
 }
 
+static void merge_clock(json_t *saved, json_t *clock, uint32_t rank)
+{
+    if (!clock)
+        return;
+    if (!json_object_get(saved, "other_clocks"))
+        json_object_set_new(saved, "other_clocks", json_array());
+    json_t *clocks = json_object_get(saved, "other_clocks");
+    while (json_array_size(clocks) < rank)
+        json_array_append_new(clocks, json_null());
+    json_array_set(clocks, rank - 1, clock);
+}
+
+void position_become_follower(Position *position, uint32_t rank)
+{
+    EventClock clock = event_clock_load(json_array_get(position->other_clocks, rank - 1));
+    position->totals[AHEAD] = position->totals[TRAINED] = (Totals){.clock = clock};
+    position->window.run_count = position->window.emitted = 0;
+}
+
 void position_merge(json_t *saved, const json_t *other, Partition assigned, bool is_joined)
 {
-    for (const char *const *key = (const char *const[]){"records", "bad", NULL}; *key; key++)
+    merge_clock(saved, json_object_get(other, "clock"), assigned.rank);
+    for (const char *const *key = (const char *const[]){"records", "bad", "outliers", NULL}; *key;
+         key++)
         json_object_set_new(saved, *key,
                             json_count(json_get_count(saved, *key) + json_get_count(other, *key)));
     json_t *inputs = json_object_get(saved, "inputs"), *others = json_object_get(other, "inputs");
@@ -283,8 +343,10 @@ static bool load(Position *position, const json_t *saved)
                                 json_get_count(window, "emitted"),
                                 json_is_true(json_object_get(window, "ends_batch")),
                                 json_is_true(json_object_get(window, "ends_epoch"))};
-    position->totals[TRAINED] =
-        (Totals){json_get_count(saved, "records"), json_get_count(saved, "bad"), NULL};
+    position->totals[TRAINED] = (Totals){
+        json_get_count(saved, "records"), json_get_count(saved, "bad"),
+        json_get_count(saved, "outliers"), event_clock_load(json_object_get(saved, "clock")), NULL};
+    position->other_clocks = json_deep_copy(json_object_get(saved, "other_clocks"));
     for (size_t i = 0; i < json_array_size(names); i++) {
         char *name = json_copy_text(json_array_get(names, i));
         strings_add(&position->names, name);
@@ -327,6 +389,7 @@ void position_destroy(Position *position)
         free(state);
     }
     free((void *)position->input_states);
+    json_decref(position->other_clocks);
     free(position->window.runs);
     strings_free(&position->names);
     advance_free(&position->moved);

@@ -44,6 +44,8 @@ typedef struct InputState {
 
 typedef struct Totals {
     uint64_t records, bad; /* examples that were read, and records that could not be */
+    uint64_t outliers;     /* records whose times were not believed */
+    EventClock clock;      /* for eviction by time */
     InputState *last;      /* where the last example came from */
 } Totals;
 
@@ -90,13 +92,18 @@ typedef struct Position {
     size_t input_count, input_capacity;
     uint64_t split_size; /* of the pieces that files are cut into, for the whole job; or 0 */
     Totals totals[2];
-    Window window; /* of the trained side */
-    Advance moved; /* what the batcher has changed since the last position_cut */
+    json_t *other_clocks; /* the saved Totals.clock of the trainers after the first, by rank */
+    Window window;        /* of the trained side */
+    Advance moved;        /* what the batcher has changed since the last position_cut */
 } Position;
 
 /* `saved` may be NULL, for a job that has read nothing. */
 Position *position_create(const json_t *saved, Error *error);
 void position_destroy(Position *position);
+
+/* For a trainer other than the first, which alone keeps the job's saved totals and shuffle window.
+ */
+void position_become_follower(Position *position, uint32_t rank);
 
 /* For the batcher. It calls `touch` on whatever it changes; either argument may be NULL. */
 InputState *position_add_input(Position *position, const char *identity, const char *name);

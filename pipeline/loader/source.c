@@ -15,7 +15,11 @@ Span *chunk_add_span(Chunk *chunk, Part *part, SpanKind kind)
 {
     ARRAY_RESERVE(chunk->spans, chunk->span_capacity, chunk->span_count + 1);
     Span *span = &chunk->spans[chunk->span_count++];
-    *span = (Span){.part = part, .kind = kind, .end = (uint32_t)chunk->bytes.size, .time = NO_TIME};
+    *span = (Span){.part = part,
+                   .decoder = part->decoder,
+                   .kind = kind,
+                   .end = (uint32_t)chunk->bytes.size,
+                   .time = NO_TIME};
     return span;
 }
 

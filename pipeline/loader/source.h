@@ -8,7 +8,15 @@
 #pragma once
 
 #include "pipeline/base/partition.h"
+#include "pipeline/loader/event_clock.h"
 #include "pipeline/loader/format.h"
+
+/* A partition's last message, by which the partition is recognised. */
+typedef struct LastMessage {
+    int64_t offset;
+    uint64_t hash; /* of its key, value and timestamp; 0 if no message is known */
+    int64_t time;  /* of the last message that was no outlier, or NO_TIME */
+} LastMessage;
 
 /* How far a part has been trained. The batcher keeps it; a source reads it to resume. */
 typedef struct Cursor {
@@ -18,6 +26,12 @@ typedef struct Cursor {
     uint64_t stamp;           /* Part.stamp when it was read. If unchanged, a source may seek */
     uint32_t skip;            /* examples of the next record that are already trained */
     bool started, finished;
+
+    /* For a partition of a topic. */
+    uint64_t cluster; /* Part.cluster when it was read */
+    LastMessage last;
+    SavedFormat format;
+    EventClock clock; /* for a join */
 } Cursor;
 
 /* Extends a checksum, which starts at 0. It does not depend on how the bytes were cut. */
@@ -36,6 +50,9 @@ typedef enum Unit { UNIT_LINE, UNIT_RECORD, UNIT_OFFSET } Unit;
 /* Part.available of a part that has no lag to report. */
 #define NOTHING_AVAILABLE UINT64_MAX
 
+/* Part.available while the source cannot find out where the part ends. */
+#define END_UNKNOWN (UINT64_MAX - 1)
+
 /* The sink owns it. Before the part's first span the source sets `unit` and `stamp`, and may clear
  * `resume` to start again. */
 typedef struct Part {
@@ -44,6 +61,7 @@ typedef struct Part {
     Cursor resume;
     Unit unit;
     uint64_t stamp;             /* changes when the content may have; 0 if unknown */
+    uint64_t cluster;           /* a hash of a Kafka cluster's id; 0 if unknown */
     Decoder *decoder;           /* NULL until Sink.learn succeeds */
     _Atomic uint64_t available; /* the anchor after the newest record that exists, for lag */
 } Part;
@@ -58,6 +76,7 @@ typedef enum SpanKind {
 /* A stretch of a chunk. It may be empty, and then only moves the cursor. */
 typedef struct Span {
     Part *part;
+    const Decoder *decoder;
     SpanKind kind;
     uint32_t end;    /* in Chunk.bytes; it starts where the span before it ends */
     uint32_t reason; /* where in Chunk.reasons */
@@ -66,6 +85,12 @@ typedef struct Span {
     uint64_t anchor, within;
     uint64_t next_anchor; /* if not 0, the anchor once the whole span is consumed */
     int64_t time;         /* for examples without a time field, or NO_TIME */
+
+    /* For a partition of a topic. */
+    LastMessage last;
+    bool settles_format;  /* its decoder's format is to be saved */
+    bool is_outlier;      /* it is passed over because its time is wrong */
+    bool abandons_record; /* the rest of a partly trained record is gone */
 } Span;
 
 /* Sources aim at this size, but send a smaller chunk rather than hold records back while they
@@ -80,13 +105,26 @@ typedef struct Chunk {
     uint64_t progress; /* how much of Input.size has been read */
 } Chunk;
 
-/* Ends a span at the chunk's present size, and returns it with no anchor and no time. */
+/* Ends a span at the chunk's present size, and returns it with the part's decoder, no anchor and no
+ * time. */
 Span *chunk_add_span(Chunk *chunk, Part *part, SpanKind kind);
 Span *chunk_add_bad_span(Chunk *chunk, Part *part, const char *reason);
 void chunk_reset(Chunk *chunk);
 void chunk_free(Chunk *chunk);
 
-/* Where a source delivers. Only that source's thread calls it. */
+typedef enum StreamState {
+    STREAM_NONE, /* no input has a connection */
+    STREAM_CONNECTED,
+    STREAM_RETRYING,
+    STREAM_FAILED, /* someone has to act, or an outage has lasted too long */
+} StreamState;
+
+typedef struct StreamHealth {
+    StreamState state;
+    char cause[600]; /* empty while connected */
+} StreamHealth;
+
+/* Where a source delivers. Only that source's thread calls it, except for `report`. */
 typedef struct Sink Sink;
 struct Sink {
     const Config *config;
@@ -97,7 +135,8 @@ struct Sink {
     Part *(*begin)(Sink *sink, const char *name, const char *label);
 
     /* Sets part->decoder, which must precede the part's first SPAN_RECORDS. The sample is the
-     * part's first SAMPLE_SIZE bytes or first message, on a resume as well. */
+     * part's first SAMPLE_SIZE bytes or first message, on a resume as well. A decoder that it
+     * replaces stays valid as long as the part. */
     bool (*learn)(Sink *sink, Part *part, const Sample *sample, Error *error);
 
     /* Sleeps until an empty chunk is free. NULL once the source should return. */
@@ -108,6 +147,9 @@ struct Sink {
 
     /* The parts to read. For the other parts, a source only reports where they start. */
     Partition assigned;
+
+    /* Publishes the connection's state and each Part.available. Any thread. */
+    void (*report)(Sink *sink, const StreamHealth *health);
 };
 
 typedef struct Input {

@@ -302,6 +302,7 @@ static Decoder *open_delimited(const Decoding *decoding, const Sample *sample, b
     CsvDecoder *decoder = lines_open(sizeof *decoder, format, decoding, NULL);
     decoder->lines.base.columns = layout.header;
     decoder->lines.base.preamble = layout.preamble;
+    decoder->lines.base.separator = layout.dialect.separator;
     decoder->dialect = layout.dialect;
     decoder->decimal = layout.decimal;
     decoder->is_lines = layout.is_lines;

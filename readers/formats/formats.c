@@ -81,6 +81,9 @@ static const Format *pick_format(const Decoding *decoding, const Sample *sample,
     const char *stated = decoding->config->data.format;
     if (evident)
         return evident;
+    for (size_t i = 0; sample->saved && i < list->count; i++)
+        if (list->options[i].format && !strcmp(list->options[i].format->name, sample->saved->name))
+            return list->options[i].format;
     if (!stated)
         return guess_format(list, decoding, sample, error);
 

@@ -240,6 +240,8 @@ Layout layout_detect(const Decoding *decoding, const Sample *sample, bool tabs)
     grid->end = slice_end(text);
 
     char only[2] = {(char)(tabs ? '\t' : layout_stated_separator(decoding->config))};
+    if (sample->saved)
+        only[0] = sample->saved->separator;
     const char *start = text.text + bom_size(text.text, text.size);
     if (grid->end - start > 5 && !memcmp(start, "sep=", 4) &&
         (start[5] == '\n' || start[5] == '\r')) {

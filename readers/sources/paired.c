@@ -155,9 +155,16 @@ static ssize_t read_joined_lines(Stream *stream, char *to, size_t size, Error *e
 static bool start_reader(SideReader *reader, const Input *input, const Sink *sink, int stop,
                          Error *error)
 {
-    *reader = (SideReader){
-        {sink->config, stop, false, begin_part, use_line_decoder, claim_chunk, submit_chunk, {0}},
-        .input = input};
+    *reader = (SideReader){{sink->config,
+                            stop,
+                            false,
+                            begin_part,
+                            use_line_decoder,
+                            claim_chunk,
+                            submit_chunk,
+                            {0},
+                            NULL},
+                           .input = input};
     if (stop < 0 || pipe2(reader->pipe, O_CLOEXEC) != 0)
         return error_system(error, "cannot make a pipe");
     reader->lines = stream_of_descriptor(reader->pipe[0], sink->stop);

@@ -95,8 +95,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                      .nested_records = data[0] & 1 ? &SQUAD_PARAGRAPHS : NULL};
     static const char *const ENCODINGS[8] = {[5] = "GBK", "ISO-2022-JP", "UTF-16"};
     config.data.encoding = ENCODINGS[data[0] >> 1 & 7];
-    DiscardingSink discarder = {.sink = {&config, -1, false, begin, learn, claim, submit, {0}},
-                                .decoder.format = &format_vw};
+    DiscardingSink discarder = {
+        .sink = {&config, -1, false, begin, learn, claim, submit, {0}, NULL},
+        .decoder.format = &format_vw};
     Error error;
     deliver_stream((Delivery){.sink = &discarder.sink,
                               .input = &(Input){0},

@@ -45,8 +45,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     size_t choice = data[0] % COUNT_OF(FIELDS);
     Decoding decoding = {
         .config = &configs[choice], .schema = &schemas[choice], .labels_optional = data[0] & 4};
-    Sample sample = {"fuzz", text.data, text.size, true,
-                     (data[0] & 8) || string_equals(configs[0].data.format, "tensors")};
+    Sample sample = {"fuzz",
+                     text.data,
+                     text.size,
+                     true,
+                     (data[0] & 8) || string_equals(configs[0].data.format, "tensors"),
+                     NULL};
     for (const Format *const *format = FORMATS; *format; format++)
         if (string_equals(configs[0].data.format, (*format)->name))
             (*format)->fit(&decoding, &sample);

@@ -55,9 +55,9 @@ static void open_case(Case *at, size_t which)
         bytes_print(&at->text, SPELLINGS[which].record, i % 2, i * 0.25 - 3, 100 + i,
                     1000000 * (1 + i * i / 2));
     Error error;
-    assert_ok(
-        at->decoder = formats_open(
-            &at->decoding, &(Sample){"case", at->text.data, at->text.size, true, false}, &error));
+    assert_ok(at->decoder = formats_open(
+                  &at->decoding, &(Sample){"case", at->text.data, at->text.size, true, false, NULL},
+                  &error));
 }
 
 static void close_case(Case *at)
@@ -177,7 +177,8 @@ static void test_vector_and_scalar_cell_parsers_agree(void **state)
             setenv("PIPELINE_ISA", ISAS[isa], true);
             Error error;
             assert_ok(at.decoder = formats_open(
-                          &at.decoding, &(Sample){"case", at.text.data, at.text.size, true, false},
+                          &at.decoding,
+                          &(Sample){"case", at.text.data, at.text.size, true, false, NULL},
                           &error));
             decode_to_transcript(at.decoder, at.text.data, at.text.size, 0, &transcripts[isa]);
             close_case(&at);
@@ -199,9 +200,9 @@ static bool is_converted_record_read(void (*corrupt)(Examples *))
                    &at.schema);
     bytes_print(&at.text, "1,2,a,b\n0,3,c,d\n");
     Error error;
-    assert_ok(at.decoder =
-                  formats_open(&at.decoding,
-                               &(Sample){"case", at.text.data, at.text.size, true, false}, &error));
+    assert_ok(at.decoder = formats_open(
+                  &at.decoding, &(Sample){"case", at.text.data, at.text.size, true, false, NULL},
+                  &error));
     Block block;
     block_init(&block, &at.schema);
     block_reset(&block, at.text.data);

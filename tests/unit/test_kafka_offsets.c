@@ -62,7 +62,7 @@ static Script *open_script(const char *kafka)
     char *text = string_format("[fields]\ny = label\nc = category\n[kafka]\n%s", kafka);
     support_config(text, &script->config, &script->schema);
     free(text);
-    script->sink = (Sink){&script->config, -1, false, begin, learn, claim, submit, {0}};
+    script->sink = (Sink){&script->config, -1, false, begin, learn, claim, submit, {0}, NULL};
     script->decoding = (Decoding){.config = &script->config, .schema = &script->schema};
     script->offsets.sink = &script->sink;
     assert_ok(range_parse(&script->offsets.range, &script->config, &error));
@@ -100,7 +100,8 @@ static void deliver(Script *script, TopicPartition *partition, int64_t offset, i
 {
     Error error;
     assert_ok(offsets_deliver(&script->offsets, partition,
-                              &(Message){offset, time, text, text ? strlen(text) : 0}, &error));
+                              &(Message){offset, time, text, text ? strlen(text) : 0, 1, false},
+                              &error));
 }
 
 static void test_gaps_tombstones_and_repeats(void **state)

@@ -40,8 +40,8 @@ static bool run(const char *path, const char *config_path, Error *error)
     if (config_read_file(&config, config_path, error) && config_resolve(&config, error) &&
         schema_build(&schema, &config, error) && file_read(path, SIZE_MAX, &file, error))
         decoder = formats_open(
-            &decoding, &(Sample){path, file.data, MINIMUM(file.size, SAMPLE_SIZE), false, false},
-            error);
+            &decoding,
+            &(Sample){path, file.data, MINIMUM(file.size, SAMPLE_SIZE), false, false, NULL}, error);
     bool timed = decoder && time_decoding(decoder, &file, error);
     if (decoder)
         decoder->format->close(decoder);

@@ -147,8 +147,8 @@ void learner_update(Learner *learner)
     optimizer_update(&learner->optimizer, &learner->pass);
 }
 
-/* The clock never runs back. One batch moves it by at most half a row's life, so that a date in the
- * far future cannot empty the table. */
+/* The clock never runs back. One batch moves it by at most half a row's life, so that the rows
+ * that are used just after a gap in the data are kept. */
 uint64_t learner_clock_at(const Learner *learner, uint64_t clock, int64_t time)
 {
     if (time < 1000)

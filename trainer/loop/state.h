@@ -11,7 +11,7 @@
 typedef struct Counters {
     uint64_t ids, bytes, evicted_by_age, evicted_at_limit; /* of the embedding tables */
     uint64_t changed, removed; /* rows, since the model was last published */
-    uint64_t bad;              /* records */
+    uint64_t bad, outliers;    /* records */
     uint64_t joined[JOIN_COUNTS];
 } Counters;
 

@@ -186,7 +186,9 @@ Counters step_counters(const Stepper *stepper)
     Counters counters = {0};
     if (stepper->loader) {
         const uint64_t *joined = loader_join_counts(stepper->loader);
-        counters.bad = loader_position(stepper->loader)->totals[TRAINED].bad;
+        const Totals *totals = &loader_position(stepper->loader)->totals[TRAINED];
+        counters.bad = totals->bad;
+        counters.outliers = totals->outliers;
         for (JoinCount what = 0; joined && what < JOIN_COUNTS; what++)
             counters.joined[what] = stepper->state->joined_before[what] + joined[what];
     }
@@ -238,6 +240,7 @@ static void add_counters(Counters *sum, const Counters *more)
     sum->changed += more->changed;
     sum->removed += more->removed;
     sum->bad += more->bad;
+    sum->outliers += more->outliers;
     for (JoinCount what = 0; what < JOIN_COUNTS; what++)
         sum->joined[what] += more->joined[what];
 }

@@ -37,14 +37,22 @@ static Features *features_of(Batch *batch)
     return batch->features;
 }
 
+static void limit_time(Batch *batch)
+{
+    Features *features = batch->features;
+    features->time = MINIMUM(features->time, batch->latest_time);
+}
+
 static void collate(const void *collator, Batch *batch)
 {
     features_collate(collator, &batch->examples, features_of(batch));
+    limit_time(batch);
 }
 
 static void collate_slice(const void *collator, Batch *batch)
 {
     features_collate_slice(collator, &batch->examples, features_of(batch));
+    limit_time(batch);
 }
 
 static void discard(const void *collator, void *features)

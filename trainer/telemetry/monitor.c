@@ -2,9 +2,11 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/timestamp.h"
 #include "trainer/serve/http.h"
 #include "trainer/telemetry/milestone.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -21,6 +23,7 @@ struct Monitor {
 
     pthread_mutex_t lock;
     Bytes page;
+    StreamHealth health;
     double written_at; /* 0 until training starts */
 };
 
@@ -42,6 +45,8 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
         result = http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "starting");
     else if (clock_seconds() - monitor->written_at > STUCK_AFTER)
         result = http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "stuck");
+    else if (monitor->health.state == STREAM_FAILED)
+        result = http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, monitor->health.cause);
     else
         result = http_say(connection, MHD_HTTP_OK, "ok");
     pthread_mutex_unlock(&monitor->lock);
@@ -83,17 +88,35 @@ void monitor_close(Monitor *monitor)
 static void describe_lag(Bytes *page, Position *position, Partition share, bool is_joined)
 {
     prometheus_describe(page, "kafka_lag",
-                        "Offsets between the end of a partition and what is trained.");
+                        "Offsets between the end of a partition and what is trained, or NaN while "
+                        "the end is unknown.");
     pthread_mutex_lock(&position->lock);
     for (size_t i = 0; i < position->input_count; i++)
         for (size_t j = 0; j < position->input_states[i]->partition_count; j++) {
             PartitionState *partition = position->input_states[i]->partitions[j];
             uint64_t available = partition->available, trained = partition->cursors[TRAINED].anchor;
+            double lag =
+                available == END_UNKNOWN ? NAN : (double)(available - MINIMUM(trained, available));
             if (available != NOTHING_AVAILABLE && part_is_own(share, partition->name, is_joined))
-                prometheus_sample(page, "kafka_lag", "partition", partition->name,
-                                  (double)(available - MINIMUM(trained, available)));
+                prometheus_sample(page, "kafka_lag", "partition", partition->name, lag);
         }
     pthread_mutex_unlock(&position->lock);
+}
+
+static void describe_stream(Bytes *page, const DataLoader *loader, const StreamHealth *health)
+{
+    int64_t newest = loader_newest_time(loader);
+    prometheus_single(page, "newest_record_age_seconds",
+                      "Time since the event time of the newest trained record.",
+                      newest == NO_TIME ? NAN
+                                        : (double)MAXIMUM(timestamp_now() - newest, 0) / 1000);
+    if (health->state == STREAM_NONE)
+        return;
+    prometheus_single(page, "kafka_connected", "1 while every partition can be read.",
+                      health->state == STREAM_CONNECTED);
+    prometheus_single(page, "kafka_failed",
+                      "1 while reading fails for a cause that will not mend by itself.",
+                      health->state == STREAM_FAILED);
 }
 
 static void describe_join(Bytes *page, const Learner *learner)
@@ -156,6 +179,9 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
                       (double)learner->state->examples);
     prometheus_single(&page, "bad_records_total", "Records skipped, over all runs.",
                       (double)learner->state->counters.bad);
+    prometheus_single(&page, "time_outliers_total",
+                      "Records whose time was not believed, over all runs.",
+                      (double)learner->state->counters.outliers);
     prometheus_single(&page, "rows_per_second", "Examples trained in the last second.",
                       monitor->speed);
     prometheus_single(&page, "recent_loss",
@@ -176,11 +202,14 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
                       learner->state->synthetic);
     describe_table(&page, learner);
     describe_lag(&page, position, status->inputs, learner->settings->config->data.clicks.count);
+    StreamHealth health = loader_health(status->loader);
+    describe_stream(&page, status->loader, &health);
     describe_join(&page, learner);
 
     pthread_mutex_lock(&monitor->lock);
     bytes_free(&monitor->page);
     monitor->page = page;
+    monitor->health = health;
     monitor->written_at = now;
     pthread_mutex_unlock(&monitor->lock);
 }

@@ -178,4 +178,7 @@ void progress_log_end(const Learner *learner, uint64_t first_step, const char *m
     if (bad)
         log_warning("%" PRIu64 " bad record%s skipped, and kept in %s", bad,
                     bad == 1 ? " was" : "s were", rejects_path);
+    if (state->counters.outliers)
+        log_warning("%" PRIu64 " of the records' times were outliers, and did not move the clock",
+                    state->counters.outliers);
 }

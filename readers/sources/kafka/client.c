@@ -11,6 +11,7 @@
 /* A request first gets a short timeout, so that a stop is noticed. Retries get longer ones, for a
  * broker that is far away. */
 enum { FIRST_TRY_MILLISECONDS = 250, LONGEST_TRY_MILLISECONDS = 4000, RETRY_MILLISECONDS = 50 };
+enum { DIAGNOSIS_MILLISECONDS = 1000, MOST_DENIALS = 10 };
 
 /* Exactly-once depends on these. */
 static const char *const FORCED[] = {"enable.auto.commit",
@@ -78,51 +79,105 @@ static bool is_refusal(rd_kafka_resp_err_t code)
            code == RD_KAFKA_RESP_ERR_UNSUPPORTED_SASL_MECHANISM;
 }
 
-/* Called within a poll, on the client's own thread. */
+/* The login fails with the right password, because of a fault in librdkafka. */
+static bool has_broken_scram(const Config *config)
+{
+    const char *mechanism = client_setting(config, "sasl.mechanism");
+    if (!mechanism)
+        mechanism = client_setting(config, "sasl.mechanisms");
+    return mechanism && !strncmp(mechanism, "SCRAM", 5) && rd_kafka_version() < 0x02060100;
+}
+
+/* Called within a poll, on the client's own thread. A refusal is kept until a broker answers, since
+ * the errors that follow it say less. */
 static void on_error(rd_kafka_t *handle, int code, const char *text, void *context)
 {
     Client *client = context;
     char cause[512];
     if (code == RD_KAFKA_RESP_ERR__FATAL && rd_kafka_fatal_error(handle, cause, sizeof cause))
         text = cause;
-    if (code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN || !client->last_error.kind) {
-        error_set(&client->last_error, "%s", text);
-        redact(client->config, client->last_error.message);
-    }
-    client->is_refused |= is_refusal(code) || code == RD_KAFKA_RESP_ERR__FATAL;
-    if (client->is_connected && !client->is_in_outage)
-        log_warning("kafka: %s; retrying", client->last_error.message);
     client->is_in_outage = true;
+    if (is_refusal(code) || code == RD_KAFKA_RESP_ERR__FATAL) {
+        client->is_refused = true;
+        error_set(&client->last_error, "kafka: %s refused the connection or the login: %s",
+                  client->brokers, text);
+        if (has_broken_scram(client->config))
+            error_hint(&client->last_error,
+                       "SCRAM on Kafka 4 needs librdkafka 2.6.1 or later, and this is %s.",
+                       rd_kafka_version_str());
+    } else if (client->is_refused ||
+               (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN && client->last_error.kind)) {
+        return;
+    } else {
+        error_set(&client->last_error, "%s", text);
+    }
+    redact(client->config, client->last_error.message);
 }
 
+/* Called on librdkafka's threads. */
 static void on_log(const rd_kafka_t *handle, int level, const char *facility, const char *text)
 {
-    (void)handle, (void)level, (void)facility, (void)text;
+    (void)level;
+    const Config *config = ((const Client *)rd_kafka_opaque(handle))->config;
+    if (!config->kafka.debug)
+        return;
+    char *copy = string_copy(text);
+    redact(config, copy);
+    log_info("librdkafka: %s: %s", facility, copy);
+    free(copy);
 }
 
 void client_note_contact(Client *client)
 {
-    if (client->is_connected && client->is_in_outage)
-        log_info("kafka: the brokers answer again");
     client->is_connected = true;
     client->is_in_outage = client->is_refused = false;
+    client->last_error.kind = ERROR_NONE;
 }
 
-bool client_note(Client *client, rd_kafka_resp_err_t code, const char *text, Error *error)
+bool client_note(Client *client, const rd_kafka_message_t *event, Error *error)
 {
     /* These are fatal, since librdkafka would skip messages that it cannot check or decompress. */
-    bool is_fatal =
-        code == RD_KAFKA_RESP_ERR__BAD_MSG || code == RD_KAFKA_RESP_ERR__BAD_COMPRESSION ||
-        code == RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED || code == RD_KAFKA_RESP_ERR__FATAL ||
-        code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
-        code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC;
-    if (!is_fatal) {
-        on_error(client->handle, code, text, client);
+    rd_kafka_resp_err_t code = event->err;
+    if (code != RD_KAFKA_RESP_ERR__BAD_MSG && code != RD_KAFKA_RESP_ERR__BAD_COMPRESSION &&
+        code != RD_KAFKA_RESP_ERR__NOT_IMPLEMENTED && code != RD_KAFKA_RESP_ERR__FATAL) {
+        on_error(client->handle, code, rd_kafka_message_errstr(event), client);
         return true;
     }
-    error_set(error, "kafka: %s", text);
+    error_set(error, "kafka: %s", rd_kafka_message_errstr(event));
     redact(client->config, error->message);
     return false;
+}
+
+bool client_is_offset_lost(const rd_kafka_message_t *event)
+{
+    /* RD_KAFKA_RESP_ERR__LOG_TRUNCATION is not in the headers before librdkafka 2.1. */
+    enum { LOG_TRUNCATION = -139 };
+    return event->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET ||
+           event->err == RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE || (int)event->err == LOG_TRUNCATION;
+}
+
+/* librdkafka gives the offset only in the error's text. */
+int64_t client_truncation_point(const rd_kafka_message_t *event)
+{
+    static const char LABEL[] = "broker end offset is ";
+    const char *label = strstr(rd_kafka_message_errstr(event), LABEL);
+    return label ? strtoll(label + strlen(LABEL), NULL, 10) : -1;
+}
+
+bool client_describe_denial(const Client *client, const char *topic, rd_kafka_resp_err_t code,
+                            Error *problem)
+{
+    const char *cause = NULL;
+    if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
+        cause = "this user may not read the topic: authorization failed";
+    else if (code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
+             code == RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC)
+        cause = "there is no such topic; it was deleted, or never created";
+    else if (code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION)
+        cause = "there is no such topic or partition; the topic was deleted";
+    if (cause)
+        error_set(problem, "kafka: %s at %s: %s", topic, client->brokers, cause);
+    return cause;
 }
 
 static void set_all(rd_kafka_conf_t *conf, const char *const *pairs)
@@ -199,13 +254,16 @@ bool client_open(Client *client, const Config *config, const char *brokers, int 
     client->stalls =
         rd_kafka_conf_set(conf, "fetch.queue.backoff.ms", "10", NULL, 0) != RD_KAFKA_CONF_OK;
 
-    bool valid = true;
+    char why[512];
+    bool valid = !config->kafka.debug ||
+                 rd_kafka_conf_set(conf, "debug", config->kafka.debug, why, sizeof why) ==
+                     RD_KAFKA_CONF_OK ||
+                 error_usage(error, "kafka.debug: %s", why);
     for (size_t i = 0; valid && i < config->setting_count; i++)
         valid = !is_for_librdkafka(&config->settings[i]) ||
                 pass_through(conf, config, &config->settings[i], error);
     fit_fetches(conf, config);
     client->fetch_wait = number_in(conf, "fetch.wait.max.ms");
-    char why[512];
     if (valid && (client->handle = rd_kafka_new(RD_KAFKA_CONSUMER, conf, why, sizeof why)))
         return true;
     rd_kafka_conf_destroy(conf);
@@ -229,58 +287,151 @@ bool client_is_stopped(const Client *client)
     return poll(&(struct pollfd){client->stop, POLLIN, 0}, 1, 0) > 0;
 }
 
+static void describe_silence(const Client *client, const char *who, rd_kafka_resp_err_t code,
+                             Error *problem)
+{
+    error_set(problem, "kafka: no answer from %s: %s", who,
+              client->last_error.kind ? client->last_error.message : rd_kafka_err2str(code));
+}
+
 static bool may_retry(Client *client, rd_kafka_resp_err_t code, double deadline, int *timeout,
                       Error *error)
 {
     *timeout = MINIMUM(*timeout + *timeout / 4, LONGEST_TRY_MILLISECONDS);
     rd_kafka_poll(client->handle, 0);
-    if (client->is_refused && !client->is_connected)
-        return error_set(error, "kafka: %s refused the connection or the login: %s",
-                         client->brokers, client->last_error.message);
-    if (clock_seconds() >= deadline) {
-        error_set(error, "kafka: no answer from %s: %s", client->brokers,
-                  client->last_error.kind ? client->last_error.message : rd_kafka_err2str(code));
+    bool is_late = clock_seconds() >= deadline;
+    if (client->is_refused && (!client->is_connected || is_late)) {
+        *error = client->last_error;
+        return false;
+    }
+    if (is_late) {
+        describe_silence(client, client->brokers, code, error);
         return error_hint(
             error,
             "Check the address and kafka.security.protocol, or raise kafka.connect_timeout.");
     }
-    if (client->last_error.kind && !client->is_connected && *timeout > 2 * FIRST_TRY_MILLISECONDS)
+    if (client->last_error.kind && *timeout > 2 * FIRST_TRY_MILLISECONDS)
         log_once("kafka: no answer from %s yet; retrying", client->brokers);
     return poll(&(struct pollfd){client->stop, POLLIN, 0}, 1, RETRY_MILLISECONDS) <= 0 ||
            error_set(error, "stopped");
 }
 
-/* An unknown topic is retried a few times, since a new topic takes a moment to reach every
- * broker. */
-bool client_count_partitions(Client *client, const char *name, double deadline, int32_t *count,
-                             Error *error)
+/* Returns the request's error, or else the topic's. If there is none, the caller destroys
+ * `metadata`. */
+static rd_kafka_resp_err_t ask_metadata(Client *client, const char *name, int timeout,
+                                        const rd_kafka_metadata_t **metadata)
 {
     rd_kafka_topic_t *topic = rd_kafka_topic_new(client->handle, name, NULL);
     if (!topic)
-        return error_set(error, "kafka: %s: %s", name, rd_kafka_err2str(rd_kafka_last_error()));
+        return rd_kafka_last_error();
+    rd_kafka_resp_err_t code = rd_kafka_metadata(client->handle, 0, topic, metadata, timeout);
+    rd_kafka_topic_destroy(topic);
+    if (code)
+        return code;
+    code = (*metadata)->topic_cnt ? (*metadata)->topics[0].err : RD_KAFKA_RESP_ERR__PARTIAL;
+    if (!code && !(*metadata)->topics[0].partition_cnt)
+        code = RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
+    if (code)
+        rd_kafka_metadata_destroy(*metadata);
+    return code;
+}
+
+/* An unknown topic is retried a few times, since a new topic takes a moment to reach every
+ * broker. */
+bool client_count_partitions(Client *client, const char *topic, double deadline, int32_t *count,
+                             Error *error)
+{
+    const rd_kafka_metadata_t *metadata = NULL;
     rd_kafka_resp_err_t code;
     int timeout = FIRST_TRY_MILLISECONDS, denials = 0;
-    do {
-        const rd_kafka_metadata_t *metadata = NULL;
-        code = rd_kafka_metadata(client->handle, 0, topic, &metadata, timeout);
-        *count = !code && metadata->topic_cnt ? metadata->topics[0].partition_cnt : 0;
-        code = code || !metadata->topic_cnt ? code : metadata->topics[0].err;
-        if (metadata) {
-            client_note_contact(client);
-            rd_kafka_metadata_destroy(metadata);
+    while ((code = ask_metadata(client, topic, timeout, &metadata))) {
+        denials += client_describe_denial(client, topic, code, error);
+        if (denials == MOST_DENIALS || !may_retry(client, code, deadline, &timeout, error)) {
+            client_describe_denial(client, topic, code, error);
+            return false;
         }
-        denials += code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART ||
-                   code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED ||
-                   code == RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION;
-    } while ((code || !*count) && denials < 10 &&
-             may_retry(client, code, deadline, &timeout, error));
-    rd_kafka_topic_destroy(topic);
-    if (code && denials)
-        error_set(error, "kafka: %s at %s: %s", name, client->brokers,
-                  code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED
-                      ? "this user may not read the topic"
-                      : "there is no such topic");
-    return !code && *count;
+    }
+    client_note_contact(client);
+    *count = metadata->topics[0].partition_cnt;
+    rd_kafka_metadata_destroy(metadata);
+    return true;
+}
+
+static const rd_kafka_metadata_broker_t *find_leader(const rd_kafka_metadata_t *metadata,
+                                                     int32_t number)
+{
+    const rd_kafka_metadata_topic_t *topic = metadata->topics;
+    for (int i = 0; i < topic->partition_cnt; i++)
+        for (int j = 0; topic->partitions[i].id == number && j < metadata->broker_cnt; j++)
+            if (metadata->brokers[j].id == topic->partitions[i].leader)
+                return &metadata->brokers[j];
+    return NULL;
+}
+
+bool client_diagnose(Client *client, const TopicPartition *partition, rd_kafka_resp_err_t code,
+                     Error *problem)
+{
+    if (client->is_refused) {
+        *problem = client->last_error;
+        return true;
+    }
+    const rd_kafka_metadata_t *metadata = NULL;
+    rd_kafka_resp_err_t failure =
+        ask_metadata(client, partition->topic, DIAGNOSIS_MILLISECONDS, &metadata);
+    if (failure) {
+        describe_silence(client, client->brokers, failure, problem);
+        return client_describe_denial(client, partition->topic, failure, problem);
+    }
+    const rd_kafka_metadata_broker_t *leader = find_leader(metadata, partition->number);
+    if (leader) {
+        char *who = string_format("the leader of %s, which is advertised as %s:%d",
+                                  partition->part->name, leader->host, leader->port);
+        describe_silence(client, who, code, problem);
+        error_hint(problem, "Check that broker, and its advertised.listeners.");
+        free(who);
+    } else {
+        error_set(problem, "kafka: %s has no leader", partition->part->name);
+    }
+    rd_kafka_metadata_destroy(metadata);
+    return false;
+}
+
+uint64_t client_cluster(Client *client)
+{
+    char *id = rd_kafka_clusterid(client->handle, LONGEST_TRY_MILLISECONDS);
+    uint64_t hash = id ? cursor_checksum(0, id, strlen(id)) : 0;
+    rd_kafka_mem_free(client->handle, id);
+    return hash;
+}
+
+static bool says_only_delete(rd_kafka_event_t *event)
+{
+    const rd_kafka_DescribeConfigs_result_t *result = rd_kafka_event_DescribeConfigs_result(event);
+    if (!result || rd_kafka_event_error(event))
+        return false;
+    size_t count;
+    const rd_kafka_ConfigResource_t **topics =
+        rd_kafka_DescribeConfigs_result_resources(result, &count);
+    const rd_kafka_ConfigEntry_t **entries =
+        count ? rd_kafka_ConfigResource_configs(topics[0], &count) : NULL;
+    for (size_t i = 0; i < count; i++)
+        if (string_equals(rd_kafka_ConfigEntry_name(entries[i]), "cleanup.policy"))
+            return string_equals(rd_kafka_ConfigEntry_value(entries[i]), "delete");
+    return false;
+}
+
+bool client_is_never_compacted(Client *client, const char *topic)
+{
+    rd_kafka_queue_t *answers = rd_kafka_queue_new(client->handle);
+    rd_kafka_ConfigResource_t *resource =
+        rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topic);
+    rd_kafka_DescribeConfigs(client->handle, &resource, 1, NULL, answers);
+    rd_kafka_ConfigResource_destroy(resource);
+    rd_kafka_event_t *event = rd_kafka_queue_poll(answers, LONGEST_TRY_MILLISECONDS);
+    bool is_never_compacted = event && says_only_delete(event);
+    rd_kafka_event_destroy(event);
+    rd_kafka_queue_destroy(answers);
+    return is_never_compacted;
 }
 
 /* The time may also be RD_KAFKA_OFFSET_BEGINNING or _END. rd_kafka_query_watermark_offsets would
@@ -326,8 +477,11 @@ bool client_watermarks(Client *client, const TopicPartition *partition, const Ra
     while ((code = offset_at(client, partition, RD_KAFKA_OFFSET_BEGINNING, timeout,
                              &watermarks->low)) ||
            (code = offset_at(client, partition, RD_KAFKA_OFFSET_END, timeout, &watermarks->high)))
-        if (!may_retry(client, code, deadline, &timeout, error))
+        if (!may_retry(client, code, deadline, &timeout, error)) {
+            if (!client_is_stopped(client))
+                client_diagnose(client, partition, code, error);
             return false;
+        }
     bool needs_time =
         range->start == START_TIME && !partition->part->resume.started && partition->next < 0;
     watermarks->at_start_time =

@@ -17,7 +17,7 @@ typedef struct Client {
     bool is_connected; /* a broker has answered at least once */
     bool is_in_outage;
     Error last_error; /* the latest error that librdkafka reported */
-    bool is_refused;
+    bool is_refused;  /* that was a refused login or certificate */
 } Client;
 
 /* The Client must stay at the same address afterwards. `tuning` is alternating keys and values,
@@ -37,8 +37,29 @@ bool client_watermarks(Client *client, const TopicPartition *partition, const Ra
  * soon. */
 bool client_wake(Client *client, const TopicPartition *partition);
 
-/* Handles a consumer error event other than the end of a partition. False if the error is fatal. */
-bool client_note(Client *client, rd_kafka_resp_err_t code, const char *text, Error *error);
+/* A hash of the cluster's id, or 0. Call it once a broker has answered. */
+uint64_t client_cluster(Client *client);
+
+/* True only if the brokers say that the topic's cleanup.policy has no compaction. */
+bool client_is_never_compacted(Client *client, const char *topic);
+
+/* Handles a consumer's error event of no more special kind. False if the error is fatal. */
+bool client_note(Client *client, const rd_kafka_message_t *event, Error *error);
+
+/* Whether the event says that the broker does not have the offset that was asked for. */
+bool client_is_offset_lost(const rd_kafka_message_t *event);
+
+/* The offset at which such an event says that the log was truncated, or -1. */
+int64_t client_truncation_point(const rd_kafka_message_t *event);
+
+/* If the code means that the topic does not exist or may not be read, says so and returns true. */
+bool client_describe_denial(const Client *client, const char *topic, rd_kafka_resp_err_t code,
+                            Error *problem);
+
+/* Finds out why a request about the partition has failed with this code. Returns true if the cause
+ * will not mend by itself. */
+bool client_diagnose(Client *client, const TopicPartition *partition, rd_kafka_resp_err_t code,
+                     Error *problem);
 
 /* Records that a broker has answered, which ends any outage. */
 void client_note_contact(Client *client);

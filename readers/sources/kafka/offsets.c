@@ -14,6 +14,8 @@
 /* Tombstones and skipped messages add no bytes, so a chunk is also full at this many spans. */
 enum { MOST_SPANS = 4096 };
 
+enum { MOST_NAMED_OUTLIERS = 5 };
+
 const char *topic_of_part(const Strings *topics, const char *part)
 {
     size_t size = strcspn(part, "/");
@@ -71,6 +73,8 @@ bool range_parse(Range *range, const Config *config, Error *error)
 void offsets_free(KafkaOffsets *offsets)
 {
     for (size_t i = 0; i < offsets->count; i++) {
+        if (offsets->partitions[i]->owns_format)
+            free(offsets->partitions[i]->format);
         free(offsets->partitions[i]->topic);
         free(offsets->partitions[i]);
     }
@@ -95,7 +99,15 @@ TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t nu
                                   .topic = string_copy(topic),
                                   .number = number,
                                   .next = -1,
+                                  .last.time = NO_TIME,
                                   .generation = offsets->generation};
+    for (size_t i = 0; i < offsets->count && !partition->format; i++)
+        if (!strcmp(offsets->partitions[i]->topic, topic))
+            partition->format = offsets->partitions[i]->format;
+    partition->owns_format = !partition->format;
+    if (partition->owns_format)
+        partition->format = memory_allocate(1, sizeof *partition->format);
+    topic_format_restore(partition->format, offsets->sink->config, &partition->part->resume.format);
     partition->part->unit = UNIT_OFFSET;
     free(name);
     ARRAY_RESERVE(offsets->partitions, offsets->capacity, offsets->count + 1);
@@ -126,7 +138,29 @@ static bool record_next(KafkaOffsets *offsets, TopicPartition *partition, Error 
     Span *span = chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
     span->anchor = (uint64_t)partition->next;
     span->within = partition->within;
-    span->next_anchor = partition->within ? 0 : span->anchor;
+    span->last = partition->last;
+    const Cursor *resume = &partition->part->resume;
+    if (!partition->within && !(resume->skip && resume->anchor == span->anchor))
+        span->next_anchor = span->anchor;
+    return true;
+}
+
+/* `error` already says what has been lost. */
+static bool continue_from(KafkaOffsets *offsets, TopicPartition *partition, int64_t offset,
+                          Error *error)
+{
+    if (partition->is_anchored && offsets->sink->config->kafka.on_lost != ON_LOST_CONTINUE)
+        return error_hint(
+            error, "To continue from offset %" PRId64 ", set kafka.on_lost = continue.", offset);
+    if (partition->is_anchored)
+        log_warning("%s; continuing from offset %" PRId64, error->message, offset);
+    partition->next = offset;
+    partition->within = 0;
+    partition->last = (LastMessage){.time = NO_TIME};
+    partition->is_checking = false;
+    if (!record_next(offsets, partition, error))
+        return false;
+    offsets->chunk->spans[offsets->chunk->span_count - 1].abandons_record = true;
     return true;
 }
 
@@ -134,6 +168,9 @@ bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Watermarks w
                   Error *error)
 {
     const char *name = partition->part->name;
+    partition->low = watermarks.low;
+    if (partition->last.offset < watermarks.low)
+        partition->last.hash = 0;
     if (partition->next >= watermarks.low && partition->next <= watermarks.high)
         return true;
     if (partition->next < watermarks.low)
@@ -144,14 +181,83 @@ bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Watermarks w
     else
         error_set(error,
                   "%s: it was trained up to offset %" PRId64 ", but now ends at %" PRId64
-                  "; was the topic recreated?",
+                  "; the topic was recreated, or its log was truncated",
                   name, partition->next, watermarks.high);
-    if (partition->is_anchored && offsets->sink->config->kafka.on_lost != ON_LOST_CONTINUE)
-        return error_hint(error, "To continue anyway, set kafka.on_lost = continue.");
-    partition->next = partition->next < watermarks.low ? watermarks.low : watermarks.high;
-    partition->within = 0;
-    if (partition->is_anchored)
-        log_warning("%s; continuing from offset %" PRId64, error->message, partition->next);
+    return continue_from(offsets, partition, watermarks.low, error);
+}
+
+bool offsets_replace(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
+                     Error *error)
+{
+    partition->low = watermarks.low;
+    error_set(error,
+              "%s: the message that was trained at offset %" PRId64
+              " is no longer there; the topic was recreated, or its log was truncated",
+              partition->part->name, partition->last.offset);
+    return continue_from(offsets, partition, watermarks.low, error);
+}
+
+bool offsets_truncate(KafkaOffsets *offsets, TopicPartition *partition, int64_t end, Error *error)
+{
+    if (end >= partition->next)
+        return true;
+    error_set(error,
+              "%s: it was read up to offset %" PRId64 ", but its log was truncated at %" PRId64,
+              partition->part->name, partition->next, end);
+    return continue_from(offsets, partition, end, error);
+}
+
+/* Another cluster may hold a copy of the topic with the same offsets. So with kafka.on_lost =
+ * continue, the last message decides, if it is there to be checked. */
+static bool check_cluster(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
+                          Error *error)
+{
+    const Part *part = partition->part;
+    if (!part->resume.cluster || part->resume.cluster == part->cluster)
+        return true;
+    error_set(error, "%s is on another Kafka cluster than the one that it was trained from",
+              part->name);
+    if (!partition->last.hash || partition->last.offset < watermarks.low)
+        return continue_from(offsets, partition, watermarks.low, error);
+    if (offsets->sink->config->kafka.on_lost != ON_LOST_CONTINUE)
+        return error_hint(error, "Check the brokers' address. To continue on this cluster, set "
+                                 "kafka.on_lost = continue.");
+    log_warning("%s", error->message);
+    return true;
+}
+
+int64_t offsets_first_to_fetch(const TopicPartition *partition)
+{
+    if (partition->last.hash)
+        return partition->is_checking ? partition->last.offset : partition->next;
+    /* A transaction's marker may lie between the last message and `next`. */
+    return MAXIMUM(partition->next - 2, partition->low);
+}
+
+Check offsets_check(TopicPartition *partition, const Message *message)
+{
+    bool is_due = partition->is_checking && partition->last.hash;
+    partition->is_checking = false;
+    if (!is_due)
+        return CHECK_PASSED;
+    if (message->offset != partition->last.offset)
+        return CHECK_MISSING;
+    return message->hash == partition->last.hash ? CHECK_PASSED : CHECK_DIFFERENT;
+}
+
+Check offsets_check_end(TopicPartition *partition, int64_t end)
+{
+    bool is_due = partition->is_checking && partition->last.hash;
+    return is_due && end > partition->last.offset ? CHECK_MISSING : CHECK_PASSED;
+}
+
+bool offsets_adopt(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
+                   Error *error)
+{
+    if (partition->last.hash && partition->last.offset >= message->offset)
+        return true;
+    partition->last.offset = message->offset;
+    partition->last.hash = message->hash;
     return record_next(offsets, partition, error);
 }
 
@@ -177,6 +283,9 @@ bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Watermarks 
     const char *reason = "the beginning";
     offsets->generation = partition->generation + 1;
     partition->next = watermarks.low;
+    part->cluster = offsets->cluster ? offsets->cluster : part->resume.cluster;
+    if (part->resume.last.hash)
+        partition->last = part->resume.last;
     if (part->resume.started) {
         partition->next = (int64_t)part->resume.anchor;
         partition->within = part->resume.within;
@@ -196,21 +305,38 @@ bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Watermarks 
     partition->is_anchored = part->resume.started || older;
     partition->end = offsets->range.stop == STOP_END ? watermarks.high : INT64_MAX;
     part->available = (uint64_t)watermarks.high;
-    if (!offsets_lose(offsets, partition, watermarks, error))
+    if (!check_cluster(offsets, partition, watermarks, error) ||
+        !offsets_lose(offsets, partition, watermarks, error))
         return false;
     log_once("%s starts at offset %" PRId64 " of %" PRId64 ", by %s", part->name, partition->next,
              watermarks.high, reason);
+    partition->is_checking = true;
     partition->done =
-        partition->next >= partition->end ||
         !part_is_own(offsets->sink->assigned, part->name, offsets->sink->config->data.clicks.count);
     return record_next(offsets, partition, error);
+}
+
+static bool is_after_stop(const KafkaOffsets *offsets, const Message *message)
+{
+    return offsets->range.stop == STOP_TIME && message->time >= offsets->range.stop_time;
 }
 
 bool offsets_is_beyond(const KafkaOffsets *offsets, const TopicPartition *partition,
                        const Message *message)
 {
     return message->offset >= partition->end ||
-           (offsets->range.stop == STOP_TIME && message->time >= offsets->range.stop_time);
+           (is_after_stop(offsets, message) && !message->is_outlier);
+}
+
+static void name_outlier(KafkaOffsets *offsets, const TopicPartition *partition,
+                         const Message *message)
+{
+    if (offsets->outliers++ < MOST_NAMED_OUTLIERS)
+        log_warning("%s: offset %" PRId64 ": the time %s is far ahead of the messages after it, so "
+                    "it does not end the range, and is not trained%s",
+                    partition->part->name, message->offset, timestamp_format(message->time).text,
+                    offsets->outliers == MOST_NAMED_OUTLIERS ? " (further ones are only counted)"
+                                                             : "");
 }
 
 static bool is_skipped(const KafkaOffsets *offsets, const TopicPartition *partition, int64_t time)
@@ -219,42 +345,6 @@ static bool is_skipped(const KafkaOffsets *offsets, const TopicPartition *partit
         if (time >= offsets->range.skips[i][0] && time < offsets->range.skips[i][1])
             return true;
     return time != NO_TIME && time < (int64_t)partition->part->stamp;
-}
-
-/* Whether a header in a message of its own can be ignored, because it lists the columns in the
- * order of [fields]. Any other header is refused, since a restart would not see it. */
-static bool is_redundant_header(const Decoder *decoder)
-{
-    const Schema *schema = decoder->decoding->schema;
-    bool in_order = decoder->columns.count == schema->count;
-    for (size_t i = 0; in_order && i < schema->count; i++)
-        in_order = !strcasecmp(decoder->columns.items[i], schema->fields[i].name);
-    return in_order || !decoder->columns.count;
-}
-
-/* The first message that yields an example decides the format, so that a bad message cannot affect
- * later ones. If no decoder is set afterwards and `problem` is filled, the message is a bad
- * record. */
-static void learn(KafkaOffsets *offsets, Part *part, const char *bytes, size_t size, Error *problem)
-{
-    Sample sample = {part->label, bytes, size, true, true};
-    if (!offsets->sink->learn(offsets->sink, part, &sample, problem))
-        return;
-    Decoder *decoder = part->decoder;
-    Block block;
-    block_init(&block, decoder->decoding->schema);
-    block_reset(&block, bytes);
-    decoder->format->decode(decoder, bytes + decoder->preamble, size - decoder->preamble, &block);
-    if (!block.examples.count) {
-        if (block.reject_count)
-            error_set(problem, "%s", block.reasons.data);
-        else if (!is_redundant_header(decoder))
-            error_set(problem, "a header applies only to its own message; rows without one must be "
-                               "in the order of [fields]");
-        decoder->format->close(decoder);
-        part->decoder = NULL;
-    }
-    block_free(&block);
 }
 
 /* Appends the message to the chunk, in UTF-8 if it is text in data.encoding. */
@@ -296,19 +386,24 @@ static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const
         return span;
     }
     size_t size = bytes->size - start, trained = MINIMUM(partition->within, size);
-    if (!part->decoder) {
+    TopicFormat *format = partition->format;
+    if (!topic_format_is_settled(format)) {
         Error problem = {0};
-        learn(offsets, part, bytes->data + start, size, &problem);
-        if (!part->decoder)
+        size_t preamble = topic_format_learn(format, offsets->sink, part,
+                                             (Slice){bytes->data + start, size}, &problem);
+        if (!format->decoder)
             return problem.kind && !trained ? chunk_add_bad_span(chunk, part, problem.message)
                                             : chunk_add_span(chunk, part, SPAN_PASSED);
-        trained = MAXIMUM(trained, part->decoder->preamble);
+        trained = MAXIMUM(trained, preamble);
     }
     if (trained)
         memmove(bytes->data + start, bytes->data + start + trained,
                 (bytes->size -= trained) - start);
     Span *span = chunk_add_span(chunk, part, SPAN_RECORDS);
     span->within = trained;
+    span->decoder = format->decoder;
+    if (!partition->has_saved_format && topic_format_is_settled(format))
+        span->settles_format = partition->has_saved_format = true;
     return span;
 }
 
@@ -323,7 +418,10 @@ bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Mes
         partition->within = 0;
     if (!message->bytes && !offsets->tombstones++)
         log_info("%s has tombstones, which are skipped", partition->topic);
-    Span *span = message->size && !is_skipped(offsets, partition, message->time)
+    bool is_outlier = is_after_stop(offsets, message);
+    if (is_outlier)
+        name_outlier(offsets, partition, message);
+    Span *span = message->size && !is_outlier && !is_skipped(offsets, partition, message->time)
                      ? add_message(offsets, partition, message, error)
                      : chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
     if (!span)
@@ -331,10 +429,12 @@ bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Mes
     span->anchor = (uint64_t)message->offset;
     span->next_anchor = span->anchor + 1;
     span->time = message->time;
+    span->is_outlier = is_outlier;
+    span->last = partition->last = (LastMessage){
+        message->offset, message->hash, message->is_outlier ? partition->last.time : message->time};
     partition->next = message->offset + 1;
     partition->within = 0;
     partition->is_anchored = true;
-    partition->done = partition->next >= partition->end;
     if (atomic_load_explicit(&partition->part->available, memory_order_relaxed) < span->next_anchor)
         atomic_store_explicit(&partition->part->available, span->next_anchor, memory_order_relaxed);
     return true;

@@ -4,7 +4,7 @@
  * are skipped, or 0. */
 #pragma once
 
-#include "pipeline/loader/source.h"
+#include "readers/sources/kafka/topic_format.h"
 
 /* The topic that a part named TOPIC/NUMBER belongs to, or NULL if it is not in `topics`. */
 const char *topic_of_part(const Strings *topics, const char *part);
@@ -35,6 +35,11 @@ typedef struct TopicPartition {
     uint64_t within;   /* bytes of that message that are already trained */
     bool is_anchored;  /* untrained messages are lost if `next` has been deleted */
     bool done;
+    LastMessage last;    /* of those delivered */
+    bool is_checking;    /* fetching has gone back to `last`, and that has not come yet */
+    int64_t low;         /* the first offset, as last seen */
+    TopicFormat *format; /* shared by the topic's partitions, and owned by the first */
+    bool owns_format, has_saved_format;
     size_t generation; /* the same for partitions that were added together */
     void *reading;     /* the consumer's state for this partition */
 } TopicPartition;
@@ -43,6 +48,8 @@ typedef struct Message {
     int64_t offset, time;
     const char *bytes; /* NULL for a tombstone */
     size_t size;
+    uint64_t hash;   /* never 0 */
+    bool is_outlier; /* its time is far ahead of those of the messages after it */
 } Message;
 
 /* Zero it, and then set `sink` and `range`. Functions that return false have filled the error; the
@@ -53,7 +60,8 @@ typedef struct KafkaOffsets {
     Chunk *chunk;
     TopicPartition **partitions;
     size_t count, capacity, generation;
-    uint64_t tombstones;
+    uint64_t cluster; /* Part.cluster */
+    uint64_t tombstones, outliers;
 } KafkaOffsets;
 
 void offsets_free(KafkaOffsets *offsets);
@@ -68,17 +76,39 @@ TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t nu
 bool offsets_start(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
                    Error *error);
 
-/* Handles a `next` that the broker no longer has. It fails, or with kafka.on_lost = continue moves
- * `next` to the nearest offset that exists. */
+/* Where fetching starts: at `next`, or before it if the last message is to be checked or found. */
+int64_t offsets_first_to_fetch(const TopicPartition *partition);
+
+typedef enum Check {
+    CHECK_PASSED,    /* or none was due */
+    CHECK_DIFFERENT, /* another message is at the last one's offset */
+    CHECK_MISSING,   /* no message is */
+} Check;
+
+/* Call one of these for each message that is fetched, and for each end of the partition. */
+Check offsets_check(TopicPartition *partition, const Message *message);
+Check offsets_check_end(TopicPartition *partition, int64_t end);
+
+/* Takes a message from before `next` as the last one, if none is known. That is so with
+ * kafka.start = end, and for a checkpoint of the first release. */
+bool offsets_adopt(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
+                   Error *error);
+
+/* These three fail, or with kafka.on_lost = continue move `next`. `lose` handles a `next` that the
+ * broker does not have, and does nothing otherwise. `replace` handles a partition that is not the
+ * one that was trained. `truncate` handles a log that was cut back to `end`. */
 bool offsets_lose(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
                   Error *error);
+bool offsets_replace(KafkaOffsets *offsets, TopicPartition *partition, Watermarks watermarks,
+                     Error *error);
+bool offsets_truncate(KafkaOffsets *offsets, TopicPartition *partition, int64_t end, Error *error);
 
 /* Whether the message lies past the range's end, so that the partition is done. */
 bool offsets_is_beyond(const KafkaOffsets *offsets, const TopicPartition *partition,
                        const Message *message);
 
 /* Adds a message to the chunk. Offsets may have gaps. A message that was delivered before is
- * dropped. */
+ * dropped. An outlier that is dated after the range's end is passed over. */
 bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
                      Error *error);
 

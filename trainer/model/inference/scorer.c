@@ -168,8 +168,9 @@ static bool score_request(Scorer *scorer, const LoadedModel *loaded, Slice text,
 {
     if (!lines_next(&(Slice){text.text, text.size}).size)
         return error_usage(error, "the request holds no records");
-    Sample sample = {"the request", text.text, MINIMUM(text.size, SAMPLE_SIZE),
-                     text.size <= SAMPLE_SIZE, false};
+    Sample sample = {
+        "the request", text.text, MINIMUM(text.size, SAMPLE_SIZE), text.size <= SAMPLE_SIZE,
+        false,         NULL};
     if (can_reuse_decoder(scorer->decoder, loaded, &sample)) {
         if (score_text(scorer, loaded->model, text, 0, error))
             return true;

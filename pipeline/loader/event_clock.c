@@ -1,0 +1,148 @@
+#include "pipeline/loader/event_clock.h"
+
+#include "pipeline/base/memory.h"
+#include "pipeline/loader/examples.h"
+
+enum { PACE_RECORDS = 256, PACE_SMOOTHING = 64, TOLERATED_STEPS = 32 };
+
+/* However slow a stream is, a jump needs this lead once the stream has twice as many records. */
+enum { LEAD_OF_SLOW_STREAM = 256 };
+
+/* A record that is less than a day behind is late, and is not counted as an outlier. */
+enum { LATE_AT_MOST = 24 * 3600 * 1000 };
+
+/* Times are clamped to this, a thousand years, so that no sum or product below overflows. */
+static const int64_t FURTHEST = INT64_C(1) << 45;
+
+static int64_t tolerance_of(const EventClock *clock, const ClockRule *rule)
+{
+    return MAXIMUM(MINIMUM(rule->tolerance, FURTHEST),
+                   clock->pace * TOLERATED_STEPS / PACE_RECORDS);
+}
+
+static uint64_t lead_needed(const EventClock *clock, const ClockRule *rule, const JumpVote *vote)
+{
+    int64_t horizon = MINIMUM(rule->horizon, FURTHEST);
+    uint64_t in_horizon = (uint64_t)(horizon * PACE_RECORDS / (clock->pace + 1));
+    uint64_t lead = MINIMUM(MAXIMUM(in_horizon, LEAD_OF_SLOW_STREAM), rule->most_lead);
+    return MAXIMUM(MINIMUM(lead, (clock->seen - vote->voters) / 2), 2);
+}
+
+static void add_recent(EventClock *clock, int64_t time)
+{
+    clock->recent[1] = clock->recent[0];
+    clock->recent[0] = time;
+}
+
+static void vote_for_jump(EventClock *clock, const ClockRule *rule, JumpVote *vote, int64_t time)
+{
+    int64_t previous = vote->last;
+    if (!vote->voters++)
+        vote->first = time;
+    vote->last = time;
+    if (++vote->lead < lead_needed(clock, rule, vote))
+        return;
+    clock->pace = MAXIMUM(time - vote->first, 0) * PACE_RECORDS / (vote->voters - 1);
+    clock->now = MINIMUM(time, previous);
+    clock->recent[0] = time;
+    clock->recent[1] = previous;
+    clock->ahead = clock->behind = (JumpVote){0};
+}
+
+/* Returns how many voters have lost, if this vote ends their lead. */
+static uint32_t vote_against_jump(JumpVote *vote)
+{
+    if (!vote->lead || --vote->lead)
+        return 0;
+    uint32_t voters = vote->voters;
+    *vote = (JumpVote){0};
+    return voters;
+}
+
+static void advance(EventClock *clock, int64_t time)
+{
+    add_recent(clock, time);
+    int64_t step = MAXIMUM(event_clock_reached(clock), clock->now) - clock->now;
+    clock->now += step;
+    clock->pace += (step * PACE_RECORDS - clock->pace) / PACE_SMOOTHING;
+}
+
+ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t time,
+                           int64_t confirmed)
+{
+    time = MAXIMUM(MINIMUM(time, FURTHEST), -FURTHEST);
+    if (!clock->seen++) {
+        clock->now = clock->recent[0] = time;
+        clock->recent[1] = NO_TIME;
+        return (ClockNews){0};
+    }
+    int64_t tolerance = tolerance_of(clock, rule);
+    if (time > clock->now + tolerance && time - tolerance <= confirmed) {
+        clock->now = MINIMUM(time, confirmed);
+        clock->ahead = (JumpVote){0};
+    }
+    bool is_ahead = time > clock->now + tolerance, is_behind = time < clock->now - tolerance;
+    ClockNews news = {(is_ahead && !clock->ahead.lead) || (is_behind && !clock->behind.lead), 0};
+    if (!is_ahead)
+        news.outliers += vote_against_jump(&clock->ahead);
+    if (!is_behind) {
+        bool were_far = clock->behind.first < clock->now - LATE_AT_MOST;
+        uint32_t losers = vote_against_jump(&clock->behind);
+        news.outliers += were_far ? losers : 0;
+    }
+    if (is_ahead) {
+        add_recent(clock, clock->recent[0]);
+        vote_for_jump(clock, rule, &clock->ahead, time);
+    } else if (is_behind) {
+        add_recent(clock, time);
+        vote_for_jump(clock, rule, &clock->behind, time);
+    } else {
+        advance(clock, time);
+    }
+    return news;
+}
+
+int64_t event_clock_limit(const EventClock *clock, const ClockRule *rule)
+{
+    return clock->seen ? clock->now + tolerance_of(clock, rule) : INT64_MAX;
+}
+
+int64_t event_clock_reached(const EventClock *clock)
+{
+    return clock->seen ? MINIMUM(clock->recent[0], clock->recent[1]) : NO_TIME;
+}
+
+static json_t *save_vote(const JumpVote *vote)
+{
+    return json_pack("{so so so so}", "lead", json_count(vote->lead), "voters",
+                     json_count(vote->voters), "first", json_time(vote->first), "last",
+                     json_time(vote->last));
+}
+
+static JumpVote load_vote(const json_t *saved)
+{
+    return (JumpVote){(uint32_t)json_get_count(saved, "lead"),
+                      (uint32_t)json_get_count(saved, "voters"), json_get_time(saved, "first"),
+                      json_get_time(saved, "last")};
+}
+
+json_t *event_clock_save(const EventClock *clock)
+{
+    if (!clock->seen)
+        return NULL;
+    return json_pack("{so so so so so so* so*}", "seen", json_count(clock->seen), "now",
+                     json_time(clock->now), "last", json_time(clock->recent[0]), "before_last",
+                     json_time(clock->recent[1]), "pace", json_time(clock->pace), "ahead",
+                     clock->ahead.lead ? save_vote(&clock->ahead) : NULL, "behind",
+                     clock->behind.lead ? save_vote(&clock->behind) : NULL);
+}
+
+EventClock event_clock_load(const json_t *saved)
+{
+    return (EventClock){json_get_count(saved, "seen"),
+                        json_get_time(saved, "now"),
+                        {json_get_time(saved, "last"), json_get_time(saved, "before_last")},
+                        json_get_time(saved, "pace"),
+                        load_vote(json_object_get(saved, "ahead")),
+                        load_vote(json_object_get(saved, "behind"))};
+}

@@ -1,0 +1,97 @@
+#include "readers/sources/kafka/topic_format.h"
+
+#include "readers/formats/layout.h"
+
+#include <string.h>
+
+/* The sink keeps every decoder that has been used, so the number of changes has a limit. */
+enum { SETTLING_STREAK = 8, MOST_CHANGES = 16 };
+
+static bool is_delimited(const char *name)
+{
+    return !strcmp(name, "csv") || !strcmp(name, "tsv");
+}
+
+void topic_format_restore(TopicFormat *format, const Config *config, const SavedFormat *saved)
+{
+    const char *stated = config->data.format;
+    bool is_allowed = !stated || !strcmp(stated, saved->name) ||
+                      (!strcmp(stated, "csv") && is_delimited(saved->name));
+    if (*saved->name && is_allowed && !layout_stated_separator(config))
+        format->saved = *saved;
+}
+
+bool topic_format_is_settled(const TopicFormat *format)
+{
+    return format->streak >= SETTLING_STREAK || format->changes >= MOST_CHANGES;
+}
+
+/* Whether the decoder has a header that does not list the columns in the order of [fields]. */
+static bool has_own_order(const Decoder *decoder)
+{
+    const Schema *schema = decoder->decoding->schema;
+    bool in_order = decoder->columns.count == schema->count;
+    for (size_t i = 0; in_order && i < schema->count; i++)
+        in_order = !strcasecmp(decoder->columns.items[i], schema->fields[i].name);
+    return decoder->columns.count && !in_order;
+}
+
+static bool have_same_layout(const Decoder *one, const Decoder *other)
+{
+    bool is_same = one->format == other->format && one->separator == other->separator &&
+                   one->columns.count == other->columns.count;
+    for (size_t i = 0; is_same && i < one->columns.count; i++)
+        is_same = !strcmp(one->columns.items[i], other->columns.items[i]);
+    return is_same;
+}
+
+/* If there is no example, `problem` is filled unless the message may be ignored. */
+static bool gives_example(const Decoder *decoder, Slice message, size_t preamble, Error *problem)
+{
+    Block block;
+    block_init(&block, decoder->decoding->schema);
+    block_reset(&block, message.text);
+    decoder->format->decode(decoder, message.text + preamble, message.size - preamble, &block);
+    bool has_example = block.examples.count;
+    if (!has_example && block.reject_count)
+        error_set(problem, "%s", block.reasons.data);
+    else if (!has_example && has_own_order(decoder))
+        error_set(problem, "a header applies only to its own message; rows without one must be "
+                           "in the order of [fields]");
+    block_free(&block);
+    return has_example;
+}
+
+/* Whether the decoder in use should read a message for which `own` was opened. */
+static bool may_keep(const Decoder *used, const Decoder *own, Slice message)
+{
+    Error ignored;
+    if (have_same_layout(used, own))
+        return true;
+    return !has_own_order(used) && !has_own_order(own) && gives_example(used, message, 0, &ignored);
+}
+
+size_t topic_format_learn(TopicFormat *format, Sink *sink, Part *part, Slice message,
+                          Error *problem)
+{
+    Sample sample = {.name = part->label,
+                     .bytes = message.text,
+                     .size = message.size,
+                     .whole = true,
+                     .framed = true,
+                     .saved = *format->saved.name ? &format->saved : NULL};
+    if (!sink->learn(sink, part, &sample, problem))
+        return 0;
+    Decoder *own = part->decoder;
+    bool is_valid = gives_example(own, message, own->preamble, problem);
+    if (is_valid && !(format->decoder && may_keep(format->decoder, own, message))) {
+        format->decoder = own;
+        format->streak = 1;
+        format->changes++;
+        return own->preamble;
+    }
+    format->streak += is_valid;
+    own->format->close(own);
+    part->decoder = NULL;
+    return 0;
+}

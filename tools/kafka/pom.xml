@@ -1,0 +1,27 @@
+<!-- The version of Apache Kafka that broker.py downloads and runs. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>pipeline</groupId>
+  <artifactId>broker</artifactId>
+  <version>1</version>
+  <properties>
+    <kafka.version>4.1.2</kafka.version>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-tools</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
