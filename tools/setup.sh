@@ -1,6 +1,6 @@
 #!/bin/bash
 # setup.sh PURPOSE ... installs the Debian or Ubuntu packages that are missing. The purposes are build,
-# cuda, test, package, lint and profile. setup.sh --list PURPOSE only names the packages.
+# cuda, test, kafka, package, lint and profile. setup.sh --list PURPOSE only names the packages.
 set -euo pipefail
 
 declare -A packages=(
@@ -10,6 +10,7 @@ declare -A packages=(
     [cuda]="g++"
     [test]="g++ libcmocka-dev python3-pytest pkg-config kcat curl openssl bzip2 xz-utils zstd lz4 zip
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev"
+    [kafka]="default-jre-headless maven python3-confluent-kafka python3-venv"
     [package]="dpkg-dev"
     [lint]="clang-format clang-tidy shellcheck git python3-venv"
     [profile]="linux-perf"

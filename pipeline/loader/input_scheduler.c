@@ -3,8 +3,10 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "pipeline/loader/match_inputs.h"
 #include "pipeline/loader/resume_inputs.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,9 +47,28 @@ struct InputScheduler {
     bool wants_clicks;
 };
 
+/* The length of a file's name without what rotation and compression have added: the app.log of
+ * app.log.1.gz, and the day1 of day1.gz. */
+static size_t size_before_rotation(const char *name)
+{
+    const char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name;
+    for (const char *dot = base; (dot = strchr(dot, '.')); dot++) {
+        size_t letters = strspn(dot + 1, "abcdefghijklmnopqrstuvwxyz");
+        for (const char *const *packed =
+                 (const char *const[]){".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", NULL};
+             *packed; packed++)
+            if (!strcmp(dot, *packed))
+                return (size_t)(dot - name);
+        if (letters && !isdigit((unsigned char)dot[1 + letters]))
+            return (size_t)(dot + 1 + letters - name);
+    }
+    return strlen(name);
+}
+
 /* Assigns each input to a trainer. Trainers list a followed folder at different moments, so there
- * a file is assigned by its name and not by its index. The first trainer gets the inputs that are
- * no longer listed, and those of a shuffle window that is partly trained. */
+ * a file is assigned by its name and not by its index. A log keeps its trainer when it is rotated.
+ * The first trainer gets the inputs that are no longer listed, and those of a shuffle window that
+ * is partly trained. */
 static void assign_to_trainers(const InputScheduler *scheduler, const Inputs *inputs)
 {
     Position *position = scheduler->context->position;
@@ -63,7 +84,8 @@ static void assign_to_trainers(const InputScheduler *scheduler, const Inputs *in
         bool is_listed = input_state->slot != SIZE_MAX;
         uint64_t number = is_listed ? input_state->slot : 0;
         if (scheduler->follow)
-            number = cursor_checksum(0, input_state->name, strlen(input_state->name)) >> 8;
+            number =
+                cursor_checksum(0, input_state->name, size_before_rotation(input_state->name)) >> 8;
         if (!input_state->is_shared_out)
             input_state->is_foreign = !partition_has(assigned, number);
         input_state->is_shared_out = true;
@@ -73,9 +95,10 @@ static void assign_to_trainers(const InputScheduler *scheduler, const Inputs *in
     pthread_mutex_unlock(&position->lock);
 }
 
-static void make_entries(InputScheduler *scheduler, const Inputs *inputs)
+static void make_entries(InputScheduler *scheduler, Inputs *inputs)
 {
-    InputState **states = resume_inputs_match(scheduler->context->position, inputs);
+    InputState **states =
+        match_inputs(scheduler->context->position, inputs, scheduler->config, scheduler->follow);
     free(scheduler->entries);
     free((void *)scheduler->queue);
     scheduler->entries =
@@ -151,8 +174,10 @@ InputScheduler *scheduler_create(LoaderContext *context, const ScheduleOptions *
             position_become_follower(position, schedule->assigned.rank);
         if (check_inputs(scheduler, error) &&
             resume_inputs_check_restart(context->position, &scheduler->first, schedule->names,
-                                        schedule->may_continue, error))
+                                        schedule->may_continue, error)) {
+            match_forget_missing(position, &scheduler->first, true);
             return scheduler;
+        }
     }
     scheduler_destroy(scheduler);
     return NULL;
@@ -238,7 +263,9 @@ static void begin_pass(InputScheduler *scheduler, ListedInput *entry)
 static Take end_pass(InputScheduler *scheduler, ListedInput *entry, Error *error)
 {
     EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
-    if (!epoch_state->taken && !entry->bad && !entry->input->may_be_empty) {
+    if (input_stream_is_postponed(entry->stream)) {
+        epoch_state->stamp = 0;
+    } else if (!epoch_state->taken && !entry->bad && !entry->input->may_be_empty) {
         error_set(error, "%s holds no records", entry->input->name);
         return TAKE_FAILED;
     }
@@ -373,6 +400,7 @@ static Take list_again(InputScheduler *scheduler, double deadline, Error *error)
         inputs_divide(&scheduler->later, scheduler->config, context->position->split_size);
     scheduler->following = true;
     make_entries(scheduler, &scheduler->later);
+    match_forget_missing(context->position, &scheduler->later, false);
     scheduler->next_listing =
         clock_seconds() + MAXIMUM(FOLLOW_PAUSE, 9 * (clock_seconds() - start));
     scheduler->epoch = 0;

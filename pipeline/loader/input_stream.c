@@ -268,7 +268,8 @@ InputStream *input_stream_open(LoaderContext *context, const Input *input, Input
                           sink_claim,
                           sink_submit,
                           input->endless ? context->assigned : (Partition){0},
-                          sink_report};
+                          sink_report,
+                          false};
     stream->context = context;
     stream->input_state = input_state;
     stream->input = input;
@@ -400,12 +401,12 @@ static Cursor *move_to(InputStream *stream, Place place)
     size_t size = place.bytes - stream->place.bytes;
     if (span->settles_format)
         save_format(cursor, span->decoder);
-    if (span->part->unit == UNIT_OFFSET)
+    if (span->part->unit == UNIT_OFFSET) {
         cursor->last = span->last;
-    else
-        cursor->checksum =
-            cursor_checksum(cursor->checksum, stream->slot->block.base + stream->place.bytes, size);
-    cursor->bytes += size;
+        cursor->bytes += size;
+    } else {
+        cursor_add_bytes(cursor, stream->slot->block.base + stream->place.bytes, size);
+    }
     cursor->lines += place.lines - stream->place.lines;
     cursor->skip = size ? 0 : cursor->skip;
     cursor->anchor = span->anchor;
@@ -540,6 +541,11 @@ Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken 
             leave_span(stream);
         return take;
     }
+}
+
+bool input_stream_is_postponed(const InputStream *stream)
+{
+    return stream->sink.is_postponed;
 }
 
 uint64_t input_stream_progress(const InputStream *stream)

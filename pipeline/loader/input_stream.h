@@ -66,5 +66,8 @@ void input_stream_close(InputStream *stream);
 Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken *taken,
                        Error *error);
 
+/* Sink.is_postponed, once the stream has ended. */
+bool input_stream_is_postponed(const InputStream *stream);
+
 /* How much of Input.size has been taken. */
 uint64_t input_stream_progress(const InputStream *stream);

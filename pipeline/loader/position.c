@@ -19,13 +19,78 @@ InputState *position_add_input(Position *position, const char *identity, const c
     return state;
 }
 
-void position_rename(Position *position, InputState *state, const char *identity, const char *name)
+void position_set_input(Position *position, InputState *state, const Input *input)
 {
     pthread_mutex_lock(&position->lock);
+    if (strcmp(state->identity, input->identity) != 0) {
+        if (state->first_identity)
+            free(state->identity);
+        else
+            state->first_identity = state->identity;
+        free(state->name);
+        state->identity = string_copy(input->identity);
+        state->name = string_copy(input->name);
+    }
+    state->file = input->file;
+    state->is_divided = input->end;
+    state->is_replaced = false;
+    pthread_mutex_unlock(&position->lock);
+}
+
+void position_mark_replaced(Position *position, InputState *state)
+{
+    pthread_mutex_lock(&position->lock);
+    state->is_replaced = true;
+    pthread_mutex_unlock(&position->lock);
+}
+
+void position_rename_partition(Position *position, PartitionState *partition, const char *name)
+{
+    pthread_mutex_lock(&position->lock);
+    free(partition->name);
+    partition->name = string_copy(name);
+    pthread_mutex_unlock(&position->lock);
+}
+
+InputState *position_copy_input(Position *position, const InputState *original, const Input *input)
+{
+    InputState *copy = position_add_input(position, input->identity, input->name);
+    copy->epoch_states[AHEAD] = original->epoch_states[AHEAD];
+    position_touch(position, copy, NULL);
+    for (size_t i = 0; i < original->partition_count; i++) {
+        PartitionState *partition =
+            position_add_partition(position, copy, original->partitions[i]->name);
+        partition->cursors[AHEAD] = original->partitions[i]->cursors[AHEAD];
+        position_touch(position, NULL, partition);
+    }
+    return copy;
+}
+
+static void free_input(InputState *state)
+{
+    for (size_t i = 0; i < state->partition_count; i++) {
+        free(state->partitions[i]->name);
+        free(state->partitions[i]);
+    }
+    free((void *)state->partitions);
     free(state->identity);
+    free(state->first_identity);
     free(state->name);
-    state->identity = string_copy(identity);
-    state->name = string_copy(name);
+    free(state);
+}
+
+void position_free_forgotten(Position *position)
+{
+    size_t kept = 0;
+    pthread_mutex_lock(&position->lock);
+    for (size_t i = 0; i < position->input_count; i++) {
+        InputState *state = position->input_states[i];
+        if (state->is_released)
+            free_input(state);
+        else
+            position->input_states[state->index = kept++] = state;
+    }
+    position->input_count = kept;
     pthread_mutex_unlock(&position->lock);
 }
 
@@ -65,6 +130,7 @@ void position_cut(Position *position, Advance *advance)
         Move move = position->moved.moves[i];
         if (move.input_state) {
             move.epoch_state = move.input_state->epoch_states[AHEAD];
+            move.forgets_input = move.input_state->is_forgotten;
             move.input_state->moved = false;
         } else {
             move.cursor = move.partition_state->cursors[AHEAD];
@@ -98,6 +164,9 @@ void position_apply(Position *position, const Advance *advance)
         else
             move->partition_state->cursors[TRAINED] = move->cursor;
     }
+    for (size_t i = 0; i < advance->move_count; i++)
+        if (advance->moves[i].forgets_input)
+            advance->moves[i].input_state->is_released = true;
     if (advance->move_count)
         position->totals[TRAINED] = advance->totals;
     if (advance->new_window)
@@ -143,14 +212,14 @@ static SavedFormat load_format(const json_t *saved)
 static json_t *save_partition(const PartitionState *partition)
 {
     const Cursor *cursor = &partition->cursors[TRAINED];
-    return json_pack("{so so so so so so so so so sb sb so* so* so* so*}", "name",
+    return json_pack("{so so so so so so so so so sb sb so* so* so* so* so*}", "name",
                      json_text(partition->name), "bytes", json_count(cursor->bytes), "checksum",
                      json_bits(cursor->checksum), "lines", json_count(cursor->lines), "spans",
                      json_count(cursor->spans), "anchor", json_count(cursor->anchor), "within",
                      json_count(cursor->within), "stamp", json_bits(cursor->stamp), "skip",
                      json_count(cursor->skip), "started", cursor->started, "finished",
-                     cursor->finished, "cluster",
-                     cursor->cluster ? json_bits(cursor->cluster) : NULL, "last_message",
+                     cursor->finished, "head", cursor->head ? json_bits(cursor->head) : NULL,
+                     "cluster", cursor->cluster ? json_bits(cursor->cluster) : NULL, "last_message",
                      save_last_message(&cursor->last), "format", save_format(&cursor->format),
                      "clock", event_clock_save(&cursor->clock));
 }
@@ -162,6 +231,7 @@ static void load_partition(Position *position, InputState *state, const json_t *
     partition->cursors[AHEAD] = partition->cursors[TRAINED] =
         (Cursor){.bytes = json_get_count(saved, "bytes"),
                  .checksum = json_get_bits(saved, "checksum"),
+                 .head = json_get_bits(saved, "head"),
                  .lines = json_get_count(saved, "lines"),
                  .spans = json_get_count(saved, "spans"),
                  .anchor = json_get_count(saved, "anchor"),
@@ -199,12 +269,17 @@ static json_t *save_input(const Position *position, const InputState *state, jso
     for (size_t i = 0; i < state->partition_count; i++)
         if (state->partitions[i]->cursors[TRAINED].started)
             json_array_append_new(parts, save_partition(state->partitions[i]));
-    return json_pack("{sb so so so so so sb sb sb so so}", "shared", state->is_shared, "identity",
-                     json_text(state->identity), "name", json_text(state->name), "passes",
-                     json_count(epoch_state->passes), "taken", json_count(epoch_state->taken),
-                     "stamp", json_bits(epoch_state->stamp), "open", epoch_state->open, "shelved",
-                     epoch_state->abandoned, "last", position->totals[TRAINED].last == state,
-                     "parts", parts, "window_runs", runs ? json_incref(runs) : json_array());
+    return json_pack("{sb so so so so so sb sb sb so so so* so* so* so*}", "shared",
+                     state->is_shared, "identity", json_text(state->identity), "name",
+                     json_text(state->name), "passes", json_count(epoch_state->passes), "taken",
+                     json_count(epoch_state->taken), "stamp", json_bits(epoch_state->stamp), "open",
+                     epoch_state->open, "shelved", epoch_state->abandoned, "last",
+                     position->totals[TRAINED].last == state, "parts", parts, "window_runs",
+                     runs ? json_incref(runs) : json_array(), "file",
+                     state->file ? json_bits(state->file) : NULL, "first_identity",
+                     state->first_identity ? json_text(state->first_identity) : NULL, "divided",
+                     state->is_divided ? json_true() : NULL, "replaced",
+                     state->is_replaced ? json_true() : NULL);
 }
 
 static void load_input(Position *position, const json_t *saved)
@@ -214,6 +289,11 @@ static void load_input(Position *position, const json_t *saved)
     InputState *state = position_add_input(position, identity, name);
     free(identity);
     free(name);
+    if (json_object_get(saved, "first_identity"))
+        state->first_identity = json_copy_text(json_object_get(saved, "first_identity"));
+    state->file = json_get_bits(saved, "file");
+    state->is_divided = json_is_true(json_object_get(saved, "divided"));
+    state->is_replaced = json_is_true(json_object_get(saved, "replaced"));
     state->epoch_states[AHEAD] = state->epoch_states[TRAINED] =
         (EpochState){.passes = json_get_count(saved, "passes"),
                      .taken = json_get_count(saved, "taken"),
@@ -245,7 +325,8 @@ json_t *position_save(Position *position)
     json_t **runs = save_runs(position);
     for (size_t i = 0; i < position->input_count; i++) {
         const InputState *state = position->input_states[i];
-        if (!state->is_foreign && (state->epoch_states[TRAINED].passes || runs[i]))
+        if (!state->is_foreign && !state->is_released &&
+            (state->epoch_states[TRAINED].passes || runs[i]))
             json_array_append_new(inputs, save_input(position, state, runs[i]));
         json_decref(runs[i]);
     }
@@ -377,17 +458,8 @@ void position_destroy(Position *position)
 {
     if (!position)
         return;
-    for (size_t i = 0; i < position->input_count; i++) {
-        InputState *state = position->input_states[i];
-        for (size_t j = 0; j < state->partition_count; j++) {
-            free(state->partitions[j]->name);
-            free(state->partitions[j]);
-        }
-        free((void *)state->partitions);
-        free(state->identity);
-        free(state->name);
-        free(state);
-    }
+    for (size_t i = 0; i < position->input_count; i++)
+        free_input(position->input_states[i]);
     free((void *)position->input_states);
     json_decref(position->other_clocks);
     free(position->window.runs);

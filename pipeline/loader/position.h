@@ -1,4 +1,4 @@
-/* A job's position in its inputs: a cursor for each part of each input that it has ever read, and
+/* A job's position in its inputs: a cursor for each part of each input that it remembers, and
  * the shuffle window that is partly trained.
  *
  * Everything is kept twice. The batcher updates the AHEAD copy, and records its changes in an
@@ -28,9 +28,20 @@ typedef struct EpochState {
     bool abandoned;  /* the pass is open, but the user chose to continue without the input */
 } EpochState;
 
-/* The state of one input. An InputState or PartitionState never moves in memory. */
+/* The state of one input. An InputState or PartitionState never moves in memory.
+ *
+ * To forget an input, the batcher sets `is_forgotten` and touches it. The trainer sets
+ * `is_released` when it applies that move, which is the last to point to the state. The batcher
+ * then frees it. */
 typedef struct InputState {
     char *identity, *name;
+    char *first_identity; /* if it has been renamed, or else NULL */
+    uint64_t file;        /* Input.file */
+    bool is_divided;      /* it is a piece of a file, and not the last */
+    bool is_replaced;     /* its identity now belongs to another input */
+    bool is_forgotten;
+    _Atomic bool is_released;
+    uint64_t listings_missed;
     EpochState epoch_states[2];
     PartitionState **partitions;
     size_t partition_count, partition_capacity;
@@ -68,6 +79,7 @@ typedef struct Move {
     InputState *input_state;         /* set together with `epoch_state`, or else NULL */
     PartitionState *partition_state; /* set together with `cursor`, or else NULL */
     EpochState epoch_state;
+    bool forgets_input;
     Cursor cursor;
 } Move;
 
@@ -107,8 +119,13 @@ void position_become_follower(Position *position, uint32_t rank);
 
 /* For the batcher. It calls `touch` on whatever it changes; either argument may be NULL. */
 InputState *position_add_input(Position *position, const char *identity, const char *name);
-void position_rename(Position *position, InputState *input_state, const char *identity,
-                     const char *name);
+void position_set_input(Position *position, InputState *input_state, const Input *input);
+void position_mark_replaced(Position *position, InputState *input_state);
+void position_rename_partition(Position *position, PartitionState *partition_state,
+                               const char *name);
+/* Adds a state for `input` that is as far as `original`. */
+InputState *position_copy_input(Position *position, const InputState *original, const Input *input);
+void position_free_forgotten(Position *position);
 PartitionState *position_add_partition(Position *position, InputState *input_state,
                                        const char *name);
 void position_touch(Position *position, InputState *input_state, PartitionState *partition_state);

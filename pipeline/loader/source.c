@@ -1,14 +1,25 @@
 #include "pipeline/loader/source.h"
 
+#include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
 
+#include <inttypes.h>
 #include <isa-l/crc64.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 uint64_t cursor_checksum(uint64_t checksum, const void *bytes, size_t size)
 {
     return size ? crc64_ecma_refl(checksum, bytes, size) : checksum;
+}
+
+void cursor_add_bytes(Cursor *cursor, const char *bytes, size_t size)
+{
+    if (cursor->bytes < HEAD_SIZE && cursor->bytes + size >= HEAD_SIZE)
+        cursor->head = cursor_checksum(cursor->checksum, bytes, HEAD_SIZE - cursor->bytes);
+    cursor->checksum = cursor_checksum(cursor->checksum, bytes, size);
+    cursor->bytes += size;
 }
 
 Span *chunk_add_span(Chunk *chunk, Part *part, SpanKind kind)
@@ -63,17 +74,65 @@ Input *inputs_add_by_name(Inputs *inputs, const Source *source, const char *name
     return input;
 }
 
+void input_free(Input *input)
+{
+    if (input->state)
+        input->source->release(input->state);
+    free(input->name);
+    free(input->identity);
+    strings_free(&input->click_parts);
+}
+
 void inputs_free(Inputs *inputs)
 {
-    for (size_t i = 0; i < inputs->count; i++) {
-        if (inputs->items[i].state)
-            inputs->items[i].source->release(inputs->items[i].state);
-        free(inputs->items[i].name);
-        free(inputs->items[i].identity);
-        strings_free(&inputs->items[i].click_parts);
-    }
+    for (size_t i = 0; i < inputs->count; i++)
+        input_free(&inputs->items[i]);
     free(inputs->items);
+    strings_free(&inputs->empty_places);
     *inputs = (Inputs){0};
+}
+
+/* A name that is given twice, or two names that the user has both written out, are meant. */
+static bool is_further_link(const Input *input, const Input *earlier)
+{
+    if (input->is_optional)
+        return true;
+    return (input->may_be_empty || earlier->may_be_empty) &&
+           strcmp(input->name, earlier->name) != 0;
+}
+
+void inputs_drop_links(Inputs *inputs, size_t first)
+{
+    json_t *seen = json_object();
+    size_t kept = first;
+    for (Input *input = inputs->items + first; input < inputs->items + inputs->count; input++) {
+        char key[24];
+        snprintf(key, sizeof key, "%" PRIx64, input->node);
+        const json_t *index = input->node ? json_object_get(seen, key) : NULL;
+        Input *earlier = index ? &inputs->items[json_integer_value(index)] : NULL;
+        if (earlier && (earlier->is_optional || is_further_link(input, earlier))) {
+            earlier->is_optional &= input->is_optional;
+            input_free(input);
+            continue;
+        }
+        json_object_set_new(seen, key, json_count(kept));
+        inputs->items[kept++] = *input;
+    }
+    inputs->count = kept;
+    json_decref(seen);
+}
+
+bool identity_has_file(const char *identity)
+{
+    bool exists = file_exists(identity);
+    for (const char *const *mark = (const char *const[]){"::", PIECE_SUFFIX, NULL};
+         !exists && *mark; mark++) {
+        const char *end = strstr(identity, *mark);
+        char *path = end ? string_slice(identity, (size_t)(end - identity)) : NULL;
+        exists = path && file_exists(path);
+        free(path);
+    }
+    return exists;
 }
 
 bool inputs_are_synthetic(const Inputs *inputs)

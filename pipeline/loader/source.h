@@ -18,13 +18,16 @@ typedef struct LastMessage {
     int64_t time;  /* of the last message that was no outlier, or NO_TIME */
 } LastMessage;
 
+enum { HEAD_SIZE = 4096 };
+
 /* How far a part has been trained. The batcher keeps it; a source reads it to resume. */
 typedef struct Cursor {
     uint64_t bytes, checksum; /* all that was delivered up to here, and its cursor_checksum() */
-    uint64_t lines, spans;    /* likewise, for naming a bad record */
-    uint64_t anchor, within;  /* the same place as: `within` delivered bytes after Span.anchor */
-    uint64_t stamp;           /* Part.stamp when it was read. If unchanged, a source may seek */
-    uint32_t skip;            /* examples of the next record that are already trained */
+    uint64_t head; /* the checksum of the first HEAD_SIZE bytes; 0 until they are delivered */
+    uint64_t lines, spans;   /* likewise, for naming a bad record */
+    uint64_t anchor, within; /* the same place as: `within` delivered bytes after Span.anchor */
+    uint64_t stamp;          /* Part.stamp when it was read. If unchanged, a source may seek */
+    uint32_t skip;           /* examples of the next record that are already trained */
     bool started, finished;
 
     /* For a partition of a topic. */
@@ -36,6 +39,9 @@ typedef struct Cursor {
 
 /* Extends a checksum, which starts at 0. It does not depend on how the bytes were cut. */
 uint64_t cursor_checksum(uint64_t checksum, const void *bytes, size_t size);
+
+/* Advances `bytes`, `checksum` and `head`. */
+void cursor_add_bytes(Cursor *cursor, const char *bytes, size_t size);
 
 /* The 3 of "topic/3". */
 uint32_t part_number(const char *name);
@@ -150,6 +156,10 @@ struct Sink {
 
     /* Publishes the connection's state and each Part.available. Any thread. */
     void (*report)(Sink *sink, const StreamHealth *health);
+
+    /* A source sets it before it returns, if a followed input is to be read again soon although its
+     * stamp has not changed: its last record is unfinished, or it has been renamed. */
+    bool is_postponed;
 };
 
 typedef struct Input {
@@ -161,6 +171,12 @@ typedef struct Input {
     /* A finished input is skipped while this stays the same. With 0 it is always read again from
      * its cursors. */
     uint64_t stamp;
+    /* For a regular file, or else 0. `node` is the same for all links to it now. `file` also stays
+     * the same through renames, and differs for a later file with the same inode number. */
+    uint64_t node, file;
+    bool is_followed;
+    bool may_grow;     /* it was written so lately that its last record may be unfinished */
+    bool is_optional;  /* it is read only if it turns out to be an earlier input, rotated */
     bool once;         /* it cannot be read a second time: stdin, a FIFO */
     bool endless;      /* it never ends, and its order depends on timing */
     bool may_be_empty; /* it is one of many, such as a Spark job's parts */
@@ -173,6 +189,7 @@ typedef struct Input {
 typedef struct Inputs {
     Input *items;
     size_t count, capacity;
+    Strings empty_places; /* followed names, up to any wildcard, under which no file exists */
 } Inputs;
 
 /* Adds an input with copies of the two strings. The pointer lasts until the next call. */
@@ -181,7 +198,17 @@ Input *inputs_add(Inputs *inputs, const struct Source *source, const char *name,
 
 /* Likewise, for one that is known by its name alone, and is taken never to change. */
 Input *inputs_add_by_name(Inputs *inputs, const struct Source *source, const char *name);
+void input_free(Input *input);
 void inputs_free(Inputs *inputs);
+
+/* Removes the inputs from `first` on that are further links to a file of a folder or a glob. */
+void inputs_drop_links(Inputs *inputs, size_t first);
+
+/* What follows a file's identity in that of its second and later pieces. */
+#define PIECE_SUFFIX ", piece "
+
+/* Whether the file exists that an identity names, or names a piece or members of. */
+bool identity_has_file(const char *identity);
 
 /* Replaces each input that can be cut by its pieces. */
 void inputs_divide(Inputs *inputs, const Config *config, uint64_t size);

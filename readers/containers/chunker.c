@@ -194,6 +194,28 @@ static bool enter_piece(Chunker *chunker, Error *error)
     return !input->first || stream_seek(chunker->stream, input->first, error);
 }
 
+/* For a last line that was read without its newline, and has grown since. */
+static bool pass_rest_of_line(Chunker *chunker, Error *error)
+{
+    Stream *stream = chunker->stream;
+    log_warning("%s:%" PRIu64 ": the line was read before it was complete, so its rest is skipped",
+                chunker->part->label, chunker->part->resume.lines + 1);
+    for (const char *newline = NULL; !newline;) {
+        if (!stream_peek(stream, 1, error) || !claim(chunker, error))
+            return false;
+        size_t size = MINIMUM(stream_ahead_size(stream), CHUNK_SIZE);
+        if (!size)
+            return true;
+        newline = memchr(stream_ahead(stream), '\n', size);
+        size = newline ? (size_t)(newline + 1 - stream_ahead(stream)) : size;
+        bytes_append(&chunker->chunk->bytes, stream_ahead(stream), size);
+        stream_drop(stream, size);
+        chunk_add_span(chunker->chunk, chunker->part, SPAN_PASSED);
+        submit(chunker);
+    }
+    return true;
+}
+
 static bool resume_text(Chunker *chunker, Error *error)
 {
     Stream *stream = chunker->stream;
@@ -217,11 +239,19 @@ static bool resume_text(Chunker *chunker, Error *error)
     if (last == '\n' || chunker->is_skipped)
         return true;
 
-    /* The last trained record had no newline, so it must not have grown since. */
     if (!stream_peek(stream, 1, error))
         return fail(chunker, error);
-    return !stream_ahead_size(stream) || strchr("\r\n", *stream_ahead(stream)) ||
-           report_change(chunker, error);
+    if (!stream_ahead_size(stream) || strchr("\r\n", *stream_ahead(stream)))
+        return true;
+    return pass_rest_of_line(chunker, error) || fail(chunker, error);
+}
+
+/* Whether a last record without its end waits for the writer. */
+static bool may_grow(const Chunker *chunker)
+{
+    const Delivery *delivery = chunker->delivery;
+    return delivery->input->may_grow && !*delivery->name &&
+           !delivery->sink->config->data.pipe_command;
 }
 
 /* The length of the chunk's whole records, up to the first that is too long. */
@@ -253,6 +283,10 @@ static bool read_records(Chunker *chunker, size_t *whole, Error *error)
         if (got < 0)
             return false;
         bytes->size += (size_t)got;
+        if (!got && bytes->size && may_grow(chunker)) {
+            chunker->delivery->sink->is_postponed = true;
+            return true;
+        }
         if (!got && bytes->size <= longest)
             return *whole = bytes->size, true;
 
@@ -389,6 +423,12 @@ bool deliver_text(const Delivery *delivery, Stream *stream, Error *error)
     Sample sample;
     if (!take_sample(&chunker, &sample, error))
         return fail(&chunker, error);
+    if (sample.whole && sample.size && may_grow(&chunker)) {
+        const char *newline = memrchr(sample.bytes, '\n', sample.size);
+        if (!newline)
+            return delivery->sink->is_postponed = true;
+        sample.size = (size_t)(newline + 1 - sample.bytes);
+    }
     identify_by_prefix(&chunker, sample.bytes, sample.size);
     bool is_empty = is_all_blank(&sample) && !chunker.to_skip;
     if (is_empty)
@@ -406,7 +446,9 @@ bool deliver_text(const Delivery *delivery, Stream *stream, Error *error)
         *error = format_error;
         return false;
     }
-    return chunk_text(&chunker, error) && finish(&chunker, error);
+    if (!chunk_text(&chunker, error))
+        return false;
+    return delivery->sink->is_postponed || finish(&chunker, error);
 }
 
 /* Converts a record from data.encoding, unless it is binary. */

@@ -53,13 +53,14 @@ static void add_piece(const Input *input, uint64_t number, uint64_t first, uint6
                       Inputs *pieces)
 {
     char *identity =
-        number ? string_format("%s, piece %zu", input->identity, (size_t)number) : NULL;
+        number ? string_format("%s" PIECE_SUFFIX "%zu", input->identity, (size_t)number) : NULL;
     Input *piece =
         inputs_add(pieces, input->source, input->name, number ? identity : input->identity);
     piece->first = first;
     piece->end = end;
     piece->size = (end ? end : input->size) - first;
     piece->stamp = random_at(input->stamp, number) | 1;
+    piece->file = number && input->file ? random_at(input->file, number) : input->file;
     piece->may_be_empty = true;
     free(identity);
 }

@@ -16,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Without a marker, a followed file is complete once it has not been modified for this long. */
+/* Without a marker, a followed file is read once it has not been modified for this long. */
 enum { DEEPEST_FOLDER = 32, QUIET_MILLISECONDS = 2000 };
 
 typedef struct Listing {
@@ -24,7 +24,44 @@ typedef struct Listing {
     Inputs *inputs;
     const char *members; /* "::PATTERN", or "" */
     bool following;
+    bool is_optional; /* as Input's */
+    size_t *files;    /* counts those that exist, complete or not */
 } Listing;
+
+static bool look_up(int folder, const char *path, int flags, struct statx *status)
+{
+    return statx(folder, path, flags, STATX_BASIC_STATS | STATX_BTIME, status) == 0;
+}
+
+static uint64_t hash_time(struct statx_timestamp time)
+{
+    return random_at((uint64_t)time.tv_sec, time.tv_nsec);
+}
+
+static uint64_t node_of(const struct statx *status, const char *members)
+{
+    uint64_t device = (uint64_t)status->stx_dev_major << 32 | status->stx_dev_minor;
+    return cursor_checksum(random_at(random_mix(device), status->stx_ino), members,
+                           strlen(members)) |
+           1;
+}
+
+/* A file system may give a deleted file's inode number to the next file, so that needs the time of
+ * birth too. The device's number may change at a reboot. */
+static uint64_t file_of(const struct statx *status, const char *members)
+{
+    if (!(status->stx_mask & STATX_BTIME))
+        return 0;
+    return cursor_checksum(random_at(hash_time(status->stx_btime), status->stx_ino), members,
+                           strlen(members)) |
+           1;
+}
+
+static int64_t milliseconds_unmodified(const struct statx *status)
+{
+    return llabs(timestamp_now() - status->stx_mtime.tv_sec * 1000 -
+                 status->stx_mtime.tv_nsec / 1000000);
+}
 
 static bool takes_path(const Config *config)
 {
@@ -51,12 +88,11 @@ static bool is_marker(const Listing *listing, const char *path)
            !strcmp(path + strlen(path) - strlen(marker), marker);
 }
 
-static bool is_complete(const Listing *listing, const char *path, const struct stat *status)
+static bool is_complete(const Listing *listing, const char *path, const struct statx *status)
 {
     const char *marker = listing->config->data.done_marker, *slash = strrchr(path, '/');
     if (!marker)
-        return llabs(timestamp_now() - status->st_mtim.tv_sec * 1000 -
-                     status->st_mtim.tv_nsec / 1000000) >= QUIET_MILLISECONDS;
+        return milliseconds_unmodified(status) >= QUIET_MILLISECONDS;
     char *beside = string_format("%s%s", path, marker);
     char *in_folder = string_format("%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, marker);
     bool marked = file_exists(beside) || file_exists(in_folder);
@@ -65,11 +101,14 @@ static bool is_complete(const Listing *listing, const char *path, const struct s
     return marked;
 }
 
-static void add_file(const Listing *listing, const char *path, const struct stat *status,
+static void add_file(const Listing *listing, const char *path, const struct statx *status,
                      bool found)
 {
-    bool regular = S_ISREG(status->st_mode) && strncmp(path, "/dev/", 5) != 0;
-    regular |= S_ISREG(status->st_mode) && !strncmp(path, "/dev/shm/", 9);
+    bool regular = S_ISREG(status->stx_mode) && strncmp(path, "/dev/", 5) != 0;
+    regular |= S_ISREG(status->stx_mode) && !strncmp(path, "/dev/shm/", 9);
+    ++*listing->files;
+    if (listing->is_optional && !regular)
+        return;
     if (found && listing->following && !is_complete(listing, path, status))
         return;
     char *real = regular ? realpath(path, NULL) : NULL;
@@ -79,10 +118,16 @@ static void add_file(const Listing *listing, const char *path, const struct stat
     input->may_be_empty = found;
     input->once = !regular;
     if (regular) {
-        uint64_t changed =
-            random_at((uint64_t)status->st_mtim.tv_sec, (uint64_t)status->st_mtim.tv_nsec);
-        input->size = (uint64_t)status->st_size;
-        input->stamp = cursor_checksum(random_at(random_at(changed, input->size), status->st_ino),
+        const Config *config = listing->config;
+        uint64_t changed = hash_time(status->stx_mtime);
+        input->size = status->stx_size;
+        input->node = node_of(status, listing->members);
+        input->file = file_of(status, listing->members);
+        input->is_followed = listing->following && !config->data.train_target.count;
+        input->is_optional = listing->is_optional;
+        input->may_grow = input->is_followed && !(found && config->data.done_marker) &&
+                          (double)milliseconds_unmodified(status) < 1000 * config->data.line_wait;
+        input->stamp = cursor_checksum(random_at(random_at(changed, input->size), status->stx_ino),
                                        listing->members, strlen(listing->members)) |
                        1;
     }
@@ -95,13 +140,15 @@ static void add_file(const Listing *listing, const char *path, const struct stat
  * named. */
 static bool add_path(const Listing *listing, const char *path, bool found, int depth, Error *error)
 {
-    struct stat status;
-    if (stat(path, &status) != 0)
+    struct statx status;
+    if (!look_up(AT_FDCWD, path, 0, &status))
         return (listing->following && errno == ENOENT) || error_system(error, "%s", path);
-    if (!S_ISDIR(status.st_mode)) {
+    if (!S_ISDIR(status.stx_mode)) {
         add_file(listing, path, &status, found);
         return true;
     }
+    if (listing->is_optional)
+        return true;
     if (depth == DEEPEST_FOLDER)
         return error_set(error, "%s: folders are nested more than %d deep", path, DEEPEST_FOLDER);
     Strings names = {0};
@@ -139,6 +186,20 @@ static bool add_glob(const Listing *listing, const char *pattern, Error *error)
     return added;
 }
 
+/* A rotated log's new name is often outside the name or pattern that is followed, and the end of
+ * the log may not have been read yet. */
+static bool add_rotated_files(Listing listing, const char *path, bool is_pattern, Error *error)
+{
+    Bytes pattern = {0};
+    for (const char *at = path; *at; at++)
+        bytes_print(&pattern, is_pattern || !strchr("*?[{~\\", *at) ? "%c" : "\\%c", *at);
+    bytes_print(&pattern, "[-._]*");
+    listing.is_optional = true;
+    bool added = add_glob(&listing, pattern.data, error);
+    bytes_free(&pattern);
+    return added;
+}
+
 static bool add_url(const char *name, const Config *config, Inputs *inputs, Error *error)
 {
     if (!takes_path(config)) {
@@ -159,14 +220,21 @@ static bool expand_file(const char *name, const Config *config, bool training, I
     if (is_url(name))
         return add_url(name, config, inputs, error);
     char *path = string_slice(name, path_size(name));
-    Listing listing = {config, inputs, name + strlen(path), training && config->data.follow};
-    size_t before = inputs->count;
+    size_t before = inputs->count, files = 0;
+    Listing listing = {config, inputs, name + strlen(path), training && config->data.follow,
+                       false,  &files};
     bool added = true, is_pattern = !file_exists(path) && strpbrk(path, "*?[{~");
     if (!strcmp(path, "-"))
         inputs_add(inputs, &source_file, name, name)->once = true;
     else
         added = is_pattern ? add_glob(&listing, path, error)
                            : add_path(&listing, path, false, 0, error);
+    if (added && listing.following && !config->data.train_target.count)
+        added = add_rotated_files(listing, path, is_pattern, error);
+    if (listing.following && !files) {
+        path[is_pattern ? strcspn(path, "*?[{~") : strlen(path)] = '\0';
+        strings_add(&inputs->empty_places, path);
+    }
     if (added && inputs->count == before && !listing.following)
         added = error_set(error, is_pattern ? "%s matches no file" : "%s holds no data file", path);
     free(path);
@@ -198,6 +266,18 @@ static Stream *open_file(const char *path, Delivery *delivery, Error *error)
     return stream_of_descriptor(descriptor, sink->stop);
 }
 
+/* Whether a followed file has been renamed or deleted since it was listed. */
+static bool has_moved(const Input *input, const char *path, const Stream *stream)
+{
+    struct statx status;
+    bool is_open = stream && stream->file >= 0;
+    if (!look_up(is_open ? stream->file : AT_FDCWD, is_open ? "" : path, AT_EMPTY_PATH, &status))
+        return errno == ENOENT;
+    const char *members = input->name + strlen(path);
+    return node_of(&status, members) != input->node || file_of(&status, members) != input->file;
+}
+
+/* While a file may grow, an error can come from its unfinished end, so it is tried again. */
 static bool read_file(const Input *input, Sink *sink, Error *error)
 {
     size_t size = is_url(input->name) ? strlen(input->name) : path_size(input->name);
@@ -213,8 +293,15 @@ static bool read_file(const Input *input, Sink *sink, Error *error)
                          .command = sink->config->data.pipe_command};
     Stream *stream = open_file(path, &delivery, error);
     delivery.outermost = stream;
-    bool delivered = stream ? deliver_stream(delivery, stream, error)
-                            : error_prefix(error, "%s", delivery.label);
+    bool delivered = true;
+    if (input->is_followed && has_moved(input, path, stream))
+        sink->is_postponed = true;
+    else if (!stream)
+        delivered = error_prefix(error, "%s", delivery.label);
+    else
+        delivered = deliver_stream(delivery, stream, error);
+    if (!delivered && input->may_grow && error->kind != ERROR_USAGE)
+        delivered = sink->is_postponed = true;
     stream_close(stream);
     free(path);
     free(piece);

@@ -155,15 +155,12 @@ static ssize_t read_joined_lines(Stream *stream, char *to, size_t size, Error *e
 static bool start_reader(SideReader *reader, const Input *input, const Sink *sink, int stop,
                          Error *error)
 {
-    *reader = (SideReader){{sink->config,
-                            stop,
-                            false,
-                            begin_part,
-                            use_line_decoder,
-                            claim_chunk,
-                            submit_chunk,
-                            {0},
-                            NULL},
+    *reader = (SideReader){.sink = {.config = sink->config,
+                                    .stop = stop,
+                                    .begin = begin_part,
+                                    .learn = use_line_decoder,
+                                    .claim = claim_chunk,
+                                    .submit = submit_chunk},
                            .input = input};
     if (stop < 0 || pipe2(reader->pipe, O_CLOEXEC) != 0)
         return error_system(error, "cannot make a pipe");
@@ -218,7 +215,7 @@ bool inputs_pair(Inputs *sources, Inputs *targets, Inputs *pairs, Error *error)
                                sources->items[i].name);
     for (size_t i = 0; i < sources->count; i++) {
         Inputs *sides = memory_allocate(1, sizeof *sides);
-        *sides = (Inputs){memory_allocate(2, sizeof(Input)), 2, 2};
+        *sides = (Inputs){memory_allocate(2, sizeof(Input)), 2, 2, {0}};
         Input source = sides->items[0] = sources->items[i],
               target = sides->items[1] = targets->items[i];
         char *identity = string_format("%s + %s", source.identity, target.identity);

@@ -32,13 +32,23 @@ static bool expand_each(const Strings *names, const Config *config, bool trainin
     return true;
 }
 
+static bool expand_distinct(const Strings *names, const Config *config, bool training,
+                            Inputs *inputs, Error *error)
+{
+    size_t first = inputs->count;
+    if (!expand_each(names, config, training, inputs, error))
+        return false;
+    inputs_drop_links(inputs, first);
+    return true;
+}
+
 /* A cluster's topics are one input, whose parts are named by topic. */
 static bool expand_clicks(const Config *config, Inputs *inputs, Error *error)
 {
     size_t first = inputs->count;
     for (size_t i = 0; i < first; i++)
         inputs->items[i].has_impressions = true;
-    if (!expand_each(&config->data.clicks, config, true, inputs, error))
+    if (!expand_distinct(&config->data.clicks, config, true, inputs, error))
         return false;
     for (Input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         if (input->source != &source_kafka && !input->has_impressions)
@@ -59,10 +69,10 @@ bool sources_expand(const Strings *names, const Config *config, bool training, I
     else if (names == &data->dev)
         aligned = &data->dev_target;
     if (training && data->clicks.count)
-        return expand_each(names, config, true, inputs, error) &&
+        return expand_distinct(names, config, true, inputs, error) &&
                expand_clicks(config, inputs, error);
     if (!aligned->count || !names->count)
-        return expand_each(names, config, training, inputs, error);
+        return expand_distinct(names, config, training, inputs, error);
     Inputs sources = {0}, targets = {0};
     bool paired = expand_each(names, config, training, &sources, error) &&
                   expand_each(aligned, config, training, &targets, error) &&

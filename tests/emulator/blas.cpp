@@ -55,7 +55,8 @@ size_t Operand::element_size() const
 
 void Operand::check_memory(const char *name, size_t alignment) const
 {
-    size_t down = (size_t)(transposed ? columns : rows), across = (size_t)(transposed ? rows : columns);
+    size_t down = (size_t)(transposed ? columns : rows),
+           across = (size_t)(transposed ? rows : columns);
     if (down && across &&
         ((uintptr_t)data % std::max(alignment, element_size()) ||
          !memory_holds(data, ((across - 1) * (size_t)leading + down) * element_size())))
@@ -77,7 +78,8 @@ void Operand::set(size_t row, size_t column, float value) const
     if (type == CUDA_R_32F)
         ((float *)data)[at] = value;
     else
-        ((uint16_t *)data)[at] = type == CUDA_R_16F ? half_from_float(value) : bfloat_from_float(value);
+        ((uint16_t *)data)[at] =
+            type == CUDA_R_16F ? half_from_float(value) : bfloat_from_float(value);
 }
 
 static std::vector<float> unpack(const Operand &operand, bool to_tf32)
@@ -116,7 +118,8 @@ static void multiply(const Product &of)
             for (size_t row = 0; row < m; row++)
                 sums[row] += left[inner * m + row] * right[column * k + inner];
         for (size_t row = 0; row < m; row++) {
-            float value = of.alpha * sums[row] + (of.beta == 0 ? 0 : of.beta * of.c.get(row, column));
+            float value =
+                of.alpha * sums[row] + (of.beta == 0 ? 0 : of.beta * of.c.get(row, column));
             value += of.bias.data ? of.bias.get(row, 0) : 0;
             of.c.set(row, column, of.has_relu ? std::fmax(value, 0.0F) : value);
         }
@@ -150,7 +153,11 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_form,
     Product product = {{a, a_type, a_form != CUBLAS_OP_N, m, k, lda},
                        {b, b_type, b_form != CUBLAS_OP_N, k, n, ldb},
                        {c, c_type, false, m, n, ldc},
-                       *(const float *)alpha, *(const float *)beta, compute_type, {}, false};
+                       *(const float *)alpha,
+                       *(const float *)beta,
+                       compute_type,
+                       {},
+                       false};
     cublasStatus_t status =
         algorithm == CUBLAS_GEMM_DEFAULT ? product.check() : CUBLAS_STATUS_NOT_SUPPORTED;
     if (status == CUBLAS_STATUS_SUCCESS)

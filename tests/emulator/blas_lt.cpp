@@ -7,7 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
-struct cublasLtContext {};
+struct cublasLtContext {
+};
 
 /* The API's descriptors are opaque, so the emulator casts them to its own. */
 struct Layout {
@@ -121,8 +122,12 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 static Operand operand_of(const void *data, cublasLtMatrixLayout_t layout, bool transposed)
 {
     const Layout *own = (const Layout *)(void *)layout;
-    return {data, own->type, transposed, transposed ? own->columns : own->rows,
-            transposed ? own->rows : own->columns, own->leading};
+    return {data,
+            own->type,
+            transposed,
+            transposed ? own->columns : own->rows,
+            transposed ? own->rows : own->columns,
+            own->leading};
 }
 
 /* The bias has a value for each row of the result, and the result's type. */
@@ -132,8 +137,13 @@ static Product product_of(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t
     const Operation *own = (const Operation *)(void *)operation;
     Operand result = operand_of(nullptr, d, false);
     const void *bias = own->epilogue & CUBLASLT_EPILOGUE_BIAS ? own->bias : nullptr;
-    return {operand_of(nullptr, a, own->a_form != CUBLAS_OP_N), operand_of(nullptr, b, false),
-            result, 1, 0, own->compute_type, {bias, result.type, false, result.rows, 1, result.rows},
+    return {operand_of(nullptr, a, own->a_form != CUBLAS_OP_N),
+            operand_of(nullptr, b, false),
+            result,
+            1,
+            0,
+            own->compute_type,
+            {bias, result.type, false, result.rows, 1, result.rows},
             own->epilogue == CUBLASLT_EPILOGUE_RELU_BIAS};
 }
 
@@ -151,7 +161,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
         return status;
     if (product.c.rows % UNSUPPORTED_ROWS == 0)
         return CUBLAS_STATUS_NOT_SUPPORTED;
-    results[(*found)++].algo = {{*std::max_element(own->alignments, own->alignments + 4), own->workspace}};
+    results[(*found)++].algo = {
+        {*std::max_element(own->alignments, own->alignments + 4), own->workspace}};
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -159,8 +170,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
                               const void *alpha, const void *a, cublasLtMatrixLayout_t a_layout,
                               const void *b, cublasLtMatrixLayout_t b_layout, const void *beta,
                               const void *c, cublasLtMatrixLayout_t c_layout, void *d,
-                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t *algorithm,
-                              void *workspace, size_t workspace_size, cudaStream_t stream)
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t *algorithm, void *workspace,
+                              size_t workspace_size, cudaStream_t stream)
 {
     std::lock_guard<std::recursive_mutex> held(emulator_lock);
     if (!handle)

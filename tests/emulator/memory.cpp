@@ -171,11 +171,14 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, cudaMemcpyK
     if (emulator_is_idle() && !is_pinned && !is_upload)
         memset(to, 0, size);
     if (is_upload && !is_pinned)
-        stream_submit(stream,
-                      [=, copy = std::vector<char>((const char *)from, (const char *)from + size)] {
-                          memcpy(to, copy.data(), size);
-                      }, false);
+        stream_submit(
+            stream,
+            [=, copy = std::vector<char>((const char *)from, (const char *)from + size)] {
+                memcpy(to, copy.data(), size);
+            },
+            false);
     else
-        stream_submit(stream, [=] { memcpy(to, from, size); }, false);
+        stream_submit(
+            stream, [=] { memcpy(to, from, size); }, false);
     return cudaSuccess;
 }

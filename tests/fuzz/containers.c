@@ -96,7 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const char *const ENCODINGS[8] = {[5] = "GBK", "ISO-2022-JP", "UTF-16"};
     config.data.encoding = ENCODINGS[data[0] >> 1 & 7];
     DiscardingSink discarder = {
-        .sink = {&config, -1, false, begin, learn, claim, submit, {0}, NULL},
+        .sink = {&config, -1, false, begin, learn, claim, submit, {0}, NULL, false},
         .decoder.format = &format_vw};
     Error error;
     deliver_stream((Delivery){.sink = &discarder.sink,

@@ -62,7 +62,8 @@ static Script *open_script(const char *kafka)
     char *text = string_format("[fields]\ny = label\nc = category\n[kafka]\n%s", kafka);
     support_config(text, &script->config, &script->schema);
     free(text);
-    script->sink = (Sink){&script->config, -1, false, begin, learn, claim, submit, {0}, NULL};
+    script->sink =
+        (Sink){&script->config, -1, false, begin, learn, claim, submit, {0}, NULL, false};
     script->decoding = (Decoding){.config = &script->config, .schema = &script->schema};
     script->offsets.sink = &script->sink;
     assert_ok(range_parse(&script->offsets.range, &script->config, &error));
