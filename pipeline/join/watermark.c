@@ -8,7 +8,7 @@
 
 enum { EVENTS_BETWEEN_UPDATES = 64, LEAST_TOLERANCE = 1000 };
 
-/* While a jump ahead has this lead, it may be a true gap, so no time counts as an outlier. */
+/* While a jump ahead has this lead, it may be a true gap, so its times are believed. */
 enum { CREDIBLE_LEAD = 8 };
 
 typedef struct Activity {
@@ -33,7 +33,11 @@ static ClockRule rule_for(const Watermark *watermark, const Input *input)
 
 static int64_t latest_believed(const EventClock *clock, const ClockRule *rule)
 {
-    return clock->ahead.lead >= CREDIBLE_LEAD ? INT64_MAX : event_clock_limit(clock, rule);
+    const JumpVote *vote = &clock->ahead;
+    int64_t limit = event_clock_limit(clock, rule);
+    if (vote->lead < CREDIBLE_LEAD)
+        return limit;
+    return limit + MAXIMUM(MINIMUM(vote->least[0], vote->least[1]) - clock->now, 0);
 }
 
 JoinSide watermark_slower_side(const JoinMark *mark)
@@ -160,6 +164,8 @@ void watermark_note(Watermark *watermark, const Scheduled *scheduled, JoinSide a
         mark->is_partitioned ? &taken->partition_state->cursors[AHEAD].clock : &mark->clocks[side];
     ClockRule rule = rule_for(watermark, scheduled->input);
     int64_t confirmed = MAXIMUM(mark->time.passed[!side], watermark->reached_in_silence);
+    if (mark->is_partitioned)
+        confirmed = MAXIMUM(confirmed, mark->times[side][1]);
     time_outliers_note(watermark->outliers, clock, &rule, mark->times[side][0], confirmed, taken,
                        taken->first);
     if (mark->is_partitioned) {

@@ -3,7 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/loader/examples.h"
 
-enum { PACE_RECORDS = 256, PACE_SMOOTHING = 64, TOLERATED_STEPS = 32 };
+enum { PACE_RECORDS = 256, PACE_SMOOTHING = 64, TOLERATED_STEPS = 32, VOTERS_PER_BLOCK = 8 };
 
 /* However slow a stream is, a jump needs this lead once the stream has twice as many records. */
 enum { LEAD_OF_SLOW_STREAM = 256 };
@@ -34,19 +34,32 @@ static void add_recent(EventClock *clock, int64_t time)
     clock->recent[0] = time;
 }
 
+/* The clock jumps to the earliest of the last voters' times, since some voters may be outliers. */
+static void jump(EventClock *clock, const JumpVote *vote, int64_t previous)
+{
+    bool is_short = vote->voters <= 2 * VOTERS_PER_BLOCK;
+    clock->now = MINIMUM(vote->least[0], vote->least[1]);
+    int64_t span = (is_short ? vote->last : clock->now) - vote->first;
+    clock->pace =
+        MAXIMUM(span, 0) * PACE_RECORDS / (vote->voters - (is_short ? 1 : VOTERS_PER_BLOCK));
+    clock->recent[0] = is_short ? vote->last : clock->now;
+    clock->recent[1] = is_short ? previous : clock->now;
+    clock->ahead = clock->behind = (JumpVote){0};
+}
+
 static void vote_for_jump(EventClock *clock, const ClockRule *rule, JumpVote *vote, int64_t time)
 {
     int64_t previous = vote->last;
-    if (!vote->voters++)
-        vote->first = time;
+    if (!vote->voters)
+        vote->first = vote->least[0] = time;
+    if (vote->voters++ % VOTERS_PER_BLOCK == 0) {
+        vote->least[1] = vote->least[0];
+        vote->least[0] = time;
+    }
+    vote->least[0] = MINIMUM(vote->least[0], time);
     vote->last = time;
-    if (++vote->lead < lead_needed(clock, rule, vote))
-        return;
-    clock->pace = MAXIMUM(time - vote->first, 0) * PACE_RECORDS / (vote->voters - 1);
-    clock->now = MINIMUM(time, previous);
-    clock->recent[0] = time;
-    clock->recent[1] = previous;
-    clock->ahead = clock->behind = (JumpVote){0};
+    if (++vote->lead >= lead_needed(clock, rule, vote))
+        jump(clock, vote, previous);
 }
 
 /* Returns how many voters have lost, if this vote ends their lead. */
@@ -83,7 +96,8 @@ ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t tim
     }
     bool is_ahead = time > clock->now + tolerance, is_behind = time < clock->now - tolerance;
     ClockNews news = {(is_ahead && !clock->ahead.lead) || (is_behind && !clock->behind.lead), 0};
-    if (!is_ahead)
+    bool falls_short = clock->ahead.lead && time < clock->ahead.first - tolerance;
+    if (!is_ahead || falls_short)
         news.outliers += vote_against_jump(&clock->ahead);
     if (!is_behind) {
         bool were_far = clock->behind.first < clock->now - LATE_AT_MOST;
@@ -92,7 +106,8 @@ ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t tim
     }
     if (is_ahead) {
         add_recent(clock, clock->recent[0]);
-        vote_for_jump(clock, rule, &clock->ahead, time);
+        if (!falls_short)
+            vote_for_jump(clock, rule, &clock->ahead, time);
     } else if (is_behind) {
         add_recent(clock, time);
         vote_for_jump(clock, rule, &clock->behind, time);
@@ -114,16 +129,19 @@ int64_t event_clock_reached(const EventClock *clock)
 
 static json_t *save_vote(const JumpVote *vote)
 {
-    return json_pack("{so so so so}", "lead", json_count(vote->lead), "voters",
+    return json_pack("{so so so so so so}", "lead", json_count(vote->lead), "voters",
                      json_count(vote->voters), "first", json_time(vote->first), "last",
-                     json_time(vote->last));
+                     json_time(vote->last), "least", json_time(vote->least[0]), "least_before",
+                     json_time(vote->least[1]));
 }
 
 static JumpVote load_vote(const json_t *saved)
 {
     return (JumpVote){(uint32_t)json_get_count(saved, "lead"),
-                      (uint32_t)json_get_count(saved, "voters"), json_get_time(saved, "first"),
-                      json_get_time(saved, "last")};
+                      (uint32_t)json_get_count(saved, "voters"),
+                      json_get_time(saved, "first"),
+                      json_get_time(saved, "last"),
+                      {json_get_time(saved, "least"), json_get_time(saved, "least_before")}};
 }
 
 json_t *event_clock_save(const EventClock *clock)

@@ -2,9 +2,9 @@
  * all use it. It depends on the records alone, so a resumed job computes the same times.
  *
  * A record that is within the tolerance of the clock moves it. A record that is further away only
- * votes for a jump, and every other record votes against. If the lead of the jump grows large
- * enough, the stream has a true gap, and the clock jumps. If the lead falls to zero, the records
- * that voted for the jump were outliers. */
+ * votes for a jump, and every record that is short of that jump votes against. If the lead of the
+ * jump grows large enough, the stream has a true gap, and the clock jumps. If the lead falls to
+ * zero, the records that voted for the jump were outliers. */
 #pragma once
 
 #include "pipeline/base/json.h"
@@ -22,6 +22,7 @@ enum { USUAL_MOST_LEAD = 4096 };
 typedef struct JumpVote {
     uint32_t lead, voters;
     int64_t first, last; /* the voters' times */
+    int64_t least[2];    /* the earliest in the present block of voters, and in the one before */
 } JumpVote;
 
 /* Start from a zeroed one. */

@@ -199,7 +199,7 @@ static bool pass_rest_of_line(Chunker *chunker, Error *error)
 {
     Stream *stream = chunker->stream;
     log_warning("%s:%" PRIu64 ": the line was read before it was complete, so its rest is skipped",
-                chunker->part->label, chunker->part->resume.lines + 1);
+                chunker->part->label, chunker->part->resume.lines);
     for (const char *newline = NULL; !newline;) {
         if (!stream_peek(stream, 1, error) || !claim(chunker, error))
             return false;

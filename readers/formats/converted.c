@@ -116,19 +116,19 @@ static bool are_numbers_valid(const Examples *examples, size_t first, size_t end
     return !invalid;
 }
 
-static bool are_values_valid(const Examples *examples, size_t first, size_t end)
+static bool are_values_valid(const Examples *examples, size_t first, size_t end, float limit)
 {
     int invalid = 0;
     for (size_t i = examples->offsets[first]; i < examples->offsets[end]; i++)
-        invalid |= !(fabsf(examples->values[i]) < INFINITY);
+        invalid |= !(fabsf(examples->values[i]) <= limit);
     return !invalid;
 }
 
-static bool are_weights_valid(const Examples *examples, size_t first, size_t end)
+static bool are_weights_valid(const Examples *examples, size_t first, size_t end, float limit)
 {
     int invalid = 0;
     for (size_t i = first; i < end; i++)
-        invalid |= !(examples->contexts[i].weight >= 0) | (examples->contexts[i].weight > 1e9F);
+        invalid |= !(examples->contexts[i].weight >= 0) | (examples->contexts[i].weight > limit);
     return !invalid;
 }
 
@@ -155,15 +155,11 @@ static bool are_fields_valid(const Examples *examples, size_t first, size_t end,
 static bool are_valid(const Examples *examples, const LodTensor *tensors, const Schema *schema)
 {
     size_t first = examples->count, end = first + tensors[KEYS].sequences;
-    if (tensors[VALUES].rows && !are_values_valid(examples, first, end))
-        return false;
-    if (tensors[WEIGHTS].rows && !are_weights_valid(examples, first, end))
-        return false;
     return are_labels_valid(examples, first, end) && are_numbers_valid(examples, first, end) &&
            are_fields_valid(examples, first, end, schema->categories);
 }
 
-const char *converted_decode(Slice record, const Schema *schema, Block *block)
+const char *converted_decode(Slice record, const Schema *schema, RowLimits limits, Block *block)
 {
     LodTensor tensors[TENSORS];
     for (size_t i = 0; i < TENSORS; i++) {
@@ -191,6 +187,10 @@ const char *converted_decode(Slice record, const Schema *schema, Block *block)
         examples->contexts[at + i] = read_context(tensors, i);
         examples->offsets[at + i + 1] = (uint32_t)(id_at + lod_tensor_start(&tensors[KEYS], i + 1));
     }
+    if (tensors[VALUES].rows && !are_values_valid(examples, at, at + count, limits.value))
+        return "it holds a value that convert never writes, or one above data.max_value";
+    if (tensors[WEIGHTS].rows && !are_weights_valid(examples, at, at + count, limits.weight))
+        return "it holds a weight that convert never writes, or one above data.max_weight";
     if (!are_valid(examples, tensors, schema))
         return "it holds values that convert never writes";
     examples->count += count;

@@ -4,6 +4,7 @@
 
 #include "pipeline/loader/format.h"
 #include "readers/formats/lod_tensor.h"
+#include "readers/formats/row.h"
 
 /* Appends one record. */
 void converted_encode(Bytes *out, const Schema *schema, const Examples *examples);
@@ -16,4 +17,4 @@ bool converted_is_signature(const LodTensor *tensor);
 
 /* Appends the examples in the tensors after the signature, without their places. Returns NULL
  * on success. Otherwise it appends nothing, and returns what is wrong. */
-const char *converted_decode(Slice tensors, const Schema *schema, Block *block);
+const char *converted_decode(Slice tensors, const Schema *schema, RowLimits limits, Block *block);

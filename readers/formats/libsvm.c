@@ -60,7 +60,7 @@ static void put_feature(Row *row, const Field *field, Slice index, Slice written
     if (field->roles & ROLE_NUMBER)
         row_put_number(row, field, value);
     if (field->roles & ROLE_CATEGORY)
-        row_put_category(row, field, index, value);
+        row_put_valued_category(row, field, index, value);
 }
 
 static bool parse_libsvm(const LineDecoder *lines, Slice line, Row *row)

@@ -7,8 +7,49 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Above this, running totals of weights could overflow. */
-static const float MOST_WEIGHT = 1e9F;
+/* Above these, running totals of weights, and squares of gradients, could overflow. */
+static const float MOST_WEIGHT = 1e9F, MOST_VALUE = 1e10F;
+
+/* The other optimisers scale their steps. SGD's step grows with the weight and the value, so one
+ * record could undo all that has been learned. */
+static const double MOST_FOR_SGD = 1000, LARGEST_SGD_STEP = 100;
+
+/* These models multiply the values of different fields. */
+static const float MOST_MULTIPLIED_WEIGHT = 1e6F, MOST_MULTIPLIED_VALUE = 1e4F;
+
+static bool multiplies_values(const Config *config)
+{
+    const char *type = config->model.type;
+    return string_equals(type, "fm") || string_equals(type, "deepfm") ||
+           string_equals(type, "dcn2") || string_equals(type, "dlrm");
+}
+
+static double limit_for_optimizer(const Config *config)
+{
+    const __typeof__(config->train) *train = &config->train;
+    if (train->optimizer != OPTIMIZER_SGD && train->sparse_optimizer != OPTIMIZER_SGD &&
+        train->wide_optimizer != OPTIMIZER_SGD && train->dense_optimizer != OPTIMIZER_SGD)
+        return INFINITY;
+    double rate = fmax(fmax(train->learning_rate, train->dense_learning_rate),
+                       fmax(train->sparse_learning_rate, train->wide_learning_rate));
+    return train->learning_rate > 0 ? fmax(MOST_FOR_SGD, LARGEST_SGD_STEP / rate) : MOST_FOR_SGD;
+}
+
+RowLimits row_limits(const Decoding *decoding)
+{
+    const Config *config = decoding->config;
+    if (decoding->labels_optional)
+        return ANY_FINITE_VALUES;
+    RowLimits limits = {MOST_WEIGHT, MOST_VALUE};
+    if (multiplies_values(config))
+        limits = (RowLimits){MOST_MULTIPLIED_WEIGHT, MOST_MULTIPLIED_VALUE};
+    double for_optimizer = limit_for_optimizer(config);
+    limits.weight = (float)(config->data.max_weight > 0 ? config->data.max_weight
+                                                        : fmin(for_optimizer, limits.weight));
+    limits.value = (float)(config->data.max_value > 0 ? config->data.max_value
+                                                      : fmin(for_optimizer, limits.value));
+    return limits;
+}
 
 void row_init(Row *row, const Decoding *decoding, Block *block)
 {
@@ -16,6 +57,7 @@ void row_init(Row *row, const Decoding *decoding, Block *block)
     row->schema = decoding->schema;
     row->observer = decoding->observer;
     row->labels_optional = decoding->labels_optional;
+    row->limits = row_limits(decoding);
     row->decimal = DECIMAL_UNKNOWN;
     row->block = block;
     row->in_order = false;
@@ -249,6 +291,13 @@ bool row_put_label(Row *row, const Field *field, Slice text)
                       "value: label VALUE");
 }
 
+static bool refuse_above(Row *row, const Field *field, Slice text, const char *what, float limit)
+{
+    char why[80];
+    snprintf(why, sizeof why, "%s, which is %g", what, limit);
+    return row_refuse(row, field, text, why);
+}
+
 bool row_put_weight(Row *row, const Field *field, Slice text)
 {
     float weight;
@@ -257,7 +306,18 @@ bool row_put_weight(Row *row, const Field *field, Slice text)
     row->context->weight = isnan(weight) ? 1 : weight;
     if (weight < 0 || weight > MOST_WEIGHT)
         return row_refuse(row, field, text, "is not a weight from 0 to 1e9");
+    if (weight > row->limits.weight)
+        return refuse_above(row, field, text, "is a weight above data.max_weight",
+                            row->limits.weight);
     return true;
+}
+
+void row_put_valued_category(Row *row, const Field *field, Slice text, float value)
+{
+    if (fabsf(value) > row->limits.value)
+        refuse_above(row, field, text, "has a value above data.max_value", row->limits.value);
+    else
+        row_put_category(row, field, text, value);
 }
 
 static bool put_time(Row *row, const Field *field, Slice text)

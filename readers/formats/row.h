@@ -7,6 +7,8 @@
 #include "pipeline/loader/format.h"
 #include "readers/formats/key.h"
 
+#include <float.h>
+
 /* The uses of Block.scratch. */
 enum {
     SCRATCH_CELLS,
@@ -17,12 +19,22 @@ enum {
     SCRATCH_KEPT_TEXT
 };
 
+/* data.max_weight and data.max_value. */
+typedef struct RowLimits {
+    float weight, value;
+} RowLimits;
+
+#define ANY_FINITE_VALUES ((RowLimits){1e9F, FLT_MAX})
+
+RowLimits row_limits(const Decoding *decoding);
+
 typedef struct Row {
     const Decoding *decoding;
     const Schema *schema;
     const DecodeObserver *observer;
     bool labels_optional;
     Decimal decimal;
+    RowLimits limits;
     Block *block;
 
     float *labels, *numbers;
@@ -61,6 +73,9 @@ static inline bool row_read_value(Row *row, const Field *field, Slice text, floa
         return true;
     return row_refuse(row, field, text, "is not a number");
 }
+
+/* As row_put_category, for a value that the record gives. */
+void row_put_valued_category(Row *row, const Field *field, Slice text, float value);
 
 bool row_put_number(Row *row, const Field *field, float number);
 bool row_put_label(Row *row, const Field *field, Slice text);

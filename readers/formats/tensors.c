@@ -102,9 +102,10 @@ static void decode_tensors(const Decoder *base, const char *bytes, size_t size, 
     LodTensor signature;
     Slice rest = record;
     if (!lod_tensor_take(&rest, &signature) && converted_is_signature(&signature)) {
-        const char *problem = matches_fields((const TensorDecoder *)base, &signature)
-                                  ? converted_decode(rest, schema, block)
-                                  : "it was converted for other fields";
+        const char *problem =
+            matches_fields((const TensorDecoder *)base, &signature)
+                ? converted_decode(rest, schema, row_limits(base->decoding), block)
+                : "it was converted for other fields";
         if (problem)
             block_reject(block, start, end, problem);
     } else {

@@ -59,7 +59,7 @@ static void put_feature(Row *row, const Field *field, Slice name, Slice written,
     if (!isfinite(value))
         row_refuse(row, field, name, "is too large once scaled");
     else if (field->roles & ROLE_CATEGORY)
-        row_put_category(row, field, name, value);
+        row_put_valued_category(row, field, name, value);
     if (field->roles & ROLE_NUMBER)
         row_put_number(row, field, value);
 }

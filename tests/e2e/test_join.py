@@ -1,13 +1,12 @@
 """The click join: each impression is trained once, with the label that an offline join gives."""
 
 import gzip
-import math
 import random
 from itertools import product
 
 import pytest
 from cases import slow_cases
-from join_logs import CONFIG, MINUTE, NOON, clicked, files, random_log, shown
+from join_logs import CONFIG, MINUTE, NOON, clicked, files, labels, random_log, shown
 from killing import kill_repeatedly
 from program import Running, job, run, summary, train, weights, write
 from web import metrics_of, url_in
@@ -16,14 +15,6 @@ from web import metrics_of, url_in
 @pytest.fixture
 def config():
     return write("join.conf", CONFIG)
-
-
-def labels(count):
-    """The label that each of the first impressions was trained with, or None if it was not."""
-    rows = "".join(f'{{"serial": "{number}"}}\n' for number in range(count))
-    scores = map(float, run("predict", "out", "job.device=cpu", stdin=rows).stdout.split())
-    names = {0.5: 1, -0.5: 0, 0: None}
-    return [names.get(round(math.log(p / (1 - p)), 3), "twice") for p in scores]
 
 
 def test_early_late_duplicate_and_unmatched_events_are_labelled_and_counted(config):

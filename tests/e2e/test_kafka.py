@@ -2,6 +2,7 @@
 instead, which must create topics on first use."""
 
 import json
+import math
 import os
 import random
 import socket
@@ -29,7 +30,7 @@ from program import (
     wait_for,
     write,
 )
-from web import metrics_of, url_in
+from streams import await_examples, await_health, await_metrics, live_job, rows
 
 pytestmark = pytest.mark.mock_kafka
 
@@ -38,18 +39,7 @@ NOON = 1_767_268_800_000  # 2026-01-01T12:00:00Z
 
 
 def live(cluster, *settings, topic="t", **options):
-    return job(
-        f"data.train={cluster.address(topic)}",
-        "job.metrics_listen=127.0.0.1:0",
-        *settings,
-        **options,
-    )
-
-
-def await_examples(running, count):
-    url = url_in(running)
-    running.until(lambda: metrics_of(url).get("pipeline_examples_total", 0) >= count, pause=0.02)
-    return metrics_of(url)
+    return live_job(cluster.address(topic), *settings, **options)
 
 
 def test_the_counting_model_notices_a_repeated_record(tally):
@@ -334,3 +324,63 @@ def test_a_live_job_may_raise_the_largest_message(cluster, tally):
     cluster.send("t", 0, numbered(0, 5))
     with Running(*live(cluster, "kafka.message.max.bytes=10000000", config=tally)) as running:
         await_examples(running, 5)
+
+
+def as_json(first, end):
+    return [f'{{"click": 1, "serial": "{serial}"}}' for serial in range(first, end)]
+
+
+def feed(cluster, messages):
+    write("messages", "".join(message + "\n" for message in messages))
+    cluster.ask(f"feed t 1 0 {Path('messages').resolve()}")
+
+
+@pytest.mark.parametrize(
+    ("usual", "stray"),
+    [(as_json, "1,9000"), (rows, '{"click": 1, "serial": "9000"}'), (rows, "1\t9000")],
+)
+def test_a_stray_message_after_a_restart_is_the_only_bad_one(cluster, tally, usual, stray):
+    cluster.ask("topic t 1")
+    settings = f"data.train={cluster.address('t')}", "kafka.stop=end", "data.max_bad=1"
+    feed(cluster, usual(0, 50))
+    train(*settings, config=tally)
+    feed(cluster, [stray, *usual(50, 100)])
+    train(*settings, config=tally)
+    assert times_trained() == [1] * 100 and summary()["bad_records"] == 1
+
+
+@pytest.mark.parametrize("stray", ["1,9000", "serial,click\n9000,1"])
+def test_a_stray_first_message_does_not_make_the_others_bad(cluster, tally, stray):
+    cluster.ask("topic t 1")
+    cluster.send("t", 0, stray)
+    feed(cluster, (rows if "\n" in stray else as_json)(0, 50))
+    train(f"data.train={cluster.address('t')}", "kafka.stop=end", config=tally)
+    assert times_trained() == [1] * 51
+
+
+def test_data_format_overrules_the_saved_format(cluster, tally):
+    cluster.ask("topic t 1")
+    settings = f"data.train={cluster.address('t')}", "kafka.stop=end"
+    feed(cluster, rows(0, 50))
+    train(*settings, config=tally)
+    feed(cluster, as_json(50, 100))
+    train(*settings, "data.format=jsonl", config=tally)
+    assert times_trained() == [1] * 100
+
+
+def test_a_long_outage_fails_the_health_check_and_makes_the_lag_unknown(cluster, tally):
+    cluster.ask("topic t 1")
+    cluster.send("t", 0, numbered(0, 5))
+    lag = 'pipeline_kafka_lag{partition="t/0"}'
+    with Running(*live(cluster, "kafka.connect_timeout=3s", config=tally)) as running:
+        await_examples(running, 5)
+        for broker in 1, 2, 3:
+            cluster.ask(f"down {broker}")
+        assert "no answer" in await_health(running, 503)
+        seen = await_metrics(running, lambda seen: seen["pipeline_kafka_connected"] == 0)
+        assert math.isnan(seen[lag]) and seen["pipeline_newest_record_age_seconds"] > 3
+        for broker in 1, 2, 3:
+            cluster.ask(f"up {broker}")
+        await_health(running, 200)
+        await_metrics(running, lambda seen: seen[lag] == 0)
+        assert running.log.count("; retrying") <= 2

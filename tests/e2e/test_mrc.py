@@ -3,19 +3,15 @@
 import gzip
 import json
 import random
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
 import pytest
 from cases import slow_cases
-from program import BUILD, PIPELINE, ROOT, run, summary, write
+from peak_memory import measure_peak_megabytes, unsanitized
+from program import run, summary, write
 from texts import CONFIGS, judge, lines_of, objects, text_job, train_text, windows
 
-unsanitized = pytest.mark.skipif(
-    BUILD != ROOT / "build", reason="sanitizers are slow, and hold on to memory"
-)
 ORIGINAL = [
     "model.parity=true",
     "data.max_seq_len=512",
@@ -313,11 +309,7 @@ def test_memory_finds_an_earlier_clue_and_repeat_input_finds_a_later_one(task, s
 
 
 def peak_megabytes(kind, *settings):
-    """A child inherits its parent's peak memory, so a small Python process starts the job."""
-    script = "import os, sys; pid = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]); "
-    script += "_, status, usage = os.wait4(pid, 0); print(usage.ru_maxrss); sys.exit(status > 0)"
-    arguments = map(str, text_job(kind, *settings, "train.max_steps=3", "--fresh"))
-    return int(subprocess.check_output([sys.executable, "-c", script, PIPELINE, *arguments])) / 1024
+    return measure_peak_megabytes(*text_job(kind, *settings, "train.max_steps=3", "--fresh"))
 
 
 @unsanitized

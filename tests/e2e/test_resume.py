@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 import signal
 import subprocess
 from itertools import product
@@ -277,3 +278,17 @@ def test_a_newer_format_is_refused_by_name():
     path = Path("out/model/model.json")
     path.write_text(json.dumps({**json.loads(path.read_text()), "version": 999}))
     assert "999" in run("predict", "out/model", "synth:1", status=2).stderr
+
+
+def test_a_job_whose_folder_was_replaced_stops_and_spares_the_new_job():
+    with Running(*job("data.train=-", "train.save_every=1"), stdin=subprocess.PIPE) as first:
+        first.says("training")
+        first.process.send_signal(signal.SIGSTOP)
+        shutil.rmtree("out")
+        train("data.train=synth:500")
+        second = outcome()
+        first.process.send_signal(signal.SIGCONT)
+        first.process.communicate(clicks(100).encode())
+        first.ends(1)
+        assert "deleted or replaced" in first.log
+    assert outcome() == second

@@ -9,6 +9,7 @@ from tools.kafka.broker import Brokers
 from tools.kafka.clients import Topic
 
 PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule required"
+USERS = 'user_admin="first-secret" user_guest="guest-secret"'
 SCRAM = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 
 
@@ -34,7 +35,7 @@ def brokers(certificate):
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": certificate.parent / "keys.pem",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
-        "listener.name.login.plain.sasl.jaas.config": f'{PLAIN} user_admin="first-secret" user_guest="guest-secret";',
+        "listener.name.login.plain.sasl.jaas.config": f"{PLAIN} {USERS};",
         "listener.name.login.scram-sha-512.sasl.jaas.config": SCRAM,
     }
     with Brokers(1, settings, {"TLS": "SSL", "LOGIN": "SASL_SSL"}) as started:

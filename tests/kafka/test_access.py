@@ -57,7 +57,9 @@ def test_scram_works_or_names_the_version_that_it_needs(brokers, library, login,
         assert times_trained() == [1] * 50
 
 
-def test_a_changed_password_is_logged_and_fails_the_health_check(brokers, restart, login, topic, tally):
+def test_a_changed_password_is_logged_and_fails_the_health_check(
+    brokers, restart, login, topic, tally
+):
     topic.send(rows(0, 50))
     key = "listener.name.login.plain.sasl.jaas.config"
     address, *settings = login("admin", "first-secret")
@@ -78,7 +80,9 @@ def test_a_changed_password_is_logged_and_fails_the_health_check(brokers, restar
     assert times_trained() == [1] * 80
 
 
-def test_a_revoked_acl_fails_the_health_check_until_it_is_granted_again(brokers, login, topic, tally):
+def test_a_revoked_acl_fails_the_health_check_until_it_is_granted_again(
+    brokers, login, topic, tally
+):
     def change(verb, *operations):
         rule = "--allow-principal", "User:guest", "--topic", topic.name, "--force"
         listed = [word for operation in operations for word in ("--operation", operation)]

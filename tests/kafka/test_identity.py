@@ -17,7 +17,9 @@ pytestmark = pytest.mark.usefixtures("library")
 
 
 def train_to_end(topic, tally, *settings, **options):
-    return train(f"data.train={topic.address}", "kafka.stop=end", *settings, config=tally, **options)
+    return train(
+        f"data.train={topic.address}", "kafka.stop=end", *settings, config=tally, **options
+    )
 
 
 def recreate(topic):

@@ -18,7 +18,9 @@ YEAR = 365 * 86_400_000
 
 
 def train_to_end(topic, tally, *settings, **options):
-    return train(f"data.train={topic.address}", "kafka.stop=end", *settings, config=tally, **options)
+    return train(
+        f"data.train={topic.address}", "kafka.stop=end", *settings, config=tally, **options
+    )
 
 
 def test_only_committed_transactions_are_trained(topic, tally):
@@ -55,7 +57,9 @@ def test_every_codec_is_read(brokers, topic, tally):
     codecs = ["none", "gzip", "snappy", "lz4", "zstd"]
     for turn, codec in enumerate(codecs):
         producer = open_producer(topic.brokers, {"compression.type": codec, "linger.ms": 50})
-        topic.send([row + 50 * " " for row in rows(200 * turn, 200 * turn + 200)], producer=producer)
+        topic.send(
+            [row + 50 * " " for row in rows(200 * turn, 200 * turn + 200)], producer=producer
+        )
     segment = next((brokers.folder / f"log1/{topic.name}-0").glob("*.log"))
     dump = brokers.tool("kafka.tools.DumpLogSegments", "--files", segment)
     assert set(re.findall(r"compresscodec: (\w+)", dump)) == set(codecs)
@@ -84,7 +88,10 @@ def test_compaction_and_tombstones_are_no_loss_and_no_mismatch(brokers, tally):
 
 
 def delete_records(brokers, topic, before):
-    request = {"partitions": [{"topic": topic.name, "partition": 0, "offset": before}], "version": 1}
+    request = {
+        "partitions": [{"topic": topic.name, "partition": 0, "offset": before}],
+        "version": 1,
+    }
     path = write("delete.json", json.dumps(request)).resolve()
     brokers.administer("org.apache.kafka.tools.DeleteRecordsCommand", "--offset-json-file", path)
 

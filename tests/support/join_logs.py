@@ -3,7 +3,7 @@
 import math
 import random
 
-from program import write
+from program import run, write
 
 NOON = 1_767_268_800_000
 MINUTE = 60_000
@@ -48,3 +48,11 @@ def random_log(count, seed=0, longest=MINUTE):
     delays = {n: chance.randint(-500, longest) for n in range(count) if chance.random() < 0.3}
     clicks = sorted(((n, 100 * n + delay) for n, delay in delays.items()), key=lambda c: c[1])
     return impressions, clicks, [int(delays.get(n, math.inf) <= MINUTE) for n in range(count)]
+
+
+def labels(count):
+    """The label that each of the first impressions was trained with, or None if it was not."""
+    rows = "".join(f'{{"serial": "{number}"}}\n' for number in range(count))
+    scores = map(float, run("predict", "out", "job.device=cpu", stdin=rows).stdout.split())
+    names = {0.5: 1, -0.5: 0, 0: None}
+    return [names.get(round(math.log(p / (1 - p)), 3), "twice") for p in scores]

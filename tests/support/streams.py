@@ -21,7 +21,9 @@ def await_examples(running, count):
 def await_health(running, status):
     """Returns the text of /healthz."""
     url = url_in(running)
-    return running.until(lambda: (got := fetch(url, "/healthz")).status == status and got.text, 0.05)
+    return running.until(
+        lambda: (got := fetch(url, "/healthz")).status == status and got.text, 0.05
+    )
 
 
 def rows(first, end):

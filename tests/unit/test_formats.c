@@ -215,7 +215,7 @@ static bool is_converted_record_read(void (*corrupt)(Examples *))
     converted_encode(&record, &at.schema, &block.examples);
     Slice tensors = {record.data + sizeof(uint32_t), record.size - sizeof(uint32_t)};
     assert_null(lod_tensor_take(&tensors, &(LodTensor){0}));
-    bool is_read = !converted_decode(tensors, &at.schema, &block);
+    bool is_read = !converted_decode(tensors, &at.schema, ANY_FINITE_VALUES, &block);
     assert_int_equal(block.examples.count, is_read ? 4 : 2);
     bytes_free(&record);
     block_free(&block);

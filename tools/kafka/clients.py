@@ -50,7 +50,11 @@ class Topic:
     def create(self) -> None:
         admin = self.admin()
         copies = min(len(self.brokers.split(",")), 3)
-        finish(admin.create_topics([NewTopic(self.name, self.partitions, copies, config=self.settings)]))
+        finish(
+            admin.create_topics(
+                [NewTopic(self.name, self.partitions, copies, config=self.settings)]
+            )
+        )
         self.await_leaders(self.partitions)
 
     def delete(self) -> None:

@@ -193,6 +193,7 @@ static void restore_state(const Checkpoint *found, const JobSettings *settings, 
     state->synthetic = json_is_true(json_object_get(found->dir.model, "synthetic"));
     for (JoinCount what = 0; is_leader && what < JOIN_COUNTS; what++)
         state->joined_before[what] = json_get_count(join, JOIN_COUNT_NAMES[what]);
+    state->cut_crosses = is_leader ? json_get_count(saved, "cut_crosses") : 0;
     if (settings->keeps_best)
         best_checkpoint_restore(&state->best, json_object_get(saved, "selection"));
 }
@@ -254,6 +255,8 @@ static json_t *describe_state(const Learner *learner, json_t *position)
         json_object_set_new(saved, "tokens", json_count(state->tokens));
     if (settings->keeps_best)
         json_object_set_new(saved, "selection", best_checkpoint_save(&state->best));
+    if (state->counters.cut_crosses)
+        json_object_set_new(saved, "cut_crosses", json_count(state->counters.cut_crosses));
     if (settings->config->data.clicks.count)
         json_object_set_new(saved, "join", counters_describe_join(&state->counters));
     return saved;

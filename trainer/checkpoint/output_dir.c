@@ -135,6 +135,19 @@ void output_close(Output *output)
         close(output->lock);
 }
 
+bool output_check_lock(const Output *output, Error *error)
+{
+    struct stat held, named;
+    if (output->lock < 0)
+        return true;
+    if (!fstat(output->lock, &held) && !stat(path_join(output->folder, ".lock").text, &named) &&
+        held.st_dev == named.st_dev && held.st_ino == named.st_ino)
+        return true;
+    return error_set(
+        error, "%s has been deleted or replaced, so this job stops and writes nothing more there",
+        output->folder);
+}
+
 Path output_checkpoint(const Output *output, uint64_t step)
 {
     char name[32];
@@ -234,6 +247,8 @@ static bool is_same_file(const char *one, const char *other)
 bool output_set_model(const Output *output, const char *folder, Error *error)
 {
     Path draft = path_join(output->folder, MODEL_DRAFT);
+    if (!output_check_lock(output, error))
+        return false;
     if (is_same_file(path_join(folder, MODEL_TENSORS).text,
                      path_join(output->model.text, MODEL_TENSORS).text))
         return true;
@@ -259,8 +274,8 @@ static bool place_draft(const Output *output, uint64_t step, Error *error)
 
 bool output_commit(const Output *output, uint64_t step, const Retention *retention, Error *error)
 {
-    return place_draft(output, step, error) && set_model(output, step, retention, error) &&
-           prune(output, retention, error);
+    return output_check_lock(output, error) && place_draft(output, step, error) &&
+           set_model(output, step, retention, error) && prune(output, retention, error);
 }
 
 /* The newest checkpoint is moved last, so after an interrupted rollback the job resumes as

@@ -23,6 +23,10 @@ uint64_t output_owner(const Output *output);
 bool output_open(Output *output, const Config *config, Error *error);
 void output_close(Output *output);
 
+/* Fails if the folder has been deleted or replaced since it was locked, since another job may now
+ * own that path. Call it before writing there. Any thread. */
+bool output_check_lock(const Output *output, Error *error);
+
 /* Deletes all that the program wrote there, and nothing else. */
 bool output_clear(const Output *output, Error *error);
 

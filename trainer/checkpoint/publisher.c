@@ -68,7 +68,8 @@ static bool commit_version(void *context, Error *error)
 {
     Version *version = context;
     const char *folder = version->output->published.text;
-    return model_dir_finish(version->draft.text, version->description, NULL, NULL,
+    return output_check_lock(version->output, error) &&
+           model_dir_finish(version->draft.text, version->description, NULL, NULL,
                             &version->checksum, error) &&
            file_move(version->draft.text, delta_chain_path(folder, version->link).text, error) &&
            (!version->link.is_base ||

@@ -86,6 +86,8 @@ static bool request_parts(Snapshot *snapshot, Error *error)
 
 Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, Error *error)
 {
+    if (!output_check_lock(snapshots->output, error))
+        return NULL;
     Snapshot *snapshot = memory_allocate(1, sizeof *snapshot);
     snapshot->snapshots = snapshots;
     snapshot->options = *options;

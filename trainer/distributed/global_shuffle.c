@@ -145,9 +145,9 @@ static void receive_examples(GlobalShuffle *shuffle, Message *message)
     LodTensor signature;
     Slice tensors = {record && size > sizeof(uint32_t) ? record + sizeof(uint32_t) : NULL,
                      size - sizeof(uint32_t)};
-    message->is_malformed |=
-        !tensors.text || lod_tensor_take(&tensors, &signature) ||
-        converted_decode(tensors, &shuffle->learner->model->schema, &shuffle->pool);
+    message->is_malformed |= !tensors.text || lod_tensor_take(&tensors, &signature) ||
+                             converted_decode(tensors, &shuffle->learner->model->schema,
+                                              ANY_FINITE_VALUES, &shuffle->pool);
     if (shuffle->learner->model->codec)
         take_texts(message, &shuffle->pool.examples, before);
     sender_of(shuffle, message)->received += shuffle->pool.examples.count - before;

@@ -12,6 +12,7 @@ typedef struct Counters {
     uint64_t ids, bytes, evicted_by_age, evicted_at_limit; /* of the embedding tables */
     uint64_t changed, removed; /* rows, since the model was last published */
     uint64_t bad, outliers;    /* records */
+    uint64_t cut_crosses;
     uint64_t joined[JOIN_COUNTS];
 } Counters;
 
@@ -21,6 +22,7 @@ typedef struct TrainState {
     double seconds;                      /* spent training, over all runs */
     bool synthetic;                      /* some of the training data were generated */
     uint64_t joined_before[JOIN_COUNTS]; /* what the join had counted before this run */
+    uint64_t cut_crosses; /* by this trainer, and for the leader by all in earlier runs */
     BestCheckpoint best;
 
     /* Of the whole job, as of the last time that the loop read the metrics. */

@@ -123,6 +123,7 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     TrainState *state = stepper->state;
     state->step++;
     state->examples += learner->pass.step.examples;
+    state->cut_crosses += features->cut_crosses;
     state->tokens += learner->pass.step.tokens;
     state->unsaved = true;
     return true;
@@ -183,7 +184,7 @@ void step_count_updates(Stepper *stepper, uint64_t updates)
 Counters step_counters(const Stepper *stepper)
 {
     const Learner *learner = stepper->learner;
-    Counters counters = {0};
+    Counters counters = {.cut_crosses = stepper->state->cut_crosses};
     if (stepper->loader) {
         const uint64_t *joined = loader_join_counts(stepper->loader);
         const Totals *totals = &loader_position(stepper->loader)->totals[TRAINED];
@@ -239,6 +240,7 @@ static void add_counters(Counters *sum, const Counters *more)
     sum->evicted_at_limit += more->evicted_at_limit;
     sum->changed += more->changed;
     sum->removed += more->removed;
+    sum->cut_crosses += more->cut_crosses;
     sum->bad += more->bad;
     sum->outliers += more->outliers;
     for (JoinCount what = 0; what < JOIN_COUNTS; what++)

@@ -146,7 +146,7 @@ static bool log_progress(Loop *loop, Error *error)
 static bool update_displays(Loop *loop, double now, Error *error)
 {
     Job *job = loop->job;
-    if (!read_metrics(job, error))
+    if (!output_check_lock(&job->output, error) || !read_metrics(job, error))
         return false;
     ServiceStatus status = {.loader = job->loader,
                             .inputs = process_group_inputs(job->processes),
@@ -361,7 +361,7 @@ static bool summarise(Loop *loop, json_t *results, bool is_finished, Error *erro
     const Job *job = loop->job;
     if (job->coordinator)
         json_object_set_new(results, "dist", coordinator_summary(job->coordinator));
-    if (!summary_write(&job->learner, results, error))
+    if (!output_check_lock(&job->output, error) || !summary_write(&job->learner, results, error))
         return false;
     history_sample(loop->history, loop->state);
     report_write(&job->learner, loop->history,

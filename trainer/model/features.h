@@ -32,7 +32,8 @@ typedef struct Features {
     double weight;        /* of all the labels */
     int64_t time;         /* of a typical example, or NO_TIME */
     uint64_t fingerprint; /* of the global batch, if these are a slice of it */
-    bool is_bucketed;     /* its layout is one of a few, so that its step can be replayed */
+    size_t cut_crosses;
+    bool is_bucketed; /* its layout is one of a few, so that its step can be replayed */
 
     const float *labels;      /* [outputs][rows] */
     const float *weights;     /* [rows] */
@@ -71,6 +72,7 @@ struct Collator {
     /* For sparse features. */
     size_t spare_floats[GROUPS]; /* room to leave in the staging buffer for each id */
     bool counts, drops;          /* whether Ids needs `uses` and `clicks`; and `short_keys` */
+    size_t cross_budget;         /* as for crosses_find_limit */
     uint32_t owners;             /* if not 0, the distinct keys are grouped by partition_of_key */
 };
 

@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/inference/scorer.h"
+#include "trainer/serve/deadlines.h"
 #include "trainer/serve/http.h"
 
 #include <inttypes.h>
@@ -13,7 +14,8 @@
 #include <unistd.h>
 
 enum {
-    IDLE_SECONDS = 30,
+    SMALL_BODY = 64 << 10, /* up to this size, a body is outside serve.body_memory */
+    USUAL_BODY_MEMORY = 128 << 20,
     LARGEST_PEM = 1 << 20,
     CONNECTION_BUFFER = 128 << 10,
     DRAIN_MILLISECONDS = 5000
@@ -36,9 +38,10 @@ struct Server {
     const Config *config;
     HotReload *reload;
     struct MHD_Daemon *daemon;
+    Deadlines *deadlines;
     pthread_key_t scorer; /* each thread's own */
     Bytes certificate, key;
-    _Atomic uint64_t outcomes[OUTCOMES], rows, microseconds, in_flight;
+    _Atomic uint64_t outcomes[OUTCOMES], rows, microseconds, in_flight, body_bytes;
     _Atomic bool broken;
 };
 
@@ -46,7 +49,8 @@ static const char NO_MEMORY_FOR_REQUEST[] = "out of memory, reading the request"
 
 typedef struct Request {
     Bytes body;
-    bool too_large, out_of_memory; /* the rest of the body is then discarded */
+    size_t received, charged;                   /* `charged` is its part of Server.body_bytes */
+    bool too_large, out_of_memory, over_budget; /* the rest of the body is then discarded */
 } Request;
 
 /* The comparison takes the same time wherever the tokens differ. */
@@ -119,6 +123,9 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
     Bytes *text = &request->body;
     if (request->out_of_memory || !bytes_try_append(text, "", 0))
         return refuse(server, connection, OUTCOME_UNREADY, NO_MEMORY_FOR_REQUEST);
+    if (request->over_budget)
+        return refuse(server, connection, OUTCOME_UNREADY,
+                      "other requests fill serve.body_memory; try again");
     Scorer *scorer = scorer_of_thread(server, &error);
     if (!scorer || !scorer_score(scorer, text->data, text->size, &scores, &error))
         return refuse(server, connection, error.kind == ERROR_USAGE ? OUTCOME_BAD : OUTCOME_UNREADY,
@@ -211,6 +218,36 @@ static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, 
     return MHD_YES;
 }
 
+static void discard_body(Server *server, Request *request)
+{
+    bytes_free(&request->body);
+    server->body_bytes -= request->charged;
+    request->charged = 0;
+}
+
+static uint64_t body_budget(const Config *config)
+{
+    return config->serve.body_memory ? config->serve.body_memory
+                                     : MAXIMUM(config->serve.max_body, USUAL_BODY_MEMORY);
+}
+
+static void receive(Server *server, Request *request, const char *piece, size_t size)
+{
+    request->received += size;
+    request->too_large = request->received > server->config->serve.max_body;
+    if (request->out_of_memory || request->over_budget)
+        return;
+    if (request->received > SMALL_BODY && !request->too_large) {
+        uint64_t total = server->body_bytes += request->received - request->charged;
+        request->charged = request->received;
+        request->over_budget = total > body_budget(server->config);
+    }
+    if (!request->too_large && !request->over_budget)
+        request->out_of_memory = !bytes_try_append(&request->body, piece, size);
+    if (request->too_large || request->over_budget || request->out_of_memory)
+        discard_body(server, request);
+}
+
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *url,
                               const char *method, const char *version, const char *piece,
                               size_t *size, void **state)
@@ -218,19 +255,22 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
     (void)version;
     Server *server = context;
     Request *request = *state;
-    if (!request)
+    if (!request) {
+        deadlines_renew(server->deadlines, connection);
         return begin(server, connection, url, method, state);
-    if (!*size)
-        return request->too_large ? refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE)
-                                  : score(server, connection, request);
-    request->too_large |= request->body.size + *size > server->config->serve.max_body;
-    if (!request->too_large && !request->out_of_memory) {
-        request->out_of_memory = !bytes_try_append(&request->body, piece, *size);
-        if (request->out_of_memory)
-            bytes_free(&request->body);
     }
-    *size = 0;
-    return MHD_YES;
+    if (*size) {
+        receive(server, request, piece, *size);
+        *size = 0;
+        return MHD_YES;
+    }
+    deadlines_suspend(server->deadlines, connection);
+    enum MHD_Result result = request->too_large
+                                 ? refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE)
+                                 : score(server, connection, request);
+    discard_body(server, request);
+    deadlines_renew(server->deadlines, connection);
+    return result;
 }
 
 static void end_request(void *context, struct MHD_Connection *connection, void **state,
@@ -240,7 +280,7 @@ static void end_request(void *context, struct MHD_Connection *connection, void *
     Request *request = *state;
     if (!request)
         return;
-    bytes_free(&request->body);
+    discard_body(context, request);
     free(request);
     *state = NULL;
     ((Server *)context)->in_flight--;
@@ -264,6 +304,12 @@ static bool read_tls(Server *server, Error *error)
 static bool start(Server *server, int listener, const char *address, Error *error)
 {
     const Config *config = server->config;
+    if (body_budget(config) < config->serve.max_body)
+        return error_usage(error, "serve.body_memory is less than serve.max_body");
+    server->deadlines =
+        deadlines_start(listener, config->serve.max_connections, config->serve.timeout, error);
+    if (!server->deadlines)
+        return false;
     bool secure = server->key.data;
     uint64_t threads =
         MINIMUM(config->job.threads ? config->job.threads : (uint64_t)machine_cores(),
@@ -272,7 +318,7 @@ static bool start(Server *server, int listener, const char *address, Error *erro
         {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
         {MHD_OPTION_THREAD_POOL_SIZE, threads > 1 ? (intptr_t)threads : 0, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)config->serve.max_connections, NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
+        {MHD_OPTION_CONNECTION_TIMEOUT, (intptr_t)config->serve.timeout + 1, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BUFFER, NULL},
         {secure ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, server->certificate.data},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, server->key.data},
@@ -280,7 +326,8 @@ static bool start(Server *server, int listener, const char *address, Error *erro
     server->daemon =
         MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | (secure ? MHD_USE_TLS : 0), 0,
                          NULL, NULL, answer, server, MHD_OPTION_NOTIFY_COMPLETED, end_request,
-                         server, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+                         server, MHD_OPTION_NOTIFY_CONNECTION, deadlines_track, server->deadlines,
+                         MHD_OPTION_ARRAY, options, MHD_OPTION_END);
     if (!server->daemon)
         return error_set(error, "cannot serve on %s%s", address,
                          secure ? "; are the certificate and its key a pair, in PEM?" : "");
@@ -319,6 +366,7 @@ void server_close(Server *server)
         MHD_stop_daemon(server->daemon);
         close(listener);
     }
+    deadlines_stop(server->deadlines);
     pthread_key_delete(server->scorer);
     bytes_free(&server->certificate);
     bytes_free(&server->key);

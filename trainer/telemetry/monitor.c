@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "trainer/serve/deadlines.h"
 #include "trainer/serve/http.h"
 #include "trainer/telemetry/milestone.h"
 
@@ -17,6 +18,7 @@ enum { MOST_CONNECTIONS = 32, IDLE_SECONDS = 30 };
 
 struct Monitor {
     struct MHD_Daemon *daemon;
+    Deadlines *deadlines;
     Recent recent;
     uint64_t examples;
     double speed, counted_at;
@@ -33,6 +35,7 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
 {
     (void)version, (void)body, (void)body_size, (void)request;
     Monitor *monitor = context;
+    deadlines_renew(monitor->deadlines, connection);
     if (strcmp(url, "/metrics") != 0 && strcmp(url, "/healthz") != 0)
         return http_say(connection, MHD_HTTP_NOT_FOUND, "the routes are /metrics and /healthz");
     if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
@@ -60,13 +63,16 @@ Monitor *monitor_open(const Config *config, Error *error)
     Bytes bound = {0};
     int listener = http_listen(config->job.metrics_listen, &bound, error);
     if (listener >= 0)
+        monitor->deadlines = deadlines_start(listener, MOST_CONNECTIONS, IDLE_SECONDS, error);
+    if (monitor->deadlines)
         monitor->daemon = MHD_start_daemon(
             MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL, answer, monitor, MHD_OPTION_LISTEN_SOCKET,
             listener, MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT,
-            IDLE_SECONDS, MHD_OPTION_END);
+            IDLE_SECONDS, MHD_OPTION_NOTIFY_CONNECTION, deadlines_track, monitor->deadlines,
+            MHD_OPTION_END);
     if (monitor->daemon)
         log_info("metrics are at http://%s/metrics", bound.data);
-    else if (listener >= 0)
+    else if (monitor->deadlines)
         error_set(error, "cannot serve metrics on %s", bound.data);
     bytes_free(&bound);
     if (monitor->daemon)
@@ -81,6 +87,7 @@ void monitor_close(Monitor *monitor)
         return;
     if (monitor->daemon)
         MHD_stop_daemon(monitor->daemon);
+    deadlines_stop(monitor->deadlines);
     bytes_free(&monitor->page);
     free(monitor);
 }
@@ -136,6 +143,8 @@ static void describe_table(Bytes *page, const Learner *learner)
                       (double)learner->state->counters.ids);
     prometheus_single(page, "table_bytes", "Memory that the table takes.",
                       (double)learner->state->counters.bytes);
+    prometheus_single(page, "cut_crosses_total", "Crosses with too many products, over all runs.",
+                      (double)learner->state->counters.cut_crosses);
     prometheus_describe(page, "table_evictions_total", "Rows dropped since this process started.");
     prometheus_sample(page, "table_evictions_total", "reason", "age",
                       (double)learner->state->counters.evicted_by_age);

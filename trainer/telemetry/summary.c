@@ -42,6 +42,8 @@ static json_t *describe_job(const Learner *learner)
     json_object_update_new(summary,
                            json_pack("{ss sb so}", "device", device->description, "synthetic",
                                      state->synthetic, "train", summary_of_training(learner)));
+    if (learner->settings->config->model.cross.count)
+        json_object_set_new(summary, "cut_crosses", json_count(state->counters.cut_crosses));
     if (learner->settings->config->data.clicks.count)
         json_object_set_new(summary, "join", counters_describe_join(&state->counters));
     if (task->counts_tokens) {
