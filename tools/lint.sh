@@ -14,6 +14,8 @@ each() {
 each '*.c *.h *.cu *.cuh *.cpp' clang-format --dry-run --Werror
 each '*.sh *.bash .ci/run' shellcheck
 "$(dirname "$(command -v "$PYTHON")")/kubernetes-validate" --strict --quiet deploy/*.yaml
+promtool check rules deploy/prometheus/alerts.yml >/dev/null
+promtool test rules deploy/prometheus/alerts_test.yml >/dev/null
 "$PYTHON" -m ruff check --quiet
 "$PYTHON" -m ruff format --quiet --check
 "$PYTHON" -m mypy --no-error-summary tools/bench tools/kafka tools/check_structure.py

@@ -12,7 +12,7 @@ declare -A packages=(
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev"
     [kafka]="default-jre-headless maven python3-confluent-kafka python3-venv"
     [package]="dpkg-dev"
-    [lint]="clang-format clang-tidy shellcheck git python3-venv"
+    [lint]="clang-format clang-tidy shellcheck git python3-venv prometheus"
     [profile]="linux-perf"
 )
 if grep -qsE '^ID(_LIKE)?=.*ubuntu' /etc/os-release; then

@@ -27,6 +27,7 @@ static ClockRule rule_for(const Watermark *watermark, const Input *input)
 {
     const Config *config = watermark->context->decoding->config;
     return (ClockRule){MAXIMUM((int64_t)(config->join.grace * 1000), LEAST_TOLERANCE),
+                       (int64_t)(config->join.window * 1000) / 2,
                        input->endless ? (int64_t)(config->join.window * 1000) : INT64_MAX,
                        USUAL_MOST_LEAD};
 }

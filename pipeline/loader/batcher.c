@@ -379,7 +379,7 @@ void batcher_run(const Batching *batching)
     batcher->outliers.totals = &batcher->position->totals[AHEAD];
     int64_t lifetime = (int64_t)(batching->evict_after * 1000);
     batcher->eviction_rule = (ClockRule){
-        lifetime / EVICTION_TOLERANCE_DIVISOR, lifetime,
+        lifetime / EVICTION_TOLERANCE_DIVISOR, 0, lifetime,
         (uint32_t)MAXIMUM(EVICTION_LEAD_BATCHES * batching->batch_size, USUAL_MOST_LEAD)};
     batcher->deadline = INFINITY;
     batcher->uses_window = batching->window_size > 0;

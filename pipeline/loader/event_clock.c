@@ -3,7 +3,13 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/loader/examples.h"
 
-enum { PACE_RECORDS = 256, PACE_SMOOTHING = 64, TOLERATED_STEPS = 32, VOTERS_PER_BLOCK = 8 };
+enum {
+    PACE_RECORDS = 256,
+    PACE_SMOOTHING = 64,
+    TOLERATED_STEPS = 32,
+    VOTERS_PER_BLOCK = 8,
+    GAP_FADING = 1024
+};
 
 /* However slow a stream is, a jump needs this lead once the stream has twice as many records. */
 enum { LEAD_OF_SLOW_STREAM = 256 };
@@ -16,8 +22,9 @@ static const int64_t FURTHEST = INT64_C(1) << 45;
 
 static int64_t tolerance_of(const EventClock *clock, const ClockRule *rule)
 {
-    return MAXIMUM(MINIMUM(rule->tolerance, FURTHEST),
-                   clock->pace * TOLERATED_STEPS / PACE_RECORDS);
+    int64_t learned = MAXIMUM(clock->pace * TOLERATED_STEPS / PACE_RECORDS,
+                              MINIMUM(2 * clock->gap, rule->usual_gap));
+    return MAXIMUM(MINIMUM(rule->tolerance, FURTHEST), learned);
 }
 
 static uint64_t lead_needed(const EventClock *clock, const ClockRule *rule, const JumpVote *vote)
@@ -32,6 +39,13 @@ static void add_recent(EventClock *clock, int64_t time)
 {
     clock->recent[1] = clock->recent[0];
     clock->recent[0] = time;
+}
+
+/* A producer may write to one partition at a time, so that each has gaps at regular intervals. */
+static void note_gap(EventClock *clock, const ClockRule *rule, int64_t gap)
+{
+    if (gap <= rule->usual_gap)
+        clock->gap = MAXIMUM(clock->gap, gap);
 }
 
 /* The clock jumps to the earliest of the last voters' times, since some voters may be outliers. */
@@ -58,8 +72,10 @@ static void vote_for_jump(EventClock *clock, const ClockRule *rule, JumpVote *vo
     }
     vote->least[0] = MINIMUM(vote->least[0], time);
     vote->last = time;
-    if (++vote->lead >= lead_needed(clock, rule, vote))
-        jump(clock, vote, previous);
+    if (++vote->lead < lead_needed(clock, rule, vote))
+        return;
+    note_gap(clock, rule, vote->first - clock->now);
+    jump(clock, vote, previous);
 }
 
 /* Returns how many voters have lost, if this vote ends their lead. */
@@ -72,11 +88,13 @@ static uint32_t vote_against_jump(JumpVote *vote)
     return voters;
 }
 
-static void advance(EventClock *clock, int64_t time)
+static void advance(EventClock *clock, const ClockRule *rule, int64_t time)
 {
     add_recent(clock, time);
     int64_t step = MAXIMUM(event_clock_reached(clock), clock->now) - clock->now;
     clock->now += step;
+    clock->gap -= clock->gap / GAP_FADING;
+    note_gap(clock, rule, step);
     clock->pace += (step * PACE_RECORDS - clock->pace) / PACE_SMOOTHING;
 }
 
@@ -91,6 +109,7 @@ ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t tim
     }
     int64_t tolerance = tolerance_of(clock, rule);
     if (time > clock->now + tolerance && time - tolerance <= confirmed) {
+        note_gap(clock, rule, time - clock->now);
         clock->now = MINIMUM(time, confirmed);
         clock->ahead = (JumpVote){0};
     }
@@ -112,7 +131,7 @@ ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t tim
         add_recent(clock, time);
         vote_for_jump(clock, rule, &clock->behind, time);
     } else {
-        advance(clock, time);
+        advance(clock, rule, time);
     }
     return news;
 }
@@ -148,9 +167,10 @@ json_t *event_clock_save(const EventClock *clock)
 {
     if (!clock->seen)
         return NULL;
-    return json_pack("{so so so so so so* so*}", "seen", json_count(clock->seen), "now",
+    return json_pack("{so so so so so so so* so*}", "seen", json_count(clock->seen), "now",
                      json_time(clock->now), "last", json_time(clock->recent[0]), "before_last",
-                     json_time(clock->recent[1]), "pace", json_time(clock->pace), "ahead",
+                     json_time(clock->recent[1]), "pace", json_time(clock->pace), "gap",
+                     json_time(clock->gap), "ahead",
                      clock->ahead.lead ? save_vote(&clock->ahead) : NULL, "behind",
                      clock->behind.lead ? save_vote(&clock->behind) : NULL);
 }
@@ -161,6 +181,7 @@ EventClock event_clock_load(const json_t *saved)
                         json_get_time(saved, "now"),
                         {json_get_time(saved, "last"), json_get_time(saved, "before_last")},
                         json_get_time(saved, "pace"),
+                        json_get_time(saved, "gap"),
                         load_vote(json_object_get(saved, "ahead")),
                         load_vote(json_object_get(saved, "behind"))};
 }

@@ -12,6 +12,7 @@
 /* All times are in milliseconds. */
 typedef struct ClockRule {
     int64_t tolerance; /* the least; it is larger while records are far apart */
+    int64_t usual_gap; /* true gaps up to this size, once seen, are tolerated for a while */
     int64_t horizon;   /* a jump needs no more lead than there are records in this much time */
     uint32_t most_lead;
 } ClockRule;
@@ -31,6 +32,7 @@ typedef struct EventClock {
     int64_t now;
     int64_t recent[2]; /* the times of the last two records that were not ahead, newest first */
     int64_t pace;      /* the mean advance in 256 records */
+    int64_t gap;       /* the largest recent advance, which fades */
     JumpVote ahead, behind;
 } EventClock;
 

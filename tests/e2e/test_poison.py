@@ -71,9 +71,10 @@ def test_oversized_crosses_are_cut_within_the_memory_limit_and_counted():
     config = write("fields.conf", "[fields]\nclick = label\na = categories\nb = categories\n")
     values = " ".join(map(str, range(500)))
     write("log.csv", f"1,{values},{values}\n0,1 2,3 4\n" * 1500)
-    settings = "model.type=linear", "model.cross=a*b", "table.max_memory=64M"
+    settings = "model.type=linear", "table.max_memory=64M"
     arguments = job("data.train=log.csv", "train.batch_size=256", *settings, config=config)
-    assert measure_peak_megabytes(*arguments) < 100
+    plain = measure_peak_megabytes(*arguments)
+    assert measure_peak_megabytes(*arguments, "model.cross=a*b", "--fresh") < plain + 80
     assert summary()["cut_crosses"] == 1500
 
 

@@ -1,13 +1,10 @@
-"""Training from Kafka, publishing, serving, and a table whose ids keep changing."""
+"""Serving, saving, and a table whose ids keep changing."""
 
 import json
-import random
 import re
 import selectors
-import shutil
 import socket
 import subprocess
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +14,6 @@ from itertools import pairwise
 from typing import Any
 
 from tools.bench.harness import (
-    BUILD,
     OUTPUT,
     PIPELINE,
     alternate,
@@ -30,7 +26,6 @@ from tools.bench.harness import (
     synthetic_log,
     train,
 )
-from tools.kafka.cluster import Cluster
 
 
 def events() -> list[Any]:
@@ -40,37 +35,6 @@ def events() -> list[Any]:
 
 def time_of(event: Any) -> float:
     return datetime.fromisoformat(event["time"].replace("Z", "+00:00")).timestamp()
-
-
-def steady_rate(*settings: str) -> float:
-    """Rows a second from the tenth step on, so that connecting and saving do not count."""
-    train(*settings, "train.log_every=10")
-    first, *_, last = events()
-    return float(last["examples"] - first["examples"]) / (time_of(last) - time_of(first))
-
-
-def kafka() -> None:
-    """The mock cluster, on our cores, keeps only 5 MB of a partition, so the topic has many."""
-    partitions, rows = 64, 983_040
-    with Cluster(BUILD) as cluster:
-        cluster.ask(f"topic clicks {partitions}")
-        cluster.ask(f"feed clicks {partitions} 0 {synthetic_log(rows=rows)}")
-        consume = BUILD / "bench/consume", cluster.brokers, "clicks", partitions, rows
-        for model in "wide_deep", "linear":
-            rate = partial(
-                steady_rate, f"model.type={model}", f"train.max_steps={rows // 256 - 20}"
-            )
-            ours, file, bare = alternate(
-                partial(rate, f"data.train={cluster.address('clicks')}"),
-                partial(rate, f"data.train={synthetic_log(rows=rows)}"),
-                lambda: float(run(*consume).stdout),
-            )
-            compare(
-                f"{model}, one row a message",
-                ours,
-                f"the lower of a file ({file:,.0f}) and a bare loop ({bare:,.0f})",
-                min(file, bare),
-            )
 
 
 @contextmanager
@@ -118,52 +82,6 @@ class Client:
 
 
 SERVE = PIPELINE, "serve", OUTPUT, "--listen", "127.0.0.1:0"
-
-
-def watch_events(cluster: Cluster, client: Client, count: int) -> list[float]:
-    """An event is a click on a new id. The id scores as unknown until its delta is served."""
-
-    def row(name: object) -> str:
-        return "1" + "\t" * 14 + f"event{name}" + "\t" * 25
-
-    pending: dict[int, float] = {}
-    delays: list[float] = []
-    while len(delays) < count:
-        if (number := len(pending) + len(delays)) < count and random.random() < 0.1:
-            pending[number] = time.perf_counter()
-            cluster.ask(f"send clicks {number % 8} 0 {row(number)}")
-        client.send("\n".join(map(row, ["unknown", *pending])).encode())
-        unknown, *scores = client.receive().split()
-        for number, score in zip(list(pending), scores, strict=True):
-            if score != unknown:
-                delays.append(time.perf_counter() - pending.pop(number))
-        time.sleep(0.005)
-    return delays
-
-
-def freshness() -> None:
-    """With deltas every 500 ms, while 20,000 other rows a second come in."""
-    shutil.rmtree(OUTPUT, ignore_errors=True)
-    rows, done = synthetic_log(rows=20_000).read_text().splitlines(), threading.Event()
-
-    def keep_feeding(cluster: Cluster) -> None:
-        while not done.wait(0.01):
-            cluster.ask(
-                f"send clicks {random.randrange(8)} 0 " + "|".join(random.sample(rows, 220))
-            )
-
-    with Cluster(BUILD) as cluster:
-        cluster.ask("topic clicks 8")
-        feeder = threading.Thread(target=keep_feeding, args=[cluster])
-        feeder.start()
-        trainer = job(f"data.train={cluster.address('clicks')}", config="conf/ctr-kafka.conf")
-        try:
-            with running(*trainer, until="training"), running(*SERVE, until="loaded") as log:
-                delays = watch_events(cluster, Client(log), 1000)
-        finally:
-            done.set()
-            feeder.join()
-    report_delays("from event to score", delays)
 
 
 def serving() -> None:

@@ -6,7 +6,7 @@ $(BUILD)/bench/%: $(BUILD)/objects/tools/bench/%.o $(CORE)
 	@mkdir -p $(@D)
 	$(LINK)
 
-bench: all $(BENCH_PROGRAMS) $(BUILD)/mock-cluster build/cuda-emulator.so
+bench: all $(BENCH_PROGRAMS) build/cuda-emulator.so
 	BUILD=$(BUILD) $(PEERS) -m tools.bench $(BENCH)
 
 test-programs: $(BENCH_PROGRAMS)

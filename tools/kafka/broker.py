@@ -162,6 +162,10 @@ class Brokers:
         """Runs a tool that connects to the cluster."""
         return self.tool(name, "--bootstrap-server", self.address(), *arguments)
 
+    def create_topic(self, name: str, partitions: int) -> None:
+        creation = "--create", "--topic", name, "--partitions", partitions
+        self.administer("org.apache.kafka.tools.TopicCommand", *creation)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -172,8 +176,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with Brokers(options.brokers) as brokers:
         for topic in options.topic:
-            creation = "--create", "--topic", topic, "--partitions", options.partitions
-            brokers.administer("org.apache.kafka.tools.TopicCommand", *creation)
+            brokers.create_topic(topic, options.partitions)
         print(brokers.address(), flush=True)
         sys.stdin.read()
 

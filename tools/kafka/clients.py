@@ -40,6 +40,11 @@ class Topic:
         topic = self.admin().list_topics(timeout=PATIENCE).topics.get(self.name)
         return sum(each.leader >= 0 for each in topic.partitions.values()) if topic else 0
 
+    def leader(self, partition: int) -> int:
+        self.await_leaders(self.partitions)
+        topic = self.admin().list_topics(timeout=PATIENCE).topics[self.name]
+        return int(topic.partitions[partition].leader)
+
     def await_leaders(self, count: int) -> None:
         deadline = time.monotonic() + PATIENCE
         while self.count_leaders() != count:

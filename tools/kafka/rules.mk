@@ -5,7 +5,20 @@ test-programs: $(BUILD)/mock-cluster
 
 run-kafka:
 	@tools/setup.sh build test
-	@$(MAKE) --no-print-directory -j$$(nproc) all $(BUILD)/mock-cluster
+	@$(MAKE) $(SUBMAKE) all $(BUILD)/mock-cluster
 	tools/kafka/demo.sh $(BUILD)
 
-.PHONY: run-kafka
+# The tests on Apache Kafka. KAFKA_TESTS picks some: KAFKA_TESTS='-k recreated'
+test-kafka:
+	@tools/setup.sh build test kafka
+	@tools/kafka/new_librdkafka.sh build/kafka/librdkafka
+	@$(MAKE) $(SUBMAKE) all
+	PIPELINE=$(BUILD)/pipeline $(PYTHON) -m pytest -q -n 3 tests/kafka $(KAFKA_TESTS)
+
+# SOAK has its options: SOAK='--kills 20'
+soak-kafka:
+	@tools/setup.sh build test kafka
+	@$(MAKE) $(SUBMAKE) all
+	PIPELINE=$(BUILD)/pipeline PYTHONPATH=.:tests/support $(PYTHON) tests/kafka/soak.py $(SOAK)
+
+.PHONY: run-kafka test-kafka soak-kafka
