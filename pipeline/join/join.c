@@ -1,10 +1,9 @@
 #include "pipeline/join/join.h"
 
 #include "pipeline/base/log.h"
-#include "pipeline/base/memory.h"
+#include "pipeline/join/logs.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,52 +11,6 @@ enum { FEWEST_ENTRIES = 1 << 10, TRIMMED_FROM = 1 << 16 };
 
 const char *const JOIN_COUNT_NAMES[JOIN_COUNTS] = {"impressions", "clicks",     "in_time", "late",
                                                    "unmatched",   "duplicates", "forced"};
-
-/* State and Event are stored in checkpoints, so their layout must not change. In memory, the logs
- * use only STATE_OPEN, STATE_CLICK and STATE_MATCHED. The last is an entry of the clicks' log,
- * which records that the impression of an id's earlier clicks has been dropped. */
-typedef enum State {
-    STATE_OPEN,
-    STATE_EMITTED,
-    STATE_LATE,
-    STATE_TIMES,
-    STATE_CLICK,
-    STATE_MATCHED
-} State;
-
-/* An impression's Event is followed by its keys, labels, numbers, values and fields. */
-typedef struct Event {
-    uint32_t size, state, partition, ids;
-    uint64_t id, group;
-    int64_t time;
-    double weight;
-} Event;
-
-typedef struct Log {
-    Bytes bytes;
-    uint64_t base; /* the log offset of the first of `bytes` */
-} Log;
-
-/* The hash table's entry for one id. */
-typedef struct Entry {
-    uint64_t id, impression; /* `impression` is its log offset plus one, or 0 */
-    int64_t clicked_at;
-    uint32_t clicks;
-    bool was_matched; /* by an impression that has since been dropped */
-} Entry;
-
-struct Join {
-    const Config *config;
-    size_t labels, numbers;
-    int64_t window, grace, late_window; /* in milliseconds */
-    Entry *entries;
-    size_t mask, entry_count;
-    JoinMark mark;
-
-    pthread_mutex_t lock; /* guards `trained`, and moving the logs */
-    Log logs[JOIN_SIDES];
-    JoinMark trained;
-};
 
 static Entry *find(const Join *join, uint64_t id)
 {
@@ -100,20 +53,7 @@ static void remove_if_empty(Join *join, const Entry *entry)
     join->entry_count--;
 }
 
-static Event *event_at(const Join *join, JoinSide side, uint64_t offset)
-{
-    return (Event *)(join->logs[side].bytes.data + (offset - join->logs[side].base));
-}
-
-static size_t size_of_impression(const Join *join, size_t ids)
-{
-    return round_up(sizeof(Event) + ids * (sizeof(uint64_t) + sizeof(float) + sizeof(uint16_t)) +
-                        (join->labels + join->numbers) * sizeof(float),
-                    8);
-}
-
-/* Adds the event to its log and to its id's entry, with room for what follows it. */
-static Event *append(Join *join, Event event)
+Event *join_append(Join *join, Event event)
 {
     JoinSide side = event.state >= STATE_CLICK ? SIDE_CLICKS : SIDE_IMPRESSIONS;
     Log *log = &join->logs[side];
@@ -132,7 +72,7 @@ static Event *append(Join *join, Event event)
     Entry *entry = event.id ? find_or_add(join, event.id) : &(Entry){0};
     if (event.state == STATE_MATCHED) {
         entry->was_matched = true;
-        remove_if_empty(join, entry);
+        join->mark.matched_bytes += event.size;
     } else if (side == SIDE_CLICKS) {
         entry->clicked_at = event.time;
         entry->clicks++;
@@ -144,11 +84,10 @@ static Event *append(Join *join, Event event)
     return added;
 }
 
-static void mark_as_matched(Join *join, uint64_t id, uint32_t partition)
+void join_mark_as_matched(Join *join, uint64_t id)
 {
-    append(
-        join,
-        (Event){.size = sizeof(Event), .state = STATE_MATCHED, .partition = partition, .id = id});
+    if (find(join, id)->clicks)
+        join_append(join, (Event){.size = sizeof(Event), .state = STATE_MATCHED, .id = id});
 }
 
 static char *put(char *to, const void *from, size_t size)
@@ -167,8 +106,8 @@ static void add_impression(Join *join, Event event, const Examples *from, size_t
     size_t first = from->offsets[row];
     event.ids = from->offsets[row + 1] - (uint32_t)first;
     event.size = (uint32_t)size_of_impression(join, event.ids);
-    char *to =
-        put((char *)(append(join, event) + 1), from->keys + first, event.ids * sizeof *from->keys);
+    char *to = put((char *)(join_append(join, event) + 1), from->keys + first,
+                   event.ids * sizeof *from->keys);
     to = put(to, from->labels + row * join->labels, join->labels * sizeof(float));
     to = put(to, from->numbers + row * join->numbers, join->numbers * sizeof(float));
     put(put(to, from->values + first, event.ids * sizeof(float)), from->fields + first,
@@ -232,9 +171,9 @@ void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *fro
     if (side == SIDE_IMPRESSIONS && !is_duplicate)
         add_impression(join, event, from, row);
     if (side == SIDE_CLICKS && (!is_duplicate || event.time < before.clicked_at)) {
-        append(join, event);
+        join_append(join, event);
         if (before.was_matched)
-            mark_as_matched(join, event.id, partition);
+            join_mark_as_matched(join, event.id);
     }
     if (side == SIDE_CLICKS && !is_duplicate && before.impression &&
         before.impression <= mark->open)
@@ -244,7 +183,7 @@ void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *fro
 static bool is_full(const Join *join)
 {
     const JoinMark *mark = &join->mark;
-    return mark->end[0] - mark->kept[0] + mark->end[1] - mark->kept[1] +
+    return mark->end[0] - mark->kept[0] + mark->end[1] - mark->kept[1] - mark->matched_bytes +
                4 * sizeof(Entry) * join->entry_count >
            join->config->join.max_memory / 2;
 }
@@ -284,7 +223,7 @@ static void drop_expired(Join *join)
         entry->was_matched = entry->id;
         mark->kept[SIDE_IMPRESSIONS] += event->size;
         if (entry->clicks && !is_only_click_first(join, entry))
-            mark_as_matched(join, event->id, event->partition);
+            join_mark_as_matched(join, event->id);
         else
             remove_if_empty(join, entry);
     }
@@ -292,6 +231,7 @@ static void drop_expired(Join *join)
         const Event *event = event_at(join, SIDE_CLICKS, mark->kept[SIDE_CLICKS]);
         if (event->state == STATE_MATCHED) {
             mark->kept[SIDE_CLICKS] += event->size;
+            mark->matched_bytes -= event->size;
             continue;
         }
         Entry *entry = find(join, event->id);
@@ -357,105 +297,8 @@ const JoinMark *join_trained(const Join *join)
     return &join->trained;
 }
 
-static json_t *save_clocks(const JoinMark *mark)
-{
-    json_t *saved = json_pack("{so}", "events", json_count(mark->events));
-    for (JoinSide side = 0; side < JOIN_SIDES; side++)
-        json_object_set_new(saved, JOIN_COUNT_NAMES[side],
-                            json_pack("{so so so*}", "passed", json_time(mark->time.passed[side]),
-                                      "believed", json_time(mark->time.believed[side]), "clock",
-                                      event_clock_save(&mark->clocks[side])));
-    return saved;
-}
-
-static void load_clocks(JoinMark *mark, const json_t *saved)
-{
-    mark->events = json_get_count(saved, "events");
-    for (JoinSide side = 0; side < JOIN_SIDES; side++) {
-        const json_t *own = json_object_get(saved, JOIN_COUNT_NAMES[side]);
-        mark->time.passed[side] = own ? json_get_time(own, "passed") : NO_TIME;
-        mark->time.believed[side] = own ? json_get_time(own, "believed") : INT64_MAX;
-        mark->clocks[side] = event_clock_load(json_object_get(own, "clock"));
-    }
-}
-
-json_t *join_save(Join *join, Bytes *out)
-{
-    const JoinMark *mark = &join->trained;
-    bytes_append(out,
-                 &(Event){.size = sizeof(Event) + sizeof mark->times,
-                          .state = STATE_TIMES,
-                          .ids = mark->is_partitioned},
-                 sizeof(Event));
-    bytes_append(out, mark->times, sizeof mark->times);
-    pthread_mutex_lock(&join->lock);
-    for (JoinSide side = 0; side < JOIN_SIDES; side++)
-        for (uint64_t at = mark->kept[side]; at < mark->end[side];
-             at += event_at(join, side, at)->size) {
-            const Event *event = event_at(join, side, at);
-            bytes_append(out, event, event->size);
-            if (side != SIDE_IMPRESSIONS)
-                continue;
-            Event *copy = (Event *)(out->data + out->size - event->size);
-            if (at + 1 == mark->late)
-                copy->state = STATE_LATE;
-            else
-                copy->state = at < mark->open ? STATE_EMITTED : STATE_OPEN;
-        }
-    pthread_mutex_unlock(&join->lock);
-    return save_clocks(mark);
-}
-
-/* Returns the event after `last`. Returns NULL at the end, or if that event's size is invalid. */
-static const Event *next_saved(const Bytes *saved, const Event *last)
-{
-    size_t at = last ? (size_t)((const char *)last - saved->data) + last->size : 0;
-    if (saved->size - at < sizeof(Event))
-        return NULL;
-    const Event *event = (const Event *)(saved->data + at);
-    if (event->size < sizeof *event || event->size % 8 || event->size > saved->size - at)
-        return NULL;
-    return event;
-}
-
-bool join_has_pending(const Bytes *saved)
-{
-    for (const Event *event = NULL; (event = next_saved(saved, event));)
-        if (event->state == STATE_OPEN)
-            return true;
-    return false;
-}
-
-/* Restores either the impressions that were already emitted, or all other events. The emitted ones
- * must be restored first, whichever trainer saved them. */
-static bool restore(Join *join, const Bytes *saved, Partition assigned, bool emitted)
-{
-    JoinMark *mark = &join->mark;
-    size_t size = 0;
-    for (const Event *event = NULL; (event = next_saved(saved, event)); size += event->size) {
-        size_t expected = size_of_impression(join, event->ids);
-        if (event->state >= STATE_CLICK)
-            expected = sizeof *event;
-        else if (event->state == STATE_TIMES)
-            expected = sizeof *event + sizeof mark->times;
-        if (event->size != expected)
-            return false;
-        if (event->state == STATE_TIMES) {
-            memcpy(mark->times, event + 1, sizeof mark->times);
-            mark->is_partitioned = event->ids;
-        }
-        if (event->state == STATE_TIMES || !partition_has(assigned, event->partition) ||
-            emitted != (event->state == STATE_EMITTED || event->state == STATE_LATE))
-            continue;
-        mark->late = event->state == STATE_LATE ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->late;
-        put((char *)(append(join, *event) + 1), event + 1, event->size - sizeof *event);
-    }
-    mark->open = emitted ? mark->end[SIDE_IMPRESSIONS] : mark->open;
-    return size == saved->size;
-}
-
 Join *join_create(const Config *config, const Schema *schema, const Bytes *saved,
-                  const json_t *clocks, Partition assigned, Error *error)
+                  const json_t *rest, Partition assigned, Error *error)
 {
     Join *join = memory_allocate(1, sizeof *join);
     double late_window =
@@ -470,12 +313,11 @@ Join *join_create(const Config *config, const Schema *schema, const Bytes *saved
                    FEWEST_ENTRIES - 1,
                    .mark.times = {{NO_TIME, NO_TIME}, {NO_TIME, NO_TIME}},
                    .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (saved && !(restore(join, saved, assigned, true) && restore(join, saved, assigned, false))) {
+    if (!join_restore(join, saved, rest, assigned)) {
         join_destroy(join);
         error_set(error, "the checkpoint's pending impressions do not fit [fields]");
         return NULL;
     }
-    load_clocks(&join->mark, clocks);
     join->trained = join->mark;
     return join;
 }

@@ -43,6 +43,7 @@ typedef struct JoinMark {
     int64_t times[JOIN_SIDES][2]; /* of each side's last two events */
     bool is_partitioned;          /* the last came from an input that has both sides */
     uint64_t counts[JOIN_COUNTS];
+    uint64_t matched_bytes; /* of the clicks' log, in STATE_MATCHED events */
     JoinTime time;
     EventClock clocks[JOIN_SIDES]; /* unless it is partitioned */
     uint64_t events;               /* if it is */
@@ -50,11 +51,11 @@ typedef struct JoinMark {
 
 typedef struct Join Join;
 
-/* `saved` is what any number of join_save calls have appended, and `clocks` what one has
+/* `saved` is what any number of join_save calls have appended, and `rest` what one has
  * returned. Both may be NULL. The join keeps only the events of the Kafka partitions in `assigned`.
  */
 Join *join_create(const Config *config, const Schema *schema, const Bytes *saved,
-                  const json_t *clocks, Partition assigned, Error *error);
+                  const json_t *rest, Partition assigned, Error *error);
 void join_destroy(Join *join); /* which may be NULL */
 
 /* For the batcher, which must call join_emit until it returns false before it adds the next
@@ -69,6 +70,9 @@ JoinMark *join_mark(Join *join);
 void join_apply(Join *join, const JoinMark *mark);
 const JoinMark *join_trained(const Join *join);
 json_t *join_save(Join *join, Bytes *out);
+
+/* Adds to what join_save has returned that of another trainer. */
+void join_merge(json_t *rest, const json_t *other);
 
 /* Whether what was saved holds an impression that was not yet trained. */
 bool join_has_pending(const Bytes *saved);

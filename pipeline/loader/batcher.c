@@ -16,7 +16,7 @@ enum { MOST_REJECT_BYTES = 1 << 20 };
 /* A join sends an empty batch after this many events without an example. */
 enum { MOST_IDLE_EVENTS = 1 << 16 };
 
-/* Wrong times can move the eviction clock by at most this share of table.evict_after. A jump needs
+/* The eviction clock tolerates this share of table.evict_after. A jump needs
  * a lead of up to so many batches. */
 enum { EVICTION_TOLERANCE_DIVISOR = 8, EVICTION_LEAD_BATCHES = 16 };
 
@@ -379,7 +379,7 @@ void batcher_run(const Batching *batching)
     batcher->outliers.totals = &batcher->position->totals[AHEAD];
     int64_t lifetime = (int64_t)(batching->evict_after * 1000);
     batcher->eviction_rule = (ClockRule){
-        lifetime / EVICTION_TOLERANCE_DIVISOR, 0, lifetime,
+        lifetime / EVICTION_TOLERANCE_DIVISOR, lifetime / 2, lifetime,
         (uint32_t)MAXIMUM(EVICTION_LEAD_BATCHES * batching->batch_size, USUAL_MOST_LEAD)};
     batcher->deadline = INFINITY;
     batcher->uses_window = batching->window_size > 0;

@@ -68,10 +68,13 @@ def test_stalled_uploads_share_one_budget_and_small_requests_go_on(stack):
     large = clicks(2000)
     assert 200_000 < len(large) < 1 << 20 and fetch(url, "/score", large).status == 200
     with ExitStack() as uploads:
-        for _ in range(2):
+
+        def is_refused_beside_one_more():
             stall(uploads, url, upload(1 << 20, 1_000_000))
-        assert "serve.body_memory" in wait_for(
-            lambda: (reply := fetch(url, "/score", large)).status == 503 and reply.text
-        )
+            time.sleep(0.1)
+            reply = fetch(url, "/score", large)
+            return reply.status == 503 and reply.text
+
+        assert "serve.body_memory" in wait_for(is_refused_beside_one_more)
         assert fetch(url, "/score", clicks(3)).status == 200
     wait_for(lambda: fetch(url, "/score", large).status == 200)

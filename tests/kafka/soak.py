@@ -27,8 +27,8 @@ YEAR = 365 * 86_400_000
 PARTITIONS, WINDOW, STEP, TRANSACTION = 3, 20_000, 10, 200
 
 # The table must not grow, so impressions share SLOTS ids. The weights stay so near zero that each
-# example moves its id's weight by 2^-20: up if it was clicked, and down if not. A slot's impressions
-# all have one label, so a loss, a repeat and a wrong label each change its sum.
+# example moves its id's weight by 2^-20: up if it was clicked, and down if not. A slot's
+# impressions all have one label, so a loss, a repeat and a wrong label each change its sum.
 SLOTS = 20_000
 CONFIG = f"""[fields]
 click = label

@@ -193,7 +193,9 @@ SMALL = {
     "paddle_ctr": click_job(
         "paddle_ctr", "model.deep_only=tags fields.price=category fields.age=category"
     ),
-    "bad_records": click_job("linear", "data.train=damaged.csv data.max_bad=10"),
+    "bad_records": click_job(
+        "linear", "data.train=damaged.csv data.max_bad=10 train.epochs=1 train.batch_size=8"
+    ),
     "two_ranks": click_job("deepfm", "dist.trainers=2"),
     "parameter_servers": click_job("wide_deep", "dist.backend=ps dist.trainers=2 dist.servers=2"),
     "join": Job(

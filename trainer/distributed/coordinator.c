@@ -237,6 +237,7 @@ static void read_position(void *context, Message *reply)
     json_t *other = wire_get_json(reply);
     position_merge(merge->position, other, sender,
                    merge->worker->learner->settings->config->data.clicks.count);
+    join_merge(json_object_get(merge->position, "join"), json_object_get(other, "join"));
     json_decref(other);
     size_t size = wire_get_count(reply);
     const char *pending = wire_take(reply, size, 1);

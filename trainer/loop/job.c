@@ -4,7 +4,6 @@
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
 #include "trainer/distributed/startup.h"
-#include "trainer/model/ctr/expand.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/model/io/tensor_manifest.h"
 #include "trainer/tasks/facts.h"
@@ -163,8 +162,6 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
     loading.saved = json_object_get(found->dir.state, "position");
     loading.pending = &pending;
     loading.feeds_gpu = !model->device->is_host;
-    if (model->config->model.cross.count)
-        model->collator.cross_budget = crosses_batch_budget(model->config);
     model->collator.uses_buckets = loading.feeds_gpu && !job->processes;
     if (job->processes)
         worker_divide_data(&job->worker, &loading);

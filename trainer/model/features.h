@@ -72,8 +72,8 @@ struct Collator {
     /* For sparse features. */
     size_t spare_floats[GROUPS]; /* room to leave in the staging buffer for each id */
     bool counts, drops;          /* whether Ids needs `uses` and `clicks`; and `short_keys` */
-    size_t cross_budget;         /* as for crosses_find_limit */
-    uint32_t owners;             /* if not 0, the distinct keys are grouped by partition_of_key */
+    bool is_scoring; /* an example's crosses must then not depend on the rest of its batch */
+    uint32_t owners; /* if not 0, the distinct keys are grouped by partition_of_key */
 };
 
 void features_collate(const Collator *collator, const Examples *examples, Features *features);

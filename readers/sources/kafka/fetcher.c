@@ -322,8 +322,9 @@ static bool handle_message(Fetcher *fetcher, rd_kafka_message_t *event, Fetched 
     if (check != CHECK_PASSED)
         return handle_mismatch(fetcher, partition, check, error);
     if (event->offset < partition->next)
-        return offsets_adopt(&fetcher->offsets, partition, &fetched->message, error);
-    fetched->event = event;
+        offsets_adopt(partition, &fetched->message);
+    else
+        fetched->event = event;
     return true;
 }
 

@@ -251,14 +251,13 @@ Check offsets_check_end(TopicPartition *partition, int64_t end)
     return is_due && end > partition->last.offset ? CHECK_MISSING : CHECK_PASSED;
 }
 
-bool offsets_adopt(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
-                   Error *error)
+void offsets_adopt(TopicPartition *partition, const Message *message)
 {
     if (partition->last.hash && partition->last.offset >= message->offset)
-        return true;
+        return;
     partition->last.offset = message->offset;
     partition->last.hash = message->hash;
-    return record_next(offsets, partition, error);
+    partition->has_unsent_last = true;
 }
 
 /* A partition of the same topic that was in the checkpoint, or that started before this one was
@@ -435,6 +434,7 @@ bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Mes
     partition->next = message->offset + 1;
     partition->within = 0;
     partition->is_anchored = true;
+    partition->has_unsent_last = false;
     if (atomic_load_explicit(&partition->part->available, memory_order_relaxed) < span->next_anchor)
         atomic_store_explicit(&partition->part->available, span->next_anchor, memory_order_relaxed);
     return true;
@@ -442,9 +442,12 @@ bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Mes
 
 bool offsets_reach(KafkaOffsets *offsets, TopicPartition *partition, int64_t offset, Error *error)
 {
-    if (offset <= partition->next)
+    if (offset <= partition->next && !partition->has_unsent_last)
         return true;
-    partition->next = offset;
-    partition->within = 0;
+    if (offset > partition->next) {
+        partition->next = offset;
+        partition->within = 0;
+    }
+    partition->has_unsent_last = false;
     return record_next(offsets, partition, error);
 }

@@ -35,10 +35,11 @@ typedef struct TopicPartition {
     uint64_t within;   /* bytes of that message that are already trained */
     bool is_anchored;  /* untrained messages are lost if `next` has been deleted */
     bool done;
-    LastMessage last;    /* of those delivered */
-    bool is_checking;    /* fetching has gone back to `last`, and that has not come yet */
-    int64_t low;         /* the first offset, as last seen */
-    TopicFormat *format; /* shared by the topic's partitions, and owned by the first */
+    LastMessage last;     /* of those delivered */
+    bool has_unsent_last; /* it was adopted, and no span has it yet */
+    bool is_checking;     /* fetching has gone back to `last`, and that has not come yet */
+    int64_t low;          /* the first offset, as last seen */
+    TopicFormat *format;  /* shared by the topic's partitions, and owned by the first */
     bool owns_format, has_saved_format;
     size_t generation; /* the same for partitions that were added together */
     void *reading;     /* the consumer's state for this partition */
@@ -91,8 +92,7 @@ Check offsets_check_end(TopicPartition *partition, int64_t end);
 
 /* Takes a message from before `next` as the last one, if none is known. That is so with
  * kafka.start = end, and for a checkpoint of the first release. */
-bool offsets_adopt(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
-                   Error *error);
+void offsets_adopt(TopicPartition *partition, const Message *message);
 
 /* These three fail, or with kafka.on_lost = continue move `next`. `lose` handles a `next` that the
  * broker does not have, and does nothing otherwise. `replace` handles a partition that is not the
@@ -112,7 +112,8 @@ bool offsets_is_beyond(const KafkaOffsets *offsets, const TopicPartition *partit
 bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
                      Error *error);
 
-/* Moves `next` forward to this offset, when no messages lie before it. */
+/* Moves `next` forward to this offset, when no messages lie before it. It also sends an adopted
+ * message. */
 bool offsets_reach(KafkaOffsets *offsets, TopicPartition *partition, int64_t offset, Error *error);
 
 /* Submits the current chunk, if there is one. */

@@ -70,8 +70,9 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
 void ctr_collate(const Collator *collator, const Examples *examples, bool is_global,
                  Features *features)
 {
-    size_t cross_limit =
-        crosses_find_limit(&collator->model->spec, examples, collator->cross_budget);
+    const Model *model = collator->model;
+    size_t budget = collator->is_scoring ? 0 : crosses_batch_budget(model->config);
+    size_t cross_limit = crosses_find_limit(&model->spec, examples, budget);
     if (!is_global) {
         collate_rows(collator, examples, (uint64_t)collator->slice.rank << 32, cross_limit,
                      features);

@@ -77,7 +77,7 @@ static size_t find_factors(const FeatureSpec *spec, const Examples *from, size_t
 
 size_t crosses_batch_budget(const Config *config)
 {
-    size_t batches = MAXIMUM(EXAMPLES_AHEAD / config->train.batch_size, BATCHES_AHEAD);
+    size_t batches = MAXIMUM(EXAMPLES_AHEAD / MAXIMUM(config->train.batch_size, 1), BATCHES_AHEAD);
     size_t budget = config->table.max_memory
                         ? config->table.max_memory / BYTES_PER_PRODUCT / batches
                         : USUAL_BUDGET;

@@ -68,7 +68,7 @@ Predictor *ctr_predictor_open(Model *model, Pass *pass, Error *error)
     self->pass = pass;
     self->collator = model->collator;
     self->collator.uses_buckets = false;
-    self->collator.cross_budget = 0;
+    self->collator.is_scoring = true;
     if (pass->tape.device != model->device)
         self->collator.device = self->collator.host = pass->tape.device;
     return &self->base;
