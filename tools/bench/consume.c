@@ -2,9 +2,7 @@
  *
  *   consume BROKERS TOPIC PARTITIONS MESSAGES
  *
- * Prints messages a second, from the first one on. The queue is large enough for all of them. */
-#include "pipeline/base/machine.h"
-
+ * Its queue and its fetches are small, which takes the least CPU time. */
 #include <librdkafka/rdkafka.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,9 +12,9 @@ int main(int count, char **words)
     if (count != 5)
         return fputs("usage: consume BROKERS TOPIC PARTITIONS MESSAGES\n", stderr), 2;
     const char *const settings[][2] = {
-        {"bootstrap.servers", words[1]},     {"group.id", "bare"},
-        {"enable.auto.commit", "false"},     {"fetch.wait.max.ms", "50"},
-        {"queued.min.messages", "10000000"}, {"queued.max.messages.kbytes", "2000000"}};
+        {"bootstrap.servers", words[1]}, {"group.id", "bare"},
+        {"enable.auto.commit", "false"}, {"fetch.wait.max.ms", "50"},
+        {"fetch.max.bytes", "2097152"},  {"queued.max.messages.kbytes", "16384"}};
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
         rd_kafka_conf_set(conf, settings[i][0], settings[i][1], NULL, 0);
@@ -28,14 +26,11 @@ int main(int count, char **words)
     rd_kafka_assign(consumer, list);
 
     long wanted = strtol(words[4], NULL, 10);
-    double start = 0;
     for (long seen = 0; seen < wanted; seen++) {
         rd_kafka_message_t *message = rd_kafka_consumer_poll(consumer, 20000);
         if (!message || message->err)
             return fprintf(stderr, "consume: only %ld messages came\n", seen), 1;
         rd_kafka_message_destroy(message);
-        start = seen ? start : clock_seconds();
     }
-    printf("%.0f\n", (double)wanted / (clock_seconds() - start));
     return 0;
 }
