@@ -2,93 +2,16 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/join/logs.h"
+#include "pipeline/join/saved_join.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FEWEST_ENTRIES = 1 << 10, TRIMMED_FROM = 1 << 16 };
+enum { FEWEST_ENTRIES = 1 << 10 };
 
 const char *const JOIN_COUNT_NAMES[JOIN_COUNTS] = {"impressions", "clicks",     "in_time", "late",
                                                    "unmatched",   "duplicates", "forced"};
-
-static Entry *find(const Join *join, uint64_t id)
-{
-    size_t at = id & join->mask;
-    while (join->entries[at].id && join->entries[at].id != id)
-        at = (at + 1) & join->mask;
-    return &join->entries[at];
-}
-
-static Entry *find_or_add(Join *join, uint64_t id)
-{
-    if (2 * join->entry_count > join->mask) {
-        Entry *old = join->entries, *end = old + join->mask + 1;
-        join->mask = 2 * join->mask + 1;
-        join->entries = memory_allocate(join->mask + 1, sizeof *old);
-        for (const Entry *at = old; at < end; at++)
-            if (at->id)
-                *find(join, at->id) = *at;
-        free(old);
-    }
-    Entry *entry = find(join, id);
-    join->entry_count += !entry->id;
-    entry->id = id;
-    return entry;
-}
-
-/* Deletes an entry that has no events, by backward shift: the entries after it move up, unless
- * that would put them before their home slot. */
-static void remove_if_empty(Join *join, const Entry *entry)
-{
-    if (!entry->id || entry->impression || entry->clicks)
-        return;
-    size_t hole = (size_t)(entry - join->entries);
-    for (size_t at = (hole + 1) & join->mask; join->entries[at].id; at = (at + 1) & join->mask)
-        if (((at - join->entries[at].id) & join->mask) >= ((at - hole) & join->mask)) {
-            join->entries[hole] = join->entries[at];
-            hole = at;
-        }
-    join->entries[hole] = (Entry){0};
-    join->entry_count--;
-}
-
-Event *join_append(Join *join, Event event)
-{
-    JoinSide side = event.state >= STATE_CLICK ? SIDE_CLICKS : SIDE_IMPRESSIONS;
-    Log *log = &join->logs[side];
-    if (log->bytes.size + event.size > log->bytes.capacity) {
-        pthread_mutex_lock(&join->lock);
-        size_t dead = join->trained.kept[side] - log->base;
-        if (dead >= MAXIMUM(log->bytes.size / 4, TRIMMED_FROM)) {
-            memmove(log->bytes.data, log->bytes.data + dead, log->bytes.size -= dead);
-            log->base += dead;
-        }
-        bytes_reserve(&log->bytes, event.size);
-        pthread_mutex_unlock(&join->lock);
-    }
-    Event *added = memset(event_at(join, side, join->mark.end[side]), 0, event.size);
-    *added = event;
-    Entry *entry = event.id ? find_or_add(join, event.id) : &(Entry){0};
-    if (event.state == STATE_MATCHED) {
-        entry->was_matched = true;
-        join->mark.matched_bytes += event.size;
-    } else if (side == SIDE_CLICKS) {
-        entry->clicked_at = event.time;
-        entry->clicks++;
-    } else {
-        entry->impression = join->mark.end[side] + 1;
-    }
-    log->bytes.size += event.size;
-    join->mark.end[side] += event.size;
-    return added;
-}
-
-void join_mark_as_matched(Join *join, uint64_t id)
-{
-    if (find(join, id)->clicks)
-        join_append(join, (Event){.size = sizeof(Event), .state = STATE_MATCHED, .id = id});
-}
 
 static char *put(char *to, const void *from, size_t size)
 {
@@ -106,7 +29,7 @@ static void add_impression(Join *join, Event event, const Examples *from, size_t
     size_t first = from->offsets[row];
     event.ids = from->offsets[row + 1] - (uint32_t)first;
     event.size = (uint32_t)size_of_impression(join, event.ids);
-    char *to = put((char *)(join_append(join, event) + 1), from->keys + first,
+    char *to = put((char *)(logs_append(join, event) + 1), from->keys + first,
                    event.ids * sizeof *from->keys);
     to = put(to, from->labels + row * join->labels, join->labels * sizeof(float));
     to = put(to, from->numbers + row * join->numbers, join->numbers * sizeof(float));
@@ -162,7 +85,7 @@ void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *fro
                    context.group,
                    mark->times[side][0],
                    context.weight};
-    Entry before = *find(join, event.id);
+    Entry before = *logs_find(join, event.id);
     bool is_duplicate = side == SIDE_CLICKS ? before.clicks : before.impression;
     if (is_duplicate)
         mark->counts[JOINED_DUPLICATES]++;
@@ -171,13 +94,13 @@ void join_add(Join *join, JoinSide side, uint32_t partition, const Examples *fro
     if (side == SIDE_IMPRESSIONS && !is_duplicate)
         add_impression(join, event, from, row);
     if (side == SIDE_CLICKS && (!is_duplicate || event.time < before.clicked_at)) {
-        join_append(join, event);
+        logs_append(join, event);
         if (before.was_matched)
-            join_mark_as_matched(join, event.id);
+            logs_mark_as_matched(join, event.id);
     }
     if (side == SIDE_CLICKS && !is_duplicate && before.impression &&
         before.impression <= mark->open)
-        note_late(join, find(join, event.id));
+        note_late(join, logs_find(join, event.id));
 }
 
 static bool is_full(const Join *join)
@@ -218,14 +141,14 @@ static void drop_expired(Join *join)
         if (time + join->window + join->late_window + join->grace >= passed[SIDE_CLICKS] &&
             !is_full(join))
             break;
-        Entry *entry = find(join, event->id);
+        Entry *entry = logs_find(join, event->id);
         entry->impression = 0;
         entry->was_matched = entry->id;
         mark->kept[SIDE_IMPRESSIONS] += event->size;
         if (entry->clicks && !is_only_click_first(join, entry))
-            join_mark_as_matched(join, event->id);
+            logs_mark_as_matched(join, event->id);
         else
-            remove_if_empty(join, entry);
+            logs_remove_if_empty(join, entry);
     }
     while (mark->kept[SIDE_CLICKS] < mark->end[SIDE_CLICKS]) {
         const Event *event = event_at(join, SIDE_CLICKS, mark->kept[SIDE_CLICKS]);
@@ -234,7 +157,7 @@ static void drop_expired(Join *join)
             mark->matched_bytes -= event->size;
             continue;
         }
-        Entry *entry = find(join, event->id);
+        Entry *entry = logs_find(join, event->id);
         if (entry->impression)
             break;
         int64_t time = time_at(join, SIDE_CLICKS, mark->kept[SIDE_CLICKS]);
@@ -245,7 +168,7 @@ static void drop_expired(Join *join)
         mark->counts[JOINED_FORCED] += !is_expired && !entry->was_matched;
         mark->counts[JOINED_UNMATCHED] += entry->clicks <= 1 && !entry->was_matched;
         entry->clicks -= entry->clicks > 0;
-        remove_if_empty(join, entry);
+        logs_remove_if_empty(join, entry);
         mark->kept[SIDE_CLICKS] += event->size;
     }
 }
@@ -270,7 +193,7 @@ bool join_emit(Join *join, Examples *to)
             log_warning("the join has reached join.max_memory, so some impressions are labelled "
                         "before their window ends");
     }
-    const Entry *entry = find(join, event->id);
+    const Entry *entry = logs_find(join, event->id);
     bool is_clicked = entry->clicks && entry->clicked_at <= event->time + join->window;
     emit(join, event, is_clicked, to);
     mark->open += event->size;

@@ -1,8 +1,9 @@
-/* The join's two logs and its hash table, for join.c and saved_join.c alone. */
+/* The join's two logs and its hash table, for the files of this folder alone. */
 #pragma once
 
 #include "pipeline/base/memory.h"
-#include "pipeline/join/join.h"
+#include "pipeline/config/config.h"
+#include "pipeline/join/mark.h"
 
 #include <pthread.h>
 
@@ -65,10 +66,13 @@ static inline size_t size_of_impression(const Join *join, size_t ids)
 }
 
 /* Adds the event to its log and to its id's entry, with room for what follows it. */
-Event *join_append(Join *join, Event event);
+Event *logs_append(Join *join, Event event);
 
 /* Records that the impression of this id's clicks has been dropped, if it has any clicks. */
-void join_mark_as_matched(Join *join, uint64_t id);
+void logs_mark_as_matched(Join *join, uint64_t id);
 
-/* Fills an empty join from what join_save gave. False if that does not fit the fields. */
-bool join_restore(Join *join, const Bytes *saved, const json_t *rest, Partition assigned);
+/* The id's entry, or the empty one where it would go. */
+Entry *logs_find(const Join *join, uint64_t id);
+
+/* Deletes the entry if it has no events. */
+void logs_remove_if_empty(Join *join, const Entry *entry);

@@ -1,14 +1,18 @@
-/* A join in a checkpoint: its events as they lie in the logs, and the rest as JSON. */
+#include "pipeline/join/saved_join.h"
+
 #include "pipeline/join/logs.h"
+#include "pipeline/loader/examples.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+static const char *const SIDE_NAMES[JOIN_SIDES] = {"impressions", "clicks"};
 
 static json_t *save_clocks(const JoinMark *mark)
 {
     json_t *saved = json_pack("{so}", "events", json_count(mark->events));
     for (JoinSide side = 0; side < JOIN_SIDES; side++)
-        json_object_set_new(saved, JOIN_COUNT_NAMES[side],
+        json_object_set_new(saved, SIDE_NAMES[side],
                             json_pack("{so so so*}", "passed", json_time(mark->time.passed[side]),
                                       "believed", json_time(mark->time.believed[side]), "clock",
                                       event_clock_save(&mark->clocks[side])));
@@ -19,7 +23,7 @@ static void load_clocks(JoinMark *mark, const json_t *saved)
 {
     mark->events = json_get_count(saved, "events");
     for (JoinSide side = 0; side < JOIN_SIDES; side++) {
-        const json_t *own = json_object_get(saved, JOIN_COUNT_NAMES[side]);
+        const json_t *own = json_object_get(saved, SIDE_NAMES[side]);
         mark->time.passed[side] = own ? json_get_time(own, "passed") : NO_TIME;
         mark->time.believed[side] = own ? json_get_time(own, "believed") : INT64_MAX;
         mark->clocks[side] = event_clock_load(json_object_get(own, "clock"));
@@ -142,7 +146,7 @@ static bool restore(Join *join, const Bytes *saved, Partition assigned, bool emi
             emitted != (event->state == STATE_EMITTED || event->state == STATE_LATE))
             continue;
         mark->late = event->state == STATE_LATE ? mark->end[SIDE_IMPRESSIONS] + 1 : mark->late;
-        memcpy(join_append(join, *event) + 1, event + 1, event->size - sizeof *event);
+        memcpy(logs_append(join, *event) + 1, event + 1, event->size - sizeof *event);
     }
     mark->open = emitted ? mark->end[SIDE_IMPRESSIONS] : mark->open;
     return size == saved->size;
@@ -155,7 +159,7 @@ bool join_restore(Join *join, const Bytes *saved, const json_t *rest, Partition 
         return false;
     const json_t *matched = json_object_get(rest, "matched");
     for (size_t i = 0; i < json_array_size(matched); i++)
-        join_mark_as_matched(join, (uint64_t)json_integer_value(json_array_get(matched, i)));
+        logs_mark_as_matched(join, (uint64_t)json_integer_value(json_array_get(matched, i)));
     return true;
 }
 

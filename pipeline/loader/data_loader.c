@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "pipeline/join/saved_join.h"
 #include "pipeline/join/schemas.h"
 
 #include <stdlib.h>

@@ -1,9 +1,7 @@
-"""Kafka, on librdkafka's mock cluster. With KAFKA_BROKERS set, the kcat test uses that cluster
-instead, which must create topics on first use."""
+"""Kafka, on librdkafka's mock cluster. tests/kafka has the tests on a real broker."""
 
 import json
 import math
-import os
 import random
 import socket
 import struct
@@ -103,7 +101,7 @@ def test_a_job_logs_and_survives_an_outage_of_all_brokers(cluster, tally):
 
 
 def test_messages_from_kcat_train_and_group_offsets_follow_the_checkpoint(cluster):
-    brokers, topic = os.environ.get("KAFKA_BROKERS", cluster.brokers), f"clicks-{uuid.uuid4()}"
+    brokers, topic = cluster.brokers, f"clicks-{uuid.uuid4()}"
     kcat = ["kcat", "-b", brokers, "-q"]
     subprocess.run(
         [*kcat, "-P", "-t", topic, "-p", "0", "-z", "lz4"], input=clicks(640).encode(), check=True

@@ -1,6 +1,7 @@
 #include "trainer/distributed/coordinator.h"
 
 #include "pipeline/base/memory.h"
+#include "pipeline/join/saved_join.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -238,7 +238,8 @@ static void receive(Server *server, Request *request, const char *piece, size_t 
     if (request->out_of_memory || request->over_budget)
         return;
     if (request->received > SMALL_BODY && !request->too_large) {
-        uint64_t total = server->body_bytes += request->received - request->charged;
+        size_t more = request->received - request->charged;
+        uint64_t total = atomic_fetch_add(&server->body_bytes, more) + more;
         request->charged = request->received;
         request->over_budget = total > body_budget(server->config);
     }
