@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 import socket
 import struct
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from counting_model import numbered, times_trained
+from join_logs import CONFIG as JOIN_CONFIG
 from killing import kill_repeatedly
 from program import (
     NAMES,
@@ -29,6 +31,7 @@ from program import (
     write,
 )
 from streams import await_examples, await_health, await_metrics, live_job, rows
+from web import metrics_of, url_in
 
 pytestmark = pytest.mark.mock_kafka
 
@@ -382,3 +385,19 @@ def test_a_long_outage_fails_the_health_check_and_makes_the_lag_unknown(cluster,
         await_health(running, 200)
         await_metrics(running, lambda seen: seen[lag] == 0)
         assert running.log.count("; retrying") <= 2
+
+
+def test_the_alert_rules_use_metrics_that_exist(cluster):
+    cluster.ask("topic t 1")
+    cluster.ask("topic c 1")
+    rules = (ROOT / "deploy/prometheus/alerts.yml").read_text()
+    train("data.train=synth:9", output="served")
+    config = write("join.conf", JOIN_CONFIG)
+    with (
+        Running(*live(cluster, f"data.clicks={cluster.address('c')}", config=config)) as trainer,
+        Running("serve", "served", "--listen", "127.0.0.1:0") as scorer,
+    ):
+        seen = await_metrics(trainer, lambda seen: any("kafka_lag" in name for name in seen))
+        names = {name.split("{")[0] for name in seen | metrics_of(url_in(scorer))}
+    used = set(re.findall(r"pipeline_\w+", rules))
+    assert len(used) > 8 and used <= names
