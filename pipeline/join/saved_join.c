@@ -10,7 +10,8 @@ static const char *const SIDE_NAMES[JOIN_SIDES] = {"impressions", "clicks"};
 
 static json_t *save_clocks(const JoinMark *mark)
 {
-    json_t *saved = json_pack("{so}", "events", json_count(mark->events));
+    json_t *saved =
+        json_pack("{so sb}", "events", json_count(mark->events), "have_met", mark->have_met);
     for (JoinSide side = 0; side < JOIN_SIDES; side++)
         json_object_set_new(saved, SIDE_NAMES[side],
                             json_pack("{so so so*}", "passed", json_time(mark->time.passed[side]),
@@ -21,6 +22,7 @@ static json_t *save_clocks(const JoinMark *mark)
 
 static void load_clocks(JoinMark *mark, const json_t *saved)
 {
+    mark->have_met = json_is_true(json_object_get(saved, "have_met"));
     mark->events = json_get_count(saved, "events");
     for (JoinSide side = 0; side < JOIN_SIDES; side++) {
         const json_t *own = json_object_get(saved, SIDE_NAMES[side]);

@@ -29,7 +29,7 @@ static ClockRule rule_for(const Watermark *watermark, const Input *input)
     return (ClockRule){MAXIMUM((int64_t)(config->join.grace * 1000), LEAST_TOLERANCE),
                        (int64_t)(config->join.window * 1000) / 2,
                        input->endless ? (int64_t)(config->join.window * 1000) : INT64_MAX,
-                       USUAL_MOST_LEAD};
+                       USUAL_MOST_LEAD, !input->endless};
 }
 
 static int64_t latest_believed(const EventClock *clock, const ClockRule *rule)
@@ -43,24 +43,40 @@ static int64_t latest_believed(const EventClock *clock, const ClockRule *rule)
 
 JoinSide watermark_slower_side(const JoinMark *mark)
 {
-    return reached(mark->times[SIDE_CLICKS]) <= reached(mark->times[SIDE_IMPRESSIONS])
-               ? SIDE_CLICKS
-               : SIDE_IMPRESSIONS;
+    const int64_t *passed = mark->time.passed;
+    return passed[SIDE_CLICKS] <= passed[SIDE_IMPRESSIONS] ? SIDE_CLICKS : SIDE_IMPRESSIONS;
+}
+
+/* For sides that are files. If one starts over a window after the other, its first times may be
+ * wrong. They count only once the sides have met, or a vote against them would have been won. */
+static void set_passed(JoinMark *mark, const Config *config)
+{
+    int64_t *passed = mark->time.passed;
+    for (JoinSide side = 0; side < JOIN_SIDES; side++)
+        passed[side] = reached(mark->times[side]);
+    if (mark->have_met || passed[SIDE_IMPRESSIONS] == NO_TIME || passed[SIDE_CLICKS] == NO_TIME)
+        return;
+    JoinSide later = passed[SIDE_CLICKS] > passed[SIDE_IMPRESSIONS];
+    mark->have_met = (double)(passed[later] - passed[!later]) <=
+                         1000 * (config->join.window + config->join.grace) ||
+                     mark->clocks[later].seen >= USUAL_MOST_LEAD;
+    if (!mark->have_met)
+        passed[later] = NO_TIME;
 }
 
 Watermark watermark_start(JoinMark *mark, const LoaderContext *context, TimeOutliers *outliers)
 {
     for (JoinSide side = 0; side < JOIN_SIDES; side++) {
         const int64_t *times = mark->times[side];
-        if (!mark->is_partitioned)
-            mark->time.passed[side] = reached(times);
-        else if (mark->time.passed[side] == INT64_MAX || context->assigned.size > 1)
+        if (mark->time.passed[side] == INT64_MAX || context->assigned.size > 1)
             mark->time.passed[side] = NO_TIME;
         /* A checkpoint of the first release has the last times, and no clock. */
         if (!mark->is_partitioned && !mark->clocks[side].seen && times[0] != NO_TIME)
             mark->clocks[side] =
                 (EventClock){.seen = 1, .now = times[0], .recent = {times[0], times[1]}};
     }
+    if (!mark->is_partitioned)
+        set_passed(mark, context->decoding->config);
     return (Watermark){.mark = mark,
                        .context = context,
                        .outliers = outliers,
@@ -95,8 +111,8 @@ static double measure_silence(Watermark *watermark, double now)
 }
 
 /* The event time of an idle partition. It is the other partitions', and when all are silent it
- * advances with the wall clock. Once the silence has lasted for a whole window, no label can be
- * spoilt by a wrong time any more, so the times that still wait for a vote are believed. */
+ * advances with the wall clock. Once the silence has lasted for a whole window, every
+ * waiting impression is due anyway, so the times that still wait for a vote are believed. */
 static int64_t time_of_idle_partition(const Watermark *watermark, const InputState *input_state,
                                       double silence)
 {
@@ -124,7 +140,8 @@ void watermark_update(Watermark *watermark, const Scheduled *scheduled)
     double now = clock_seconds(), silence = measure_silence(watermark, now);
     double idle = watermark->context->decoding->config->join.idle;
     int64_t present = time_of_idle_partition(watermark, scheduled->input_state, silence);
-    if (input->endless && silence >= idle)
+    watermark->is_silent = input->endless && silence >= idle;
+    if (watermark->is_silent)
         watermark->reached_in_silence =
             MAXIMUM(mark->times[SIDE_IMPRESSIONS][0], mark->times[SIDE_CLICKS][0]) +
             (int64_t)(silence * 1000);
@@ -172,15 +189,14 @@ void watermark_note(Watermark *watermark, const Scheduled *scheduled, JoinSide a
     if (mark->is_partitioned) {
         mark->times[side][0] = clock->recent[0];
         activity_of(watermark, taken->partition_state)->has_new_events = true;
-        if (++mark->events % EVENTS_BETWEEN_UPDATES == 0)
+        if (++mark->events % EVENTS_BETWEEN_UPDATES == 0 || watermark->is_silent)
             watermark_update(watermark, scheduled);
         return;
     }
     memcpy(mark->times[side], clock->recent, sizeof clock->recent);
     memcpy(mark->times[asked], clock->recent, sizeof clock->recent);
     mark->time.believed[side] = latest_believed(clock, &rule);
-    for (side = 0; side < JOIN_SIDES; side++)
-        mark->time.passed[side] = reached(mark->times[side]);
+    set_passed(mark, watermark->context->decoding->config);
 }
 
 void watermark_free(Watermark *watermark)

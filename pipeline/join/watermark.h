@@ -16,6 +16,7 @@ typedef struct Watermark {
     struct Activity *activities;
     size_t activity_count, activity_capacity;
     double started_at;
+    bool is_silent; /* all partitions were at the last update, so the next event needs another */
     int64_t reached_in_silence; /* the event time that the wall clock has led to, or NO_TIME */
 } Watermark;
 

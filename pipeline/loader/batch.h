@@ -4,6 +4,12 @@
 #include "pipeline/join/join.h"
 #include "pipeline/loader/position.h"
 
+/* What the data's clock allows eviction to take as a batch's time. */
+typedef struct BatchTime {
+    int64_t earliest, now, latest; /* a time before `earliest` is replaced by `now` */
+    int64_t shift; /* is added, since the table's clock cannot go back after a false start */
+} BatchTime;
+
 typedef struct Batch {
     Examples examples; /* there may be none, if only the position moves */
     void *features;    /* the result of Preparer.prepare; its memory is reused with the slot */
@@ -15,7 +21,7 @@ typedef struct Batch {
     uint32_t *gaps;
     size_t gap_count, gap_capacity;
 
-    int64_t latest_time; /* a later time of an example must not move the eviction clock */
+    BatchTime time;
     bool ends_epoch;
     bool is_unfinished; /* the position cannot be saved between this batch and the next */
     uint64_t epoch;

@@ -40,12 +40,17 @@ typedef struct Batcher {
     bool is_window_live; /* its input is endless and cannot be read again, so it is never saved */
 } Batcher;
 
-static int64_t latest_believed_time(const Batcher *batcher)
+/* Only the table's first time can do harm by being too early. */
+static BatchTime find_batch_time(const Batcher *batcher)
 {
-    if (!batcher->setup.join)
-        return event_clock_limit(&batcher->position->totals[AHEAD].clock, &batcher->eviction_rule);
-    return join_mark(batcher->setup.join)->times[SIDE_IMPRESSIONS][0] +
-           batcher->eviction_rule.tolerance;
+    const ClockRule *rule = &batcher->eviction_rule;
+    const EventClock *clock = &batcher->position->totals[AHEAD].clock;
+    BatchTime time = {NO_TIME, clock->now, event_clock_limit(clock, rule), clock->false_start};
+    if (batcher->setup.join)
+        time.latest = join_mark(batcher->setup.join)->times[SIDE_IMPRESSIONS][0] + rule->tolerance;
+    else if (clock->seen && clock->seen <= batcher->setup.batch_size)
+        time.earliest = clock->now - rule->horizon;
+    return time;
 }
 
 static void advance_eviction_clock(Batcher *batcher)
@@ -76,7 +81,7 @@ static bool publish(Batcher *batcher)
     batch->is_unfinished = batcher->is_window_live && is_in_window;
     if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window)
         return true;
-    batch->latest_time = latest_believed_time(batcher);
+    batch->time = find_batch_time(batcher);
     batch->epoch = scheduler_epoch(batcher->setup.scheduler);
     batch->progress = scheduler_progress(batcher->setup.scheduler);
     ring_publish(batcher->setup.ring);
@@ -106,8 +111,12 @@ static bool count_bad(Batcher *batcher, Bytes *rejects)
     const Totals *totals = &batcher->position->totals[AHEAD];
     bool is_live = scheduler_is_live(batcher->setup.scheduler);
     bool allowed = bad_records_admit(&batcher->bad_records, totals, is_live, bad, &batcher->error);
-    if (batcher->scheduled.input_state->epoch_states[AHEAD].passes <= 1)
+    EpochState *epoch_state = &batcher->scheduled.input_state->epoch_states[AHEAD];
+    if (++epoch_state->bad > epoch_state->most_bad) {
+        epoch_state->most_bad = epoch_state->bad;
         bad_records_describe(rejects, totals, bad);
+    }
+    position_touch(batcher->position, batcher->scheduled.input_state, NULL);
     return allowed;
 }
 
@@ -380,7 +389,7 @@ void batcher_run(const Batching *batching)
     int64_t lifetime = (int64_t)(batching->evict_after * 1000);
     batcher->eviction_rule = (ClockRule){
         lifetime / EVICTION_TOLERANCE_DIVISOR, lifetime / 2, lifetime,
-        (uint32_t)MAXIMUM(EVICTION_LEAD_BATCHES * batching->batch_size, USUAL_MOST_LEAD)};
+        (uint32_t)MAXIMUM(EVICTION_LEAD_BATCHES * batching->batch_size, USUAL_MOST_LEAD), false};
     batcher->deadline = INFINITY;
     batcher->uses_window = batching->window_size > 0;
     shuffle_window_init(&batcher->window, batching->context->decoding);

@@ -3,6 +3,8 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/loader/examples.h"
 
+#include <stdlib.h>
+
 enum {
     PACE_RECORDS = 256,
     PACE_SMOOTHING = 64,
@@ -11,8 +13,8 @@ enum {
     GAP_FADING = 1024
 };
 
-/* However slow a stream is, a jump needs this lead once the stream has twice as many records. */
-enum { LEAD_OF_SLOW_STREAM = 256 };
+/* However slow a stream is, a jump needs this lead once the stream has as many records. */
+enum { LEAD_OF_SLOW_STREAM = 256, LEAST_LEAD = 8 };
 
 /* A record that is less than a day behind is late, and is not counted as an outlier. */
 enum { LATE_AT_MOST = 24 * 3600 * 1000 };
@@ -27,12 +29,26 @@ static int64_t tolerance_of(const EventClock *clock, const ClockRule *rule)
     return MAXIMUM(MINIMUM(rule->tolerance, FURTHEST), learned);
 }
 
+/* Whether the voters are as far apart as the jump is long, so that the stream is merely sparse. */
+static bool is_sparse(const EventClock *clock, const JumpVote *vote)
+{
+    int64_t span = vote->last - vote->first;
+    return vote->voters > 1 &&
+           span / (vote->voters - 1) * TOLERATED_STEPS >= vote->first - clock->now;
+}
+
+/* Early in a stream, a jump needs only to outnumber the records before it. */
 static uint64_t lead_needed(const EventClock *clock, const ClockRule *rule, const JumpVote *vote)
 {
     int64_t horizon = MINIMUM(rule->horizon, FURTHEST);
     uint64_t in_horizon = (uint64_t)(horizon * PACE_RECORDS / (clock->pace + 1));
     uint64_t lead = MINIMUM(MAXIMUM(in_horizon, LEAD_OF_SLOW_STREAM), rule->most_lead);
-    return MAXIMUM(MINIMUM(lead, (clock->seen - vote->voters) / 2), 2);
+    uint64_t before = clock->seen - vote->voters;
+    if (vote == &clock->behind || is_sparse(clock, vote))
+        return MAXIMUM(MINIMUM(lead, before), 2);
+    if (vote->first - clock->now <= rule->usual_gap)
+        return MINIMUM(LEAD_OF_SLOW_STREAM, MAXIMUM(before, LEAST_LEAD));
+    return rule->is_patient ? rule->most_lead : MINIMUM(lead, MAXIMUM(before, LEAST_LEAD));
 }
 
 static void add_recent(EventClock *clock, int64_t time)
@@ -78,6 +94,19 @@ static void vote_for_jump(EventClock *clock, const ClockRule *rule, JumpVote *vo
     jump(clock, vote, previous);
 }
 
+/* A stream also goes back at a new epoch, but then only as far as it has come. */
+static void vote_for_return(EventClock *clock, const ClockRule *rule, int64_t time, ClockNews *news)
+{
+    int64_t from = clock->now;
+    uint64_t before = clock->seen - clock->behind.voters - 1;
+    vote_for_jump(clock, rule, &clock->behind, time);
+    if (clock->now == from || clock->false_start || before > rule->most_lead ||
+        from - clock->now <= TOLERATED_STEPS * llabs(from - clock->start))
+        return;
+    clock->false_start = from - clock->now;
+    *news = (ClockNews){false, (uint32_t)before, true};
+}
+
 /* Returns how many voters have lost, if this vote ends their lead. */
 static uint32_t vote_against_jump(JumpVote *vote)
 {
@@ -103,7 +132,7 @@ ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t tim
 {
     time = MAXIMUM(MINIMUM(time, FURTHEST), -FURTHEST);
     if (!clock->seen++) {
-        clock->now = clock->recent[0] = time;
+        clock->start = clock->now = clock->recent[0] = time;
         clock->recent[1] = NO_TIME;
         return (ClockNews){0};
     }
@@ -114,7 +143,8 @@ ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t tim
         clock->ahead = (JumpVote){0};
     }
     bool is_ahead = time > clock->now + tolerance, is_behind = time < clock->now - tolerance;
-    ClockNews news = {(is_ahead && !clock->ahead.lead) || (is_behind && !clock->behind.lead), 0};
+    ClockNews news = {(is_ahead && !clock->ahead.lead) || (is_behind && !clock->behind.lead), 0,
+                      false};
     bool falls_short = clock->ahead.lead && time < clock->ahead.first - tolerance;
     if (!is_ahead || falls_short)
         news.outliers += vote_against_jump(&clock->ahead);
@@ -129,7 +159,7 @@ ClockNews event_clock_note(EventClock *clock, const ClockRule *rule, int64_t tim
             vote_for_jump(clock, rule, &clock->ahead, time);
     } else if (is_behind) {
         add_recent(clock, time);
-        vote_for_jump(clock, rule, &clock->behind, time);
+        vote_for_return(clock, rule, time, &news);
     } else {
         advance(clock, rule, time);
     }
@@ -167,7 +197,8 @@ json_t *event_clock_save(const EventClock *clock)
 {
     if (!clock->seen)
         return NULL;
-    return json_pack("{so so so so so so so* so*}", "seen", json_count(clock->seen), "now",
+    return json_pack("{so so so so so so so so so* so*}", "seen", json_count(clock->seen), "start",
+                     json_time(clock->start), "false_start", json_time(clock->false_start), "now",
                      json_time(clock->now), "last", json_time(clock->recent[0]), "before_last",
                      json_time(clock->recent[1]), "pace", json_time(clock->pace), "gap",
                      json_time(clock->gap), "ahead",
@@ -178,7 +209,9 @@ json_t *event_clock_save(const EventClock *clock)
 EventClock event_clock_load(const json_t *saved)
 {
     return (EventClock){json_get_count(saved, "seen"),
+                        json_get_time(saved, "start"),
                         json_get_time(saved, "now"),
+                        json_get_time(saved, "false_start"),
                         {json_get_time(saved, "last"), json_get_time(saved, "before_last")},
                         json_get_time(saved, "pace"),
                         json_get_time(saved, "gap"),

@@ -1,5 +1,5 @@
-/* The event time that a stream of records has reached. The join, eviction and Kafka's time ranges
- * all use it. It depends on the records alone, so a resumed job computes the same times.
+/* The event time that a stream of records has reached, for the join and for eviction. It depends on
+ * the records alone, so a resumed job computes the same times.
  *
  * A record that is within the tolerance of the clock moves it. A record that is further away only
  * votes for a jump, and every record that is short of that jump votes against. If the lead of the
@@ -15,6 +15,8 @@ typedef struct ClockRule {
     int64_t usual_gap; /* true gaps up to this size, once seen, are tolerated for a while */
     int64_t horizon;   /* a jump needs no more lead than there are records in this much time */
     uint32_t most_lead;
+    bool is_patient; /* nobody waits for a jump ahead, so it needs that lead from the first record
+                        on */
 } ClockRule;
 
 enum { USUAL_MOST_LEAD = 4096 };
@@ -29,16 +31,18 @@ typedef struct JumpVote {
 /* Start from a zeroed one. */
 typedef struct EventClock {
     uint64_t seen;
-    int64_t now;
-    int64_t recent[2]; /* the times of the last two records that were not ahead, newest first */
-    int64_t pace;      /* the mean advance in 256 records */
-    int64_t gap;       /* the largest recent advance, which fades */
+    int64_t start, now;
+    int64_t false_start; /* how far it went back because its first records were outliers, or 0 */
+    int64_t recent[2];   /* the times of the last two records that were not ahead, newest first */
+    int64_t pace;        /* the mean advance in 256 records */
+    int64_t gap;         /* the largest recent advance, which fades */
     JumpVote ahead, behind;
 } EventClock;
 
 typedef struct ClockNews {
     bool starts_vote;  /* this record may be the first of some outliers */
     uint32_t outliers; /* so many earlier records have turned out to be outliers */
+    bool were_first;   /* they were the first records of all */
 } ClockNews;
 
 /* `confirmed` is a time that another stream of the same job has reached, or NO_TIME. A jump up to

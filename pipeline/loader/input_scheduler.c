@@ -3,10 +3,11 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "pipeline/base/timestamp.h"
 #include "pipeline/loader/match_inputs.h"
 #include "pipeline/loader/resume_inputs.h"
+#include "pipeline/loader/rotation.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,24 +48,6 @@ struct InputScheduler {
     bool wants_clicks;
 };
 
-/* The length of a file's name without what rotation and compression have added: the app.log of
- * app.log.1.gz, and the day1 of day1.gz. */
-static size_t size_before_rotation(const char *name)
-{
-    const char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name;
-    for (const char *dot = base; (dot = strchr(dot, '.')); dot++) {
-        size_t letters = strspn(dot + 1, "abcdefghijklmnopqrstuvwxyz");
-        for (const char *const *packed =
-                 (const char *const[]){".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip", NULL};
-             *packed; packed++)
-            if (!strcmp(dot, *packed))
-                return (size_t)(dot - name);
-        if (letters && !isdigit((unsigned char)dot[1 + letters]))
-            return (size_t)(dot + 1 + letters - name);
-    }
-    return strlen(name);
-}
-
 /* Assigns each input to a trainer. Trainers list a followed folder at different moments, so there
  * a file is assigned by its name and not by its index. A log keeps its trainer when it is rotated.
  * The first trainer gets the inputs that are no longer listed, and those of a shuffle window that
@@ -85,7 +68,7 @@ static void assign_to_trainers(const InputScheduler *scheduler, const Inputs *in
         uint64_t number = is_listed ? input_state->slot : 0;
         if (scheduler->follow)
             number =
-                cursor_checksum(0, input_state->name, size_before_rotation(input_state->name)) >> 8;
+                cursor_checksum(0, input_state->name, rotation_stem_size(input_state->name)) >> 8;
         if (!input_state->is_shared_out)
             input_state->is_foreign = !partition_has(assigned, number);
         input_state->is_shared_out = true;
@@ -169,6 +152,8 @@ InputScheduler *scheduler_create(LoaderContext *context, const ScheduleOptions *
             position->split_size = schedule->split_size;
         if (position->split_size)
             inputs_divide(&scheduler->first, config, position->split_size);
+        if (scheduler->follow && !position->followed_since)
+            position->followed_since = timestamp_now();
         make_entries(scheduler, &scheduler->first);
         if (schedule->assigned.rank)
             position_become_follower(position, schedule->assigned.rank);
@@ -201,7 +186,7 @@ void scheduler_destroy(InputScheduler *scheduler)
 static bool is_due(const InputScheduler *scheduler, const ListedInput *entry)
 {
     const EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
-    if (entry->input_state->is_foreign)
+    if (entry->input_state->is_foreign || entry->input->is_being_written)
         return false;
     if (entry->input->endless || scheduler->epoch == scheduler->epochs)
         return entry->input->endless && scheduler->epoch == scheduler->epochs && !entry->seen;
@@ -249,13 +234,16 @@ static void begin_pass(InputScheduler *scheduler, ListedInput *entry)
     InputState *input_state = entry->input_state;
     EpochState *epoch_state = &input_state->epoch_states[AHEAD];
     if (entry->pass > epoch_state->passes) {
-        epoch_state->taken = 0;
+        epoch_state->taken = epoch_state->bad = 0;
         for (size_t i = 0; i < input_state->partition_count; i++) {
             input_state->partitions[i]->cursors[AHEAD] = (Cursor){0};
             position_touch(scheduler->context->position, NULL, input_state->partitions[i]);
         }
     }
-    *epoch_state = (EpochState){entry->pass, epoch_state->taken, entry->input->stamp, true, false};
+    epoch_state->passes = entry->pass;
+    epoch_state->stamp = entry->input->stamp;
+    epoch_state->open = true;
+    epoch_state->abandoned = false;
     position_touch(scheduler->context->position, input_state, NULL);
     entry->begun = true;
 }
@@ -265,7 +253,8 @@ static Take end_pass(InputScheduler *scheduler, ListedInput *entry, Error *error
     EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
     if (input_stream_is_postponed(entry->stream)) {
         epoch_state->stamp = 0;
-    } else if (!epoch_state->taken && !entry->bad && !entry->input->may_be_empty) {
+    } else if (!epoch_state->taken && !entry->bad && !entry->input->may_be_empty &&
+               !entry->input->is_followed) {
         error_set(error, "%s holds no records", entry->input->name);
         return TAKE_FAILED;
     }

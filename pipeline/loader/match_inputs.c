@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/loader/content_probe.h"
+#include "pipeline/loader/rotation.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -87,6 +88,19 @@ static bool has_content(const Matcher *matcher, const Input *input, const InputS
     return is_same;
 }
 
+static void take_as_trained(Position *position, InputState *state, const Input *input)
+{
+    state->epoch_states[AHEAD].open = false;
+    state->epoch_states[AHEAD].stamp = input->stamp;
+    position_touch(position, state, NULL);
+}
+
+static const char *base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 static void assign(Matcher *matcher, size_t slot, InputState *state)
 {
     Input *input = &matcher->inputs->items[slot];
@@ -97,7 +111,11 @@ static void assign(Matcher *matcher, size_t slot, InputState *state)
     if (strcmp(state->identity, input->identity) != 0 && state->epoch_states[AHEAD].passes)
         log_info("taking %s for what was %s", input->identity, state->identity);
     position_set_input(matcher->position, state, input);
-    input->may_grow &= !state->first_identity;
+    if (state->first_identity &&
+        strcmp(base_name(state->first_identity), base_name(state->identity)) != 0)
+        input->may_grow = false;
+    if (state->is_copy && state->epoch_states[AHEAD].stamp != input->stamp)
+        take_as_trained(matcher->position, state, input);
 }
 
 /* A log that was rotated out of sight leaves a new file under its name. */
@@ -142,20 +160,27 @@ static void match_by(Matcher *matcher, MatchKey by)
 }
 
 /* What rule 4 looks up. */
-typedef struct Namesakes {
+typedef struct NameIndex {
     json_t *states;           /* by their present and first identities, if they have records */
+    json_t *rotated_states;   /* the same that are rotated logs, by the log's identity */
     json_t *unmatched_states; /* by identity */
     json_t *unmatched_inputs; /* likewise */
-} Namesakes;
+} NameIndex;
 
-static Namesakes find_namesakes(const Matcher *matcher)
+static NameIndex index_names(const Matcher *matcher)
 {
     const Position *position = matcher->position;
-    Namesakes found = {json_object(), index_states(position, BY_IDENTITY), json_object()};
+    NameIndex found = {json_object(), json_object(), index_states(position, BY_IDENTITY),
+                       json_object()};
     for (size_t i = 0; i < position->input_count; i++) {
         const InputState *state = position->input_states[i];
-        if (state->is_forgotten || !state->epoch_states[AHEAD].taken || !first_read_part(state))
+        bool has_records = state->epoch_states[AHEAD].taken && first_read_part(state);
+        if (state->is_forgotten || !(has_records || state->is_in_window))
             continue;
+        char *stem = string_slice(state->identity, rotation_stem_size(state->identity));
+        if (has_records && strcmp(stem, state->identity) != 0)
+            add_to_index(found.rotated_states, stem, i);
+        free(stem);
         add_to_index(found.states, state->identity, i);
         if (state->first_identity)
             add_to_index(found.states, state->first_identity, i);
@@ -167,92 +192,111 @@ static Namesakes find_namesakes(const Matcher *matcher)
 }
 
 /* The input that has the state's identity and content, or NULL. */
-static const Input *find_original(const Matcher *matcher, const Namesakes *namesakes,
+static const Input *find_original(const Matcher *matcher, const NameIndex *names,
                                   const InputState *state)
 {
     if (state->slot != SIZE_MAX)
         return &matcher->inputs->items[state->slot];
-    const json_t *slots = json_object_get(namesakes->unmatched_inputs, state->identity);
+    const json_t *slots = json_object_get(names->unmatched_inputs, state->identity);
     if (!slots || state->is_replaced || matcher->states[number_at(slots, 0)])
         return NULL;
     const Input *input = &matcher->inputs->items[number_at(slots, 0)];
     return has_content(matcher, input, state, PROBE_ALL) ? input : NULL;
 }
 
-static bool continues_own_state(const Matcher *matcher, const Namesakes *namesakes,
-                                const Input *input)
+static bool continues_own_state(const Matcher *matcher, const NameIndex *names, const Input *input)
 {
-    const json_t *own = json_object_get(namesakes->unmatched_states, input->identity);
+    const json_t *own = json_object_get(names->unmatched_states, input->identity);
     const InputState *state = own ? matcher->position->input_states[number_at(own, 0)] : NULL;
     return state && state->slot == SIZE_MAX && first_read_part(state) &&
            has_content(matcher, input, state, PROBE_ALL);
 }
 
-static void take_as_trained(Position *position, InputState *state, const Input *input)
+/* Of an input that only the saved shuffle window has read, no content is known yet. It is taken to
+ * have moved if its name is another file's now, and the window's checksum then verifies that. */
+static bool try_window_input(Matcher *matcher, const NameIndex *names, size_t slot,
+                             InputState *state)
 {
-    state->epoch_states[AHEAD].open = false;
-    state->epoch_states[AHEAD].stamp = input->stamp;
-    position_touch(position, state, NULL);
+    const json_t *slots = json_object_get(names->unmatched_inputs, state->identity);
+    if (state->slot != SIZE_MAX ||
+        (slots && matcher->inputs->items[number_at(slots, 0)].file == state->file))
+        return false;
+    assign(matcher, slot, state);
+    return true;
 }
 
 /* Returns whether the input has been matched. */
-static bool try_namesake(Matcher *matcher, const Namesakes *namesakes, size_t slot,
-                         InputState *state)
+static bool try_earlier_name(Matcher *matcher, const NameIndex *names, size_t slot,
+                             InputState *state, bool may_be_copy)
 {
     const Input *input = &matcher->inputs->items[slot];
-    if (input->is_optional && state->slot != SIZE_MAX)
-        return false;
     const PartitionState *part = first_read_part(state);
+    if (!part)
+        return try_window_input(matcher, names, slot, state);
+    if (state->slot != SIZE_MAX && (input->is_optional || !may_be_copy))
+        return false;
     char *part_name = content_probe(input, matcher->config, NULL, &part->cursors[AHEAD], PROBE_ALL);
-    if (!part_name || continues_own_state(matcher, namesakes, input)) {
+    if (!part_name || continues_own_state(matcher, names, input)) {
         free(part_name);
         return false;
     }
-    const Input *original = find_original(matcher, namesakes, state);
+    const Input *original = find_original(matcher, names, state);
     const EpochState *epoch_state = &state->epoch_states[AHEAD];
-    bool is_read_elsewhere = state->is_divided && !input->end;
+    bool is_read_elsewhere = state->is_copy || (state->is_divided && !input->end);
     if (original) {
         is_read_elsewhere |= epoch_state->open || original->stamp != epoch_state->stamp;
         log_info("%s is a copy of %s, whose records are trained once", input->name, original->name);
         state = position_copy_input(matcher->position, state, input);
     }
+    if (is_read_elsewhere)
+        position_mark_copy(matcher->position, state);
     position_rename_partition(matcher->position, first_read_part(state), part_name);
     free(part_name);
     assign(matcher, slot, state);
-    if (is_read_elsewhere)
-        take_as_trained(matcher->position, state, input);
     return true;
 }
 
-static void match_suffixed_input(Matcher *matcher, const Namesakes *namesakes, size_t slot)
+/* Tries the states that `index` lists under the first `size` bytes of the input's identity. */
+static bool try_stem(Matcher *matcher, const NameIndex *names, const json_t *index, size_t slot,
+                     size_t size)
 {
-    const char *identity = matcher->inputs->items[slot].identity, *slash = strrchr(identity, '/');
-    for (size_t size = strlen(identity); slash && identity + --size > slash;) {
-        if (!strchr(".-_~", identity[size]))
-            continue;
-        char *stem = string_slice(identity, size);
-        const json_t *states = json_object_get(namesakes->states, stem);
-        free(stem);
-        for (size_t at = 0; at < json_array_size(states); at++)
-            if (try_namesake(matcher, namesakes, slot,
-                             matcher->position->input_states[number_at(states, at)]))
-                return;
-    }
+    char *stem = string_slice(matcher->inputs->items[slot].identity, size);
+    const json_t *states = json_object_get(index, stem);
+    free(stem);
+    for (size_t at = 0; at < json_array_size(states); at++)
+        if (try_earlier_name(matcher, names, slot,
+                             matcher->position->input_states[number_at(states, at)],
+                             index == names->states))
+            return true;
+    return false;
+}
+
+static void match_suffixed_input(Matcher *matcher, const NameIndex *names, size_t slot)
+{
+    const char *identity = matcher->inputs->items[slot].identity, *base = base_name(identity);
+    for (size_t size = strlen(identity); identity + --size > base;)
+        if (strchr(".-_~", identity[size]) && try_stem(matcher, names, names->states, slot, size))
+            return;
+    /* One rotation may renumber app.log.1 and compress it. */
+    size_t uncompressed = rotation_uncompressed_size(identity), stem = rotation_stem_size(identity);
+    if (identity[uncompressed] && identity[stem] == '.' && stem < uncompressed)
+        try_stem(matcher, names, names->rotated_states, slot, stem);
 }
 
 static void match_by_suffix(Matcher *matcher)
 {
     if (!matcher->unmatched)
         return;
-    Namesakes namesakes = find_namesakes(matcher);
-    for (size_t i = 0; json_object_size(namesakes.states) && i < matcher->inputs->count; i++) {
+    NameIndex names = index_names(matcher);
+    for (size_t i = 0; json_object_size(names.states) && i < matcher->inputs->count; i++) {
         const Input *input = &matcher->inputs->items[i];
-        if (!matcher->states[i] && input->size && !input->first)
-            match_suffixed_input(matcher, &namesakes, i);
+        if (!matcher->states[i] && input->size && !input->first && !input->is_being_written)
+            match_suffixed_input(matcher, &names, i);
     }
-    json_decref(namesakes.states);
-    json_decref(namesakes.unmatched_states);
-    json_decref(namesakes.unmatched_inputs);
+    json_decref(names.states);
+    json_decref(names.rotated_states);
+    json_decref(names.unmatched_states);
+    json_decref(names.unmatched_inputs);
 }
 
 static void add_new_inputs(Matcher *matcher)
@@ -261,7 +305,7 @@ static void add_new_inputs(Matcher *matcher)
     size_t kept = 0;
     for (size_t i = 0; i < inputs->count; i++) {
         Input *input = &inputs->items[i];
-        if (!matcher->states[i] && input->is_optional) {
+        if (!matcher->states[i] && (input->is_optional || input->is_being_written)) {
             input_free(input);
             continue;
         }
@@ -275,6 +319,13 @@ static void add_new_inputs(Matcher *matcher)
     inputs->count = kept;
 }
 
+/* Such a log may have been written and rotated without ever having been read. */
+static bool is_newly_rotated(const Position *position, const Input *input)
+{
+    return input->written_at > position->followed_since &&
+           rotation_stem_size(input->name) < rotation_uncompressed_size(input->name);
+}
+
 InputState **match_inputs(Position *position, Inputs *inputs, const Config *config, bool follow)
 {
     InputState **states = memory_allocate(inputs->count, sizeof(InputState *));
@@ -282,6 +333,8 @@ InputState **match_inputs(Position *position, Inputs *inputs, const Config *conf
     position_free_forgotten(position);
     for (size_t i = 0; i < position->input_count; i++)
         position->input_states[i]->slot = SIZE_MAX;
+    for (Input *input = inputs->items; input < inputs->items + inputs->count; input++)
+        input->is_optional &= !is_newly_rotated(position, input);
     match_by(&matcher, BY_VERSION);
     match_by(&matcher, BY_FILE);
     match_by(&matcher, BY_STAMP);

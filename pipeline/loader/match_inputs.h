@@ -14,8 +14,9 @@
 #include "pipeline/loader/position.h"
 
 /* Returns the state of each input, and adds states for new inputs. An input that is listed twice
- * gets two states. An optional input that matches nothing is removed from `inputs`. Sets each
- * state's slot to its input's index, or SIZE_MAX. The caller frees the array. */
+ * gets two states. An input that is optional or being written, and matches nothing, is removed from
+ * `inputs`. Sets each state's slot to its input's index, or SIZE_MAX. The caller frees the array.
+ */
 InputState **match_inputs(Position *position, Inputs *inputs, const Config *config, bool follow);
 
 /* Call after match_inputs. Forgets finished files that no longer exist, except the latest few. */

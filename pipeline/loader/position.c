@@ -44,6 +44,13 @@ void position_mark_replaced(Position *position, InputState *state)
     pthread_mutex_unlock(&position->lock);
 }
 
+void position_mark_copy(Position *position, InputState *state)
+{
+    pthread_mutex_lock(&position->lock);
+    state->is_copy = true;
+    pthread_mutex_unlock(&position->lock);
+}
+
 void position_rename_partition(Position *position, PartitionState *partition, const char *name)
 {
     pthread_mutex_lock(&position->lock);
@@ -269,17 +276,18 @@ static json_t *save_input(const Position *position, const InputState *state, jso
     for (size_t i = 0; i < state->partition_count; i++)
         if (state->partitions[i]->cursors[TRAINED].started)
             json_array_append_new(parts, save_partition(state->partitions[i]));
-    return json_pack("{sb so so so so so sb sb sb so so so* so* so* so*}", "shared",
-                     state->is_shared, "identity", json_text(state->identity), "name",
-                     json_text(state->name), "passes", json_count(epoch_state->passes), "taken",
-                     json_count(epoch_state->taken), "stamp", json_bits(epoch_state->stamp), "open",
-                     epoch_state->open, "shelved", epoch_state->abandoned, "last",
-                     position->totals[TRAINED].last == state, "parts", parts, "window_runs",
-                     runs ? json_incref(runs) : json_array(), "file",
-                     state->file ? json_bits(state->file) : NULL, "first_identity",
-                     state->first_identity ? json_text(state->first_identity) : NULL, "divided",
-                     state->is_divided ? json_true() : NULL, "replaced",
-                     state->is_replaced ? json_true() : NULL);
+    return json_pack(
+        "{sb so so so so so sb sb sb so so so* so* so* so* so* so so}", "shared", state->is_shared,
+        "identity", json_text(state->identity), "name", json_text(state->name), "passes",
+        json_count(epoch_state->passes), "taken", json_count(epoch_state->taken), "stamp",
+        json_bits(epoch_state->stamp), "open", epoch_state->open, "shelved", epoch_state->abandoned,
+        "last", position->totals[TRAINED].last == state, "parts", parts, "window_runs",
+        runs ? json_incref(runs) : json_array(), "file",
+        state->file ? json_bits(state->file) : NULL, "first_identity",
+        state->first_identity ? json_text(state->first_identity) : NULL, "divided",
+        state->is_divided ? json_true() : NULL, "replaced", state->is_replaced ? json_true() : NULL,
+        "copy", state->is_copy ? json_true() : NULL, "bad", json_count(epoch_state->bad),
+        "most_bad", json_count(epoch_state->most_bad));
 }
 
 static void load_input(Position *position, const json_t *saved)
@@ -293,11 +301,15 @@ static void load_input(Position *position, const json_t *saved)
         state->first_identity = json_copy_text(json_object_get(saved, "first_identity"));
     state->file = json_get_bits(saved, "file");
     state->is_divided = json_is_true(json_object_get(saved, "divided"));
+    state->is_copy = json_is_true(json_object_get(saved, "copy"));
+    state->is_in_window = json_array_size(json_object_get(saved, "window_runs"));
     state->is_replaced = json_is_true(json_object_get(saved, "replaced"));
     state->epoch_states[AHEAD] = state->epoch_states[TRAINED] =
         (EpochState){.passes = json_get_count(saved, "passes"),
                      .taken = json_get_count(saved, "taken"),
                      .stamp = json_get_bits(saved, "stamp"),
+                     .bad = json_get_count(saved, "bad"),
+                     .most_bad = json_get_count(saved, "most_bad"),
                      .open = json_is_true(json_object_get(saved, "open")),
                      .abandoned = json_is_true(json_object_get(saved, "shelved"))};
     if (json_is_true(json_object_get(saved, "last")))
@@ -335,14 +347,15 @@ json_t *position_save(Position *position)
 
     const Window *window = &position->window;
     const Totals *totals = &position->totals[TRAINED];
-    return json_pack("{si so so so so so so* so s{so so so so sb sb}}", "version", VERSION,
-                     "split_size", json_count(position->split_size), "names", names, "records",
-                     json_count(totals->records), "bad", json_count(totals->bad), "outliers",
-                     json_count(totals->outliers), "clock", event_clock_save(&totals->clock),
-                     "inputs", inputs, "window", "runs", json_count(window->run_count), "seed",
-                     json_bits(window->seed), "checksum", json_bits(window->checksum), "emitted",
-                     json_count(window->emitted), "ends_batch", window->ends_batch, "ends_epoch",
-                     window->ends_epoch);
+    return json_pack(
+        "{si so* so so so so so so* so s{so so so so sb sb}}", "version", VERSION, "followed_since",
+        position->followed_since ? json_time(position->followed_since) : NULL, "split_size",
+        json_count(position->split_size), "names", names, "records", json_count(totals->records),
+        "bad", json_count(totals->bad), "outliers", json_count(totals->outliers), "clock",
+        event_clock_save(&totals->clock), "inputs", inputs, "window", "runs",
+        json_count(window->run_count), "seed", json_bits(window->seed), "checksum",
+        json_bits(window->checksum), "emitted", json_count(window->emitted), "ends_batch",
+        window->ends_batch, "ends_epoch", window->ends_epoch);
 }
 
 static size_t find_by(const json_t *list, const char *key, const json_t *like)
@@ -436,6 +449,7 @@ static bool load(Position *position, const json_t *saved)
     for (size_t i = 0; i < json_array_size(inputs); i++)
         load_input(position, json_array_get(inputs, i));
     position->totals[AHEAD] = position->totals[TRAINED];
+    position->followed_since = json_get_time(saved, "followed_since");
     position->split_size = json_get_count(saved, "split_size");
     for (size_t i = 0; i < runs; i++)
         if (!position->window.runs[i].input_state)

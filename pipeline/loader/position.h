@@ -21,11 +21,12 @@ typedef struct PartitionState {
 } PartitionState;
 
 typedef struct EpochState {
-    uint64_t passes; /* begun */
-    uint64_t taken;  /* examples, in the latest pass */
-    uint64_t stamp;  /* Input.stamp when that was last read */
-    bool open;       /* that pass has not ended */
-    bool abandoned;  /* the pass is open, but the user chose to continue without the input */
+    uint64_t passes;        /* begun */
+    uint64_t taken;         /* examples, in the latest pass */
+    uint64_t stamp;         /* Input.stamp when that was last read */
+    uint64_t bad, most_bad; /* records in the latest pass, and in any */
+    bool open;              /* that pass has not ended */
+    bool abandoned;         /* the pass is open, but the user chose to continue without the input */
 } EpochState;
 
 /* The state of one input. An InputState or PartitionState never moves in memory.
@@ -39,6 +40,8 @@ typedef struct InputState {
     uint64_t file;        /* Input.file */
     bool is_divided;      /* it is a piece of a file, and not the last */
     bool is_replaced;     /* its identity now belongs to another input */
+    bool is_copy;         /* its records are trained from other inputs */
+    bool is_in_window;    /* of the checkpoint that was loaded */
     bool is_forgotten;
     _Atomic bool is_released;
     uint64_t listings_missed;
@@ -102,7 +105,8 @@ typedef struct Position {
     Strings names; /* the inputs as the config gave them */
     InputState **input_states;
     size_t input_count, input_capacity;
-    uint64_t split_size; /* of the pieces that files are cut into, for the whole job; or 0 */
+    uint64_t split_size;    /* of the pieces that files are cut into, for the whole job; or 0 */
+    int64_t followed_since; /* when data.follow was first set, or 0 */
     Totals totals[2];
     json_t *other_clocks; /* the saved Totals.clock of the trainers after the first, by rank */
     Window window;        /* of the trained side */
@@ -121,6 +125,7 @@ void position_become_follower(Position *position, uint32_t rank);
 InputState *position_add_input(Position *position, const char *identity, const char *name);
 void position_set_input(Position *position, InputState *input_state, const Input *input);
 void position_mark_replaced(Position *position, InputState *input_state);
+void position_mark_copy(Position *position, InputState *input_state);
 void position_rename_partition(Position *position, PartitionState *partition_state,
                                const char *name);
 /* Adds a state for `input` that is as far as `original`. */

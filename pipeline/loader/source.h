@@ -174,9 +174,13 @@ typedef struct Input {
     /* For a regular file, or else 0. `node` is the same for all links to it now. `file` also stays
      * the same through renames, and differs for a later file with the same inode number. */
     uint64_t node, file;
+    int64_t written_at; /* when it last got new records, as far as its times tell */
     bool is_followed;
-    bool may_grow;     /* it was written so lately that its last record may be unfinished */
-    bool is_optional;  /* it is read only if it turns out to be an earlier input, rotated */
+    bool
+        is_being_written; /* it is listed only so that an earlier input finds it, and is not read */
+    bool may_grow;        /* it was written so lately that its last record may be unfinished */
+    bool is_optional;  /* the followed names do not cover it, but it may be a log of theirs, rotated
+                        */
     bool once;         /* it cannot be read a second time: stdin, a FIFO */
     bool endless;      /* it never ends, and its order depends on timing */
     bool may_be_empty; /* it is one of many, such as a Spark job's parts */

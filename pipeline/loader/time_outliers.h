@@ -3,15 +3,19 @@
 
 #include "pipeline/loader/input_stream.h"
 
+/* The record that began a clock's latest vote. */
+typedef struct FirstVoter {
+    const EventClock *clock;
+    Bytes place;
+    int64_t time;
+} FirstVoter;
+
 /* Start from a zeroed one with `totals` set. */
 typedef struct TimeOutliers {
     Totals *totals;
     unsigned named;
-
-    /* The record that began the latest vote. */
-    const EventClock *clock;
-    Bytes place;
-    int64_t time;
+    FirstVoter *voters;
+    size_t voter_count, voter_capacity;
 } TimeOutliers;
 
 /* As event_clock_note, for the record of `taken` that is at this row of its examples. */

@@ -2,8 +2,11 @@
 #include "readers/sources/sources.h"
 
 #include "pipeline/base/files.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "pipeline/base/timestamp.h"
+#include "pipeline/loader/rotation.h"
 #include "readers/containers/command.h"
 #include "readers/containers/deliver.h"
 #include "readers/containers/file_splits.h"
@@ -11,6 +14,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -57,10 +61,19 @@ static uint64_t file_of(const struct statx *status, const char *members)
            1;
 }
 
+static int64_t milliseconds_of(struct statx_timestamp time)
+{
+    return time.tv_sec * 1000 + time.tv_nsec / 1000000;
+}
+
+static int64_t modified_at(const struct statx *status)
+{
+    return milliseconds_of(status->stx_mtime);
+}
+
 static int64_t milliseconds_unmodified(const struct statx *status)
 {
-    return llabs(timestamp_now() - status->stx_mtime.tv_sec * 1000 -
-                 status->stx_mtime.tv_nsec / 1000000);
+    return llabs(timestamp_now() - modified_at(status));
 }
 
 static bool takes_path(const Config *config)
@@ -88,17 +101,22 @@ static bool is_marker(const Listing *listing, const char *path)
            !strcmp(path + strlen(path) - strlen(marker), marker);
 }
 
+/* A marker does not vouch for what was written after it, such as a file that is being compressed.
+ */
 static bool is_complete(const Listing *listing, const char *path, const struct statx *status)
 {
     const char *marker = listing->config->data.done_marker, *slash = strrchr(path, '/');
+    bool is_quiet = milliseconds_unmodified(status) >= QUIET_MILLISECONDS;
     if (!marker)
-        return milliseconds_unmodified(status) >= QUIET_MILLISECONDS;
+        return is_quiet;
     char *beside = string_format("%s%s", path, marker);
     char *in_folder = string_format("%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, marker);
-    bool marked = file_exists(beside) || file_exists(in_folder);
+    struct statx marked;
+    bool is_marked =
+        look_up(AT_FDCWD, beside, 0, &marked) || look_up(AT_FDCWD, in_folder, 0, &marked);
     free(beside);
     free(in_folder);
-    return marked;
+    return is_marked && (is_quiet || modified_at(status) <= modified_at(&marked));
 }
 
 static void add_file(const Listing *listing, const char *path, const struct statx *status,
@@ -109,7 +127,8 @@ static void add_file(const Listing *listing, const char *path, const struct stat
     ++*listing->files;
     if (listing->is_optional && !regular)
         return;
-    if (found && listing->following && !is_complete(listing, path, status))
+    bool is_being_written = found && listing->following && !is_complete(listing, path, status);
+    if (is_being_written && (!regular || listing->config->data.train_target.count))
         return;
     char *real = regular ? realpath(path, NULL) : NULL;
     char *name = string_format("%s%s", path, listing->members);
@@ -121,6 +140,11 @@ static void add_file(const Listing *listing, const char *path, const struct stat
         const Config *config = listing->config;
         uint64_t changed = hash_time(status->stx_mtime);
         input->size = status->stx_size;
+        input->written_at = modified_at(status);
+        /* A compressed file is born long after its records were written. */
+        if (input->file && !path[rotation_uncompressed_size(path)])
+            input->written_at = MAXIMUM(input->written_at, milliseconds_of(status->stx_btime));
+        input->is_being_written = is_being_written;
         input->node = node_of(status, listing->members);
         input->file = file_of(status, listing->members);
         input->is_followed = listing->following && !config->data.train_target.count;
@@ -277,6 +301,11 @@ static bool has_moved(const Input *input, const char *path, const Stream *stream
     return node_of(&status, members) != input->node || file_of(&status, members) != input->file;
 }
 
+static bool is_stopped(const Sink *sink)
+{
+    return poll(&(struct pollfd){sink->stop, POLLIN, 0}, 1, 0) > 0;
+}
+
 /* While a file may grow, an error can come from its unfinished end, so it is tried again. */
 static bool read_file(const Input *input, Sink *sink, Error *error)
 {
@@ -300,8 +329,10 @@ static bool read_file(const Input *input, Sink *sink, Error *error)
         delivered = error_prefix(error, "%s", delivery.label);
     else
         delivered = deliver_stream(delivery, stream, error);
-    if (!delivered && input->may_grow && error->kind != ERROR_USAGE)
+    if (!delivered && input->may_grow && error->kind != ERROR_USAGE && !is_stopped(sink)) {
+        log_once("warning: %s; trying again while the file is being written", error->message);
         delivered = sink->is_postponed = true;
+    }
     stream_close(stream);
     free(path);
     free(piece);

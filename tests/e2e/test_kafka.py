@@ -359,6 +359,14 @@ def test_a_stray_first_message_does_not_make_the_others_bad(cluster, tally, stra
     assert times_trained() == [1] * 51
 
 
+def test_many_stray_messages_do_not_settle_the_format(cluster, tally):
+    cluster.ask("topic t 1")
+    mixed = [text for at in range(0, 200, 5) for text in [*as_json(at, at + 4), f"1,{at + 4}"]]
+    feed(cluster, [*mixed, *as_json(200, 300)])
+    train(f"data.train={cluster.address('t')}", "kafka.stop=end", config=tally)
+    assert times_trained() == [1] * 300
+
+
 def test_data_format_overrules_the_saved_format(cluster, tally):
     cluster.ask("topic t 1")
     settings = f"data.train={cluster.address('t')}", "kafka.stop=end"

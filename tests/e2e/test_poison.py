@@ -98,3 +98,10 @@ def test_rejects_holds_each_bad_record_once_through_failed_runs(tally, shuffle):
     for allowed in 0, 3, 3, 7, 10:
         train(*settings, f"data.max_bad={allowed}", config=tally, status=int(allowed < 10))
     assert len(Path("out/rejects.jsonl").read_text().splitlines()) == summary()["bad_records"] == 10
+
+
+def test_rejects_gets_a_bad_record_that_is_appended_after_the_last_epoch(tally):
+    for text in "1,0\nx,1\n", "1,0\nx,1\nz,2\n1,3\n":
+        write("log.csv", text)
+        train("data.train=log.csv", "data.max_bad=9", "train.epochs=2", config=tally)
+    assert len(Path("out/rejects.jsonl").read_text().splitlines()) == 2

@@ -94,6 +94,35 @@ def test_a_compressed_copy_beside_a_log_is_not_trained(tally):
     assert times_trained() == [1] * 1100
 
 
+def test_a_copy_of_a_log_that_had_grown_stays_trained_when_it_is_compressed(tally):
+    write(LOG, numbered(0, 1000))
+    train("data.train=in", config=tally)
+    append(LOG, numbered(1000, 1500))
+    shutil.copy2(LOG, ROTATED)
+    train("data.train=in", config=tally)
+    compress(ROTATED)
+    train("data.train=in", config=tally)
+    assert times_trained() == [1] * 1500
+
+
+def test_a_log_that_is_first_seen_rotated_may_be_renumbered_and_compressed(tally):
+    write(ROTATED, numbered(0, 100))
+    train("data.train=in", config=tally)
+    compress(ROTATED.rename(f"{LOG}.2"))
+    write(ROTATED, numbered(100, 200))
+    train("data.train=in", config=tally)
+    assert times_trained() == [1] * 200
+
+
+def test_a_log_may_be_rotated_during_the_first_shuffle_window(tally):
+    write(LOG, numbered(0, 1000))
+    train("data.train=in", "train.shuffle=true", "train.max_steps=5", config=tally)
+    rename_and_compress()
+    write(LOG, numbered(1000, 2000))
+    train("data.train=in", "train.shuffle=true", config=tally)
+    assert times_trained() == [1] * 2000
+
+
 def test_links_are_one_file(tally):
     write("in/day1/a.csv", numbered(0, 100))
     os.symlink("day1", "in/latest")
@@ -146,6 +175,48 @@ def test_a_followed_log_loses_no_line_to_rotation(tally, name):
         await_examples(running, 3000)
         running.stop()
     assert times_trained() == [1] * 3000
+
+
+@pytest.mark.parametrize("name", ["in/app.log", "in/*.log"])
+def test_logs_that_were_rotated_unread_are_trained_and_older_ones_are_not(tally, name):
+    append(write(f"{LOG}.7", ""), numbered(5000, 5100), age=3600)
+    write(LOG, "")
+    time.sleep(0.05)
+    with following(tally, name) as running:
+        running.says("training")
+        append(LOG, numbered(0, 100))
+        LOG.rename(f"{LOG}.2")
+        write(LOG, "")
+        append(write(ROTATED, ""), numbered(100, 200))
+        append(write(f"{LOG}.bak", ""), numbered(6000, 6100), age=3)
+        await_examples(running, 200)
+        running.stop()
+    assert times_trained() == [1] * 200
+
+
+def test_a_partly_trained_log_that_is_being_written_does_not_stop_a_restart(tally):
+    append(write(LOG, ""), numbered(0, 1000), age=60)
+    train("data.train=in", "data.follow=true", "train.max_steps=5", config=tally)
+    append(LOG, numbered(1000, 1100))
+    with following(tally, "in") as running:
+        await_examples(running, 1100)
+        running.stop()
+    assert times_trained() == [1] * 1100
+
+
+def test_an_earlier_marker_does_not_vouch_for_a_half_compressed_file(tally):
+    day = write("in/day.csv", numbered(0, 5000))
+    write("in/_SUCCESS", "")
+    packed = gzip.compress(day.read_bytes())
+    with following(tally, "in", "data.done_marker=_SUCCESS") as running:
+        await_examples(running, 5000)
+        write("in/day.csv.gz", packed[:1000])
+        time.sleep(0.7)
+        write("in/day.csv.gz", packed)
+        day.unlink()
+        running.says("taking .*day.csv.gz")
+        running.stop()
+    assert times_trained() == [1] * 5000
 
 
 def test_a_half_written_line_waits_for_its_end_through_a_restart(tally):

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from program import Running, clicks, job, train, wait_for
+from streams import await_health
 from web import fetch, url_in
 
 
@@ -20,7 +21,9 @@ def stack():
 def serve(stack, *settings):
     train("data.train=synth:100")
     arguments = "serve", "out", "--listen", "127.0.0.1:0", "job.device=cpu", *settings
-    return url_in(stack.enter_context(Running(*arguments)))
+    running = stack.enter_context(Running(*arguments))
+    await_health(running, 200)
+    return url_in(running)
 
 
 def stall(stack, url, sent=b""):

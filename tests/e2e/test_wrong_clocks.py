@@ -21,7 +21,8 @@ def choose(pattern, count):
     """The indexes of the events that get a wrong time."""
     chance = random.Random(1)
     return {
-        "first": [0],
+        "first": [0, 1],
+        "early": range(3, 110),
         "one": [count // 2],
         "burst": range(count // 2, count // 2 + count // 8),
         "scattered": [index for index in range(count) if chance.random() < 0.15],
@@ -50,7 +51,7 @@ def send(cluster, impressions, clicks, partitions=1):
     return cluster.address("shown"), f"data.clicks={cluster.address('clicks')}"
 
 
-@pytest.mark.parametrize("pattern", ["first", "one", "burst", "scattered"])
+@pytest.mark.parametrize("pattern", ["first", "early", "one", "burst", "scattered"])
 @pytest.mark.parametrize("side", ["impressions", "clicks"])
 def test_events_from_the_future_spoil_no_other_label(config, side, pattern):
     impressions, clicks, expected = random_log(6000)
@@ -62,8 +63,8 @@ def test_events_from_the_future_spoil_no_other_label(config, side, pattern):
     memory = "2M" if pattern == "burst" else "1M"  # the other side waits during a vote
     log = train(*files(impressions, clicks), f"join.max_memory={memory}", config=config).stderr
     assert labels(6000) == expected and summary()["join"]["forced"] == 0
+    assert 0.98 * len(wrong) <= summary()["time_outliers"] <= len(wrong) + (pattern == "first")
     if pattern != "first":
-        assert 0.98 * len(wrong) <= summary()["time_outliers"] <= len(wrong)
         assert int(re.search(r"jsonl:(\d+): the time 2027-01-01", log)[1]) - 1 in wrong
 
 
@@ -90,6 +91,31 @@ def test_a_live_join_goes_on(cluster, config, trouble):
         (got, right) for got, right in zip(labels(9000), expected, strict=True) if got is not None
     ]
     assert len(pairs) >= 5000 and all(got == right for got, right in pairs)
+
+
+@pytest.mark.mock_kafka
+def test_an_outlier_before_a_silence_spoils_no_label_after_it(cluster, config):
+    address, setting = send(cluster, [(0, 0), (1, 10), (2, 20), (3, YEAR)], [(0, 5), (1, 15)])
+    settings = setting, "join.window=1s", "join.grace=0.1s", "join.idle=0.2s"
+    with Running(*live_job(address, *settings, config=config)) as running:
+        await_examples(running, 4)
+        cluster.send("shown", 0, "\n".join(shown(number, 600_000) for number in range(4, 30)))
+        cluster.send("clicks", 0, "\n".join(clicked(number, 600_100) for number in range(4, 30)))
+        await_examples(running, 30)
+        running.stop()
+    assert labels(30)[4:] == [1] * 26
+
+
+@pytest.mark.mock_kafka
+@pytest.mark.parametrize("ahead", [60 * MINUTE, YEAR])
+def test_one_message_from_the_future_does_not_end_a_slow_range(cluster, tally, ahead):
+    cluster.ask("topic t 1")
+    for number in range(400):
+        cluster.ask(f"send t 0 {NOON + 10_000 * number + ahead * (number == 100)} 1,{number}")
+    cluster.ask("flush")
+    settings = f"data.train={cluster.address('t')}", "kafka.stop=2026-01-01T13:00:00Z"
+    assert "t/0: offset 100" in train(*settings, config=tally).stderr
+    assert summary()["examples"] == 359 and summary()["time_outliers"] == 1
 
 
 def outcome_of_join():
@@ -142,6 +168,16 @@ def test_rows_from_the_future_evict_nothing(pattern, shuffle):
     log = train(f"train.shuffle={shuffle}", config=config).stderr
     assert summary()["ids"] == 12000
     assert int(re.search(r"log.csv:(\d+): the time 2027-01-01", log)[1]) - 2 in wrong
+
+
+@pytest.mark.parametrize(
+    ("wrong", "by"), [(range(40), YEAR), ((0, 16), -YEAR), (range(200), -YEAR)]
+)
+def test_wrong_first_rows_neither_stop_eviction_nor_empty_the_table(wrong, by):
+    train(config=evicting(MINUTE * row + by * (row in wrong) for row in range(6000)))
+    assert 1400 <= summary()["ids"] <= 1700
+    train("--fresh", config=evicting(1000 * row + by * (row in wrong) for row in range(6000)))
+    assert summary()["ids"] >= 5500
 
 
 def test_a_true_gap_evicts_the_rows_from_before_it_alike_after_a_resume():

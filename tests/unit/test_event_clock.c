@@ -9,7 +9,7 @@
 
 enum { SEEDS = 50, RECORDS = 20000, WARM_UP = 2000, TOLERANCE = 10000, MOST_LEAD = 1000 };
 
-static const ClockRule RULE = {TOLERANCE, 0, INT64_MAX, MOST_LEAD};
+static const ClockRule RULE = {TOLERANCE, 0, INT64_MAX, MOST_LEAD, false};
 static const int64_t START = INT64_C(1767268800000), HOUR = 3600000;
 
 static int64_t draw(uint64_t seed, uint64_t index, uint32_t below)

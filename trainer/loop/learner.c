@@ -147,14 +147,18 @@ void learner_update(Learner *learner)
     optimizer_update(&learner->optimizer, &learner->pass);
 }
 
-/* The clock never runs back. One batch moves it by at most half a row's life, so that the rows
- * that are used just after a gap in the data are kept. */
+/* The clock never runs back. One batch moves it by at most half a row's life, so that the rows that
+ * are used just after a gap in the data are kept. It skips the rest of a long gap, which would
+ * otherwise evict new rows at every step. The times of a global shuffle have passed no vote, so
+ * there it skips nothing. */
 uint64_t learner_clock_at(const Learner *learner, uint64_t clock, int64_t time)
 {
     if (time < 1000)
         return clock;
-    uint64_t seconds = (uint64_t)time / 1000,
-             furthest = clock + learner->model->options.policy.evict_after / 2 + 1;
+    uint64_t seconds = (uint64_t)time / 1000, life = learner->model->options.policy.evict_after;
+    uint64_t furthest = clock + life / 2 + 1;
+    if (seconds > furthest + 2 * life && !learner->settings->config->dist.global_shuffle)
+        furthest = seconds;
     return clock ? MAXIMUM(clock, MINIMUM(seconds, furthest)) : seconds;
 }
 

@@ -40,7 +40,12 @@ static Features *features_of(Batch *batch)
 static void limit_time(Batch *batch)
 {
     Features *features = batch->features;
-    features->time = MINIMUM(features->time, batch->latest_time);
+    const BatchTime *allowed = &batch->time;
+    if (features->time == NO_TIME)
+        return;
+    if (features->time < allowed->earliest)
+        features->time = allowed->now;
+    features->time = MINIMUM(features->time, allowed->latest) + allowed->shift;
 }
 
 static void collate(const void *collator, Batch *batch)

@@ -27,7 +27,7 @@ static bool deliver_as_they_come(Fetcher *fetcher, Error *error)
 {
     rd_kafka_queue_t *queue = rd_kafka_queue_get_consumer(fetcher->client.handle);
     for (size_t count = 1; deliver_next(fetcher, queue, error); count++)
-        if (count % HOUSEKEEPING_EVERY == 0 && !fetcher_keep_house(fetcher, error))
+        if (count % HOUSEKEEPING_EVERY == 0 && !fetcher_do_housekeeping(fetcher, error))
             break;
     rd_kafka_queue_destroy(queue);
     return false;

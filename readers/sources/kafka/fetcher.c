@@ -152,7 +152,7 @@ static bool review_errors(Fetcher *fetcher, Error *error)
     return true;
 }
 
-bool fetcher_keep_house(Fetcher *fetcher, Error *error)
+bool fetcher_do_housekeeping(Fetcher *fetcher, Error *error)
 {
     double now = clock_seconds();
     if (now < fetcher->housekeeping_due)
@@ -164,7 +164,7 @@ bool fetcher_keep_house(Fetcher *fetcher, Error *error)
     if (!review_errors(fetcher, error))
         return false;
     if (!fetcher->endless)
-        return watcher_has_hope(fetcher->watcher, error);
+        return watcher_check_refusal(fetcher->watcher, error);
     return now < fetcher->refresh_due || find_added_partitions(fetcher, error);
 }
 
@@ -340,7 +340,7 @@ bool fetcher_next(Fetcher *fetcher, rd_kafka_queue_t *queue, const TopicPartitio
     fetched->event = NULL;
     fetched->is_idle = !event;
     if (!event)
-        return patience == DO_NOT_WAIT || fetcher_keep_house(fetcher, error);
+        return patience == DO_NOT_WAIT || fetcher_do_housekeeping(fetcher, error);
     fetched->partition = partition_of(fetcher, event);
     bool is_handled = true;
     if (event->err)

@@ -60,4 +60,4 @@ bool fetcher_next(Fetcher *fetcher, rd_kafka_queue_t *queue, const TopicPartitio
 bool fetcher_sees_open_transaction(const Fetcher *fetcher, const TopicPartition *partition);
 
 /* Looks for new partitions, errors and a stop. Call it after HOUSEKEEPING_EVERY messages. */
-bool fetcher_keep_house(Fetcher *fetcher, Error *error);
+bool fetcher_do_housekeeping(Fetcher *fetcher, Error *error);

@@ -13,7 +13,7 @@ enum { LATE_MILLISECONDS = 1000 };
 
 /* A message that is more than the tolerance ahead of the one before it is compared with the
  * messages after it, up to a number and a size. */
-enum { TOLERANCE = 60 * 1000, LOOKAHEAD = 1024, LOOKAHEAD_BYTES = 8 << 20 };
+enum { TOLERANCE = 60 * 1000, FEWEST_VOTERS = 8, LOOKAHEAD = 1024, LOOKAHEAD_BYTES = 8 << 20 };
 
 /* A partition's messages that have been fetched and not delivered, as a ring. */
 typedef struct Lookahead {
@@ -73,18 +73,37 @@ static bool is_suspect(const TopicPartition *partition, const Message *message)
            (partition->last.time == NO_TIME || message->time - TOLERANCE > partition->last.time);
 }
 
+/* A message votes against the first if it is well before that one, and not well before the last
+ * that was delivered. The first is outvoted as soon as most of FEWEST_VOTERS or more do so, or half
+ * of all that there are. */
 static bool is_outvoted(const Lookahead *ahead, const TopicPartition *partition)
 {
     int64_t time = held_at(ahead, 0)->message.time;
-    size_t voters = 0, earlier = 0, bytes = 0;
-    for (; voters < MINIMUM(ahead->count, LOOKAHEAD) && bytes < LOOKAHEAD_BYTES; voters++) {
+    size_t voters = 0, against = 0, bytes = 0;
+    while (voters < MINIMUM(ahead->count, LOOKAHEAD) && bytes < LOOKAHEAD_BYTES) {
         const Message *message = &held_at(ahead, voters)->message;
         if (message->offset >= partition->end)
             break;
-        earlier += message->time != NO_TIME && message->time < time - TOLERANCE;
+        against += message->time != NO_TIME && message->time < time - TOLERANCE &&
+                   message->time + TOLERANCE >= partition->last.time;
         bytes += message->size;
+        if (++voters >= FEWEST_VOTERS && 2 * against > voters)
+            return true;
     }
-    return 2 * earlier >= voters;
+    return 2 * against >= voters;
+}
+
+static void warn_of_earlier_messages(const Lookahead *ahead, const TopicPartition *partition,
+                                     int64_t stop)
+{
+    size_t earlier = 0;
+    for (size_t i = 1; i < ahead->count; i++)
+        earlier += held_at(ahead, i)->message.time < stop;
+    if (earlier)
+        log_warning("%s ends at offset %" PRId64 ", which is dated %s; at least %zu later messages "
+                    "are dated before kafka.stop, and are not trained",
+                    partition->part->name, held_at(ahead, 0)->message.offset,
+                    timestamp_format(held_at(ahead, 0)->message.time).text, earlier);
 }
 
 static bool needs_message(const Lookahead *ahead, const TopicPartition *partition)
@@ -161,6 +180,8 @@ static bool advance(Fetcher *fetcher, TopicPartition *partition, Lookahead *ahea
                           is_outvoted(ahead, partition);
     partition->done = offsets_is_beyond(&fetcher->offsets, partition, message);
     ahead->is_ready = !partition->done;
+    if (partition->done && fetcher->offsets.range.stop == STOP_TIME)
+        warn_of_earlier_messages(ahead, partition, fetcher->offsets.range.stop_time);
     return true;
 }
 
@@ -216,7 +237,8 @@ static bool deliver_all(Merge *merge, Error *error)
         } else {
             return true;
         }
-        if ((!earliest || count % HOUSEKEEPING_EVERY == 0) && !fetcher_keep_house(fetcher, error))
+        if ((!earliest || count % HOUSEKEEPING_EVERY == 0) &&
+            !fetcher_do_housekeeping(fetcher, error))
             return false;
     }
 }

@@ -4,8 +4,7 @@
 
 #include <string.h>
 
-/* The sink keeps every decoder that has been used, so the number of changes has a limit. */
-enum { SETTLING_STREAK = 8, MOST_CHANGES = 16 };
+enum { SETTLING_STREAK = 8 };
 
 static bool is_delimited(const char *name)
 {
@@ -23,7 +22,7 @@ void topic_format_restore(TopicFormat *format, const Config *config, const Saved
 
 bool topic_format_is_settled(const TopicFormat *format)
 {
-    return format->streak >= SETTLING_STREAK || format->changes >= MOST_CHANGES;
+    return format->streak >= SETTLING_STREAK;
 }
 
 /* Whether the decoder has a header that does not list the columns in the order of [fields]. */
@@ -71,6 +70,21 @@ static bool may_keep(const Decoder *used, const Decoder *own, Slice message)
     return !has_own_order(used) && !has_own_order(own) && gives_example(used, message, 0, &ignored);
 }
 
+/* Changes to `own`, or to an earlier decoder of its layout. False if there are too many layouts. */
+static bool change_decoder(TopicFormat *format, const Decoder *own)
+{
+    size_t at = 0;
+    while (at < format->used_count && !have_same_layout(format->used[at], own))
+        at++;
+    if (at == MOST_LAYOUTS)
+        return false;
+    if (at == format->used_count)
+        format->used[format->used_count++] = own;
+    format->decoder = format->used[at];
+    format->streak = 1;
+    return true;
+}
+
 size_t topic_format_learn(TopicFormat *format, Sink *sink, Part *part, Slice message,
                           Error *problem)
 {
@@ -84,14 +98,15 @@ size_t topic_format_learn(TopicFormat *format, Sink *sink, Part *part, Slice mes
         return 0;
     Decoder *own = part->decoder;
     bool is_valid = gives_example(own, message, own->preamble, problem);
+    size_t preamble = 0;
     if (is_valid && !(format->decoder && may_keep(format->decoder, own, message))) {
-        format->decoder = own;
-        format->streak = 1;
-        format->changes++;
-        return own->preamble;
+        preamble = change_decoder(format, own) ? own->preamble : 0;
+        if (format->decoder == own)
+            return preamble;
+    } else {
+        format->streak += is_valid;
     }
-    format->streak += is_valid;
     own->format->close(own);
     part->decoder = NULL;
-    return 0;
+    return preamble;
 }

@@ -9,11 +9,15 @@
 #include "pipeline/loader/source.h"
 #include "readers/formats/scan.h"
 
+enum { MOST_LAYOUTS = 16 };
+
 /* Start from a zeroed one. */
 typedef struct TopicFormat {
     SavedFormat saved;      /* from the checkpoint; its name is empty if there is none */
     const Decoder *decoder; /* NULL until a message has given an example */
-    unsigned streak, changes;
+    unsigned streak;
+    const Decoder *used[MOST_LAYOUTS]; /* the sink keeps each of them */
+    size_t used_count;
 } TopicFormat;
 
 /* Takes the format in a partition's cursor, unless data.format or data.separator overrules it. */

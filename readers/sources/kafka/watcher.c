@@ -53,15 +53,15 @@ void watcher_set_refusal(Watcher *watcher, const char *cause)
     pthread_mutex_unlock(&watcher->lock);
 }
 
-bool watcher_has_hope(Watcher *watcher, Error *error)
+bool watcher_check_refusal(Watcher *watcher, Error *error)
 {
     pthread_mutex_lock(&watcher->lock);
-    bool has_hope = !watcher->is_refused || clock_seconds() - watcher->refused_since <
+    bool may_wait = !watcher->is_refused || clock_seconds() - watcher->refused_since <
                                                 watcher->sink->config->kafka.connect_timeout;
-    if (!has_hope)
+    if (!may_wait)
         error_set(error, "%s", watcher->health.cause);
     pthread_mutex_unlock(&watcher->lock);
-    return has_hope;
+    return may_wait;
 }
 
 /* Asks for the partitions' ends, and stores them. Returns the first error, and its partition. */

@@ -17,4 +17,4 @@ void watcher_add(Watcher *watcher, const TopicPartition *partition);
 void watcher_set_refusal(Watcher *watcher, const char *cause);
 
 /* False if such a cause has lasted for kafka.connect_timeout. */
-bool watcher_has_hope(Watcher *watcher, Error *error);
+bool watcher_check_refusal(Watcher *watcher, Error *error);
