@@ -44,6 +44,7 @@ struct Sums {
     }
 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name that it declares
 #define FOR_UNROLLED(i, count) _Pragma("unroll") for (int i = 0; (i) < (count); (i)++)
 
 static __device__ __forceinline__ uint32_t warp_start()

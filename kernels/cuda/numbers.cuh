@@ -41,6 +41,7 @@ template <int N> struct Pack {
     float at[N];
 };
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name that it declares
 #define FOR_EACH_OF_PACK(j) _Pragma("unroll") for (int j = 0; (j) < N; (j)++)
 
 struct Numbers {

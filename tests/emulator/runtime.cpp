@@ -417,5 +417,5 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream)
         for (const auto &work : graph->work)
             work();
     });
-    return cudaSuccess;
+    return cudaSuccess; // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the stream owns it
 }

@@ -20,6 +20,8 @@ typedef struct Script {
     KafkaOffsets offsets;
     Part parts[MOST_PARTS];
     size_t part_count;
+    Decoder *replaced[MOST_LAYOUTS];
+    size_t replaced_count;
     Chunk chunk;
     Bytes written;
 } Script;
@@ -35,7 +37,10 @@ static Part *begin(Sink *sink, const char *name, const char *label)
 
 static bool learn(Sink *sink, Part *part, const Sample *sample, Error *error)
 {
-    return (part->decoder = formats_open(&((Script *)sink)->decoding, sample, error));
+    Script *script = (Script *)sink;
+    if (part->decoder)
+        script->replaced[script->replaced_count++] = part->decoder;
+    return (part->decoder = formats_open(&script->decoding, sample, error));
 }
 
 static Chunk *claim(Sink *sink)
@@ -79,6 +84,8 @@ static void expect_and_close(Script *script, const char *written)
             part->decoder->format->close(part->decoder);
         free((char *)part->name);
     }
+    for (size_t i = 0; i < script->replaced_count; i++)
+        script->replaced[i]->format->close(script->replaced[i]);
     offsets_free(&script->offsets);
     chunk_free(&script->chunk);
     bytes_free(&script->written);
