@@ -12,6 +12,9 @@
 /* A file may be missing for a while as it is moved or compressed. */
 enum { MISSING_FILES_KEPT = 64, LISTINGS_BEFORE_FORGETTING = 2 };
 
+/* The kernel dates files by a clock that may be this many milliseconds behind. */
+enum { FILE_TIME_LAG = 20 };
+
 typedef struct Matcher {
     Position *position;
     Inputs *inputs;
@@ -322,7 +325,7 @@ static void add_new_inputs(Matcher *matcher)
 /* Such a log may have been written and rotated without ever having been read. */
 static bool is_newly_rotated(const Position *position, const Input *input)
 {
-    return input->written_at > position->followed_since &&
+    return input->written_at + FILE_TIME_LAG > position->followed_since &&
            rotation_stem_size(input->name) < rotation_uncompressed_size(input->name);
 }
 
