@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <math.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -133,4 +134,9 @@ bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), voi
     }
     pthread_setname_np(*thread, name);
     return true;
+}
+
+bool await_readable(int descriptor, int milliseconds)
+{
+    return poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, milliseconds) > 0;
 }

@@ -24,6 +24,9 @@ void machine_share_with(uint32_t processes);
 /* Monotonic time in seconds since an arbitrary moment. */
 double clock_seconds(void);
 
+/* Waits at most so long for the descriptor to turn readable. A descriptor of -1 never does. */
+bool await_readable(int descriptor, int milliseconds);
+
 /* Starts a named thread with the terminating signals blocked, so that they reach `main`. */
 bool thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                   Error *error);

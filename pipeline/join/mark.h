@@ -35,7 +35,7 @@ typedef struct JoinMark {
     uint64_t matched_bytes; /* of the clicks' log, in STATE_MATCHED events */
     JoinTime time;
     EventClock clocks[JOIN_SIDES]; /* unless it is partitioned */
-    bool have_met;                 /* those two clocks */
+    bool have_met;                 /* the two clocks have been within a window of each other */
     uint64_t events;               /* if it is */
 } JoinMark;
 

@@ -28,22 +28,6 @@ static Part *begin(Sink *sink, const char *name, const char *label)
     return &probe->part;
 }
 
-static size_t end_of_last_line(const Decoder *decoder, const char *bytes, size_t size)
-{
-    (void)decoder;
-    const char *newline = memrchr(bytes, '\n', size);
-    return newline ? (size_t)(newline + 1 - bytes) : 0;
-}
-
-static bool learn(Sink *sink, Part *part, const Sample *sample, Error *error)
-{
-    (void)sink, (void)sample, (void)error;
-    static const Format LINES = {.boundary = end_of_last_line};
-    static Decoder decoder = {.format = &LINES};
-    part->decoder = &decoder;
-    return true;
-}
-
 static Chunk *claim(Sink *sink)
 {
     Probe *probe = (Probe *)sink;
@@ -77,7 +61,7 @@ char *content_probe(const Input *input, const Config *config, const char *part,
     Probe probe = {.sink = {.config = config,
                             .stop = -1,
                             .begin = begin,
-                            .learn = learn,
+                            .learn = sink_learn_lines,
                             .claim = claim,
                             .submit = submit},
                    .wanted = part,

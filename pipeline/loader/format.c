@@ -48,3 +48,10 @@ void block_reject(Block *block, Place start, Place end, const char *reason)
                                                      .reason = (uint32_t)block->reasons.size};
     bytes_append(&block->reasons, reason, strlen(reason) + 1);
 }
+
+size_t lines_boundary(const Decoder *decoder, const char *bytes, size_t size)
+{
+    (void)decoder;
+    const char *last = memrchr(bytes, '\n', size);
+    return last ? (size_t)(last + 1 - bytes) : 0;
+}

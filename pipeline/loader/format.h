@@ -116,6 +116,9 @@ typedef struct Format {
     bool (*suits)(const Decoder *decoder, const Sample *sample);
 } Format;
 
+/* Format.boundary for records that are single lines. It does not use the decoder. */
+size_t lines_boundary(const Decoder *decoder, const char *bytes, size_t size);
+
 /* A format that a task reads. */
 typedef struct FormatOption {
     const char *name;     /* the word of data.format that selects it, or NULL */

@@ -58,6 +58,15 @@ void chunk_free(Chunk *chunk)
     bytes_free(&chunk->reasons);
 }
 
+bool sink_learn_lines(Sink *sink, Part *part, const Sample *sample, Error *error)
+{
+    (void)sink, (void)sample, (void)error;
+    static const Format LINES = {.boundary = lines_boundary};
+    static Decoder decoder = {.format = &LINES};
+    part->decoder = &decoder;
+    return true;
+}
+
 Input *inputs_add(Inputs *inputs, const Source *source, const char *name, const char *identity)
 {
     ARRAY_RESERVE(inputs->items, inputs->capacity, inputs->count + 1);

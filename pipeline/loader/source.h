@@ -162,6 +162,9 @@ struct Sink {
     bool is_postponed;
 };
 
+/* Sink.learn for a sink that wants whole lines, and decodes nothing. */
+bool sink_learn_lines(Sink *sink, Part *part, const Sample *sample, Error *error);
+
 typedef struct Input {
     const struct Source *source;
     char *name;          /* as the user would write it; what the source opens */

@@ -424,10 +424,9 @@ bool deliver_text(const Delivery *delivery, Stream *stream, Error *error)
     if (!take_sample(&chunker, &sample, error))
         return fail(&chunker, error);
     if (sample.whole && sample.size && may_grow(&chunker)) {
-        const char *newline = memrchr(sample.bytes, '\n', sample.size);
-        if (!newline)
+        sample.size = lines_boundary(NULL, sample.bytes, sample.size);
+        if (!sample.size)
             return delivery->sink->is_postponed = true;
-        sample.size = (size_t)(newline + 1 - sample.bytes);
     }
     identify_by_prefix(&chunker, sample.bytes, sample.size);
     bool is_empty = is_all_blank(&sample) && !chunker.to_skip;

@@ -24,13 +24,6 @@ void lines_close(Decoder *decoder)
     free(decoder);
 }
 
-size_t lines_boundary(const Decoder *decoder, const char *bytes, size_t size)
-{
-    (void)decoder;
-    const char *last = memrchr(bytes, '\n', size);
-    return last ? (size_t)(last + 1 - bytes) : 0;
-}
-
 /* These formats learn nothing from the sample, so a decoder suits any sample whose first line is in
  * its format. */
 bool lines_suit(const Decoder *decoder, const Sample *sample)

@@ -22,7 +22,6 @@ struct LineDecoder {
 void *lines_open(size_t size, const Format *format, const Decoding *decoding, LineParser *parse);
 
 /* Implementations of a Format's functions. */
-size_t lines_boundary(const Decoder *decoder, const char *bytes, size_t size);
 void lines_decode(const Decoder *decoder, const char *bytes, size_t size, Block *block);
 void lines_close(Decoder *decoder);
 bool lines_suit(const Decoder *decoder, const Sample *sample);

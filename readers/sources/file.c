@@ -3,6 +3,7 @@
 
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
+#include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "pipeline/base/timestamp.h"
@@ -14,7 +15,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -301,11 +301,6 @@ static bool has_moved(const Input *input, const char *path, const Stream *stream
     return node_of(&status, members) != input->node || file_of(&status, members) != input->file;
 }
 
-static bool is_stopped(const Sink *sink)
-{
-    return poll(&(struct pollfd){sink->stop, POLLIN, 0}, 1, 0) > 0;
-}
-
 /* While a file may grow, an error can come from its unfinished end, so it is tried again. */
 static bool read_file(const Input *input, Sink *sink, Error *error)
 {
@@ -329,7 +324,8 @@ static bool read_file(const Input *input, Sink *sink, Error *error)
         delivered = error_prefix(error, "%s", delivery.label);
     else
         delivered = deliver_stream(delivery, stream, error);
-    if (!delivered && input->may_grow && error->kind != ERROR_USAGE && !is_stopped(sink)) {
+    if (!delivered && input->may_grow && error->kind != ERROR_USAGE &&
+        !await_readable(sink->stop, 0)) {
         log_once("warning: %s; trying again while the file is being written", error->message);
         delivered = sink->is_postponed = true;
     }

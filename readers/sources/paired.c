@@ -39,15 +39,6 @@ static Part *begin_part(Sink *sink, const char *name, const char *label)
     return part;
 }
 
-static bool use_line_decoder(Sink *sink, Part *part, const Sample *sample, Error *error)
-{
-    (void)sink, (void)sample, (void)error;
-    static const Format LINES = {.boundary = lines_boundary};
-    static Decoder decoder = {.format = &LINES};
-    part->decoder = &decoder;
-    return true;
-}
-
 static Chunk *claim_chunk(Sink *sink)
 {
     SideReader *reader = (SideReader *)sink;
@@ -158,7 +149,7 @@ static bool start_reader(SideReader *reader, const Input *input, const Sink *sin
     *reader = (SideReader){.sink = {.config = sink->config,
                                     .stop = stop,
                                     .begin = begin_part,
-                                    .learn = use_line_decoder,
+                                    .learn = sink_learn_lines,
                                     .claim = claim_chunk,
                                     .submit = submit_chunk},
                            .input = input};

@@ -7,19 +7,13 @@ from pathlib import Path
 
 import pytest
 from counting_model import times_trained
-from program import Running, checkpoints, train
-from streams import await_examples, await_health, live_job, rows
+from program import Running, checkpoints
+from streams import await_examples, await_health, live_job, rows, train_to_end
 
 from tools.kafka.broker import Brokers
 from tools.kafka.clients import Topic, end_transaction, open_transactional_producer
 
 pytestmark = pytest.mark.usefixtures("library")
-
-
-def train_to_end(topic, tally, *settings, **options):
-    return train(
-        f"data.train={topic.address}", "kafka.stop=end", *settings, config=tally, **options
-    )
 
 
 def recreate(topic):

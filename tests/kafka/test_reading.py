@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from counting_model import times_trained
 from program import Running, job, summary, train, wait_for, write
-from streams import await_examples, await_metrics, live_job, rows
+from streams import await_examples, await_metrics, live_job, rows, train_to_end
 
 from tools.kafka.clients import Topic, end_transaction, open_producer, open_transactional_producer
 
@@ -15,12 +15,6 @@ pytestmark = pytest.mark.usefixtures("library")
 
 NOON = 1_767_268_800_000  # 2026-01-01T12:00:00Z
 YEAR = 365 * 86_400_000
-
-
-def train_to_end(topic, tally, *settings, **options):
-    return train(
-        f"data.train={topic.address}", "kafka.stop=end", *settings, config=tally, **options
-    )
 
 
 def test_only_committed_transactions_are_trained(topic, tally):

@@ -1,11 +1,17 @@
-"""Jobs that read a live topic."""
+"""Jobs that read a topic."""
 
-from program import job
+from program import job, train
 from web import fetch, metrics_of, url_in
 
 
 def live_job(address, *settings, **options):
     return job(f"data.train={address}", "job.metrics_listen=127.0.0.1:0", *settings, **options)
+
+
+def train_to_end(topic, tally, *settings, **options):
+    return train(
+        f"data.train={topic.address}", "kafka.stop=end", *settings, config=tally, **options
+    )
 
 
 def await_metrics(running, condition):

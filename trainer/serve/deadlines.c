@@ -4,7 +4,6 @@
 #include "pipeline/base/memory.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -104,7 +103,7 @@ static bool has_unread_bytes(const Connection *connection)
 
 static void close_overdue(Deadlines *deadlines)
 {
-    bool is_awaited = poll(&(struct pollfd){deadlines->listener, POLLIN, 0}, 1, 0) > 0;
+    bool is_awaited = await_readable(deadlines->listener, 0);
     pthread_mutex_lock(&deadlines->lock);
     bool is_full = deadlines->open >= deadlines->most_connections;
     size_t wanted = is_full && is_awaited ? divide_up(deadlines->open, 2) : 0;
@@ -127,7 +126,7 @@ static void close_overdue(Deadlines *deadlines)
 static void *enforce(void *argument)
 {
     Deadlines *deadlines = argument;
-    while (poll(&(struct pollfd){deadlines->stop, POLLIN, 0}, 1, PAUSE_MILLISECONDS) <= 0)
+    while (!await_readable(deadlines->stop, PAUSE_MILLISECONDS))
         close_overdue(deadlines);
     return NULL;
 }

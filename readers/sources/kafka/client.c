@@ -4,7 +4,6 @@
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -284,7 +283,7 @@ void client_close(Client *client)
 
 bool client_is_stopped(const Client *client)
 {
-    return poll(&(struct pollfd){client->stop, POLLIN, 0}, 1, 0) > 0;
+    return await_readable(client->stop, 0);
 }
 
 static void describe_silence(const Client *client, const char *who, rd_kafka_resp_err_t code,
@@ -312,8 +311,7 @@ static bool may_retry(Client *client, rd_kafka_resp_err_t code, double deadline,
     }
     if (client->last_error.kind && *timeout > 2 * FIRST_TRY_MILLISECONDS)
         log_once("kafka: no answer from %s yet; retrying", client->brokers);
-    return poll(&(struct pollfd){client->stop, POLLIN, 0}, 1, RETRY_MILLISECONDS) <= 0 ||
-           error_set(error, "stopped");
+    return !await_readable(client->stop, RETRY_MILLISECONDS) || error_set(error, "stopped");
 }
 
 /* Returns the request's error, or else the topic's. If there is none, the caller destroys

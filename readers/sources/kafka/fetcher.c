@@ -213,31 +213,23 @@ static bool look_up_watermarks(Fetcher *fetcher, const TopicPartition *partition
                              clock_seconds() + patience, watermarks, error);
 }
 
-/* The broker has skipped the last message. That is no mismatch if retention or compaction can have
- * removed it. */
-static bool explain_missing_message(Fetcher *fetcher, TopicPartition *partition, Error *error)
+/* A missing message is no mismatch if retention or compaction can have removed it. */
+static bool handle_mismatch(Fetcher *fetcher, TopicPartition *partition, Check check, Error *error)
 {
     Watermarks watermarks;
     if (!look_up_watermarks(fetcher, partition, &watermarks, error))
         return false;
-    if (partition->last.offset >= watermarks.low &&
-        client_is_never_compacted(&fetcher->client, partition->topic))
-        return offsets_replace(&fetcher->offsets, partition, watermarks, error);
-    partition->last.hash = 0;
-    return offsets_lose(&fetcher->offsets, partition, watermarks, error);
-}
-
-static bool handle_mismatch(Fetcher *fetcher, TopicPartition *partition, Check check, Error *error)
-{
-    Watermarks watermarks;
-    if (check == CHECK_MISSING) {
-        if (!explain_missing_message(fetcher, partition, error))
-            return false;
-    } else if (!look_up_watermarks(fetcher, partition, &watermarks, error) ||
-               !offsets_replace(&fetcher->offsets, partition, watermarks, error)) {
-        return false;
+    bool is_replaced =
+        check == CHECK_DIFFERENT || (partition->last.offset >= watermarks.low &&
+                                     client_is_never_compacted(&fetcher->client, partition->topic));
+    bool may_continue;
+    if (is_replaced) {
+        may_continue = offsets_replace(&fetcher->offsets, partition, watermarks, error);
+    } else {
+        partition->last.hash = 0;
+        may_continue = offsets_lose(&fetcher->offsets, partition, watermarks, error);
     }
-    return assign(fetcher, partition, true, error);
+    return may_continue && assign(fetcher, partition, true, error);
 }
 
 static bool handle_end(Fetcher *fetcher, TopicPartition *partition, int64_t offset, Error *error)

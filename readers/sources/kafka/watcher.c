@@ -5,7 +5,6 @@
 #include "pipeline/base/memory.h"
 #include "readers/sources/kafka/client.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -156,23 +155,18 @@ static void check_health(Watcher *watcher)
     watcher->sink->report(watcher->sink, &health);
 }
 
-static bool pause_unless_stopped(const Watcher *watcher)
-{
-    return poll(&(struct pollfd){watcher->stop, POLLIN, 0}, 1, PAUSE_MILLISECONDS) <= 0;
-}
-
 /* A job that ends within the first pause opens no further connection. */
 static void *watch(void *argument)
 {
     Watcher *watcher = argument;
-    if (!pause_unless_stopped(watcher))
+    if (await_readable(watcher->stop, PAUSE_MILLISECONDS))
         return NULL;
     Error error;
     if (client_open(&watcher->client, watcher->sink->config, watcher->brokers, watcher->stop,
                     TUNING, &error)) {
         do
             check_health(watcher);
-        while (pause_unless_stopped(watcher));
+        while (!await_readable(watcher->stop, PAUSE_MILLISECONDS));
     } else {
         log_warning("%s; the lag will not be measured", error.message);
     }
