@@ -23,6 +23,15 @@ typedef enum Tristate { TRISTATE_CHOICES(CHOICE_CONSTANT) } Tristate;
     X(DECIMAL_MARK_AUTO, "auto") X(DECIMAL_MARK_POINT, "point") X(DECIMAL_MARK_COMMA, "comma")
 typedef enum DecimalChoice { DECIMAL_MARK_CHOICES(CHOICE_CONSTANT) } DecimalChoice;
 
+#define ESCAPE_CHOICES(X) \
+    X(ESCAPE_AUTO, "auto") X(ESCAPE_DOUBLE, "double") X(ESCAPE_BACKSLASH, "backslash") \
+    X(ESCAPE_EVERYWHERE, "everywhere")
+typedef enum Escape { ESCAPE_CHOICES(CHOICE_CONSTANT) } Escape;
+
+#define UNLABELLED_CHOICES(X) \
+    X(UNLABELLED_AUTO, "auto") X(UNLABELLED_SKIP, "skip") X(UNLABELLED_BAD, "bad")
+typedef enum Unlabelled { UNLABELLED_CHOICES(CHOICE_CONSTANT) } Unlabelled;
+
 #define SLOT_ORDER_CHOICES(X) \
     X(SLOT_ORDER_AUTO, "auto") X(SLOT_ORDER_SLOT_FEASIGN, "slot:feasign") \
     X(SLOT_ORDER_FEASIGN_SLOT, "feasign:slot")

@@ -14,7 +14,7 @@
     X(tensors) X(jsonl) X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw)
 
 /* The other words of data.format, which only a task's own FormatList has. */
-#define TASK_FORMATS "squad parallel"
+#define TASK_FORMATS "squad parallel fasttext lines"
 
 #define ALL_NETWORKS(X) X(linear) X(wide_deep) X(fm) X(deepfm) X(dcn2) X(dlrm) X(paddle_ctr)
 
