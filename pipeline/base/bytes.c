@@ -138,3 +138,34 @@ char *string_format(const char *format, ...)
     va_end(arguments);
     return bytes.data;
 }
+
+/* The character of the escape at `text`, and its length; or 0. */
+static char read_escape(const char *text, size_t *size)
+{
+    if (text[0] != '\\' || !text[1])
+        return 0;
+    *size = 2;
+    if (text[1] == 't')
+        return '\t';
+    bool is_octal = text[1] != 'x' && text[1] != 'u';
+    const char *start = text + 2 - is_octal;
+    size_t count = is_octal ? 3 : 2 + 2 * (text[1] == 'u');
+    char digits[5] = {0};
+    if (strspn(start, is_octal ? "01234567" : "0123456789abcdefABCDEF") < count)
+        return 0;
+    *size = (size_t)(start - text) + count;
+    long code = strtol(memcpy(digits, start, count), NULL, is_octal ? 8 : 16);
+    return (char)(code < 0x80 ? code : 0);
+}
+
+char *string_unescape(const char *text)
+{
+    char *result = string_copy(text), *to = result;
+    for (size_t size; *text; text += size) {
+        char meant = read_escape(text, &size);
+        size = meant ? size : 1;
+        *to++ = (char)(meant ? meant : *text);
+    }
+    *to = '\0';
+    return result;
+}

@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -66,7 +67,7 @@ static int role_at(const char *text)
 }
 
 /* A role's argument runs to the comma before the next role, so that it may hold commas itself. */
-static char *read_argument(const char **text)
+static char *read_argument(const char **text, bool *is_quoted)
 {
     const char *start = *text + strspn(*text, " \t"), *end = strchrnul(start, ',');
     bool is_bare = **text == ',';
@@ -75,11 +76,47 @@ static char *read_argument(const char **text)
     *text = end + (*end != '\0');
     while (end > start && isspace((unsigned char)end[-1]))
         end--;
-    if (end - start >= 2 && (*start == '"' || *start == '\'') && end[-1] == *start) {
+    *is_quoted = end - start >= 2 && (*start == '"' || *start == '\'') && end[-1] == *start;
+    if (*is_quoted) {
         start++;
         end--;
     }
     return end > start ? string_slice(start, (size_t)(end - start)) : NULL;
+}
+
+/* A comparison is an operator, a space and a number. */
+static void read_comparison(Field *field)
+{
+    static const struct {
+        const char *text;
+        unsigned outcomes;
+    } OPERATORS[] = {{"< ", POSITIVE_BELOW}, {"<= ", POSITIVE_BELOW | POSITIVE_AT},
+                     {"> ", POSITIVE_ABOVE}, {">= ", POSITIVE_ABOVE | POSITIVE_AT},
+                     {"== ", POSITIVE_AT},   {"!= ", POSITIVE_BELOW | POSITIVE_ABOVE}};
+    for (size_t i = 0; i < COUNT_OF(OPERATORS); i++) {
+        size_t size = strlen(OPERATORS[i].text);
+        if (strncmp(field->positive, OPERATORS[i].text, size) != 0)
+            continue;
+        char *end;
+        field->threshold = strtod(field->positive + size, &end);
+        if (!*end && end > field->positive + size && isfinite(field->threshold))
+            field->comparison = OPERATORS[i].outcomes;
+    }
+}
+
+/* Reads WIDTH [SEPARATOR]. */
+static bool read_width(Field *field, const char *argument, Error *error)
+{
+    char *end = NULL;
+    unsigned long width = argument ? strtoul(argument, &end, 10) : 0;
+    if (!width || width > MAX_NUMBERS || (*end && *end != ' '))
+        return error_usage(error, "numbers needs a count up to %d, as in: numbers 13", MAX_NUMBERS);
+    field->width = (uint32_t)width;
+    const char *rest = end;
+    bool is_quoted;
+    if (*rest)
+        field->separator = read_argument(&rest, &is_quoted);
+    return true;
 }
 
 /* Takes ownership of `argument`. */
@@ -99,16 +136,14 @@ static bool add_role(Field *field, int index, char *argument, Error *error)
     field->roles |= ROLES[index].role;
     field->many |= member == &field->separator;
     if (valid && member) {
+        free(*member);
         *member = argument;
         return true;
     }
     if (valid && !strcmp(word, "numbers")) {
-        char *end = NULL;
-        unsigned long width = argument ? strtoul(argument, &end, 10) : 0;
-        field->width = (uint32_t)width;
-        if (!width || width > MAX_NUMBERS || *end)
-            valid = error_usage(error, "numbers needs a count up to %d, as in: numbers 13",
-                                MAX_NUMBERS);
+        free(field->separator);
+        field->separator = NULL;
+        valid = read_width(field, argument, error);
     } else if (valid && argument) {
         valid = error_usage(error, "\"%s\" cannot follow %s", argument, word);
     }
@@ -129,14 +164,15 @@ static char *declare(const Field *field)
         const char *argument = NULL;
         if (role == ROLE_LABEL)
             argument = field->positive;
-        else if (role == ROLE_CATEGORY)
+        else if (is_plural)
             argument = field->separator;
         else if (role == ROLE_TIME)
             argument = field->pattern;
-        if (argument)
-            bytes_print(&text, " \"%s\"", argument);
-        else if (role == ROLE_NUMBER && plural)
+        if (role == ROLE_NUMBER && plural)
             bytes_print(&text, " %u", field->width);
+        if (argument)
+            bytes_print(&text, role == ROLE_LABEL && field->comparison ? " %s" : " \"%s\"",
+                        argument);
     }
     return text.data;
 }
@@ -152,18 +188,39 @@ static bool read_roles(Field *field, const char *text, Error *error)
                                      "weight, group, id, time, text, answer, offset and ignore.");
         }
         text += strlen(ROLES[index].word);
-        if (!add_role(field, index, read_argument(&text), error))
+        bool is_quoted;
+        if (!add_role(field, index, read_argument(&text, &is_quoted), error))
             return false;
+        if (ROLES[index].role == ROLE_LABEL && field->positive && !is_quoted)
+            read_comparison(field);
     }
     field->declaration = declare(field);
+    if (field->separator) {
+        char *written = field->separator;
+        field->separator = string_unescape(written);
+        free(written);
+    }
     return true;
 }
 
-static uint64_t name_seed(const char *name, size_t size)
+void field_drop_comparison(Field *field)
+{
+    field->comparison = 0;
+    free(field->declaration);
+    field->declaration = declare(field);
+}
+
+static char *copy_lower(const char *name, size_t size)
 {
     char *lower = string_slice(name, size);
     for (size_t i = 0; i < size; i++)
         lower[i] = (char)tolower((unsigned char)lower[i]);
+    return lower;
+}
+
+static uint64_t name_seed(const char *name, size_t size)
+{
+    char *lower = copy_lower(name, size);
     uint64_t seed = XXH3_64bits(lower, size);
     free(lower);
     return seed;
@@ -220,6 +277,26 @@ static bool add_field(Schema *schema, size_t *capacity, const char *name, const 
     return read_roles(field, setting->value, error);
 }
 
+static void add_parents(Schema *schema, const char *name)
+{
+    char *lower = copy_lower(name, strlen(name));
+    for (const char *dot = lower; (dot = strchr(dot, '.')); dot++) {
+        schema->parents = schema->parents ? schema->parents : json_object();
+        json_object_setn_new_nocheck(schema->parents, lower, (size_t)(dot - lower), json_true());
+    }
+    free(lower);
+}
+
+bool schema_has_parent(const Schema *schema, const char *name, size_t size)
+{
+    char lower[256];
+    if (!schema->parents || size > sizeof lower)
+        return false;
+    for (size_t i = 0; i < size; i++)
+        lower[i] = (char)tolower((unsigned char)name[i]);
+    return json_object_getn(schema->parents, lower, size);
+}
+
 static bool number_fields(Schema *schema, Error *error)
 {
     for (Field *field = schema->fields; field < schema->fields + schema->count; field++) {
@@ -229,6 +306,9 @@ static bool number_fields(Schema *schema, Error *error)
                                "id or the time",
                                field->name);
         schema->roles |= field->roles;
+        field->index = (uint16_t)(field - schema->fields);
+        if (field->roles)
+            add_parents(schema, field->name);
         field->width = field->roles & ROLE_NUMBER ? field->width : 0;
         field->number = schema->numbers;
         schema->numbers += field->width;
@@ -272,6 +352,7 @@ void schema_free(Schema *schema)
         field_free(&schema->fields[i]);
     free(schema->fields);
     free(schema->slots);
+    json_decref(schema->parents);
     *schema = (Schema){0};
 }
 

@@ -7,8 +7,8 @@ enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
 
 /* A field may have several roles. One with none is ignored. */
 typedef enum Role {
-    ROLE_LABEL = 1 << 0,    /* label, or: label POSITIVE_VALUE */
-    ROLE_NUMBER = 1 << 1,   /* number, or: numbers WIDTH */
+    ROLE_LABEL = 1 << 0,    /* label, or: label POSITIVE_VALUE, or: label >= NUMBER */
+    ROLE_NUMBER = 1 << 1,   /* number, or: numbers WIDTH [SEPARATOR] */
     ROLE_CATEGORY = 1 << 2, /* category, or: categories [SEPARATOR] */
     ROLE_WEIGHT = 1 << 3,
     ROLE_GROUP = 1 << 4,
@@ -19,19 +19,25 @@ typedef enum Role {
     ROLE_OFFSET = 1 << 9, /* of the answer in the context, in characters */
 } Role;
 
+/* The outcomes of comparing a label with its threshold that make it positive. */
+enum { POSITIVE_BELOW = 1, POSITIVE_AT = 2, POSITIVE_ABOVE = 4 };
+
 typedef struct Field {
     char *name;
     char *declaration; /* the roles in one canonical spelling, for saving and comparing */
     unsigned roles;
-    uint64_t seed; /* a hash of the name in lower case; all the field's keys derive from it */
+    uint16_t index; /* in the schema that the config gives */
+    uint64_t seed;  /* a hash of the name in lower case; all the field's keys derive from it */
 
-    uint32_t label;    /* its column of Examples.labels */
-    char *positive;    /* NULL: 0/1, -1/1, true/false or yes/no */
+    uint32_t label;      /* its column of Examples.labels */
+    char *positive;      /* NULL: 0/1, -1/1, true/false or yes/no */
+    unsigned comparison; /* of POSITIVE_ bits; 0 unless `positive` is a comparison */
+    double threshold;
     uint32_t number;   /* its first column of Examples.numbers */
     uint32_t width;    /* its number of columns there */
     uint16_t category; /* its value in Examples.fields */
     bool many;         /* one cell may hold several categories */
-    char *separator;   /* what separates them; NULL for spaces */
+    char *separator;   /* between a cell's categories or numbers; NULL for spaces */
     char *pattern;     /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
 } Field;
 
@@ -42,6 +48,12 @@ typedef struct Schema {
     unsigned roles;                              /* of all fields together */
     bool has_default_names; /* the fields are a task's default names, of which a record needs only
                                some */
+
+    /* The model is of version 1, and cells give the values that they gave when it was trained. See
+     * docs/formats.md. */
+    bool has_version_1_values;
+
+    json_t *parents; /* has a member `user` if a field is named user.id, in lower case; or NULL */
 
     /* For schema_find: one more than each field's index, placed by its seed. */
     uint16_t *slots;
@@ -56,6 +68,12 @@ void schema_index(Schema *schema);
 
 /* By name, whatever the letter case; NULL if there is none. Too slow to call for each record. */
 const Field *schema_find(const Schema *schema, const char *name, size_t size);
+
+/* Whether some field's name is this one, a dot, and more. */
+bool schema_has_parent(const Schema *schema, const char *name, size_t size);
+
+/* Makes a label that is a comparison the literal value that it is in a model of version 1. */
+void field_drop_comparison(Field *field);
 
 /* Adds the names that "C1..C26" stands for, or else the name itself. */
 bool schema_expand_range(const char *name, Strings *names, Error *error);

@@ -42,6 +42,8 @@ bool bad_records_admit(BadRecords *records, const Totals *totals, bool live, con
 bool bad_records_conclude(const BadRecords *records, const Totals *totals, Error *error)
 {
     uint64_t seen = totals->records + totals->bad;
+    if (!totals->records && totals->unlabelled && !totals->bad)
+        return error_set(error, "no record has a label");
     if (!totals->records)
         return error_set(error, totals->bad ? "every record is bad" : "the inputs hold no records");
     if (records->limit.share == 0 || (double)totals->bad <= records->limit.share * (double)seen)

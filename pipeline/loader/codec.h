@@ -29,12 +29,22 @@ typedef struct Items {
 void items_add(Items *items, Item item);
 void items_shuffle(Items *items, uint64_t seed);
 
+/* The reason of a record that has no label. */
+#define LABEL_MISSING "the label is missing; data.unlabelled = skip would skip such records"
+
+/* What a codec may say of a record that it refuses. */
+typedef struct Blame {
+    const Field *field;
+    bool is_unlabelled; /* `field` is a label that the record lacks */
+} Blame;
+
 typedef struct Codec Codec;
 typedef struct Encoding {
     const struct Decoding *decoding;
     const Cell *cells; /* in the order written */
     size_t count;
     struct Block *block;
+    Blame *blame;
 } Encoding;
 
 struct Codec {

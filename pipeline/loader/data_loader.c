@@ -114,6 +114,8 @@ static bool start(DataLoader *loader, Error *error)
     context->position = position_create(options->saved, error);
     if (!context->position)
         return false;
+    value_counts_load(&context->position->values, options->decoding.schema,
+                      json_object_get(options->saved, "values"));
     note_saved_times(loader);
     context->workers = workers_create(count_readers(options) - 1, error);
     if (!context->workers)
@@ -170,7 +172,7 @@ void loader_close(DataLoader *loader)
     position_destroy(context->position);
     join_destroy(loader->batching.join);
     join_schemas_free(&loader->join_schemas);
-    strings_free(&context->columns);
+    input_layout_free(&context->layout);
     free(loader->batching.resumed.runs);
     free(loader);
 }
@@ -207,7 +209,11 @@ const uint64_t *loader_join_counts(const DataLoader *loader)
 
 json_t *loader_save(DataLoader *loader, Bytes *pending)
 {
-    json_t *saved = position_save(loader->context.position);
+    Position *position = loader->context.position;
+    json_t *saved = position_save(position);
+    json_object_set_new(
+        saved, "values",
+        value_counts_save(&position->values, loader->options.decoding.schema, false));
     if (loader->batching.join)
         json_object_set_new(saved, "join", join_save(loader->batching.join, pending));
     return saved;
@@ -271,13 +277,9 @@ double loader_fill(DataLoader *loader)
     return ring_fill(loader->batching.ring);
 }
 
-const char *loader_layout(DataLoader *loader, Strings *columns)
+void loader_layout(DataLoader *loader, InputLayout *layout)
 {
-    LoaderContext *context = &loader->context;
-    workers_lock(context->workers);
-    const char *format = context->format;
-    for (size_t i = 0; i < context->columns.count; i++)
-        strings_add(columns, context->columns.items[i]);
-    workers_unlock(context->workers);
-    return format;
+    workers_lock(loader->context.workers);
+    input_layout_copy(layout, &loader->context.layout);
+    workers_unlock(loader->context.workers);
 }

@@ -61,6 +61,5 @@ double loader_fill(DataLoader *loader);
 /* Those of the calls of loader_next so far. */
 WaitTimes loader_wait_times(const DataLoader *loader);
 
-/* Returns the format of the first records read, or NULL, and adds their header's names to
- * `columns`. */
-const char *loader_layout(DataLoader *loader, Strings *columns);
+/* Copies the layout of the first records read. Its format is empty if there have been none. */
+void loader_layout(DataLoader *loader, InputLayout *layout);

@@ -16,7 +16,7 @@ void block_reset(Block *block, const char *base)
     block->base = base;
     block->lines = 0;
     block->examples.count = 0;
-    block->reject_count = 0;
+    block->reject_count = block->note_count = block->settled_notes = block->unlisted = 0;
     block->reasons.size = 0;
 }
 
@@ -25,6 +25,7 @@ void block_free(Block *block)
     examples_free(&block->examples);
     free(block->places);
     free(block->rejects);
+    free(block->notes);
     if (block->workspace)
         block->free_workspace(block->workspace);
     bytes_free(&block->reasons);
@@ -47,6 +48,21 @@ void block_reject(Block *block, Place start, Place end, const char *reason)
                                                      .end = end,
                                                      .reason = (uint32_t)block->reasons.size};
     bytes_append(&block->reasons, reason, strlen(reason) + 1);
+}
+
+void block_note(Block *block, const Field *field, ValueKind kind)
+{
+    if (!field)
+        return;
+    ARRAY_RESERVE(block->notes, block->note_capacity, block->note_count + 1);
+    block->notes[block->note_count++] = (ValueNote){
+        .text = (uint32_t)block->reasons.size, .field = field->index, .kind = (uint8_t)kind};
+}
+
+void block_settle_notes(Block *block, Place end)
+{
+    for (; block->settled_notes < block->note_count; block->settled_notes++)
+        block->notes[block->settled_notes].end = end.bytes;
 }
 
 size_t lines_boundary(const Decoder *decoder, const char *bytes, size_t size)

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "pipeline/loader/codec.h"
+#include "pipeline/loader/input_layout.h"
+#include "pipeline/loader/value_counts.h"
 
 /* Receives what decoding discards, for `inspect` and `init`: the text behind each hashed key, and
  * the names that [fields] does not list. Any thread may call it. */
@@ -19,19 +21,21 @@ typedef struct DecodeObserver {
 typedef struct Decoding {
     const Config *config;
     const Schema *schema;
-    bool labels_optional;             /* when scoring, a row one cell short lacks the label */
-    const Strings *columns;           /* if set, the order of headerless cells; else the schema's */
-    const char *usual_format;         /* if set, the training data's format, which wins a tie */
-    const DecodeObserver *observer;   /* usually NULL */
-    const Codec *codec;               /* for a text task */
-    const struct FormatList *formats; /* those that the task reads; NULL for ALL_FORMATS */
-    bool is_scored;                   /* the examples will be scored, and need their notes */
+    bool labels_optional;       /* when scoring, a row one cell short lacks the label */
+    const Strings *columns;     /* if set, the order of headerless cells; else the schema's */
+    const InputLayout *trained; /* if set, it settles whatever an input leaves open */
+    const ValueCounts *trained_values; /* if set, a list is refused where training had none */
+    const DecodeObserver *observer;    /* usually NULL */
+    const Codec *codec;                /* for a text task */
+    const struct FormatList *formats;  /* those that the task reads; NULL for ALL_FORMATS */
+    bool is_scored;                    /* the examples will be scored, and need their notes */
+    bool is_quiet; /* the input is only being sampled, so nothing is logged about it */
 } Decoding;
 
 /* What an earlier run has settled about an input. The name is empty if there is nothing. */
 typedef struct SavedFormat {
-    char name[15];  /* Format.name */
-    char separator; /* Decoder.separator */
+    char name[16]; /* Format.name */
+    Separator separator;
 } SavedFormat;
 
 /* The start of an input, from which its format and layout are learned. */
@@ -68,8 +72,11 @@ typedef struct Block {
     size_t place_capacity;
     Reject *rejects;
     size_t reject_count, reject_capacity;
+    ValueNote *notes; /* those from `settled_notes` on are of the record being decoded */
+    size_t note_count, settled_notes, note_capacity;
+    size_t unlisted;  /* how many values were passed over, since their names are not fields */
     Bytes reasons;    /* C strings, end to end */
-    Bytes scratch[6]; /* for the format's own use */
+    Bytes scratch[9]; /* for the format's own use */
     void *workspace;  /* for the codec's own use */
     void (*free_workspace)(void *workspace);
 } Block;
@@ -82,14 +89,19 @@ void block_free(Block *block);
 void block_reserve(Block *block, size_t more, size_t more_ids);
 void block_reject(Block *block, Place start, Place end, const char *reason);
 
+/* Adds a note on a value of the record being decoded. Without a field it does nothing. */
+void block_note(Block *block, const Field *field, ValueKind kind);
+
+/* Ends the notes of a record. */
+void block_settle_notes(Block *block, Place end);
+
 /* One input's layout. A format's own struct starts with this. It never changes once opened, so
  * any number of threads may decode with it. */
 typedef struct Decoder {
     const struct Format *format;
     const Decoding *decoding;
     size_t preamble; /* bytes of the sample before its first record: BOM, titles, header */
-    char separator;  /* of delimited text, or 0 */
-    Strings columns; /* the header's names in order, if there is one */
+    InputLayout layout;
 } Decoder;
 
 /* How well a sample fits a format. */
@@ -133,7 +145,8 @@ typedef struct FormatList {
     /* Returns the format that overrides data.format for this sample, or NULL. This lets a config
      * read the records that `pipeline convert` wrote with it. */
     const Format *(*evident)(const Decoding *decoding, const Sample *sample);
-    bool refuses_binary; /* a sample that is full of control characters is an error */
+    bool refuses_binary;    /* a sample that is full of control characters is an error */
+    bool scores_first_text; /* a record to be scored needs only the first of its two texts */
 } FormatList;
 
 /* Picks the format that data.format names, or the one that fits, and opens it. */

@@ -68,7 +68,7 @@ struct InputStream {
 
     /* How far the batcher has read in the current slot. */
     Slot *slot;
-    size_t span, example, reject;
+    size_t span, example, reject, note;
     Place place;
     uint64_t progress;
 };
@@ -344,7 +344,7 @@ static Take next_slot(InputStream *stream, double deadline, Error *error)
         *error = stream->error;
     if (take == TAKE_EXAMPLES) {
         stream->slot = slot;
-        stream->span = stream->example = stream->reject = 0;
+        stream->span = stream->example = stream->reject = stream->note = 0;
         stream->place = (Place){0};
         stream->progress = slot->chunk.progress;
     }
@@ -354,9 +354,9 @@ static Take next_slot(InputStream *stream, double deadline, Error *error)
 static void record_layout(LoaderContext *context, const Decoder *decoder)
 {
     workers_lock(context->workers);
-    for (size_t i = 0; !context->join_schemas && i < decoder->columns.count; i++)
-        strings_add(&context->columns, decoder->columns.items[i]);
-    context->format = decoder->format->name;
+    input_layout_copy(&context->layout, &decoder->layout);
+    if (context->join_schemas)
+        strings_free(&context->layout.columns);
     workers_unlock(context->workers);
 }
 
@@ -389,7 +389,20 @@ static uint32_t span_start(const InputStream *stream)
 static void save_format(Cursor *cursor, const Decoder *decoder)
 {
     snprintf(cursor->format.name, sizeof cursor->format.name, "%s", decoder->format->name);
-    cursor->format.separator = decoder->separator;
+    cursor->format.separator = decoder->layout.separator;
+}
+
+/* Counts the notes of the records that end at or before this place. */
+static void count_notes(InputStream *stream, Place place)
+{
+    const Block *block = &stream->slot->block;
+    Position *position = stream->context->position;
+    for (; stream->note < block->settled_notes && block->notes[stream->note].end <= place.bytes;
+         stream->note++) {
+        const ValueNote *note = &block->notes[stream->note];
+        value_counts_add_note(&position->moved.values, note, block->reasons.data);
+        position->totals[AHEAD].unlabelled += note->kind == VALUE_UNLABELLED;
+    }
 }
 
 /* Moves the cursor of the current span's part to this place in the chunk. */
@@ -412,6 +425,8 @@ static Cursor *move_to(InputStream *stream, Place place)
     cursor->anchor = span->anchor;
     cursor->within = span->within + place.bytes - span_start(stream);
     stream->place = place;
+    if (size)
+        count_notes(stream, place);
     if (!partition_state->moved)
         position_touch(stream->context->position, NULL, partition_state);
     return cursor;
@@ -518,7 +533,7 @@ Take input_stream_take(InputStream *stream, size_t most, double deadline, Taken 
         OpenPart *open = (OpenPart *)span->part;
         if (!open->entered)
             enter_part(stream, open);
-        if (span->kind == SPAN_RECORDS && !stream->context->format && !open->has_clicks)
+        if (span->kind == SPAN_RECORDS && !*stream->context->layout.format && !open->has_clicks)
             record_layout(stream->context, span->decoder);
         if (open->to_drop && span->end > span_start(stream)) {
             stream->example += MINIMUM(open->to_drop, span_end->examples - stream->example);

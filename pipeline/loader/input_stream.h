@@ -20,8 +20,7 @@ typedef struct LoaderContext {
     /* Under the workers' lock. */
     Waiter batcher; /* where the batcher waits for a chunk */
     bool stopping;
-    const char *format; /* of the first records that were taken */
-    Strings columns;    /* the names in their header */
+    InputLayout layout; /* of the first records that were taken */
     StreamHealth health;
 } LoaderContext;
 

@@ -149,6 +149,8 @@ void position_cut(Position *position, Advance *advance)
     position->moved.opens_partition = false;
     position->moved.move_count = 0;
     advance->totals = position->totals[AHEAD];
+    value_counts_add(&advance->values, &position->moved.values);
+    value_counts_clear(&position->moved.values);
 }
 
 void window_copy(Window *to, const Window *from)
@@ -179,12 +181,14 @@ void position_apply(Position *position, const Advance *advance)
     if (advance->new_window)
         window_copy(&position->window, &advance->window);
     position->window.emitted = advance->window.emitted;
+    value_counts_add(&position->values, &advance->values);
 }
 
 void advance_free(Advance *advance)
 {
     free(advance->moves);
     free(advance->window.runs);
+    value_counts_free(&advance->values);
 }
 
 static json_t *save_last_message(const LastMessage *last)
@@ -205,13 +209,16 @@ static json_t *save_format(const SavedFormat *format)
 {
     if (!*format->name)
         return NULL;
-    return json_pack("{ss si}", "name", format->name, "separator",
-                     (unsigned char)format->separator);
+    uint64_t bytes;
+    memcpy(&bytes, format->separator.text, sizeof bytes);
+    return json_pack("{ss so}", "name", format->name, "separator", json_count(bytes));
 }
 
 static SavedFormat load_format(const json_t *saved)
 {
-    SavedFormat format = {.separator = (char)json_get_count(saved, "separator")};
+    SavedFormat format = {0};
+    memcpy(format.separator.text, &(uint64_t){json_get_count(saved, "separator")},
+           LONGEST_SEPARATOR);
     snprintf(format.name, sizeof format.name, "%s", json_get_string(saved, "name"));
     return format;
 }
@@ -347,15 +354,16 @@ json_t *position_save(Position *position)
 
     const Window *window = &position->window;
     const Totals *totals = &position->totals[TRAINED];
-    return json_pack(
-        "{si so* so so so so so so* so s{so so so so sb sb}}", "version", VERSION, "followed_since",
-        position->followed_since ? json_time(position->followed_since) : NULL, "split_size",
-        json_count(position->split_size), "names", names, "records", json_count(totals->records),
-        "bad", json_count(totals->bad), "outliers", json_count(totals->outliers), "clock",
-        event_clock_save(&totals->clock), "inputs", inputs, "window", "runs",
-        json_count(window->run_count), "seed", json_bits(window->seed), "checksum",
-        json_bits(window->checksum), "emitted", json_count(window->emitted), "ends_batch",
-        window->ends_batch, "ends_epoch", window->ends_epoch);
+    return json_pack("{si so* so so so so so so so* so s{so so so so sb sb}}", "version", VERSION,
+                     "followed_since",
+                     position->followed_since ? json_time(position->followed_since) : NULL,
+                     "split_size", json_count(position->split_size), "names", names, "records",
+                     json_count(totals->records), "bad", json_count(totals->bad), "outliers",
+                     json_count(totals->outliers), "unlabelled", json_count(totals->unlabelled),
+                     "clock", event_clock_save(&totals->clock), "inputs", inputs, "window", "runs",
+                     json_count(window->run_count), "seed", json_bits(window->seed), "checksum",
+                     json_bits(window->checksum), "emitted", json_count(window->emitted),
+                     "ends_batch", window->ends_batch, "ends_epoch", window->ends_epoch);
 }
 
 static size_t find_by(const json_t *list, const char *key, const json_t *like)
@@ -398,15 +406,18 @@ void position_become_follower(Position *position, uint32_t rank)
     EventClock clock = event_clock_load(json_array_get(position->other_clocks, rank - 1));
     position->totals[AHEAD] = position->totals[TRAINED] = (Totals){.clock = clock};
     position->window.run_count = position->window.emitted = 0;
+    value_counts_clear(&position->values);
 }
 
 void position_merge(json_t *saved, const json_t *other, Partition assigned, bool is_joined)
 {
     merge_clock(saved, json_object_get(other, "clock"), assigned.rank);
-    for (const char *const *key = (const char *const[]){"records", "bad", "outliers", NULL}; *key;
-         key++)
+    for (const char *const *key =
+             (const char *const[]){"records", "bad", "outliers", "unlabelled", NULL};
+         *key; key++)
         json_object_set_new(saved, *key,
                             json_count(json_get_count(saved, *key) + json_get_count(other, *key)));
+    value_counts_merge_saved(json_object_get(saved, "values"), json_object_get(other, "values"));
     json_t *inputs = json_object_get(saved, "inputs"), *others = json_object_get(other, "inputs");
     for (size_t i = 0; i < json_array_size(others); i++) {
         json_t *state = json_array_get(others, i);
@@ -437,9 +448,12 @@ static bool load(Position *position, const json_t *saved)
                                 json_get_count(window, "emitted"),
                                 json_is_true(json_object_get(window, "ends_batch")),
                                 json_is_true(json_object_get(window, "ends_epoch"))};
-    position->totals[TRAINED] = (Totals){
-        json_get_count(saved, "records"), json_get_count(saved, "bad"),
-        json_get_count(saved, "outliers"), event_clock_load(json_object_get(saved, "clock")), NULL};
+    position->totals[TRAINED] = (Totals){json_get_count(saved, "records"),
+                                         json_get_count(saved, "bad"),
+                                         json_get_count(saved, "outliers"),
+                                         json_get_count(saved, "unlabelled"),
+                                         event_clock_load(json_object_get(saved, "clock")),
+                                         NULL};
     position->other_clocks = json_deep_copy(json_object_get(saved, "other_clocks"));
     for (size_t i = 0; i < json_array_size(names); i++) {
         char *name = json_copy_text(json_array_get(names, i));
@@ -479,5 +493,6 @@ void position_destroy(Position *position)
     free(position->window.runs);
     strings_free(&position->names);
     advance_free(&position->moved);
+    value_counts_free(&position->values);
     free(position);
 }

@@ -59,6 +59,7 @@ typedef struct InputState {
 typedef struct Totals {
     uint64_t records, bad; /* examples that were read, and records that could not be */
     uint64_t outliers;     /* records whose times were not believed */
+    uint64_t unlabelled;   /* records that were skipped for having no label */
     EventClock clock;      /* for eviction by time */
     InputState *last;      /* where the last example came from */
 } Totals;
@@ -92,6 +93,7 @@ typedef struct Advance {
     Totals totals; /* if there are moves */
     Window window; /* all of it if `new_window`, and otherwise only `emitted` */
     bool new_window;
+    ValueCounts values; /* of its batch, and of the records that its moves pass */
 
     /* It has the first move of a partition whose start may depend on the moment, as with
      * kafka.start = end. That has to be saved at once, or a restart would choose again and lose
@@ -108,6 +110,7 @@ typedef struct Position {
     uint64_t split_size;    /* of the pieces that files are cut into, for the whole job; or 0 */
     int64_t followed_since; /* when data.follow was first set, or 0 */
     Totals totals[2];
+    ValueCounts values;   /* of the trained side. The data loader saves them */
     json_t *other_clocks; /* the saved Totals.clock of the trainers after the first, by rank */
     Window window;        /* of the trained side */
     Advance moved;        /* what the batcher has changed since the last position_cut */

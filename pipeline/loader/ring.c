@@ -19,6 +19,7 @@ typedef struct StageLane {
 
 struct Ring {
     Workers *workers;
+    const Schema *schema;
     Preparer preparer;
     OrderedStage stage;
     Slot *slots;
@@ -47,8 +48,13 @@ static void prepare(WorkItem *item)
 {
     Slot *slot = (Slot *)item;
     const Preparer *preparer = &slot->ring->preparer;
-    if (preparer->prepare && slot->batch.examples.count)
-        preparer->prepare(preparer->context, &slot->batch);
+    Batch *batch = &slot->batch;
+    if (!batch->examples.count)
+        return;
+    if (!batch->examples.text.examples)
+        value_counts_add_examples(&batch->advance.values, slot->ring->schema, &batch->examples);
+    if (preparer->prepare)
+        preparer->prepare(preparer->context, batch);
 }
 
 static void run_lane(WorkItem *item)
@@ -110,6 +116,7 @@ Ring *ring_create(Workers *workers, size_t slots, const Schema *schema, Preparer
 {
     Ring *ring = memory_allocate(1, sizeof *ring);
     *ring = (Ring){.workers = workers,
+                   .schema = schema,
                    .preparer = preparer,
                    .stage = stage,
                    .slots = memory_allocate(slots, sizeof(Slot)),
@@ -168,6 +175,7 @@ Batch *ring_claim(Ring *ring)
         batch->examples.count = batch->rejects.size = batch->gap_count = 0;
         batch->advance.move_count = batch->advance.window.emitted = 0;
         batch->advance.new_window = batch->advance.opens_partition = false;
+        value_counts_clear(&batch->advance.values);
         batch->ends_epoch = batch->is_unfinished = false;
     }
     return batch;

@@ -82,3 +82,41 @@ Slice text_canonical(Slice text, Decimal decimal, Bytes *scratch)
         return (Slice){WORDS[text.size == 4], text.size};
     return without_zero_fraction(text, decimal);
 }
+
+Slice text_without_exponent(Slice text, Decimal decimal, Bytes *scratch)
+{
+    enum { MOST_DIGITS = 40 };
+    const char *end = slice_end(text), *sign = end;
+    while (sign > text.text && is_digit(sign[-1]))
+        sign--;
+    if (sign == end || end - sign > 3 || sign - text.text < 3 ||
+        (sign[-1] != '+' && sign[-1] != '-') || (sign[-2] | 0x20) != 'e' || text.size > MOST_DIGITS)
+        return text;
+    long exponent = 0;
+    for (const char *at = sign; at < end; at++)
+        exponent = 10 * exponent + *at - '0';
+    exponent = sign[-1] == '-' ? -exponent : exponent;
+
+    char digits[2 * MOST_DIGITS + 2] = "-";
+    size_t first = *text.text == '-', size = first;
+    bool has_mark = false;
+    for (const char *at = text.text + first; at < sign - 2; at++) {
+        bool is_mark = *at == '.' || (*at == ',' && decimal == DECIMAL_COMMA);
+        if (is_mark ? has_mark || at == text.text + first : !is_digit(*at))
+            return text;
+        exponent -= has_mark;
+        has_mark |= is_mark;
+        if (!is_mark && (size > first || *at != '0'))
+            digits[size++] = *at;
+    }
+    if (size == first)
+        return text.text[first] == '0' ? (Slice){text.text + first, 1} : text;
+    for (; exponent < 0 && digits[size - 1] == '0'; exponent++)
+        size--;
+    if (exponent < 0 || exponent > MOST_DIGITS)
+        return text;
+    memset(digits + size, '0', (size_t)exponent);
+    scratch->size = 0;
+    bytes_append(scratch, digits, size + (size_t)exponent);
+    return (Slice){scratch->data, scratch->size};
+}

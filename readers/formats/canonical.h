@@ -17,3 +17,7 @@ Slice text_to_utf8(Slice text, Bytes *scratch);
 /* Trimmed UTF-8, with true and false in lower case and no zero fraction on a whole number. It is
  * empty if the text means "missing". */
 Slice text_canonical(Slice text, Decimal decimal, Bytes *scratch);
+
+/* Writes out a whole number that has a signed exponent, such as NumPy's 1.800000e+01 or R's 1e+05.
+ * Any other text is returned unchanged, so a hex id such as 12e45678 stays text. */
+Slice text_without_exponent(Slice text, Decimal decimal, Bytes *scratch);

@@ -25,13 +25,13 @@ static bool split_plain(Cells *cells, Dialect dialect, const char *text, const c
     uint32_t *stops = (uint32_t *)(items + most), *stop = stops;
     cells->items = items;
     if (cells->bulk)
-        return (cells->count = cells->bulk->split((Slice){text, size}, dialect.separator,
+        return (cells->count = cells->bulk->split((Slice){text, size}, *dialect.separator.text,
                                                   dialect.quoting ? '"' : '\n', stops, items));
     for (uint32_t at = 0; at < size; at += 64) {
         uint64_t within = size - at < 64 ? ((uint64_t)1 << (size - at)) - 1 : UINT64_MAX;
         if (dialect.quoting && (scan_equal_64(text + at, '"') & within))
             return false;
-        stop = list_bits(scan_equal_64(text + at, dialect.separator) & within, at, stop);
+        stop = list_bits(scan_equal_64(text + at, *dialect.separator.text) & within, at, stop);
     }
     *stop++ = size;
     cells->count = (size_t)(stop - stops);
@@ -40,11 +40,34 @@ static bool split_plain(Cells *cells, Dialect dialect, const char *text, const c
     return true;
 }
 
+/* These bits of a cell's size say that it has escapes, until `unescape` clears them. */
+#define IS_QUOTED ((size_t)1 << 63)
+#define IS_ESCAPED ((size_t)1 << 62)
+
 static const char *skip_padding(Dialect dialect, const char *at, const char *end)
 {
-    while (at < end && is_blank(*at) && *at != dialect.separator)
+    while (at < end && is_blank(*at) && *at != *dialect.separator.text)
         at++;
     return at;
+}
+
+static bool ends_cell(Dialect dialect, const char *at, const char *end)
+{
+    if (at == end || *at == '\n')
+        return true;
+    const char *separator = dialect.separator.text;
+    if (*at != *separator || !separator[1])
+        return *at == *separator;
+    return strlen(separator) <= (size_t)(end - at) && !memcmp(at, separator, strlen(separator));
+}
+
+/* Whether the backslash at `at` escapes the next byte. */
+static bool is_escape(Dialect dialect, const char *at, const char *end)
+{
+    if (*at != '\\' || at + 1 >= end)
+        return false;
+    return dialect.escape == ESCAPE_EVERYWHERE ||
+           (dialect.escape == ESCAPE_BACKSLASH && (at[1] == '"' || at[1] == '\\'));
 }
 
 /* Where the cell that this quote opens ends, or NULL if the quotes do not enclose a cell. */
@@ -52,86 +75,160 @@ static const char *quoted_end(Cells *cells, Dialect dialect, const char *quote, 
                               Slice *inside)
 {
     const char *limit = end - quote > LONGEST_QUOTED_CELL ? quote + LONGEST_QUOTED_CELL : end;
-    for (const char *at = quote + 1; at < limit && (at = memchr(at, '"', (size_t)(limit - at)));) {
-        if (at + 1 < end && at[1] == '"') {
+    char escape = dialect.escape >= ESCAPE_BACKSLASH ? '\\' : '"';
+    for (const char *at = quote + 1; (at = scan_for(at, limit, '"', escape)) < limit;) {
+        if (*at == '\\') {
+            at += 1 + is_escape(dialect, at, end);
+        } else if (at + 1 < end && at[1] == '"') {
             at += 2;
-            continue;
+        } else {
+            *inside = slice_between(quote + 1, at);
+            at = skip_padding(dialect, at + 1, end);
+            cells->complete &= end - at > LONGEST_SEPARATOR || memchr(at, '\n', (size_t)(end - at));
+            return ends_cell(dialect, at, end) ? at : NULL;
         }
-        *inside = slice_between(quote + 1, at);
-        at = skip_padding(dialect, at + 1, end);
-        cells->complete &= at < end;
-        return at == end || *at == dialect.separator || *at == '\n' ? at : NULL;
     }
     cells->complete &= limit < end;
     return NULL;
 }
 
-/* Turns each pair of quotes into one, and CRLF into LF. */
-static void unescape(Cells *cells, size_t record_size)
+static const char *unquoted_end(Dialect dialect, const char *start, const char *end)
+{
+    for (const char *at = start;; at++) {
+        at = scan_for(at, end, *dialect.separator.text, '\n');
+        bool is_escaped = false;
+        for (const char *back = at;
+             dialect.escape == ESCAPE_EVERYWHERE && at < end && back > start && back[-1] == '\\';
+             back--)
+            is_escaped = !is_escaped;
+        if (!is_escaped && ends_cell(dialect, at, end))
+            return at;
+    }
+}
+
+static char resolve_escape(Dialect dialect, char written)
+{
+    static const char WRITTEN[] = "tnrbfv", MEANT[] = "\t\n\r\b\f\v";
+    const char *found =
+        written && dialect.escape == ESCAPE_EVERYWHERE ? strchr(WRITTEN, written) : NULL;
+    return (char)(found ? MEANT[found - WRITTEN] : written);
+}
+
+/* Resolves the escapes, and turns CRLF in a quoted cell into LF. A cell that is just \N stays so.
+ */
+static void unescape(Cells *cells, Dialect dialect, size_t record_size)
 {
     cells->unescaped->size = 0;
     char *to = bytes_reserve(cells->unescaped, record_size);
     for (Slice *cell = cells->items; cell < cells->items + cells->count; cell++) {
-        bool was_quoted = cell->size >> 63;
-        cell->size &= SIZE_MAX >> 1;
-        if (!was_quoted || scan_for(cell->text, slice_end(*cell), '"', '\r') == slice_end(*cell))
+        bool was_quoted = cell->size & IS_QUOTED, is_escaped = cell->size & IS_ESCAPED;
+        cell->size &= ~(IS_QUOTED | IS_ESCAPED);
+        const char *end = slice_end(*cell);
+        if (is_escaped ? slice_is(*cell, "\\N") && cell->text[1] == 'N'
+                       : !was_quoted || scan_for(cell->text, end, '"', '\r') == end)
             continue;
         char *start = to;
-        for (const char *at = cell->text; at < slice_end(*cell); at++) {
-            at += *at == '"' || (*at == '\r' && at[1] == '\n');
-            *to++ = *at;
+        for (const char *at = cell->text; at < end; at++, to++) {
+            if (is_escape(dialect, at, end)) {
+                *to = resolve_escape(dialect, *++at);
+            } else {
+                at += was_quoted && (*at == '"' || (*at == '\r' && at[1] == '\n'));
+                *to = *at;
+            }
+            cells->has_inner_quote |= was_quoted && *to == '"';
         }
         *cell = slice_between(start, to);
     }
 }
 
-static const char *split_with_quotes(Cells *cells, Dialect dialect, const char *text,
-                                     const char *end)
+/* Returns where the cell ends. */
+static const char *take_cell(Cells *cells, Dialect dialect, const char *at, const char *end,
+                             Slice *cell)
+{
+    const char *first = skip_padding(dialect, at, end), *stop = NULL;
+    if (dialect.quoting && first < end && *first == '"') {
+        stop = quoted_end(cells, dialect, first, end, cell);
+        cells->is_malformed |= !stop;
+    }
+    bool is_quoted = stop;
+    if (!is_quoted) {
+        stop = unquoted_end(dialect, first, end);
+        *cell = slice_trim(slice_between(first, stop));
+    }
+    bool may_escape =
+        dialect.escape == ESCAPE_EVERYWHERE || (is_quoted && dialect.escape == ESCAPE_BACKSLASH);
+    bool is_escaped = may_escape && memchr(cell->text, '\\', cell->size);
+    for (const char *byte = first; (is_quoted || is_escaped) && byte < stop; byte++)
+        cells->lines += *byte == '\n';
+    cells->has_quoted_cell |= is_quoted;
+    cell->size |= (is_quoted ? IS_QUOTED : 0) | (is_escaped ? IS_ESCAPED : 0);
+    return stop;
+}
+
+static void begin_record(Cells *cells, bool is_complete)
+{
+    cells->list->size = 0;
+    cells->lines = 1;
+    cells->complete = is_complete;
+    cells->is_malformed = cells->has_quoted_cell = cells->has_inner_quote = false;
+}
+
+static const char *split_slowly(Cells *cells, Dialect dialect, const char *text, const char *end)
 {
     const char *at = text;
-    for (bool more = true; more; at += at < end) {
-        while (dialect.separator == ' ' && at < end && *at == ' ')
+    bool by_spaces = separator_is(dialect.separator, ' ');
+    size_t separator_size = strlen(dialect.separator.text);
+    for (bool more = true; more; at += more ? separator_size : at < end) {
+        while (by_spaces && at < end && *at == ' ')
             at++;
-        const char *first = skip_padding(dialect, at, end), *stop = NULL;
         Slice cell;
-        if (dialect.quoting && first < end && *first == '"') {
-            stop = quoted_end(cells, dialect, first, end, &cell);
-            cells->bad_quote |= !stop && dialect.quoting == QUOTING_STRICT;
-        }
-        if (stop) {
-            for (size_t i = 0; i < cell.size; i++)
-                cells->lines += cell.text[i] == '\n';
-            cell.size |= (size_t)1 << 63; /* marks a quoted cell until unescape clears the bit */
-        } else {
-            stop = scan_for(first, end, dialect.separator, '\n');
-            cell = slice_trim(slice_between(first, stop));
-        }
-        at = stop;
+        at = take_cell(cells, dialect, at, end, &cell);
         more = at < end && *at != '\n';
         cells->complete &= at < end;
-        if (cell.size || more || dialect.separator != ' ' || !cells->list->size) {
+        if (cell.size || more || !by_spaces || !cells->list->size) {
             memcpy(bytes_reserve(cells->list, sizeof cell), &cell, sizeof cell);
             cells->list->size += sizeof cell;
         }
     }
     cells->items = (Slice *)cells->list->data;
     cells->count = cells->list->size / sizeof(Slice);
-    unescape(cells, (size_t)(at - text));
+    unescape(cells, dialect, (size_t)(at - text));
     return at;
+}
+
+static bool is_well_formed(const Cells *cells)
+{
+    return !cells->is_malformed && (!cells->width || cells->count == cells->width);
+}
+
+/* For ESCAPE_AUTO, in case the first escaped quote of an input comes after its sample. */
+static const char *split_again(Cells *cells, Dialect dialect, const char *text, const char *end)
+{
+    bool was_malformed = cells->is_malformed;
+    begin_record(cells, cells->complete);
+    const char *next = split_slowly(
+        cells, (Dialect){dialect.separator, dialect.quoting, ESCAPE_BACKSLASH}, text, end);
+    if (is_well_formed(cells) || (was_malformed && !cells->is_malformed))
+        return next;
+    begin_record(cells, cells->complete);
+    return split_slowly(cells, dialect, text, end);
 }
 
 const char *cells_split(Cells *cells, Dialect dialect, const char *text, const char *end)
 {
     text += bom_size(text, (size_t)(end - text));
     const char *newline = memchr(text, '\n', (size_t)(end - text)), *stop = newline ? newline : end;
-    cells->list->size = 0;
-    cells->lines = 1;
-    cells->complete = newline;
-    cells->bad_quote = false;
-    if (dialect.separator != ' ' &&
-        split_plain(cells, dialect, text, stop - (stop > text && stop[-1] == '\r')))
+    size_t size = (size_t)(stop - text);
+    begin_record(cells, newline);
+    bool is_simple = *dialect.separator.text != ' ' && !dialect.separator.text[1] &&
+                     (dialect.escape != ESCAPE_EVERYWHERE || !memchr(text, '\\', size));
+    if (is_simple && split_plain(cells, dialect, text, stop - (size && stop[-1] == '\r')))
         return newline ? newline + 1 : end;
-    return split_with_quotes(cells, dialect, text, end);
+    const char *next = split_slowly(cells, dialect, text, end);
+    if (!dialect.escape && dialect.quoting && !is_well_formed(cells) &&
+        memmem(text, (size_t)(next - text), "\\\"", 2))
+        return split_again(cells, dialect, text, end);
+    return next;
 }
 
 size_t cells_used(const Cells *cells)

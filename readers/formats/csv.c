@@ -5,43 +5,26 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/bulk.h"
-#include "readers/formats/layout.h"
+#include "readers/formats/column_plan.h"
+#include "readers/formats/dialect.h"
 #include "readers/formats/lines.h"
+#include "readers/formats/nested_cell.h"
 #include "readers/formats/text_layout.h"
-
-#include <stdlib.h>
 
 enum { FEWEST_IN_BULK = 3 };
 
-typedef struct Binding {
-    const Field *field;
-    uint32_t column;
-    unsigned simple_role; /* its only role, if that is label, number or category with one value */
-    uint32_t run_length;  /* the count of adjacent columns with that role, from this one on */
-} Binding;
-
-/* The column of each field, in a record of `width` cells. The bindings are in the schema's order.
- */
-typedef struct ColumnPlan {
-    Binding *bindings;
-    uint64_t *seeds; /* of each binding's field */
-    size_t count, width;
-} ColumnPlan;
-
 typedef struct CsvDecoder {
     LineDecoder lines;
-    Dialect dialect;
-    Decimal decimal;
+    Layout layout;
     const Bulk *bulk;
     ColumnPlan full, unlabelled; /* the second has no width unless labels may be left out */
     size_t first_name_size;
-    bool is_lines;
+    size_t fixed_width; /* the count of cells that every record has, or 0 */
 } CsvDecoder;
 
-/* Concatenated files repeat their header. */
-static inline bool is_header_again(const CsvDecoder *decoder, const Cells *cells, Bytes *scratch)
+static inline bool is_header(const CsvDecoder *decoder, const Cells *cells, Bytes *scratch)
 {
-    const Strings *header = &decoder->lines.base.columns;
+    const Strings *header = &decoder->layout.written;
     if (!header->count || cells->count < header->count ||
         cells->items[0].size > decoder->first_name_size + 2)
         return false;
@@ -54,10 +37,11 @@ static inline bool is_header_again(const CsvDecoder *decoder, const Cells *cells
 static const ColumnPlan *choose_plan(const CsvDecoder *decoder, const Cells *cells, Row *row)
 {
     size_t width = decoder->full.width;
-    if (cells->bad_quote) {
+    if (cells->is_malformed && decoder->layout.dialect.quoting == QUOTING_STRICT) {
         row_fail(row, NULL,
                  "a quote opens a cell and does not close it within 1 MB; if quotes are plain "
-                 "text here, set data.quotes = false");
+                 "text here, set data.quotes = false, and if backslashes escape them, data.escape "
+                 "= backslash");
         return NULL;
     }
     if (cells->count == decoder->unlabelled.width)
@@ -94,6 +78,42 @@ static void put_categories(const Binding *run, const uint64_t *seeds, const Cell
     row->ids = writer.at;
 }
 
+/* Hugging Face's datasets write the answers of a flattened table as ['Lima'], and offsets as [12].
+ */
+static bool is_list_of_answers(const Field *field, Slice cell)
+{
+    if (!(field->roles & (ROLE_ANSWER | ROLE_OFFSET)) || cell.size < 2 || *cell.text != '[')
+        return false;
+    return slice_end(cell)[-1] == ']' &&
+           (field->roles == ROLE_OFFSET || strchr("'\"]", cell.text[1]));
+}
+
+static void put_other(Row *row, const Field *field, Slice cell)
+{
+    if (is_list_of_answers(field, cell))
+        row_put_list(row, field, cell);
+    else
+        row_put_cell(row, field, cell);
+}
+
+static void put_nested(const Names *names, const ColumnPlan *plan, const Cells *cells, Row *row)
+{
+    for (const NestedColumn *at = plan->nested; at < plan->nested + plan->nested_count; at++) {
+        if (at->column >= cells->count)
+            continue;
+        Slice cell = cells->items[at->column];
+        if (nested_cell_is(cell))
+            nested_cell_put(names, row, at->name, cell);
+        else if (at->field && at->field->roles)
+            put_other(row, at->field, cell);
+        else if (!at->field && row->schema->count && row_canonical(row, NULL, cell).size &&
+                 !slice_is(cell, "{}") && !slice_is(cell, "[]"))
+            row_fail(row, NULL, "the column %.80s is not an object, and [fields] lists its keys",
+                     at->name);
+    }
+    row->failed &= row->schema->count > 0; /* without fields, only the names were wanted */
+}
+
 /* Adjacent fields of one role are parsed by one loop, which keeps its state in registers. */
 static void put_cells(const ColumnPlan *plan, const Cells *cells, Row *row)
 {
@@ -106,16 +126,21 @@ static void put_cells(const ColumnPlan *plan, const Cells *cells, Row *row)
         else if (at->simple_role == ROLE_LABEL)
             row_put_label(row, at->field, cells->items[at->column]);
         else
-            row_put_cell(row, at->field, cells->items[at->column]);
+            put_other(row, at->field, cells->items[at->column]);
 }
 
-/* A blank record is skipped, unless it is a row to be scored. */
+/* A blank record is skipped, unless it is a row to be scored. Such a row has separators or quotes,
+ * or is one of plain lines. */
 static bool is_skipped_as_blank(const CsvDecoder *decoder, const Cells *cells)
 {
-    if (LIKELY(cells->items[0].size && !is_blank(*cells->items[0].text)) || decoder->is_lines)
+    if (LIKELY(cells->items[0].size && !is_blank(*cells->items[0].text)) ||
+        separator_is(decoder->layout.dialect.separator, '\n'))
         return false;
-    bool is_unlabelled = cells->count == decoder->unlabelled.width && cells->count > 1;
-    return !is_unlabelled && !cells_used(cells);
+    bool fits = cells->count == decoder->unlabelled.width || cells->count == decoder->full.width;
+    if (decoder->lines.base.decoding->labels_optional && fits &&
+        (cells->count > 1 || cells->has_quoted_cell))
+        return false;
+    return !cells_used(cells);
 }
 
 static void decode_csv(const Decoder *base, const char *bytes, size_t size, Block *block)
@@ -123,38 +148,48 @@ static void decode_csv(const Decoder *base, const char *bytes, size_t size, Bloc
     const CsvDecoder *decoder = (const CsvDecoder *)base;
     Cells cells = {.list = &block->scratch[SCRATCH_CELLS],
                    .unescaped = &block->scratch[SCRATCH_TEXT],
-                   .bulk = decoder->bulk};
+                   .bulk = decoder->bulk,
+                   .width = decoder->fixed_width};
     Row row;
     row_init(&row, base->decoding, block);
-    row.decimal = decoder->decimal;
-    row.in_order = true;
+    row.decimal = decoder->layout.decimal;
+    row.in_order = !decoder->full.nested_count;
     for (const char *at = bytes, *end = bytes + size; at < end;) {
         Place start = place_at(block, at);
-        const char *next = cells_split(&cells, decoder->dialect, at, end);
+        const char *next = cells_split(&cells, decoder->layout.dialect, at, end);
         block->lines += cells.lines;
         row_begin(&row, (size_t)(next - at) + BULK_SPARE);
         at = next;
+        /* Concatenated files repeat their header. A single cell could be a value. */
         if (is_skipped_as_blank(decoder, &cells) ||
-            is_header_again(decoder, &cells, &block->scratch[SCRATCH_CANONICAL]))
+            (cells.count > 1 && is_header(decoder, &cells, &block->scratch[SCRATCH_CANONICAL])))
             continue;
         const ColumnPlan *plan = choose_plan(decoder, &cells, &row);
         if (plan)
             put_cells(plan, &cells, &row);
+        if (plan && plan->nested_count)
+            put_nested(&decoder->lines.names, plan, &cells, &row);
         row_finish(&row, start, place_at(block, at));
     }
 }
 
-/* Only a record with a quote in it can span lines. */
+/* Only a record with a quote or an escape in it can span lines. */
 static size_t csv_boundary(const Decoder *base, const char *bytes, size_t size)
 {
-    Dialect dialect = ((const CsvDecoder *)base)->dialect;
+    const CsvDecoder *decoder = (const CsvDecoder *)base;
+    Dialect dialect = decoder->layout.dialect;
     Bytes list = {0}, unescaped = {0};
-    Cells cells = {.list = &list, .unescaped = &unescaped, .complete = true};
+    Cells cells = {
+        .list = &list, .unescaped = &unescaped, .width = decoder->fixed_width, .complete = true};
     const char *at = bytes, *end = bytes + size;
     while (cells.complete) {
-        const char *quote = dialect.quoting ? memchr(at, '"', (size_t)(end - at)) : NULL;
-        at += lines_boundary(base, at, (size_t)((quote ? quote : end) - at));
-        if (!quote)
+        const char *special = NULL;
+        if (dialect.escape == ESCAPE_EVERYWHERE)
+            special = scan_for(at, end, '\\', dialect.quoting ? '"' : '\\');
+        else if (dialect.quoting)
+            special = memchr(at, '"', (size_t)(end - at));
+        at += lines_boundary(base, at, (size_t)((special ? special : end) - at));
+        if (!special || special == end)
             break;
         const char *next = cells_split(&cells, dialect, at, end);
         at = cells.complete ? next : at;
@@ -167,92 +202,10 @@ static size_t csv_boundary(const Decoder *base, const char *bytes, size_t size)
 static void close_csv(Decoder *base)
 {
     CsvDecoder *decoder = (CsvDecoder *)base;
-    free(decoder->full.bindings);
-    free(decoder->full.seeds);
-    free(decoder->unlabelled.bindings);
-    free(decoder->unlabelled.seeds);
+    column_plan_free(&decoder->full);
+    column_plan_free(&decoder->unlabelled);
+    layout_free(&decoder->layout);
     lines_close(base);
-}
-
-static unsigned simple_role_of(const Decoding *decoding, const Field *field)
-{
-    bool is_single = !field->many && field->width <= 1;
-    bool is_simple = (field->roles == ROLE_CATEGORY && !field->many) ||
-                     (field->roles == ROLE_NUMBER && field->width == 1) ||
-                     (field->roles == ROLE_LABEL && is_single && !decoding->codec);
-    return is_simple ? field->roles : 0;
-}
-
-/* Whether the binding continues the run of numbers or categories that `before` is in. */
-static bool continues_run(const Binding *before, const Binding *binding)
-{
-    return (binding->simple_role & (ROLE_NUMBER | ROLE_CATEGORY)) &&
-           before->simple_role == binding->simple_role && before->field + 1 == binding->field &&
-           before->column + 1 == binding->column;
-}
-
-/* A field that is not among the names gets no binding. */
-static ColumnPlan make_plan(const Decoding *decoding, const Strings *names, bool without_labels)
-{
-    const Schema *schema = decoding->schema;
-    ColumnPlan plan = {.bindings = memory_allocate(schema->count, sizeof(Binding)),
-                       .seeds = memory_allocate(schema->count, sizeof(uint64_t))};
-    for (size_t i = 0; i < (names ? names->count : schema->count); i++) {
-        const Field *field = names ? schema_find(schema, names->items[i], strlen(names->items[i]))
-                                   : &schema->fields[i];
-        if (field && without_labels && (field->roles & ROLE_LABEL))
-            continue;
-        if (field && field->roles)
-            plan.bindings[field - schema->fields] =
-                (Binding){field, (uint32_t)plan.width, simple_role_of(decoding, field), 1};
-        plan.width++;
-    }
-    for (size_t i = 0; i < schema->count; i++)
-        if (plan.bindings[i].field) {
-            plan.seeds[plan.count] = schema->fields[i].seed;
-            plan.bindings[plan.count++] = plan.bindings[i];
-        }
-    for (Binding *at = plan.bindings + plan.count; plan.count && --at > plan.bindings;)
-        if (continues_run(at - 1, at))
-            at[-1].run_length += at->run_length;
-    return plan;
-}
-
-static bool check_header(const Decoding *decoding, const Strings *header, const char *input,
-                         Error *error)
-{
-    const Schema *schema = decoding->schema;
-    Bytes unlisted = {0};
-    size_t *times_named = memory_allocate(schema->count, sizeof *times_named);
-    for (size_t i = 0; i < header->count; i++) {
-        const Field *field = schema_find(schema, header->items[i], strlen(header->items[i]));
-        if (field)
-            times_named[field - schema->fields]++;
-        else if (*header->items[i] && unlisted.size < 300)
-            bytes_print(&unlisted, "%s%s", unlisted.size ? ", " : "", header->items[i]);
-    }
-
-    unsigned needed = ~0U; /* the roles whose fields must have a column */
-    if (schema->has_default_names)
-        needed = 0;
-    else if (decoding->labels_optional)
-        needed = ROLE_NUMBER | ROLE_CATEGORY | ROLE_TEXT;
-    bool valid = true;
-    for (const Field *field = schema->fields; valid && field < schema->fields + schema->count;
-         field++) {
-        size_t count = times_named[field - schema->fields];
-        if (count > 1 && field->roles)
-            valid = error_set(error, "%s: the header names \"%s\" twice", input, field->name);
-        if (!count && (field->roles & needed))
-            valid = error_set(error, "%s: the header has no column \"%s\"", input, field->name);
-        if (!valid && !count && unlisted.size)
-            error_hint(error, "Its columns that [fields] does not list: %s.", unlisted.data);
-    }
-    if (valid && unlisted.size && schema->count)
-        log_once("ignoring the columns that [fields] does not list: %s", unlisted.data);
-    bytes_free(&unlisted);
-    free(times_named);
-    return valid;
 }
 
 static void report_columns(const CsvDecoder *decoder, const Layout *layout)
@@ -268,94 +221,141 @@ static void report_columns(const CsvDecoder *decoder, const Layout *layout)
     bytes_free(&padded);
 }
 
-static bool check_width(const Decoding *decoding, const Layout *layout, const char *input,
-                        Error *error)
+/* `names` are those of the columns, or NULL. */
+static void describe_layout(CsvDecoder *decoder, const Sample *sample, const Strings *names)
 {
-    size_t columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
-    bool may_trail_separator = layout->width == columns + 1;
-    if (decoding->schema->has_default_names &&
-        (!decoding->columns || !layout_fits_by_order(decoding, layout->width))) {
-        if (layout->guessed.count)
-            return true;
-        error_set(error,
-                  "%s: its first row names none of the usual columns, such as text and label",
-                  input);
-        return error_hint(error, "List its columns under [fields].");
+    const Layout *layout = &decoder->layout;
+    const Decoding *decoding = decoder->lines.base.decoding;
+    InputLayout *described = &decoder->lines.base.layout;
+    dialect_describe(decoding, layout->dialect, sample, described);
+    described->header = layout->header.count ? TRISTATE_TRUE : TRISTATE_FALSE;
+    described->has_titles = layout->titles;
+    if (layout->decimal == DECIMAL_POINT || layout->decimal == DECIMAL_COMMA)
+        described->decimal =
+            layout->decimal == DECIMAL_POINT ? DECIMAL_MARK_POINT : DECIMAL_MARK_COMMA;
+    for (size_t i = 0; i < layout->header.count; i++)
+        strings_add(&described->columns, layout->header.items[i]);
+    for (size_t i = 0; decoding->codec && names && i < names->count; i++) {
+        const Field *field =
+            schema_find(decoding->schema, names->items[i], strlen(names->items[i]));
+        if (field && (field->roles & ROLE_TEXT))
+            strings_add(&described->texts, field->name);
     }
-    if (layout_fits_by_order(decoding, layout->width) || may_trail_separator ||
-        layout->evenness < 0.9)
-        return true;
-    error_set(error,
-              "%s: its rows have %zu cell%s and no header that names the fields, of which "
-              "there are %zu",
-              input, layout->width, layout->width == 1 ? "" : "s", columns);
-    return error_hint(error, "`pipeline init` writes [fields] for a file; data.format and "
-                             "data.separator overrule the guess at its layout.");
 }
 
-static Decoder *open_delimited(const Decoding *decoding, const Sample *sample, bool tabs,
+static void log_layout(const CsvDecoder *decoder, const Sample *sample)
+{
+    const Layout *layout = &decoder->layout;
+    const InputLayout *own = &decoder->lines.base.layout,
+                      *trained = decoder->lines.base.decoding->trained;
+    const char *name = sample->name;
+    if (layout->titles)
+        log_once("%s: passing over %zu line%s above the table", name, layout->titles,
+                 layout->titles == 1 ? "" : "s");
+    if (*layout->rival.separator.text) {
+        Slice rows = slice_between(sample->bytes + layout->preamble, sample->bytes + sample->size);
+        Bytes one = {0}, other = {0};
+        dialect_show_split(&one, layout->dialect, rows);
+        dialect_show_split(&other, layout->rival, rows);
+        log_once("warning: %s is read as %s; data.separator = %s would give %s", name, one.data,
+                 separator_name(layout->rival.separator).text, other.data);
+        bytes_free(&one);
+        bytes_free(&other);
+    }
+    if (!trained || !*trained->separator.text || layout->width < 2)
+        return;
+    if (!layout->listed && strcmp(own->separator.text, trained->separator.text) != 0)
+        log_once("%s has the separator %s, and the training data had %s", name,
+                 separator_name(own->separator).text, separator_name(trained->separator).text);
+    if (own->decimal && trained->decimal && own->decimal != trained->decimal)
+        log_once("%s has a decimal %s, and the training data had a decimal %s", name,
+                 CHOICE_NAME(DECIMAL_MARK_CHOICES, own->decimal),
+                 CHOICE_NAME(DECIMAL_MARK_CHOICES, trained->decimal));
+}
+
+static const Format *format_of(Separator separator)
+{
+    if (separator_is(separator, '\n'))
+        return &format_lines;
+    return separator_is(separator, '\t') ? &format_tsv : &format_csv;
+}
+
+static Decoder *open_delimited(const Decoding *decoding, const Sample *sample, Separator stated,
                                Error *error)
 {
-    const Schema *schema = decoding->schema;
-    Layout layout = (decoding->codec ? text_layout_detect : layout_detect)(decoding, sample, tabs);
-    const Format *format = layout.dialect.separator == '\t' ? &format_tsv : &format_csv;
-    CsvDecoder *decoder = lines_open(sizeof *decoder, format, decoding, NULL);
-    decoder->lines.base.columns = layout.header;
-    decoder->lines.base.preamble = layout.preamble;
-    decoder->lines.base.separator = layout.dialect.separator;
-    decoder->dialect = layout.dialect;
-    decoder->decimal = layout.decimal;
-    decoder->is_lines = layout.is_lines;
-    decoder->bulk = decoding->observer ? NULL : bulk_find();
-    decoder->first_name_size = layout.header.count ? strlen(layout.header.items[0]) : 0;
-    if (!schema->count) {
-        report_columns(decoder, &layout);
-        return &decoder->lines.base;
-    }
-    const Strings *names = decoding->columns;
-    if (layout.guessed.count)
-        names = &layout.guessed;
-    else if (layout.listed)
-        names = &layout.header;
-    bool is_valid = layout.listed ? check_header(decoding, names, sample->name, error)
-                                  : check_width(decoding, &layout, sample->name, error);
-    if (!is_valid) {
-        close_csv(&decoder->lines.base);
+    Layout found = {0};
+    bool is_valid = true;
+    if (decoding->codec)
+        is_valid = text_layout_detect(decoding, sample, stated, &found, error);
+    else
+        found = layout_detect(decoding, sample, stated);
+    layout_add_row_names(&found, sample);
+    if (!is_valid || !column_plan_check(decoding, &found, sample, error)) {
+        layout_free(&found);
         return NULL;
     }
-    if (layout.titles)
-        log_once("%s: passing over %zu line%s above the table", sample->name, layout.titles,
-                 layout.titles == 1 ? "" : "s");
 
-    decoder->full = make_plan(decoding, names, false);
+    CsvDecoder *decoder =
+        lines_open(sizeof *decoder, format_of(found.dialect.separator), decoding, NULL);
+    decoder->layout = found;
+    const Layout *layout = &decoder->layout;
+    const Strings *names = decoding->columns;
+    if (layout->guessed.count)
+        names = &layout->guessed;
+    else if (layout->listed || !decoding->schema->count)
+        names = &layout->header;
+    decoder->lines.base.preamble = layout->preamble;
+    decoder->bulk = decoding->observer ? NULL : bulk_find();
+    decoder->first_name_size = layout->written.count ? strlen(layout->written.items[0]) : 0;
+    decoder->full = column_plan_make(decoding, names, false);
     if (decoding->labels_optional)
-        decoder->unlabelled = make_plan(decoding, names, true);
-    strings_free(&layout.guessed);
+        decoder->unlabelled = column_plan_make(decoding, names, true);
+    if (!decoding->labels_optional || decoder->unlabelled.width == decoder->full.width)
+        decoder->fixed_width = decoder->full.width;
+    describe_layout(decoder, sample, names);
+    if (!decoding->schema->count) {
+        decoder->full.width = 0;
+        report_columns(decoder, layout);
+    } else if (!decoding->is_quiet) {
+        log_layout(decoder, sample);
+    }
     return &decoder->lines.base;
 }
 
 static Decoder *open_csv(const Decoding *decoding, const Sample *sample, Error *error)
 {
-    return open_delimited(decoding, sample, false, error);
+    const char *setting = decoding->config->data.separator;
+    Separator stated = separator_parse(setting);
+    if (!setting || *stated.text)
+        return open_delimited(decoding, sample, stated, error);
+    error_usage(error, "data.separator may have up to %d bytes, and no line break",
+                LONGEST_SEPARATOR);
+    return NULL;
 }
 
 static Decoder *open_tsv(const Decoding *decoding, const Sample *sample, Error *error)
 {
-    return open_delimited(decoding, sample, true, error);
+    return open_delimited(decoding, sample, (Separator){"\t"}, error);
+}
+
+static Decoder *open_lines(const Decoding *decoding, const Sample *sample, Error *error)
+{
+    return open_delimited(decoding, sample, WHOLE_LINES, error);
 }
 
 /* The csv format detects any separator, including the tab. */
 static Fit fit_csv(const Decoding *decoding, const Sample *sample)
 {
-    Layout layout = layout_detect(decoding, sample, false);
-    strings_free(&layout.header);
-    if (layout.listed)
+    Layout layout =
+        layout_detect(decoding, sample, separator_parse(decoding->config->data.separator));
+    bool has_fields = layout.listed, by_spaces = separator_is(layout.dialect.separator, ' ');
+    layout_free(&layout);
+    if (has_fields)
         return FIT_CERTAIN;
-    bool is_strong_separator = layout.dialect.separator != ' ' && layout.dialect.separator != '|';
+    bool is_strong_separator = !by_spaces && !separator_is(layout.dialect.separator, '|');
     if (is_strong_separator && layout.width > 1 && layout_fits_by_order(decoding, layout.width))
         return FIT_LIKELY;
-    bool is_table =
-        layout.width == 1 || layout.dialect.separator != ' ' || !decoding->schema->count;
+    bool is_table = layout.width == 1 || !by_spaces || !decoding->schema->count;
     return is_table || layout_fits_by_order(decoding, layout.width) ? FIT_POSSIBLE : FIT_NO;
 }
 
@@ -364,22 +364,25 @@ static Fit fit_csv(const Decoding *decoding, const Sample *sample)
 static bool suits_csv(const Decoder *base, const Sample *sample)
 {
     const CsvDecoder *decoder = (const CsvDecoder *)base;
-    if (base->decoding->codec)
+    const Layout *layout = &decoder->layout;
+    if (base->decoding->codec || layout->dialect.escape >= ESCAPE_BACKSLASH ||
+        layout->header.count != layout->written.count || memchr(sample->bytes, '\\', sample->size))
         return false;
     Bytes list = {0}, unescaped = {0}, converted = {0};
     Cells cells = {.list = &list, .unescaped = &unescaped};
     const char *next =
-        cells_split(&cells, decoder->dialect, sample->bytes, sample->bytes + sample->size);
+        cells_split(&cells, layout->dialect, sample->bytes, sample->bytes + sample->size);
     bool suits = !base->preamble || ((size_t)(next - sample->bytes) == base->preamble &&
-                                     is_header_again(decoder, &cells, &converted));
+                                     is_header(decoder, &cells, &converted));
     for (size_t i = 0; suits && !base->preamble && i < cells.count; i++)
         suits = !names_find(&decoder->lines.names, slice_trim(cells.items[i]));
     bytes_free(&list);
     bytes_free(&unescaped);
     bytes_free(&converted);
-    return suits && decoder->decimal != DECIMAL_COMMA;
+    return suits && layout->decimal != DECIMAL_COMMA;
 }
 
 const Format format_csv = {"csv",      fit_csv,   open_csv, csv_boundary,
                            decode_csv, close_csv, suits_csv};
 const Format format_tsv = {"tsv", NULL, open_tsv, csv_boundary, decode_csv, close_csv, suits_csv};
+const Format format_lines = {"lines", NULL, open_lines, csv_boundary, decode_csv, close_csv, NULL};

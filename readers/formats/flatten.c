@@ -25,6 +25,38 @@ static bool skip_expected(Slice *rest, const char *expected)
     }
 }
 
+Slice json_skip_comments(Slice text)
+{
+    text = slice_between(text.text + bom_size(text.text, text.size), slice_end(text));
+    for (Slice rest = text; rest.size;) {
+        Slice line = slice_trim(slice_take(&rest, '\n'));
+        if (line.size && *line.text != '#' && (line.size < 2 || memcmp(line.text, "//", 2) != 0))
+            break;
+        text = rest;
+    }
+    return text;
+}
+
+/* The text after the first occurrence of this key, or NULL text. Within a string, the key's quotes
+ * would be escaped. */
+static Slice find_key(Slice text, const char *key)
+{
+    char quoted[LONGEST_NESTED_KEY + 3];
+    size_t size = (size_t)snprintf(quoted, sizeof quoted, "\"%s\"", key);
+    for (const char *at; (at = memmem(text.text, text.size, quoted, size));) {
+        text = slice_between(at + size, slice_end(text));
+        if (skip_expected(&text, ":"))
+            return text;
+    }
+    return (Slice){0};
+}
+
+static bool has_list_of_objects(Slice text, const char *key)
+{
+    text = find_key(text, key);
+    return text.text && skip_expected(&text, "[{");
+}
+
 /* The starts of an array of records, and of an indented record. The latter needs its brace on a
  * line of its own, because a truncated line of JSON Lines must stay one bad record. */
 static const char *const OPENINGS[] = {"[{\"", "{\n\""};
@@ -34,16 +66,17 @@ bool flatten_is_needed(const Config *config, Slice start)
     const char *stated = config->data.format;
     if (stated && !string_equals(stated, "jsonl") && !string_equals(stated, "squad"))
         return false;
+    start = json_skip_comments(start);
     for (size_t i = 0; i < COUNT_OF(OPENINGS); i++)
         if (skip_expected(&(Slice){start.text, start.size}, OPENINGS[i]))
             return true;
     const NestedRecords *nested = config->nested_records;
     if (!nested)
         return false;
-    /* Within a string the quotes would be escaped. */
-    char quoted[LONGEST_NESTED_KEY + 3];
-    int size = snprintf(quoted, sizeof quoted, "\"%s\"", nested->key);
-    return memmem(start.text, start.size, quoted, (size_t)size);
+    if (!skip_expected(&(Slice){start.text, start.size}, "{"))
+        return false;
+    return find_key(start, nested->key).text || find_key(start, nested->records_key).text ||
+           has_list_of_objects(start, "data");
 }
 
 /* A whole record on the first line decides for JSON Lines, so typed input is answered at once. */
@@ -98,10 +131,10 @@ static bool write_held(Flattener *self, Bytes *lines, Error *error)
     for (; self->lines_written < self->held_line; self->lines_written++)
         bytes_append(lines, "\n", 1);
     bool written = true;
-    if (!self->in_group)
+    Slice held = {self->held.data, self->held.size};
+    if (!self->in_group && !(self->nested && find_key(held, self->nested->records_key).text))
         write_record(self, lines);
-    else if (!self->nested->expand((Slice){self->held.data, self->held.size}, lines,
-                                   &self->lines_written, error))
+    else if (!self->nested->expand(held, lines, &self->lines_written, error))
         written = error_prefix(error, "%s %zu", noun(self), self->count);
     self->held.size = 0;
     return written;
@@ -126,15 +159,24 @@ static bool is_allowed_between_records(const Flattener *self, char byte)
 static void enter(Flattener *self, const char *at, const char **start)
 {
     bool is_group = self->list_depth && self->depth == self->list_depth;
-    if (*at == '{' && (is_group || (!*start && !self->in_group))) {
+    bool is_row = self->rows_depth && self->depth == self->rows_depth;
+    Slice name = {self->name, self->name_size};
+    if (*at == '{' && (is_group || is_row || (!*start && !self->in_document))) {
         *start = at;
+        self->in_document = is_group || is_row;
         self->in_group = is_group;
         self->held.size = 0; /* what seemed a record was only an object around the groups */
         self->held_depth = self->depth;
         self->held_line = self->lines_read;
     } else if (*at == '[' && self->nested && !self->list_depth &&
-               slice_is((Slice){self->name, self->name_size}, self->nested->key)) {
+               slice_is(name, self->nested->key)) {
         self->list_depth = self->depth + 1;
+        if (self->in_document) { /* an article is no record, even if it has no groups */
+            *start = NULL;
+            self->held.size = 0;
+        }
+    } else if (*at == '[' && self->nested && self->depth == 1 && slice_is(name, "data")) {
+        self->rows_depth = self->depth + 1;
     }
     self->depth++;
 }
@@ -150,8 +192,10 @@ static bool leave(Flattener *self, const char *at, const char **start, Bytes *li
     self->name_size = 0;
     if (self->depth < self->list_depth)
         self->list_depth = 0;
+    if (self->depth < self->rows_depth)
+        self->rows_depth = 0;
     if (!self->depth)
-        self->in_group = false;
+        self->in_group = self->in_document = false;
     return true;
 }
 
@@ -166,7 +210,9 @@ bool flatten_feed(Flattener *self, Slice bytes, Bytes *lines, Error *error)
         self->lines_read += *at == '\n';
         if (self->in_string) {
             take_string_byte(self, *at);
-        } else if (!start && !self->in_group && !is_allowed_between_records(self, *at)) {
+        } else if (self->in_comment || (!self->depth && (*at == '#' || *at == '/'))) {
+            self->in_comment = *at != '\n';
+        } else if (!start && !self->in_document && !is_allowed_between_records(self, *at)) {
             return error_set(error, "line %zu: record %zu is not a JSON object",
                              self->lines_read + 1, self->count + 1);
         } else if (*at == '"') {

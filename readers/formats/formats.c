@@ -21,16 +21,19 @@ static const Format *find_tensors(const Decoding *decoding, const Sample *sample
 }
 
 #define OPTION(name) {#name, &format_##name, fit_##name},
-static const FormatOption OPTIONS[] = {ALL_FORMATS(OPTION){.name = "squad"}, {.name = "parallel"}};
-static const FormatList ALL = {OPTIONS, COUNT_OF(OPTIONS), find_tensors, true};
+static const FormatOption OPTIONS[] = {ALL_FORMATS(OPTION){.name = "squad"},
+                                       {.name = "parallel"},
+                                       {.name = "fasttext"},
+                                       {.name = "lines"}};
+static const FormatList ALL = {OPTIONS, COUNT_OF(OPTIONS), find_tensors, true, false};
 
-/* A few NULs may be a torn write in a text file. */
+/* A few NULs may be a torn write in a text file. Hive separates with the bytes 1 to 3. */
 static bool is_binary(const Sample *sample)
 {
     size_t odd = 0, lines = 0;
     for (size_t i = 0; i < sample->size; i++) {
         unsigned char byte = (unsigned char)sample->bytes[i];
-        odd += byte < ' ' && byte != 1 && (byte < '\t' || byte > '\r');
+        odd += byte < ' ' && (!byte || byte > 3) && (byte < '\t' || byte > '\r');
         lines += byte == '\n';
     }
     return odd > lines && 20 * odd > sample->size;
@@ -46,8 +49,8 @@ static const Format *guess_format(const FormatList *list, const Decoding *decodi
         error_hint(error, "data.pipe_command can turn it into text.");
         return NULL;
     }
-    const char *usual =
-        string_equals(decoding->usual_format, "tsv") ? "csv" : decoding->usual_format;
+    const char *usual = decoding->trained ? decoding->trained->format : NULL;
+    usual = string_equals(usual, "tsv") ? "csv" : usual;
     const Format *best = NULL, *rival = NULL;
     int best_score = 0;
     for (const FormatOption *option = list->options; option < list->options + list->count;
@@ -66,12 +69,21 @@ static const Format *guess_format(const FormatList *list, const Decoding *decodi
     }
     if (best && !rival)
         return best;
+    Slice line = lines_next(&(Slice){sample->bytes, sample->size});
     if (best)
         error_set(error, "%s could be %s or %s", sample->name, best->name, rival->name);
     else
         error_set(error, "%s is in no known format", sample->name);
-    error_hint(error, "Set data.format.");
+    error_hint(error, "Set data.format. The input starts with: %.*s", (int)MINIMUM(line.size, 100),
+               line.text);
     return NULL;
+}
+
+/* Confluent's serialisers write a zero byte and a schema's id before the message. */
+static bool has_registry_prefix(const Sample *sample)
+{
+    return sample->framed && sample->size > 6 && !sample->bytes[0] && !sample->bytes[1] &&
+           sample->bytes[5] == '{';
 }
 
 static const Format *pick_format(const Decoding *decoding, const Sample *sample, Error *error)
@@ -81,6 +93,13 @@ static const Format *pick_format(const Decoding *decoding, const Sample *sample,
     const char *stated = decoding->config->data.format;
     if (evident)
         return evident;
+    if (has_registry_prefix(sample)) {
+        error_set(error,
+                  "%s starts with the five bytes of a Schema Registry, a zero and a schema's id, "
+                  "which cannot be read",
+                  sample->name);
+        return NULL;
+    }
     for (size_t i = 0; sample->saved && i < list->count; i++)
         if (list->options[i].format && !strcmp(list->options[i].format->name, sample->saved->name))
             return list->options[i].format;

@@ -6,6 +6,9 @@
 #define FORMAT_DECLARE(name) extern const Format format_##name;
 ALL_FORMATS(FORMAT_DECLARE)
 
+/* For text tasks: each line is one text. */
+extern const Format format_lines;
+
 /* Ends with NULL. */
 extern const Format *const FORMATS[];
 

@@ -7,8 +7,13 @@
 
 #include "pipeline/base/memory.h"
 #include "readers/formats/lines.h"
+#include "readers/formats/nested_cell.h"
+
+#include <stdio.h>
+#include <stdlib.h>
 
 enum { MOST_DEPTH = 64, LONGEST_NAME = 256 };
+enum { FEATURE_ROLES = ROLE_CATEGORY | ROLE_NUMBER | ROLE_TEXT };
 
 typedef struct JsonDecoder {
     LineDecoder lines;
@@ -20,7 +25,8 @@ typedef struct Parser {
     const Names *names;
     Row *row;
     int depth;
-    size_t listed; /* keys that were fields */
+    unsigned roles;  /* of the fields that its keys named */
+    bool has_listed; /* some key was a field, perhaps an ignored one */
     char path[LONGEST_NAME + BYTES_PADDING];
 } Parser;
 
@@ -83,7 +89,7 @@ static bool take_escape(Parser *parser, Bytes *text)
 /* After the opening quote. The result lasts until the next string. */
 static bool take_string(Parser *parser, Slice *string)
 {
-    Bytes *text = &parser->row->block->scratch[SCRATCH_TEXT];
+    Bytes *text = &parser->row->block->scratch[SCRATCH_STRING];
     for (bool escaped = false;; escaped = true) {
         const char *stop = scan_for(parser->at, parser->end, '"', '\\');
         *string = slice_between(parser->at, stop);
@@ -104,7 +110,7 @@ static bool take_string(Parser *parser, Slice *string)
     }
 }
 
-/* A number, true, false or null; or NaN, as Python writes it. */
+/* A number, true, false or null; or NaN or Infinity, as Python writes them. */
 static bool take_bare(Parser *parser, Slice *value)
 {
     const char *at = parser->at;
@@ -116,7 +122,7 @@ static bool take_bare(Parser *parser, Slice *value)
     float unused;
     if (!value->size || !(number_parse_short(*value, &unused) || number_parse(*value, &unused) ||
                           slice_is(*value, "null") || slice_is(*value, "true") ||
-                          slice_is(*value, "false") || slice_is(*value, "nan")))
+                          slice_is(*value, "false") || number_is_undefined(*value)))
         return expected(parser, "a value");
     parser->at = slice_end(*value);
     return true;
@@ -162,6 +168,18 @@ static bool parse_value(Parser *parser, const Field *field, size_t prefix, bool 
     return true;
 }
 
+/* A null or a list may stand where fields' keys usually are, as Debezium's `after` does. */
+static void pass_unlisted(Parser *parser, Slice name, char first)
+{
+    if ((first == 'n' || first == '[') &&
+        schema_has_parent(parser->row->schema, name.text, name.size)) {
+        parser->has_listed = true;
+        parser->roles |= FEATURE_ROLES;
+    } else {
+        names_skip_unlisted(parser->names, parser->row, name);
+    }
+}
+
 static bool parse_member(Parser *parser, size_t prefix)
 {
     Slice name;
@@ -182,9 +200,10 @@ static bool parse_member(Parser *parser, size_t prefix)
         name = (Slice){parser->path, size};
     }
     const Field *field = names_find(parser->names, name);
-    parser->listed += field != NULL;
-    if (!field && first != '{' && !parser->row->schema->has_default_names)
-        names_report_unlisted(parser->names, name);
+    parser->has_listed |= field != NULL;
+    parser->roles |= field ? field->roles : 0;
+    if (!field && first != '{')
+        pass_unlisted(parser, name, first);
     return parse_value(parser, field, size + 1, false);
 }
 
@@ -199,21 +218,66 @@ static bool parse_object(Parser *parser, size_t prefix)
     return take(parser, '}') || expected(parser, "a comma or }");
 }
 
+static void begin_parsing(Parser *parser, const Names *names, Slice text, Row *row)
+{
+    parser->at = parser->start = text.text;
+    parser->end = slice_end(text);
+    parser->names = names;
+    parser->row = row;
+    parser->depth = 0;
+    parser->roles = 0;
+    parser->has_listed = false;
+}
+
+void json_put_nested(const Names *names, Row *row, const char *parent, Slice json)
+{
+    Parser parser;
+    begin_parsing(&parser, names, json, row);
+    int size = snprintf(parser.path, LONGEST_NAME, "%s.", parent);
+    if (parse_value(&parser, NULL, (size_t)MINIMUM(size, LONGEST_NAME), false) && peek(&parser))
+        expected(&parser, "the end of the cell");
+    row->has_unlisted = false;
+}
+
+static void refuse_keys(Row *row)
+{
+    enum { MOST_SHOWN = 5 };
+    Bytes names = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < row->schema->count; i++)
+        if ((row->schema->fields[i].roles & FEATURE_ROLES) && count++ < MOST_SHOWN)
+            bytes_print(&names, "%s%.30s", names.size ? ", " : "", row->schema->fields[i].name);
+    bool is_usual = row->schema->has_default_names;
+    row_fail(row, NULL, "none of its keys is %s: %s%s%s",
+             is_usual ? "a usual name" : "listed in [fields]", names.size ? names.data : "",
+             count > MOST_SHOWN ? ", ..." : "",
+             is_usual && !row->decoding->is_scored
+                 ? "; `pipeline init` writes [fields] for other names"
+                 : "");
+    bytes_free(&names);
+}
+
+static bool is_comment(Slice line)
+{
+    return *line.text == '#' || (line.size > 1 && !memcmp(line.text, "//", 2));
+}
+
 static bool parse_json(const LineDecoder *decoder, Slice text, Row *row)
 {
     Parser parser;
-    parser.at = parser.start = text.text;
-    parser.end = slice_end(text);
-    parser.names = &decoder->names;
-    parser.row = row;
-    parser.depth = 0;
-    parser.listed = 0;
-    if (!take(&parser, '{'))
+    begin_parsing(&parser, &decoder->names, text, row);
+    if (!take(&parser, '{')) {
+        if (is_comment(text))
+            return false;
         expected(&parser, "{");
-    else if (parse_object(&parser, 0) && (peek(&parser), parser.at < parser.end))
+    } else if (parse_object(&parser, 0) && (peek(&parser), parser.at < parser.end)) {
         expected(&parser, "the end of the line");
-    else if (!parser.listed && row->schema->count && text.size > 2)
-        row_fail(row, NULL, "none of its keys is listed in [fields]");
+    } else if (row->labels_optional ? !(parser.roles & FEATURE_ROLES)
+                                    : !parser.has_listed && text.size > 2) {
+        if (row->schema->count)
+            refuse_keys(row);
+    }
+    row->has_unlisted = false;
     return true;
 }
 
@@ -240,9 +304,17 @@ static bool is_object(Slice line)
     return *line.text == '{';
 }
 
+static Slice first_line(Slice *rest)
+{
+    Slice line = lines_next(rest);
+    while (line.size && is_comment(line))
+        line = lines_next(rest);
+    return line;
+}
+
 static bool is_array_of_objects(const Sample *sample)
 {
-    Slice rest = lines_of(sample), line = lines_next(&rest);
+    Slice rest = lines_of(sample), line = first_line(&rest);
     if (!line.size || *line.text != '[')
         return false;
     line = line.size > 1 ? slice_trim((Slice){line.text + 1, line.size - 1}) : lines_next(&rest);
@@ -252,11 +324,25 @@ static bool is_array_of_objects(const Sample *sample)
 static Fit fit_json(const Decoding *decoding, const Sample *sample)
 {
     (void)decoding;
-    Slice rest = lines_of(sample), line = lines_next(&rest);
+    Slice rest = lines_of(sample), line = first_line(&rest);
     return (line.size && is_object(line)) || lines_mostly(sample, is_object) ||
                    is_array_of_objects(sample)
                ? FIT_CERTAIN
                : FIT_NO;
+}
+
+/* Lists the text fields whose key the first record has. */
+static void find_texts(const Schema *schema, const Sample *sample, Strings *texts)
+{
+    Slice rest = lines_of(sample), line = first_line(&rest);
+    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
+        if (!(field->roles & ROLE_TEXT))
+            continue;
+        char *key = string_format("\"%s\":", field->name);
+        if (memmem(line.text, line.size, key, strlen(key)))
+            strings_add(texts, field->name);
+        free(key);
+    }
 }
 
 static Decoder *open_json(const Decoding *decoding, const Sample *sample, Error *error)
@@ -269,6 +355,8 @@ static Decoder *open_json(const Decoding *decoding, const Sample *sample, Error 
                NULL;
     JsonDecoder *decoder = lines_open(sizeof *decoder, &format_jsonl, decoding, parse_json);
     decoder->framed = sample->framed;
+    if (decoding->codec && !decoding->is_scored)
+        find_texts(decoding->schema, sample, &decoder->lines.base.layout.texts);
     return &decoder->lines.base;
 }
 

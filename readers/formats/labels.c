@@ -13,6 +13,16 @@ Slice label_tidy(Slice text)
     return start && start + 1 == end && text.text[start] == '.' ? (Slice){text.text, start} : text;
 }
 
+bool label_is_missing(const Config *config, Slice text)
+{
+    static const char *const MARKS[] = {"-1", "-", "?", "nan", "null", "\\N"};
+    for (size_t i = 0;
+         config->data.unlabelled == UNLABELLED_SKIP && i < sizeof MARKS / sizeof *MARKS; i++)
+        if (slice_is(text, MARKS[i]))
+            return true;
+    return !text.size;
+}
+
 int64_t label_number(Slice text)
 {
     int64_t number = 0;

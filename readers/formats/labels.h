@@ -1,11 +1,14 @@
 /* Class labels, as the cells of a record spell them. */
 #pragma once
 
-#include "pipeline/base/bytes.h"
+#include "pipeline/config/config.h"
 #include "readers/formats/scan.h"
 
 /* Trimmed, and without the zero fraction of a whole number. */
 Slice label_tidy(Slice text);
+
+/* Whether a tidy label is empty; or, with data.unlabelled = skip, a usual mark for no label. */
+bool label_is_missing(const Config *config, Slice text);
 
 /* The value of a text of up to 12 digits, or -1. */
 int64_t label_number(Slice text);

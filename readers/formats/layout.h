@@ -1,5 +1,6 @@
 /* Works out from a sample how delimited text is laid out: its separator, its title rows, its
- * header and its decimal mark. A setting in the config overrides the guess. */
+ * header and its decimal mark. A setting in the config overrides the guess, and the layout of the
+ * training data settles what the sample leaves open. */
 #pragma once
 
 #include "pipeline/loader/format.h"
@@ -8,22 +9,37 @@
 
 typedef struct Layout {
     Dialect dialect;
+    Dialect rival; /* another that fits the sample just as well; or it has no separator */
     Decimal decimal;
-    size_t width;    /* the usual count of cells */
-    double evenness; /* the share of records with that count */
-    size_t titles;   /* how many title or comment lines precede the header or first record */
-    size_t preamble; /* bytes before the first record */
-    Strings header;  /* empty if there is none */
-    size_t listed;   /* how many of its names are fields */
-    Strings guessed; /* a text task's fields, guessed for columns that no header names */
-    bool is_lines;   /* each line is one plain text, so a blank line is a record too */
+    size_t width;         /* the usual count of cells */
+    double evenness;      /* the share of records with that count */
+    size_t titles;        /* how many title or comment lines precede the header or first record */
+    size_t preamble;      /* bytes before the first record */
+    Strings header;       /* the name of each column; empty if there is no header */
+    Strings written;      /* the header's cells, as they were written */
+    size_t listed;        /* how many of its names are fields */
+    Strings guessed;      /* a text task's fields, guessed for columns that no header names */
+    bool splits_brackets; /* the separator falls inside a list such as [1;2] */
 } Layout;
 
-/* `tabs` says that the separator is known to be a tab. Free the result's header. */
-Layout layout_detect(const Decoding *decoding, const Sample *sample, bool tabs);
+/* The separator of plain lines, each of which is one cell. A blank line is then a record too. */
+#define WHOLE_LINES ((Separator){"\n"})
+
+/* `stated` is empty if the separator is to be detected. */
+Layout layout_detect(const Decoding *decoding, const Sample *sample, Separator stated);
+void layout_free(Layout *layout);
+
+/* Makes these cells the header. */
+void layout_set_header(Layout *layout, const Schema *schema, const Slice *cells, size_t count);
+
+/* R writes no name for the column of row names. Adds that column to the header, if the rows have
+ * it. */
+void layout_add_row_names(Layout *layout, const Sample *sample);
 
 /* Whether rows of this many cells can be matched to the fields by order. */
 bool layout_fits_by_order(const Decoding *decoding, size_t width);
 
-/* data.separator as a character, or 0. */
-char layout_stated_separator(const Config *config);
+static inline bool layout_needs_first_text_only(const Decoding *decoding)
+{
+    return decoding->labels_optional && decoding->formats && decoding->formats->scores_first_text;
+}

@@ -1,4 +1,4 @@
-/* libsvm:  LABEL[:WEIGHT] [qid:GROUP] INDEX:VALUE ... [# comment]
+/* libsvm:  LABEL[:WEIGHT] [qid:GROUP] [cost:WEIGHT] INDEX:VALUE ... [# comment]
  * libffm:  LABEL[:WEIGHT] FIELD:INDEX:VALUE ...
  *
  * An index is a category whose vector is scaled by the value. In libsvm, an index that is itself
@@ -36,16 +36,19 @@ static size_t colons_in(Slice token)
     return count;
 }
 
-/* Takes the label off the line, if it has one. In libsvm, LABEL:WEIGHT looks like a feature, so it
- * is read as a feature when labels are optional. */
+/* Takes the label off the line, if it has one. A line to be scored may have anything in its place,
+ * such as an id. */
 static void take_label(const LineDecoder *decoder, Slice *line, Row *row, size_t feature_colons)
 {
     Slice rest = *line, label = slice_next_token(&rest), weight;
     size_t colons = colons_in(label);
-    bool weighted = colons == 1 && (row->schema->roles & ROLE_WEIGHT) && !row->labels_optional;
-    if (colons >= feature_colons && !weighted)
+    bool may_be_weighted = decoder->base.layout.has_weights ||
+                           (!row->labels_optional && (row->schema->roles & ROLE_WEIGHT));
+    if (colons >= feature_colons && !(colons == 1 && may_be_weighted))
         return;
     *line = rest;
+    if (row->labels_optional)
+        return;
     if (slice_cut(&label, ':', &weight))
         row_put_weight(row, NULL, weight);
     if (decoder->label)
@@ -55,6 +58,10 @@ static void take_label(const LineDecoder *decoder, Slice *line, Row *row, size_t
 static void put_feature(Row *row, const Field *field, Slice index, Slice written)
 {
     float value;
+    if (written.size && *written.text > '9' && number_is_undefined(written)) {
+        block_note(row->block, field, VALUE_UNREADABLE);
+        return;
+    }
     if (!row_read_value(row, field, written, &value))
         return;
     if (field->roles & ROLE_NUMBER)
@@ -80,13 +87,17 @@ static bool parse_libsvm(const LineDecoder *lines, Slice line, Row *row)
                 row_key(row, decoder->group, value, &row->context->group);
             continue;
         }
+        if (!is_digit(*index.text) && slice_is(index, "cost")) {
+            row_put_weight(row, NULL, value);
+            continue;
+        }
         const Field *field = decoder->has_numbered_fields ? names_find(&lines->names, index) : NULL;
         if (!field && fields)
             field = decoder->features[MINIMUM(count, fields - 1)], count++;
         if (field)
             put_feature(row, field, index, value);
         else
-            names_report_unlisted(&lines->names, index);
+            names_skip_unlisted(&lines->names, row, index);
     }
     if (fields > 1 && count != fields)
         row_fail(row, NULL, "it has %zu indices, and [fields] has %zu fields for them", count,
@@ -117,7 +128,7 @@ static bool parse_libffm(const LineDecoder *lines, Slice line, Row *row)
         if (field)
             put_feature(row, field, index, value);
         else
-            names_report_unlisted(&lines->names, name);
+            names_skip_unlisted(&lines->names, row, name);
     }
     return true;
 }
@@ -135,8 +146,10 @@ static bool is_sparse(Slice line, size_t colons, bool labelled)
         Slice rest, value;
         float unused;
         if (colons_in(token) != colons || !slice_cut(&token, ':', &rest) ||
-            !(is_index(token) || slice_is(token, "qid")) ||
-            !number_parse(slice_cut(&rest, ':', &value) ? value : rest, &unused))
+            !(is_index(token) || slice_is(token, "qid") || slice_is(token, "cost")))
+            return false;
+        value = slice_cut(&rest, ':', &value) ? value : rest;
+        if (!number_parse(value, &unused) && !number_is_undefined(value))
             return false;
     }
     return features > 0;
@@ -152,14 +165,60 @@ static bool is_bare_libsvm(Slice line)
     return is_sparse(line, 1, false);
 }
 
+/* Whether the values after the first token are all 1. */
+static bool has_only_ones(Slice line)
+{
+    slice_next_token(&line);
+    for (Slice token, value; (token = slice_next_token(&line)).size;)
+        if (!slice_cut(&token, ':', &value) || !slice_is(value, "1"))
+            return false;
+    return true;
+}
+
 static bool is_libffm(Slice line)
 {
     return is_sparse(line, 2, true) || is_sparse(line, 2, false);
 }
 
+/* Whether every line starts with what could be LABEL:WEIGHT. Counts the different labels. Slots and
+ * bare features look the same, but their first name does not vary so, and their values are ids. */
+static bool starts_with_weights(const Sample *sample, size_t *label_count, bool *has_fractions)
+{
+    unsigned labels = 0;
+    for (Slice rest = lines_of(sample), line; (line = lines_next(&rest)).size;) {
+        Slice label = slice_next_token(&line), weight;
+        float number, unused;
+        if (!slice_cut(&label, ':', &weight) || !number_parse(label, &number) || number < -1 ||
+            number > 2 || !number_parse(weight, &unused))
+            return false;
+        labels |= 1U << (int)(number + 1);
+        Slice feature = slice_next_token(&line), value;
+        *has_fractions |= memchr(weight.text, '.', weight.size) ||
+                          (slice_cut(&feature, ':', &value) && memchr(value.text, '.', value.size));
+    }
+    *label_count = scan_count(labels);
+    return labels;
+}
+
+static bool has_weights(const Decoding *decoding, const Sample *sample)
+{
+    size_t labels = 0;
+    bool has_fractions = false;
+    const Field *label = field_with_role(decoding->schema, ROLE_LABEL);
+    if (!starts_with_weights(sample, &labels, &has_fractions))
+        return false;
+    if (decoding->labels_optional)
+        return decoding->trained && decoding->trained->has_weights;
+    if (decoding->schema->count)
+        return label && !is_digit(*label->name);
+    return labels == 2 && (has_fractions || lines_mostly(sample, has_only_ones));
+}
+
 static Fit fit_libsvm(const Decoding *decoding, const Sample *sample)
 {
     if (lines_mostly(sample, is_labelled_libsvm))
+        return FIT_CERTAIN;
+    if (has_weights(decoding, sample) && lines_mostly(sample, is_bare_libsvm))
         return FIT_CERTAIN;
     bool may_look_bare = decoding->labels_optional || (decoding->schema->roles & ROLE_WEIGHT);
     return may_look_bare && lines_mostly(sample, is_bare_libsvm) ? FIT_LIKELY : FIT_NO;
@@ -196,6 +255,7 @@ static Decoder *open_libsvm(const Decoding *decoding, const Sample *sample, Erro
 {
     SparseDecoder *decoder = open_sparse(&format_libsvm, decoding, parse_libsvm);
     bool has_numbers = false;
+    decoder->lines.base.layout.has_weights = has_weights(decoding, sample);
     for (size_t i = 0; i < decoder->feature_count; i++)
         has_numbers |= decoder->features[i]->roles & ROLE_NUMBER;
     if (!has_numbers)
@@ -213,7 +273,13 @@ static Decoder *open_libffm(const Decoding *decoding, const Sample *sample, Erro
     return &open_sparse(&format_libffm, decoding, parse_libffm)->lines.base;
 }
 
+static bool suits_libsvm(const Decoder *decoder, const Sample *sample)
+{
+    return lines_suit(decoder, sample) &&
+           decoder->layout.has_weights == has_weights(decoder->decoding, sample);
+}
+
 const Format format_libsvm = {"libsvm",     fit_libsvm,   open_libsvm, lines_boundary,
-                              lines_decode, close_sparse, lines_suit};
+                              lines_decode, close_sparse, suits_libsvm};
 const Format format_libffm = {"libffm",     fit_libffm,   open_libffm, lines_boundary,
                               lines_decode, close_sparse, lines_suit};

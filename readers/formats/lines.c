@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/formats/lod_tensor.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { LINES_TESTED = 50 };
@@ -11,6 +12,7 @@ void *lines_open(size_t size, const Format *format, const Decoding *decoding, Li
 {
     LineDecoder *decoder = memory_allocate(1, size);
     decoder->base = (Decoder){.format = format, .decoding = decoding};
+    snprintf(decoder->base.layout.format, sizeof decoder->base.layout.format, "%s", format->name);
     decoder->parse = parse;
     decoder->label = field_with_role(decoding->schema, ROLE_LABEL);
     names_init(&decoder->names, decoding);
@@ -20,7 +22,7 @@ void *lines_open(size_t size, const Format *format, const Decoding *decoding, Li
 void lines_close(Decoder *decoder)
 {
     names_free(&((LineDecoder *)decoder)->names);
-    strings_free(&decoder->columns);
+    input_layout_free(&decoder->layout);
     free(decoder);
 }
 
@@ -45,6 +47,7 @@ void lines_decode(const Decoder *base, const char *bytes, size_t size, Block *bl
     const LineDecoder *decoder = (const LineDecoder *)base;
     Row row;
     row_init(&row, base->decoding, block);
+    row.skips_unlabelled |= decoder->skips_unlabelled;
     for (Slice rest = {bytes, size}; rest.size;) {
         Place start = place_at(block, rest.text);
         Slice line = take_line(&rest);
@@ -54,6 +57,24 @@ void lines_decode(const Decoder *base, const char *bytes, size_t size, Block *bl
         row_begin(&row, line.size);
         if (decoder->parse(decoder, line, &row))
             row_finish(&row, start, place_at(block, rest.text));
+    }
+}
+
+void lines_decode_texts(const Decoder *base, const char *bytes, size_t size, Block *block)
+{
+    const LineDecoder *decoder = (const LineDecoder *)base;
+    Row row;
+    row_init(&row, base->decoding, block);
+    for (Slice rest = {bytes, size}; rest.size;) {
+        Place start = place_at(block, rest.text);
+        Slice line = slice_take(&rest, '\n');
+        line = slice_between(line.text + bom_size(line.text, line.size), slice_end(line));
+        block->lines++;
+        if (!slice_trim(line).size && !base->decoding->labels_optional)
+            continue;
+        row_begin(&row, 0);
+        decoder->put_text(decoder, line, &row);
+        row_finish(&row, start, place_at(block, rest.text));
     }
 }
 

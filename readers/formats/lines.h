@@ -14,8 +14,10 @@ typedef bool LineParser(const LineDecoder *decoder, Slice line, Row *row);
 struct LineDecoder {
     Decoder base;
     LineParser *parse;
+    void (*put_text)(const LineDecoder *decoder, Slice line, Row *row); /* for lines_decode_texts */
     Names names;
-    const Field *label; /* the first, or NULL */
+    const Field *label;    /* the first, or NULL */
+    bool skips_unlabelled; /* even without data.unlabelled = skip */
 };
 
 /* Allocates `size` zeroed bytes that start with a LineDecoder. */
@@ -23,6 +25,9 @@ void *lines_open(size_t size, const Format *format, const Decoding *decoding, Li
 
 /* Implementations of a Format's functions. */
 void lines_decode(const Decoder *decoder, const char *bytes, size_t size, Block *block);
+/* Lines of text are not trimmed, and a blank one that is to be scored is a record, so that the
+ * output stays in step. */
+void lines_decode_texts(const Decoder *decoder, const char *bytes, size_t size, Block *block);
 void lines_close(Decoder *decoder);
 bool lines_suit(const Decoder *decoder, const Sample *sample);
 

@@ -86,8 +86,17 @@ void names_report_unlisted(const Names *names, Slice name)
         return;
     atomic_fetch_or(word, bit);
     if (atomic_fetch_add(&names->reported[UNLISTED_WORDS], 1) < MOST_REPORTS)
-        log_once("ignoring \"%.*s\", which [fields] does not list", (int)MINIMUM(name.size, 80),
-                 name.text);
+        log_once("ignoring \"%.*s\", which %s", (int)MINIMUM(name.size, 80), name.text,
+                 names->decoding->schema->has_default_names
+                     ? "is not a usual name; to use it, list the fields under [fields]"
+                     : "[fields] does not list");
+}
+
+void names_skip_unlisted(const Names *names, Row *row, Slice name)
+{
+    row->has_unlisted = true;
+    row->block->unlisted++;
+    names_report_unlisted(names, name);
 }
 
 /* One more than MAX_FIELDS is enough to show that there are too many. */

@@ -2,8 +2,7 @@
  * for every value. */
 #pragma once
 
-#include "pipeline/loader/format.h"
-#include "readers/formats/scan.h"
+#include "readers/formats/row.h"
 
 #include <stdatomic.h>
 
@@ -29,6 +28,9 @@ const Field *names_find(const Names *names, Slice name);
 
 /* Logs once that the name is ignored. Any thread may call. */
 void names_report_unlisted(const Names *names, Slice name);
+
+/* As names_report_unlisted, for a value that the row passes over. */
+void names_skip_unlisted(const Names *names, Row *row, Slice name);
 
 /* Reports columns that have no names, as STEM1, STEM2 and so on. */
 void names_report_numbered(const Names *names, const char *stem, size_t count);

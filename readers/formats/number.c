@@ -120,3 +120,44 @@ bool number_parse_local(Slice text, Decimal decimal, float *number)
     *number = prefers_comma ? by_comma : by_point;
     return true;
 }
+
+/* Removes the sign from either end of the text. */
+static bool strip_sign(Slice *text, const char *sign)
+{
+    size_t size = strlen(sign);
+    if (text->size <= size)
+        return false;
+    bool is_first = !memcmp(text->text, sign, size);
+    if (!is_first && memcmp(slice_end(*text) - size, sign, size) != 0)
+        return false;
+    *text = (Slice){text->text + (is_first ? size : 0), text->size - size};
+    return true;
+}
+
+bool number_parse_formatted(Slice text, Decimal decimal, float *number)
+{
+    static const char *const UNITS[] = {"%", "$", "€", "£", "¥"};
+    bool is_negative = text.size && *text.text == '-';
+    text = (Slice){text.text + is_negative, text.size - is_negative};
+    for (size_t i = 0; i < sizeof UNITS / sizeof *UNITS; i++) {
+        if (!strip_sign(&text, UNITS[i]))
+            continue;
+        strip_sign(&text, "\xc2\xa0");
+        if (!number_parse_local(slice_trim(text), decimal, number))
+            return false;
+        *number /= (is_negative ? -1.0F : 1.0F) * (i ? 1.0F : 100.0F);
+        return true;
+    }
+    return false;
+}
+
+bool number_is_undefined(Slice text)
+{
+    static const char *const WORDS[] = {"inf",   "infinity", "∞",     "nan",    "#DIV/0!",
+                                        "#NUM!", "#VALUE!",  "#REF!", "#NAME?", "#NULL!"};
+    size_t sign = text.size && (*text.text == '-' || *text.text == '+');
+    for (size_t i = 0; i < sizeof WORDS / sizeof *WORDS; i++)
+        if (slice_is((Slice){text.text + sign, text.size - sign}, WORDS[i]))
+            return true;
+    return false;
+}

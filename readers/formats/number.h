@@ -19,6 +19,12 @@ bool number_parse(Slice text, float *number);
 /* Also takes the decimal comma and thousands separators, as far as `decimal` allows. */
 bool number_parse_local(Slice text, Decimal decimal, float *number);
 
+/* As number_parse_local, for a number that a spreadsheet shows as 12% or $1,200.50. */
+bool number_parse_formatted(Slice text, Decimal decimal, float *number);
+
+/* Whether the text is the result of a failed calculation, such as inf or Excel's #DIV/0!. */
+bool number_is_undefined(Slice text);
+
 /* The decimal mark that this spelling proves, if it proves one. */
 Decimal number_decimal_mark(Slice text);
 

@@ -1,5 +1,6 @@
 #include "readers/formats/row.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
 
@@ -13,6 +14,9 @@ static const float MOST_WEIGHT = 1e9F, MOST_VALUE = 1e10F;
 /* The other optimisers scale their steps. SGD's step grows with the weight and the value, so one
  * record could undo all that has been learned. */
 static const double MOST_FOR_SGD = 1000, LARGEST_SGD_STEP = 100;
+
+/* A category's value above this slows learning, unless model.bucket_values is set. */
+static const float LARGE_VALUE = 1000;
 
 /* These models multiply the values of different fields. */
 static const float MOST_MULTIPLIED_WEIGHT = 1e6F, MOST_MULTIPLIED_VALUE = 1e4F;
@@ -46,8 +50,9 @@ RowLimits row_limits(const Decoding *decoding)
     double for_optimizer = limit_for_optimizer(config);
     limits.weight = (float)(config->data.max_weight > 0 ? config->data.max_weight
                                                         : fmin(for_optimizer, limits.weight));
-    limits.value = (float)(config->data.max_value > 0 ? config->data.max_value
-                                                      : fmin(for_optimizer, limits.value));
+    limits.value = config->model.bucket_values ? FLT_MAX : (float)fmin(for_optimizer, limits.value);
+    if (config->data.max_value > 0)
+        limits.value = (float)config->data.max_value;
     return limits;
 }
 
@@ -58,6 +63,11 @@ void row_init(Row *row, const Decoding *decoding, Block *block)
     row->observer = decoding->observer;
     row->labels_optional = decoding->labels_optional;
     row->limits = row_limits(decoding);
+    bool may_warn =
+        !decoding->is_scored && !decoding->observer && !decoding->config->model.bucket_values;
+    row->usual_value = may_warn ? fminf(LARGE_VALUE, row->limits.value) : row->limits.value;
+    row->skips_unlabelled = decoding->config->data.unlabelled == UNLABELLED_SKIP;
+    row->checked_lists = 0;
     row->decimal = DECIMAL_UNKNOWN;
     row->block = block;
     row->in_order = false;
@@ -76,7 +86,9 @@ void row_begin(Row *row, size_t most_ids)
     row->labels = examples->labels + at * examples->label_width;
     row->numbers = examples->numbers + at * examples->number_width;
     row->context = &examples->contexts[at];
-    row->failed = false;
+    row->failed = row->is_unlabelled = row->has_unlisted = false;
+    row->filled_roles = 0;
+    row->block->note_count = row->block->settled_notes;
     row->block->scratch[SCRATCH_KEPT].size = row->block->scratch[SCRATCH_KEPT_TEXT].size = 0;
     *row->context = (Context){.time = NO_TIME, .weight = 1};
     for (uint32_t i = 0; i < examples->label_width; i++)
@@ -130,20 +142,66 @@ static void require_labels(Row *row)
 {
     const Schema *schema = row->schema;
     for (size_t i = 0; schema->labels && isnan(row->labels[0]) && i < schema->count; i++)
-        if ((schema->fields[i].roles & ROLE_LABEL) && !schema->fields[i].label)
-            row_fail(row, &schema->fields[i], "the label is missing");
+        if ((schema->fields[i].roles & ROLE_LABEL) && !schema->fields[i].label && !row->failed) {
+            row->is_unlabelled = true;
+            row_fail(row, &schema->fields[i], LABEL_MISSING);
+        }
+}
+
+/* A list would be summed into a value unlike any that the model has seen. */
+static void refuse_untrained_lists(Row *row)
+{
+    const Examples *examples = &row->block->examples;
+    const uint16_t *fields = examples->fields;
+    const Field *field = row->schema->fields;
+    for (size_t id = examples->offsets[examples->count] + 1; id < row->ids; id++) {
+        if (fields[id] != fields[id - 1])
+            continue;
+        while (!(field->roles & ROLE_CATEGORY) || field->category != fields[id])
+            field++;
+        if (!field->many && !value_counts_get(row->decoding->trained_values, field, VALUE_EXTRA))
+            row_fail(row, field, "it has several values, and had one in every training record");
+    }
+}
+
+static void require_a_feature(Row *row)
+{
+    const Examples *examples = &row->block->examples;
+    bool has_feature = row->ids > examples->offsets[examples->count];
+    for (size_t i = 0; i < examples->number_width; i++)
+        has_feature |= row->filled[i] > 0;
+    if (!has_feature)
+        row_fail(row, NULL, "none of its names is a feature of the model");
 }
 
 /* A text task's cells are kept until the record is complete. Their texts are stored end to end. */
-static void keep_cell(Row *row, const Field *field, Slice text)
+static void keep_cell(Row *row, const Field *field, Slice written)
 {
     Bytes *scratch = row->block->scratch;
-    bool is_empty = !text.size;
-    text = text_to_utf8(text, &scratch[SCRATCH_CANONICAL]);
-    if (!text.text && !is_empty)
+    Slice text = text_to_utf8(written, &scratch[SCRATCH_CANONICAL]);
+    if (!text.text && written.size)
         row_fail(row, field, CONVERSION_FAILED);
+    if (text.text != written.text)
+        block_note(row->block, field, VALUE_NOT_UTF8);
     bytes_append(&scratch[SCRATCH_KEPT], &(Cell){field, NULL, text.size}, sizeof(Cell));
     bytes_append(&scratch[SCRATCH_KEPT_TEXT], text.text, text.size);
+}
+
+/* Of a task's default names, only those that the record has are counted. */
+static void note_cells(Row *row, const Cell *cells, size_t count)
+{
+    const Schema *schema = row->schema;
+    for (size_t i = 0; i < count; i++)
+        block_note(row->block, cells[i].field, cells[i].size ? VALUE_USED : VALUE_MISSING);
+    for (const Field *field = schema->fields;
+         !schema->has_default_names && field < schema->fields + schema->count; field++) {
+        bool has_cell = false;
+        for (size_t i = 0; field->roles && i < count; i++)
+            has_cell |= cells[i].field == field;
+        if (field->roles && !has_cell)
+            block_note(row->block, field,
+                       row->filled_roles & field->roles ? VALUE_USED : VALUE_MISSING);
+    }
 }
 
 static void encode_cells(Row *row)
@@ -156,25 +214,55 @@ static void encode_cells(Row *row)
     for (size_t i = 0; i < count; text += cells[i++].size)
         cells[i].text = text;
     examples_begin_text(examples);
+    if (row->failed)
+        return;
     Error error;
-    if (!row->failed &&
-        !codec->encode(codec, &(Encoding){row->decoding, cells, count, row->block}, &error))
-        row_fail(row, NULL, "%s", error.message);
+    Blame blame = {0};
+    if (codec->encode(codec, &(Encoding){row->decoding, cells, count, row->block, &blame},
+                      &error)) {
+        note_cells(row, cells, count);
+        return;
+    }
+    row_fail(row, NULL, "%s", error.message);
+    row->failed_field = blame.field;
+    row->is_unlabelled = blame.is_unlabelled;
+}
+
+/* A record that gives no example keeps only the note on the value that stopped it. */
+static void drop_record(Row *row, Place start, Place end)
+{
+    Block *block = row->block;
+    block->note_count = block->settled_notes;
+    if (row->is_unlabelled && row->skips_unlabelled) {
+        block_note(block, row->failed_field, VALUE_UNLABELLED);
+    } else {
+        block_note(block, row->failed_field, row->is_unlabelled ? VALUE_MISSING : VALUE_UNREADABLE);
+        block_reject(block, start, end, row->problem);
+    }
+    block_settle_notes(block, end);
 }
 
 void row_finish(Row *row, Place start, Place end)
 {
     Examples *examples = &row->block->examples;
-    if (row->decoding->codec)
+    if (!row->in_order && !row->failed)
+        order_ids(row);
+    if (row->decoding->codec) {
         encode_cells(row);
-    else if (!row->labels_optional)
+    } else if (!row->labels_optional) {
         require_labels(row);
+    } else if (!row->failed) {
+        if (row->has_unlisted)
+            require_a_feature(row);
+        if (row->decoding->trained_values && !row->in_order)
+            refuse_untrained_lists(row);
+    }
     if (row->failed) {
-        block_reject(row->block, start, end, row->problem);
+        drop_record(row, start, end);
         return;
     }
-    if (!row->in_order)
-        order_ids(row);
+    if (row->block->note_count > row->block->settled_notes)
+        block_settle_notes(row->block, end);
     row->block->places[examples->count++] = end;
     examples->offsets[examples->count] = (uint32_t)row->ids;
 }
@@ -184,6 +272,7 @@ bool row_fail(Row *row, const Field *field, const char *format, ...)
     if (row->failed)
         return false;
     row->failed = true;
+    row->failed_field = field;
     int size =
         field ? snprintf(row->problem, sizeof row->problem, "field %.80s: ", field->name) : 0;
     va_list arguments;
@@ -200,11 +289,17 @@ bool row_refuse(Row *row, const Field *field, Slice text, const char *complaint)
                     text.size > SHOWN ? "..." : "", complaint);
 }
 
-static Slice canonical(Row *row, Slice text)
+Slice row_canonical(Row *row, const Field *field, Slice text)
 {
-    Slice result = text_canonical(text, row->decimal, &row->block->scratch[SCRATCH_CANONICAL]);
+    Bytes *scratch = &row->block->scratch[SCRATCH_CANONICAL];
+    scratch->size = 0;
+    Slice result = text_canonical(text, row->decimal, scratch);
     if (!result.text && text.size)
         row_fail(row, NULL, CONVERSION_FAILED);
+    else if (scratch->size)
+        block_note(row->block, field, VALUE_NOT_UTF8);
+    else if (result.size > 3 && !row->schema->has_version_1_values)
+        result = text_without_exponent(result, row->decimal, scratch);
     return result;
 }
 
@@ -215,22 +310,11 @@ bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)
         size_t size = MINIMUM(text.size - at, 8);
         plain = key_is_plain(scan_word(text.text + at, size), size);
     }
-    text = plain ? text : canonical(row, text);
+    text = plain ? text : row_canonical(row, field, text);
     *key = text.size ? key_of_text(field->seed, text) : 0;
     if (row->observer && text.size && (!row->observer->only || row->observer->only == field))
         row->observer->key_text(row->observer->context, *key, text.text, text.size);
     return text.size > 0;
-}
-
-static bool read_boolean(Slice text, float *value)
-{
-    static const char *const WORDS[] = {"false", "true", "no", "yes", "f", "t", "n", "y"};
-    for (size_t i = 0; i < COUNT_OF(WORDS); i++)
-        if (slice_is(text, WORDS[i])) {
-            *value = (float)(i % 2);
-            return true;
-        }
-    return false;
 }
 
 /* A missing number is read as NaN. */
@@ -243,11 +327,16 @@ static bool read_number(Row *row, const Field *field, Slice text, float *number)
     text = slice_trim(text);
     if (number_parse_local(text, row->decimal, number))
         return true;
-    Slice cleaned = canonical(row, text);
+    Slice cleaned = row_canonical(row, field, text);
     if (!cleaned.size || slice_is(cleaned, "?") || slice_is(cleaned, "-") ||
-        (cleaned.size > 1 && read_boolean(cleaned, number)) ||
-        number_parse_local(cleaned, row->decimal, number))
+        ((cleaned.size > 1 || strchr("tf", *cleaned.text)) && row_read_boolean(cleaned, number)) ||
+        number_parse_local(cleaned, row->decimal, number) ||
+        number_parse_formatted(cleaned, row->decimal, number))
         return true;
+    if (field && (field->roles & ROLE_NUMBER) && number_is_undefined(cleaned)) {
+        block_note(row->block, field, VALUE_UNREADABLE);
+        return true;
+    }
     float unused;
     bool has_two_readings = number_parse_local(text, DECIMAL_POINT, &unused) &&
                             number_parse_local(text, DECIMAL_COMMA, &unused);
@@ -264,31 +353,6 @@ bool row_put_number(Row *row, const Field *field, float number)
                         field->width == 1 ? "" : "s");
     row->numbers[field->number + (*filled)++] = number;
     return true;
-}
-
-bool row_put_label(Row *row, const Field *field, Slice text)
-{
-    float *label = &row->labels[field->label];
-    if (!field->positive && text.size == 1 && (*text.text | 1) == '1') {
-        *label = (float)(*text.text & 1);
-        return true;
-    }
-    text = canonical(row, text);
-    if (!text.size)
-        return true;
-    if (field->positive) {
-        *label = slice_is(text, field->positive);
-        return true;
-    }
-    if (!number_parse_local(text, row->decimal, label) && !read_boolean(text, label))
-        *label = NAN;
-    if (*label == -1)
-        *label = 0;
-    if (*label >= 0 && *label <= 1)
-        return true;
-    return row_refuse(row, field, text,
-                      "is not a label; use 0/1, -1/1, true/false or yes/no, or name the positive "
-                      "value: label VALUE");
 }
 
 static bool refuse_above(Row *row, const Field *field, Slice text, const char *what, float limit)
@@ -314,15 +378,22 @@ bool row_put_weight(Row *row, const Field *field, Slice text)
 
 void row_put_valued_category(Row *row, const Field *field, Slice text, float value)
 {
-    if (fabsf(value) > row->limits.value)
-        refuse_above(row, field, text, "has a value above data.max_value", row->limits.value);
-    else
-        row_put_category(row, field, text, value);
+    if (!LIKELY(fabsf(value) <= row->usual_value)) {
+        if (fabsf(value) > row->limits.value) {
+            refuse_above(row, field, text, "has a value above data.max_value", row->limits.value);
+            return;
+        }
+        log_once("warning: field %s has values above %g, which train badly as they are; set "
+                 "model.bucket_values = true",
+                 field->name, LARGE_VALUE);
+        row->usual_value = row->limits.value;
+    }
+    row_put_category(row, field, text, value);
 }
 
 static bool put_time(Row *row, const Field *field, Slice text)
 {
-    text = canonical(row, text);
+    text = row_canonical(row, field, text);
     if (!text.size || timestamp_parse(text.text, text.size, field->pattern, &row->context->time))
         return true;
     return row_refuse(row, field, text,
@@ -343,6 +414,10 @@ bool row_put_any(Row *row, const Field *field, Slice text)
         row_put_number(row, field, number);
     if (roles & ROLE_CATEGORY)
         row_put_category(row, field, text, 1);
+    unsigned single_roles = roles & (ROLE_WEIGHT | ROLE_GROUP | ROLE_ID | ROLE_TIME);
+    if (row->filled_roles & single_roles)
+        block_note(row->block, field, VALUE_CUT); /* the later value replaces the earlier */
+    row->filled_roles |= text.size ? single_roles : 0;
     if (roles & ROLE_WEIGHT)
         row_put_weight(row, field, text);
     if (roles & ROLE_GROUP)
@@ -352,42 +427,4 @@ bool row_put_any(Row *row, const Field *field, Slice text)
     if (roles & ROLE_TIME)
         put_time(row, field, text);
     return !row->failed;
-}
-
-/* Python and JSON print a list in brackets, with commas, and its strings in quotes. */
-static bool put_list(Row *row, const Field *field, Slice list)
-{
-    for (Slice item = list; item.text; item = list) {
-        slice_cut(&item, ',', &list);
-        item = slice_trim(item);
-        if (item.size >= 2 && (*item.text == '\'' || *item.text == '"') &&
-            slice_end(item)[-1] == *item.text)
-            item = (Slice){item.text + 1, item.size - 2};
-        row_put(row, field, item);
-    }
-    return !row->failed;
-}
-
-bool row_put_cell(Row *row, const Field *field, Slice cell)
-{
-    if (!field->many && field->width <= 1)
-        return row_put(row, field, cell);
-    cell = slice_trim(cell);
-    if (!field->separator) {
-        if (cell.size >= 2 && *cell.text == '[' && slice_end(cell)[-1] == ']') {
-            cell = (Slice){cell.text + 1, cell.size - 2};
-            if (memchr(cell.text, ',', cell.size) || memchr(cell.text, '\'', cell.size) ||
-                memchr(cell.text, '"', cell.size))
-                return put_list(row, field, cell);
-        }
-        for (Slice item; (item = slice_next_token(&cell)).size;)
-            row_put(row, field, item);
-        return !row->failed;
-    }
-    size_t size = strlen(field->separator);
-    for (const char *at; (at = memmem(cell.text, cell.size, field->separator, size));) {
-        row_put(row, field, slice_between(cell.text, at));
-        cell = slice_between(at + size, slice_end(cell));
-    }
-    return row_put(row, field, cell);
 }

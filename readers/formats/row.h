@@ -16,7 +16,10 @@ enum {
     SCRATCH_CANONICAL,
     SCRATCH_FILLED,
     SCRATCH_KEPT,
-    SCRATCH_KEPT_TEXT
+    SCRATCH_KEPT_TEXT,
+    SCRATCH_STRING,
+    SCRATCH_ITEM,
+    SCRATCH_NESTED
 };
 
 /* data.max_weight and data.max_value. */
@@ -35,14 +38,20 @@ typedef struct Row {
     bool labels_optional;
     Decimal decimal;
     RowLimits limits;
+    float usual_value;     /* a category's value above this is checked further */
+    bool skips_unlabelled; /* data.unlabelled */
+    size_t checked_lists;
     Block *block;
 
     float *labels, *numbers;
     Context *context;
-    uint32_t *filled; /* by Field.number: how many numbers the field has had */
-    size_t ids;       /* the end of its ids in the block */
-    bool in_order;    /* the format guarantees that the ids come in order of field */
-    bool failed;
+    uint32_t *filled;      /* by Field.number: how many numbers the field has had */
+    size_t ids;            /* the end of its ids in the block */
+    bool in_order;         /* the format guarantees that the ids come in order of field */
+    unsigned filled_roles; /* of the weight, group, id and time, those that have had a value */
+    bool has_unlisted;     /* it has a name that is not a field */
+    bool failed, is_unlabelled;
+    const Field *failed_field; /* or NULL */
     char problem[320];
 } Row;
 
@@ -63,8 +72,14 @@ bool row_refuse(Row *row, const Field *field, Slice text, const char *complaint)
 /* Gives the field one more value, in each of its roles. */
 bool row_put_any(Row *row, const Field *field, Slice text);
 
-/* As row_put, for a cell that holds all the values of a `categories` or `numbers` field. */
-bool row_put_cell(Row *row, const Field *field, Slice cell);
+/* Gives a `categories` or `numbers` field all the values that the cell holds. */
+bool row_put_list(Row *row, const Field *field, Slice cell);
+
+/* As text_canonical, with this input's decimal mark. It counts a value that is not UTF-8. */
+Slice row_canonical(Row *row, const Field *field, Slice text);
+
+/* Reads true, t, yes or y as 1, and their opposites as 0. */
+bool row_read_boolean(Slice text, float *value);
 
 /* Reads a value that must be present and a plain number, as in id:value. */
 static inline bool row_read_value(Row *row, const Field *field, Slice text, float *value)
@@ -136,4 +151,12 @@ static inline bool row_put(Row *row, const Field *field, Slice text)
         return row_put_any(row, field, text);
     ++*filled;
     return true;
+}
+
+/* As row_put, for a cell, which holds all the values of a `categories` or `numbers` field. */
+static inline bool row_put_cell(Row *row, const Field *field, Slice cell)
+{
+    if (!field->many && field->width <= 1)
+        return row_put(row, field, cell);
+    return row_put_list(row, field, cell);
 }

@@ -25,7 +25,7 @@ static bool parse_slots(const LineDecoder *lines, Slice line, Row *row)
         if (field)
             row_put(row, field, name_last ? left : right);
         else
-            names_report_unlisted(&lines->names, name_last ? right : left);
+            names_skip_unlisted(&lines->names, row, name_last ? right : left);
     }
     return true;
 }
@@ -45,14 +45,14 @@ static Fit fit_slots(const Decoding *decoding, const Sample *sample)
     return lines_mostly(sample, is_slots) ? FIT_LIKELY : FIT_NO;
 }
 
-/* Guesses which side of the colon has the slot names: the side with more listed fields, or else the
- * side with more repeats. Positive for the right side, negative for the left, and 0 if
- * undecided. */
+/* Guesses which side of the colon has the slot names: the training data's side if it has only
+ * fields, or else the side with more listed fields, or else the side with more repeats. Positive
+ * for the right side, negative for the left, and 0 if undecided. */
 static long evidence_for_right(const Names *names, const Sample *sample)
 {
     enum { BITS = 1 << 20 };
     uint8_t *seen = memory_allocate(2, BITS / 8);
-    long listed = 0, distinct = 0;
+    long listed = 0, distinct = 0, unlisted[2] = {0};
     for (Slice rest = lines_of(sample), line; (line = lines_next(&rest)).size;)
         for (Slice sides[2]; (sides[0] = slice_next_token(&line)).size;) {
             if (!slice_cut(&sides[0], ':', &sides[1]))
@@ -63,10 +63,18 @@ static long evidence_for_right(const Names *names, const Sample *sample)
                     continue;
                 seen[bit / 8] |= (uint8_t)(1 << bit % 8);
                 distinct += side ? 1 : -1;
-                listed += !names_find(names, sides[side]) ? 0 : side ? 1 : -1;
+                if (names_find(names, sides[side]))
+                    listed += side ? 1 : -1;
+                else
+                    unlisted[side]++;
             }
         }
     free(seen);
+    const InputLayout *trained = names->decoding->trained;
+    if (trained && trained->slot_order &&
+        (!listed || (names->decoding->is_scored &&
+                     unlisted[trained->slot_order == SLOT_ORDER_FEASIGN_SLOT] == 0)))
+        return trained->slot_order == SLOT_ORDER_FEASIGN_SLOT ? 1 : -1;
     return listed ? listed : -distinct;
 }
 
@@ -78,6 +86,8 @@ static Decoder *open_slots(const Decoding *decoding, const Sample *sample, Error
                     : order == SLOT_ORDER_FEASIGN_SLOT ? 1
                                                        : -1;
     decoder->name_last = evidence > 0;
+    decoder->lines.base.layout.slot_order =
+        evidence > 0 ? SLOT_ORDER_FEASIGN_SLOT : SLOT_ORDER_SLOT_FEASIGN;
     if (evidence)
         return &decoder->lines.base;
     lines_close(&decoder->lines.base);

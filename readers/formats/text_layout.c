@@ -2,10 +2,12 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "readers/formats/dialect.h"
 #include "readers/formats/labels.h"
 #include "readers/formats/lines.h"
+#include "readers/formats/text_rows.h"
 
-enum { ROWS_LOOKED_AT = 200, LONGEST_LABEL = 32, MOST_TITLES = 6 };
+enum { LONGEST_LABEL = 32, MOST_TITLES = 6 };
 
 /* Whether tab-separated text has quoted cells. GLUE's files have none: their quotes are plain text.
  * A writer that quotes encloses every cell that contains a quote, so a quote that is only inside a
@@ -32,12 +34,14 @@ static bool uses_quoting(Slice text)
     return has_doubled || (has_lone && !is_even);
 }
 
-static Dialect dialect_for(const Decoding *decoding, Slice text, char separator)
+static Dialect dialect_for(const Decoding *decoding, Slice text, Separator separator)
 {
-    Tristate quotes = decoding->config->data.quotes;
-    if (quotes || separator != '\t')
-        return (Dialect){separator, quotes == TRISTATE_FALSE ? QUOTING_NONE : QUOTING_STRICT};
-    return (Dialect){separator, uses_quoting(text) ? QUOTING_LENIENT : QUOTING_NONE};
+    Dialect usual = {separator, QUOTING_STRICT, ESCAPE_AUTO};
+    if (separator_is(separator, '\t'))
+        usual.quoting = uses_quoting(text) ? QUOTING_LENIENT : QUOTING_NONE;
+    else if (separator.text[1])
+        usual.quoting = QUOTING_LENIENT;
+    return dialect_complete(decoding, usual, text);
 }
 
 /* Without [fields], a label and its texts may be in columns that have no known name. */
@@ -46,29 +50,27 @@ static bool may_guess_columns(const Decoding *decoding)
     return decoding->schema->has_default_names && decoding->schema->labels;
 }
 
-static void clear_header(Layout *layout)
+static const Field *find_column(const Decoding *decoding, const Strings *names, size_t column)
 {
-    strings_free(&layout->header);
-    strings_free(&layout->guessed);
-    layout->listed = 0;
+    return schema_find(decoding->schema, names->items[column], strlen(names->items[column]));
 }
 
-/* A first row is the header if it names a text. */
+/* A first row is the header if it names a text, or an object that has a text. */
 static bool take_header(const Decoding *decoding, const Cells *cells, Layout *layout)
 {
-    Bytes scratch = {0};
-    unsigned roles = 0;
+    bool has_text = false;
+    layout_set_header(layout, decoding->schema, cells->items, cells->count);
     for (size_t i = 0; i < cells->count; i++) {
-        Slice name = text_to_utf8(slice_trim(cells->items[i]), &scratch);
-        const Field *field = schema_find(decoding->schema, name.text, name.size);
-        strings_add_slice(&layout->header, name.text, name.size);
-        roles |= field ? field->roles : 0;
-        layout->listed += field != NULL;
+        const char *name = layout->header.items[i];
+        const Field *field = find_column(decoding, &layout->header, i);
+        bool is_parent = !field && !decoding->schema->has_default_names &&
+                         schema_has_parent(decoding->schema, name, strlen(name));
+        has_text |= is_parent || (field && (field->roles & ROLE_TEXT));
+        layout->listed += field || is_parent;
     }
-    bytes_free(&scratch);
-    if ((roles & ROLE_TEXT) && decoding->config->data.header != TRISTATE_FALSE)
+    if (has_text && decoding->config->data.header != TRISTATE_FALSE)
         return true;
-    clear_header(layout);
+    layout_free(layout);
     return false;
 }
 
@@ -78,15 +80,12 @@ static void take_label_header(const Decoding *decoding, Slice rows, Cells *cells
 {
     if (cells->count != 2 || decoding->config->data.header == TRISTATE_FALSE)
         return;
-    Bytes scratch = {0};
     size_t label = SIZE_MAX;
+    layout_set_header(layout, decoding->schema, cells->items, cells->count);
     for (size_t i = 0; i < 2; i++) {
-        Slice name = text_to_utf8(slice_trim(cells->items[i]), &scratch);
-        const Field *field = schema_find(decoding->schema, name.text, name.size);
-        strings_add_slice(&layout->header, name.text, name.size);
+        const Field *field = find_column(decoding, &layout->header, i);
         label = field && (field->roles & ROLE_LABEL) ? i : label;
     }
-    bytes_free(&scratch);
     char *const *names = layout->header.items;
     const char *space = label < 2 ? strchr(names[!label], ' ') : NULL;
     bool is_prose =
@@ -99,10 +98,11 @@ static void take_label_header(const Decoding *decoding, Slice rows, Cells *cells
                     slice_is(slice_trim(cells->items[!label]), names[!label]);
     }
     if (!is_header) {
-        clear_header(layout);
+        layout_free(layout);
         return;
     }
-    log_once("the text is the column %s, and the label %s", names[!label], names[label]);
+    if (!decoding->is_quiet)
+        log_once("the text is the column %s, and the label %s", names[!label], names[label]);
     layout->listed = 1;
     for (size_t i = 0; i < 2; i++)
         strings_add(&layout->guessed, i == label ? "label" : "text");
@@ -113,12 +113,13 @@ static void take_label_header(const Decoding *decoding, Slice rows, Cells *cells
 static bool is_text_not_header(const Decoding *decoding, const Sample *sample, Cells *cells,
                                Slice rows, const Layout *layout)
 {
-    if (!decoding->labels_optional || !may_guess_columns(decoding) || layout->listed != 1 ||
-        decoding->config->data.header == TRISTATE_TRUE)
+    if (!decoding->labels_optional ||
+        (!decoding->schema->has_default_names && text_rows_wanted(decoding) > 1) ||
+        layout->listed != 1 || decoding->config->data.header == TRISTATE_TRUE)
         return false;
     if (layout->width == 1)
         return sample->whole && !rows.size;
-    if (layout->dialect.separator == '\t')
+    if (separator_is(layout->dialect.separator, '\t'))
         return false;
     Slice second = cells->items[1];
     if (layout->width == 2 && second.size && *second.text == ' ' &&
@@ -165,23 +166,6 @@ static void guess_columns(const Decoding *decoding, Cells *cells, Slice rows, La
     }
 }
 
-/* Rows without a header are split at commas only if they have no tab. Rows to be scored must also
- * fit the columns of training data that were CSV. */
-static char headerless_separator(const Decoding *decoding, Slice text, Cells *cells)
-{
-    const Schema *schema = decoding->schema;
-    if (memchr(text.text, '\t', text.size))
-        return '\t';
-    if (!decoding->labels_optional)
-        return ',';
-    cells_split(cells, (Dialect){',', QUOTING_STRICT}, text.text, slice_end(text));
-    size_t columns = decoding->columns ? decoding->columns->count : schema->count;
-    if (string_equals(decoding->usual_format, "csv") && !schema->has_default_names && columns > 2 &&
-        layout_fits_by_order(decoding, cells->count))
-        return ',';
-    return '\t';
-}
-
 /* Spreadsheets put titles above the header, so this looks further down for a row that names two
  * fields. Returns where the row after that one starts, or NULL. */
 static const char *find_late_header(const Decoding *decoding, Slice text, Cells *cells,
@@ -189,14 +173,16 @@ static const char *find_late_header(const Decoding *decoding, Slice text, Cells 
 {
     for (size_t line = 0; line < MOST_TITLES && (slice_take(&text, '\n'), text.size); line++)
         for (const char *separator = "\t,;"; *separator; separator++) {
-            Layout found = {.evenness = 1, .dialect = dialect_for(decoding, text, *separator)};
+            Layout found = {.evenness = 1,
+                            .titles = line + 1,
+                            .dialect = dialect_for(decoding, text, (Separator){{*separator}})};
             const char *next = cells_split(cells, found.dialect, text.text, slice_end(text));
             found.width = cells->count;
             if (take_header(decoding, cells, &found) && found.listed > 1) {
                 *layout = found;
                 return next;
             }
-            clear_header(&found);
+            layout_free(&found);
         }
     return NULL;
 }
@@ -206,16 +192,121 @@ static bool fits_training_header(const Decoding *decoding, size_t width)
 {
     const Strings *columns = decoding->columns;
     for (size_t i = 0; columns && i < columns->count; i++) {
-        const Field *field =
-            schema_find(decoding->schema, columns->items[i], strlen(columns->items[i]));
+        const Field *field = find_column(decoding, columns, i);
         if (field && (field->roles & ROLE_TEXT))
             return layout_fits_by_order(decoding, width);
     }
     return false;
 }
 
-Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool tabs)
+/* Splits the first row, and returns the rows after it. */
+static Slice split_first(const Decoding *decoding, Slice text, Separator separator, Cells *cells,
+                         Layout *layout)
 {
+    layout->dialect = dialect_for(decoding, text, separator);
+    const char *next = cells_split(cells, layout->dialect, text.text, slice_end(text));
+    layout->width = cells->count;
+    return slice_between(next, slice_end(text));
+}
+
+/* Returns where the row after a header of known names starts, or NULL. */
+static const char *find_header(const Decoding *decoding, const Sample *sample, Slice text,
+                               Separator stated, Cells *cells, Layout *layout)
+{
+    const InputLayout *trained = decoding->trained;
+    const Separator tried[] = {stated, {"\t"}, {","},
+                               {";"},  {"|"},  trained ? trained->separator : stated};
+    for (size_t i = 0; i < (*stated.text ? 1 : COUNT_OF(tried)); i++) {
+        if (!*tried[i].text)
+            continue;
+        Slice rows = split_first(decoding, text, tried[i], cells, layout);
+        if (take_header(decoding, cells, layout)) {
+            if (is_text_not_header(decoding, sample, cells, rows, layout))
+                layout_free(layout);
+        } else if (may_guess_columns(decoding)) {
+            take_label_header(decoding, rows, cells, layout);
+        }
+        if (layout->listed)
+            return rows.text;
+    }
+    if (decoding->labels_optional && !(trained && trained->has_titles))
+        return NULL;
+    return find_late_header(decoding, text, cells, layout);
+}
+
+/* The first of the usual separators that the first line has; otherwise `fallback`. */
+static Separator first_separator(Slice text, const char *usual, Separator fallback)
+{
+    Slice line = slice_take(&text, '\n');
+    for (; *usual; usual++)
+        if (memchr(line.text, *usual, line.size))
+            return (Separator){{*usual}};
+    return fallback;
+}
+
+/* For an input without a header of known names. */
+static bool find_separator(const Decoding *decoding, const char *input, Slice text,
+                           Separator *separator, Error *error)
+{
+    Tristate header = decoding->config->data.header;
+    if (decoding->labels_optional && !header &&
+        !text_rows_check_first(decoding, input, text, error))
+        return false;
+    if (*separator->text)
+        return true;
+    if (header == TRISTATE_TRUE)
+        *separator = first_separator(text, "\t,;", (Separator){","});
+    else if (!decoding->labels_optional)
+        *separator = (Separator){{memchr(text.text, '\t', text.size) ? '\t' : ','}};
+    else
+        return text_rows_find_separator(decoding, input, text, separator, error);
+    return true;
+}
+
+/* Each line is one text, even a blank one, so that each line gets one answer. */
+static void take_whole_lines(const Decoding *decoding, const Sample *sample, Layout *layout)
+{
+    const __typeof__(decoding->config->data) *stated = &decoding->config->data;
+    Slice rest = {sample->bytes, sample->size};
+    if (stated->header == TRISTATE_TRUE)
+        slice_take(&rest, '\n');
+    layout->dialect =
+        (Dialect){WHOLE_LINES, stated->quotes == TRISTATE_TRUE ? QUOTING_STRICT : QUOTING_NONE,
+                  stated->escape ? stated->escape : ESCAPE_DOUBLE};
+    layout->width = 1;
+    layout->preamble = (size_t)(rest.text - sample->bytes);
+    strings_add(&layout->guessed, field_with_role(decoding->schema, ROLE_TEXT)->name);
+}
+
+static bool lay_out_by_order(const Decoding *decoding, const Sample *sample, Slice text,
+                             Separator separator, Cells *cells, Layout *layout, Error *error)
+{
+    if (!find_separator(decoding, sample->name, text, &separator, error))
+        return false;
+    bool has_header = decoding->config->data.header == TRISTATE_TRUE;
+    Slice rows = split_first(decoding, text, separator, cells, layout);
+    bool is_one_text = layout->width == 1 && decoding->labels_optional && !has_header &&
+                       text_rows_wanted(decoding) < 2 && separator_is(separator, '\t');
+    if (separator_is(separator, '\n') || is_one_text) {
+        take_whole_lines(decoding, sample, layout);
+        return true;
+    }
+    rows = has_header ? rows : text;
+    layout->preamble = (size_t)(rows.text - sample->bytes);
+    if (may_guess_columns(decoding) && !fits_training_header(decoding, layout->width))
+        guess_columns(decoding, cells, rows, layout);
+    return !decoding->labels_optional ||
+           text_rows_check_pairs(decoding, sample->name, rows, layout, error);
+}
+
+bool text_layout_detect(const Decoding *decoding, const Sample *sample, Separator stated,
+                        Layout *layout, Error *error)
+{
+    *layout = (Layout){.evenness = 1};
+    if (separator_is(stated, '\n')) {
+        take_whole_lines(decoding, sample, layout);
+        return true;
+    }
     Slice text = lines_of(sample);
     size_t mark = bom_size(text.text, text.size);
     text = (Slice){text.text + mark, text.size - mark};
@@ -223,42 +314,16 @@ Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool t
         text.text++, text.size--;
     Bytes list = {0}, unescaped = {0};
     Cells cells = {.list = &list, .unescaped = &unescaped};
-    char stated = (char)(tabs ? '\t' : layout_stated_separator(decoding->config));
-    const char tried[] = {stated, '\t', ',', ';', headerless_separator(decoding, text, &cells)};
-    Layout layout = {.evenness = 1};
-    const char *next = text.text;
-    for (size_t i = !stated; i < (stated ? 1 : sizeof tried) && !layout.listed; i++) {
-        layout.dialect = dialect_for(decoding, text, tried[i]);
-        next = cells_split(&cells, layout.dialect, text.text, slice_end(text));
-        layout.width = cells.count;
-        Slice rows = slice_between(next, slice_end(text));
-        if (take_header(decoding, &cells, &layout)) {
-            if (is_text_not_header(decoding, sample, &cells, rows, &layout))
-                clear_header(&layout);
-        } else if (may_guess_columns(decoding)) {
-            take_label_header(decoding, rows, &cells, &layout);
-        }
-    }
-    if (!layout.listed && !decoding->labels_optional) {
-        const char *after_header = find_late_header(decoding, text, &cells, &layout);
-        if (after_header)
-            next = after_header;
-    }
-    bool has_header = layout.listed || decoding->config->data.header == TRISTATE_TRUE;
-    layout.preamble = (size_t)((has_header ? next : text.text) - sample->bytes);
-    if (!layout.listed && may_guess_columns(decoding) &&
-        !fits_training_header(decoding, layout.width))
-        guess_columns(decoding, &cells,
-                      slice_between(sample->bytes + layout.preamble, slice_end(text)), &layout);
-    /* Each line is one text, even a blank one, so that each line gets one answer. */
-    if (!has_header && layout.width == 1 && decoding->labels_optional &&
-        may_guess_columns(decoding)) {
-        layout.is_lines = true;
-        layout.preamble = mark;
-        if (layout.dialect.quoting == QUOTING_LENIENT)
-            layout.dialect.quoting = QUOTING_NONE;
+    const char *rows = find_header(decoding, sample, text, stated, &cells, layout);
+    bool is_valid;
+    if (rows) {
+        layout->preamble = (size_t)(rows - sample->bytes);
+        is_valid = !decoding->labels_optional ||
+                   text_rows_check_lone_name(decoding, sample->name, layout, error);
+    } else {
+        is_valid = lay_out_by_order(decoding, sample, text, stated, &cells, layout, error);
     }
     bytes_free(&list);
     bytes_free(&unescaped);
-    return layout;
+    return is_valid;
 }

@@ -4,5 +4,7 @@
 
 #include "readers/formats/layout.h"
 
-/* As layout_detect, for a Decoding that has a codec. */
-Layout text_layout_detect(const Decoding *decoding, const Sample *sample, bool tabs);
+/* As layout_detect, for a Decoding that has a codec. It fails if texts that are to be scored can be
+ * read in two ways. Free the layout in either case. */
+bool text_layout_detect(const Decoding *decoding, const Sample *sample, Separator stated,
+                        Layout *layout, Error *error);

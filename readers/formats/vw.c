@@ -1,10 +1,15 @@
 /* Vowpal Wabbit text:  [LABEL [WEIGHT [BASE]]] ['TAG]|NAMESPACE[:SCALE] FEATURE[:VALUE] ... |...
  *
  * A namespace is the field of that name, and the one without a name is the field `default`. In a
- * namespace that is not a field, NAME:NUMBER and NAME=CATEGORY go to the field NAME. */
+ * namespace that is not a field, NAME:NUMBER and NAME=CATEGORY go to the field NAME. As in Vowpal
+ * Wabbit, FEATURE:STRING is a category, :VALUE is named by its place, and a line without a label is
+ * not learned. */
 #include "readers/formats/formats.h"
 
+#include "pipeline/base/log.h"
 #include "readers/formats/lines.h"
+
+#include <stdio.h>
 
 static const char DEFAULT_NAMESPACE[8 + BYTES_PADDING] = "default";
 
@@ -38,12 +43,45 @@ static void parse_head(const VwDecoder *decoder, Slice head, Row *row)
         row_put_label(row, decoder->lines.label, label);
     if (weight.size)
         row_put_weight(row, NULL, weight);
-    if (base.size && (!number_parse(base, &start) || start != 0))
-        row_refuse(row, NULL, base, "is an initial prediction, which is not supported");
+    if (base.size && !number_parse(base, &start))
+        row_refuse(row, NULL, base, "is not an initial prediction");
+    else if (start != 0)
+        log_once("warning: the initial predictions, which follow the weights, are not used");
     if (extra.size)
         row_refuse(row, NULL, extra, "does not belong before the first |");
     if (tag.size && decoder->id)
         row_key(row, decoder->id, tag, &row->context->id);
+}
+
+static bool read_value(Slice text, float *value)
+{
+    return (text.size && number_parse_short(text, value)) || number_parse(text, value);
+}
+
+/* For text that number_parse refuses: whether that is for its size alone, as with 1e99. */
+static bool is_too_large(Slice text)
+{
+    float unused;
+    Slice digits = text, exponent;
+    if (slice_cut(&digits, 'e', &exponent) || slice_cut(&digits, 'E', &exponent))
+        return number_parse(digits, &unused) && exponent.size <= 4 &&
+               number_parse(exponent, &unused);
+    return false;
+}
+
+/* `written` is a feature's value that is no number. It follows the name and a colon. */
+static void put_string(Row *row, const Field *field, Slice name, Slice written, float scale)
+{
+    if (number_is_undefined(written))
+        block_note(row->block, field, VALUE_UNREADABLE);
+    else if (!written.size || is_too_large(written) || (field->roles & ROLE_NUMBER))
+        row_refuse(row, field, written, "is not a number");
+    else if (field->roles & ROLE_CATEGORY)
+        row_put_valued_category(row, field,
+                                slice_end(name) + 1 == written.text
+                                    ? slice_between(name.text, slice_end(written))
+                                    : written,
+                                scale);
 }
 
 static void put_feature(Row *row, const Field *field, Slice name, Slice written, float scale)
@@ -53,8 +91,10 @@ static void put_feature(Row *row, const Field *field, Slice name, Slice written,
         row_put(row, field, name);
         return;
     }
-    if (written.text && !row_read_value(row, field, written, &value))
+    if (written.text && !read_value(written, &value)) {
+        put_string(row, field, name, written, scale);
         return;
+    }
     value *= scale;
     if (!isfinite(value))
         row_refuse(row, field, name, "is too large once scaled");
@@ -72,9 +112,20 @@ static bool put_named_feature(const Names *names, Row *row, Slice name, Slice va
     const Field *field = names_find(names, name);
     if (field && (field->roles & ROLE_LABEL))
         return false;
-    if (field && (has_category || value.text))
+    float unused;
+    if (field && !has_category && value.size && field->roles == ROLE_CATEGORY &&
+        !read_value(value, &unused))
+        put_feature(row, field, value, (Slice){0}, scale);
+    else if (field && (has_category || value.text))
         put_feature(row, field, has_category ? category : name, value, scale);
     return field && (has_category || value.text);
+}
+
+static void put_unnamed(Row *row, const Field *field, size_t place, Slice value, float scale)
+{
+    char name[24 + BYTES_PADDING] = "";
+    size_t size = (size_t)snprintf(name, sizeof name, "%zu", place);
+    put_feature(row, field, (Slice){name, size}, value, scale);
 }
 
 static void parse_namespace(const Names *names, Slice text, Row *row)
@@ -87,14 +138,15 @@ static void parse_namespace(const Names *names, Slice text, Row *row)
             return;
     }
     const Field *field = names_find(names, name);
+    size_t unnamed = 0;
     for (Slice feature; (feature = slice_next_token(&text)).size;) {
         slice_cut(&feature, ':', &value);
         if (field && !feature.size && (field->roles & ROLE_CATEGORY))
-            row_refuse(row, field, value, "is a value without a feature's name");
+            put_unnamed(row, field, unnamed++, value, scale);
         else if (field)
             put_feature(row, field, feature, value, scale);
         else if (!put_named_feature(names, row, feature, value, scale))
-            names_report_unlisted(names, name);
+            names_skip_unlisted(names, row, name);
     }
 }
 
@@ -139,6 +191,7 @@ static Decoder *open_vw(const Decoding *decoding, const Sample *sample, Error *e
     (void)sample, (void)error;
     VwDecoder *decoder = lines_open(sizeof *decoder, &format_vw, decoding, parse_vw);
     decoder->id = field_with_role(decoding->schema, ROLE_ID);
+    decoder->lines.skips_unlabelled = decoding->config->data.unlabelled == UNLABELLED_AUTO;
     return &decoder->lines.base;
 }
 

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/labels.h"
+#include "readers/formats/names.h"
 #include "readers/text/formats.h"
 #include "readers/text/windows.h"
 
@@ -30,8 +31,11 @@ static bool read_label(const TextCodec *codec, const Encoding *encoding, Error *
     encoding_example(encoding)->label = (int32_t)label;
     if (label >= 0 || encoding->decoding->labels_optional)
         return true;
-    if (!text.size)
-        return error_set(error, "the label is missing");
+    encoding->blame->field =
+        cell ? cell->field : field_with_role(encoding->decoding->schema, ROLE_LABEL);
+    encoding->blame->is_unlabelled = label_is_missing(encoding->decoding->config, text);
+    if (encoding->blame->is_unlabelled)
+        return error_set(error, LABEL_MISSING);
     Bytes known = {0};
     for (size_t i = 0; i < codec->labels.count && known.size < 120; i++)
         bytes_print(&known, "%s%s", i ? ", " : "", codec->labels.items[i]);

@@ -5,23 +5,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-size_t cells_texts(const Encoding *encoding, Slice texts[2])
+size_t cells_find_texts(const Encoding *encoding, const Cell *found[2])
 {
-    const Cell *first = NULL, *second = NULL;
     size_t count = 0;
+    found[0] = found[1] = NULL;
     for (const Cell *cell = encoding->cells; cell < encoding->cells + encoding->count; cell++) {
         if (!(cell->field->roles & ROLE_TEXT))
             continue;
         count++;
-        if (!first || cell->field < first->field) {
-            second = first;
-            first = cell;
-        } else if (!second || cell->field < second->field) {
-            second = cell;
+        if (!found[0] || cell->field < found[0]->field) {
+            found[1] = found[0];
+            found[0] = cell;
+        } else if (!found[1] || cell->field < found[1]->field) {
+            found[1] = cell;
         }
     }
-    texts[0] = first ? (Slice){first->text, first->size} : (Slice){"", 0};
-    texts[1] = second ? (Slice){second->text, second->size} : (Slice){"", 0};
+    return count;
+}
+
+size_t cells_texts(const Encoding *encoding, Slice texts[2])
+{
+    const Cell *found[2];
+    size_t count = cells_find_texts(encoding, found);
+    for (size_t i = 0; i < 2; i++)
+        texts[i] = found[i] ? (Slice){found[i]->text, found[i]->size} : (Slice){"", 0};
     return count;
 }
 

@@ -82,6 +82,9 @@ bool text_codec_encode(const Codec *codec, const Encoding *encoding, Error *erro
 /* The record's texts in the order of their fields. Returns how many it has, which may be more. */
 size_t cells_texts(const Encoding *encoding, Slice texts[2]);
 
+/* The same, as cells. Those that it lacks are NULL. */
+size_t cells_find_texts(const Encoding *encoding, const Cell *found[2]);
+
 /* The record's first cell with this role, or NULL. */
 const Cell *cells_find(const Encoding *encoding, Role role);
 

@@ -1,8 +1,10 @@
 #include "readers/text/formats.h"
 
 #include "pipeline/base/memory.h"
+#include "readers/formats/flatten.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
+#include "readers/text/fasttext.h"
 
 #include <string.h>
 
@@ -50,7 +52,7 @@ bool text_schema_build(Schema *schema, const Config *config, const TextFields *f
 /* Prose may start with a brace or a bracket too, but hardly with a key after it. */
 static bool is_json(const Sample *sample)
 {
-    size_t at = bom_size(sample->bytes, sample->size);
+    size_t at = sample->size - json_skip_comments((Slice){sample->bytes, sample->size}).size;
     while (at < sample->size && sample->bytes[at] && strchr("[ \t\r\n", sample->bytes[at]))
         at++;
     if (at == sample->size || sample->bytes[at++] != '{')
@@ -80,5 +82,6 @@ const Format *text_evident_format(const Decoding *decoding, const Sample *sample
     return sample->framed && is_json(sample) ? &format_jsonl : NULL;
 }
 
-static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS};
-const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), text_evident_format, false};
+static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS,
+                                       {"fasttext", &format_fasttext, fasttext_fit}};
+const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), text_evident_format, false, false};

@@ -20,16 +20,16 @@ typedef struct TextFields {
 bool text_schema_build(Schema *schema, const Config *config, const TextFields *fields,
                        Error *error);
 
-/* JSON Lines, csv and tsv. */
+/* JSON Lines, csv, tsv, plain lines and fastText. */
 extern const FormatList TEXT_FORMATS;
 
 /* The parts of that list, for a task that adds formats to it. */
 Fit text_fit_json(const Decoding *decoding, const Sample *sample);
 Fit text_fit_table(const Decoding *decoding, const Sample *sample);
 const Format *text_evident_format(const Decoding *decoding, const Sample *sample);
-#define TEXT_FORMAT_OPTIONS                                                  \
-    {"jsonl", &format_jsonl, text_fit_json}, {"squad", &format_jsonl, NULL}, \
-        {"csv", &format_csv, text_fit_table},                                \
-    {                                                                        \
-        "tsv", &format_tsv, NULL                                             \
+#define TEXT_FORMAT_OPTIONS                                                   \
+    {"jsonl", &format_jsonl, text_fit_json}, {"squad", &format_jsonl, NULL},  \
+        {"csv", &format_csv, text_fit_table}, {"lines", &format_lines, NULL}, \
+    {                                                                         \
+        "tsv", &format_tsv, NULL                                              \
     }

@@ -58,7 +58,7 @@ static bool write_questions(Slice text, Bytes *lines, size_t *count, Error *erro
     return is_valid;
 }
 
-const NestedRecords SQUAD_PARAGRAPHS = {"paragraphs", "paragraph", write_questions};
+const NestedRecords SQUAD_PARAGRAPHS = {"paragraphs", "qas", "paragraph", write_questions};
 
 /* The byte at which the answer is in the context, or -1. Its offset counts characters. */
 static ptrdiff_t locate(const TextCodec *codec, Slice context, Slice answer, const Cell *offset,

@@ -22,54 +22,50 @@ bool translate_build_schema(Schema *schema, const Config *config, Error *error)
 /* Parallel text: each line is a source, a tab and its target. */
 static const Format format_parallel;
 
-/* A blank line that is to be translated is a record, so that the output stays in step. */
-static void decode_parallel(const Decoder *base, const char *bytes, size_t size, Block *block)
+static void put_pair(const LineDecoder *decoder, Slice line, Row *row)
 {
-    const Field *field = field_with_role(base->decoding->schema, ROLE_TEXT);
-    Row row;
-    row_init(&row, base->decoding, block);
-    for (Slice rest = {bytes, size}, line; rest.size;) {
-        Place start = place_at(block, rest.text);
-        line = slice_take(&rest, '\n');
-        size_t mark = bom_size(line.text, line.size);
-        line = (Slice){line.text + mark, line.size - mark};
-        block->lines++;
-        Slice trimmed = slice_trim(line);
-        if (!trimmed.size && !base->decoding->labels_optional)
-            continue;
-        bool has_tab = memchr(line.text, '\t', line.size);
-        row_begin(&row, 0);
-        row_put_any(&row, field, slice_trim(slice_take(&line, '\t')));
-        if (has_tab)
-            row_put_any(&row, field, slice_trim(slice_take(&line, '\t')));
-        if (slice_trim(line).size)
-            row_put_any(&row, field, line);
-        row_finish(&row, start, place_at(block, rest.text));
-    }
+    const Field *source = field_with_role(decoder->base.decoding->schema, ROLE_TEXT);
+    const Field *target = source + 1;
+    while (!(target->roles & ROLE_TEXT))
+        target++;
+    bool has_tab = memchr(line.text, '\t', line.size);
+    row_put_any(row, source, slice_trim(slice_take(&line, '\t')));
+    if (has_tab)
+        row_put_any(row, target, slice_trim(slice_take(&line, '\t')));
+    if (slice_trim(line).size)
+        row_put_any(row, target, line);
 }
 
 static Decoder *open_parallel(const Decoding *decoding, const Sample *sample, Error *error)
 {
-    if (decoding->labels_optional || sample->framed || memchr(sample->bytes, '\t', sample->size))
-        return lines_open(sizeof(LineDecoder), &format_parallel, decoding, NULL);
+    if (decoding->labels_optional || sample->framed || memchr(sample->bytes, '\t', sample->size)) {
+        LineDecoder *decoder = lines_open(sizeof *decoder, &format_parallel, decoding, NULL);
+        decoder->put_text = put_pair;
+        return &decoder->base;
+    }
     error_set(error, "%s has no tab between a text and its translation", sample->name);
-    error_hint(error,
-               "If the translations are in a file of their own, name it in data.train_target, "
-               "data.dev_target or data.test_target.");
+    error_hint(
+        error,
+        "If the translations are in a file of their own, name it in data.train_target, "
+        "data.dev_target or data.test_target. For a table, `pipeline init` writes [fields].");
     return NULL;
 }
 
-static const Format format_parallel = {"parallel",      NULL,        open_parallel, lines_boundary,
-                                       decode_parallel, lines_close, NULL};
+static const Format format_parallel = {
+    "parallel", NULL, open_parallel, lines_boundary, lines_decode_texts, lines_close, NULL};
 
 /* Parallel text has no header and no [fields]. A file with either is a table. */
 static Fit fit_parallel(const Decoding *decoding, const Sample *sample)
 {
     if (!decoding->schema->has_default_names || text_fit_json(decoding, sample))
         return FIT_NO;
-    Layout layout = text_layout_detect(decoding, sample, false);
-    strings_free(&layout.header);
-    return layout.listed == 2 ? FIT_NO : FIT_LIKELY;
+    Layout layout;
+    text_layout_detect(decoding, sample, separator_parse(decoding->config->data.separator), &layout,
+                       &(Error){0});
+    bool is_table =
+        layout.listed == 2 || (layout.listed && layout.width > 1 && decoding->labels_optional);
+    layout_free(&layout);
+    return is_table ? FIT_NO : FIT_LIKELY;
 }
 
 static const Format *evident_format(const Decoding *decoding, const Sample *sample)
@@ -81,7 +77,7 @@ static const Format *evident_format(const Decoding *decoding, const Sample *samp
 
 static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS,
                                        {"parallel", &format_parallel, fit_parallel}};
-const FormatList TRANSLATE_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), evident_format, false};
+const FormatList TRANSLATE_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), evident_format, false, true};
 
 static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice texts[2],
                    size_t count, Error *error)
@@ -89,6 +85,10 @@ static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice
     const Decoding *decoding = encoding->decoding;
     if (count < 2 && decoding->is_scored && !decoding->labels_optional)
         return error_set(error, "it has no translation to compare with");
+    const Cell *first = cells_find(encoding, ROLE_TEXT);
+    const Field *source = field_with_role(decoding->schema, ROLE_TEXT);
+    if (decoding->is_scored && (!first || first->field != source))
+        return error_set(error, "it has no %.80s to translate", source->name);
     encoding_add_text(codec, encoding, 0, texts[0], 0);
     encoding_add_text(codec, encoding, 1, texts[1], 0);
     if (count > 2 && !decoding->is_scored)

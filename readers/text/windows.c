@@ -43,6 +43,23 @@ static Cut cut_of(const TextCodec *codec, const Examples *records, size_t record
     return cut;
 }
 
+/* Also notes which of the record's texts will be cut short. */
+static bool encode(const Codec *base, const Encoding *encoding, Error *error)
+{
+    if (!text_codec_encode(base, encoding, error))
+        return false;
+    const Examples *records = &encoding->block->examples;
+    size_t at = records->count, first = examples_first_segment(records, at);
+    size_t sizes[] = {first, records->text.offsets[at + 1] - records->text.offsets[at] - first};
+    Cut cut = cut_of((const TextCodec *)base, records, at);
+    const Cell *texts[2];
+    cells_find_texts(encoding, texts);
+    for (size_t i = 0; cut.is_truncated && i < 2; i++)
+        if (texts[i] && (cut.is_dropped ? sizes[i] >= sizes[!i] : cut.sizes[i] < sizes[i]))
+            block_note(encoding->block, texts[i]->field, VALUE_CUT);
+    return true;
+}
+
 size_t cut_span(const Cut *cut, size_t window)
 {
     return MINIMUM(cut->sizes[cut->slider] - window * cut->step, cut->room);
@@ -225,7 +242,7 @@ void text_codec_finish(TextCodec *codec)
                                 codec->repeats,
                                 codec->groups_by_length,
                                 (uint64_t)(codec->answerless_share * 1e9)};
-    codec->codec = (Codec){text_codec_encode,
+    codec->codec = (Codec){encode,
                            arrange,
                            emit,
                            XXH3_64bits(shaping, sizeof shaping),

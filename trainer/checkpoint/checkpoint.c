@@ -203,7 +203,8 @@ bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *s
 {
     const json_t *saved = found->dir.state;
     Model *model = learner->model;
-    if (!metadata_check(found->dir.model, model, error))
+    if (!metadata_follow_value_rules(found->dir.model, model, error) ||
+        !metadata_check(found->dir.model, model, error))
         return checkpoint_refuse(found, error);
     metadata_copy_layout(found->dir.model, model);
     restore_state(found, learner->settings, is_leader, state);

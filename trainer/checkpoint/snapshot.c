@@ -221,14 +221,27 @@ void snapshots_close(Snapshots *snapshots)
             async_writer_finish(snapshots->parts[kind], &ignored);
 }
 
-/* The metadata keeps the format and columns of the first records that the model was trained on. */
+/* With data.shard = splits, the values of all trainers are known only from a checkpoint's position.
+ */
+void snapshots_note_inputs(const Snapshots *snapshots, const json_t *position)
+{
+    Model *model = snapshots->learner->model;
+    if (!*model->layout.format)
+        loader_layout(snapshots->loader, &model->layout);
+    if (position) {
+        value_counts_load(&model->values, &model->schema, json_object_get(position, "values"));
+    } else if (!snapshots->processes || !snapshots->processes->has_splits ||
+               !model->values.field_count) {
+        value_counts_clear(&model->values);
+        value_counts_add(&model->values, &loader_position(snapshots->loader)->values);
+    }
+}
+
 json_t *snapshots_describe_model(const Snapshots *snapshots)
 {
     Model *model = snapshots->learner->model;
     const TrainState *state = snapshots->learner->state;
-    const char *format = model->format ? NULL : loader_layout(snapshots->loader, &model->columns);
-    if (format)
-        model->format = string_copy(format);
+    snapshots_note_inputs(snapshots, NULL);
     json_t *metadata = metadata_of(model);
     json_object_set_new(metadata, "step", json_count(state->step));
     if (state->synthetic)

@@ -24,6 +24,10 @@ void snapshots_close(Snapshots *snapshots);
 /* model.json, as of this step. */
 json_t *snapshots_describe_model(const Snapshots *snapshots);
 
+/* Gives the model the layout of its first records, and the counts of its values so far. `position`
+ * is what a checkpoint is about to save, or NULL. */
+void snapshots_note_inputs(const Snapshots *snapshots, const json_t *position);
+
 typedef struct SnapshotOptions {
     DraftKind draft_kind;
     bool is_head; /* the next delta holds what changes after this snapshot */

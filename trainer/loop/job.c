@@ -80,7 +80,9 @@ static bool scan_data(Job *job, const Opening *opening, Error *error)
 {
     const Checkpoint *found = &opening->found;
     Optimizer *optimizer = &job->learner.optimizer;
-    if (found->dir.state && !metadata_check(found->dir.model, job->learner.model, error))
+    Model *model = job->learner.model;
+    if (found->dir.state && !(metadata_follow_value_rules(found->dir.model, model, error) &&
+                              metadata_check(found->dir.model, model, error)))
         return checkpoint_refuse(found, error);
 
     bool counts_steps = optimizer_lacks_length(optimizer);
@@ -90,7 +92,7 @@ static bool scan_data(Job *job, const Opening *opening, Error *error)
         counts_steps = false;
     }
     uint64_t steps = 0;
-    if (!job->settings.task->scan_data(job->learner.model, counts_steps ? &steps : NULL, error)) {
+    if (!job->settings.task->scan_data(model, counts_steps ? &steps : NULL, error)) {
         if (json_is_true(json_object_get(found->dir.model, "synthetic")) && *error->message)
             checkpoint_refuse(found, error);
         return false;

@@ -7,6 +7,7 @@
 #include "trainer/distributed/worker.h"
 #include "trainer/loop/validation.h"
 #include "trainer/loop/weight_average.h"
+#include "trainer/tasks/value_review.h"
 #include "trainer/telemetry/progress.h"
 #include "trainer/telemetry/report.h"
 #include "trainer/telemetry/summary.h"
@@ -21,6 +22,10 @@ static const Interval CHECK_EVERY = {.seconds = 0.25}, REPORT_EVERY = {.seconds 
 
 /* A join is judged only after so many clicks have found no impression. */
 enum { FEWEST_UNMATCHED = 100 };
+
+/* The counts of each field's values are shown after so many records, or with the first progress
+ * line if that comes sooner. */
+enum { EARLY_RECORDS = 10000 };
 
 typedef struct Timer {
     Interval interval;
@@ -39,6 +44,8 @@ typedef struct Loop {
     Progress progress;
     History *history;
     Validation validation;
+    ValueReview values;
+    bool has_shown_values;
     json_t *last_dev; /* the results of the last evaluation of this run that could pick the best */
 } Loop;
 
@@ -115,6 +122,8 @@ static bool begin_checkpoint(Job *job, Error *error)
     Bytes pending = {0};
     json_t *position = job->coordinator ? coordinator_position(job->coordinator, &pending, error)
                                         : loader_save(job->loader, &pending);
+    if (position)
+        snapshots_note_inputs(&job->snapshots, position);
     bool begun = position && checkpoint_begin(&job->checkpoints, position, &pending, error);
     bytes_free(&pending);
     job->state.unsaved = job->state.must_save = false;
@@ -133,9 +142,27 @@ static void review_data(const Job *job, bool is_finished)
         task->review(job->learner.model, job->state.totals, is_finished);
 }
 
+static void review_values(Loop *loop, bool is_final)
+{
+    const Model *model = loop->job->learner.model;
+    const Position *position = loader_position(loop->job->loader);
+    Totals totals = position->totals[TRAINED];
+    const ValueCounts *counts = &position->values;
+    if (is_final) {
+        snapshots_note_inputs(&loop->job->snapshots, NULL);
+        counts = &model->values;
+        totals.unlabelled = loop->state->counters.unlabelled;
+    }
+    if (!loop->has_shown_values && totals.records)
+        value_review_show(&position->values, &model->schema, totals.records);
+    loop->has_shown_values |= totals.records > 0;
+    value_review_warn(&loop->values, counts, &model->schema, &totals, is_final);
+}
+
 /* The metrics are fresh. */
 static bool log_progress(Loop *loop, Error *error)
 {
+    review_values(loop, false);
     if (!progress_log(&loop->progress, error))
         return false;
     review_data(loop->job, false);
@@ -237,6 +264,9 @@ static bool do_what_is_due(Loop *loop, Error *error)
     state->seconds += now - loop->counted_until;
     loop->counted_until = now;
 
+    if (!loop->has_shown_values &&
+        loader_position(job->loader)->totals[TRAINED].records >= EARLY_RECORDS)
+        review_values(loop, false);
     if (restart_if_due(&loop->check, state->step, now) && !update_displays(loop, now, error))
         return false;
     if (restart_if_due(&loop->log, state->step, now) &&
@@ -361,6 +391,10 @@ static bool summarise(Loop *loop, json_t *results, bool is_finished, Error *erro
     const Job *job = loop->job;
     if (job->coordinator)
         json_object_set_new(results, "dist", coordinator_summary(job->coordinator));
+    const Model *model = job->learner.model;
+    snapshots_note_inputs(&job->snapshots, NULL);
+    json_object_set_new(results, "values",
+                        value_counts_save(&model->values, &model->schema, false));
     if (!output_check_lock(&job->output, error) || !summary_write(&job->learner, results, error))
         return false;
     history_sample(loop->history, loop->state);
@@ -389,6 +423,7 @@ static bool lead(Loop *loop, Error *error)
     bool is_finished = false;
     if (reason == STOP_REASON_DONE) {
         progress_log_end(&job->learner, first_step, job->output.model.text, job->rejects.path);
+        review_values(loop, true);
         review_data(job, true);
         is_finished = evaluate_final_model(loop, results, error);
     } else if (state->step) {
@@ -421,14 +456,16 @@ bool job_train(Job *job, Error *error)
     loop->evaluation = (Timer){train->eval_every, step, now};
     loop->save = (Timer){train->save_every, step, now};
     loop->counted_until = now;
+    loop->has_shown_values = step > 0;
     progress_start(&loop->progress, &job->learner, job->loader, &job->metrics);
     loop->history = history_open(job->settings.task, job->output.folder, &job->state);
-    loop->validation =
-        (Validation){&job->learner, &job->metrics, loop->history, job->coordinator, NULL};
+    loop->validation = (Validation){&job->learner, &job->snapshots,  &job->metrics,
+                                    loop->history, job->coordinator, NULL};
 
     bool trained = lead(loop, error);
     validation_close(&loop->validation);
     history_close(loop->history);
+    value_review_free(&loop->values);
     json_decref(loop->last_dev);
     free(loop);
     return trained;

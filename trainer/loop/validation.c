@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
 #include "trainer/model/io/load.h"
+#include "trainer/model/io/metadata.h"
 #include "trainer/tasks/evaluate.h"
 
 #include <inttypes.h>
@@ -50,6 +51,7 @@ static json_t *measure(const Validation *validation, const Strings *names, Split
 {
     Learner *learner = validation->learner;
     Model *model = validation->saved_model ? validation->saved_model : learner->model;
+    snapshots_note_inputs(validation->snapshots, NULL);
     Decoding decoding = model_decoding(model);
     LoaderOptions loading = loading_once(&decoding, names);
     loading.split = split;
@@ -102,6 +104,10 @@ bool validation_use_saved(Validation *validation, const char *folder, uint64_t *
     ModelDir dir = {0};
     bool loaded =
         model && model_dir_open(&dir, folder, false, error) && model_load(model, &dir, error);
+    if (loaded && validation->saved_model) {
+        loaded = metadata_follow_value_rules(dir.model, model, error);
+        metadata_copy_layout(dir.model, model);
+    }
     *step = json_get_count(dir.model, "step");
     model_dir_close(&dir);
     return loaded;

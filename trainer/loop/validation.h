@@ -2,6 +2,7 @@
  * in the report's curves. */
 #pragma once
 
+#include "trainer/checkpoint/snapshot.h"
 #include "trainer/distributed/coordinator.h"
 #include "trainer/telemetry/history.h"
 
@@ -10,6 +11,7 @@ typedef enum HeldOut { HELD_OUT_DEV, HELD_OUT_TEST } HeldOut;
 /* Start from a zeroed one with the first four members set. */
 typedef struct Validation {
     Learner *learner;
+    const Snapshots *snapshots;
     JsonlLog *log;
     History *history;
 

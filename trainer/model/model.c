@@ -134,6 +134,7 @@ Model *model_create(const Config *config, json_t *files, const ModelOptions *opt
     model->device = devices->chosen;
     model->files = json_incref(files);
     model->outputs = 1;
+    model->knows_values = true;
     model->main_kind = KIND_DENSE;
     model->collator =
         (Collator){.collate = task->collate,
@@ -171,8 +172,8 @@ void model_destroy(Model *model)
     json_decref(model->files);
     feature_spec_free(&model->spec);
     schema_free(&model->schema);
-    strings_free(&model->columns);
-    free(model->format);
+    input_layout_free(&model->layout);
+    value_counts_free(&model->values);
     free(model);
 }
 
@@ -180,6 +181,7 @@ Decoding model_decoding(const Model *model)
 {
     return (Decoding){.config = model->config,
                       .schema = &model->schema,
+                      .trained = *model->layout.format ? &model->layout : NULL,
                       .codec = model->codec,
                       .formats = model->task->formats};
 }

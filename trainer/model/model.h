@@ -67,8 +67,9 @@ typedef struct Model {
     json_t *files;      /* its config.json and tokenizer, as in hf_files.h; or NULL */
     const Codec *codec; /* NULL if the fields are decoded to ids and numbers */
     Collator collator;
-    char *format;    /* that of its training data, so that data without a header are read alike */
-    Strings columns; /* and their header's names */
+    InputLayout layout; /* of its first training input; without a format until one has been read */
+    ValueCounts values; /* the labels and lists that its training data had */
+    bool knows_values;  /* false if part of its training left no such record */
 
     size_t outputs; /* how many losses it has, each with its own metrics; up to MOST_LABELS */
 
@@ -107,7 +108,7 @@ Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size
 bool model_add_tables(Model *model, const Segment starts[SPARSE_KINDS], const Devices *devices,
                       Error *error);
 
-/* For labelled records. */
+/* For labelled records. It follows the layout that the model has at the time of the call. */
 Decoding model_decoding(const Model *model);
 
 /* A batch of no examples, for a process that has none in this step. */

@@ -41,7 +41,7 @@ struct Server {
     Deadlines *deadlines;
     pthread_key_t scorer; /* each thread's own */
     Bytes certificate, key;
-    _Atomic uint64_t outcomes[OUTCOMES], rows, microseconds, in_flight, body_bytes;
+    _Atomic uint64_t outcomes[OUTCOMES], rows, ignored, microseconds, in_flight, body_bytes;
     _Atomic bool broken;
 };
 
@@ -133,13 +133,17 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
     if (!write_reply(write_scores, &(ScoresReply){scores.predictions, text}, &error))
         return refuse(server, connection, OUTCOME_UNREADY, error.message);
 
-    char version[24];
+    char version[24], ignored[24];
+    snprintf(ignored, sizeof ignored, "%zu", scores.ignored);
     snprintf(version, sizeof version, "%" PRIu64, scores.version);
     server->outcomes[OUTCOME_OK]++;
+    server->ignored += scores.ignored;
     server->rows += scores.predictions->count;
     server->microseconds += (uint64_t)((clock_seconds() - start) * 1e6);
     return http_reply(connection, MHD_HTTP_OK, text->data, text->size,
-                      (const char *const[]){"X-Model-Version", version, NULL});
+                      (const char *const[]){"X-Model-Version", version,
+                                            scores.ignored ? "X-Ignored-Values" : NULL, ignored,
+                                            NULL});
 }
 
 typedef struct MetricsReply {
@@ -162,6 +166,8 @@ static bool write_metrics(void *argument, Error *error)
                           (double)server->outcomes[outcome]);
     }
     prometheus_single(page, "rows_scored_total", "Examples scored.", (double)server->rows);
+    prometheus_single(page, "ignored_values_total",
+                      "Values in requests whose names are not fields.", (double)server->ignored);
     prometheus_single(page, "scoring_seconds_total", "Time spent on decoding and scoring.",
                       (double)server->microseconds / 1e6);
     prometheus_single(page, "model_version", "The version being served, or 0.", reply->version);

@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/sources/sources.h"
 #include "trainer/tasks/loading.h"
+#include "trainer/tasks/value_review.h"
 
 #include <math.h>
 
@@ -27,9 +28,28 @@ bool browse(Browsing *browsing, Error *error)
             next = NEXT_FAILED;
     }
     if (loader) {
-        browsing->format = loader_layout(loader, &browsing->columns);
+        const Position *position = loader_position(loader);
+        loader_layout(loader, &browsing->layout);
+        value_counts_add(&browsing->values, &position->values);
+        browsing->totals = position->totals[TRAINED];
         browsing->synthetic = inputs_are_synthetic(loader_inputs(loader));
     }
     loader_close(loader);
     return next != NEXT_FAILED;
+}
+
+json_t *browsing_account(const Browsing *browsing)
+{
+    const Schema *schema = browsing->decoding.schema;
+    ValueReview review = {0};
+    value_review_warn(&review, &browsing->values, schema, &browsing->totals, true);
+    value_review_free(&review);
+    return json_pack("{so so}", "unlabelled_records", json_count(browsing->totals.unlabelled),
+                     "values", value_counts_save(&browsing->values, schema, false));
+}
+
+void browsing_free(Browsing *browsing)
+{
+    input_layout_free(&browsing->layout);
+    value_counts_free(&browsing->values);
 }

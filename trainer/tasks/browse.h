@@ -12,10 +12,16 @@ typedef struct Browsing {
     bool (*each)(void *context, const Batch *batch, Error *error);
     void *context;
 
-    /* Results. */
-    const char *format;
-    Strings columns;
+    /* Results, which browsing_free releases. */
+    InputLayout layout;
+    ValueCounts values;
+    Totals totals;
     bool synthetic;
 } Browsing;
 
 bool browse(Browsing *browsing, Error *error);
+
+/* For `inspect -n 0`: gives the warnings about the values that were read, and returns their counts
+ * as the members "unlabelled_records" and "values". */
+json_t *browsing_account(const Browsing *browsing);
+void browsing_free(Browsing *browsing);

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/signals.h"
 #include "readers/formats/scan.h"
+#include "trainer/tasks/value_review.h"
 
 /* Seconds between checks for a stop signal, while no batch arrives. */
 static const double SIGNAL_POLL_SECONDS = 0.1;
@@ -16,7 +17,7 @@ typedef struct Scoring {
     Printing *print;
     Bytes printed, lines;
 
-    uint64_t bad;
+    uint64_t bad, unlabelled, unseen_labels;
     bool is_synthetic;
 } Scoring;
 
@@ -74,6 +75,8 @@ static bool score_batches(Scoring *scoring, DataLoader *loader, Error *error)
         Next next = loader_next(loader, deadline, &batch, error);
         if (next == NEXT_END || next == NEXT_FAILED)
             return next == NEXT_END;
+        if (next == NEXT_BATCH)
+            loader_advance(loader, batch);
         if (next == NEXT_BATCH && !score_batch(scoring, batch, error))
             return false;
         if (next == NEXT_IDLE && scoring->print && !scoring->print(NULL, error))
@@ -84,6 +87,22 @@ static bool score_batches(Scoring *scoring, DataLoader *loader, Error *error)
     return false;
 }
 
+/* A model that does not know its training labels is warned of any second negative value. */
+static void review_values(Scoring *scoring, const Position *position)
+{
+    const Model *model = scoring->model;
+    scoring->unlabelled = position->totals[TRAINED].unlabelled;
+    if (model->knows_values) {
+        scoring->unseen_labels =
+            value_review_unseen_labels(&position->values, &model->values, &model->schema);
+        return;
+    }
+    ValueReview review = {0};
+    value_review_warn(&review, &position->values, &model->schema, &position->totals[TRAINED],
+                      false);
+    value_review_free(&review);
+}
+
 static bool score_inputs(Scoring *scoring, LoaderOptions loading, Error *error)
 {
     loading.decoding.is_scored = true;
@@ -92,6 +111,8 @@ static bool score_inputs(Scoring *scoring, LoaderOptions loading, Error *error)
     DataLoader *loader = loader_open(&loading, error);
     bool scored = loader && score_batches(scoring, loader, error);
     scoring->is_synthetic = scored && inputs_are_synthetic(loader_inputs(loader));
+    if (scored && scoring->evaluator)
+        review_values(scoring, loader_position(loader));
     loader_close(loader);
     return scored;
 }
@@ -130,6 +151,10 @@ json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *pr
     if (result) {
         json_object_set_new(result, "examples", json_count(scoring.predictor->position));
         json_object_set_new(result, "bad_records", json_count(scoring.bad));
+        if (scoring.unlabelled)
+            json_object_set_new(result, "unlabelled_records", json_count(scoring.unlabelled));
+        if (scoring.unseen_labels)
+            json_object_set_new(result, "unseen_labels", json_count(scoring.unseen_labels));
         if (scoring.is_synthetic)
             json_object_set_new(result, "synthetic", json_true());
     }

@@ -188,6 +188,8 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
                       (double)learner->state->examples);
     prometheus_single(&page, "bad_records_total", "Records skipped, over all runs.",
                       (double)learner->state->counters.bad);
+    prometheus_single(&page, "unlabelled_records_total", "Records skipped for having no label.",
+                      (double)learner->state->counters.unlabelled);
     prometheus_single(&page, "time_outliers_total",
                       "Records whose time was not believed, over all runs.",
                       (double)learner->state->counters.outliers);

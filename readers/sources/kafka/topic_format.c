@@ -1,7 +1,5 @@
 #include "readers/sources/kafka/topic_format.h"
 
-#include "readers/formats/layout.h"
-
 #include <string.h>
 
 enum { SETTLING_STREAK = 8 };
@@ -16,7 +14,7 @@ void topic_format_restore(TopicFormat *format, const Config *config, const Saved
     const char *stated = config->data.format;
     bool is_allowed = !stated || !strcmp(stated, saved->name) ||
                       (!strcmp(stated, "csv") && is_delimited(saved->name));
-    if (*saved->name && is_allowed && !layout_stated_separator(config))
+    if (*saved->name && is_allowed && !config->data.separator)
         format->saved = *saved;
 }
 
@@ -29,18 +27,19 @@ bool topic_format_is_settled(const TopicFormat *format)
 static bool has_own_order(const Decoder *decoder)
 {
     const Schema *schema = decoder->decoding->schema;
-    bool in_order = decoder->columns.count == schema->count;
+    bool in_order = decoder->layout.columns.count == schema->count;
     for (size_t i = 0; in_order && i < schema->count; i++)
-        in_order = !strcasecmp(decoder->columns.items[i], schema->fields[i].name);
-    return decoder->columns.count && !in_order;
+        in_order = !strcasecmp(decoder->layout.columns.items[i], schema->fields[i].name);
+    return decoder->layout.columns.count && !in_order;
 }
 
 static bool have_same_layout(const Decoder *one, const Decoder *other)
 {
-    bool is_same = one->format == other->format && one->separator == other->separator &&
-                   one->columns.count == other->columns.count;
-    for (size_t i = 0; is_same && i < one->columns.count; i++)
-        is_same = !strcmp(one->columns.items[i], other->columns.items[i]);
+    bool is_same = one->format == other->format &&
+                   !strcmp(one->layout.separator.text, other->layout.separator.text) &&
+                   one->layout.columns.count == other->layout.columns.count;
+    for (size_t i = 0; is_same && i < one->layout.columns.count; i++)
+        is_same = !strcmp(one->layout.columns.items[i], other->layout.columns.items[i]);
     return is_same;
 }
 

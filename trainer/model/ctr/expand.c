@@ -19,7 +19,7 @@ enum { USUAL_BUDGET = 1 << 23, LEAST_BUDGET_PER_EXAMPLE = 64 };
 static const float LARGEST_PRODUCT = 1e10F;
 
 /* Buckets a number by its sign and half-octave. Zero and NaN each have a bucket of their own. */
-static uint64_t bucket_key(const Feature *feature, float x)
+static uint64_t bucket_key(uint64_t seed, float x)
 {
     uint32_t bits = arithmetic_bits(x),
              bucket = (bits >> 23) * 2 + ((bits & 0x7fffff) > ROOT_TWO_MANTISSA);
@@ -27,7 +27,7 @@ static uint64_t bucket_key(const Feature *feature, float x)
         bucket = MISSING_BUCKET;
     else if (x == 0)
         bucket = 0;
-    return random_at(feature->seed, bucket);
+    return random_at(seed, bucket);
 }
 
 static void add_id(Examples *to, uint64_t key, size_t feature, float value)
@@ -36,6 +36,24 @@ static void add_id(Examples *to, uint64_t key, size_t feature, float value)
     to->keys[at] = key;
     to->fields[at] = (uint16_t)feature;
     to->values[at] = value;
+}
+
+/* For model.bucket_values: a value of up to 1 in size stays as it is, and a larger one grows with
+ * its logarithm, so slowly that a million becomes less than 2. */
+static float squash(float value)
+{
+    float excess = fabsf(value) - 1;
+    return excess > 0 ? copysignf(1 + arithmetic_signed_log1p(excess) / 16, value) : value;
+}
+
+static void add_category(const FeatureSpec *spec, const Examples *from, size_t id, Examples *to)
+{
+    float value = from->values[id];
+    if (spec->buckets_values && value != 1) {
+        add_id(to, bucket_key(from->keys[id], value), from->fields[id], 1);
+        value = squash(value);
+    }
+    add_id(to, from->keys[id], from->fields[id], value);
 }
 
 /* The ids that one example has for one of a cross's features. */
@@ -52,7 +70,8 @@ static void find_factor(const FeatureSpec *spec, const Examples *from, size_t ro
     static const float ONE = 1;
     if (feature >= spec->categories) {
         float number = from->numbers[row * spec->numbers + feature - spec->categories];
-        *factor = (Factor){&factor->bucket, &ONE, 1, bucket_key(&spec->features[feature], number)};
+        *factor =
+            (Factor){&factor->bucket, &ONE, 1, bucket_key(spec->features[feature].seed, number)};
         return;
     }
     size_t first = from->offsets[row], end = from->offsets[row + 1];
@@ -136,7 +155,12 @@ static bool add_cross(const FeatureSpec *spec, const Examples *from, size_t row,
         float value = 1;
         for (size_t i = 0, rest = product; i < cross->crossed_count; rest /= factors[i++].count) {
             key = random_at(key, factors[i].keys[rest % factors[i].count]);
-            value *= factors[i].values[rest % factors[i].count];
+            float own = factors[i].values[rest % factors[i].count];
+            if (spec->buckets_values && own != 1) {
+                key = bucket_key(key, own);
+                own = 1;
+            }
+            value *= own;
         }
         if (!(fabsf(value) <= LARGEST_PRODUCT))
             value = isnan(value) ? 0 : copysignf(LARGEST_PRODUCT, value);
@@ -153,17 +177,18 @@ size_t features_expand(const FeatureSpec *spec, const Examples *from, Group grou
     size_t crosses = spec->categories + spec->numbers, cut = 0;
     for (to->count = 0; to->count < from->count; to->count++) {
         size_t row = to->count, first = from->offsets[row], end = from->offsets[row + 1];
-        examples_reserve(to, 1, end - first + spec->numbers);
+        examples_reserve(to, 1, ((end - first) << spec->buckets_values) + spec->numbers);
         to->offsets[row + 1] = to->offsets[row];
         for (size_t id = first; id < end; id++)
             if (spec->features[from->fields[id]].group == group)
-                add_id(to, from->keys[id], from->fields[id], from->values[id]);
+                add_category(spec, from, id, to);
         const float *numbers = from->numbers + row * spec->numbers;
         for (size_t feature = spec->categories; feature < crosses; feature++)
             if (spec->features[feature].group == group)
-                add_id(to,
-                       bucket_key(&spec->features[feature], numbers[feature - spec->categories]),
-                       feature, 1);
+                add_id(
+                    to,
+                    bucket_key(spec->features[feature].seed, numbers[feature - spec->categories]),
+                    feature, 1);
         for (size_t feature = crosses; group == GROUP_WIDE && feature < spec->count; feature++)
             cut += add_cross(spec, from, row, feature, limit, to);
     }

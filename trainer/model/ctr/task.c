@@ -130,6 +130,8 @@ static void describe(const Model *model, json_t *metadata)
     }
     if (model->spec.numbers)
         metadata_add(settings, "bucket_numbers", config->model.bucket_numbers ? "true" : "false");
+    if (config->model.bucket_values)
+        metadata_add(settings, "bucket_values", "true");
     if (string_equals(config->model.type, "dcn2")) {
         metadata_add_count(settings, "cross_layers", config->model.cross_layers);
         metadata_add_count(settings, "cross_rank", config->model.cross_rank);
@@ -141,6 +143,10 @@ static void describe(const Model *model, json_t *metadata)
     metadata_add(settings, "deep_only", config->model.deep_only);
     for (size_t i = 0; i < config->model.cross.count; i++)
         metadata_add(settings, "cross", config->model.cross.items[i]);
+    json_t *data = metadata_add_given(json_array(), config, "data", "unlabelled");
+    for (size_t i = 0; i < config->data.negative_label.count; i++)
+        metadata_add(data, "negative_label", config->data.negative_label.items[i]);
+    json_object_set_new(metadata, "data", data);
 }
 
 static void loss(Pass *pass, const LossOptions *options)

@@ -123,7 +123,7 @@ static bool check_fields(const Model *old, const Model *model, Error *error)
 }
 
 /* The keys of [model] that neither name fields nor depend on there being numbers. */
-#define NETWORK_KEYS "type,embedding_dim,hidden,cross_layers,cross_rank"
+#define NETWORK_KEYS "type,bucket_values,embedding_dim,hidden,cross_layers,cross_rank"
 
 bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error)
 {
@@ -136,12 +136,14 @@ bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices,
         old =
             model_create(&config, NULL, &(ModelOptions){.most_floats = model_dir_most_floats(dir)},
                          &host, error);
-    bool loaded = old && check_fields(old, model, error) && model_load_layers(old, dir, error) &&
+    bool loaded = old && metadata_follow_value_rules(dir->model, model, error) &&
+                  check_fields(old, model, error) && model_load_layers(old, dir, error) &&
                   model_load_rows(model, dir, true, error);
     for (size_t i = 0; loaded && i < model->parameter_count; i++)
         move_parameter(old, &old->parameters[i], model, &model->parameters[i]);
     if (loaded)
         move_moments(old, model);
+    model->knows_values = false;
     model_destroy(old);
     config_free(&config);
     return loaded;

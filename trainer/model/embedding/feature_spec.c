@@ -157,7 +157,7 @@ static bool check_fields(const Schema *schema, size_t features, Error *error)
 
 static void lay_out(FeatureSpec *spec)
 {
-    spec->is_plain = true;
+    spec->is_plain = !spec->buckets_values;
     for (const Feature *feature = spec->features; feature < spec->features + spec->count; feature++)
         spec->widest = MAXIMUM(spec->widest, spec->row_layouts[feature->group].dim);
     spec->widest = spec->widest ? spec->widest : spec->embedding_dim;
@@ -188,6 +188,7 @@ bool feature_spec_build(FeatureSpec *spec, const Config *config, const Schema *s
         .numbers = schema->numbers,
         .embedding_dim = dim,
         .needs = needs,
+        .buckets_values = model->bucket_values,
         .row_layouts =
             {[GROUP_BOTH] = {true, dim}, [GROUP_WIDE] = {true, 0}, [GROUP_DEEP] = {false, dim}},
         .group_count = GROUP_SIZED};

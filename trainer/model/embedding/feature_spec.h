@@ -49,6 +49,7 @@ typedef struct FeatureSpec {
     size_t group_count;
     bool averages;        /* some feature is averaged */
     size_t sizes[GROUPS]; /* the number of features in each group */
+    bool buckets_values;  /* model.bucket_values */
     bool is_plain;        /* the features are just the categories, all in one group */
 } FeatureSpec;
 

@@ -76,15 +76,17 @@ static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, L
                             .rows_on_host = loading.single_thread};
     Model *model = loaded->model =
         model_create(config, dir->files, &options, &loaded->devices, error);
-    if (!model || !load_weights(model, dir, folder, error))
+    if (!model || !metadata_follow_value_rules(dir->model, model, error) ||
+        !load_weights(model, dir, folder, error))
         return false;
 
-    metadata_copy_layout(dir->model, model);
+    if (dir->model)
+        metadata_copy_layout(dir->model, model);
     loaded->decoding = model_decoding(model);
     loaded->decoding.labels_optional = true;
     loaded->decoding.is_scored = true;
-    loaded->decoding.columns = model->columns.count ? &model->columns : NULL;
-    loaded->decoding.usual_format = model->format;
+    loaded->decoding.columns = model->layout.columns.count ? &model->layout.columns : NULL;
+    loaded->decoding.trained_values = model->knows_values ? &model->values : NULL;
     loaded->version =
         published ? json_get_count(published, "version") : json_get_count(dir->model, "step");
     loaded->checksum =

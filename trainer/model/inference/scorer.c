@@ -19,7 +19,7 @@ struct Scorer {
     Devices devices; /* not opened for a model on a GPU */
     Pass pass;
     Predictions predictions;
-    size_t bad_records;
+    size_t bad_records, ignored;
     Bytes converted; /* the request in UTF-8, if data.encoding is set */
 
     /* These belong to one generation of the model. */
@@ -135,13 +135,14 @@ static bool score_text(Scorer *scorer, Model *model, Slice text, size_t allowed,
 {
     const Decoder *decoder = scorer->decoder;
     size_t lines = count_lines(text.text, decoder->preamble);
-    scorer->bad_records = 0;
+    scorer->bad_records = scorer->ignored = 0;
     predictions_reset(&scorer->predictions, model);
     for (size_t at = decoder->preamble, size; at < text.size;
          at += size, lines += scorer->block.lines) {
         size = piece_size(decoder, (Slice){text.text + at, text.size - at});
         block_reset(&scorer->block, text.text + at);
         decoder->format->decode(decoder, text.text + at, size, &scorer->block);
+        scorer->ignored += scorer->block.unlisted;
         if (!score_block(scorer, model, allowed, lines, error))
             return false;
     }
@@ -166,7 +167,9 @@ static bool can_reuse_decoder(const Decoder *decoder, const LoadedModel *loaded,
 
 static bool score_request(Scorer *scorer, const LoadedModel *loaded, Slice text, Error *error)
 {
-    if (!lines_next(&(Slice){text.text, text.size}).size)
+    /* A text to be scored may start with #. */
+    bool is_text = loaded->decoding.codec && text.size && *text.text == '#';
+    if (!is_text && !lines_next(&(Slice){text.text, text.size}).size)
         return error_usage(error, "the request holds no records");
     Sample sample = {
         "the request", text.text, MINIMUM(text.size, SAMPLE_SIZE), text.size <= SAMPLE_SIZE,
@@ -268,6 +271,7 @@ static bool copy_predictions(void *argument, Error *error)
     (void)error;
     const ScoreCall *call = argument;
     const Predictions *from = &call->loaded->gpu_scorer->predictions;
+    call->scorer->ignored = call->loaded->gpu_scorer->ignored;
     Predictions *to = &call->scorer->predictions;
     predictions_reset(to, call->loaded->model);
     float *probabilities = predictions_extend(to, from->count);
@@ -307,7 +311,7 @@ bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores,
     bool scored = loaded && !loaded->model->device->is_host
                       ? score_on_gpu(loaded, call, error)
                       : run_scorer(scorer, score, &call, error);
-    *scores = (Scores){&scorer->predictions, loaded ? loaded->version : 0};
+    *scores = (Scores){&scorer->predictions, loaded ? loaded->version : 0, scorer->ignored};
     hot_reload_release(reload);
     return scored;
 }

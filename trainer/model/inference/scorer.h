@@ -12,6 +12,7 @@
 typedef struct Scores {
     const Predictions *predictions; /* one for each record; valid until the scorer's next use */
     uint64_t version;
+    size_t ignored; /* values whose names are not fields */
 } Scores;
 
 typedef struct Scorer Scorer;

@@ -8,16 +8,19 @@
 
 /* Besides [fields] and [model], these keys are all that model.json may set. Any other is refused,
  * so that a model from elsewhere cannot run a data.pipe_command. */
-#define DATA_KEYS "max_seq_len,doc_stride,max_query_length"
+#define DATA_KEYS "max_seq_len,doc_stride,max_query_length,unlabelled"
 #define TRAIN_KEYS "repeat_input,eval_all"
 #define PARITY_KEYS TRAIN_KEYS ",batch_size"
 #define ANSWER_KEYS "n_best,max_length,null_threshold,language,beam,length_penalty,bleu_tokenizer"
+
+/* The version of the rules by which cells become values. See docs/formats.md. */
+enum { VALUE_RULES = 2 };
 
 static const struct {
     const char *name, *keys;
 } SECTIONS[] = {{"fields", NULL},
                 {"model", NULL},
-                {"data", DATA_KEYS},
+                {"data", DATA_KEYS ",negative_label"},
                 {"train", PARITY_KEYS},
                 {"answer", ANSWER_KEYS}};
 
@@ -64,15 +67,18 @@ void metadata_add_usage(json_t *metadata, const Config *config)
 
 json_t *metadata_of(const Model *model)
 {
-    json_t *fields = json_array(), *columns = json_array(), *settings = json_array();
+    json_t *fields = json_array(), *settings = json_array();
     metadata_add(settings, "type", model->config->model.type);
     for (size_t i = 0; !model->schema.has_default_names && i < model->schema.count; i++)
         metadata_add(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
-    for (size_t i = 0; i < model->columns.count; i++)
-        json_array_append_new(columns, json_text(model->columns.items[i]));
-    json_t *metadata = json_pack("{si ss so so ss so}", "version", MODEL_DIR_VERSION, "task",
-                                 model->config->job.task, "fields", fields, "model", settings,
-                                 "format", model->format ? model->format : "", "columns", columns);
+    json_t *metadata =
+        json_pack("{si ss so so si}", "version", MODEL_DIR_VERSION, "task", model->config->job.task,
+                  "fields", fields, "model", settings, "value_rules",
+                  model->schema.has_version_1_values ? 1 : VALUE_RULES);
+    input_layout_save(&model->layout, metadata);
+    if (model->knows_values)
+        json_object_set_new(metadata, "values",
+                            value_counts_save(&model->values, &model->schema, true));
     if (model->task->describe)
         model->task->describe(model, metadata);
     return metadata;
@@ -190,16 +196,24 @@ bool metadata_check_keys(const json_t *metadata, const Model *model, const char 
     return same;
 }
 
+bool metadata_follow_value_rules(const json_t *metadata, Model *model, Error *error)
+{
+    uint64_t rules = json_get_count(metadata, "value_rules");
+    if (rules > VALUE_RULES)
+        return error_usage(error, "the model reads values by the rules of a newer release");
+    if (!metadata || rules == VALUE_RULES)
+        return true;
+    model->schema.has_version_1_values = true;
+    for (Field *field = model->schema.fields;
+         !rules && field < model->schema.fields + model->schema.count; field++)
+        if (field->comparison)
+            field_drop_comparison(field);
+    return true;
+}
+
 void metadata_copy_layout(const json_t *metadata, Model *model)
 {
-    const char *format = json_get_string(metadata, "format");
-    const json_t *columns = json_object_get(metadata, "columns");
-    free(model->format);
-    model->format = *format ? string_copy(format) : NULL;
-    strings_free(&model->columns);
-    for (size_t i = 0; i < json_array_size(columns); i++) {
-        char *name = json_copy_text(json_array_get(columns, i));
-        strings_add(&model->columns, name);
-        free(name);
-    }
+    input_layout_load(&model->layout, metadata);
+    value_counts_load(&model->values, &model->schema, json_object_get(metadata, "values"));
+    model->knows_values = json_object_get(metadata, "values");
 }

@@ -1,5 +1,5 @@
 /* A model's metadata, which is saved as model.json: the [fields] and [model] settings that its
- * weights depend on, and the format and columns of its training data. */
+ * weights depend on, and the layout of its training data. */
 #pragma once
 
 #include "pipeline/base/json.h"
@@ -20,7 +20,11 @@ bool metadata_check_keys(const json_t *metadata, const Model *model, const char 
                          Error *error);
 bool metadata_check_task(const json_t *metadata, const Config *config, Error *error);
 
-/* Copies the training data's format and columns to the model. */
+/* Makes the model read values by the rules that the saved one was trained with. Call it before
+ * metadata_check. `metadata` may be NULL. */
+bool metadata_follow_value_rules(const json_t *metadata, Model *model, Error *error);
+
+/* Copies the training data's layout, and what is known of their values, to the model. */
 void metadata_copy_layout(const json_t *metadata, Model *model);
 
 /* For Task.describe. `settings` is one of the metadata's lists, such as "model". A NULL value is

@@ -53,7 +53,7 @@ bool ctr_convert(const Config *config, RecordWriter *writer, Error *error)
     examples_init(&conversion.held, &conversion.schema);
     done = done && browse(&browsing, error) && write_held(&conversion, error);
     writer->is_synthetic = browsing.synthetic;
-    strings_free(&browsing.columns);
+    browsing_free(&browsing);
     examples_free(&conversion.held);
     bytes_free(&conversion.record);
     schema_free(&conversion.schema);

@@ -19,7 +19,7 @@ static const double SUSPICIOUS_AUC = 0.85;
 typedef struct Sampled {
     const InitRequest *request;
     KeyNames key_names;
-    const char *format;
+    char format[16];
     bool has_header;
     Examples sample;
     uint64_t rows, bad;
@@ -56,9 +56,9 @@ static bool read_sample(Sampled *sampled, const Schema *schema, Error *error)
                          .context = sampled};
     sampled->rows = sampled->bad = 0;
     bool read = browse(&browsing, error);
-    sampled->format = browsing.format;
-    sampled->has_header = browsing.columns.count;
-    strings_free(&browsing.columns);
+    memcpy(sampled->format, browsing.layout.format, sizeof sampled->format);
+    sampled->has_header = browsing.layout.columns.count;
+    browsing_free(&browsing);
     return read;
 }
 

@@ -160,13 +160,18 @@ static bool print_counts(Inspection *inspection, const Browsing *browsing, Error
                 ", \"positives\": %.15g, \"ids\": %" PRIu64
                 ", \"format\": \"%s\", \"synthetic\": %s, \"missing\": {",
                 inspection->examples, inspection->bad, inspection->positives, inspection->ids,
-                browsing->format ? browsing->format : "", browsing->synthetic ? "true" : "false");
+                browsing->layout.format, browsing->synthetic ? "true" : "false");
     for (size_t i = 0, shown = 0; i < inspection->schema->count; i++)
         if (inspection->missing[i]) {
             append_name(out, inspection->schema->fields[i].name, !shown++);
             bytes_print(out, "%" PRIu64, inspection->missing[i]);
         }
-    bytes_print(out, "}}\n");
+    json_t *account = browsing_account(browsing);
+    bytes_print(out, "},");
+    size_t brace = out->size;
+    json_append(out, account, false);
+    out->data[brace] = ' '; /* its members join those before */
+    json_decref(account);
     return inspection->print(out, error);
 }
 
@@ -198,7 +203,7 @@ bool ctr_inspect(const Config *config, uint64_t count, Printing *print, Error *e
     if (done && !count)
         done = print_counts(&inspection, &browsing, error);
 
-    strings_free(&browsing.columns);
+    browsing_free(&browsing);
     free(inspection.missing);
     bytes_free(&inspection.text);
     key_names_free(&inspection.key_names);

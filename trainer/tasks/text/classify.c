@@ -142,7 +142,7 @@ static bool guess_fields(const InitRequest *request, Bytes *fields, Error *error
                     request->inputs->items[0]);
         guessed = error_hint(error, "Name the label with --label, or write [fields] by hand.");
     }
-    strings_free(&browsing.columns);
+    browsing_free(&browsing);
     probe_free(&probe);
     config_free(&listed);
     key_names_free(&key_names);

@@ -72,7 +72,7 @@ bool text_convert(const Config *config, RecordWriter *writer, Error *error)
     if (done && config->data.encoding)
         log_warning("%s is UTF-8, so clear data.encoding to read it", writer->path);
     writer->is_synthetic = browsing.synthetic;
-    strings_free(&browsing.columns);
+    browsing_free(&browsing);
     schema_free(&conversion.schema);
     bytes_free(&conversion.text);
     return done;

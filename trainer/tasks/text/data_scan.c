@@ -28,7 +28,8 @@ static bool note_record(const Codec *codec, const Encoding *encoding, Error *err
     Slice label = cell ? label_tidy((Slice){cell->text, cell->size}) : (Slice){"", 0}, texts[2];
     size_t count = cells_texts(encoding, texts);
     pthread_mutex_lock(&scanner->lock);
-    if (scan->wants_labels && label.size && count && scanner->labels.count <= MOST_CLASSES)
+    if (scan->wants_labels && !label_is_missing(encoding->decoding->config, label) && count &&
+        scanner->labels.count <= MOST_CLASSES)
         *vocabulary_add(&scanner->labels, label) = 0;
     for (size_t side = 0; scan->wants_words && side < 2; side++)
         words_count(&scan->words[side], texts[side], 1);

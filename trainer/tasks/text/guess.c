@@ -45,8 +45,8 @@ bool probe_read(Probe *probe, const InitRequest *request)
                          .most = PROBE_RECORDS};
     probe->codec.encode = sample_record;
     bool read = browse(&browsing, &(Error){0});
-    probe->columns = browsing.columns.count;
-    strings_free(&browsing.columns);
+    probe->columns = browsing.layout.columns.count;
+    browsing_free(&browsing);
     return read && probe->records;
 }
 

@@ -26,7 +26,9 @@ bool window_walk_run(WindowWalk *walk, const Config *given, uint64_t most,
         .context = walk};
     bool walked = browse(&browsing, error);
     walk->is_synthetic = browsing.synthetic;
-    strings_free(&browsing.columns);
+    if (walked && most == UINT64_MAX)
+        walk->account = browsing_account(&browsing);
+    browsing_free(&browsing);
     return walked;
 }
 
@@ -35,6 +37,7 @@ void window_walk_free(WindowWalk *walk)
     text_codec_close(&walk->codec);
     schema_free(&walk->schema);
     json_decref(walk->files);
+    json_decref(walk->account);
 }
 
 typedef struct Inspection {
@@ -98,6 +101,7 @@ bool text_inspect(const Config *config, uint64_t count, LabelDescriber *describe
         json_t *counts = json_pack("{so so}", "examples", json_count(walk->counts[COUNT_RECORDS]),
                                    "steps", json_count(inspection.steps));
         json_object_update_new(counts, windows_describe_counts(&walk->codec));
+        json_object_update(counts, walk->account);
         done = print_json(&inspection, counts, error);
     }
     window_walk_free(walk);

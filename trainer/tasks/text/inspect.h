@@ -13,6 +13,7 @@ typedef struct WindowWalk {
     ModelConfig shape;
     TextCodec codec;
     _Atomic uint64_t counts[TEXT_COUNTS];
+    json_t *account; /* of browsing_account, if all the data were read */
     bool is_synthetic;
 } WindowWalk;
 

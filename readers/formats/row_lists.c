@@ -1,0 +1,63 @@
+/* A cell that holds all the values of a `categories` or `numbers` field. */
+#include "readers/formats/row.h"
+
+#include "pipeline/base/log.h"
+#include "readers/formats/lists.h"
+
+static const char *const USUAL_SEPARATORS[] = {",", "|", ";", "^", "\2"};
+
+/* Checking every cell would slow the parser, and a wrong separator shows in the first few. */
+enum { MOST_CHECKED_LISTS = 16 };
+
+static size_t count_byte(Slice text, char byte)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < text.size; i++)
+        count += text.text[i] == byte;
+    return count;
+}
+
+/* The separator of a cell such as 0.1,0.2,0.3 whose field has none, if it gives the field's width.
+ */
+static const char *find_number_separator(const Row *row, const Field *field, Slice cell)
+{
+    if (count_byte(cell, ' ') + 1 >= field->width && !memmem(cell.text, cell.size, ", ", 2))
+        return NULL;
+    bool may_be_one_number =
+        field->width == 2 && row->decimal != DECIMAL_POINT && !memchr(cell.text, '.', cell.size);
+    for (size_t i = may_be_one_number; i < sizeof USUAL_SEPARATORS / sizeof(char *); i++)
+        if (count_byte(cell, *USUAL_SEPARATORS[i]) + 1 == field->width)
+            return USUAL_SEPARATORS[i];
+    return NULL;
+}
+
+static void warn_of_other_separator(Row *row, const Field *field, Slice cell)
+{
+    row->checked_lists++;
+    for (size_t i = 0; i < sizeof USUAL_SEPARATORS / sizeof(char *); i++)
+        if (count_byte(cell, *USUAL_SEPARATORS[i]) > 1 && !memchr(cell.text, ' ', cell.size))
+            log_once(
+                "warning: field %s: cells with %s in them are each taken as one value; if they "
+                "are lists, write: categories %s",
+                field->name, separator_name(separator_parse(USUAL_SEPARATORS[i])).text,
+                separator_name(separator_parse(USUAL_SEPARATORS[i])).text);
+}
+
+bool row_put_list(Row *row, const Field *field, Slice cell)
+{
+    const char *separator = field->separator;
+    if (!separator && !field->many)
+        separator = find_number_separator(row, field, slice_trim(cell));
+    ListReader list = list_open(
+        cell, separator, row->schema->has_version_1_values && (field->many || field->separator),
+        &row->block->scratch[SCRATCH_ITEM]);
+    if (field->many && !separator && !list.is_bracketed && row->checked_lists < MOST_CHECKED_LISTS)
+        warn_of_other_separator(row, field, cell);
+    for (Slice item; list_next(&list, &item);) {
+        if (list.is_abbreviated)
+            return row_fail(row, field,
+                            "NumPy has left items out of the list, and printed ... instead");
+        row_put(row, field, item);
+    }
+    return !row->failed;
+}

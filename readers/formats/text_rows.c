@@ -1,0 +1,239 @@
+#include "readers/formats/text_rows.h"
+
+#include "pipeline/base/memory.h"
+#include "readers/formats/dialect.h"
+#include "readers/formats/header.h"
+#include "readers/formats/labels.h"
+#include "readers/formats/names.h"
+
+enum { FEWEST_ALIKE = 3, MOST_COMPARED = 64 };
+
+static const Field *find_field(const Decoding *decoding, const char *name)
+{
+    return schema_find(decoding->schema, name, strlen(name));
+}
+
+/* A model of version 1 has saved its columns, and not which of them were texts. */
+static const Strings *trained_names(const Decoding *decoding)
+{
+    static const Strings NONE;
+    const InputLayout *trained = decoding->trained;
+    if (!trained)
+        return &NONE;
+    return trained->texts.count ? &trained->texts : &trained->columns;
+}
+
+size_t text_rows_wanted(const Decoding *decoding)
+{
+    if (layout_needs_first_text_only(decoding))
+        return 1;
+    if (!decoding->schema->has_default_names)
+        return decoding->schema->texts;
+    const Strings *names = trained_names(decoding);
+    size_t count = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        const Field *field = find_field(decoding, names->items[i]);
+        count += field && (field->roles & ROLE_TEXT);
+    }
+    return count;
+}
+
+static const char *text_name(const Decoding *decoding)
+{
+    const InputLayout *trained = decoding->trained;
+    if (trained && trained->texts.count)
+        return trained->texts.items[0];
+    return field_with_role(decoding->schema, ROLE_TEXT)->name;
+}
+
+/* How a sample's lines look when they are split into the training data's columns. */
+typedef struct RowCounts {
+    size_t rows, fitting;
+    size_t certain;  /* of the fitting ones, those with a known label or a quoted cell */
+    size_t spaced;   /* those with a space after a separator, as prose has */
+    size_t numbered; /* those with a number or a date outside the text */
+} RowCounts;
+
+static void count_row(const Decoding *decoding, const Cells *cells, RowCounts *counts)
+{
+    const Strings *columns = decoding->columns, *labels = decoding->codec->labels;
+    size_t all = columns ? columns->count : decoding->schema->count;
+    bool has_label = false, is_spaced = false, is_numbered = false;
+    for (size_t column = 0, at = 0; column < all; column++) {
+        const Field *field = columns ? find_field(decoding, columns->items[column])
+                                     : &decoding->schema->fields[column];
+        unsigned roles = field ? field->roles : 0;
+        if ((roles & ROLE_LABEL) && cells->count < all)
+            continue;
+        Slice cell = cells->items[at++];
+        has_label |= (roles & ROLE_LABEL) && labels && label_find(labels, cell) >= 0;
+        is_spaced |= cell.size && *cell.text == ' ';
+        cell = slice_trim(cell);
+        is_numbered |= !(roles & ROLE_TEXT) && cell.size && is_digit(slice_end(cell)[-1]) &&
+                       !memchr(cell.text, ' ', cell.size);
+    }
+    counts->fitting++;
+    counts->certain += has_label || cells->has_quoted_cell;
+    counts->spaced += is_spaced;
+    counts->numbered += is_numbered;
+}
+
+static RowCounts count_rows(const Decoding *decoding, Dialect dialect, Slice text)
+{
+    Bytes list = {0}, unescaped = {0};
+    Cells cells = {.list = &list, .unescaped = &unescaped};
+    RowCounts counts = {0};
+    for (const char *at = text.text; at < slice_end(text) && counts.rows < ROWS_LOOKED_AT;) {
+        at = cells_split(&cells, dialect, at, slice_end(text));
+        counts.rows += cells_used(&cells) > 0;
+        if (cells.count > 1 && !cells.is_malformed && layout_fits_by_order(decoding, cells.count))
+            count_row(decoding, &cells, &counts);
+    }
+    bytes_free(&list);
+    bytes_free(&unescaped);
+    return counts;
+}
+
+static bool refuse_readings(const char *input, Dialect dialect, Slice text, const char *hint,
+                            Error *error)
+{
+    Bytes row = {0};
+    dialect_show_split(&row, dialect, text);
+    error_set(error, "%s: its first line could be one whole text, or the cells %s", input,
+              row.data);
+    bytes_free(&row);
+    return error_hint(error, "For whole texts, set data.format = lines. %s", hint);
+}
+
+/* Whether most lines have a tab, or else the first line has one and is alone. */
+static bool has_tabs(Slice text)
+{
+    size_t lines = 0, tabbed = 0;
+    for (Slice line; text.size && lines < ROWS_LOOKED_AT;) {
+        line = slice_take(&text, '\n');
+        if (!lines && !memchr(line.text, '\t', line.size))
+            return false;
+        lines += slice_trim(line).size > 0;
+        tabbed += memchr(line.text, '\t', line.size) != NULL;
+    }
+    return tabbed && 2 * tabbed >= lines;
+}
+
+bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice text,
+                              Separator *separator, Error *error)
+{
+    const InputLayout *trained = decoding->trained;
+    const char *format = trained ? trained->format : "";
+    bool needs_columns = !decoding->schema->has_default_names && text_rows_wanted(decoding) > 1;
+    bool was_csv = !strcmp(format, "csv") && !decoding->schema->has_default_names;
+    *separator = needs_columns ? (Separator){"\t"} : WHOLE_LINES;
+    if (!strcmp(format, "fasttext"))
+        return true;
+    if (has_tabs(text)) {
+        *separator = (Separator){"\t"};
+        return true;
+    }
+    if (!was_csv)
+        return true;
+
+    Dialect dialect = {*trained->separator.text ? trained->separator : (Separator){","},
+                       QUOTING_STRICT, trained->escape};
+    RowCounts counts = count_rows(decoding, dialect, text);
+    size_t half = counts.rows / 2,
+           columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
+    bool is_stated = decoding->config->data.header || decoding->config->data.format;
+    bool has_many = counts.fitting >= FEWEST_ALIKE;
+    if (!needs_columns && (columns <= 2 || counts.fitting <= half))
+        return true;
+    if (!needs_columns && !is_stated && counts.certain <= half && counts.spaced &&
+        !(has_many && counts.numbered > half))
+        return true;
+    *separator = dialect.separator;
+    if (needs_columns || is_stated || counts.certain || counts.numbered > half || has_many)
+        return true;
+    return refuse_readings(input, dialect, text, "For cells, set data.header = false.", error);
+}
+
+/* A header has only short names, and one of its columns has none below it. A space after the
+ * separator shows prose. */
+static bool has_unknown_header(Dialect dialect, Slice text, Cells *cells)
+{
+    const char *at = cells_split(cells, dialect, text.text, slice_end(text));
+    size_t width = cells->count, rows = 0, alike = 0;
+    for (size_t i = 0; i < width; i++)
+        if (!header_is_short_name(cells->items[i]) && (i || cells->items[i].size))
+            return false;
+    uint64_t with_names = 0; /* a bit for each column */
+    while (width > 1 && at < slice_end(text) && rows < ROWS_LOOKED_AT) {
+        at = cells_split(cells, dialect, at, slice_end(text));
+        rows += cells_used(cells) > 0;
+        if (cells->count != width || (cells->items[1].size && *cells->items[1].text == ' '))
+            continue;
+        alike++;
+        for (size_t i = 0; i < MINIMUM(width, MOST_COMPARED); i++) {
+            Slice cell = cells->items[i];
+            bool is_word = header_is_short_name(cell) && !memchr(cell.text, ' ', cell.size) &&
+                           !is_digit(slice_end(cell)[-1]);
+            with_names |= (uint64_t)is_word << i;
+        }
+    }
+    return 2 * alike > rows && scan_count(with_names) < MINIMUM(width, MOST_COMPARED);
+}
+
+bool text_rows_check_first(const Decoding *decoding, const char *input, Slice text, Error *error)
+{
+    Bytes list = {0}, unescaped = {0}, names = {0};
+    Cells cells = {.list = &list, .unescaped = &unescaped};
+    for (const char *byte = "\t,;"; *byte && !names.size; byte++) {
+        Dialect dialect = {{{*byte}}, QUOTING_LENIENT, ESCAPE_AUTO};
+        if (has_unknown_header(dialect, text, &cells))
+            dialect_show_split(&names, dialect, text);
+    }
+    bool is_valid = !names.size;
+    if (!is_valid) {
+        error_set(error,
+                  "%s: its first line could be a text to score, or a header with the columns %s, "
+                  "none of which the model knows",
+                  input, names.data);
+        error_hint(
+            error,
+            "If it is a header, name the text's column %s. Otherwise set data.header = false.",
+            text_name(decoding));
+    }
+    bytes_free(&list);
+    bytes_free(&unescaped);
+    bytes_free(&names);
+    return is_valid;
+}
+
+bool text_rows_check_lone_name(const Decoding *decoding, const char *input, const Layout *layout,
+                               Error *error)
+{
+    if (layout->header.count != 1 || decoding->config->data.header ||
+        !decoding->schema->has_default_names)
+        return true;
+    const char *name = layout->header.items[0];
+    const Strings *trained = trained_names(decoding);
+    bool is_known = !strcasecmp(name, field_with_role(decoding->schema, ROLE_TEXT)->name);
+    for (size_t i = 0; i < trained->count; i++)
+        is_known |= !strcmp(name, trained->items[i]);
+    if (is_known)
+        return true;
+    error_set(error, "%s: its first line, \"%s\", could be a header or a text to score", input,
+              name);
+    return error_hint(error, "Set data.header to true or false.");
+}
+
+bool text_rows_check_pairs(const Decoding *decoding, const char *input, Slice rows,
+                           const Layout *layout, Error *error)
+{
+    size_t texts = 0;
+    for (size_t i = 0; i < layout->guessed.count; i++)
+        texts += strcmp(layout->guessed.items[i], "label") != 0;
+    if (texts < 2 || text_rows_wanted(decoding) != 1)
+        return true;
+    return refuse_readings(input, layout->dialect, rows,
+                           "The model was trained on single texts, so cells need a header that "
+                           "names the text's column.",
+                           error);
+}

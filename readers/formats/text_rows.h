@@ -1,0 +1,26 @@
+/* Tells plain lines of text from the rows of a table, in an input that is to be scored and has no
+ * header of known names. A mistake here would score part of a line, or give a header a result, so
+ * an input that could be either is refused. */
+#pragma once
+
+#include "readers/formats/layout.h"
+
+enum { ROWS_LOOKED_AT = 200 };
+
+/* How many texts the model scores at a time, or 0 if that is not known. */
+size_t text_rows_wanted(const Decoding *decoding);
+
+/* Sets the separator of such an input, which is WHOLE_LINES for plain lines. */
+bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice text,
+                              Separator *separator, Error *error);
+
+/* Fails if the first row seems to be a header of names that the model does not know. */
+bool text_rows_check_first(const Decoding *decoding, const char *input, Slice text, Error *error);
+
+/* Fails if the layout's header is a single name that could just as well be the first text. */
+bool text_rows_check_lone_name(const Decoding *decoding, const char *input, const Layout *layout,
+                               Error *error);
+
+/* Fails if the layout's guessed columns give a model of single texts a pair. */
+bool text_rows_check_pairs(const Decoding *decoding, const char *input, Slice rows,
+                           const Layout *layout, Error *error);
