@@ -25,7 +25,7 @@ bool bad_records_admit(BadRecords *records, const Totals *totals, bool live, con
     uint64_t count = by_share && live ? records->window_bad : totals->bad;
     double whole = live ? SHARE_WINDOW : (double)MAXIMUM(seen, SHARE_WINDOW);
     if (by_share ? (double)count <= MAXIMUM(limit->share * whole, 1) : count <= limit->count) {
-        if (records->reported++ < MOST_REPORTED)
+        if (!records->is_quiet && records->reported++ < MOST_REPORTED)
             log_warning("skipping %s: %s%s", bad->place.data, bad->reason,
                         records->reported == MOST_REPORTED ? " (further ones are only counted)"
                                                            : "");

@@ -6,6 +6,7 @@
 /* Start from a zeroed one with `limit` set. */
 typedef struct BadRecords {
     Amount limit;
+    bool is_quiet;                     /* skipped records are not logged */
     uint64_t window_start, window_bad; /* of a live input */
     uint64_t reported;
 } BadRecords;

@@ -385,6 +385,7 @@ void batcher_run(const Batching *batching)
     batcher->sampling =
         (Sampling){batching->split, config->data.dev_share, batching->negatives, config->job.seed};
     batcher->bad_records.limit = config->data.max_bad;
+    batcher->bad_records.is_quiet = batching->context->decoding->is_quiet;
     batcher->outliers.totals = &batcher->position->totals[AHEAD];
     int64_t lifetime = (int64_t)(batching->evict_after * 1000);
     batcher->eviction_rule = (ClockRule){

@@ -16,6 +16,7 @@ typedef struct Separator {
 typedef struct InputLayout {
     char format[16]; /* Format.name */
     Separator separator;
+    Separator rival; /* another that fits as well. It is not saved */
     Tristate header, quotes;
     Escape escape;
     DecimalChoice decimal;

@@ -126,7 +126,7 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
         if ((field->roles & ROLE_TEXT) && layout_needs_first_text_only(decoding))
             needed = 0;
     }
-    if (valid && unlisted.size)
+    if (valid && unlisted.size && !decoding->is_quiet)
         log_once("ignoring the columns that [fields] does not list: %s", unlisted.data);
     bytes_free(&unlisted);
     free(times_named);

@@ -229,6 +229,7 @@ static void describe_layout(CsvDecoder *decoder, const Sample *sample, const Str
     InputLayout *described = &decoder->lines.base.layout;
     dialect_describe(decoding, layout->dialect, sample, described);
     described->header = layout->header.count ? TRISTATE_TRUE : TRISTATE_FALSE;
+    described->rival = layout->rival.separator;
     described->has_titles = layout->titles;
     if (layout->decimal == DECIMAL_POINT || layout->decimal == DECIMAL_COMMA)
         described->decimal =
@@ -252,6 +253,10 @@ static void log_layout(const CsvDecoder *decoder, const Sample *sample)
     if (layout->titles)
         log_once("%s: passing over %zu line%s above the table", name, layout->titles,
                  layout->titles == 1 ? "" : "s");
+    const char *stated = decoder->lines.base.decoding->config->data.separator;
+    if (stated && *separator_parse(stated).text != *own->separator.text && layout->width > 1)
+        log_once("%s has the separator %s, so data.separator does not apply to it", name,
+                 separator_name(own->separator).text);
     if (*layout->rival.separator.text) {
         Slice rows = slice_between(sample->bytes + layout->preamble, sample->bytes + sample->size);
         Bytes one = {0}, other = {0};

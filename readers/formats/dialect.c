@@ -152,7 +152,7 @@ void dialect_describe(const Decoding *decoding, Dialect dialect, const Sample *s
         !memchr(text.text, '\\', text.size))
         return;
     Escapes escapes = count_escapes(text, dialect.separator);
-    if (escapes.others && !escapes.invalid && !escapes.quotes)
+    if (escapes.others && !escapes.invalid && !escapes.quotes && !decoding->is_quiet)
         log_once("%s: \\t, \\n and \\\\ are read as two characters each; if they are escapes, as "
                  "Postgres writes them, set data.escape = everywhere",
                  sample->name);

@@ -112,7 +112,8 @@ static const Format *pick_format(const Decoding *decoding, const Sample *sample,
             continue;
         if (option->format)
             return option->format;
-        log_once("warning: data.format = %s is for texts, so the format is guessed", stated);
+        if (!decoding->is_quiet)
+            log_once("warning: data.format = %s is for texts, so the format is guessed", stated);
         return guess_format(list, decoding, sample, error);
     }
     error_usage(error, "%s cannot be read as %s for the task %s", sample->name, stated,
@@ -127,6 +128,7 @@ Decoder *formats_open(const Decoding *decoding, const Sample *sample, Error *err
     const Format *format = pick_format(decoding, sample, error);
     if (!format)
         return NULL;
-    scope_warn_format(decoding->config, format->name, decoding->labels_optional);
+    if (!decoding->is_quiet)
+        scope_warn_format(decoding->config, format->name, decoding->labels_optional);
     return format->open(decoding, sample, error);
 }

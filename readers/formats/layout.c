@@ -379,7 +379,7 @@ static void try_better(Grid *grid, const Sample *sample, const char *start, Sepa
     layout_free(&other);
 }
 
-Layout layout_detect(const Decoding *decoding, const Sample *sample, Separator stated)
+static Layout find_best(const Decoding *decoding, const Sample *sample, Separator stated)
 {
     Slice text = lines_of(sample);
     Grid *grid = grid_create(decoding, sample);
@@ -407,4 +407,37 @@ Layout layout_detect(const Decoding *decoding, const Sample *sample, Separator s
         try_better(grid, sample, start, first_byte, &best);
     grid_destroy(grid);
     return best;
+}
+
+Config layout_without_dialect(const Config *config)
+{
+    Config open = *config;
+    open.data.separator = NULL;
+    open.data.quotes = TRISTATE_AUTO;
+    open.data.escape = ESCAPE_AUTO;
+    open.data.decimal = DECIMAL_MARK_AUTO;
+    return open;
+}
+
+Layout layout_detect(const Decoding *decoding, const Sample *sample, Separator stated)
+{
+    Layout layout = find_best(decoding, sample, stated);
+    const Config *config = decoding->config;
+    if (!config->data.separator || config->data.format || !decoding->schema->count ||
+        layout.listed || layout_fits_by_order(decoding, layout.width))
+        return layout;
+
+    Config open = layout_without_dialect(config);
+    Decoding unstated = *decoding;
+    unstated.config = &open;
+    Layout other = find_best(&unstated, sample, (Separator){0});
+    bool fits_by_order = layout.width == 1 && other.width > 1 && other.evenness == 1 &&
+                         !separator_is(other.dialect.separator, ' ') &&
+                         layout_fits_by_order(decoding, other.width);
+    if (other.listed > 1 || fits_by_order) {
+        layout_free(&layout);
+        return other;
+    }
+    layout_free(&other);
+    return layout;
 }

@@ -25,9 +25,15 @@ typedef struct Layout {
 /* The separator of plain lines, each of which is one cell. A blank line is then a record too. */
 #define WHOLE_LINES ((Separator){"\n"})
 
-/* `stated` is empty if the separator is to be detected. */
+/* `stated` is empty if the separator is to be detected. While data.format is auto, an input that
+ * data.separator does not split into the fields, and another separator does, is of another format.
+ * The settings of the dialect then do not apply to it. */
 Layout layout_detect(const Decoding *decoding, const Sample *sample, Separator stated);
 void layout_free(Layout *layout);
+
+/* A copy that borrows from the config, and leaves the separator, the quotes, the escapes and the
+ * decimal mark open. */
+Config layout_without_dialect(const Config *config);
 
 /* Makes these cells the header. */
 void layout_set_header(Layout *layout, const Schema *schema, const Slice *cells, size_t count);

@@ -78,6 +78,8 @@ void names_report_unlisted(const Names *names, Slice name)
         observer->unlisted(observer->context, name.text, name.size);
         return;
     }
+    if (names->decoding->is_quiet)
+        return;
     uint64_t start;
     size_t hash = hash_name(name, &start);
     _Atomic uint64_t *word = &names->reported[hash / 64 % UNLISTED_WORDS];

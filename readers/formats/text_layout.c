@@ -299,7 +299,7 @@ static bool lay_out_by_order(const Decoding *decoding, const Sample *sample, Sli
            text_rows_check_pairs(decoding, sample->name, rows, layout, error);
 }
 
-bool text_layout_detect(const Decoding *decoding, const Sample *sample, Separator stated,
+static bool find_layout(const Decoding *decoding, const Sample *sample, Separator stated,
                         Layout *layout, Error *error)
 {
     *layout = (Layout){.evenness = 1};
@@ -325,5 +325,27 @@ bool text_layout_detect(const Decoding *decoding, const Sample *sample, Separato
     }
     bytes_free(&list);
     bytes_free(&unescaped);
+    return is_valid;
+}
+
+bool text_layout_detect(const Decoding *decoding, const Sample *sample, Separator stated,
+                        Layout *layout, Error *error)
+{
+    bool is_valid = find_layout(decoding, sample, stated, layout, error);
+    const Config *config = decoding->config;
+    if (!config->data.separator || config->data.format || layout->listed)
+        return is_valid;
+
+    /* As in layout_detect, the input may be of another format. */
+    Config open = layout_without_dialect(config);
+    Decoding unstated = *decoding;
+    unstated.config = &open;
+    Layout other;
+    if (find_layout(&unstated, sample, (Separator){0}, &other, &(Error){0}) && other.listed > 1) {
+        layout_free(layout);
+        *layout = other;
+        return true;
+    }
+    layout_free(&other);
     return is_valid;
 }

@@ -45,7 +45,7 @@ static void parse_head(const VwDecoder *decoder, Slice head, Row *row)
         row_put_weight(row, NULL, weight);
     if (base.size && !number_parse(base, &start))
         row_refuse(row, NULL, base, "is not an initial prediction");
-    else if (start != 0)
+    else if (start != 0 && !row->decoding->is_quiet)
         log_once("warning: the initial predictions, which follow the weights, are not used");
     if (extra.size)
         row_refuse(row, NULL, extra, "does not belong before the first |");

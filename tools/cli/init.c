@@ -2,6 +2,8 @@
 #include "tools/cli/command.h"
 
 #include "readers/sources/sources.h"
+#include "trainer/tasks/init/column_sample.h"
+#include "trainer/tasks/init/settings.h"
 #include "trainer/tasks/training_task.h"
 
 #include <inttypes.h>
@@ -12,10 +14,12 @@
 static bool configure(const Arguments *arguments, Config *config, Error *error)
 {
     const char *task = arguments_flag(arguments, "--task");
+    if ((task && !config_add(config, "job", "task", task, "--task", error)) ||
+        !arguments_config(arguments, config, error))
+        return false;
+    strings_free(&config->data.test_target); /* or the inputs would be paired with it */
     Inputs inputs = {0};
-    bool valid = (!task || config_add(config, "job", "task", task, "--task", error)) &&
-                 arguments_config(arguments, config, error) &&
-                 sources_expand(&arguments->operands, config, false, &inputs, error);
+    bool valid = sources_expand(&arguments->operands, config, false, &inputs, error);
     for (size_t i = 0; valid && i < inputs.count; i++)
         if (inputs.items[i].once)
             valid = error_usage(error, "%s can be read only once; save some of it to a file",
@@ -24,14 +28,6 @@ static bool configure(const Arguments *arguments, Config *config, Error *error)
     config->data.max_bad = (Amount){.count = UINT64_MAX};
     config->data.readers = 1;
     return valid;
-}
-
-static bool names_task(const Config *config)
-{
-    for (const Setting *at = config->settings; at < config->settings + config->setting_count; at++)
-        if (!strcmp(at->section, "job") && !strcmp(at->key, "task") && *at->value)
-            return true;
-    return false;
 }
 
 static void switch_task(Config *config, size_t index)
@@ -66,40 +62,48 @@ static void append_config(Bytes *out, const InitRequest *request, const ConfigGu
 
     bytes_print(out, "\n[job]\ntask = %s\n", config->job.task);
     if (guess->output)
-        guess_append_setting(out, "output", guess->output, NULL);
+        settings_append(out, "output", guess->output, NULL);
     else
         bytes_print(out, "output = out/%s\n", config->job.task);
 
     bytes_print(out, "\n[data]\n");
-    for (size_t i = 0; i < request->inputs->count; i++)
-        guess_append_setting(out, "train", request->inputs->items[i], NULL);
-    for (const Setting *at = config->settings; at < config->settings + config->setting_count; at++)
-        if (!strcmp(at->section, "data"))
-            guess_append_setting(out, at->key, at->value, NULL);
+    size_t count = guess->train_count ? guess->train_count : request->inputs->count;
+    for (size_t i = 0; i < count; i++)
+        settings_append(out, "train", request->inputs->items[i], NULL);
     bytes_print(out, "%s%s", guess->data.size ? guess->data.data : "",
                 guess->sections.size ? guess->sections.data : "");
 }
 
-static bool print_config(const Arguments *arguments, Config *config, Error *error)
+/* The column that --label names, or else the first field that is given as a label. */
+static const char *named_label(const Arguments *arguments, const Config *config)
 {
-    InitRequest request = {config, &arguments->operands, arguments_flag(arguments, "--label"),
-                           names_task(config)};
-    if (!request.is_named)
-        recognise_task(config, &request);
+    const char *label = arguments_flag(arguments, "--label");
+    for (const Setting *at = config->settings; at < config->settings + config->setting_count; at++)
+        if (!label && !strcmp(at->section, "fields") && !strncasecmp(at->value, "label", 5))
+            label = at->key;
+    return label;
+}
+
+static bool print_config(Config *config, const InitRequest *request, Error *error)
+{
+    if (!request->is_named)
+        recognise_task(config, request);
     const TrainingTask *task = training_task_of(config);
     if (!task->guess)
         return error_usage(error, "`init` cannot guess a config for the task %s", config->job.task);
 
     ConfigGuess guess = {0};
-    Bytes text = {0};
-    bool done = task->guess(&request, &guess, error);
+    Bytes guessed = {0}, text = {0};
+    bool done = task->guess(request, &guess, error);
     if (done) {
-        append_config(&text, &request, &guess);
+        append_config(&guessed, request, &guess);
+        settings_merge(&text, guessed.data, config);
         done = command_print(text.data, text.size, error);
     }
     free(guess.output);
     bytes_free(&guess.data);
     bytes_free(&guess.sections);
+    bytes_free(&guessed);
     bytes_free(&text);
     return done;
 }
@@ -107,7 +111,19 @@ static bool print_config(const Arguments *arguments, Config *config, Error *erro
 static bool run(const Arguments *arguments, Error *error)
 {
     Config config = {0};
-    bool done = configure(arguments, &config, error) && print_config(arguments, &config, error);
+    bool done = configure(arguments, &config, error);
+    if (done) {
+        const char *task = settings_given(&config, "job", "task");
+        ColumnSample sample;
+        InitRequest request = {.config = &config,
+                               .inputs = &arguments->operands,
+                               .sample = &sample,
+                               .label = named_label(arguments, &config),
+                               .is_named = task && *task};
+        column_sample_read(&sample, &config, request.inputs);
+        done = print_config(&config, &request, error);
+        column_sample_free(&sample);
+    }
     config_free(&config);
     return done;
 }

@@ -47,16 +47,18 @@ typedef struct OptimizerHints {
 typedef struct InitRequest {
     const Config *config; /* of this task, with the command line's settings */
     const Strings *inputs;
-    const char *label; /* --label, or NULL */
-    bool is_named;     /* the user chose the task, so `recognises` has not been asked */
+    struct ColumnSample *sample; /* of the inputs. Only `guess` may give its columns roles */
+    const char *label;           /* the column that the user has named, or NULL */
+    bool is_named;               /* the user chose the task, so `recognises` has not been asked */
 } InitRequest;
 
-/* The task's part of the config that `init` prints. */
+/* The task's part of the config that `init` prints. The command line's settings overrule it. */
 typedef struct ConfigGuess {
-    uint64_t records; /* how many the guess is based on; optional */
-    char *output;     /* job.output; optional */
-    Bytes data;       /* lines that end the [data] section */
-    Bytes sections;   /* those after it */
+    uint64_t records;   /* how many the guess is based on; optional */
+    char *output;       /* job.output; optional */
+    size_t train_count; /* if not 0, only so many of the inputs are data.train */
+    Bytes data;         /* lines that end the [data] section */
+    Bytes sections;     /* those after it */
 } ConfigGuess;
 
 /* Writes to standard output. With NULL it only flushes. */
@@ -138,6 +140,3 @@ const TrainingTask *training_task_of(const Config *config);
 
 /* The task's name for the metric with this key, or NULL if it has no such metric. */
 const MetricName *training_task_metric(const TrainingTask *task, const char *key);
-
-/* For TrainingTask.guess: appends `key = value`, quoted as needed. The comment may be NULL. */
-void guess_append_setting(Bytes *out, const char *key, const char *value, const char *comment);

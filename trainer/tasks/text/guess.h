@@ -1,42 +1,50 @@
-/* What `init` learns from a sample of a file of texts. */
+/* What the text tasks share in `init`: a probe that reads a sample as the task would, and the parts
+ * of the config that follow from it. */
 #pragma once
 
 #include "readers/tokenizers/vocabulary.h"
+#include "trainer/tasks/init/column_sample.h"
 #include "trainer/tasks/training_task.h"
-
-enum { PROBE_RECORDS = 1000, PROBE_COLUMNS = 64 };
-
-typedef struct FieldSample {
-    size_t cells, prose; /* how many cells it had, and how many of those were prose */
-    Vocabulary values;
-} FieldSample;
 
 /* Start from a zeroed one. */
 typedef struct Probe {
     Codec codec;
+    Config config; /* borrows from the request's */
     Schema schema;
-    FieldSample fields[PROBE_COLUMNS];
-    size_t records, columns;
+    InputLayout layout;
+
+    size_t records;
+    size_t with_text, with_two_texts, with_prose, with_answer, with_offset; /* records */
     size_t pairs; /* records that are two texts of prose, and nothing else */
+    size_t with_label, with_several_labels;
+    Vocabulary labels; /* with their counts; the empty one is for a missing label */
+    Bytes text;        /* the starts of some of the texts */
 } Probe;
 
-/* Reads a sample into a probe that has its schema. False if it finds no record. */
-bool probe_read(Probe *probe, const InitRequest *request);
+/* Reads a sample under the task's usual names, or the command line's fields. False if most records
+ * have no text. Unless the user has named the task, the texts must be prose, among few columns. */
+bool probe_read_usual(Probe *probe, const InitRequest *request);
+
+/* Reads a sample with the roles that the request's columns have been given. Those without one are
+ * set to ignore. */
+bool probe_read_columns(Probe *probe, const InitRequest *request, Error *error);
+
+/* Reads one input as lines of plain text. False if they are not prose. */
+bool probe_read_lines(Probe *probe, const InitRequest *request, char *input);
+
 void probe_free(Probe *probe);
 
-/* Whether most records have a field with this role. */
-bool probe_has_role(const Probe *probe, Role role);
+/* Whether the count is of more than half of the records. */
+bool probe_mostly(const Probe *probe, size_t count);
 
-/* Whether the sample has texts under the task's usual names, and also passes the task's own test.
- * Unless the user has named the task, the texts must be prose, among few columns. */
-bool text_has_usual_fields(const InitRequest *request,
-                           bool (*fits)(const Probe *probe, const InitRequest *request));
+/* Whether a column only numbers the rows, or has nothing in it. */
+bool text_column_is_idle(const Column *column);
 
-/* Fails because the sample is not of the task that the user named. */
-bool text_refuse_sample(const InitRequest *request, Error *error);
+/* Fails because the sample is not of the task that the user named. `wanted` is what it lacks. */
+bool text_refuse_sample(const InitRequest *request, const char *wanted, Error *error);
 
-/* Holds out a dev set, and appends these sections. */
-void text_complete_guess(const InitRequest *request, const char *sections, ConfigGuess *guess);
+/* Appends the layout and a dev set, and [fields] if the columns have been given roles. */
+void text_append_data(const Probe *probe, const InitRequest *request, ConfigGuess *guess);
 
-#define PRETRAINED_SECTION \
-    "\n[model]\ninit = hf:distilbert/distilbert-base-uncased    # for English\n"
+/* Appends [model], with a pretrained model for the language of the probe's texts. */
+void text_append_pretrained(const Probe *probe, ConfigGuess *guess);

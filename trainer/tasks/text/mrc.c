@@ -3,9 +3,9 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/text/mrc_decode.h"
 #include "trainer/tasks/text/convert.h"
-#include "trainer/tasks/text/guess.h"
 #include "trainer/tasks/text/inspect.h"
 #include "trainer/tasks/text/model_init.h"
+#include "trainer/tasks/text/mrc_guess.h"
 #include "trainer/tasks/text/scores.h"
 #include "trainer/tasks/text/training.h"
 
@@ -15,10 +15,6 @@
 
 static const MetricName METRICS[] = {
     TEXT_METRIC_NAMES, {"exact_match", "exact match", NULL, 2}, {"f1", "f1", "F1", 2}, {0}};
-
-static const char SECTIONS[] = PRETRAINED_SECTION
-    "\n[train]\nbatch_size = 16\nepochs = 2\nlearning_rate = 5e-5\nwarmup = 10%\n"
-    "schedule = linear\n";
 
 static json_t *model_files(const Config *config, const ModelDir *resumed, const char *folder,
                            Error *error)
@@ -134,24 +130,6 @@ static Evaluator *open_evaluator(const EvaluatorOptions *options, Error *error)
     return &self->base;
 }
 
-static bool has_offsets(const Probe *probe, const InitRequest *request)
-{
-    return request->is_named || probe_has_role(probe, ROLE_OFFSET);
-}
-
-static bool recognises(const InitRequest *request)
-{
-    return text_has_usual_fields(request, has_offsets);
-}
-
-static bool guess_config(const InitRequest *request, ConfigGuess *guess, Error *error)
-{
-    if (request->is_named && !recognises(request))
-        return text_refuse_sample(request, error);
-    text_complete_guess(request, SECTIONS, guess);
-    return true;
-}
-
 static void describe_span(const TextCodec *codec, const TextExample *example, json_t *window)
 {
     (void)codec;
@@ -165,9 +143,9 @@ static bool inspect(const Config *config, uint64_t count, Printing *print, Error
 }
 
 const TrainingTask training_mrc = {
-    TEXT_TRAINING_MEMBERS,      .optimizer_hints = text_optimizer_hints,
-    .model_files = model_files, .review = review,
-    .metric_names = METRICS,    .dev_metric = "f1",
-    .best_metric = "f1",        .open_evaluator = open_evaluator,
-    .recognises = recognises,   .guess = guess_config,
-    .inspect = inspect,         .convert = text_convert};
+    TEXT_TRAINING_MEMBERS,        .optimizer_hints = text_optimizer_hints,
+    .model_files = model_files,   .review = review,
+    .metric_names = METRICS,      .dev_metric = "f1",
+    .best_metric = "f1",          .open_evaluator = open_evaluator,
+    .recognises = mrc_recognises, .guess = mrc_guess,
+    .inspect = inspect,           .convert = text_convert};

@@ -4,21 +4,15 @@
 #include "readers/text/translate_tensors.h"
 #include "readers/tokenizers/words.h"
 #include "trainer/model/text/predictor.h"
-#include "trainer/tasks/text/guess.h"
 #include "trainer/tasks/text/inspect.h"
 #include "trainer/tasks/text/model_init.h"
 #include "trainer/tasks/text/scores.h"
 #include "trainer/tasks/text/training.h"
+#include "trainer/tasks/text/translate_guess.h"
 
 #include <stdlib.h>
 
 static const MetricName METRICS[] = {TEXT_METRIC_NAMES, {"bleu", "bleu", "BLEU", 2}, {0}};
-
-static const char SECTIONS[] =
-    "\n[model]\nlayers = 4\nwidth = 128\nfeed_forward = 256\nnorm = pre\nmerges = 4000\n"
-    "dropout = 0.2\n"
-    "\n[train]\nbatch_tokens = 2048\nepochs = 30\nlearning_rate = 0.004\nbeta2 = 0.98\n"
-    "warmup = 10%\nschedule = linear\nsmoothing = 0.1\n";
 
 /* With model.parity, Adam adds epsilon as Paddle 1 does. */
 static OptimizerHints optimizer_hints(const Config *config)
@@ -117,24 +111,6 @@ static Evaluator *open_evaluator(const EvaluatorOptions *options, Error *error)
     return &self->base;
 }
 
-static bool has_pairs(const Probe *probe, const InitRequest *request)
-{
-    return request->is_named || 2 * probe->pairs > probe->records;
-}
-
-static bool recognises(const InitRequest *request)
-{
-    return text_has_usual_fields(request, has_pairs);
-}
-
-static bool guess_config(const InitRequest *request, ConfigGuess *guess, Error *error)
-{
-    if (request->is_named && !recognises(request))
-        return text_refuse_sample(request, error);
-    text_complete_guess(request, SECTIONS, guess);
-    return true;
-}
-
 static bool inspect(const Config *config, uint64_t count, Printing *print, Error *error)
 {
     return text_inspect(config, count, NULL, print, error);
@@ -185,10 +161,15 @@ static bool convert(const Config *config, RecordWriter *writer, Error *error)
     return done;
 }
 
-const TrainingTask training_translate = {
-    TEXT_TRAINING_MEMBERS,      .optimizer_hints = optimizer_hints,
-    .model_files = model_files, .review = text_review,
-    .metric_names = METRICS,    .dev_metric = "bleu",
-    .best_metric = "bleu",      .open_evaluator = open_evaluator,
-    .recognises = recognises,   .guess = guess_config,
-    .inspect = inspect,         .convert = convert};
+const TrainingTask training_translate = {TEXT_TRAINING_MEMBERS,
+                                         .optimizer_hints = optimizer_hints,
+                                         .model_files = model_files,
+                                         .review = text_review,
+                                         .metric_names = METRICS,
+                                         .dev_metric = "bleu",
+                                         .best_metric = "bleu",
+                                         .open_evaluator = open_evaluator,
+                                         .recognises = translate_recognises,
+                                         .guess = translate_guess,
+                                         .inspect = inspect,
+                                         .convert = convert};

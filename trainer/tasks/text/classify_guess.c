@@ -1,0 +1,325 @@
+#include "trainer/tasks/text/classify_guess.h"
+
+#include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
+#include "readers/formats/number.h"
+#include "trainer/tasks/init/settings.h"
+#include "trainer/tasks/init/words.h"
+#include "trainer/tasks/text/guess.h"
+
+#include <stdlib.h>
+
+enum { MOST_CLASSES = 200, MOST_GRADES = 11, MOST_OTHERS_SHOWN = 8 };
+
+/* A table is a click log, and its prose a mere title, if it has more features than these. */
+enum { MOST_BESIDE_SHORT_TEXT = 2, MOST_BESIDE_LONG_TEXT = 16, LONG_TEXT_WORDS = 7 };
+
+static const char TRAIN_SECTION[] =
+    "\n[train]\nbatch_size = 32\nepochs = 3\nlearning_rate = 5e-5\nwarmup = 10%\n"
+    "schedule = linear\n";
+
+/* The columns that make a job. The likelier text is first. */
+typedef struct Choice {
+    Column *label, *texts[2];
+    bool is_doubtful; /* another column could as well be the label */
+} Choice;
+
+static bool is_named_label(const Column *column)
+{
+    return column_label_rank(column) || column_is_named_rating(column);
+}
+
+static int label_score(const ColumnSample *sample, const Column *column)
+{
+    if (column->distinct < 2 || 2 * column->present < column->rows || column->dates)
+        return 0;
+    if (column_label_rank(column) >= RANK_OUTCOME && !column_is_prose(column))
+        return 6 + (int)column_label_rank(column);
+    if (column->distinct > MOST_CLASSES && column->numbers < column->total)
+        return 0;
+    if (is_named_label(column))
+        return 6;
+    if (name_has(column->bare_name, "category topic intent emotion toxic score similarity quality "
+                                    "duplicate stance tags "))
+        return 5;
+    bool is_at_end = column == sample->columns || column == sample->columns + sample->count - 1;
+    if (column_is_prose(column) || column_is_named_entity(column) || text_column_is_idle(column) ||
+        (2 * column->distinct > column->rows && column->distinct > 2 &&
+         (column->numbers == column->integers || !is_at_end)))
+        return 0;
+    if (column_is_named_attribute(column))
+        return 1;
+    return column->distinct <= MOST_GRADES ? 3 : 2;
+}
+
+static void choose_label(const InitRequest *request, Choice *choice)
+{
+    const ColumnSample *sample = request->sample;
+    if (request->label) {
+        choice->label = column_sample_find(sample, request->label);
+        return;
+    }
+    int best = 0;
+    for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+        int score = label_score(sample, column);
+        if (!score || score < best)
+            continue;
+        choice->is_doubtful = score == best || (best && score <= 3) || score == 1;
+        if (score > best || (score <= 3 && column->distinct < choice->label->distinct))
+            choice->label = column;
+        best = score;
+    }
+}
+
+/* A title or a query may be only a word or two. */
+static double text_score(const Column *column, bool is_named_task)
+{
+    bool is_named = name_ends_with(column->bare_name,
+                                   "text title subject headline query question sentence passage "
+                                   "body content comment review message tweet ");
+    if (column_is_prose(column))
+        return 1 + (double)(column->words + column->distinct) / (double)column->rows +
+               LONG_TEXT_WORDS * is_named;
+    bool has_words = column->most == 1 && !column->list_role && 2 * column->words >= column->total;
+    return is_named && has_words && (is_named_task || column->distinct > 2);
+}
+
+static Column *find_best_text(const InitRequest *request, const Choice *choice)
+{
+    const ColumnSample *sample = request->sample;
+    Column *best = NULL;
+    double best_score = 0;
+    for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+        const char *stated = settings_given(request->config, "fields", column->name);
+        double score = text_score(column, request->is_named);
+        if (stated)
+            score = strcasecmp(stated, "text") ? 0 : INFINITY;
+        if (column != choice->label && column != choice->texts[0] && score > best_score &&
+            2 * column->present > column->rows) {
+            best = column;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static Choice choose_columns(const InitRequest *request)
+{
+    Choice choice = {0};
+    choose_label(request, &choice);
+    choice.texts[0] = find_best_text(request, &choice);
+    choice.texts[1] = find_best_text(request, &choice);
+    return choice;
+}
+
+/* Whether the table is about its text, and not a click log that has a title among its features. */
+static bool is_about_text(const ColumnSample *sample, const Choice *choice)
+{
+    const Column *text = choice->texts[0];
+    if (!choice->label || !text || !column_is_prose(text))
+        return false;
+    size_t features = 0, entities = 0;
+    for (const Column *column = sample->columns; column < sample->columns + sample->count;
+         column++) {
+        if (column == choice->label || column == text || column == choice->texts[1] ||
+            text_column_is_idle(column) || column->dates)
+            continue;
+        features++;
+        entities += column_is_named_entity(column) && !column_is_named_attribute(column);
+    }
+    if (column_label_rank(choice->label) == RANK_CLICK)
+        return !features;
+    if (text->words >= LONG_TEXT_WORDS * text->total && 2 * text->distinct > text->rows)
+        return features <= MOST_BESIDE_LONG_TEXT;
+    return features <= MOST_BESIDE_SHORT_TEXT && !entities;
+}
+
+static bool is_usual(const Probe *probe, const Column *column, Role role)
+{
+    const Field *field = schema_find(&probe->schema, column->name, strlen(column->name));
+    return field && (field->roles & role);
+}
+
+/* Whether the usual names find the chosen columns, and no others. */
+static bool suits_usual_names(const Probe *probe, const InitRequest *request, const Choice *choice)
+{
+    const ColumnSample *sample = request->sample;
+    if (!probe->schema.has_default_names || !column_sample_has_names(sample) || !choice->label ||
+        !choice->texts[0])
+        return !request->label || !probe->schema.has_default_names;
+    for (const Column *column = sample->columns; column < sample->columns + sample->count;
+         column++) {
+        bool is_text = column == choice->texts[0] || column == choice->texts[1];
+        if (is_usual(probe, column, ROLE_LABEL) != (column == choice->label) ||
+            (is_text && !is_usual(probe, column, ROLE_TEXT)))
+            return false;
+    }
+    return true;
+}
+
+static bool has_usual_records(Probe *probe, const InitRequest *request)
+{
+    return probe_read_usual(probe, request) && probe_mostly(probe, probe->with_label);
+}
+
+bool classify_recognises(const InitRequest *request)
+{
+    Choice choice = choose_columns(request);
+    if (is_about_text(request->sample, &choice))
+        return true;
+    Probe probe = {0};
+    bool found = !request->label && has_usual_records(&probe, request) &&
+                 !(choice.label && column_label_rank(choice.label) == RANK_CLICK);
+    probe_free(&probe);
+    return found;
+}
+
+static void give_roles(const ColumnSample *sample, const Choice *choice)
+{
+    column_give_role(choice->label, "label");
+    for (size_t i = 0; i < 2 && choice->texts[i]; i++)
+        column_give_role(choice->texts[i], "text");
+    Bytes others = {0};
+    size_t count = 0;
+    for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+        if (!column->role && column_is_prose(column))
+            column_warn(column,
+                        "%s is prose too, but it is ignored, since a job has at most two texts",
+                        column->name);
+        else if (!column->role && label_score(sample, column) && count++ < MOST_OTHERS_SHOWN)
+            bytes_print(&others, "%s%.40s",
+                        others.size ? ", " : ", but it could also be: ", column->name);
+    }
+    if (choice->is_doubtful)
+        column_warn(choice->label, "taking %s as the label%s; --label NAME chooses",
+                    choice->label->name, others.size ? others.data : "");
+    bytes_free(&others);
+}
+
+/* What the label's different values are like. */
+typedef struct LabelKinds {
+    size_t classes, fractions, negatives; /* not counting the marks of a missing label */
+    size_t tag_lists;                     /* values that join other values */
+    size_t minus_ones, other_marks;       /* records */
+    bool has_plus, has_dash;
+    Slice example; /* of the fractions or the tag lists */
+} LabelKinds;
+
+/* Whether a part of the text, before or after a separator, starts another label too. */
+static bool joins_labels(const Entry *entries, const Vocabulary *labels, Slice text)
+{
+    const char *separator = scan_for(text.text, slice_end(text), ',', '|');
+    if (separator == slice_end(text))
+        separator = scan_for(text.text, slice_end(text), ';', ';');
+    if (separator == slice_end(text))
+        return false;
+    Slice rest = slice_between(separator + 1, slice_end(text));
+    Slice second = slice_trim(slice_take(&rest, *separator));
+    while (second.size && strchr("])}", slice_end(second)[-1]))
+        second.size--;
+    for (size_t i = 0; second.size && i < MINIMUM(labels->count, MOST_CLASSES); i++) {
+        Slice other = vocabulary_text(labels, &entries[i]);
+        size_t opening = other.size && strchr("[({", *other.text);
+        other = (Slice){other.text + opening, other.size - opening};
+        if (other.size >= second.size && !memcmp(other.text, second.text, second.size))
+            return true;
+    }
+    return false;
+}
+
+static LabelKinds sort_labels(const Vocabulary *labels)
+{
+    LabelKinds kinds = {0};
+    Entry *entries = vocabulary_rank(labels);
+    for (size_t i = 0; i < labels->count; i++) {
+        Slice text = vocabulary_text(labels, &entries[i]);
+        float number = 0;
+        kinds.has_plus |= slice_is(text, "+");
+        kinds.has_dash |= slice_is(text, "-");
+        if (slice_is(text, "-1")) {
+            kinds.minus_ones = entries[i].value;
+        } else if (!text.size || words_include("- ? nan null \\N ", text)) {
+            kinds.other_marks += entries[i].value;
+        } else {
+            bool is_number = number_parse(text, &number);
+            bool is_fraction = is_number && number != floorf(number);
+            bool is_list = !is_number && i < MOST_CLASSES && joins_labels(entries, labels, text);
+            kinds.classes++;
+            kinds.negatives += is_number && number < 0;
+            kinds.fractions += is_fraction;
+            kinds.tag_lists += is_list;
+            if (!kinds.example.size && (is_fraction || is_list))
+                kinds.example = text;
+        }
+    }
+    free(entries);
+    return kinds;
+}
+
+/* -1 is a class beside 1, on a scale with other negative numbers, and if it is common beside 0 and
+ * 1. */
+static void guess_unlabelled(const Probe *probe, const LabelKinds *kinds, ConfigGuess *guess)
+{
+    bool is_class =
+        kinds->minus_ones && (kinds->classes < 2 || kinds->negatives ||
+                              (kinds->classes == 2 && 10 * kinds->minus_ones > probe->records));
+    if (is_class && kinds->classes == 2 && !kinds->negatives)
+        log_warning("the label -1 is taken as a class; if it means no label, set data.unlabelled "
+                    "= skip");
+    if (is_class || (kinds->has_plus && kinds->has_dash) ||
+        !(kinds->minus_ones + kinds->other_marks))
+        return;
+    log_warning("%zu of %zu records have no label, or a mark such as -1 or - in its place, so the "
+                "config skips such records",
+                kinds->minus_ones + kinds->other_marks, probe->records);
+    settings_append(&guess->data, "unlabelled", "skip", "-1, - and ? are no classes");
+}
+
+static bool check_labels(const Probe *probe, ConfigGuess *guess, Error *error)
+{
+    LabelKinds kinds = sort_labels(&probe->labels);
+    int shown = (int)MINIMUM(kinds.example.size, 60);
+    if (kinds.classes > MOST_GRADES && 2 * kinds.fractions > kinds.classes) {
+        error_usage(error, "the labels are scores, such as %.*s, and regression is not offered",
+                    shown, kinds.example.text);
+        return error_hint(error, "data.pipe_command can round them into a few classes, and "
+                                 "--label NAME chooses another column.");
+    }
+    if (probe->with_several_labels) {
+        error_usage(error,
+                    "some records have several labels, and multi-label training is not offered");
+        return error_hint(error, "data.pipe_command can keep one label of each.");
+    }
+    if (5 * kinds.tag_lists > MINIMUM(kinds.classes, MOST_CLASSES))
+        log_warning("the labels look like lists of tags, such as \"%.*s\"; multi-label training is "
+                    "not offered, so each list will be a class of its own",
+                    shown, kinds.example.text);
+    if (!probe->config.data.unlabelled)
+        guess_unlabelled(probe, &kinds, guess);
+    return true;
+}
+
+static bool read_sample(Probe *probe, const InitRequest *request, Error *error)
+{
+    Choice choice = choose_columns(request);
+    if (has_usual_records(probe, request) && suits_usual_names(probe, request, &choice))
+        return true;
+    probe_free(probe);
+    if (!choice.label || !choice.texts[0])
+        return text_refuse_sample(request, "a text and its label", error);
+    give_roles(request->sample, &choice);
+    return probe_read_columns(probe, request, error);
+}
+
+bool classify_guess(const InitRequest *request, ConfigGuess *guess, Error *error)
+{
+    Probe probe = {0};
+    bool guessed = read_sample(&probe, request, error) && check_labels(&probe, guess, error);
+    if (guessed) {
+        text_append_data(&probe, request, guess);
+        text_append_pretrained(&probe, guess);
+        bytes_print(&guess->sections, "%s", TRAIN_SECTION);
+    }
+    probe_free(&probe);
+    return guessed;
+}
