@@ -1,4 +1,4 @@
-"""Files as people save them: `init` guesses the same settings, and they decode to the same ids."""
+"""Files as people save them: `init` keeps its guesses, and they decode to the same ids."""
 
 import gzip
 import json
@@ -40,6 +40,16 @@ INPUTS = {
 }
 
 
+# The released guesses that were wrong, by input, with today's in their place.
+CORRECTED = {}
+
+
+def assert_guesses_kept(released, today, corrected):
+    """Today's config may have more settings."""
+    expected, found = settings_of(released) | corrected, settings_of(today)
+    assert {key: found.get(key) for key in expected} == expected
+
+
 def assert_decodes_the_same(release, config):
     """`convert` stores each id and number, and `inspect` prints them."""
 
@@ -59,7 +69,7 @@ def assert_decodes_the_same(release, config):
 def test_init_guesses_the_same_and_the_input_decodes_the_same(release, name):
     write(name, INPUTS[name])
     config = release.run("init", name)
-    assert settings_of(TODAY.run("init", name)) == settings_of(config)
+    assert_guesses_kept(config, TODAY.run("init", name), CORRECTED.get(name, {}))
     assert_decodes_the_same(release, write("job.conf", config))
 
 
@@ -68,7 +78,7 @@ def test_init_guesses_the_same_and_the_input_decodes_the_same(release, name):
 )
 def test_init_obeys_its_flags_the_same(release, name, flags):
     arguments = ["init", write(name, INPUTS[name]), *flags.split()]
-    assert settings_of(TODAY.run(*arguments)) == settings_of(release.run(*arguments))
+    assert_guesses_kept(release.run(*arguments), TODAY.run(*arguments), {})
 
 
 TIMES = {

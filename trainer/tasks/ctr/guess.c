@@ -12,8 +12,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Values above this size train badly as they are. */
-static const float LARGE_VALUE = 10;
+/* Values above the first size train badly as they are. Those above the second are raw counts or
+ * prices, whose buckets a linear model is slow to learn. */
+static const float LARGE_VALUE = 10, RAW_VALUE = 1000;
 
 static bool has_role(const Column *column, const char *role)
 {
@@ -130,12 +131,12 @@ static void append_layout(Bytes *out, const InitRequest *request)
 static void append_sections(Bytes *out, const ColumnSample *sample, float largest_value)
 {
     bool has_time = false, is_small = sample->rows < SAMPLE_ROWS / 10;
-    bool is_vw = column_sample_has_format(sample, "vw ");
+    bool is_linear = column_sample_has_format(sample, "vw ") && largest_value <= RAW_VALUE;
     for (const Column *column = sample->columns; column < sample->columns + sample->count; column++)
         has_time |= column->role && has_role(column, "time");
     bytes_print(out, "\n[model]\n");
-    settings_append(out, "type", is_vw ? "linear" : "wide_deep",
-                    is_vw ? "or wide_deep" : "or linear");
+    settings_append(out, "type", is_linear ? "linear" : "wide_deep",
+                    is_linear ? "or wide_deep" : "or linear");
     if (largest_value > LARGE_VALUE) {
         char *reason = string_format("the values are not scaled, and reach %g", largest_value);
         settings_append(out, "bucket_values", "true", reason);

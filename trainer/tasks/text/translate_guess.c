@@ -84,13 +84,6 @@ static bool has_plain_lines(Probe *probe, const InitRequest *request, char *inpu
            !strstr(probe->text.data, "__label__");
 }
 
-/* Whether the name has a suffix that stands for a side. */
-static bool has_side_suffix(const char *path)
-{
-    const char *slash = strrchr(path, '/'), *dot = strchr(slash ? slash : path, '.');
-    return dot && name_has(dot, SIDES);
-}
-
 /* Plain sentences also split at spaces or commas, but not evenly. */
 static bool is_table(const ColumnSample *sample)
 {
@@ -106,14 +99,13 @@ static char *find_target(Probe *probe, const InitRequest *request)
 {
     const Strings *inputs = request->inputs, *stated = &request->config->data.train_target;
     char *target = NULL;
-    if (request->label)
+    if (request->label || (!stated->count && is_table(request->sample)))
         return NULL;
     if (stated->count)
         target = string_copy(stated->items[0]);
     else if (inputs->count == 1)
         target = find_sibling(inputs->items[0]);
-    else if (inputs->count == 2 &&
-             (request->is_named || has_side_suffix(inputs->items[1]) || !is_table(request->sample)))
+    else if (inputs->count == 2)
         target = string_copy(inputs->items[1]);
     Probe other = {0};
     bool is_aligned = target && has_plain_lines(probe, request, inputs->items[0]) &&
@@ -142,8 +134,7 @@ static void append_target(const InitRequest *request, const char *target, Config
 {
     if (request->config->data.train_target.count)
         return;
-    if (request->inputs->count == 1)
-        log_info("taking %s for the translations of %s", target, request->inputs->items[0]);
+    log_info("taking %s for the translations of %s", target, request->inputs->items[0]);
     guess->train_count = 1;
     settings_append(&guess->data, "train_target", target, "line by line, the translations");
 }
