@@ -90,9 +90,9 @@ static void read_comparison(Field *field)
     static const struct {
         const char *text;
         unsigned outcomes;
-    } OPERATORS[] = {{"< ", POSITIVE_BELOW}, {"<= ", POSITIVE_BELOW | POSITIVE_AT},
-                     {"> ", POSITIVE_ABOVE}, {">= ", POSITIVE_ABOVE | POSITIVE_AT},
-                     {"== ", POSITIVE_AT},   {"!= ", POSITIVE_BELOW | POSITIVE_ABOVE}};
+    } OPERATORS[] = {{"< ", OUTCOME_BELOW},  {"<= ", OUTCOME_BELOW | OUTCOME_EQUAL},
+                     {"> ", OUTCOME_ABOVE},  {">= ", OUTCOME_ABOVE | OUTCOME_EQUAL},
+                     {"== ", OUTCOME_EQUAL}, {"!= ", OUTCOME_BELOW | OUTCOME_ABOVE}};
     for (size_t i = 0; i < COUNT_OF(OPERATORS); i++) {
         size_t size = strlen(OPERATORS[i].text);
         if (strncmp(field->positive, OPERATORS[i].text, size) != 0)
@@ -218,7 +218,7 @@ static char *copy_lower(const char *name, size_t size)
     return lower;
 }
 
-static uint64_t name_seed(const char *name, size_t size)
+uint64_t schema_name_seed(const char *name, size_t size)
 {
     char *lower = copy_lower(name, size);
     uint64_t seed = XXH3_64bits(lower, size);
@@ -247,12 +247,16 @@ static uint16_t *slot_of(const Schema *schema, uint64_t seed)
 
 void schema_index(Schema *schema)
 {
-    for (schema->slot_count = 16; schema->slot_count < 4 * schema->count;)
+    schema->named_count = MAXIMUM(schema->named_count, schema->count);
+    for (schema->slot_count = 16; schema->slot_count < 4 * schema->named_count;)
         schema->slot_count *= 2;
     free(schema->slots);
     schema->slots = memory_allocate(schema->slot_count, sizeof *schema->slots);
-    for (size_t i = 0; i < schema->count; i++)
-        *slot_of(schema, schema->fields[i].seed) = (uint16_t)(i + 1);
+    for (size_t i = 0; i < schema->named_count; i++) {
+        Field *field = &schema->fields[i];
+        field->direct_roles = field->conditions || field->is_exploded ? 0 : field->roles;
+        *slot_of(schema, field->seed) = (uint16_t)(i + 1);
+    }
 }
 
 /* The command line may change a field that the file lists, even one within a range. */
@@ -269,8 +273,9 @@ static bool add_field(Schema *schema, size_t *capacity, const char *name, const 
     } else {
         ARRAY_RESERVE(schema->fields, *capacity, schema->count + 1);
         field = &schema->fields[schema->count++];
+        schema->named_count = schema->count;
     }
-    *field = (Field){.name = string_copy(name), .seed = name_seed(name, strlen(name))};
+    *field = (Field){.name = string_copy(name), .seed = schema_name_seed(name, strlen(name))};
     if (2 * schema->count > schema->slot_count)
         schema_index(schema);
     *slot_of(schema, field->seed) = (uint16_t)(field - schema->fields + 1);
@@ -323,7 +328,79 @@ static bool number_fields(Schema *schema, Error *error)
     return true;
 }
 
+static bool is_within(const char *name, size_t size, const char *list)
+{
+    size_t own = strlen(list);
+    return size >= own && !strncasecmp(name, list, own) && (size == own || name[own] == '.');
+}
+
+bool schema_is_exploded(const Schema *schema, const char *name, size_t size)
+{
+    for (size_t i = 0; i < schema->exploded.count; i++)
+        if (is_within(name, size, schema->exploded.items[i]))
+            return true;
+    return false;
+}
+
+static bool add_condition(Schema *schema, const char *text, Error *error)
+{
+    Condition *condition = &schema->conditions[schema->condition_count++];
+    if (!condition_parse(condition, text, error))
+        return error_prefix(error, "data.where = %s", text);
+    const char *name = condition->name;
+    Field *field = (Field *)schema_find(schema, name, strlen(name));
+    if (!field) {
+        schema->fields = memory_resize(schema->fields, schema->named_count + 1, sizeof(Field));
+        field = &schema->fields[schema->named_count];
+        *field = (Field){.name = string_copy(name),
+                         .index = (uint16_t)schema->named_count++,
+                         .seed = schema_name_seed(name, strlen(name))};
+    }
+    field->conditions |= 1U << (schema->condition_count - 1);
+    add_parents(schema, name);
+    schema_index(schema);
+    return true;
+}
+
+static bool add_exploded(Schema *schema, const char *list, Error *error)
+{
+    bool is_used = false;
+    strings_add(&schema->exploded, list);
+    for (Field *field = schema->fields; field < schema->fields + schema->named_count; field++)
+        if (field_is_read(field) && is_within(field->name, strlen(field->name), list))
+            is_used = field->is_exploded = true;
+    return is_used || error_usage(error,
+                                  "data.explode = %s, and [fields] has neither that list nor a key "
+                                  "within it, such as %s.id",
+                                  list, list);
+}
+
+bool schema_add_selection(Schema *schema, const Config *config, Error *error)
+{
+    const Strings *where = &config->data.where, *explode = &config->data.explode;
+    if (!schema->count)
+        return true;
+    if (where->count > MOST_CONDITIONS)
+        return error_usage(error, "data.where may have up to %d conditions", MOST_CONDITIONS);
+    schema->conditions = memory_allocate(where->count, sizeof(Condition));
+    bool is_valid = true;
+    for (size_t i = 0; is_valid && i < where->count; i++)
+        is_valid = add_condition(schema, where->items[i], error);
+    for (size_t i = 0; is_valid && i < explode->count; i++)
+        is_valid = add_exploded(schema, explode->items[i], error);
+    schema_index(schema);
+    return is_valid;
+}
+
 bool schema_build(Schema *schema, const Config *config, Error *error)
+{
+    if (schema_build_fields(schema, config, error) && schema_add_selection(schema, config, error))
+        return true;
+    schema_free(schema);
+    return false;
+}
+
+bool schema_build_fields(Schema *schema, const Config *config, Error *error)
 {
     *schema = (Schema){0};
     size_t capacity = 0;
@@ -348,8 +425,12 @@ bool schema_build(Schema *schema, const Config *config, Error *error)
 
 void schema_free(Schema *schema)
 {
-    for (size_t i = 0; i < schema->count; i++)
+    for (size_t i = 0; i < schema->named_count; i++)
         field_free(&schema->fields[i]);
+    for (size_t i = 0; i < schema->condition_count; i++)
+        condition_free(&schema->conditions[i]);
+    free(schema->conditions);
+    strings_free(&schema->exploded);
     free(schema->fields);
     free(schema->slots);
     json_decref(schema->parents);
@@ -358,6 +439,6 @@ void schema_free(Schema *schema)
 
 const Field *schema_find(const Schema *schema, const char *name, size_t size)
 {
-    size_t slot = schema->count ? *slot_of(schema, name_seed(name, size)) : 0;
+    size_t slot = schema->count ? *slot_of(schema, schema_name_seed(name, size)) : 0;
     return slot ? &schema->fields[slot - 1] : NULL;
 }

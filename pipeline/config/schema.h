@@ -1,6 +1,7 @@
 /* The [fields] section: what a record's columns are called and what each is for. */
 #pragma once
 
+#include "pipeline/config/condition.h"
 #include "pipeline/config/config.h"
 
 enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
@@ -19,19 +20,24 @@ typedef enum Role {
     ROLE_OFFSET = 1 << 9, /* of the answer in the context, in characters */
 } Role;
 
-/* The outcomes of comparing a label with its threshold that make it positive. */
-enum { POSITIVE_BELOW = 1, POSITIVE_AT = 2, POSITIVE_ABOVE = 4 };
-
 typedef struct Field {
     char *name;
     char *declaration; /* the roles in one canonical spelling, for saving and comparing */
     unsigned roles;
+    uint32_t conditions; /* a bit for each of Schema.conditions that tests it */
+    bool is_exploded;    /* it is a list of data.explode, or a key within one */
+
+    /* Its roles, if a format may store its values directly. 0 if they are tested or exploded, and
+     * so must go through row_put or row_put_cell. */
+    unsigned direct_roles;
+
     uint16_t index; /* in the schema that the config gives */
     uint64_t seed;  /* a hash of the name in lower case; all the field's keys derive from it */
 
-    uint32_t label;      /* its column of Examples.labels */
-    char *positive;      /* NULL: 0/1, -1/1, true/false or yes/no */
-    unsigned comparison; /* of POSITIVE_ bits; 0 unless `positive` is a comparison */
+    uint32_t label; /* its column of Examples.labels */
+    char *positive; /* NULL: 0/1, -1/1, true/false or yes/no */
+    unsigned
+        comparison; /* the OUTCOME_ bits that are positive; 0 unless `positive` is a comparison */
     double threshold;
     uint32_t number;   /* its first column of Examples.numbers */
     uint32_t width;    /* its number of columns there */
@@ -44,6 +50,10 @@ typedef struct Field {
 typedef struct Schema {
     Field *fields; /* in the order listed */
     size_t count;
+    size_t named_count; /* also counts the fields after those, which only data.where names */
+    Condition *conditions;
+    size_t condition_count;
+    Strings exploded;                            /* data.explode */
     uint32_t labels, numbers, categories, texts; /* totals */
     unsigned roles;                              /* of all fields together */
     bool has_default_names; /* the fields are a task's default names, of which a record needs only
@@ -61,6 +71,9 @@ typedef struct Schema {
 } Schema;
 
 bool schema_build(Schema *schema, const Config *config, Error *error);
+
+/* Only the fields, for a task that may have to replace them before schema_add_selection. */
+bool schema_build_fields(Schema *schema, const Config *config, Error *error);
 void schema_free(Schema *schema);
 
 /* For a schema whose fields were filled in by hand. Free its slots. */
@@ -71,6 +84,21 @@ const Field *schema_find(const Schema *schema, const char *name, size_t size);
 
 /* Whether some field's name is this one, a dot, and more. */
 bool schema_has_parent(const Schema *schema, const char *name, size_t size);
+
+/* Whether this name is that of an exploded list, or of a key within one. */
+bool schema_is_exploded(const Schema *schema, const char *name, size_t size);
+
+/* Whether anything needs the field's values. */
+static inline bool field_is_read(const Field *field)
+{
+    return field->roles || field->conditions;
+}
+
+/* Field.seed, for a field of this name. */
+uint64_t schema_name_seed(const char *name, size_t size);
+
+/* Adds data.where and data.explode to a schema that has its fields. schema_build calls it. */
+bool schema_add_selection(Schema *schema, const Config *config, Error *error);
 
 /* Makes a label that is a comparison the literal value that it is in a model of version 1. */
 void field_drop_comparison(Field *field);

@@ -36,17 +36,24 @@ bool join_schemas_derive(JoinSchemas *sides, const Decoding *whole, Error *error
     for (JoinSide side = 0; side < JOIN_SIDES; side++) {
         Schema *own = &sides->schemas[side];
         *own = *schema;
-        own->fields = memory_allocate(schema->count, sizeof(Field));
+        own->fields = memory_allocate(schema->named_count, sizeof(Field));
         own->slots = NULL;
         own->count = own->roles = 0;
         for (size_t i = 0; i < schema->count; i++) {
             Field field = schema->fields[i];
             field.roles &= side == SIDE_CLICKS ? ROLE_ID | ROLE_TIME : ~0U;
+            if (side == SIDE_CLICKS)
+                field.conditions = field.is_exploded = 0;
             if (side == SIDE_CLICKS ? field.roles : !(field.roles & ROLE_LABEL) || field.label) {
                 own->fields[own->count++] = field;
                 own->roles |= field.roles;
             }
         }
+        own->named_count = own->count;
+        for (size_t i = schema->count; side != SIDE_CLICKS && i < schema->named_count; i++)
+            own->fields[own->named_count++] = schema->fields[i];
+        if (side == SIDE_CLICKS)
+            own->condition_count = own->exploded.count = 0;
         schema_index(own);
         sides->decodings[side] = *whole;
         sides->decodings[side].schema = own;

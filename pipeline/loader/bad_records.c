@@ -42,8 +42,10 @@ bool bad_records_admit(BadRecords *records, const Totals *totals, bool live, con
 bool bad_records_conclude(const BadRecords *records, const Totals *totals, Error *error)
 {
     uint64_t seen = totals->records + totals->bad;
-    if (!totals->records && totals->unlabelled && !totals->bad)
-        return error_set(error, "no record has a label");
+    for (Drop why = 0; !seen && why < DROPS; why++)
+        if (totals->dropped[why])
+            return error_set(error, "no example is left: %" PRIu64 " records %s",
+                             totals->dropped[why], DROP_REASONS[why]);
     if (!totals->records)
         return error_set(error, totals->bad ? "every record is bad" : "the inputs hold no records");
     if (records->limit.share == 0 || (double)totals->bad <= records->limit.share * (double)seen)

@@ -59,6 +59,13 @@ void block_note(Block *block, const Field *field, ValueKind kind)
         .text = (uint32_t)block->reasons.size, .field = field->index, .kind = (uint8_t)kind};
 }
 
+void block_note_drop(Block *block, const Field *label, Drop why)
+{
+    block_note(block, label, VALUE_MISSING);
+    ARRAY_RESERVE(block->notes, block->note_capacity, block->note_count + 1);
+    block->notes[block->note_count++] = (ValueNote){.field = (uint16_t)why, .kind = VALUE_DROPPED};
+}
+
 void block_settle_notes(Block *block, Place end)
 {
     for (; block->settled_notes < block->note_count; block->settled_notes++)

@@ -53,6 +53,7 @@ typedef struct Sample {
  * all but the last give the place where it starts. */
 typedef struct Place {
     uint32_t bytes, lines;
+    uint32_t taken; /* for those, if data.explode made them: the record's examples so far */
 } Place;
 
 /* A record that could not be decoded. */
@@ -74,10 +75,10 @@ typedef struct Block {
     size_t reject_count, reject_capacity;
     ValueNote *notes; /* those from `settled_notes` on are of the record being decoded */
     size_t note_count, settled_notes, note_capacity;
-    size_t unlisted;  /* how many values were passed over, since their names are not fields */
-    Bytes reasons;    /* C strings, end to end */
-    Bytes scratch[9]; /* for the format's own use */
-    void *workspace;  /* for the codec's own use */
+    size_t unlisted;   /* how many values were passed over, since their names are not fields */
+    Bytes reasons;     /* C strings, end to end */
+    Bytes scratch[13]; /* for the format's own use */
+    void *workspace;   /* for the codec's own use */
     void (*free_workspace)(void *workspace);
 } Block;
 
@@ -91,6 +92,9 @@ void block_reject(Block *block, Place start, Place end, const char *reason);
 
 /* Adds a note on a value of the record being decoded. Without a field it does nothing. */
 void block_note(Block *block, const Field *field, ValueKind kind);
+
+/* Notes that a record, or an element of one, gives no example. `label` is that which it lacks. */
+void block_note_drop(Block *block, const Field *label, Drop why);
 
 /* Ends the notes of a record. */
 void block_settle_notes(Block *block, Place end);

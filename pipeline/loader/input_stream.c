@@ -87,8 +87,8 @@ static void decode(WorkItem *item)
             span->decoder->format->decode(span->decoder, block->base + start, span->end - start,
                                           block);
         } else if (span->kind == SPAN_BAD) {
-            block_reject(block, (Place){(uint32_t)start, block->lines},
-                         (Place){span->end, block->lines}, chunk->reasons.data + span->reason);
+            block_reject(block, (Place){(uint32_t)start, block->lines, 0},
+                         (Place){span->end, block->lines, 0}, chunk->reasons.data + span->reason);
         }
         if (span->kind != SPAN_RECORDS && span->part->unit == UNIT_LINE) {
             for (size_t at = start; at < span->end; at++)
@@ -400,8 +400,10 @@ static void count_notes(InputStream *stream, Place place)
     for (; stream->note < block->settled_notes && block->notes[stream->note].end <= place.bytes;
          stream->note++) {
         const ValueNote *note = &block->notes[stream->note];
-        value_counts_add_note(&position->moved.values, note, block->reasons.data);
-        position->totals[AHEAD].unlabelled += note->kind == VALUE_UNLABELLED;
+        if (note->kind == VALUE_DROPPED)
+            position->totals[AHEAD].dropped[note->field]++;
+        else
+            value_counts_add_note(&position->moved.values, note, block->reasons.data);
     }
 }
 
@@ -448,7 +450,7 @@ static void leave_span(InputStream *stream)
         close_part(stream, open);
     } else {
         Cursor *cursor =
-            move_to(stream, (Place){span->end, stream->slot->span_ends[stream->span].lines});
+            move_to(stream, (Place){span->end, stream->slot->span_ends[stream->span].lines, 0});
         cursor->spans++;
         stream->context->position->totals[AHEAD].outliers += span->is_outlier;
         if (span->abandons_record)
@@ -500,8 +502,8 @@ static Take take_bad(InputStream *stream, Taken *taken)
     return TAKE_BAD;
 }
 
-/* A record of many examples is a span of its own, so an example that ends where its span starts
- * is not that record's last. */
+/* A record of many tensors' rows is a span of its own, so an example that ends where its span
+ * starts is not that record's last. */
 static Take take_examples(InputStream *stream, size_t count, Taken *taken)
 {
     const Block *block = &stream->slot->block;
@@ -511,7 +513,10 @@ static Take take_examples(InputStream *stream, size_t count, Taken *taken)
     if (count) {
         Place end = block->places[(stream->example += count) - 1];
         Cursor *cursor = move_to(stream, end);
-        cursor->skip += end.bytes == span_start(stream) ? (uint32_t)count : 0;
+        if (end.taken)
+            cursor->skip = end.taken;
+        else if (end.bytes == span_start(stream))
+            cursor->skip += (uint32_t)count;
         taken->part = stream->slot->chunk.spans[stream->span].part;
         taken->places = block->places;
         taken->number = number_at(taken->part, cursor) - (taken->part->unit == UNIT_LINE);

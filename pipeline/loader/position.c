@@ -354,16 +354,17 @@ json_t *position_save(Position *position)
 
     const Window *window = &position->window;
     const Totals *totals = &position->totals[TRAINED];
-    return json_pack("{si so* so so so so so so so* so s{so so so so sb sb}}", "version", VERSION,
-                     "followed_since",
-                     position->followed_since ? json_time(position->followed_since) : NULL,
-                     "split_size", json_count(position->split_size), "names", names, "records",
-                     json_count(totals->records), "bad", json_count(totals->bad), "outliers",
-                     json_count(totals->outliers), "unlabelled", json_count(totals->unlabelled),
-                     "clock", event_clock_save(&totals->clock), "inputs", inputs, "window", "runs",
-                     json_count(window->run_count), "seed", json_bits(window->seed), "checksum",
-                     json_bits(window->checksum), "emitted", json_count(window->emitted),
-                     "ends_batch", window->ends_batch, "ends_epoch", window->ends_epoch);
+    json_t *saved = json_pack(
+        "{si so* so so so so so so* so s{so so so so sb sb}}", "version", VERSION, "followed_since",
+        position->followed_since ? json_time(position->followed_since) : NULL, "split_size",
+        json_count(position->split_size), "names", names, "records", json_count(totals->records),
+        "bad", json_count(totals->bad), "outliers", json_count(totals->outliers), "clock",
+        event_clock_save(&totals->clock), "inputs", inputs, "window", "runs",
+        json_count(window->run_count), "seed", json_bits(window->seed), "checksum",
+        json_bits(window->checksum), "emitted", json_count(window->emitted), "ends_batch",
+        window->ends_batch, "ends_epoch", window->ends_epoch);
+    drops_save(totals->dropped, true, saved);
+    return saved;
 }
 
 static size_t find_by(const json_t *list, const char *key, const json_t *like)
@@ -413,7 +414,8 @@ void position_merge(json_t *saved, const json_t *other, Partition assigned, bool
 {
     merge_clock(saved, json_object_get(other, "clock"), assigned.rank);
     for (const char *const *key =
-             (const char *const[]){"records", "bad", "outliers", "unlabelled", NULL};
+             (const char *const[]){"records", "bad", "outliers", DROP_KEYS[DROP_UNLABELLED],
+                                   DROP_KEYS[DROP_FILTERED], DROP_KEYS[DROP_EMPTY], NULL};
          *key; key++)
         json_object_set_new(saved, *key,
                             json_count(json_get_count(saved, *key) + json_get_count(other, *key)));
@@ -451,9 +453,11 @@ static bool load(Position *position, const json_t *saved)
     position->totals[TRAINED] = (Totals){json_get_count(saved, "records"),
                                          json_get_count(saved, "bad"),
                                          json_get_count(saved, "outliers"),
-                                         json_get_count(saved, "unlabelled"),
+                                         {0},
                                          event_clock_load(json_object_get(saved, "clock")),
                                          NULL};
+    for (Drop why = 0; why < DROPS; why++)
+        position->totals[TRAINED].dropped[why] = json_get_count(saved, DROP_KEYS[why]);
     position->other_clocks = json_deep_copy(json_object_get(saved, "other_clocks"));
     for (size_t i = 0; i < json_array_size(names); i++) {
         char *name = json_copy_text(json_array_get(names, i));

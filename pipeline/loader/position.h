@@ -59,9 +59,9 @@ typedef struct InputState {
 typedef struct Totals {
     uint64_t records, bad; /* examples that were read, and records that could not be */
     uint64_t outliers;     /* records whose times were not believed */
-    uint64_t unlabelled;   /* records that were skipped for having no label */
-    EventClock clock;      /* for eviction by time */
-    InputState *last;      /* where the last example came from */
+    uint64_t dropped[DROPS];
+    EventClock clock; /* for eviction by time */
+    InputState *last; /* where the last example came from */
 } Totals;
 
 /* Consecutive examples from one input. */

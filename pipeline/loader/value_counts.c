@@ -9,6 +9,17 @@
 static const char *const KIND_NAMES[VALUE_KINDS] = {
     "used", "missing", "cut", "unreadable", "not_utf8", "extra", "other_negatives"};
 
+const char *const DROP_KEYS[DROPS] = {"unlabelled_records", "filtered_records", "empty_records"};
+const char *const DROP_REASONS[DROPS] = {"had no label", "did not meet data.where",
+                                         "had no element for data.explode"};
+
+void drops_save(const uint64_t dropped[DROPS], bool skips_zeros, json_t *object)
+{
+    for (Drop why = 0; why < DROPS; why++)
+        if (dropped[why] || !skips_zeros)
+            json_object_set_new(object, DROP_KEYS[why], json_count(dropped[why]));
+}
+
 void value_counts_free(ValueCounts *counts)
 {
     free(counts->fields);
@@ -79,7 +90,7 @@ void value_counts_add_note(ValueCounts *counts, const ValueNote *note, const cha
     if (note->kind == VALUE_NEGATIVE)
         add_negative(counts, note->field, texts + note->text, 1);
     else
-        counts_of(counts, note->field)[note->kind < VALUE_KINDS ? note->kind : VALUE_MISSING]++;
+        counts_of(counts, note->field)[note->kind]++;
 }
 
 /* A batch's counts, by Field.category, Field.number and Field.label. */

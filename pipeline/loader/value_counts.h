@@ -20,9 +20,23 @@ typedef enum ValueKind {
     VALUE_KINDS,
 
     /* These occur only in notes. */
-    VALUE_NEGATIVE,  /* a label that is not the named positive value */
-    VALUE_UNLABELLED /* the record was skipped, since it has no label */
+    VALUE_NEGATIVE, /* a label that is not the named positive value */
+    VALUE_DROPPED   /* a record gave no example; the note's `field` is a Drop */
 } ValueKind;
+
+/* Why a record that is not bad gave no example. */
+typedef enum Drop {
+    DROP_UNLABELLED, /* data.unlabelled */
+    DROP_FILTERED,   /* data.where */
+    DROP_EMPTY,      /* data.explode found no element */
+    DROPS
+} Drop;
+
+/* The keys under which they are counted, such as "filtered_records"; and what is said of them. */
+extern const char *const DROP_KEYS[DROPS], *const DROP_REASONS[DROPS];
+
+/* Sets those keys in `object`. With `skips_zeros`, only those that have a count. */
+void drops_save(const uint64_t dropped[DROPS], bool skips_zeros, json_t *object);
 
 typedef struct ValueNote {
     uint32_t end;   /* of its record, as in Place.bytes */

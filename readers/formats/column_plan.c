@@ -11,9 +11,9 @@ enum { MOST_BYTES_SHOWN = 300 };
 static unsigned simple_role_of(const Decoding *decoding, const Field *field)
 {
     bool is_single = !field->many && field->width <= 1;
-    bool is_simple = (field->roles == ROLE_CATEGORY && !field->many) ||
-                     (field->roles == ROLE_NUMBER && field->width == 1) ||
-                     (field->roles == ROLE_LABEL && is_single && !decoding->codec);
+    bool is_simple = (field->direct_roles == ROLE_CATEGORY && !field->many) ||
+                     (field->direct_roles == ROLE_NUMBER && field->width == 1) ||
+                     (field->direct_roles == ROLE_LABEL && is_single && !decoding->codec);
     return is_simple ? field->roles : 0;
 }
 
@@ -50,8 +50,8 @@ static bool is_nested(const Schema *schema, const Strings *names, const char *na
 ColumnPlan column_plan_make(const Decoding *decoding, const Strings *names, bool without_labels)
 {
     const Schema *schema = decoding->schema;
-    ColumnPlan plan = {.bindings = memory_allocate(schema->count, sizeof(Binding)),
-                       .seeds = memory_allocate(schema->count, sizeof(uint64_t)),
+    ColumnPlan plan = {.bindings = memory_allocate(schema->named_count, sizeof(Binding)),
+                       .seeds = memory_allocate(schema->named_count, sizeof(uint64_t)),
                        .nested = memory_allocate(names ? names->count : 0, sizeof(NestedColumn))};
     for (size_t i = 0; i < (names ? names->count : schema->count); i++) {
         const Field *field = names ? schema_find(schema, names->items[i], strlen(names->items[i]))
@@ -61,11 +61,11 @@ ColumnPlan column_plan_make(const Decoding *decoding, const Strings *names, bool
         uint32_t column = (uint32_t)plan.width++;
         if (names && is_nested(schema, names, names->items[i]))
             plan.nested[plan.nested_count++] = (NestedColumn){names->items[i], field, column};
-        else if (field && field->roles)
+        else if (field && field_is_read(field))
             plan.bindings[field - schema->fields] =
                 (Binding){field, column, simple_role_of(decoding, field), 1};
     }
-    for (size_t i = 0; i < schema->count; i++)
+    for (size_t i = 0; i < schema->named_count; i++)
         if (plan.bindings[i].field) {
             plan.seeds[plan.count] = schema->fields[i].seed;
             plan.bindings[plan.count++] = plan.bindings[i];
@@ -91,7 +91,7 @@ static void count_columns(const Schema *schema, const Strings *header, size_t *t
         const char *name = header->items[i];
         const Field *field = schema_find(schema, name, strlen(name));
         bool has_keys = is_nested(schema, header, name);
-        for (size_t key = 0; has_keys && key < schema->count; key++)
+        for (size_t key = 0; has_keys && key < schema->named_count; key++)
             times_named[key] += !times_named[key] && is_key_of(schema->fields[key].name, name);
         if (field)
             times_named[field - schema->fields]++;
@@ -105,7 +105,7 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
 {
     const Schema *schema = decoding->schema;
     Bytes unlisted = {0};
-    size_t *times_named = memory_allocate(schema->count, sizeof *times_named);
+    size_t *times_named = memory_allocate(schema->named_count, sizeof *times_named);
     count_columns(schema, header, times_named, &unlisted);
 
     unsigned needed = ~0U; /* the roles whose fields must have a column */
@@ -114,12 +114,12 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
     else if (decoding->labels_optional)
         needed = ROLE_NUMBER | ROLE_CATEGORY | ROLE_TEXT;
     bool valid = true;
-    for (const Field *field = schema->fields; valid && field < schema->fields + schema->count;
+    for (const Field *field = schema->fields; valid && field < schema->fields + schema->named_count;
          field++) {
         size_t count = times_named[field - schema->fields];
         if (count > 1 && field->roles)
             valid = error_set(error, "%s: the header names \"%s\" twice", input, field->name);
-        if (!count && (field->roles & needed))
+        if (!count && ((field->roles & needed) || field->conditions))
             valid = error_set(error, "%s: the header has no column \"%s\"", input, field->name);
         if (!valid && !count && unlisted.size)
             error_hint(error, "Its columns that [fields] does not list: %s.", unlisted.data);
@@ -168,7 +168,13 @@ static bool check_width(const Decoding *decoding, const Layout *layout, const Sa
 bool column_plan_check(const Decoding *decoding, const Layout *layout, const Sample *sample,
                        Error *error)
 {
-    if (!decoding->schema->count || layout->guessed.count)
+    const Schema *schema = decoding->schema;
+    if (!layout->listed && !decoding->columns && schema->named_count > schema->count)
+        return error_set(error,
+                         "%s has no header, so data.where cannot find %s; list it under [fields], "
+                         "as ignore if need be",
+                         sample->name, schema->fields[schema->count].name);
+    if (!schema->count || layout->guessed.count)
         return true;
     if (layout->listed)
         return check_header(decoding, &layout->header, sample->name, error);

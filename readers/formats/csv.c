@@ -104,7 +104,7 @@ static void put_nested(const Names *names, const ColumnPlan *plan, const Cells *
         Slice cell = cells->items[at->column];
         if (nested_cell_is(cell))
             nested_cell_put(names, row, at->name, cell);
-        else if (at->field && at->field->roles)
+        else if (at->field && field_is_read(at->field))
             put_other(row, at->field, cell);
         else if (!at->field && row->schema->count && row_canonical(row, NULL, cell).size &&
                  !slice_is(cell, "{}") && !slice_is(cell, "[]"))

@@ -143,7 +143,7 @@ static bool parse_value(Parser *parser, const Field *field, size_t prefix, bool 
     }
     if (first != '{' && first != '[')
         return take_bare(parser, &value) &&
-               (!field || (first == 'n' && parser->row->decoding->codec) ||
+               (!field || (first == 'n' && (parser->row->decoding->codec || field->is_exploded)) ||
                 row_put(parser->row, field, value));
 
     if (parser->depth++ == MOST_DEPTH)
@@ -157,10 +157,16 @@ static bool parse_value(Parser *parser, const Field *field, size_t prefix, bool 
     if (first == '{' && !parse_object(parser, field ? LONGEST_NAME : prefix))
         return false;
     if (first == '[' && !take(parser, ']')) {
+        bool explodes =
+            prefix < LONGEST_NAME && row_open_list(parser->row, (Slice){parser->path, prefix - 1});
         do {
+            if (explodes)
+                row_next_element(parser->row);
             if (!parse_value(parser, field, prefix, true))
                 return false;
         } while (take(parser, ','));
+        if (explodes)
+            row_close_list(parser->row);
         if (!take(parser, ']'))
             return expected(parser, "a comma or ]");
     }

@@ -69,7 +69,7 @@ static size_t count_listed(Grid *grid, size_t row)
 {
     const Schema *schema = grid->decoding->schema;
     size_t used = cells_used(grid_row(grid, row)), words = 0, numbers = 0;
-    bool *seen = memory_allocate(schema->count, sizeof *seen);
+    bool *seen = memory_allocate(schema->named_count, sizeof *seen);
     for (size_t i = 0; i < used && i < 2 * MAX_FIELDS; i++) {
         Slice name = header_name(schema, grid->cells.items[i], i, &grid->canonical);
         const Field *field = schema_find(schema, name.text, name.size);

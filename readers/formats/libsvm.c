@@ -51,8 +51,7 @@ static void take_label(const LineDecoder *decoder, Slice *line, Row *row, size_t
         return;
     if (slice_cut(&label, ':', &weight))
         row_put_weight(row, NULL, weight);
-    if (decoder->label)
-        row_put_label(row, decoder->label, label);
+    lines_put_label(decoder, row, label);
 }
 
 static void put_feature(Row *row, const Field *field, Slice index, Slice written)
@@ -64,6 +63,8 @@ static void put_feature(Row *row, const Field *field, Slice index, Slice written
     }
     if (!row_read_value(row, field, written, &value))
         return;
+    if (field->conditions && field->roles != ROLE_CATEGORY)
+        row_test(row, field, written);
     if (field->roles & ROLE_NUMBER)
         row_put_number(row, field, value);
     if (field->roles & ROLE_CATEGORY)
@@ -85,6 +86,8 @@ static bool parse_libsvm(const LineDecoder *lines, Slice line, Row *row)
         if (!is_digit(*index.text) && slice_is(index, "qid")) {
             if (decoder->group)
                 row_key(row, decoder->group, value, &row->context->group);
+            if (decoder->group && decoder->group->conditions)
+                row_test(row, decoder->group, value);
             continue;
         }
         if (!is_digit(*index.text) && slice_is(index, "cost")) {
@@ -236,9 +239,12 @@ static SparseDecoder *open_sparse(const Format *format, const Decoding *decoding
     SparseDecoder *decoder = lines_open(sizeof *decoder, format, decoding, parse);
     decoder->group = field_with_role(schema, ROLE_GROUP);
     decoder->features = memory_allocate(schema->count, sizeof(const Field *));
-    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
+    for (const Field *field = schema->fields; field < schema->fields + schema->named_count;
+         field++) {
         if (is_index((Slice){field->name, strlen(field->name)}))
             decoder->has_numbered_fields = true;
+        else if (field >= schema->fields + schema->count)
+            continue;
         else if (!field->roles || (field->roles & (ROLE_NUMBER | ROLE_CATEGORY)))
             decoder->features[decoder->feature_count++] = field;
     }

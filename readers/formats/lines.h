@@ -44,7 +44,16 @@ bool lines_prepare_conversion(const Sample *sample, Error *error);
 /* Whether most of the sample's first lines pass the test. */
 bool lines_mostly(const Sample *sample, bool (*test)(Slice line));
 
+/* For a format that has a place for the label. */
+static inline void lines_put_label(const LineDecoder *decoder, Row *row, Slice text)
+{
+    if (decoder->label && decoder->label->conditions)
+        row_test(row, decoder->label, text);
+    if (decoder->label)
+        row_put_label(row, decoder->label, text);
+}
+
 static inline Place place_at(const Block *block, const char *at)
 {
-    return (Place){(uint32_t)(at - block->base), block->lines};
+    return (Place){(uint32_t)(at - block->base), block->lines, 0};
 }

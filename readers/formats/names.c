@@ -35,14 +35,15 @@ void names_init(Names *names, const Decoding *decoding)
 {
     const Schema *schema = decoding->schema;
     size_t slots = 16;
-    while (slots < 8 * schema->count)
+    while (slots < 8 * schema->named_count)
         slots *= 2;
     *names = (Names){.decoding = decoding,
                      .slots = memory_allocate(slots, sizeof(NameSlot)),
                      .mask = slots - 1,
                      .reported = memory_allocate(UNLISTED_WORDS + 1, sizeof(uint64_t))};
     Bytes padded = {0};
-    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
+    for (const Field *field = schema->fields; field < schema->fields + schema->named_count;
+         field++) {
         padded.size = 0;
         bytes_append(&padded, field->name, strlen(field->name));
         NameSlot slot = {.size = padded.size, .field = field};

@@ -75,7 +75,7 @@ void row_init(Row *row, const Decoding *decoding, Block *block)
                                             (row->schema->numbers + 1) * sizeof(uint32_t));
 }
 
-void row_begin(Row *row, size_t most_ids)
+inline void row_reserve(Row *row, size_t most_ids)
 {
     Examples *examples = &row->block->examples;
     size_t at = examples->count;
@@ -86,10 +86,20 @@ void row_begin(Row *row, size_t most_ids)
     row->labels = examples->labels + at * examples->label_width;
     row->numbers = examples->numbers + at * examples->number_width;
     row->context = &examples->contexts[at];
-    row->failed = row->is_unlabelled = row->has_unlisted = false;
-    row->filled_roles = 0;
+}
+
+void row_begin(Row *row, size_t most_ids)
+{
+    const Examples *examples = &row->block->examples;
+    Bytes *scratch = row->block->scratch;
+    row_reserve(row, most_ids);
+    row->failed = row->is_unlabelled = row->has_unlisted = row->is_undecided = row->is_exploding =
+        false;
+    row->filled_roles = row->matched = row->open_list = 0;
+    scratch[SCRATCH_HELD].size = scratch[SCRATCH_HELD_TEXT].size = scratch[SCRATCH_LENGTHS].size =
+        0;
     row->block->note_count = row->block->settled_notes;
-    row->block->scratch[SCRATCH_KEPT].size = row->block->scratch[SCRATCH_KEPT_TEXT].size = 0;
+    scratch[SCRATCH_KEPT].size = scratch[SCRATCH_KEPT_TEXT].size = 0;
     *row->context = (Context){.time = NO_TIME, .weight = 1};
     for (uint32_t i = 0; i < examples->label_width; i++)
         row->labels[i] = NAN;
@@ -228,23 +238,27 @@ static void encode_cells(Row *row)
     row->is_unlabelled = blame.is_unlabelled;
 }
 
-/* A record that gives no example keeps only the note on the value that stopped it. */
-static void drop_record(Row *row, Place start, Place end)
+/* A bad record keeps only the note on the value that stopped it. */
+void row_reject(Row *row, Place start, Place end)
 {
     Block *block = row->block;
     block->note_count = block->settled_notes;
-    if (row->is_unlabelled && row->skips_unlabelled) {
-        block_note(block, row->failed_field, VALUE_UNLABELLED);
-    } else {
-        block_note(block, row->failed_field, row->is_unlabelled ? VALUE_MISSING : VALUE_UNREADABLE);
-        block_reject(block, start, end, row->problem);
-    }
-    block_settle_notes(block, end);
+    block_note(block, row->failed_field, row->is_unlabelled ? VALUE_MISSING : VALUE_UNREADABLE);
+    block_reject(block, start, end, row->problem);
 }
 
-void row_finish(Row *row, Place start, Place end)
+static RowFate drop_example(Row *row, Drop why, size_t first_note)
+{
+    row->block->note_count = first_note;
+    block_note_drop(row->block, why == DROP_UNLABELLED ? row->failed_field : NULL, why);
+    return ROW_DROPPED;
+}
+
+inline RowFate row_add_example(Row *row, Place place, size_t first_note)
 {
     Examples *examples = &row->block->examples;
+    if (row->schema->condition_count && row_is_filtered(row))
+        return drop_example(row, DROP_FILTERED, first_note);
     if (!row->in_order && !row->failed)
         order_ids(row);
     if (row->decoding->codec) {
@@ -257,18 +271,29 @@ void row_finish(Row *row, Place start, Place end)
         if (row->decoding->trained_values && !row->in_order)
             refuse_untrained_lists(row);
     }
-    if (row->failed) {
-        drop_record(row, start, end);
-        return;
-    }
-    if (row->block->note_count > row->block->settled_notes)
-        block_settle_notes(row->block, end);
-    row->block->places[examples->count++] = end;
+    if (row->failed && row->is_unlabelled && row->skips_unlabelled)
+        return drop_example(row, DROP_UNLABELLED, first_note);
+    if (row->failed)
+        return ROW_BAD;
+    row->block->places[examples->count++] = place;
     examples->offsets[examples->count] = (uint32_t)row->ids;
+    return ROW_ADDED;
+}
+
+void row_finish(Row *row, Place start, Place end)
+{
+    Block *block = row->block;
+    if (row->schema->exploded.count)
+        row_finish_exploded(row, start, end);
+    else if (row_add_example(row, end, block->settled_notes) == ROW_BAD)
+        row_reject(row, start, end);
+    if (block->note_count > block->settled_notes)
+        block_settle_notes(block, end);
 }
 
 bool row_fail(Row *row, const Field *field, const char *format, ...)
 {
+    row->is_undecided |= !field;
     if (row->failed)
         return false;
     row->failed = true;
@@ -378,6 +403,19 @@ bool row_put_weight(Row *row, const Field *field, Slice text)
 
 void row_put_valued_category(Row *row, const Field *field, Slice text, float value)
 {
+    if (!LIKELY(field->direct_roles)) {
+        if (field->is_exploded && value != 1) {
+            row_refuse(row, field, text,
+                       "has a value, which an element of data.explode cannot have");
+            return;
+        }
+        if (field->is_exploded) {
+            row_hold(row, field, text, false);
+            return;
+        }
+        if (!(field->roles & ROLE_NUMBER))
+            row_test(row, field, text);
+    }
     if (!LIKELY(fabsf(value) <= row->usual_value)) {
         if (fabsf(value) > row->limits.value) {
             refuse_above(row, field, text, "has a value above data.max_value", row->limits.value);
@@ -406,6 +444,12 @@ bool row_put_any(Row *row, const Field *field, Slice text)
 {
     unsigned roles = field->roles;
     float number;
+    if (field->is_exploded && !row->is_exploding) {
+        row_hold(row, field, text, false);
+        return true;
+    }
+    if (field->conditions)
+        row_test(row, field, text);
     if (row->decoding->codec && (roles & ~(unsigned)(ROLE_WEIGHT | ROLE_TIME)))
         keep_cell(row, field, text);
     else if (roles & ROLE_LABEL)
@@ -426,5 +470,7 @@ bool row_put_any(Row *row, const Field *field, Slice text)
         row_key(row, field, text, &row->context->id);
     if (roles & ROLE_TIME)
         put_time(row, field, text);
-    return !row->failed;
+
+    /* A later value may yet show that data.where drops the record. */
+    return !row->failed || row->schema->condition_count;
 }

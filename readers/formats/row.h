@@ -19,7 +19,11 @@ enum {
     SCRATCH_KEPT_TEXT,
     SCRATCH_STRING,
     SCRATCH_ITEM,
-    SCRATCH_NESTED
+    SCRATCH_NESTED,
+    SCRATCH_HELD,
+    SCRATCH_HELD_TEXT,
+    SCRATCH_LENGTHS,
+    SCRATCH_SHARED
 };
 
 /* data.max_weight and data.max_value. */
@@ -50,6 +54,10 @@ typedef struct Row {
     bool in_order;         /* the format guarantees that the ids come in order of field */
     unsigned filled_roles; /* of the weight, group, id and time, those that have had a value */
     bool has_unlisted;     /* it has a name that is not a field */
+    uint32_t matched;      /* a bit for each of Schema.conditions that a value has matched */
+    uint32_t open_list;    /* one more than the index of the exploded list being read, or 0 */
+    bool is_exploding;     /* the record is complete, and its elements are being added */
+    bool is_undecided;     /* a failure keeps data.where from judging the record */
     bool failed, is_unlabelled;
     const Field *failed_field; /* or NULL */
     char problem[320];
@@ -62,6 +70,16 @@ void row_begin(Row *row, size_t most_ids);
 
 /* Adds the example, with the record's end as its place, or else rejects the record. */
 void row_finish(Row *row, Place start, Place end);
+
+/* For data.explode, a format calls row_open_list at the start of each list, with its dotted name.
+ * If that returns true, it calls row_next_element before each element, and row_close_list after the
+ * last. */
+bool row_open_list(Row *row, Slice name);
+void row_next_element(Row *row);
+void row_close_list(Row *row);
+
+/* For a format that stores a tested field's value directly: applies data.where to it. */
+void row_test(Row *row, const Field *field, Slice written);
 
 /* Keeps the first problem, and returns false. `field` may be NULL. */
 bool row_fail(Row *row, const Field *field, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -141,12 +159,12 @@ static inline void row_put_category(Row *row, const Field *field, Slice text, fl
 /* As row_put_any, with the usual cases inlined. */
 static inline bool row_put(Row *row, const Field *field, Slice text)
 {
-    if (field->roles == ROLE_CATEGORY) {
+    if (field->direct_roles == ROLE_CATEGORY) {
         row_put_category(row, field, text, 1);
         return true;
     }
     uint32_t *filled = &row->filled[field->number];
-    if (field->roles != ROLE_NUMBER || *filled == field->width ||
+    if (field->direct_roles != ROLE_NUMBER || *filled == field->width ||
         !number_parse_short(text, &row->numbers[field->number + *filled]))
         return row_put_any(row, field, text);
     ++*filled;
@@ -156,7 +174,24 @@ static inline bool row_put(Row *row, const Field *field, Slice text)
 /* As row_put, for a cell, which holds all the values of a `categories` or `numbers` field. */
 static inline bool row_put_cell(Row *row, const Field *field, Slice cell)
 {
-    if (!field->many && field->width <= 1)
+    if (!field->many && field->width <= 1 && !field->is_exploded)
         return row_put(row, field, cell);
     return row_put_list(row, field, cell);
 }
+
+/* The rest is shared by row.c, row_lists.c, row_where.c and row_explode.c. */
+
+typedef enum RowFate { ROW_ADDED, ROW_DROPPED, ROW_BAD } RowFate;
+
+/* Points the row at the block's next example, with room for this many ids. */
+void row_reserve(Row *row, size_t most_ids);
+
+/* If the example is dropped, so are the block's notes from `first_note` on. */
+RowFate row_add_example(Row *row, Place place, size_t first_note);
+void row_reject(Row *row, Place start, Place end);
+
+bool row_is_filtered(const Row *row);
+
+/* Keeps a value of an exploded field until the record is complete. */
+void row_hold(Row *row, const Field *field, Slice text, bool is_cell);
+void row_finish_exploded(Row *row, Place start, Place end);

@@ -54,8 +54,8 @@ static bool compare(const Field *field, float number)
 {
     float threshold = (float)field->threshold;
     if (number == threshold)
-        return field->comparison & POSITIVE_AT;
-    return field->comparison & (number < threshold ? POSITIVE_BELOW : POSITIVE_ABOVE);
+        return field->comparison & OUTCOME_EQUAL;
+    return field->comparison & (number < threshold ? OUTCOME_BELOW : OUTCOME_ABOVE);
 }
 
 /* A word for "missing", such as none, is a label if the config names it. */

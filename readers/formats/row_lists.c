@@ -45,6 +45,12 @@ static void warn_of_other_separator(Row *row, const Field *field, Slice cell)
 
 bool row_put_list(Row *row, const Field *field, Slice cell)
 {
+    if (field->is_exploded && !row->is_exploding) {
+        row_hold(row, field, cell, true);
+        return true;
+    }
+    if (field->is_exploded && !field->many && field->width <= 1)
+        return row_put_any(row, field, cell);
     const char *separator = field->separator;
     if (!separator && !field->many)
         separator = find_number_separator(row, field, slice_trim(cell));
@@ -59,5 +65,5 @@ bool row_put_list(Row *row, const Field *field, Slice cell)
                             "NumPy has left items out of the list, and printed ... instead");
         row_put(row, field, item);
     }
-    return !row->failed;
+    return !row->failed || row->schema->condition_count;
 }

@@ -25,10 +25,13 @@ static size_t take_count(Slice *record)
     return count;
 }
 
+/* The record may have been filtered by more conditions than the config has. */
 static bool matches_fields(const TensorDecoder *decoder, const LodTensor *signature)
 {
-    return signature->rows * signature->width == decoder->signature.size &&
-           !strncasecmp(signature->data, decoder->signature.data, decoder->signature.size);
+    size_t size = signature->rows * signature->width, own = decoder->signature.size;
+    if (size < own || strncasecmp(signature->data, decoder->signature.data, own) != 0)
+        return false;
+    return size == own || ((const char *)signature->data)[own] == '[';
 }
 
 static bool take_tensors(Slice record, size_t count, LodTensor *tensors, Row *row)
@@ -47,7 +50,7 @@ static bool take_tensors(Slice record, size_t count, LodTensor *tensors, Row *ro
         const char *problem = lod_tensor_take(&record, &tensors[i]);
         if (problem)
             return row_fail(row, field, "%s", problem);
-        if (!field->roles || !tensors[i].width)
+        if (!field_is_read(field) || !tensors[i].width)
             tensors[i] = (LodTensor){0};
         else if (!first)
             first = &tensors[i];
@@ -63,10 +66,10 @@ static bool take_tensors(Slice record, size_t count, LodTensor *tensors, Row *ro
 static void decode_batch(const LodTensor *tensors, Row *row, Place start, Place end)
 {
     const Schema *schema = row->schema;
-    size_t count = 0, first = row->block->examples.count;
+    size_t count = 0, first = row->block->examples.count, rejects = row->block->reject_count;
     for (size_t i = 0; i < schema->count; i++)
         count = MAXIMUM(count, tensors[i].sequences);
-    for (size_t example = 0; example < count && !row->failed; example++) {
+    for (size_t example = 0; example < count && row->block->reject_count == rejects; example++) {
         size_t elements = 0;
         for (size_t i = 0; i < schema->count; i++)
             elements +=
@@ -81,7 +84,7 @@ static void decode_batch(const LodTensor *tensors, Row *row, Place start, Place 
             }
         row_finish(row, start, end);
     }
-    if (row->failed) {
+    if (row->block->reject_count > rejects) {
         row->block->examples.count = first;
         row->block->rejects[row->block->reject_count - 1].before = (uint32_t)first;
     }
@@ -155,7 +158,9 @@ static Decoder *open_tensors(const Decoding *decoding, const Sample *sample, Err
         if (matches_fields(decoder, &first))
             return &decoder->lines.base;
         close_tensors(&decoder->lines.base);
-        error_set(error, "%s was converted for other fields, or by a later release", sample->name);
+        error_set(error,
+                  "%s was converted for other fields or another data.where, or by a later release",
+                  sample->name);
         error_hint(error, "Use the config that converted it, or convert its source again.");
         return NULL;
     }

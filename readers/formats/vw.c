@@ -39,8 +39,7 @@ static void parse_head(const VwDecoder *decoder, Slice head, Row *row)
     Slice tag = take_tag(&head), label = slice_next_token(&head), weight = slice_next_token(&head);
     Slice base = slice_next_token(&head), extra = slice_next_token(&head);
     float start = 0;
-    if (decoder->lines.label)
-        row_put_label(row, decoder->lines.label, label);
+    lines_put_label(&decoder->lines, row, label);
     if (weight.size)
         row_put_weight(row, NULL, weight);
     if (base.size && !number_parse(base, &start))
@@ -51,6 +50,8 @@ static void parse_head(const VwDecoder *decoder, Slice head, Row *row)
         row_refuse(row, NULL, extra, "does not belong before the first |");
     if (tag.size && decoder->id)
         row_key(row, decoder->id, tag, &row->context->id);
+    if (tag.size && decoder->id && decoder->id->conditions)
+        row_test(row, decoder->id, tag);
 }
 
 static bool read_value(Slice text, float *value)
@@ -95,6 +96,8 @@ static void put_feature(Row *row, const Field *field, Slice name, Slice written,
         put_string(row, field, name, written, scale);
         return;
     }
+    if (field->conditions && written.text && field->roles != ROLE_CATEGORY)
+        row_test(row, field, written);
     value *= scale;
     if (!isfinite(value))
         row_refuse(row, field, name, "is too large once scaled");

@@ -33,7 +33,7 @@ static bool build_usual_schema(Schema *schema, const TextFields *fields, Error *
         strings_free(&names);
     }
     schema_free(schema);
-    bool built = schema_build(schema, &usual, error);
+    bool built = schema_build_fields(schema, &usual, error);
     schema->has_default_names = true;
     schema->labels = MINIMUM(schema->labels, 1);
     config_free(&usual);
@@ -42,11 +42,11 @@ static bool build_usual_schema(Schema *schema, const TextFields *fields, Error *
 
 bool text_schema_build(Schema *schema, const Config *config, const TextFields *fields, Error *error)
 {
-    if (!schema_build(schema, config, error))
+    if (!schema_build_fields(schema, config, error))
         return false;
-    if (!schema->count)
-        return build_usual_schema(schema, fields, error);
-    return check_roles(schema, fields, config->job.task, error);
+    bool is_valid = schema->count ? check_roles(schema, fields, config->job.task, error)
+                                  : build_usual_schema(schema, fields, error);
+    return is_valid && schema_add_selection(schema, config, error);
 }
 
 /* Prose may start with a brace or a bracket too, but hardly with a key after it. */

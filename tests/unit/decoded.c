@@ -35,7 +35,8 @@ static void transcribe_place(Place place, Place *last, Place base, size_t size, 
 {
     assert(place.bytes >= last->bytes && place.bytes <= size && place.lines >= last->lines);
     *last = place;
-    bytes_append(out, &(Place){base.bytes + place.bytes, base.lines + place.lines}, sizeof place);
+    bytes_append(out, &(Place){base.bytes + place.bytes, base.lines + place.lines, place.taken},
+                 sizeof place);
 }
 
 /* From a copy that has nothing to spare, and whose padding would mislead whoever heeded it. */
@@ -65,7 +66,7 @@ static void decode_piece(const Decoder *decoder, const char *bytes, size_t size,
             transcribe_place(block.places[row], &last, *base, size, out);
         }
     }
-    *base = (Place){base->bytes + (uint32_t)size, base->lines + block.lines};
+    *base = (Place){base->bytes + (uint32_t)size, base->lines + block.lines, 0};
     block_free(&block);
     bytes_free(&copy);
 }

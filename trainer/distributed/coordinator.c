@@ -87,7 +87,8 @@ static void read_report(void *context, Message *reply)
     else if (reply->from == 0)
         peer.clock = &report->clock;
     if (!processes->has_splits) {
-        peer.counters.bad = peer.counters.outliers = peer.counters.unlabelled = 0;
+        peer.counters.bad = peer.counters.outliers = 0;
+        memset(peer.counters.dropped, 0, sizeof peer.counters.dropped);
         memset(peer.counters.joined, 0, sizeof peer.counters.joined);
     }
     if (processes->mode != MODE_SYNC) {

@@ -4,14 +4,15 @@
 #pragma once
 
 #include "pipeline/join/join.h"
+#include "pipeline/loader/value_counts.h"
 #include "trainer/loop/best_checkpoint.h"
 #include "trainer/model/embedding/feature_spec.h"
 
 /* Counts that add up over the processes of a job. */
 typedef struct Counters {
     uint64_t ids, bytes, evicted_by_age, evicted_at_limit; /* of the embedding tables */
-    uint64_t changed, removed;          /* rows, since the model was last published */
-    uint64_t bad, outliers, unlabelled; /* records */
+    uint64_t changed, removed;              /* rows, since the model was last published */
+    uint64_t bad, outliers, dropped[DROPS]; /* records */
     uint64_t cut_crosses;
     uint64_t joined[JOIN_COUNTS];
 } Counters;

@@ -190,7 +190,7 @@ Counters step_counters(const Stepper *stepper)
         const Totals *totals = &loader_position(stepper->loader)->totals[TRAINED];
         counters.bad = totals->bad;
         counters.outliers = totals->outliers;
-        counters.unlabelled = totals->unlabelled;
+        memcpy(counters.dropped, totals->dropped, sizeof counters.dropped);
         for (JoinCount what = 0; joined && what < JOIN_COUNTS; what++)
             counters.joined[what] = stepper->state->joined_before[what] + joined[what];
     }
@@ -244,7 +244,8 @@ static void add_counters(Counters *sum, const Counters *more)
     sum->cut_crosses += more->cut_crosses;
     sum->bad += more->bad;
     sum->outliers += more->outliers;
-    sum->unlabelled += more->unlabelled;
+    for (Drop why = 0; why < DROPS; why++)
+        sum->dropped[why] += more->dropped[why];
     for (JoinCount what = 0; what < JOIN_COUNTS; what++)
         sum->joined[what] += more->joined[what];
 }

@@ -15,6 +15,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Reading the metrics waits for the device, so the loop does that seldom. Every save does it too.
  */
@@ -151,7 +152,7 @@ static void review_values(Loop *loop, bool is_final)
     if (is_final) {
         snapshots_note_inputs(&loop->job->snapshots, NULL);
         counts = &model->values;
-        totals.unlabelled = loop->state->counters.unlabelled;
+        memcpy(totals.dropped, loop->state->counters.dropped, sizeof totals.dropped);
     }
     if (!loop->has_shown_values && totals.records)
         value_review_show(&position->values, &model->schema, totals.records);

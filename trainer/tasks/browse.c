@@ -44,8 +44,10 @@ json_t *browsing_account(const Browsing *browsing)
     ValueReview review = {0};
     value_review_warn(&review, &browsing->values, schema, &browsing->totals, true);
     value_review_free(&review);
-    return json_pack("{so so}", "unlabelled_records", json_count(browsing->totals.unlabelled),
-                     "values", value_counts_save(&browsing->values, schema, false));
+    json_t *account = json_object();
+    drops_save(browsing->totals.dropped, false, account);
+    json_object_set_new(account, "values", value_counts_save(&browsing->values, schema, false));
+    return account;
 }
 
 void browsing_free(Browsing *browsing)

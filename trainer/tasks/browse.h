@@ -22,6 +22,6 @@ typedef struct Browsing {
 bool browse(Browsing *browsing, Error *error);
 
 /* For `inspect -n 0`: gives the warnings about the values that were read, and returns their counts
- * as the members "unlabelled_records" and "values". */
+ * as "values", beside those of the dropped records. */
 json_t *browsing_account(const Browsing *browsing);
 void browsing_free(Browsing *browsing);

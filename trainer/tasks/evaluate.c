@@ -17,7 +17,7 @@ typedef struct Scoring {
     Printing *print;
     Bytes printed, lines;
 
-    uint64_t bad, unlabelled, unseen_labels;
+    uint64_t bad, dropped[DROPS], unseen_labels;
     bool is_synthetic;
 } Scoring;
 
@@ -91,7 +91,7 @@ static bool score_batches(Scoring *scoring, DataLoader *loader, Error *error)
 static void review_values(Scoring *scoring, const Position *position)
 {
     const Model *model = scoring->model;
-    scoring->unlabelled = position->totals[TRAINED].unlabelled;
+    memcpy(scoring->dropped, position->totals[TRAINED].dropped, sizeof scoring->dropped);
     if (model->knows_values) {
         scoring->unseen_labels =
             value_review_unseen_labels(&position->values, &model->values, &model->schema);
@@ -151,8 +151,7 @@ json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *pr
     if (result) {
         json_object_set_new(result, "examples", json_count(scoring.predictor->position));
         json_object_set_new(result, "bad_records", json_count(scoring.bad));
-        if (scoring.unlabelled)
-            json_object_set_new(result, "unlabelled_records", json_count(scoring.unlabelled));
+        drops_save(scoring.dropped, true, result);
         if (scoring.unseen_labels)
             json_object_set_new(result, "unseen_labels", json_count(scoring.unseen_labels));
         if (scoring.is_synthetic)

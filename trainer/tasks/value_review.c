@@ -151,8 +151,10 @@ void value_review_warn(ValueReview *review, const ValueCounts *counts, const Sch
                         field->name, totals->records);
         warn_of_field(review, counts, field, is_final);
     }
-    if (is_due(review, "", "unlabelled", totals->unlabelled, is_final))
-        log_info("%" PRIu64 " records had no label, and were skipped", totals->unlabelled);
+    for (Drop why = 0; why < DROPS; why++)
+        if (is_due(review, "", DROP_KEYS[why], totals->dropped[why], is_final))
+            log_info("%" PRIu64 " records %s, and were skipped", totals->dropped[why],
+                     DROP_REASONS[why]);
 }
 
 uint64_t value_review_unseen_labels(const ValueCounts *counts, const ValueCounts *trained,

@@ -188,8 +188,11 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
                       (double)learner->state->examples);
     prometheus_single(&page, "bad_records_total", "Records skipped, over all runs.",
                       (double)learner->state->counters.bad);
-    prometheus_single(&page, "unlabelled_records_total", "Records skipped for having no label.",
-                      (double)learner->state->counters.unlabelled);
+    prometheus_describe(&page, "dropped_records_total",
+                        "Records that were not bad and gave no example, by reason.");
+    for (Drop why = 0; why < DROPS; why++)
+        prometheus_sample(&page, "dropped_records_total", "reason", DROP_KEYS[why],
+                          (double)learner->state->counters.dropped[why]);
     prometheus_single(&page, "time_outliers_total",
                       "Records whose time was not believed, over all runs.",
                       (double)learner->state->counters.outliers);

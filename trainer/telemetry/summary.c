@@ -36,7 +36,7 @@ static json_t *describe_job(const Learner *learner)
                   json_count(state->examples), "bad_records", json_count(state->counters.bad),
                   "seconds", json_measure(state->seconds), "examples_per_second",
                   json_measure((double)state->examples / state->seconds));
-    json_object_set_new(summary, "unlabelled_records", json_count(state->counters.unlabelled));
+    drops_save(state->counters.dropped, false, summary);
     json_object_set_new(summary, "time_outliers", json_count(state->counters.outliers));
     if (model_has_sparse_features(learner->model))
         json_object_set_new(summary, "ids", json_count(state->counters.ids));

@@ -20,7 +20,7 @@ static const struct {
     const char *name, *keys;
 } SECTIONS[] = {{"fields", NULL},
                 {"model", NULL},
-                {"data", DATA_KEYS ",negative_label"},
+                {"data", DATA_KEYS ",negative_label,explode"},
                 {"train", PARITY_KEYS},
                 {"answer", ANSWER_KEYS}};
 
@@ -81,6 +81,8 @@ json_t *metadata_of(const Model *model)
                             value_counts_save(&model->values, &model->schema, true));
     if (model->task->describe)
         model->task->describe(model, metadata);
+    for (size_t i = 0; i < model->schema.exploded.count; i++)
+        metadata_add(json_object_get(metadata, "data"), "explode", model->schema.exploded.items[i]);
     return metadata;
 }
 

@@ -26,8 +26,9 @@ static bool encode_as_json(const Codec *codec, const Encoding *encoding, Error *
             continue;
         bytes_print(&line, line.size ? ", " : "{");
         bytes_append_json(&line, cell->field->name, strlen(cell->field->name));
-        bytes_print(&line, ": ");
+        bytes_print(&line, cell->field->is_exploded ? ": [" : ": ");
         bytes_append_json(&line, cell->text, cell->size);
+        bytes_print(&line, "%s", cell->field->is_exploded ? "]" : "");
     }
     if (line.size)
         memcpy(examples_extend_note(&encoding->block->examples, line.size), line.data, line.size);
@@ -71,6 +72,8 @@ bool text_convert(const Config *config, RecordWriter *writer, Error *error)
     bool done = task->build_schema(&conversion.schema, config, error) && browse(&browsing, error);
     if (done && config->data.encoding)
         log_warning("%s is UTF-8, so clear data.encoding to read it", writer->path);
+    if (done && config->data.where.count)
+        log_warning("%s is already filtered, so clear data.where to read it", writer->path);
     writer->is_synthetic = browsing.synthetic;
     browsing_free(&browsing);
     schema_free(&conversion.schema);
