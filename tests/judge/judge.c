@@ -1,6 +1,6 @@
 /* Puts the scorers to texts that no model wrote.
  *
- *   judge en|zh|13a|none
+ *   judge en|zh|13a|none|bleu-zh|char|auto
  *
  * Each line of stdin is a JSON array: a text, and then those that were expected. It prints the sums
  * of exact match and F1, or else BLEU. */
@@ -13,9 +13,13 @@ int main(int count, char **words)
 {
     if (count != 2)
         return 2;
-    bool is_bleu = string_equals(words[1], "13a") || string_equals(words[1], "none");
     Overlap sum = {0};
     Bleu bleu = {0};
+    bool is_bleu = !string_equals(words[1], "en") && !string_equals(words[1], "zh");
+    const char *name = string_equals(words[1], "bleu-zh") ? "zh" : words[1];
+    for (BleuTokenizer tokenizer = 0; tokenizer <= BLEU_TOKENIZER_CHAR; tokenizer++)
+        if (string_equals(name, CHOICE_NAME(BLEU_TOKENIZER_CHOICES, tokenizer)))
+            bleu.stated = tokenizer;
     for (json_t *texts; (texts = json_loadf(stdin, JSON_DISABLE_EOF_CHECK, NULL));
          json_decref(texts)) {
         Bytes expected = {0};
@@ -28,8 +32,7 @@ int main(int count, char **words)
                                       string_equals(words[1], "zh"));
         sum = (Overlap){sum.exact + one.exact, sum.f1 + one.f1};
         if (is_bleu)
-            bleu_add(&bleu, given, (Slice){expected.data, expected.size - 1},
-                     string_equals(words[1], "13a"));
+            bleu_add(&bleu, given, (Slice){expected.data, expected.size - 1});
         bytes_free(&expected);
     }
     return (is_bleu ? printf("%.12f\n", bleu_score(&bleu))

@@ -4,22 +4,42 @@
 #include "pipeline/base/memory.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* A metric that falls below this share of its best gets a warning. */
 static const double COLLAPSED_SHARE = 0.7;
 
+bool dev_score_beats(DevScore score, DevScore other)
+{
+    if (score.value != other.value)
+        return score.value > other.value;
+    return isnan(other.loss) ? !isnan(score.loss) : score.loss < other.loss;
+}
+
+static json_t *save_number(double number)
+{
+    uint64_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return json_bits(bits);
+}
+
+static double restore_number(const json_t *saved, const char *name)
+{
+    double number;
+    memcpy(&number, &(uint64_t){json_get_bits(saved, name)}, sizeof number);
+    return number;
+}
+
 json_t *best_checkpoint_save(const BestCheckpoint *best)
 {
     json_t *epochs = json_array();
-    uint64_t merit;
-    memcpy(&merit, &best->value, sizeof merit);
     for (size_t i = 0; i < best->retention.count; i++)
         json_array_append_new(epochs, json_count(best->retention.steps[i]));
-    return json_pack("{so so so so sb so}", "best", json_count(best->retention.model), "merit",
-                     json_bits(merit), "stale", json_count(best->stale), "evaluated",
-                     json_count(best->evaluated), "owes_evaluation", best->owes_evaluation,
-                     "epochs", epochs);
+    return json_pack("{so so so so so sb so}", "best", json_count(best->retention.model), "merit",
+                     save_number(best->score.value), "loss", save_number(best->score.loss), "stale",
+                     json_count(best->stale), "evaluated", json_count(best->evaluated),
+                     "owes_evaluation", best->owes_evaluation, "epochs", epochs);
 }
 
 void best_checkpoint_restore(BestCheckpoint *best, const json_t *saved)
@@ -27,29 +47,30 @@ void best_checkpoint_restore(BestCheckpoint *best, const json_t *saved)
     const json_t *epochs = json_object_get(saved, "epochs");
     *best = (BestCheckpoint){
         {json_get_count(saved, "best"), .count = MINIMUM(json_array_size(epochs), MOST_KEPT)},
-        0,
+        {restore_number(saved, "merit"), restore_number(saved, "loss")},
         json_get_count(saved, "stale"),
         json_get_count(saved, "evaluated"),
         json_is_true(json_object_get(saved, "owes_evaluation"))};
-    memcpy(&best->value, &(uint64_t){json_get_bits(saved, "merit")}, sizeof best->value);
+    if (best->retention.model && !json_object_get(saved, "loss"))
+        best->score.loss = NAN;
     for (size_t i = 0; i < best->retention.count; i++)
         best->retention.steps[i] = (uint64_t)json_integer_value(json_array_get(epochs, i));
 }
 
-bool best_checkpoint_record(BestCheckpoint *best, uint64_t step, const char *metric, double value)
+bool best_checkpoint_record(BestCheckpoint *best, uint64_t step, const char *metric, DevScore score)
 {
+    bool is_first = !best->retention.model;
     best->evaluated = step;
-    if (!best->retention.model || value > best->value) {
+    best->stale = is_first || score.value > best->score.value ? 0 : best->stale + 1;
+    if (is_first || dev_score_beats(score, best->score)) {
         best->retention.model = step;
-        best->value = value;
-        best->stale = 0;
+        best->score = score;
         return true;
     }
-    best->stale++;
-    if (value < COLLAPSED_SHARE * best->value)
+    if (score.value < COLLAPSED_SHARE * best->score.value)
         log_warning("dev's %s has collapsed from %.4g to %.4g. model/ stays that of step %" PRIu64
                     "; a lower learning rate may help",
-                    metric, best->value, value, best->retention.model);
+                    metric, best->score.value, score.value, best->retention.model);
     return false;
 }
 

@@ -161,14 +161,15 @@ static bool update_displays(Loop *loop, double now, Error *error)
     return true;
 }
 
-/* Sets `value` to the metric that picks the best checkpoint, or to NaN if there is no dev set. */
-static bool measure_dev(Loop *loop, double *value, Error *error)
+/* The score is NaN if there is no dev set. */
+static bool measure_dev(Loop *loop, DevScore *score, Error *error)
 {
     json_decref(loop->last_dev);
     loop->last_dev = json_object();
     bool measured = validation_run(&loop->validation, HELD_OUT_DEV, loop->last_dev, error);
-    *value =
-        metric_value(json_object_get(loop->last_dev, "dev"), loop->settings->task->best_metric);
+    const json_t *dev = json_object_get(loop->last_dev, "dev");
+    *score =
+        (DevScore){metric_value(dev, loop->settings->task->best_metric), metric_value(dev, "loss")};
     return measured;
 }
 
@@ -180,14 +181,14 @@ static bool evaluate_dev(Loop *loop, Error *error)
     BestCheckpoint *best = &state->best;
     if (!loop->settings->keeps_best)
         return validation_run(&loop->validation, HELD_OUT_DEV, NULL, error);
-    double value = NAN;
+    DevScore score = {NAN, NAN};
     best->owes_evaluation = true;
-    if (best->evaluated != state->step && !measure_dev(loop, &value, error))
+    if (best->evaluated != state->step && !measure_dev(loop, &score, error))
         return false;
     best->owes_evaluation = false;
-    if (!isnan(value)) {
+    if (!isnan(score.value)) {
         state->must_save |=
-            best_checkpoint_record(best, state->step, loop->settings->task->best_metric, value);
+            best_checkpoint_record(best, state->step, loop->settings->task->best_metric, score);
         state->unsaved = true;
     }
     return true;
@@ -323,11 +324,11 @@ static bool choose_final_model(Loop *loop, json_t *results, Error *error)
         !weight_average(model, &job->output, retention, state->step, epochs, &averaged, error))
         return false;
     if (averaged > 1) {
-        double value;
+        DevScore score;
         loop->validation.coordinator = NULL;
-        if (!measure_dev(loop, &value, error))
+        if (!measure_dev(loop, &score, error))
             return false;
-        if (!(value < state->best.value)) {
+        if (!retention->model || !dev_score_beats(state->best.score, score)) {
             log_info("the model is the mean of the last %zu epochs' weights", averaged);
             json_object_update(results, loop->last_dev);
             return weight_average_save(model, &job->output,
@@ -423,6 +424,8 @@ bool job_train(Job *job, Error *error)
     loop->counted_until = now;
     progress_start(&loop->progress, &job->learner, job->loader, &job->metrics);
     loop->history = history_open(job->settings.task, job->output.folder, &job->state);
+    if (isnan(job->state.best.score.loss))
+        job->state.best.score.loss = loop->history->best_loss;
     loop->validation =
         (Validation){&job->learner, &job->metrics, loop->history, job->coordinator, NULL};
 

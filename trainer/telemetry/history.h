@@ -12,6 +12,8 @@ typedef struct History {
     Curve score, dev_score; /* of the task's running_metric */
     Curve dev_metric;
     json_t *dev, *test; /* the latest evaluations, or NULL */
+    uint64_t best_step; /* as the run starts */
+    double best_loss;   /* on dev at that step, if the log has it; or NaN */
     Milestone sampled;
     uint64_t examples; /* of the last line that was read back */
 } History;

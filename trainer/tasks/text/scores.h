@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pipeline/base/bytes.h"
+#include "pipeline/config/choices.h"
 #include "readers/formats/scan.h"
 
 /* Each from 0 to 1. */
@@ -15,14 +16,29 @@ Overlap overlap_measure(Slice given, Slice answers, bool is_chinese);
 
 bool text_is_chinese(Slice text);
 
-/* Corpus BLEU with one reference, as sacreBLEU computes it. Start from a zeroed one. */
-enum { BLEU_ORDERS = 4 };
-typedef struct Bleu {
+enum { BLEU_ORDERS = 4, BLEU_TOKENIZERS = BLEU_TOKENIZER_CHAR + 1 };
+typedef struct BleuCounts {
     uint64_t matched[BLEU_ORDERS], total[BLEU_ORDERS], reference_size;
+} BleuCounts;
+
+/* How references are written. A letter is unspaced if its script puts no spaces between words. */
+typedef struct ScriptCounts {
+    uint64_t ideographs, other_unspaced, other_words;
+    uint64_t joined, separated; /* pairs of unspaced letters, without and with a space between */
+} ScriptCounts;
+
+/* Corpus BLEU with one reference, as sacreBLEU computes it. Start from a zeroed one, and set
+ * `stated`. With auto it counts for each tokenizer that the references may turn out to need. */
+typedef struct Bleu {
+    BleuTokenizer stated;
+    BleuCounts counts[BLEU_TOKENIZERS];
+    ScriptCounts scripts;
 } Bleu;
 
-/* With `tokenizes`, texts are split by the rules of mteval-v13a; otherwise at spaces. */
-void bleu_add(Bleu *bleu, Slice given, Slice reference, bool tokenizes);
+void bleu_add(Bleu *bleu, Slice given, Slice reference);
+
+/* The stated tokenizer, or the one that suits the references so far. It is never auto. */
+BleuTokenizer bleu_tokenizer(const Bleu *bleu);
 
 /* From 0 to 100. */
 double bleu_score(const Bleu *bleu);

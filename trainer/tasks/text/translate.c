@@ -84,13 +84,12 @@ static bool add_translations(Evaluator *base, const Examples *records,
                              const Predictions *predictions, Error *error)
 {
     BleuEvaluator *self = (BleuEvaluator *)base;
-    bool tokenizes = self->predictor->config->answer.bleu_tokenizer == BLEU_TOKENIZER_13A;
     Slice lines = {predictions->lines.data, predictions->lines.size};
     for (size_t i = 0; i < records->count; i++) {
         Slice translation = slice_take(&lines, '\n'), note, reference;
         note.size = examples_note(records, i, &note.text);
         if (note_take(&note, &reference))
-            bleu_add(&self->bleu, translation, reference, tokenizes);
+            bleu_add(&self->bleu, translation, reference);
     }
     return text_predictor_run(self->predictor, records, NULL, NULL, error);
 }
@@ -99,6 +98,10 @@ static json_t *measure(Evaluator *base, Error *error)
 {
     (void)error;
     const BleuEvaluator *self = (BleuEvaluator *)base;
+    BleuTokenizer tokenizer = bleu_tokenizer(&self->bleu);
+    if (self->bleu.stated == BLEU_TOKENIZER_AUTO && tokenizer != BLEU_TOKENIZER_13A)
+        log_once("the references have no spaces between words, so BLEU uses the tokenizer %s",
+                 CHOICE_NAME(BLEU_TOKENIZER_CHOICES, tokenizer));
     return json_pack("{so so}", "loss", json_measure(text_predictor_loss(self->predictor)), "bleu",
                      json_measure(bleu_score(&self->bleu)));
 }
@@ -114,6 +117,7 @@ static Evaluator *open_evaluator(const EvaluatorOptions *options, Error *error)
     BleuEvaluator *self = memory_allocate(1, sizeof *self);
     self->base = (Evaluator){add_translations, measure, close_evaluator};
     self->predictor = (TextPredictor *)options->predictor;
+    self->bleu.stated = self->predictor->config->answer.bleu_tokenizer;
     return &self->base;
 }
 
