@@ -15,8 +15,12 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
                       const Config *config, Error *error)
 {
     model_config_labels(settings, &codec->labels);
-    if (codec->labels.count < 2)
-        return error_usage(error, "the model gives one number, and not classes");
+    if (shape->problem == PROBLEM_UNKNOWN)
+        return error_usage(error, "config.json: the problem_type %.80s is not supported",
+                           json_get_string(settings, "problem_type"));
+    if (shape->problem == PROBLEM_REGRESSION || !codec->labels.count)
+        return error_usage(
+            error, "the model gives scores and not classes, and regression is not supported");
     if (!text_codec_set_length(codec, shape, config, SIZE_MAX, error))
         return false;
     size_t room = codec->longest - windows_specials(codec, true);
@@ -87,6 +91,43 @@ static void add_window(void *sums, const TextPredictor *predictor, size_t window
         ((double *)sums)[record * classes + i] += exp(logits[i] - largest) / total;
 }
 
+/* Each label has a probability of its own, so the windows are counted too. */
+static void add_multi_label_window(void *context, const TextPredictor *predictor, size_t window,
+                                   size_t record)
+{
+    ClassPredictor *self = context;
+    size_t classes = predictor->codec.labels.count;
+    const float *logits = predictor->logits + window * classes;
+    for (size_t i = 0; i < classes; i++)
+        self->sums[record * classes + i] += 1 / (1 + exp(-(double)logits[i]));
+    self->windows[record]++;
+}
+
+/* Ends a line with each sum over `total`. */
+static void append_probabilities(Bytes *out, const Strings *labels, const double *sums,
+                                 double total)
+{
+    for (size_t i = 0; i < labels->count; i++) {
+        bytes_print(out, i ? ", " : ", \"probabilities\": {");
+        bytes_append_json(out, labels->items[i], strlen(labels->items[i]));
+        bytes_print(out, isnan(sums[i] / total) ? ": null" : ": %.9g", (float)(sums[i] / total));
+    }
+    bytes_print(out, "}}\n");
+}
+
+static void append_multi_label_line(Bytes *out, const Strings *labels, const double *sums,
+                                    double windows)
+{
+    bytes_print(out, "{\"labels\": [");
+    for (size_t i = 0, listed = 0; i < labels->count; i++)
+        if (sums[i] / windows > 0.5) {
+            bytes_print(out, "%s", listed++ ? ", " : "");
+            bytes_append_json(out, labels->items[i], strlen(labels->items[i]));
+        }
+    bytes_print(out, "]");
+    append_probabilities(out, labels, sums, windows);
+}
+
 /* Returns the likeliest class. */
 static size_t append_line(Bytes *out, const Strings *labels, const double *sums)
 {
@@ -98,13 +139,33 @@ static size_t append_line(Bytes *out, const Strings *labels, const double *sums)
     }
     bytes_print(out, "{\"label\": ");
     bytes_append_json(out, labels->items[best], strlen(labels->items[best]));
-    for (size_t i = 0; i < labels->count; i++) {
-        bytes_print(out, i ? ", " : ", \"probabilities\": {");
-        bytes_append_json(out, labels->items[i], strlen(labels->items[i]));
-        bytes_print(out, isnan(total) ? ": null" : ": %.9g", (float)(sums[i] / total));
-    }
-    bytes_print(out, "}}\n");
+    append_probabilities(out, labels, sums, total);
     return best;
+}
+
+static bool predict_multi_label(ClassPredictor *self, const Examples *records, Bytes *lines,
+                                Error *error)
+{
+    const Strings *labels = &self->base.codec.labels;
+    ARRAY_RESERVE(self->windows, self->window_capacity, records->count);
+    memset(self->windows, 0, records->count * sizeof *self->windows);
+    if (!text_predictor_run(&self->base, records, add_multi_label_window, self, error))
+        return false;
+    for (size_t i = 0; i < records->count; i++)
+        append_multi_label_line(lines, labels, self->sums + i * labels->count, self->windows[i]);
+    return true;
+}
+
+static bool predict_single_label(ClassPredictor *self, const Examples *records, Bytes *lines,
+                                 Error *error)
+{
+    const Strings *labels = &self->base.codec.labels;
+    ARRAY_RESERVE(self->classes, self->class_capacity, records->count);
+    if (!text_predictor_run(&self->base, records, add_window, self->sums, error))
+        return false;
+    for (size_t i = 0; i < records->count; i++)
+        self->classes[i] = append_line(lines, labels, self->sums + i * labels->count);
+    return true;
 }
 
 static bool predict(Predictor *base, const Examples *records, Features *collated,
@@ -113,13 +174,12 @@ static bool predict(Predictor *base, const Examples *records, Features *collated
     (void)collated;
     ClassPredictor *self = (ClassPredictor *)base;
     const Strings *labels = &self->base.codec.labels;
-    ARRAY_RESERVE(self->classes, self->class_capacity, records->count);
     ARRAY_RESERVE(self->sums, self->sum_capacity, records->count * labels->count);
     memset(self->sums, 0, records->count * labels->count * sizeof *self->sums);
-    if (!text_predictor_run(&self->base, records, add_window, self->sums, error))
+    bool is_multi_label = self->base.text->shape.problem == PROBLEM_MULTI_LABEL;
+    if (!(is_multi_label ? predict_multi_label : predict_single_label)(self, records,
+                                                                       &predictions->lines, error))
         return false;
-    for (size_t i = 0; i < records->count; i++)
-        self->classes[i] = append_line(&predictions->lines, labels, self->sums + i * labels->count);
     predictions->count += records->count;
     return true;
 }
@@ -129,6 +189,7 @@ static void close_predictor(Predictor *base)
     ClassPredictor *self = (ClassPredictor *)base;
     free(self->classes);
     free(self->sums);
+    free(self->windows);
     text_predictor_close(base);
 }
 

@@ -6,7 +6,8 @@
 
 typedef struct ClassPredictor {
     TextPredictor base;
-    size_t *classes; /* the likeliest class of each of the last records */
-    double *sums;    /* [records][classes], of the windows' probabilities */
-    size_t class_capacity, sum_capacity;
+    size_t *classes;   /* the likeliest class of each of the last records */
+    double *sums;      /* [records][classes], of the windows' probabilities */
+    uint32_t *windows; /* of each record; a multi-label model has these in place of `classes` */
+    size_t class_capacity, sum_capacity, window_capacity;
 } ClassPredictor;

@@ -87,6 +87,21 @@ static bool read_family(const json_t *settings, ModelConfig *shape, Error *error
     return true;
 }
 
+/* Without a problem_type, transformers takes a single output for a regression. */
+static Problem read_problem(const json_t *settings)
+{
+    const char *type = json_get_string(settings, "problem_type");
+    const json_t *names = json_object_get(settings, "id2label");
+    size_t outputs =
+        names ? json_object_size(names) : model_config_size(settings, "num_labels", "", 2);
+    if (!strcmp(type, "multi_label_classification"))
+        return PROBLEM_MULTI_LABEL;
+    if (!strcmp(type, "regression") || outputs == 1)
+        return PROBLEM_REGRESSION;
+    return !*type || !strcmp(type, "single_label_classification") ? PROBLEM_SINGLE_LABEL
+                                                                  : PROBLEM_UNKNOWN;
+}
+
 static bool has_valid_sizes(const ModelConfig *shape)
 {
     if (!shape->layers || !shape->width || !shape->heads || !shape->feed_forward)
@@ -122,6 +137,7 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
     shape->sequence_head_dropout =
         model_config_probability(settings, "classifier_dropout", "", shape->dropout);
     shape->pooling = ACTIVATION_TANH;
+    shape->problem = read_problem(settings);
     if (shape->family->read)
         shape->family->read(settings, shape);
     if (!has_valid_sizes(shape))

@@ -6,6 +6,14 @@
 #include "trainer/model/task.h"
 #include "trainer/model/text/param_names.h"
 
+/* What a sequence classifier's outputs stand for: transformers' problem_type. */
+typedef enum Problem {
+    PROBLEM_SINGLE_LABEL,
+    PROBLEM_MULTI_LABEL,
+    PROBLEM_REGRESSION,
+    PROBLEM_UNKNOWN
+} Problem;
+
 typedef struct ModelConfig {
     const Family *family;
     size_t layers, width, heads, feed_forward;
@@ -20,6 +28,7 @@ typedef struct ModelConfig {
     bool skips_attention_dropout; /* there is none after the attention's output projection */
     bool is_prenorm, is_tied;
     bool is_original; /* model.parity: the translator reproduces Paddle's */
+    Problem problem;
 } ModelConfig;
 
 /* The config.json among these files, parsed. */

@@ -80,7 +80,9 @@ static void close_evaluator(Evaluator *base)
 
 static Evaluator *open_evaluator(const EvaluatorOptions *options, Error *error)
 {
-    (void)error;
+    if (text_model(options->model)->shape.problem == PROBLEM_MULTI_LABEL)
+        return error_usage(error, "`eval` cannot measure a multi-label model; `predict` scores it"),
+               NULL;
     const ClassPredictor *predictor = (const ClassPredictor *)options->predictor;
     size_t classes = predictor->base.codec.labels.count;
     ClassEvaluator *self = memory_allocate(1, sizeof *self + classes * sizeof(ClassCounts));
