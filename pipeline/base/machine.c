@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -61,20 +62,22 @@ static double read_limit(const char *folder, const char *name)
     return limit <= 0 ? INFINITY : period > 0 ? limit / period : limit;
 }
 
-/* The tightest limit on the way from this process's version 2 cgroup up to the root. */
-static double cgroup_limit(const char *name)
+/* The tightest limit on the way from this process's cgroup up to the root. `controller` is empty
+ * for version 2, and for version 1 a name such as memory. */
+static double cgroup_limit(const char *controller, const char *name)
 {
-    char line[PATH_MAX] = "";
+    char line[PATH_MAX], marker[32], folder[PATH_MAX + 32];
+    const char *own = NULL;
+    snprintf(marker, sizeof marker, ":%s:", controller);
     FILE *file = fopen("/proc/self/cgroup", "re");
-    bool found = false;
-    while (file && !found && fgets(line, sizeof line, file))
-        found = !strncmp(line, "0::", 3);
+    while (file && !own && fgets(line, sizeof line, file))
+        own = strstr(line, marker);
     if (file)
         fclose(file);
 
-    double limit = read_limit("", name);
-    char *folder = line + 3;
-    for (char *end = found ? strchr(folder, '\n') : NULL; end; end = strrchr(folder, '/')) {
+    double limit = INFINITY;
+    snprintf(folder, sizeof folder, "/%s%s", controller, own ? own + strlen(marker) : "");
+    for (char *end = folder + strcspn(folder, "\n"); end; end = strrchr(folder, '/')) {
         *end = '\0';
         limit = fmin(limit, read_limit(folder, name));
     }
@@ -95,7 +98,7 @@ int machine_cores(void)
                        ? CPU_COUNT(&mask)
                        : (double)sysconf(_SC_NPROCESSORS_ONLN);
     cores = fmin(cores, floor((double)sysconf(_SC_NPROCESSORS_ONLN) / local_processes));
-    cores = fmin(cores, cgroup_limit("cpu.max") / local_processes);
+    cores = fmin(cores, cgroup_limit("", "cpu.max") / local_processes);
     double version_1_quota = read_limit("/cpu", "cpu.cfs_quota_us");
     if (isfinite(version_1_quota))
         cores = fmin(cores,
@@ -106,8 +109,30 @@ int machine_cores(void)
 uint64_t machine_memory(void)
 {
     double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    bytes = fmin(bytes, cgroup_limit("memory.max"));
-    return (uint64_t)fmin(bytes, read_limit("/memory", "memory.limit_in_bytes")) / local_processes;
+    bytes = fmin(bytes, cgroup_limit("", "memory.max"));
+    return (uint64_t)fmin(bytes, cgroup_limit("memory", "memory.limit_in_bytes")) / local_processes;
+}
+
+/* `label` starts the line of /proc/self/status that has what counts towards the limit. */
+static double left_of_limit(int resource, const char *label)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return INFINITY;
+    char line[256];
+    double kilobytes = 0;
+    FILE *file = fopen("/proc/self/status", "re");
+    while (file && fgets(line, sizeof line, file))
+        if (!strncmp(line, label, strlen(label)))
+            kilobytes = strtod(line + strlen(label), NULL);
+    if (file)
+        fclose(file);
+    return fmax((double)limit.rlim_cur - 1024 * kilobytes, 0);
+}
+
+double machine_memory_within_ulimit(void)
+{
+    return fmin(left_of_limit(RLIMIT_AS, "VmSize:"), left_of_limit(RLIMIT_DATA, "VmData:"));
 }
 
 double clock_seconds(void)

@@ -17,6 +17,9 @@ const char *machine_isa_name(Isa isa);
 int machine_cores(void);
 uint64_t machine_memory(void);
 
+/* The bytes that `ulimit -v` and `-d` still let this process allocate. Infinite without them. */
+double machine_memory_within_ulimit(void);
+
 /* Divides the cores and memory equally among this many processes, including this one. Call it
  * before any thread starts. */
 void machine_share_with(uint32_t processes);

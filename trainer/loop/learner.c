@@ -68,7 +68,8 @@ ModelOptions learner_model_options(const Learner *learner, bool is_endless)
         log_warning("table.max_memory is more than the %" PRIu64 " MB that this process may use",
                     machine_memory() >> 20);
 
-    ModelOptions options = {.policy = policy, .seed = config->job.seed, .lanes = {0, 1}};
+    ModelOptions options = {
+        .is_trained = true, .policy = policy, .seed = config->job.seed, .lanes = {0, 1}};
     memcpy(options.rules, learner->optimizer.rules, sizeof options.rules);
     return options;
 }

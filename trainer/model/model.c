@@ -1,6 +1,7 @@
 #include "trainer/model/model.h"
 
 #include "pipeline/base/memory.h"
+#include "trainer/model/footprint.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -11,7 +12,6 @@ static const char *const SPARSE_NAMES[SPARSE_KINDS] = {"wide", "embedding"};
 Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size_t columns,
                                bool is_bias, Error *error)
 {
-    Device *device = model->device;
     if (model->parameter_count == MOST_PARAMETERS)
         return error_usage(error, "the model has more than %d parameters; lower model.layers",
                            MOST_PARAMETERS),
@@ -24,9 +24,6 @@ Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size
                              .is_bias = is_bias};
     snprintf(parameter->name, sizeof parameter->name, "%s", name);
 
-    /* A gradient and a copy for saving come on top. */
-    size_t bytes = rows * columns * sizeof(float),
-           states = rule_states(model->options.rules[KIND_DENSE]);
     size_t floats = 0, most = model->options.most_floats;
     for (const Parameter *at = model->parameters; most && at <= parameter; at++)
         floats += at->rows * at->columns;
@@ -34,15 +31,20 @@ Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size
         return error_set(error, "model.json describes a larger %s than model.safetensors holds",
                          name),
                NULL;
-    if (bytes * (3 + states) > device->memory_available(device))
-        error_usage(error, "%s would need %zu MB", parameter->name, bytes * (3 + states) >> 20);
-    else if ((parameter->value = device->allocate(device, bytes, error)) &&
-             (parameter->state = device->allocate(device, bytes * states, error)))
-        return parameter;
-    error_hint(error, model_has_sparse_features(model)
-                          ? "Lower model.hidden or model.embedding_dim."
-                          : "Choose a smaller model.");
-    return NULL;
+    return parameter;
+}
+
+static bool allocate_parameters(Model *model, Error *error)
+{
+    Device *device = model->device;
+    size_t states = rule_states(model->options.rules[KIND_DENSE]);
+    for (Parameter *at = model->parameters; at < model->parameters + model->parameter_count; at++) {
+        size_t bytes = at->rows * at->columns * sizeof(float);
+        if (!(at->value = device->allocate(device, bytes, error)) ||
+            !(at->state = device->allocate(device, bytes * states, error)))
+            return false;
+    }
+    return true;
 }
 
 static size_t lay_out_row(Model *model, Group group, const Segment starts[SPARSE_KINDS])
@@ -148,7 +150,8 @@ Model *model_create(const Config *config, json_t *files, const ModelOptions *opt
                  task->build(model, devices, error);
     for (size_t i = 0; built && i < config->train.freeze.count; i++)
         built = freeze(model, config->train.freeze.items[i], error);
-    if (built)
+    built = built && footprint_check(model, error) && allocate_parameters(model, error);
+    if (built && (!task->fill || task->fill(model, error)))
         return model;
     model_destroy(model);
     return NULL;

@@ -42,6 +42,7 @@ typedef struct ModelBuffer {
 
 /* How a model is going to be trained. Zeroed, it is a model for scoring. */
 typedef struct ModelOptions {
+    bool is_trained;
     UpdateRule rules[KINDS];
     TablePolicy policy; /* its memory is divided among the tables */
     uint64_t seed;
@@ -98,7 +99,7 @@ Model *model_create(const Config *config, json_t *files, const ModelOptions *opt
                     const Devices *devices, Error *error);
 void model_destroy(Model *model);
 
-/* For Task.build. A parameter starts as zeros. */
+/* For Task.build. The parameter gets its memory, as zeros, once the whole model is known to fit. */
 Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size_t columns,
                                bool is_bias, Error *error);
 

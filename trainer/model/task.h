@@ -40,6 +40,10 @@ typedef struct Task {
     bool (*build)(struct Model *model, const Devices *devices, Error *error);
     void (*destroy)(struct Model *model);
 
+    /* Is called once the parameters have their memory. It sets values that are not zero, and
+     * allocates any large buffer that `build` has declared. May be NULL. */
+    bool (*fill)(struct Model *model, Error *error);
+
     /* Adds to model.json the settings that scoring needs. See metadata.h. May be NULL. */
     void (*describe)(const struct Model *model, json_t *metadata);
 

@@ -58,21 +58,34 @@ static Parameter *add_parameter(Model *model, const Tower *tower, const char *la
 bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
                      Width outputs, WeightInit init, Error *error)
 {
-    uint64_t stream = random_at(model->options.seed, model->parameter_count);
     layer->weight = add_parameter(model, tower, name, outputs, inputs, false, error);
     if (!layer->weight)
         return false;
+    ctr_model(model)->inits[layer->weight - model->parameters] = init;
     layer->bias = add_parameter(model, tower, name, (Width){.size = 1}, outputs, true, error);
-    if (!layer->bias)
-        return false;
-    size_t count = inputs.size * outputs.size;
+    return layer->bias;
+}
+
+static void fill_weights(Model *model, size_t index)
+{
+    const Parameter *parameter = &model->parameters[index];
+    WeightInit init = ctr_model(model)->inits[index];
+    uint64_t stream = random_at(model->options.seed, index);
+    size_t count = parameter->rows * parameter->columns;
     float *weights = memory_resize(NULL, count, sizeof *weights),
-          radius = init.radius < 0 ? 1 / sqrtf((float)inputs.size) : init.radius;
+          radius = init.radius < 0 ? 1 / sqrtf((float)parameter->columns) : init.radius;
     for (size_t i = 0; i < count; i++)
         weights[i] = init.center + radius * (2 * random_unit(random_at(stream, i)) - 1);
-    model->device->upload(model->device, layer->weight->value, weights, count * sizeof *weights);
+    model->device->upload(model->device, parameter->value, init.listed ? init.listed : weights,
+                          count * sizeof *weights);
     free(weights);
-    return true;
+}
+
+void towers_fill(Model *model)
+{
+    for (size_t i = 0; i < model->parameter_count; i++)
+        if (!model->parameters[i].is_bias)
+            fill_weights(model, i);
 }
 
 bool tower_add_hidden(Model *model, Tower *tower, Width *width, WeightInit init, Error *error)

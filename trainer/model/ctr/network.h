@@ -25,10 +25,17 @@ typedef struct Network {
 
 const Network *network_find(const char *name);
 
+/* Weights are drawn uniformly from center +- radius, unless they are listed. Biases start at 0. */
+typedef struct WeightInit {
+    float center, radius;
+    const float *listed;
+} WeightInit;
+
 /* Model.body. */
 typedef struct CtrModel {
     const Network *network;
     Tower towers[MOST_LABELS];
+    WeightInit inits[MOST_PARAMETERS]; /* by parameter */
 
     /* On the device: a slot for each feature that concatenates the pooled embeddings, followed by a
      * slot for each that sums them. */
@@ -39,6 +46,9 @@ static inline CtrModel *ctr_model(const Model *model)
 {
     return model->body;
 }
+
+/* Gives the layers their first weights. */
+void towers_fill(Model *model);
 
 /* Opens the pass, and runs each label's tower. */
 void towers_forward(Pass *pass, bool learning, Tensor *logits[MOST_LABELS]);
@@ -55,13 +65,8 @@ typedef struct Width {
 Width width_of_input(const Model *model);
 Width width_of_numbers(const Model *model);
 
-/* Weights are drawn uniformly from center +- radius. Biases start at 0. */
-typedef struct WeightInit {
-    float center, radius;
-} WeightInit;
-
-#define INIT_ZERO ((WeightInit){0, 0})
-#define INIT_FAN_IN ((WeightInit){0, -1}) /* the radius is 1 / sqrt(inputs) */
+#define INIT_ZERO ((WeightInit){0})
+#define INIT_FAN_IN ((WeightInit){.radius = -1}) /* the radius is 1 / sqrt(inputs) */
 
 bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
                      Width outputs, WeightInit init, Error *error);

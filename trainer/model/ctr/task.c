@@ -3,6 +3,7 @@
 #include "trainer/model/ctr/collate.h"
 #include "trainer/model/ctr/network.h"
 #include "trainer/model/ctr/predictor.h"
+#include "trainer/model/footprint.h"
 #include "trainer/model/io/metadata.h"
 
 #include <stdlib.h>
@@ -85,8 +86,7 @@ static bool check_batch_fits(const Model *model, Error *error)
                     48 * (double)model->spec.count;
     for (size_t i = 0; i < model->parameter_count; i++)
         floats += model->parameters[i].is_bias ? 2 * (double)model->parameters[i].columns : 0;
-    double fitting =
-        (double)model->device->memory_available(model->device) / (floats * sizeof(float) * 1.5);
+    double fitting = footprint_memory_left(model) / (floats * sizeof(float) * 1.5);
     if ((double)config->train.batch_size <= fitting)
         return true;
     error_usage(error, "a batch of %zu examples does not fit in the memory of %s",
@@ -106,6 +106,12 @@ static bool build(Model *model, const Devices *devices, Error *error)
     if (!add_input_stage(model, error) || !add_towers(model, error))
         return false;
     model->main_kind = ctr->towers[0].depth ? KIND_DENSE : KIND_WIDE;
+    return true;
+}
+
+static bool fill(Model *model, Error *error)
+{
+    towers_fill(model);
     return check_batch_fits(model, error);
 }
 
@@ -169,6 +175,7 @@ const Task task_ctr = {.name = "ctr",
                        .build_schema = build_schema,
                        .collate = ctr_collate,
                        .build = build,
+                       .fill = fill,
                        .destroy = destroy,
                        .describe = describe,
                        .loss = loss,

@@ -1,5 +1,6 @@
 #include "trainer/model/io/load.h"
 
+#include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/tensor_manifest.h"
 
@@ -109,6 +110,15 @@ static bool find_or_add_rows(Table *table, Partition partition, const uint64_t *
     return true;
 }
 
+static bool check_rows_fit(const Table *table, size_t rows, Error *error)
+{
+    uint64_t needed = rows * table->row_bytes, available = machine_memory();
+    if (needed <= available)
+        return true;
+    return error_usage(error, "the model's table needs %zu MB, and this process has %zu MB",
+                       (size_t)(needed >> 20), (size_t)(available >> 20));
+}
+
 static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *error)
 {
     Table *table = model->embeddings[group].table;
@@ -119,8 +129,11 @@ static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *e
     if (!find_rows(model, group, dir, &saved, error))
         return false;
     const Array *arrays = saved.arrays;
+    size_t own_rows = arrays[0].rows / MAXIMUM(partition.size, 1);
+    if (!check_rows_fit(table, own_rows, error))
+        return false;
     if (!table->count)
-        index_reserve(&table->index, arrays[0].rows / MAXIMUM(partition.size, 1));
+        index_reserve(&table->index, own_rows);
 
     char *block = memory_resize(NULL, BLOCK_ROWS, table->row_bytes);
     bool read = remove_keys(table, &dir->weights, saved.removed, error);

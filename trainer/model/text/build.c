@@ -132,10 +132,28 @@ void builder_add_decoder(Builder *builder, TextModel *text)
     add_stack(builder, &text->stacks[1], true);
 }
 
+static void declare_memory(Model *model)
+{
+    TextModel *text = text_model(model);
+    Partition share = model->options.lanes;
+    for (uint32_t rank = 0; share.size && rank <= share.rank; rank++) {
+        text->first_lane += text->lanes;
+        text->lanes = (text->codec.lanes + share.size - 1 - rank) / share.size;
+    }
+    model->keeps_state_in_trainers = text->codec.memory > 0;
+    if (text->lanes)
+        model->buffers[model->buffer_count++] = (ModelBuffer){"memory",
+                                                              NULL,
+                                                              text->lanes,
+                                                              text_lane_floats(text),
+                                                              .all_rows = text->codec.lanes,
+                                                              .first_row = text->first_lane};
+}
+
 /* In the position table, the rows for keys before the query start at the model's maximum length.
  * Paddle's implementation starts them at max_seq_len, so the meaning of its weights changes with
  * that setting. */
-static bool add_memory(Model *model, Error *error)
+static bool allocate_memory(Model *model, Error *error)
 {
     TextModel *text = text_model(model);
     Device *device = model->device;
@@ -150,23 +168,12 @@ static bool add_memory(Model *model, Error *error)
     free(rows);
     text->distances = (RowSelection){count, copy, NULL};
 
-    Partition share = model->options.lanes;
-    for (uint32_t rank = 0; share.size && rank <= share.rank; rank++) {
-        text->first_lane += text->lanes;
-        text->lanes = (text->codec.lanes + share.size - 1 - rank) / share.size;
-    }
     if (!copy)
         return false;
     text->memory =
         device->allocate(device, text->lanes * text_lane_floats(text) * sizeof(float), error);
-    model->keeps_state_in_trainers = text->codec.memory > 0;
     if (text->lanes)
-        model->buffers[model->buffer_count++] = (ModelBuffer){"memory",
-                                                              text->memory,
-                                                              text->lanes,
-                                                              text_lane_floats(text),
-                                                              .all_rows = text->codec.lanes,
-                                                              .first_row = text->first_lane};
+        model->buffers[0].memory = text->memory;
     return text->memory;
 }
 
@@ -200,13 +207,19 @@ bool text_model_build(Model *model, const Devices *devices, Error *error)
         *error = builder.error;
         return false;
     }
+    if (text->shape.family == FAMILY_ERNIE_DOC) {
+        model->type = text->shape.family->type;
+        declare_memory(model);
+    }
+    return true;
+}
+
+bool text_model_fill(Model *model, Error *error)
+{
     for (size_t i = 0; i < model->parameter_count; i++)
         if (model->parameters[i].is_constant)
             text_model_initialise(model, &model->parameters[i]);
-    if (text->shape.family != FAMILY_ERNIE_DOC)
-        return true;
-    model->type = text->shape.family->type;
-    return add_memory(model, error);
+    return text_model(model)->shape.family != FAMILY_ERNIE_DOC || allocate_memory(model, error);
 }
 
 void text_model_destroy(Model *model)

@@ -8,9 +8,9 @@
 void text_describe(const Model *model, json_t *metadata);
 bool text_load(Model *model, const ModelDir *dir, const char *folder, Error *error);
 
-#define TEXT_TASK_FUNCTIONS                                                            \
-    .collate = text_collate, .build = text_model_build, .destroy = text_model_destroy, \
-    .describe = text_describe, .load = text_load, .loss = text_loss
+#define TEXT_TASK_FUNCTIONS                                                      \
+    .collate = text_collate, .build = text_model_build, .fill = text_model_fill, \
+    .destroy = text_model_destroy, .describe = text_describe, .load = text_load, .loss = text_loss
 
 /* Entries for a task's KeyDefaults. The shuffle window is large enough for a typical data set. */
 #define TEXT_DEFAULTS                                            \

@@ -6,20 +6,19 @@
 
 static bool build(Model *model, Tower *tower, Error *error)
 {
+    static const float DIFFERENCE[] = {-1, 1};
     Width width = width_of_input(model), two = {.size = 2};
     if (model->spec.numbers)
         return error_usage(error, "model.type = paddle_ctr takes only categories");
-    if (!tower_add_hidden(model, tower, &width, (WeightInit){0.01F, 0}, error))
+    if (!tower_add_hidden(model, tower, &width, (WeightInit){.center = 0.01F}, error))
         return false;
-    WeightInit xavier = {0, sqrtf(6 / ((float)width.size + 3))};
+    WeightInit xavier = {.radius = sqrtf(6 / ((float)width.size + 3))};
     if (!tower_add_layer(model, tower, &tower->head, "head", (Width){.size = width.size + 1}, two,
                          xavier, error))
         return false;
     if (!tower_add_layer(model, tower, &tower->difference, "difference", two, (Width){.size = 1},
-                         INIT_ZERO, error))
+                         (WeightInit){.listed = DIFFERENCE}, error))
         return false;
-    model->device->upload(model->device, tower->difference.weight->value, (float[]){-1, 1},
-                          2 * sizeof(float));
     tower->difference.weight->is_constant = tower->difference.bias->is_constant = true;
     return true;
 }
