@@ -80,6 +80,8 @@ static bool is_set(const Config *config, const Key *key)
     const void *member = (const char *)config + key->offset;
     if (key->type == &KEY_FLAG)
         return *(const bool *)member;
+    if (key->type == &KEY_LIST)
+        return ((const Strings *)member)->count;
     if (key->type == &KEY_SHARE || key->type == &KEY_DURATION)
         return *(const double *)member > 0;
     const char *value = given_value(config, key);
@@ -272,24 +274,36 @@ void scope_warn_overrides(const Config *config, const Facts *facts)
     log_reasons(collect(config, facts, NULL, ONLY_OVERRIDES));
 }
 
-/* Every file and many requests open a decoder, and a check goes through all the settings. */
-static bool is_first_check(const char *format, bool only_overrides)
+/* The formats of the inputs that this process has opened. */
+static Facts formats_read;
+static pthread_mutex_t formats_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Leaves out the settings that have had a warning for another reason. */
+static void warn_of_formats(const Config *config, const Facts *formats, bool only_overrides)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static Facts checked[2];
-    pthread_mutex_lock(&lock);
-    bool is_first = !has_word(checked[only_overrides].words[FACET_FORMAT], format);
-    facts_add(&checked[only_overrides], FACET_FORMAT, format);
-    pthread_mutex_unlock(&lock);
-    return is_first;
+    log_reasons(
+        collect(config, formats, &(Facts){0}, only_overrides ? ONLY_OVERRIDES : ALL_SETTINGS));
 }
 
+/* Every file and many requests open a decoder, so only the first of a format starts a check. */
 void scope_warn_format(const Config *config, const char *format, bool only_overrides)
 {
-    if (!is_first_check(format, only_overrides))
+    pthread_mutex_lock(&formats_lock);
+    bool is_first = !has_word(formats_read.words[FACET_FORMAT], format);
+    facts_add(&formats_read, FACET_FORMAT, format);
+    pthread_mutex_unlock(&formats_lock);
+    if (!is_first || !string_equals(config->data.format, format))
         return;
-    Facts facts = {0};
-    facts_add(&facts, FACET_FORMAT, format);
-    log_reasons(
-        collect(config, &facts, &(Facts){0}, only_overrides ? ONLY_OVERRIDES : ALL_SETTINGS));
+    Facts stated = {0};
+    facts_add(&stated, FACET_FORMAT, format);
+    warn_of_formats(config, &stated, only_overrides);
+}
+
+void scope_warn_formats_read(const Config *config, bool only_overrides)
+{
+    pthread_mutex_lock(&formats_lock);
+    Facts formats = formats_read;
+    pthread_mutex_unlock(&formats_lock);
+    if (!has_word(formats.words[FACET_FORMAT], config->data.format ? config->data.format : ""))
+        warn_of_formats(config, &formats, only_overrides);
 }

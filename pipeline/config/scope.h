@@ -18,12 +18,15 @@
     X(FACET_COMMAND, "command", "the command")           /* train, predict, eval, serve */ \
     X(FACET_TASK, "task", "the task")                    /* ALL_TASKS */ \
     X(FACET_MODEL, "model", "the model")                 /* ALL_MODEL_TYPES */ \
-    X(FACET_SOURCE, "source", "a source")                /* ALL_SOURCES */ \
+    X(FACET_SOURCE, "source", "a source")                /* ALL_SOURCES, or http */ \
     X(FACET_FORMAT, "format", "the format")              /* Format.name */ \
-    X(FACET_FEATURE, "feature", "a field")               /* number, category */ \
+    X(FACET_FEATURE, "feature", "a field")               /* number, category, named_label */ \
     X(FACET_OPTIMIZER, "optimizer", "an optimiser")      /* sgd, adagrad, ftrl, adam */ \
     X(FACET_DEVICE, "device", "the device")              /* cpu, cuda */ \
-    X(FACET_JOB, "job", "the job")                       /* local, distributed */
+    X(FACET_JOB, "job", "the job")                       /* local, distributed */ \
+    X(FACET_LAUNCHER, "launcher", "the launcher")        /* none, pipeline, endpoints, mpi */ \
+    X(FACET_ROLE, "role", "a process's role")            /* trainer, server */ \
+    X(FACET_SHARD, "shard", "the sharding")              /* rows, splits */
 #define FACET_CONSTANT(constant, name, subject) constant,
 typedef enum Facet { FACETS(FACET_CONSTANT) FACET_COUNT } Facet;
 // clang-format on
@@ -44,8 +47,13 @@ void scope_warn(const Config *config, const Facts *facts);
  * settings are left alone. */
 void scope_warn_overrides(const Config *config, const Facts *facts);
 
-/* Warns, once in a run, of the settings that have no effect on inputs of this format. */
+/* Notes that an input of this format is being read. If data.format states it, the settings that are
+ * for other formats get their warning at once. Any thread may call. */
 void scope_warn_format(const Config *config, const char *format, bool only_overrides);
+
+/* For the end of a command. Warns of the settings that applied to none of the formats that it read;
+ * until then, the next input may have the format that a setting is for. */
+void scope_warn_formats_read(const Config *config, bool only_overrides);
 
 /* Appends the scope in words, such as "the task is ctr; data.clicks is set". Returns false if it
  * names an unknown facet or key. */

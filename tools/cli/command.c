@@ -128,6 +128,15 @@ bool arguments_data(const Arguments *arguments, Config *config, Error *error)
     return true;
 }
 
+void arguments_warn_unused(const Arguments *arguments, const char *command)
+{
+    for (size_t i = 0; i < arguments->overrides.count; i++) {
+        const char *setting = arguments->overrides.items[i];
+        log_warning("%.*s has no effect: `%s` uses no settings", (int)strcspn(setting, "="),
+                    setting, command);
+    }
+}
+
 static bool fail_to_print(Error *error)
 {
     if (errno != EPIPE)

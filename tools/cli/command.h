@@ -37,6 +37,9 @@ bool arguments_config(const Arguments *arguments, Config *config, Error *error);
 /* As arguments_config, for a command that needs data.train. */
 bool arguments_data(const Arguments *arguments, Config *config, Error *error);
 
+/* For a command that checks its settings and uses none. */
+void arguments_warn_unused(const Arguments *arguments, const char *command);
+
 /* Writes to stdout. If its reader has gone, as `head` does, the error has no message. */
 bool command_print(const void *bytes, size_t size, Error *error);
 bool command_print_text(const Bytes *text, Error *error); /* with NULL, it only flushes */

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
+#include "pipeline/config/scope.h"
 #include "readers/containers/recordio.h"
 #include "trainer/tasks/training_task.h"
 
@@ -73,6 +74,7 @@ static bool run(const Arguments *arguments, Error *error)
     Config config = {0};
     bool done = arguments_data(arguments, &config, error) && may_replace(path, error) &&
                 convert(&config, path, error);
+    scope_warn_formats_read(&config, false);
     config_free(&config);
     return done;
 }

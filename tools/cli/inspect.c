@@ -1,5 +1,6 @@
 #include "tools/cli/command.h"
 
+#include "pipeline/config/scope.h"
 #include "trainer/tasks/training_task.h"
 
 enum { DEFAULT_COUNT = 10 };
@@ -19,6 +20,7 @@ static bool run(const Arguments *arguments, Error *error)
     uint64_t count = DEFAULT_COUNT;
     bool done = arguments_count(arguments, "-n", &count, error) &&
                 arguments_data(arguments, &config, error) && inspect(&config, count, error);
+    scope_warn_formats_read(&config, false);
     config_free(&config);
     return done;
 }

@@ -49,6 +49,7 @@ static bool with_model(const char *command, const Arguments *arguments,
         LoaderOptions loading = loading_once(&loaded->decoding, &inputs);
         tape_init(&pass.tape, loaded->devices.chosen);
         done = act(loaded->model, &pass, loading, error);
+        scope_warn_formats_read(loaded->model->config, true);
         pass_free(&pass);
     }
     hot_reload_release(reload);

@@ -18,6 +18,8 @@ static bool run(const Arguments *arguments, Error *error)
                  arguments_count(arguments, "--drift", &generator.drift, error) &&
                  arguments_count(arguments, "--churn", &generator.churn, error);
     config_free(&unused);
+    if (going)
+        arguments_warn_unused(arguments, "synth");
     if (going && generator.rows)
         log_info("these rows are synthetic; the best possible AUC on them is about %.3f",
                  generator_best_auc(&generator));

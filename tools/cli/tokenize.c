@@ -108,6 +108,7 @@ static bool run(const Arguments *arguments, Error *error)
     config_free(&config);
     if (!valid)
         return false;
+    arguments_warn_unused(arguments, "tokenize");
     json_t *files = model_init_read_tokenizer(operands->items[0], error);
     Tokenizer *tokenizer = files ? tokenizer_open(files, false, error) : NULL;
     json_decref(files);

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
+#include "pipeline/config/scope.h"
 #include "trainer/loop/train.h"
 
 #include <stdlib.h>
@@ -40,6 +41,7 @@ static bool run(const Arguments *arguments, Error *error)
     Job *job = configure(arguments, &config, error) ? job_open(&config, flags, error) : NULL;
     bool trained = job && job_train(job, error);
     job_close(job, trained ? NULL : error);
+    scope_warn_formats_read(&config, false);
     config_free(&config);
     return trained;
 }

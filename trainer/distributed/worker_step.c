@@ -1,6 +1,5 @@
 #include "trainer/distributed/worker_step.h"
 
-#include "pipeline/base/log.h"
 #include "trainer/distributed/strategies.h"
 #include "trainer/tasks/loading.h"
 
@@ -23,12 +22,9 @@ bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Erro
         return false;
     if (worker->strategy->remote.fetch)
         learner->pass.remote = &worker->strategy->remote;
-    if (!learner->settings->config->dist.global_shuffle)
-        return true;
-    if (processes->has_splits && processes->mode != MODE_SYNC)
+    bool can_shuffle = processes->has_splits && processes->mode != MODE_SYNC;
+    if (learner->settings->config->dist.global_shuffle && can_shuffle)
         worker->shuffle = global_shuffle_create(learner, processes);
-    else if (process_group_is_leader(processes))
-        log_warning("dist.global_shuffle has no effect in sync mode, or with data.shard = rows");
     return true;
 }
 

@@ -54,12 +54,30 @@ static bool find_checkpoint(Job *job, Checkpoint *found, Error *error)
            checkpoint_find(&job->output, settings->flags.from, found, error);
 }
 
+static void add_process_facts(Facts *facts, const ProcessGroup *processes)
+{
+    facts_add(facts, FACET_JOB, processes ? "distributed" : "local");
+    facts_add(facts, FACET_ROLE, "trainer");
+    if (!processes) {
+        facts_add(facts, FACET_LAUNCHER, "none");
+        return;
+    }
+    const Launch *launch = &processes->launch;
+    if (launch->children)
+        facts_add(facts, FACET_LAUNCHER, "pipeline");
+    else
+        facts_add(facts, FACET_LAUNCHER, launch->endpoints.count ? "endpoints" : "mpi");
+    if (launch->servers)
+        facts_add(facts, FACET_ROLE, "server");
+    facts_add(facts, FACET_SHARD, processes->has_splits ? "splits" : "rows");
+}
+
 static void warn_of_unused_settings(const Job *job)
 {
     const Learner *learner = &job->learner;
     Facts facts = facts_of_config(job->settings.config);
     facts_add_model(&facts, learner->model);
-    facts_add(&facts, FACET_JOB, job->processes ? "distributed" : "local");
+    add_process_facts(&facts, job->processes);
     for (Kind kind = 0; kind < KINDS; kind++)
         if (kind == KIND_DENSE || model_has_sparse_features(learner->model))
             facts_add(&facts, FACET_OPTIMIZER, RULE_NAMES[learner->optimizer.rules[kind]]);

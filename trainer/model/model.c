@@ -13,7 +13,7 @@ Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size
                                bool is_bias, Error *error)
 {
     if (model->parameter_count == MOST_PARAMETERS)
-        return error_usage(error, "the model has more than %d parameters; lower model.layers",
+        return error_usage(error, "the model has more than %d tensors; lower model.layers",
                            MOST_PARAMETERS),
                NULL;
     Parameter *parameter = &model->parameters[model->parameter_count++];

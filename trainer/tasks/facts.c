@@ -4,8 +4,19 @@
 
 static void add_sources(Facts *facts, const Strings *names)
 {
-    for (size_t i = 0; names && i < names->count; i++)
+    for (size_t i = 0; i < names->count; i++)
         facts_add(facts, FACET_SOURCE, sources_name_of(names->items[i]));
+}
+
+static void add_fields(Facts *facts, const Schema *schema)
+{
+    if (schema->numbers)
+        facts_add(facts, FACET_FEATURE, "number");
+    if (schema->categories)
+        facts_add(facts, FACET_FEATURE, "category");
+    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++)
+        if (field->positive)
+            facts_add(facts, FACET_FEATURE, "named_label");
 }
 
 Facts facts_of_config(const Config *config)
@@ -21,6 +32,12 @@ Facts facts_of_config(const Config *config)
                                &config->data.test_target};
     for (size_t i = 0; i < sizeof inputs / sizeof(const Strings *); i++)
         add_sources(&facts, inputs[i]);
+
+    Schema schema = {0};
+    Error reported_later;
+    if (schema_build(&schema, config, &reported_later))
+        add_fields(&facts, &schema);
+    schema_free(&schema);
     return facts;
 }
 
@@ -30,7 +47,11 @@ Facts facts_of_scoring(const char *command, const Model *model, const Strings *i
     facts_add(&facts, FACET_COMMAND, command);
     facts_add(&facts, FACET_TASK, model->config->job.task);
     facts_add_model(&facts, model);
-    add_sources(&facts, inputs);
+    add_fields(&facts, &model->schema);
+    if (inputs)
+        add_sources(&facts, inputs);
+    else
+        facts_add(&facts, FACET_SOURCE, "http");
     return facts;
 }
 
@@ -38,8 +59,4 @@ void facts_add_model(Facts *facts, const Model *model)
 {
     facts_add(facts, FACET_MODEL, model->type);
     facts_add(facts, FACET_DEVICE, model->device->is_host ? "cpu" : "cuda");
-    if (model->schema.numbers)
-        facts_add(facts, FACET_FEATURE, "number");
-    if (model->schema.categories)
-        facts_add(facts, FACET_FEATURE, "category");
 }

@@ -88,7 +88,7 @@ static bool read_family(const json_t *settings, ModelConfig *shape, Error *error
 }
 
 /* Without a problem_type, transformers takes a single output for a regression. */
-static Problem read_problem(const json_t *settings)
+Problem model_config_problem(const json_t *settings)
 {
     const char *type = json_get_string(settings, "problem_type");
     const json_t *names = json_object_get(settings, "id2label");
@@ -137,7 +137,7 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
     shape->sequence_head_dropout =
         model_config_probability(settings, "classifier_dropout", "", shape->dropout);
     shape->pooling = ACTIVATION_TANH;
-    shape->problem = read_problem(settings);
+    shape->problem = model_config_problem(settings);
     if (shape->family->read)
         shape->family->read(settings, shape);
     if (!has_valid_sizes(shape))

@@ -31,6 +31,8 @@ typedef struct ModelConfig {
     Problem problem;
 } ModelConfig;
 
+Problem model_config_problem(const json_t *settings);
+
 /* The config.json among these files, parsed. */
 json_t *model_config_parse(const json_t *files, Error *error);
 bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error);

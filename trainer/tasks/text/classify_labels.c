@@ -131,7 +131,7 @@ static bool are_tags(const Vocabulary *seen, const Strings *parts, bool is_list_
 }
 
 /* Returns a class that is a list of tags, if most classes with this separator are; or NULL. */
-static const char *find_list(const Strings *classes, char separator)
+static const char *find_list_with(const Strings *classes, char separator)
 {
     bool is_list_mark = strchr(",;|", separator);
     Vocabulary seen = {0};
@@ -151,6 +151,14 @@ static const char *find_list(const Strings *classes, char separator)
     free(parts);
     vocabulary_free(&seen);
     return 2 * lists > compound && lists >= (is_list_mark ? 1U : 3U) ? example : NULL;
+}
+
+static const char *find_list(const Strings *classes)
+{
+    const char *list = NULL;
+    for (const char *separator = ",;| +/"; !list && *separator; separator++)
+        list = find_list_with(classes, *separator);
+    return list;
 }
 
 static bool is_marker(const char *class)
@@ -191,9 +199,7 @@ static const char *find_marker(const Strings *classes)
 /* Warns if the classes that were found in the data seem to be something else. */
 static void review_classes(const Strings *classes)
 {
-    const char *list = NULL, *marker = find_marker(classes);
-    for (const char *separator = ",;| +/"; !list && *separator; separator++)
-        list = find_list(classes, *separator);
+    const char *list = find_list(classes), *marker = find_marker(classes);
     if (list)
         log_warning("the labels look like lists of tags, such as \"%.60s\", and each list becomes "
                     "a class of its own; multi-label training is not offered",
@@ -203,9 +209,34 @@ static void review_classes(const Strings *classes)
                     "its own; regression is not offered",
                     classes->count);
     else if (marker)
-        log_warning("\"%s\" is trained as a class; if it means that a record has no label, list "
-                    "the true classes in model.labels and set data.unlabelled = skip",
+        log_warning("\"%s\" is trained as a class; if it means that a record has no label, set "
+                    "data.unlabelled = skip",
                     marker);
+}
+
+/* The encoder of any classifier may get a new head for classes. But a head that gives a score, or a
+ * probability for each label, would be trained with the wrong loss. */
+static bool check_problem(const ModelDraft *draft, Error *error)
+{
+    if (!model_config_has_head(draft->settings, &task_classify))
+        return true;
+    Problem problem = model_config_problem(draft->settings);
+    if (problem != PROBLEM_MULTI_LABEL && problem != PROBLEM_REGRESSION)
+        return true;
+    const Strings *classes = &draft->labels;
+    Strings outputs = {0};
+    model_config_labels(draft->settings, &outputs);
+    bool is_multi_label = problem == PROBLEM_MULTI_LABEL,
+         keeps_head = outputs.count == classes->count && knows_all(&outputs, classes);
+    strings_free(&outputs);
+    bool has_same_problem = is_multi_label ? find_list(classes) != NULL : look_like_scores(classes);
+    if (!keeps_head && !has_same_problem)
+        return true;
+    const char *name = is_multi_label ? "multi-label" : "regression";
+    error_usage(error, "%s is a %s model, and %s training is not offered",
+                draft->config->model.config ? "model.config" : "model.init", name, name);
+    return error_hint(error, "To train it to give one class for each text, set model.config to a "
+                             "copy of its config.json without problem_type and id2label.");
 }
 
 /* If the head of model.init has all the labels of the data, its labels and their order are
@@ -227,6 +258,8 @@ bool classify_choose_labels(ModelDraft *draft, Error *error)
     for (size_t i = 0, count = labels->count ? 0 : found->count; i < count; i++)
         strings_add(labels, found->items[i]);
     if (labels->count > 1) {
+        if (!check_problem(draft, error))
+            return false;
         log_labels(labels);
         review_classes(found);
         return true;
