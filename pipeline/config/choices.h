@@ -70,6 +70,9 @@ typedef enum OptimizerChoice { OPTIMIZER_CHOICES(CHOICE_CONSTANT) } OptimizerCho
     X(SCHEDULE_LINEAR_WARMUP_DECAY, "linear_warmup_decay")
 typedef enum Schedule { SCHEDULE_CHOICES(CHOICE_CONSTANT) } Schedule;
 
+#define TIES_CHOICES(X) X(TIES_LOSS, "loss") X(TIES_FIRST, "first")
+typedef enum Ties { TIES_CHOICES(CHOICE_CONSTANT) } Ties;
+
 #define LANGUAGE_CHOICES(X) X(LANGUAGE_AUTO, "auto") X(LANGUAGE_EN, "en") X(LANGUAGE_ZH, "zh")
 typedef enum Language { LANGUAGE_CHOICES(CHOICE_CONSTANT) } Language;
 

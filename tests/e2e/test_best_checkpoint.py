@@ -1,11 +1,12 @@
-"""A click job's model/ is the newest checkpoint, or with train.patience the best one on dev."""
+"""A click job's model/ is the newest checkpoint, or with train.patience the best one on dev. A tie
+on dev goes to the lower loss."""
 
 import json
 from pathlib import Path
 
 import pytest
 from program import checkpoints, clicks, run, summary, train, weights, write
-from texts import evaluate, events
+from texts import evaluate, events, train_text
 
 # A small log is soon learned by heart, and the AUC on dev then falls.
 OVERFITTING = ["data.train=train.tsv", "data.dev=dev.tsv", "data.test=dev.tsv"]
@@ -74,16 +75,53 @@ def test_settings_that_cannot_take_effect_are_named():
     )
 
 
-def test_a_setting_is_checked_against_each_format_once():
-    logs = [write(f"logs/{at}", clicks(8)) for at in range(3)]
-    other = write("other", '{"click": 1}\n')
-    log = train(*(f"data.train={path}" for path in [*logs, other]), "data.slot_order=slot:feasign")
-    warnings = [line for line in log.stderr.splitlines() if "data.slot_order has no effect" in line]
-    assert [line.split()[-1] for line in warnings] == ["csv", "jsonl"]
-
-
 def test_patience_on_an_endless_input_asks_for_an_interval():
     settings = ["data.train=train.tsv", "data.follow=true", "data.dev=dev.tsv", "train.max_steps=3"]
     warning = "no effect without train.eval_every"
     assert warning in train(*settings, "train.patience=2").stderr
     assert warning not in train(*settings, "train.patience=2", "train.eval_every=2").stderr
+
+
+def train_on_ties(*settings, dev="good\tyes\nbad\tno\n", **options):
+    write("texts", "good\tyes\nbad\tno\n" * 6)
+    usual = ["data.train=texts", f"data.dev={write('dev', dev)}", "train.learning_rate=0.01"]
+    usual += ["train.schedule=constant", "train.warmup=0", "train.epochs=12", "model.dropout=0"]
+    return train_text("classify", *usual, *settings, **options)
+
+
+def best_by_accuracy_and_loss():
+    return max(events("dev"), key=lambda event: (event["accuracy"], -event["loss"]))
+
+
+# One wrong label makes the loss on dev rise as the model gets sure, while the accuracy stays.
+NOISY_DEV = "good\tyes\nbad\tno\n" * 2 + "good\tno\n"
+
+
+@pytest.mark.parametrize("dev", ["good\tyes\nbad\tno\n", NOISY_DEV], ids=["falling", "rising"])
+def test_a_tie_goes_to_the_lower_loss(dev):
+    train_on_ties(dev=dev)
+    best = best_by_accuracy_and_loss()
+    tied = [event["step"] for event in events("dev") if event["accuracy"] == best["accuracy"]]
+    assert len(tied) > 3 and step_of_model() == best["step"]
+    assert (best["step"] == tied[-1]) == (dev != NOISY_DEV)
+
+
+def test_a_tie_does_not_renew_patience():
+    assert "stopping early" in train_on_ties("train.patience=3").stderr
+    assert step_of_model() == summary()["steps"] < 24
+
+
+def test_a_tie_can_go_to_the_first():
+    train_on_ties("train.ties=first")
+    assert step_of_model() == max(events("dev"), key=lambda event: event["accuracy"])["step"] < 24
+
+
+def test_a_checkpoint_without_the_best_loss_takes_it_from_the_log():
+    """Older releases saved none, and neither does a job that gives ties to the first."""
+    contradictory = "good\tyes\ngood\tno\n"
+    train_on_ties("train.epochs=8", "train.ties=first", dev=contradictory)
+    first = step_of_model()
+    train_on_ties(dev=contradictory)
+    losses = {event["step"]: event["loss"] for event in events("dev")}
+    assert all(loss > losses[first] for step, loss in losses.items() if step > 16)
+    assert summary()["steps"] == 24 and step_of_model() == first

@@ -18,6 +18,8 @@ from web import fetch, url_in
 MB = 1 << 20
 # Sanitizers reserve terabytes of address space, so a sanitized build is not capped.
 IS_SANITIZED = BUILD.name in ("address", "thread")
+needs_cap = pytest.mark.skipif(IS_SANITIZED, reason="a sanitized build cannot be capped")
+MACHINE_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
 FIELDS = "[fields]\nclick = label\ntag = category\n"
 ENDLESS = "tr '\\0' x </dev/zero"
 
@@ -29,6 +31,10 @@ def capped(*arguments, status, megabytes=128):
     with Running(*arguments, launcher=launcher, stdout=subprocess.DEVNULL) as program:
         program.ends(status)
         return program.log
+
+
+def refused_under_cap(*arguments):
+    return capped(*arguments, status=2, megabytes=1024)
 
 
 def cap_growth(program, megabytes=128):
@@ -281,8 +287,53 @@ def test_an_endless_certificate_is_refused():
     ],
     ids=["weights", "clicks", "texts"],
 )
-@pytest.mark.skipif(
-    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") > 4e11, reason="they might fit"
-)
+@needs_cap
+@pytest.mark.skipif(MACHINE_MEMORY > 4e11, reason="they might fit")
 def test_a_job_too_large_for_memory_is_refused_before_it_starts(arguments, advice):
-    assert re.search(advice, run(*arguments, status=2).stderr)
+    assert re.search(advice, refused_under_cap(*arguments))
+
+
+HUGE = ["model.layers=24", "model.width=4096", "model.heads=64", "model.feed_forward="]
+TOO_LARGE = {
+    **{kind: text_job(kind, *HUGE) for kind in ("classify", "mrc", "ernie_doc", "translate")},
+    "deepest": text_job("mrc", *HUGE, "model.layers=48"),
+    "clicks": job("model.hidden=" + ",".join(["8192"] * 16)),
+    "two ranks": text_job("mrc", *HUGE, "--trainers", 2),
+}
+
+
+@needs_cap
+@pytest.mark.parametrize("arguments", TOO_LARGE.values(), ids=TOO_LARGE)
+def test_a_model_whose_tensors_fit_only_one_by_one_is_refused(arguments):
+    said = refused_under_cap(*arguments)
+    assert re.search(r"the model needs \d+ MB to train, and this process has \d+ MB", said)
+    assert re.search(r"Lower model.(layers|hidden).* at most [\d.]+ million fit", said)
+
+
+@needs_cap
+def test_ernie_docs_memory_counts_as_part_of_the_model():
+    arguments = text_job("ernie_doc", "model.memory=4096", "train.batch_size=100000")
+    assert "Lower model.memory or train.batch_size" in refused_under_cap(*arguments)
+
+
+@needs_cap
+def test_the_size_that_is_said_to_fit_trains_and_a_smaller_cap_refuses_to_score_it():
+    settings = [
+        "model.width=512",
+        "model.feed_forward=2048",
+        "train.max_steps=1",
+        "data.max_seq_len=32",
+    ]
+    said = capped(*text_job("classify", *settings, "model.layers=48"), status=2, megabytes=600)
+    weights, fitting = map(float, re.findall(r"([\d.]+) million", said))
+    layers = int(48 * fitting / weights * 0.5)  # half, for the activations and the libraries
+    capped(*text_job("classify", *settings, f"model.layers={layers}"), status=0, megabytes=600)
+    size = Path("out/model/model.safetensors").stat().st_size // MB
+    assert size > 30
+    said = capped("predict", "out", write("texts", "a\n"), status=2, megabytes=size)
+    assert "Score it where there is more memory" in said
+
+
+def test_a_translator_has_at_most_30_layers():
+    assert "lower model.layers" in run(*text_job("translate", "model.layers=31"), status=2).stderr
+    run(*text_job("translate", "model.layers=30", "train.max_steps=1"))

@@ -12,7 +12,7 @@ import pytest
 from emulation import ON_CUDA, needs_emulator
 from launchers import mpirun, needs_mpi
 from program import run, summary, write
-from texts import evaluate, events, text_job, text_outcome, train_text, windows
+from texts import evaluate, events, judge, text_job, text_outcome, train_text, windows
 
 PAIRS = [
     (f"a dog {i % 7} runs", f"ein hund {i % 5} läuft{' schnell' * (i % 3)}") for i in range(60)
@@ -151,3 +151,63 @@ def test_a_table_of_pairs_reads_as_parallel_text(separator):
     write("pairs", "a b\tx\nb\tx y\n")
     write("table", "target\tsource\nx\ta b\nx y\tb\n".replace("\t", separator))
     assert windows("translate", "data.train=table") == windows("translate", "data.train=pairs")
+
+
+def cycled(letters, joiner=""):
+    """Lines of eight letters, each of which starts one letter later."""
+    return [joiner.join((letters * 2)[at : at + 8]) for at in range(len(letters))]
+
+
+CHINESE = "我们今天去学校看书然后回家吃饭"
+SCRIPTS = {
+    "chinese": (cycled(CHINESE), "bleu-zh"),
+    "chinese with names": ([f"{line} Anna 2024" for line in cycled(CHINESE)], "bleu-zh"),
+    "japanese": ([f"{line}abc" for line in cycled("私は今日がっこうで本をよみます")], "char"),
+    "thai": (cycled("ผมชอบอานหนงสอทบาน"), "char"),
+    "segmented": (
+        [f"{line[:2]} {line[2:4]} {line[4:6]} {line[6:]} 好 的" for line in cycled(CHINESE)],
+        "13a",
+    ),
+    "korean": (
+        [f"{line} 가나 다라" for line in cycled(["학교에", "나는", "오늘", "책을"] * 2, " ")],
+        "13a",
+    ),
+    "english with a name": (
+        [f"we saw {line[:2]} in the old town" for line in cycled(CHINESE)],
+        "13a",
+    ),
+}
+
+
+@pytest.mark.parametrize(("references", "tokenizer"), SCRIPTS.values(), ids=SCRIPTS)
+def test_the_references_choose_the_tokenizer_of_bleu(references, tokenizer):
+    rows = [(line[:-1] + "x", line) for line in references]
+    scores = {name: judge(name, rows) for name in ("13a", "bleu-zh", "char")}
+    assert judge("auto", rows) == scores[tokenizer] != [0]
+    assert len({score for (score,) in scores.values()}) > 1
+
+
+def test_bleu_by_characters_has_its_known_value():
+    """Of the 1- to 4-grams of five characters, 4 in 5, 3 in 4, 2 in 3 and 1 in 2 match."""
+    for tokenizer in "bleu-zh", "char":
+        assert judge(tokenizer, [("我们去学校", "我们去学习")]) == [pytest.approx(100 * 0.2**0.25)]
+
+
+@pytest.mark.no_asan
+@pytest.mark.parametrize("tokenizer", ["auto", "13a"])
+def test_a_translator_into_chinese_keeps_what_it_learned(tokenizer):
+    """With 13a, BLEU is 0 at every epoch, and the loss alone picks the model."""
+    pairs = [(f"line {at}", line) for at, line in enumerate(cycled(CHINESE))]
+    settings = [f"data.{name}={write('pairs', tabbed(pairs))}" for name in ("train", "dev")]
+    settings += ["model.layers=1", "model.width=32", "model.merges=1", "model.dropout=0"]
+    settings += [
+        "train.epochs=60",
+        "train.learning_rate=0.01",
+        "train.patience=",
+        "train.eval_every=20",
+    ]
+    log = train_text("translate", *settings, f"answer.bleu_tokenizer={tokenizer}").stderr
+    assert ("BLEU uses the tokenizer zh" in log) == (tokenizer == "auto")
+    assert summary()["dev"]["bleu"] > 90 if tokenizer == "auto" else summary()["dev"]["bleu"] == 0
+    found = run("predict", "out", stdin="".join(f"{source}\n" for source, _ in pairs)).stdout
+    assert sum(map(str.__eq__, found.split("\n"), cycled(CHINESE))) >= len(pairs) - 2

@@ -34,9 +34,8 @@ static void collate(const Collator *collator, const Examples *examples, bool is_
     features->weights = weights;
 }
 
-static bool build(Model *model, const Devices *devices, Error *error)
+static bool build(Model *model, Error *error)
 {
-    (void)devices;
     return model_add_parameter(model, "hidden.weight", HIDDEN, model->schema.numbers, false,
                                error) &&
            model_add_parameter(model, "hidden.bias", 1, HIDDEN, true, error) &&

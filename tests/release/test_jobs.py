@@ -29,7 +29,9 @@ class Trained:
         return self.job.arguments(self.cluster, **replacements)
 
     def train(self, build, output, replacements=None):
-        build.run(*self.arguments(**{"job.output": output}, **(replacements or {})))
+        """The release gave a tie on dev to the first checkpoint."""
+        ties = {"train.ties": "first"} if "\n  ties = " in build.run("--help") else {}
+        build.run(*self.arguments(**{"job.output": output}, **ties, **(replacements or {})))
 
     def compare(self, observe, what):
         """`observe` is called with each build, and must find the same."""

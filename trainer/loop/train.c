@@ -161,15 +161,15 @@ static bool update_displays(Loop *loop, double now, Error *error)
     return true;
 }
 
-/* The score is NaN if there is no dev set. */
+/* The score is NaN if there is no dev set. So is its loss, if that is not to break ties. */
 static bool measure_dev(Loop *loop, DevScore *score, Error *error)
 {
     json_decref(loop->last_dev);
     loop->last_dev = json_object();
     bool measured = validation_run(&loop->validation, HELD_OUT_DEV, loop->last_dev, error);
     const json_t *dev = json_object_get(loop->last_dev, "dev");
-    *score =
-        (DevScore){metric_value(dev, loop->settings->task->best_metric), metric_value(dev, "loss")};
+    score->value = metric_value(dev, loop->settings->task->best_metric);
+    score->loss = loop->settings->config->train.ties == TIES_LOSS ? metric_value(dev, "loss") : NAN;
     return measured;
 }
 
@@ -424,7 +424,9 @@ bool job_train(Job *job, Error *error)
     loop->counted_until = now;
     progress_start(&loop->progress, &job->learner, job->loader, &job->metrics);
     loop->history = history_open(job->settings.task, job->output.folder, &job->state);
-    if (isnan(job->state.best.score.loss))
+    if (train->ties == TIES_FIRST)
+        job->state.best.score.loss = NAN;
+    else if (isnan(job->state.best.score.loss))
         job->state.best.score.loss = loop->history->best_loss;
     loop->validation =
         (Validation){&job->learner, &job->metrics, loop->history, job->coordinator, NULL};

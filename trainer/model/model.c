@@ -1,7 +1,6 @@
 #include "trainer/model/model.h"
 
 #include "pipeline/base/memory.h"
-#include "trainer/model/footprint.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -146,12 +145,11 @@ Model *model_create(const Config *config, json_t *files, const ModelOptions *opt
                    .counts = options->policy.admit_after > 1,
                    .drops = config->model.dropout > 0 || config->model.embedding_dropout > 0};
     bool built = task_check_model_type(config, error) &&
-                 task->build_schema(&model->schema, config, error) &&
-                 task->build(model, devices, error);
+                 task->build_schema(&model->schema, config, error) && task->build(model, error);
     for (size_t i = 0; built && i < config->train.freeze.count; i++)
         built = freeze(model, config->train.freeze.items[i], error);
-    built = built && footprint_check(model, error) && allocate_parameters(model, error);
-    if (built && (!task->fill || task->fill(model, error)))
+    built = built && model_check_fits(model, error) && allocate_parameters(model, error);
+    if (built && (!task->fill || task->fill(model, devices, error)))
         return model;
     model_destroy(model);
     return NULL;

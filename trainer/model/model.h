@@ -99,11 +99,18 @@ Model *model_create(const Config *config, json_t *files, const ModelOptions *opt
                     const Devices *devices, Error *error);
 void model_destroy(Model *model);
 
+/* Fails unless the parameters and buffers that the task has declared fit, with what training adds
+ * to them. The error gives the sizes. */
+bool model_check_fits(const Model *model, Error *error);
+
+/* What an allocated model and its gradients leave of the device's memory, in bytes. */
+double model_memory_left(const Model *model);
+
 /* For Task.build. The parameter gets its memory, as zeros, once the whole model is known to fit. */
 Parameter *model_add_parameter(Model *model, const char *name, size_t rows, size_t columns,
                                bool is_bias, Error *error);
 
-/* For Task.build: adds a table for each group of model->spec. New rows are drawn as `starts` say.
+/* For Task.fill: adds a table for each group of model->spec. New rows are drawn as `starts` say.
  */
 bool model_add_tables(Model *model, const Segment starts[SPARSE_KINDS], const Devices *devices,
                       Error *error);

@@ -37,12 +37,12 @@ typedef struct Task {
 
     /* Adds the parameters to a model that has its schema. Whatever else the task needs goes in
      * Model.body, which `destroy` then frees, even if the build has failed. */
-    bool (*build)(struct Model *model, const Devices *devices, Error *error);
+    bool (*build)(struct Model *model, Error *error);
     void (*destroy)(struct Model *model);
 
     /* Is called once the parameters have their memory. It sets values that are not zero, and
-     * allocates any large buffer that `build` has declared. May be NULL. */
-    bool (*fill)(struct Model *model, Error *error);
+     * allocates the tables and any large buffer that `build` has declared. May be NULL. */
+    bool (*fill)(struct Model *model, const Devices *devices, Error *error);
 
     /* Adds to model.json the settings that scoring needs. See metadata.h. May be NULL. */
     void (*describe)(const struct Model *model, json_t *metadata);

@@ -3,7 +3,6 @@
 #include "trainer/model/ctr/collate.h"
 #include "trainer/model/ctr/network.h"
 #include "trainer/model/ctr/predictor.h"
-#include "trainer/model/footprint.h"
 #include "trainer/model/io/metadata.h"
 
 #include <stdlib.h>
@@ -86,7 +85,7 @@ static bool check_batch_fits(const Model *model, Error *error)
                     48 * (double)model->spec.count;
     for (size_t i = 0; i < model->parameter_count; i++)
         floats += model->parameters[i].is_bias ? 2 * (double)model->parameters[i].columns : 0;
-    double fitting = footprint_memory_left(model) / (floats * sizeof(float) * 1.5);
+    double fitting = model_memory_left(model) / (floats * sizeof(float) * 1.5);
     if ((double)config->train.batch_size <= fitting)
         return true;
     error_usage(error, "a batch of %zu examples does not fit in the memory of %s",
@@ -94,14 +93,12 @@ static bool check_batch_fits(const Model *model, Error *error)
     return error_hint(error, "Lower train.batch_size to %.0f or less.", fitting * 0.9);
 }
 
-static bool build(Model *model, const Devices *devices, Error *error)
+static bool build(Model *model, Error *error)
 {
     CtrModel *ctr = model->body = memory_allocate(1, sizeof *ctr);
     const Network *network = ctr->network = network_find(model->config->model.type);
     model->outputs = model->schema.labels;
     if (!feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error))
-        return false;
-    if (!model_add_tables(model, network->starts, devices, error))
         return false;
     if (!add_input_stage(model, error) || !add_towers(model, error))
         return false;
@@ -109,10 +106,12 @@ static bool build(Model *model, const Devices *devices, Error *error)
     return true;
 }
 
-static bool fill(Model *model, Error *error)
+static bool fill(Model *model, const Devices *devices, Error *error)
 {
+    if (!check_batch_fits(model, error))
+        return false;
     towers_fill(model);
-    return check_batch_fits(model, error);
+    return model_add_tables(model, ctr_model(model)->network->starts, devices, error);
 }
 
 static void destroy(Model *model)

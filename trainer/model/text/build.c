@@ -190,9 +190,8 @@ static bool check_fits(const Model *model, Error *error)
     return true;
 }
 
-bool text_model_build(Model *model, const Devices *devices, Error *error)
+bool text_model_build(Model *model, Error *error)
 {
-    (void)devices;
     TextModel *text = model->body = memory_allocate(1, sizeof *text);
     text->task = model->task->variant;
     model->codec = &text->codec.codec;
@@ -214,8 +213,9 @@ bool text_model_build(Model *model, const Devices *devices, Error *error)
     return true;
 }
 
-bool text_model_fill(Model *model, Error *error)
+bool text_model_fill(Model *model, const Devices *devices, Error *error)
 {
+    (void)devices;
     for (size_t i = 0; i < model->parameter_count; i++)
         if (model->parameters[i].is_constant)
             text_model_initialise(model, &model->parameters[i]);

@@ -4,8 +4,8 @@
 #include "trainer/model/text/text.h"
 
 /* Task.build, Task.fill and Task.destroy of every text task. */
-bool text_model_build(Model *model, const Devices *devices, Error *error);
-bool text_model_fill(Model *model, Error *error);
+bool text_model_build(Model *model, Error *error);
+bool text_model_fill(Model *model, const Devices *devices, Error *error);
 void text_model_destroy(Model *model);
 
 /* For TextHead.build. After a failure these add nothing, and the build reports it. */

@@ -3,7 +3,6 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/text/windows.h"
-#include "trainer/model/footprint.h"
 #include "trainer/model/text/init.h"
 #include "trainer/model/text/pretrained.h"
 #include "trainer/model/text/text.h"
@@ -83,7 +82,7 @@ bool text_check_batch(Model *model, const Features *features, Error *error)
     size_t layer = 6 * text->shape.width + text->shape.feed_forward;
     size_t floats = train->recompute || train->freeze.count ? layer : text->shape.layers * layer;
     double needed = (double)tokens * (double)floats * sizeof(float);
-    double available = footprint_memory_left(model);
+    double available = model_memory_left(model);
     if (needed <= available)
         return true;
     error_usage(error, "a batch of %zu tokens needs over %.0f MB, and the model leaves %.0f",

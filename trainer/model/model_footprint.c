@@ -1,4 +1,6 @@
-#include "trainer/model/footprint.h"
+/* The memory that a model's dense part needs. Linux overcommits memory and kills a process that
+ * then touches too much, so a model is measured before any of it is allocated. */
+#include "trainer/model/model.h"
 
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
@@ -89,7 +91,7 @@ static bool check_saving(const Model *model, Footprint size, double host_memory,
     return advise(model, size, host_memory / copy, error);
 }
 
-bool footprint_check(const Model *model, Error *error)
+bool model_check_fits(const Model *model, Error *error)
 {
     Footprint size = measure(model);
     double host_memory = fmin((double)machine_memory(), machine_memory_within_ulimit());
@@ -98,7 +100,7 @@ bool footprint_check(const Model *model, Error *error)
 }
 
 /* A GPU tells its free memory, and the CPU all of its memory. */
-double footprint_memory_left(const Model *model)
+double model_memory_left(const Model *model)
 {
     Device *device = model->device;
     Footprint size = measure(model);
