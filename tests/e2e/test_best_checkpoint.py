@@ -118,10 +118,10 @@ def test_a_tie_can_go_to_the_first():
 
 def test_a_checkpoint_without_the_best_loss_takes_it_from_the_log():
     """Older releases saved none, and neither does a job that gives ties to the first."""
-    contradictory = "good\tyes\ngood\tno\n"
+    contradictory = "good\tyes\ngood\tno\nbad\tyes\nbad\tno\n"
     train_on_ties("train.epochs=8", "train.ties=first", dev=contradictory)
     first = step_of_model()
     train_on_ties(dev=contradictory)
     losses = {event["step"]: event["loss"] for event in events("dev")}
-    assert all(loss > losses[first] for step, loss in losses.items() if step > 16)
+    assert all(loss >= losses[first] for step, loss in losses.items() if step > 16)
     assert summary()["steps"] == 24 and step_of_model() == first

@@ -27,7 +27,7 @@ static Footprint measure(const Model *model)
     size.state = size.weights * (double)rule_states(model->options.rules[KIND_DENSE]);
     for (const ModelBuffer *at = model->buffers; at < model->buffers + model->buffer_count; at++)
         size.state += (double)at->rows * (double)at->columns *
-                      (at->is_double ? sizeof(double) : sizeof(float));
+                      (double)(at->is_double ? sizeof(double) : sizeof(float));
     return size;
 }
 
