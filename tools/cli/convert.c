@@ -41,6 +41,7 @@ static bool convert(const Config *config, const char *path, Error *error)
                        .draft = string_format("%s.partial", path)};
     file.descriptor = file_begin(file.draft, error);
     bool done = file.descriptor >= 0 && task->convert(config, &file.base, error);
+    scope_warn_formats_read(config, false);
     done = file_end(file.descriptor, path, done, error) && file_move(file.draft, path, error);
     if (done)
         log_info("wrote %" PRIu64 "%s examples to %s, and skipped %" PRIu64 " bad records",
@@ -74,7 +75,6 @@ static bool run(const Arguments *arguments, Error *error)
     Config config = {0};
     bool done = arguments_data(arguments, &config, error) && may_replace(path, error) &&
                 convert(&config, path, error);
-    scope_warn_formats_read(&config, false);
     config_free(&config);
     return done;
 }

@@ -7,7 +7,8 @@
 #include <math.h>
 #include <string.h>
 
-/* A metric that falls below this share of its best gets a warning. */
+/* A metric that falls below this share of its best gets a warning, unless the loss has improved:
+ * early in training a metric near zero jumps about. */
 static const double COLLAPSED_SHARE = 0.7;
 
 bool dev_score_beats(DevScore score, DevScore other)
@@ -67,7 +68,7 @@ bool best_checkpoint_record(BestCheckpoint *best, uint64_t step, const char *met
         best->score = score;
         return true;
     }
-    if (score.value < COLLAPSED_SHARE * best->score.value)
+    if (score.value < COLLAPSED_SHARE * best->score.value && !(score.loss < best->score.loss))
         log_warning("dev's %s has collapsed from %.4g to %.4g. model/ stays that of step %" PRIu64
                     "; a lower learning rate may help",
                     metric, best->score.value, score.value, best->retention.model);
