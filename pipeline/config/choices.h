@@ -70,10 +70,15 @@ typedef enum OptimizerChoice { OPTIMIZER_CHOICES(CHOICE_CONSTANT) } OptimizerCho
     X(SCHEDULE_LINEAR_WARMUP_DECAY, "linear_warmup_decay")
 typedef enum Schedule { SCHEDULE_CHOICES(CHOICE_CONSTANT) } Schedule;
 
+#define TIES_CHOICES(X) X(TIES_LOSS, "loss") X(TIES_FIRST, "first")
+typedef enum Ties { TIES_CHOICES(CHOICE_CONSTANT) } Ties;
+
 #define LANGUAGE_CHOICES(X) X(LANGUAGE_AUTO, "auto") X(LANGUAGE_EN, "en") X(LANGUAGE_ZH, "zh")
 typedef enum Language { LANGUAGE_CHOICES(CHOICE_CONSTANT) } Language;
 
-#define BLEU_TOKENIZER_CHOICES(X) X(BLEU_TOKENIZER_13A, "13a") X(BLEU_TOKENIZER_NONE, "none")
+#define BLEU_TOKENIZER_CHOICES(X) \
+    X(BLEU_TOKENIZER_AUTO, "auto") X(BLEU_TOKENIZER_13A, "13a") X(BLEU_TOKENIZER_NONE, "none") \
+    X(BLEU_TOKENIZER_ZH, "zh") X(BLEU_TOKENIZER_CHAR, "char")
 typedef enum BleuTokenizer { BLEU_TOKENIZER_CHOICES(CHOICE_CONSTANT) } BleuTokenizer;
 
 #define ON_LOST_CHOICES(X) X(ON_LOST_STOP, "stop") X(ON_LOST_CONTINUE, "continue")

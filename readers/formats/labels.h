@@ -7,7 +7,10 @@
 /* Trimmed, and without the zero fraction of a whole number. */
 Slice label_tidy(Slice text);
 
-/* Whether a tidy label is empty; or, with data.unlabelled = skip, a usual mark for no label. */
+/* Whether a tidy label is one that data sets write for no label, such as -1. */
+bool label_is_marker(Slice text);
+
+/* Whether it is empty; or, with data.unlabelled = skip, such a marker. */
 bool label_is_missing(const Config *config, Slice text);
 
 /* The value of a text of up to 12 digits, or -1. */

@@ -153,8 +153,8 @@ void value_review_warn(ValueReview *review, const ValueCounts *counts, const Sch
     }
     for (Drop why = 0; why < DROPS; why++)
         if (is_due(review, "", DROP_KEYS[why], totals->dropped[why], is_final))
-            log_info("%" PRIu64 " records %s, and were skipped", totals->dropped[why],
-                     DROP_REASONS[why]);
+            log_info("skipped %" PRIu64 " record%s that %s", totals->dropped[why],
+                     totals->dropped[why] == 1 ? "" : "s", DROP_REASONS[why]);
 }
 
 uint64_t value_review_unseen_labels(const ValueCounts *counts, const ValueCounts *trained,

@@ -85,8 +85,7 @@ static bool check_batch_fits(const Model *model, Error *error)
                     48 * (double)model->spec.count;
     for (size_t i = 0; i < model->parameter_count; i++)
         floats += model->parameters[i].is_bias ? 2 * (double)model->parameters[i].columns : 0;
-    double fitting =
-        (double)model->device->memory_available(model->device) / (floats * sizeof(float) * 1.5);
+    double fitting = model_memory_left(model) / (floats * sizeof(float) * 1.5);
     if ((double)config->train.batch_size <= fitting)
         return true;
     error_usage(error, "a batch of %zu examples does not fit in the memory of %s",
@@ -94,19 +93,25 @@ static bool check_batch_fits(const Model *model, Error *error)
     return error_hint(error, "Lower train.batch_size to %.0f or less.", fitting * 0.9);
 }
 
-static bool build(Model *model, const Devices *devices, Error *error)
+static bool build(Model *model, Error *error)
 {
     CtrModel *ctr = model->body = memory_allocate(1, sizeof *ctr);
     const Network *network = ctr->network = network_find(model->config->model.type);
     model->outputs = model->schema.labels;
     if (!feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error))
         return false;
-    if (!model_add_tables(model, network->starts, devices, error))
-        return false;
     if (!add_input_stage(model, error) || !add_towers(model, error))
         return false;
     model->main_kind = ctr->towers[0].depth ? KIND_DENSE : KIND_WIDE;
-    return check_batch_fits(model, error);
+    return true;
+}
+
+static bool fill(Model *model, const Devices *devices, Error *error)
+{
+    if (!check_batch_fits(model, error))
+        return false;
+    towers_fill(model);
+    return model_add_tables(model, ctr_model(model)->network->starts, devices, error);
 }
 
 static void destroy(Model *model)
@@ -175,6 +180,7 @@ const Task task_ctr = {.name = "ctr",
                        .build_schema = build_schema,
                        .collate = ctr_collate,
                        .build = build,
+                       .fill = fill,
                        .destroy = destroy,
                        .describe = describe,
                        .loss = loss,
