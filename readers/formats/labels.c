@@ -13,14 +13,19 @@ Slice label_tidy(Slice text)
     return start && start + 1 == end && text.text[start] == '.' ? (Slice){text.text, start} : text;
 }
 
+bool label_is_marker(Slice text)
+{
+    static const char *const MARKERS[] = {"-1",   "-100", "-",    "?",         "nan",
+                                          "null", "\\N",  "#N/A", "unlabeled", "unlabelled"};
+    for (size_t i = 0; i < sizeof MARKERS / sizeof *MARKERS; i++)
+        if (slice_is(text, MARKERS[i]))
+            return true;
+    return false;
+}
+
 bool label_is_missing(const Config *config, Slice text)
 {
-    static const char *const MARKS[] = {"-1", "-", "?", "nan", "null", "\\N"};
-    for (size_t i = 0;
-         config->data.unlabelled == UNLABELLED_SKIP && i < sizeof MARKS / sizeof *MARKS; i++)
-        if (slice_is(text, MARKS[i]))
-            return true;
-    return !text.size;
+    return !text.size || (config->data.unlabelled == UNLABELLED_SKIP && label_is_marker(text));
 }
 
 int64_t label_number(Slice text)

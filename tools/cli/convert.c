@@ -2,6 +2,7 @@
 
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
+#include "pipeline/config/scope.h"
 #include "readers/containers/recordio.h"
 #include "trainer/tasks/training_task.h"
 
@@ -40,6 +41,7 @@ static bool convert(const Config *config, const char *path, Error *error)
                        .draft = string_format("%s.partial", path)};
     file.descriptor = file_begin(file.draft, error);
     bool done = file.descriptor >= 0 && task->convert(config, &file.base, error);
+    scope_warn_formats_read(config, false);
     done = file_end(file.descriptor, path, done, error) && file_move(file.draft, path, error);
     if (done)
         log_info("wrote %" PRIu64 "%s examples to %s, and skipped %" PRIu64 " bad records",
