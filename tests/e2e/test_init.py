@@ -2,19 +2,12 @@
 
 import gzip
 import json
-import re
 
 import pytest
 from cases import slow_cases
+from guesses import init
 from program import run, summary, write
-
-
-def initialised(*arguments):
-    return write("job.conf", run("init", *arguments).stdout).read_text()
-
-
-def role_of(config, name):
-    return re.search(rf"(?m)^{name} *= *([^#\n]*?) *(#|$)", config)[1]
+from texts import TINY
 
 
 def train(*settings):
@@ -58,25 +51,60 @@ PUBLIC_FILES = [
     ),
 )
 def test_the_generated_config_trains_unedited(data, name, flags, rows, least_auc):
-    config = initialised(data / name, *flags)
-    epochs = re.search(r"(?m)^epochs *= *(\d+)", config)
+    config = init(data / name, *flags)
     report = train("data.dev_share=")
-    assert report["examples"] == rows * int(epochs[1] if epochs else 1)
+    assert report["examples"] == rows * int(config["train.epochs"])
     assert report["bad_records"] == 0 and report["train"]["auc"] > least_auc
+    assert len(run("predict", "out/model", data / name).stdout.splitlines()) == rows
 
 
 @pytest.mark.quality
 @pytest.mark.no_asan
 def test_the_config_for_adult_reaches_the_expected_auc(data):
-    initialised(data / "ctr/adult_train.csv.gz")
+    init(data / "ctr/adult_train.csv.gz")
     assert train(f"data.test={data}/ctr/adult_test.csv.gz")["test"]["auc"] >= 0.905
 
 
+ENGLISH, CHINESE = "hf:distilbert/distilbert-base-uncased", "hf:google-bert/bert-base-chinese"
+
+# A file, its records, and the task and the pretrained model that it must get.
+PUBLIC_TEXTS = [
+    ("sst2/dev.tsv.gz", 872, "classify", ENGLISH),
+    ("mrpc/dev.tsv.gz", 408, "classify", ENGLISH),
+    ("chnsenticorp/dev.tsv.gz", 1200, "classify", CHINESE),
+    ("cmrc2018/trial.json.gz", 1002, "mrc", CHINESE),
+    ("longdoc/hotpotqa-train-sample.derived.json.gz", 91, "mrc", ENGLISH),
+    ("multi30k/raw/val.en.gz", 1014, "translate", None),
+]
+
+
+@pytest.mark.no_asan
+@pytest.mark.parametrize(("name", "records", "task", "model"), PUBLIC_TEXTS)
+def test_the_config_for_public_texts_trains_and_predicts(data, name, records, task, model):
+    """A tiny model stands in for the pretrained one."""
+    found = init(data / "text" / name)
+    assert (found["job.task"], found["model.init"]) == (task, model)
+    assert "warning" not in found.log
+    report = train(
+        "model.init=", *TINY, "train.max_steps=2", "data.dev_share=", "data.max_seq_len=200"
+    )
+    assert (report["steps"], report["bad_records"]) == (2, 0)
+    scores = run("predict", "out/model", data / "text" / name, "answer.beam=1")
+    assert scores.stdout.count("\n") == records
+
+
+@pytest.mark.parametrize(
+    "name", ["adult_test.csv", "avazu_raw.csv", "criteo_test.tsv", "rcv1_small.vw"]
+)
+def test_clean_public_files_get_no_warning(data, name):
+    assert init(data / f"ctr/{name}.gz").log == ""
+
+
 def test_avazus_codes_are_categories(data):
-    config = initialised(data / "ctr/avazu_raw.csv.gz")
-    assert [role_of(config, name) for name in ("id", "click", "C1")] == ["id", "label", "category"]
-    assert role_of(config, "hour").startswith("time %y%m%d%H")
-    assert "= number" not in config
+    config = init(data / "ctr/avazu_raw.csv.gz")
+    assert config.roles("id", "click", "C1") == ["id", "label", "category"]
+    assert config["fields.hour"].startswith("time %y%m%d%H")
+    assert "= number" not in config.text
 
 
 def test_other_possible_labels_and_leaking_columns_are_reported(data):
@@ -86,8 +114,8 @@ def test_other_possible_labels_and_leaking_columns_are_reported(data):
 
 def test_init_reads_a_json_array_with_nested_fields():
     rows = [{"click": n % 2, "user": {"city": f"c{n % 6}"}} for n in range(600)]
-    config = initialised(write("rows.json", json.dumps(rows, indent=2)))
-    assert [role_of(config, name) for name in ("click", "user.city")] == ["label", "category"]
+    config = init(write("rows.json", json.dumps(rows, indent=2)))
+    assert config.roles("click", "user.city") == ["label", "category"]
     assert train()["bad_records"] == 0
 
 
@@ -97,7 +125,7 @@ def test_init_reads_a_spreadsheet_export_with_odd_names():
         "it's #1 $HOME.csv",
         gzip.compress(f"Nr;Preis [€];# Kunde = x;Kauf\r\n{rows}".encode("cp1252")),
     )
-    config = initialised("it's #1 $HOME.csv", "--label", "kauf")
-    assert role_of(config, "Kauf").startswith("label") and role_of(config, "Nr") == "id"
+    config = init("it's #1 $HOME.csv", "--label", "kauf")
+    assert config["fields.Kauf"].startswith("label") and config["fields.Nr"] == "id"
     assert train()["bad_records"] == 0
     assert "Kauf" in run("init", "it's #1 $HOME.csv", "--label", "click", status=2).stderr

@@ -47,7 +47,7 @@ static bool refuse_label(const Column *label, Error *error)
     if (label->most > 1) {
         error_usage(error, "%s has several values in a record, and a record is one example",
                     label->name);
-        return error_hint(error, "data.pipe_command can write a record for each.");
+        return error_hint(error, "data.explode makes an example of each.");
     }
     error_usage(error, "%s has %zu different values, and a click label has two", label->name,
                 label->distinct);
@@ -86,6 +86,9 @@ static bool guess_roles(const InitRequest *request, LabelRule *rule, ConfigGuess
     keep_one(request, "id");
     keep_one(request, "weight");
 
+    if (sample->exploded)
+        settings_append(&guess->data, "explode", sample->exploded,
+                        "each element has a label, and is an example");
     if (sample->has_changes) {
         settings_append(&guess->data, "unlabelled", "skip", "a deletion has no values");
     } else if (unlabelled && !request->config->data.unlabelled) {

@@ -148,6 +148,9 @@ static Column *find_likeliest(ColumnSample *sample, Error *error)
         }
     }
     Column *label = &sample->columns[best];
+    Column *by_name = column_sample_find(sample, "label");
+    if (best_score == SCORE_ATTRIBUTE && by_name)
+        return by_name;
     if (best_score && !ties)
         return label;
     Bytes complaint = {0};

@@ -9,33 +9,55 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-/* Adds the start of a name to a set that ignores letter case. False if it was there already. */
-static bool set_add(json_t *set, const char *name, size_t size)
+static char *copy_lower(const char *name, size_t size)
 {
     char *lower = string_slice(name, size);
     for (char *at = lower; *at; at++)
         *at = (char)tolower((unsigned char)*at);
-    bool is_new = !json_object_get(set, lower);
+    return lower;
+}
+
+/* These take the start of a name, and ignore letter case. */
+static bool set_has(const json_t *set, const char *name, size_t size)
+{
+    char *lower = copy_lower(name, size);
+    bool found = json_object_get(set, lower);
+    free(lower);
+    return found;
+}
+
+/* False if it was there already. */
+static bool set_add(json_t *set, const char *name, size_t size)
+{
+    size_t before = json_object_size(set);
+    char *lower = copy_lower(name, size);
     json_object_set_new_nocheck(set, lower, json_true());
     free(lower);
-    return is_new;
+    return json_object_size(set) > before;
 }
 
 /* The set of names that are objects, or lists of objects, in some record. */
-static json_t *find_parents(const Strings *names, const Strings *header)
+static json_t *find_parents(const Strings *names, const json_t *cells)
 {
-    json_t *parents = json_object(), *cells = json_object();
-    for (size_t i = 0; i < header->count; i++)
-        set_add(cells, header->items[i], strlen(header->items[i]));
+    json_t *parents = json_object();
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
-        if (!set_add(cells, name, strlen(name)))
+        if (set_has(cells, name, strlen(name)))
             continue;
         for (const char *dot = name; (dot = strchr(dot, '.')); dot++)
             set_add(parents, name, (size_t)(dot - name));
     }
-    json_decref(cells);
     return parents;
+}
+
+/* Whether the first input has a header, and the name is neither a cell of it nor a key within one.
+ */
+static bool is_of_later_input(const char *name, const json_t *cells)
+{
+    for (const char *dot = name; (dot = strchr(dot, '.')); dot++)
+        if (set_has(cells, name, (size_t)(dot - name)))
+            return false;
+    return json_object_size(cells) && !set_has(cells, name, strlen(name));
 }
 
 static bool has_member(const Strings *names, const char *prefix, const char *member)
@@ -93,17 +115,22 @@ static size_t member_size(const char *name, const char *envelope)
 
 ColumnNames column_names_choose(const Strings *names, const Strings *header)
 {
-    json_t *taken = find_parents(names, header), *members = json_object();
+    json_t *cells = json_object(), *members = json_object();
+    for (size_t i = 0; i < header->count; i++)
+        set_add(cells, header->items[i], strlen(header->items[i]));
+    json_t *taken = find_parents(names, cells);
     const char *envelope = find_envelope(names, taken);
     ColumnNames found = {.columns = memory_allocate(names->count, sizeof(Column)),
                          .has_changes = strstr(envelope, "after.")};
     for (size_t i = 0; i < names->count; i++) {
         const char *name = names->items[i];
         size_t size = member_size(name, envelope);
+        if (is_of_later_input(name, cells))
+            continue;
         if (!*name) {
             settings_append_comment(&found.notes, "A column without a name is ignored.");
         } else if (!can_be_listed(name)) {
-            log_warning("the column \"%s\" is left out, since [fields] cannot name it", name);
+            log_once("warning: the column \"%s\" is left out, since [fields] cannot name it", name);
             settings_append_comment(&found.notes, "[fields] cannot name the column %s.", name);
         } else if (!strncmp(name, envelope, strlen(envelope))) {
             if (set_add(taken, name, strlen(name)))
@@ -115,6 +142,7 @@ ColumnNames column_names_choose(const Strings *names, const Strings *header)
                                                     .is_metadata = true};
         }
     }
+    json_decref(cells);
     json_decref(taken);
     json_decref(members);
     return found;

@@ -14,5 +14,5 @@ typedef struct ColumnNames {
     Bytes notes;      /* comment lines about the names that [fields] cannot list */
 } ColumnNames;
 
-/* `header` has those of the names that are not nested, whatever dots they have. */
+/* `header` is the first input's, or empty. Its names are not nested, whatever dots they have. */
 ColumnNames column_names_choose(const Strings *names, const Strings *header);

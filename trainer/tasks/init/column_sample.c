@@ -120,7 +120,8 @@ static bool read_values(Reading *reading)
     for (const Column *column = sample->columns; column < sample->columns + sample->count; column++)
         config_add(&listed, "fields", column->name, column->is_metadata ? "ignore" : "category",
                    "init", &sample->error);
-    bool read = schema_build(&schema, &listed, &sample->error);
+    Config config = settings_with_fields(reading->config, &listed);
+    bool read = schema_build(&schema, &config, &sample->error);
     examples_init(&reading->examples, &schema);
     read = read && read_rows(reading, &schema);
     if (read)
@@ -131,11 +132,45 @@ static bool read_values(Reading *reading)
     return read;
 }
 
+/* The list of objects that holds the only label, such as items for items.click; or NULL. */
+static char *find_labelled_list(const ColumnSample *sample)
+{
+    const Column *label = NULL;
+    for (const Column *column = sample->columns; column < sample->columns + sample->count;
+         column++) {
+        if (!column->is_boolean || column_label_rank(column) < RANK_OUTCOME)
+            continue;
+        if (column->most == 1)
+            return NULL;
+        if (!label && strchr(column->bare_name, '.'))
+            label = column;
+    }
+    return label ? string_slice(label->name, (size_t)(strrchr(label->name, '.') - label->name))
+                 : NULL;
+}
+
 static void free_columns(ColumnSample *sample)
 {
     for (size_t i = 0; i < sample->count; i++)
         column_free(&sample->columns[i]);
+    free(sample->columns);
+    sample->columns = NULL;
     sample->count = 0;
+    bytes_free(&sample->notes);
+}
+
+static void read_columns(Reading *reading)
+{
+    ColumnSample *sample = reading->sample;
+    ColumnNames found = column_names_choose(&sample->key_names.names, &sample->layout.columns);
+    sample->columns = found.columns;
+    sample->count = found.count;
+    sample->has_changes = found.has_changes;
+    sample->notes = found.notes;
+    if (!sample->count)
+        error_set(&sample->error, "%s has no columns", reading->inputs->items[0]);
+    else if (!read_values(reading))
+        free_columns(sample);
 }
 
 void column_sample_read(ColumnSample *sample, const Config *config, const Strings *inputs)
@@ -147,24 +182,20 @@ void column_sample_read(ColumnSample *sample, const Config *config, const String
     Reading reading = {.sample = sample, .config = &plain, .inputs = inputs};
     if (!read_rows(&reading, &(Schema){0}) || column_sample_is_sparse(sample))
         return;
-    ColumnNames found = column_names_choose(&sample->key_names.names, &sample->layout.columns);
-    sample->columns = found.columns;
-    sample->count = found.count;
-    sample->has_changes = found.has_changes;
-    sample->notes = found.notes;
-    if (!sample->count)
-        error_set(&sample->error, "%s has no columns", inputs->items[0]);
-    else if (!read_values(&reading))
-        free_columns(sample);
+    read_columns(&reading);
+    if (config->data.explode.count || !(sample->exploded = find_labelled_list(sample)))
+        return;
+    plain.data.explode = (Strings){&sample->exploded, 1, 1};
+    free_columns(sample);
+    read_columns(&reading);
 }
 
 void column_sample_free(ColumnSample *sample)
 {
     free_columns(sample);
-    free(sample->columns);
+    free(sample->exploded);
     input_layout_free(&sample->layout);
     key_names_free(&sample->key_names);
-    bytes_free(&sample->notes);
 }
 
 bool column_sample_has_format(const ColumnSample *sample, const char *formats)
@@ -219,12 +250,11 @@ bool column_sample_refuse(const ColumnSample *sample, const char *complaint, Err
     error_usage(error, "%s\n  %s%s", complaint, shown.data,
                 sample->count > MOST_COLUMNS_SHOWN ? "\n    ..." : "");
     bytes_free(&shown);
-    return error_hint(error,
-                      "Name the label with --label NAME, or the task with --task. %sIf a row "
-                      "holds several examples, or the label has to be worked out, "
-                      "data.pipe_command can rewrite the rows.",
-                      has_cells ? "If the row is split wrongly, set data.separator or data.header. "
-                                : "");
+    return error_hint(
+        error,
+        "Name the label with --label NAME, or the task with --task. %sIf a row holds several "
+        "examples, or the label has to be worked out, see data.explode and data.pipe_command.",
+        has_cells ? "If the row is split wrongly, set data.separator or data.header. " : "");
 }
 
 void column_sample_append_fields(const ColumnSample *sample, Bytes *out)

@@ -16,7 +16,8 @@ typedef struct ColumnSample {
     Column *columns;    /* none for a format of sparse features, such as libsvm */
     size_t count, rows, bad;
     bool has_changes; /* the records are Debezium's, whose deletions have no values */
-    Bytes notes;      /* comment lines about the columns that [fields] cannot list */
+    char *exploded; /* the list that was read as data.explode, since it holds the label; or NULL */
+    Bytes notes;    /* comment lines about the columns that [fields] cannot list */
 } ColumnSample;
 
 /* A failure is kept in the sample, since a task with formats of its own may not need columns. */

@@ -1,5 +1,6 @@
 #include "trainer/tasks/init/language.h"
 
+#include "pipeline/base/memory.h"
 #include "readers/tokenizers/unicode.h"
 #include "trainer/tasks/init/words.h"
 
@@ -31,7 +32,7 @@ static bool needs_no_spaces(int32_t code)
 
 size_t language_count_words(Slice text)
 {
-    size_t words = 0, unspaced = 0;
+    size_t words = 0, numbers = 0, unspaced = 0;
     for (Slice word; (word = unicode_next_word(&text)).size;) {
         size_t letters = 0, others = 0;
         for (size_t at = 0; at < word.size;) {
@@ -44,8 +45,9 @@ size_t language_count_words(Slice text)
                 others++;
         }
         words += letters && !others;
+        numbers += !letters && others;
     }
-    return words + unspaced / 2;
+    return words + MINIMUM(numbers, words / 2) + unspaced / 2;
 }
 
 typedef struct Letters {

@@ -5,8 +5,8 @@
 
 enum { FEWEST_PROSE_WORDS = 3 };
 
-/* Counts the words that are made of letters, and so not ids, numbers or paths. In a script that has
- * no spaces, two characters count as a word. */
+/* Counts the words that are made of letters, and so not ids or paths, and a few numbers among them.
+ * In a script that has no spaces, two characters count as a word. */
 size_t language_count_words(Slice text);
 
 typedef enum TextLanguage { TEXT_ENGLISH, TEXT_CHINESE, TEXT_OTHER_LANGUAGE } TextLanguage;

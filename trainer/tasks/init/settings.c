@@ -56,6 +56,14 @@ const char *settings_given(const Config *config, const char *section, const char
     return value;
 }
 
+Config settings_with_fields(const Config *config, const Config *fields)
+{
+    Config both = *config;
+    both.settings = fields->settings;
+    both.setting_count = fields->setting_count;
+    return both;
+}
+
 typedef struct Merge {
     Bytes *out;
     const Config *given;

@@ -2,11 +2,13 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "readers/formats/number.h"
+#include "readers/formats/labels.h"
 #include "trainer/tasks/init/settings.h"
 #include "trainer/tasks/init/words.h"
+#include "trainer/tasks/text/classify_label_kinds.h"
 #include "trainer/tasks/text/guess.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { MOST_CLASSES = 200, MOST_GRADES = 11, MOST_OTHERS_SHOWN = 8 };
@@ -71,15 +73,34 @@ static void choose_label(const InitRequest *request, Choice *choice)
     }
 }
 
-/* A title or a query may be only a word or two. */
+/* Whether it is made from the label, as label_text or an explanation is. */
+static bool tells_label(const Column *column, const Column *label)
+{
+    if (name_has(column->bare_name, "label explanation rationale reason "))
+        return true;
+    if (!label || column->distinct != label->distinct || column->distinct > column->rows / 4)
+        return false;
+    const Value **partners = memory_allocate(label->distinct, sizeof(const Value *));
+    bool follows = true;
+    for (size_t row = 0; follows && row < column->rows; row++) {
+        if (!label->firsts[row])
+            continue;
+        const Value **partner = &partners[label->firsts[row] - label->values];
+        follows = !*partner || *partner == column->firsts[row];
+        *partner = column->firsts[row];
+    }
+    free((void *)partners);
+    return follows;
+}
+
+/* A name counts most, and then the length. A title or a query may be only a word or two. */
 static double text_score(const Column *column, bool is_named_task)
 {
     bool is_named = name_ends_with(column->bare_name,
                                    "text title subject headline query question sentence passage "
-                                   "body content comment review message tweet ");
+                                   "body content comment review message tweet premise hypothesis ");
     if (column_is_prose(column))
-        return 1 + (double)(column->words + column->distinct) / (double)column->rows +
-               LONG_TEXT_WORDS * is_named;
+        return 2 + is_named - (double)column->rows / (double)(column->rows + column->words);
     bool has_words = column->most == 1 && !column->list_role && 2 * column->words >= column->total;
     return is_named && has_words && (is_named_task || column->distinct > 2);
 }
@@ -92,6 +113,8 @@ static Column *find_best_text(const InitRequest *request, const Choice *choice)
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
         const char *stated = settings_given(request->config, "fields", column->name);
         double score = text_score(column, request->is_named);
+        if (score > 0 && choice->texts[0] && tells_label(column, choice->label))
+            score = 0;
         if (stated)
             score = strcasecmp(stated, "text") ? 0 : INFINITY;
         if (column != choice->label && column != choice->texts[0] && score > best_score &&
@@ -151,7 +174,8 @@ static bool suits_usual_names(const Probe *probe, const InitRequest *request, co
          column++) {
         bool is_text = column == choice->texts[0] || column == choice->texts[1];
         if (is_usual(probe, column, ROLE_LABEL) != (column == choice->label) ||
-            (is_text && !is_usual(probe, column, ROLE_TEXT)))
+            (is_text && !is_usual(probe, column, ROLE_TEXT) &&
+             !probe_mostly(probe, probe->with_two_texts)))
             return false;
     }
     return true;
@@ -182,7 +206,7 @@ static void give_roles(const ColumnSample *sample, const Choice *choice)
     Bytes others = {0};
     size_t count = 0;
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
-        if (!column->role && column_is_prose(column))
+        if (!column->role && column_is_prose(column) && !tells_label(column, choice->label))
             column_warn(column,
                         "%s is prose too, but it is ignored, since a job has at most two texts",
                         column->name);
@@ -196,92 +220,36 @@ static void give_roles(const ColumnSample *sample, const Choice *choice)
     bytes_free(&others);
 }
 
-/* What the label's different values are like. */
-typedef struct LabelKinds {
-    size_t classes, fractions, negatives; /* not counting the marks of a missing label */
-    size_t tag_lists;                     /* values that join other values */
-    size_t minus_ones, other_marks;       /* records */
-    bool has_plus, has_dash;
-    Slice example; /* of the fractions or the tag lists */
-} LabelKinds;
-
-/* Whether a part of the text, before or after a separator, starts another label too. */
-static bool joins_labels(const Entry *entries, const Vocabulary *labels, Slice text)
+/* Beside only 0 and 1, -1 is a class unless it is rare. */
+static void guess_unlabelled(const Probe *probe, const Strings *classes, ConfigGuess *guess)
 {
-    const char *separator = scan_for(text.text, slice_end(text), ',', '|');
-    if (separator == slice_end(text))
-        separator = scan_for(text.text, slice_end(text), ';', ';');
-    if (separator == slice_end(text))
-        return false;
-    Slice rest = slice_between(separator + 1, slice_end(text));
-    Slice second = slice_trim(slice_take(&rest, *separator));
-    while (second.size && strchr("])}", slice_end(second)[-1]))
-        second.size--;
-    for (size_t i = 0; second.size && i < MINIMUM(labels->count, MOST_CLASSES); i++) {
-        Slice other = vocabulary_text(labels, &entries[i]);
-        size_t opening = other.size && strchr("[({", *other.text);
-        other = (Slice){other.text + opening, other.size - opening};
-        if (other.size >= second.size && !memcmp(other.text, second.text, second.size))
-            return true;
+    size_t marked = 0, empty = 0, others = 0;
+    for (size_t i = 0; i < classes->count; i++) {
+        const char *class = classes->items[i];
+        if (label_is_marker((Slice){class, strlen(class)}))
+            marked += vocabulary_find_string(&probe->labels, class);
+        else
+            others++;
     }
-    return false;
-}
-
-static LabelKinds sort_labels(const Vocabulary *labels)
-{
-    LabelKinds kinds = {0};
-    Entry *entries = vocabulary_rank(labels);
-    for (size_t i = 0; i < labels->count; i++) {
-        Slice text = vocabulary_text(labels, &entries[i]);
-        float number = 0;
-        kinds.has_plus |= slice_is(text, "+");
-        kinds.has_dash |= slice_is(text, "-");
-        if (slice_is(text, "-1")) {
-            kinds.minus_ones = entries[i].value;
-        } else if (!text.size || words_include("- ? nan null \\N ", text)) {
-            kinds.other_marks += entries[i].value;
-        } else {
-            bool is_number = number_parse(text, &number);
-            bool is_fraction = is_number && number != floorf(number);
-            bool is_list = !is_number && i < MOST_CLASSES && joins_labels(entries, labels, text);
-            kinds.classes++;
-            kinds.negatives += is_number && number < 0;
-            kinds.fractions += is_fraction;
-            kinds.tag_lists += is_list;
-            if (!kinds.example.size && (is_fraction || is_list))
-                kinds.example = text;
-        }
-    }
-    free(entries);
-    return kinds;
-}
-
-/* -1 is a class beside 1, on a scale with other negative numbers, and if it is common beside 0 and
- * 1. */
-static void guess_unlabelled(const Probe *probe, const LabelKinds *kinds, ConfigGuess *guess)
-{
-    bool is_class =
-        kinds->minus_ones && (kinds->classes < 2 || kinds->negatives ||
-                              (kinds->classes == 2 && 10 * kinds->minus_ones > probe->records));
-    if (is_class && kinds->classes == 2 && !kinds->negatives)
-        log_warning("the label -1 is taken as a class; if it means no label, set data.unlabelled "
-                    "= skip");
-    if (is_class || (kinds->has_plus && kinds->has_dash) ||
-        !(kinds->minus_ones + kinds->other_marks))
+    if (vocabulary_find_string(&probe->labels, "") != NO_TOKEN)
+        empty = vocabulary_find_string(&probe->labels, "");
+    bool may_be_class = marked && !classes_find_marker(classes);
+    if (may_be_class && others == 2 && 10 * marked > probe->records)
+        log_warning("-1 is taken as a class; if it means that a record has no label, set "
+                    "data.unlabelled = skip");
+    if (!(marked + empty) || (may_be_class && (others != 2 || 10 * marked > probe->records)))
         return;
     log_warning("%zu of %zu records have no label, or a mark such as -1 or - in its place, so the "
                 "config skips such records",
-                kinds->minus_ones + kinds->other_marks, probe->records);
+                marked + empty, probe->records);
     settings_append(&guess->data, "unlabelled", "skip", "-1, - and ? are no classes");
 }
 
-static bool check_labels(const Probe *probe, ConfigGuess *guess, Error *error)
+static bool check_classes(const Probe *probe, const Strings *classes, Error *error)
 {
-    LabelKinds kinds = sort_labels(&probe->labels);
-    int shown = (int)MINIMUM(kinds.example.size, 60);
-    if (kinds.classes > MOST_GRADES && 2 * kinds.fractions > kinds.classes) {
-        error_usage(error, "the labels are scores, such as %.*s, and regression is not offered",
-                    shown, kinds.example.text);
+    if (classes_look_like_scores(classes)) {
+        error_usage(error, "the labels are scores, such as %.40s, and regression is not offered",
+                    classes->items[0]);
         return error_hint(error, "data.pipe_command can round them into a few classes, and "
                                  "--label NAME chooses another column.");
     }
@@ -290,13 +258,29 @@ static bool check_labels(const Probe *probe, ConfigGuess *guess, Error *error)
                     "some records have several labels, and multi-label training is not offered");
         return error_hint(error, "data.pipe_command can keep one label of each.");
     }
-    if (5 * kinds.tag_lists > MINIMUM(kinds.classes, MOST_CLASSES))
-        log_warning("the labels look like lists of tags, such as \"%.*s\"; multi-label training is "
-                    "not offered, so each list will be a class of its own",
-                    shown, kinds.example.text);
-    if (!probe->config.data.unlabelled)
-        guess_unlabelled(probe, &kinds, guess);
+    const char *list = classes_find_list(classes);
+    if (list)
+        log_warning("the labels look like lists of tags, such as \"%.60s\", and each list will be "
+                    "a class of its own; multi-label training is not offered",
+                    list);
     return true;
+}
+
+static bool review_labels(const Probe *probe, ConfigGuess *guess, Error *error)
+{
+    Strings classes = {0};
+    Entry *entries = vocabulary_rank(&probe->labels);
+    for (size_t i = 0; i < probe->labels.count; i++) {
+        Slice class = vocabulary_text(&probe->labels, &entries[i]);
+        if (class.size)
+            strings_add_slice(&classes, class.text, class.size);
+    }
+    bool is_valid = check_classes(probe, &classes, error);
+    if (is_valid && !probe->config.data.unlabelled)
+        guess_unlabelled(probe, &classes, guess);
+    free(entries);
+    strings_free(&classes);
+    return is_valid;
 }
 
 static bool read_sample(Probe *probe, const InitRequest *request, Error *error)
@@ -314,7 +298,7 @@ static bool read_sample(Probe *probe, const InitRequest *request, Error *error)
 bool classify_guess(const InitRequest *request, ConfigGuess *guess, Error *error)
 {
     Probe probe = {0};
-    bool guessed = read_sample(&probe, request, error) && check_labels(&probe, guess, error);
+    bool guessed = read_sample(&probe, request, error) && review_labels(&probe, guess, error);
     if (guessed) {
         text_append_data(&probe, request, guess);
         text_append_pretrained(&probe, guess);

@@ -99,7 +99,7 @@ bool probe_read_usual(Probe *probe, const InitRequest *request)
 bool probe_read_columns(Probe *probe, const InitRequest *request, Error *error)
 {
     const ColumnSample *sample = request->sample;
-    Config listed = {.job.task = request->config->job.task};
+    Config listed = {0};
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
         const char *stated = settings_given(request->config, "fields", column->name);
         if (stated || !column->role)
@@ -107,12 +107,14 @@ bool probe_read_columns(Probe *probe, const InitRequest *request, Error *error)
         config_add(&listed, "fields", column->name, column->role, "init", error);
     }
     SeparatorName separator = separator_name(sample->layout.separator);
-    probe->config = *request->config;
+    probe->config = settings_with_fields(request->config, &listed);
+    if (sample->exploded)
+        probe->config.data.explode = (Strings){&request->sample->exploded, 1, 1};
     if (*separator.text) {
         probe->config.data.separator = separator.text;
         probe->config.data.header = sample->layout.header;
     }
-    bool read = task_of(request->config)->build_schema(&probe->schema, &listed, error) &&
+    bool read = task_of(request->config)->build_schema(&probe->schema, &probe->config, error) &&
                 read_records(probe, request->inputs, false, error);
     probe->config = *request->config;
     config_free(&listed);
@@ -172,6 +174,8 @@ void text_append_data(const Probe *probe, const InitRequest *request, ConfigGues
     const ColumnSample *sample = request->sample;
     Decoding decoding = decoding_of(probe, &(Codec){.encode = accept_record});
     layout_settings_append(&guess->data, &probe->layout, &decoding, request->inputs);
+    if (sample->exploded)
+        settings_append(&guess->data, "explode", sample->exploded, NULL);
     if (!request->config->data.dev.count)
         settings_append(&guess->data, "dev_share", "5%", NULL);
     if (sample->count && sample->columns->role)

@@ -21,7 +21,9 @@ static const char SIDES[] = "en de fr es it pt nl cs ru zh ja ko ar hi tr pl ro 
 
 static bool has_usual_records(Probe *probe, const InitRequest *request)
 {
-    return !request->label && probe_read_usual(probe, request) &&
+    bool has_label =
+        request->label || (!request->is_named && column_sample_find(request->sample, "label"));
+    return !has_label && probe_read_usual(probe, request) &&
            probe_mostly(probe, request->is_named ? probe->with_two_texts : probe->pairs);
 }
 
@@ -31,16 +33,23 @@ static bool is_named_side(const Column *column)
     return name_is(dot ? dot + 1 : name, SIDES) || !strncmp(name, "translation.", 12);
 }
 
+/* Unless the user has named the task, a few sentences that repeat are taken for labels. */
+static bool may_be_side(const Column *column, bool is_named_task)
+{
+    bool varies = is_named_task || 2 * column->distinct > column->rows;
+    if (!is_named_side(column))
+        return column_is_prose(column) && varies;
+    return column_is_prose(column) ||
+           (column->most == 1 && column->words >= column->total && varies);
+}
+
 /* Two columns of text, and beside them nothing that could be a label. */
 static bool choose_columns(const InitRequest *request, Column *sides[2])
 {
     const ColumnSample *sample = request->sample;
     size_t count = 0;
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
-        bool is_side =
-            column_is_prose(column) ||
-            (is_named_side(column) && column->most == 1 && column->words >= column->total &&
-             (request->is_named || 2 * column->distinct > column->rows));
+        bool is_side = may_be_side(column, request->is_named);
         if (is_side && count < 2)
             sides[count++] = column;
         else if (!text_column_is_idle(column) && !request->is_named &&
