@@ -253,6 +253,10 @@ static void log_layout(const CsvDecoder *decoder, const Sample *sample)
     if (layout->titles)
         log_once("%s: passing over %zu line%s above the table", name, layout->titles,
                  layout->titles == 1 ? "" : "s");
+    if (layout->may_lack_header)
+        log_once("warning: %s: its first row looks like a record, and is passed over because "
+                 "data.header is true",
+                 name);
     const char *stated = decoder->lines.base.decoding->config->data.separator;
     if (stated && *separator_parse(stated).text != *own->separator.text && layout->width > 1)
         log_once("%s has the separator %s, so data.separator does not apply to it", name,

@@ -180,6 +180,8 @@ static size_t find_header(Grid *grid, Layout *layout)
     layout->titles = header == SIZE_MAX ? first : header;
     if (header == SIZE_MAX)
         return first;
+    layout->may_lack_header = stated == TRISTATE_TRUE && !layout->listed &&
+                              grid->count > header + 1 && !looks_like_header(grid, header);
 
     size_t skipped = has_hash_cell(grid, header, layout->width);
     layout_set_header(layout, decoding->schema, grid->cells.items + skipped,
@@ -413,7 +415,7 @@ Config layout_without_dialect(const Config *config)
 {
     Config open = *config;
     open.data.separator = NULL;
-    open.data.quotes = TRISTATE_AUTO;
+    open.data.header = open.data.quotes = TRISTATE_AUTO;
     open.data.escape = ESCAPE_AUTO;
     open.data.decimal = DECIMAL_MARK_AUTO;
     return open;

@@ -19,6 +19,7 @@ typedef struct Layout {
     Strings written;      /* the header's cells, as they were written */
     size_t listed;        /* how many of its names are fields */
     Strings guessed;      /* a text task's fields, guessed for columns that no header names */
+    bool may_lack_header; /* data.header is true, and the row looks like a record */
     bool splits_brackets; /* the separator falls inside a list such as [1;2] */
 } Layout;
 
@@ -31,8 +32,8 @@ typedef struct Layout {
 Layout layout_detect(const Decoding *decoding, const Sample *sample, Separator stated);
 void layout_free(Layout *layout);
 
-/* A copy that borrows from the config, and leaves the separator, the quotes, the escapes and the
- * decimal mark open. */
+/* A copy that borrows from the config, and leaves the separator, the header, the quotes, the
+ * escapes and the decimal mark open. */
 Config layout_without_dialect(const Config *config);
 
 /* Makes these cells the header. */

@@ -42,7 +42,12 @@ def test_the_layout_is_printed_as_far_as_the_sample_settles_it(name):
 
 def test_the_printed_layout_breaks_no_input_of_another_format():
     guess(table(PLAIN))
-    others = [table(PLAIN, delimiter="\t"), EUROPEAN, lines_of(PLAIN)]
+    others = [
+        table(PLAIN, delimiter="\t"),
+        table(PLAIN, False, delimiter="\t"),
+        EUROPEAN,
+        lines_of(PLAIN),
+    ]
     shown = run("inspect", "-c", "job.conf", "-n", 300).stdout
     for content in others:
         other = f"data.train={write('other', content)}"
@@ -52,6 +57,12 @@ def test_the_printed_layout_breaks_no_input_of_another_format():
     scores = run("predict", "out/model", "data").stdout
     for content in *others, table(PLAIN, header=False):
         assert run("predict", "out/model", stdin=content).stdout == scores
+
+
+def test_a_later_file_without_the_header_gets_a_warning():
+    guess(table(PLAIN))
+    later = f"data.train={write('later', table(PLAIN, header=False))}"
+    assert "data.header is true" in run("inspect", "-c", "job.conf", "-n", 0, later).stderr
 
 
 def test_a_text_tasks_layout_breaks_no_input_of_another_format():
