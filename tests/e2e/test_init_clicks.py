@@ -162,6 +162,13 @@ def test_records_without_a_label_are_skipped_with_a_warning():
     assert counts()["examples"] == sum(row["click"] != "" for row in rows)
 
 
+def test_a_stray_value_does_not_hide_the_label():
+    rows = with_column("sex", lambda r: r.choice("MF"))
+    rows[7]["click"] = "#REF!"
+    found = guess(table(rows))
+    assert found.roles("click", "sex") == ["label", "category"] and '"#REF!"' in found.log
+
+
 def test_without_a_label_the_columns_and_the_split_are_shown():
     rows = rows_of(lambda r: {"user": f"U{r.randrange(9)}", "shown": f"N{r.randrange(9)}-1 N3-0"})
     message = refusal(table(rows, delimiter="\t"))

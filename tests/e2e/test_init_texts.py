@@ -98,6 +98,7 @@ def test_a_click_log_with_titles_stays_a_click_log():
 MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
 LANGUAGES = {
     "english": (sentence, "distilbert/distilbert-base-uncased"),
+    "loanwords": (lambda r: sentence(r) + " café", "distilbert/distilbert-base-uncased"),
     "chinese": (
         lambda r: sentence(r, "这家酒店很好电影不错服务差", 14, ""),
         "google-bert/bert-base-chinese",

@@ -40,13 +40,22 @@ INPUTS = {
 }
 
 
-# The released guesses that were wrong, by input, with today's in their place.
-CORRECTED = {}
+# The released guesses that were wrong, with today's. `user` is an id; the others leak the label.
+CORRECTED = {
+    "fields.user": (["number"], ["category"]),
+    "fields.in.user": (["number"], ["category"]),
+    "fields.buy": (["category"], ["ignore"]),
+    "fields.in.click": (["category"], ["ignore"]),
+    "fields.in.buy": (["category"], ["ignore"]),
+}
 
 
-def assert_guesses_kept(released, today, corrected):
+def assert_guesses_kept(released, today):
     """Today's config may have more settings."""
-    expected, found = settings_of(released) | corrected, settings_of(today)
+    expected, found = settings_of(released), settings_of(today)
+    for key, (wrong, right) in CORRECTED.items():
+        if expected.get(key) == wrong:
+            expected[key] = right
     assert {key: found.get(key) for key in expected} == expected
 
 
@@ -69,7 +78,7 @@ def assert_decodes_the_same(release, config):
 def test_init_guesses_the_same_and_the_input_decodes_the_same(release, name):
     write(name, INPUTS[name])
     config = release.run("init", name)
-    assert_guesses_kept(config, TODAY.run("init", name), CORRECTED.get(name, {}))
+    assert_guesses_kept(config, TODAY.run("init", name))
     assert_decodes_the_same(release, write("job.conf", config))
 
 
@@ -78,7 +87,7 @@ def test_init_guesses_the_same_and_the_input_decodes_the_same(release, name):
 )
 def test_init_obeys_its_flags_the_same(release, name, flags):
     arguments = ["init", write(name, INPUTS[name]), *flags.split()]
-    assert_guesses_kept(release.run(*arguments), TODAY.run(*arguments), {})
+    assert_guesses_kept(release.run(*arguments), TODAY.run(*arguments))
 
 
 TIMES = {

@@ -73,7 +73,8 @@ static bool guess_roles(const InitRequest *request, LabelRule *rule, ConfigGuess
     size_t unlabelled = 0;
     for (size_t row = 0; row < sample->rows; row++) {
         labels[row] = is_guessed ? label_rule_apply(rule, label->firsts[row]) : NAN;
-        unlabelled += is_guessed ? isnan(labels[row]) != 0 : !label->firsts[row];
+        unlabelled += !label->firsts[row] ||
+                      (label->is_boolean && isnan(label_rule_apply(rule, label->firsts[row])));
     }
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
         if ((stated = settings_given(request->config, "fields", column->name)))

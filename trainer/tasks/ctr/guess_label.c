@@ -61,6 +61,19 @@ static bool is_yes_or_no(const Column *column)
     return column->is_boolean || is_pair(column, "t f ") || is_pair(column, "y n ");
 }
 
+/* A value that is not yes or no, if at most 2% are such; or NULL. */
+static const Value *find_stray(const Column *column)
+{
+    const Value *stray = NULL;
+    size_t count = 0;
+    for (const Value *value = column->values; value < column->values + column->distinct; value++)
+        if (!name_is(value->text, "0 1 -1 +1 true false yes no ? ")) {
+            stray = value;
+            count += value->count;
+        }
+    return 50 * count <= column->total ? stray : NULL;
+}
+
 /* As MovieLens has them: a user, an item, a rating and perhaps a time. */
 static bool is_unnamed_rating(const ColumnSample *sample, size_t index)
 {
@@ -78,6 +91,8 @@ static int label_score(const ColumnSample *sample, size_t index)
         return 0;
     if (!has_two_values(column) && !(column->is_boolean && rank && is_full)) {
         if (holds_counts(column) && is_named_count(column))
+            return SCORE_COUNT;
+        if (rank >= RANK_LABEL && find_stray(column))
             return SCORE_COUNT;
         bool may_be_rating = column_is_named_rating(column) || is_unnamed_rating(sample, index) ||
                              name_is(column->bare_name, "label target y ");
@@ -263,6 +278,12 @@ bool guess_label_rule(Column *column, bool may_be_counts, LabelRule *rule)
     } else if (may_be_counts && holds_counts(column)) {
         rule->threshold = 0;
         decide_comparison(column, rule, "label > 0", "counts");
+    } else if (find_stray(column)) {
+        decide(column, rule, "label", "nearly all are yes or no");
+        column_warn(
+            column,
+            "%s has a few values such as \"%.40s\", whose records are bad; data.max_bad skips them",
+            column->name, find_stray(column)->text);
     }
     return column->role;
 }

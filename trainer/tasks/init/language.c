@@ -83,6 +83,25 @@ static bool has_other_words(Slice text)
     return 4 * other > english && 50 * other > all;
 }
 
+/* English text has a few words that are not ASCII too, such as names. */
+static bool has_many_foreign_words(Slice text)
+{
+    enum { MOST_LOANWORDS = 5 };
+    Slice seen[MOST_LOANWORDS];
+    size_t count = 0;
+    for (Slice word; (word = unicode_next_word(&text)).size;) {
+        Letters letters = count_letters(word);
+        bool is_new = letters.accented || letters.han || letters.others;
+        for (size_t i = 0; is_new && i < count; i++)
+            is_new = seen[i].size != word.size || memcmp(seen[i].text, word.text, word.size) != 0;
+        if (is_new && count == MOST_LOANWORDS)
+            return true;
+        if (is_new)
+            seen[count++] = word;
+    }
+    return false;
+}
+
 /* A Chinese character says about as much as three Latin letters. */
 TextLanguage language_detect(Slice text)
 {
@@ -90,8 +109,9 @@ TextLanguage language_detect(Slice text)
     size_t latin = letters.ascii + letters.accented;
     if (3 * letters.han > latin && letters.han > 10 * letters.others)
         return TEXT_CHINESE;
-    if (10 * (3 * letters.han + letters.others) > latin || 100 * letters.accented > latin ||
-        has_other_words(text))
+    size_t scripts = 3 * letters.han + letters.others;
+    if (3 * scripts > latin || 10 * letters.accented > latin || has_other_words(text))
         return TEXT_OTHER_LANGUAGE;
-    return TEXT_ENGLISH;
+    bool has_some = 10 * scripts > latin || 100 * letters.accented > latin;
+    return has_some && has_many_foreign_words(text) ? TEXT_OTHER_LANGUAGE : TEXT_ENGLISH;
 }

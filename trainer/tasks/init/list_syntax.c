@@ -116,14 +116,14 @@ static bool is_list(const Column *column, const Splitting *found, char separator
     return do_move && found->spaces <= found->items;
 }
 
-/* Numbers with thousands separators do not all start with three digits, and no number has a group
- * of another length between two commas. */
+/* Whether cells such as 123,456,789 are lists. Numbers with thousands separators would not all
+ * start with three digits, or some of their groups would start with a zero. */
 static bool has_only_triples(const Column *column)
 {
     size_t long_ones = 0;
     for (size_t i = 0; i < column->distinct; i++) {
         const char *text = column->values[i].text;
-        if (strspn(text, "0123456789") != 3 || strchr(text, '.'))
+        if (strspn(text, "0123456789") != 3 || strchr(text, '.') || strstr(text, ",0"))
             return false;
         long_ones += strchr(text, ',') != strrchr(text, ',');
     }
