@@ -262,9 +262,12 @@ bool guess_label_rule(Column *column, bool may_be_counts, LabelRule *rule)
     *rule = (LabelRule){.threshold = 0.5F};
     if (column->most != 1)
         return false;
+    const Value *stray = find_stray(column);
+    bool has_stray_text = stray && isnan(stray->number);
     if (column->is_boolean) {
         decide(column, rule, "label", "yes or no");
-    } else if (is_numeric(column) && column->least >= 0 && column->largest <= 1) {
+    } else if (is_numeric(column) && column->least >= 0 && column->largest <= 1 &&
+               !has_stray_text) {
         decide(column, rule, "label", "shares from 0 to 1");
     } else if (column->distinct == 2 && !(holds_counts(column) && is_named_count(column))) {
         const char *reason = name_values(column, rule);
@@ -278,12 +281,12 @@ bool guess_label_rule(Column *column, bool may_be_counts, LabelRule *rule)
     } else if (may_be_counts && holds_counts(column)) {
         rule->threshold = 0;
         decide_comparison(column, rule, "label > 0", "counts");
-    } else if (find_stray(column)) {
+    } else if (stray) {
         decide(column, rule, "label", "nearly all are yes or no");
         column_warn(
             column,
             "%s has a few values such as \"%.40s\", whose records are bad; data.max_bad skips them",
-            column->name, find_stray(column)->text);
+            column->name, stray->text);
     }
     return column->role;
 }
