@@ -367,8 +367,10 @@ static bool add_exploded(Schema *schema, const char *list, Error *error)
     bool is_used = false;
     strings_add(&schema->exploded, list);
     for (Field *field = schema->fields; field < schema->fields + schema->named_count; field++)
-        if (field_is_read(field) && is_within(field->name, strlen(field->name), list))
+        if (field_is_read(field) && is_within(field->name, strlen(field->name), list)) {
             is_used = field->is_exploded = true;
+            schema->element_conditions |= field->conditions;
+        }
     return is_used || error_usage(error,
                                   "data.explode = %s, and [fields] has neither that list nor a key "
                                   "within it, such as %s.id",

@@ -53,6 +53,7 @@ typedef struct Schema {
     size_t named_count; /* also counts the fields after those, which only data.where names */
     Condition *conditions;
     size_t condition_count;
+    uint32_t element_conditions;                 /* a bit for each that tests an exploded field */
     Strings exploded;                            /* data.explode */
     uint32_t labels, numbers, categories, texts; /* totals */
     unsigned roles;                              /* of all fields together */

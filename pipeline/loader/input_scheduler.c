@@ -248,13 +248,24 @@ static void begin_pass(InputScheduler *scheduler, ListedInput *entry)
     entry->begun = true;
 }
 
+/* Whether the input may have had records, all of which data.where or the like has dropped. */
+static bool may_have_dropped(const InputScheduler *scheduler, const InputState *state)
+{
+    bool has_dropped = false, has_moved = false;
+    for (Drop why = 0; why < DROPS; why++)
+        has_dropped |= scheduler->context->position->totals[AHEAD].dropped[why] > 0;
+    for (size_t i = 0; i < state->partition_count; i++)
+        has_moved |= state->partitions[i]->cursors[AHEAD].lines > 0;
+    return has_dropped && has_moved;
+}
+
 static Take end_pass(InputScheduler *scheduler, ListedInput *entry, Error *error)
 {
     EpochState *epoch_state = &entry->input_state->epoch_states[AHEAD];
     if (input_stream_is_postponed(entry->stream)) {
         epoch_state->stamp = 0;
     } else if (!epoch_state->taken && !entry->bad && !entry->input->may_be_empty &&
-               !entry->input->is_followed) {
+               !entry->input->is_followed && !may_have_dropped(scheduler, entry->input_state)) {
         error_set(error, "%s holds no records", entry->input->name);
         return TAKE_FAILED;
     }

@@ -10,6 +10,7 @@ enum { MOST_RECORDS = 1000, MOST_CELLS_SHOWN = 6, LONGEST_SHOWN = 24 };
 typedef struct Trial {
     size_t faults; /* malformed quotes, and changes in the count of cells */
     bool has_quoted_cell, has_inner_quote;
+    bool has_bare_backslash; /* in a cell that is not quoted, and is not \N */
 } Trial;
 
 static Trial try_dialect(Dialect dialect, Slice text)
@@ -25,6 +26,12 @@ static Trial try_dialect(Dialect dialect, Slice text)
         trial.faults += cells.is_malformed || (width && cells.count != width);
         trial.has_quoted_cell |= cells.has_quoted_cell;
         trial.has_inner_quote |= cells.has_inner_quote;
+        for (const Slice *cell = cells.items; cell < cells.items + cells.count; cell++) {
+            bool is_bare = cell->text == text.text ||
+                           (cell->text > text.text && cell->text < end && cell->text[-1] != '"');
+            trial.has_bare_backslash |=
+                is_bare && memchr(cell->text, '\\', cell->size) && !slice_is(*cell, "\\N");
+        }
         width = cells.count;
     }
     bytes_free(&list);
@@ -35,6 +42,7 @@ static Trial try_dialect(Dialect dialect, Slice text)
 /* How the sample uses backslashes and quotes. */
 typedef struct Escapes {
     size_t nulls, quotes, others; /* \N, \" and the other escapes that a writer could have made */
+    size_t doubled;               /* of those others, the backslashes before a backslash */
     size_t invalid;               /* backslashes before anything else */
     size_t inner_quotes;          /* unescaped quotes that are at neither end of a cell */
 } Escapes;
@@ -54,6 +62,7 @@ static Escapes count_escapes(Slice text, Separator separator)
         found.quotes += next == '"';
         bool is_other = next == *separator.text || strchr("\\tnr\n\r", next);
         found.others += is_other;
+        found.doubled += next == '\\';
         found.invalid += !is_other && next != 'N' && next != '"';
     }
     return found;
@@ -148,13 +157,21 @@ void dialect_describe(const Decoding *decoding, Dialect dialect, const Sample *s
              (!trial.faults || dialect.quoting == QUOTING_STRICT))
         layout->quotes = TRISTATE_TRUE;
 
-    if (dialect.escape || !separator_is(dialect.separator, '\t') ||
-        !memchr(text.text, '\\', text.size))
+    if (decoding->is_quiet || decoding->config->data.escape ||
+        dialect.escape == ESCAPE_EVERYWHERE || !memchr(text.text, '\\', text.size))
         return;
     Escapes escapes = count_escapes(text, dialect.separator);
-    if (escapes.others && !escapes.invalid && !escapes.quotes)
-        log_once("%s: \\t, \\n and \\\\ are read as two characters each; if they are escapes, as "
-                 "Postgres writes them, set data.escape = everywhere",
+    if (escapes.invalid || !(escapes.others || escapes.quotes))
+        return;
+    if (try_dialect(dialect, text).has_bare_backslash)
+        log_once(
+            "%s: \\t, \\n, \\\" and \\\\ are read as two characters each; if they are escapes, as "
+            "Postgres writes them, set data.escape = everywhere",
+            sample->name);
+    else if (dialect.escape != ESCAPE_BACKSLASH && escapes.doubled &&
+             escapes.doubled == escapes.others)
+        log_once("%s: \\\\ is read as two backslashes; if it is one, as Spark writes it, set "
+                 "data.escape = backslash",
                  sample->name);
 }
 

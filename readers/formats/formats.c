@@ -43,7 +43,7 @@ static bool is_binary(const Sample *sample)
 static const Format *guess_format(const FormatList *list, const Decoding *decoding,
                                   const Sample *sample, Error *error)
 {
-    if (list->refuses_binary && is_binary(sample)) {
+    if (list->refuses_binary && !decoding->config->data.separator && is_binary(sample)) {
         error_set(error, "%s is not text, nor a container or tensors that can be read",
                   sample->name);
         error_hint(error, "data.pipe_command can turn it into text.");

@@ -44,7 +44,9 @@ static void grid_fill(Grid *grid, Dialect dialect, const char *at)
         grid->starts[grid->count] = at;
         grid->ends[grid->count] = at = cells_split(&grid->cells, dialect, at, grid->end);
         grid->widths[grid->count] = grid->cells.count;
-        grid->count += cells_used(&grid->cells) > 0;
+        bool is_row_to_score =
+            grid->decoding && grid->decoding->labels_optional && grid->cells.count > 1;
+        grid->count += is_row_to_score || cells_used(&grid->cells) > 0;
     }
 }
 

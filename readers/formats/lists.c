@@ -137,6 +137,16 @@ static bool has_comma(Slice text)
     return memchr(text.text, ',', text.size);
 }
 
+/* Python quotes every string, and puts a space after each comma. */
+static bool is_python_set(Slice items)
+{
+    if (!items.size || !is_quote(*items.text))
+        return has_prefix(items, (Slice){"np.", 3});
+    return !has_comma(items) || memmem(items.text, items.size, "', ", 3) ||
+           memmem(items.text, items.size, "\", ", 3) ||
+           (*items.text == '\'' && slice_end(items)[-1] == '\'');
+}
+
 static void open_version_1(ListReader *list)
 {
     Slice cell = list->rest;
@@ -162,9 +172,11 @@ ListReader list_open(Slice cell, const char *separator, bool is_version_1, Bytes
     if (!list.rest.size)
         return list;
     bool is_set = strip_brackets(&list.rest, "{}");
-    bool may_be_tuple = !separator && (list.rest.size == 2 || has_comma(list.rest));
+    bool may_be_tuple =
+        (!separator || !strcmp(separator, ",")) && (list.rest.size == 2 || has_comma(list.rest));
     list.is_bracketed = is_set || strip_brackets(&list.rest, "[]") || strip_call(&list.rest) ||
                         (may_be_tuple && strip_brackets(&list.rest, "()"));
+    list.is_postgres = is_set && !is_python_set(list.rest);
     if (list.is_bracketed && !separator && (is_set || has_comma(list.rest)))
         list.separator = (Slice){",", 1};
     return list;
@@ -204,6 +216,8 @@ static Slice take_word(ListReader *list)
 static bool take_quoted(ListReader *list, Slice *item)
 {
     Slice rest = list->rest;
+    if (list->is_postgres && rest.size && *rest.text == '\'')
+        return false;
     if (!rest.size || !is_quote(*rest.text) || !string_literal_take(&rest, item, list->scratch))
         return false;
     const char *at = rest.text, *end = slice_end(rest);
@@ -224,7 +238,7 @@ static void skip_openings(ListReader *list)
 {
     for (;; list->depth++) {
         Slice rest = list->rest = trim_spaces(list->rest), name = rest, inside;
-        if (rest.size && (*rest.text == '[' || *rest.text == '{'))
+        if (rest.size && ((*rest.text == '[' && !list->is_postgres) || *rest.text == '{'))
             list->rest = (Slice){rest.text + 1, rest.size - 1};
         else if (has_prefix(rest, (Slice){"np.", 3}) && slice_cut(&name, '(', &inside) &&
                  name.size < 16)

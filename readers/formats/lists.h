@@ -15,6 +15,7 @@ typedef struct ListReader {
     Slice rest;        /* its text is NULL after the last item */
     Slice separator;   /* empty for white space */
     bool is_bracketed; /* its items may be quoted */
+    bool is_postgres;  /* only double quotes quote, and only braces nest */
     bool is_version_1;
     bool is_abbreviated; /* an item so far was NumPy's ..., which stands for items left out */
     size_t depth;        /* of the nested lists that are open */

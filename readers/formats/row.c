@@ -257,7 +257,7 @@ static RowFate drop_example(Row *row, Drop why, size_t first_note)
 inline RowFate row_add_example(Row *row, Place place, size_t first_note)
 {
     Examples *examples = &row->block->examples;
-    if (row->schema->condition_count && row_is_filtered(row))
+    if (row->schema->condition_count && row_is_filtered(row, 0))
         return drop_example(row, DROP_FILTERED, first_note);
     if (!row->in_order && !row->failed)
         order_ids(row);

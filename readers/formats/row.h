@@ -190,7 +190,8 @@ void row_reserve(Row *row, size_t most_ids);
 RowFate row_add_example(Row *row, Place place, size_t first_note);
 void row_reject(Row *row, Place start, Place end);
 
-bool row_is_filtered(const Row *row);
+/* `ignored` has a bit for each condition that cannot be judged yet. */
+bool row_is_filtered(const Row *row, uint32_t ignored);
 
 /* Keeps a value of an exploded field until the record is complete. */
 void row_hold(Row *row, const Field *field, Slice text, bool is_cell);

@@ -212,10 +212,11 @@ static bool add_elements(Row *row, size_t elements, Place start)
 void row_finish_exploded(Row *row, Place start, Place end)
 {
     Block *block = row->block;
-    size_t first = block->examples.count, elements = count_elements(row);
-    if (!elements && !row->failed) {
+    bool is_filtered = row_is_filtered(row, row->schema->element_conditions);
+    size_t first = block->examples.count, elements = is_filtered ? 0 : count_elements(row);
+    if (is_filtered || (!elements && !row->failed)) {
         block->note_count = block->settled_notes;
-        block_note_drop(block, NULL, row_is_filtered(row) ? DROP_FILTERED : DROP_EMPTY);
+        block_note_drop(block, NULL, is_filtered ? DROP_FILTERED : DROP_EMPTY);
     } else if (row->is_undecided || !elements || !add_elements(row, elements, start)) {
         block->examples.count = first;
         row_reject(row, start, end);

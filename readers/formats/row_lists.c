@@ -43,6 +43,19 @@ static void warn_of_other_separator(Row *row, const Field *field, Slice cell)
                 separator_name(separator_parse(USUAL_SEPARATORS[i])).text);
 }
 
+/* Spark and DuckDB print a list of one string as [film noir], and Go prints two strings so. */
+static void warn_of_words_in_brackets(Row *row, const Field *field, Slice items)
+{
+    const char *end = slice_end(items = slice_trim(items));
+    if (!items.size || strchr("'\"[.-0123456789", *items.text) ||
+        scan_for(items.text, end, ' ', '\n') == end)
+        return;
+    row->checked_lists++;
+    log_once("warning: field %s: words in brackets, with no comma between them, are each taken as "
+             "a value; if they are one, write: categories ,",
+             field->name);
+}
+
 bool row_put_list(Row *row, const Field *field, Slice cell)
 {
     if (field->is_exploded && !row->is_exploding) {
@@ -59,6 +72,9 @@ bool row_put_list(Row *row, const Field *field, Slice cell)
         &row->block->scratch[SCRATCH_ITEM]);
     if (field->many && !separator && !list.is_bracketed && row->checked_lists < MOST_CHECKED_LISTS)
         warn_of_other_separator(row, field, cell);
+    if (field->many && list.is_bracketed && !list.separator.size &&
+        row->checked_lists < MOST_CHECKED_LISTS)
+        warn_of_words_in_brackets(row, field, list.rest);
     for (Slice item; list_next(&list, &item);) {
         if (list.is_abbreviated)
             return row_fail(row, field,

@@ -97,10 +97,10 @@ void row_test(Row *row, const Field *field, Slice written)
     }
 }
 
-bool row_is_filtered(const Row *row)
+bool row_is_filtered(const Row *row, uint32_t ignored)
 {
     for (size_t i = 0; !row->is_undecided && i < row->schema->condition_count; i++)
-        if ((row->matched >> i & 1) == row->schema->conditions[i].is_negated)
+        if (!(ignored >> i & 1) && (row->matched >> i & 1) == row->schema->conditions[i].is_negated)
             return true;
     return false;
 }

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/dialect.h"
+#include "readers/formats/header.h"
 #include "readers/formats/labels.h"
 #include "readers/formats/lines.h"
 #include "readers/formats/text_rows.h"
@@ -111,19 +112,24 @@ static void take_label_header(const Decoding *decoding, Slice rows, Cells *cells
 /* Whether a row that seemed to be a header is the first of some plain texts to be scored, such as
  * "Question, is it good?" or "review". */
 static bool is_text_not_header(const Decoding *decoding, const Sample *sample, Cells *cells,
-                               Slice rows, const Layout *layout)
+                               Slice text, Slice rows, const Layout *layout)
 {
-    if (!decoding->labels_optional ||
-        (!decoding->schema->has_default_names && text_rows_wanted(decoding) > 1) ||
-        layout->listed != 1 || decoding->config->data.header == TRISTATE_TRUE)
+    bool needs_columns = !decoding->schema->has_default_names && text_rows_wanted(decoding) > 1;
+    bool is_spaced = text_rows_is_spaced(layout->dialect, text);
+    if (!decoding->labels_optional || needs_columns || (layout->listed != 1 && !is_spaced) ||
+        decoding->config->data.header == TRISTATE_TRUE)
         return false;
-    if (layout->width == 1)
+    if (layout->width == 1 || (is_spaced && !rows.size))
         return sample->whole && !rows.size;
     if (separator_is(layout->dialect.separator, '\t'))
         return false;
+    for (size_t i = 0; is_spaced && i < cells->count; i++)
+        if (!header_is_short_name(slice_trim(cells->items[i])) &&
+            !find_column(decoding, &layout->header, i))
+            return true;
     Slice second = cells->items[1];
-    if (layout->width == 2 && second.size && *second.text == ' ' &&
-        (!rows.size || memchr(second.text + 1, ' ', second.size - 1)))
+    if (layout->listed == 1 && layout->width == 2 && is_spaced &&
+        memchr(second.text + 1, ' ', second.size - !!second.size))
         return true;
     size_t count = 0, alike = 0;
     for (const char *at = rows.text; at < slice_end(rows) && count < ROWS_LOOKED_AT; count++) {
@@ -209,6 +215,21 @@ static Slice split_first(const Decoding *decoding, Slice text, Separator separat
     return slice_between(next, slice_end(text));
 }
 
+/* A CSV file of one column quotes each text that has a comma, a quote or a line break. */
+static void prefer_quoted_column(const Decoding *decoding, Slice rows, Cells *cells, Layout *layout)
+{
+    Dialect csv = dialect_for(decoding, rows, (Separator){","});
+    bool has_quoted = false;
+    for (const char *at = rows.text; at < slice_end(rows);) {
+        at = cells_split(cells, csv, at, slice_end(rows));
+        if (cells->count > 1 || (cells->is_malformed && cells->complete))
+            return;
+        has_quoted |= cells->has_quoted_cell;
+    }
+    if (has_quoted)
+        layout->dialect = csv;
+}
+
 /* Returns where the row after a header of known names starts, or NULL. */
 static const char *find_header(const Decoding *decoding, const Sample *sample, Slice text,
                                Separator stated, Cells *cells, Layout *layout)
@@ -221,11 +242,13 @@ static const char *find_header(const Decoding *decoding, const Sample *sample, S
             continue;
         Slice rows = split_first(decoding, text, tried[i], cells, layout);
         if (take_header(decoding, cells, layout)) {
-            if (is_text_not_header(decoding, sample, cells, rows, layout))
+            if (is_text_not_header(decoding, sample, cells, text, rows, layout))
                 layout_free(layout);
         } else if (may_guess_columns(decoding)) {
             take_label_header(decoding, rows, cells, layout);
         }
+        if (layout->listed && layout->width == 1 && !*stated.text)
+            prefer_quoted_column(decoding, rows, cells, layout);
         if (layout->listed)
             return rows.text;
     }
@@ -296,7 +319,7 @@ static bool lay_out_by_order(const Decoding *decoding, const Sample *sample, Sli
     if (may_guess_columns(decoding) && !fits_training_header(decoding, layout->width))
         guess_columns(decoding, cells, rows, layout);
     return !decoding->labels_optional ||
-           text_rows_check_pairs(decoding, sample->name, rows, layout, error);
+           text_rows_check_cells(decoding, sample->name, rows, layout, error);
 }
 
 bool text_layout_detect(const Decoding *decoding, const Sample *sample, Separator stated,
@@ -319,7 +342,7 @@ bool text_layout_detect(const Decoding *decoding, const Sample *sample, Separato
     if (rows) {
         layout->preamble = (size_t)(rows - sample->bytes);
         is_valid = !decoding->labels_optional ||
-                   text_rows_check_lone_name(decoding, sample->name, layout, error);
+                   text_rows_check_header(decoding, sample->name, text, layout, error);
     } else {
         is_valid = lay_out_by_order(decoding, sample, text, stated, &cells, layout, error);
     }

@@ -1,5 +1,7 @@
 #include "readers/formats/text_rows.h"
 
+#include "pipeline/base/json.h"
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/dialect.h"
 #include "readers/formats/header.h"
@@ -49,12 +51,21 @@ static const char *text_name(const Decoding *decoding)
 /* How a sample's lines look when they are split into the training data's columns. */
 typedef struct RowCounts {
     size_t rows, fitting;
-    size_t certain;  /* of the fitting ones, those with a known label or a quoted cell */
-    size_t spaced;   /* those with a space after a separator, as prose has */
-    size_t numbered; /* those with a number or a date outside the text */
+    size_t certain;     /* of the fitting ones, those with a known label or a quoted cell */
+    size_t spaced;      /* those with a space after a separator, as prose has */
+    size_t mislabelled; /* those whose label would be an unknown word */
+    size_t numbered;    /* those with a number or a date outside the text */
 } RowCounts;
 
-static void count_row(const Decoding *decoding, const Cells *cells, RowCounts *counts)
+/* A cell is trimmed if its record has quotes, and is elsewhere in memory if it had escapes. */
+static bool follows_space(Slice cell, Slice record)
+{
+    if (cell.text < record.text + 2 || cell.text >= slice_end(record))
+        return false;
+    return cell.text[-1] == '"' ? cell.text[-2] == ' ' : cell.text[-1] == ' ' || *cell.text == ' ';
+}
+
+static void count_row(const Decoding *decoding, const Cells *cells, Slice record, RowCounts *counts)
 {
     const Strings *columns = decoding->columns, *labels = decoding->codec->labels;
     size_t all = columns ? columns->count : decoding->schema->count;
@@ -67,13 +78,15 @@ static void count_row(const Decoding *decoding, const Cells *cells, RowCounts *c
             continue;
         Slice cell = cells->items[at++];
         has_label |= (roles & ROLE_LABEL) && labels && label_find(labels, cell) >= 0;
-        is_spaced |= cell.size && *cell.text == ' ';
+        counts->mislabelled += (roles & ROLE_LABEL) && labels && cell.size && !has_label &&
+                               !label_is_marker(cell) && !is_digit(slice_end(cell)[-1]);
+        is_spaced |= at > 1 && follows_space(cell, record);
         cell = slice_trim(cell);
-        is_numbered |= !(roles & ROLE_TEXT) && cell.size && is_digit(slice_end(cell)[-1]) &&
-                       !memchr(cell.text, ' ', cell.size);
+        is_numbered |= !(roles & ROLE_TEXT) && cell.size && is_digit(*cell.text) &&
+                       is_digit(slice_end(cell)[-1]) && !memchr(cell.text, ' ', cell.size);
     }
     counts->fitting++;
-    counts->certain += has_label || cells->has_quoted_cell;
+    counts->certain += has_label || (cells->has_quoted_cell && !is_spaced);
     counts->spaced += is_spaced;
     counts->numbered += is_numbered;
 }
@@ -84,10 +97,11 @@ static RowCounts count_rows(const Decoding *decoding, Dialect dialect, Slice tex
     Cells cells = {.list = &list, .unescaped = &unescaped};
     RowCounts counts = {0};
     for (const char *at = text.text; at < slice_end(text) && counts.rows < ROWS_LOOKED_AT;) {
+        const char *start = at;
         at = cells_split(&cells, dialect, at, slice_end(text));
         counts.rows += cells_used(&cells) > 0;
         if (cells.count > 1 && !cells.is_malformed && layout_fits_by_order(decoding, cells.count))
-            count_row(decoding, &cells, &counts);
+            count_row(decoding, &cells, slice_between(start, at), &counts);
     }
     bytes_free(&list);
     bytes_free(&unescaped);
@@ -142,14 +156,21 @@ bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice
     size_t half = counts.rows / 2,
            columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
     bool is_stated = decoding->config->data.header || decoding->config->data.format;
-    bool has_many = counts.fitting >= FEWEST_ALIKE;
-    if (!needs_columns && (columns <= 2 || counts.fitting <= half))
+    bool has_many = counts.fitting >= FEWEST_ALIKE, is_table;
+    if (needs_columns)
+        is_table = true;
+    else if (columns <= 2 || counts.fitting <= half)
         return true;
-    if (!needs_columns && !is_stated && counts.certain <= half && counts.spaced &&
-        !(has_many && counts.numbered > half))
+    else if (is_stated || counts.certain > half)
+        is_table = true;
+    else if (counts.spaced && !(has_many && counts.numbered > half))
         return true;
+    else if (counts.spaced)
+        is_table = counts.numbered == counts.rows;
+    else
+        is_table = counts.certain || counts.numbered > half || has_many;
     *separator = dialect.separator;
-    if (needs_columns || is_stated || counts.certain || counts.numbered > half || has_many)
+    if (is_table)
         return true;
     return refuse_readings(input, dialect, text, "For cells, set data.header = false.", error);
 }
@@ -206,34 +227,70 @@ bool text_rows_check_first(const Decoding *decoding, const char *input, Slice te
     return is_valid;
 }
 
-bool text_rows_check_lone_name(const Decoding *decoding, const char *input, const Layout *layout,
-                               Error *error)
+bool text_rows_is_spaced(Dialect dialect, Slice text)
 {
-    if (layout->header.count != 1 || decoding->config->data.header ||
-        !decoding->schema->has_default_names)
+    Slice line = slice_trim(slice_take(&text, '\n'));
+    char pair[] = {*dialect.separator.text, ' '};
+    bool ends_at_first = line.size && memchr(line.text, *pair, line.size) == slice_end(line) - 1;
+    return *pair != '\t' && (ends_at_first || memmem(line.text, line.size, pair, sizeof pair));
+}
+
+/* Whether the header's names are those of the training data, or else the plain `id` and `text`. */
+static bool has_expected_names(const Decoding *decoding, const Strings *header)
+{
+    json_t *names =
+        json_pack("{sb sb}", "id", true, field_with_role(decoding->schema, ROLE_TEXT)->name, true);
+    const InputLayout *trained = decoding->trained;
+    for (size_t i = 0; trained && i < trained->columns.count; i++)
+        json_object_set_new_nocheck(names, trained->columns.items[i], json_true());
+    for (size_t i = 0; trained && i < trained->texts.count; i++)
+        json_object_set_new_nocheck(names, trained->texts.items[i], json_true());
+    size_t expected = 0, texts = 0, wanted = text_rows_wanted(decoding);
+    for (size_t i = 0; i < header->count; i++) {
+        const Field *field = find_field(decoding, header->items[i]);
+        bool is_listed =
+            field && (!decoding->schema->has_default_names || !(field->roles & ROLE_TEXT));
+        expected += is_listed || json_object_get(names, header->items[i]) ||
+                    (field && json_object_get(names, field->name));
+        texts += field && (field->roles & ROLE_TEXT);
+    }
+    json_decref(names);
+    return expected == header->count &&
+           (texts < 2 || wanted != 1 || layout_needs_first_text_only(decoding));
+}
+
+bool text_rows_check_header(const Decoding *decoding, const char *input, Slice text,
+                            const Layout *layout, Error *error)
+{
+    bool may_be_text = layout->header.count == 1 || text_rows_is_spaced(layout->dialect, text);
+    if (layout->header.count == 1 && !decoding->config->data.header &&
+        has_expected_names(decoding, &layout->header))
+        log_once("%s: its first line is taken as a header; data.header = false would score it",
+                 input);
+    if (!may_be_text || decoding->config->data.header || text_rows_wanted(decoding) > 1 ||
+        layout->titles || has_expected_names(decoding, &layout->header))
         return true;
-    const char *name = layout->header.items[0];
-    const Strings *trained = trained_names(decoding);
-    bool is_known = !strcasecmp(name, field_with_role(decoding->schema, ROLE_TEXT)->name);
-    for (size_t i = 0; i < trained->count; i++)
-        is_known |= !strcmp(name, trained->items[i]);
-    if (is_known)
-        return true;
-    error_set(error, "%s: its first line, \"%s\", could be a header or a text to score", input,
-              name);
+    Slice line = slice_trim(slice_take(&text, '\n'));
+    error_set(error, "%s: its first line, \"%.*s\", could be a header or a text to score", input,
+              (int)MINIMUM(line.size, 80), line.text);
     return error_hint(error, "Set data.header to true or false.");
 }
 
-bool text_rows_check_pairs(const Decoding *decoding, const char *input, Slice rows,
+bool text_rows_check_cells(const Decoding *decoding, const char *input, Slice rows,
                            const Layout *layout, Error *error)
 {
     size_t texts = 0;
     for (size_t i = 0; i < layout->guessed.count; i++)
         texts += strcmp(layout->guessed.items[i], "label") != 0;
-    if (texts < 2 || text_rows_wanted(decoding) != 1)
+    if (text_rows_wanted(decoding) != 1 || layout->width < 2)
         return true;
-    return refuse_readings(input, layout->dialect, rows,
-                           "The model was trained on single texts, so cells need a header that "
-                           "names the text's column.",
-                           error);
+    bool is_doubtful = texts > 1;
+    if (!layout->guessed.count && (decoding->columns || !decoding->schema->has_default_names)) {
+        RowCounts counts = count_rows(decoding, layout->dialect, rows);
+        is_doubtful = counts.fitting && counts.mislabelled == counts.fitting;
+    }
+    return !is_doubtful || refuse_readings(input, layout->dialect, rows,
+                                           "The model was trained on single texts, so other cells "
+                                           "need a header that names the text's column.",
+                                           error);
 }

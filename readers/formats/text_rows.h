@@ -17,10 +17,13 @@ bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice
 /* Fails if the first row seems to be a header of names that the model does not know. */
 bool text_rows_check_first(const Decoding *decoding, const char *input, Slice text, Error *error);
 
-/* Fails if the layout's header is a single name that could just as well be the first text. */
-bool text_rows_check_lone_name(const Decoding *decoding, const char *input, const Layout *layout,
-                               Error *error);
+/* Whether the first line has a space after a separator, or ends at its first one, as prose does. */
+bool text_rows_is_spaced(Dialect dialect, Slice text);
 
-/* Fails if the layout's guessed columns give a model of single texts a pair. */
-bool text_rows_check_pairs(const Decoding *decoding, const char *input, Slice rows,
+/* Fails if the layout's header, such as "review" or "plot, text", could just as well be a text. */
+bool text_rows_check_header(const Decoding *decoding, const char *input, Slice text,
+                            const Layout *layout, Error *error);
+
+/* Fails if the layout would give a model of single texts a pair, or take a text for the label. */
+bool text_rows_check_cells(const Decoding *decoding, const char *input, Slice rows,
                            const Layout *layout, Error *error);

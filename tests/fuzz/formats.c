@@ -16,7 +16,14 @@ static const char *const FIELDS[] = {
     "y=label yes\n1=numbers 2\n2=categories |\nw=weight\nt=time\ng=category,group\ni=id\n",
     "y = label\n0..2 = category\na.b = number, category\nt = time %y%m%d%H\nx = ignore\n",
     "y = label\na1..a6 = number\nb1..b9 = category\n", /* runs that the vector parsers take */
+    "y = label >= 1\na = number\nb.c = categories\nb.d = numbers 2\n[data]\nexplode = b\nwhere = a "
+    "< 3\n",
+    "y = label\na = category\nb = ignore\n[data]\nexplode = a\nwhere = b in x, 1\nunlabelled = "
+    "skip\n",
+    "y = label\na = categories\nb = category\n[data]\nescape = everywhere\nseparator = ::\n",
 };
+
+enum { PLAIN_FIELDS = 5 }; /* the later ones set keys of [data] too */
 
 static Config configs[COUNT_OF(FIELDS)];
 static Schema schemas[COUNT_OF(FIELDS)];
@@ -42,7 +49,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     Bytes text = {0}, whole = {0}, cut = {0};
     bytes_append(&text, data + 1, size - 1);
-    size_t choice = data[0] % COUNT_OF(FIELDS);
+    size_t choice = data[0] < 128 ? data[0] % PLAIN_FIELDS
+                                  : PLAIN_FIELDS + data[0] % (COUNT_OF(FIELDS) - PLAIN_FIELDS);
     Decoding decoding = {
         .config = &configs[choice], .schema = &schemas[choice], .labels_optional = data[0] & 4};
     Sample sample = {"fuzz",

@@ -72,10 +72,19 @@ static enum MHD_Result refuse(Server *server, struct MHD_Connection *connection,
 {
     static const char *const CHALLENGE[] = {"WWW-Authenticate", "Bearer", NULL};
     server->outcomes[outcome]++;
-    char text[sizeof(Error)];
+    char text[sizeof(Error) + 1];
     snprintf(text, sizeof text, "%s\n", why);
     return http_reply(connection, STATUSES[outcome], text, strlen(text),
                       outcome == OUTCOME_DENIED ? CHALLENGE : NULL);
+}
+
+static enum MHD_Result refuse_records(Server *server, struct MHD_Connection *connection,
+                                      const Error *error)
+{
+    char why[sizeof *error];
+    snprintf(why, sizeof why, "%s%s%s", error->message, *error->hint ? "\n" : "", error->hint);
+    return refuse(server, connection, error->kind == ERROR_USAGE ? OUTCOME_BAD : OUTCOME_UNREADY,
+                  why);
 }
 
 static Scorer *scorer_of_thread(const Server *server, Error *error)
@@ -128,8 +137,7 @@ static enum MHD_Result score(Server *server, struct MHD_Connection *connection, 
                       "other requests fill serve.body_memory; try again");
     Scorer *scorer = scorer_of_thread(server, &error);
     if (!scorer || !scorer_score(scorer, text->data, text->size, &scores, &error))
-        return refuse(server, connection, error.kind == ERROR_USAGE ? OUTCOME_BAD : OUTCOME_UNREADY,
-                      error.message);
+        return refuse_records(server, connection, &error);
     if (!write_reply(write_scores, &(ScoresReply){scores.predictions, text}, &error))
         return refuse(server, connection, OUTCOME_UNREADY, error.message);
 

@@ -165,11 +165,15 @@ static bool can_reuse_decoder(const Decoder *decoder, const LoadedModel *loaded,
     return decoder->format->suits(decoder, sample);
 }
 
+/* A line that starts with # is a comment, unless texts are being scored. */
+static bool has_records(const LoadedModel *loaded, Slice text)
+{
+    return (loaded->decoding.codec && memchr(text.text, '#', text.size)) || lines_next(&text).size;
+}
+
 static bool score_request(Scorer *scorer, const LoadedModel *loaded, Slice text, Error *error)
 {
-    /* A text to be scored may start with #. */
-    bool is_text = loaded->decoding.codec && text.size && *text.text == '#';
-    if (!is_text && !lines_next(&(Slice){text.text, text.size}).size)
+    if (!has_records(loaded, text))
         return error_usage(error, "the request holds no records");
     Sample sample = {
         "the request", text.text, MINIMUM(text.size, SAMPLE_SIZE), text.size <= SAMPLE_SIZE,
