@@ -18,6 +18,12 @@ static const char ERASE_LINE[] = "\r\033[K";
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char status[1024], process_name[128];
 static bool quiet, hides_errors;
+static _Thread_local bool is_thread_muted;
+
+void log_mute_thread(bool is_muted)
+{
+    is_thread_muted = is_muted;
+}
 
 void log_hide_errors(void)
 {
@@ -68,7 +74,7 @@ static void write_formatted(const char *prefix, bool once, const char *format, v
 {
     char line[MAX_LINE];
     vsnprintf(line, sizeof line, format, arguments);
-    if ((*prefix || !quiet) && (!once || is_first_time(line)))
+    if (!is_thread_muted && (*prefix || !quiet) && (!once || is_first_time(line)))
         write_line(prefix, line);
 }
 

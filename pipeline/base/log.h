@@ -23,6 +23,9 @@ bool reminder_is_due(Reminder *reminder);
  * warnings and errors are shown. Call it before any other thread logs. */
 void log_set_process_name(const char *name, bool is_quiet);
 
+/* While it is set, the calling thread's lines are not shown, except for errors. */
+void log_mute_thread(bool is_muted);
+
 /* Stops log_error from printing, because another process of the job reports the errors. */
 void log_hide_errors(void);
 

@@ -251,6 +251,7 @@ void config_free(Config *config)
     for (size_t i = 0; i < config->setting_count; i++)
         setting_free(&config->settings[i]);
     free(config->settings);
+    bytes_free(&config->file_text);
     *config = (Config){0};
 }
 

@@ -45,6 +45,8 @@ typedef struct Config {
     Setting *settings;
     size_t setting_count, setting_capacity;
 
+    Bytes file_text; /* what config_read_file has read, as UTF-8 */
+
     /* Set by job.task, if its JSON documents hold several records each. See flatten.h. */
     const struct NestedRecords *nested_records;
 } Config;

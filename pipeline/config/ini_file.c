@@ -231,7 +231,8 @@ bool config_read_file(Config *config, const char *path, Error *error)
         read = config_read_text(config, path, text.data, text.size, error);
     if (!read)
         error->kind = ERROR_USAGE;
-    bytes_free(&text);
+    bytes_free(&config->file_text);
+    config->file_text = text;
     return read;
 }
 

@@ -192,6 +192,15 @@ static char *find_reason(const char *scope, const Config *config, const Facts *f
     return reason.data;
 }
 
+bool scope_holds(const Config *config, const Facts *facts, const char *section, const char *name)
+{
+    const Key *key = key_find(section, name);
+    char *reason = key ? find_reason(key->scope, config, facts) : NULL;
+    bool holds = !reason;
+    free(reason);
+    return holds;
+}
+
 /* The scope of a setting that asks for something; or NULL. A cleared key, `auto`, and the default
  * of a flag or a choice ask for nothing. */
 static const char *scope_of(const Config *config, const Setting *setting)

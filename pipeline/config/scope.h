@@ -39,6 +39,9 @@ typedef struct Facts {
 
 void facts_add(Facts *facts, Facet facet, const char *word);
 
+/* Whether this run is within the scope of the key. It is if the table has no such key. */
+bool scope_holds(const Config *config, const Facts *facts, const char *section, const char *name);
+
 /* Warns of the settings that are out of their scope, in one line for each reason. `serve` shares
  * the training job's file, so a file's setting may be for either command. */
 void scope_warn(const Config *config, const Facts *facts);

@@ -203,13 +203,19 @@ static int compare_sort_keys(const void *one, const void *other)
     return (a > b) - (a < b);
 }
 
+uint64_t scheduler_shuffle_key(uint64_t job_seed, uint64_t epoch, size_t input)
+{
+    return random_at(random_at(random_at(job_seed, 'f'), epoch), input);
+}
+
 static void plan_epoch(InputScheduler *scheduler)
 {
-    uint64_t seed = random_at(random_at(scheduler->config->job.seed, 'f'), scheduler->epoch);
+    uint64_t seed = scheduler->config->job.seed;
     scheduler->head = scheduler->queued = 0;
     for (size_t i = 0; i < scheduler->entry_count; i++) {
-        scheduler->entries[i].sort_key =
-            scheduler->shuffle && !scheduler->following ? random_at(seed, i) : i;
+        scheduler->entries[i].sort_key = scheduler->shuffle && !scheduler->following
+                                             ? scheduler_shuffle_key(seed, scheduler->epoch, i)
+                                             : i;
         if (is_due(scheduler, &scheduler->entries[i]))
             scheduler->queue[scheduler->queued++] = &scheduler->entries[i];
     }

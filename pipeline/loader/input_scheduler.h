@@ -35,6 +35,9 @@ void scheduler_destroy(InputScheduler *scheduler);
 Take scheduler_take(InputScheduler *scheduler, const Run *replayed, size_t most, double deadline,
                     Scheduled *scheduled, Error *error);
 
+/* With train.shuffle, an epoch takes its inputs in rising order of this. Both count from 0. */
+uint64_t scheduler_shuffle_key(uint64_t job_seed, uint64_t epoch, size_t input);
+
 /* For a join: the side to take from, for as long as it has an input left. */
 void scheduler_prefer(InputScheduler *scheduler, bool clicks);
 

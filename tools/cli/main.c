@@ -15,7 +15,8 @@
 /* A command is one file, and one word here. */
 #define COMMANDS(X) \
     X(train)        \
-    X(init) X(inspect) X(predict) X(eval) X(serve) X(convert) X(tokenize) X(synth) X(version)
+    X(init)         \
+    X(tune) X(inspect) X(predict) X(eval) X(serve) X(convert) X(tokenize) X(synth) X(version)
 
 #define DECLARE(name) extern const Command command_##name;
 #define ADDRESS(name) &command_##name,

@@ -8,6 +8,7 @@
 #include "trainer/model/io/model_dir.h"
 #include "trainer/model/predictor.h"
 #include "trainer/tasks/metrics.h"
+#include "trainer/tasks/tunables.h"
 
 /* Measures predictions against their labels. A task's own struct starts with this. */
 typedef struct Evaluator Evaluator;
@@ -128,6 +129,8 @@ typedef struct TrainingTask {
     /* Prints `count` training examples; or, with 0, checks them all and prints counts. */
     bool (*inspect)(const Config *config, uint64_t count, Printing *print, Error *error);
     bool (*convert)(const Config *config, RecordWriter *writer, Error *error);
+
+    const Tunables *tunables; /* what `tune` searches. The task must need no codec and no files */
 } TrainingTask;
 
 #define TRAINING_DECLARE(name) extern const TrainingTask training_##name;

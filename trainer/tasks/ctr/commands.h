@@ -9,3 +9,5 @@ bool ctr_convert(const Config *config, RecordWriter *writer, Error *error);
 
 /* The config's [fields], of which there must be some. Free the schema even if this fails. */
 bool ctr_command_schema(Schema *schema, const Config *config, Error *error);
+
+extern const Tunables CTR_TUNABLES;

@@ -72,4 +72,5 @@ const TrainingTask training_ctr = {.check_settings = check_settings,
                                    .open_evaluator = ctr_evaluator_open,
                                    .guess = ctr_guess,
                                    .inspect = ctr_inspect,
-                                   .convert = ctr_convert};
+                                   .convert = ctr_convert,
+                                   .tunables = &CTR_TUNABLES};

@@ -71,8 +71,7 @@ typedef struct Merge {
     Slice section;
 } Merge;
 
-/* A secret must reach no file, so the config takes it from the environment. */
-static void append_secret(Bytes *out, const Setting *setting)
+void settings_append_secret(Bytes *out, const Setting *setting)
 {
     char *variable = string_format("%s_%s", setting->section, setting->key);
     for (char *at = variable; *at; at++)
@@ -91,7 +90,7 @@ static void append_given(Merge *merge, size_t index)
         return;
     merge->is_printed[index] = true;
     if (setting->secret && *setting->value)
-        append_secret(merge->out, setting);
+        settings_append_secret(merge->out, setting);
     else
         settings_append(merge->out, setting->key, setting->value, NULL);
 }

@@ -8,6 +8,9 @@
 void settings_append(Bytes *out, const char *key, const char *value, const char *comment);
 void settings_append_comment(Bytes *out, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* A secret must reach no file, so this line takes it from the environment. It also warns. */
+void settings_append_secret(Bytes *out, const Setting *setting);
+
 /* The last value that the command line gives this key, or NULL. */
 const char *settings_given(const Config *config, const char *section, const char *key);
 
