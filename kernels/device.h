@@ -58,7 +58,7 @@ typedef struct Bags {
     size_t stride;           /* of `vectors`; no slot is wider */
     const uint32_t *offsets; /* [rows + 1] */
     const uint32_t *indices; /* [ids], each below `distinct` */
-    const uint16_t *fields;  /* [ids]. All uses of one index have the same field */
+    const uint16_t *fields;  /* [ids] */
     const float *values;     /* [ids] */
     const BagSlot *slots;    /* [field_count]; NULL puts every field in all `columns` == `stride` */
     const float *vectors;    /* [distinct][stride] */

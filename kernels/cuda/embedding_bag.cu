@@ -102,16 +102,16 @@ static __device__ __forceinline__ float sum_uses(const BagGradients &job, size_t
     const Bags &bags = job.bags;
     uint32_t first = bags.use_offsets[index], end = bags.use_offsets[index + 1];
     uint32_t apart = warps * WARP / job.column_lanes;
-    BagSlot slot = first < end ? slot_of(bags, bags.uses[first]) : BagSlot{0, 0};
     float sum = 0;
-    for (uint32_t use = first + (warp * WARP + threadIdx.x % WARP) / job.column_lanes;
-         column < slot.width && use < end; use += USES_IN_FLIGHT * apart) {
+    for (uint32_t use = first + (warp * WARP + threadIdx.x % WARP) / job.column_lanes; use < end;
+         use += USES_IN_FLIGHT * apart) {
         float terms[USES_IN_FLIGHT];
 #pragma unroll
         for (uint32_t i = 0; i < USES_IN_FLIGHT; i++) {
             uint32_t at = use + i * apart < end ? use + i * apart : use;
-            terms[i] = bags.values[bags.uses[at]] *
-                       job.y_gradients[bags.use_rows[at] * bags.columns + slot.column + column];
+            BagSlot slot = slot_of(bags, bags.uses[at]);
+            size_t from = bags.use_rows[at] * bags.columns + slot.column + column;
+            terms[i] = column < slot.width ? bags.values[bags.uses[at]] * job.y_gradients[from] : 0;
         }
 #pragma unroll
         for (uint32_t i = 0; i < USES_IN_FLIGHT; i++)

@@ -16,6 +16,7 @@ static const struct {
              {"numbers", ROLE_NUMBER},
              {"category", ROLE_CATEGORY},
              {"categories", ROLE_CATEGORY},
+             {"sequence", ROLE_CATEGORY},
              {"weight", ROLE_WEIGHT},
              {"group", ROLE_GROUP},
              {"id", ROLE_ID},
@@ -119,6 +120,22 @@ static bool read_width(Field *field, const char *argument, Error *error)
     return true;
 }
 
+/* Reads the FIELD of `sequence FIELD [SEPARATOR]`. */
+static bool read_shared(Field *field, const char **text, Error *error)
+{
+    const char *start = *text + strspn(*text, " \t");
+    const char *quote = *start == '"' || *start == '\'' ? strchr(start + 1, *start) : NULL;
+    size_t size = quote ? (size_t)(quote - ++start) : strcspn(start, ", \t");
+    if (!size)
+        return error_usage(error, "sequence needs the field whose ids it lists, as in: sequence "
+                                  "item_id");
+    *text = start + size + (quote != NULL);
+    free(field->shared);
+    field->shared = string_slice(start, size);
+    field->key_seed = schema_name_seed(start, size);
+    return true;
+}
+
 /* Takes ownership of `argument`. */
 static bool add_role(Field *field, int index, char *argument, Error *error)
 {
@@ -126,7 +143,7 @@ static bool add_role(Field *field, int index, char *argument, Error *error)
     char **member = NULL;
     if (!strcmp(word, "label"))
         member = &field->positive;
-    else if (!strcmp(word, "categories"))
+    else if (!strcmp(word, "categories") || !strcmp(word, "sequence"))
         member = &field->separator;
     else if (!strcmp(word, "time"))
         member = &field->pattern;
@@ -151,14 +168,26 @@ static bool add_role(Field *field, int index, char *argument, Error *error)
     return valid;
 }
 
+/* Of the words for one of its roles, the one that describes the field. */
+static const char *role_word(const Field *field, unsigned role, const char *usual)
+{
+    if (role == ROLE_NUMBER)
+        return field->width > 1 ? "numbers" : "number";
+    if (role == ROLE_CATEGORY && field->shared)
+        return "sequence";
+    if (role == ROLE_CATEGORY)
+        return field->many ? "categories" : "category";
+    return usual;
+}
+
 static char *declare(const Field *field)
 {
     Bytes text = {0};
     for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
         unsigned role = ROLES[i].role;
         bool is_plural = i > 0 && ROLES[i - 1].role == role;
-        bool plural = role == ROLE_NUMBER ? field->width > 1 : role == ROLE_CATEGORY && field->many;
-        if ((role ? !(field->roles & role) : field->roles) || plural != is_plural)
+        if ((role ? !(field->roles & role) : field->roles) ||
+            strcmp(ROLES[i].word, role_word(field, role, ROLES[i].word)) != 0)
             continue;
         bytes_print(&text, "%s%s", text.size ? ", " : "", ROLES[i].word);
         const char *argument = NULL;
@@ -168,8 +197,10 @@ static char *declare(const Field *field)
             argument = field->separator;
         else if (role == ROLE_TIME)
             argument = field->pattern;
-        if (role == ROLE_NUMBER && plural)
+        if (role == ROLE_NUMBER && is_plural)
             bytes_print(&text, " %u", field->width);
+        if (role == ROLE_CATEGORY && field->shared)
+            bytes_print(&text, strpbrk(field->shared, ", \t'") ? " \"%s\"" : " %s", field->shared);
         if (argument)
             bytes_print(&text, role == ROLE_LABEL && field->comparison ? " %s" : " \"%s\"",
                         argument);
@@ -180,14 +211,18 @@ static char *declare(const Field *field)
 static bool read_roles(Field *field, const char *text, Error *error)
 {
     field->width = 1;
+    field->key_seed = field->seed;
     while (*(text += strspn(text, " \t"))) {
         int index = role_at(text);
         if (index < 0) {
             error_usage(error, "\"%s\" is not a role", text);
-            return error_hint(error, "The roles are label, number, numbers, category, categories, "
-                                     "weight, group, id, time, text, answer, offset and ignore.");
+            return error_hint(
+                error, "The roles are label, number, numbers, category, categories, "
+                       "sequence, weight, group, id, time, text, answer, offset and ignore.");
         }
         text += strlen(ROLES[index].word);
+        if (!strcmp(ROLES[index].word, "sequence") && !read_shared(field, &text, error))
+            return false;
         bool is_quoted;
         if (!add_role(field, index, read_argument(&text, &is_quoted), error))
             return false;
@@ -233,6 +268,7 @@ static void field_free(Field *field)
     free(field->positive);
     free(field->separator);
     free(field->pattern);
+    free(field->shared);
 }
 
 /* The slot that has this seed's field, or else the empty one that would. */
@@ -302,6 +338,15 @@ bool schema_has_parent(const Schema *schema, const char *name, size_t size)
     return json_object_getn(schema->parents, lower, size);
 }
 
+static bool check_sequence(const Schema *schema, const Field *field, Error *error)
+{
+    const Field *shared = schema_find(schema, field->shared, strlen(field->shared));
+    if (shared && (shared->roles & ROLE_CATEGORY) && !shared->shared)
+        return true;
+    return error_usage(error, "field %s is a sequence of %s, which is not a category of [fields]",
+                       field->name, field->shared);
+}
+
 static bool number_fields(Schema *schema, Error *error)
 {
     for (Field *field = schema->fields; field < schema->fields + schema->count; field++) {
@@ -310,6 +355,8 @@ static bool number_fields(Schema *schema, Error *error)
                                "field %s: only one field may be the weight, the group, the "
                                "id or the time",
                                field->name);
+        if (field->shared && !check_sequence(schema, field, error))
+            return false;
         schema->roles |= field->roles;
         field->index = (uint16_t)(field - schema->fields);
         if (field->roles)

@@ -10,7 +10,7 @@ enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
 typedef enum Role {
     ROLE_LABEL = 1 << 0,    /* label, or: label POSITIVE_VALUE, or: label >= NUMBER */
     ROLE_NUMBER = 1 << 1,   /* number, or: numbers WIDTH [SEPARATOR] */
-    ROLE_CATEGORY = 1 << 2, /* category, or: categories [SEPARATOR] */
+    ROLE_CATEGORY = 1 << 2, /* category; categories [SEPARATOR]; sequence FIELD [SEPARATOR] */
     ROLE_WEIGHT = 1 << 3,
     ROLE_GROUP = 1 << 4,
     ROLE_ID = 1 << 5,
@@ -31,8 +31,9 @@ typedef struct Field {
      * so must go through row_put or row_put_cell. */
     unsigned direct_roles;
 
-    uint16_t index; /* in the schema that the config gives */
-    uint64_t seed;  /* a hash of the name in lower case; all the field's keys derive from it */
+    uint16_t index;    /* in the schema that the config gives */
+    uint64_t seed;     /* a hash of the name in lower case */
+    uint64_t key_seed; /* of its categories' keys: its own seed, or that of `shared` */
 
     uint32_t label; /* its column of Examples.labels */
     char *positive; /* NULL: 0/1, -1/1, true/false or yes/no */
@@ -43,8 +44,9 @@ typedef struct Field {
     uint32_t width;    /* its number of columns there */
     uint16_t category; /* its value in Examples.fields */
     bool many;         /* one cell may hold several categories */
-    char *separator;   /* between a cell's categories or numbers; NULL for spaces */
-    char *pattern;     /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
+    char *shared;    /* for a sequence, the name of the field whose rows its ids share; else NULL */
+    char *separator; /* between a cell's categories or numbers; NULL for spaces */
+    char *pattern;   /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
 } Field;
 
 typedef struct Schema {

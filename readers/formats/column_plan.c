@@ -67,7 +67,7 @@ ColumnPlan column_plan_make(const Decoding *decoding, const Strings *names, bool
     }
     for (size_t i = 0; i < schema->named_count; i++)
         if (plan.bindings[i].field) {
-            plan.seeds[plan.count] = schema->fields[i].seed;
+            plan.seeds[plan.count] = schema->fields[i].key_seed;
             plan.bindings[plan.count++] = plan.bindings[i];
         }
     for (Binding *at = plan.bindings + plan.count; plan.count && --at > plan.bindings;)

@@ -336,7 +336,7 @@ bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)
         plain = key_is_plain(scan_word(text.text + at, size), size);
     }
     text = plain ? text : row_canonical(row, field, text);
-    *key = text.size ? key_of_text(field->seed, text) : 0;
+    *key = text.size ? key_of_text(field->key_seed, text) : 0;
     if (row->observer && text.size && (!row->observer->only || row->observer->only == field))
         row->observer->key_text(row->observer->context, *key, text.text, text.size);
     return text.size > 0;

@@ -142,7 +142,7 @@ static inline void row_write_id(Row *row, IdWriter *writer, const Field *field, 
     writer->values[at] = value;
     if (LIKELY(text.size < writer->plain_below &&
                key_is_plain(word = scan_word(text.text, text.size), text.size))) {
-        writer->keys[at] = key_of_word(field->seed, word, text.size);
+        writer->keys[at] = key_of_word(field->key_seed, word, text.size);
         writer->at += text.size > 0;
     } else {
         writer->at += row_key(row, field, text, &writer->keys[at]);

@@ -48,12 +48,16 @@ static float squash(float value)
 
 static void add_category(const FeatureSpec *spec, const Examples *from, size_t id, Examples *to)
 {
+    const Feature *feature = &spec->features[from->fields[id]];
+    uint64_t key = from->keys[id];
     float value = from->values[id];
+    if (feature->is_sequence && !feature->width)
+        key = random_at(feature->seed, key);
     if (spec->buckets_values && value != 1) {
-        add_id(to, bucket_key(from->keys[id], value), from->fields[id], 1);
+        add_id(to, bucket_key(key, value), from->fields[id], 1);
         value = squash(value);
     }
-    add_id(to, from->keys[id], from->fields[id], value);
+    add_id(to, key, from->fields[id], value);
 }
 
 /* The ids that one example has for one of a cross's features. */

@@ -48,6 +48,11 @@ Tensor *pass_add(Pass *pass, Tensor *y, Tensor *x)
     return tape_add_into(&pass->tape, y, x, 0);
 }
 
+static const BagSlot *slots_for(const Pass *pass, Pooling pooling)
+{
+    return ctr_model(pass->model)->slots + pooling * pass->model->spec.count;
+}
+
 /* With `squared` it pools -(value * |vector|)^2 / 2 for each id, in place of value * vector. */
 static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t columns,
                            bool squared)
@@ -77,7 +82,8 @@ static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t c
 Tensor *pass_wide_sum(Pass *pass)
 {
     size_t labels = pass->model->schema.labels;
-    Tensor *all = pool_groups(pass, KIND_WIDE, NULL, labels, false);
+    const BagSlot *slots = pass->model->spec.shares_rows ? slots_for(pass, POOLING_WIDE) : NULL;
+    Tensor *all = pool_groups(pass, KIND_WIDE, slots, labels, false);
     return labels > 1 ? tape_column(&pass->tape, all, pass->output) : all;
 }
 
@@ -85,17 +91,17 @@ Tensor *pass_wide_sum(Pass *pass)
 Tensor *pass_pair_sum(Pass *pass)
 {
     const FeatureSpec *spec = &pass->model->spec;
-    Tensor *sum = pool_groups(
-        pass, KIND_EMBEDDING,
-        spec->group_count > GROUP_SIZED ? ctr_model(pass->model)->slots + spec->count : NULL,
-        spec->widest, false);
+    Tensor *sum =
+        pool_groups(pass, KIND_EMBEDDING,
+                    spec->group_count > GROUP_SIZED ? slots_for(pass, POOLING_SUMMED) : NULL,
+                    spec->widest, false);
     return pass_add(pass, tape_half_squares(&pass->tape, sum),
                     pool_groups(pass, KIND_EMBEDDING, NULL, 1, true));
 }
 
 Tensor *pass_embedding_bags(Pass *pass, size_t spare)
 {
-    return pool_groups(pass, KIND_EMBEDDING, ctr_model(pass->model)->slots,
+    return pool_groups(pass, KIND_EMBEDDING, slots_for(pass, POOLING_CONCATENATED),
                        pass->model->spec.deep_columns + spare, false);
 }
 

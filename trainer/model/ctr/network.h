@@ -31,15 +31,21 @@ typedef struct WeightInit {
     const float *listed;
 } WeightInit;
 
+/* The ways to pool a batch's ids. */
+typedef enum Pooling {
+    POOLING_CONCATENATED, /* each feature's embeddings in columns of their own */
+    POOLING_SUMMED,       /* all embeddings in the same columns */
+    POOLING_WIDE,         /* the wide weights, without those of shared rows */
+    POOLINGS
+} Pooling;
+
 /* Model.body. */
 typedef struct CtrModel {
     const Network *network;
     Tower towers[MOST_LABELS];
     WeightInit inits[MOST_PARAMETERS]; /* by parameter */
 
-    /* On the device: a slot for each feature that concatenates the pooled embeddings, followed by a
-     * slot for each that sums them. */
-    BagSlot *slots;
+    BagSlot *slots; /* on the device: [POOLINGS][features] */
 } CtrModel;
 
 static inline CtrModel *ctr_model(const Model *model)

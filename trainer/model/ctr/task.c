@@ -22,7 +22,7 @@ static bool add_input_stage(Model *model, Error *error)
     CtrModel *ctr = ctr_model(model);
     Device *device = model->device;
     const FeatureSpec *spec = &model->spec;
-    ctr->slots = device->allocate(device, 2 * spec->count * sizeof(BagSlot), error);
+    ctr->slots = device->allocate(device, POOLINGS * spec->count * sizeof(BagSlot), error);
     if (!ctr->slots)
         return false;
     model->moments = device->allocate(device, 3 * spec->numbers * sizeof(double), error);
@@ -30,13 +30,17 @@ static bool add_input_stage(Model *model, Error *error)
         return false;
     model->buffers[model->buffer_count++] =
         (ModelBuffer){"numbers.moments", model->moments, 3, spec->numbers, .is_double = true};
-    BagSlot *slots = memory_allocate(2 * spec->count, sizeof *slots);
+    BagSlot *slots = memory_allocate(POOLINGS * spec->count, sizeof *slots);
     for (size_t i = 0; i < spec->count; i++) {
-        uint32_t dim = (uint32_t)spec->row_layouts[spec->features[i].group].dim;
-        slots[i] = (BagSlot){dim ? spec->features[i].column : 0, dim};
-        slots[spec->count + i] = (BagSlot){0, dim};
+        const Feature *feature = &spec->features[i];
+        uint32_t dim = (uint32_t)spec->row_layouts[feature->group].dim;
+        if (dim)
+            slots[POOLING_CONCATENATED * spec->count + i] = (BagSlot){feature->column, dim};
+        slots[POOLING_SUMMED * spec->count + i].width = dim;
+        if (!dim || !feature->is_sequence)
+            slots[POOLING_WIDE * spec->count + i].width = model->schema.labels;
     }
-    device->upload(device, ctr->slots, slots, 2 * spec->count * sizeof *slots);
+    device->upload(device, ctr->slots, slots, POOLINGS * spec->count * sizeof *slots);
     free(slots);
     return true;
 }

@@ -109,6 +109,27 @@ static bool size_fields(FeatureSpec *spec, const Schema *schema, const char *tex
     return valid;
 }
 
+/* Puts a sequence in the table of the field whose rows it shares. */
+static bool share_rows(FeatureSpec *spec, const Schema *schema, const Field *field, Error *error)
+{
+    Feature *sequence = &spec->features[field->category];
+    sequence->is_sequence = true;
+    sequence->shared = schema_find(schema, field->shared, strlen(field->shared))->category;
+    const Feature *shared = &spec->features[sequence->shared];
+    size_t dim = spec->row_layouts[sequence->group].dim;
+    if (!dim)
+        return true;
+    if (!spec->row_layouts[shared->group].dim)
+        return error_usage(error, "model.wide_only lists %s, so it must list its sequence %s too",
+                           shared->name, sequence->name);
+    if (dim != spec->embedding_dim && dim != spec->row_layouts[shared->group].dim)
+        return error_usage(error, "model.field_dim: the sequence %s takes its width from %s",
+                           sequence->name, shared->name);
+    sequence->group = shared->group;
+    spec->shares_rows = true;
+    return true;
+}
+
 /* A number takes part in a cross through its bucket. */
 static bool add_cross(FeatureSpec *spec, const Schema *schema, const char *text, Error *error)
 {
@@ -164,6 +185,7 @@ static void lay_out(FeatureSpec *spec)
     for (size_t i = 0; i < spec->count; i++) {
         Feature *feature = &spec->features[i];
         size_t dim = spec->row_layouts[feature->group].dim;
+        spec->is_plain &= !feature->is_sequence || dim;
         spec->is_plain &=
             feature->group == (i < spec->categories ? spec->features[0].group : GROUP_NONE);
         if (feature->group == GROUP_NONE)
@@ -205,6 +227,9 @@ bool feature_spec_build(FeatureSpec *spec, const Config *config, const Schema *s
         change_fields(spec, schema, "mean_pooled", model->mean_pooled, average_feature, 0, error);
     for (size_t i = 0; valid && i < model->field_dim.count; i++)
         valid = size_fields(spec, schema, model->field_dim.items[i], error);
+    for (size_t i = 0; valid && i < schema->count; i++)
+        if (schema->fields[i].shared)
+            valid = share_rows(spec, schema, &schema->fields[i], error);
     for (size_t i = 0; valid && i < model->cross.count; i++)
         valid = add_cross(spec, schema, model->cross.items[i], error);
     lay_out(spec);

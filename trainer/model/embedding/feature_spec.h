@@ -36,6 +36,12 @@ typedef struct Feature {
     uint64_t seed;
     uint32_t column, width; /* of its embedding in the deep input */
     bool is_averaged;
+
+    /* A sequence with embeddings uses the rows of the feature `shared`, and not their wide weights.
+     * One without has wide weights of its own. */
+    bool is_sequence;
+    uint16_t shared;
+
     uint16_t crossed[MOST_CROSSED]; /* for a cross, the features that it multiplies */
     size_t crossed_count;
 } Feature;
@@ -47,6 +53,7 @@ typedef struct FeatureSpec {
     Needs needs;
     RowLayout row_layouts[GROUPS + 1];
     size_t group_count;
+    bool shares_rows;     /* some sequence has embeddings */
     bool averages;        /* some feature is averaged */
     size_t sizes[GROUPS]; /* the number of features in each group */
     bool buckets_values;  /* model.bucket_values */
