@@ -75,8 +75,10 @@ static bool unknown_key(const Setting *setting, Error *error)
         }
     }
     error_usage(error, "%s: unknown key %s.%s", setting->origin, setting->section, setting->key);
-    if (edit_distance(setting->section, "fields") <= 2)
-        return error_hint(error, "The nearest section is [fields].");
+    static const char *const OPEN_SECTIONS[] = {"fields", "features", "lookups"};
+    for (size_t i = 0; i < COUNT_OF(OPEN_SECTIONS); i++)
+        if (edit_distance(setting->section, OPEN_SECTIONS[i]) <= 2)
+            return error_hint(error, "The nearest section is [%s].", OPEN_SECTIONS[i]);
     return error_hint(error, "The nearest known key is %s.%s.", nearest->section, nearest->name);
 }
 
@@ -100,6 +102,16 @@ static bool is_same_key(const Setting *a, const Setting *b)
     return !strcmp(a->section, b->section) && !strcasecmp(a->key, b->key);
 }
 
+bool setting_names_field(const Setting *setting)
+{
+    if (strcmp(setting->section, "features") != 0)
+        return !strcmp(setting->section, "fields") || !strcmp(setting->section, "lookups");
+    char *lower = to_lower(string_copy(setting->key));
+    bool is_key = key_find("features", lower);
+    free(lower);
+    return !is_key;
+}
+
 bool config_add(Config *config, const char *section, const char *key, const char *value,
                 const char *origin, Error *error)
 {
@@ -109,7 +121,7 @@ bool config_add(Config *config, const char *section, const char *key, const char
                          .key = string_copy(key),
                          .value = string_copy(value),
                          .origin = string_copy(origin)};
-    if (!strcmp(setting->section, "fields"))
+    if (setting_names_field(setting))
         return true;
     to_lower(setting->key);
     if (!strcmp(setting->section, "kafka") && strchr(key, '.')) {

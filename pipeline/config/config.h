@@ -41,7 +41,8 @@ typedef struct Config {
 #undef CHOICE
 #undef END
 
-    /* All that was set, in order. [fields] and the dotted keys of [kafka] are found only here. */
+    /* All that was set, in order. The names of fields and the dotted keys of [kafka] are found only
+     * here. */
     Setting *settings;
     size_t setting_count, setting_capacity;
 
@@ -60,6 +61,9 @@ bool config_override(Config *config, const char *argument, Error *error);
 /* Adds one setting as if a file had it. */
 bool config_add(Config *config, const char *section, const char *key, const char *value,
                 const char *origin, Error *error);
+
+/* Whether its key is a name that the user chose, as in [fields], [lookups] and [features]. */
+bool setting_names_field(const Setting *setting);
 
 /* Fills the typed members from the settings and the defaults. */
 bool config_resolve(Config *config, Error *error);

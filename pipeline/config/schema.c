@@ -265,6 +265,7 @@ static void field_free(Field *field)
 {
     free(field->name);
     free(field->declaration);
+    derived_free(field->derived);
     free(field->positive);
     free(field->separator);
     free(field->pattern);
@@ -316,6 +317,23 @@ static bool add_field(Schema *schema, size_t *capacity, const char *name, const 
         schema_index(schema);
     *slot_of(schema, field->seed) = (uint16_t)(field - schema->fields + 1);
     return read_roles(field, setting->value, error);
+}
+
+static bool add_derived(Schema *schema, size_t *capacity, const Setting *setting, Error *error)
+{
+    if (schema_find(schema, setting->key, strlen(setting->key)))
+        return error_usage(error, "another field has that name");
+    Derived *derived = derived_parse(setting->value, error);
+    if (!derived)
+        return false;
+    Setting declared = {.value = derived_declare(derived)};
+    bool added = add_field(schema, capacity, setting->key, &declared, error);
+    free(declared.value);
+    if (added)
+        schema->fields[schema->count - 1].derived = derived;
+    else
+        derived_free(derived);
+    return added;
 }
 
 static void add_parents(Schema *schema, const char *name)
@@ -396,6 +414,10 @@ static bool add_condition(Schema *schema, const char *text, Error *error)
         return error_prefix(error, "data.where = %s", text);
     const char *name = condition->name;
     Field *field = (Field *)schema_find(schema, name, strlen(name));
+    if (field && field->derived)
+        return error_usage(
+            error, "data.where cannot test %s, which is computed from the records that it keeps",
+            name);
     if (!field) {
         schema->fields = memory_resize(schema->fields, schema->named_count + 1, sizeof(Field));
         field = &schema->fields[schema->named_count];
@@ -466,6 +488,11 @@ bool schema_build_fields(Schema *schema, const Config *config, Error *error)
                     error_prefix(error, "%s: field %s", setting->origin, names.items[j]);
         strings_free(&names);
     }
+    for (const Setting *at = config->settings;
+         built && at < config->settings + config->setting_count; at++)
+        if (!strcmp(at->section, "features") && setting_names_field(at) && *at->value)
+            built = add_derived(schema, &capacity, at, error) ||
+                    error_prefix(error, "%s: feature %s", at->origin, at->key);
     if (built && number_fields(schema, error))
         return true;
     schema_free(schema);

@@ -3,6 +3,7 @@
 
 #include "pipeline/config/condition.h"
 #include "pipeline/config/config.h"
+#include "pipeline/config/derived.h"
 
 enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
 
@@ -24,6 +25,8 @@ typedef struct Field {
     char *name;
     char *declaration; /* the roles in one canonical spelling, for saving and comparing */
     unsigned roles;
+    Derived *derived; /* for a field of [features], which come after all others; else NULL */
+    bool is_key_only; /* it is a category only for [features] and [lookups]; see features/plan.h */
     uint32_t conditions; /* a bit for each of Schema.conditions that tests it */
     bool is_exploded;    /* it is a list of data.explode, or a key within one */
 
@@ -65,6 +68,9 @@ typedef struct Schema {
     /* The model is of version 1, and cells give the values that they gave when it was trained. See
      * docs/formats.md. */
     bool has_version_1_values;
+
+    bool is_partial;     /* it lacks the fields that are computed or looked up */
+    bool has_key_fields; /* some field is_key_only, so the categories are not in order */
 
     json_t *parents; /* has a member `user` if a field is named user.id, in lower case; or NULL */
 

@@ -198,6 +198,8 @@ static const char *scope_of(const Config *config, const Setting *setting)
 {
     if (!strcmp(setting->section, "fields") || !*setting->value)
         return NULL;
+    if (setting_names_field(setting))
+        return "task=ctr";
     const Key *key = key_find(setting->section, setting->key);
     if (!key)
         return key_find("kafka", "start")->scope; /* the other keys are librdkafka's */

@@ -20,7 +20,7 @@
     X(FACET_MODEL, "model", "the model")                 /* ALL_MODEL_TYPES */ \
     X(FACET_SOURCE, "source", "a source")                /* ALL_SOURCES, or http */ \
     X(FACET_FORMAT, "format", "the format")              /* Format.name */ \
-    X(FACET_FEATURE, "feature", "a field")               /* number, category, named_label */ \
+    X(FACET_FEATURE, "feature", "a field")               /* see facts.c */ \
     X(FACET_OPTIMIZER, "optimizer", "an optimiser")      /* sgd, adagrad, ftrl, adam */ \
     X(FACET_DEVICE, "device", "the device")              /* cpu, cuda */ \
     X(FACET_JOB, "job", "the job")                       /* local, distributed */ \

@@ -79,7 +79,8 @@ static bool publish(Batcher *batcher)
     if (batcher->setup.join)
         batch->joined = *join_mark(batcher->setup.join);
     batch->is_unfinished = batcher->is_window_live && is_in_window;
-    if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window)
+    if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window &&
+        !batch->advance.features.table_count)
         return true;
     batch->time = find_batch_time(batcher);
     batch->epoch = scheduler_epoch(batcher->setup.scheduler);
@@ -94,12 +95,35 @@ static bool is_batch_full(const Batcher *batcher)
     return batcher->batch->examples.count == batcher->setup.batch_size;
 }
 
+static void announce_examples(const Batcher *batcher)
+{
+    const Batching *setup = &batcher->setup;
+    const Scheduled *scheduled = &batcher->scheduled;
+    const InputState *input = scheduled->input_state;
+    if (setup->watcher.watch)
+        setup->watcher.watch(setup->watcher.context, &scheduled->taken);
+    if (setup->features && !setup->join)
+        feature_stage_enter(
+            setup->features, input->first_identity ? input->first_identity : input->identity,
+            input->epoch_states[AHEAD].passes, scheduled->ordinal,
+            batcher->config->train.epochs > 1 && !scheduler_is_live(setup->scheduler));
+}
+
+static void refresh_lookups(const Batcher *batcher)
+{
+    if (batcher->setup.features && !shuffle_window_is_open(&batcher->window))
+        feature_stage_refresh(batcher->setup.features, batcher->position->totals[AHEAD].records,
+                              scheduler_is_live(batcher->setup.scheduler));
+}
+
 static Take take_next(Batcher *batcher, const Run *replayed, size_t most, double deadline)
 {
     Take take = scheduler_take(batcher->setup.scheduler, replayed, most, deadline,
                                &batcher->scheduled, &batcher->error);
     if (take == TAKE_EXAMPLES && batcher->setup.evict_after > 0 && !batcher->setup.join)
         advance_eviction_clock(batcher);
+    if (take == TAKE_EXAMPLES && batcher->scheduled.taken.count)
+        announce_examples(batcher);
     return take;
 }
 
@@ -296,6 +320,7 @@ static bool cut_batches(Batcher *batcher)
     if (setup->resumed.run_count && !replay_window(batcher))
         return false;
     while (!batcher->scheduled.ends_all) {
+        refresh_lookups(batcher);
         set_deadline(batcher);
         Take take = take_next(batcher, NULL, count_wanted(batcher), batcher->deadline);
         if (take == TAKE_FAILED && setup->context->eager)
@@ -316,6 +341,8 @@ static bool drain_join(Batcher *batcher)
 {
     while (join_emit(batcher->setup.join, &batcher->batch->examples)) {
         Examples *examples = &batcher->batch->examples;
+        if (batcher->setup.features)
+            feature_stage_complete_last(batcher->setup.features, examples);
         const Context *context = &examples->contexts[examples->count - 1];
         sampling_apply_to_last(&batcher->sampling, examples,
                                random_at(context->id, (uint64_t)context->time));
@@ -337,6 +364,7 @@ static bool join_batches(Batcher *batcher, Watermark *watermark)
             return publish(batcher) && check_bad_total(batcher);
         if (batcher->deadline == INFINITY)
             batcher->deadline = clock_seconds() + batcher->config->data.flush_after;
+        refresh_lookups(batcher);
         JoinSide asked = watermark_slower_side(mark);
         scheduler_prefer(setup->scheduler, asked == SIDE_CLICKS);
         Take take = take_next(batcher, NULL, 1, batcher->deadline);
@@ -382,8 +410,8 @@ void batcher_run(const Batching *batching)
     batcher->setup = *batching;
     batcher->config = config;
     batcher->position = batching->context->position;
-    batcher->sampling =
-        (Sampling){batching->split, config->data.dev_share, batching->negatives, config->job.seed};
+    batcher->sampling = (Sampling){batching->split, config->data.dev_share, batching->negatives,
+                                   config->job.seed, batching->features};
     batcher->bad_records.limit = config->data.max_bad;
     batcher->bad_records.is_quiet = batching->context->decoding->is_quiet;
     batcher->outliers.totals = &batcher->position->totals[AHEAD];

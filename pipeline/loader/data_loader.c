@@ -59,6 +59,12 @@ static size_t count_slots(const LoaderOptions *options)
     return MINIMUM(MAXIMUM(examples / options->batch_size, fewest), MOST_SLOTS);
 }
 
+static const Schema *batch_schema(const LoaderOptions *options)
+{
+    return options->features.store ? options->features.store->plan->schema
+                                   : options->decoding.schema;
+}
+
 static bool open_join(DataLoader *loader, Error *error)
 {
     const LoaderOptions *options = &loader->options;
@@ -114,7 +120,7 @@ static bool start(DataLoader *loader, Error *error)
     context->position = position_create(options->saved, error);
     if (!context->position)
         return false;
-    value_counts_load(&context->position->values, options->decoding.schema,
+    value_counts_load(&context->position->values, batch_schema(options),
                       json_object_get(options->saved, "values"));
     note_saved_times(loader);
     context->workers = workers_create(count_readers(options) - 1, error);
@@ -125,8 +131,13 @@ static bool start(DataLoader *loader, Error *error)
         return false;
 
     const Codec *codec = options->decoding.codec;
-    batching->ring = ring_create(context->workers, count_slots(options), options->decoding.schema,
+    batching->ring = ring_create(context->workers, count_slots(options), batch_schema(options),
                                  options->preparer, options->stage);
+    Advance *moved = &context->position->moved;
+    if (options->features.store)
+        batching->features =
+            feature_stage_create(&options->features, &moved->features, &moved->values);
+    batching->watcher = options->watcher;
     batching->context = context;
     batching->batch_size = options->batch_size;
     batching->batch_tokens = options->batch_tokens;
@@ -147,6 +158,8 @@ DataLoader *loader_open(const LoaderOptions *options, Error *error)
 {
     DataLoader *loader = memory_allocate(1, sizeof *loader);
     loader->options = *options;
+    loader->options.schedule.keeps_order =
+        options->features.store && options->features.store->plan->has_state;
     if (start(loader, error))
         return loader;
     loader_close(loader);
@@ -170,6 +183,7 @@ void loader_close(DataLoader *loader)
     ring_destroy(loader->batching.ring);
     workers_destroy(context->workers);
     position_destroy(context->position);
+    feature_stage_destroy(loader->batching.features);
     join_destroy(loader->batching.join);
     join_schemas_free(&loader->join_schemas);
     input_layout_free(&context->layout);
@@ -198,6 +212,8 @@ void loader_advance(DataLoader *loader, const Batch *batch)
     if (batch->examples.count)
         note_time(loader, batch->examples.contexts[batch->examples.count - 1].time);
     position_apply(loader->context.position, &batch->advance);
+    if (batch->advance.features.count)
+        store_apply(loader->options.features.store, &batch->advance.features);
     if (loader->batching.join)
         join_apply(loader->batching.join, &batch->joined);
 }
@@ -213,7 +229,7 @@ json_t *loader_save(DataLoader *loader, Bytes *pending)
     json_t *saved = position_save(position);
     json_object_set_new(
         saved, "values",
-        value_counts_save(&position->values, loader->options.decoding.schema, false));
+        value_counts_save(&position->values, batch_schema(&loader->options), false));
     if (loader->batching.join)
         json_object_set_new(saved, "join", join_save(loader->batching.join, pending));
     return saved;

@@ -13,6 +13,8 @@ typedef struct LoaderOptions {
     ScheduleOptions schedule;
     Decoding decoding;
     DecoderOpen *open_decoder;
+    FeatureOptions features; /* with a store, `decoding` has the input schema of its plan */
+    TakeWatcher watcher;
     Preparer preparer;
     OrderedStage stage;
     size_t batch_size, batch_tokens;

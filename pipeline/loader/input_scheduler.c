@@ -144,7 +144,8 @@ InputScheduler *scheduler_create(LoaderContext *context, const ScheduleOptions *
                                   .config = config,
                                   .epochs = schedule->training ? config->train.epochs : 1,
                                   .interleave = schedule->training ? config->data.interleave : 1,
-                                  .shuffle = schedule->training && config->train.shuffle,
+                                  .shuffle = schedule->training && config->train.shuffle &&
+                                             !schedule->keeps_order,
                                   .follow = schedule->training && config->data.follow};
     if (schedule->expand(schedule->names, config, schedule->training, &scheduler->first, error)) {
         Position *position = context->position;

@@ -9,6 +9,7 @@ typedef struct ScheduleOptions {
     const Strings *names;
     InputsExpand *expand;
     bool training;       /* otherwise there is one pass, in the order listed */
+    bool keeps_order;    /* train.shuffle leaves the order of the inputs alone */
     bool may_continue;   /* --continue */
     Partition assigned;  /* of the inputs, if trainers divide them */
     uint64_t split_size; /* of the pieces of files, unless the saved position has one; or 0 */

@@ -151,6 +151,7 @@ void position_cut(Position *position, Advance *advance)
     advance->totals = position->totals[AHEAD];
     value_counts_add(&advance->values, &position->moved.values);
     value_counts_clear(&position->moved.values);
+    feature_changes_move(&advance->features, &position->moved.features);
 }
 
 void window_copy(Window *to, const Window *from)
@@ -189,6 +190,7 @@ void advance_free(Advance *advance)
     free(advance->moves);
     free(advance->window.runs);
     value_counts_free(&advance->values);
+    feature_changes_free(&advance->features);
 }
 
 static json_t *save_last_message(const LastMessage *last)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "pipeline/base/json.h"
+#include "pipeline/features/store.h"
 #include "pipeline/loader/source.h"
 
 #include <pthread.h>
@@ -93,7 +94,8 @@ typedef struct Advance {
     Totals totals; /* if there are moves */
     Window window; /* all of it if `new_window`, and otherwise only `emitted` */
     bool new_window;
-    ValueCounts values; /* of its batch, and of the records that its moves pass */
+    FeatureChanges features; /* those of the records that its moves pass */
+    ValueCounts values;      /* of its batch, and of the records that its moves pass */
 
     /* It has the first move of a partition whose start may depend on the moment, as with
      * kafka.start = end. That has to be saved at once, or a restart would choose again and lose

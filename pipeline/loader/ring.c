@@ -176,6 +176,7 @@ Batch *ring_claim(Ring *ring)
         batch->advance.move_count = batch->advance.window.emitted = 0;
         batch->advance.new_window = batch->advance.opens_partition = false;
         value_counts_clear(&batch->advance.values);
+        feature_changes_clear(&batch->advance.features);
         batch->ends_epoch = batch->is_unfinished = false;
     }
     return batch;

@@ -32,11 +32,20 @@ void sampling_apply_to_last(const Sampling *sampling, Examples *examples, uint64
         examples->count--;
 }
 
+static void append(const Sampling *sampling, const Taken *taken, size_t first, size_t count,
+                   Examples *to)
+{
+    if (sampling->features)
+        enrich(&sampling->features->enricher, taken->examples, taken->first + first, count, to);
+    else
+        examples_append(to, taken->examples, taken->first + first, count);
+}
+
 void sampling_append(const Sampling *sampling, const Scheduled *scheduled, Examples *to)
 {
     const Taken *taken = &scheduled->taken;
     if (sampling->split == SPLIT_ALL && sampling->negatives == 0) {
-        examples_append(to, taken->examples, taken->first, taken->count);
+        append(sampling, taken, 0, taken->count, to);
         return;
     }
     uint64_t pass = scheduled->input_state->epoch_states[AHEAD].passes;
@@ -45,7 +54,7 @@ void sampling_append(const Sampling *sampling, const Scheduled *scheduled, Examp
         uint64_t ordinal = scheduled->ordinal + i;
         if (!is_in_split(sampling, key, ordinal))
             continue;
-        examples_append(to, taken->examples, taken->first + i, 1);
+        append(sampling, taken, i, 1, to);
         sampling_apply_to_last(sampling, to, random_at(key, (pass << 48) + ordinal));
     }
 }

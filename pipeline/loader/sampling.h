@@ -3,6 +3,7 @@
  * it. */
 #pragma once
 
+#include "pipeline/features/stage.h"
 #include "pipeline/loader/input_scheduler.h"
 
 /* Which side of data.dev_share is wanted. */
@@ -11,8 +12,9 @@ typedef enum Split { SPLIT_ALL, SPLIT_TRAIN, SPLIT_DEV } Split;
 typedef struct Sampling {
     Split split;
     double dev_share;
-    double negatives; /* the share of negatives that is kept, or 0 for all */
-    uint64_t seed;    /* job.seed */
+    double negatives;       /* the share of negatives that is kept, or 0 for all */
+    uint64_t seed;          /* job.seed */
+    FeatureStage *features; /* completes the examples between the two choices; or NULL */
 } Sampling;
 
 /* Appends those of the scheduled examples that are kept. */

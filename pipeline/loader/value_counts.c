@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const char *const KIND_NAMES[VALUE_KINDS] = {
-    "used", "missing", "cut", "unreadable", "not_utf8", "extra", "other_negatives"};
+    "used", "missing", "cut", "unreadable", "not_utf8", "unmatched", "extra", "other_negatives"};
 
 const char *const DROP_KEYS[DROPS] = {"unlabelled_records", "filtered_records", "empty_records"};
 const char *const DROP_REASONS[DROPS] = {"had no label", "did not meet data.where",
@@ -91,6 +91,11 @@ void value_counts_add_note(ValueCounts *counts, const ValueNote *note, const cha
         add_negative(counts, note->field, texts + note->text, 1);
     else
         counts_of(counts, note->field)[note->kind]++;
+}
+
+void value_counts_add_to(ValueCounts *counts, const Field *field, ValueKind kind, uint64_t more)
+{
+    counts_of(counts, field->index)[kind] += more;
 }
 
 /* A batch's counts, by Field.category, Field.number and Field.label. */

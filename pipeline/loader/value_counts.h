@@ -15,6 +15,7 @@ typedef enum ValueKind {
     VALUE_CUT,
     VALUE_UNREADABLE,
     VALUE_NOT_UTF8,        /* it was read as Windows-1252 */
+    VALUE_UNMATCHED,       /* a key that its side table lacks */
     VALUE_EXTRA,           /* a second or later value of a field that is declared to have one */
     VALUE_OTHER_NEGATIVES, /* negative labels that ValueCounts.negatives has no room for */
     VALUE_KINDS,
@@ -67,6 +68,8 @@ void value_counts_add(ValueCounts *counts, const ValueCounts *more);
 
 /* `texts` is Block.reasons. */
 void value_counts_add_note(ValueCounts *counts, const ValueNote *note, const char *texts);
+
+void value_counts_add_to(ValueCounts *counts, const Field *field, ValueKind kind, uint64_t more);
 
 /* For a task without a codec. */
 void value_counts_add_examples(ValueCounts *counts, const Schema *schema, const Examples *examples);

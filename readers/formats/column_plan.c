@@ -17,12 +17,20 @@ static unsigned simple_role_of(const Decoding *decoding, const Field *field)
     return is_simple ? field->roles : 0;
 }
 
+/* A partial schema leaves gaps in the examples. */
+static bool are_adjacent(const Field *before, const Field *field)
+{
+    if (field->roles == ROLE_NUMBER)
+        return before->number + 1 == field->number;
+    return before->category + 1 == field->category;
+}
+
 /* Whether the binding continues the run of numbers or categories that `before` is in. */
 static bool continues_run(const Binding *before, const Binding *binding)
 {
     return (binding->simple_role & (ROLE_NUMBER | ROLE_CATEGORY)) &&
            before->simple_role == binding->simple_role && before->field + 1 == binding->field &&
-           before->column + 1 == binding->column;
+           before->column + 1 == binding->column && are_adjacent(before->field, binding->field);
 }
 
 static bool is_key_of(const char *name, const char *parent)

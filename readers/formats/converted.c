@@ -17,6 +17,8 @@ void converted_signature(Bytes *out, const Schema *schema)
     for (const Field *field = schema->fields; field < schema->fields + schema->count; field++)
         if (field->roles)
             bytes_print(out, "%s = %s\n", field->name, field->declaration);
+    for (size_t i = 0; schema->is_partial && i < schema->count; i++)
+        bytes_print(out, "at %u %u\n", schema->fields[i].category, schema->fields[i].number);
     for (size_t i = 0; i < schema->condition_count; i++)
         bytes_print(out, "[where] %s\n", schema->conditions[i].text);
 }

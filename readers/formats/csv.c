@@ -153,7 +153,7 @@ static void decode_csv(const Decoder *base, const char *bytes, size_t size, Bloc
     Row row;
     row_init(&row, base->decoding, block);
     row.decimal = decoder->layout.decimal;
-    row.in_order = !decoder->full.nested_count;
+    row.in_order = !decoder->full.nested_count && !row.schema->has_key_fields;
     for (const char *at = bytes, *end = bytes + size; at < end;) {
         Place start = place_at(block, at);
         const char *next = cells_split(&cells, decoder->layout.dialect, at, end);

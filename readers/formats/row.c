@@ -167,9 +167,12 @@ static void refuse_untrained_lists(Row *row)
     for (size_t id = examples->offsets[examples->count] + 1; id < row->ids; id++) {
         if (fields[id] != fields[id - 1])
             continue;
+        if (row->schema->has_key_fields)
+            field = row->schema->fields;
         while (!(field->roles & ROLE_CATEGORY) || field->category != fields[id])
             field++;
-        if (!field->many && !value_counts_get(row->decoding->trained_values, field, VALUE_EXTRA))
+        if (!field->many && !field->is_key_only &&
+            !value_counts_get(row->decoding->trained_values, field, VALUE_EXTRA))
             row_fail(row, field, "it has several values, and had one in every training record");
     }
 }
@@ -337,7 +340,8 @@ bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)
     }
     text = plain ? text : row_canonical(row, field, text);
     *key = text.size ? key_of_text(field->key_seed, text) : 0;
-    if (row->observer && text.size && (!row->observer->only || row->observer->only == field))
+    if (row->observer && text.size &&
+        (!row->observer->only || row->observer->only->index == field->index))
         row->observer->key_text(row->observer->context, *key, text.text, text.size);
     return text.size > 0;
 }

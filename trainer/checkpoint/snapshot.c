@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/downpour.h"
+#include "trainer/model/io/feature_tensors.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/model/io/model_dir.h"
 
@@ -92,10 +93,27 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
     snapshot->snapshots = snapshots;
     snapshot->options = *options;
     snapshot->folder = output_draft(snapshots->output, options->draft_kind);
+
+    /* The leader's part also has the features' state. The writer copies it. */
+    Model *model = snapshots->learner->model;
+    Bytes buffers[MOST_FEATURE_TENSORS] = {0};
+    SnapshotOptions own = *options;
+    ManifestEntry *extras = memory_allocate(own.extra_count + MOST_FEATURE_TENSORS, sizeof *extras);
+    for (size_t i = 0; i < own.extra_count; i++)
+        extras[i] = own.extras[i];
+    own.extras = extras;
+    own.extra_count +=
+        feature_tensors_save(model, own.draft_kind == DRAFT_DELTA,
+                             own.draft_kind == DRAFT_CHECKPOINT, buffers, extras + own.extra_count);
+    if (own.is_head && model->store)
+        store_mark_published(model->store);
     if (!snapshots->processes)
-        snapshot->writer = begin_own(snapshots, options, snapshot->folder.text, error);
+        snapshot->writer = begin_own(snapshots, &own, snapshot->folder.text, error);
     else if (request_parts(snapshot, error))
-        snapshot->writer = begin_part(snapshots, options, error);
+        snapshot->writer = begin_part(snapshots, &own, error);
+    for (size_t i = 0; i < MOST_FEATURE_TENSORS; i++)
+        bytes_free(&buffers[i]);
+    free(extras);
     if (snapshot->writer)
         return snapshot;
     free(snapshot);

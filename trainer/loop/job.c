@@ -171,6 +171,9 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
 {
     const TrainingTask *task = job->settings.task;
     Model *model = job->learner.model;
+    if (model->store &&
+        !(job->lookups = lookup_files_open(model->store, model->config, NULL, error)))
+        return false;
     Decoding decoding = model_decoding(model);
     if (task->training_codec)
         decoding.codec = task->training_codec(model, job->processes && job->processes->has_splits);
@@ -178,6 +181,8 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
     Bytes pending = {0};
     LoaderOptions loading = loading_for_training(&decoding);
     loading.preparer = loading_collate(&model->collator);
+    if (job->lookups)
+        loading.features = lookup_files_options(job->lookups);
     loading.schedule.may_continue = may_continue;
     loading.saved = json_object_get(found->dir.state, "position");
     loading.pending = &pending;
@@ -302,6 +307,12 @@ static bool open_job(Job *job, Opening *opening, Error *error)
     if (is_leader ? !create_leader_model(job, opening, error)
                   : !create_follower_model(job, opening, error))
         return false;
+    const FeatureStore *store = job->learner.model->store;
+    if (processes && processes->has_splits && store && store->plan->has_state) {
+        error_usage(error, "count, rate and history need every record in one order, and with "
+                           "data.shard = splits each trainer reads only its own");
+        return error_hint(error, "Use data.shard = rows, or one process for a live input.");
+    }
     if (processes && !(startup_prepare_model(processes, job->learner.model, error) &&
                        worker_open(&job->worker, processes, &job->learner, error)))
         return false;
@@ -357,6 +368,7 @@ void job_close(Job *job, const Error *failure)
 
     stepper_destroy(job->stepper);
     loader_close(job->loader);
+    lookup_files_close(job->lookups);
     jsonl_log_close(&job->metrics);
     jsonl_log_close(&job->rejects);
     learner_close(&job->learner);

@@ -8,6 +8,7 @@
 #include "trainer/checkpoint/publisher.h"
 #include "trainer/distributed/coordinator.h"
 #include "trainer/loop/resolve_stage.h"
+#include "trainer/tasks/lookup_files.h"
 #include "trainer/telemetry/monitor.h"
 
 typedef struct Job {
@@ -18,6 +19,7 @@ typedef struct Job {
     Output output;
     Learner learner;
     ResolveStage resolving;
+    LookupFiles *lookups; /* NULL if the model has no store */
     DataLoader *loader;
     Stepper *stepper;
     Snapshots snapshots;

@@ -258,6 +258,30 @@ static bool publish_if_due(Loop *loop, double now, Error *error)
     return read_metrics(job, error) && publisher_begin_due(job->publisher, now, error);
 }
 
+/* Records where in the stream each changed side table began to apply. */
+static bool report_lookups(Loop *loop, Error *error)
+{
+    FeatureStore *store = loop->job->learner.model->store;
+    bool reported = true;
+    for (size_t i = 0; store && reported && i < store->plan->lookup_count; i++) {
+        if (!store->replaced_at[i])
+            continue;
+        const char *key = store->plan->lookups[i].key->name;
+        const LookupTable *table = store->tables[i];
+        uint64_t records = store->replaced_at[i] - 1;
+        store->replaced_at[i] = 0;
+        log_info("lookup %s: a changed table of %zu rows applies after record %" PRIu64, key,
+                 table->rows.count, records);
+        reported = jsonl_log_append_json(
+            &loop->job->metrics,
+            json_pack("{so ss so so so so}", "step", json_count(loop->state->step), "event",
+                      "lookup", "key", json_text(key), "after_records", json_count(records), "rows",
+                      json_count(table->rows.count), "checksum", json_bits(table->checksum)),
+            error);
+    }
+    return reported;
+}
+
 static bool do_what_is_due(Loop *loop, Error *error)
 {
     Job *job = loop->job;
@@ -266,6 +290,8 @@ static bool do_what_is_due(Loop *loop, Error *error)
     state->seconds += now - loop->counted_until;
     loop->counted_until = now;
 
+    if (!report_lookups(loop, error))
+        return false;
     if (!loop->has_shown_values &&
         loader_position(job->loader)->totals[TRAINED].records >= EARLY_RECORDS)
         review_values(loop, false);

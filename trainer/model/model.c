@@ -172,6 +172,7 @@ void model_destroy(Model *model)
         model->task->destroy(model);
     json_decref(model->files);
     feature_spec_free(&model->spec);
+    store_destroy(model->store);
     schema_free(&model->schema);
     input_layout_free(&model->layout);
     value_counts_free(&model->values);
@@ -181,7 +182,7 @@ void model_destroy(Model *model)
 Decoding model_decoding(const Model *model)
 {
     return (Decoding){.config = model->config,
-                      .schema = &model->schema,
+                      .schema = model->store ? &model->store->plan->input : &model->schema,
                       .trained = *model->layout.format ? &model->layout : NULL,
                       .codec = model->codec,
                       .formats = model->task->formats};

@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "pipeline/features/store.h"
 #include "trainer/model/embedding/placement.h"
 #include "trainer/model/task.h"
 
@@ -65,8 +66,9 @@ typedef struct Model {
 
     /* How its inputs are read. */
     Schema schema;
-    json_t *files;      /* its config.json and tokenizer, as in hf_files.h; or NULL */
-    const Codec *codec; /* NULL if the fields are decoded to ids and numbers */
+    FeatureStore *store; /* NULL without [features] and [lookups] */
+    json_t *files;       /* its config.json and tokenizer, as in hf_files.h; or NULL */
+    const Codec *codec;  /* NULL if the fields are decoded to ids and numbers */
     Collator collator;
     InputLayout layout; /* of its first training input; without a format until one has been read */
     ValueCounts values; /* the labels and lists that its training data had */

@@ -16,6 +16,7 @@ bool browse(Browsing *browsing, Error *error)
     if (browsing->as_training)
         loading = loading_for_training(&browsing->decoding);
     loading.negatives = 0;
+    loading.features = browsing->features;
     DataLoader *loader = loader_open(&loading, error);
     Next next = loader ? NEXT_BATCH : NEXT_FAILED;
     for (uint64_t seen = 0; next == NEXT_BATCH && seen < browsing->most;) {
@@ -40,7 +41,8 @@ bool browse(Browsing *browsing, Error *error)
 
 json_t *browsing_account(const Browsing *browsing)
 {
-    const Schema *schema = browsing->decoding.schema;
+    const FeatureStore *store = browsing->features.store;
+    const Schema *schema = store ? store->plan->schema : browsing->decoding.schema;
     ValueReview review = {0};
     value_review_warn(&review, &browsing->values, schema, &browsing->totals, true);
     value_review_free(&review);

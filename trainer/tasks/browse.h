@@ -6,6 +6,7 @@
 
 typedef struct Browsing {
     Decoding decoding;
+    FeatureOptions features;
     const Strings *names;
     uint64_t most;    /* examples; the last batch may run over */
     bool as_training; /* read data.train in training batches, but keep all negatives */

@@ -105,6 +105,10 @@ static void review_values(Scoring *scoring, const Position *position)
 
 static bool score_inputs(Scoring *scoring, LoaderOptions loading, Error *error)
 {
+    const Model *model = scoring->model;
+    bool advances = scoring->evaluator && model->config->eval.advance_features;
+    loading.features =
+        (FeatureOptions){.store = model->store, .use = advances ? FEATURES_ADVANCE : FEATURES_READ};
     loading.decoding.is_scored = true;
     if (scoring->predictor->collator)
         loading.preparer = loading_collate(scoring->predictor->collator);

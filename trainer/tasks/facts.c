@@ -14,9 +14,17 @@ static void add_fields(Facts *facts, const Schema *schema)
         facts_add(facts, FACET_FEATURE, "number");
     if (schema->categories)
         facts_add(facts, FACET_FEATURE, "category");
-    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++)
-        if (field->positive)
+    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
+        if (field->positive && !field->comparison)
             facts_add(facts, FACET_FEATURE, "named_label");
+        if (!field->derived || !derived_has_state(field->derived))
+            continue;
+        facts_add(facts, FACET_FEATURE, "stateful");
+        if (field->derived->kind != DERIVED_COUNT)
+            facts_add(facts, FACET_FEATURE, "delayed");
+        if (field->derived->kind == DERIVED_RATE)
+            facts_add(facts, FACET_FEATURE, "rate");
+    }
 }
 
 Facts facts_of_config(const Config *config)

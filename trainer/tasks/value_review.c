@@ -132,6 +132,9 @@ static void warn_of_field(ValueReview *review, const ValueCounts *counts, const 
                  " values that are not UTF-8, and were read as Windows-1252; data.encoding names "
                  "any other encoding, such as GBK",
                  name, foreign);
+    uint64_t unmatched = value_counts_get(counts, field, VALUE_UNMATCHED);
+    if (is_due(review, name, "unmatched", unmatched, is_final))
+        log_info("field %s had %" PRIu64 " values that its side table lacks", name, unmatched);
     if (field->positive)
         warn_of_negatives(review, counts, field, is_final);
 }

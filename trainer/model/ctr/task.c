@@ -102,6 +102,9 @@ static bool build(Model *model, Error *error)
     CtrModel *ctr = model->body = memory_allocate(1, sizeof *ctr);
     const Network *network = ctr->network = network_find(model->config->model.type);
     model->outputs = model->schema.labels;
+    if (plan_is_needed(model->config, &model->schema) &&
+        !(model->store = store_create(model->config, &model->schema, error)))
+        return false;
     if (!feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error))
         return false;
     if (!add_input_stage(model, error) || !add_towers(model, error))

@@ -80,6 +80,8 @@ static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, L
         !load_weights(model, dir, folder, error))
         return false;
 
+    if (model->store && !model->store->plan->input.fields)
+        return error_set(error, "%s lacks the tables of its [lookups]", folder);
     if (dir->model)
         metadata_copy_layout(dir->model, model);
     loaded->decoding = model_decoding(model);

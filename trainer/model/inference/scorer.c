@@ -2,6 +2,7 @@
 
 #include "pipeline/base/encoding.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/features/enrich.h"
 #include "readers/formats/flatten.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
@@ -26,6 +27,7 @@ struct Scorer {
     uint64_t generation;
     Block block;
     Examples piece; /* a copy of some of the block's examples */
+    Enricher enricher;
     Predictor *predictor;
     Decoder *decoder; /* the last request's decoder, which usually suits the next request */
 };
@@ -55,6 +57,8 @@ static void close_model_state(Scorer *scorer)
     scorer->predictor = NULL;
     block_free(&scorer->block);
     examples_free(&scorer->piece);
+    enricher_free(&scorer->enricher);
+    scorer->enricher = (Enricher){0};
 }
 
 static bool free_buffers(void *argument, Error *error)
@@ -83,7 +87,11 @@ static bool score_examples(Scorer *scorer, size_t first, size_t end, Error *erro
 {
     for (size_t count; (count = MINIMUM(end - first, PIECE_ROWS)); first += count) {
         const Examples *examples = &scorer->block.examples;
-        if (count < examples->count) {
+        if (scorer->enricher.store) {
+            scorer->piece.count = 0;
+            enrich(&scorer->enricher, examples, first, count, &scorer->piece);
+            examples = &scorer->piece;
+        } else if (count < examples->count) {
             scorer->piece.count = 0;
             examples_append(&scorer->piece, examples, first, count);
             examples = &scorer->piece;
@@ -238,6 +246,7 @@ static bool use_model(Scorer *scorer, const LoadedModel *loaded, uint64_t genera
     close_model_state(scorer);
     block_init(&scorer->block, &model->schema);
     examples_init(&scorer->piece, &model->schema);
+    scorer->enricher.store = model->store;
     scorer->generation = generation;
     predictions_reset(&scorer->predictions, model);
     scorer->predictor = model->task->open_predictor(model, &scorer->pass, error);

@@ -1,7 +1,7 @@
 #include "trainer/model/io/delta.h"
 
 #include "pipeline/base/memory.h"
-#include "trainer/model/io/tensor_manifest.h"
+#include "trainer/model/io/feature_tensors.h"
 
 #include <stdlib.h>
 
@@ -28,6 +28,7 @@ struct Delta {
     StagedTensor *dense;
     size_t dense_count;
     TableDelta tables[GROUPS];
+    Bytes features;
 };
 
 /* `rows` may be SIZE_MAX, for any number. */
@@ -112,7 +113,8 @@ Delta *delta_read(Model *model, const ModelDir *dir, Error *error)
 {
     Delta *delta = memory_allocate(1, sizeof *delta);
     delta->model = model;
-    bool staged = stage_dense(delta, &dir->weights, error);
+    bool staged = stage_dense(delta, &dir->weights, error) &&
+                  feature_tensors_read(&dir->weights, &delta->features, error);
     for (Group group = 0; staged && group < GROUPS; group++)
         staged = stage_table(&delta->tables[group], model, group, &dir->weights, error);
     if (staged)
@@ -134,6 +136,7 @@ void delta_free(Delta *delta)
         free(part->added_rows);
         free(part->evicted_rows);
     }
+    bytes_free(&delta->features);
     free(delta->dense);
     free(delta);
 }
@@ -163,7 +166,7 @@ bool delta_add_keys(void *argument, Error *error)
     for (Group group = 0; group < GROUPS; group++)
         if (!add_keys(&delta->tables[group], error))
             return false;
-    return true;
+    return !delta->model->store || store_stage(delta->model->store, &delta->features, error);
 }
 
 void delta_remove_added_keys(Delta *delta)
@@ -191,6 +194,8 @@ bool delta_write(void *argument, Error *error)
     const Delta *delta = argument;
     Model *model = delta->model;
     Device *device = model->device;
+    if (model->store)
+        store_merge_staged(model->store);
     for (size_t i = 0; i < delta->dense_count; i++) {
         const StagedTensor *tensor = &delta->dense[i];
         if (tensor->data)

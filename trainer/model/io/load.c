@@ -2,7 +2,7 @@
 
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
-#include "trainer/model/io/tensor_manifest.h"
+#include "trainer/model/io/feature_tensors.h"
 
 #include <stdlib.h>
 
@@ -182,5 +182,6 @@ bool model_load_rows(Model *model, const ModelDir *dir, bool may_lack, Error *er
 
 bool model_load(Model *model, const ModelDir *dir, Error *error)
 {
-    return model_load_layers(model, dir, error) && model_load_rows(model, dir, false, error);
+    return model_load_layers(model, dir, error) && model_load_rows(model, dir, false, error) &&
+           feature_tensors_load(model, dir, error);
 }

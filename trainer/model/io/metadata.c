@@ -19,6 +19,8 @@ enum { VALUE_RULES = 2 };
 static const struct {
     const char *name, *keys;
 } SECTIONS[] = {{"fields", NULL},
+                {"features", NULL},
+                {"lookups", NULL},
                 {"model", NULL},
                 {"data", DATA_KEYS ",negative_label,explode"},
                 {"train", PARITY_KEYS},
@@ -65,16 +67,48 @@ void metadata_add_usage(json_t *metadata, const Config *config)
     json_object_update_new(metadata, usage);
 }
 
+static void add_number(json_t *settings, const char *key, double number, const char *unit)
+{
+    char *text = string_format("%.17g%s", number, unit);
+    metadata_add(settings, key, text);
+    free(text);
+}
+
+/* The tables are among the tensors, so a model does not name their inputs. */
+static void describe_features(const FeaturePlan *plan, json_t *metadata)
+{
+    json_t *features = json_array(), *lookups = json_array();
+    int64_t delay = 0;
+    bool has_rate = false;
+    for (const PlannedFeature *at = plan->features; at < plan->features + plan->feature_count;
+         at++) {
+        metadata_add(features, at->field->name, at->field->derived->definition);
+        delay = MAXIMUM(delay, at->rule.delay);
+        has_rate |= at->kind == DERIVED_RATE;
+    }
+    if (delay)
+        add_number(features, "delay", (double)delay, "ms");
+    if (has_rate)
+        add_number(features, "smoothing", plan->smoothing, "");
+    for (size_t i = 0; i < plan->lookup_count; i++)
+        metadata_add(lookups, plan->lookups[i].key->name, "saved");
+    json_object_update_new(metadata,
+                           json_pack("{so so}", "features", features, "lookups", lookups));
+}
+
 json_t *metadata_of(const Model *model)
 {
     json_t *fields = json_array(), *settings = json_array();
     metadata_add(settings, "type", model->config->model.type);
     for (size_t i = 0; !model->schema.has_default_names && i < model->schema.count; i++)
-        metadata_add(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
+        if (!model->schema.fields[i].derived)
+            metadata_add(fields, model->schema.fields[i].name, model->schema.fields[i].declaration);
     json_t *metadata =
         json_pack("{si ss so so si}", "version", MODEL_DIR_VERSION, "task", model->config->job.task,
                   "fields", fields, "model", settings, "value_rules",
                   model->schema.has_version_1_values ? 1 : VALUE_RULES);
+    if (model->store)
+        describe_features(model->store->plan, metadata);
     input_layout_save(&model->layout, metadata);
     if (model->knows_values)
         json_object_set_new(metadata, "values",
@@ -168,6 +202,8 @@ bool metadata_check(const json_t *metadata, const Model *model, Error *error)
         return false;
     json_t *current = metadata_of(model);
     bool same = check_section(metadata, current, "fields", error) &&
+                check_section(metadata, current, "features", error) &&
+                check_section(metadata, current, "lookups", error) &&
                 check_section(metadata, current, "model", error);
     json_decref(current);
     return same;

@@ -9,7 +9,7 @@ enum { RECORD_BYTES = 96 << 10 };
 
 typedef struct Conversion {
     RecordWriter *writer;
-    Schema schema;
+    const Schema *schema; /* that of the inputs */
     Examples held;
     Bytes record;
 } Conversion;
@@ -19,7 +19,7 @@ static bool write_held(Conversion *conversion, Error *error)
     if (!conversion->held.count)
         return true;
     conversion->record.size = 0;
-    converted_encode(&conversion->record, &conversion->schema, &conversion->held);
+    converted_encode(&conversion->record, conversion->schema, &conversion->held);
     conversion->writer->examples += conversion->held.count;
     conversion->held.count = 0;
     return conversion->writer->write(conversion->writer, &conversion->record, error);
@@ -43,19 +43,24 @@ static bool add_batch(void *context, const Batch *batch, Error *error)
 bool ctr_convert(const Config *config, RecordWriter *writer, Error *error)
 {
     Conversion conversion = {.writer = writer};
-    bool done = ctr_command_schema(&conversion.schema, config, error);
-    Browsing browsing = {.decoding = {.config = config, .schema = &conversion.schema},
+    Schema schema = {0};
+    FeatureStore *store = NULL;
+    bool done = ctr_command_schema(&schema, config, error) &&
+                ctr_command_store(&store, config, &schema, NULL, error);
+    conversion.schema = done && store ? &store->plan->input : &schema;
+    Browsing browsing = {.decoding = {.config = config, .schema = conversion.schema},
                          .names = &config->data.train,
                          .most = UINT64_MAX,
                          .as_training = config->data.clicks.count,
                          .each = add_batch,
                          .context = &conversion};
-    examples_init(&conversion.held, &conversion.schema);
+    examples_init(&conversion.held, conversion.schema);
     done = done && browse(&browsing, error) && write_held(&conversion, error);
     writer->is_synthetic = browsing.synthetic;
     browsing_free(&browsing);
     examples_free(&conversion.held);
     bytes_free(&conversion.record);
-    schema_free(&conversion.schema);
+    store_destroy(store);
+    schema_free(&schema);
     return done;
 }

@@ -1,6 +1,7 @@
 #include "trainer/tasks/ctr/evaluator.h"
 
 #include "pipeline/base/memory.h"
+#include "pipeline/features/enrich.h"
 #include "readers/formats/key_names.h"
 #include "trainer/model/ctr/predictor.h"
 #include "trainer/tasks/ctr/auc.h"
@@ -215,8 +216,10 @@ Evaluator *ctr_evaluator_open(const EvaluatorOptions *options, Error *error)
     self->model = model;
     key_names_init(&self->key_names, false);
     self->by = self->key_names.observer.only = by;
-    if (by)
+    if (by) {
         options->decoding->observer = &self->key_names.observer;
+        enrich_name_times(schema, self->key_names.observer.key_text, &self->key_names);
+    }
     self->maskings = memory_allocate(schema->count, sizeof(Masking));
     for (const Field *field = schema->fields;
          model->config->eval.importance && field < schema->fields + schema->count; field++)

@@ -5,6 +5,7 @@
 #include "pipeline/base/timestamp.h"
 #include "readers/formats/key_names.h"
 #include "trainer/tasks/browse.h"
+#include "trainer/tasks/lookup_files.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -182,6 +183,19 @@ bool ctr_command_schema(Schema *schema, const Config *config, Error *error)
     return schema->count || error_usage(error, "the config needs [fields] and data.train");
 }
 
+bool ctr_command_store(FeatureStore **store, const Config *config, const Schema *schema,
+                       const DecodeObserver *observer, Error *error)
+{
+    if (!plan_is_needed(config, schema))
+        return true;
+    *store = store_create(config, schema, error);
+    LookupFiles *files = *store ? lookup_files_open(*store, config, observer, error) : NULL;
+    lookup_files_close(files);
+    if (files && observer)
+        enrich_name_times((*store)->plan->schema, observer->key_text, observer->context);
+    return files;
+}
+
 bool ctr_inspect(const Config *config, uint64_t count, Printing *print, Error *error)
 {
     Schema schema = {0};
@@ -199,6 +213,12 @@ bool ctr_inspect(const Config *config, uint64_t count, Printing *print, Error *e
                          .most = count ? count : UINT64_MAX,
                          .each = count ? print_examples : count_examples,
                          .context = &inspection};
+    FeatureStore *store = NULL;
+    done = done && ctr_command_store(&store, config, &schema, browsing.decoding.observer, error);
+    if (done && store) {
+        browsing.features = (FeatureOptions){.store = store, .use = FEATURES_ADVANCE};
+        browsing.decoding.schema = &store->plan->input;
+    }
     done = done && browse(&browsing, error);
     if (done && !count)
         done = print_counts(&inspection, &browsing, error);
@@ -207,6 +227,7 @@ bool ctr_inspect(const Config *config, uint64_t count, Printing *print, Error *e
     free(inspection.missing);
     bytes_free(&inspection.text);
     key_names_free(&inspection.key_names);
+    store_destroy(store);
     schema_free(&schema);
     return done;
 }

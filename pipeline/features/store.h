@@ -1,0 +1,94 @@
+/* The state of a job's [features], and the tables of its [lookups].
+ *
+ * The model has one store, which is as far as the trained batches. The batcher works ahead on a
+ * copy, and records what it does in a FeatureChanges. Those travel with the position (position.h),
+ * and the trainer repeats them on the model's store. So a checkpoint's store always fits its
+ * cursors.
+ *
+ * `main` has had each record once, and is what a model scores with. Later epochs must give the same
+ * features as the first, so they work on `replay`, which starts each time from `base`. */
+#pragma once
+
+#include "pipeline/features/plan.h"
+
+typedef enum ChangeKind {
+    CHANGE_UPDATE,     /* state_update, for a feature */
+    CHANGE_END_RECORD, /* state_end_record */
+    CHANGE_USE_MAIN,
+    CHANGE_KEEP_BASE,    /* the records to come will have several epochs */
+    CHANGE_BEGIN_REPLAY, /* another epoch starts */
+    CHANGE_TABLE         /* the next of FeatureChanges.tables replaces a lookup's */
+} ChangeKind;
+
+typedef struct Change {
+    uint16_t kind;
+    uint16_t index; /* of the feature or the lookup */
+    uint32_t pass;
+    uint64_t key; /* of the state; a hash of the input's identity; or the records before a table */
+    Event event;
+} Change;
+
+/* Start from a zeroed one. */
+typedef struct FeatureChanges {
+    Change *items;
+    size_t count, capacity;
+    LookupTable **tables; /* it holds a reference to each */
+    size_t table_count;
+} FeatureChanges;
+
+void feature_changes_clear(FeatureChanges *changes);
+void feature_changes_free(FeatureChanges *changes);
+
+/* Moves `from` onto the end of `to`. */
+void feature_changes_move(FeatureChanges *to, FeatureChanges *from);
+
+typedef struct FeatureStore {
+    FeaturePlan *plan;
+    bool owns_plan;
+    FeatureState main, replay, base;
+    uint64_t pass;        /* the epoch that `replay` is in, or 0 while `main` is being updated */
+    uint64_t first_input; /* a hash of the input that follows `base`, or 0 without a base */
+    LookupTable *tables[MOST_LOOKUPS];
+
+    /* For each table that has replaced another and is yet to be reported: one more than the count
+     * of the records before it. */
+    uint64_t replaced_at[MOST_LOOKUPS];
+
+    /* What the last published version had. */
+    uint64_t published_records, published_tables[MOST_LOOKUPS];
+
+    /* A delta that has been read, and not yet merged. */
+    FeatureState staged;
+    LookupTable *staged_tables[MOST_LOOKUPS];
+} FeatureStore;
+
+/* It has no tables yet. The config and the schema outlive it. */
+FeatureStore *store_create(const Config *config, const Schema *schema, Error *error);
+
+/* The copy borrows the plan. */
+FeatureStore *store_copy(const FeatureStore *store, bool with_epochs);
+void store_destroy(FeatureStore *store); /* which may be NULL */
+
+/* Takes the reference. Call plan_derive_input afterwards, unless the table has the same columns. */
+void store_set_table(FeatureStore *store, size_t lookup, LookupTable *table);
+
+static inline FeatureState *store_current(FeatureStore *store)
+{
+    return store->pass ? &store->replay : &store->main;
+}
+
+/* Any change but CHANGE_TABLE. */
+void store_apply_change(FeatureStore *store, const Change *change);
+void store_apply(FeatureStore *store, const FeatureChanges *changes);
+
+/* What scoring needs: all of it, or what has changed since store_mark_published. */
+void store_save(const FeatureStore *store, bool is_delta, Bytes *out);
+void store_mark_published(FeatureStore *store);
+
+/* What only a resumed job needs. It may be nothing. */
+void store_save_epochs(const FeatureStore *store, Bytes *out);
+
+/* Loading is in two steps, and only the first allocates or fails. It takes a delta too. */
+bool store_stage(FeatureStore *store, const Bytes *saved, Error *error);
+void store_merge_staged(FeatureStore *store);
+bool store_load_epochs(FeatureStore *store, const Bytes *saved, Error *error);
