@@ -101,7 +101,7 @@ static void announce_examples(const Batcher *batcher)
     const Scheduled *scheduled = &batcher->scheduled;
     const InputState *input = scheduled->input_state;
     if (setup->watcher.watch)
-        setup->watcher.watch(setup->watcher.context, &scheduled->taken);
+        setup->watcher.watch(setup->watcher.context, scheduled);
     if (setup->features && !setup->join)
         feature_stage_enter(
             setup->features, input->first_identity ? input->first_identity : input->identity,

@@ -10,7 +10,7 @@
 
 /* Sees each take of examples with their places, on the batcher's thread. */
 typedef struct TakeWatcher {
-    void (*watch)(void *context, const Taken *taken); /* may be NULL */
+    void (*watch)(void *context, const Scheduled *scheduled); /* may be NULL */
     void *context;
 } TakeWatcher;
 

@@ -2,9 +2,7 @@
 
 #include "pipeline/base/random.h"
 
-/* An example's first token or id, or 0. It tells apart the examples of different inputs that have
- * the same ordinal. */
-static uint64_t first_key(const Examples *examples, size_t example)
+uint64_t sampling_key(const Examples *examples, size_t example)
 {
     bool is_text = examples->text.offsets;
     const uint32_t *offsets = (is_text ? examples->text.offsets : examples->offsets) + example;
@@ -13,12 +11,17 @@ static uint64_t first_key(const Examples *examples, size_t example)
 }
 
 /* The split does not depend on the seed, so jobs with different seeds have the same dev set. */
-static bool is_in_split(const Sampling *sampling, uint64_t key, uint64_t ordinal)
+bool sampling_is_in_split(const Sampling *sampling, uint64_t key, uint64_t ordinal)
 {
     if (sampling->split == SPLIT_ALL)
         return true;
     bool is_dev = random_unit(random_at(key, ordinal)) < sampling->dev_share;
     return is_dev == (sampling->split == SPLIT_DEV);
+}
+
+uint64_t sampling_draw(uint64_t key, uint64_t pass, uint64_t ordinal)
+{
+    return random_at(key, (pass << 48) + ordinal);
 }
 
 void sampling_apply_to_last(const Sampling *sampling, Examples *examples, uint64_t draw)
@@ -50,11 +53,11 @@ void sampling_append(const Sampling *sampling, const Scheduled *scheduled, Examp
     }
     uint64_t pass = scheduled->input_state->epoch_states[AHEAD].passes;
     for (size_t i = 0; i < taken->count; i++) {
-        uint64_t key = first_key(taken->examples, taken->first + i);
+        uint64_t key = sampling_key(taken->examples, taken->first + i);
         uint64_t ordinal = scheduled->ordinal + i;
-        if (!is_in_split(sampling, key, ordinal))
+        if (!sampling_is_in_split(sampling, key, ordinal))
             continue;
         append(sampling, taken, i, 1, to);
-        sampling_apply_to_last(sampling, to, random_at(key, (pass << 48) + ordinal));
+        sampling_apply_to_last(sampling, to, sampling_draw(key, pass, ordinal));
     }
 }

@@ -17,6 +17,14 @@ typedef struct Sampling {
     FeatureStage *features; /* completes the examples between the two choices; or NULL */
 } Sampling;
 
+/* An example's first token or id, or 0. It tells apart the examples of different inputs that have
+ * the same ordinal. */
+uint64_t sampling_key(const Examples *examples, size_t example);
+bool sampling_is_in_split(const Sampling *sampling, uint64_t key, uint64_t ordinal);
+
+/* The `draw` of an example in this pass over its input. */
+uint64_t sampling_draw(uint64_t key, uint64_t pass, uint64_t ordinal);
+
 /* Appends those of the scheduled examples that are kept. */
 void sampling_append(const Sampling *sampling, const Scheduled *scheduled, Examples *to);
 

@@ -106,6 +106,19 @@ static bool read_config(Config *config, const char *path, Error *error)
     return config_read_file(config, shipped.text, error);
 }
 
+/* Whether the file holds a share out, as `init` has it do, and the command line gives dev inputs. */
+static bool replaces_dev_share(const Config *config)
+{
+    bool has_share = false, has_inputs = false;
+    for (const Setting *at = config->settings; at < config->settings + config->setting_count; at++) {
+        if (strcmp(at->section, "data") != 0 || !*at->value)
+            continue;
+        has_share |= !at->overriding && !strcmp(at->key, "dev_share");
+        has_inputs |= at->overriding && !strcmp(at->key, "dev");
+    }
+    return has_share && has_inputs;
+}
+
 bool arguments_config(const Arguments *arguments, Config *config, Error *error)
 {
     const char *path = arguments_flag(arguments, "-c");
@@ -114,6 +127,11 @@ bool arguments_config(const Arguments *arguments, Config *config, Error *error)
     for (size_t i = 0; i < arguments->overrides.count; i++)
         if (!config_override(config, arguments->overrides.items[i], error))
             return false;
+    if (replaces_dev_share(config)) {
+        log_info("data.dev takes the place of the file's data.dev_share");
+        if (!config_override(config, "data.dev_share=", error))
+            return false;
+    }
     return task_resolve_config(config, error);
 }
 

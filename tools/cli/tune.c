@@ -74,8 +74,7 @@ static void announce(const Space *space, const SearchLimits *limits)
     Interval every = config->train.eval_every;
     log_info("searching %zu keys%s on %zu examples, with %zu held out, %zu trial%s at a time",
              space->count, space->searches_epochs ? " and the epochs" : "",
-             space->cache->train.count -
-                 (space->cache->dev_kind == DEV_SHARE ? space->cache->dev.count : 0),
+             space->cache->train.count,
              space->cache->dev.count, limits->threads, limits->threads > 1 ? "s" : "");
     if (!space->searches_epochs && config->train.patience && (every.steps || every.seconds > 0))
         log_warning("trials are judged after whole epochs, so with train.eval_every the job may "

@@ -156,8 +156,9 @@ typedef struct Filling {
     Bytes places[2]; /* of those rows */
 } Filling;
 
-static void add_rows(void *context, const Taken *taken)
+static void add_rows(void *context, const Scheduled *scheduled)
 {
+    const Taken *taken = &scheduled->taken;
     Filling *filling = context;
     for (size_t row = taken->first; row < taken->first + taken->count; row++) {
         uint64_t key = taken->examples->contexts[row].id;
@@ -167,8 +168,9 @@ static void add_rows(void *context, const Taken *taken)
     }
 }
 
-static void find_places(void *context, const Taken *taken)
+static void find_places(void *context, const Scheduled *scheduled)
 {
+    const Taken *taken = &scheduled->taken;
     Filling *filling = context;
     for (size_t row = taken->first; row < taken->first + taken->count; row++)
         if (taken->examples->contexts[row].id == filling->repeated && !filling->places[1].size)

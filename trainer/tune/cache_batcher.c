@@ -10,35 +10,34 @@ static bool shuffles(const CacheBatcher *batcher)
     return batcher->config->train.shuffle && batcher->cache->is_repeatable;
 }
 
-static int compare_inputs(const void *one, const void *other, void *context)
+static uint64_t shuffle_key(const CacheBatcher *batcher, const size_t *run)
 {
-    const CacheBatcher *batcher = context;
-    uint64_t seed = batcher->config->job.seed;
-    uint64_t a = scheduler_shuffle_key(seed, batcher->epoch, *(const size_t *)one),
-             b = scheduler_shuffle_key(seed, batcher->epoch, *(const size_t *)other);
+    return scheduler_shuffle_key(batcher->config->job.seed, batcher->epoch, batcher->cache->runs[*run].input);
+}
+
+static int compare_runs(const void *one, const void *other, void *batcher)
+{
+    uint64_t a = shuffle_key(batcher, one), b = shuffle_key(batcher, other);
     return (a > b) - (a < b);
 }
 
 static void begin_epoch(CacheBatcher *batcher)
 {
-    batcher->input = batcher->taken = 0;
-    if (shuffles(batcher))
-        qsort_r(batcher->order, batcher->cache->input_count, sizeof(size_t), compare_inputs,
-                batcher);
+    batcher->run = 0;
+    if (shuffles(batcher) && batcher->cache->shuffles_runs)
+        qsort_r(batcher->order, batcher->cache->run_count, sizeof(size_t), compare_runs, batcher);
 }
 
-void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Decoding *decoding)
+void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Config *config, const Schema *schema)
 {
-    const Config *config = decoding->config;
     *batcher = (CacheBatcher){
         .cache = cache,
         .config = config,
-        .sampling = {cache->dev_kind == DEV_SHARE ? SPLIT_TRAIN : SPLIT_ALL, config->data.dev_share,
-                     config->data.negatives < 1 ? config->data.negatives : 0, config->job.seed},
-        .order = memory_allocate(cache->input_count, sizeof(size_t))};
-    shuffle_window_init(&batcher->window, decoding);
-    examples_init(&batcher->batch.examples, decoding->schema);
-    for (size_t i = 0; i < cache->input_count; i++)
+        .sampling = {.negatives = config->data.negatives < 1 ? config->data.negatives : 0, .seed = config->job.seed},
+        .order = memory_allocate(cache->run_count, sizeof(size_t))};
+    shuffle_window_init(&batcher->window, &(Decoding){.config = config, .schema = schema});
+    examples_init(&batcher->batch.examples, schema);
+    for (size_t i = 0; i < cache->run_count; i++)
         batcher->order[i] = i;
     begin_epoch(batcher);
 }
@@ -53,28 +52,30 @@ void cache_batcher_free(CacheBatcher *batcher)
 
 static bool has_records(const CacheBatcher *batcher)
 {
-    return batcher->input < batcher->cache->input_count;
+    return batcher->run < batcher->cache->run_count;
 }
 
 /* Reads on until `to` has this many examples, or the epoch has no more. */
 static void read_records(CacheBatcher *batcher, Examples *to, size_t wanted)
 {
     const DataCache *cache = batcher->cache;
-    InputState state = {.epoch_states[AHEAD].passes = batcher->epoch + 1};
     while (to->count < wanted && has_records(batcher)) {
-        size_t input = batcher->order[batcher->input];
-        size_t first = (input ? cache->input_ends[input - 1] : 0) + batcher->taken;
-        size_t count = MINIMUM(wanted - to->count, cache->input_ends[input] - first);
-        Scheduled scheduled = {.taken = {.examples = &cache->train, .first = first, .count = count},
-                               .input_state = &state,
-                               .ordinal = batcher->taken};
-        sampling_append(&batcher->sampling, &scheduled, to);
-        batcher->records += count;
-        batcher->taken += count;
-        if (first + count == cache->input_ends[input]) {
-            batcher->input++;
+        const CachedRun *run = &cache->runs[batcher->order[batcher->run]];
+        size_t row = run->first_row + batcher->taken;
+        size_t end = run + 1 < cache->runs + cache->run_count ? run[1].first_row : cache->train.count;
+        if (row == end) {
+            batcher->records = batcher->records_before_run += run->records;
+            batcher->run++;
             batcher->taken = 0;
+            continue;
         }
+        size_t count = batcher->sampling.negatives > 0 ? 1 : MINIMUM(wanted - to->count, end - row);
+        Origin last = cache->origins[row + count - 1];
+        examples_append(to, &cache->train, row, count);
+        sampling_apply_to_last(&batcher->sampling, to, sampling_draw(last.key, batcher->epoch + 1, last.ordinal));
+        batcher->records = batcher->records_before_run + last.ordinal + 1 - run->first_ordinal;
+        batcher->taken += count;
+        batcher->rows += count;
     }
 }
 
@@ -119,5 +120,5 @@ const Batch *cache_batcher_next(CacheBatcher *batcher)
 double cache_batcher_epochs(const CacheBatcher *batcher)
 {
     uint64_t waiting = batcher->window.items.count - batcher->window.state.emitted;
-    return (double)(batcher->records - waiting) / (double)batcher->cache->train.count;
+    return (double)(batcher->rows - waiting) / (double)batcher->cache->train.count;
 }

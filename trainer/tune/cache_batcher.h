@@ -1,5 +1,5 @@
 /* Cuts the cached training examples into the batches that the data loader would cut from the
- * inputs: with the same order of inputs, dev split, negative sampling and shuffle windows. So a job
+ * inputs: with the same order of inputs, negative sampling and shuffle windows. So a job
  * with a trial's settings learns the trial's weights. It runs on the caller's thread. */
 #pragma once
 
@@ -14,13 +14,14 @@ typedef struct CacheBatcher {
     ShuffleWindow window;
     Batch batch; /* only its examples and `ends_epoch` are of use */
 
-    uint64_t epoch;      /* from 0 */
-    uint64_t records;    /* read, over all epochs */
-    size_t *order;       /* of the inputs in this epoch */
-    size_t input, taken; /* a place in `order`, and the records read from that input */
+    uint64_t epoch; /* from 0 */
+    size_t *order;  /* of the cache's runs in this epoch */
+    size_t run, taken; /* a place in `order`, and the rows that were read from that run */
+    uint64_t records, records_before_run; /* read, over all epochs */
+    uint64_t rows;                        /* the same, without the records of data.dev_share */
 } CacheBatcher;
 
-void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Decoding *decoding);
+void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Config *config, const Schema *schema);
 void cache_batcher_free(CacheBatcher *batcher);
 
 /* Epochs follow one another without end. The last batch of one may be empty. A batch is valid until

@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
 #include "trainer/tasks/loading.h"
+#include "trainer/tasks/lookup_files.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -26,7 +27,7 @@ typedef struct Reading {
 static uint64_t examples_bytes(const Examples *examples)
 {
     size_t row = (examples->label_width + examples->number_width) * sizeof(float) +
-                 sizeof(Context) + sizeof *examples->offsets;
+                 sizeof(Context) + sizeof(Origin) + sizeof *examples->offsets;
     size_t id = sizeof *examples->keys + sizeof *examples->fields + sizeof *examples->values;
     return examples->count * row + examples_id_count(examples) * id;
 }
@@ -81,81 +82,106 @@ static DataLoader *read_inputs(Reading *reading, LoaderOptions loading, Error *e
     return loader;
 }
 
-static void treat_as_one_input(DataCache *cache)
+static void add_run(DataCache *cache, CachedRun run)
 {
-    cache->input_count = 1;
-    cache->input_ends[0] = cache->train.count;
+    ARRAY_RESERVE(cache->runs, cache->run_capacity, cache->run_count + 1);
+    cache->runs[cache->run_count++] = run;
 }
 
-static void note_inputs(DataCache *cache, DataLoader *loader, const Config *config)
+static void add_origin(DataCache *cache, Origin origin)
 {
-    const Inputs *inputs = loader_inputs(loader);
-    cache->is_repeatable = !config->data.follow && !config->data.clicks.count;
+    ARRAY_RESERVE(cache->origins, cache->origin_capacity, cache->origin_count + 1);
+    cache->origins[cache->origin_count++] = origin;
+}
+
+typedef struct Watching {
+    DataCache *cache;
+    Sampling sampling;
+} Watching;
+
+/* On the batcher's thread, which is ahead of the rows. */
+static void note_origins(void *context, const Scheduled *scheduled)
+{
+    Watching *watching = context;
+    DataCache *cache = watching->cache;
+    const Taken *taken = &scheduled->taken;
+    size_t input = scheduled->input_state->slot;
+    if (!cache->run_count || cache->runs[cache->run_count - 1].input != input || !scheduled->ordinal)
+        add_run(cache, (CachedRun){input, cache->origin_count, scheduled->ordinal, 0});
+    cache->runs[cache->run_count - 1].records += taken->count;
+    for (size_t i = 0; i < taken->count; i++) {
+        Origin origin = {sampling_key(taken->examples, taken->first + i), scheduled->ordinal + i};
+        if (sampling_is_in_split(&watching->sampling, origin.key, origin.ordinal))
+            add_origin(cache, origin);
+    }
+}
+
+/* For rows that are not simply the inputs' records. They count as those of a single file. */
+static void renumber_rows(DataCache *cache)
+{
+    cache->run_count = cache->origin_count = 0;
+    add_run(cache, (CachedRun){.records = cache->train.count});
+    for (size_t row = 0; row < cache->train.count; row++)
+        add_origin(cache, (Origin){sampling_key(&cache->train, row), row});
+}
+
+static bool is_repeatable(const Inputs *inputs, const Config *config)
+{
     for (size_t i = 0; i < inputs->count; i++)
-        cache->is_repeatable &= !inputs->items[i].once && !inputs->items[i].endless;
-
-    cache->input_ends = memory_allocate(inputs->count + 1, sizeof *cache->input_ends);
-    if (cache->is_partial || !cache->is_repeatable || config->data.interleave > 1) {
-        treat_as_one_input(cache);
-        return;
-    }
-    const Position *position = loader_position(loader);
-    cache->input_count = inputs->count;
-    for (size_t i = 0; i < position->input_count; i++) {
-        const InputState *state = position->input_states[i];
-        if (state->slot < inputs->count)
-            cache->input_ends[state->slot] = state->epoch_states[TRAINED].taken;
-    }
-    for (size_t i = 1; i < inputs->count; i++)
-        cache->input_ends[i] += cache->input_ends[i - 1];
+        if (inputs->items[i].once || inputs->items[i].endless)
+            return false;
+    return !config->data.follow && !config->data.clicks.count;
 }
 
-/* One pass in input order, with nothing sampled: each trial shuffles and samples for itself. */
-static bool read_train(DataCache *cache, Model *model, CacheLimits limits, Error *error)
+/* One pass in input order, with all the negatives: each trial shuffles and samples for itself. It
+ * leaves the model's feature store as a job's first epoch would. */
+static bool read_train(DataCache *cache, Model *model, FeatureOptions features, CacheLimits limits, Error *error)
 {
-    Config one_pass = *model->config;
+    const Config *config = model->config;
+    Config one_pass = *config;
     one_pass.train.epochs = 1;
     one_pass.train.shuffle = false;
     Decoding decoding = model_decoding(model);
     decoding.config = &one_pass;
     LoaderOptions loading = loading_for_training(&decoding);
-    loading.split = SPLIT_ALL;
     loading.negatives = 0;
+    loading.features = features;
+    Watching watching = {cache, {.split = SPLIT_TRAIN, .dev_share = config->data.dev_share}};
+    if (!config->data.clicks.count)
+        loading.watcher = (TakeWatcher){note_origins, &watching};
 
     Reading reading = {"data.train", &cache->train, limits, NULL};
     DataLoader *loader = read_inputs(&reading, loading, error);
     if (!loader)
         return false;
     cache->is_partial = reading.stopped_by;
-    note_inputs(cache, loader, model->config);
+    cache->is_repeatable = is_repeatable(loader_inputs(loader), config);
+    cache->shuffles_runs = config->data.interleave == 1 && !(model->store && model->store->plan->has_state);
     loader_layout(loader, &model->layout);
     loader_close(loader);
+    if (cache->is_partial || config->data.clicks.count)
+        renumber_rows(cache);
     return true;
 }
 
 static bool read_dev(DataCache *cache, Model *model, CacheLimits limits, Error *error)
 {
+    const Config *config = model->config;
+    bool is_share = cache->dev_kind == DEV_SHARE;
     Decoding decoding = model_decoding(model);
     decoding.is_scored = true;
-    Reading reading = {"data.dev", &cache->dev, limits, NULL};
-    DataLoader *loader =
-        read_inputs(&reading, loading_once(&decoding, &model->config->data.dev), error);
+    LoaderOptions loading = loading_once(&decoding, is_share ? &config->data.train : &config->data.dev);
+    loading.split = is_share ? SPLIT_DEV : SPLIT_ALL;
+    loading.features = (FeatureOptions){.store = model->store, .use = config->eval.advance_features ? FEATURES_ADVANCE : FEATURES_READ};
+    if (is_share && cache->is_partial) {
+        double share = config->data.dev_share;
+        limits.rows = (uint64_t)ceil((double)cache->train.count * share / (1 - share));
+    }
+    Reading reading = {is_share ? "data.dev_share" : "data.dev", &cache->dev, limits, NULL};
+    DataLoader *loader = read_inputs(&reading, loading, error);
     bool is_read = loader;
     loader_close(loader);
     return is_read;
-}
-
-static void copy_dev_share(DataCache *cache, const Config *config)
-{
-    Sampling sampling = {SPLIT_DEV, config->data.dev_share, 0, config->job.seed};
-    InputState input = {0};
-    for (size_t i = 0, first = 0; i < cache->input_count; first = cache->input_ends[i++]) {
-        Scheduled all = {.taken = {.examples = &cache->train,
-                                   .first = first,
-                                   .count = cache->input_ends[i] - first},
-                         .input_state = &input};
-        sampling_append(&sampling, &all, &cache->dev);
-    }
 }
 
 typedef struct TimedRow {
@@ -188,7 +214,7 @@ static void hold_out_latest(DataCache *cache, const Schema *schema)
         examples_append(is_later ? &cache->dev : &cache->train, &all, row, 1);
     }
     examples_free(&all);
-    treat_as_one_input(cache);
+    renumber_rows(cache);
 }
 
 static void note_largest(DataCache *cache, const Examples *examples)
@@ -202,23 +228,26 @@ static void note_largest(DataCache *cache, const Examples *examples)
 bool data_cache_fill(DataCache *cache, Model *model, CacheLimits limits, Error *error)
 {
     const Config *config = model->config;
-    *cache = (DataCache){.dev_kind = config->data.dev_share > 0 ? DEV_SHARE : DEV_LATEST};
+    *cache = (DataCache){.dev_kind = config->data.dev.count ? DEV_INPUTS : DEV_LATEST};
+    if (config->data.dev_share > 0)
+        cache->dev_kind = DEV_SHARE;
     examples_init(&cache->train, &model->schema);
     examples_init(&cache->dev, &model->schema);
     CacheLimits dev_limits = {limits.rows, limits.bytes / DEV_PARTS, limits.seconds};
     limits.bytes -= dev_limits.bytes;
-    if (!read_train(cache, model, limits, error))
+
+    LookupFiles *lookups = NULL;
+    if (model->store && !(lookups = lookup_files_open(model->store, config, NULL, error)))
+        return false;
+    bool is_read = read_train(cache, model, lookups ? lookup_files_options(lookups) : (FeatureOptions){0}, limits, error);
+    lookup_files_close(lookups);
+    if (!is_read)
         return false;
 
-    if (config->data.dev.count) {
-        cache->dev_kind = DEV_INPUTS;
-        if (!read_dev(cache, model, dev_limits, error))
-            return false;
-    } else if (cache->dev_kind == DEV_SHARE) {
-        copy_dev_share(cache, config);
-    } else {
+    if (cache->dev_kind == DEV_LATEST)
         hold_out_latest(cache, &model->schema);
-    }
+    else if (!read_dev(cache, model, dev_limits, error))
+        return false;
     note_largest(cache, &cache->train);
     note_largest(cache, &cache->dev);
     if (!cache->dev.count)
@@ -230,5 +259,6 @@ void data_cache_free(DataCache *cache)
 {
     examples_free(&cache->train);
     examples_free(&cache->dev);
-    free(cache->input_ends);
+    free(cache->origins);
+    free(cache->runs);
 }

@@ -7,13 +7,27 @@
 
 typedef enum DevKind { DEV_INPUTS, DEV_SHARE, DEV_LATEST } DevKind;
 
+/* Where a training example was in its input. Shuffling and negative sampling depend on it. */
+typedef struct Origin {
+    uint64_t key, ordinal; /* as in sampling.h */
+} Origin;
+
+/* Consecutive records of one input. Those of data.dev_share count as records, and have no row. */
+typedef struct CachedRun {
+    size_t input; /* its place among those that are listed */
+    size_t first_row;
+    uint64_t first_ordinal, records;
+} CachedRun;
+
 typedef struct DataCache {
-    Examples train; /* with data.dev_share it has dev's examples too, as the inputs do */
-    Examples dev;
+    Examples train, dev;
     DevKind dev_kind;
 
-    size_t *input_ends; /* where each training input ends in `train` */
-    size_t input_count;
+    Origin *origins; /* for each row of `train` */
+    size_t origin_count, origin_capacity;
+    CachedRun *runs; /* in input order */
+    size_t run_count, run_capacity;
+    bool shuffles_runs; /* each is a whole input, and train.shuffle changes their order */
 
     bool is_partial;    /* a limit was reached before the end of the training inputs */
     bool is_repeatable; /* a job could shuffle them, and read them for several epochs */

@@ -7,7 +7,7 @@
 typedef enum Ending {
     ENDING_NONE,     /* it is running */
     ENDING_FINISHED, /* it had all its epochs, or stopped improving */
-    ENDING_DROPPED,  /* it was not going to catch up with the best */
+    ENDING_DROPPED,  /* it was not going to catch up with the best of its family */
     ENDING_TIMEOUT,
     ENDING_FAILED
 } Ending;

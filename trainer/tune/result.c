@@ -30,9 +30,7 @@ static void append_data(Bytes *out, const DataCache *cache)
     static const char *const JUDGES[] = {[DEV_INPUTS] = "of data.dev",
                                          [DEV_SHARE] = "of data.dev_share",
                                          [DEV_LATEST] = "that are the latest of data.train"};
-    size_t trained = cache->train.count - (cache->dev_kind == DEV_SHARE ? cache->dev.count : 0);
-    bytes_print(out, "# Each trained on %zu examples%s, and was judged on %zu %s.\n", trained,
-                cache->is_partial ? " from the start of data.train" : "", cache->dev.count,
+    bytes_print(out, "# Each trained on %zu examples%s, and was judged on %zu %s.\n", cache->train.count, cache->is_partial ? " from the start of data.train" : "", cache->dev.count,
                 JUDGES[cache->dev_kind]);
     if (cache->is_partial || cache->dev_kind == DEV_LATEST)
         bytes_print(out, "# This config trains on all of data.train.\n");

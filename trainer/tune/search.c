@@ -13,8 +13,8 @@
 
 enum { MOST_EPOCHS = 64, FEWEST_PATIENCE = 2 };
 
-/* A trial has to stay in reach of so many leaders, and new trials are variations on them. */
-enum { LEADERS = 6 };
+/* A new trial takes some choices from another family once in so many times. */
+enum { CROSSING_ODDS = 5 };
 
 /* After so many proposals in a row that are repeats or invalid, there is nothing left to try. */
 enum { MOST_PROPOSALS = 200 };
@@ -22,7 +22,7 @@ enum { MOST_PROPOSALS = 200 };
 /* A curve is taken to rise by at most this many times its gain over the last half of its length. */
 static const double OPTIMISM = 1.5;
 
-/* A trial that is not among the leaders may take this share of the budget. */
+/* A trial that is not the best of its family may take this share of the budget. */
 static const double SLOW_SHARE = 0.2;
 
 static const double PROGRESS_SECONDS = 10;
@@ -40,14 +40,31 @@ typedef struct Search {
     Error error; /* why the first trial has failed, if it has */
 } Search;
 
-/* The better leaders are chosen more often. */
-static Candidate choose_leader(const Search *search, uint64_t seed)
+/* The best entry of this family, other than `except`; or NULL. */
+static const Entry *best_of_family(const Leaderboard *board, uint8_t family, const Entry *except)
 {
-    size_t count = MINIMUM(leaderboard_contenders(search->board), LEADERS);
-    if (!count)
-        return search->space->origin;
-    double draw = random_unit(seed);
-    return search->board->entries[(size_t)(draw * draw * (double)count)]->candidate;
+    for (size_t i = 0; i < board->count && board->entries[i]->can_win; i++)
+        if (board->entries[i]->candidate.family == family && board->entries[i] != except)
+            return board->entries[i];
+    return NULL;
+}
+
+/* The best candidate of some family. The better families are chosen more often, and the worse ones
+ * are given up one by one, until only the best is left. */
+static Candidate choose_parent(const Search *search, double spent, uint64_t seed)
+{
+    const Leaderboard *board = search->board;
+    double families = (double)search->space->tunables->start_count + 1;
+    size_t rank = (size_t)(pow(random_unit(seed), 1.5) * families * (1 - spent));
+    Candidate parent = search->space->origin;
+    for (size_t i = 0, seen = 0; i < board->count && seen <= rank; i++) {
+        const Entry *entry = board->entries[i];
+        if (entry == best_of_family(board, entry->candidate.family, NULL)) {
+            parent = entry->candidate;
+            seen++;
+        }
+    }
+    return parent;
 }
 
 /* The changes get fewer as the time or the trials run out. */
@@ -64,11 +81,11 @@ static Candidate propose(Search *search)
     uint64_t seed = random_at(random_at(space->given->job.seed, 't'), index);
     double spent = fmax((clock_seconds() - limits->started) / (limits->deadline - limits->started),
                         (double)search->board->count / (double)limits->trials);
-    Candidate parent = choose_leader(search, random_at(seed, 0));
-    if (!random_below(random_at(seed, 1), 4))
-        parent = space_cross(space, parent, choose_leader(search, random_at(seed, 2)),
-                             random_at(seed, 3));
-    return space_mutate(space, parent, 5 - 3 * fmin(spent, 1), random_at(seed, 4));
+    spent = fmin(spent, 1);
+    Candidate parent = choose_parent(search, spent, random_at(seed, 0));
+    if (!random_below(random_at(seed, 1), CROSSING_ODDS))
+        parent = space_cross(space, parent, choose_parent(search, 0, random_at(seed, 2)), random_at(seed, 3));
+    return space_mutate(space, parent, 5 - 2 * spent, random_at(seed, 4));
 }
 
 static bool is_over(const Search *search)
@@ -119,13 +136,6 @@ static double curve_hope(const LearningCurve *curve)
     return INFINITY;
 }
 
-/* The value of the last of the leaders, or of the better half while there are few. */
-static double value_to_reach(const Leaderboard *board)
-{
-    size_t count = leaderboard_contenders(board);
-    return count < 2 ? -INFINITY : board->entries[MINIMUM(count / 2, LEADERS) - 1]->score.value;
-}
-
 /* Whether the job would keep its best epoch on dev, and not its last. */
 static bool keeps_best(const Search *search, const Config *config)
 {
@@ -155,7 +165,7 @@ static void record(Search *search, Entry *entry, const Config *config, LearningC
     leaderboard_sort(search->board);
 }
 
-/* The first trial always runs to its end, so that the others can be compared with it. */
+/* A trial competes with its own family. So the config as given is never dropped. */
 static Ending judge(const Search *search, const Entry *entry, const Config *config,
                     const LearningCurve *curve)
 {
@@ -164,12 +174,12 @@ static Ending judge(const Search *search, const Entry *entry, const Config *conf
         patience = MAXIMUM(FEWEST_PATIENCE, (uint64_t)entry->epochs / 3);
     if (keeps_best(search, config) && curve->stale >= patience)
         return ENDING_FINISHED;
-    double needed = value_to_reach(search->board);
-    if (entry->candidate.is_given || curve->points[curve->count - 1].best >= needed)
+    const Entry *rival = best_of_family(search->board, entry->candidate.family, entry);
+    if (entry->candidate.is_given || (rival && curve->points[curve->count - 1].best >= rival->score.value))
         return ENDING_NONE;
-    if (curve_hope(curve) < needed)
+    if (rival && curve_hope(curve) < rival->score.value)
         return ENDING_DROPPED;
-    if (entry->seconds > SLOW_SHARE * (search->limits.deadline - search->limits.started))
+    if (entry != search->board->entries[0] && entry->seconds > SLOW_SHARE * (search->limits.deadline - search->limits.started))
         return ENDING_TIMEOUT;
     return ENDING_NONE;
 }

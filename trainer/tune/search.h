@@ -1,8 +1,10 @@
 /* Runs trials until the time is up, one on each thread.
  *
- * The first trial is the config as given, and the next are the task's starting points. Each later
- * one is a variation on the best so far. A trial is evaluated after a quarter and a half of its
- * first epoch and then after every epoch, and is dropped once its curve cannot reach the leaders.
+ * The first trial is the config as given, and the next are the task's starting points. Each of these
+ * founds a family, and each later trial is a variation on the best of a family. Families keep the
+ * search from settling on the first kind of model that does well. A trial is evaluated after a quarter
+ * and a half of its first epoch and then after every epoch, and is dropped once its curve cannot reach
+ * the best of its family.
  *
  * A trial's scores depend on its settings alone. Which trials are run depends on timing. The
  * threads share only the leaderboard, under one lock. */

@@ -99,6 +99,7 @@ Candidate space_start(const Space *space, size_t index)
 {
     Candidate candidate = space->origin;
     candidate.is_given = false;
+    candidate.family = (uint8_t)(index + 1);
     Strings settings = {0};
     strings_split(&settings, space->tunables->starts[index], ' ');
     for (size_t i = 0; i < settings.count; i++) {

@@ -13,6 +13,7 @@ typedef struct Dimension {
 /* For each dimension, the index of a value. */
 typedef struct Candidate {
     uint8_t choices[MOST_TUNABLES];
+    uint8_t family; /* 0 if it derives from the config, or one more than the index of its start */
     bool is_given; /* it is the config as it stands, with no key added */
 } Candidate;
 
@@ -37,7 +38,7 @@ Candidate space_start(const Space *space, size_t index);
 /* Changes about this many choices of `parent`, each to a value nearby. */
 Candidate space_mutate(const Space *space, Candidate parent, double changes, uint64_t seed);
 
-/* Takes each choice from one of the two. */
+/* Takes each choice from one of the two, and the family from the first. */
 Candidate space_cross(const Space *space, Candidate one, Candidate other, uint64_t seed);
 
 /* Fills a zeroed config, which the caller frees in any case. If epochs are searched, `epochs` is

@@ -65,9 +65,8 @@ bool trial_start(Trial *trial, const DataCache *cache, Error *error)
 {
     Learner *learner = &trial->learner;
     const TrainingTask *task = trial->settings.task;
-    Decoding decoding = model_decoding(learner->model);
     trial->cache = cache;
-    cache_batcher_init(&trial->batcher, cache, &decoding);
+    cache_batcher_init(&trial->batcher, cache, &trial->config, &learner->model->schema);
     return !task->initialise || task->initialise(learner->model, &learner->devices, error);
 }
 
