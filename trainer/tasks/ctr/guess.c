@@ -3,6 +3,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/tasks/ctr/guess_derived.h"
 #include "trainer/tasks/ctr/guess_feature.h"
 #include "trainer/tasks/ctr/guess_sparse.h"
 #include "trainer/tasks/init/layout_settings.h"
@@ -15,6 +16,10 @@
 /* Values above the first size train badly as they are. Those above the second are raw counts or
  * prices, whose buckets a linear model is slow to learn. */
 static const float LARGE_VALUE = 10, RAW_VALUE = 1000;
+
+/* With fewer rows, or fewer whose label is not the commonest, a tenth of them cannot tell the best
+ * epoch. */
+enum { FEWEST_ROWS_TO_STOP_EARLY = 1000, FEWEST_RARE_LABELS = 100 };
 
 static bool has_role(const Column *column, const char *role)
 {
@@ -112,11 +117,36 @@ static bool has_own_fields(const InitRequest *request)
     return has_own;
 }
 
+static size_t count_rare_labels(const ColumnSample *sample)
+{
+    for (const Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+        if (!column->role || !(has_role(column, "label") || has_role(column, "target")))
+            continue;
+        size_t commonest = 0;
+        for (size_t i = 0; i < column->distinct; i++)
+            commonest = MAXIMUM(commonest, column->values[i].count);
+        return column->total - commonest;
+    }
+    return 0;
+}
+
+/* One pass over a small table is too few steps, and how many more it takes depends on the table. */
+static bool stops_early(const InitRequest *request)
+{
+    const Config *config = request->config;
+    const ColumnSample *sample = request->sample;
+    if (settings_given(config, "train", "epochs") || settings_given(config, "train", "max_steps") || config->data.train.count || config->data.clicks.count || config->data.follow)
+        return false;
+    return sample->is_whole && sample->rows >= FEWEST_ROWS_TO_STOP_EARLY && count_rare_labels(sample) >= FEWEST_RARE_LABELS;
+}
+
 static void append_layout(Bytes *out, const InitRequest *request)
 {
     const ColumnSample *sample = request->sample;
-    settings_append_comment(
-        out, "test = FILE, or dev_share = 0.1, measures the model on data that it has not seen.");
+    bool holds_out = stops_early(request) && !request->config->data.dev.count;
+    if (holds_out)
+        settings_append(out, "dev_share", "0.1", "held out to find the best epoch; or dev = FILE");
+    settings_append_comment(out, "test = FILE%s measures the model on data that it has not seen.", holds_out ? "" : ", or dev_share = 0.1,");
     KeyNames unused;
     key_names_init(&unused, true);
     Decoding decoding = {request->config, &(Schema){0}, .observer = &unused.observer,
@@ -132,8 +162,9 @@ static void append_layout(Bytes *out, const InitRequest *request)
     }
 }
 
-static void append_sections(Bytes *out, const ColumnSample *sample, float largest_value)
+static void append_sections(Bytes *out, const InitRequest *request, float largest_value)
 {
+    const ColumnSample *sample = request->sample;
     bool has_time = false, is_small = sample->rows < SAMPLE_ROWS / 10;
     bool is_linear = column_sample_has_format(sample, "vw ") && largest_value <= RAW_VALUE;
     for (const Column *column = sample->columns; column < sample->columns + sample->count; column++)
@@ -149,7 +180,12 @@ static void append_sections(Bytes *out, const ColumnSample *sample, float larges
     bytes_print(out, "\n[train]\n");
     settings_append(out, "batch_size", is_small ? "32" : "256",
                     is_small ? "small, as the data are" : NULL);
-    settings_append(out, "epochs", is_small ? "3" : "1", "more passes soon overfit ids");
+    if (stops_early(request)) {
+        settings_append(out, "epochs", "30", "at most; a small table needs several passes");
+        settings_append(out, "patience", "3", "stops once dev has not improved for so many");
+    } else {
+        settings_append(out, "epochs", is_small ? "3" : "1", "more passes soon overfit ids");
+    }
     settings_append(out, "shuffle", has_time ? "false" : "true",
                     has_time ? "the rows have times, so their order may matter"
                              : "in case the rows are sorted");
@@ -188,7 +224,8 @@ bool ctr_guess(const InitRequest *request, ConfigGuess *guess, Error *error)
         append_layout(&guess->data, request);
         if (lists_fields)
             column_sample_append_fields(sample, &guess->sections);
-        append_sections(&guess->sections, sample, sparse.largest);
+        guess_derived_append(&guess->sections, request);
+        append_sections(&guess->sections, request, sparse.largest);
     }
     value_counts_free(&sparse.counts);
     return guessed;

@@ -41,6 +41,7 @@ static bool read_rows(Reading *reading, const Schema *schema)
                          .context = reading};
     sample->rows = sample->bad = 0;
     bool read = browse(&browsing, &sample->error);
+    sample->is_whole = sample->rows < browsing.most;
     input_layout_copy(&sample->layout, &browsing.layout);
     browsing_free(&browsing);
     return read;
