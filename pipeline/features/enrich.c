@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* So many examples have their keys found and prefetched together. */
-enum { GROUP_SIZE = 16 };
+enum { GROUP_SIZE = 64, EXAMPLES_AHEAD = 3 };
 
 enum { HOUR = 3600 * 1000, DAY = 24 * HOUR, THURSDAY = 3 };
 
@@ -205,18 +205,18 @@ static void compute(const FeaturePlan *plan, const FeatureState *state, const Qu
 }
 
 /* A late click corrects an impression that has been counted as a negative. */
-static void advance(Enricher *enricher, const Query *query, size_t row, float label)
+static void advance(Enricher *enricher, const Query *query, const Examples *joined, size_t row,
+                    float label)
 {
     const PlannedFeature *feature = query->feature;
     bool is_late = label == LABEL_LATE && enricher->store->plan->has_late_labels;
     Change change = {CHANGE_UPDATE, (uint16_t)(feature - enricher->store->plan->features),
                      .event = {query->time, {!is_late}, is_late ? 1 : label}};
     if (feature->kind == DERIVED_HISTORY) {
-        IdRange items =
-            label > 0.5F ? find_ids(&enricher->joined, row, feature->item) : (IdRange){0};
+        IdRange items = label > 0.5F ? find_ids(joined, row, feature->item) : (IdRange){0};
         change.key = query->keys[0];
         for (size_t id = items.first; id < items.first + items.count; id++) {
-            change.event = (Event){.time = query->time, .item = enricher->joined.keys[id]};
+            change.event = (Event){.time = query->time, .item = joined->keys[id]};
             enricher_change(enricher, change);
         }
         return;
@@ -232,10 +232,10 @@ static void advance(Enricher *enricher, const Query *query, size_t row, float la
 }
 
 /* Appends a joined example without the categories that served only as keys, which are its last. */
-static void finish_example(Enricher *enricher, size_t row, Examples *to)
+static void finish_example(Enricher *enricher, const Examples *joined, size_t row,
+                           const uint32_t *ends, Examples *to)
 {
     const FeaturePlan *plan = enricher->store->plan;
-    const Examples *joined = &enricher->joined;
     FeatureState *state = store_current(enricher->store);
     examples_append(to, joined, row, 1);
     uint32_t *end = &to->offsets[to->count];
@@ -245,13 +245,12 @@ static void finish_example(Enricher *enricher, size_t row, Examples *to)
     int64_t time =
         joined->contexts[row].time == NO_TIME ? state->clock.time : joined->contexts[row].time;
     float label = joined->label_width ? joined->labels[row * joined->label_width] : NAN;
-    const uint32_t *ends = enricher->key_ends + row * plan->feature_count;
     for (size_t i = 0; i < plan->feature_count; i++) {
         Query query = {&plan->features[i], enricher->keys + ends[i], ends[i + 1] - ends[i], time};
         if (query.key_count)
             compute(plan, state, &query, to);
         if (query.key_count && enricher->advances)
-            advance(enricher, &query, row, label);
+            advance(enricher, &query, joined, row, label);
     }
     if (enricher->advances && plan->has_state)
         enricher_change(enricher, (Change){CHANGE_END_RECORD, .event.time = time});
@@ -261,23 +260,34 @@ static void enrich_group(Enricher *enricher, const Examples *from, size_t first,
                          Examples *to)
 {
     const FeaturePlan *plan = enricher->store->plan;
-    Examples *joined = &enricher->joined;
-    joined->count = enricher->key_count = 0;
+    if (plan->lookup_count || plan->has_times) {
+        enricher->joined.count = 0;
+        for (size_t row = 0; row < count; row++) {
+            examples_append(&enricher->joined, from, first + row, 1);
+            join_tables(enricher, &enricher->joined);
+            add_times(plan, &enricher->joined);
+        }
+        from = &enricher->joined;
+        first = 0;
+    }
+    enricher->key_count = 0;
     for (size_t row = 0; row < count; row++) {
-        examples_append(joined, from, first + row, 1);
-        join_tables(enricher, joined);
-        add_times(plan, joined);
         if (plan->has_state)
-            index_categories(enricher, joined, row);
+            index_categories(enricher, from, first + row);
         for (size_t i = 0; i < plan->feature_count; i++) {
-            add_keys(enricher, &plan->features[i], joined);
+            add_keys(enricher, &plan->features[i], from);
             enricher->key_ends[row * plan->feature_count + i + 1] = (uint32_t)enricher->key_count;
         }
     }
-    for (size_t i = 0; i < enricher->key_count; i++)
-        state_prefetch_entry(store_current(enricher->store), enricher->keys[i]);
-    for (size_t row = 0; row < count; row++)
-        finish_example(enricher, row, to);
+
+    /* Each example's entries are prefetched while the examples before it are completed. */
+    for (size_t row = 0, key = 0; row < count; row++) {
+        size_t end = enricher->key_ends[MINIMUM(row + EXAMPLES_AHEAD, count) * plan->feature_count];
+        for (; key < end; key++)
+            state_prefetch_entry(store_current(enricher->store), enricher->keys[key]);
+        finish_example(enricher, from, first + row, enricher->key_ends + row * plan->feature_count,
+                       to);
+    }
 }
 
 void enrich(Enricher *enricher, const Examples *from, size_t first, size_t count, Examples *to)

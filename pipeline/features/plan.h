@@ -33,8 +33,8 @@ typedef struct FeaturePlan {
 
     PlannedFeature *features;
     size_t feature_count;
-    bool has_state;
-    bool has_late_labels; /* a label may be LABEL_LATE */
+    bool has_state, has_times; /* some feature is a count, rate or history; an hour or weekday */
+    bool has_late_labels;      /* a label may be LABEL_LATE */
     PlannedLookup lookups[MOST_LOOKUPS];
     size_t lookup_count;
 

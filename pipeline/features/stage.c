@@ -11,6 +11,8 @@ FeatureStage *feature_stage_create(const FeatureOptions *options, FeatureChanges
     FeatureStage *stage = memory_allocate(1, sizeof *stage);
     bool trains = options->use == FEATURES_TRAIN, advances = options->use != FEATURES_READ;
     stage->options = *options;
+    if (!advances)
+        state_reserve(&options->store->main, 0);
     stage->enricher =
         (Enricher){.store = advances ? store_copy(options->store, trains) : options->store,
                    .advances = advances,
@@ -41,7 +43,7 @@ void feature_stage_enter(FeatureStage *stage, const char *input, uint64_t pass, 
     uint64_t key = XXH3_64bits(input, strlen(input)) | 1;
     if (pass > 1 && pass != store->pass)
         enricher_change(enricher,
-                        (Change){CHANGE_BEGIN_REPLAY, .pass = (uint32_t)pass, .key = key});
+                        (Change){CHANGE_BEGIN_REPLAY, .number = (uint32_t)pass, .key = key});
     if (pass == 1 && store->pass)
         enricher_change(enricher, (Change){.kind = CHANGE_USE_MAIN});
     if (pass == 1 && repeats && !store->first_input)

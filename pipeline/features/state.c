@@ -12,12 +12,29 @@ enum { FEWEST_BETWEEN_SWEEPS = 16384, RECENT_RECORDS = 1024, AGE_BINS = 1024 };
 
 static const int64_t DAY = 86400000;
 
+/* A large array is on huge pages, since nearly every use of it would otherwise miss the TLB. */
+static void *allocate_array(size_t bytes)
+{
+    void *array = bytes < HUGE_PAGE ? memory_allocate(bytes, 1) : pages_reserve(bytes);
+    if (!array)
+        memory_exhausted(bytes);
+    return array;
+}
+
+static void free_array(void *array, size_t bytes)
+{
+    if (bytes < HUGE_PAGE)
+        free(array);
+    else
+        pages_release(array, bytes);
+}
+
 void state_free(FeatureState *state)
 {
     for (size_t i = 0; i < state->count; i++)
         free(state->entries[i].events);
-    free(state->entries);
-    free(state->slots);
+    free_array(state->entries, state->capacity * sizeof(StateEntry));
+    free_array(state->slots, state->slot_count * sizeof(StateSlot));
     *state = (FeatureState){0};
 }
 
@@ -27,43 +44,64 @@ size_t state_bytes(const FeatureState *state)
 }
 
 /* The slot that has this key, or else the empty one that would. */
-static uint32_t *slot_of(const FeatureState *state, uint64_t key)
+static inline StateSlot *slot_of(const FeatureState *state, uint64_t key)
 {
     for (uint64_t at = key;; at++) {
-        uint32_t *slot = &state->slots[at & (state->slot_count - 1)];
-        if (!*slot || state->entries[*slot - 1].key == key)
+        StateSlot *slot = &state->slots[at & (state->slot_count - 1)];
+        if (!slot->entry || (slot->tag == key >> 32 && state->entries[slot->entry - 1].key == key))
             return slot;
     }
 }
 
+static void index_entry(FeatureState *state, size_t index)
+{
+    uint64_t key = state->entries[index].key;
+    *slot_of(state, key) = (StateSlot){(uint32_t)(key >> 32), (uint32_t)index + 1};
+}
+
+/* The slots are empty. */
 static void index_entries(FeatureState *state)
 {
-    memset(state->slots, 0, state->slot_count * sizeof *state->slots);
-    for (size_t i = 0; i < state->count; i++)
-        *slot_of(state, state->entries[i].key) = (uint32_t)i + 1;
+    enum { AHEAD = 16 };
+    for (size_t i = 0; i < state->count; i++) {
+        if (i + AHEAD < state->count)
+            state_prefetch_slot(state, state->entries[i + AHEAD].key);
+        index_entry(state, i);
+    }
+}
+
+static void reserve_entries(FeatureState *state, size_t needed)
+{
+    if (needed <= state->capacity)
+        return;
+    size_t capacity = MAXIMUM(needed, 4 * state->capacity);
+    StateEntry *entries = allocate_array(capacity * sizeof *entries);
+    if (state->count)
+        memcpy(entries, state->entries, state->count * sizeof *entries);
+    free_array(state->entries, state->capacity * sizeof *entries);
+    state->entries = entries;
+    state->capacity = capacity;
 }
 
 void state_reserve(FeatureState *state, size_t more)
 {
     size_t needed = state->count + more, slot_count = MAXIMUM(state->slot_count, 64);
-    if (needed > state->capacity) {
-        size_t capacity = MAXIMUM(needed, state->capacity + state->capacity / 2);
-        state->entries = memory_resize(state->entries, capacity, sizeof(StateEntry));
-        state->capacity = capacity;
-    }
-    while (slot_count < 3 * needed)
+    reserve_entries(state, needed);
+    while (slot_count < 2 * needed)
         slot_count *= 2;
     if (slot_count == state->slot_count)
         return;
-    state->slots = memory_resize(state->slots, slot_count, sizeof *state->slots);
+    StateSlot *slots = allocate_array(slot_count * sizeof *slots);
+    free_array(state->slots, state->slot_count * sizeof *slots);
+    state->slots = slots;
     state->slot_count = slot_count;
     index_entries(state);
 }
 
-static const StateEntry *find(const FeatureState *state, uint64_t key)
+static inline const StateEntry *find(const FeatureState *state, uint64_t key)
 {
-    uint32_t slot = state->count ? *slot_of(state, key) : 0;
-    return slot ? &state->entries[slot - 1] : NULL;
+    uint32_t entry = state->slots ? slot_of(state, key)->entry : 0;
+    return entry ? &state->entries[entry - 1] : NULL;
 }
 
 static StateEntry *find_or_add(FeatureState *state, uint64_t key, int64_t time)
@@ -72,22 +110,9 @@ static StateEntry *find_or_add(FeatureState *state, uint64_t key, int64_t time)
     if (found)
         return found;
     state_reserve(state, 1);
-    *slot_of(state, key) = (uint32_t)state->count + 1;
     state->entries[state->count] = (StateEntry){.key = key, .known.time = time};
+    index_entry(state, state->count);
     return &state->entries[state->count++];
-}
-
-void state_prefetch_slot(const FeatureState *state, uint64_t key)
-{
-    if (state->count)
-        __builtin_prefetch(&state->slots[key & (state->slot_count - 1)]);
-}
-
-void state_prefetch_entry(const FeatureState *state, uint64_t key)
-{
-    uint32_t slot = state->count ? state->slots[key & (state->slot_count - 1)] : 0;
-    if (slot)
-        __builtin_prefetch(&state->entries[slot - 1]);
 }
 
 /* How many of the entry's events are known at this time. Their times never fall. */
@@ -172,9 +197,9 @@ static void repair_times(StateEntry *entry, const StateRule *rule, int64_t time)
         entry->known.time = time;
 }
 
-void state_update(FeatureState *state, const StateRule *rule, uint64_t key, Event event)
+static inline void update(FeatureState *state, StateEntry *entry, const StateRule *rule,
+                          Event event)
 {
-    StateEntry *entry = find_or_add(state, key, event.time);
     entry->seen = state->clock.records;
     if (last_event(entry)->time > event.time && (rule->half_life || rule->delay))
         repair_times(entry, rule, event.time);
@@ -197,6 +222,26 @@ void state_update(FeatureState *state, const StateRule *rule, uint64_t key, Even
         entry->known = totals;
 }
 
+uint32_t state_update(FeatureState *state, const StateRule *rule, uint64_t key, Event event)
+{
+    StateEntry *entry = find_or_add(state, key, event.time);
+    update(state, entry, rule, event);
+    return (uint32_t)(entry - state->entries);
+}
+
+void state_repeat(FeatureState *state, const StateRule *rule, uint32_t entry, uint64_t key,
+                  Event event)
+{
+    if (entry == state->count) {
+        free_array(state->slots, state->slot_count * sizeof(StateSlot));
+        state->slots = NULL;
+        state->slot_count = 0;
+        reserve_entries(state, state->count + 1);
+        state->entries[state->count++] = (StateEntry){.key = key, .known.time = event.time};
+    }
+    update(state, &state->entries[entry], rule, event);
+}
+
 static bool is_evicted(const StateEntry *entry, const StateClock *clock)
 {
     return entry->seen < clock->oldest_seen ||
@@ -217,6 +262,9 @@ static void evict(FeatureState *state)
     if (kept == state->count)
         return;
     state->count = kept;
+    if (!state->slots)
+        return;
+    memset(state->slots, 0, state->slot_count * sizeof(StateSlot));
     index_entries(state);
 }
 
@@ -294,9 +342,11 @@ typedef struct SavedEntry {
 
 void state_save(const FeatureState *state, uint64_t since, Bytes *out)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < state->count; i++)
+    size_t count = since ? 0 : state->count;
+    for (size_t i = 0; since && i < state->count; i++)
         count += state->entries[i].seen >= since;
+    bytes_reserve(out, count * sizeof(SavedEntry) +
+                           (since ? 0 : state->event_count * sizeof(Event)) + sizeof *state);
     words_put_array(out, &state->clock, sizeof state->clock);
     words_put(out, count);
     for (const StateEntry *entry = state->entries; entry < state->entries + state->count; entry++) {

@@ -40,11 +40,16 @@ typedef struct StateClock {
     int64_t oldest_time;
 } StateClock;
 
+typedef struct StateSlot {
+    uint32_t tag;   /* the upper half of the key */
+    uint32_t entry; /* one more than its index, or 0 */
+} StateSlot;
+
 /* Start from a zeroed one. */
 typedef struct FeatureState {
     StateEntry *entries; /* in the order that they were added */
     size_t count, capacity;
-    uint32_t *slots; /* one more than an entry's index, placed by its key */
+    StateSlot *slots; /* placed by their keys; NULL after state_repeat */
     size_t slot_count;
     size_t event_count;
     StateClock clock;
@@ -67,8 +72,21 @@ void state_copy(FeatureState *to, const FeatureState *from);
 size_t state_bytes(const FeatureState *state);
 
 /* Call the first for some keys, then the second for them, and then read them. */
-void state_prefetch_slot(const FeatureState *state, uint64_t key);
-void state_prefetch_entry(const FeatureState *state, uint64_t key);
+static inline void state_prefetch_slot(const FeatureState *state, uint64_t key)
+{
+    if (state->slots)
+        __builtin_prefetch(&state->slots[key & (state->slot_count - 1)]);
+}
+
+static inline void state_prefetch_entry(const FeatureState *state, uint64_t key)
+{
+    const StateSlot *slot = state->slots ? &state->slots[key & (state->slot_count - 1)] : NULL;
+    while (slot && slot->entry && slot->tag != key >> 32 &&
+           slot + 1 < state->slots + state->slot_count)
+        slot++;
+    if (slot && slot->entry)
+        __builtin_prefetch(&state->entries[slot->entry - 1]);
+}
 
 /* The totals that are known at this time, decayed to it. */
 Event state_read_totals(const FeatureState *state, const StateRule *rule, uint64_t key,
@@ -78,8 +96,15 @@ Event state_read_totals(const FeatureState *state, const StateRule *rule, uint64
 const Event *state_read_items(const FeatureState *state, const StateRule *rule, uint64_t key,
                               int64_t time, size_t *count);
 
-/* Adds an event's count and sum to the totals, or its item to the history. */
-void state_update(FeatureState *state, const StateRule *rule, uint64_t key, Event event);
+/* Adds an event's count and sum to the totals, or its item to the history. Returns the entry's
+ * index.
+ */
+uint32_t state_update(FeatureState *state, const StateRule *rule, uint64_t key, Event event);
+
+/* Repeats an update that an equal state has had. It is quick, since it looks up no key. Call
+ * state_reserve before the state is next read. */
+void state_repeat(FeatureState *state, const StateRule *rule, uint32_t entry, uint64_t key,
+                  Event event);
 
 /* Ends a record's updates, and evicts what is past the limits. */
 void state_end_record(FeatureState *state, const StateLimits *limits, int64_t time);

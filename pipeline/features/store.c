@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { VERSION = 1, PREFETCHED = 8 };
+enum { VERSION = 1, PREFETCHED = 24 };
 
 void feature_changes_clear(FeatureChanges *changes)
 {
@@ -24,6 +24,12 @@ void feature_changes_move(FeatureChanges *to, FeatureChanges *from)
 {
     if (!from->count)
         return;
+    if (!to->count) {
+        FeatureChanges empty = *to;
+        *to = *from;
+        *from = empty;
+        return;
+    }
     ARRAY_RESERVE(to->items, to->capacity, to->count + from->count);
     memcpy(to->items + to->count, from->items, from->count * sizeof(Change));
     to->count += from->count;
@@ -100,19 +106,19 @@ void store_set_table(FeatureStore *store, size_t lookup, LookupTable *table)
  * train.epochs has been raised. */
 static void begin_replay(FeatureStore *store, const Change *change)
 {
-    store->pass = change->pass;
+    store->pass = change->number;
     if (change->key == store->first_input)
         state_copy(&store->replay, &store->base);
     else
         state_free(&store->replay);
 }
 
-void store_apply_change(FeatureStore *store, const Change *change)
+void store_apply_change(FeatureStore *store, Change *change)
 {
     const FeaturePlan *plan = store->plan;
     if (change->kind == CHANGE_UPDATE) {
-        state_update(store_current(store), &plan->features[change->index].rule, change->key,
-                     change->event);
+        change->number = state_update(store_current(store), &plan->features[change->index].rule,
+                                      change->key, change->event);
     } else if (change->kind == CHANGE_END_RECORD) {
         state_end_record(store_current(store), &plan->limits, change->event.time);
     } else if (change->kind == CHANGE_BEGIN_REPLAY) {
@@ -130,17 +136,19 @@ void store_apply_change(FeatureStore *store, const Change *change)
 void store_apply(FeatureStore *store, const FeatureChanges *changes)
 {
     for (size_t i = 0, tables = 0; i < changes->count; i++) {
-        const Change *change = &changes->items[i];
-        if (i + 2 * (size_t)PREFETCHED < changes->count) {
-            state_prefetch_slot(store_current(store), change[2 * (size_t)PREFETCHED].key);
-            state_prefetch_entry(store_current(store), change[PREFETCHED].key);
-        }
-        if (change->kind != CHANGE_TABLE) {
+        Change *change = &changes->items[i];
+        FeatureState *state = store_current(store);
+        if (i + PREFETCHED < changes->count && change[PREFETCHED].number < state->count)
+            __builtin_prefetch(&state->entries[change[PREFETCHED].number], 1);
+        if (change->kind == CHANGE_UPDATE) {
+            state_repeat(state, &store->plan->features[change->index].rule, change->number,
+                         change->key, change->event);
+        } else if (change->kind == CHANGE_TABLE) {
+            store_set_table(store, change->index, lookup_table_retain(changes->tables[tables++]));
+            store->replaced_at[change->index] = change->key + 1;
+        } else {
             store_apply_change(store, change);
-            continue;
         }
-        store_set_table(store, change->index, lookup_table_retain(changes->tables[tables++]));
-        store->replaced_at[change->index] = change->key + 1;
     }
 }
 

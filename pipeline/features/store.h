@@ -22,8 +22,8 @@ typedef enum ChangeKind {
 
 typedef struct Change {
     uint16_t kind;
-    uint16_t index; /* of the feature or the lookup */
-    uint32_t pass;
+    uint16_t index;  /* of the feature or the lookup */
+    uint32_t number; /* the index of the entry that was updated; or the epoch */
     uint64_t key; /* of the state; a hash of the input's identity; or the records before a table */
     Event event;
 } Change;
@@ -77,8 +77,10 @@ static inline FeatureState *store_current(FeatureStore *store)
     return store->pass ? &store->replay : &store->main;
 }
 
-/* Any change but CHANGE_TABLE. */
-void store_apply_change(FeatureStore *store, const Change *change);
+/* Makes any change but CHANGE_TABLE, and completes it for store_apply. */
+void store_apply_change(FeatureStore *store, Change *change);
+
+/* Repeats the changes of a copy. Call state_reserve on `main` before it is next read. */
 void store_apply(FeatureStore *store, const FeatureChanges *changes);
 
 /* What scoring needs: all of it, or what has changed since store_mark_published. */

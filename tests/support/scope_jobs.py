@@ -115,6 +115,8 @@ OF_DIMENSIONS = {
     "number": ["fields.C1..C26=ignore"],
     "category": ["fields.I1..I13=ignore"],
     "number category named_label": ["fields.click=label 1"],
+    "number category stateful": ["features.seen=count(C1)"],
+    "number category stateful delayed rate": ["features.rate=rate(C1)", "fields.at=time"],
     "sgd": ["train.optimizer=sgd"],
     "ftrl": ["train.optimizer=ftrl"],
     "cuda": ON_CUDA,

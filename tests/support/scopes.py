@@ -16,7 +16,10 @@ DIMENSIONS = {
     ],
     "source": ["file", "synth", "pipe", "kafka"],
     "format": ["jsonl", "csv", "slot"],
-    "feature": ["number category", "number", "category", "number category named_label"],
+    "feature": [
+        *("number category", "number", "category", "number category named_label"),
+        *("number category stateful", "number category stateful delayed rate"),
+    ],
     "optimizer": ["adagrad adam", "sgd", "ftrl"],
     "device": ["cpu", "cuda"],
     "launcher": ["none", "pipeline", "endpoints", "mpi"],

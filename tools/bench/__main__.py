@@ -9,6 +9,7 @@ from functools import partial
 
 from tools.bench import (
     distributed,
+    features,
     gpu_host,
     online,
     quality,
@@ -30,6 +31,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "gpu_host": gpu_host.host_stages,
     "growth": scaling.growth,
     "formats": reading.formats,
+    "features": features.features,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,
     "serving": online.serving,
