@@ -84,7 +84,8 @@ static Candidate propose(Search *search)
     spent = fmin(spent, 1);
     Candidate parent = choose_parent(search, spent, random_at(seed, 0));
     if (!random_below(random_at(seed, 1), CROSSING_ODDS))
-        parent = space_cross(space, parent, choose_parent(search, 0, random_at(seed, 2)), random_at(seed, 3));
+        parent = space_cross(space, parent, choose_parent(search, 0, random_at(seed, 2)),
+                             random_at(seed, 3));
     return space_mutate(space, parent, 5 - 2 * spent, random_at(seed, 4));
 }
 
@@ -175,11 +176,13 @@ static Ending judge(const Search *search, const Entry *entry, const Config *conf
     if (keeps_best(search, config) && curve->stale >= patience)
         return ENDING_FINISHED;
     const Entry *rival = best_of_family(search->board, entry->candidate.family, entry);
-    if (entry->candidate.is_given || (rival && curve->points[curve->count - 1].best >= rival->score.value))
+    if (entry->candidate.is_given ||
+        (rival && curve->points[curve->count - 1].best >= rival->score.value))
         return ENDING_NONE;
     if (rival && curve_hope(curve) < rival->score.value)
         return ENDING_DROPPED;
-    if (entry != search->board->entries[0] && entry->seconds > SLOW_SHARE * (search->limits.deadline - search->limits.started))
+    if (entry != search->board->entries[0] &&
+        entry->seconds > SLOW_SHARE * (search->limits.deadline - search->limits.started))
         return ENDING_TIMEOUT;
     return ENDING_NONE;
 }
@@ -256,29 +259,34 @@ static void *run_trials(void *argument)
     return NULL;
 }
 
-static void describe_progress(Search *search, Bytes *line)
+/* Returns whether some trial has a result. */
+static bool describe_progress(Search *search, Bytes *line)
 {
     const SearchLimits *limits = &search->limits;
     line->size = 0;
     pthread_mutex_lock(&search->lock);
     bytes_print(line, "%.0f of %.0f s  trials %zu", clock_seconds() - limits->started,
                 limits->deadline - limits->started, search->board->count);
-    if (leaderboard_contenders(search->board)) {
+    bool has_result = leaderboard_contenders(search->board);
+    if (has_result) {
         const Entry *best = search->board->entries[0];
         bytes_print(line, "  best %s %.4f (trial %zu)", search->task->best_metric,
                     best->score.value, best->number);
     }
     pthread_mutex_unlock(&search->lock);
+    return has_result;
 }
 
 static void show_progress(Search *search)
 {
     Bytes line = {0};
     double logged = clock_seconds();
+    bool has_logged_result = false;
     while (search->running) {
         await_readable(-1, POLL_MILLISECONDS);
-        describe_progress(search, &line);
-        if (clock_seconds() - logged >= PROGRESS_SECONDS) {
+        bool has_result = describe_progress(search, &line);
+        if (clock_seconds() - logged >= PROGRESS_SECONDS || has_result != has_logged_result) {
+            has_logged_result = has_result;
             log_info("%s", line.data);
             logged = clock_seconds();
         }
