@@ -44,6 +44,12 @@ void enrich_name_times(const Schema *schema,
         }
 }
 
+/* Scoring reads `main`, whatever epoch training is in. */
+static FeatureState *state_of(const Enricher *enricher)
+{
+    return enricher->advances ? store_current(enricher->store) : &enricher->store->main;
+}
+
 /* Adds an id to the last example, after the others of its category. */
 static void insert_id(Examples *examples, uint16_t category, uint64_t key, float value)
 {
@@ -151,7 +157,7 @@ static void add_keys(Enricher *enricher, const PlannedFeature *feature, const Ex
             key = random_at(key, examples->keys[range.first + (rest ? rest % range.count : 0)]);
             rest = rest ? rest / range.count : 0;
         }
-        state_prefetch_slot(store_current(enricher->store), key);
+        state_prefetch_slot(state_of(enricher), key);
         enricher->keys[enricher->key_count++] = key;
     }
 }
@@ -236,7 +242,7 @@ static void finish_example(Enricher *enricher, const Examples *joined, size_t ro
                            const uint32_t *ends, Examples *to)
 {
     const FeaturePlan *plan = enricher->store->plan;
-    FeatureState *state = store_current(enricher->store);
+    FeatureState *state = state_of(enricher);
     examples_append(to, joined, row, 1);
     uint32_t *end = &to->offsets[to->count];
     while (*end > end[-1] && to->fields[*end - 1] >= plan->schema->categories)
@@ -284,7 +290,7 @@ static void enrich_group(Enricher *enricher, const Examples *from, size_t first,
     for (size_t row = 0, key = 0; row < count; row++) {
         size_t end = enricher->key_ends[MINIMUM(row + EXAMPLES_AHEAD, count) * plan->feature_count];
         for (; key < end; key++)
-            state_prefetch_entry(store_current(enricher->store), enricher->keys[key]);
+            state_prefetch_entry(state_of(enricher), enricher->keys[key]);
         finish_example(enricher, from, first + row, enricher->key_ends + row * plan->feature_count,
                        to);
     }
