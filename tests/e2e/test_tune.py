@@ -86,7 +86,7 @@ CASES = {
     "advancing features": [DEV, *FEATURES, "eval.advance_features=true"],
     "last step": [DEV, "train.epochs=9", "train.max_steps=40", "train.schedule=linear"],
     "patience": [DEV, "train.epochs=20", "train.patience=2"],
-    "evicting": [DEV, "table.evict_after=20m", "job.seed=7"],
+    "evicting": [DEV, "table.evict_after=2", "job.seed=7"],
 }
 
 
@@ -103,7 +103,7 @@ def test_it_improves_a_poor_config_and_drops_weak_trials():
     trials = table(printed)
     (given,) = (trial for trial in trials if trial["trial"] == "1")
     assert (len(trials), given["changes"]) == (25, "(none)")
-    assert float(trials[0]["metric"]) > max(0.72, float(given["metric"]) + 0.05)
+    assert float(trials[0]["metric"]) > float(given["metric"]) + 0.1
     assert any(trial["ending"] == "dropped" and trial["epochs"] == "0.5" for trial in trials)
     assert_job_repeats_best_trial(printed)
 
