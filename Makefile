@@ -97,7 +97,7 @@ $(TEST_COMMANDS):
 
 # PEERS is a Python that has PyTorch, scikit-learn, pyarrow and Vowpal Wabbit.
 PEERS ?= python3
-parity: all
+parity: all build/cuda-emulator.so
 	OMP_NUM_THREADS=1 $(PEERS) -m pytest -q -n auto --maxprocesses 4 tests/parity
 
 lint:

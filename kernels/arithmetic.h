@@ -169,6 +169,69 @@ ARITHMETIC LogisticResult arithmetic_logistic(float logit, float label, float we
     return result;
 }
 
+/* One example's gradient, and its contribution to a MetricAccumulator. */
+typedef struct RegressionResult {
+    float gradient;
+    double weight, loss, absolute_error, predicted, actual;
+} RegressionResult;
+
+ARITHMETIC RegressionResult arithmetic_regression(const Regression *job, size_t row)
+{
+    const double limit = REGRESSION_ERROR_LIMIT;
+    bool is_missing = isnan(job->targets[row]);
+    double weight = is_missing ? 0 : job->weights[row], target = is_missing ? 0 : job->targets[row];
+    double prediction = job->mean + (double)job->deviation * job->outputs[row];
+    double error = prediction - target;
+    float scale = job->scale * (job->step ? job->step->example_factor : 1) *
+                  (job->loss_scale ? job->loss_scale->scale : 1);
+    RegressionResult result;
+    result.gradient = (float)(scale * weight * fmax(-limit, fmin(error / job->deviation, limit)));
+    result.weight = weight;
+    result.loss = weight * error * error;
+    result.absolute_error = weight * fabs(error);
+    result.predicted = weight * prediction;
+    result.actual = weight * target;
+    return result;
+}
+
+/* The items of one row of a WeightedSum, and the terms of their softmax. */
+typedef struct SummedItems {
+    size_t first, end;
+    float largest, total;
+} SummedItems;
+
+ARITHMETIC SummedItems arithmetic_summed_items(const WeightedSum *sum, size_t row)
+{
+    SummedItems items = {0, 0, -INFINITY, 0};
+    items.first = sum->offsets ? sum->offsets[row] : sum->items / sum->rows * row;
+    items.end = sum->offsets ? sum->offsets[row + 1] : sum->items / sum->rows * (row + 1);
+    for (size_t i = items.first; i < items.end; i++)
+        items.largest = fmaxf(items.largest, sum->scores[i]);
+    for (size_t i = items.first; i < items.end; i++)
+        items.total += expf(sum->scores[i] - items.largest);
+    return items;
+}
+
+ARITHMETIC float arithmetic_item_share(const WeightedSum *sum, SummedItems items, size_t item)
+{
+    return expf(sum->scores[item] - items.largest) / items.total;
+}
+
+ARITHMETIC float arithmetic_item_weight(const WeightedSum *sum, SummedItems items, size_t item)
+{
+    return arithmetic_item_share(sum, items, item) * (sum->values ? sum->values[item] : 1);
+}
+
+ARITHMETIC float arithmetic_score_gradient(const WeightedSum *sum, const float *y_gradients,
+                                           SummedItems items, size_t row, size_t item)
+{
+    const float *x = sum->x + item * sum->width, *y = sum->y + row * sum->width;
+    float value = sum->values ? sum->values[item] : 1, gradient = 0;
+    for (size_t j = 0; j < sum->width; j++)
+        gradient += y_gradients[row * sum->width + j] * (value * x[j] - y[j]);
+    return arithmetic_item_share(sum, items, item) * gradient;
+}
+
 /* random_at, written out because CUDA cannot call it. */
 ARITHMETIC uint64_t arithmetic_random_at(uint64_t seed, uint64_t index)
 {

@@ -100,6 +100,24 @@ typedef struct Interaction {
     float *y;
 } Interaction;
 
+/* y[row] = the sum, in order, of weight[i] * x[i] over the row's items; zeros if it has none. An
+ * item's weight is the softmax of the scores within its row, times its value. */
+typedef struct WeightedSum {
+    size_t rows, items, width;
+    const uint32_t *offsets; /* [rows + 1], from 0 to `items`; NULL if all rows have equally many */
+    const float *x;          /* [items][width] */
+    const float *scores;     /* [items] */
+    const float *values;     /* [items], or NULL for ones */
+    float *y;                /* [rows][width] */
+} WeightedSum;
+
+/* As LinearGradients. The scores' gradient is always overwritten. */
+typedef struct WeightedSumGradients {
+    const float *y;
+    float *x, *scores;
+    bool adds_x;
+} WeightedSumGradients;
+
 /* y = (x - mean) / sqrt(variance + 1e-6), held within +-STANDARD_LIMIT, and 0 where x is NaN.
  * With `learn`, each column's moments first take in its values that are not NaN. */
 enum { STANDARD_LIMIT = 10 };
@@ -114,7 +132,12 @@ typedef struct Standardize {
 /* Running totals over scored examples, each counted by its weight. */
 enum { METRIC_BINS = 8192, METRIC_LOGIT_LIMIT = 16, METRIC_UNIT = 1 << 16 };
 typedef struct MetricAccumulator {
-    double weight, loss, correct, predicted, actual; /* correct: (logit > 0) == (label > 0.5) */
+    double weight, loss;
+    union {
+        double correct;        /* (logit > 0) == (label > 0.5) */
+        double absolute_error; /* for a Regression, which has no bins */
+    };
+    double predicted, actual;
     /* Negatives and positives in equal bins of the logit within +-METRIC_LOGIT_LIMIT. An example
      * adds weight * label * METRIC_UNIT, rounded, to one and the same for 1 - label to the other.
      */
@@ -148,6 +171,22 @@ typedef struct Logistic {
      * by -log(negative_rate). It has the same optimum as the weighted gradient, and less noise. */
     float negative_rate;
 } Logistic;
+
+/* Squared error. The prediction is mean + deviation * output, and the accumulator gets its errors,
+ * in the targets' own unit. The gradient is that of half the squared error in deviations, which is
+ * held within +-REGRESSION_ERROR_LIMIT so that one wild target cannot undo the training. An example
+ * with a NaN target is not counted and has no gradient. The other members are as in Logistic. */
+enum { REGRESSION_ERROR_LIMIT = 100 };
+typedef struct Regression {
+    size_t rows;
+    const float *outputs, *targets, *weights;
+    float mean, deviation;
+    float scale;
+    const StepDescriptor *step;
+    const LossScale *loss_scale;
+    float *gradients;
+    MetricAccumulator *accumulator;
+} Regression;
 
 #include "kernels/sequences.h"
 #include "kernels/updates.h"
@@ -243,9 +282,14 @@ struct Device {
     void (*interaction_backward)(Device *device, const Interaction *of, const float *y_gradients,
                                  float *x_gradients, bool adds);
 
+    void (*weighted_sum_forward)(Device *device, const WeightedSum *sum);
+    void (*weighted_sum_backward)(Device *device, const WeightedSum *sum,
+                                  const WeightedSumGradients *gradients);
+
     void (*copy_columns)(Device *device, const Columns *columns);
     void (*standardize)(Device *device, const Standardize *standardize);
     void (*logistic_loss)(Device *device, const Logistic *logistic);
+    void (*regression_loss)(Device *device, const Regression *regression);
 
     /* Backward adds to the table's gradients. */
     void (*gather_forward)(Device *device, const Gather *gather);
@@ -315,5 +359,5 @@ void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y)
 
 /* A plugin exports one function, under this name. It refuses any version but its own. */
 #define DEVICE_PLUGIN_ENTRY "pipeline_device_open"
-enum { DEVICE_PLUGIN_VERSION = 4 };
+enum { DEVICE_PLUGIN_VERSION = 5 };
 typedef Device *DevicePluginOpen(int version, uint32_t number, Precision precision, Error *error);

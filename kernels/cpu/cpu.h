@@ -38,6 +38,7 @@ void cpu_bags_backward(Device *device, const Bags *bags, const float *y_gradient
 void cpu_copy_columns(Device *device, const Columns *columns);
 void cpu_standardize(Device *device, const Standardize *standardize);
 void cpu_logistic_loss(Device *device, const Logistic *logistic);
+void cpu_regression_loss(Device *device, const Regression *regression);
 void cpu_update(Device *device, const Update *update, size_t count, float *weights, float *state,
                 const float *gradients);
 void cpu_rows_gather(Device *device, const Rows *rows, float *compact);
@@ -47,6 +48,9 @@ void cpu_rows_update(Device *device, const Update *update, const Rows *rows,
 void cpu_interaction_forward(Device *device, const Interaction *of);
 void cpu_interaction_backward(Device *device, const Interaction *of, const float *y_gradients,
                               float *x_gradients, bool adds);
+void cpu_weighted_sum_forward(Device *device, const WeightedSum *sum);
+void cpu_weighted_sum_backward(Device *device, const WeightedSum *sum,
+                               const WeightedSumGradients *gradients);
 void cpu_gather_forward(Device *device, const Gather *gather);
 void cpu_gather_backward(Device *device, const Gather *gather, const float *y_gradients,
                          float *table_gradients);

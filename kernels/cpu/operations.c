@@ -1,4 +1,4 @@
-/* The embedding bags, the logistic loss and the optimiser's updates, each as an Operation. */
+/* The embedding bags, the losses and the optimiser's updates, each as an Operation. */
 #include "kernels/cpu/cpu.h"
 #include "pipeline/base/memory.h"
 
@@ -142,6 +142,45 @@ void cpu_logistic_loss(Device *device, const Logistic *logistic)
             &(Operation){CALLS(run_logistic, part), .items = rows, .most_tiles = 1,
                          .accesses = {READS(part.logits, rows), WRITES(part.gradients, rows),
                                       WRITES(part.accumulator, 1)}});
+}
+
+static void run_regression(const Cpu *cpu, const void *arguments, size_t first, size_t end,
+                           int thread)
+{
+    (void)cpu, (void)thread;
+    const Regression *job = arguments;
+    MetricAccumulator *accumulator = job->accumulator;
+    for (size_t i = first; i < end; i++) {
+        RegressionResult result = arithmetic_regression(job, i);
+        if (job->gradients)
+            job->gradients[i] = result.gradient;
+        if (!accumulator)
+            continue;
+        accumulator->weight += result.weight;
+        accumulator->loss += result.loss;
+        accumulator->absolute_error += result.absolute_error;
+        accumulator->predicted += result.predicted;
+        accumulator->actual += result.actual;
+    }
+}
+
+/* Two operations, for the reason given at cpu_logistic_loss. */
+void cpu_regression_loss(Device *device, const Regression *regression)
+{
+    Queue *queue = ((Cpu *)device)->queue;
+    Regression gradients = *regression, metrics = *regression;
+    size_t rows = regression->rows;
+    gradients.accumulator = NULL;
+    metrics.gradients = NULL;
+    if (gradients.gradients)
+        queue_submit(queue, &(Operation){CALLS(run_regression, gradients), .items = rows,
+                                         .accesses = {READS_ROWS(gradients.outputs, 1),
+                                                      WRITES_ROWS(gradients.gradients, 1)}});
+    if (metrics.accumulator)
+        queue_submit(queue,
+                     &(Operation){CALLS(run_regression, metrics), .items = rows, .most_tiles = 1,
+                                  .accesses = {READS(metrics.outputs, rows),
+                                               WRITES(metrics.accumulator, 1)}});
 }
 
 typedef struct DenseUpdate {

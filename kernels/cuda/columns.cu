@@ -97,3 +97,38 @@ void launch_logistic_loss(Launcher *launcher, const Logistic *logistic)
     if (logistic->rows)
         LAUNCH(logistic_loss, 1, BLOCK, launcher, *logistic);
 }
+
+/* One block, as for logistic_loss. */
+static __global__ void regression_loss(Regression job)
+{
+    __shared__ double shared[BLOCK / WARP];
+    double weight = 0, loss = 0, absolute_error = 0, predicted = 0, actual = 0;
+    for (size_t i = threadIdx.x; i < job.rows; i += BLOCK) {
+        RegressionResult result = arithmetic_regression(&job, i);
+        if (job.gradients)
+            job.gradients[i] = result.gradient;
+        weight += result.weight;
+        loss += result.loss;
+        absolute_error += result.absolute_error;
+        predicted += result.predicted;
+        actual += result.actual;
+    }
+    weight = block_sum(weight, shared);
+    loss = block_sum(loss, shared);
+    absolute_error = block_sum(absolute_error, shared);
+    predicted = block_sum(predicted, shared);
+    actual = block_sum(actual, shared);
+    if (threadIdx.x || !job.accumulator)
+        return;
+    job.accumulator->weight += weight;
+    job.accumulator->loss += loss;
+    job.accumulator->absolute_error += absolute_error;
+    job.accumulator->predicted += predicted;
+    job.accumulator->actual += actual;
+}
+
+void launch_regression_loss(Launcher *launcher, const Regression *regression)
+{
+    if (regression->rows)
+        LAUNCH(regression_loss, 1, BLOCK, launcher, *regression);
+}

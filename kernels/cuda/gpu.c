@@ -40,9 +40,13 @@ OPERATION(bags_update, (Device *device, const Bags *bags, const float *y, const 
 OPERATION(interaction_forward, (Device *device, const Interaction *of), of)
 OPERATION(interaction_backward, (Device *device, const Interaction *of, const float *y_gradients,
                                  float *x_gradients, bool adds), of, y_gradients, x_gradients, adds)
+OPERATION(weighted_sum_forward, (Device *device, const WeightedSum *sum), sum)
+OPERATION(weighted_sum_backward, (Device *device, const WeightedSum *sum,
+                                  const WeightedSumGradients *out), sum, out)
 OPERATION(copy_columns, (Device *device, const Columns *columns), columns)
 OPERATION(standardize, (Device *device, const Standardize *job), job)
 OPERATION(logistic_loss, (Device *device, const Logistic *job), job)
+OPERATION(regression_loss, (Device *device, const Regression *job), job)
 OPERATION(update, (Device *device, const Update *how, size_t count, float *weights, float *state,
                    const float *gradients), how, count, weights, state, gradients)
 OPERATION(update_all, (Device *device, const Update *how, const WeightList *list), how, list)
@@ -202,9 +206,12 @@ static Device device_of(Precision precision)
                     .bags_backward = bags_backward,
                     .interaction_forward = interaction_forward,
                     .interaction_backward = interaction_backward,
+                    .weighted_sum_forward = weighted_sum_forward,
+                    .weighted_sum_backward = weighted_sum_backward,
                     .copy_columns = copy_columns,
                     .standardize = standardize,
                     .logistic_loss = logistic_loss,
+                    .regression_loss = regression_loss,
                     .gather_forward = gather_forward,
                     .gather_backward = gather_backward,
                     .norm_forward = norm_forward,

@@ -31,9 +31,13 @@ void launch_round_to_16_bits(Launcher *launcher, const Rounding matrices[MOST_RO
 void launch_interaction_forward(Launcher *launcher, const Interaction *of);
 void launch_interaction_backward(Launcher *launcher, const Interaction *of,
                                  const float *y_gradients, float *x_gradients, bool adds);
+void launch_weighted_sum_forward(Launcher *launcher, const WeightedSum *sum);
+void launch_weighted_sum_backward(Launcher *launcher, const WeightedSum *sum,
+                                  const WeightedSumGradients *gradients);
 void launch_copy_columns(Launcher *launcher, const Columns *columns);
 void launch_standardize(Launcher *launcher, const Standardize *standardize);
 void launch_logistic_loss(Launcher *launcher, const Logistic *logistic);
+void launch_regression_loss(Launcher *launcher, const Regression *regression);
 
 void launch_bags_forward(Launcher *launcher, const Bags *bags);
 void launch_bags_backward(Launcher *launcher, const Bags *bags, const float *y_gradients,

@@ -16,7 +16,8 @@
 /* The other words of data.format, which only a task's own FormatList has. */
 #define TASK_FORMATS "squad parallel fasttext lines"
 
-#define ALL_NETWORKS(X) X(linear) X(wide_deep) X(fm) X(deepfm) X(dcn2) X(dlrm) X(paddle_ctr)
+#define ALL_NETWORKS(X) \
+    X(linear) X(wide_deep) X(fm) X(deepfm) X(dcn2) X(dlrm) X(din) X(mmoe) X(paddle_ctr)
 
 /* The words of model.type. Each task lists the ones that it can build. */
 #define ALL_MODEL_TYPES ALL_NETWORKS(AS_CHOICE) "bert ernie_doc transformer"

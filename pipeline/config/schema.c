@@ -12,6 +12,7 @@ static const struct {
     const char *word;
     unsigned role;
 } ROLES[] = {{"label", ROLE_LABEL},
+             {"target", ROLE_LABEL},
              {"number", ROLE_NUMBER},
              {"numbers", ROLE_NUMBER},
              {"category", ROLE_CATEGORY},
@@ -151,6 +152,7 @@ static bool add_role(Field *field, int index, char *argument, Error *error)
     if (field->roles & ROLES[index].role)
         valid = error_usage(error, "the role %s is given twice", word);
     field->roles |= ROLES[index].role;
+    field->is_target |= !strcmp(word, "target");
     field->many |= member == &field->separator;
     if (valid && member) {
         free(*member);
@@ -171,6 +173,8 @@ static bool add_role(Field *field, int index, char *argument, Error *error)
 /* Of the words for one of its roles, the one that describes the field. */
 static const char *role_word(const Field *field, unsigned role, const char *usual)
 {
+    if (role == ROLE_LABEL)
+        return field->is_target ? "target" : "label";
     if (role == ROLE_NUMBER)
         return field->width > 1 ? "numbers" : "number";
     if (role == ROLE_CATEGORY && field->shared)
@@ -217,7 +221,7 @@ static bool read_roles(Field *field, const char *text, Error *error)
         if (index < 0) {
             error_usage(error, "\"%s\" is not a role", text);
             return error_hint(
-                error, "The roles are label, number, numbers, category, categories, "
+                error, "The roles are label, target, number, numbers, category, categories, "
                        "sequence, weight, group, id, time, text, answer, offset and ignore.");
         }
         text += strlen(ROLES[index].word);
@@ -366,6 +370,8 @@ static bool number_fields(Schema *schema, Error *error)
         schema->numbers += field->width;
         if (field->roles & ROLE_LABEL)
             field->label = schema->labels++;
+        if (field->is_target && field->label < 32)
+            schema->targets |= 1U << field->label;
         schema->texts += (field->roles & ROLE_TEXT) != 0;
         if (field->roles & ROLE_CATEGORY)
             field->category = (uint16_t)schema->categories++;

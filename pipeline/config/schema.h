@@ -8,7 +8,7 @@ enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
 
 /* A field may have several roles. One with none is ignored. */
 typedef enum Role {
-    ROLE_LABEL = 1 << 0,    /* label, or: label POSITIVE_VALUE, or: label >= NUMBER */
+    ROLE_LABEL = 1 << 0,    /* label; label POSITIVE_VALUE; label >= NUMBER; target */
     ROLE_NUMBER = 1 << 1,   /* number, or: numbers WIDTH [SEPARATOR] */
     ROLE_CATEGORY = 1 << 2, /* category; categories [SEPARATOR]; sequence FIELD [SEPARATOR] */
     ROLE_WEIGHT = 1 << 3,
@@ -36,6 +36,7 @@ typedef struct Field {
     uint64_t key_seed; /* of its categories' keys: its own seed, or that of `shared` */
 
     uint32_t label; /* its column of Examples.labels */
+    bool is_target; /* the label is any number, and is learned by regression */
     char *positive; /* NULL: 0/1, -1/1, true/false or yes/no */
     unsigned
         comparison; /* the OUTCOME_ bits that are positive; 0 unless `positive` is a comparison */
@@ -58,7 +59,8 @@ typedef struct Schema {
     uint32_t element_conditions;                 /* a bit for each that tests an exploded field */
     Strings exploded;                            /* data.explode */
     uint32_t labels, numbers, categories, texts; /* totals */
-    unsigned roles;                              /* of all fields together */
+    uint32_t targets;       /* a bit for each of the first 32 labels that is a target */
+    unsigned roles;         /* of all fields together */
     bool has_default_names; /* the fields are a task's default names, of which a record needs only
                                some */
 
@@ -90,6 +92,11 @@ bool schema_has_parent(const Schema *schema, const char *name, size_t size);
 
 /* Whether this name is that of an exploded list, or of a key within one. */
 bool schema_is_exploded(const Schema *schema, const char *name, size_t size);
+
+static inline bool schema_is_target(const Schema *schema, size_t label)
+{
+    return label < 32 && (schema->targets >> label & 1);
+}
 
 /* Whether anything needs the field's values. */
 static inline bool field_is_read(const Field *field)

@@ -12,6 +12,8 @@ static bool check(const Decoding *whole, Error *error)
         return error_usage(error, "data.clicks is for click models");
     if (!(schema->roles & ROLE_ID))
         return error_usage(error, "data.clicks needs a field with the role id, to join by");
+    if (schema_is_target(schema, 0))
+        return error_usage(error, "data.clicks gives the first label, so that cannot be a target");
     const char *key = NULL;
     if (config->train.epochs > 1)
         key = "train.epochs";

@@ -28,6 +28,9 @@ typedef struct Batch {
     double progress; /* from 0 to 1, or NaN */
 } Batch;
 
+/* Frees all but its features. */
+void batch_free(Batch *batch);
+
 /* The work on a batch that needs no weights, done before the trainer sees it. Any thread. */
 typedef struct Preparer {
     void (*prepare)(const void *context, Batch *batch); /* may be NULL */

@@ -79,12 +79,13 @@ static bool publish(Batcher *batcher)
     if (batcher->setup.join)
         batch->joined = *join_mark(batcher->setup.join);
     batch->is_unfinished = batcher->is_window_live && is_in_window;
-    if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window)
+    if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window &&
+        !preview_can_end(batcher->setup.preview))
         return true;
     batch->time = find_batch_time(batcher);
     batch->epoch = scheduler_epoch(batcher->setup.scheduler);
     batch->progress = scheduler_progress(batcher->setup.scheduler);
-    ring_publish(batcher->setup.ring);
+    preview_publish(batcher->setup.preview, batcher->setup.ring, batch);
     batcher->batch = ring_claim(batcher->setup.ring);
     return batcher->batch != NULL;
 }
@@ -396,6 +397,7 @@ void batcher_run(const Batching *batching)
     shuffle_window_init(&batcher->window, batching->context->decoding);
 
     bool done = fill_ring(batcher);
+    preview_end(batching->preview, batching->ring);
     ring_finish(batching->ring, done ? NULL : &batcher->error);
 
     shuffle_window_free(&batcher->window);

@@ -5,13 +5,14 @@
 #pragma once
 
 #include "pipeline/loader/input_scheduler.h"
-#include "pipeline/loader/ring.h"
+#include "pipeline/loader/preview.h"
 #include "pipeline/loader/sampling.h"
 
 typedef struct Batching {
     LoaderContext *context;
     InputScheduler *scheduler;
     Ring *ring;
+    Preview *preview;
     size_t batch_size, batch_tokens; /* the second is 0 for no limit */
     size_t window_size;              /* 0 if records go straight into batches */
     bool shuffles;

@@ -21,6 +21,7 @@ struct DataLoader {
     LoaderOptions options;
     LoaderContext context;
     Batching batching;
+    Preview preview;
     JoinSchemas join_schemas;
     pthread_t thread;
     bool started;
@@ -64,6 +65,11 @@ static bool open_join(DataLoader *loader, Error *error)
     const LoaderOptions *options = &loader->options;
     const Decoding *decoding = &options->decoding;
     if (options->schedule.training && decoding->config->data.clicks.count) {
+        if (options->has_other_fields && options->pending->size) {
+            error_usage(error, "the checkpoint's join holds impressions that were decoded with the "
+                               "earlier fields, so a field cannot be added or dropped");
+            return error_hint(error, "Start a new job from this one's weights, with model.init.");
+        }
         loader->context.join_schemas = loader->join_schemas.decodings;
         if (!join_schemas_derive(&loader->join_schemas, decoding, error))
             return false;
@@ -127,6 +133,8 @@ static bool start(DataLoader *loader, Error *error)
     const Codec *codec = options->decoding.codec;
     batching->ring = ring_create(context->workers, count_slots(options), options->decoding.schema,
                                  options->preparer, options->stage);
+    preview_init(&loader->preview, options->viewer, options->decoding.schema, options->batch_size);
+    batching->preview = &loader->preview;
     batching->context = context;
     batching->batch_size = options->batch_size;
     batching->batch_tokens = options->batch_tokens;
@@ -138,6 +146,8 @@ static bool start(DataLoader *loader, Error *error)
     else if (options->schedule.training && codec)
         batching->window_size = UNSHUFFLED_WINDOW;
     batching->split = config->data.dev_share > 0 ? options->split : SPLIT_ALL;
+    if (options->has_other_fields)
+        context->position->window.checksum = 0;
     window_copy(&batching->resumed, &context->position->window);
     loader->started = thread_start(&loader->thread, "batcher", run_batcher, batching, error);
     return loader->started;
@@ -186,6 +196,11 @@ Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *erro
     Next next = ring_next(loader->batching.ring, deadline, batch, error);
     loader->held += next == NEXT_BATCH;
     return next;
+}
+
+bool loader_is_previewing(const DataLoader *loader)
+{
+    return loader->preview.is_open;
 }
 
 size_t loader_allow(DataLoader *loader, uint32_t batches)

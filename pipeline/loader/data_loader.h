@@ -15,6 +15,7 @@ typedef struct LoaderOptions {
     DecoderOpen *open_decoder;
     Preparer preparer;
     OrderedStage stage;
+    Viewer viewer;
     size_t batch_size, batch_tokens;
     Split split;
     bool feeds_gpu;   /* the cores are not needed for arithmetic */
@@ -24,6 +25,7 @@ typedef struct LoaderOptions {
     /* Both come from loader_save, or are NULL. `pending` is read only during loader_open. */
     const json_t *saved;
     const Bytes *pending;
+    bool has_other_fields; /* than the job that saved them */
 } LoaderOptions;
 
 typedef struct DataLoader DataLoader;
@@ -35,6 +37,9 @@ void loader_close(DataLoader *loader);
 /* Waits at most until the deadline, in clock_seconds. A batch stays valid until the second batch
  * after it is requested, so that a device may still be copying it during the next step. */
 Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *error);
+
+/* Whether the viewer has yet to see the first examples. */
+bool loader_is_previewing(const DataLoader *loader);
 
 /* As ring_allow. */
 size_t loader_allow(DataLoader *loader, uint32_t batches);

@@ -44,7 +44,8 @@ typedef struct Examples {
     uint32_t label_width, number_width;
 
     size_t count, capacity;
-    float *labels;  /* [count][label_width], in [0, 1] or LABEL_LATE; NaN where absent */
+    float *labels;  /* [count][label_width], in [0, 1], LABEL_LATE or any finite target; NaN where
+                       absent */
     float *numbers; /* [count][number_width], finite and as written; NaN where missing */
     Context *contexts;
     uint32_t *offsets; /* [count + 1]: example i owns the ids from offsets[i] to offsets[i + 1] */

@@ -363,6 +363,9 @@ json_t *position_save(Position *position)
         json_count(window->run_count), "seed", json_bits(window->seed), "checksum",
         json_bits(window->checksum), "emitted", json_count(window->emitted), "ends_batch",
         window->ends_batch, "ends_epoch", window->ends_epoch);
+    if (window->run_count && window->label_checksum)
+        json_object_set_new(json_object_get(saved, "window"), "label_checksum",
+                            json_bits(window->label_checksum));
     drops_save(totals->dropped, true, saved);
     return saved;
 }
@@ -449,7 +452,8 @@ static bool load(Position *position, const json_t *saved)
                                 json_get_bits(window, "checksum"),
                                 json_get_count(window, "emitted"),
                                 json_is_true(json_object_get(window, "ends_batch")),
-                                json_is_true(json_object_get(window, "ends_epoch"))};
+                                json_is_true(json_object_get(window, "ends_epoch")),
+                                json_get_bits(window, "label_checksum")};
     position->totals[TRAINED] = (Totals){json_get_count(saved, "records"),
                                          json_get_count(saved, "bad"),
                                          json_get_count(saved, "outliers"),

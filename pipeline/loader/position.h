@@ -77,6 +77,10 @@ typedef struct Window {
     size_t run_count, run_capacity;
     uint64_t seed, checksum, emitted;
     bool ends_batch, ends_epoch;
+
+    /* Of the records' labels alone, or 0. Once the fields have changed, `checksum` is 0 and this
+     * is checked in its place. */
+    uint64_t label_checksum;
 } Window;
 
 typedef struct Move {

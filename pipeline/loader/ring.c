@@ -141,6 +141,14 @@ Ring *ring_create(Workers *workers, size_t slots, const Schema *schema, Preparer
     return ring;
 }
 
+void batch_free(Batch *batch)
+{
+    examples_free(&batch->examples);
+    advance_free(&batch->advance);
+    bytes_free(&batch->rejects);
+    free(batch->gaps);
+}
+
 void ring_destroy(Ring *ring)
 {
     if (!ring)
@@ -155,10 +163,7 @@ void ring_destroy(Ring *ring)
     for (Slot *slot = ring->slots; slot < ring->slots + ring->size; slot++) {
         if (slot->batch.features)
             ring->preparer.discard(ring->preparer.context, slot->batch.features);
-        examples_free(&slot->batch.examples);
-        advance_free(&slot->batch.advance);
-        bytes_free(&slot->batch.rejects);
-        free(slot->batch.gaps);
+        batch_free(&slot->batch);
     }
     free(ring->slots);
     free(ring);

@@ -1,9 +1,12 @@
 #include "pipeline/loader/shuffle_window.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 /* A window of texts also ends at this many tokens, which take 10 bytes each. */
 enum { MOST_TOKENS = 1 << 24 };
@@ -49,14 +52,39 @@ static uint64_t checksum(const ShuffleWindow *window)
     return examples_checksum(&window->records) + (window->codec ? window->codec->shape : 0);
 }
 
+static uint64_t checksum_labels(const ShuffleWindow *window)
+{
+    const Examples *records = &window->records;
+    if (window->codec)
+        return 0;
+    return XXH3_64bits(records->labels, records->count * records->label_width * sizeof(float));
+}
+
+/* Other fields may make other records bad, and sampling goes by a record's first category. */
+static void adopt_fields(ShuffleWindow *window)
+{
+    Window *state = &window->state;
+    if (state->label_checksum && state->label_checksum != checksum_labels(window)) {
+        log_warning("with these fields the last shuffle window has other records, so it starts "
+                    "again; up to %" PRIu64 " of its examples are trained twice",
+                    state->emitted);
+        state->emitted = 0;
+    }
+    state->checksum = checksum(window);
+    state->label_checksum = checksum_labels(window);
+}
+
 void shuffle_window_seal(ShuffleWindow *window, uint64_t job_seed, uint64_t records_read)
 {
     window->state.seed = random_at(random_at(job_seed, 'w'), records_read);
     window->state.checksum = checksum(window);
+    window->state.label_checksum = checksum_labels(window);
 }
 
-bool shuffle_window_verify(const ShuffleWindow *window, Error *error)
+bool shuffle_window_verify(ShuffleWindow *window, Error *error)
 {
+    if (!window->state.checksum)
+        adopt_fields(window);
     if (checksum(window) == window->state.checksum)
         return true;
     error_usage(error,

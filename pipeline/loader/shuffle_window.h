@@ -35,7 +35,7 @@ bool shuffle_window_is_full(const ShuffleWindow *window, size_t most_records);
 void shuffle_window_seal(ShuffleWindow *window, uint64_t job_seed, uint64_t records_read);
 
 /* Fails if the records that were read again differ from those that were sealed. */
-bool shuffle_window_verify(const ShuffleWindow *window, Error *error);
+bool shuffle_window_verify(ShuffleWindow *window, Error *error);
 
 /* Orders the items, and stores the window's state in the batch that gets the next item. */
 void shuffle_window_arrange(ShuffleWindow *window, bool shuffles, Batch *batch);

@@ -97,7 +97,8 @@ static Context read_context(const LodTensor *tensors, size_t index)
  * that the compiler vectorises them. */
 
 /* Only the first label must be present. */
-static bool are_labels_valid(const Examples *examples, size_t first, size_t end)
+static bool are_labels_valid(const Examples *examples, size_t first, size_t end,
+                             const Schema *schema)
 {
     size_t width = examples->label_width;
     int invalid = 0;
@@ -105,6 +106,7 @@ static bool are_labels_valid(const Examples *examples, size_t first, size_t end)
         for (size_t i = first; i < end; i++) {
             float value = examples->labels[i * width + label];
             bool is_present = (value >= 0) & ((value <= 1) | (value == LABEL_LATE));
+            is_present |= schema_is_target(schema, label) & (fabsf(value) < INFINITY);
             invalid |= !is_present & !(label && isnan(value));
         }
     return !invalid;
@@ -157,7 +159,8 @@ static bool are_fields_valid(const Examples *examples, size_t first, size_t end,
 static bool are_valid(const Examples *examples, const LodTensor *tensors, const Schema *schema)
 {
     size_t first = examples->count, end = first + tensors[KEYS].sequences;
-    return are_labels_valid(examples, first, end) && are_numbers_valid(examples, first, end) &&
+    return are_labels_valid(examples, first, end, schema) &&
+           are_numbers_valid(examples, first, end) &&
            are_fields_valid(examples, first, end, schema->categories);
 }
 

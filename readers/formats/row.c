@@ -342,8 +342,7 @@ bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)
     return text.size > 0;
 }
 
-/* A missing number is read as NaN. */
-static bool read_number(Row *row, const Field *field, Slice text, float *number)
+bool row_read_number(Row *row, const Field *field, Slice text, float *number)
 {
     if ((row->decimal == DECIMAL_UNKNOWN || row->decimal == DECIMAL_POINT) &&
         number_parse(text, number))
@@ -390,7 +389,7 @@ static bool refuse_above(Row *row, const Field *field, Slice text, const char *w
 bool row_put_weight(Row *row, const Field *field, Slice text)
 {
     float weight;
-    if (!read_number(row, field, text, &weight))
+    if (!row_read_number(row, field, text, &weight))
         return false;
     row->context->weight = isnan(weight) ? 1 : weight;
     if (weight < 0 || weight > MOST_WEIGHT)
@@ -454,7 +453,7 @@ bool row_put_any(Row *row, const Field *field, Slice text)
         keep_cell(row, field, text);
     else if (roles & ROLE_LABEL)
         row_put_label(row, field, text);
-    if ((roles & ROLE_NUMBER) && read_number(row, field, text, &number))
+    if ((roles & ROLE_NUMBER) && row_read_number(row, field, text, &number))
         row_put_number(row, field, number);
     if (roles & ROLE_CATEGORY)
         row_put_category(row, field, text, 1);

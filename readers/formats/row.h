@@ -99,6 +99,9 @@ Slice row_canonical(Row *row, const Field *field, Slice text);
 /* Reads true, t, yes or y as 1, and their opposites as 0. */
 bool row_read_boolean(Slice text, float *value);
 
+/* A missing number is read as NaN. */
+bool row_read_number(Row *row, const Field *field, Slice text, float *number);
+
 /* Reads a value that must be present and a plain number, as in id:value. */
 static inline bool row_read_value(Row *row, const Field *field, Slice text, float *value)
 {

@@ -1,4 +1,5 @@
-/* A click's label: 0 or 1, a share, the value that `label VALUE` names, or a comparison. */
+/* A click's label: 0 or 1, a share, the value that `label VALUE` names, or a comparison. A target
+ * is any number. */
 #include "readers/formats/row.h"
 
 #include "pipeline/base/memory.h"
@@ -98,6 +99,8 @@ bool row_put_label(Row *row, const Field *field, Slice text)
     float *label = &row->labels[field->label];
     if (!LIKELY(isnan(*label)) && !row->labels_optional)
         return row_fail(row, field, "it has more than one value, and a record is one example");
+    if (field->is_target)
+        return row_read_number(row, field, text, label);
     if (field->positive)
         return put_named_label(row, field, text);
     if (text.size == 1 && (*text.text | 1) == '1') {

@@ -11,7 +11,7 @@ from program import ROOT
 DIMENSIONS = {
     "command": ["train", "predict", "eval", "serve"],
     "network": [
-        *(f"ctr {model}" for model in ("wide_deep", "linear", "fm", "dcn2", "dlrm")),
+        *(f"ctr {model}" for model in ("wide_deep", "linear", "fm", "dcn2", "dlrm", "mmoe")),
         *("classify bert", "mrc bert", "translate transformer", "classify ernie_doc"),
     ],
     "source": ["file", "synth", "pipe", "kafka"],

@@ -50,7 +50,8 @@ static void check_bags_in_table(Bags bags, const float *vectors, const float *y_
     check_all(table, changes, count * floats, true, 5e-5);
 }
 
-/* With slots, one field is left out, one is narrow, and two share their columns. */
+/* With slots, one field is left out, one is narrow, and two share their columns. A vector is used
+ * by two fields. */
 static void check_bags(size_t rows, size_t stride, size_t longest, bool has_slots)
 {
     enum { FIELDS = 5 };
@@ -79,7 +80,7 @@ static void check_bags(size_t rows, size_t stride, size_t longest, bool has_slot
         for (size_t id = offsets[row]; id < offsets[row + 1]; id++) {
             row_of[id] = row;
             indices[id] = draw_below(id % 3 ? draw_below(distinct) + 1 : MINIMUM(distinct, 3));
-            fields[id] = (uint16_t)(indices[id] % FIELDS);
+            fields[id] = (uint16_t)((indices[id] + (id % 4 == 0)) % FIELDS);
             BagSlot slot = has_slots ? slots[fields[id]] : slots[0];
             for (size_t j = 0; j < slot.width; j++) {
                 sums[row * columns + slot.column + j] +=
@@ -182,6 +183,60 @@ static void test_interactions(void **state)
         for (InteractionKind kind = INTERACTION_PRODUCT; kind <= INTERACTION_PAIRS; kind++)
             check_interaction(kind, i * i % 23, kind == INTERACTION_PAIRS ? 3 * i + 1 : 1,
                               WIDTHS[i / 2], i % 2);
+}
+
+/* With `is_even` all rows have `longest` items, and otherwise up to so many. */
+static void check_weighted_sum(size_t rows, size_t longest, size_t width, bool is_even, bool adds)
+{
+    uint32_t *offsets = zeros(rows + 1, 4);
+    for (size_t row = 0; row < rows; row++)
+        offsets[row + 1] = offsets[row] + (is_even ? (uint32_t)longest : draw_below(longest + 1));
+    size_t items = offsets[rows];
+    float *x = randoms(items * width), *scores = randoms(items), *values = randoms(items);
+    float *y = randoms(rows * width), *dy = randoms(rows * width);
+    float *dx = randoms(items * width), *dscores = randoms(items);
+    double *sums = zeros(rows * width, 8), *dsums = zeros(items * width, 8);
+    double *shares = zeros(items, 8), *dshares = zeros(items, 8);
+    for (size_t row = 0; row < rows; row++) {
+        double total = 0, mean = 0;
+        for (size_t i = offsets[row]; i < offsets[row + 1]; i++)
+            total += exp(scores[i]);
+        for (size_t i = offsets[row]; i < offsets[row + 1]; i++) {
+            shares[i] = exp(scores[i]) / total;
+            for (size_t j = 0; j < width; j++) {
+                sums[row * width + j] += shares[i] * values[i] * x[i * width + j];
+                dsums[i * width + j] = shares[i] * values[i] * dy[row * width + j];
+                dshares[i] += (double)values[i] * x[i * width + j] * dy[row * width + j];
+            }
+            mean += shares[i] * dshares[i];
+        }
+        for (size_t i = offsets[row]; i < offsets[row + 1]; i++)
+            dshares[i] = shares[i] * (dshares[i] - mean);
+    }
+    WeightedSum sum = {rows,
+                       items,
+                       width,
+                       is_even ? NULL : on_device(offsets),
+                       on_device(x),
+                       on_device(scores),
+                       on_device(values),
+                       on_device(y)};
+    device->weighted_sum_forward(device, &sum);
+    device->weighted_sum_backward(
+        device, &sum,
+        &(WeightedSumGradients){on_device(dy), on_device(dx), on_device(dscores), adds});
+    check_all(y, sums, rows * width, false, 5e-5);
+    check_all(dx, dsums, items * width, adds, 5e-5);
+    check_all(dscores, dshares, items, false, 5e-5);
+    release_all();
+}
+
+static void test_weighted_sum(void **state)
+{
+    (void)state;
+    static const size_t WIDTHS[] = {1, 7, 16, 17, 70};
+    for (size_t i = 0; i < 4 * COUNT_OF(WIDTHS); i++)
+        check_weighted_sum(i * i % 23, i * 7 % 40, WIDTHS[i / 4], i % 2, i / 2 % 2);
 }
 
 static void test_copy_columns(void **state)
@@ -311,6 +366,42 @@ static void test_logistic_loss(void **state)
     release_all();
 }
 
+static void check_regression(size_t rows)
+{
+    float *outputs = randoms(rows), *targets = randoms(rows), *weights = randoms(rows),
+          *gradients = randoms(rows);
+    MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
+    for (size_t i = 0; i < rows; i++) {
+        targets[i] = i % 11 == 5 ? NAN : 50 + targets[i] * (i % 9 ? 30.0F : 1e5F);
+        weights[i] = (float)(i % 4) / 2;
+    }
+    device->regression_loss(device, &(Regression){rows, on_device(outputs), on_device(targets),
+                                                  on_device(weights), 50, 20, 0.5F, NULL, NULL,
+                                                  on_device(gradients), on_device(accumulator)});
+    gradients = downloaded(gradients);
+    accumulator = downloaded(accumulator);
+    double weight = 0, squares = 0, magnitudes = 0;
+    for (size_t i = 0; i < rows; i++) {
+        double error = isnan(targets[i]) ? 0 : 50 + 20.0 * outputs[i] - targets[i];
+        double limited = copysign(fmin(fabs(error) / 20, REGRESSION_ERROR_LIMIT), error);
+        assert_near(gradients[i], weights[i] * limited / 2, 1e-5);
+        weight += isnan(targets[i]) ? 0 : weights[i];
+        squares += weights[i] * error * error;
+        magnitudes += weights[i] * fabs(error);
+    }
+    assert_near(accumulator->weight, weight, 0);
+    assert_near(accumulator->loss, squares, 1e-9 * squares);
+    assert_near(accumulator->absolute_error, magnitudes, 1e-9 * magnitudes);
+    release_all();
+}
+
+static void test_regression_loss(void **state)
+{
+    (void)state;
+    for (size_t rows = 0; rows < 2000; rows = 2 * rows + 1)
+        check_regression(rows);
+}
+
 /* A negative, a positive, and a late positive that corrects a negative. */
 static void check_late_label(float kept)
 {
@@ -345,6 +436,8 @@ int run_click_cases(void)
         cmocka_unit_test(test_bags),
         cmocka_unit_test(test_interactions),
         cmocka_unit_test(test_a_late_positive_cancels_the_gradient_of_its_negative),
+        cmocka_unit_test(test_weighted_sum),
+        cmocka_unit_test(test_regression_loss),
         cmocka_unit_test(test_copy_columns),
         cmocka_unit_test(test_standardize),
         cmocka_unit_test(test_logistic_loss)};

@@ -12,14 +12,18 @@
 static const char FIELDS[] =
     "[fields]\ny = label\nw = weight\na = category\nb = categories\nc = category\n";
 static const char ROWS[BYTES_PADDING + 256] =
-    "y,w,a,b,c,n\n1,1,x,p q,k,3\n0,2,x,q q r,l,\n0,0.5,y,,k,-70\n1,1,,p,m,0.2\n0.3,1,z,r,k,9\n";
+    "y,w,a,b,c,n,s,t\n1,1,x,p q,k,3,y x,0.5\n0,2,x,q q r,l,,,-1\n0,0.5,y,,k,-70,z z u,\n"
+    "1,1,,p,m,0.2,x,2\n0.3,1,z,r,k,9,y,0\n";
 
+/* A target's gradient is that of half its squared error. */
 static double loss_of(Pass *pass, bool learning)
 {
-    MetricAccumulator *accumulator = memory_allocate(1, sizeof *accumulator);
+    MetricAccumulator *accumulator = memory_allocate(pass->model->outputs, sizeof *accumulator);
     pass->model->task->loss(pass,
                             &(LossOptions){.is_learning = learning, .accumulator = accumulator});
-    double value = accumulator->loss;
+    double value = 0;
+    for (size_t i = 0; i < pass->model->outputs; i++)
+        value += accumulator[i].loss / (schema_is_target(&pass->model->schema, i) ? 2 : 1);
     free(accumulator);
     return value;
 }
@@ -140,6 +144,12 @@ static void test_networks(void **state)
     check_network(
         "n = number\n[model]\ntype = dcn2\nembedding_dim = 2\nhidden = 3\ncross_rank = 2\n");
     check_network("n = number\n[model]\ntype = dlrm\nembedding_dim = 2\nhidden = 4\n");
+    check_network("s = sequence a\n[model]\ntype = deepfm\nembedding_dim = 2\nhidden = 4\n"
+                  "mean_pooled = s\n");
+    check_network("s = sequence a\nt = target\n[model]\ntype = din\nembedding_dim = 2\nhidden = 3\n"
+                  "field_dim = a: 3\n");
+    check_network("n = number\nt = target\n[model]\ntype = mmoe\nembedding_dim = 2\nhidden = 3,2\n"
+                  "experts = 3\n");
 }
 
 static void count_call(void *calls)

@@ -10,6 +10,7 @@ from functools import partial
 from tools.bench import (
     distributed,
     gpu_host,
+    models,
     online,
     quality,
     reading,
@@ -46,6 +47,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
 
 # These run only when they are named.
 LONG: dict[str, Callable[[], None]] = {
+    "sequences": models.sequences,
+    "tables": models.tables,
     "sst2": quality.sst2,
     "mrpc": quality.mrpc,
     "chinese": quality.chinese,

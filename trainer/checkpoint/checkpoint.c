@@ -12,6 +12,7 @@
 enum { METRIC_CONTENTS = 2, METRIC_SUMS = 5 };
 
 #define PENDING "join.pending"
+#define START_OVER "To start over, add --fresh. Or set another job.output."
 
 typedef struct Saving {
     const Output *output;
@@ -179,7 +180,7 @@ bool checkpoint_read_pending(const Checkpoint *found, Bytes *pending, Error *err
 bool checkpoint_refuse(const Checkpoint *found, Error *error)
 {
     error_prefix(error, "%s", found->folder.text);
-    return error_hint(error, "To start over, add --fresh. Or set another job.output.");
+    return error_hint(error, START_OVER);
 }
 
 static void restore_state(const Checkpoint *found, const JobSettings *settings, bool is_leader,
@@ -194,18 +195,48 @@ static void restore_state(const Checkpoint *found, const JobSettings *settings, 
     for (JoinCount what = 0; is_leader && what < JOIN_COUNTS; what++)
         state->joined_before[what] = json_get_count(join, JOIN_COUNT_NAMES[what]);
     state->cut_crosses = is_leader ? json_get_count(saved, "cut_crosses") : 0;
-    if (settings->keeps_best)
+    if (settings->keeps_best && !found->has_other_fields)
         best_checkpoint_restore(&state->best, json_object_get(saved, "selection"));
 }
 
-bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *state,
-                        bool is_leader, Error *error)
+/* The other processes follow the leader's --continue. */
+static bool check_model(Checkpoint *found, const Learner *learner, bool is_leader, Error *error)
+{
+    const JobSettings *settings = learner->settings;
+    if (!metadata_follow_value_rules(found->dir.model, learner->model, error) ||
+        !metadata_check_task(found->dir.model, settings->config, error))
+        return checkpoint_refuse(found, error);
+    Error difference;
+    if (metadata_check(found->dir.model, learner->model, &difference))
+        return true;
+    if (settings->task->carry_over && (settings->flags.may_continue || !is_leader)) {
+        found->has_other_fields = true;
+        return true;
+    }
+    *error = difference;
+    checkpoint_refuse(found, error);
+    if (settings->task->carry_over)
+        error_hint(error, "To add or drop fields, and keep the position and the other weights, add "
+                          "--continue. " START_OVER);
+    return false;
+}
+
+static bool load_model(const Checkpoint *found, Learner *learner, Error *error)
+{
+    if (!found->has_other_fields)
+        return model_load(learner->model, &found->dir, error);
+    if (learner->settings->task->carry_over(learner->model, &found->dir, &learner->devices, error))
+        return true;
+    return checkpoint_refuse(found, error);
+}
+
+bool checkpoint_restore(Checkpoint *found, Learner *learner, TrainState *state, bool is_leader,
+                        Error *error)
 {
     const json_t *saved = found->dir.state;
     Model *model = learner->model;
-    if (!metadata_follow_value_rules(found->dir.model, model, error) ||
-        !metadata_check(found->dir.model, model, error))
-        return checkpoint_refuse(found, error);
+    if (!check_model(found, learner, is_leader, error))
+        return false;
     metadata_copy_layout(found->dir.model, model);
     restore_state(found, learner->settings, is_leader, state);
     optimizer_restore(&learner->optimizer, learner->devices.chosen,
@@ -220,7 +251,7 @@ bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *s
     else
         learner->clock = by_time ? 0 : state->step;
     model_restamp_tables(model, learner->clock);
-    if (!model_load(model, &found->dir, error))
+    if (!load_model(found, learner, error))
         return false;
     if (!same_unit)
         model_restamp_tables(model, learner->clock);

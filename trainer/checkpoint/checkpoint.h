@@ -7,7 +7,8 @@
 
 typedef struct Checkpoint {
     Path folder;
-    ModelDir dir; /* without a state if there is no checkpoint */
+    ModelDir dir;          /* without a state if there is no checkpoint */
+    bool has_other_fields; /* than the job; checkpoint_restore finds that out */
 } Checkpoint;
 
 /* Opens the checkpoint that `from` names, or else the newest that is not damaged. */
@@ -18,8 +19,8 @@ bool checkpoint_refuse(const Checkpoint *found, Error *error);
 
 /* Restores everything but the position, which the data loader restores. The metrics and the join's
  * counts cover the whole job, so only the leader restores those. */
-bool checkpoint_restore(const Checkpoint *found, Learner *learner, TrainState *state,
-                        bool is_leader, Error *error);
+bool checkpoint_restore(Checkpoint *found, Learner *learner, TrainState *state, bool is_leader,
+                        Error *error);
 
 /* Reads the impressions and clicks that were waiting in the join, if there was one. */
 bool checkpoint_read_pending(const Checkpoint *found, Bytes *pending, Error *error);

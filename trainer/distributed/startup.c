@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/downpour.h"
+#include "trainer/model/io/metadata.h"
 
 #include <string.h>
 
@@ -104,7 +105,16 @@ void startup_announce(ProcessGroup *processes, const Learner *learner, const Out
                         .schedule_origin = learner->optimizer.origin,
                         .owner = output_owner(output),
                         .inputs = checksum_inputs(learner->settings->config, loader)};
-    process_group_order(processes, processes->all, ORDER_START, &start, sizeof start);
+    json_t *metadata = metadata_of(learner->model);
+    for (uint32_t rank = 0; rank < processes->all.end; rank++) {
+        if (rank == processes->leader)
+            continue;
+        Bytes draft = wire_begin();
+        wire_put(&draft, &start, 1, sizeof start);
+        wire_put_json(&draft, metadata);
+        messenger_send(processes->messenger, rank, ORDER_START, &draft);
+    }
+    json_decref(metadata);
 
     const char *collectives = processes->collectives ? processes->collectives->name : NULL;
     log_info("%u trainer%s and %u server%s over %s%s%s, in %s mode, sharing the data by %s",
@@ -114,13 +124,20 @@ void startup_announce(ProcessGroup *processes, const Learner *learner, const Out
              processes->has_splits ? "splits" : "rows");
 }
 
-bool startup_await(ProcessGroup *processes, const Output *output, StartPoint *start, Error *error)
+bool startup_await(ProcessGroup *processes, const Output *output, Model *model, StartPoint *start,
+                   Error *error)
 {
     Message order;
     if (!process_group_take(processes, processes->leader, ORDER_START, &order, error))
         return false;
     wire_get(&order, start, 1, sizeof *start);
-    if (!process_group_finish(processes, &order, error) || start->owner == output_owner(output))
+    json_t *metadata = wire_get_json(&order);
+    bool is_read = process_group_finish(processes, &order, error) &&
+                   (!model->task->recall || model->task->recall(model, metadata, error));
+    json_decref(metadata);
+    if (!is_read)
+        return false;
+    if (start->owner == output_owner(output))
         return process_group_is_healthy(processes, error);
     error_usage(error, "%s is not the folder that the first trainer writes to", output->folder);
     return error_hint(

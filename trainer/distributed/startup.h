@@ -30,6 +30,7 @@ void startup_announce(ProcessGroup *processes, const Learner *learner, const Out
 
 /* The other processes wait for the StartPoint, and check that they see the same output folder.
  * Each trainer then checks that it has found the same inputs. */
-bool startup_await(ProcessGroup *processes, const Output *output, StartPoint *start, Error *error);
+bool startup_await(ProcessGroup *processes, const Output *output, Model *model, StartPoint *start,
+                   Error *error);
 bool startup_check_inputs(const StartPoint *start, const Config *config, const DataLoader *loader,
                           Error *error);

@@ -68,7 +68,8 @@ bool best_checkpoint_record(BestCheckpoint *best, uint64_t step, const char *met
         best->score = score;
         return true;
     }
-    if (score.value < COLLAPSED_SHARE * best->score.value && !(score.loss < best->score.loss))
+    if (best->score.value > 0 && score.value < COLLAPSED_SHARE * best->score.value &&
+        !(score.loss < best->score.loss))
         log_warning("dev's %s has collapsed from %.4g to %.4g. model/ stays that of step %" PRIu64
                     "; a lower learning rate may help",
                     metric, best->score.value, score.value, best->retention.model);

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/signals.h"
 #include "readers/sources/sources.h"
 #include "trainer/distributed/startup.h"
 #include "trainer/model/io/metadata.h"
@@ -11,6 +12,9 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+enum { PREVIEW_POLL_MICROSECONDS = 1000 };
 
 /* What is known only while the job opens. */
 typedef struct Opening {
@@ -181,6 +185,9 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
     loading.schedule.may_continue = may_continue;
     loading.saved = json_object_get(found->dir.state, "position");
     loading.pending = &pending;
+    loading.has_other_fields = found->has_other_fields;
+    if (process_group_is_leader(job->processes) && task->preview && task->needs_preview(model))
+        loading.viewer = (Viewer){task->preview, model};
     loading.feeds_gpu = !model->device->is_host;
     model->collator.uses_buckets = loading.feeds_gpu && !job->processes;
     if (job->processes)
@@ -195,7 +202,22 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
     return job->loader;
 }
 
-static bool set_weights(Job *job, const Checkpoint *found, Error *error)
+/* Until the preview has ended, the batcher's thread may write to the model. */
+static bool await_preview(const Job *job, Error *error)
+{
+    double quiet_until = clock_seconds() + 2;
+    for (; loader_is_previewing(job->loader); usleep(PREVIEW_POLL_MICROSECONDS)) {
+        if (signals_received()) {
+            *error = (Error){.kind = ERROR_FAILED};
+            return false;
+        }
+        if (clock_seconds() > quiet_until)
+            log_once("waiting for the first examples, to learn the encoding of numbers from them");
+    }
+    return true;
+}
+
+static bool set_weights(Job *job, Checkpoint *found, Error *error)
 {
     const TrainingTask *task = job->settings.task;
     Learner *learner = &job->learner;
@@ -206,7 +228,7 @@ static bool set_weights(Job *job, const Checkpoint *found, Error *error)
 }
 
 /* The output folder is changed only once nothing stands in the way of training. */
-static bool start_leader(Job *job, const Checkpoint *found, Error *error)
+static bool start_leader(Job *job, Checkpoint *found, Error *error)
 {
     const Config *config = job->settings.config;
     JobFlags flags = job->settings.flags;
@@ -214,6 +236,8 @@ static bool start_leader(Job *job, const Checkpoint *found, Error *error)
     if (config->job.metrics_listen && !(job->monitor = monitor_open(config, error)))
         return false;
     if (!set_weights(job, found, error) || !open_loader(job, found, flags.may_continue, error))
+        return false;
+    if (!await_preview(job, error))
         return false;
     if (flags.fresh && !output_clear(&job->output, error))
         return false;
@@ -244,7 +268,7 @@ static bool start_follower(Job *job, Checkpoint *found, Error *error)
     const Config *config = job->settings.config;
     StartPoint start;
     job->output = output_at(config);
-    if (!startup_await(job->processes, &job->output, &start, error))
+    if (!startup_await(job->processes, &job->output, job->learner.model, &start, error))
         return false;
     found->folder = output_checkpoint(&job->output, start.step);
     if (start.resumes && !model_dir_open(&found->dir, found->folder.text, true, error))

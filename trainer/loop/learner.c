@@ -179,7 +179,7 @@ void learner_set_clock(Learner *learner, int64_t time)
 
 bool learner_needs_biases(const Learner *learner)
 {
-    const Parameter *bias = learner->model->output_biases[0];
+    const Parameter *bias = model_first_output_bias(learner->model);
     return learner->state->step == 0 && bias && !bias->is_frozen;
 }
 
@@ -193,7 +193,7 @@ void learner_set_biases(const Learner *learner, const BatchTotals *totals)
         double seen = totals->weight > 0 ? totals->clicks[i] / totals->weight : 0.5;
         double rate = (seen * rows + 0.5) / (rows + 1);
         float logit = (float)log(rate / (1 - rate));
-        if (!bias->is_frozen)
+        if (bias && !bias->is_frozen)
             model->device->upload(model->device, bias->value, &logit, sizeof logit);
     }
 }

@@ -59,7 +59,7 @@ static void compute_gradients(Learner *learner, const BatchTotals *totals)
     const Model *model = learner->model;
     LossOptions options = {.loss_scale = learner->optimizer.loss_scale,
                            .accumulator = learner->accumulator};
-    if (totals->is_first && model->output_biases[0]) {
+    if (totals->is_first && model_first_output_bias(model)) {
         model->task->loss(&learner->pass, &options);
         learner_set_biases(learner, totals);
         options.accumulator = NULL;

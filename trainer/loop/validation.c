@@ -20,10 +20,13 @@ static void log_result(const TrainingTask *task, const char *name, const json_t 
 {
     Bytes line = {0};
     bytes_print(&line, "%s: ", name);
-    for (const MetricName *metric = task->metric_names; metric->key; metric++)
-        if (json_object_get(result, metric->key))
-            bytes_print(&line, "%s %.*f  ", metric->title, metric->digits,
-                        metric_value(result, metric->key));
+    for (const MetricName *metric = task->metric_names; metric->key; metric++) {
+        if (!json_object_get(result, metric->key))
+            continue;
+        bytes_print(&line, "%s ", metric->title);
+        metric_append(&line, metric_value(result, metric->key), metric->digits);
+        bytes_print(&line, "  ");
+    }
     log_info("%son %" PRIu64 "%s examples", line.data, json_get_count(result, "examples"),
              json_object_get(result, "synthetic") ? " synthetic" : "");
     bytes_free(&line);

@@ -26,6 +26,15 @@ typedef struct Ids {
     KeyBatch resolving; /* the keys on their way through resolve.h, in training */
 } Ids;
 
+/* The ids of one sequence field, which a network attends over. */
+typedef struct SequenceIds {
+    size_t count;
+    const uint32_t *offsets;                 /* [rows + 1] */
+    const uint32_t *indices, *rows;          /* [count]: as in Bags; and each id's example */
+    const uint32_t *index_order, *row_order; /* as Gather.order, for those two */
+    const float *values;
+} SequenceIds;
+
 /* Start from a zeroed one, and use it again for the next batch. A task sets what it needs. */
 typedef struct Features {
     size_t rows, tokens;
@@ -40,6 +49,7 @@ typedef struct Features {
     const uint32_t *row_keys; /* [rows], for dropout */
     const float *numbers;     /* [rows][numbers] */
     Ids groups[GROUPS];
+    SequenceIds sequences[MOST_ATTENDED]; /* in the order of FeatureSpec.attended */
 
     struct MicroBatch *micro_batches; /* of packed tokens; see text/collate.h */
     size_t micro_batch_count, micro_batch_capacity;

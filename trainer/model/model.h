@@ -74,7 +74,7 @@ typedef struct Model {
 
     size_t outputs; /* how many losses it has, each with its own metrics; up to MOST_LABELS */
 
-    /* If set, the first batch sets each of these to the logit of its label's rate. */
+    /* The first batch sets each of these that is not NULL to the logit of its label's rate. */
     Parameter *output_biases[MOST_LABELS];
 
     Parameter parameters[MOST_PARAMETERS];
@@ -130,6 +130,15 @@ void model_restamp_tables(Model *model, uint64_t clock);
 static inline bool model_has_sparse_features(const Model *model)
 {
     return model->spec.count > 0;
+}
+
+/* NULL if it has none. */
+static inline const Parameter *model_first_output_bias(const Model *model)
+{
+    for (size_t i = 0; i < model->outputs; i++)
+        if (model->output_biases[i])
+            return model->output_biases[i];
+    return NULL;
 }
 
 static inline bool parameter_is_learned(const Parameter *parameter)

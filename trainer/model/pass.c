@@ -149,8 +149,8 @@ void pass_open(Pass *pass, bool learning)
     const Model *model = pass->model;
     tape_begin(&pass->tape, learning);
     add_parameters(pass, learning);
-    bool is_only_pooled =
-        !model->spec.needs.squares && !(model->config->model.embedding_dropout > 0);
+    bool is_only_pooled = !model->spec.needs.squares && !model->spec.needs.attention &&
+                          !(model->config->model.embedding_dropout > 0);
     VectorUse uses[SPARSE_KINDS] = {{!model->frozen[KIND_WIDE], true},
                                     {!model->frozen[KIND_EMBEDDING], is_only_pooled}};
     for (Group group = 0; pass->looked_up && group < GROUPS; group++) {

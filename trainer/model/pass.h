@@ -24,6 +24,7 @@ struct Pass {
     bool learns_moments;
     StepDescriptor step; /* the host's copy of Tape.step */
     size_t output;       /* the model output that is being computed */
+    Tensor *shared[2];   /* what the first output's forward pass leaves for the others */
     Tensor parameters[MOST_PARAMETERS];
     float *gradients; /* those of the parameters, in their order, in one array */
     size_t gradient_count;

@@ -56,6 +56,10 @@ void predictions_print(const Predictions *predictions, Bytes *out)
 /* printf would take as long as a linear model does. */
 void probability_append(Bytes *out, float probability)
 {
+    if (fabsf(probability) >= 1e8F) {
+        bytes_print(out, "%.9g\n", probability); /* %# would end it with a point */
+        return;
+    }
     if (!(probability >= 1e-4F && probability < 1)) {
         bytes_print(out, isnan(probability) ? "nan\n" : "%#.9g\n", probability);
         return;

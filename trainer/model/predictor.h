@@ -4,7 +4,8 @@
 
 #include "trainer/model/model.h"
 
-/* A task's predictions are either probabilities or lines of text. Start from a zeroed one. */
+/* A task's predictions are either probabilities or lines of text. A target's value stands in the
+ * place of a probability. Start from a zeroed one. */
 typedef struct Predictions {
     size_t count;
     size_t width;         /* probabilities for each example, or 0 if there are lines */

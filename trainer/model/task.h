@@ -47,6 +47,10 @@ typedef struct Task {
     /* Adds to model.json the settings that scoring needs. See metadata.h. May be NULL. */
     void (*describe)(const struct Model *model, json_t *metadata);
 
+    /* Takes from such metadata what `describe` wrote of the model's first training records, unless
+     * the model knows it already. May be NULL. */
+    bool (*recall)(struct Model *model, const json_t *metadata, Error *error);
+
     /* Reads the weights for scoring. NULL if they are only ever in this program's own layout. */
     bool (*load)(struct Model *model, const struct ModelDir *dir, const char *folder, Error *error);
 

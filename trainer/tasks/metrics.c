@@ -14,9 +14,11 @@ Metrics metrics_of_sums(double weight, double loss, double correct, double predi
 {
     double pairs = roc.positives * roc.negatives;
     if (weight <= 0)
-        return (Metrics){NAN, NAN, NAN, NAN, NAN};
+        return (Metrics){NAN, {NAN}, NAN, NAN, NAN};
     double rate = actual / weight;
-    return (Metrics){loss / weight, correct / weight, pairs > 0 ? roc.area / pairs : NAN,
+    return (Metrics){loss / weight,
+                     {correct / weight},
+                     pairs > 0 ? roc.area / pairs : NAN,
                      actual > 0 ? predicted / actual : NAN,
                      -loss / weight / (rate * log(rate) + (1 - rate) * log1p(-rate))};
 }
@@ -43,6 +45,12 @@ json_t *metrics_json(Metrics metrics)
                      json_measure(metrics.entropy));
 }
 
+json_t *metrics_of_target(Metrics metrics)
+{
+    return json_pack("{so so so}", "loss", json_measure(metrics.loss), "rmse",
+                     json_measure(sqrt(metrics.loss)), "mae", json_measure(metrics.absolute_error));
+}
+
 json_t *metrics_by_label(const Schema *schema, json_t *const *each)
 {
     if (schema->labels < 2)
@@ -65,6 +73,12 @@ void metrics_append_recent(Bytes *line, Metrics overall, Metrics recent)
 {
     (void)overall;
     bytes_print(line, "loss %.4f  accuracy %.4f", recent.loss, recent.accuracy);
+}
+
+void metric_append(Bytes *line, double value, int digits)
+{
+    bool is_tiny = value != 0 && fabs(value) < pow(10, -digits);
+    bytes_print(line, is_tiny ? "%.*g" : "%.*f", digits, value);
 }
 
 double metric_value(const json_t *metrics, const char *key)

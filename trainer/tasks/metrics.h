@@ -7,7 +7,12 @@
 
 /* NaN where there is nothing to measure. The last three exist only for a logistic loss. */
 typedef struct Metrics {
-    double loss, accuracy, auc;
+    double loss;
+    union {
+        double accuracy;
+        double absolute_error; /* of a target, whose loss is its squared error */
+    };
+    double auc;
     double calibration; /* predicted clicks over actual ones */
     double entropy;     /* the loss over that of always predicting the actual rate */
 } Metrics;
@@ -28,8 +33,10 @@ void roc_add(Roc *roc, double negative, double positive);
 Metrics metrics_of_sums(double weight, double loss, double correct, double predicted, double actual,
                         Roc roc);
 
-/* For TrainingTask.running_metrics: all of them; or the two that a softmax loss has. */
+/* For TrainingTask.running_metrics: those of a logistic loss, of a target, and of a softmax loss.
+ */
 json_t *metrics_json(Metrics metrics);
+json_t *metrics_of_target(Metrics metrics);
 json_t *metrics_loss_and_accuracy(Metrics metrics);
 
 /* For TrainingTask.append_progress: the recent loss and accuracy. */
@@ -38,6 +45,10 @@ void metrics_append_recent(Bytes *line, Metrics overall, Metrics recent);
 /* Returns the first label's metrics. If there are several labels, it adds each one's under
  * `labels`. Takes ownership of the objects in `each`. */
 json_t *metrics_by_label(const Schema *schema, json_t *const *each);
+
+/* Appends so many decimals; or as many significant digits, of a value too small for them, such as
+ * the error of a tiny target. */
+void metric_append(Bytes *line, double value, int digits);
 
 /* NaN if the object has no number under this key. */
 double metric_value(const json_t *metrics, const char *key);

@@ -7,7 +7,8 @@ const TrainingTask *const TRAINING_TASKS[] = {ALL_TASKS(ADDRESS)};
 
 const TrainingTask *training_task_of(const Config *config)
 {
-    return TRAINING_TASKS[task_index(config)];
+    const TrainingTask *task = TRAINING_TASKS[task_index(config)];
+    return task->variant ? task->variant(config) : task;
 }
 
 const MetricName *training_task_metric(const TrainingTask *task, const char *key)

@@ -74,6 +74,9 @@ struct RecordWriter {
 };
 
 typedef struct TrainingTask {
+    /* The task to use in place of this one, for a config that has other metrics; optional. */
+    const struct TrainingTask *(*variant)(const Config *config);
+
     /* Starting a job, in this order. All are optional. */
 
     /* Refuses, or warns of, settings that the task cannot follow. */
@@ -96,6 +99,15 @@ typedef struct TrainingTask {
      * trainer reads other inputs. */
     const Codec *(*training_codec)(Model *model, bool has_own_inputs);
 
+    /* Whether the model has yet to learn from its first training examples how to encode them; and
+     * learning that, on the batcher's thread, before any batch is collated. Only the first trainer
+     * learns, and the others get the result through Task.describe and Task.recall. */
+    bool (*needs_preview)(const Model *model);
+    void (*preview)(void *model, const Examples *examples);
+
+    /* For --continue: model_load, from the checkpoint of a model that had other fields. */
+    bool (*carry_over)(Model *model, const ModelDir *dir, const Devices *devices, Error *error);
+
     /* Training. All are optional. */
 
     /* Refuses a batch that will not fit in memory. */
@@ -111,6 +123,8 @@ typedef struct TrainingTask {
 
     const MetricName *metric_names; /* in the order that they are logged; ends with a zeroed one */
     json_t *(*running_metrics)(Metrics metrics); /* the training metrics that apply to the task */
+    /* The same for each output, if the outputs can differ in kind; optional. */
+    json_t *(*output_metrics)(const Model *model, size_t output, Metrics metrics);
     void (*append_progress)(Bytes *line, Metrics overall, Metrics recent);
     const char *running_metric; /* the one that is shown beside the loss */
     const char *dev_metric;     /* one more to chart for dev; optional */

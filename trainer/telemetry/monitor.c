@@ -199,7 +199,7 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
     prometheus_single(&page, "rows_per_second", "Examples trained in the last second.",
                       monitor->speed);
     prometheus_single(&page, "recent_loss",
-                      "Log loss of recent examples, scored before they were learned.", recent.loss);
+                      "Loss of recent examples, scored before they were learned.", recent.loss);
     prometheus_single(&page, "recent_auc", "AUC of recent examples.", recent.auc);
     prometheus_single(&page, "recent_calibration",
                       "Predicted over actual clicks of recent examples.", recent.calibration);

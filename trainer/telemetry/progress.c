@@ -166,8 +166,10 @@ void progress_log_end(const Learner *learner, uint64_t first_step, const char *m
     } else {
         Metrics metrics = metrics_of_accumulator(state->totals, NULL);
         Bytes line = {0};
-        bytes_print(&line, "loss %.4f  %s %.4f", metrics.loss, task->running_metric,
-                    running_metric(task, metrics));
+        bytes_print(&line, "loss ");
+        metric_append(&line, metrics.loss, 4);
+        bytes_print(&line, "  %s ", task->running_metric);
+        metric_append(&line, running_metric(task, metrics), 4);
         if (model_has_sparse_features(learner->model))
             bytes_print(&line, "  %" PRIu64 " ids", state->counters.ids);
         log_info("trained %" PRIu64 " examples in %" PRIu64 " steps: %s; the model is in %s",

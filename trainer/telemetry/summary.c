@@ -6,9 +6,12 @@ json_t *summary_of_training(const Learner *learner)
 {
     const Model *model = learner->model;
     json_t *each[MOST_LABELS] = {0};
-    for (size_t i = 0; i < model->outputs; i++)
-        each[i] = learner->settings->task->running_metrics(
-            metrics_of_accumulator(&learner->state->totals[i], NULL));
+    const TrainingTask *task = learner->settings->task;
+    for (size_t i = 0; i < model->outputs; i++) {
+        Metrics metrics = metrics_of_accumulator(&learner->state->totals[i], NULL);
+        each[i] = task->output_metrics ? task->output_metrics(model, i, metrics)
+                                       : task->running_metrics(metrics);
+    }
     return metrics_by_label(&model->schema, each);
 }
 

@@ -29,6 +29,7 @@ struct TapeNode {
         Linear linear;
         Bags bags;
         Interaction interaction;
+        WeightedSum weighted_sum;
         Gather gather;
         Norm norm;
         Attention attention;

@@ -131,24 +131,69 @@ Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column)
     return y;
 }
 
-static void column_backward(Tape *tape, const TapeNode *node)
+Tensor *tape_concatenate(Tape *tape, Tensor *const *parts, size_t count)
+{
+    size_t columns = 0;
+    bool is_trained = false;
+    for (size_t i = 0; i < count; i++) {
+        TAPE_EXPECT(tape, TENSOR_FP32, parts[i]);
+        columns += parts[i]->columns;
+        is_trained |= parts[i]->is_trained;
+    }
+    Tensor *y = tape_tensor(tape, parts[0]->rows, columns, NULL, is_trained);
+    for (size_t i = 0, column = 0; i < count && tape_is_healthy(tape);
+         column += parts[i++]->columns) {
+        Tensor *x = parts[i];
+        tape->device->copy_columns(
+            tape->device,
+            &(Columns){x->rows, x->columns, x->columns, columns, x->data, .to = y->data + column});
+        tape_record(tape, (TapeNode){add_into_backward, y, x, .column = column});
+    }
+    return y;
+}
+
+static void columns_backward(Tape *tape, const TapeNode *node)
 {
     Tensor *x = node->x;
     if (!x->has_gradient)
         tape->device->clear(tape->device, x->rows * x->columns, tape_gradient(tape, x));
     tape->device->copy_columns(tape->device,
-                               &(Columns){x->rows, 1, 1, x->columns, node->y->gradient,
-                                          x->gradient + node->column, .accumulate = true});
+                               &(Columns){x->rows, node->y->columns, node->y->columns, x->columns,
+                                          node->y->gradient, x->gradient + node->column,
+                                          .accumulate = true});
 }
 
-Tensor *tape_column(Tape *tape, Tensor *x, size_t column)
+Tensor *tape_columns(Tape *tape, Tensor *x, size_t column, size_t count)
 {
     TAPE_EXPECT(tape, TENSOR_FP32, x);
-    Tensor *y = tape_tensor(tape, x->rows, 1, NULL, x->is_trained);
+    Tensor *y = tape_tensor(tape, x->rows, count, NULL, x->is_trained);
     if (tape_is_healthy(tape))
-        tape->device->copy_columns(
-            tape->device, &(Columns){x->rows, 1, x->columns, 1, x->data + column, .to = y->data});
-    tape_record(tape, (TapeNode){column_backward, y, x, .column = column});
+        tape->device->copy_columns(tape->device, &(Columns){x->rows, count, x->columns, count,
+                                                            x->data + column, .to = y->data});
+    tape_record(tape, (TapeNode){columns_backward, y, x, .column = column});
+    return y;
+}
+
+static void weighted_sum_backward(Tape *tape, const TapeNode *node)
+{
+    WeightedSumGradients gradients = {.y = node->y->gradient, .adds_x = node->x->has_gradient};
+    gradients.x = tape_gradient(tape, node->x);
+    gradients.scores = tape_gradient(tape, node->weight);
+    if (tape_is_healthy(tape))
+        tape->device->weighted_sum_backward(tape->device, &node->weighted_sum, &gradients);
+}
+
+Tensor *tape_weighted_sum(Tape *tape, WeightedSum sum, Tensor *x, Tensor *scores)
+{
+    TAPE_EXPECT(tape, TENSOR_FP32, x, scores);
+    Tensor *y = tape_tensor(tape, sum.rows, sum.width, NULL, x->is_trained || scores->is_trained);
+    sum.items = scores->rows * scores->columns;
+    sum.x = x->data;
+    sum.scores = scores->data;
+    sum.y = y->data;
+    if (tape_is_healthy(tape))
+        tape->device->weighted_sum_forward(tape->device, &sum);
+    tape_record(tape, (TapeNode){weighted_sum_backward, y, x, scores, .weighted_sum = sum});
     return y;
 }
 
@@ -231,4 +276,16 @@ void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss)
     loss.logits = logits->data;
     loss.gradients = tape_gradient(tape, logits);
     tape->device->logistic_loss(tape->device, &loss);
+}
+
+void tape_regression_loss(Tape *tape, Tensor *outputs, Regression loss)
+{
+    TAPE_EXPECT(tape, TENSOR_FP32, outputs);
+    if (!tape_is_healthy(tape))
+        return;
+    loss.step = tape->step;
+    loss.rows = outputs->rows;
+    loss.outputs = outputs->data;
+    loss.gradients = tape_gradient(tape, outputs);
+    tape->device->regression_loss(tape->device, &loss);
 }

@@ -17,14 +17,13 @@ static void gather_backward(Tape *tape, const TapeNode *node)
         tape->device->gather_backward(tape->device, &node->gather, node->y->gradient, gradient);
 }
 
-Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, RowSelection selection, float scale)
+static Tensor *gather_of_type(Tape *tape, TensorType type, Tensor *onto, Tensor *table,
+                              RowSelection selection, float scale)
 {
-    TAPE_EXPECT(tape, tape_type_for(tape, table), table);
-    TAPE_EXPECT(tape, tape->activation_type, onto);
     Tensor *y = onto;
     if (!onto || (table->is_trained && !onto->is_trained))
-        y = tape_activation(tape, tape->activation_type, selection.count, table->columns,
-                            tensor_data(onto), table->is_trained);
+        y = tape_activation(tape, type, selection.count, table->columns, tensor_data(onto),
+                            table->is_trained);
     Gather gather = {
         selection.count, table->columns, selection.numbers,       selection.order,    scale, onto,
         table->data,     y->data,        tensor_is_16_bit(table), tensor_is_16_bit(y)};
@@ -32,6 +31,19 @@ Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, RowSelection select
         tape->device->gather_forward(tape->device, &gather);
     tape_record(tape, (TapeNode){gather_backward, y, table, .gather = gather});
     return y;
+}
+
+Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, RowSelection selection, float scale)
+{
+    TAPE_EXPECT(tape, tape_type_for(tape, table), table);
+    TAPE_EXPECT(tape, tape->activation_type, onto);
+    return gather_of_type(tape, tape->activation_type, onto, table, selection, scale);
+}
+
+Tensor *tape_select_rows(Tape *tape, Tensor *table, RowSelection selection)
+{
+    TAPE_EXPECT(tape, TENSOR_FP32, table);
+    return gather_of_type(tape, TENSOR_FP32, NULL, table, selection, 1);
 }
 
 static void norm_backward(Tape *tape, const TapeNode *node)

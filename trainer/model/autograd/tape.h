@@ -61,11 +61,19 @@ Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias);
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
 
 /* Adds x in place to the columns of y from `column` on, and returns y. If those columns were zero,
- * this concatenates the two without copying y. No operation may have read y yet, and y must not be
- * the output of an activation. */
+ * this concatenates the two without copying y. No operation may have read those columns yet, and
+ * y must not be the output of an activation. */
 Tensor *tape_add_into(Tape *tape, Tensor *y, Tensor *x, size_t column);
 
-Tensor *tape_column(Tape *tape, Tensor *x, size_t column);
+/* The columns of each part in turn. */
+Tensor *tape_concatenate(Tape *tape, Tensor *const *parts, size_t count);
+
+/* A copy of `count` columns, from `column` on. */
+Tensor *tape_columns(Tape *tape, Tensor *x, size_t column, size_t count);
+
+/* The tape sets the items, x, scores and y of `sum`. Only their number of elements matters of the
+ * shapes of x and of the scores, which no other operation may read. */
+Tensor *tape_weighted_sum(Tape *tape, WeightedSum sum, Tensor *x, Tensor *scores);
 
 /* The three kinds of Interaction in device.h. */
 Tensor *tape_product(Tape *tape, Tensor *x, Tensor *other);
@@ -81,6 +89,7 @@ Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool lear
 /* Accumulates the loss of these logits. When learning, it also sets their gradient for
  * tape_backward. The tape sets the rows, step, logits and gradients of `loss`. */
 void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss);
+void tape_regression_loss(Tape *tape, Tensor *outputs, Regression loss);
 
 /* Selected rows of a table, as in Gather. */
 typedef struct RowSelection {
@@ -91,6 +100,9 @@ typedef struct RowSelection {
 /* The selected rows, times `scale`. If `onto` is not NULL they are added to it, as in
  * tape_add_into. */
 Tensor *tape_gather(Tape *tape, Tensor *onto, Tensor *table, RowSelection selection, float scale);
+
+/* The selected rows, in fp32 whatever the activation type. */
+Tensor *tape_select_rows(Tape *tape, Tensor *table, RowSelection selection);
 
 /* layer_norm(residual + dropout(x)), as in Norm. With a residual, x is overwritten. */
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,

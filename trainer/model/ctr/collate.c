@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "trainer/model/ctr/expand.h"
+#include "trainer/model/ctr/sequence_ids.h"
 #include "trainer/model/embedding/sparse_ids.h"
 #include "trainer/model/model.h"
 
@@ -37,12 +38,13 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
         sources[group] = spec->is_plain ? examples : &features->expanded[group];
         words += sparse_ids_words(collator, group, sources[group]);
     }
+    words += sequence_ids_words(spec, sources);
     if (!features_reserve(collator, features, words * sizeof(float)))
         return;
 
     features->rows = rows;
-    features->is_bucketed =
-        collator->uses_buckets && rows == collator->model->config->train.batch_size;
+    features->is_bucketed = collator->uses_buckets && !spec->attended_count &&
+                            rows == collator->model->config->train.batch_size;
     features->time = typical_time(examples);
     float *labels = features_append(features, rows * examples->label_width, sizeof(float));
     for (size_t label = 0; label < examples->label_width; label++)
@@ -65,6 +67,7 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
     for (Group group = 0; group < GROUPS; group++)
         if (sources[group])
             sparse_ids_collate(collator, spec, sources[group], features, &features->groups[group]);
+    sequence_ids_collate(collator, spec, features);
 }
 
 void ctr_collate(const Collator *collator, const Examples *examples, bool is_global,

@@ -9,6 +9,10 @@
 
 enum { MOST_PRODUCTS = 1 << 16, MISSING_BUCKET = 1024 };
 
+/* A number's other buckets follow its half-octaves. It has an id for one of those, for two knots
+ * and for a frequent value. */
+enum { FIRST_KNOT_BUCKET = 2048, FIRST_FREQUENT_BUCKET = 4096, MOST_NUMBER_IDS = 4 };
+
 /* A product takes about 110 bytes, and several batches and a few thousand examples are prepared at
  * once. The budget for table.max_memory = auto is fixed, so that results do not depend on the
  * machine. */
@@ -58,6 +62,24 @@ static void add_category(const FeatureSpec *spec, const Examples *from, size_t i
         value = squash(value);
     }
     add_id(to, key, from->fields[id], value);
+}
+
+static void add_number(const FeatureSpec *spec, size_t feature, float x, Examples *to)
+{
+    uint64_t seed = spec->features[feature].seed;
+    if (spec->buckets_numbers || isnan(x))
+        add_id(to, bucket_key(seed, x), feature, 1);
+    const Quantiles *quantiles =
+        spec->quantiles ? &spec->quantiles[feature - spec->categories] : NULL;
+    if (!quantiles || !quantiles->knots.count || isnan(x))
+        return;
+    KnotPlace place = quantiles_place(quantiles, x);
+    add_id(to, random_at(seed, FIRST_KNOT_BUCKET + place.knot), feature, 1 - place.fraction);
+    if (place.fraction > 0)
+        add_id(to, random_at(seed, FIRST_KNOT_BUCKET + place.knot + 1), feature, place.fraction);
+    size_t frequent = quantiles_find_frequent(quantiles, x);
+    if (frequent != SIZE_MAX)
+        add_id(to, random_at(seed, FIRST_FREQUENT_BUCKET + frequent), feature, 1);
 }
 
 /* The ids that one example has for one of a cross's features. */
@@ -181,7 +203,9 @@ size_t features_expand(const FeatureSpec *spec, const Examples *from, Group grou
     size_t crosses = spec->categories + spec->numbers, cut = 0;
     for (to->count = 0; to->count < from->count; to->count++) {
         size_t row = to->count, first = from->offsets[row], end = from->offsets[row + 1];
-        examples_reserve(to, 1, ((end - first) << spec->buckets_values) + spec->numbers);
+        examples_reserve(to, 1,
+                         ((end - first) << spec->buckets_values) +
+                             spec->numbers * (spec->quantiles ? MOST_NUMBER_IDS : 1));
         to->offsets[row + 1] = to->offsets[row];
         for (size_t id = first; id < end; id++)
             if (spec->features[from->fields[id]].group == group)
@@ -189,10 +213,7 @@ size_t features_expand(const FeatureSpec *spec, const Examples *from, Group grou
         const float *numbers = from->numbers + row * spec->numbers;
         for (size_t feature = spec->categories; feature < crosses; feature++)
             if (spec->features[feature].group == group)
-                add_id(
-                    to,
-                    bucket_key(spec->features[feature].seed, numbers[feature - spec->categories]),
-                    feature, 1);
+                add_number(spec, feature, numbers[feature - spec->categories], to);
         for (size_t feature = crosses; group == GROUP_WIDE && feature < spec->count; feature++)
             cut += add_cross(spec, from, row, feature, limit, to);
     }

@@ -13,12 +13,17 @@ static Tensor *drop(Pass *pass, Tensor *x, double chance, uint32_t site, const u
     return tape_norm(&pass->tape, x, dropout, NULL, NULL, NULL, 0);
 }
 
+Tensor *pass_hidden_layer(Pass *pass, Layer layer, Tensor *x)
+{
+    return drop(pass, pass_layer(pass, layer, x, ACTIVATION_RELU),
+                pass->model->config->model.dropout, (uint32_t)layer.weight->layer,
+                pass->features->row_keys);
+}
+
 Tensor *pass_hidden(Pass *pass, const Tower *tower, Tensor *x)
 {
-    for (const Layer *layer = tower->deep; layer < tower->deep + tower->depth; layer++)
-        x = drop(pass, pass_layer(pass, *layer, x, ACTIVATION_RELU),
-                 pass->model->config->model.dropout, (uint32_t)layer->weight->layer,
-                 pass->features->row_keys);
+    for (size_t i = 0; i < tower->depth; i++)
+        x = pass_hidden_layer(pass, tower->deep[i], x);
     return x;
 }
 
@@ -48,6 +53,13 @@ Tensor *pass_add(Pass *pass, Tensor *y, Tensor *x)
     return tape_add_into(&pass->tape, y, x, 0);
 }
 
+Tensor *pass_embeddings(Pass *pass, Group group)
+{
+    return drop(pass, pass->vectors[group][KIND_EMBEDDING],
+                pass->model->config->model.embedding_dropout, UINT32_MAX,
+                pass->features->groups[group].short_keys);
+}
+
 static const BagSlot *slots_for(const Pass *pass, Pooling pooling)
 {
     return ctr_model(pass->model)->slots + pooling * pass->model->spec.count;
@@ -63,10 +75,8 @@ static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t c
         const Ids *ids = &pass->features->groups[group];
         if (!embeddings->table || !embeddings->segments[kind].width)
             continue;
-        Tensor *vectors = pass->vectors[group][kind];
-        if (kind == KIND_EMBEDDING)
-            vectors = drop(pass, vectors, pass->model->config->model.embedding_dropout, UINT32_MAX,
-                           ids->short_keys);
+        Tensor *vectors =
+            kind == KIND_EMBEDDING ? pass_embeddings(pass, group) : pass->vectors[group][kind];
         Bags bags = bags_staged(ids, pass->device_offset);
         if (squared)
             bags.values = staged_at(ids->minus_squares, pass->device_offset);
@@ -84,7 +94,7 @@ Tensor *pass_wide_sum(Pass *pass)
     size_t labels = pass->model->schema.labels;
     const BagSlot *slots = pass->model->spec.shares_rows ? slots_for(pass, POOLING_WIDE) : NULL;
     Tensor *all = pool_groups(pass, KIND_WIDE, slots, labels, false);
-    return labels > 1 ? tape_column(&pass->tape, all, pass->output) : all;
+    return labels > 1 ? tape_columns(&pass->tape, all, pass->output, 1) : all;
 }
 
 /* The sum over pairs is half the square of the sum, minus half the sum of the squares. */

@@ -93,9 +93,10 @@ bool tower_add_hidden(Model *model, Tower *tower, Width *width, WeightInit init,
     const Counts *hidden = &model->config->model.hidden;
     if (!width->size)
         return error_usage(error, "the deep part has no input; set model.type = linear");
-    for (; tower->depth < hidden->count; tower->depth++) {
+    size_t first = tower->gate.weight ? 1 : 0;
+    for (; first + tower->depth < hidden->count; tower->depth++) {
         char name[16];
-        Width outputs = {.size = hidden->items[tower->depth]};
+        Width outputs = {.size = hidden->items[first + tower->depth]};
         snprintf(name, sizeof name, "deep.%u", (uint8_t)tower->depth);
         if (!tower_add_layer(model, tower, &tower->deep[tower->depth], name, *width, outputs, init,
                              error))

@@ -7,12 +7,20 @@
 
 enum { MOST_HIDDEN = 16, MOST_CROSS_LAYERS = 8 };
 
+/* A target's prediction is mean + deviation * its tower's output. */
+typedef struct TargetScale {
+    float mean, deviation;
+    bool is_learned;
+} TargetScale;
+
 /* The layers for one label. A network uses those that it needs. */
 typedef struct Tower {
     Layer deep[MOST_HIDDEN], wide, head, difference, bottom[2], crosses[MOST_CROSS_LAYERS][2];
+    Layer attention[MOST_ATTENDED][2], experts, gate;
     size_t depth, cross_count;
     Parameter *output_bias; /* initialised from the label's mean; may be NULL */
     float loss_weight;
+    TargetScale scale; /* if the label is a target */
 } Tower;
 
 typedef struct Network {
@@ -77,7 +85,8 @@ Width width_of_numbers(const Model *model);
 bool tower_add_layer(Model *model, const Tower *tower, Layer *layer, const char *name, Width inputs,
                      Width outputs, WeightInit init, Error *error);
 
-/* The layers of model.hidden. `width` becomes that of the last. */
+/* The layers of model.hidden, after any that experts stand for. `width` becomes that of the last.
+ */
 bool tower_add_hidden(Model *model, Tower *tower, Width *width, WeightInit init, Error *error);
 
 /* The hidden layers, and then `head`, whose bias is the output's. */
@@ -87,6 +96,7 @@ bool tower_add_perceptron(Model *model, Tower *tower, Width width, Error *error)
 bool tower_add_linear(Model *model, Tower *tower, Error *error);
 
 /* The parts of a Network.forward. */
+Tensor *pass_hidden_layer(Pass *pass, Layer layer, Tensor *x); /* with ReLU and model.dropout */
 Tensor *pass_hidden(Pass *pass, const Tower *tower, Tensor *x);
 Tensor *pass_perceptron(Pass *pass, const Tower *tower, Tensor *x);
 
@@ -97,7 +107,11 @@ Tensor *pass_wide_sum(Pass *pass);
  * embeddings. */
 Tensor *pass_pair_sum(Pass *pass);
 
-/* [rows][deep_columns + spare]: each feature's pooled embedding, then columns of zeros. */
+/* The embeddings of one table's distinct ids, after model.embedding_dropout. */
+Tensor *pass_embeddings(Pass *pass, Group group);
+
+/* [rows][deep_columns + spare]: each feature's pooled embedding, then columns of zeros. A sequence
+ * that the network attends over is left as zeros too. */
 Tensor *pass_embedding_bags(Pass *pass, size_t spare);
 
 /* [rows][numbers], standardised. */

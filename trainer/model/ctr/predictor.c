@@ -44,9 +44,15 @@ static bool predict(Predictor *base, const Examples *examples, Features *collate
         return false;
     size_t rows = examples->count, labels = predictions->width;
     float *probabilities = predictions_extend(predictions, rows);
-    for (size_t label = 0; label < labels; label++)
+    for (size_t label = 0; label < labels; label++) {
+        TargetScale scale = ctr_model(self->model)->towers[label].scale;
+        bool is_target = schema_is_target(&self->model->schema, label);
+        float *logits = self->logits + label * rows;
+        for (size_t i = 0; is_target && i < rows; i++)
+            logits[i] = (float)(scale.mean + (double)scale.deviation * logits[i]);
         for (size_t i = 0; i < rows; i++)
-            probabilities[i * labels + label] = probability_of(self->logits[label * rows + i]);
+            probabilities[i * labels + label] = is_target ? logits[i] : probability_of(logits[i]);
+    }
     return true;
 }
 

@@ -1,6 +1,8 @@
-/* The task ctr: the probability of a click, from categories and numbers. */
+/* The task ctr: the probability of a click, or the value of a target, from categories and numbers.
+ */
 #include "pipeline/base/memory.h"
 #include "trainer/model/ctr/collate.h"
+#include "trainer/model/ctr/encodings.h"
 #include "trainer/model/ctr/network.h"
 #include "trainer/model/ctr/predictor.h"
 #include "trainer/model/io/metadata.h"
@@ -34,7 +36,7 @@ static bool add_input_stage(Model *model, Error *error)
     for (size_t i = 0; i < spec->count; i++) {
         const Feature *feature = &spec->features[i];
         uint32_t dim = (uint32_t)spec->row_layouts[feature->group].dim;
-        if (dim)
+        if (dim && !(feature->is_sequence && spec->needs.attention))
             slots[POOLING_CONCATENATED * spec->count + i] = (BagSlot){feature->column, dim};
         slots[POOLING_SUMMED * spec->count + i].width = dim;
         if (!dim || !feature->is_sequence)
@@ -76,7 +78,9 @@ static bool add_towers(Model *model, Error *error)
     for (size_t i = 0; i < model->schema.labels; i++) {
         if (!ctr->network->build(model, &ctr->towers[i], error))
             return false;
-        model->output_biases[i] = ctr->towers[i].output_bias;
+        if (!schema_is_target(&model->schema, i))
+            model->output_biases[i] = ctr->towers[i].output_bias;
+        ctr->towers[i].scale.deviation = 1;
     }
     return true;
 }
@@ -104,9 +108,11 @@ static bool build(Model *model, Error *error)
     model->outputs = model->schema.labels;
     if (!feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error))
         return false;
+    if (schema_is_target(&model->schema, 0) && model->config->data.negatives < 1)
+        return error_usage(error, "data.negatives samples by the first label, which is a target");
     if (!add_input_stage(model, error) || !add_towers(model, error))
         return false;
-    model->main_kind = ctr->towers[0].depth ? KIND_DENSE : KIND_WIDE;
+    model->main_kind = ctr->towers[0].depth || ctr->towers[0].gate.weight ? KIND_DENSE : KIND_WIDE;
     return true;
 }
 
@@ -115,7 +121,8 @@ static bool fill(Model *model, const Devices *devices, Error *error)
     if (!check_batch_fits(model, error))
         return false;
     towers_fill(model);
-    return model_add_tables(model, ctr_model(model)->network->starts, devices, error);
+    return model_add_tables(model, ctr_model(model)->network->starts, devices,
+                            error);
 }
 
 static void destroy(Model *model)
@@ -145,6 +152,10 @@ static void describe(const Model *model, json_t *metadata)
         metadata_add_count(settings, "cross_layers", config->model.cross_layers);
         metadata_add_count(settings, "cross_rank", config->model.cross_rank);
     }
+    if (string_equals(config->model.type, "mmoe"))
+        metadata_add_count(settings, "experts", config->model.experts);
+    if (config->model.quantiles)
+        metadata_add_count(settings, "quantiles", config->model.quantiles);
     for (size_t i = 0; i < config->model.field_dim.count; i++)
         metadata_add(settings, "field_dim", config->model.field_dim.items[i]);
     metadata_add(settings, "mean_pooled", config->model.mean_pooled);
@@ -156,26 +167,44 @@ static void describe(const Model *model, json_t *metadata)
     for (size_t i = 0; i < config->data.negative_label.count; i++)
         metadata_add(data, "negative_label", config->data.negative_label.items[i]);
     json_object_set_new(metadata, "data", data);
+    encodings_describe(model, metadata);
+}
+
+static void add_loss(Pass *pass, const LossOptions *options, size_t label, Tensor *output)
+{
+    const Model *model = pass->model;
+    const Features *features = pass->features;
+    const Tower *tower = &ctr_model(model)->towers[label];
+    const float *labels = staged_at(features->labels + label * features->rows, pass->device_offset);
+    const float *weights = staged_at(features->weights, pass->device_offset);
+    MetricAccumulator *accumulator = options->accumulator ? options->accumulator + label : NULL;
+    if (schema_is_target(&model->schema, label)) {
+        tape_regression_loss(&pass->tape, output,
+                             (Regression){.targets = labels,
+                                          .weights = weights,
+                                          .mean = tower->scale.mean,
+                                          .deviation = tower->scale.deviation,
+                                          .scale = tower->loss_weight,
+                                          .loss_scale = options->loss_scale,
+                                          .accumulator = accumulator});
+        return;
+    }
+    double negatives = label == 0 ? model->config->data.negatives : 1;
+    tape_logistic_loss(&pass->tape, output,
+                       (Logistic){.labels = labels,
+                                  .weights = weights,
+                                  .scale = tower->loss_weight,
+                                  .loss_scale = options->loss_scale,
+                                  .accumulator = accumulator,
+                                  .negative_rate = negatives < 1 ? (float)negatives : 0});
 }
 
 static void loss(Pass *pass, const LossOptions *options)
 {
-    const Model *model = pass->model;
-    const Features *features = pass->features;
-    double negatives = model->config->data.negatives;
-    Tensor *logits[MOST_LABELS] = {0};
-    towers_forward(pass, options->is_learning, logits);
-    for (size_t i = 0; i < model->outputs; i++) {
-        Logistic logistic = {
-            .labels = staged_at(features->labels + i * features->rows, pass->device_offset),
-            .weights = staged_at(features->weights, pass->device_offset),
-            .scale = ctr_model(model)->towers[i].loss_weight,
-            .loss_scale = options->loss_scale,
-            .accumulator = options->accumulator ? options->accumulator + i : NULL,
-            .negative_rate =
-                i == 0 && negatives < 1 ? (float)negatives : 0}; /* sampled by the first label */
-        tape_logistic_loss(&pass->tape, logits[i], logistic);
-    }
+    Tensor *outputs[MOST_LABELS] = {0};
+    towers_forward(pass, options->is_learning, outputs);
+    for (size_t i = 0; i < pass->model->outputs; i++)
+        add_loss(pass, options, i, outputs[i]);
     tape_backward(&pass->tape);
 }
 
@@ -187,5 +216,6 @@ const Task task_ctr = {.name = "ctr",
                        .fill = fill,
                        .destroy = destroy,
                        .describe = describe,
+                       .recall = encodings_recall,
                        .loss = loss,
                        .open_predictor = ctr_predictor_open};

@@ -1,11 +1,15 @@
 #include "trainer/model/ctr/warm_start.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "trainer/model/ctr/encodings.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 
 #include <stdlib.h>
+
+enum { LEARNED_ROLES = ROLE_LABEL | ROLE_NUMBER | ROLE_CATEGORY };
 
 /* Gives each position along an axis a name that does not depend on which other fields there
  * are. */
@@ -62,24 +66,40 @@ static size_t *match_axis(const FeatureSpec *old, size_t old_size, const Feature
     return positions;
 }
 
-/* Copies a layer's weights to their new positions. A new row, as in a cross layer, keeps its
- * initial weights. */
-static void move_parameter(const Model *old, const Parameter *from, const Model *model,
-                           const Parameter *to)
+/* Copies one matrix of a layer to its new positions. A new column is zeros. A new row, as in a
+ * cross layer, keeps its initial values. */
+static void move_matrix(Device *device, const Parameter *from, const float *saved,
+                        const Parameter *to, float *memory, size_t *const positions[2])
 {
-    size_t *rows = match_axis(&old->spec, from->rows, &model->spec, to->rows, to->axes[0]);
-    size_t *columns = match_axis(&old->spec, from->columns, &model->spec, to->columns, to->axes[1]);
+    const size_t *rows = positions[0], *columns = positions[1];
     size_t bytes = to->rows * to->columns * sizeof(float);
     float *values = memory_resize(NULL, bytes, 1);
-    model->device->download(model->device, values, to->value, bytes);
+    device->download(device, values, memory, bytes);
     for (size_t i = 0; i < to->rows; i++)
         for (size_t j = 0; rows[i] != SIZE_MAX && j < to->columns; j++)
             values[i * to->columns + j] =
-                columns[j] == SIZE_MAX ? 0 : from->value[rows[i] * from->columns + columns[j]];
-    model->device->upload(model->device, to->value, values, bytes);
+                columns[j] == SIZE_MAX ? 0 : saved[rows[i] * from->columns + columns[j]];
+    device->upload(device, memory, values, bytes);
     free(values);
-    free(rows);
-    free(columns);
+}
+
+/* With whatever optimiser state the old model has. A layer that it lacks is left alone. */
+static void move_parameter(const Model *old, const Model *model, const Parameter *to)
+{
+    const Parameter *from = old->parameters, *end = from + old->parameter_count;
+    while (from < end && strcasecmp(from->name, to->name) != 0)
+        from++;
+    if (from == end)
+        return;
+    size_t *positions[] = {
+        match_axis(&old->spec, from->rows, &model->spec, to->rows, to->axes[0]),
+        match_axis(&old->spec, from->columns, &model->spec, to->columns, to->axes[1])};
+    move_matrix(model->device, from, from->value, to, to->value, positions);
+    for (size_t i = 0; i < rule_states(old->options.rules[KIND_DENSE]); i++)
+        move_matrix(model->device, from, from->state + i * from->rows * from->columns, to,
+                    to->state + i * to->rows * to->columns, positions);
+    free(positions[0]);
+    free(positions[1]);
 }
 
 static void move_moments(const Model *old, const Model *model)
@@ -96,54 +116,114 @@ static void move_moments(const Model *old, const Model *model)
     free(positions);
 }
 
-static bool check_fields(const Model *old, const Model *model, Error *error)
+/* A label must stay, and so must a feature unless `may_drop`. One that stays keeps its roles. */
+static bool check_field(const Field *field, const Schema *schema, bool may_drop, Error *error)
 {
-    for (const Field *field = old->schema.fields; field < old->schema.fields + old->schema.count;
-         field++) {
-        const Field *now = schema_find(&model->schema, field->name, strlen(field->name));
-        if ((field->roles & (ROLE_LABEL | ROLE_NUMBER | ROLE_CATEGORY)) &&
-            (!now || strcasecmp(now->declaration, field->declaration) != 0 ||
-             now->label != field->label))
-            return error_usage(error,
-                               "[fields] is not as the model was trained: it had %s = %s, and "
-                               "fields can only be added",
-                               field->name, field->declaration);
+    const Field *now = schema_find(schema, field->name, strlen(field->name));
+    if (!(field->roles & LEARNED_ROLES))
+        return true;
+    if (now && !strcasecmp(now->declaration, field->declaration) && now->label == field->label)
+        return true;
+    if (may_drop && !(field->roles & ROLE_LABEL) && !(now && (now->roles & LEARNED_ROLES)))
+        return true;
+    return error_usage(error, "[fields] is not as the model was trained: it had %s = %s, and %s",
+                       field->name, field->declaration,
+                       may_drop ? "only features can be added or dropped"
+                                : "fields can only be added");
+}
+
+/* A job that continues must also pool and bucket its features as before. */
+static bool check_feature(const FeatureSpec *old, const Feature *one, const FeatureSpec *spec,
+                          bool continues, Error *error)
+{
+    bool is_number = (size_t)(one - old->features) - old->categories < old->numbers;
+    for (const Feature *other = spec->features; other < spec->features + spec->count; other++) {
+        if (one->seed != other->seed)
+            continue;
+        bool is_same = one->width == other->width && old->row_layouts[one->group].has_wide ==
+                                                         spec->row_layouts[other->group].has_wide;
+        if (continues)
+            is_same &= one->is_averaged == other->is_averaged &&
+                       (!is_number || old->buckets_numbers == spec->buckets_numbers);
+        if (!is_same)
+            return error_usage(
+                error, "[model] is not as the model was trained: %s had other weights", one->name);
     }
-    for (const Feature *one = old->spec.features; one < old->spec.features + old->spec.count; one++)
-        for (const Feature *other = model->spec.features;
-             other < model->spec.features + model->spec.count; other++)
-            if (one->seed == other->seed &&
-                (one->width != other->width || old->spec.row_layouts[one->group].has_wide !=
-                                                   model->spec.row_layouts[other->group].has_wide))
-                return error_usage(error,
-                                   "[model] is not as the model was trained: %s had other weights",
-                                   one->name);
+    return true;
+}
+
+static bool check_fields(const Model *old, const Model *model, bool continues, Error *error)
+{
+    for (size_t i = 0; i < old->schema.count; i++)
+        if (!check_field(&old->schema.fields[i], &model->schema, continues, error))
+            return false;
+    for (size_t i = 0; i < old->spec.count; i++)
+        if (!check_feature(&old->spec, &old->spec.features[i], &model->spec, continues, error))
+            return false;
     return old->schema.labels == model->schema.labels ||
            error_usage(error, "[fields] has other labels than the model was trained for");
 }
 
 /* The keys of [model] that neither name fields nor depend on there being numbers. */
-#define NETWORK_KEYS "type,bucket_values,embedding_dim,hidden,cross_layers,cross_rank"
+#define NETWORK_KEYS \
+    "type,bucket_values,embedding_dim,hidden,cross_layers,cross_rank,experts,quantiles"
+
+/* The saved model, on the host, with its layers and without its rows. `config` outlives it. */
+static Model *open_old(const Model *model, const ModelDir *dir, const Devices *devices,
+                       bool continues, Config *config, Error *error)
+{
+    if (!metadata_check_keys(dir->model, model, NETWORK_KEYS, error) ||
+        !metadata_configure(dir->model, MODEL_JSON, config, error) ||
+        !task_resolve_config(config, error))
+        return NULL;
+    ModelOptions options = {.most_floats = model_dir_most_floats(dir)};
+    if (continues)
+        options.rules[KIND_DENSE] = model->options.rules[KIND_DENSE];
+    Devices host = {devices->host, devices->host, devices->pool};
+    return model_create(config, NULL, &options, &host, error);
+}
+
+static bool move_weights(Model *old, Model *model, const ModelDir *dir, bool continues,
+                         Error *error)
+{
+    if (!metadata_follow_value_rules(dir->model, model, error) ||
+        !metadata_follow_value_rules(dir->model, old, error) ||
+        !check_fields(old, model, continues, error))
+        return false;
+    if (!model_load_layers(old, dir, error) || !model_load_rows(model, dir, true, error))
+        return false;
+    for (size_t i = 0; i < model->parameter_count; i++)
+        move_parameter(old, model, &model->parameters[i]);
+    move_moments(old, model);
+    return encodings_recall(model, dir->model, error);
+}
 
 bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error)
 {
     Config config = {0};
-    Devices host = {devices->host, devices->host, devices->pool};
-    Model *old = NULL;
-    if (metadata_check_keys(dir->model, model, NETWORK_KEYS, error) &&
-        metadata_configure(dir->model, MODEL_JSON, &config, error) &&
-        task_resolve_config(&config, error))
-        old =
-            model_create(&config, NULL, &(ModelOptions){.most_floats = model_dir_most_floats(dir)},
-                         &host, error);
-    bool loaded = old && metadata_follow_value_rules(dir->model, model, error) &&
-                  check_fields(old, model, error) && model_load_layers(old, dir, error) &&
-                  model_load_rows(model, dir, true, error);
-    for (size_t i = 0; loaded && i < model->parameter_count; i++)
-        move_parameter(old, &old->parameters[i], model, &model->parameters[i]);
-    if (loaded)
-        move_moments(old, model);
+    Model *old = open_old(model, dir, devices, false, &config, error);
+    bool loaded = old && move_weights(old, model, dir, false, error);
     model->knows_values = false;
+    model_destroy(old);
+    config_free(&config);
+    return loaded;
+}
+
+static uint64_t first_category(const FeatureSpec *spec)
+{
+    return spec->categories ? spec->features[0].seed : 0;
+}
+
+bool model_carry_over(Model *model, const ModelDir *dir, const Devices *devices, Error *error)
+{
+    Config config = {0};
+    Model *old = open_old(model, dir, devices, true, &config, error);
+    bool loaded = old && move_weights(old, model, dir, true, error) &&
+                  model_load_admission_counts(model, dir, error);
+    if (loaded && model->config->data.dev_share > 0 &&
+        first_category(&old->spec) != first_category(&model->spec))
+        log_warning("data.dev_share divides the records by their first category, which has "
+                    "changed, so dev now has records that have been trained");
     model_destroy(old);
     config_free(&config);
     return loaded;

@@ -1,4 +1,4 @@
-/* Starts a click model from an earlier one that may have had fewer fields. */
+/* Starts a click model from an earlier one that may have had other fields. */
 #pragma once
 
 #include "trainer/model/io/model_dir.h"
@@ -7,3 +7,7 @@
 /* Copies each weight to the position that its field now has. The weights from a new field's inputs
  * start at zero, so that the layers' output is at first unchanged. */
 bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error);
+
+/* The same from a checkpoint, with its optimiser state, for a job that continues. Features may also
+ * have been dropped. */
+bool model_carry_over(Model *model, const ModelDir *dir, const Devices *devices, Error *error);

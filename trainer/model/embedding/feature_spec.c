@@ -1,5 +1,6 @@
 #include "trainer/model/embedding/feature_spec.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 
@@ -18,7 +19,7 @@ static const Field *find_field(const Schema *schema, const char *key, const char
     return NULL;
 }
 
-static void add_fields(FeatureSpec *spec, const Config *config, const Schema *schema, Group usual)
+static void add_fields(FeatureSpec *spec, const Schema *schema, Group usual)
 {
     for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
         if (field->roles & ROLE_CATEGORY)
@@ -28,7 +29,7 @@ static void add_fields(FeatureSpec *spec, const Config *config, const Schema *sc
             spec->features[spec->categories + field->number + i] =
                 (Feature){.name = field->width > 1 ? string_format("%s[%u]", field->name, i)
                                                    : string_copy(field->name),
-                          .group = config->model.bucket_numbers ? usual : GROUP_NONE,
+                          .group = spec->buckets_numbers || spec->quantiles ? usual : GROUP_NONE,
                           .seed = random_at(field->seed, i)};
     }
 }
@@ -127,6 +128,15 @@ static bool share_rows(FeatureSpec *spec, const Schema *schema, const Field *fie
                            sequence->name, shared->name);
     sequence->group = shared->group;
     spec->shares_rows = true;
+    if (!spec->needs.attention)
+        return true;
+    if (spec->attended_count == MOST_ATTENDED)
+        return error_usage(error, "a network can attend over up to %d sequences", MOST_ATTENDED);
+    spec->attended[spec->attended_count++] = field->category;
+    if (sequence->is_averaged)
+        log_once("warning: model.mean_pooled has no effect on %s, which attention averages",
+                 sequence->name);
+    sequence->is_averaged = false;
     return true;
 }
 
@@ -211,13 +221,15 @@ bool feature_spec_build(FeatureSpec *spec, const Config *config, const Schema *s
         .embedding_dim = dim,
         .needs = needs,
         .buckets_values = model->bucket_values,
+        .buckets_numbers = model->bucket_numbers,
+        .quantiles = model->quantiles ? memory_allocate(schema->numbers, sizeof(Quantiles)) : NULL,
         .row_layouts =
             {[GROUP_BOTH] = {true, dim}, [GROUP_WIDE] = {true, 0}, [GROUP_DEEP] = {false, dim}},
         .group_count = GROUP_SIZED};
     Group usual = GROUP_WIDE;
     if (dim)
         usual = needs.wide ? GROUP_BOTH : GROUP_DEEP;
-    add_fields(spec, config, schema, usual);
+    add_fields(spec, schema, usual);
     bool valid =
         check_fields(schema, fields + model->cross.count, error) &&
         change_fields(spec, schema, "wide_only", model->wide_only, restrict_feature, GROUP_WIDE,
@@ -240,5 +252,8 @@ void feature_spec_free(FeatureSpec *spec)
 {
     for (size_t i = 0; i < spec->count; i++)
         free(spec->features[i].name);
+    for (size_t i = 0; spec->quantiles && i < spec->numbers; i++)
+        quantiles_free(&spec->quantiles[i]);
+    free(spec->quantiles);
     free(spec->features);
 }

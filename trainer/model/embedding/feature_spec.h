@@ -1,9 +1,10 @@
 /* A click model's sparse features: which there are, and what weights each has. A feature is a
- * category, a number's bucket, or a cross. */
+ * category, a number's buckets, or a cross. */
 #pragma once
 
 #include "kernels/device.h"
 #include "pipeline/config/schema.h"
+#include "trainer/model/embedding/quantiles.h"
 
 /* Features with the same kinds and sizes of weights share a table, so that no row has unused
  * space. Features with a model.field_dim take the groups from GROUP_SIZED on. */
@@ -26,9 +27,10 @@ typedef struct Needs {
     bool wide, embeddings;
     bool equal_widths; /* the narrower embeddings are padded */
     bool squares;      /* the sums of the squared values */
+    bool attention;    /* each sequence's ids one by one, and not pooled */
 } Needs;
 
-enum { MOST_CROSSED = 4, MOST_LABELS = 8 };
+enum { MOST_CROSSED = 4, MOST_LABELS = 8, MOST_ATTENDED = 8 };
 
 typedef struct Feature {
     char *name;
@@ -53,6 +55,10 @@ typedef struct FeatureSpec {
     Needs needs;
     RowLayout row_layouts[GROUPS + 1];
     size_t group_count;
+    uint16_t attended[MOST_ATTENDED]; /* with needs.attention: the sequences that have embeddings */
+    size_t attended_count;
+    Quantiles *quantiles; /* one for each number; NULL without model.quantiles */
+    bool buckets_numbers; /* model.bucket_numbers */
     bool shares_rows;     /* some sequence has embeddings */
     bool averages;        /* some feature is averaged */
     size_t sizes[GROUPS]; /* the number of features in each group */

@@ -156,14 +156,25 @@ static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *e
     return read && embeddings_push(&model->embeddings[group], error);
 }
 
-bool model_load_layers(Model *model, const ModelDir *dir, Error *error)
+static bool load_dense(Model *model, const ModelDir *dir, bool only_of_tables, Error *error)
 {
     ManifestEntry *entries = memory_allocate(MOST_DENSE_ENTRIES, sizeof *entries);
     bool read = true;
     for (size_t i = 0, count = manifest_dense(model, entries); read && i < count; i++)
-        read = import_dense(model, dir, &entries[i], error);
+        if (!only_of_tables || entries[i].layer == OF_TABLE)
+            read = import_dense(model, dir, &entries[i], error);
     free(entries);
     return read;
+}
+
+bool model_load_layers(Model *model, const ModelDir *dir, Error *error)
+{
+    return load_dense(model, dir, false, error);
+}
+
+bool model_load_admission_counts(Model *model, const ModelDir *dir, Error *error)
+{
+    return load_dense(model, dir, true, error);
 }
 
 bool model_load_rows(Model *model, const ModelDir *dir, bool may_lack, Error *error)
@@ -182,5 +193,7 @@ bool model_load_rows(Model *model, const ModelDir *dir, bool may_lack, Error *er
 
 bool model_load(Model *model, const ModelDir *dir, Error *error)
 {
+    if (model->task->recall && !model->task->recall(model, dir->model, error))
+        return false;
     return model_load_layers(model, dir, error) && model_load_rows(model, dir, false, error);
 }

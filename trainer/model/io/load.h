@@ -13,3 +13,6 @@ bool model_load(Model *model, const ModelDir *dir, Error *error);
  */
 bool model_load_layers(Model *model, const ModelDir *dir, Error *error);
 bool model_load_rows(Model *model, const ModelDir *dir, bool may_lack, Error *error);
+
+/* The part of model_load_layers that belongs to the tables. */
+bool model_load_admission_counts(Model *model, const ModelDir *dir, Error *error);

@@ -4,6 +4,7 @@
 #include "readers/formats/key_names.h"
 #include "trainer/model/ctr/predictor.h"
 #include "trainer/tasks/ctr/auc.h"
+#include "trainer/tasks/ctr/residuals.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,9 +12,15 @@
 
 enum { MOST_SLICES = 1000 };
 
+/* The scores of one label: their ranking, or for a target their residuals. */
+typedef struct Tally {
+    Ranking ranking;
+    Residuals residuals;
+} Tally;
+
 typedef struct Slicing {
     uint64_t key, examples; /* the key is 0 for a missing value */
-    Ranking ranking;
+    Tally tally;
 } Slicing;
 
 typedef struct Masking {
@@ -25,7 +32,7 @@ typedef struct CtrEvaluator {
     Evaluator base;
     Predictor *predictor;
     Model *model;
-    Ranking rankings[MOST_LABELS];
+    Tally tallies[MOST_LABELS];
     Grouping groupings[MOST_LABELS];
 
     const Field *by;
@@ -39,6 +46,34 @@ typedef struct CtrEvaluator {
     Predictions masked_predictions;
 } CtrEvaluator;
 
+static bool is_target(const CtrEvaluator *self, size_t label)
+{
+    return schema_is_target(&self->model->schema, label);
+}
+
+static void tally_add(Tally *tally, bool of_target, float logit, float label, float weight)
+{
+    if (of_target)
+        residuals_add(&tally->residuals, logit, label, weight);
+    else
+        ranking_add(&tally->ranking, logit, label, weight);
+}
+
+static json_t *tally_finish(Tally *tally, bool of_target)
+{
+    if (of_target)
+        return residuals_describe(&tally->residuals);
+    return metrics_json(ranking_finish(&tally->ranking));
+}
+
+/* Of the first label, which is never missing. */
+static double loss_of(const CtrEvaluator *self, float logit, float label)
+{
+    if (is_target(self, 0))
+        return ((double)logit - label) * ((double)logit - label);
+    return label <= 1 ? log_loss(logit, label) : 0;
+}
+
 static void add_to_slice(CtrEvaluator *self, uint64_t key, float logit, float label, float weight)
 {
     Slicing *slice = self->slices;
@@ -47,7 +82,7 @@ static void add_to_slice(CtrEvaluator *self, uint64_t key, float logit, float la
     if (slice == self->slices + self->slice_count && self->slice_count < MOST_SLICES)
         self->slices[self->slice_count++].key = key;
     slice->examples++;
-    ranking_add(&slice->ranking, logit, label, weight);
+    tally_add(&slice->tally, is_target(self, 0), logit, label, weight);
 }
 
 /* An example with several values is in the slice of each. */
@@ -94,8 +129,9 @@ static bool add(Evaluator *base, const Examples *examples, const Predictions *pr
         for (size_t i = 0; i < labels; i++) {
             float logit = logits[i * examples->count + row],
                   label = examples->labels[row * labels + i];
-            ranking_add(&self->rankings[i], logit, label, context->weight);
-            grouping_add(&self->groupings[i], context->group, logit, label, context->weight);
+            tally_add(&self->tallies[i], is_target(self, i), logit, label, context->weight);
+            if (!is_target(self, i))
+                grouping_add(&self->groupings[i], context->group, logit, label, context->weight);
         }
         if (self->by)
             add_to_slices(self, examples, row, logits[row]);
@@ -109,9 +145,8 @@ static bool add(Evaluator *base, const Examples *examples, const Predictions *pr
             return false;
         logits = ctr_predictor_logits(self->predictor);
         for (size_t row = 0; row < examples->count; row++)
-            if (examples->labels[row * labels] <= 1)
-                masking->loss += examples->contexts[row].weight *
-                                 log_loss(logits[row], examples->labels[row * labels]);
+            masking->loss += examples->contexts[row].weight *
+                             loss_of(self, logits[row], examples->labels[row * labels]);
     }
     return true;
 }
@@ -137,7 +172,7 @@ static json_t *describe_slices(CtrEvaluator *self)
             json_pack("{so so}", "value",
                       known || slice->key ? json_text(known ? known : hashed) : json_null(),
                       "examples", json_count(slice->examples));
-        json_object_update_new(entry, metrics_json(ranking_finish(&slice->ranking)));
+        json_object_update_new(entry, tally_finish(&slice->tally, is_target(self, 0)));
         json_array_append_new(slices, entry);
         free(hashed);
     }
@@ -153,13 +188,15 @@ static int compare_maskings(const void *one, const void *other)
 
 static json_t *describe_importance(CtrEvaluator *self)
 {
-    const Ranking *whole = &self->rankings[0];
+    const Tally *whole = &self->tallies[0];
+    double loss = is_target(self, 0) ? whole->residuals.squares : whole->ranking.loss;
+    double weight = is_target(self, 0) ? whole->residuals.weight : whole->ranking.weight;
     json_t *fields = json_array();
     qsort(self->maskings, self->masking_count, sizeof(Masking), compare_maskings);
     for (const Masking *at = self->maskings; at < self->maskings + self->masking_count; at++)
-        json_array_append_new(
-            fields, json_pack("{so so}", "field", json_text(at->field->name), "added_loss",
-                              json_measure((at->loss - whole->loss) / whole->weight)));
+        json_array_append_new(fields,
+                              json_pack("{so so}", "field", json_text(at->field->name),
+                                        "added_loss", json_measure((at->loss - loss) / weight)));
     return fields;
 }
 
@@ -170,9 +207,9 @@ static json_t *finish(Evaluator *base, Error *error)
     const Schema *schema = &self->model->schema;
     json_t *each[MOST_LABELS];
     for (size_t i = 0; i < schema->labels; i++) {
-        each[i] = metrics_json(ranking_finish(&self->rankings[i]));
+        each[i] = tally_finish(&self->tallies[i], is_target(self, i));
         double within = grouping_finish(&self->groupings[i]);
-        if (schema->roles & ROLE_GROUP)
+        if ((schema->roles & ROLE_GROUP) && !is_target(self, i))
             json_object_set_new(each[i], "group_auc", json_measure(within));
     }
     json_t *result = metrics_by_label(schema, each);
@@ -187,11 +224,11 @@ static void close_evaluator(Evaluator *base)
 {
     CtrEvaluator *self = (CtrEvaluator *)base;
     for (size_t i = 0; i < MOST_LABELS; i++) {
-        free(self->rankings[i].ranks);
+        free(self->tallies[i].ranking.ranks);
         free(self->groupings[i].members);
     }
     for (size_t i = 0; i <= MOST_SLICES; i++)
-        free(self->slices[i].ranking.ranks);
+        free(self->slices[i].tally.ranking.ranks);
     key_names_free(&self->key_names);
     examples_free(&self->masked);
     predictions_free(&self->masked_predictions);

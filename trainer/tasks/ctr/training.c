@@ -1,9 +1,12 @@
 /* The training half of the task ctr. */
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
+#include "trainer/model/ctr/encodings.h"
 #include "trainer/model/ctr/warm_start.h"
 #include "trainer/tasks/ctr/commands.h"
 #include "trainer/tasks/ctr/evaluator.h"
+
+#include <math.h>
 
 static const MetricName METRICS[] = {{"loss", "loss", "Loss", 4},
                                      {"auc", "auc", "AUC", 4},
@@ -11,6 +14,9 @@ static const MetricName METRICS[] = {{"loss", "loss", "Loss", 4},
                                      {"accuracy", "accuracy", NULL, 4},
                                      {"calibration", "predicted/actual", NULL, 3},
                                      {0}};
+
+static const MetricName TARGET_METRICS[] = {
+    {"rmse", "rmse", "RMSE", 4}, {"mae", "mae", "MAE", 4}, {"r2", "r2", NULL, 4}, {0}};
 
 static bool check_settings(const Config *config, Error *error)
 {
@@ -60,16 +66,50 @@ static void append_progress(Bytes *line, Metrics overall, Metrics recent)
         overall.loss, recent.loss, overall.auc, recent.auc, overall.accuracy, overall.calibration);
 }
 
-const TrainingTask training_ctr = {.check_settings = check_settings,
-                                   .optimizer_hints = optimizer_hints,
-                                   .initialise = initialise,
+static void append_target_progress(Bytes *line, Metrics overall, Metrics recent)
+{
+    bytes_print(line, "rmse %.5g (recent %.5g)  mae %.5g (recent %.5g)", sqrt(overall.loss),
+                sqrt(recent.loss), overall.absolute_error, recent.absolute_error);
+}
+
+static json_t *output_metrics(const Model *model, size_t output, Metrics metrics)
+{
+    return schema_is_target(&model->schema, output) ? metrics_of_target(metrics)
+                                                    : metrics_json(metrics);
+}
+
+#define COMMON_MEMBERS                                                                            \
+    .check_settings = check_settings, .optimizer_hints = optimizer_hints,                         \
+    .initialise = initialise, .needs_preview = encodings_are_missing, .preview = encodings_learn, \
+    .carry_over = model_carry_over, .output_metrics = output_metrics,                             \
+    .open_evaluator = ctr_evaluator_open, .guess = ctr_guess, .inspect = ctr_inspect,             \
+    .convert = ctr_convert
+
+/* For a job whose first label is a target. On the same dev set, the highest R² is the lowest RMSE.
+ */
+static const TrainingTask REGRESSION = {COMMON_MEMBERS,
+                                        .metric_names = TARGET_METRICS,
+                                        .running_metrics = metrics_of_target,
+                                        .append_progress = append_target_progress,
+                                        .running_metric = "rmse",
+                                        .dev_metric = "mae",
+                                        .best_metric = "r2"};
+
+static const TrainingTask *variant(const Config *config)
+{
+    Schema schema;
+    Error reported_later;
+    bool is_regression =
+        schema_build_fields(&schema, config, &reported_later) && schema_is_target(&schema, 0);
+    schema_free(&schema);
+    return is_regression ? &REGRESSION : &training_ctr;
+}
+
+const TrainingTask training_ctr = {COMMON_MEMBERS,
+                                   .variant = variant,
                                    .review = review,
                                    .metric_names = METRICS,
                                    .running_metrics = metrics_json,
                                    .append_progress = append_progress,
                                    .running_metric = "auc",
-                                   .best_metric = "auc",
-                                   .open_evaluator = ctr_evaluator_open,
-                                   .guess = ctr_guess,
-                                   .inspect = ctr_inspect,
-                                   .convert = ctr_convert};
+                                   .best_metric = "auc"};
