@@ -80,12 +80,12 @@ static bool publish(Batcher *batcher)
         batch->joined = *join_mark(batcher->setup.join);
     batch->is_unfinished = batcher->is_window_live && is_in_window;
     if (!batch->examples.count && !batch->advance.move_count && !batch->advance.new_window &&
-        !batch->advance.features.table_count)
+        !batch->advance.features.table_count && !preview_can_end(batcher->setup.preview))
         return true;
     batch->time = find_batch_time(batcher);
     batch->epoch = scheduler_epoch(batcher->setup.scheduler);
     batch->progress = scheduler_progress(batcher->setup.scheduler);
-    ring_publish(batcher->setup.ring);
+    preview_publish(batcher->setup.preview, batcher->setup.ring, batch);
     batcher->batch = ring_claim(batcher->setup.ring);
     return batcher->batch != NULL;
 }
@@ -424,6 +424,7 @@ void batcher_run(const Batching *batching)
     shuffle_window_init(&batcher->window, batching->context->decoding);
 
     bool done = fill_ring(batcher);
+    preview_end(batching->preview, batching->ring);
     ring_finish(batching->ring, done ? NULL : &batcher->error);
 
     shuffle_window_free(&batcher->window);

@@ -11,6 +11,7 @@ from tools.bench import (
     distributed,
     features,
     gpu_host,
+    models,
     online,
     quality,
     reading,
@@ -48,6 +49,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
 
 # These run only when they are named.
 LONG: dict[str, Callable[[], None]] = {
+    "sequences": models.sequences,
+    "tables": models.tables,
     "sst2": quality.sst2,
     "mrpc": quality.mrpc,
     "chinese": quality.chinese,
