@@ -17,6 +17,16 @@ bool preview_can_end(const Preview *preview)
     return preview->is_open && preview->examples >= FEWEST_PREVIEW_EXAMPLES;
 }
 
+bool preview_count(Preview *preview, const Batch *batch)
+{
+    const Examples *examples = &batch->examples;
+    preview->examples += examples->count;
+    preview->values += examples_id_count(examples) + examples->count * examples->number_width;
+    bool is_full = preview->examples >= PREVIEW_EXAMPLES || preview->values >= MOST_VALUES;
+    bool has_paused = examples->count < preview->batch_size && preview_can_end(preview);
+    return is_full || has_paused || (batch->ends_epoch && preview->examples);
+}
+
 /* The features stay with the ring's slot. */
 static void swap_contents(Batch *slot, Batch *held)
 {
@@ -38,12 +48,7 @@ void preview_publish(Preview *preview, Ring *ring, Batch *batch)
     *held = (Batch){0};
     examples_init(&held->examples, preview->schema);
     swap_contents(batch, held);
-    const Examples *examples = &held->examples;
-    preview->examples += examples->count;
-    preview->values += examples_id_count(examples) + examples->count * examples->number_width;
-    bool is_full = preview->examples >= PREVIEW_EXAMPLES || preview->values >= MOST_VALUES;
-    bool has_paused = examples->count < preview->batch_size && preview_can_end(preview);
-    if (is_full || has_paused || (held->ends_epoch && preview->examples))
+    if (preview_count(preview, held))
         preview_end(preview, ring);
 }
 

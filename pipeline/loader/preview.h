@@ -32,6 +32,9 @@ void preview_init(Preview *preview, Viewer viewer, const Schema *schema, size_t 
 /* In place of ring_publish, for the batch that was last claimed. */
 void preview_publish(Preview *preview, Ring *ring, Batch *batch);
 
+/* For a caller that keeps the batches itself. Returns whether the preview ends with this one. */
+bool preview_count(Preview *preview, const Batch *batch);
+
 /* Whether a pause in the input would end it. */
 bool preview_can_end(const Preview *preview);
 

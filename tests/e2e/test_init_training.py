@@ -62,6 +62,13 @@ def test_other_tables_hold_nothing_out(count, rarity, settings):
     assert (config["data.dev_share"], config["train.patience"]) == (None, None)
 
 
+def test_numbers_get_quantiles():
+    rows = log_of(1000)
+    assert guess(table(rows))["model.quantiles"] is None
+    priced = [row | {"price": number % 97 + 0.5} for number, row in enumerate(rows)]
+    assert guess(table(priced))["model.quantiles"] == "32"
+
+
 def test_ids_and_a_time_get_rates_and_the_hour():
     rows = log_of(4000)
     config = guess(table(rows[:3000]))

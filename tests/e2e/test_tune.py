@@ -84,6 +84,9 @@ CASES = {
     "sampled": [PARTS, "data.dev_share=0.3", "data.negatives=60%", *SHUFFLED],
     "features": [PARTS, "data.dev_share=0.3", *FEATURES, *LOOKUP, *SHUFFLED],
     "advancing features": [DEV, *FEATURES, "eval.advance_features=true"],
+    "quantiles": [DEV, "model.quantiles=8", "data.negatives=60%", *SHUFFLED],
+    "attention": [DEV, "features.liked=history(item, user, 4)", "model.type=din"],
+    "two labels": [DEV, "fields.price=label > 50"],
     "last step": [DEV, "train.epochs=9", "train.max_steps=40", "train.schedule=linear"],
     "patience": [DEV, "train.epochs=20", "train.patience=2"],
     "evicting": [DEV, "table.evict_after=2", "job.seed=7"],
@@ -96,6 +99,12 @@ def test_the_printed_config_repeats_the_best_trial(case):
         save(f"part{part}.csv", rows(count, 1000 * part + 2000))
     write("items.csv", "item,genre\n" + "".join(f"i{item},g{item % 2}\n" for item in range(30)))
     assert_job_repeats_best_trial(tune("job.threads=2", *CASES[case]).stdout)
+
+
+def test_a_target_is_judged_by_its_own_metric():
+    printed = tune(DEV, "fields.click=target").stdout
+    assert re.search("# trial +r2 ", printed)
+    assert_job_repeats_best_trial(printed, metric="r2")
 
 
 def test_it_improves_a_poor_config_and_drops_weak_trials():

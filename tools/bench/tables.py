@@ -29,6 +29,9 @@ class Table:
     numbers: list[str]
     unused: list[str]
 
+    # We get train and dev as the one file that they came from, so `tune` holds out its own rows.
+    is_one_file: bool = False
+
 
 def read(name: str, **options: Any) -> Any:
     return pd.read_csv(DATA / name, dtype=str, keep_default_na=False, **options)
@@ -78,7 +81,7 @@ def criteo() -> Table:
     numbers = [f"I{i}" for i in range(1, 14)]
     names = ["click", *numbers, *(f"C{i}" for i in range(1, 27))]
     files = (read(f"ctr/criteo_{part}.tsv.gz", sep="\t", names=names) for part in ("train", "test"))
-    return Table(with_test(*files), "click", is_one, numbers, [])
+    return Table(with_test(*files), "click", is_one, numbers, [], is_one_file=True)
 
 
 def frappe() -> Table:
@@ -135,9 +138,13 @@ def our_aucs(table: Table, folder: Path, budget: str) -> tuple[list[float], floa
     folder.mkdir(parents=True, exist_ok=True)
     for name, part in zip(PARTS, table.parts, strict=True):
         part.to_csv(folder / f"{name}.csv", index=False)
+    dev = [f"data.dev={folder}/dev.csv"]
+    if table.is_one_file:
+        pd.concat(table.parts[:2]).to_csv(folder / "train.csv", index=False)
+        dev = []
     guessed, tuned = folder / "init.conf", folder / "tuned.conf"
     guessed.write_text(run(PIPELINE, "init", folder / "train.csv").stdout)
-    search = run(PIPELINE, "tune", "-c", guessed, "--budget", budget, f"data.dev={folder}/dev.csv")
+    search = run(PIPELINE, "tune", "-c", guessed, "--budget", budget, *dev)
     tuned.write_text(search.stdout)
     return [test_auc(guessed), test_auc(tuned)], search.cpu_seconds
 

@@ -1,10 +1,12 @@
 /* The keys that `pipeline tune` searches for a task, and the values that it tries. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "pipeline/config/config.h"
 
 enum { MOST_TUNABLES = 24 };
+
+/* The value that leaves a key unset. */
+#define TUNABLE_UNSET "none"
 
 typedef struct Tunable {
     const char *section, *name;
@@ -26,4 +28,7 @@ typedef struct Tunables {
     /* The trials that follow the config's own. Each is some `name=value`, between spaces. */
     const char *const *starts;
     size_t start_count;
+
+    /* Whether a config with some of those values is worth a trial. */
+    bool (*suits)(const Config *config);
 } Tunables;

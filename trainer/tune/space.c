@@ -177,7 +177,8 @@ static void choose(Config *config, const char *section, const char *name, const 
     if (!strcmp(setting ? setting->value : key_find(section, name)->fallback, value))
         return;
     remove_setting(config, section, name);
-    config_add(config, section, name, value, "tune", &(Error){0});
+    if (strcmp(value, TUNABLE_UNSET) != 0)
+        config_add(config, section, name, value, "tune", &(Error){0});
 }
 
 static Facts facts_of(const Config *config)
@@ -228,9 +229,11 @@ bool space_configure(const Space *space, Candidate candidate, uint64_t epochs, C
     if (!task_resolve_config(config, &ignored) || !remove_unused(space, config) ||
         !task_resolve_config(config, &ignored))
         return false;
+    if (candidate.is_given)
+        return true;
     RowLimits limits = row_limits(&(Decoding){.config = config});
-    return candidate.is_given || (space->cache->largest_weight <= limits.weight &&
-                                  space->cache->largest_value <= limits.value);
+    return space->tunables->suits(config) && space->cache->largest_weight <= limits.weight &&
+           space->cache->largest_value <= limits.value;
 }
 
 char *space_describe(const Space *space, Candidate candidate, const Config *config)

@@ -14,7 +14,7 @@ typedef struct Dimension {
 typedef struct Candidate {
     uint8_t choices[MOST_TUNABLES];
     uint8_t family; /* 0 if it derives from the config, or one more than the index of its start */
-    bool is_given; /* it is the config as it stands, with no key added */
+    bool is_given;  /* it is the config as it stands, with no key added */
 } Candidate;
 
 typedef struct Space {
@@ -43,7 +43,8 @@ Candidate space_cross(const Space *space, Candidate one, Candidate other, uint64
 
 /* Fills a zeroed config, which the caller frees in any case. If epochs are searched, `epochs` is
  * train.epochs. Keys that do not apply to the candidate are left out. It returns false if the
- * command line sets such a key, or if the candidate would reject some of the cached records. */
+ * command line sets such a key, or if the candidate does not suit the fields, or would reject some
+ * of the cached records. */
 bool space_configure(const Space *space, Candidate candidate, uint64_t epochs, Config *config);
 
 /* The ways in which the candidate's config differs from the given one, as `name=value` between

@@ -61,13 +61,38 @@ Model *trial_model(Trial *trial)
     return trial->learner.model;
 }
 
+/* Shows the model the first batches, as a job does before it trains them. */
+static void show_preview(const Trial *trial, Viewer viewer)
+{
+    const Schema *schema = &trial->learner.model->schema;
+    Preview preview;
+    CacheBatcher batcher;
+    Examples first;
+    preview_init(&preview, viewer, schema, trial->config.train.batch_size);
+    cache_batcher_init(&batcher, trial->cache, &trial->config, schema);
+    examples_init(&first, schema);
+    const Batch *batch;
+    do {
+        batch = cache_batcher_next(&batcher);
+        examples_append(&first, &batch->examples, 0, batch->examples.count);
+    } while (!preview_count(&preview, batch) && !batch->ends_epoch);
+    if (first.count)
+        viewer.show(viewer.context, &first);
+    examples_free(&first);
+    cache_batcher_free(&batcher);
+}
+
 bool trial_start(Trial *trial, const DataCache *cache, Error *error)
 {
     Learner *learner = &trial->learner;
     const TrainingTask *task = trial->settings.task;
     trial->cache = cache;
     cache_batcher_init(&trial->batcher, cache, &trial->config, &learner->model->schema);
-    return !task->initialise || task->initialise(learner->model, &learner->devices, error);
+    if (task->initialise && !task->initialise(learner->model, &learner->devices, error))
+        return false;
+    if (task->preview && task->needs_preview(learner->model))
+        show_preview(trial, (Viewer){task->preview, learner->model});
+    return true;
 }
 
 TrialStop trial_train(Trial *trial, double epochs, double deadline, Error *error)

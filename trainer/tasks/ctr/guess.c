@@ -21,6 +21,8 @@ static const float LARGE_VALUE = 10, RAW_VALUE = 1000;
  * epoch. */
 enum { FEWEST_ROWS_TO_STOP_EARLY = 1000, FEWEST_RARE_LABELS = 100 };
 
+enum { FEWEST_ROWS_FOR_QUANTILES = 1000 };
+
 static bool has_role(const Column *column, const char *role)
 {
     return !strncmp(column->role, role, strlen(role));
@@ -119,7 +121,8 @@ static bool has_own_fields(const InitRequest *request)
 
 static size_t count_rare_labels(const ColumnSample *sample)
 {
-    for (const Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+    for (const Column *column = sample->columns; column < sample->columns + sample->count;
+         column++) {
         if (!column->role || !(has_role(column, "label") || has_role(column, "target")))
             continue;
         size_t commonest = 0;
@@ -135,9 +138,11 @@ static bool stops_early(const InitRequest *request)
 {
     const Config *config = request->config;
     const ColumnSample *sample = request->sample;
-    if (settings_given(config, "train", "epochs") || settings_given(config, "train", "max_steps") || config->data.train.count || config->data.clicks.count || config->data.follow)
+    if (settings_given(config, "train", "epochs") || settings_given(config, "train", "max_steps") ||
+        config->data.train.count || config->data.clicks.count || config->data.follow)
         return false;
-    return sample->is_whole && sample->rows >= FEWEST_ROWS_TO_STOP_EARLY && count_rare_labels(sample) >= FEWEST_RARE_LABELS;
+    return sample->is_whole && sample->rows >= FEWEST_ROWS_TO_STOP_EARLY &&
+           count_rare_labels(sample) >= FEWEST_RARE_LABELS;
 }
 
 static void append_layout(Bytes *out, const InitRequest *request)
@@ -146,7 +151,8 @@ static void append_layout(Bytes *out, const InitRequest *request)
     bool holds_out = stops_early(request) && !request->config->data.dev.count;
     if (holds_out)
         settings_append(out, "dev_share", "0.1", "held out to find the best epoch; or dev = FILE");
-    settings_append_comment(out, "test = FILE%s measures the model on data that it has not seen.", holds_out ? "" : ", or dev_share = 0.1,");
+    settings_append_comment(out, "test = FILE%s measures the model on data that it has not seen.",
+                            holds_out ? "" : ", or dev_share = 0.1,");
     KeyNames unused;
     key_names_init(&unused, true);
     Decoding decoding = {request->config, &(Schema){0}, .observer = &unused.observer,
@@ -165,13 +171,19 @@ static void append_layout(Bytes *out, const InitRequest *request)
 static void append_sections(Bytes *out, const InitRequest *request, float largest_value)
 {
     const ColumnSample *sample = request->sample;
-    bool has_time = false, is_small = sample->rows < SAMPLE_ROWS / 10;
+    bool has_time = false, has_numbers = false, is_small = sample->rows < SAMPLE_ROWS / 10;
     bool is_linear = column_sample_has_format(sample, "vw ") && largest_value <= RAW_VALUE;
-    for (const Column *column = sample->columns; column < sample->columns + sample->count; column++)
+    for (const Column *column = sample->columns; column < sample->columns + sample->count;
+         column++) {
         has_time |= column->role && has_role(column, "time");
+        has_numbers |= string_equals(column->role, "number");
+    }
     bytes_print(out, "\n[model]\n");
     settings_append(out, "type", is_linear ? "linear" : "wide_deep",
                     is_linear ? "or wide_deep" : "or linear");
+    if (has_numbers && sample->rows >= FEWEST_ROWS_FOR_QUANTILES)
+        settings_append(out, "quantiles", "32",
+                        "tells a number's values apart as finely as trees do");
     if (largest_value > LARGE_VALUE) {
         char *reason = string_format("the values are not scaled, and reach %g", largest_value);
         settings_append(out, "bucket_values", "true", reason);
