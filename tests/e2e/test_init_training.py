@@ -27,19 +27,25 @@ def without_time(rows):
     return [{name: cell for name, cell in row.items() if name != "time"} for row in rows]
 
 
-def auc_on(rows, *settings):
+def measured_on(rows, *settings):
     done = run("-c", "job.conf", "--fresh", f"data.test={write('test', table(rows))}", *settings)
     assert "warning" not in done.stderr
-    return summary("out/data")["test"]["auc"]
+    return summary("out/data")["test"]
 
 
-def test_a_small_table_stops_early_and_beats_one_pass():
-    rows = without_time(log_of(8000))
+def test_a_small_table_stops_early_and_fits_better_than_one_pass():
+    def make(chance):
+        user, item = chance.randrange(8), chance.randrange(8)
+        click = chance.random() < (0.8 if (user + item) % 2 else 0.2)
+        return {"user": f"u{user}", "item": f"i{item}", "click": int(click)}
+
+    rows = rows_of(make, 8000)
     config = guess(table(rows[:6000]))
     assert (config["data.dev_share"], config["train.patience"]) == ("0.1", "3")
-    stopped = auc_on(rows[6000:])
+    stopped = measured_on(rows[6000:])
     assert summary("out/data")["examples"] < 5400 * int(config["train.epochs"]) * 0.9
-    assert stopped > auc_on(rows[6000:], "train.epochs=1", "train.patience=", "data.dev_share=")
+    once = measured_on(rows[6000:], "train.epochs=1", "train.patience=", "data.dev_share=")
+    assert stopped["loss"] < once["loss"] - 0.05
 
 
 def test_dev_inputs_take_the_place_of_the_share():
@@ -62,11 +68,12 @@ def test_other_tables_hold_nothing_out(count, rarity, settings):
     assert (config["data.dev_share"], config["train.patience"]) == (None, None)
 
 
-def test_numbers_get_quantiles():
+def test_numbers_get_quantiles_unless_there_are_rates():
     rows = log_of(1000)
-    assert guess(table(rows))["model.quantiles"] is None
+    assert guess(table(without_time(rows)))["model.quantiles"] is None
     priced = [row | {"price": number % 97 + 0.5} for number, row in enumerate(rows)]
-    assert guess(table(priced))["model.quantiles"] == "32"
+    assert guess(table(without_time(priced)))["model.quantiles"] == "32"
+    assert guess(table(priced))["model.quantiles"] is None
 
 
 def test_ids_and_a_time_get_rates_and_the_hour():
@@ -74,7 +81,7 @@ def test_ids_and_a_time_get_rates_and_the_hour():
     config = guess(table(rows[:3000]))
     assert {name: config[name] for name in RATES} == RATES
     assert (config["features.time_hour"], config["features.site_rate"]) == ("hour(time)", None)
-    assert auc_on(rows[3000:]) > 0.68
+    assert measured_on(rows[3000:])["auc"] > 0.68
     assert guess(table(log_of(3000, step=1)))["features.time_hour"] is None
 
 

@@ -168,6 +168,7 @@ static void append_layout(Bytes *out, const InitRequest *request)
     }
 }
 
+/* Quantiles would also apply to rates, which change too much with time to be told apart finely. */
 static void append_sections(Bytes *out, const InitRequest *request, float largest_value)
 {
     const ColumnSample *sample = request->sample;
@@ -178,10 +179,11 @@ static void append_sections(Bytes *out, const InitRequest *request, float larges
         has_time |= column->role && has_role(column, "time");
         has_numbers |= string_equals(column->role, "number");
     }
+    bool has_rates = guess_derived_append(out, request);
     bytes_print(out, "\n[model]\n");
     settings_append(out, "type", is_linear ? "linear" : "wide_deep",
                     is_linear ? "or wide_deep" : "or linear");
-    if (has_numbers && sample->rows >= FEWEST_ROWS_FOR_QUANTILES)
+    if (has_numbers && !has_rates && sample->rows >= FEWEST_ROWS_FOR_QUANTILES)
         settings_append(out, "quantiles", "32",
                         "tells a number's values apart as finely as trees do");
     if (largest_value > LARGE_VALUE) {
@@ -236,7 +238,6 @@ bool ctr_guess(const InitRequest *request, ConfigGuess *guess, Error *error)
         append_layout(&guess->data, request);
         if (lists_fields)
             column_sample_append_fields(sample, &guess->sections);
-        guess_derived_append(&guess->sections, request);
         append_sections(&guess->sections, request, sparse.largest);
     }
     value_counts_free(&sparse.counts);

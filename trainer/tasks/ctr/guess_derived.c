@@ -108,16 +108,16 @@ static bool has_own_features(const Config *config)
     return false;
 }
 
-void guess_derived_append(Bytes *out, const InitRequest *request)
+bool guess_derived_append(Bytes *out, const InitRequest *request)
 {
     const ColumnSample *sample = request->sample;
     const Column *time = find_time(sample), *ids[MOST_RATES];
     size_t id_count = choose_ids(sample, ids);
     if (!time || !id_count || sample->rows < FEWEST_ROWS || has_own_features(request->config))
-        return;
+        return false;
     Timeline timeline = read_timeline(time, time->role[4] ? time->role + 5 : NULL);
     if (!timeline.span)
-        return;
+        return false;
 
     bytes_print(out, "\n[features]\n");
     if (timeline.hours >= FEWEST_HOURS && timeline.span >= FEWEST_DAYS * DAY)
@@ -135,4 +135,5 @@ void guess_derived_append(Bytes *out, const InitRequest *request)
         settings_append_comment(out, "If a label is known only some time after its row, set that as delay = 30m.");
         settings_append_comment(out, "eval.advance_features = true tests the model as if it kept learning the rates.");
     }
+    return is_sorted;
 }

@@ -3,5 +3,6 @@
 
 #include "trainer/tasks/training_task.h"
 
-/* The sample's columns have their roles. It appends nothing if no feature is likely to help. */
-void guess_derived_append(Bytes *out, const InitRequest *request);
+/* The sample's columns have their roles. It appends nothing if no feature is likely to help.
+ * Returns whether the config will have rates. */
+bool guess_derived_append(Bytes *out, const InitRequest *request);
