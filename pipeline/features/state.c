@@ -168,8 +168,11 @@ static void append_event(FeatureState *state, StateEntry *entry, Event event)
         if (entry->first)
             memmove(entry->events, entry->events + entry->first, entry->count * sizeof(Event));
         entry->first = 0;
-        entry->capacity = entry->count + entry->count / 2 + 1;
-        entry->events = memory_resize(entry->events, entry->capacity, sizeof(Event));
+        uint32_t wanted = entry->count + entry->count / 2 + 1;
+        if (wanted > entry->capacity || wanted < entry->capacity / 4) {
+            entry->events = memory_resize(entry->events, wanted, sizeof(Event));
+            entry->capacity = wanted;
+        }
     }
     entry->events[entry->first + entry->count++] = event;
     state->event_count++;
@@ -370,7 +373,8 @@ bool state_load(FeatureState *state, WordReader *reader)
     const StateClock *clock = words_take_array(reader, 1, sizeof *clock);
     uint64_t count = words_take(reader);
     if (reader->has_failed || count > reader->left / sizeof(SavedEntry) ||
-        !is_usual_time(clock->time) || clock->oldest_seen > clock->records)
+        !is_usual_time(clock->time) || clock->recent_time < INT64_MIN / 4 ||
+        clock->oldest_seen > clock->records)
         return false;
     state->clock = *clock;
     state_reserve(state, count);

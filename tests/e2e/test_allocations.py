@@ -14,6 +14,7 @@ TEXTS = ["data.train=synth:7000", "train.batch_size=2", "model.layers=1"]
 JOBS = {
     "linear": (job(*CLICKS, "model.type=linear"), 4000),
     "evicting": (job(*CLICKS, "table.evict_after=20", "table.admit_after=2"), 4000),
+    "features": (job(*CLICKS, "features.r=rate(C1)", "features.h=history(C2, C6, 3)"), 4000),
     "classify": (text_job("classify", *TEXTS), 1500),
     "translate": (text_job("translate", *TEXTS), 1500),
 }

@@ -53,6 +53,12 @@ def joining_job():
     return job(*files(*random_log(128)[:2]), *SAVING, config=write("join.conf", CONFIG))
 
 
+def featuring_job():
+    write("side.csv", "C1,size\na,3\nb,4\n")
+    features = ["features.rate=rate(C2)", "features.liked=history(C3, C4, 2)", "train.epochs=2"]
+    return [*click_job(), *features, "data.dev=", "fields.size=number", "lookups.C1=side.csv"]
+
+
 def result():
     lines = Path("out/rejects.jsonl")
     report = summary()
@@ -100,7 +106,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
     slow_cases(
         {
             f"{prepare.__name__}-{kind}": (prepare, kind)
-            for prepare in (click_job, classifying_job, joining_job)
+            for prepare in (click_job, classifying_job, joining_job, featuring_job)
             for kind in CAUSES
         },
         quick=["click_job-allocation", "click_job-rename"],

@@ -78,12 +78,12 @@ def libsvm_steps():
     return ["open=out", "scorer", "score=libsvm", "score=libffm"]
 
 
-def refresh_steps():
+def refresh_steps(*more):
     """Deltas that evict keys and make the index grow, and then the base of a restarted job."""
     many_ids = "".join(
         "\t".join([str(row % 2), *["1"] * 13, *[f"id{row}"] * 26]) + "\n" for row in range(1280)
     )
-    settings = ["train.batch_size=128", "table.evict_after=11"]
+    settings = ["train.batch_size=128", "table.evict_after=11", *more]
     publish_in_turns(3, *settings, rows={1: many_ids})
     first_run = links()
     publish_in_turns(1, *settings, seed=10)
@@ -109,7 +109,14 @@ def text_steps(kind, request):
     return ["open=out", "scorer", "refuse=request"]
 
 
+def features_steps():
+    write("side.csv", "C1,size\nid1,3\nid2,4\n")
+    features = ["features.rate=rate(C2)", "features.liked=history(C3, C4, 2)"]
+    return refresh_steps(*features, "fields.size=number", "lookups.C1=side.csv")
+
+
 SCENARIOS = {
+    "features": features_steps,
     "formats": formats_steps,
     "libsvm": libsvm_steps,
     "refresh": refresh_steps,

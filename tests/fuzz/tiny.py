@@ -67,6 +67,11 @@ JOBS = {
         " join.window=3s join.grace=0",
         ROWS[1:],
     ),
+    "features": (
+        f"{CLICKS} fields.at=time fields.m=number lookups.c=FOLDER/side.csv features.h=hour(at)"
+        " features.r=rate(c*d,1m) features.s=history(c,d,2) features.delay=2s train.epochs=2",
+        ROWS[1:],
+    ),
     "classify": (
         f"{TEXTS} job.task=classify model.tokenizer=FOLDER/merge_list",
         ['{"text": "ab c", "text_b": "a"}\n', "text\tlabel\nab\t1\n", 'a "b", c\n'],
@@ -96,6 +101,7 @@ def config(kind, output, steps):
     if not folder.exists():
         write(folder / "train.jsonl", "".join(json.dumps(record(i)) + "\n" for i in range(40)))
         write(folder / "clicks.jsonl", "".join(json.dumps(record(i)) + "\n" for i in (1, 4, 9, 30)))
+        write(folder / "side.csv", "c,m\n0,1.5\n1,7\n")
         for name, files in TOKENIZERS.items():
             for file, content in files.items():
                 write(folder / name / file, content)
