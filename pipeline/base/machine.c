@@ -117,7 +117,7 @@ uint64_t machine_memory(void)
 static double left_of_limit(int resource, const char *label)
 {
     struct rlimit limit;
-    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+    if (getrlimit((unsigned)resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
         return INFINITY;
     char line[256];
     double kilobytes = 0;

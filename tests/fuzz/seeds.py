@@ -20,13 +20,35 @@ TEXTS = {
         'Title\ny,a,b\r\n1,"2.5","x,""y""\n"\n0,NA,5.0\n',
         "sep=;\ny;1;2;w;t;g;i\nyes;[1, 2];a|b;1,5;2020-01-02 03:04:05+01:00;g;7\n",
         "1\tx\ty\tz\t-3e2\t14102100\t\n",
+        'y,a,b\n1,2,"27\\" wide, black"\n0,inf,"C:\\\\"\n',
+        "1\t\\N\ta\\tb\\\nc\n0\t1.8e+01\tx\\\\\n",
+        "# y f:token_seq\n1 c(1,2)\n0 {a,b}\n",
+        "y;f\n1;['a' 'b\\u00e9']\n0;array([np.int64(1), ...], dtype=object)\n1;{\"x y\",NULL}\n",
+        '"y","a","b"\n"1",1,2,"x"\n"2",0,3,"y"\n',
     ],
     "jsonl": ['{"y":1,"a":{"b":2.5},"f":["x\\u00e9\\ud83d\\ude00",3,null],"1":[1,2],"t":1e9}\n'],
     "multislot": ["1 1 1 0.5 2 7 8\n", "1 0 3 1 2 3\n", "1 yes 2 1 2 0 1 2 1 1600000000 1 5 1 6\n"],
     "slot": ["y:1 a:0.5 b:7 f:8 f:9 1:2 1:3\n", "1:y 5:f 6:f\n"],
-    "vw": ["-1 2 'tag|f:2 a:0.5 b |n a:3 b=x 1:4\n| x y\n"],
-    "libsvm": ["1:2 qid:3 1:0.5 7:1e-3 # note\n-1 2:1\n"],
+    "vw": [
+        "-1 2 'tag|f:2 a:0.5 b |n a:3 b=x 1:4\n| x y\n",
+        "1 1 0.5 |f :1 :2 c:rome d:inf |n b:x\n",
+    ],
+    "libsvm": ["1:2 qid:3 1:0.5 7:1e-3 # note\n-1 2:1\n", "1:0.5 cost:2 1:nan\n0:1.5 2:1\n"],
     "libffm": ["1 0:5:1 1:7:0.25 2:9:1\n"],
+}
+# By the first byte that chooses their fields in formats.c: these filter, explode or escape.
+SELECTIONS = {
+    "csv": {
+        129: "y,a,b\n2,1,\"[{'c': ['x', 'y'], 'd': (1, None)}, {'c': array([3])}]\"\n0,7,[]\n",
+        130: "y,a,b\n1,\"[7, None, 'x y']\",x\n,p q,1.0\n0,r,z\n",
+        131: "1::a b::x\\::y\n0::[c]::\\N\n",
+    },
+    "jsonl": {
+        129: '// note\n{"y":2,"b":[{"c":["x",1],"d":[1,null]},{"d":"1,2"}],"a":1}\n{"b":null}\n',
+        130: '{"y":1,"a":[7,null,"x y"],"b":["x"]}\n{"a":"p q","b":{"c":Infinity}}\n',
+    },
+    "vw": {129: "2 |b.c x y |n a:1\n", 130: "1 |a p q |b x\n|a r:2 |b 1\n"},
+    "libsvm": {130: "1 3:1 4:1\n", 131: "1 3:1 4:0.5\n"},
 }
 PROSE = "The cab's  <mask> [MASK] abba, 12 caf\u00e9 \u0130 \u4f60\ud55c\U0001f600\u200b\t<x>\n"
 BOOKKEEPING = ("keys", "removed", "history", "moments", "sums", "candidates", "pending")
@@ -100,6 +122,8 @@ def main():
         converted(),
     ]
     seeds = {name: [bytes([n]) + s for s in some for n in range(4)] for name, some in seeds.items()}
+    for name, some in SELECTIONS.items():
+        seeds[name] += [bytes([first]) + text.encode() for first, text in some.items()]
     seeds["containers"] = [b"\x10" + s for s in [*chunks, *packed, text.decode().encode("utf-16")]]
     seeds["containers"] += [bytes([128 + n // 3 + n % 3 * 3]) + chunks[n][20:] for n in range(9)]
     document = {"data": [{"paragraphs": [{"context": "a", "qas": [{"id": 1, "question": "b"}]}]}]}

@@ -69,7 +69,15 @@ JOBS = {
     ),
     "classify": (
         f"{TEXTS} job.task=classify model.tokenizer=FOLDER/merge_list",
-        ['{"text": "ab c", "text_b": "a"}\n', "text\tlabel\nab\t1\n", 'a "b", c\n'],
+        [
+            '{"text": "ab c", "text_b": "a"}\n',
+            "text\tlabel\nab\t1\n",
+            'a "b", c\n',
+            'id,text\n1,"a, b"\n',
+            "review\nab, c\n\n",
+            "__label__1 ab c\n",
+            "key;body\n1;a b\n",
+        ],
     ),
     "ernie_doc": (
         f"{TEXTS} job.task=mrc model.type=ernie_doc model.memory=4 data.doc_stride=3"
