@@ -198,6 +198,19 @@ bool metadata_check_keys(const json_t *metadata, const Model *model, const char 
     return same;
 }
 
+/* Version 1 had no escapes in the separator of `categories`. The declaration has it as written. */
+static void keep_separator_as_written(Field *field)
+{
+    static const char ROLE[] = "categories \"";
+    const char *start = strstr(field->declaration, ROLE);
+    if (!start || !strchr(start, '\\'))
+        return;
+    start += strlen(ROLE);
+    const char *end = strstr(start + 1, "\", ");
+    free(field->separator);
+    field->separator = string_slice(start, end ? (size_t)(end - start) : strlen(start) - 1);
+}
+
 bool metadata_follow_value_rules(const json_t *metadata, Model *model, Error *error)
 {
     uint64_t rules = json_get_count(metadata, "value_rules");
@@ -206,10 +219,12 @@ bool metadata_follow_value_rules(const json_t *metadata, Model *model, Error *er
     if (!metadata || rules == VALUE_RULES)
         return true;
     model->schema.has_version_1_values = true;
-    for (Field *field = model->schema.fields;
-         !rules && field < model->schema.fields + model->schema.count; field++)
+    for (Field *field = model->schema.fields; field < model->schema.fields + model->schema.count;
+         field++) {
+        keep_separator_as_written(field);
         if (field->comparison)
             field_drop_comparison(field);
+    }
     return true;
 }
 
