@@ -34,12 +34,24 @@ bool condition_read_number(const char *text, size_t size, long double *number)
     return !*end;
 }
 
+static bool is_quote(char byte)
+{
+    return byte == '"' || byte == '\'';
+}
+
+static bool has_further_condition(const char *constant)
+{
+    bool has_conjunction = strcasestr(constant, " and ") || strcasestr(constant, " or ");
+    return strpbrk(constant, "=<>") || strstr(constant, "&&") || strstr(constant, "||") ||
+           (has_conjunction && strstr(constant, " in "));
+}
+
 /* Takes a constant, which ends at one of `stops` unless it is quoted. */
 static bool take_constant(const char **text, const char *stops, Strings *constants, bool *is_quoted,
                           Error *error)
 {
     const char *start = *text + strspn(*text, " "), *end;
-    if (*start == '"' || *start == '\'') {
+    if (is_quote(*start)) {
         *is_quoted = true;
         end = strchr(start + 1, *start);
         if (!end)
@@ -56,12 +68,15 @@ static bool take_constant(const char **text, const char *stops, Strings *constan
         const char *added = constants->items[constants->count - 1];
         if (!*added)
             return error_usage(error, "a value is missing; null stands for a missing one");
-        if (!strpbrk(added, "=<>") && !strstr(added, "&&") && !strstr(added, "||"))
+        if (*stops && !strcasecmp(added, "null"))
+            return error_usage(error, "null takes only == and !=");
+        if (!has_further_condition(added))
             return true;
     }
     error_usage(error, "it must be one condition");
-    return error_hint(error, "Repeat the key for conditions that must all hold, use `in` for "
-                             "alternatives, and quote a value that has = < or >.");
+    return error_hint(error,
+                      "Repeat the key for conditions that must all hold, use `in` for "
+                      "alternatives, and quote a name or a value that has an operator in it.");
 }
 
 static bool read_constants(Condition *condition, const char *text, bool takes_list, bool *is_quoted,
@@ -70,7 +85,7 @@ static bool read_constants(Condition *condition, const char *text, bool takes_li
     text += strspn(text, " ");
     size_t size = strlen(text);
     bool is_bracketed =
-        takes_list && size > 1 && strchr("([", *text) && strchr(")]", text[size - 1]);
+        takes_list && size > 1 && strchr("([{", *text) && strchr(")]}", text[size - 1]);
     char *inner = string_slice(text + is_bracketed, size - (is_bracketed ? 2 : 0));
     const char *rest = inner;
     bool is_valid;
@@ -106,13 +121,29 @@ static void find_kind(Condition *condition, bool is_quoted)
         condition->kind = CONSTANT_NULL;
 }
 
+/* Refuses an unquoted text that was probably meant as something else, and would keep the wrong
+ * records. */
+static bool check_text(const Condition *condition, bool takes_list, Error *error)
+{
+    const char *constant = condition->constants.items[0];
+    if (condition->outcomes != OUTCOME_EQUAL && *constant >= '0' && *constant <= '9') {
+        error_usage(error, "%s is neither a number nor an ISO time", constant);
+        return error_hint(error, "Write 9.5 or 2026-01-31. Quote a text to compare its bytes.");
+    }
+    if (condition->is_negated && !takes_list && strchr(constant, ',')) {
+        error_usage(error, "!= takes one value");
+        return error_hint(error, "Use `not in` for several, or quote a value that has a comma.");
+    }
+    return true;
+}
+
 bool condition_parse(Condition *condition, const char *text, Error *error)
 {
     *condition = (Condition){.text = string_copy(text)};
-    const char *found = NULL;
+    const char *found = NULL, *quote = is_quote(*text) ? strchr(text + 1, *text) : NULL;
     size_t which = 0;
     for (size_t i = 0; i < COUNT_OF(OPERATORS); i++) {
-        const char *at = strstr(text, OPERATORS[i].text);
+        const char *at = strstr(quote ? quote : text, OPERATORS[i].text);
         if (at && (!found || at < found)) {
             found = at;
             which = i;
@@ -125,7 +156,8 @@ bool condition_parse(Condition *condition, const char *text, Error *error)
         error_usage(error, "it needs a name, an operator and a value, as in: country == US");
         return error_hint(error, "The operators are == != < <= > >= in, and not in.");
     }
-    condition->name = string_slice(text, (size_t)(end - text));
+    size_t quotes = quote && quote + 1 == end;
+    condition->name = string_slice(text + quotes, (size_t)(end - text) - 2 * quotes);
     condition->outcomes = OPERATORS[which].outcomes;
     condition->is_negated = OPERATORS[which].is_negated;
     bool is_quoted = false;
@@ -133,6 +165,8 @@ bool condition_parse(Condition *condition, const char *text, Error *error)
                         OPERATORS[which].takes_list, &is_quoted, error))
         return false;
     find_kind(condition, is_quoted);
+    if (condition->kind == CONSTANT_TEXT && !is_quoted)
+        return check_text(condition, OPERATORS[which].takes_list, error);
     if (condition->kind != CONSTANT_NULL)
         return true;
 

@@ -88,9 +88,18 @@ static bool is_list_of_answers(const Field *field, Slice cell)
            (field->roles == ROLE_OFFSET || strchr("'\"]", cell.text[1]));
 }
 
+/* A column that only data.where reads has no role to say that it holds lists. [INFO] is no list. */
+static bool is_tested_list(const Field *field, Slice cell)
+{
+    if (field->roles || cell.size < 2 || *cell.text != '[' || slice_end(cell)[-1] != ']')
+        return false;
+    return strchr("'\"]", cell.text[1]) || is_digit(cell.text[1]) ||
+           memchr(cell.text, ',', cell.size);
+}
+
 static void put_other(Row *row, const Field *field, Slice cell)
 {
-    if (is_list_of_answers(field, cell))
+    if (is_list_of_answers(field, cell) || is_tested_list(field, cell))
         row_put_list(row, field, cell);
     else
         row_put_cell(row, field, cell);

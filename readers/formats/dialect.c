@@ -158,7 +158,8 @@ void dialect_describe(const Decoding *decoding, Dialect dialect, const Sample *s
         layout->quotes = TRISTATE_TRUE;
 
     if (decoding->is_quiet || decoding->config->data.escape ||
-        dialect.escape == ESCAPE_EVERYWHERE || !memchr(text.text, '\\', text.size))
+        separator_is(dialect.separator, '\n') || dialect.escape == ESCAPE_EVERYWHERE ||
+        !memchr(text.text, '\\', text.size))
         return;
     Escapes escapes = count_escapes(text, dialect.separator);
     if (escapes.invalid || !(escapes.others || escapes.quotes))

@@ -51,10 +51,15 @@ static Slice find_key(Slice text, const char *key)
     return (Slice){0};
 }
 
-static bool has_list_of_objects(Slice text, const char *key)
+/* Whether the text is one document, {"data": [RECORDS]}. A record may have such a list too, but
+ * then it has a question before the list, or another record follows its line. */
+static bool has_records_under_data(Slice text)
 {
-    text = find_key(text, key);
-    return text.text && skip_expected(&text, "[{");
+    Slice list = find_key(text, "data"), rest = text, line = slice_trim(slice_take(&rest, '\n'));
+    if (!list.text || find_key(slice_between(text.text, list.text), "question").text)
+        return false;
+    bool is_followed = line.size && slice_end(line)[-1] == '}' && skip_expected(&rest, "{");
+    return !is_followed && skip_expected(&list, "[{");
 }
 
 /* The starts of an array of records, and of an indented record. The latter needs its brace on a
@@ -76,7 +81,7 @@ bool flatten_is_needed(const Config *config, Slice start)
     if (!skip_expected(&(Slice){start.text, start.size}, "{"))
         return false;
     return find_key(start, nested->key).text || find_key(start, nested->records_key).text ||
-           has_list_of_objects(start, "data");
+           has_records_under_data(start);
 }
 
 /* A whole record on the first line decides for JSON Lines, so typed input is answered at once. */

@@ -130,6 +130,28 @@ static bool take_bare(Parser *parser, Slice *value)
 
 static bool parse_object(Parser *parser, size_t prefix);
 
+/* After the opening brace. An ignored field hides the object's keys, unless some are fields. */
+static bool parse_inner_object(Parser *parser, const Field *field, size_t prefix)
+{
+    static const char ANY_OBJECT[8 + BYTES_PADDING] = "{...}";
+    const Schema *schema = parser->row->schema;
+    if (!field || field->roles == ROLE_ANSWER) /* its text and offset are fields of their own */
+        return parse_object(parser, prefix);
+    if (field->roles)
+        row_fail(parser->row, field, "it is an object; list its keys, as in %s.KEY", field->name);
+    else if (field->conditions)
+        row_put(parser->row, field, (Slice){ANY_OBJECT, strlen(ANY_OBJECT)});
+    bool has_fields = (field->conditions || !schema->has_version_1_values) &&
+                      schema_has_parent(schema, field->name, strlen(field->name));
+    return parse_object(parser, has_fields ? prefix : LONGEST_NAME);
+}
+
+/* A null adds nothing to a text task's cells, nor does it start a list of data.explode. */
+static bool passes_over_null(const Row *row, const Field *field)
+{
+    return row->decoding->codec || (field->is_exploded && !row->open_list);
+}
+
 /* `field` may be NULL. Keys within the value are looked up under the first `prefix` bytes of the
  * path; a prefix of LONGEST_NAME hides them. */
 static bool parse_value(Parser *parser, const Field *field, size_t prefix, bool in_array)
@@ -143,18 +165,13 @@ static bool parse_value(Parser *parser, const Field *field, size_t prefix, bool 
     }
     if (first != '{' && first != '[')
         return take_bare(parser, &value) &&
-               (!field || (first == 'n' && (parser->row->decoding->codec || field->is_exploded)) ||
+               (!field || (first == 'n' && passes_over_null(parser->row, field)) ||
                 row_put(parser->row, field, value));
 
     if (parser->depth++ == MOST_DEPTH)
         return row_fail(parser->row, NULL, "JSON is nested more than %d deep", MOST_DEPTH);
-    if (first == '{' && field && field->roles == ROLE_ANSWER)
-        field = NULL; /* its text and offset are fields of their own */
-    if (first == '{' && field && field->roles)
-        return row_fail(parser->row, field, "it is an object; list its keys, as in %s.KEY",
-                        field->name);
     parser->at++;
-    if (first == '{' && !parse_object(parser, field ? LONGEST_NAME : prefix))
+    if (first == '{' && !parse_inner_object(parser, field, prefix))
         return false;
     if (first == '[' && !take(parser, ']')) {
         bool explodes =
@@ -240,7 +257,10 @@ void json_put_nested(const Names *names, Row *row, const char *parent, Slice jso
     Parser parser;
     begin_parsing(&parser, names, json, row);
     int size = snprintf(parser.path, LONGEST_NAME, "%s.", parent);
-    if (parse_value(&parser, NULL, (size_t)MINIMUM(size, LONGEST_NAME), false) && peek(&parser))
+    size_t prefix = (size_t)MINIMUM(size, LONGEST_NAME);
+    const Field *field = names_find(names, (Slice){parser.path, prefix - 1});
+    if (parse_value(&parser, field && field->conditions ? field : NULL, prefix, false) &&
+        peek(&parser))
         expected(&parser, "the end of the cell");
     row->has_unlisted = false;
 }
@@ -263,6 +283,18 @@ static void refuse_keys(Row *row)
     bytes_free(&names);
 }
 
+/* Some writers leave out nulls, so a record to be scored may have only its id or label. It needs a
+ * feature if any of its keys is unknown. */
+static bool has_wrong_keys(const Parser *parser, Slice text)
+{
+    const Row *row = parser->row;
+    if (!row->labels_optional)
+        return !parser->has_listed && text.size > 2;
+    if (parser->roles & FEATURE_ROLES)
+        return false;
+    return !parser->has_listed || row->has_unlisted || row->decoding->codec;
+}
+
 static bool is_comment(Slice line)
 {
     return *line.text == '#' || (line.size > 1 && !memcmp(line.text, "//", 2));
@@ -278,10 +310,8 @@ static bool parse_json(const LineDecoder *decoder, Slice text, Row *row)
         expected(&parser, "{");
     } else if (parse_object(&parser, 0) && (peek(&parser), parser.at < parser.end)) {
         expected(&parser, "the end of the line");
-    } else if (row->labels_optional ? !(parser.roles & FEATURE_ROLES)
-                                    : !parser.has_listed && text.size > 2) {
-        if (row->schema->count)
-            refuse_keys(row);
+    } else if (row->schema->count && has_wrong_keys(&parser, text)) {
+        refuse_keys(row);
     }
     row->has_unlisted = false;
     return true;

@@ -303,6 +303,38 @@ static bool splits_brackets(const Cells *cells)
     return false;
 }
 
+static bool has_other_separator(Slice cell)
+{
+    for (size_t i = 0; i < COUNT_OF(SEPARATORS); i++)
+        if (!separator_is(SEPARATORS[i], ' ') &&
+            memmem(cell.text, cell.size, SEPARATORS[i].text, strlen(SEPARATORS[i].text)))
+            return true;
+    return false;
+}
+
+/* For a row that is matched to the fields by order. */
+static bool joins_cells(const Decoding *decoding, const Cells *cells)
+{
+    const Schema *schema = decoding->schema;
+    const Strings *columns = decoding->columns;
+    size_t all = columns ? columns->count : schema->count;
+    for (size_t column = 0, at = 0; column < all && at < cells->count; column++) {
+        const char *name = columns ? columns->items[column] : schema->fields[column].name;
+        const Field *field = schema_find(schema, name, strlen(name));
+        bool is_label = field && (field->roles & ROLE_LABEL);
+        if (is_label && cells->count < all)
+            continue;
+        Slice cell = slice_trim(cells->items[at++]);
+        float unused;
+        if (field && (is_label ? !field->positive : field->width == 1) && !field->is_exploded &&
+            has_other_separator(cell) && !is_number(cell) &&
+            !number_parse_formatted(cell, DECIMAL_POINT, &unused) &&
+            !number_parse_formatted(cell, DECIMAL_COMMA, &unused))
+            return true;
+    }
+    return false;
+}
+
 static Layout try_separator(Grid *grid, const Sample *sample, const char *start,
                             Separator separator)
 {
@@ -316,6 +348,9 @@ static Layout try_separator(Grid *grid, const Sample *sample, const char *start,
     layout.preamble = (size_t)((first ? grid->ends[first - 1] : start) - sample->bytes);
     layout.decimal = find_decimal(grid, first);
     layout.splits_brackets = first < grid->count && splits_brackets(grid_row(grid, first));
+    layout.joins_cells = first < grid->count && !layout.listed &&
+                         layout_fits_by_order(grid->decoding, grid->widths[first]) &&
+                         joins_cells(grid->decoding, grid_row(grid, first));
     return layout;
 }
 
@@ -325,9 +360,9 @@ static bool has_trained_separator(const Decoding *decoding, const Layout *layout
            !strcmp(decoding->trained->separator.text, layout->dialect.separator.text);
 }
 
-/* Field names weigh most, then the expected number of cells, then the training data's separator,
- * then rows of equal width. More cells break a tie, except with the space, which also separates the
- * words of a text. */
+/* Field names weigh most, then the expected number of cells, then readable labels and numbers, then
+ * the training data's separator, then rows of equal width. More cells break a tie, except with the
+ * space, which also separates the words of a text. */
 static double score_layout(const Decoding *decoding, const Layout *layout)
 {
     bool fits = layout_fits_by_order(decoding, layout->width);
@@ -340,7 +375,7 @@ static double score_layout(const Decoding *decoding, const Layout *layout)
         score += 1.5;
     if (layout->header.count > 2 && !layout->titles && layout->evenness == 1)
         score += 0.2;
-    return score - 0.3 * layout->splits_brackets;
+    return score - 0.3 * layout->splits_brackets - 1.9 * layout->joins_cells;
 }
 
 /* Words between spaces are not taken for the cells of a table that had another separator. */
@@ -360,7 +395,7 @@ static bool is_prose_for_table(Grid *grid, const Layout *layout)
 static bool is_rival(const Decoding *decoding, const Layout *best, const Layout *other)
 {
     return !best->header.count && best->width > 1 && other->width == best->width &&
-           other->evenness >= best->evenness && !other->splits_brackets &&
+           other->evenness >= best->evenness && !other->splits_brackets && !other->joins_cells &&
            best->decimal != DECIMAL_COMMA && !separator_is(other->dialect.separator, ' ') &&
            !has_trained_separator(decoding, best);
 }

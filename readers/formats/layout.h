@@ -20,6 +20,7 @@ typedef struct Layout {
     size_t listed;        /* how many of its names are fields */
     Strings guessed;      /* a text task's fields, guessed for columns that no header names */
     bool splits_brackets; /* the separator falls inside a list such as [1;2] */
+    bool joins_cells;     /* a label or a number has another separator in it, as in 1;2.5;a */
 } Layout;
 
 /* The separator of plain lines, each of which is one cell. A blank line is then a record too. */

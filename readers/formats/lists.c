@@ -85,24 +85,30 @@ bool string_literal_take(Slice *rest, Slice *string, Bytes *scratch)
     }
 }
 
-/* Whether the bracket that opens the text is closed before its last byte, as in [a]|[b]. */
-static bool closes_early(Slice text, char closing)
+/* Whether the bracket that opens the text is closed before its last byte, as in [a]|[b]. After a
+ * quote the bracket may be part of a string, so the separator and another bracket must follow. */
+static bool closes_early(Slice text, char closing, Slice separator)
 {
     size_t depth = 0;
+    bool has_quote = false;
     for (size_t i = 0; i + 1 < text.size; i++) {
-        if (is_quote(text.text[i]))
+        has_quote |= is_quote(text.text[i]);
+        if (has_quote && !separator.size)
             return false;
         depth += text.text[i] == *text.text;
-        if (text.text[i] == closing && !--depth)
-            return true;
+        if (text.text[i] != closing || --depth)
+            continue;
+        Slice rest = slice_between(text.text + i + 1, slice_end(text) - 1);
+        return !has_quote ||
+               (has_prefix(rest, separator) && rest.text[separator.size] == *text.text);
     }
     return false;
 }
 
-static bool strip_brackets(Slice *text, const char pair[2])
+static bool strip_brackets(Slice *text, const char pair[2], Slice separator)
 {
     if (text->size < 2 || *text->text != pair[0] || slice_end(*text)[-1] != pair[1] ||
-        closes_early(*text, pair[1]))
+        closes_early(*text, pair[1], separator))
         return false;
     *text = (Slice){text->text + 1, text->size - 2};
     return true;
@@ -125,7 +131,7 @@ static bool strip_call(Slice *text)
         const char *last =
             inside.size && *inside.text == '[' ? memrchr(inside.text, ']', inside.size) : NULL;
         *text = last ? slice_between(inside.text + 1, last) : inside;
-        strip_brackets(text, "{}");
+        strip_brackets(text, "{}", (Slice){0});
         text->size = i >= FIRST_EMPTY_VECTOR ? 0 : text->size;
         return true;
     }
@@ -171,11 +177,12 @@ ListReader list_open(Slice cell, const char *separator, bool is_version_1, Bytes
     }
     if (!list.rest.size)
         return list;
-    bool is_set = strip_brackets(&list.rest, "{}");
+    bool is_set = strip_brackets(&list.rest, "{}", list.separator);
     bool may_be_tuple =
         (!separator || !strcmp(separator, ",")) && (list.rest.size == 2 || has_comma(list.rest));
-    list.is_bracketed = is_set || strip_brackets(&list.rest, "[]") || strip_call(&list.rest) ||
-                        (may_be_tuple && strip_brackets(&list.rest, "()"));
+    list.is_bracketed = is_set || strip_brackets(&list.rest, "[]", list.separator) ||
+                        strip_call(&list.rest) ||
+                        (may_be_tuple && strip_brackets(&list.rest, "()", list.separator));
     list.is_postgres = is_set && !is_python_set(list.rest);
     if (list.is_bracketed && !separator && (is_set || has_comma(list.rest)))
         list.separator = (Slice){",", 1};

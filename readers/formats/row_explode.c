@@ -154,7 +154,9 @@ static int compare_held(const void *one, const void *other)
     const HeldValue *a = one, *b = other;
     if (a->element != b->element)
         return a->element < b->element ? -1 : 1;
-    return (a->start > b->start) - (a->start < b->start);
+    if (a->start != b->start)
+        return a->start < b->start ? -1 : 1;
+    return (a->size > b->size) - (a->size < b->size); /* an empty text starts with the next one */
 }
 
 /* Returns the first value of a later element. */

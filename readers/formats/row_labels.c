@@ -71,7 +71,8 @@ static bool put_named_label(Row *row, const Field *field, Slice written)
             *label = 0;
         return true;
     }
-    if (field->comparison && number_parse_local(text, row->decimal, &number)) {
+    if (field->comparison && (number_parse_local(text, row->decimal, &number) ||
+                              number_parse_formatted(text, row->decimal, &number))) {
         *label = compare(field, number);
         return true;
     }

@@ -21,10 +21,12 @@ static size_t count_byte(Slice text, char byte)
  */
 static const char *find_number_separator(const Row *row, const Field *field, Slice cell)
 {
-    if (count_byte(cell, ' ') + 1 >= field->width && !memmem(cell.text, cell.size, ", ", 2))
+    if (memchr(cell.text, ' ', cell.size) && !memmem(cell.text, cell.size, ", ", 2))
         return NULL;
     bool may_be_one_number =
-        field->width == 2 && row->decimal != DECIMAL_POINT && !memchr(cell.text, '.', cell.size);
+        field->width == 2 && row->decimal != DECIMAL_POINT &&
+        (!memchr(cell.text, '.', cell.size) ||
+         (row->decimal == DECIMAL_COMMA && number_decimal_mark(cell) == DECIMAL_COMMA));
     for (size_t i = may_be_one_number; i < sizeof USUAL_SEPARATORS / sizeof(char *); i++)
         if (count_byte(cell, *USUAL_SEPARATORS[i]) + 1 == field->width)
             return USUAL_SEPARATORS[i];
@@ -59,6 +61,9 @@ static void warn_of_words_in_brackets(Row *row, const Field *field, Slice items)
 bool row_put_list(Row *row, const Field *field, Slice cell)
 {
     if (field->is_exploded && !row->is_exploding) {
+        if ((field->roles & ROLE_CATEGORY) && !field->separator && !row->open_list && cell.size &&
+            !strchr("[{(", *cell.text) && row->checked_lists < MOST_CHECKED_LISTS)
+            warn_of_other_separator(row, field, cell);
         row_hold(row, field, cell, true);
         return true;
     }

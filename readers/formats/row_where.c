@@ -4,6 +4,8 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
 
+#include <stdio.h>
+
 static unsigned outcome_of(int order)
 {
     if (!order)
@@ -11,13 +13,22 @@ static unsigned outcome_of(int order)
     return order < 0 ? OUTCOME_BELOW : OUTCOME_ABOVE;
 }
 
+/* The constants true and false equal each of their spellings. Other words, such as NO, do not. */
+static bool spells_boolean(Slice text, Slice constant)
+{
+    bool is_true = slice_is(constant, "true");
+    if (!is_true && !slice_is(constant, "false"))
+        return false;
+    float value;
+    return slice_is(text, is_true ? "1" : "0") ||
+           (row_read_boolean(text, &value) && (value > 0) == is_true);
+}
+
 static int compare_text(Slice text, const char *constant)
 {
     size_t size = strlen(constant);
     int order = memcmp(text.text, constant, MINIMUM(text.size, size));
-    float one, other;
-    if (size > 1 && row_read_boolean((Slice){constant, size}, &one) &&
-        (size > 3 || slice_is(text, constant)) && row_read_boolean(text, &other) && one == other)
+    if (spells_boolean(text, (Slice){constant, size}))
         return 0;
     return order ? order : (text.size > size) - (text.size < size);
 }
@@ -51,6 +62,10 @@ static bool read_value(const Row *row, const Field *field, ConstantKind kind, Sl
                 plain[size++] = *at;
         return condition_read_number(plain, size, value);
     }
+    if (number_parse_formatted(text, row->decimal, &number)) {
+        size = (size_t)snprintf(plain, sizeof plain, "%.7g", number);
+        return condition_read_number(plain, size, value);
+    }
     if (!row_read_boolean(text, &number))
         return false;
     *value = number;
@@ -64,7 +79,8 @@ static bool matches(Row *row, const Field *field, const Condition *condition, Sl
         return true;
     if (condition->kind != CONSTANT_TEXT &&
         !read_value(row, field, condition->kind, text, &value)) {
-        if (condition->outcomes == OUTCOME_EQUAL)
+        bool is_missing = number_is_undefined(text) || slice_is(text, "?") || slice_is(text, "-");
+        if (condition->outcomes == OUTCOME_EQUAL || is_missing)
             return false;
         row->is_undecided = true;
         return row_refuse(row, field, text,

@@ -311,6 +311,10 @@ static bool lay_out_by_order(const Decoding *decoding, const Sample *sample, Sli
     bool is_one_text = layout->width == 1 && decoding->labels_optional && !has_header &&
                        text_rows_wanted(decoding) < 2 && separator_is(separator, '\t');
     if (separator_is(separator, '\n') || is_one_text) {
+        if (text_rows_wanted(decoding) > 1 && !decoding->is_quiet)
+            log_once("warning: %s: each line is scored as one text, and the model was trained on "
+                     "pairs; put a tab between the two, or add a header",
+                     sample->name);
         take_whole_lines(decoding, sample, layout);
         return true;
     }

@@ -70,7 +70,7 @@ static void count_row(const Decoding *decoding, const Cells *cells, Slice record
     const Strings *columns = decoding->columns, *labels = decoding->codec->labels;
     size_t all = columns ? columns->count : decoding->schema->count;
     bool has_label = false, is_spaced = false, is_numbered = false;
-    for (size_t column = 0, at = 0; column < all; column++) {
+    for (size_t column = 0, at = 0; column < all && at < cells->count; column++) {
         const Field *field = columns ? find_field(decoding, columns->items[column])
                                      : &decoding->schema->fields[column];
         unsigned roles = field ? field->roles : 0;
@@ -210,6 +210,9 @@ bool text_rows_check_first(const Decoding *decoding, const char *input, Slice te
         if (has_unknown_header(dialect, text, &cells))
             dialect_show_split(&names, dialect, text);
     }
+    Slice rest = text;
+    if (slice_is(slice_trim(slice_take(&rest, '\n')), "text") && rest.size && !names.size)
+        bytes_print(&names, "[text]");
     bool is_valid = !names.size;
     if (!is_valid) {
         error_set(error,
@@ -263,11 +266,16 @@ bool text_rows_check_header(const Decoding *decoding, const char *input, Slice t
                             const Layout *layout, Error *error)
 {
     bool may_be_text = layout->header.count == 1 || text_rows_is_spaced(layout->dialect, text);
-    if (layout->header.count == 1 && !decoding->config->data.header &&
+    if (layout->header.count == 1 && !decoding->config->data.header && !decoding->is_quiet &&
         has_expected_names(decoding, &layout->header))
         log_once("%s: its first line is taken as a header; data.header = false would score it",
                  input);
-    if (!may_be_text || decoding->config->data.header || text_rows_wanted(decoding) > 1 ||
+    size_t texts = 0, wanted = text_rows_wanted(decoding); /* 0 if the model has not saved it */
+    for (size_t i = 0; i < layout->header.count; i++) {
+        const Field *field = find_field(decoding, layout->header.items[i]);
+        texts += field && (field->roles & ROLE_TEXT);
+    }
+    if (!may_be_text || decoding->config->data.header || (wanted ? wanted : texts) > 1 ||
         layout->titles || has_expected_names(decoding, &layout->header))
         return true;
     Slice line = slice_trim(slice_take(&text, '\n'));

@@ -60,7 +60,9 @@ static Fit fit_parallel(const Decoding *decoding, const Sample *sample)
     if (!decoding->schema->has_default_names || text_fit_json(decoding, sample))
         return FIT_NO;
     Layout layout;
-    text_layout_detect(decoding, sample, separator_parse(decoding->config->data.separator), &layout,
+    Decoding quiet = *decoding;
+    quiet.is_quiet = true;
+    text_layout_detect(&quiet, sample, separator_parse(decoding->config->data.separator), &layout,
                        &(Error){0});
     bool is_table =
         layout.listed == 2 || (layout.listed && layout.width > 1 && decoding->labels_optional);

@@ -16,6 +16,7 @@ from web import fetch, metrics_of, url_in
 
 WORDS = ["good", "bad", "plot", "review", "text", "id", "7", "#1", '"so"', "ok;", "x|y", "好"]
 REVIEWS = [(i, "2026-01-02", "web", f"the plot was {WORDS[i % 2]}", i % 2) for i in range(24)]
+PAIRS = "a b\tc d\n" * 12
 REVIEW_COLUMNS = ["key", "day", "site", "body", "stars"]
 REVIEW_FIELDS = ["fields.key=id", "fields.day=ignore", "fields.site=ignore", "fields.body=text"]
 
@@ -171,7 +172,7 @@ def test_a_restart_follows_the_saved_decimal_mark():
 def test_requests_with_unknown_keys_or_lists_are_refused_or_counted():
     train_clicks(lines_of(random_table(1)))
     with serving("out") as url:
-        for body in ('{"usr": 1, "cty": "a"}', '{"click": 1}', "{}"):
+        for body in ('{"usr": 1, "cty": "a"}', '{"click": 1, "usr": 1}', "{}"):
             reply = fetch(url, "/score", body)
             assert reply.status == 400 and "price, user, city" in reply.text
         reply = fetch(url, "/score", '{"user": [1, 50, 3]}')
@@ -179,6 +180,50 @@ def test_requests_with_unknown_keys_or_lists_are_refused_or_counted():
         assert fetch(url, "/score", '{"user": 1}').getheader("X-Ignored-Values") is None
         assert fetch(url, "/score", '{"user": 1, "cty": 2}').getheader("X-Ignored-Values") == "1"
         assert metrics_of(url)["pipeline_ignored_values_total"] == 1
+
+
+def test_a_record_whose_nulls_were_left_out_is_scored():
+    train_clicks(lines_of(random_table(1)))
+    assert scores("out", '{"click": 1}\n') == scores("out", '{"user": null}\n')
+
+
+def test_a_separator_is_not_chosen_if_it_joins_the_label_to_other_cells():
+    train_clicks("1,2,a;b;c;d,e\n0,3,b;c;d;e,f\n" * 9)
+    record = {"price": 2, "user": "a,b,c,d", "city": "e"}
+    result = run("predict", "out", stdin="1\t2\ta,b,c,d\te\n")
+    assert result.stdout.splitlines() == scores("out", lines_of([record]))
+    assert "warning" not in result.stderr
+
+
+def test_plain_lines_say_nothing_of_backslashes(classifiers):
+    result = run("predict", classifiers["usual"][0], stdin="good\\nplot\n")
+    assert result.stdout.count("\n") == 1 and "data.escape" not in result.stderr
+
+
+def test_a_first_line_named_text_is_not_scored_by_a_model_of_another_column(classifiers):
+    assert "name the text's column body" in scores(classifiers["wide"][0], "text\ngood\n", status=1)
+
+
+def test_a_model_of_pairs_warns_of_lines_that_hold_one_text():
+    rows = [("sentence1", "sentence2", "label"), *((row[3], row[2], row[4]) for row in REVIEWS)]
+    train_text("classify", f"data.train={write('pairs.csv', table(rows))}")
+    assert "trained on pairs" in run("predict", "out", stdin="good plot,web\n").stderr
+    assert "warning" not in run("predict", "out", stdin="good plot\tweb\n").stderr
+
+
+def test_a_translator_does_not_call_a_translated_line_a_header():
+    train_text("translate", f"data.train={write('pairs.tsv', PAIRS)}")
+    result = run("predict", "out", stdin="source\na\n")
+    assert result.stdout.count("\n") == 2 and "header" not in result.stderr
+
+
+def test_a_header_of_two_texts_is_one_for_a_model_that_has_saved_no_layout():
+    train_text("mrc")
+    metadata = json.loads(Path("out/model/model.json").read_text())
+    del metadata["layout"]
+    write("out/model/model.json", json.dumps(metadata))
+    Path("out/model/checksums.json").unlink()
+    assert len(scores("out", "question, context\nwho, a b\n")) == 1
 
 
 def test_a_translator_with_listed_fields_takes_plain_lines_or_the_source_alone():

@@ -96,6 +96,9 @@ EVENTS = lines_of(
         (["ok == null"], "a"),
         (["ok == true", "click = 0"], "c"),
         (["user > b"], "c"),
+        (["geo != null"], "ac"),
+        (["geo != null", "geo.land != US"], "a"),
+        (["kind not in {view, 'log, in'}"], "c"),
     ],
 )
 def test_lists_nested_keys_and_several_conditions(conditions, kept):
@@ -120,6 +123,11 @@ def test_every_format_is_filtered(content):
     [
         (EVENTS, "kind", 2, "needs a name, an operator and a value"),
         (EVENTS, "kind == a and ok == b", 2, "it must be one condition"),
+        (EVENTS, "kind != a and ok in b", 2, "it must be one condition"),
+        (EVENTS, "kind != view, buy", 2, "Use `not in`"),
+        (EVENTS, "kind not in view, null", 2, "null takes only == and !="),
+        (EVENTS, "day > 31/01/2026", 2, "is neither a number nor an ISO time"),
+        ('{"click": 1, "user": {"id": 1}, "kind": 1}\n', "kind == 1", 1, "it is an object"),
         (EVENTS, "knd == view", 1, "no example is left: 3 records did not meet data.where"),
         (EVENTS, "kind < 3", 1, 'input:1: field kind: "view" is not a number'),
         ('{"click": 1, "user" "a", "kind": 1}\n', "kind == 1", 1, "input:1: not JSON"),
@@ -129,6 +137,56 @@ def test_every_format_is_filtered(content):
 )
 def test_a_condition_that_cannot_be_judged_is_an_error(content, condition, status, message):
     assert message in inspected(content, f"data.where={condition}", status=status)
+
+
+@pytest.mark.parametrize(
+    ("cells", "condition", "kept"),
+    [
+        (['"$1,200.50"', "5%", "inf", "?"], "> 3", "a"),
+        (['"$1,200.50"', "5%"], "== 0.05", "b"),
+        (["NO", "no", "n"], "== NO", "a"),
+        (["1", "0", "T", "Yes"], "== true", "acd"),
+        (["\"['x', 'y']\"", "['y']", "[]"], "!= x", "bc"),
+        (["[x]", "x"], "== [x]", "a"),
+    ],
+)
+def test_cells_are_compared_as_a_field_would_read_them(cells, condition, kept):
+    rows = "".join(f"1,{user},{cell}\n" for user, cell in zip("abcd", cells, strict=False))
+    assert users("click,user,time in app\n" + rows, f'"time in app" {condition}') == list(kept)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"after": {"click": 1, "user": "a", "land": 1}}\n{"after": null}\n',
+        'op,after\nc,"{""click"": 1, ""user"": ""a"", ""land"": 1}"\nd,\n',
+    ],
+)
+@pytest.mark.parametrize("ignored", ["", "after = ignore\n"])
+@pytest.mark.parametrize("condition", ["after != null", "after.land == 1"])
+def test_a_tested_or_ignored_object_still_gives_its_keys(content, ignored, condition):
+    fields = f"[fields]\nafter.click = label\nafter.user = category\n{ignored}"
+    found = inspected(content, f"data.where={condition}", fields=fields)
+    assert found == [{"after.click": 1, "after.user": "a"}]
+
+
+@pytest.mark.parametrize("content", ["1 2 |user 7\n1 5 |user 8\n", "1:2 7:1\n0:5 8:1\n"])
+def test_a_weight_without_a_name_is_tested(content):
+    assert users(content, "w > 3", fields=FIELDS + "w = weight\n") == ["8"]
+
+
+def test_the_log_says_when_a_condition_or_a_list_changed_nothing():
+    write("input", "click,user\n1,a|b|c\n")
+    settings = ["data.train=input", "data.where=user != z", "data.explode=user"]
+    log = run("inspect", "-c", write("job.conf", FIELDS), "-n", 0, *settings).stderr
+    assert "every record met data.where" in log and "write: categories |" in log
+
+
+def test_a_null_keeps_its_place_in_an_elements_numbers():
+    fields = "[data]\nexplode = items\n[fields]\nitems.click = label\nitems.size = numbers 3\n"
+    items = [{"click": 1, "size": size} for size in ([1, None, 3], ["", 2, 3])]
+    found = inspected(lines_of([{"items": items}]), fields=fields)
+    assert [row["items.size"] for row in found] == [[1, None, 3], [None, 2, 3]]
 
 
 def test_an_input_may_lose_all_its_records_to_the_filter():

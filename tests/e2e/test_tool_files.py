@@ -60,8 +60,10 @@ def test_a_config_that_lists_the_empty_columns_of_a_double_colon_still_works():
 
 
 def test_two_ways_to_split_are_both_shown():
-    log = inspected("1;a|b|c;2\n0;d|e|f;3\n").stderr
+    content = "1;a|b|c;2\n0;d|e|f;3\n"
+    log = inspected(content, "fields.click=label 1", "fields.price=category").stderr
     assert "is read as [1] [a|b|c] [2]; data.separator = | would give [1;a] [b] [c;2]" in log
+    assert "warning" not in inspected(content).stderr, "1;a is no label"
 
 
 def test_rows_that_do_not_fit_are_shown_as_they_were_split():
@@ -182,3 +184,28 @@ def test_questions(shape):
     expected = windows("mrc", f"data.train={write('flat.jsonl', lines_of(FLAT))}")
     assert all(window["start"] for window in expected) and len(expected) == 2
     assert windows("mrc", f"data.train={write('input', SHAPES[shape])}") == expected
+
+
+@pytest.mark.parametrize(
+    ("role", "cell", "values"),
+    [
+        ("categories |", "[it's]|[b]", ["[it's]", "[b]"]),
+        ("categories ,", "(it's),(b)", ["(it's)", "(b)"]),
+        ("numbers 3", "1,5 2,5", [1.5, 2.5, None]),
+        ("numbers 2", "1.200,5", [1200.5, None]),
+    ],
+)
+def test_brackets_and_commas_within_items_do_not_make_a_list(role, cell, values):
+    fields = f"[fields]\nclick = label\nprice = number\nlist = {role}\n"
+    [row] = decoded(f"click;price;list\n1;2,5;{cell}\n", fields=fields)
+    assert row["list"] == values
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_question_with_a_list_named_data_is_a_record(count):
+    record = {"id": "q", "question": "who", "context": "a b", "answers": ["b"]}
+    extra = {"data": [{"cell": 1}]}
+    write("plain", lines_of([record] * count))
+    write("listed", lines_of([record | extra if count == 1 else extra | record] * count))
+    found = windows("mrc", "data.train=listed")
+    assert found == windows("mrc", "data.train=plain") and len(found) == count

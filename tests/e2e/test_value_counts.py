@@ -189,3 +189,10 @@ def test_a_classifier_skips_and_counts_rows_without_a_gold_label():
     assert "3 classes: 0, 1, 2\n" in log
     assert (summary()["examples"], summary()["unlabelled_records"]) == (9, 9)
     assert evaluate("out", "input")["unlabelled_records"] == 9
+
+
+def test_a_compared_label_that_is_no_number_gives_a_warning():
+    fields = "[data]\ntrain = input\n[fields]\nspent = label >= 4\nuser = category\n"
+    found, log = inspected("spent,user\n$5.00,a\n3,b\nfive,c\n", fields=fields)
+    assert found["values"]["spent"]["negatives"] == {"five": 1}
+    assert 'not numbers to compare with >= 4: "five" (1)' in log

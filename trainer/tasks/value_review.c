@@ -94,7 +94,7 @@ static void warn_of_negatives(ValueReview *review, const ValueCounts *counts, co
 {
     const NegativeLabel *usual = NULL, *end = counts->negatives + counts->negative_count;
     for (const NegativeLabel *at = counts->negatives; at < end; at++)
-        if (at->field == field->index && (!usual || at->count > usual->count))
+        if (at->field == field->index && !field->comparison && (!usual || at->count > usual->count))
             usual = at;
     uint64_t count = value_counts_get(counts, field, VALUE_OTHER_NEGATIVES);
     Bytes others = {0};
@@ -104,7 +104,13 @@ static void warn_of_negatives(ValueReview *review, const ValueCounts *counts, co
                         at->count);
             count += at->count;
         }
-    if (usual && others.size && is_due(review, field->name, "negatives", count, is_final))
+    bool is_warned = others.size && is_due(review, field->name, "negatives", count, is_final);
+    if (is_warned && !usual)
+        log_warning("field %s: %" PRIu64
+                    " labels are taken as negative, since they are not numbers "
+                    "to compare with %s: %s",
+                    field->name, count, field->positive, others.data);
+    else if (is_warned)
         log_warning("field %s: besides \"%s\", %" PRIu64
                     " labels are taken as negative, since they are not \"%s\": %s. "
                     "data.negative_label lists the negative values, and makes any other an error",
@@ -151,6 +157,8 @@ void value_review_warn(ValueReview *review, const ValueCounts *counts, const Sch
                         field->name, totals->records);
         warn_of_field(review, counts, field, is_final);
     }
+    if (is_final && schema->condition_count && !totals->dropped[DROP_FILTERED])
+        log_info("every record met data.where");
     for (Drop why = 0; why < DROPS; why++)
         if (is_due(review, "", DROP_KEYS[why], totals->dropped[why], is_final))
             log_info("skipped %" PRIu64 " record%s that %s", totals->dropped[why],
