@@ -3,6 +3,7 @@
 
 #include "pipeline/config/condition.h"
 #include "pipeline/config/config.h"
+#include "pipeline/config/derived.h"
 
 enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
 
@@ -10,7 +11,7 @@ enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
 typedef enum Role {
     ROLE_LABEL = 1 << 0,    /* label, or: label POSITIVE_VALUE, or: label >= NUMBER */
     ROLE_NUMBER = 1 << 1,   /* number, or: numbers WIDTH [SEPARATOR] */
-    ROLE_CATEGORY = 1 << 2, /* category, or: categories [SEPARATOR] */
+    ROLE_CATEGORY = 1 << 2, /* category; categories [SEPARATOR]; sequence FIELD [SEPARATOR] */
     ROLE_WEIGHT = 1 << 3,
     ROLE_GROUP = 1 << 4,
     ROLE_ID = 1 << 5,
@@ -24,6 +25,8 @@ typedef struct Field {
     char *name;
     char *declaration; /* the roles in one canonical spelling, for saving and comparing */
     unsigned roles;
+    Derived *derived; /* for a field of [features], which come after all others; else NULL */
+    bool is_key_only; /* it is a category only for [features] and [lookups]; see features/plan.h */
     uint32_t conditions; /* a bit for each of Schema.conditions that tests it */
     bool is_exploded;    /* it is a list of data.explode, or a key within one */
 
@@ -31,8 +34,9 @@ typedef struct Field {
      * so must go through row_put or row_put_cell. */
     unsigned direct_roles;
 
-    uint16_t index; /* in the schema that the config gives */
-    uint64_t seed;  /* a hash of the name in lower case; all the field's keys derive from it */
+    uint16_t index;    /* in the schema that the config gives */
+    uint64_t seed;     /* a hash of the name in lower case */
+    uint64_t key_seed; /* of its categories' keys: its own seed, or that of `shared` */
 
     uint32_t label; /* its column of Examples.labels */
     char *positive; /* NULL: 0/1, -1/1, true/false or yes/no */
@@ -43,8 +47,9 @@ typedef struct Field {
     uint32_t width;    /* its number of columns there */
     uint16_t category; /* its value in Examples.fields */
     bool many;         /* one cell may hold several categories */
-    char *separator;   /* between a cell's categories or numbers; NULL for spaces */
-    char *pattern;     /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
+    char *shared;    /* for a sequence, the name of the field whose rows its ids share; else NULL */
+    char *separator; /* between a cell's categories or numbers; NULL for spaces */
+    char *pattern;   /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
 } Field;
 
 typedef struct Schema {
@@ -63,6 +68,9 @@ typedef struct Schema {
     /* The model is of version 1, and cells give the values that they gave when it was trained. See
      * docs/formats.md. */
     bool has_version_1_values;
+
+    bool is_partial;     /* it lacks the fields that are computed or looked up */
+    bool has_key_fields; /* some field is_key_only, so the categories are not in order */
 
     json_t *parents; /* has a member `user` if a field is named user.id, in lower case; or NULL */
 

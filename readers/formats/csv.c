@@ -162,7 +162,7 @@ static void decode_csv(const Decoder *base, const char *bytes, size_t size, Bloc
     Row row;
     row_init(&row, base->decoding, block);
     row.decimal = decoder->layout.decimal;
-    row.in_order = !decoder->full.nested_count;
+    row.in_order = !decoder->full.nested_count && !row.schema->has_key_fields;
     for (const char *at = bytes, *end = bytes + size; at < end;) {
         Place start = place_at(block, at);
         const char *next = cells_split(&cells, decoder->layout.dialect, at, end);
@@ -238,6 +238,7 @@ static void describe_layout(CsvDecoder *decoder, const Sample *sample, const Str
     InputLayout *described = &decoder->lines.base.layout;
     dialect_describe(decoding, layout->dialect, sample, described);
     described->header = layout->header.count ? TRISTATE_TRUE : TRISTATE_FALSE;
+    described->rival = layout->rival.separator;
     described->has_titles = layout->titles;
     if (layout->decimal == DECIMAL_POINT || layout->decimal == DECIMAL_COMMA)
         described->decimal =
@@ -261,6 +262,14 @@ static void log_layout(const CsvDecoder *decoder, const Sample *sample)
     if (layout->titles)
         log_once("%s: passing over %zu line%s above the table", name, layout->titles,
                  layout->titles == 1 ? "" : "s");
+    if (layout->may_lack_header)
+        log_once("warning: %s: its first row looks like a record, and is passed over because "
+                 "data.header is true",
+                 name);
+    const char *stated = decoder->lines.base.decoding->config->data.separator;
+    if (stated && *separator_parse(stated).text != *own->separator.text && layout->width > 1)
+        log_once("%s has the separator %s, so data.separator does not apply to it", name,
+                 separator_name(own->separator).text);
     if (*layout->rival.separator.text) {
         Slice rows = slice_between(sample->bytes + layout->preamble, sample->bytes + sample->size);
         Bytes one = {0}, other = {0};

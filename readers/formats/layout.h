@@ -19,6 +19,7 @@ typedef struct Layout {
     Strings written;      /* the header's cells, as they were written */
     size_t listed;        /* how many of its names are fields */
     Strings guessed;      /* a text task's fields, guessed for columns that no header names */
+    bool may_lack_header; /* data.header is true, and the row looks like a record */
     bool splits_brackets; /* the separator falls inside a list such as [1;2] */
     bool joins_cells;     /* a label or a number has another separator in it, as in 1;2.5;a */
 } Layout;
@@ -26,9 +27,15 @@ typedef struct Layout {
 /* The separator of plain lines, each of which is one cell. A blank line is then a record too. */
 #define WHOLE_LINES ((Separator){"\n"})
 
-/* `stated` is empty if the separator is to be detected. */
+/* `stated` is empty if the separator is to be detected. While data.format is auto, an input that
+ * data.separator does not split into the fields, and another separator does, is of another format.
+ * The settings of the dialect then do not apply to it. */
 Layout layout_detect(const Decoding *decoding, const Sample *sample, Separator stated);
 void layout_free(Layout *layout);
+
+/* A copy that borrows from the config, and leaves the separator, the header, the quotes, the
+ * escapes and the decimal mark open. */
+Config layout_without_dialect(const Config *config);
 
 /* Makes these cells the header. */
 void layout_set_header(Layout *layout, const Schema *schema, const Slice *cells, size_t count);
