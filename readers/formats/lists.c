@@ -48,7 +48,7 @@ static const char *append_escape(Bytes *out, const char *at, const char *end)
         bytes_append(out, &MEANT[simple - WRITTEN], 1);
         return after;
     }
-    size_t digits = (size_t)(2 * (*at == 'x') + 4 * (*at == 'u') + 8 * (*at == 'U'));
+    unsigned digits = 2U * (*at == 'x') + 4U * (*at == 'u') + 8U * (*at == 'U');
     uint32_t code, low;
     if (!digits || !take_hex(&after, end, digits, &code)) {
         bytes_append(out, "\\", 1);

@@ -133,6 +133,25 @@ static bool has_tabs(Slice text)
     return tabbed && 2 * tabbed >= lines;
 }
 
+typedef enum Reading { READING_LINES, READING_CELLS, READING_EITHER } Reading;
+
+/* Whether lines to be scored are whole texts, or have the training data's columns. */
+static Reading judge_rows(const Decoding *decoding, RowCounts counts)
+{
+    size_t half = counts.rows / 2;
+    size_t columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
+    if (columns <= 2 || counts.fitting <= half)
+        return READING_LINES;
+    if (decoding->config->data.header || decoding->config->data.format || counts.certain > half)
+        return READING_CELLS;
+    bool has_many = counts.fitting >= FEWEST_ALIKE, is_numbered = counts.numbered > half;
+    if (!counts.spaced)
+        return counts.certain || is_numbered || has_many ? READING_CELLS : READING_EITHER;
+    if (!has_many || !is_numbered)
+        return READING_LINES;
+    return counts.numbered == counts.rows ? READING_CELLS : READING_EITHER;
+}
+
 bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice text,
                               Separator *separator, Error *error)
 {
@@ -152,25 +171,11 @@ bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice
 
     Dialect dialect = {*trained->separator.text ? trained->separator : (Separator){","},
                        QUOTING_STRICT, trained->escape};
-    RowCounts counts = count_rows(decoding, dialect, text);
-    size_t half = counts.rows / 2,
-           columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
-    bool is_stated = decoding->config->data.header || decoding->config->data.format;
-    bool has_many = counts.fitting >= FEWEST_ALIKE, is_table;
-    if (needs_columns)
-        is_table = true;
-    else if (columns <= 2 || counts.fitting <= half)
-        return true;
-    else if (is_stated || counts.certain > half)
-        is_table = true;
-    else if (counts.spaced && !(has_many && counts.numbered > half))
-        return true;
-    else if (counts.spaced)
-        is_table = counts.numbered == counts.rows;
-    else
-        is_table = counts.certain || counts.numbered > half || has_many;
-    *separator = dialect.separator;
-    if (is_table)
+    Reading reading =
+        needs_columns ? READING_CELLS : judge_rows(decoding, count_rows(decoding, dialect, text));
+    if (reading != READING_LINES)
+        *separator = dialect.separator;
+    if (reading != READING_EITHER)
         return true;
     return refuse_readings(input, dialect, text, "For cells, set data.header = false.", error);
 }
