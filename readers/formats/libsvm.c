@@ -50,7 +50,7 @@ static void take_label(const LineDecoder *decoder, Slice *line, Row *row, size_t
     if (row->labels_optional)
         return;
     if (slice_cut(&label, ':', &weight))
-        row_put_weight(row, NULL, weight);
+        lines_put_weight(row, weight);
     lines_put_label(decoder, row, label);
 }
 
@@ -91,7 +91,7 @@ static bool parse_libsvm(const LineDecoder *lines, Slice line, Row *row)
             continue;
         }
         if (!is_digit(*index.text) && slice_is(index, "cost")) {
-            row_put_weight(row, NULL, value);
+            lines_put_weight(row, value);
             continue;
         }
         const Field *field = decoder->has_numbered_fields ? names_find(&lines->names, index) : NULL;

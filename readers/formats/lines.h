@@ -53,6 +53,16 @@ static inline void lines_put_label(const LineDecoder *decoder, Row *row, Slice t
         row_put_label(row, decoder->label, text);
 }
 
+/* For a weight that has a place in the line, and no name. */
+static inline void lines_put_weight(Row *row, Slice text)
+{
+    const Schema *schema = row->schema;
+    const Field *tested = schema->condition_count ? field_with_role(schema, ROLE_WEIGHT) : NULL;
+    if (tested)
+        row_test(row, tested, text);
+    row_put_weight(row, NULL, text);
+}
+
 static inline Place place_at(const Block *block, const char *at)
 {
     return (Place){(uint32_t)(at - block->base), block->lines, 0};

@@ -3,7 +3,6 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
-#include "readers/formats/names.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -394,10 +393,6 @@ static bool refuse_above(Row *row, const Field *field, Slice text, const char *w
 
 bool row_put_weight(Row *row, const Field *field, Slice text)
 {
-    const Field *tested =
-        !field && row->schema->condition_count ? field_with_role(row->schema, ROLE_WEIGHT) : NULL;
-    if (tested)
-        row_test(row, tested, text);
     float weight;
     if (!read_number(row, field, text, &weight))
         return false;

@@ -41,7 +41,7 @@ static void parse_head(const VwDecoder *decoder, Slice head, Row *row)
     float start = 0;
     lines_put_label(&decoder->lines, row, label);
     if (weight.size)
-        row_put_weight(row, NULL, weight);
+        lines_put_weight(row, weight);
     if (base.size && !number_parse(base, &start))
         row_refuse(row, NULL, base, "is not an initial prediction");
     else if (start != 0 && !row->decoding->is_quiet)
