@@ -42,7 +42,7 @@ static Trial try_dialect(Dialect dialect, Slice text)
 /* How the sample uses backslashes and quotes. */
 typedef struct Escapes {
     size_t nulls, quotes, others; /* \N, \" and the other escapes that a writer could have made */
-    size_t doubled;               /* of those others, the backslashes before a backslash */
+    size_t doubled, single;       /* between quotes: \\, and any other backslash but \" */
     size_t invalid;               /* backslashes before anything else */
     size_t inner_quotes;          /* unescaped quotes that are at neither end of a cell */
 } Escapes;
@@ -51,10 +51,12 @@ static Escapes count_escapes(Slice text, Separator separator)
 {
     Escapes found = {0};
     const char *end = slice_end(text);
+    bool is_quoted = false;
     for (const char *at = text.text; (at = scan_for(at, end, '\\', '"')) + 1 < end; at++) {
         if (*at == '"') {
             bool is_first = at == text.text || at[-1] == '\n' || strchr(separator.text, at[-1]);
             found.inner_quotes += !is_first && !strchr("\r\n", at[1]) && at[1] != *separator.text;
+            is_quoted = !is_quoted;
             continue;
         }
         char next = *++at;
@@ -62,7 +64,8 @@ static Escapes count_escapes(Slice text, Separator separator)
         found.quotes += next == '"';
         bool is_other = next == *separator.text || strchr("\\tnr\n\r", next);
         found.others += is_other;
-        found.doubled += next == '\\';
+        found.doubled += is_quoted && next == '\\';
+        found.single += is_quoted && next != '\\' && next != '"';
         found.invalid += !is_other && next != 'N' && next != '"';
     }
     return found;
@@ -162,15 +165,14 @@ void dialect_describe(const Decoding *decoding, Dialect dialect, const Sample *s
         !memchr(text.text, '\\', text.size))
         return;
     Escapes escapes = count_escapes(text, dialect.separator);
-    if (escapes.invalid || !(escapes.others || escapes.quotes))
-        return;
-    if (try_dialect(dialect, text).has_bare_backslash)
+    if (!escapes.invalid && (escapes.others || escapes.quotes) &&
+        try_dialect(dialect, text).has_bare_backslash)
         log_once(
             "%s: \\t, \\n, \\\" and \\\\ are read as two characters each; if they are escapes, as "
             "Postgres writes them, set data.escape = everywhere",
             sample->name);
-    else if (dialect.escape != ESCAPE_BACKSLASH && escapes.doubled &&
-             escapes.doubled == escapes.others)
+    else if (dialect.escape != ESCAPE_BACKSLASH && dialect.quoting && escapes.doubled &&
+             !escapes.single)
         log_once("%s: \\\\ is read as two backslashes; if it is one, as Spark writes it, set "
                  "data.escape = backslash",
                  sample->name);

@@ -209,3 +209,7 @@ def test_a_question_with_a_list_named_data_is_a_record(count):
     write("listed", lines_of([record | extra if count == 1 else extra | record] * count))
     found = windows("mrc", "data.train=listed")
     assert found == windows("mrc", "data.train=plain") and len(found) == count
+
+
+def test_doubled_backslashes_in_quotes_are_named_beside_single_ones_outside():
+    assert "data.escape = backslash" in inspected('1,"a,\\\\b",2\n0,c\\d,3\n').stderr
