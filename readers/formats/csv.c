@@ -262,6 +262,8 @@ static void log_layout(const CsvDecoder *decoder, const Sample *sample)
     if (layout->titles)
         log_once("%s: passing over %zu line%s above the table", name, layout->titles,
                  layout->titles == 1 ? "" : "s");
+    if (layout->lacks_header)
+        log_once("%s starts with a labelled record, so data.header does not apply to it", name);
     if (layout->may_lack_header)
         log_once("warning: %s: its first row looks like a record, and is passed over because "
                  "data.header is true",

@@ -150,6 +150,27 @@ static bool is_title(Grid *grid, size_t row, size_t width)
     return is_narrow && first.size && !is_number(first) && !is_digit(*first.text);
 }
 
+/* Whether the row has a label where [fields] has it, and so is no header. pandas' default names,
+ * which count from 0, are a header all the same. */
+static bool is_labelled_record(Grid *grid, size_t row)
+{
+    const Schema *schema = grid->decoding->schema;
+    const Field *label = field_with_role(schema, ROLE_LABEL);
+    size_t width = grid_row(grid, row)->count, counted = 0;
+    if (!label || width != schema->count || grid->decoding->columns)
+        return false;
+    while (counted < width && label_number(grid_cell(grid, counted)) == (int64_t)counted)
+        counted++;
+    Slice cell = grid_cell(grid, (size_t)(label - schema->fields));
+    const Strings *negatives = &grid->decoding->config->data.negative_label;
+    float unused;
+    bool is_label = is_number(cell) || row_read_boolean(cell, &unused) ||
+                    (label->positive && slice_is(cell, label->positive));
+    for (size_t i = 0; i < negatives->count; i++)
+        is_label |= slice_is(cell, negatives->items[i]);
+    return is_label && counted < width && !slice_is(cell, "y") && !looks_like_header(grid, row);
+}
+
 /* Returns the row of the first record. */
 static size_t find_header(Grid *grid, Layout *layout)
 {
@@ -179,6 +200,9 @@ static size_t find_header(Grid *grid, Layout *layout)
             has_hash_cell(grid, first - 1, layout->width))
             header = first - 1;
     }
+    layout->lacks_header = header == first && !layout->listed && is_labelled_record(grid, header);
+    if (layout->lacks_header)
+        header = SIZE_MAX;
     layout->titles = header == SIZE_MAX ? first : header;
     if (header == SIZE_MAX)
         return first;

@@ -19,6 +19,7 @@ typedef struct Layout {
     Strings written;      /* the header's cells, as they were written */
     size_t listed;        /* how many of its names are fields */
     Strings guessed;      /* a text task's fields, guessed for columns that no header names */
+    bool lacks_header;    /* data.header is true, and the first row is a labelled record */
     bool may_lack_header; /* data.header is true, and the row looks like a record */
     bool splits_brackets; /* the separator falls inside a list such as [1;2] */
     bool joins_cells;     /* a label or a number has another separator in it, as in 1;2.5;a */

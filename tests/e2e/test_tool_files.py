@@ -47,6 +47,13 @@ def test_a_separator_is_used_whole(setting, separator):
     assert decoded(content, f"data.separator={setting}") == ROWS
 
 
+def test_a_stated_header_takes_no_record_from_an_input_without_one():
+    rows = "1,18,2.5\n0,7,\n" * 2
+    assert decoded(rows[:9], "data.header=true") == ROWS[:1]
+    for header in ("", "0,1,2\n", "y,who,cost\n"):
+        assert decoded(header + rows, "data.header=true") == ROWS
+
+
 def test_a_separator_that_is_too_long_is_refused():
     refused = inspected("1,2,3\n", "data.separator=--------", "data.format=csv", status=2)
     assert "up to 7 bytes" in refused.stderr
