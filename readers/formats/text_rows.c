@@ -70,7 +70,7 @@ static void count_row(const Decoding *decoding, const Cells *cells, Slice record
     const Strings *columns = decoding->columns, *labels = decoding->codec->labels;
     size_t all = columns ? columns->count : decoding->schema->count;
     bool has_label = false, is_spaced = false, is_numbered = false;
-    for (size_t column = 0, at = 0; column < all; column++) {
+    for (size_t column = 0, at = 0; column < all && at < cells->count; column++) {
         const Field *field = columns ? find_field(decoding, columns->items[column])
                                      : &decoding->schema->fields[column];
         unsigned roles = field ? field->roles : 0;
@@ -133,6 +133,25 @@ static bool has_tabs(Slice text)
     return tabbed && 2 * tabbed >= lines;
 }
 
+typedef enum Reading { READING_LINES, READING_CELLS, READING_EITHER } Reading;
+
+/* Whether lines to be scored are whole texts, or have the training data's columns. */
+static Reading judge_rows(const Decoding *decoding, RowCounts counts)
+{
+    size_t half = counts.rows / 2;
+    size_t columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
+    if (columns <= 2 || counts.fitting <= half)
+        return READING_LINES;
+    if (decoding->config->data.header || decoding->config->data.format || counts.certain > half)
+        return READING_CELLS;
+    bool has_many = counts.fitting >= FEWEST_ALIKE, is_numbered = counts.numbered > half;
+    if (!counts.spaced)
+        return counts.certain || is_numbered || has_many ? READING_CELLS : READING_EITHER;
+    if (!has_many || !is_numbered)
+        return READING_LINES;
+    return counts.numbered == counts.rows ? READING_CELLS : READING_EITHER;
+}
+
 bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice text,
                               Separator *separator, Error *error)
 {
@@ -152,25 +171,11 @@ bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice
 
     Dialect dialect = {*trained->separator.text ? trained->separator : (Separator){","},
                        QUOTING_STRICT, trained->escape};
-    RowCounts counts = count_rows(decoding, dialect, text);
-    size_t half = counts.rows / 2,
-           columns = decoding->columns ? decoding->columns->count : decoding->schema->count;
-    bool is_stated = decoding->config->data.header || decoding->config->data.format;
-    bool has_many = counts.fitting >= FEWEST_ALIKE, is_table;
-    if (needs_columns)
-        is_table = true;
-    else if (columns <= 2 || counts.fitting <= half)
-        return true;
-    else if (is_stated || counts.certain > half)
-        is_table = true;
-    else if (counts.spaced && !(has_many && counts.numbered > half))
-        return true;
-    else if (counts.spaced)
-        is_table = counts.numbered == counts.rows;
-    else
-        is_table = counts.certain || counts.numbered > half || has_many;
-    *separator = dialect.separator;
-    if (is_table)
+    Reading reading =
+        needs_columns ? READING_CELLS : judge_rows(decoding, count_rows(decoding, dialect, text));
+    if (reading != READING_LINES)
+        *separator = dialect.separator;
+    if (reading != READING_EITHER)
         return true;
     return refuse_readings(input, dialect, text, "For cells, set data.header = false.", error);
 }
@@ -210,6 +215,9 @@ bool text_rows_check_first(const Decoding *decoding, const char *input, Slice te
         if (has_unknown_header(dialect, text, &cells))
             dialect_show_split(&names, dialect, text);
     }
+    Slice rest = text;
+    if (slice_is(slice_trim(slice_take(&rest, '\n')), "text") && rest.size && !names.size)
+        bytes_print(&names, "[text]");
     bool is_valid = !names.size;
     if (!is_valid) {
         error_set(error,
@@ -263,11 +271,16 @@ bool text_rows_check_header(const Decoding *decoding, const char *input, Slice t
                             const Layout *layout, Error *error)
 {
     bool may_be_text = layout->header.count == 1 || text_rows_is_spaced(layout->dialect, text);
-    if (layout->header.count == 1 && !decoding->config->data.header &&
+    if (layout->header.count == 1 && !decoding->config->data.header && !decoding->is_quiet &&
         has_expected_names(decoding, &layout->header))
         log_once("%s: its first line is taken as a header; data.header = false would score it",
                  input);
-    if (!may_be_text || decoding->config->data.header || text_rows_wanted(decoding) > 1 ||
+    size_t texts = 0, wanted = text_rows_wanted(decoding); /* 0 if the model has not saved it */
+    for (size_t i = 0; i < layout->header.count; i++) {
+        const Field *field = find_field(decoding, layout->header.items[i]);
+        texts += field && (field->roles & ROLE_TEXT);
+    }
+    if (!may_be_text || decoding->config->data.header || (wanted ? wanted : texts) > 1 ||
         layout->titles || has_expected_names(decoding, &layout->header))
         return true;
     Slice line = slice_trim(slice_take(&text, '\n'));
