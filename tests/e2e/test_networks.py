@@ -66,12 +66,25 @@ def test_what_cannot_work_is_refused(settings, changes, message):
     assert message in run(*watch_job(*settings, **changes), status=2).stderr
 
 
-def test_din_learns_what_only_the_history_tells():
-    write("log.csv", table(6000))
-    write("test.csv", table(1000, seed=2))
-    settings = ["model.type=din", "data.test=test.csv", "train.epochs=10", "model.embedding_dim=8"]
-    run(*watch_job(*settings, **ONLY_CLICKS))
-    assert summary()["test"]["auc"] > 0.85
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_din_picks_the_one_telling_id_out_of_a_long_history(seed):
+    """In an average it has only a thirtieth of the weight."""
+    chance = random.Random(seed)
+
+    def row():
+        click, seen = chance.randrange(2), [chance.randrange(2, 3000) for _ in range(30)]
+        seen[chance.randrange(30)] = click
+        return f"{click},{chance.randrange(2, 9)},{'|'.join(map(str, seen))}\n"
+
+    for name in "log.csv", "test.csv":
+        write(name, "click,item,seen\n" + "".join(row() for _ in range(3000)))
+    unused = dict.fromkeys(["user", "age", "price"]) | ONLY_CLICKS
+    losses = []
+    for network in "model.type=din", "model.mean_pooled=seen":
+        settings = network, f"job.seed={seed}", "data.test=test.csv", "train.epochs=3", "--fresh"
+        run(*watch_job(*settings, "model.hidden=32", **unused))
+        losses.append(summary()["test"]["loss"])
+    assert losses[0] < losses[1] / 2
 
 
 def test_din_takes_batches_with_no_history_and_scores_a_row_alike_in_any_batch():

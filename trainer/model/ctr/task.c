@@ -106,6 +106,9 @@ static bool build(Model *model, Error *error)
     CtrModel *ctr = model->body = memory_allocate(1, sizeof *ctr);
     const Network *network = ctr->network = network_find(model->config->model.type);
     model->outputs = model->schema.labels;
+    if (plan_is_needed(model->config, &model->schema) &&
+        !(model->store = store_create(model->config, &model->schema, error)))
+        return false;
     if (!feature_spec_build(&model->spec, model->config, &model->schema, network->needs, error))
         return false;
     if (schema_is_target(&model->schema, 0) && model->config->data.negatives < 1)
@@ -121,8 +124,7 @@ static bool fill(Model *model, const Devices *devices, Error *error)
     if (!check_batch_fits(model, error))
         return false;
     towers_fill(model);
-    return model_add_tables(model, ctr_model(model)->network->starts, devices,
-                            error);
+    return model_add_tables(model, ctr_model(model)->network->starts, devices, error);
 }
 
 static void destroy(Model *model)

@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "trainer/model/ctr/encodings.h"
+#include "trainer/model/io/feature_tensors.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 
@@ -219,7 +220,8 @@ bool model_carry_over(Model *model, const ModelDir *dir, const Devices *devices,
     Config config = {0};
     Model *old = open_old(model, dir, devices, true, &config, error);
     bool loaded = old && move_weights(old, model, dir, true, error) &&
-                  model_load_admission_counts(model, dir, error);
+                  model_load_admission_counts(model, dir, error) &&
+                  feature_tensors_load(model, dir, error);
     if (loaded && model->config->data.dev_share > 0 &&
         first_category(&old->spec) != first_category(&model->spec))
         log_warning("data.dev_share divides the records by their first category, which has "
