@@ -424,7 +424,10 @@ void batcher_run(const Batching *batching)
     shuffle_window_init(&batcher->window, batching->context->decoding);
 
     bool done = fill_ring(batcher);
-    preview_end(batching->preview, batching->ring);
+    if (done)
+        preview_end(batching->preview, batching->ring);
+    else
+        preview_discard(batching->preview);
     ring_finish(batching->ring, done ? NULL : &batcher->error);
 
     shuffle_window_free(&batcher->window);

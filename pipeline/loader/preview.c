@@ -67,11 +67,19 @@ void preview_end(Preview *preview, Ring *ring)
     preview->is_open = false;
     for (size_t i = 0; i < preview->count; i++) {
         Batch *slot = ring_claim(ring);
-        if (slot) {
-            swap_contents(slot, &preview->batches[i]);
-            ring_publish(ring);
-        }
-        batch_free(&preview->batches[i]);
+        if (!slot)
+            break;
+        swap_contents(slot, &preview->batches[i]);
+        ring_publish(ring);
     }
+    preview_discard(preview);
+}
+
+void preview_discard(Preview *preview)
+{
+    while (preview->count)
+        batch_free(&preview->batches[--preview->count]);
     free(preview->batches);
+    preview->batches = NULL;
+    preview->is_open = false;
 }

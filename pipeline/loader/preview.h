@@ -37,3 +37,7 @@ bool preview_can_end(const Preview *preview);
 
 /* Shows the examples and publishes their batches, unless that has been done. */
 void preview_end(Preview *preview, Ring *ring);
+
+/* For an input that has failed. Whatever is still held is neither shown nor trained, so a restart
+ * learns from the same examples as a job that never failed. */
+void preview_discard(Preview *preview);

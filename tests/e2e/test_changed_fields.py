@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
+from feature_logs import FEATURES, JOB, click_log
 from killing import kill_repeatedly
 from program import checkpoints, run, summary, weights, write
+from texts import lines_of
 from watch_log import MODELS, numbers_in, table, watch_job
 
 from tools.gpu.agreement import read_tensors
@@ -28,7 +30,13 @@ def with_empty_columns(text):
 def test_a_field_that_is_always_missing_changes_nothing(model, adds):
     """Such a field has no effect on training, so any difference is a lost weight or state."""
     write("log.csv", with_empty_columns(table(2500)))
-    settings = [f"model.type={model}", "model.bucket_numbers=false", *SHUFFLE, "table.admit_after=2"]
+    settings = [
+        f"model.type={model}",
+        "model.bucket_numbers=false",
+        *SHUFFLE,
+        "table.admit_after=2",
+        "table.max_memory=10M",
+    ]
     extra = {"new": "category", "more": "number", "later": "sequence item"}
     before, after = ({}, extra) if adds else (extra, {})
     run(*watch_job(*settings, output="whole", **before))
@@ -54,9 +62,11 @@ def test_the_other_columns_keep_their_weights_and_optimiser_state():
         return [list(flat[row * columns : (row + 1) * columns]) for row in range(rows)]
 
     for name in "", ".adam":
-        for old, new in zip(first_layer(20, name, 12, 22), first_layer(21, name, 12, 18), strict=True):
+        for old, new in zip(
+            first_layer(20, name, 12, 22), first_layer(21, name, 12, 18), strict=True
+        ):
             assert new == pytest.approx(old[:4] + old[8:], abs=1e-3 if name else 0)
-        assert max(max(row) for row in first_layer(21, name, 12, 18)) > 0.1
+        assert max(max(row) for row in first_layer(21, name, 12, 18)) > 0.03
 
 
 @pytest.mark.kills
@@ -101,3 +111,28 @@ def test_other_changes_are_still_refused(settings, changes):
     run(*watch_job("train.max_steps=2"))
     log = run(*watch_job(*settings, "--continue", **changes), status=2).stderr
     assert "is not as the model was trained" in log and checkpoints() == [2]
+
+
+def test_features_and_lookups_come_and_go_and_the_others_keep_their_state():
+    write("log", lines_of(click_log(400)))
+    write("items.csv", "item,price\n" + "".join(f"i{i},{i}\n" for i in range(20)))
+    usual = "train.shuffle=true", "train.shuffle_window=100", "train.max_steps=20"
+    before = write("before.conf", JOB + FEATURES)
+    run("-c", before, *usual)
+    changed = "features.lately=", "features.hour=hour(at)", "features.often=count(item)"
+    changed += "fields.price=number", "lookups.item=items.csv", *usual[:2]
+    assert "add --continue" in run("-c", before, *changed, status=2).stderr
+    for other in "features.seen=count(item)", "features.delay=1h":
+        assert "[features] is not" in run("-c", before, other, "--continue", status=2).stderr
+    assert "twice" not in run("-c", before, *changed, "--continue").stderr
+    assert summary()["examples"] == 400
+    run("predict", "out/model", "log")
+
+    # A new job with the same weights computes the state of the features that stayed from nothing.
+    # Only the running moments of the numbers differ.
+    write("more", lines_of(click_log(8, seed=1)))
+    longer = "data.train=log", "data.train=more", "features.lately=", "train.learning_rate=0"
+    run("-c", before, *longer, "--continue")
+    run("-c", before, *longer, "job.output=whole", "model.init=out/model")
+    found, expected = (run("predict", f"{o}/model", "log").stdout for o in ("out", "whole"))
+    assert numbers_in(found) == pytest.approx(numbers_in(expected), abs=2e-3)

@@ -30,7 +30,10 @@ def encodings(output="out"):
 
 
 def test_a_sequence_shares_its_fields_rows_in_every_format():
-    rows = [{"click": 1, "item": "a", "seen": ["b", "c", "b"]}, {"click": 0, "item": "b", "seen": []}]
+    rows = [
+        {"click": 1, "item": "a", "seen": ["b", "c", "b"]},
+        {"click": 0, "item": "b", "seen": []},
+    ]
     files = {
         "log.csv": "click,item,seen\n1,a,b|c|b\n0,b,\n",
         "log.jsonl": "".join(json.dumps(row) + "\n" for row in rows),
@@ -184,15 +187,25 @@ def test_encodings_come_from_the_first_records_of_a_file_or_a_pipe():
     assert encodings()["watched"]["mean"] == pytest.approx(sum(first) / len(first), rel=1e-6)
 
 
+def test_a_bad_record_among_the_first_leaves_no_poor_encoding_behind():
+    write("log.csv", table(70) + "maybe\n" + table(500, seed=2).partition("\n")[2])
+    run(*watch_job(), status=1)
+    for output in "out", "whole":
+        run(*watch_job("data.max_bad=1", output=output))
+    assert encodings() == encodings("whole") and weights() == weights("whole")
+
+
 def test_a_live_job_waits_for_its_first_examples_and_can_be_stopped_meanwhile(cluster):
     cluster.ask("topic t 1")
-    lines = [json.dumps(row) + "\n" for row in records(128)]
+    lines = [json.dumps(row | {"seen": row["seen"].split("|")}) for row in records(128)]
     live = f"data.train={cluster.address('t')}", "job.metrics_listen=127.0.0.1:0"
-    cluster.send("t", 0, "".join(lines[:64]))
+    for line in lines[:64]:
+        cluster.send("t", 0, line)
     with Running(*watch_job(*live, "data.flush_after=50ms")) as running:
         running.says("waiting for the first examples")
         running.stop()
-    cluster.send("t", 0, "".join(lines[64:]))
+    for line in lines[64:]:
+        cluster.send("t", 0, line)
     with Running(*watch_job(*live, "data.flush_after=50ms")) as running:
         await_examples(running, 128)
         running.stop()
@@ -210,7 +223,9 @@ def test_kills_and_threads_change_no_bit(model):
     run(*watch_job(*settings))
     assert len(kills.steps) == 10 and kills.mid_window and kills.mid_save
     assert weights() == weights("whole") and encodings() == encodings("whole")
-    assert summary()["train"] == summary("whole")["train"] and predicted() == predicted("whole/model")
+    assert summary()["train"] == summary("whole")["train"] and predicted() == predicted(
+        "whole/model"
+    )
 
 
 WAYS = {
@@ -225,8 +240,11 @@ WAYS = {
 @needs_emulator
 @pytest.mark.parametrize(
     ("model", "way"),
-    slow_cases(product(MODELS, WAYS), quick=["din-ranks", "mmoe-servers", "din-cuda", "mmoe-cuda"],
-               sample=["din-servers", "mmoe-ranks", "din-cuda ranks"]),
+    slow_cases(
+        product(MODELS, WAYS),
+        quick=["din-ranks", "mmoe-servers", "din-cuda", "mmoe-cuda"],
+        sample=["din-servers", "mmoe-ranks", "din-cuda ranks"],
+    ),
 )
 def test_ranks_servers_and_cuda_match_one_cpu_process(model, way):
     write("log.csv", table(322))
@@ -253,7 +271,13 @@ def test_trainers_with_inputs_of_their_own_use_the_leaders_encodings(mode):
 
 def library_scores(model):
     script = ROOT / "tests/release/library_scores.py"
-    command = [sys.executable, script, BUILD / "libpipeline.so.1", model, write("rows", table(50, 9))]
+    command = [
+        sys.executable,
+        script,
+        BUILD / "libpipeline.so.1",
+        model,
+        write("rows", table(50, 9)),
+    ]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["scores"]
 
 
@@ -264,7 +288,9 @@ def test_serve_follows_deltas_and_a_change_of_fields(model):
     with Running("serve", "out", "--listen", "127.0.0.1:0") as server:
         url = url_in(server)
         for turn, changes in enumerate([{"price": None}, {"user": None}]):
-            with Running(*watch_job(*MODELS[model], *following, "--continue", **changes)) as trainer:
+            with Running(
+                *watch_job(*MODELS[model], *following, "--continue", **changes)
+            ) as trainer:
                 for part in range(3 * turn, 3 * turn + 3):
                     before = links()[-1:]
                     write(f"inbox/{part}", table(320, seed=part))

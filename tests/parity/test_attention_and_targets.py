@@ -10,6 +10,7 @@ import torch
 from emulation import ON_CUDA
 from keys import bucket_key, category_key, draw, seed_of
 from program import run, summary, write
+from safetensors.torch import load_file, save_file
 from test_pytorch import ONE_STEP, Model, assert_small, change_errors
 from torch.nn import functional
 from watch_log import records, table, watch_job
@@ -56,7 +57,9 @@ def standardised(row):
 
     past = logarithms(ROWS + BATCH)
     mean = past.nanmean(0)
-    return ((logarithms([row])[0] - mean) / (((past - mean) ** 2).nanmean(0) + 1e-6).sqrt()).nan_to_num()
+    return (
+        (logarithms([row])[0] - mean) / (((past - mean) ** 2).nanmean(0) + 1e-6).sqrt()
+    ).nan_to_num()
 
 
 def tower(model, prefix, x):
@@ -77,7 +80,9 @@ def mean_pooling(model, prefix, row, history):
 
 def din(model, prefix, row, history):
     query = pooled(model, "embedding", row)[0].expand_as(history)
-    hidden = model.layer(f"{prefix}attention.seen.0", torch.cat([history, query, history * query], 1))
+    hidden = model.layer(
+        f"{prefix}attention.seen.0", torch.cat([history, query, history * query], 1)
+    )
     scores = model.layer(f"{prefix}attention.seen.1", hidden.relu())
     return tower(model, prefix, joined(model, row, (scores.softmax(0) * history).sum(0)))
 
@@ -107,11 +112,22 @@ def losses(model, network):
     return {name: torch.stack(each) for name, each in result.items()}
 
 
+def enlarge_embeddings():
+    """With small ones, the attention's gradients would vanish in the rounding of its weights."""
+    path = Path("start/model/model.safetensors")
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    tensors["table.embedding"].normal_(generator=torch.Generator().manual_seed(1))
+    path.unlink()
+    save_file(tensors, path)
+    Path("start/model/checksums.json").unlink()
+
+
 def compare(network, *settings, device=()):
     """Takes one step of SGD at a rate of 1, and returns each gradient's relative error."""
     write("log.csv", table(640))
-    settings = ["model.quantiles=8", *settings]
-    run(*watch_job(*settings, "train.learning_rate=0.03", output="start"))
+    settings = ["model.quantiles=8", "model.hidden=24,16", *settings]
+    run(*watch_job(*settings, output="start"))
+    enlarge_embeddings()
     run(*watch_job(*settings, *device, *ONE_STEP))
     start = Model("start")
     each = losses(start, network)

@@ -51,7 +51,7 @@ def table(count, seed=1):
 
 
 def watch_job(*settings, output="out", **changes):
-    """The arguments of a job on log.csv. `changes` give fields other roles, or None to drop them."""
+    """The arguments of a job on log.csv. `changes` give fields other roles; None drops one."""
     fields = [f"{name} = {role}\n" for name, role in (FIELDS | changes).items() if role]
     config = write(f"{output}.conf", "[data]\ntrain = log.csv\n[fields]\n" + "".join(fields))
     return job(*settings, output=output, config=config)

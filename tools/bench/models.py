@@ -21,9 +21,7 @@ Rows = list[list[Any]]
 
 def read(name: str, separator: str = ",") -> Rows:
     with gzip.open(DATA / name, "rt") as lines:
-        return [
-            row for row in csv.reader(lines, delimiter=separator, skipinitialspace=True) if row
-        ]
+        return [row for row in csv.reader(lines, delimiter=separator, skipinitialspace=True) if row]
 
 
 def write_job(name: str, fields: dict[str, str], **parts: Iterable[list[Any]]) -> Path:
@@ -106,14 +104,18 @@ def split(name: str, fields: dict[str, str], train: Rows, test: Rows) -> Path:
 
 def adult() -> Path:
     (names, *train), (_, *test) = read("ctr/adult_train.csv.gz"), read("ctr/adult_test.csv.gz")
-    fields = {n: "number" if c.isdigit() else "category" for n, c in zip(names, train[0], strict=True)}
+    fields = {
+        n: "number" if c.isdigit() else "category" for n, c in zip(names, train[0], strict=True)
+    }
     for row in train + test:
         row[-1] = int(row[-1].startswith(">"))
     return split("adult", fields | {names[-1]: "label"}, train, test)
 
 
 def criteo_numbers() -> Path:
-    train, test = ([r[:14] for r in read(f"ctr/criteo_{p}.tsv.gz", "\t")] for p in ("train", "test"))
+    train, test = (
+        [r[:14] for r in read(f"ctr/criteo_{p}.tsv.gz", "\t")] for p in ("train", "test")
+    )
     return split("criteo", {"y": "label"} | {f"I{i}": "number" for i in range(1, 14)}, train, test)
 
 
@@ -128,7 +130,7 @@ def kuairand_times() -> Path:
 TREES = """
 import json, sys, lightgbm, pandas
 from sklearn.metrics import roc_auc_score
-train, dev, test = (pandas.read_csv(f"{sys.argv[1]}.{part}.csv") for part in ("train", "dev", "test"))
+train, dev, test = (pandas.read_csv(f"{sys.argv[1]}.{p}.csv") for p in ("train", "dev", "test"))
 rows = pandas.concat([train, dev, test])
 y = rows.pop("y" if "y" in rows else rows.columns[-1])
 rows = rows.astype({name: "category" for name in rows.select_dtypes(exclude="number")})

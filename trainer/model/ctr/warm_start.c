@@ -210,6 +210,39 @@ bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices,
     return loaded;
 }
 
+static const PlannedFeature *find_planned(const FeatureStore *store, uint64_t field_seed)
+{
+    for (size_t i = 0; store && i < store->plan->feature_count; i++)
+        if (store->plan->features[i].field->seed == field_seed)
+            return &store->plan->features[i];
+    return NULL;
+}
+
+/* A line of [features] that stays must give the same values as before. */
+static bool check_derived(const Model *old, const Model *model, Error *error)
+{
+    for (size_t i = 0; old->store && i < old->store->plan->feature_count; i++) {
+        const PlannedFeature *was = &old->store->plan->features[i];
+        const PlannedFeature *now = find_planned(model->store, was->field->seed);
+        if (!now)
+            continue;
+        const char *definition = was->field->derived->definition;
+        if (strcasecmp(definition, now->field->derived->definition) != 0)
+            return error_usage(error,
+                               "[features] is not as the model was trained: it had %s = %s; give "
+                               "the new definition another name",
+                               was->field->name, definition);
+        if (was->rule.delay != now->rule.delay ||
+            (was->kind == DERIVED_RATE &&
+             old->store->plan->smoothing != model->store->plan->smoothing))
+            return error_usage(error,
+                               "[features] is not as the model was trained: %s had another "
+                               "features.delay or features.smoothing",
+                               was->field->name);
+    }
+    return true;
+}
+
 static uint64_t first_category(const FeatureSpec *spec)
 {
     return spec->categories ? spec->features[0].seed : 0;
@@ -219,9 +252,9 @@ bool model_carry_over(Model *model, const ModelDir *dir, const Devices *devices,
 {
     Config config = {0};
     Model *old = open_old(model, dir, devices, true, &config, error);
-    bool loaded = old && move_weights(old, model, dir, true, error) &&
-                  model_load_admission_counts(model, dir, error) &&
-                  feature_tensors_load(model, dir, error);
+    bool loaded =
+        old && check_derived(old, model, error) && move_weights(old, model, dir, true, error) &&
+        model_load_admission_counts(model, dir, error) && feature_tensors_load(model, dir, error);
     if (loaded && model->config->data.dev_share > 0 &&
         first_category(&old->spec) != first_category(&model->spec))
         log_warning("data.dev_share divides the records by their first category, which has "
