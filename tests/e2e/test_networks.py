@@ -30,7 +30,10 @@ def encodings(output="out"):
 
 
 def test_a_sequence_shares_its_fields_rows_in_every_format():
-    rows = [{"click": 1, "item": "a", "seen": ["b", "c", "b"]}, {"click": 0, "item": "b", "seen": []}]
+    rows = [
+        {"click": 1, "item": "a", "seen": ["b", "c", "b"]},
+        {"click": 0, "item": "b", "seen": []},
+    ]
     files = {
         "log.csv": "click,item,seen\n1,a,b|c|b\n0,b,\n",
         "log.jsonl": "".join(json.dumps(row) + "\n" for row in rows),
@@ -66,12 +69,25 @@ def test_what_cannot_work_is_refused(settings, changes, message):
     assert message in run(*watch_job(*settings, **changes), status=2).stderr
 
 
-def test_din_learns_what_only_the_history_tells():
-    write("log.csv", table(6000))
-    write("test.csv", table(1000, seed=2))
-    settings = ["model.type=din", "data.test=test.csv", "train.epochs=10", "model.embedding_dim=8"]
-    run(*watch_job(*settings, **ONLY_CLICKS))
-    assert summary()["test"]["auc"] > 0.85
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_din_picks_the_one_telling_id_out_of_a_long_history(seed):
+    """In an average it has only a thirtieth of the weight."""
+    chance = random.Random(seed)
+
+    def row():
+        click, seen = chance.randrange(2), [chance.randrange(2, 3000) for _ in range(30)]
+        seen[chance.randrange(30)] = click
+        return f"{click},{chance.randrange(2, 9)},{'|'.join(map(str, seen))}\n"
+
+    for name in "log.csv", "test.csv":
+        write(name, "click,item,seen\n" + "".join(row() for _ in range(3000)))
+    unused = dict.fromkeys(["user", "age", "price"]) | ONLY_CLICKS
+    losses = []
+    for network in "model.type=din", "model.mean_pooled=seen":
+        settings = network, f"job.seed={seed}", "data.test=test.csv", "train.epochs=3", "--fresh"
+        run(*watch_job(*settings, "model.hidden=32", **unused))
+        losses.append(summary()["test"]["loss"])
+    assert losses[0] < losses[1] / 2
 
 
 def test_din_takes_batches_with_no_history_and_scores_a_row_alike_in_any_batch():
@@ -171,15 +187,25 @@ def test_encodings_come_from_the_first_records_of_a_file_or_a_pipe():
     assert encodings()["watched"]["mean"] == pytest.approx(sum(first) / len(first), rel=1e-6)
 
 
+def test_a_bad_record_among_the_first_leaves_no_poor_encoding_behind():
+    write("log.csv", table(70) + "maybe\n" + table(500, seed=2).partition("\n")[2])
+    run(*watch_job(), status=1)
+    for output in "out", "whole":
+        run(*watch_job("data.max_bad=1", output=output))
+    assert encodings() == encodings("whole") and weights() == weights("whole")
+
+
 def test_a_live_job_waits_for_its_first_examples_and_can_be_stopped_meanwhile(cluster):
     cluster.ask("topic t 1")
-    lines = [json.dumps(row) + "\n" for row in records(128)]
+    lines = [json.dumps(row | {"seen": row["seen"].split("|")}) for row in records(128)]
     live = f"data.train={cluster.address('t')}", "job.metrics_listen=127.0.0.1:0"
-    cluster.send("t", 0, "".join(lines[:64]))
+    for line in lines[:64]:
+        cluster.send("t", 0, line)
     with Running(*watch_job(*live, "data.flush_after=50ms")) as running:
         running.says("waiting for the first examples")
         running.stop()
-    cluster.send("t", 0, "".join(lines[64:]))
+    for line in lines[64:]:
+        cluster.send("t", 0, line)
     with Running(*watch_job(*live, "data.flush_after=50ms")) as running:
         await_examples(running, 128)
         running.stop()
@@ -197,7 +223,9 @@ def test_kills_and_threads_change_no_bit(model):
     run(*watch_job(*settings))
     assert len(kills.steps) == 10 and kills.mid_window and kills.mid_save
     assert weights() == weights("whole") and encodings() == encodings("whole")
-    assert summary()["train"] == summary("whole")["train"] and predicted() == predicted("whole/model")
+    assert summary()["train"] == summary("whole")["train"] and predicted() == predicted(
+        "whole/model"
+    )
 
 
 WAYS = {
@@ -212,8 +240,11 @@ WAYS = {
 @needs_emulator
 @pytest.mark.parametrize(
     ("model", "way"),
-    slow_cases(product(MODELS, WAYS), quick=["din-ranks", "mmoe-servers", "din-cuda", "mmoe-cuda"],
-               sample=["din-servers", "mmoe-ranks", "din-cuda ranks"]),
+    slow_cases(
+        product(MODELS, WAYS),
+        quick=["din-ranks", "mmoe-servers", "din-cuda", "mmoe-cuda"],
+        sample=["din-servers", "mmoe-ranks", "din-cuda ranks"],
+    ),
 )
 def test_ranks_servers_and_cuda_match_one_cpu_process(model, way):
     write("log.csv", table(322))
@@ -240,7 +271,13 @@ def test_trainers_with_inputs_of_their_own_use_the_leaders_encodings(mode):
 
 def library_scores(model):
     script = ROOT / "tests/release/library_scores.py"
-    command = [sys.executable, script, BUILD / "libpipeline.so.1", model, write("rows", table(50, 9))]
+    command = [
+        sys.executable,
+        script,
+        BUILD / "libpipeline.so.1",
+        model,
+        write("rows", table(50, 9)),
+    ]
     return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["scores"]
 
 
@@ -251,7 +288,9 @@ def test_serve_follows_deltas_and_a_change_of_fields(model):
     with Running("serve", "out", "--listen", "127.0.0.1:0") as server:
         url = url_in(server)
         for turn, changes in enumerate([{"price": None}, {"user": None}]):
-            with Running(*watch_job(*MODELS[model], *following, "--continue", **changes)) as trainer:
+            with Running(
+                *watch_job(*MODELS[model], *following, "--continue", **changes)
+            ) as trainer:
                 for part in range(3 * turn, 3 * turn + 3):
                     before = links()[-1:]
                     write(f"inbox/{part}", table(320, seed=part))

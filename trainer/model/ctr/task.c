@@ -124,8 +124,7 @@ static bool fill(Model *model, const Devices *devices, Error *error)
     if (!check_batch_fits(model, error))
         return false;
     towers_fill(model);
-    return model_add_tables(model, ctr_model(model)->network->starts, devices,
-                            error);
+    return model_add_tables(model, ctr_model(model)->network->starts, devices, error);
 }
 
 static void destroy(Model *model)
