@@ -99,7 +99,12 @@ def test_a_feature_gets_a_name_that_no_column_has():
 
 @pytest.mark.parametrize(
     "rows",
-    [without_time(log_of(2000)), log_of(2000, step=0), log_of(2000, ids=20), log_of(2000, ids=9000)],
+    [
+        without_time(log_of(2000)),
+        log_of(2000, step=0),
+        log_of(2000, ids=20),
+        log_of(2000, ids=9000),
+    ],
     ids=["no time", "one time", "few ids", "ids that do not recur"],
 )
 def test_no_features_where_they_would_not_help(rows):

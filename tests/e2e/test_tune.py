@@ -154,7 +154,9 @@ def test_the_command_line_stays_fixed_and_in_effect():
 def test_it_keeps_comments_and_variables_and_prints_no_secret():
     config = JOB.replace("train.csv", "${FOLDER}/train.csv") + "[serve]\ntoken = hunter2\n"
     os.symlink(".", "private")
-    printed = tune(DEV, "kafka.sasl.password=hunter3", config=config, trials=1, env={"FOLDER": "private"})
+    printed = tune(
+        DEV, "kafka.sasl.password=hunter3", config=config, trials=1, env={"FOLDER": "private"}
+    )
     assert not re.search("hunter|private", printed.stdout + printed.stderr)
     for line in "# A comment of", "# and another", "${FOLDER}/train.csv", "token = ${SERVE_TOKEN}":
         assert line in printed.stdout
@@ -169,6 +171,15 @@ def test_an_input_that_never_ends_or_comes_once_gets_one_epoch_in_order():
     printed = tune(DEV, "data.train=-", stdin=Path("train.csv").read_text(), trials=20).stdout
     assert not re.search("epochs =|shuffle", printed)
     assert_job_repeats_best_trial(printed, "data.train=train.csv")
+
+
+@pytest.mark.mock_kafka
+def test_a_live_topic_is_tuned_on_its_first_messages(cluster):
+    cluster.ask("topic t 1")
+    cluster.ask(f"feed t 1 10000 {write('messages', ''.join(rows(1000))).resolve()}")
+    printed = tune(f"data.train={cluster.address('t')}", "--rows=500").stdout
+    assert "Each trained on 400 examples from the start of data.train" in printed
+    assert not re.search("epochs =|shuffle", printed)
 
 
 def test_a_join_is_tuned_on_its_joined_examples():
@@ -187,6 +198,17 @@ def test_a_signal_prints_the_best_so_far():
         assert_job_repeats_best_trial(search.process.stdout.read().decode())
 
 
+def test_a_search_without_a_result_prints_the_config_unchanged():
+    arguments = "tune", "-c", write("job.conf", JOB), "train.epochs=1000000", "--budget=1h"
+    with Running(*arguments, stdout=subprocess.PIPE) as search:
+        search.says("searching")
+        search.stop()
+        assert "no trial had a result in time" in search.log
+        assert (
+            search.process.stdout.read().decode().startswith(JOB + "epochs = 1000000\n\n# Trials")
+        )
+
+
 def test_the_budget_ends_the_wait_for_a_silent_input():
     silent = "data.train=pipe:sleep 1000"
     done = run("tune", "-c", write("job.conf", JOB), silent, "--budget=0.5s", status=1)
@@ -201,7 +223,10 @@ def test_the_budget_ends_the_wait_for_a_silent_input():
         ([DEV, "data.dev_share=0.1"], "both set"),
         (["data.dev=alike.csv"], "the held-out examples have no auc"),
         (["model.cross=user*nothing"], '"nothing" is not a category'),
-        (["-c", ROOT / "conf/classify.conf", "data.train=train.csv"], "not search the task classify"),
+        (
+            ["-c", ROOT / "conf/classify.conf", "data.train=train.csv"],
+            "not search the task classify",
+        ),
     ],
 )
 def test_refusals(settings, complaint):

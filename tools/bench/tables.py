@@ -86,7 +86,9 @@ def criteo() -> Table:
 
 def frappe() -> Table:
     names = ["label", *(f"C{i}" for i in range(1, 11))]
-    files = (read(f"ctr/frappe_{part}.libsvm.gz", sep=" ", names=names) for part in ("train", "test"))
+    files = (
+        read(f"ctr/frappe_{part}.libsvm.gz", sep=" ", names=names) for part in ("train", "test")
+    )
     parts = with_test(*(frame.replace(":1$", "", regex=True) for frame in files))
     return Table(parts, "label", is_one, [], [])
 
@@ -104,7 +106,9 @@ def lightgbm_aucs(table: Table) -> list[float]:
                 columns[name] = pd.to_numeric(columns[name], errors="coerce")
             else:
                 known = table.parts[0][name].unique()
-                columns[name] = pd.Categorical(columns[name].where(columns[name].isin(known)), known)
+                columns[name] = pd.Categorical(
+                    columns[name].where(columns[name].isin(known)), known
+                )
         return columns, table.is_positive(part[table.label])
 
     train, dev, test = map(encode, table.parts)

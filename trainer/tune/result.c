@@ -30,15 +30,18 @@ static void append_data(Bytes *out, const DataCache *cache)
     static const char *const JUDGES[] = {[DEV_INPUTS] = "of data.dev",
                                          [DEV_SHARE] = "of data.dev_share",
                                          [DEV_LATEST] = "that are the latest of data.train"};
-    bytes_print(out, "# Each trained on %zu examples%s, and was judged on %zu %s.\n", cache->train.count, cache->is_partial ? " from the start of data.train" : "", cache->dev.count,
-                JUDGES[cache->dev_kind]);
+    bytes_print(out, "# Each trained on %zu examples%s, and was judged on %zu %s.\n",
+                cache->train.count, cache->is_partial ? " from the start of data.train" : "",
+                cache->dev.count, JUDGES[cache->dev_kind]);
     if (cache->is_partial || cache->dev_kind == DEV_LATEST)
         bytes_print(out, "# This config trains on all of data.train.\n");
 }
 
 static void append_table(Bytes *out, const Space *space, const Leaderboard *board)
 {
-    bytes_print(out, "\n%s, from the best down. The first is this config.\n", HEADING);
+    bytes_print(out, "\n%s, from the best down. %s.\n", HEADING,
+                leaderboard_contenders(board) ? "The first is this config"
+                                              : "None had a result in time");
     append_data(out, space->cache);
     bytes_print(out, "#\n# trial  %8s      loss  epochs  seconds  ending    changes\n",
                 training_task_of(space->given)->best_metric);
@@ -67,10 +70,14 @@ static void remove_earlier_table(Bytes *out)
 
 bool result_append(Bytes *out, const Space *space, const Leaderboard *board, Error *error)
 {
-    const Entry *best = board->entries[0];
     Config config = {0};
-    space_configure(space, best->candidate, (uint64_t)best->epochs, &config);
-    bool is_written = config_edit(out, &space->given->file_text, &config, error);
+    const Config *chosen = space->given;
+    if (leaderboard_contenders(board)) {
+        const Entry *best = board->entries[0];
+        space_configure(space, best->candidate, (uint64_t)best->epochs, &config);
+        chosen = &config;
+    }
+    bool is_written = config_edit(out, &space->given->file_text, chosen, error);
     config_free(&config);
     if (is_written) {
         remove_earlier_table(out);

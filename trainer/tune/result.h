@@ -3,5 +3,5 @@
 
 #include "trainer/tune/leaderboard.h"
 
-/* The leaderboard has an entry that can win. */
+/* If no entry can win, the config is the given one. */
 bool result_append(Bytes *out, const Space *space, const Leaderboard *board, Error *error);

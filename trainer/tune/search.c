@@ -301,19 +301,15 @@ static void show_progress(Search *search)
 
 static bool conclude(const Search *search, Error *error)
 {
-    if (leaderboard_contenders(search->board) && search->error.kind != ERROR_USAGE)
-        return true;
-    if (search->error.kind) {
+    bool has_result = leaderboard_contenders(search->board);
+    if (search->error.kind == ERROR_USAGE || (search->error.kind && !has_result)) {
         *error = search->error;
         return false;
     }
-    if (signals_received()) {
-        log_info("stopped before any trial had a result");
-        *error = (Error){.kind = ERROR_FAILED};
-        return false;
-    }
-    error_set(error, "no trial had a result in time");
-    return error_hint(error, "Raise --budget, or lower --rows.");
+    if (!has_result)
+        log_warning("no trial had a result in time, so the config is unchanged; raise --budget, or "
+                    "lower --rows");
+    return true;
 }
 
 bool search_run(const Space *space, SearchLimits limits, Leaderboard *board, Error *error)

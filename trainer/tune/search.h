@@ -1,10 +1,10 @@
 /* Runs trials until the time is up, one on each thread.
  *
- * The first trial is the config as given, and the next are the task's starting points. Each of these
- * founds a family, and each later trial is a variation on the best of a family. Families keep the
- * search from settling on the first kind of model that does well. A trial is evaluated after a quarter
- * and a half of its first epoch and then after every epoch, and is dropped once its curve cannot reach
- * the best of its family.
+ * The first trial is the config as given, and the next are the task's starting points. Each of
+ * these founds a family, and each later trial is a variation on the best of a family. Families keep
+ * the search from settling on the first kind of model that does well. A trial is evaluated after a
+ * quarter and a half of its first epoch and then after every epoch, and is dropped once its curve
+ * cannot reach the best of its family.
  *
  * A trial's scores depend on its settings alone. Which trials are run depends on timing. The
  * threads share only the leaderboard, under one lock. */
@@ -19,5 +19,6 @@ typedef struct SearchLimits {
     uint64_t table_bytes; /* for each trial */
 } SearchLimits;
 
-/* Also ends at a stop signal. Fails unless some trial can win. */
+/* Also ends at a stop signal. Fails if the config as given is wrong, or if its trial
+ * fails and no other has a result. */
 bool search_run(const Space *space, SearchLimits limits, Leaderboard *board, Error *error);
