@@ -269,7 +269,7 @@ def test_wrong_usage_has_status_2(arguments, reason):
 
 
 @pytest.mark.parametrize(
-    "command", ["init", "inspect", "predict", "eval", "serve", "convert", "synth"]
+    "command", ["init", "tune", "inspect", "predict", "eval", "serve", "convert", "synth"]
 )
 def test_each_command_has_help(command):
     assert run(command, "--help").stdout.startswith(f"pipeline {command} ")

@@ -211,7 +211,8 @@ static Ending train_trial(Search *search, Entry *entry, const Config *config, Tr
     uint64_t last_epoch = search->space->cache->is_repeatable ? config->train.epochs : 1;
     LearningCurve curve = {0};
     Ending ending = ENDING_NONE;
-    for (Evaluation now = {.epochs = 0.25}; !ending; now.epochs += fmin(now.epochs, 1)) {
+    for (uint64_t quarters = 1; !ending; quarters += MINIMUM(quarters, 4)) {
+        Evaluation now = {.epochs = (double)quarters / 4};
         TrialStop stop = trial_train(trial, now.epochs, search->limits.deadline, error);
         if (stop == TRIAL_INTERRUPTED) {
             ending = ENDING_TIMEOUT;
