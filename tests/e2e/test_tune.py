@@ -125,6 +125,9 @@ def test_without_dev_the_latest_rows_judge(order):
     save("train.csv", rows(1000)[::order])
     printed = tune().stdout
     assert "Each trained on 800 examples, and was judged on 200 that are the latest" in printed
+    second = dict(re.findall(r"trial (\d+) (0\.\d+)", printed))
+    sums = [float(row["metric"]) + float(second[row["trial"]]) for row in table(printed)[:5]]
+    assert sums == sorted(sums, reverse=True)
     save("early.csv", rows(800)[::order])
     save("late.csv", rows(200, 800))
     assert_job_repeats_best_trial(printed, "data.train=early.csv", "data.dev=late.csv")

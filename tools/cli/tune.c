@@ -6,6 +6,7 @@
 #include "pipeline/base/signals.h"
 #include "pipeline/config/key_types.h"
 #include "trainer/tasks/training_task.h"
+#include "trainer/tune/finalists.h"
 #include "trainer/tune/result.h"
 #include "trainer/tune/search.h"
 #include "trainer/tune/trial.h"
@@ -16,6 +17,9 @@ enum { ROWS_PER_SECOND = 5000, FEWEST_ROWS = 100000 };
 /* The shares of the budget for reading train, or dev; and of the memory, for the cache and for all
  * the trials' tables. The cache may take twice its share while it is filled. */
 static const double READING_SHARE = 0.2, CACHE_SHARE = 0.25, TABLES_SHARE = 0.5;
+
+/* Of the budget, if there are to be finalists. */
+static const double FINALISTS_SHARE = 0.2;
 
 typedef struct Limits {
     CacheLimits cache;
@@ -74,8 +78,8 @@ static void announce(const Space *space, const SearchLimits *limits)
     Interval every = config->train.eval_every;
     log_info("searching %zu keys%s on %zu examples, with %zu held out, %zu trial%s at a time",
              space->count, space->searches_epochs ? " and the epochs" : "",
-             space->cache->train.count,
-             space->cache->dev.count, limits->threads, limits->threads > 1 ? "s" : "");
+             space->cache->train.count, space->cache->dev.count, limits->threads,
+             limits->threads > 1 ? "s" : "");
     if (!space->searches_epochs && config->train.patience && (every.steps || every.seconds > 0))
         log_warning("trials are judged after whole epochs, so with train.eval_every the job may "
                     "stop at another step");
@@ -89,9 +93,14 @@ static bool search_and_print(const Config *config, const DataCache *cache, Searc
     Bytes text = {0};
     space_init(&space, config, training_task_of(config)->tunables, cache);
     announce(&space, &limits);
-    bool done = search_run(&space, limits, &board, error) &&
-                result_append(&text, &space, &board, error) &&
-                command_print(text.data, text.size, error);
+    bool has_finalists = cache->dev_kind == DEV_LATEST;
+    SearchLimits searching = limits;
+    if (has_finalists)
+        searching.deadline -= FINALISTS_SHARE * (limits.deadline - limits.started);
+    bool done = search_run(&space, searching, &board, error);
+    if (done && has_finalists)
+        finalists_test(&space, limits, &board);
+    done = done && result_append(&text, &space, &board, error) && command_print_text(&text, error);
     bytes_free(&text);
     leaderboard_free(&board);
     space_free(&space);

@@ -106,7 +106,8 @@ static void note_origins(void *context, const Scheduled *scheduled)
     DataCache *cache = watching->cache;
     const Taken *taken = &scheduled->taken;
     size_t input = scheduled->input_state->slot;
-    if (!cache->run_count || cache->runs[cache->run_count - 1].input != input || !scheduled->ordinal)
+    if (!cache->run_count || cache->runs[cache->run_count - 1].input != input ||
+        !scheduled->ordinal)
         add_run(cache, (CachedRun){input, cache->origin_count, scheduled->ordinal, 0});
     cache->runs[cache->run_count - 1].records += taken->count;
     for (size_t i = 0; i < taken->count; i++) {
@@ -135,7 +136,8 @@ static bool is_repeatable(const Inputs *inputs, const Config *config)
 
 /* One pass in input order, with all the negatives: each trial shuffles and samples for itself. It
  * leaves the model's feature store as a job's first epoch would. */
-static bool read_train(DataCache *cache, Model *model, FeatureOptions features, CacheLimits limits, Error *error)
+static bool read_train(DataCache *cache, Model *model, FeatureOptions features, CacheLimits limits,
+                       Error *error)
 {
     const Config *config = model->config;
     Config one_pass = *config;
@@ -156,7 +158,8 @@ static bool read_train(DataCache *cache, Model *model, FeatureOptions features, 
         return false;
     cache->is_partial = reading.stopped_by;
     cache->is_repeatable = is_repeatable(loader_inputs(loader), config);
-    cache->shuffles_runs = config->data.interleave == 1 && !(model->store && model->store->plan->has_state);
+    cache->shuffles_runs =
+        config->data.interleave == 1 && !(model->store && model->store->plan->has_state);
     loader_layout(loader, &model->layout);
     loader_close(loader);
     if (cache->is_partial || config->data.clicks.count)
@@ -170,9 +173,12 @@ static bool read_dev(DataCache *cache, Model *model, CacheLimits limits, Error *
     bool is_share = cache->dev_kind == DEV_SHARE;
     Decoding decoding = model_decoding(model);
     decoding.is_scored = true;
-    LoaderOptions loading = loading_once(&decoding, is_share ? &config->data.train : &config->data.dev);
+    LoaderOptions loading =
+        loading_once(&decoding, is_share ? &config->data.train : &config->data.dev);
     loading.split = is_share ? SPLIT_DEV : SPLIT_ALL;
-    loading.features = (FeatureOptions){.store = model->store, .use = config->eval.advance_features ? FEATURES_ADVANCE : FEATURES_READ};
+    loading.features =
+        (FeatureOptions){.store = model->store,
+                         .use = config->eval.advance_features ? FEATURES_ADVANCE : FEATURES_READ};
     if (is_share && cache->is_partial) {
         double share = config->data.dev_share;
         limits.rows = (uint64_t)ceil((double)cache->train.count * share / (1 - share));
@@ -198,23 +204,29 @@ static int compare_rows(const void *one, const void *other)
 }
 
 /* Rows go by their time, and those with equal times or none by their place. */
-static void hold_out_latest(DataCache *cache, const Schema *schema)
+static void hold_out_latest(DataCache *cache, const Examples *all)
 {
-    Examples all = cache->train;
-    TimedRow *rows = memory_allocate(all.count, sizeof *rows);
-    for (size_t row = 0; row < all.count; row++)
-        rows[row] = (TimedRow){all.contexts[row].time, row};
-    qsort(rows, all.count, sizeof *rows, compare_rows);
-    TimedRow last_trained = rows[all.count - all.count / DEV_PARTS - 1];
+    TimedRow *rows = memory_allocate(all->count, sizeof *rows);
+    for (size_t row = 0; row < all->count; row++)
+        rows[row] = (TimedRow){all->contexts[row].time, row};
+    qsort(rows, all->count, sizeof *rows, compare_rows);
+    TimedRow last_trained = rows[all->count - all->count / DEV_PARTS - 1];
     free(rows);
 
-    examples_init(&cache->train, schema);
-    for (size_t row = 0; row < all.count; row++) {
-        bool is_later = compare_rows(&(TimedRow){all.contexts[row].time, row}, &last_trained) > 0;
-        examples_append(is_later ? &cache->dev : &cache->train, &all, row, 1);
+    for (size_t row = 0; row < all->count; row++) {
+        bool is_later = compare_rows(&(TimedRow){all->contexts[row].time, row}, &last_trained) > 0;
+        examples_append(is_later ? &cache->dev : &cache->train, all, row, 1);
     }
-    examples_free(&all);
     renumber_rows(cache);
+}
+
+void data_cache_split_again(DataCache *earlier, const DataCache *cache)
+{
+    Schema widths = {.labels = cache->train.label_width, .numbers = cache->train.number_width};
+    *earlier = (DataCache){.dev_kind = DEV_LATEST, .is_repeatable = cache->is_repeatable};
+    examples_init(&earlier->train, &widths);
+    examples_init(&earlier->dev, &widths);
+    hold_out_latest(earlier, &cache->train);
 }
 
 static void note_largest(DataCache *cache, const Examples *examples)
@@ -239,15 +251,20 @@ bool data_cache_fill(DataCache *cache, Model *model, CacheLimits limits, Error *
     LookupFiles *lookups = NULL;
     if (model->store && !(lookups = lookup_files_open(model->store, config, NULL, error)))
         return false;
-    bool is_read = read_train(cache, model, lookups ? lookup_files_options(lookups) : (FeatureOptions){0}, limits, error);
+    bool is_read = read_train(
+        cache, model, lookups ? lookup_files_options(lookups) : (FeatureOptions){0}, limits, error);
     lookup_files_close(lookups);
     if (!is_read)
         return false;
 
-    if (cache->dev_kind == DEV_LATEST)
-        hold_out_latest(cache, &model->schema);
-    else if (!read_dev(cache, model, dev_limits, error))
+    if (cache->dev_kind == DEV_LATEST) {
+        Examples all = cache->train;
+        examples_init(&cache->train, &model->schema);
+        hold_out_latest(cache, &all);
+        examples_free(&all);
+    } else if (!read_dev(cache, model, dev_limits, error)) {
         return false;
+    }
     note_largest(cache, &cache->train);
     note_largest(cache, &cache->dev);
     if (!cache->dev.count)

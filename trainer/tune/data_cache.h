@@ -44,3 +44,6 @@ typedef struct CacheLimits {
  * a message. */
 bool data_cache_fill(DataCache *cache, Model *model, CacheLimits limits, Error *error);
 void data_cache_free(DataCache *cache);
+
+/* Fills `earlier` from the training examples of `cache`, with the latest of those as its dev. */
+void data_cache_split_again(DataCache *earlier, const DataCache *cache);

@@ -31,6 +31,11 @@ Entry *leaderboard_add(Leaderboard *board, Candidate candidate, char *changes)
 static int compare_entries(const void *one, const void *other)
 {
     const Entry *a = *(Entry *const *)one, *b = *(Entry *const *)other;
+    if (a->is_finalist != b->is_finalist)
+        return a->is_finalist ? -1 : 1;
+    double lead = (a->score.value + a->second_value) - (b->score.value + b->second_value);
+    if (a->is_finalist && lead != 0)
+        return lead > 0 ? -1 : 1;
     if (a->can_win != b->can_win)
         return a->can_win ? -1 : 1;
     if ((a->epochs > 0) != (b->epochs > 0))
@@ -50,4 +55,13 @@ size_t leaderboard_contenders(const Leaderboard *board)
     while (count < board->count && board->entries[count]->can_win)
         count++;
     return count;
+}
+
+const Entry *leaderboard_best_of_family(const Leaderboard *board, uint8_t family,
+                                        const Entry *except)
+{
+    for (size_t i = 0; i < board->count && board->entries[i]->can_win; i++)
+        if (board->entries[i]->candidate.family == family && board->entries[i] != except)
+            return board->entries[i];
+    return NULL;
 }

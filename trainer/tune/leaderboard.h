@@ -23,6 +23,10 @@ typedef struct Entry {
     DevScore score;
     double epochs; /* 0 before the first evaluation */
     bool can_win;  /* a job could end at that evaluation */
+
+    /* It has had the test of finalists.h, and comes before the entries that have not. */
+    bool is_finalist;
+    double second_value;
 } Entry;
 
 /* Start from a zeroed one. An entry never moves. */
@@ -41,3 +45,7 @@ void leaderboard_sort(Leaderboard *board);
 
 /* How many entries can win. */
 size_t leaderboard_contenders(const Leaderboard *board);
+
+/* The best entry of this family that can win, other than `except`; or NULL. */
+const Entry *leaderboard_best_of_family(const Leaderboard *board, uint8_t family,
+                                        const Entry *except);

@@ -37,12 +37,26 @@ static void append_data(Bytes *out, const DataCache *cache)
         bytes_print(out, "# This config trains on all of data.train.\n");
 }
 
+static void append_finalists(Bytes *out, const Leaderboard *board)
+{
+    if (!board->count || !board->entries[0]->is_finalist)
+        return;
+    bytes_print(
+        out,
+        "# The finalists go by the mean of their score below and this one, on earlier rows:\n#");
+    for (size_t i = 0; i < board->count && board->entries[i]->is_finalist; i++)
+        bytes_print(out, "%s trial %zu %.6f", i ? "," : "", board->entries[i]->number,
+                    board->entries[i]->second_value);
+    bytes_print(out, "\n");
+}
+
 static void append_table(Bytes *out, const Space *space, const Leaderboard *board)
 {
     bytes_print(out, "\n%s, from the best down. %s.\n", HEADING,
                 leaderboard_contenders(board) ? "The first is this config"
                                               : "None had a result in time");
     append_data(out, space->cache);
+    append_finalists(out, board);
     bytes_print(out, "#\n# trial  %8s      loss  epochs  seconds  ending    changes\n",
                 training_task_of(space->given)->best_metric);
     size_t unlisted = 0;

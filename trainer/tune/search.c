@@ -40,15 +40,6 @@ typedef struct Search {
     Error error; /* why the first trial has failed, if it has */
 } Search;
 
-/* The best entry of this family, other than `except`; or NULL. */
-static const Entry *best_of_family(const Leaderboard *board, uint8_t family, const Entry *except)
-{
-    for (size_t i = 0; i < board->count && board->entries[i]->can_win; i++)
-        if (board->entries[i]->candidate.family == family && board->entries[i] != except)
-            return board->entries[i];
-    return NULL;
-}
-
 /* The best candidate of some family. The better families are chosen more often, and the worse ones
  * are given up one by one, until only the best is left. */
 static Candidate choose_parent(const Search *search, double spent, uint64_t seed)
@@ -59,7 +50,7 @@ static Candidate choose_parent(const Search *search, double spent, uint64_t seed
     Candidate parent = search->space->origin;
     for (size_t i = 0, seen = 0; i < board->count && seen <= rank; i++) {
         const Entry *entry = board->entries[i];
-        if (entry == best_of_family(board, entry->candidate.family, NULL)) {
+        if (entry == leaderboard_best_of_family(board, entry->candidate.family, NULL)) {
             parent = entry->candidate;
             seen++;
         }
@@ -175,7 +166,7 @@ static Ending judge(const Search *search, const Entry *entry, const Config *conf
         patience = MAXIMUM(FEWEST_PATIENCE, (uint64_t)entry->epochs / 3);
     if (keeps_best(search, config) && curve->stale >= patience)
         return ENDING_FINISHED;
-    const Entry *rival = best_of_family(search->board, entry->candidate.family, entry);
+    const Entry *rival = leaderboard_best_of_family(search->board, entry->candidate.family, entry);
     if (entry->candidate.is_given ||
         (rival && curve->points[curve->count - 1].best >= rival->score.value))
         return ENDING_NONE;
