@@ -59,10 +59,11 @@ def test_the_printed_layout_breaks_no_input_of_another_format():
         assert run("predict", "out/model", stdin=content).stdout == scores
 
 
-def test_a_later_file_without_the_header_gets_a_warning():
+def test_a_later_file_without_the_header_keeps_its_first_record():
     guess(table(PLAIN))
     later = f"data.train={write('later', table(PLAIN, header=False))}"
-    assert "data.header is true" in run("inspect", "-c", "job.conf", "-n", 0, later).stderr
+    shown = run("inspect", "-c", "job.conf", "-n", 0, later)
+    assert f'"examples": {len(PLAIN)},' in shown.stdout and "data.header" in shown.stderr
 
 
 def test_a_text_tasks_layout_breaks_no_input_of_another_format():
