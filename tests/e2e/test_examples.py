@@ -1,5 +1,5 @@
 """Runs the manual's shell commands, with only their addresses changed. Training stops after two
-steps, and the pretrained models that they name are tiny ones in a temporary cache."""
+steps and `tune` after two trials, and the pretrained models are tiny ones in a temporary cache."""
 
 import json
 import os
@@ -26,6 +26,7 @@ BLOCKS = {
 STAND_INS = {
     "pipeline": f"""case $1 in
         -c) exec "{PIPELINE}" "$@" train.max_steps=2 job.threads=1 job.device=cpu data.test= ;;
+        tune) exec "{PIPELINE}" "$@" --trials 2 ;;
         serve) "{PIPELINE}" "$@" --listen "$SERVER" & curl "http://$SERVER/healthz" ;;
         *) exec "{PIPELINE}" "$@" ;;
         esac""",

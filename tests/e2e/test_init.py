@@ -62,7 +62,7 @@ def test_the_generated_config_trains_unedited(data, name, flags, rows, least_auc
 @pytest.mark.no_asan
 def test_the_config_for_adult_reaches_the_expected_auc(data):
     init(data / "ctr/adult_train.csv.gz")
-    assert train(f"data.test={data}/ctr/adult_test.csv.gz")["test"]["auc"] >= 0.905
+    assert train(f"data.test={data}/ctr/adult_test.csv.gz")["test"]["auc"] >= 0.917
 
 
 ENGLISH, CHINESE = "hf:distilbert/distilbert-base-uncased", "hf:google-bert/bert-base-chinese"
