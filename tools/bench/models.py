@@ -120,7 +120,7 @@ def criteo_numbers() -> Path:
 
 
 def kuairand_times() -> Path:
-    """Whether a view is long, from its play time and the video's length, split by time."""
+    """The `label` column, a like or a dislike, from the hour and three durations, split by time."""
     rows = sorted(read("ctr/kuairand_27k_subset.tsv.gz", "\t")[1:], key=lambda row: int(row[4]))
     rows = [[row[14], row[3], row[10], row[11], row[12]] for row in rows]
     fields = {"y": "label"} | dict.fromkeys(["hourmin", "played", "length", "commented"], "number")
@@ -142,7 +142,9 @@ print(json.dumps(roc_auc_score(y[-len(test) :], trees.predict_proba(rows[-len(te
 def tables() -> None:
     usual = "train.epochs=30", "train.patience=3", "train.shuffle=true"
     for config in adult(), criteo_numbers(), kuairand_times():
-        measure(f"{config.stem}, half-octaves", config, *usual)
-        measure(f"{config.stem}, quantiles", config, *usual, "model.quantiles=16")
+        for rate in 0.07, 0.02:
+            settings = *usual, f"train.wide_learning_rate={rate}"
+            measure(f"{config.stem}, half-octaves at {rate}", config, *settings)
+            measure(f"{config.stem}, quantiles at {rate}", config, *settings, "model.quantiles=16")
         auc = json.loads(run(sys.executable, "-c", TREES, config.with_suffix("")).stdout)
         report(f"{config.stem}, LightGBM's defaults", f"auc {auc:.4f}")
