@@ -65,6 +65,10 @@ static inline size_t size_of_impression(const Join *join, size_t ids)
                     8);
 }
 
+/* Of what join_save wrote: the event after `last`, which may be NULL. Returns NULL at the end, or
+ * if that event's size is invalid. */
+const Event *logs_next_saved(const Bytes *saved, const Event *last);
+
 /* Adds the event to its log and to its id's entry, with room for what follows it. */
 Event *logs_append(Join *join, Event event);
 

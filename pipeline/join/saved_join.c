@@ -106,8 +106,7 @@ json_t *join_save(Join *join, Bytes *out)
     return rest;
 }
 
-/* Returns the event after `last`. Returns NULL at the end, or if that event's size is invalid. */
-static const Event *next_saved(const Bytes *saved, const Event *last)
+const Event *logs_next_saved(const Bytes *saved, const Event *last)
 {
     size_t at = last ? (size_t)((const char *)last - saved->data) + last->size : 0;
     if (saved->size - at < sizeof(Event))
@@ -120,7 +119,7 @@ static const Event *next_saved(const Bytes *saved, const Event *last)
 
 bool join_has_pending(const Bytes *saved)
 {
-    for (const Event *event = NULL; (event = next_saved(saved, event));)
+    for (const Event *event = NULL; (event = logs_next_saved(saved, event));)
         if (event->state == STATE_OPEN)
             return true;
     return false;
@@ -132,7 +131,7 @@ static bool restore(Join *join, const Bytes *saved, Partition assigned, bool emi
 {
     JoinMark *mark = &join->mark;
     size_t size = 0;
-    for (const Event *event = NULL; (event = next_saved(saved, event)); size += event->size) {
+    for (const Event *event = NULL; (event = logs_next_saved(saved, event)); size += event->size) {
         size_t expected = size_of_impression(join, event->ids);
         if (event->state == STATE_CLICK)
             expected = sizeof *event;

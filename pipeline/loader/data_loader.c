@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "pipeline/join/columns.h"
 #include "pipeline/join/saved_join.h"
 #include "pipeline/join/schemas.h"
 
@@ -66,22 +67,36 @@ static const Schema *batch_schema(const LoaderOptions *options)
                                    : options->decoding.schema;
 }
 
+static Join *resume_join(const LoaderOptions *options, Error *error)
+{
+    const Decoding *decoding = &options->decoding;
+    const json_t *rest = json_object_get(options->saved, "join");
+    const json_t *columns = json_object_get(rest, "columns");
+    Partition assigned = options->schedule.assigned;
+    if (!options->has_other_fields || !options->pending->size)
+        return join_create(decoding->config, decoding->schema, options->pending, rest, assigned,
+                           error);
+    Bytes converted = {0};
+    Join *join = NULL;
+    if (columns && join_columns_convert(options->pending, columns, decoding->schema, &converted)) {
+        join = join_create(decoding->config, decoding->schema, &converted, rest, assigned, error);
+    } else {
+        error_usage(error, "the checkpoint does not say which fields its waiting impressions have");
+        error_hint(error, "Run the job with its earlier fields until it saves another checkpoint.");
+    }
+    bytes_free(&converted);
+    return join;
+}
+
 static bool open_join(DataLoader *loader, Error *error)
 {
     const LoaderOptions *options = &loader->options;
     const Decoding *decoding = &options->decoding;
     if (options->schedule.training && decoding->config->data.clicks.count) {
-        if (options->has_other_fields && options->pending->size) {
-            error_usage(error, "the checkpoint's join holds impressions that were decoded with the "
-                               "earlier fields, so a field cannot be added or dropped");
-            return error_hint(error, "Start a new job from this one's weights, with model.init.");
-        }
         loader->context.join_schemas = loader->join_schemas.decodings;
         if (!join_schemas_derive(&loader->join_schemas, decoding, error))
             return false;
-        loader->batching.join =
-            join_create(decoding->config, decoding->schema, options->pending,
-                        json_object_get(options->saved, "join"), options->schedule.assigned, error);
+        loader->batching.join = resume_join(options, error);
         return loader->batching.join != NULL;
     }
     if (!options->pending || options->schedule.may_continue || !join_has_pending(options->pending))
@@ -245,8 +260,12 @@ json_t *loader_save(DataLoader *loader, Bytes *pending)
     json_object_set_new(
         saved, "values",
         value_counts_save(&position->values, batch_schema(&loader->options), false));
-    if (loader->batching.join)
-        json_object_set_new(saved, "join", join_save(loader->batching.join, pending));
+    if (loader->batching.join) {
+        json_t *join = join_save(loader->batching.join, pending);
+        json_object_set_new(join, "columns",
+                            join_columns_describe(loader->options.decoding.schema));
+        json_object_set_new(saved, "join", join);
+    }
     return saved;
 }
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 from feature_logs import FEATURES, JOB, click_log
+from join_logs import CONFIG, files, labels, random_log
 from killing import kill_repeatedly
-from program import checkpoints, run, summary, weights, write
+from program import checkpoints, job, run, summary, weights, write
 from texts import lines_of
 from watch_log import MODELS, numbers_in, table, watch_job
 
@@ -136,3 +137,15 @@ def test_features_and_lookups_come_and_go_and_the_others_keep_their_state():
     run("-c", before, *longer, "job.output=whole", "model.init=out/model")
     found, expected = (run("predict", f"{o}/model", "log").stdout for o in ("out", "whole"))
     assert numbers_in(found) == pytest.approx(numbers_in(expected), abs=2e-3)
+
+
+@pytest.mark.parametrize("adds", [True, False])
+def test_the_impressions_that_wait_in_a_join_keep_their_other_fields(adds):
+    impressions, clicks, expected = random_log(2000)
+    logs = files(impressions, clicks)
+    extra = CONFIG.replace("serial =", "site = category\nprice = number\nserial =")
+    before, after = (CONFIG, extra) if adds else (extra, CONFIG)
+    settings = *logs, "model.bucket_numbers=false"
+    run(*job(*settings, "train.max_steps=10", config=write("before.conf", before)))
+    run(*job(*settings, "--continue", config=write("after.conf", after)))
+    assert summary()["examples"] == 2000 and labels(2000) == expected

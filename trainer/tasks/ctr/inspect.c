@@ -136,8 +136,8 @@ static bool count_examples(void *context, const Batch *batch, Error *error)
     inspection->ids += examples_id_count(examples);
     for (size_t row = 0; row < examples->count; row++) {
         size_t id = examples->offsets[row], end = examples->offsets[row + 1];
-        inspection->positives +=
-            examples->label_width ? examples->labels[row * examples->label_width] : 0;
+        if (examples->label_width && !schema_is_target(inspection->schema, 0))
+            inspection->positives += examples->labels[row * examples->label_width];
         for (size_t i = 0; i < inspection->schema->count; i++) {
             const Field *field = &inspection->schema->fields[i];
             size_t before = id;
