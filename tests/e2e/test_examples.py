@@ -43,6 +43,8 @@ def write_data():
     for name in "clicks.csv", "new.csv":
         write(name, ",".join(NAMES) + "\n" + rows.replace("\t", ","))
     write("train.vw", "1 |user a |item b\n-1 |user c |item d\n" * 20)
+    reviews = {"text": "a fine film", "stars": 5}, {"text": "a dull film", "stars": 1}
+    write("reviews.jsonl", "".join(json.dumps(review) + "\n" for review in reviews) * 20)
     write("key", os.urandom(32))
     asked = {"id": "1", "question": "Who?", "answers": [{"text": "cat", "answer_start": 4}]}
     squad = {"data": [{"paragraphs": [{"context": "The cat sat.", "qas": [asked]}]}]}
