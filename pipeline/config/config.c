@@ -120,6 +120,10 @@ bool config_add(Config *config, const char *section, const char *key, const char
     if (!known)
         return unknown_key(setting, error);
     setting->secret = known->type == &KEY_SECRET;
+    if (known->type == &KEY_URL && strchr(value, '@'))
+        return error_usage(error,
+                           "%s: %s.%s takes no login; set registry.username and registry.password",
+                           origin, setting->section, setting->key);
     if (key_takes_a_word(known))
         to_lower(setting->value);
     return true;

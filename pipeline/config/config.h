@@ -10,7 +10,8 @@
 
 #include <stdint.h>
 
-typedef const char *ConfigTEXT, *ConfigSECRET, *ConfigNAME; /* NULL while unset or auto */
+typedef const char *ConfigTEXT, *ConfigSECRET, *ConfigURL,
+    *ConfigNAME; /* NULL while unset or auto */
 typedef bool ConfigFLAG;
 typedef uint64_t ConfigCOUNT, ConfigSIZE;   /* 0 while unset; sizes are in bytes */
 typedef double ConfigNUMBER;                /* NaN while unset */

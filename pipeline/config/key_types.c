@@ -172,8 +172,20 @@ static bool parse_amount(const Key *key, const char *text, void *member)
            (parse_share(key, text, &amount->share) && amount->share <= 1);
 }
 
+/* URLs between commas. */
+static bool parse_url(const Key *key, const char *text, void *member)
+{
+    for (const char *at = text; at; at = strchr(at, ',')) {
+        at += strspn(at, ", ");
+        if (strncmp(at, "http://", 7) != 0 && strncmp(at, "https://", 8) != 0)
+            return false;
+    }
+    return parse_text(key, text, member);
+}
+
 const KeyType KEY_TEXT = {parse_text, "text"};
 const KeyType KEY_SECRET = {parse_text, "text"};
+const KeyType KEY_URL = {parse_url, "an http:// or https:// URL"};
 const KeyType KEY_NAME = {parse_name, "one of"};
 const KeyType KEY_CHOICE = {parse_choice, "one of"};
 const KeyType KEY_FLAG = {parse_flag, "true or false"};

@@ -16,8 +16,8 @@ typedef struct KeyType {
     const char *expected; /* completes "... is not" */
 } KeyType;
 
-extern const KeyType KEY_TEXT, KEY_SECRET, KEY_NAME, KEY_CHOICE, KEY_FLAG, KEY_COUNT, KEY_SIZE,
-    KEY_NUMBER, KEY_SHARE, KEY_DURATION, KEY_LIST, KEY_COUNTS, KEY_INTERVAL, KEY_AMOUNT;
+extern const KeyType KEY_TEXT, KEY_SECRET, KEY_URL, KEY_NAME, KEY_CHOICE, KEY_FLAG, KEY_COUNT,
+    KEY_SIZE, KEY_NUMBER, KEY_SHARE, KEY_DURATION, KEY_LIST, KEY_COUNTS, KEY_INTERVAL, KEY_AMOUNT;
 
 /* The table that keys.def expands to, in config.c. */
 extern const Key KEYS[];

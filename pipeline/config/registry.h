@@ -10,8 +10,10 @@
 /* An input goes to the first source whose prefix it has. `file` has no prefix. */
 #define ALL_SOURCES(X) X(pipe) X(synth) X(kafka) X(file)
 
-#define ALL_FORMATS(X) \
-    X(tensors) X(jsonl) X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw)
+#define ALL_FORMATS(X)                                                                        \
+    X(tensors)                                                                                \
+    X(jsonl) X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw) X(avro) X(protobuf) \
+        X(tfrecord)
 
 /* The other words of data.format, which only a task's own FormatList has. */
 #define TASK_FORMATS "squad parallel fasttext lines"

@@ -4,6 +4,7 @@
 #include "pipeline/base/timestamp.h"
 #include "pipeline/join/saved_join.h"
 #include "pipeline/join/schemas.h"
+#include "pipeline/loader/known_schemas.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -117,6 +118,7 @@ static bool start(DataLoader *loader, Error *error)
     value_counts_load(&context->position->values, options->decoding.schema,
                       json_object_get(options->saved, "values"));
     note_saved_times(loader);
+    known_schemas_load(config, options->saved);
     context->workers = workers_create(count_readers(options) - 1, error);
     if (!context->workers)
         return false;
@@ -214,6 +216,7 @@ json_t *loader_save(DataLoader *loader, Bytes *pending)
     json_object_set_new(
         saved, "values",
         value_counts_save(&position->values, loader->options.decoding.schema, false));
+    known_schemas_save(saved);
     if (loader->batching.join)
         json_object_set_new(saved, "join", join_save(loader->batching.join, pending));
     return saved;
@@ -254,6 +257,7 @@ StreamHealth loader_health(DataLoader *loader)
     workers_lock(loader->context.workers);
     StreamHealth health = loader->context.health;
     workers_unlock(loader->context.workers);
+    known_schemas_get_wait(&health);
     return health;
 }
 

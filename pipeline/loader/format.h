@@ -38,7 +38,8 @@ typedef struct SavedFormat {
     Separator separator;
 } SavedFormat;
 
-/* The start of an input, from which its format and layout are learned. */
+/* The start of an input, from which its format and layout are learned. For Avro and Protobuf it is
+ * the schema instead, and `saved` names the format. */
 enum { SAMPLE_SIZE = 64 << 10 };
 typedef struct Sample {
     const char *name;  /* for messages. Its suffix is never trusted */

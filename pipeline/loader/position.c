@@ -1,6 +1,7 @@
 #include "pipeline/loader/position.h"
 
 #include "pipeline/base/memory.h"
+#include "pipeline/loader/known_schemas.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -419,6 +420,7 @@ void position_merge(json_t *saved, const json_t *other, Partition assigned, bool
          *key; key++)
         json_object_set_new(saved, *key,
                             json_count(json_get_count(saved, *key) + json_get_count(other, *key)));
+    known_schemas_merge(saved, other);
     value_counts_merge_saved(json_object_get(saved, "values"), json_object_get(other, "values"));
     json_t *inputs = json_object_get(saved, "inputs"), *others = json_object_get(other, "inputs");
     for (size_t i = 0; i < json_array_size(others); i++) {

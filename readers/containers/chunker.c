@@ -3,7 +3,7 @@
 #include "pipeline/base/encoding.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "readers/containers/recordio.h"
+#include "readers/containers/record_file.h"
 #include "readers/formats/lod_tensor.h"
 
 #include <inttypes.h>
@@ -15,12 +15,14 @@ typedef struct Chunker {
     const Delivery *delivery;
     Stream *stream;
     Part *part;
-    Chunk *chunk;      /* claimed, or NULL */
-    uint64_t to_skip;  /* trained bytes that have yet to be skipped */
-    uint64_t checksum; /* of the bytes skipped so far */
-    bool has_seeked;   /* it resumed by seeking, so the checksum cannot be verified */
-    bool is_skipped;   /* the part was fully trained and has since changed, so it is skipped */
-    Bytes converted;   /* a recordio record in UTF-8 */
+    Chunk *chunk;           /* claimed, or NULL */
+    uint64_t to_skip;       /* trained bytes that have yet to be skipped */
+    uint64_t checksum;      /* of the bytes skipped so far */
+    bool has_seeked;        /* it resumed by seeking, so the checksum cannot be verified */
+    bool is_skipped;        /* the part was fully trained and has since changed, so it is skipped */
+    Bytes converted;        /* a recordio record in UTF-8 */
+    const Decoder *guessed; /* for the records that have no schema */
+    bool has_record;
 } Chunker;
 
 static bool fail(const Chunker *chunker, Error *error)
@@ -451,11 +453,10 @@ bool deliver_text(const Delivery *delivery, Stream *stream, Error *error)
 }
 
 /* Converts a record from data.encoding, unless it is binary. */
-static bool convert_record(Chunker *chunker, const RecordChunk *from, Slice *record, Error *error)
+static bool convert_record(Chunker *chunker, Slice *record, Error *error)
 {
     const char *encoding = chunker->delivery->sink->config->data.encoding;
-    chunker->converted.size = 0;
-    if (!encoding || from->damage.size || !record->size)
+    if (!encoding || !record->size)
         return true;
     if (lod_tensor_is_record(*record)) {
         if (!chunker->part->decoder)
@@ -468,19 +469,36 @@ static bool convert_record(Chunker *chunker, const RecordChunk *from, Slice *rec
     return true;
 }
 
-static bool add_record(Chunker *chunker, const RecordChunk *from, Slice record, uint64_t within,
-                       Error *error)
+/* The first record of text or tensors shows their format. Gives the size of its preamble. */
+static bool learn_records(Chunker *chunker, Slice record, size_t *preamble, Error *error)
+{
+    Sample sample = {.bytes = record.text, .size = record.size, .whole = true, .framed = true};
+    if (!(chunker->converted.size ? learn_text(chunker, sample, error)
+                                  : learn(chunker, sample, error)))
+        return false;
+    chunker->guessed = chunker->part->decoder;
+    *preamble = chunker->to_skip ? 0 : chunker->guessed->preamble;
+    return true;
+}
+
+/* `within` counts the bytes that have been delivered from this chunk of the file. */
+static bool add_record(Chunker *chunker, const RecordChunk *from, Unwrapped unwrapped,
+                       uint64_t *within, Error *error)
 {
     Part *part = chunker->part;
+    Slice record = unwrapped.body;
+    bool is_guessed = !unwrapped.decoder && !unwrapped.problem;
+    chunker->converted.size = 0;
+    if (is_guessed && !convert_record(chunker, &record, error))
+        return false;
     size_t size = record.size, preamble = 0;
-    if (size && !part->decoder) {
+    *within += size;
+    if (size && !chunker->has_record)
         identify_by_prefix(chunker, record.text, size);
-        Sample sample = {.bytes = record.text, .size = size, .whole = true, .framed = true};
-        if (!(chunker->converted.size ? learn_text(chunker, sample, error)
-                                      : learn(chunker, sample, error)))
-            return false;
-        preamble = chunker->to_skip ? 0 : part->decoder->preamble;
-    }
+    chunker->has_record |= size > 0;
+    if (size && is_guessed && !chunker->guessed &&
+        !learn_records(chunker, record, &preamble, error))
+        return false;
     bool was_trained = chunker->to_skip && chunker->to_skip >= size;
     if (!skip(chunker, &record, error))
         return false;
@@ -490,21 +508,41 @@ static bool add_record(Chunker *chunker, const RecordChunk *from, Slice record, 
         return false;
     bytes_append(&chunker->chunk->bytes, record.text, record.size);
     Span *span;
-    if (from->damage.size)
-        span = chunk_add_bad_span(chunker->chunk, part, from->damage.data);
+    if (unwrapped.problem)
+        span = chunk_add_bad_span(chunker->chunk, part, unwrapped.problem);
     else if (chunker->converted.size && find_invalid(chunker, record.text, record.size))
         span = add_invalid_span(chunker, false);
     else
         span = chunk_add_span(chunker->chunk, part,
                               preamble >= record.size ? SPAN_PASSED : SPAN_RECORDS);
+    span->decoder = is_guessed ? chunker->guessed : unwrapped.decoder;
     span->anchor = from->offset;
-    span->within = within + size - record.size;
+    span->within = *within - record.size;
     if (chunker->chunk->bytes.size >= CHUNK_SIZE)
         submit(chunker);
     return true;
 }
 
-static bool chunk_records(Chunker *chunker, RecordChunk *records, Error *error)
+static bool add_records(Chunker *chunker, RecordFile *file, RecordChunk *records, Error *error)
+{
+    for (uint64_t within = 0; records->count;) {
+        Envelope envelope = {chunker->part, records->offset, recordio_take(records), {0}};
+        Unwrapped record = {envelope.value, NULL, records->damage.data};
+        if (!records->damage.size && !record_file_unwrap(file, &envelope, &record, error))
+            return false;
+        if (!add_record(chunker, records, record, &within, error))
+            return false;
+    }
+    return true;
+}
+
+static void flush(void *chunker)
+{
+    if (((Chunker *)chunker)->chunk)
+        submit(chunker);
+}
+
+static bool chunk_records(Chunker *chunker, RecordFile *file, RecordChunk *records, Error *error)
 {
     Stream *stream = chunker->stream;
     const Part *part = chunker->part;
@@ -518,19 +556,14 @@ static bool chunk_records(Chunker *chunker, RecordChunk *records, Error *error)
         }
         if (chunker->chunk && stream->file < 0 && !stream_ahead_size(stream))
             submit(chunker);
-        if (!recordio_read(stream, records, error))
+        if (!record_file_read(file, stream, records, error))
             return fail(chunker, error);
         if (!records->count)
             return !chunker->to_skip || report_change(chunker, error);
         if (records->damage.size && !part->decoder)
             return error_set(error, "%s", records->damage.data), fail(chunker, error);
-        for (size_t within = 0; records->count;) {
-            Slice record = recordio_take(records);
-            if (!convert_record(chunker, records, &record, error) ||
-                !add_record(chunker, records, record, within, error))
-                return false;
-            within += record.size;
-        }
+        if (!add_records(chunker, file, records, error))
+            return false;
     }
     return true;
 }
@@ -538,9 +571,13 @@ static bool chunk_records(Chunker *chunker, RecordChunk *records, Error *error)
 bool deliver_records(const Delivery *delivery, Stream *stream, Error *error)
 {
     Chunker chunker = begin(delivery, stream, UNIT_RECORD);
+    RecordFile file = {.messages = {.sink = delivery->sink, .flush = flush, .context = &chunker}};
+    if (!record_file_recognise(stream, delivery->sink->config, &file.kind, error))
+        return fail(&chunker, error);
     RecordChunk records = {0};
     bool cut = (chunker.part->resume.finished && is_unchanged(chunker.part)) ||
-               chunk_records(&chunker, &records, error);
+               chunk_records(&chunker, &file, &records, error);
+    record_file_free(&file);
     bytes_free(&records.expanded);
     bytes_free(&records.damage);
     bytes_free(&chunker.converted);

@@ -1,6 +1,6 @@
 /* Delivers a stream of any kind to a sink. detect.c recognises compression, archives and encodings,
- * and adds a filter for each. chunker.c then divides the text or recordio into chunks of whole
- * records, starting at the resume cursor. */
+ * and adds a filter for each. chunker.c then divides the text or the binary records into chunks of
+ * whole records, starting at the resume cursor. */
 #pragma once
 
 #include "pipeline/loader/source.h"

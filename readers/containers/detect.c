@@ -4,7 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/containers/archive.h"
 #include "readers/containers/command.h"
-#include "readers/containers/recordio.h"
+#include "readers/containers/record_file.h"
 #include "readers/formats/flatten.h"
 
 #include <fnmatch.h>
@@ -17,7 +17,7 @@ typedef enum Content {
     CONTENT_GZIP,
     CONTENT_COMPRESSED,
     CONTENT_ARCHIVE,
-    CONTENT_RECORDIO,
+    CONTENT_RECORDS, /* any of record_file.h */
     CONTENT_PARQUET,
     CONTENT_ENCODED, /* text in data.encoding */
     CONTENT_UTF16,   /* recognised without data.encoding */
@@ -64,8 +64,8 @@ static Slice sample_ahead(const Stream *stream)
 
 static Content recognise_container(const char *bytes, size_t size)
 {
-    if (recordio_recognise(bytes, size))
-        return CONTENT_RECORDIO;
+    if (record_file_by_magic(bytes, size))
+        return CONTENT_RECORDS;
     for (size_t i = 0; i < COUNT_OF(MAGICS); i++)
         if (size >= MAGICS[i].at + MAGICS[i].size &&
             !memcmp(bytes + MAGICS[i].at, MAGICS[i].bytes, MAGICS[i].size))
@@ -90,7 +90,14 @@ static bool recognise(Stream *stream, const Config *config, bool is_converted, C
     size_t size = stream_ahead_size(stream);
     *content = is_converted ? CONTENT_TEXT : recognise_container(bytes, size);
     if (*content == CONTENT_TEXT && !is_converted) {
-        if (config->data.encoding)
+        RecordFileKind records;
+        if (!record_file_recognise(stream, config, &records, error))
+            return false;
+        bytes = stream_ahead(stream);
+        size = stream_ahead_size(stream);
+        if (records)
+            *content = CONTENT_RECORDS;
+        else if (config->data.encoding)
             *content = CONTENT_ENCODED;
         else if (assumed_encoding(stream))
             *content = CONTENT_UTF16;
@@ -266,7 +273,7 @@ bool deliver_stream(Delivery delivery, Stream *stream, Error *error)
         return error_prefix(error, "%s", delivery.label);
     if (content == CONTENT_ARCHIVE)
         return deliver_archive(&delivery, stream, error);
-    if ((content == CONTENT_TEXT || content == CONTENT_RECORDIO) && !delivery.command &&
+    if ((content == CONTENT_TEXT || content == CONTENT_RECORDS) && !delivery.command &&
         !delivery.members)
         return (content == CONTENT_TEXT ? deliver_text : deliver_records)(&delivery, stream, error);
 

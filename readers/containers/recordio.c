@@ -243,11 +243,26 @@ bool recordio_recognise(const char *bytes, size_t size)
     return size >= 4 && (load(bytes, 4) == MAGIC || load(bytes, 4) == MXNET_MAGIC);
 }
 
-bool recordio_read(Stream *stream, RecordChunk *chunk, Error *error)
+void record_chunk_begin(RecordChunk *chunk, uint64_t offset)
 {
-    chunk->offset = stream->offset;
+    chunk->offset = offset;
     chunk->count = chunk->expanded.size = chunk->damage.size = 0;
     bytes_reserve(&chunk->expanded, 0);
+}
+
+void record_chunk_add(RecordChunk *chunk, Slice record)
+{
+    char *to = bytes_reserve(&chunk->expanded, 4 + record.size);
+    memcpy(to, &(uint32_t){(uint32_t)record.size}, 4);
+    memcpy(to + 4, record.text, record.size);
+    chunk->expanded.size += 4 + record.size;
+    chunk->rest = (Slice){chunk->expanded.data, chunk->expanded.size};
+    chunk->count++;
+}
+
+bool recordio_read(Stream *stream, RecordChunk *chunk, Error *error)
+{
+    record_chunk_begin(chunk, stream->offset);
     if (!stream_peek(stream, HEADER_SIZE, error))
         return false;
     size_t size = stream_ahead_size(stream);

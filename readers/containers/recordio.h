@@ -27,5 +27,9 @@ bool recordio_read(Stream *stream, RecordChunk *chunk, Error *error);
  * equal slices of the stored bytes, so that each can be counted as a bad record. */
 Slice recordio_take(RecordChunk *chunk);
 
+/* For the other files of records, which fill a chunk with these. */
+void record_chunk_begin(RecordChunk *chunk, uint64_t offset);
+void record_chunk_add(RecordChunk *chunk, Slice record);
+
 /* Appends an uncompressed chunk in the Fluid dialect that holds one record. */
 void recordio_append(Bytes *out, const void *record, size_t size);

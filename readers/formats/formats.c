@@ -46,7 +46,9 @@ static const Format *guess_format(const FormatList *list, const Decoding *decodi
     if (list->refuses_binary && is_binary(sample)) {
         error_set(error, "%s is not text, nor a container or tensors that can be read",
                   sample->name);
-        error_hint(error, "data.pipe_command can turn it into text.");
+        error_hint(
+            error,
+            "Protobuf needs data.schema. For other formats, data.pipe_command can make text.");
         return NULL;
     }
     const char *usual = decoding->trained ? decoding->trained->format : NULL;
@@ -79,13 +81,6 @@ static const Format *guess_format(const FormatList *list, const Decoding *decodi
     return NULL;
 }
 
-/* Confluent's serialisers write a zero byte and a schema's id before the message. */
-static bool has_registry_prefix(const Sample *sample)
-{
-    return sample->framed && sample->size > 6 && !sample->bytes[0] && !sample->bytes[1] &&
-           sample->bytes[5] == '{';
-}
-
 static const Format *pick_format(const Decoding *decoding, const Sample *sample, Error *error)
 {
     const FormatList *list = decoding->formats ? decoding->formats : &ALL;
@@ -93,13 +88,6 @@ static const Format *pick_format(const Decoding *decoding, const Sample *sample,
     const char *stated = decoding->config->data.format;
     if (evident)
         return evident;
-    if (has_registry_prefix(sample)) {
-        error_set(error,
-                  "%s starts with the five bytes of a Schema Registry, a zero and a schema's id, "
-                  "which cannot be read",
-                  sample->name);
-        return NULL;
-    }
     for (size_t i = 0; sample->saved && i < list->count; i++)
         if (list->options[i].format && !strcmp(list->options[i].format->name, sample->saved->name))
             return list->options[i].format;

@@ -91,6 +91,13 @@ bool row_put_decimal(Row *row, const Field *field, __int128 unscaled, int scale)
     return row_put(row, field, slice_between(at, end));
 }
 
+void uuid_format(char *text, const unsigned char *bytes)
+{
+    for (int i = 0; i < 16; i++)
+        text += snprintf(text, sizeof "-00", "%s%02x", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "",
+                         bytes[i]);
+}
+
 static bool put_moment(Row *row, const Field *field, int64_t seconds, int64_t microseconds,
                        bool is_date)
 {

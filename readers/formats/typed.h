@@ -16,6 +16,9 @@ bool row_put_double(Row *row, const Field *field, double value);
 /* The value is unscaled / 10^scale. */
 bool row_put_decimal(Row *row, const Field *field, __int128 unscaled, int scale);
 
+/* Writes 16 bytes as 36 hex digits and hyphens, and a NUL. */
+void uuid_format(char *text, const unsigned char *bytes);
+
 /* Since 1970, in UTC. As a category they are 2026-01-31 and 2026-01-31 12:00:00.250000. */
 bool row_put_date(Row *row, const Field *field, int64_t days);
 bool row_put_timestamp(Row *row, const Field *field, int64_t ticks, int64_t ticks_per_second);

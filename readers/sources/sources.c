@@ -1,5 +1,6 @@
 #include "readers/sources/sources.h"
 
+#include "readers/formats/stated_schema.h"
 #include <string.h>
 
 #define ADDRESS(name) &source_##name,
@@ -63,6 +64,8 @@ bool sources_expand(const Strings *names, const Config *config, bool training, I
                     Error *error)
 {
     const __typeof__(config->data) *data = &config->data;
+    if (!stated_schema_check(config, error))
+        return false;
     const Strings *aligned = &data->test_target;
     if (training || names == &data->train)
         aligned = &data->train_target;

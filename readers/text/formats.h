@@ -27,9 +27,11 @@ extern const FormatList TEXT_FORMATS;
 Fit text_fit_json(const Decoding *decoding, const Sample *sample);
 Fit text_fit_table(const Decoding *decoding, const Sample *sample);
 const Format *text_evident_format(const Decoding *decoding, const Sample *sample);
-#define TEXT_FORMAT_OPTIONS                                                   \
-    {"jsonl", &format_jsonl, text_fit_json}, {"squad", &format_jsonl, NULL},  \
-        {"csv", &format_csv, text_fit_table}, {"lines", &format_lines, NULL}, \
-    {                                                                         \
-        "tsv", &format_tsv, NULL                                              \
+#define TEXT_FORMAT_OPTIONS                                                         \
+    {"jsonl", &format_jsonl, text_fit_json}, {"squad", &format_jsonl, NULL},        \
+        {"avro", &format_avro, NULL}, {"protobuf", &format_protobuf, NULL},         \
+        {"tfrecord", &format_tfrecord, NULL}, {"csv", &format_csv, text_fit_table}, \
+        {"lines", &format_lines, NULL},                                             \
+    {                                                                               \
+        "tsv", &format_tsv, NULL                                                    \
     }

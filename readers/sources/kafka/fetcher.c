@@ -2,6 +2,7 @@
 
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/loader/known_schemas.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -283,6 +284,18 @@ static bool handle_error(Fetcher *fetcher, TopicPartition *partition,
     return true;
 }
 
+/* Newer serialisers may put the schema's id there, and not before the value. */
+static Slice find_schema_header(const rd_kafka_message_t *event)
+{
+    rd_kafka_headers_t *headers;
+    const void *value;
+    size_t size;
+    if (rd_kafka_message_headers(event, &headers) ||
+        rd_kafka_header_get_last(headers, "__value_schema_id", &value, &size))
+        return (Slice){0};
+    return (Slice){value, size};
+}
+
 static Message unpack(const rd_kafka_message_t *event)
 {
     int64_t time = rd_kafka_message_timestamp(event, NULL);
@@ -310,6 +323,8 @@ static bool handle_message(Fetcher *fetcher, rd_kafka_message_t *event, Fetched 
     }
     state->needs_check = state->caught_up = false;
     fetched->message = unpack(event);
+    if (fetcher->reads_headers)
+        fetched->message.schema_id = find_schema_header(event);
     Check check = offsets_check(partition, &fetched->message);
     if (check != CHECK_PASSED)
         return handle_mismatch(fetcher, partition, check, error);
@@ -353,6 +368,8 @@ bool fetcher_open(Fetcher *fetcher, const char *brokers, const Strings *topics, 
         (Fetcher){.offsets.sink = sink,
                   .topics = topics,
                   .endless = endless,
+                  .reads_headers = sink->config->data.registry || sink->config->data.schema ||
+                                   known_schemas_exist(),
                   .has_partition_queues = !endless || sink->config->data.clicks.count,
                   .refresh_every = refresh_every > 0 ? refresh_every : USUAL_REFRESH_SECONDS};
     Range *range = &fetcher->offsets.range;

@@ -29,6 +29,7 @@ typedef struct Fetcher {
     const Strings *topics;
     bool endless;
     bool has_partition_queues;
+    bool reads_headers; /* parsing them takes time, and only a schema's id is of use */
     double housekeeping_due, refresh_due, refresh_every, wake_due;
     size_t wakes;
     Error refusal;        /* the latest error of a partition that `is_refused` */

@@ -73,8 +73,10 @@ bool range_parse(Range *range, const Config *config, Error *error)
 void offsets_free(KafkaOffsets *offsets)
 {
     for (size_t i = 0; i < offsets->count; i++) {
-        if (offsets->partitions[i]->owns_format)
+        if (offsets->partitions[i]->owns_format) {
+            message_reader_free(&offsets->partitions[i]->format->messages);
             free(offsets->partitions[i]->format);
+        }
         free(offsets->partitions[i]->topic);
         free(offsets->partitions[i]);
     }
@@ -91,6 +93,11 @@ TopicPartition *offsets_find(const KafkaOffsets *offsets, const char *topic, int
     return NULL;
 }
 
+static void flush(void *offsets)
+{
+    offsets_flush(offsets);
+}
+
 TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t number)
 {
     char *name = string_format("%s/%" PRId32, topic, number);
@@ -105,8 +112,11 @@ TopicPartition *offsets_add(KafkaOffsets *offsets, const char *topic, int32_t nu
         if (!strcmp(offsets->partitions[i]->topic, topic))
             partition->format = offsets->partitions[i]->format;
     partition->owns_format = !partition->format;
-    if (partition->owns_format)
+    if (partition->owns_format) {
         partition->format = memory_allocate(1, sizeof *partition->format);
+        partition->format->messages =
+            (MessageReader){.sink = offsets->sink, .flush = flush, .context = offsets};
+    }
     topic_format_restore(partition->format, offsets->sink->config, &partition->part->resume.format);
     partition->part->unit = UNIT_OFFSET;
     free(name);
@@ -347,37 +357,40 @@ static bool is_skipped(const KafkaOffsets *offsets, const TopicPartition *partit
 }
 
 /* Appends the message to the chunk, in UTF-8 if it is text in data.encoding. */
-static bool append_message(KafkaOffsets *offsets, const Message *message, bool *is_valid,
+static bool append_message(KafkaOffsets *offsets, const Unwrapped *message, bool *is_valid,
                            Error *error)
 {
     const char *encoding = offsets->sink->config->data.encoding;
     Bytes *bytes = &offsets->chunk->bytes;
     size_t start = bytes->size;
     *is_valid = true;
-    if (!encoding || lod_tensor_is_record((Slice){message->bytes, message->size})) {
-        memcpy(bytes_reserve(bytes, message->size), message->bytes, message->size);
-        bytes->size += message->size;
+    Slice body = message->body;
+    if (!encoding || message->decoder || message->problem || lod_tensor_is_record(body)) {
+        memcpy(bytes_reserve(bytes, body.size), body.text, body.size);
+        bytes->size += body.size;
         return true;
     }
-    if (!encoding_convert(encoding, message->bytes, message->size, bytes, error))
+    if (!encoding_convert(encoding, body.text, body.size, bytes, error))
         return false;
     *is_valid = !memchr(bytes->data + start, INVALID_MARK, bytes->size - start);
     return true;
 }
 
 /* NULL with an error if the message cannot be converted. */
-static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const Message *message,
+static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const Unwrapped *message,
                          Error *error)
 {
     Chunk *chunk = offsets->chunk;
     Part *part = partition->part;
     Bytes *bytes = &chunk->bytes;
     size_t start = bytes->size;
-    if (message->size > offsets->sink->config->data.max_record)
+    if (message->body.size > offsets->sink->config->data.max_record)
         return chunk_add_bad_span(chunk, part, "it is longer than data.max_record");
     bool is_valid;
     if (!append_message(offsets, message, &is_valid, error))
         return NULL;
+    if (message->problem)
+        return chunk_add_bad_span(chunk, part, message->problem);
     if (!is_valid) {
         char *reason = encoding_describe_invalid(offsets->sink->config->data.encoding);
         Span *span = chunk_add_bad_span(chunk, part, reason);
@@ -386,7 +399,7 @@ static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const
     }
     size_t size = bytes->size - start, trained = MINIMUM(partition->within, size);
     TopicFormat *format = partition->format;
-    if (!topic_format_is_settled(format)) {
+    if (!message->decoder && !topic_format_is_settled(format)) {
         Error problem = {0};
         size_t preamble = topic_format_learn(format, offsets->sink, part,
                                              (Slice){bytes->data + start, size}, &problem);
@@ -400,8 +413,8 @@ static Span *add_message(KafkaOffsets *offsets, TopicPartition *partition, const
                 (bytes->size -= trained) - start);
     Span *span = chunk_add_span(chunk, part, SPAN_RECORDS);
     span->within = trained;
-    span->decoder = format->decoder;
-    if (!partition->has_saved_format && topic_format_is_settled(format))
+    span->decoder = message->decoder ? message->decoder : format->decoder;
+    if (!message->decoder && !partition->has_saved_format && topic_format_is_settled(format))
         span->settles_format = partition->has_saved_format = true;
     return span;
 }
@@ -411,18 +424,25 @@ bool offsets_deliver(KafkaOffsets *offsets, TopicPartition *partition, const Mes
 {
     if (message->offset < partition->next)
         return true;
+    bool is_outlier = is_after_stop(offsets, message);
+    Envelope envelope = {partition->part,
+                         (uint64_t)message->offset,
+                         {message->bytes, message->size},
+                         message->schema_id};
+    Unwrapped unwrapped = {0};
+    if (message->bytes && !is_outlier && !is_skipped(offsets, partition, message->time) &&
+        !message_unwrap(&partition->format->messages, &envelope, &unwrapped, error))
+        return false;
     if (!claim(offsets, error))
         return false;
     if (message->offset > partition->next)
         partition->within = 0;
     if (!message->bytes && !offsets->tombstones++)
         log_info("%s has tombstones, which are skipped", partition->topic);
-    bool is_outlier = is_after_stop(offsets, message);
     if (is_outlier)
         name_outlier(offsets, partition, message);
-    Span *span = message->size && !is_outlier && !is_skipped(offsets, partition, message->time)
-                     ? add_message(offsets, partition, message, error)
-                     : chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
+    Span *span = unwrapped.body.size ? add_message(offsets, partition, &unwrapped, error)
+                                     : chunk_add_span(offsets->chunk, partition->part, SPAN_PASSED);
     if (!span)
         return error_prefix(error, "%s", partition->part->label);
     span->anchor = (uint64_t)message->offset;

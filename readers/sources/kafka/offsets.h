@@ -50,6 +50,7 @@ typedef struct Message {
     const char *bytes; /* NULL for a tombstone */
     size_t size;
     uint64_t hash;   /* never 0 */
+    Slice schema_id; /* its header __value_schema_id, or empty */
     bool is_outlier; /* its time is far ahead of those of the messages after it */
 } Message;
 

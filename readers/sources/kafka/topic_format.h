@@ -6,8 +6,7 @@
  * later runs do not guess them again. */
 #pragma once
 
-#include "pipeline/loader/source.h"
-#include "readers/formats/scan.h"
+#include "readers/containers/messages.h"
 
 enum { MOST_LAYOUTS = 16 };
 
@@ -18,6 +17,7 @@ typedef struct TopicFormat {
     unsigned streak;
     const Decoder *used[MOST_LAYOUTS]; /* the sink keeps each of them */
     size_t used_count;
+    MessageReader messages; /* finds the decoders of Avro and Protobuf, which are not guessed */
 } TopicFormat;
 
 /* Takes the format in a partition's cursor, unless data.format or data.separator overrules it. */
