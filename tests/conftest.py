@@ -8,6 +8,7 @@ import pytest
 from program import BUILD, write
 
 from tools.kafka.cluster import Cluster
+from tools.kafka.registry import Registry
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +31,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def cluster():
     with Cluster(BUILD) as started:
+        yield started
+
+
+@pytest.fixture
+def registry():
+    with Registry() as started:
         yield started
 
 

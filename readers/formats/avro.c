@@ -145,6 +145,8 @@ static void put_long(Row *row, const Field *field, const AvroType *type, int64_t
         row_put_date(row, field, value);
     else if (logical.meaning == AVRO_TIMESTAMP)
         row_put_timestamp(row, field, value, TICKS[logical.scale]);
+    else if (logical.meaning == AVRO_TIME)
+        row_put_time_of_day(row, field, value, TICKS[logical.scale]);
     else
         row_put_integer(row, field, value);
 }

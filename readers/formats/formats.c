@@ -46,9 +46,8 @@ static const Format *guess_format(const FormatList *list, const Decoding *decodi
     if (list->refuses_binary && is_binary(sample)) {
         error_set(error, "%s is not text, nor a container or tensors that can be read",
                   sample->name);
-        error_hint(
-            error,
-            "Protobuf needs data.schema. For other formats, data.pipe_command can make text.");
+        error_hint(error, "Avro or Protobuf messages need data.schema or data.registry. Otherwise, "
+                          "data.pipe_command can turn it into text.");
         return NULL;
     }
     const char *usual = decoding->trained ? decoding->trained->format : NULL;

@@ -88,7 +88,8 @@ static bool put_time(Walk *walk, ProtoShape shape, Slice message, Target target)
     if (!walk_wants(walk, target, 1))
         return true;
     if (shape == SHAPE_DURATION) {
-        row_put_double(walk->row, target.field, (double)seconds + nanoseconds / 1e9);
+        row_put_duration(walk->row, target.field, (__int128)seconds * 1000000000 + nanoseconds,
+                         1000000000);
         return true;
     }
     seconds = MINIMUM(MAXIMUM(seconds, -most_seconds), most_seconds);

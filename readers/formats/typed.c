@@ -136,3 +136,26 @@ bool row_put_timestamp(Row *row, const Field *field, int64_t ticks, int64_t tick
     }
     return put_moment(row, field, seconds, rest * 1000000 / ticks_per_second, false);
 }
+
+bool row_put_time_of_day(Row *row, const Field *field, int64_t ticks, int64_t ticks_per_second)
+{
+    if (ticks < 0 || ticks / ticks_per_second > SECONDS_PER_DAY)
+        return row_fail(row, field, "its time is not within a day");
+    int seconds = (int)(ticks / ticks_per_second);
+    int microseconds = (int)(ticks % ticks_per_second * 1000000 / ticks_per_second);
+    Text text = {""};
+    int size = snprintf(text.bytes, LONGEST_TEXT, "%02d:%02d:%02d.%06d", seconds / 3600,
+                        seconds / 60 % 60, seconds % 60, microseconds);
+    return row_put(row, field,
+                   (Slice){text.bytes, microseconds ? (size_t)size : sizeof "12:00:00" - 1});
+}
+
+bool row_put_duration(Row *row, const Field *field, __int128 ticks, int64_t ticks_per_second)
+{
+    int scale = 0;
+    for (; ticks_per_second > 1; ticks_per_second /= 10)
+        scale++;
+    for (; scale && ticks % 10 == 0; scale--)
+        ticks /= 10;
+    return row_put_decimal(row, field, ticks, scale);
+}

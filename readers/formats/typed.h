@@ -22,3 +22,7 @@ void uuid_format(char *text, const unsigned char *bytes);
 /* Since 1970, in UTC. As a category they are 2026-01-31 and 2026-01-31 12:00:00.250000. */
 bool row_put_date(Row *row, const Field *field, int64_t days);
 bool row_put_timestamp(Row *row, const Field *field, int64_t ticks, int64_t ticks_per_second);
+
+/* Whatever the unit, they are 12:00:00 or 12:00:00.250000, and a number of seconds. */
+bool row_put_time_of_day(Row *row, const Field *field, int64_t ticks, int64_t ticks_per_second);
+bool row_put_duration(Row *row, const Field *field, __int128 ticks, int64_t ticks_per_second);

@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 
 from containers import DIALECTS, recordio, tensor, tensor_record
-from fuzz import tiny
+from fuzz import record_seeds, tiny
 from program import ROOT, run, write
 
 TEXTS = {
@@ -120,6 +120,7 @@ def main():
     }
     seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(64))]
     seeds |= {name: [] for name in ("model", "checkpoint", "delta", "request", "tokenizers")}
+    seeds |= record_seeds.by_format()
     add_samples(seeds)
     for name, some in seeds.items():
         for number, seed in enumerate(some):

@@ -10,6 +10,7 @@ from functools import partial
 from tools.bench import (
     distributed,
     gpu_host,
+    messages,
     online,
     quality,
     reading,
@@ -30,6 +31,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "gpu_host": gpu_host.host_stages,
     "growth": scaling.growth,
     "formats": reading.formats,
+    "messages": messages.decoding,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,
     "serving": online.serving,

@@ -75,7 +75,7 @@ class Topic:
 
     def send(
         self,
-        values: Iterable[str | None],
+        values: Iterable[str | bytes | None],
         partition: int = 0,
         keys: Iterable[str] = (),
         times: Iterable[int] = (),

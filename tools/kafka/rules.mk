@@ -12,6 +12,7 @@ run-kafka:
 test-kafka:
 	@tools/setup.sh build test kafka
 	@tools/kafka/new_librdkafka.sh build/kafka/librdkafka
+	@tools/kafka/install_serializers.sh build/kafka/serializers
 	@$(MAKE) $(SUBMAKE) all
 	PIPELINE=$(BUILD)/pipeline $(PYTHON) -m pytest -q -n 3 tests/kafka $(KAFKA_TESTS)
 
