@@ -43,7 +43,7 @@ static bool is_binary(const Sample *sample)
 static const Format *guess_format(const FormatList *list, const Decoding *decoding,
                                   const Sample *sample, Error *error)
 {
-    if (list->refuses_binary && is_binary(sample)) {
+    if (list->refuses_binary && !decoding->config->data.separator && is_binary(sample)) {
         error_set(error, "%s is not text, nor a container or tensors that can be read",
                   sample->name);
         error_hint(error, "Avro or Protobuf messages need data.schema or data.registry. Otherwise, "
@@ -99,7 +99,8 @@ static const Format *pick_format(const Decoding *decoding, const Sample *sample,
             continue;
         if (option->format)
             return option->format;
-        log_once("warning: data.format = %s is for texts, so the format is guessed", stated);
+        if (!decoding->is_quiet)
+            log_once("warning: data.format = %s is for texts, so the format is guessed", stated);
         return guess_format(list, decoding, sample, error);
     }
     error_usage(error, "%s cannot be read as %s for the task %s", sample->name, stated,
@@ -114,6 +115,7 @@ Decoder *formats_open(const Decoding *decoding, const Sample *sample, Error *err
     const Format *format = pick_format(decoding, sample, error);
     if (!format)
         return NULL;
-    scope_warn_format(decoding->config, format->name, decoding->labels_optional);
+    if (!decoding->is_quiet)
+        scope_warn_format(decoding->config, format->name, decoding->labels_optional);
     return format->open(decoding, sample, error);
 }
