@@ -114,7 +114,7 @@ uint64_t machine_memory(void)
 }
 
 /* `label` starts the line of /proc/self/status that has what counts towards the limit. */
-static double left_of_limit(int resource, const char *label)
+static double left_of_limit(unsigned resource, const char *label)
 {
     struct rlimit limit;
     if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)

@@ -60,9 +60,9 @@ void input_layout_save(const InputLayout *layout, json_t *metadata)
 }
 
 /* An unknown word is taken as the first, which is `auto`. */
-static int load_choice(const json_t *choices, const char *key, const char *const *words)
+static unsigned load_choice(const json_t *choices, const char *key, const char *const *words)
 {
-    for (int i = 0; words[i]; i++)
+    for (unsigned i = 0; words[i]; i++)
         if (!strcmp(words[i], json_get_string(choices, key)))
             return i;
     return 0;

@@ -69,7 +69,8 @@ static bool take_item_count(Walk *walk, Slice *rest, uint64_t *count)
 
 static bool skip_nested(Walk *walk, const AvroType *type, Slice *rest);
 
-static inline bool skip_value(Walk *walk, const AvroType *type, Slice *rest)
+static inline __attribute__((always_inline)) bool skip_value(Walk *walk, const AvroType *type,
+                                                             Slice *rest)
 {
     Slice bytes;
     int64_t number;
@@ -269,7 +270,8 @@ static bool read_other(Walk *walk, const AvroType *type, Slice *rest, Target tar
     return is_whole;
 }
 
-static inline bool read_value(Walk *walk, const AvroType *type, Slice *rest, Target target)
+static inline __attribute__((always_inline)) bool read_value(Walk *walk, const AvroType *type,
+                                                             Slice *rest, Target target)
 {
     bool has_members = type->has_members;
     int64_t number;
@@ -301,7 +303,8 @@ static inline bool read_value(Walk *walk, const AvroType *type, Slice *rest, Tar
     return is_whole;
 }
 
-static inline bool read_member(Walk *walk, const AvroMember *member, uint32_t prefix, Slice *rest)
+static inline __attribute__((always_inline)) bool read_member(Walk *walk, const AvroMember *member,
+                                                              uint32_t prefix, Slice *rest)
 {
     if (member->is_dropped || (prefix ? prefix == WALK_LONGEST_NAME : member->binding.is_unused))
         return skip_value(walk, &member->type, rest);

@@ -26,7 +26,7 @@ def test_the_links_paths_and_keys_of_a_page_exist(page):
     ):
         assert (ROOT / path).exists(), path
     for section, key in re.findall(
-        r"`(job|data|eval|answer|train|kafka|publish|serve|dist|downpour)\.(\w+)[` ]", text
+        r"`(job|data|eval|answer|train|kafka|registry|publish|serve|dist|downpour)\.(\w+)[` ]", text
     ):
         assert f"  {key} = " in keys.split(f"\n[{section}]\n")[1].split("\n[")[0], key
 

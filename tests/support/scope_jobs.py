@@ -9,6 +9,7 @@ from pathlib import Path
 
 from emulation import EMULATOR, ON_CUDA
 from launchers import finish, mpirun, roles
+from messages import avro_file, avro_record
 from program import BUILD, Running, clicks, run, weights, write
 from scopes import SET, USUAL, facts, has_servers, read_keys
 from texts import lines_of
@@ -22,9 +23,12 @@ IMPRESSIONS = [
     {"click": i % 2, "request": i, "at": 1700000000 + i, "I1": i, "C1": i % 3, "C2": i % 4}
     for i in ROWS
 ]
+SCHEMA = avro_record(dict.fromkeys(IMPRESSIONS[0], "long"))
 PHRASES = [" ".join(f"w{(i + j) % 7}" for j in range(2 + i % 9)) for i in ROWS]
 FILES = {
     "ctr.jsonl": lines_of(IMPRESSIONS),
+    "ctr.avro": avro_file(SCHEMA, IMPRESSIONS),
+    "ctr.avsc": json.dumps(SCHEMA),
     "ctr.slot": "".join(f"click:{i % 2} C1:{i % 3} C2:{i % 4}\n" for i in ROWS),
     "clicks.jsonl": lines_of({"request": i, "at": 1700000001 + i} for i in ROWS[::3]),
     "classify.jsonl": lines_of({"text": PHRASES[i], "label": "ab"[i % 2]} for i in ROWS),
@@ -62,6 +66,8 @@ VALUES = {
     "data.where": "click != 7",
     "data.explode": "C1",
     "data.slot_order": "slot:feasign",
+    "data.schema": "ctr.avsc",
+    "data.registry": "http://127.0.0.1:1",
     "data.pipe_command": "cat",
     "data.max_weight": "1000",
     "data.max_value": "1000",
@@ -91,6 +97,7 @@ VALUES = {
     "kafka.stop": "end",
     "kafka.skip": "2001-01-01..2001-01-02",
     "kafka.debug": "topic",
+    **dict.fromkeys(["registry.username", "registry.password", "registry.ca_file"], "word"),
     "eval.by": "C1",
     "serve.token": "word",
     "serve.tls_certificate": "certificate.pem",

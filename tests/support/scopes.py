@@ -15,7 +15,7 @@ DIMENSIONS = {
         *("classify bert", "mrc bert", "translate transformer", "classify ernie_doc"),
     ],
     "source": ["file", "synth", "pipe", "kafka"],
-    "format": ["jsonl", "csv", "slot"],
+    "format": ["jsonl", "csv", "slot", "avro"],
     "feature": ["number category", "number", "category", "number category named_label"],
     "optimizer": ["adagrad adam", "sgd", "ftrl"],
     "device": ["cpu", "cuda"],
@@ -120,6 +120,8 @@ def is_possible(job):
     if any(job[name] != USUAL[name] for name in fixed):
         return False
     if job.get("data.format") == "tsv" and job["format"] != "csv":
+        return False
+    if job["command"] == "serve" and job["format"] == "avro":
         return False
     if job.get("dist.mode") == "downpour" and not is_for_clicks:
         return False
