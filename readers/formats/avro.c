@@ -367,9 +367,22 @@ static bool read_root(Walk *walk, const WalkDecoder *base, Slice record)
     return !record.size || walk_fail(walk, "has bytes after its last field");
 }
 
+/* Nothing tells a bare message from one in a registry's frame, except that the latter does not
+ * parse. */
+static bool read_message(Walk *walk, const WalkDecoder *decoder, Slice record)
+{
+    if (read_root(walk, decoder, record))
+        return true;
+    if (decoder->base.decoding->config->data.registry || record.size < 5 || record.text[0] ||
+        record.text[1])
+        return false;
+    *walk->culprit = '\0';
+    return walk_fail(walk, "may start with a Schema Registry's id, which needs data.registry");
+}
+
 static void decode_avro(const Decoder *decoder, const char *bytes, size_t size, Block *block)
 {
-    walk_decode(decoder, (Slice){bytes, size}, block, read_root);
+    walk_decode(decoder, (Slice){bytes, size}, block, read_message);
 }
 
 static void close_avro(Decoder *base)

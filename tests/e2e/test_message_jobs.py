@@ -178,6 +178,19 @@ def test_init_writes_the_fields_that_it_writes_for_json(format):
     assert summary()["examples"] >= 120
 
 
+def test_impressions_and_clicks_of_different_schemas_are_joined():
+    shown = [{"request": n, "at": 1700000000 + n, "user": {"id": n % 9}} for n in range(100)]
+    clicked = [{"request": n, "at": 1700000001 + n} for n in range(0, 100, 3)]
+    keys = {"request": "long", "at": "long"}
+    schema = avro_record(keys | {"user": avro_record({"id": "int"}, "User")})
+    config = config_of({"click": "label", "request": "id", "at": "time", "user.id": "category"})
+    for format in "jsonl", "avro":
+        write_records(format, clicked, avro_record(keys), name="clicks")
+        settings = *write_records(format, shown, schema), f"data.clicks=clicks.{format}"
+        train(*settings, config=config, output=format)
+    assert weights("avro") == weights("jsonl") and len(weights("avro")["table.keys"]) == 9
+
+
 def text_records(task):
     """Returns the records, and their types in Avro and in Protobuf."""
     texts = [f"the {n % 7} red fox saw w{n} near the river" for n in range(40)]

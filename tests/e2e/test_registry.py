@@ -96,6 +96,20 @@ def test_one_topic_may_mix_formats_and_frames(topic, registry):
     assert len(registry.requests) == len(set(registry.requests)) == 5
 
 
+def test_bare_messages_need_only_the_stated_schema(cluster):
+    records, protos = numbered(0, 20), proto3("message Row { int32 click = 1; int64 serial = 2; }")
+    avsc = f"data.schema={write('row.avsc', json.dumps(FIRST))}"
+    for name, setting, bodies in (
+        ("avro", avsc, avro_bodies(FIRST, records)),
+        ("protobuf", protos.setting("Row"), protos.bodies("Row", records)),
+    ):
+        cluster.ask(f"topic {name} 1")
+        produce(cluster.brokers, name, bodies)
+        source = f"data.train={cluster.address(name)}"
+        assert_same_examples(FIELDS, records, source, "kafka.stop=end", setting)
+    assert "needs data.registry" in refusal(FIELDS, in_file([framed(1, b"\2\2")]), avsc)
+
+
 def test_references_are_followed(registry):
     user = avro_record({"id": "long"}, "shop.User")
     registry.register(user, "shop/user")
