@@ -56,7 +56,7 @@ typedef struct AvroMember {
     AvroType type;
     Slice name;      /* padded like Bytes */
     bool is_dropped; /* the reader's schema lacks it */
-    Binding binding;
+    MemberBinding binding;
     const json_t *definition;
     Slice fallback; /* the encoded default of a field that only the reader has */
 } AvroMember;

@@ -47,7 +47,7 @@ typedef struct ProtoField {
     ProtoKind kind;
     bool is_repeated;
     bool is_implicit; /* if it is absent, it is zero and not null */
-    Binding binding;
+    MemberBinding binding;
     const struct ProtoType *type;
     Slice name;     /* padded like Bytes, if it is an enum's value */
     Slice fallback; /* proto2's default as text, padded like Bytes; or no text */

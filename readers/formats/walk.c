@@ -23,12 +23,12 @@ void walk_close(Decoder *decoder)
     free(decoder);
 }
 
-Binding walk_bind(WalkDecoder *decoder, Slice name)
+MemberBinding walk_bind(WalkDecoder *decoder, Slice name)
 {
     const Decoding *decoding = decoder->base.decoding;
     char padded[WALK_LONGEST_NAME + BYTES_PADDING] = "";
     if (name.size >= WALK_LONGEST_NAME)
-        return (Binding){.is_unused = true};
+        return (MemberBinding){.is_unused = true};
     name.text = memcpy(padded, name.text, name.size);
     const Field *field = names_find(&decoder->names, name);
     bool is_parent = schema_has_parent(decoding->schema, name.text, name.size);
@@ -39,13 +39,13 @@ Binding walk_bind(WalkDecoder *decoder, Slice name)
         strings_add(&decoder->base.layout.texts, field->name);
 
     if (is_parent || (field && field->is_exploded))
-        return (Binding){0};
+        return (MemberBinding){0};
     if (field)
-        return (Binding){.field = field, .is_unused = !field_is_read(field)};
+        return (MemberBinding){.field = field, .is_unused = !field_is_read(field)};
     if (decoding->observer && decoding->observer->unlisted)
-        return (Binding){0};
+        return (MemberBinding){0};
     names_report_unlisted(&decoder->names, name);
-    return (Binding){.is_unused = true};
+    return (MemberBinding){.is_unused = true};
 }
 
 bool walk_check_members(const WalkDecoder *decoder, const char *input, Error *error)

@@ -42,17 +42,17 @@ typedef struct Target {
 } Target;
 
 /* What is known in advance about a member of the record itself, which saves looking it up. */
-typedef struct Binding {
+typedef struct MemberBinding {
     const Field *field; /* if set, the value and nothing within it goes to this field */
     bool is_unused;
-} Binding;
+} MemberBinding;
 
 /* Allocates `size` zeroed bytes that start with a WalkDecoder. */
 void *walk_open(size_t size, const Format *format, const Decoding *decoding);
 void walk_close(Decoder *decoder);
 
 /* Call it for each member of the record's own type. It logs those that [fields] does not list. */
-Binding walk_bind(WalkDecoder *decoder, Slice name);
+MemberBinding walk_bind(WalkDecoder *decoder, Slice name);
 
 /* After that: fails if no member is of use, as with another topic's records. */
 bool walk_check_members(const WalkDecoder *decoder, const char *input, Error *error);
@@ -94,7 +94,8 @@ uint32_t walk_enter(Walk *walk, Target target);
 Target walk_member(Walk *walk, uint32_t prefix, Slice name);
 
 /* As walk_member. The binding counts only in the record itself. */
-static inline Target walk_bound_member(Walk *walk, uint32_t prefix, Slice name, Binding binding)
+static inline Target walk_bound_member(Walk *walk, uint32_t prefix, Slice name,
+                                       MemberBinding binding)
 {
     if (!prefix && binding.field)
         return (Target){binding.field, WALK_LONGEST_NAME, false};
