@@ -89,6 +89,7 @@ static bool starts_with(Slice text, const Bytes *start)
 static bool open_schema(MessageReader *reader, Part *part, SchemaKind kind,
                         const Bytes *description, MessageSchema *schema, Error *error)
 {
+    schema->kind = kind;
     schema->decoder = message_open_decoder(reader->sink, part,
                                            kind == SCHEMA_AVRO ? &format_avro : &format_protobuf,
                                            (Slice){description->data, description->size}, error);
@@ -104,10 +105,11 @@ static Unwrapped unwrap_with(const MessageSchema *schema, Slice value, Slice bod
 {
     if (schema->problem)
         return (Unwrapped){value, NULL, schema->problem};
-    bool is_protobuf = schema->decoder && schema->decoder->format == &format_protobuf;
-    if (schema->decoder && !is_protobuf && !body.size)
+    if (schema->kind == SCHEMA_PROTOBUF)
+        body = message_never_empty(body);
+    if (schema->decoder && !body.size)
         return (Unwrapped){value, NULL, "nothing follows the id of its schema"};
-    return (Unwrapped){is_protobuf ? message_never_empty(body) : body, schema->decoder, NULL};
+    return (Unwrapped){body, schema->decoder, NULL};
 }
 
 /* Reads the body by data.schema. A failure to open it is a mistake in the config. */

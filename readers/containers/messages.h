@@ -12,6 +12,7 @@
 /* The decoder of the messages that have one frame. */
 typedef struct MessageSchema {
     Bytes frame;
+    SchemaKind kind;
     const Decoder *decoder; /* the sink keeps it. NULL for JSON, and with a problem */
     char *problem;          /* why all such messages are bad records, or NULL */
 } MessageSchema;

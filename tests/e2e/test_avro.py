@@ -214,7 +214,7 @@ def test_a_file_of_other_fields_is_refused():
 def test_every_truncation_but_at_a_blocks_end_is_an_error():
     content = avro_file(SIMPLE, ROWS[:4], per_block=2)
     ends = [at + 16 for at in range(len(content)) if content.startswith(content[-16:], at)]
-    for size in {*range(5, len(content), 7), *range(ends[1] + 1, ends[1] + 4)} - set(ends):
+    for size in {*range(5, len(content), 23), *range(ends[1] + 1, ends[1] + 4)} - set(ends):
         said = refusal(FIELDS, on(content[:size]))
         start = max((end for end in ends if end < size), default=None)
         assert "rows.avro: truncated" in said

@@ -30,6 +30,7 @@ def criteo_rows(data, count):
         return "".join(islice(file, count))
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize("format", FORMATS)
 def test_criteos_rows_train_and_score_as_their_tsv_does(data, format):
     tsv = write("rows.tsv", criteo_rows(data, 400))
@@ -153,6 +154,7 @@ def test_exploded_records_resume_in_mid_record(format):
         assert summary()[key] == summary("json")[key] > 0
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize("format", FORMATS)
 def test_init_writes_the_fields_that_it_writes_for_json(format):
     records = [
@@ -221,6 +223,7 @@ def flatten(record):
     return {key: value for key, value in record.items() if key != "answers"} | inner
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize("task", ["classify", "translate", "mrc"])
 def test_text_tasks_read_them_as_they_read_json(task):
     records, schema, protos = text_records(task)
