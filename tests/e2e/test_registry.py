@@ -243,6 +243,26 @@ def test_known_schemas_outlast_an_outage_and_an_unknown_one_waits(topic, registr
     assert times_trained() == [1] * 500 and summary()["bad_records"] == 0
 
 
+@pytest.mark.distributed
+def test_the_checkpoint_has_the_schemas_of_every_trainer(registry, tally):
+    def add_files(first):
+        older = avro_messages(registry, FIRST, numbered(first, first + 64))
+        newer = avro_messages(registry, SECOND, with_page(numbered(first + 64, first + 128)))
+        for name, messages in ("a", older), ("b", newer):
+            write(f"logs/{first}{name}", recordio("go-none", messages))
+
+    settings = "data.train=logs", f"data.registry={registry.url}", "registry.timeout=1s"
+    add_files(0)
+    train(*settings, "dist.trainers=2", "data.shard=splits", config=tally)
+    assert sorted(registry.requests) == ["/schemas/ids/1", "/schemas/ids/2"]
+    registry.close()
+    add_files(128)
+    train(*settings, "dist.trainers=2", "data.shard=splits", config=tally)
+    assert times_trained() == [1] * 256
+    state = json.loads(Path(f"out/checkpoints/step_{checkpoints()[0]}/state.json").read_text())
+    assert len(state["position"]["schemas"]["answers"]) == 2
+
+
 def test_ids_that_were_saved_from_another_registry_are_asked_again(topic, registry, tally):
     source = topic(avro_messages(registry, FIRST, numbered(0, 10)))
     train(source, f"data.registry={registry.url}", "kafka.stop=end", config=tally)

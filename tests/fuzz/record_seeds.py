@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from containers import varint
 from messages import (
     Protos,
     avro_bodies,
@@ -67,6 +68,8 @@ def protobuf_cases():
     descriptors = b"\x0a" + delimited([protos.files["row.proto"].SerializeToString()])
     yield 0, descriptors, delimited(bodies)
     yield 0x80, descriptors, bodies[0] + bodies[0]
+    for indexes in b"\0", b"\4\0\0":  # the message is chosen as a registry's frame chooses it
+        yield 0, descriptors + varint(19002 << 3 | 2) + delimited([indexes]), delimited(bodies)
     yield 0x80, descriptors, framed(1, bodies[0], b"\2\0")
 
 

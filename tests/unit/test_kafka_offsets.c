@@ -108,7 +108,7 @@ static void deliver(Script *script, TopicPartition *partition, int64_t offset, i
 {
     Error error;
     assert_ok(offsets_deliver(&script->offsets, partition,
-                              &(Message){offset, time, text, text ? strlen(text) : 0, 1, false},
+                              &(Message){offset, time, text, text ? strlen(text) : 0, .hash = 1},
                               &error));
 }
 
