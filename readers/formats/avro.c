@@ -67,6 +67,40 @@ static bool take_item_count(Walk *walk, Slice *rest, uint64_t *count)
     return walk_spend(walk, *count);
 }
 
+/* These take a simple field with no branch that depends on its value, and read into the padding.
+ * They return false, and take nothing, if the value is long or damaged. A null is an empty text. */
+static inline bool take_simple_string(AvroSimple simple, Slice *rest, Slice *text)
+{
+    const unsigned char *at = (const unsigned char *)rest->text;
+    size_t tag = simple.tag_size ? *at : 0, is_present = tag == simple.present_tag;
+    size_t length = at[simple.tag_size] & -is_present, start = simple.tag_size + is_present;
+    if (!LIKELY(!((tag & ~2U) | (length & 0x81)) && start + length / 2 <= rest->size))
+        return false;
+    *text = (Slice){rest->text + start, length / 2};
+    *rest = slice_after(*rest, start + length / 2);
+    return true;
+}
+
+static inline bool take_simple_integer(AvroSimple simple, Slice *rest, int64_t *value,
+                                       bool *is_present)
+{
+    size_t tag = simple.tag_size ? (unsigned char)*rest->text : 0;
+    *is_present = tag == simple.present_tag;
+    uint64_t bits = scan_word(rest->text + simple.tag_size, 8) & -(uint64_t)*is_present;
+    uint64_t ends = ~bits & EACH_BYTE(0x80);
+    if (!LIKELY(ends && !(tag & ~2U)))
+        return false;
+    size_t size = simple.tag_size + (size_t)__builtin_ctzll(ends) / 8 + *is_present;
+    if (!LIKELY(size <= rest->size))
+        return false;
+    bits &= (ends ^ (ends - 1)) & EACH_BYTE(0x7f);
+    bits = (bits & 0x007f007f007f007f) | (bits & 0x7f007f007f007f00) >> 1;
+    bits = (bits & 0x00003fff00003fff) | (bits & 0x3fff00003fff0000) >> 2;
+    *value = zigzag_decode((bits & 0x0fffffff) | bits >> 32 << 28);
+    *rest = slice_after(*rest, size);
+    return true;
+}
+
 static bool skip_nested(Walk *walk, const AvroType *type, Slice *rest);
 
 static inline __attribute__((always_inline)) bool skip_value(Walk *walk, const AvroType *type,
@@ -99,9 +133,16 @@ static inline __attribute__((always_inline)) bool skip_value(Walk *walk, const A
 static bool skip_record(Walk *walk, const AvroNamed *record, Slice *from)
 {
     Slice rest = *from;
-    for (size_t i = 0; i < record->count; i++)
-        if (!skip_value(walk, &record->members[i].type, &rest))
-            return walk_blame(walk, record->members[i].name);
+    for (size_t i = 0; i < record->count; i++) {
+        const AvroMember *member = &record->members[i];
+        if (member->simple.is_string && take_simple_string(member->simple, &rest, &(Slice){0}))
+            continue;
+        if (member->simple.is_integer &&
+            take_simple_integer(member->simple, &rest, &(int64_t){0}, &(bool){0}))
+            continue;
+        if (!skip_value(walk, &member->type, &rest))
+            return walk_blame(walk, member->name);
+    }
     *from = rest;
     return walk_spend(walk, record->count);
 }
@@ -316,9 +357,20 @@ static bool read_record(Walk *walk, const AvroNamed *record, Slice *from, Target
 {
     uint32_t prefix = walk_enter(walk, target);
     Slice rest = *from;
-    for (size_t i = 0; i < record->count; i++)
-        if (!read_member(walk, &record->members[i], prefix, &rest))
-            return walk_blame(walk, record->members[i].name);
+    for (const AvroMember *member = record->members, *end = member + record->count; member < end;
+         member++) {
+        unsigned role = prefix ? 0 : member->binding.direct_role;
+        Slice text;
+        int64_t number;
+        bool is_present;
+        if (role == ROLE_CATEGORY && take_simple_string(member->simple, &rest, &text))
+            walk_store_category(walk, member->binding.field, text);
+        else if (role == ROLE_NUMBER &&
+                 take_simple_integer(member->simple, &rest, &number, &is_present))
+            walk_store_number(walk, member->binding.field, number, is_present);
+        else if (!read_member(walk, member, prefix, &rest))
+            return walk_blame(walk, member->name);
+    }
     *from = rest;
     for (size_t i = 0; i < record->default_count; i++) {
         const AvroMember *member = &record->defaults[i];
@@ -393,6 +445,19 @@ static void close_avro(Decoder *base)
     walk_close(base);
 }
 
+/* A direct role is kept only for a simple field that needs no conversion. */
+static void bind_written(WalkDecoder *decoder, AvroMember *member)
+{
+    const AvroType *type = &member->type;
+    bool is_plain = !type->logical.meaning && !type->is_mismatched;
+    for (size_t i = 0; i < type->count; i++)
+        is_plain &= !type->children[i].logical.meaning && !type->children[i].is_mismatched;
+    member->binding = walk_bind(decoder, member->name);
+    bool is_category = member->binding.direct_role == ROLE_CATEGORY;
+    if (!is_plain || !(is_category ? member->simple.is_string : member->simple.is_integer))
+        member->binding.direct_role = 0;
+}
+
 static void bind_members(WalkDecoder *decoder, const AvroType *type)
 {
     decoder->has_wanted_member |= type->kind == AVRO_MAP;
@@ -403,7 +468,7 @@ static void bind_members(WalkDecoder *decoder, const AvroType *type)
     AvroNamed *record = type->named;
     for (size_t i = 0; i < record->count; i++)
         if (!record->members[i].is_dropped)
-            record->members[i].binding = walk_bind(decoder, record->members[i].name);
+            bind_written(decoder, &record->members[i]);
     for (size_t i = 0; i < record->default_count; i++)
         record->defaults[i].binding = walk_bind(decoder, record->defaults[i].name);
 }

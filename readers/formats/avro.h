@@ -4,5 +4,5 @@
 
 #include "readers/formats/avro_schema.h"
 
-/* Moves past one value, and checks that it is whole. */
+/* Moves past one value, and checks that it is whole. The bytes are padded like Bytes. */
 bool avro_skip(Walk *walk, const AvroType *type, Slice *rest);

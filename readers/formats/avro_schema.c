@@ -104,6 +104,19 @@ static void parse_logical(const json_t *definition, AvroType *type)
 
 static bool parse_type(Parser *parser, const json_t *definition, Slice space, AvroType *type);
 
+static AvroSimple classify_type(const AvroType *type)
+{
+    AvroSimple simple = {0};
+    for (uint8_t i = 0; type->kind == AVRO_UNION && type->count == 2 && i < 2; i++)
+        if (type->children[!i].kind == AVRO_NULL) {
+            simple = (AvroSimple){.tag_size = 1, .present_tag = (uint8_t)(2 * i)};
+            type = &type->children[i];
+        }
+    simple.is_string = type->kind == AVRO_STRING;
+    simple.is_integer = type->kind == AVRO_INT || type->kind == AVRO_LONG;
+    return simple;
+}
+
 static bool parse_members(Parser *parser, AvroNamed *named)
 {
     bool is_record = named->type.kind == AVRO_RECORD;
@@ -125,6 +138,7 @@ static bool parse_members(Parser *parser, AvroNamed *named)
             !parse_type(parser, json_object_get(member->definition, "type"),
                         slice_between(named->name, dot ? dot : named->name), &member->type))
             return parser->depth > 1 ? false : error_prefix(parser->error, "field %.80s", name);
+        member->simple = classify_type(&member->type);
     }
     return true;
 }

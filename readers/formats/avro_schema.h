@@ -51,9 +51,18 @@ typedef struct AvroType {
     struct AvroNamed *named;
 } AvroType;
 
+/* How a field is written, if it is a string or an integer, alone or in a union with null. Most
+ * fields are, and they are read on a shorter path. */
+typedef struct AvroSimple {
+    bool is_string, is_integer;
+    uint8_t tag_size;    /* 1 in a union, and else 0 */
+    uint8_t present_tag; /* the encoded index of the branch that is not null */
+} AvroSimple;
+
 /* A record's field, or an enum's symbol. */
 typedef struct AvroMember {
     AvroType type;
+    AvroSimple simple;
     Slice name;      /* padded like Bytes */
     bool is_dropped; /* the reader's schema lacks it */
     MemberBinding binding;

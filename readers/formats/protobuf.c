@@ -283,12 +283,30 @@ static bool put_absent(Walk *walk, const Reading *reading, const ProtoField *fie
     return walk_spend(walk, field->fallback.size);
 }
 
+/* The usual fields: strings and integers of the record itself. False if this is none of them. */
+static inline bool store_directly(Walk *walk, const ProtoField *field, const Seen *seen)
+{
+    bool is_present = seen->number;
+    if (field->binding.direct_role == ROLE_CATEGORY && seen->type == WIRE_BYTES * is_present) {
+        const char *const texts[] = {EMPTY, seen->text};
+        walk_store_category(walk, field->binding.field, (Slice){texts[is_present], seen->bits});
+        return true;
+    }
+    if (field->binding.direct_role != ROLE_NUMBER || seen->type != WIRE_VARINT)
+        return false;
+    walk_store_number(walk, field->binding.field, integer_of(field->kind, seen->bits),
+                      is_present | field->is_implicit);
+    return true;
+}
+
 static bool put_fields(Walk *walk, const Reading *reading)
 {
     const ProtoType *type = reading->type;
     for (size_t i = 0; i < type->count; i++) {
         const ProtoField *field = &type->fields[i];
         if (is_unused(reading, field))
+            continue;
+        if (!reading->prefix && store_directly(walk, field, seen_of(walk, reading, field)))
             continue;
         Seen seen = *seen_of(walk, reading, field);
         Target target = target_of(walk, reading, field);
@@ -354,6 +372,18 @@ static void close_protobuf(Decoder *decoder)
     walk_close(decoder);
 }
 
+/* A direct role is kept only for what store_directly can store. */
+static void bind_field(WalkDecoder *decoder, ProtoField *field)
+{
+    ProtoKind kind = field->kind;
+    bool is_integer = kind == PROTO_INT32 || kind == PROTO_INT64 || kind == PROTO_UINT32 ||
+                      kind == PROTO_SINT32 || kind == PROTO_SINT64;
+    field->binding = walk_bind(decoder, field->name);
+    bool fits = field->binding.direct_role == ROLE_CATEGORY ? kind == PROTO_STRING : is_integer;
+    if (!fits || field->is_repeated || field->is_in_choice || field->fallback.text)
+        field->binding.direct_role = 0;
+}
+
 static bool prepare(ProtoDecoder *decoder, const Sample *sample, Error *error)
 {
     if (!protobuf_schema_parse(&decoder->schema, (Slice){sample->bytes, sample->size}, error))
@@ -361,7 +391,7 @@ static bool prepare(ProtoDecoder *decoder, const Sample *sample, Error *error)
     ProtoType *root = decoder->schema.root;
     decoder->base.has_wanted_member = root->shape == SHAPE_WRAPPER; /* a Struct has any keys */
     for (size_t i = 0; root->shape == SHAPE_MESSAGE && i < root->count; i++)
-        root->fields[i].binding = walk_bind(&decoder->base, root->fields[i].name);
+        bind_field(&decoder->base, &root->fields[i]);
     return walk_check_members(&decoder->base, sample->name, error);
 }
 

@@ -271,6 +271,8 @@ static void link_type(const ProtoSchema *schema, ProtoType *type)
         if (!firsts[field->oneof])
             firsts[field->oneof] = i + 1;
         field->slot = firsts[field->oneof] - 1;
+        if (field->slot != i)
+            field->is_in_choice = type->fields[field->slot].is_in_choice = true;
     }
     free(firsts);
     if (type->shape == SHAPE_MAP_ENTRY && type->count != 2)

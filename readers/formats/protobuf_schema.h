@@ -46,7 +46,8 @@ typedef struct ProtoField {
     uint32_t slot; /* its index, or that of the first field of its oneof */
     ProtoKind kind;
     bool is_repeated;
-    bool is_implicit; /* if it is absent, it is zero and not null */
+    bool is_in_choice; /* its oneof has other fields */
+    bool is_implicit;  /* if it is absent, it is zero and not null */
     MemberBinding binding;
     const struct ProtoType *type;
     Slice name;     /* padded like Bytes, if it is an enum's value */

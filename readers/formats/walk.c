@@ -40,8 +40,11 @@ MemberBinding walk_bind(WalkDecoder *decoder, Slice name)
 
     if (is_parent || (field && field->is_exploded))
         return (MemberBinding){0};
-    if (field)
-        return (MemberBinding){.field = field, .is_unused = !field_is_read(field)};
+    if (field) {
+        unsigned roles = field->many || field->width > 1 ? 0 : field->direct_roles;
+        bool is_direct = roles == ROLE_CATEGORY || roles == ROLE_NUMBER;
+        return (MemberBinding){field, !field_is_read(field), is_direct ? roles : 0};
+    }
     if (decoding->observer && decoding->observer->unlisted)
         return (MemberBinding){0};
     names_report_unlisted(&decoder->names, name);

@@ -8,6 +8,8 @@
 #include "readers/formats/names.h"
 #include "readers/formats/typed.h"
 
+#include <math.h>
+
 enum { WALK_MOST_DEPTH = 64, WALK_LONGEST_NAME = 256 };
 
 /* A format's own decoder starts with this. */
@@ -45,6 +47,9 @@ typedef struct Target {
 typedef struct MemberBinding {
     const Field *field; /* if set, the value and nothing within it goes to this field */
     bool is_unused;
+
+    /* ROLE_CATEGORY or ROLE_NUMBER, if the field takes one value and may be given it directly. */
+    unsigned direct_role;
 } MemberBinding;
 
 /* Allocates `size` zeroed bytes that start with a WalkDecoder. */
@@ -134,6 +139,26 @@ static inline void walk_put_string(Walk *walk, Target target, Slice text)
         row_put(walk->row, target.field, text);
     else
         row_put_cell(walk->row, target.field, text);
+}
+
+/* For a member with a direct role. Whether a value is null is hard to predict, so these two take
+ * nulls without a branch: an empty text gives no id. */
+static inline void walk_store_category(Walk *walk, const Field *field, Slice text)
+{
+    walk_wants(walk, (Target){.field = field}, 1);
+    row_put_category(walk->row, field, text, 1);
+}
+
+static inline void walk_store_number(Walk *walk, const Field *field, int64_t value, bool is_present)
+{
+    Row *row = walk->row;
+    const float choices[] = {NAN, (float)value};
+    if (LIKELY(!row->filled[field->number])) {
+        row->numbers[field->number] = choices[is_present];
+        row->filled[field->number] = is_present;
+    } else if (is_present) {
+        row_put_number(row, field, (float)value);
+    }
 }
 
 /* `is_parent` says that the value would have had members, had it not been null. */

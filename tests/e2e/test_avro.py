@@ -64,6 +64,18 @@ def test_every_codec_is_read(codec):
     assert_same_examples(FIELDS, ROWS, on(avro_file(SIMPLE, ROWS, codec)))
 
 
+def test_strings_and_integers_of_every_length_are_read_on_either_side_of_null():
+    types = {"n": "long", "a": ["null", "long"], "b": ["long", "null"]}
+    types |= {"s": "string", "t": ["null", "string"], "u": ["string", "null"]}
+    records = []
+    for size in range(70):
+        number, text = (-1) ** size * (7 ** (size % 23) + size), size * "x"
+        records += [dict.fromkeys("nab", number) | dict.fromkeys("stu", text) | {"y": 1}]
+        records += [records[-1] | dict.fromkeys("abtu")]
+    fields = {"y": "label"} | dict.fromkeys("nab", "number") | dict.fromkeys("stu", "category")
+    assert_same_examples(fields, records, on(avro_file(avro_record({"y": "int"} | types), records)))
+
+
 def test_nested_values_are_found_by_dotted_names():
     geo = avro_record({"city": ["null", "string"], "at": array(["null", "double"])}, "Geo")
     node = avro_record({"name": "string", "parent": ["null", "Node"]}, "Node")

@@ -114,6 +114,14 @@ def test_an_absent_field_is_zero_unless_it_has_presence():
     assert not first.get("age") and not first.get("user.id")
 
 
+def test_integers_as_numbers_are_those_of_json():
+    zeros = {"y": 0} | {f"one_{type}": 0 for type in INTEGERS}
+    full = {"y": 1, "age": -3, "screen": 4} | {f"one_{type}": n for type, n in INTEGERS.items()}
+    fields = dict.fromkeys(full, "number") | {"y": "label"}
+    source = as_file(*encode(full, {}, {"phone": "p", "age": 0}))
+    assert_same_examples(fields, [full, zeros, zeros | {"age": 0}], *source)
+
+
 def test_proto2_has_groups_and_defaults_of_its_own():
     protos = Protos({"old.proto": """syntax = "proto2"; enum Size { S = 1; L = 2; }
         message Row { required int32 y = 1; optional int32 n = 2 [default = -5];

@@ -42,7 +42,7 @@ import "google/protobuf/struct.proto"; import "google/protobuf/timestamp.proto";
 message Row { enum C { a = 0; b = 1; } message Item { sint64 id = 1; Item next = 2; }
   bool y = 1; oneof o { float n = 2; C c = 3; } google.protobuf.Timestamp at = 4;
   repeated string tags = 5; map<string, double> m = 6; repeated Item items = 7;
-  google.protobuf.Struct x = 8; repeated fixed32 z = 9; }"""
+  google.protobuf.Struct x = 8; repeated fixed32 z = 9; string s = 10; sint32 i = 11; }"""
 
 
 def avro_cases():
@@ -57,13 +57,21 @@ def avro_cases():
         yield 0, b"", avro_file(schema, records, codec, 1)
     yield 0, text, avro_file(schema, records)
     yield 0, text, avro_file(avro_record({"y": "boolean", "n": "int"}), [{"y": True, "n": 3}])
+    simple = avro_record({"y": "int", "n": ["null", "long"], "s": ["string", "null"]})
+    yield 0, b"", avro_file(simple, [{"y": 1, "n": 70000, "s": "abc"}, {"y": 0}])
     yield 0x80, text, avro_bodies(schema, records)[1]
 
 
 def protobuf_cases():
     protos = Protos({"row.proto": SOURCE})
     record = {key: value for key, value in RECORD.items() if key != "c"}
-    record |= {"at": "2026-01-01T00:00:00Z", "x": {"k": [1, "a", None]}, "z": [1, 2]}
+    record |= {
+        "at": "2026-01-01T00:00:00Z",
+        "x": {"k": [1, "a", None]},
+        "z": [1, 2],
+        "s": "a",
+        "i": 3,
+    }
     bodies = protos.bodies("Row", [record, {"c": "b"}, {}])
     descriptors = b"\x0a" + delimited([protos.files["row.proto"].SerializeToString()])
     yield 0, descriptors, delimited(bodies)
@@ -87,7 +95,7 @@ def by_format():
         name: [
             bytes([first + n]) + schema + b"\n====\n" + file
             for first, schema, file in some
-            for n in (0, 1, 2, 3, 13)
+            for n in (0, 1, 2, 3, 4, 13)
         ]
         for name, some in cases.items()
     }

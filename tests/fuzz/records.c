@@ -28,6 +28,7 @@ static const char *const SETTINGS[] = {
     "items.next.id = categories\nx.k = category\n",
     "[data]\nexplode = items\nwhere = n > 0\n[fields]\ny = label\nitems.id = category\nat = "
     "category\n",
+    "[fields]\ny = label\nn = number\ns = category\ni = number\n",
     "[data]\nexplode = tags\nwhere = c != a\n[fields]\ny = label\ntags = category\nn = category\n",
 };
 
