@@ -150,6 +150,27 @@ static bool is_title(Grid *grid, size_t row, size_t width)
     return is_narrow && first.size && !is_number(first) && !is_digit(*first.text);
 }
 
+/* Whether the row has a label where [fields] has it, and so is no header. pandas' default names,
+ * which count from 0, are a header all the same. */
+static bool is_labelled_record(Grid *grid, size_t row)
+{
+    const Schema *schema = grid->decoding->schema;
+    const Field *label = field_with_role(schema, ROLE_LABEL);
+    size_t width = grid_row(grid, row)->count, counted = 0;
+    if (!label || width != schema->count || grid->decoding->columns)
+        return false;
+    while (counted < width && label_number(grid_cell(grid, counted)) == (int64_t)counted)
+        counted++;
+    Slice cell = grid_cell(grid, (size_t)(label - schema->fields));
+    const Strings *negatives = &grid->decoding->config->data.negative_label;
+    float unused;
+    bool is_label = is_number(cell) || row_read_boolean(cell, &unused) ||
+                    (label->positive && slice_is(cell, label->positive));
+    for (size_t i = 0; i < negatives->count; i++)
+        is_label |= slice_is(cell, negatives->items[i]);
+    return is_label && counted < width && !slice_is(cell, "y") && !looks_like_header(grid, row);
+}
+
 /* Returns the row of the first record. */
 static size_t find_header(Grid *grid, Layout *layout)
 {
@@ -179,6 +200,9 @@ static size_t find_header(Grid *grid, Layout *layout)
             has_hash_cell(grid, first - 1, layout->width))
             header = first - 1;
     }
+    layout->lacks_header = header == first && !layout->listed && is_labelled_record(grid, header);
+    if (layout->lacks_header)
+        header = SIZE_MAX;
     layout->titles = header == SIZE_MAX ? first : header;
     if (header == SIZE_MAX)
         return first;
@@ -305,6 +329,38 @@ static bool splits_brackets(const Cells *cells)
     return false;
 }
 
+static bool has_other_separator(Slice cell)
+{
+    for (size_t i = 0; i < COUNT_OF(SEPARATORS); i++)
+        if (!separator_is(SEPARATORS[i], ' ') &&
+            memmem(cell.text, cell.size, SEPARATORS[i].text, strlen(SEPARATORS[i].text)))
+            return true;
+    return false;
+}
+
+/* For a row that is matched to the fields by order. */
+static bool joins_cells(const Decoding *decoding, const Cells *cells)
+{
+    const Schema *schema = decoding->schema;
+    const Strings *columns = decoding->columns;
+    size_t all = columns ? columns->count : schema->count;
+    for (size_t column = 0, at = 0; column < all && at < cells->count; column++) {
+        const char *name = columns ? columns->items[column] : schema->fields[column].name;
+        const Field *field = schema_find(schema, name, strlen(name));
+        bool is_label = field && (field->roles & ROLE_LABEL);
+        if (is_label && cells->count < all)
+            continue;
+        Slice cell = slice_trim(cells->items[at++]);
+        float unused;
+        if (field && (is_label ? !field->positive : field->width == 1) && !field->is_exploded &&
+            has_other_separator(cell) && !is_number(cell) &&
+            !number_parse_formatted(cell, DECIMAL_POINT, &unused) &&
+            !number_parse_formatted(cell, DECIMAL_COMMA, &unused))
+            return true;
+    }
+    return false;
+}
+
 static Layout try_separator(Grid *grid, const Sample *sample, const char *start,
                             Separator separator)
 {
@@ -318,6 +374,9 @@ static Layout try_separator(Grid *grid, const Sample *sample, const char *start,
     layout.preamble = (size_t)((first ? grid->ends[first - 1] : start) - sample->bytes);
     layout.decimal = find_decimal(grid, first);
     layout.splits_brackets = first < grid->count && splits_brackets(grid_row(grid, first));
+    layout.joins_cells = first < grid->count && !layout.listed &&
+                         layout_fits_by_order(grid->decoding, grid->widths[first]) &&
+                         joins_cells(grid->decoding, grid_row(grid, first));
     return layout;
 }
 
@@ -327,9 +386,9 @@ static bool has_trained_separator(const Decoding *decoding, const Layout *layout
            !strcmp(decoding->trained->separator.text, layout->dialect.separator.text);
 }
 
-/* Field names weigh most, then the expected number of cells, then the training data's separator,
- * then rows of equal width. More cells break a tie, except with the space, which also separates the
- * words of a text. */
+/* Field names weigh most, then the expected number of cells, then readable labels and numbers, then
+ * the training data's separator, then rows of equal width. More cells break a tie, except with the
+ * space, which also separates the words of a text. */
 static double score_layout(const Decoding *decoding, const Layout *layout)
 {
     bool fits = layout_fits_by_order(decoding, layout->width);
@@ -342,7 +401,7 @@ static double score_layout(const Decoding *decoding, const Layout *layout)
         score += 1.5;
     if (layout->header.count > 2 && !layout->titles && layout->evenness == 1)
         score += 0.2;
-    return score - 0.3 * layout->splits_brackets;
+    return score - 0.3 * layout->splits_brackets - 1.9 * layout->joins_cells;
 }
 
 /* Words between spaces are not taken for the cells of a table that had another separator. */
@@ -362,7 +421,7 @@ static bool is_prose_for_table(Grid *grid, const Layout *layout)
 static bool is_rival(const Decoding *decoding, const Layout *best, const Layout *other)
 {
     return !best->header.count && best->width > 1 && other->width == best->width &&
-           other->evenness >= best->evenness && !other->splits_brackets &&
+           other->evenness >= best->evenness && !other->splits_brackets && !other->joins_cells &&
            best->decimal != DECIMAL_COMMA && !separator_is(other->dialect.separator, ' ') &&
            !has_trained_separator(decoding, best);
 }

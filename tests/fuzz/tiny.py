@@ -67,9 +67,22 @@ JOBS = {
         " join.window=3s join.grace=0",
         ROWS[1:],
     ),
+    "features": (
+        f"{CLICKS} fields.at=time fields.m=number lookups.c=FOLDER/side.csv features.h=hour(at)"
+        " features.r=rate(c*d,1m) features.s=history(c,d,2) features.delay=2s train.epochs=2",
+        ROWS[1:],
+    ),
     "classify": (
         f"{TEXTS} job.task=classify model.tokenizer=FOLDER/merge_list",
-        ['{"text": "ab c", "text_b": "a"}\n', "text\tlabel\nab\t1\n", 'a "b", c\n'],
+        [
+            '{"text": "ab c", "text_b": "a"}\n',
+            "text\tlabel\nab\t1\n",
+            'a "b", c\n',
+            'id,text\n1,"a, b"\n',
+            "review\nab, c\n\n",
+            "__label__1 ab c\n",
+            "key;body\n1;a b\n",
+        ],
     ),
     "ernie_doc": (
         f"{TEXTS} job.task=mrc model.type=ernie_doc model.memory=4 data.doc_stride=3"
@@ -96,6 +109,7 @@ def config(kind, output, steps):
     if not folder.exists():
         write(folder / "train.jsonl", "".join(json.dumps(record(i)) + "\n" for i in range(40)))
         write(folder / "clicks.jsonl", "".join(json.dumps(record(i)) + "\n" for i in (1, 4, 9, 30)))
+        write(folder / "side.csv", "c,m\n0,1.5\n1,7\n")
         for name, files in TOKENIZERS.items():
             for file, content in files.items():
                 write(folder / name / file, content)

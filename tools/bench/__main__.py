@@ -9,6 +9,7 @@ from functools import partial
 
 from tools.bench import (
     distributed,
+    features,
     gpu_host,
     messages,
     online,
@@ -32,6 +33,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "growth": scaling.growth,
     "formats": reading.formats,
     "messages": messages.decoding,
+    "features": features.features,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,
     "serving": online.serving,
