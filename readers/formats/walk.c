@@ -115,15 +115,22 @@ void walk_describe(const Walk *walk, char *to, size_t size)
              walk->problem);
 }
 
+/* An ignored field hides the names within it, unless some are fields. */
 uint32_t walk_enter(Walk *walk, Target target)
 {
+    static const char ANY_OBJECT[8 + BYTES_PADDING] = "{...}"; /* for data.where: it is not null */
     const Field *field = target.field;
     if (!field || field->roles == ROLE_ANSWER) /* whose text and offset are fields of their own */
         return target.prefix;
     if (field->roles)
         row_fail(walk->row, field, "it is a record or a map; list its keys, as in %s.KEY",
                  field->name);
-    return WALK_LONGEST_NAME;
+    else if (field->conditions)
+        row_put(walk->row, field, (Slice){ANY_OBJECT, strlen(ANY_OBJECT)});
+    const Schema *schema = walk->row->schema;
+    bool has_fields = (field->conditions || !schema->has_version_1_values) &&
+                      schema_has_parent(schema, field->name, strlen(field->name));
+    return has_fields ? target.prefix : WALK_LONGEST_NAME;
 }
 
 Target walk_member(Walk *walk, uint32_t prefix, Slice name)
@@ -158,7 +165,8 @@ void walk_put_null(Walk *walk, Target target, bool is_parent)
     const Field *field = target.field;
     if (!field && !is_parent)
         walk_report_unlisted(walk, target);
-    if (field && target.in_list && (field->roles & ROLE_NUMBER) && !field->is_exploded)
+    if (field && target.in_list && (field->roles & ROLE_NUMBER) &&
+        (!field->is_exploded || walk->row->open_list))
         walk_put_string(walk, target, (Slice){NOTHING, 0});
 }
 

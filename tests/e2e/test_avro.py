@@ -109,6 +109,17 @@ def test_nested_values_are_found_by_dotted_names():
     assert first["node.parent.parent.name"] == "c" and len(first["items.id"]) == 3000
 
 
+def test_where_may_test_a_record_and_an_element_keeps_the_places_of_its_nulls():
+    item = avro_record({"at": array(["null", "int"])}, "Item")
+    user = ["null", avro_record({"id": "int"}, "User")]
+    schema = avro_record({"y": "int", "user": user, "items": array(item)})
+    records = [{"y": 1, "user": each, "items": [{"at": [None, 2]}]} for each in ({"id": 7}, None)]
+    fields = {"y": "label", "user.id": "category", "items.at": "numbers 2"}
+    settings = on(avro_file(schema, records)), "data.where=user != null", "data.explode=items"
+    shown = assert_same_examples(fields, records, *settings, count=1)
+    assert shown == [{"y": 1, "user.id": "7", "items.at": [None, 2]}]
+
+
 def test_logical_types_are_their_usual_texts():
     moment = datetime(1969, 7, 20, 20, 17, 40, 250000, UTC)
     key = uuid.UUID(int=0x0123456789ABCDEF_FEDCBA9876543210)
