@@ -104,7 +104,7 @@ static void parse_logical(const json_t *definition, AvroType *type)
 
 static bool parse_type(Parser *parser, const json_t *definition, Slice space, AvroType *type);
 
-static AvroSimple classify_type(const AvroType *type)
+static AvroSimple simple_form_of(const AvroType *type)
 {
     AvroSimple simple = {0};
     for (uint8_t i = 0; type->kind == AVRO_UNION && type->count == 2 && i < 2; i++)
@@ -138,7 +138,7 @@ static bool parse_members(Parser *parser, AvroNamed *named)
             !parse_type(parser, json_object_get(member->definition, "type"),
                         slice_between(named->name, dot ? dot : named->name), &member->type))
             return parser->depth > 1 ? false : error_prefix(parser->error, "field %.80s", name);
-        member->simple = classify_type(&member->type);
+        member->simple = simple_form_of(&member->type);
     }
     return true;
 }
