@@ -93,7 +93,7 @@ static bool implies_label(const Column *column, const float *labels, const Value
         if (column->firsts[row] != usual)
             others = (Clicks){others.rows + 1, others.clicks + labels[row]};
     }
-    if (!others.rows || others.clicks < 0.99 * others.rows)
+    if (others.rows == 0 || others.clicks < 0.99 * others.rows)
         return false;
 
     /* Chernoff's bound on the chance of so many positives among rows that were drawn at random. */

@@ -10,7 +10,7 @@
 
 enum { MOST_COMPARED = 16 };
 
-static bool differ(int choice, int other)
+static bool differ(unsigned choice, unsigned other)
 {
     return choice && other && choice != other;
 }
