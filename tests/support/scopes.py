@@ -15,7 +15,7 @@ DIMENSIONS = {
         *("classify bert", "mrc bert", "translate transformer", "classify ernie_doc"),
     ],
     "source": ["file", "synth", "pipe", "kafka"],
-    "format": ["jsonl", "csv", "slot"],
+    "format": ["jsonl", "csv", "slot", "avro"],
     "feature": [
         *("number category", "number", "category", "number category named_label"),
         *("number category stateful", "number category stateful delayed rate"),
@@ -123,6 +123,8 @@ def is_possible(job):
     if any(job[name] != USUAL[name] for name in fixed):
         return False
     if job.get("data.format") == "tsv" and job["format"] != "csv":
+        return False
+    if job["command"] == "serve" and job["format"] == "avro":
         return False
     if job.get("dist.mode") == "downpour" and not is_for_clicks:
         return False
