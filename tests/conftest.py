@@ -5,9 +5,12 @@ from pathlib import Path
 
 import counting_model
 import pytest
+import stores
 from program import BUILD, write
 
 from tools.kafka.cluster import Cluster
+
+CLOSED_ENDPOINT = stores.isolate()
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,13 @@
 #!/bin/bash
 # setup.sh PURPOSE ... installs the Debian or Ubuntu packages that are missing. The purposes are build,
-# cuda, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only names the packages.
+# cuda, arrow, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only names the packages.
 set -euo pipefail
 
 declare -A packages=(
     [build]="gcc libc6-dev make libarchive-dev libisal-dev libjansson-dev libmicrohttpd-dev
         libopenblas-pthread-dev librdkafka-dev libsnappy-dev libxxhash-dev libzmq3-dev libopenmpi-dev
         libutf8proc-dev libcurl4-openssl-dev"
+    [arrow]="g++ python3-venv tzdata"
     [cuda]="g++"
     [test]="g++ libcmocka-dev python3-pytest pkg-config kcat curl openssl bzip2 xz-utils zstd lz4 zip
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev"

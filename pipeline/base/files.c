@@ -179,3 +179,9 @@ Path path_join(const char *folder, const char *name)
         memset(path.text, '.', sizeof path.text - 1);
     return path;
 }
+
+Path temporary_template(void)
+{
+    const char *folder = getenv("TMPDIR");
+    return path_join(folder && *folder ? folder : "/tmp", "pipeline-XXXXXX");
+}

@@ -46,3 +46,6 @@ typedef struct Path {
     char text[4096];
 } Path;
 Path path_join(const char *folder, const char *name);
+
+/* A name for mkstemp or mkdtemp, in TMPDIR or else in /tmp. */
+Path temporary_template(void);

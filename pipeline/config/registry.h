@@ -13,6 +13,9 @@
 #define ALL_FORMATS(X) \
     X(tensors) X(jsonl) X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw)
 
+/* These are recognised by content, and read through the Arrow plugin. */
+#define COLUMNAR_FORMATS "parquet orc arrow "
+
 /* The other words of data.format, which only a task's own FormatList has. */
 #define TASK_FORMATS "squad parallel fasttext lines"
 

@@ -18,7 +18,7 @@
     X(FACET_COMMAND, "command", "the command")           /* train, predict, eval, serve */ \
     X(FACET_TASK, "task", "the task")                    /* ALL_TASKS */ \
     X(FACET_MODEL, "model", "the model")                 /* ALL_MODEL_TYPES */ \
-    X(FACET_SOURCE, "source", "a source")                /* ALL_SOURCES, or http */ \
+    X(FACET_SOURCE, "source", "a source")                /* ALL_SOURCES, s3 or http */ \
     X(FACET_FORMAT, "format", "the format")              /* Format.name */ \
     X(FACET_FEATURE, "feature", "a field")               /* number, category, named_label */ \
     X(FACET_OPTIMIZER, "optimizer", "an optimiser")      /* sgd, adagrad, ftrl, adam */ \

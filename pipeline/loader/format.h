@@ -29,7 +29,8 @@ typedef struct Decoding {
     const Codec *codec;                /* for a text task */
     const struct FormatList *formats;  /* those that the task reads; NULL for ALL_FORMATS */
     bool is_scored;                    /* the examples will be scored, and need their notes */
-    bool is_quiet; /* the input is only being sampled, so nothing is logged about it */
+    bool keeps_ids; /* each example's note ends with its id field's text, and a NUL */
+    bool is_quiet;  /* the input is only being sampled, so nothing is logged about it */
 } Decoding;
 
 /* What an earlier run has settled about an input. The name is empty if there is nothing. */
@@ -47,6 +48,7 @@ typedef struct Sample {
     bool whole;               /* it ends with a whole record, whether or not with a newline */
     bool framed;              /* it is one message or container record, so nothing spans its end */
     const SavedFormat *saved; /* if set, it replaces the guess at the format and the separator */
+    const struct TableSample *table; /* for a columnar file, in place of any bytes */
 } Sample;
 
 /* Where an example's record ends, counted from Block.base. If one record holds many examples,

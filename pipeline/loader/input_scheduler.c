@@ -150,8 +150,11 @@ InputScheduler *scheduler_create(LoaderContext *context, const ScheduleOptions *
         Position *position = context->position;
         if (!position->names.count && !scheduler->follow)
             position->split_size = schedule->split_size;
-        if (position->split_size)
-            inputs_divide(&scheduler->first, config, position->split_size);
+        if (position->split_size &&
+            !inputs_divide(&scheduler->first, config, position->split_size, error)) {
+            scheduler_destroy(scheduler);
+            return NULL;
+        }
         if (scheduler->follow && !position->followed_since)
             position->followed_since = timestamp_now();
         make_entries(scheduler, &scheduler->first);
@@ -385,8 +388,9 @@ static Take list_again(InputScheduler *scheduler, double deadline, Error *error)
     if (!scheduler->schedule.expand(scheduler->schedule.names, scheduler->config, true,
                                     &scheduler->later, error))
         return TAKE_FAILED;
-    if (context->position->split_size)
-        inputs_divide(&scheduler->later, scheduler->config, context->position->split_size);
+    if (context->position->split_size &&
+        !inputs_divide(&scheduler->later, scheduler->config, context->position->split_size, error))
+        return TAKE_FAILED;
     scheduler->following = true;
     make_entries(scheduler, &scheduler->later);
     match_forget_missing(context->position, &scheduler->later, false);

@@ -465,28 +465,39 @@ static void leave_span(InputStream *stream)
     stream->span++;
 }
 
-/* The number of the line or record that starts at the cursor, or the offset of its message. */
+/* The number of the line, row or record that starts at the cursor, or the offset of its message. */
 static uint64_t number_at(const Part *part, const Cursor *cursor)
 {
     if (part->unit == UNIT_OFFSET)
         return cursor->anchor;
+    if (part->unit == UNIT_ROW)
+        return cursor->within;
     return 1 + (part->unit == UNIT_LINE ? cursor->lines : cursor->spans);
 }
 
-static void describe_place(const Part *part, uint64_t number, Bytes *out)
+/* Whether Place.lines counts the part's unit. */
+static bool counts_lines(const Part *part)
+{
+    return part->unit == UNIT_LINE || part->unit == UNIT_ROW;
+}
+
+static void describe_place(const Part *part, uint64_t anchor, uint64_t number, Bytes *out)
 {
     static const char *const WORDS[] = {
         [UNIT_LINE] = "", [UNIT_RECORD] = " record ", [UNIT_OFFSET] = " offset "};
     out->size = 0;
-    bytes_print(out, "%s:%s%" PRIu64, part->label, WORDS[part->unit], number);
+    if (part->unit == UNIT_ROW)
+        bytes_print(out, "%s: row group %" PRIu64 ", row %" PRIu64, part->label, anchor, number);
+    else
+        bytes_print(out, "%s:%s%" PRIu64, part->label, WORDS[part->unit], number);
 }
 
 void taken_describe_place(const Taken *taken, size_t row, Bytes *out)
 {
     uint32_t later_lines =
         taken->places[taken->first + taken->count - 1].lines - taken->places[row].lines;
-    describe_place(taken->part, taken->number - (taken->part->unit == UNIT_LINE ? later_lines : 0),
-                   out);
+    describe_place(taken->part, taken->anchor,
+                   taken->number - (counts_lines(taken->part) ? later_lines : 0), out);
 }
 
 static Take take_bad(InputStream *stream, Taken *taken)
@@ -494,10 +505,11 @@ static Take take_bad(InputStream *stream, Taken *taken)
     const Block *block = &stream->slot->block;
     const Reject *reject = &block->rejects[stream->reject++];
     const Part *part = stream->slot->chunk.spans[stream->span].part;
-    describe_place(part, number_at(part, move_to(stream, reject->start)), &taken->place);
+    const Cursor *cursor = move_to(stream, reject->start);
+    describe_place(part, cursor->anchor, number_at(part, cursor), &taken->place);
     taken->reason = block->reasons.data + reject->reason;
     taken->text = block->base + reject->start.bytes;
-    taken->size = reject->end.bytes - reject->start.bytes;
+    taken->size = part->unit == UNIT_ROW ? 0 : reject->end.bytes - reject->start.bytes;
     move_to(stream, reject->end);
     return TAKE_BAD;
 }
@@ -519,7 +531,8 @@ static Take take_examples(InputStream *stream, size_t count, Taken *taken)
             cursor->skip += (uint32_t)count;
         taken->part = stream->slot->chunk.spans[stream->span].part;
         taken->places = block->places;
-        taken->number = number_at(taken->part, cursor) - (taken->part->unit == UNIT_LINE);
+        taken->number = number_at(taken->part, cursor) - counts_lines(taken->part);
+        taken->anchor = cursor->anchor;
     }
     return TAKE_EXAMPLES;
 }

@@ -44,6 +44,7 @@ typedef struct Taken {
     const Part *part;
     const Place *places; /* one for each of `examples` */
     uint64_t number;     /* of the last one's line or record, or its message's offset */
+    uint64_t anchor;     /* the row group, if they are rows */
 
     Bytes place; /* of a bad record: day_3.gz:18211 */
     const char *reason, *text;

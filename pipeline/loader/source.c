@@ -42,8 +42,16 @@ Span *chunk_add_bad_span(Chunk *chunk, Part *part, const char *reason)
     return span;
 }
 
+static void close_own_decoder(Chunk *chunk)
+{
+    if (chunk->own_decoder)
+        chunk->own_decoder->format->close(chunk->own_decoder);
+    chunk->own_decoder = NULL;
+}
+
 void chunk_reset(Chunk *chunk)
 {
+    close_own_decoder(chunk);
     chunk->bytes.size = 0;
     chunk->span_count = 0;
     chunk->reasons.size = 0;
@@ -53,6 +61,7 @@ void chunk_reset(Chunk *chunk)
 
 void chunk_free(Chunk *chunk)
 {
+    close_own_decoder(chunk);
     bytes_free(&chunk->bytes);
     free(chunk->spans);
     bytes_free(&chunk->reasons);
@@ -152,11 +161,16 @@ bool inputs_are_synthetic(const Inputs *inputs)
     return false;
 }
 
-void inputs_divide(Inputs *inputs, const Config *config, uint64_t size)
+bool inputs_divide(Inputs *inputs, const Config *config, uint64_t size, Error *error)
 {
     Inputs pieces = {0};
     for (Input *input = inputs->items; input < inputs->items + inputs->count; input++) {
-        if (input->source->divide && input->source->divide(input, config, size, &pieces))
+        size_t before = pieces.count;
+        if (input->source->divide && !input->source->divide(input, config, size, &pieces, error)) {
+            inputs_free(&pieces);
+            return false;
+        }
+        if (pieces.count > before)
             continue;
         Input *same = inputs_add(&pieces, input->source, input->name, input->identity),
               named = *same;
@@ -168,6 +182,7 @@ void inputs_divide(Inputs *inputs, const Config *config, uint64_t size)
     }
     inputs_free(inputs);
     *inputs = pieces;
+    return true;
 }
 
 uint32_t part_number(const char *name)

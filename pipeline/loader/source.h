@@ -51,7 +51,7 @@ uint32_t part_number(const char *name);
 bool part_is_own(Partition assigned, const char *name, bool is_joined);
 
 /* The unit in which an error gives a bad record's position. */
-typedef enum Unit { UNIT_LINE, UNIT_RECORD, UNIT_OFFSET } Unit;
+typedef enum Unit { UNIT_LINE, UNIT_RECORD, UNIT_OFFSET, UNIT_ROW } Unit;
 
 /* Part.available of a part that has no lag to report. */
 #define NOTHING_AVAILABLE UINT64_MAX
@@ -107,8 +107,9 @@ typedef struct Chunk {
     Bytes bytes;
     Span *spans;
     size_t span_count, span_capacity;
-    Bytes reasons;     /* C strings, end to end */
-    uint64_t progress; /* how much of Input.size has been read */
+    Bytes reasons;        /* C strings, end to end */
+    uint64_t progress;    /* how much of Input.size has been read */
+    Decoder *own_decoder; /* if set, it holds the records' data, and is closed with the chunk */
 } Chunk;
 
 /* Ends a span at the chunk's present size, and returns it with the part's decoder, no anchor and no
@@ -170,7 +171,7 @@ typedef struct Input {
     char *name;          /* as the user would write it; what the source opens */
     char *identity;      /* what a checkpoint knows it by, however it is spelled: a real path */
     uint64_t size;       /* 0 if unknown */
-    uint64_t first, end; /* its byte range, if it is a piece of a file; the last piece has no end */
+    uint64_t first, end; /* its bytes or row groups, if it is a piece; the last piece has no end */
     /* A finished input is skipped while this stays the same. With 0 it is always read again from
      * its cursors. */
     uint64_t stamp;
@@ -218,7 +219,7 @@ void inputs_drop_links(Inputs *inputs, size_t first);
 bool identity_has_file(const char *identity);
 
 /* Replaces each input that can be cut by its pieces. */
-void inputs_divide(Inputs *inputs, const Config *config, uint64_t size);
+bool inputs_divide(Inputs *inputs, const Config *config, uint64_t size, Error *error);
 
 bool input_has_clicks(const Input *input, const char *part);
 
@@ -253,9 +254,10 @@ typedef struct Source {
     /* Optional, where inputs that differ share an identity: whether this part is one of its own. */
     bool (*owns)(const Input *input, const char *part);
 
-    /* Optional: adds the input as pieces of about this size, or returns false if it cannot be
-     * cut. */
-    bool (*divide)(const Input *input, const Config *config, uint64_t size, Inputs *pieces);
+    /* Optional: adds the input as pieces of about this size, or adds nothing if it cannot be cut.
+     * It fails if it cannot tell, since all trainers must cut alike. */
+    bool (*divide)(const Input *input, const Config *config, uint64_t size, Inputs *pieces,
+                   Error *error);
 } Source;
 
 /* Adds the inputs that these names stand for, in order. A name that stands for none is an error. */

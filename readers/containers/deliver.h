@@ -23,6 +23,7 @@ typedef struct Delivery {
 /* Errors start with the label. */
 bool deliver_stream(Delivery delivery, Stream *stream, Error *error);
 bool deliver_text(const Delivery *delivery, Stream *stream, Error *error);
+bool deliver_table(const Delivery *delivery, Stream *stream, Error *error);
 bool deliver_records(const Delivery *delivery, Stream *stream, Error *error);
 
 /* Whether deliver_stream would need no filter for the stream, other than for data.encoding. It
@@ -31,3 +32,8 @@ bool is_plain_text(Stream *stream, const Config *config);
 
 /* Whether a path is a hidden file, or a marker or index that a tool leaves beside the data. */
 bool is_auxiliary_file(const char *path);
+
+/* Hugging Face's save_to_disk leaves this file beside a data set's Arrow files. In such a folder,
+ * is_dataset_extra tells which names are not its data. */
+#define DATASET_INFO "dataset_info.json"
+bool is_dataset_extra(const char *name);

@@ -5,6 +5,7 @@
 #include "readers/containers/archive.h"
 #include "readers/containers/command.h"
 #include "readers/containers/recordio.h"
+#include "readers/containers/table_file.h"
 #include "readers/formats/flatten.h"
 
 #include <fnmatch.h>
@@ -18,7 +19,7 @@ typedef enum Content {
     CONTENT_COMPRESSED,
     CONTENT_ARCHIVE,
     CONTENT_RECORDIO,
-    CONTENT_PARQUET,
+    CONTENT_TABLE,   /* Parquet, ORC or Arrow */
     CONTENT_ENCODED, /* text in data.encoding */
     CONTENT_UTF16,   /* recognised without data.encoding */
     CONTENT_RETURNS, /* lines that end in a lone CR */
@@ -46,7 +47,6 @@ static const struct {
     MAGIC("PK\5\6", 0, CONTENT_ARCHIVE),
     MAGIC("ustar\0", TAR_MAGIC_AT, CONTENT_ARCHIVE),
     MAGIC("ustar  \0", TAR_MAGIC_AT, CONTENT_ARCHIVE),
-    MAGIC("PAR1\x15", 0, CONTENT_PARQUET),
 };
 
 static bool is_whole_line_of_text(const char *bytes, size_t size)
@@ -70,6 +70,8 @@ static Content recognise_container(const char *bytes, size_t size)
         if (size >= MAGICS[i].at + MAGICS[i].size &&
             !memcmp(bytes + MAGICS[i].at, MAGICS[i].bytes, MAGICS[i].size))
             return MAGICS[i].content;
+    if (table_recognise(bytes, size, &(TableKind){0}))
+        return CONTENT_TABLE;
     return CONTENT_TEXT;
 }
 
@@ -155,6 +157,12 @@ bool is_auxiliary_file(const char *path)
     return found;
 }
 
+bool is_dataset_extra(const char *name)
+{
+    return !strcmp(name, DATASET_INFO) || !strcmp(name, "state.json") ||
+           !fnmatch("cache-*.arrow", name, 0);
+}
+
 /* A pattern may match the whole path, a folder in it, or the file's own name. */
 static bool is_chosen(const char *pattern, const char *path)
 {
@@ -237,12 +245,6 @@ static Stream *open_layer(Delivery *delivery, Content content, Stream *stream, E
         delivery->command = NULL;
         return stream_of_command(&setup, error);
     }
-    if (content == CONTENT_PARQUET) {
-        error_set(error, "it is Parquet, which is read through a command");
-        error_hint(error, "Set: data.pipe_command = FILE={} duckdb -csv -c \"from "
-                          "read_parquet(getenv('FILE'))\"");
-        return NULL;
-    }
     if (content == CONTENT_JSON)
         return stream_flatten(stream, delivery->sink->config);
     if (content == CONTENT_RETURNS)
@@ -266,6 +268,8 @@ bool deliver_stream(Delivery delivery, Stream *stream, Error *error)
         return error_prefix(error, "%s", delivery.label);
     if (content == CONTENT_ARCHIVE)
         return deliver_archive(&delivery, stream, error);
+    if (content == CONTENT_TABLE && !delivery.command && !delivery.members)
+        return deliver_table(&delivery, stream, error);
     if ((content == CONTENT_TEXT || content == CONTENT_RECORDIO) && !delivery.command &&
         !delivery.members)
         return (content == CONTENT_TEXT ? deliver_text : deliver_records)(&delivery, stream, error);

@@ -3,10 +3,14 @@
 #include "pipeline/base/encoding.h"
 #include "pipeline/base/memory.h"
 #include "readers/containers/deliver.h"
+#include "readers/containers/table_file.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* Each piece of a columnar file reads the footer again, so a piece may be several row groups. */
+enum { FEWEST_TABLE_PIECES = 16, LARGEST_WHOLE_TABLE = 8 << 20 };
 
 /* A line with an odd number of quotes suggests cells with line breaks, which a split could cut in
  * two. */
@@ -49,8 +53,8 @@ static bool can_be_split(Stream *stream, const Config *config)
 
 /* The first piece keeps the file's identity, so a checkpoint still recognises a file that has grown
  * from one piece to several. */
-static void add_piece(const Input *input, uint64_t number, uint64_t first, uint64_t end,
-                      Inputs *pieces)
+static Input *add_piece(const Input *input, uint64_t number, uint64_t first, uint64_t end,
+                        Inputs *pieces)
 {
     char *identity =
         number ? string_format("%s" PIECE_SUFFIX "%zu", input->identity, (size_t)number) : NULL;
@@ -58,29 +62,67 @@ static void add_piece(const Input *input, uint64_t number, uint64_t first, uint6
         inputs_add(pieces, input->source, input->name, number ? identity : input->identity);
     piece->first = first;
     piece->end = end;
-    piece->size = (end ? end : input->size) - first;
+    piece->written_at = input->written_at;
     piece->stamp = random_at(input->stamp, number) | 1;
     piece->file = number && input->file ? random_at(input->file, number) : input->file;
     piece->may_be_empty = true;
     free(identity);
+    return piece;
 }
 
-bool divide_file(const Input *input, const Config *config, uint64_t size, Inputs *pieces)
+static void divide_text(const Input *input, Stream *stream, const Config *config, uint64_t size,
+                        Inputs *pieces)
 {
-    int descriptor = input->size > size && !config->data.pipe_command
-                         ? open(input->name, O_RDONLY | O_CLOEXEC)
-                         : -1;
-    if (descriptor < 0)
-        return false;
-    Stream *stream = stream_of_descriptor(descriptor, -1);
     size_t count = divide_up(input->size, size);
     uint64_t *starts = memory_allocate(count + 1, sizeof *starts);
     bool is_split = can_be_split(stream, config);
     for (size_t i = 1; is_split && i < count; i++)
         is_split = (starts[i] = line_at(stream, i * size)) != 0;
-    for (size_t i = 0; is_split && i < count; i++)
-        add_piece(input, i, starts[i], starts[i + 1], pieces);
+    for (size_t i = 0; is_split && i < count; i++) {
+        uint64_t end = starts[i + 1] ? starts[i + 1] : input->size;
+        add_piece(input, i, starts[i], starts[i + 1], pieces)->size = end - starts[i];
+    }
     free(starts);
+}
+
+bool table_may_be_divided(const Input *input, const Config *config, uint64_t size)
+{
+    return input->size > MINIMUM(size, LARGEST_WHOLE_TABLE) && !config->data.pipe_command;
+}
+
+bool divide_table(const Input *input, Stream *stream, const Config *config, uint64_t size,
+                  Inputs *pieces, Error *error)
+{
+    TableKind kind;
+    if (!stream_peek(stream, SAMPLE_SIZE, error))
+        return false;
+    if (!table_recognise(stream_ahead(stream), stream_ahead_size(stream), &kind) ||
+        kind == TABLE_ARROW_STREAM)
+        return true;
+    TableFile table;
+    bool is_open = table_file_open(&table, stream, config, error);
+    uint64_t wanted = MAXIMUM(divide_up(input->size, size), FEWEST_TABLE_PIECES);
+    uint64_t count = is_open ? MINIMUM(wanted, table.groups) : 0;
+    for (uint64_t i = 0; count > 1 && i < count; i++) {
+        uint64_t end = i + 1 < count ? table.groups * (i + 1) / count : 0;
+        add_piece(input, i, table.groups * i / count, end, pieces)->size = input->size / count;
+    }
+    table_file_close(&table);
+    return is_open;
+}
+
+bool divide_file(const Input *input, const Config *config, uint64_t size, Inputs *pieces,
+                 Error *error)
+{
+    if (!table_may_be_divided(input, config, size))
+        return true;
+    int descriptor = open(input->name, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return true;
+    Stream *stream = stream_of_descriptor(descriptor, -1);
+    bool is_examined = divide_table(input, stream, config, size, pieces, error);
+    if (is_examined && input->size > size)
+        divide_text(input, stream, config, size, pieces);
     stream_close(stream);
-    return is_split;
+    return is_examined || error_prefix(error, "%s", input->name);
 }

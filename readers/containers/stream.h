@@ -14,8 +14,9 @@ struct Stream {
     ssize_t (*fill)(Stream *stream, char *to, size_t size, Error *error);
     void (*close)(Stream *stream); /* releases all but the struct itself; may be NULL */
 
-    int file;    /* if these are exactly the bytes of a regular file, its descriptor; else -1 */
-    Bytes ahead; /* bytes that were peeked at, from `taken` on */
+    int file; /* if these are exactly the bytes of a regular file, its descriptor; else -1 */
+    struct RandomFile *random; /* if they are exactly those of a stored object; else NULL */
+    Bytes ahead;               /* bytes that were peeked at, from `taken` on */
     size_t taken;
     uint64_t offset; /* of the next byte to be read */
     bool ended;

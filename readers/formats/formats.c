@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/config/scope.h"
+#include "readers/formats/columnar.h"
 #include "readers/formats/lines.h"
 
 #define ADDRESS(name) &format_##name,
@@ -124,9 +125,15 @@ Decoder *formats_open(const Decoding *decoding, const Sample *sample, Error *err
 {
     if (!lines_prepare_conversion(sample, error))
         return NULL;
+    if (sample->table)
+        return columnar_open(decoding, sample, error);
     const Format *format = pick_format(decoding, sample, error);
     if (!format)
         return NULL;
+    if (decoding->keeps_ids && format == &format_tensors) {
+        error_usage(error, "%s holds tensors, which lack the texts of the ids", sample->name);
+        return NULL;
+    }
     scope_warn_format(decoding->config, format->name, decoding->labels_optional);
     return format->open(decoding, sample, error);
 }

@@ -238,6 +238,22 @@ static void encode_cells(Row *row)
     row->is_unlabelled = blame.is_unlabelled;
 }
 
+static void note_id(Row *row)
+{
+    Examples *examples = &row->block->examples;
+    const Bytes *scratch = row->block->scratch;
+    const Cell *cells = (const Cell *)scratch[SCRATCH_KEPT].data;
+    const char *text = scratch[SCRATCH_KEPT_TEXT].data;
+    Slice id = {"", 0};
+    for (size_t i = 0; i < scratch[SCRATCH_KEPT].size / sizeof *cells; text += cells[i++].size)
+        if (cells[i].field->roles & ROLE_ID)
+            id = (Slice){text, cells[i].size};
+    if (!row->decoding->codec)
+        examples_begin_text(examples);
+    char *note = memcpy(examples_extend_note(examples, id.size + 1), id.text, id.size);
+    note[id.size] = '\0';
+}
+
 /* A bad record keeps only the note on the value that stopped it. */
 void row_reject(Row *row, Place start, Place end)
 {
@@ -275,6 +291,8 @@ inline RowFate row_add_example(Row *row, Place place, size_t first_note)
         return drop_example(row, DROP_UNLABELLED, first_note);
     if (row->failed)
         return ROW_BAD;
+    if (row->decoding->keeps_ids)
+        note_id(row);
     row->block->places[examples->count++] = place;
     examples->offsets[examples->count] = (uint32_t)row->ids;
     return ROW_ADDED;
@@ -468,6 +486,8 @@ bool row_put_any(Row *row, const Field *field, Slice text)
         row_key(row, field, text, &row->context->group);
     if (roles & ROLE_ID)
         row_key(row, field, text, &row->context->id);
+    if ((roles & ROLE_ID) && row->decoding->keeps_ids && !row->decoding->codec && row->context->id)
+        keep_cell(row, field, slice_trim(text));
     if (roles & ROLE_TIME)
         put_time(row, field, text);
 

@@ -1,4 +1,5 @@
-/* Files, folders, globs, ARCHIVE::MEMBER and stdin; and, through data.pipe_command, URLs. */
+/* Files, folders, globs, ARCHIVE::MEMBER and stdin; and URLs, through data.pipe_command or
+ * objects.c. */
 #include "readers/sources/sources.h"
 
 #include "pipeline/base/files.h"
@@ -11,6 +12,8 @@
 #include "readers/containers/command.h"
 #include "readers/containers/deliver.h"
 #include "readers/containers/file_splits.h"
+#include "readers/sources/objects.h"
+#include "readers/store/store.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -177,7 +180,10 @@ static bool add_path(const Listing *listing, const char *path, bool found, int d
         return error_set(error, "%s: folders are nested more than %d deep", path, DEEPEST_FOLDER);
     Strings names = {0};
     bool added = folder_list(path, &names, error);
+    bool is_dataset = file_exists(path_join(path, DATASET_INFO).text);
     for (size_t i = 0; added && i < names.count; i++) {
+        if (is_dataset && is_dataset_extra(names.items[i]))
+            continue;
         char *child =
             string_format("%s%s%s", path, path[strlen(path) - 1] == '/' ? "" : "/", names.items[i]);
         if (!is_auxiliary_file(names.items[i]) && !is_marker(listing, child))
@@ -241,6 +247,8 @@ static bool add_url(const char *name, const Config *config, Inputs *inputs, Erro
 static bool expand_file(const char *name, const Config *config, bool training, Inputs *inputs,
                         Error *error)
 {
+    if (store_is_url(name) && !takes_path(config))
+        return objects_expand(name, config, training, inputs, error);
     if (is_url(name))
         return add_url(name, config, inputs, error);
     char *path = string_slice(name, path_size(name));

@@ -39,6 +39,15 @@ static Part *begin_part(Sink *sink, const char *name, const char *label)
     return part;
 }
 
+static bool learn_lines(Sink *sink, Part *part, const Sample *sample, Error *error)
+{
+    if (sample->table)
+        return error_usage(error,
+                           "%s has columns and not lines, so it must hold both texts of each pair",
+                           sample->name);
+    return sink_learn_lines(sink, part, sample, error);
+}
+
 static Chunk *claim_chunk(Sink *sink)
 {
     SideReader *reader = (SideReader *)sink;
@@ -149,7 +158,7 @@ static bool start_reader(SideReader *reader, const Input *input, const Sink *sin
     *reader = (SideReader){.sink = {.config = sink->config,
                                     .stop = stop,
                                     .begin = begin_part,
-                                    .learn = sink_learn_lines,
+                                    .learn = learn_lines,
                                     .claim = claim_chunk,
                                     .submit = submit_chunk},
                            .input = input};

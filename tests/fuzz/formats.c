@@ -50,6 +50,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                      text.size,
                      true,
                      (data[0] & 8) || string_equals(configs[0].data.format, "tensors"),
+                     NULL,
                      NULL};
     for (const Format *const *format = FORMATS; *format; format++)
         if (string_equals(configs[0].data.format, (*format)->name))

@@ -19,10 +19,12 @@ while not (ended := os.wait4(pid, os.WNOHANG))[0]:
         os.kill(pid, 9)
     time.sleep(0.01)
 print(ended[2].ru_maxrss)
-sys.exit(ended[1] > 0)
+sys.exit(os.waitstatus_to_exitcode(ended[1]))
 """
 
 
-def measure_peak_megabytes(*arguments):
+def measure_peak_megabytes(*arguments, status=0):
     command = [sys.executable, "-c", LAUNCHER, PIPELINE, *map(str, arguments)]
-    return int(subprocess.check_output(command)) / 1024
+    done = subprocess.run(command, stdout=subprocess.PIPE)
+    assert done.returncode == status
+    return int(done.stdout) / 1024

@@ -34,7 +34,7 @@ static bool read_numbered(const Input *input, Sink *sink, Error *error)
     size_t which = (size_t)(*input->name - '0'), line = part->resume.lines,
            length = length_of(which, sink->config->job.seed);
     static const char SAMPLE[8 + BYTES_PADDING] = "1\t1\n";
-    if (!sink->learn(sink, part, &(Sample){input->name, SAMPLE, 4, true, false, NULL}, error))
+    if (!sink->learn(sink, part, &(Sample){input->name, SAMPLE, 4, true, false, NULL, NULL}, error))
         return false;
     for (Chunk *chunk; (chunk = sink->claim(sink));) {
         bool is_last = line == length;

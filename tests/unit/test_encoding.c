@@ -34,7 +34,7 @@ static void test_a_failure_of_iconv_is_reported_and_is_not_permanent(void **stat
     assert_ptr_equal(text_to_utf8(utf8, &scratch).text, utf8.text);
     assert_false(encoding_convert("GBK", "a", 1, &scratch, &error));
     assert_int_equal(error.kind, ERROR_FAILED);
-    const Sample sample = {"sample", latin.text, latin.size, true, false, NULL};
+    const Sample sample = {"sample", latin.text, latin.size, true, false, NULL, NULL};
     assert_false(lines_prepare_conversion(&sample, &error));
     iconv_has_no_memory = false;
     assert_true(lines_prepare_conversion(&sample, &error));

@@ -56,7 +56,8 @@ static void open_case(Case *at, size_t which)
                     1000000 * (1 + i * i / 2));
     Error error;
     assert_ok(at->decoder = formats_open(
-                  &at->decoding, &(Sample){"case", at->text.data, at->text.size, true, false, NULL},
+                  &at->decoding,
+                  &(Sample){"case", at->text.data, at->text.size, true, false, NULL, NULL},
                   &error));
 }
 
@@ -178,7 +179,7 @@ static void test_vector_and_scalar_cell_parsers_agree(void **state)
             Error error;
             assert_ok(at.decoder = formats_open(
                           &at.decoding,
-                          &(Sample){"case", at.text.data, at.text.size, true, false, NULL},
+                          &(Sample){"case", at.text.data, at.text.size, true, false, NULL, NULL},
                           &error));
             decode_to_transcript(at.decoder, at.text.data, at.text.size, 0, &transcripts[isa]);
             close_case(&at);
@@ -201,8 +202,8 @@ static bool is_converted_record_read(void (*corrupt)(Examples *))
     bytes_print(&at.text, "1,2,a,b\n0,3,c,d\n");
     Error error;
     assert_ok(at.decoder = formats_open(
-                  &at.decoding, &(Sample){"case", at.text.data, at.text.size, true, false, NULL},
-                  &error));
+                  &at.decoding,
+                  &(Sample){"case", at.text.data, at.text.size, true, false, NULL, NULL}, &error));
     Block block;
     block_init(&block, &at.schema);
     block_reset(&block, at.text.data);

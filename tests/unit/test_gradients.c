@@ -97,8 +97,8 @@ static void check_network(const char *settings)
 
     Block block;
     Decoding decoding = {.config = &config, .schema = &model->schema};
-    Decoder *decoder =
-        formats_open(&decoding, &(Sample){"rows", ROWS, strlen(ROWS), true, false, NULL}, &error);
+    Decoder *decoder = formats_open(
+        &decoding, &(Sample){"rows", ROWS, strlen(ROWS), true, false, NULL, NULL}, &error);
     assert_ok(decoder);
     block_init(&block, &model->schema);
     block_reset(&block, ROWS);

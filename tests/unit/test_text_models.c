@@ -49,7 +49,7 @@ static void make_windows(const Model *model, Examples *windows)
     const Codec *codec = model->codec;
     Decoding decoding = model_decoding(model);
     Decoder *decoder = formats_open(
-        &decoding, &(Sample){"records", RECORDS, strlen(RECORDS), true, false, NULL}, &error);
+        &decoding, &(Sample){"records", RECORDS, strlen(RECORDS), true, false, NULL, NULL}, &error);
     assert_ok(decoder);
     block_init(&block, &model->schema);
     block_reset(&block, RECORDS);

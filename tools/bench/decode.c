@@ -41,7 +41,8 @@ static bool run(const char *path, const char *config_path, Error *error)
         schema_build(&schema, &config, error) && file_read(path, SIZE_MAX, &file, error))
         decoder = formats_open(
             &decoding,
-            &(Sample){path, file.data, MINIMUM(file.size, SAMPLE_SIZE), false, false, NULL}, error);
+            &(Sample){path, file.data, MINIMUM(file.size, SAMPLE_SIZE), false, false, NULL, NULL},
+            error);
     bool timed = decoder && time_decoding(decoder, &file, error);
     if (decoder)
         decoder->format->close(decoder);

@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
+#include "readers/arrow/load.h"
 #include "trainer/model/task.h"
 
 #include <signal.h>
@@ -83,6 +84,7 @@ int main(int count, char **words)
 
     Error error = {0};
     bool done = run(words + (count > 0), &error);
+    arrow_shut_down();
     log_status(NULL);
     if (!done && error.message[0]) {
         log_error(&error);

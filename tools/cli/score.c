@@ -1,18 +1,24 @@
 /* `predict` and `eval`, which differ only in what becomes of the scores. */
 #include "tools/cli/command.h"
 
-#include "readers/sources/hf_hub.h"
 #include "trainer/model/inference/scorer.h"
+#include "trainer/serve/model_source.h"
 #include "trainer/tasks/evaluate.h"
 #include "trainer/tasks/facts.h"
 
-static bool print_scores(Model *model, Pass *pass, LoaderOptions loading, Error *error)
+static bool print_scores(const Arguments *arguments, Model *model, Pass *pass,
+                         LoaderOptions loading, Error *error)
 {
+    const char *output = arguments_flag(arguments, "--parquet");
+    if (output)
+        return predict_to_parquet(model, pass, loading, output, error);
     return predict(model, pass, loading, command_print_text, error);
 }
 
-static bool print_metrics(Model *model, Pass *pass, LoaderOptions loading, Error *error)
+static bool print_metrics(const Arguments *arguments, Model *model, Pass *pass,
+                          LoaderOptions loading, Error *error)
 {
+    (void)arguments;
     const char *folder = model->config->answer.output;
     if (folder && !folder_create(folder, error))
         return false;
@@ -21,12 +27,27 @@ static bool print_metrics(Model *model, Pass *pass, LoaderOptions loading, Error
     return result && command_print_json(result, error);
 }
 
+/* The model's own settings are not known yet. */
+static bool fetch_model(ModelSource *source, const Arguments *arguments, Error *error)
+{
+    Config config = {0};
+    bool is_fetched = true;
+    for (size_t i = 0; is_fetched && i < arguments->overrides.count; i++)
+        if (!strncmp(arguments->overrides.items[i],
+                     "job.store_timeout=", strlen("job.store_timeout=")))
+            is_fetched = config_override(&config, arguments->overrides.items[i], error);
+    is_fetched = is_fetched && task_resolve_config(&config, error) &&
+                 model_source_update(source, true, 0, config.job.store_timeout, error);
+    config_free(&config);
+    return is_fetched;
+}
+
 static bool with_model(const char *command, const Arguments *arguments,
                        __typeof__(print_scores) *act, Error *error)
 {
     const Strings *operands = &arguments->operands;
-    Path folder;
-    if (!hf_hub_resolve(operands->items[0], true, &folder, error))
+    ModelSource source;
+    if (!model_source_open(&source, operands->items[0], error))
         return false;
     Strings inputs = {0}, overrides = {0};
     for (size_t i = 0; i < arguments->overrides.count; i++)
@@ -39,8 +60,8 @@ static bool with_model(const char *command, const Arguments *arguments,
         strings_add(&inputs, "-");
 
     HotReload *reload =
-        hot_reload_create(folder.text, (LoadOptions){.overrides = &overrides}, false, 0);
-    bool done = hot_reload_poll(reload, true, error);
+        hot_reload_create(source.folder.text, (LoadOptions){.overrides = &overrides}, false, 0);
+    bool done = fetch_model(&source, arguments, error) && hot_reload_poll(reload, true, error);
     LoadedModel *loaded = hot_reload_acquire(reload, NULL);
     if (done) {
         Facts facts = facts_of_scoring(command, loaded->model, &inputs);
@@ -48,12 +69,13 @@ static bool with_model(const char *command, const Arguments *arguments,
         Pass pass = {0};
         LoaderOptions loading = loading_once(&loaded->decoding, &inputs);
         tape_init(&pass.tape, loaded->devices.chosen);
-        done = act(loaded->model, &pass, loading, error);
+        done = act(arguments, loaded->model, &pass, loading, error);
         scope_warn_formats_read(loaded->model->config, true);
         pass_free(&pass);
     }
     hot_reload_release(reload);
     hot_reload_destroy(reload);
+    model_source_close(&source);
     strings_free(&inputs);
     strings_free(&overrides);
     return done;
@@ -70,10 +92,11 @@ static bool run_eval(const Arguments *arguments, Error *error)
 }
 
 const Command command_predict = {"predict",
-                                 "MODEL [INPUT ...]",
+                                 "MODEL [INPUT ...] [--parquet FILE]",
                                  "Prints a probability, a class, an answer or a translation for "
-                                 "each example, in order. The default input is stdin.",
-                                 {NULL},
+                                 "each example, in order. The default input is stdin. --parquet "
+                                 "writes them to a file, with the ids.",
+                                 {"--parquet="},
                                  1,
                                  SIZE_MAX,
                                  run_predict};

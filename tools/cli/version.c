@@ -4,6 +4,7 @@
 #include "dist/transport.h"
 #include "pipeline/base/plugin.h"
 #include "pipeline/base/version.h"
+#include "readers/arrow/load.h"
 #include "trainer/model/io/model_dir.h"
 #include "trainer/model/model.h"
 
@@ -31,6 +32,16 @@ static void describe_backend(Bytes *text, const char *name, const char *file, co
         bytes_print(text, "no %s: %s\n", name, error.message);
 }
 
+static void describe_arrow(Bytes *text)
+{
+    Error error;
+    const ArrowPlugin *plugin = arrow_load("reading columnar files or S3", &error);
+    if (plugin)
+        bytes_print(text, "arrow    %s\n", plugin->arrow_version);
+    else
+        bytes_print(text, "no arrow: %s\n", error.message);
+}
+
 static bool run(const Arguments *arguments, Error *error)
 {
     Config config = {0};
@@ -43,6 +54,7 @@ static bool run(const Arguments *arguments, Error *error)
         bytes_print(&text, "backend  local\nbackend  zmq\nbackend  ps\n");
         describe_backend(&text, "mpi", "pipeline-mpi.so", MPI_PLUGIN_ENTRY);
         describe_backend(&text, "nccl", "pipeline-nccl.so", NCCL_PLUGIN_ENTRY);
+        describe_arrow(&text);
         done = command_print(text.data, text.size, error);
     }
     bytes_free(&text);

@@ -235,7 +235,8 @@ static bool start_leader(Job *job, const Checkpoint *found, Error *error)
     uint64_t bad = loader_position(job->loader)->totals[TRAINED].bad;
     return jsonl_log_open(&job->metrics, metrics.text, state->step, error) &&
            jsonl_log_open(&job->rejects, rejects.text, bad, error) &&
-           publisher_open(&job->publisher, &job->snapshots, error);
+           publisher_open(&job->publisher, &job->snapshots, error) &&
+           uploader_open(&job->uploader, &job->output, error);
 }
 
 /* The leader has made the output folder ready, and says where in it to start. */
@@ -346,6 +347,7 @@ void job_close(Job *job, const Error *failure)
     process_group_fail(job->processes, failure);
     checkpoint_finish(&job->checkpoints, &ignored);
     publisher_close(job->publisher);
+    uploader_close(job->uploader);
     monitor_close(job->monitor);
     learner_wait(&job->learner); /* the device may still be copying a batch out of the ring */
 

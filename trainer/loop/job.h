@@ -6,6 +6,7 @@
 
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/checkpoint/publisher.h"
+#include "trainer/checkpoint/uploader.h"
 #include "trainer/distributed/coordinator.h"
 #include "trainer/loop/resolve_stage.h"
 #include "trainer/telemetry/monitor.h"
@@ -27,10 +28,11 @@ typedef struct Job {
     Worker worker;
     Coordinator *coordinator;
 
-    /* The leader's. The last two are NULL unless they are configured. */
+    /* The leader's. The last three are NULL unless they are configured. */
     JsonlLog metrics, rejects;
     CheckpointWriter checkpoints;
     Publisher *publisher;
+    Uploader *uploader;
     Monitor *monitor;
 } Job;
 

@@ -435,6 +435,8 @@ static bool lead(Loop *loop, Error *error)
     json_decref(results);
     if (is_finished && !state->step)
         return error_set(error, "no example was left to train on");
+    if (!uploader_finish(job->uploader, is_finished && is_summarised, error))
+        return false;
     return reason == STOP_REASON_STOPPED || (is_finished && is_summarised);
 }
 

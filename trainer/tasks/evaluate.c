@@ -2,6 +2,7 @@
 
 #include "pipeline/base/signals.h"
 #include "readers/formats/scan.h"
+#include "trainer/tasks/prediction_rows.h"
 #include "trainer/tasks/value_review.h"
 
 /* Seconds between checks for a stop signal, while no batch arrives. */
@@ -12,7 +13,8 @@ typedef struct Scoring {
     Predictor *predictor;
     Predictions predictions;
 
-    /* The predictions go to one of these two. */
+    /* The predictions go to one of these three. */
+    ParquetOutput *table;
     Evaluator *evaluator;
     Printing *print;
     Bytes printed, lines;
@@ -65,6 +67,9 @@ static bool score_batch(Scoring *scoring, const Batch *batch, Error *error)
     }
     predictor->position += examples->count;
     scoring->bad += batch->gap_count;
+    if (scoring->table)
+        return prediction_rows_write(scoring->table, scoring->model, batch, &scoring->predictions,
+                                     error);
     return !scoring->print || print_batch(scoring, batch, error);
 }
 
@@ -134,6 +139,20 @@ bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, E
     bool scored = scoring.predictor && score_inputs(&scoring, loading, error);
     scoring_free(&scoring);
     return scored;
+}
+
+bool predict_to_parquet(Model *model, Pass *pass, LoaderOptions loading, const char *name,
+                        Error *error)
+{
+    Patience patience = {model->config->job.store_timeout, -1};
+    Scoring scoring = {model, .table = parquet_output_open(name, patience, error)};
+    if (!scoring.table)
+        return false;
+    scoring.predictor = model->task->open_predictor(model, pass, error);
+    loading.decoding.keeps_ids = model->schema.roles & ROLE_ID;
+    bool scored = scoring.predictor && score_inputs(&scoring, loading, error);
+    scoring_free(&scoring);
+    return parquet_output_close(scoring.table, scored, error);
 }
 
 json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *prefix, Error *error)

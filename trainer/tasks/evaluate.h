@@ -1,4 +1,4 @@
-/* Runs a model of any task over inputs, without learning from them. A stop signal ends either
+/* Runs a model of any task over inputs, without learning from them. A stop signal ends each
  * function with an error that has no message. */
 #pragma once
 
@@ -8,6 +8,11 @@
 
 /* Prints a line for each record, even for a bad one. It flushes whenever it has to wait. */
 bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, Error *error);
+
+/* Writes a row for each record, as prediction_rows.h describes. `name` is a path or an s3:// URL.
+ */
+bool predict_to_parquet(Model *model, Pass *pass, LoaderOptions loading, const char *name,
+                        Error *error);
 
 /* Returns the task's metrics, with `examples` and `bad_records`; and `synthetic`, if the generator
  * made the examples. `prefix` is as in EvaluatorOptions. */

@@ -1,11 +1,15 @@
 #include "trainer/tasks/facts.h"
 
 #include "readers/sources/sources.h"
+#include "readers/store/store.h"
 
 static void add_sources(Facts *facts, const Strings *names)
 {
-    for (size_t i = 0; i < names->count; i++)
+    for (size_t i = 0; i < names->count; i++) {
         facts_add(facts, FACET_SOURCE, sources_name_of(names->items[i]));
+        if (store_is_url(names->items[i]))
+            facts_add(facts, FACET_SOURCE, "s3");
+    }
 }
 
 static void add_fields(Facts *facts, const Schema *schema)

@@ -172,8 +172,8 @@ static bool score_request(Scorer *scorer, const LoadedModel *loaded, Slice text,
     if (!is_text && !lines_next(&(Slice){text.text, text.size}).size)
         return error_usage(error, "the request holds no records");
     Sample sample = {
-        "the request", text.text, MINIMUM(text.size, SAMPLE_SIZE), text.size <= SAMPLE_SIZE,
-        false,         NULL};
+        "the request", text.text, MINIMUM(text.size, SAMPLE_SIZE), text.size <= SAMPLE_SIZE, false,
+        NULL,          NULL};
     if (can_reuse_decoder(scorer->decoder, loaded, &sample)) {
         if (score_text(scorer, loaded->model, text, 0, error))
             return true;

@@ -22,19 +22,24 @@ static int compare_versions(const void *one, const void *other)
     return (a > b) - (a < b);
 }
 
-bool delta_chain_list(const char *folder, PublishedVersion **links, size_t *count, Error *error)
+void delta_chain_of_names(const Strings *names, PublishedVersion **links, size_t *count)
 {
-    Strings names = {0};
-    bool listed = folder_list(folder, &names, error);
-    *links = memory_allocate(names.count, sizeof **links);
+    *links = memory_allocate(names->count, sizeof **links);
     *count = 0;
-    for (size_t i = 0; i < names.count; i++) {
-        const char *name = names.items[i], *underscore = strchr(name, '_');
+    for (size_t i = 0; i < names->count; i++) {
+        const char *name = names->items[i], *underscore = strchr(name, '_');
         PublishedVersion link = {underscore ? strtoull(underscore + 1, NULL, 10) : 0, *name == 'b'};
         if (link.version && !strcmp(delta_chain_path("", link).text, path_join("", name).text))
             (*links)[(*count)++] = link;
     }
     qsort(*links, *count, sizeof **links, compare_versions);
+}
+
+bool delta_chain_list(const char *folder, PublishedVersion **links, size_t *count, Error *error)
+{
+    Strings names = {0};
+    bool listed = folder_list(folder, &names, error);
+    delta_chain_of_names(&names, links, count);
     strings_free(&names);
     return listed;
 }

@@ -18,6 +18,9 @@ typedef struct PublishedVersion {
 /* Lists the folder's bases and deltas in order of version. The caller frees `*links`. */
 bool delta_chain_list(const char *folder, PublishedVersion **links, size_t *count, Error *error);
 
+/* The same, for the names in a folder. */
+void delta_chain_of_names(const Strings *names, PublishedVersion **links, size_t *count);
+
 Path delta_chain_path(const char *folder, PublishedVersion link);
 
 /* Keeps the newest `bases` bases and the deltas after them, and deletes the rest. If `bases` is 0,

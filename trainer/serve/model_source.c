@@ -1,0 +1,160 @@
+#include "trainer/serve/model_source.h"
+
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
+#include "readers/sources/hf_hub.h"
+#include "readers/store/object_stream.h"
+#include "trainer/checkpoint/stored_chain.h"
+#include "trainer/model/io/model_dir.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { COPY_STEP = 1 << 20, BASES_KEPT = 2 };
+
+bool model_source_open(ModelSource *source, const char *name, Error *error)
+{
+    *source = (ModelSource){0};
+    if (!store_is_url(name))
+        return hf_hub_resolve(name, true, &source->folder, error);
+    if (!store_check_url(name, error))
+        return false;
+    source->folder = temporary_template();
+    if (!mkdtemp(source->folder.text))
+        return error_system(error, "cannot create %s", source->folder.text);
+    source->url = stored_chain_prefix(name);
+    return true;
+}
+
+void model_source_close(ModelSource *source)
+{
+    if (*source->url.text)
+        path_remove(source->folder.text, &(Error){0});
+}
+
+static const char *name_of(const StoredObject *object)
+{
+    return strrchr(object->url, '/') + 1;
+}
+
+static bool has_name(const StoredObjects *objects, const char *folder, const char *name)
+{
+    return stored_objects_find(objects, path_join(folder, name).text);
+}
+
+static bool download(const StoredObject *object, const char *path, Patience patience, Error *error)
+{
+    Stream *stream = stream_of_object(object->url, object->status, patience, NULL, error);
+    int descriptor = stream ? file_begin(path, error) : -1;
+    char *bytes = memory_resize(NULL, COPY_STEP, 1);
+    bool is_copied = descriptor >= 0;
+    while (is_copied && !stream->ended) {
+        uint64_t offset = stream->offset;
+        ssize_t got = stream_read(stream, bytes, COPY_STEP, error);
+        is_copied = got >= 0 && file_write_at(descriptor, path, bytes, (size_t)got, offset, error);
+    }
+    free(bytes);
+    stream_close(stream);
+    return file_end(descriptor, path, is_copied, error) ||
+           error_prefix(error, "%s", name_of(object));
+}
+
+/* Scoring has no use for a checkpoint's optimiser. */
+static bool download_folder(const ModelSource *source, const StoredObjects *objects, const char *to,
+                            Patience patience, Error *error)
+{
+    Path draft = path_join(source->folder.text, ".draft");
+    bool is_copied = path_remove(draft.text, error) && folder_create(draft.text, error);
+    for (const StoredObject *at = objects->items; is_copied && at < objects->items + objects->count;
+         at++)
+        if (!at->status.is_folder && *name_of(at) != '.' && strcmp(name_of(at), STATE_TENSORS) != 0)
+            is_copied = download(at, path_join(draft.text, name_of(at)).text, patience, error);
+    return is_copied && path_remove(to, error) && file_move(draft.text, to, error);
+}
+
+/* An incomplete version is passed over. */
+static bool copy_version(ModelSource *source, PublishedVersion link, Patience patience,
+                         Error *error)
+{
+    Path url = delta_chain_path(source->url.text, link);
+    StoredObjects objects = {0};
+    bool is_done = store_list(url.text, false, patience, &objects, error);
+    if (is_done && has_name(&objects, url.text, CHECKSUMS_JSON)) {
+        is_done = download_folder(
+            source, &objects, delta_chain_path(source->folder.text, link).text, patience, error);
+        if (is_done)
+            source->copied = link.version;
+    }
+    stored_objects_free(&objects);
+    return is_done;
+}
+
+/* It starts at the newest complete base that it lacks, since that makes earlier versions needless.
+ */
+static bool copy_chain(ModelSource *source, const PublishedVersion *links, size_t count,
+                       Patience patience, Error *error)
+{
+    size_t first = count;
+    for (uint64_t before = source->copied; first && links[first - 1].version > before;) {
+        first--;
+        if (links[first].is_base && !copy_version(source, links[first], patience, error))
+            return false;
+        before = source->copied;
+    }
+    for (; source->copied && first < count; first++)
+        if (!links[first].is_base && !copy_version(source, links[first], patience, error))
+            return false;
+    return delta_chain_prune(source->folder.text, BASES_KEPT, error);
+}
+
+static bool copy_single_model(ModelSource *source, const char *url, bool *exists, Patience patience,
+                              Error *error)
+{
+    StoredObjects objects = {0};
+    bool is_done = store_list(url, false, patience, &objects, error);
+    uint64_t listing = 0;
+    for (const StoredObject *at = objects.items; at < objects.items + objects.count; at++)
+        listing = random_at(random_at(listing, at->status.size), (uint64_t)at->status.modified_at);
+    *exists = has_name(&objects, url, MODEL_TENSORS);
+    if (is_done && *exists && listing != source->single) {
+        Path folder = path_join(source->folder.text, "model");
+        is_done = download_folder(source, &objects, folder.text, patience, error);
+        source->single = is_done ? listing : 0;
+    }
+    stored_objects_free(&objects);
+    return is_done;
+}
+
+static bool copy_news(ModelSource *source, uint64_t pin, Patience patience, Error *error)
+{
+    const char *url = source->url.text;
+    PublishedVersion *links;
+    size_t count;
+    bool is_done = stored_chain_list(url, patience, &links, &count, error), is_found = count;
+    while (pin && count && links[count - 1].version > pin)
+        count--;
+    if (is_done && is_found && pin && (!count || links[count - 1].version != pin))
+        is_done = error_usage(error, "it has no version %" PRIu64, pin);
+    if (is_done && is_found)
+        is_done = copy_chain(source, links, count, patience, error);
+    free(links);
+    if (is_done && !is_found)
+        is_done = copy_single_model(source, url, &is_found, patience, error);
+    if (is_done && !is_found)
+        is_done =
+            copy_single_model(source, path_join(url, "model").text, &is_found, patience, error);
+    return is_done;
+}
+
+bool model_source_update(ModelSource *source, bool required, uint64_t pin, double seconds,
+                         Error *error)
+{
+    if (!*source->url.text || (pin && source->copied == pin))
+        return true;
+    if (!copy_news(source, pin, (Patience){seconds, -1}, error))
+        return error_prefix(error, "%s", source->url.text);
+    if (required && !source->copied && !source->single)
+        return error_set(error, "%s holds no model", source->url.text);
+    return true;
+}
