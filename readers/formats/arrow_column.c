@@ -102,6 +102,9 @@ void arrow_column_init(ArrowColumn *column, const ArrowSchema *schema, const Arr
         column->validity = array->n_buffers > 0 && array->null_count ? array->buffers[0] : NULL;
         column->values = array->n_buffers > 1 ? array->buffers[1] : NULL;
     }
+    if (array && array->length && column->type == COLUMN_TEXT)
+        column->text_size =
+            arrow_load_signed(column->values, column->width, array->offset + array->length);
     column->child_count = schema->dictionary ? 1 : (size_t)schema->n_children;
     if (column->child_count)
         column->children = memory_allocate(column->child_count, sizeof(ArrowColumn));

@@ -44,8 +44,9 @@ typedef struct ArrowColumn {
     int64_t offset;
     const uint8_t *validity; /* NULL if no value is null */
     const char *values;
+    int64_t text_size; /* of all the values of a COLUMN_TEXT */
 
-    /* A dictionary's entries' keys, as columnar.c finds them; or NULL. */
+    /* A dictionary's entries' keys, as columnar_tile.h describes them; or NULL. */
     _Atomic uint64_t *keys;
 } ArrowColumn;
 

@@ -3,13 +3,11 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/config/scope.h"
 #include "readers/formats/columnar_plan.h"
+#include "readers/formats/columnar_tile.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-/* Entries of ArrowColumn.keys that are no key. */
-enum { KEY_UNKNOWN, KEY_MISSING };
 
 typedef struct TopColumn {
     const ArrowColumn *column;
@@ -78,9 +76,8 @@ static bool is_padded(const ArrowColumn *column, Slice text)
 {
     if (column->type != COLUMN_TEXT || !text.size)
         return false;
-    int64_t size =
-        arrow_load_signed(column->values, column->width, column->offset + column->array->length);
-    return (const char *)column->array->buffers[2] + size - slice_end(text) >= BYTES_PADDING;
+    return (const char *)column->array->buffers[2] + column->text_size - slice_end(text) >=
+           BYTES_PADDING;
 }
 
 static void put_text(Walker *walker, const ArrowColumn *column, int64_t slot, const Nesting *at)
@@ -122,18 +119,16 @@ static void put_entry(Walker *walker, const ArrowColumn *column, int64_t slot, c
     }
     Examples *examples = &row->block->examples;
     uint64_t key = atomic_load_explicit(&column->keys[entry], memory_order_relaxed);
-    if (key == KEY_UNKNOWN) {
+    if (key == CELL_UNKNOWN) {
         size_t ids = row->ids, notes = row->block->note_count;
         uint64_t size = walker->size;
         put_value(walker, entries, (int64_t)entry, at);
         walker->size = size;
-        key = row->ids > ids ? examples->keys[ids] : KEY_MISSING;
+        key = row->ids > ids ? examples->keys[ids] : CELL_MISSING;
         if (!row->failed && row->block->note_count == notes)
             atomic_store_explicit(&column->keys[entry], key, memory_order_relaxed);
-    } else if (key != KEY_MISSING) {
-        examples->keys[row->ids] = key;
-        examples->fields[row->ids] = at->field->category;
-        examples->values[row->ids++] = 1;
+    } else if (key != CELL_MISSING) {
+        row_put_key(row, at->field, key);
     }
 }
 
@@ -266,11 +261,13 @@ static void put_value(Walker *walker, const ArrowColumn *column, int64_t index, 
         arrow_column_put(column, slot, &walker->row, at->field);
 }
 
-static void put_row(Walker *walker, const ColumnarRows *rows, int64_t index)
+static void put_row(Walker *walker, const ColumnarRows *rows, int64_t index, const uint64_t *cells)
 {
     const ColumnarPlan *plan = rows->plan;
     for (const TopColumn *top = rows->columns; top < rows->columns + rows->table.child_count;
          top++) {
+        if (tile_put(&walker->row, top->field, *cells++))
+            continue;
         const ArrowColumn *column = top->column;
         Nesting at = {.field = top->field, .name_size = column->name_size};
         if (top->has_parts)
@@ -284,6 +281,16 @@ static void put_row(Walker *walker, const ColumnarRows *rows, int64_t index)
     }
 }
 
+/* An observer must see each text. */
+static void gather_tile(const Row *row, const ColumnarRows *rows, int64_t first, size_t count,
+                        uint64_t *cells)
+{
+    size_t width = rows->table.child_count;
+    for (size_t i = 0; i < width; i++)
+        tile_gather(rows->columns[i].column, row->observer ? NULL : rows->columns[i].field,
+                    first + rows->table.offset, count, cells + i, width);
+}
+
 static void decode_rows(const Decoder *base, const char *bytes, size_t size, Block *block)
 {
     const RowsDecoder *decoder = (const RowsDecoder *)base;
@@ -292,11 +299,17 @@ static void decode_rows(const Decoder *base, const char *bytes, size_t size, Blo
                      .spare_ids = rows->table.child_count + rows->plan->folder_value_count + 1};
     row_init(&walker.row, base->decoding, block);
     uint32_t first = (uint32_t)(bytes - block->base);
+    size_t width = rows->table.child_count;
+    block->scratch[SCRATCH_CELLS].size = 0;
+    uint64_t *cells = (uint64_t *)bytes_reserve(&block->scratch[SCRATCH_CELLS],
+                                                TILE_ROWS * width * sizeof *cells);
     for (uint32_t i = 0; i < size; i++) {
+        if (i % TILE_ROWS == 0)
+            gather_tile(&walker.row, rows, decoder->first + i, MINIMUM(size - i, TILE_ROWS), cells);
         Place start = {first + i, block->lines++, 0};
         row_begin(&walker.row, walker.spare_ids);
         walker.size = 0;
-        put_row(&walker, rows, decoder->first + i);
+        put_row(&walker, rows, decoder->first + i, cells + i % TILE_ROWS * width);
         row_finish(&walker.row, start, (Place){first + i + 1, block->lines, 0});
     }
 }

@@ -26,12 +26,12 @@ def test_criteo_in_every_format_trains_to_the_bits_of_its_tsv_through_kills(data
     write("log.tsv", "".join(lines))
     parts = ["".join(lines[len(lines) * i // 7 : len(lines) * (i + 1) // 7]) for i in range(7)]
     for number, kind in enumerate(KINDS):
-        bucket.put(f"log/{number + 7}", write_table("t", criteo_table(parts[number]), kind, 100))
+        bucket.put(f"log/{number + 7}", write_table("t", criteo_table(parts[number]), kind, 700))
     bucket.put("log/11", parts[4])
     bucket.put("log/12", gzip.compress(parts[5].encode()))
     run("convert", "-c", CTR, f"data.train={write('last.tsv', parts[6])}", "last.recordio")
     bucket.put("log/13", Path("last.recordio"))
-    settings = "train.batch_size=4", "train.epochs=2"
+    settings = "train.batch_size=128", "model.type=linear"
     train("data.train=log.tsv", *settings, output="text")
     kills = kill_repeatedly(job(f"data.train={bucket.url}/log/", *settings), 10)
     train(f"data.train={bucket.url}/log/", *settings)
@@ -212,7 +212,7 @@ def test_serve_follows_the_store_and_training_outlasts_an_outage(bucket, proxy):
 
         publish_in_turns(3, f"publish.to={models}")
         server.until(is_current, pause=0.1)
-        served, first = fetch(url, "/score", rows).text, links()[0]
+        served = fetch(url, "/score", rows).text
 
         proxy.fault = lambda method, wanted: "drop" if method == "PUT" else None
         publish_in_turns(3, f"publish.to={models}", seed=3)
@@ -225,6 +225,7 @@ def test_serve_follows_the_store_and_training_outlasts_an_outage(bucket, proxy):
         server.until(is_current, pause=0.1)
         server.stop()
     assert bucket.names("models") == sorted(os.listdir("out/published"))
+    first = links()[0]
     with Running("serve", models, "--listen", "127.0.0.1:0", f"serve.pin={first}") as server:
         server.says(f"loaded version {first}")
         server.stop()

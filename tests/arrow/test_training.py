@@ -11,7 +11,7 @@ import pytest
 from counting_model import times_trained
 from killing import kill_repeatedly
 from peak_memory import measure_peak_megabytes, unsanitized
-from program import Running, checkpoints, clicks, job, outcome, summary, train, weights, write
+from program import Running, checkpoints, job, outcome, summary, train, weights, write
 from tables import (
     KINDS,
     config_of,
@@ -30,9 +30,9 @@ COMPRESSED = {"parquet": "zstd", "orc": "zlib", "arrow": "lz4", "stream": "zstd"
 def test_criteo_trains_to_the_bits_of_its_tsv_through_kills(data, kind):
     text = real_criteo(data)
     write("log.tsv", text)
-    write_table("log", criteo_table(text), kind, rows=210, compression=COMPRESSED[kind])
+    write_table("log", criteo_table(text), kind, rows=2100, compression=COMPRESSED[kind])
     is_shuffled = kind in ("parquet", "stream")
-    settings = ["train.epochs=2", "train.batch_size=4"]
+    settings = ["train.epochs=2", "train.batch_size=64"]
     settings += ["train.shuffle=true", "train.shuffle_window=300"] * is_shuffled
     train("data.train=log.tsv", *settings, output="text")
     kills = kill_repeatedly(job("data.train=log", *settings, "data.readers=4"), 10)
@@ -132,15 +132,18 @@ def test_tables_in_archives_compression_pipes_and_stdin(tally):
 
 @unsanitized
 @pytest.mark.parametrize("kind", KINDS)
-def test_memory_depends_on_the_row_group_and_not_on_the_file(kind):
-    group = criteo_table(clicks(10000))
+def test_memory_depends_on_the_row_group_and_not_on_the_file(tally, kind):
+    """Each thousand rows are a megabyte that does not compress."""
+    values = [os.urandom(500).hex() for _ in range(1000)]
+    group = pa.table({"click": [1] * 1000, "serial": values})
+    options = {"use_dictionary": False, "compression": "none"} if kind == "parquet" else {}
     peaks = []
-    for groups, rows in (6, 10000), (60, 10000), (30, 300000):
-        table = pa.concat_tables([group] * groups)
-        write_table("t", table.combine_chunks() if rows > 10000 else table, kind, rows)
-        settings = "data.train=t", "model.type=linear", "train.batch_size=4096", "data.readers=2"
-        peaks.append(measure_peak_megabytes(*job(*settings), "--fresh"))
+    for megabytes, rows in (8, 1000), (80, 1000), (40, 40000):
+        table = pa.concat_tables([group] * megabytes).combine_chunks()
+        assert write_table("t", table, kind, rows, **options).stat().st_size > megabytes * 10**6
+        settings = "data.train=t", "train.batch_size=1000", "data.readers=2"
+        peaks.append(measure_peak_megabytes(*job(*settings, config=tally), "--fresh"))
         assert summary()["examples"] == len(table)
     Path("t").unlink()
     print(kind, peaks)
-    assert peaks[1] < peaks[0] + 20 < peaks[2]
+    assert peaks[1] < peaks[0] + 15 < peaks[2]

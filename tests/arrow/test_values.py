@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from program import run, write
-from tables import KINDS, examples, inspect, write_jsonl, write_table
+from tables import KINDS, config_of, examples, inspect, write_jsonl, write_table
 
 
 def as_float(number):
@@ -278,6 +278,24 @@ def test_a_dictionarys_entries_give_the_keys_and_counts_of_plain_values():
         run("convert", "-c", "fields.conf", "data.train=t", "t.recordio")
         results.append((counts, Path("t.recordio").read_bytes()))
     assert results[0] == results[1] and results[0][0][0]["ids"] == 500 + 3 * 800
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_fast_way_through_flat_columns_gives_the_keys_and_numbers_of_text(kind):
+    table = {
+        "y": [0, 1, 1, 0] * 50,
+        "small": pa.array([-3, None, 127, 0] * 50, "int8"),
+        "large": [2**62 + 1, -16777217, None, 5] * 50,
+        "usual": pa.array([0.25, math.nan, -math.inf, None] * 50, "float32"),
+        "wide": [0.1, math.inf, None, -1e-60] * 50,
+        "text": ["68fd1e64", "True", "", "a.b", None, "none", "1234567890", " x"] * 25,
+    }
+    write_table("t", table, kind, rows=130)
+    write_jsonl("t.jsonl", pa.table(table).to_pylist())
+    config = config_of(dict.fromkeys(table, "number") | {"y": "label", "text": "category"})
+    for path in "t", "t.jsonl":
+        run("convert", "-c", config, f"data.train={path}", f"{path}.recordio")
+    assert Path("t.recordio").read_bytes() == Path("t.jsonl.recordio").read_bytes()
 
 
 def test_files_may_differ_in_their_columns_order_width_and_presence():

@@ -110,9 +110,23 @@ class Bucket:
 
 
 class Forwarder(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def read_body(self):
+        """A chunked body keeps its framing, which is then passed on."""
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body, size = b"", None
+        while size != 0:
+            line = self.rfile.readline()
+            size = int(line, 16)
+            body += line + self.rfile.read(size + 2)
+        return body
+
     def forward(self):
+        self.close_connection = True
         proxy, wanted = self.server, self.headers.get("Range")
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body()
         fault = proxy.fault(self.command, wanted)
         if wanted:
             proxy.reads.append((*map(int, wanted.removeprefix("bytes=").split("-")), fault))
@@ -133,6 +147,7 @@ class Forwarder(BaseHTTPRequestHandler):
             self.send_response_only(status)
             for name, value in headers:
                 self.send_header(name, value)
+            self.send_header("Connection", "close")
             self.end_headers()
             self.wfile.write(content)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tools.bench import (
+    columnar,
     distributed,
     gpu_host,
     online,
@@ -30,6 +31,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "gpu_host": gpu_host.host_stages,
     "growth": scaling.growth,
     "formats": reading.formats,
+    "parquet": columnar.parquet,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,
     "serving": online.serving,

@@ -92,15 +92,21 @@ static bool find_uploaded(Uploader *uploader, Error *error)
     return is_known;
 }
 
+bool uploader_check_settings(const Config *config, Error *error)
+{
+    const char *url = config->publish.to;
+    if (!url)
+        return true;
+    if (!store_is_url(url))
+        return error_usage(error, "publish.to must start with s3://");
+    return store_check_url(url, error) || error_prefix(error, "publish.to");
+}
+
 bool uploader_open(Uploader **result, const Output *output, Error *error)
 {
     const char *url = output->config->publish.to;
     if (!url)
         return true;
-    if (!store_is_url(url))
-        return error_usage(error, "publish.to must start with s3://");
-    if (!store_check_url(url, error))
-        return error_prefix(error, "publish.to");
     Uploader *uploader = *result = memory_allocate(1, sizeof *uploader);
     *uploader = (Uploader){
         .output = output, .prefix = stored_chain_prefix(url), .stop = eventfd(0, EFD_CLOEXEC)};

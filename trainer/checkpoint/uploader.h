@@ -1,11 +1,14 @@
 /* Copies what a job publishes to publish.to. Bases and deltas go in order, from a thread of its
- * own, so that training goes on while the store is slow or away. Every function but uploader_open
- * accepts a NULL uploader. */
+ * own, so that training goes on while the store is slow or away. uploader_close and uploader_finish
+ * accept a NULL uploader. */
 #pragma once
 
 #include "trainer/checkpoint/output_dir.h"
 
 typedef struct Uploader Uploader;
+
+/* Call it before any setting is logged or saved, since it refuses a URL with credentials. */
+bool uploader_check_settings(const Config *config, Error *error);
 
 /* Sets `uploader` if the config has publish.to. It fails at once if the store cannot be listed. */
 bool uploader_open(Uploader **uploader, const Output *output, Error *error);

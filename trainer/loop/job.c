@@ -292,6 +292,8 @@ static bool open_job(Job *job, Opening *opening, Error *error)
 
     if (!process_group_is_server(processes) && !check_inputs(config, opening, error))
         return false;
+    if (!uploader_check_settings(config, error))
+        return false;
     if (task->check_settings && !task->check_settings(config, error))
         return false;
     if (processes &&
