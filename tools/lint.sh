@@ -31,4 +31,9 @@ tidy() {
         sed '/ generated\.$/d'
 }
 tidy '*.c' -std=c11 -march=x86-64-v4
-tidy '*.cu *.cpp' -std=c++17 -x c++
+tidy '*.cu *.cpp :!readers/arrow' -std=c++17 -x c++
+
+# The Arrow plugin needs Arrow's headers, which `make arrow` fetches.
+if [[ -d build/arrow/include ]]; then
+    tidy 'readers/arrow/*.cpp' -std=c++20 -isystem build/arrow/include
+fi

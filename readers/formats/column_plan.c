@@ -67,7 +67,7 @@ ColumnPlan column_plan_make(const Decoding *decoding, const Strings *names, bool
     }
     for (size_t i = 0; i < schema->named_count; i++)
         if (plan.bindings[i].field) {
-            plan.seeds[plan.count] = schema->fields[i].seed;
+            plan.seeds[plan.count] = schema->fields[i].key_seed;
             plan.bindings[plan.count++] = plan.bindings[i];
         }
     for (Binding *at = plan.bindings + plan.count; plan.count && --at > plan.bindings;)
@@ -126,7 +126,7 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
         if ((field->roles & ROLE_TEXT) && layout_needs_first_text_only(decoding))
             needed = 0;
     }
-    if (valid && unlisted.size)
+    if (valid && unlisted.size && !decoding->is_quiet)
         log_once("ignoring the columns that [fields] does not list: %s", unlisted.data);
     bytes_free(&unlisted);
     free(times_named);

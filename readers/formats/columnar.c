@@ -336,7 +336,8 @@ Decoder *columnar_open(const Decoding *decoding, const Sample *sample, Error *er
     plan->base = (Decoder){.format = &FORMAT_OF_FILE, .decoding = decoding};
     InputLayout *layout = &plan->base.layout;
     snprintf(layout->format, sizeof layout->format, "%s", sample->table->format);
-    scope_warn_format(decoding->config, layout->format, decoding->labels_optional);
+    if (!decoding->is_quiet)
+        scope_warn_format(decoding->config, layout->format, decoding->labels_optional);
     if (columnar_plan_build(plan, sample->table, error))
         return &plan->base;
     close_plan(&plan->base);

@@ -47,7 +47,7 @@ static uint64_t text_cell(const ArrowColumn *column, const Field *field, int64_t
     if (size > sizeof(uint64_t) || column->text_size - first < BYTES_PADDING)
         return CELL_UNKNOWN;
     uint64_t word = scan_word((const char *)column->array->buffers[2] + first, size);
-    return key_is_plain(word, size) ? key_of_word(field->seed, word, size) : CELL_UNKNOWN;
+    return key_is_plain(word, size) ? key_of_word(field->key_seed, word, size) : CELL_UNKNOWN;
 }
 
 static uint64_t unknown_cell(const ArrowColumn *column, const Field *field, int64_t slot)

@@ -44,7 +44,7 @@ static bool is_binary(const Sample *sample)
 static const Format *guess_format(const FormatList *list, const Decoding *decoding,
                                   const Sample *sample, Error *error)
 {
-    if (list->refuses_binary && is_binary(sample)) {
+    if (list->refuses_binary && !decoding->config->data.separator && is_binary(sample)) {
         error_set(error, "%s is not text, nor a container or tensors that can be read",
                   sample->name);
         error_hint(error, "data.pipe_command can turn it into text.");
@@ -113,7 +113,8 @@ static const Format *pick_format(const Decoding *decoding, const Sample *sample,
             continue;
         if (option->format)
             return option->format;
-        log_once("warning: data.format = %s is for texts, so the format is guessed", stated);
+        if (!decoding->is_quiet)
+            log_once("warning: data.format = %s is for texts, so the format is guessed", stated);
         return guess_format(list, decoding, sample, error);
     }
     error_usage(error, "%s cannot be read as %s for the task %s", sample->name, stated,
@@ -134,6 +135,7 @@ Decoder *formats_open(const Decoding *decoding, const Sample *sample, Error *err
         error_usage(error, "%s holds tensors, which lack the texts of the ids", sample->name);
         return NULL;
     }
-    scope_warn_format(decoding->config, format->name, decoding->labels_optional);
+    if (!decoding->is_quiet)
+        scope_warn_format(decoding->config, format->name, decoding->labels_optional);
     return format->open(decoding, sample, error);
 }

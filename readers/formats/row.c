@@ -273,7 +273,7 @@ static RowFate drop_example(Row *row, Drop why, size_t first_note)
 inline RowFate row_add_example(Row *row, Place place, size_t first_note)
 {
     Examples *examples = &row->block->examples;
-    if (row->schema->condition_count && row_is_filtered(row))
+    if (row->schema->condition_count && row_is_filtered(row, 0))
         return drop_example(row, DROP_FILTERED, first_note);
     if (!row->in_order && !row->failed)
         order_ids(row);
@@ -354,7 +354,7 @@ bool row_key(Row *row, const Field *field, Slice text, uint64_t *key)
         plain = key_is_plain(scan_word(text.text + at, size), size);
     }
     text = plain ? text : row_canonical(row, field, text);
-    *key = text.size ? key_of_text(field->seed, text) : 0;
+    *key = text.size ? key_of_text(field->key_seed, text) : 0;
     if (row->observer && text.size && (!row->observer->only || row->observer->only == field))
         row->observer->key_text(row->observer->context, *key, text.text, text.size);
     return text.size > 0;

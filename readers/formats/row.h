@@ -142,7 +142,7 @@ static inline void row_write_id(Row *row, IdWriter *writer, const Field *field, 
     writer->values[at] = value;
     if (LIKELY(text.size < writer->plain_below &&
                key_is_plain(word = scan_word(text.text, text.size), text.size))) {
-        writer->keys[at] = key_of_word(field->seed, word, text.size);
+        writer->keys[at] = key_of_word(field->key_seed, word, text.size);
         writer->at += text.size > 0;
     } else {
         writer->at += row_key(row, field, text, &writer->keys[at]);
@@ -190,7 +190,8 @@ void row_reserve(Row *row, size_t most_ids);
 RowFate row_add_example(Row *row, Place place, size_t first_note);
 void row_reject(Row *row, Place start, Place end);
 
-bool row_is_filtered(const Row *row);
+/* `ignored` has a bit for each condition that cannot be judged yet. */
+bool row_is_filtered(const Row *row, uint32_t ignored);
 
 /* Keeps a value of an exploded field until the record is complete. */
 void row_hold(Row *row, const Field *field, Slice text, bool is_cell);

@@ -9,10 +9,18 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from columnar_files import (
+    KINDS,
+    SELECTIONS,
+    config_of,
+    criteo_table,
+    requests,
+    requests_table,
+    write_jsonl,
+    write_table,
+)
 from peak_memory import unsanitized
 from program import CTR, ROOT, clicks, run, summary, train, write
-from tables import KINDS, config_of, criteo_table, write_jsonl, write_table
-from test_values import SELECTIONS, requests, requests_table
 from texts import objects, text_outcome, train_text
 
 

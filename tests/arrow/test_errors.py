@@ -8,11 +8,19 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from columnar_files import (
+    KINDS,
+    SELECTIONS,
+    config_of,
+    examples,
+    inspect,
+    requests,
+    requests_table,
+    write_table,
+)
 from peak_memory import measure_peak_megabytes, unsanitized
 from program import train, write
 from pyarrow.parquet import encryption
-from tables import KINDS, config_of, examples, inspect, write_table
-from test_values import SELECTIONS, requests, requests_table
 from texts import train_text
 
 FIELDS = {"y": "label", "c": "category"}

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pyarrow.parquet
 import pytest
+from columnar_files import KINDS, criteo_table, examples, numbered_table, real_criteo, write_table
 from counting_model import numbered, times_trained
 from killing import kill_repeatedly
 from program import CTR, Running, checkpoints, clicks, job, outcome, run, summary, train, write
 from publishing import links, publish_in_turns
 from stores import KEY, SECRET
-from tables import KINDS, criteo_table, examples, numbered_table, real_criteo, write_table
 from texts import train_text
 from web import fetch, metrics_of, url_in
 

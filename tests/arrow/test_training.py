@@ -8,20 +8,22 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from counting_model import times_trained
-from killing import kill_repeatedly
-from peak_memory import measure_peak_megabytes, unsanitized
-from program import Running, checkpoints, job, outcome, summary, train, weights, write
-from tables import (
+from columnar_files import (
     KINDS,
+    SELECTIONS,
     config_of,
     criteo_table,
     numbered_table,
     real_criteo,
+    requests,
+    requests_table,
     write_jsonl,
     write_table,
 )
-from test_values import SELECTIONS, requests, requests_table
+from counting_model import times_trained
+from killing import kill_repeatedly
+from peak_memory import measure_peak_megabytes, unsanitized
+from program import Running, checkpoints, job, outcome, summary, train, weights, write
 
 COMPRESSED = {"parquet": "zstd", "orc": "zlib", "arrow": "lz4", "stream": "zstd"}
 

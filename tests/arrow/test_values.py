@@ -8,15 +8,26 @@ import json
 import math
 import re
 import struct
-import uuid
 from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from columnar_files import (
+    KINDS,
+    NOON,
+    SELECTIONS,
+    TYPED,
+    config_of,
+    examples,
+    inspect,
+    requests,
+    requests_table,
+    write_jsonl,
+    write_table,
+)
 from program import run, write
-from tables import KINDS, config_of, examples, inspect, write_jsonl, write_table
 
 
 def as_float(number):
@@ -158,38 +169,6 @@ def test_sparks_int96_times_do_not_overflow(data):
     assert "row group 0, row 5: field a: its time" in inspect(path, fields, status=1).stderr
 
 
-NOON = dt.datetime(2026, 1, 31, 12, 0, 0, 250000, tzinfo=dt.UTC)
-ID = uuid.UUID("0123abcd-0000-4000-8000-00000000ffee")
-LONG = "longer than the twelve bytes of a view"
-TYPED = [
-    *((-7, kind, "-7") for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.float16())),
-    *((2**bits - 1, f"uint{bits}", str(2**bits - 1)) for bits in (8, 16, 32, 64)),
-    (0.1, pa.float32(), "0.1"),
-    (True, pa.bool_(), "true"),
-    *(
-        (Decimal("-12.50"), kind(6, 2), "-12.50")
-        for kind in (pa.decimal32, pa.decimal64, pa.decimal128, pa.decimal256)
-    ),
-    *((LONG, kind, LONG) for kind in ("string", "large_string", "string_view", "large_binary")),
-    ("short", pa.string_view(), "short"),
-    (b"abc", pa.binary(3), "abc"),
-    (ID.bytes, pa.uuid(), str(ID)),
-    ("Rome", pa.dictionary(pa.int8(), pa.string()), "Rome"),
-    *((dt.date(1969, 12, 31), kind, "1969-12-31") for kind in (pa.date32(), pa.date64())),
-    *(
-        (NOON, pa.timestamp(unit, zone), "2026-01-31 12:00:00.250000")
-        for unit, zone in [("ms", None), ("us", "Asia/Tokyo"), ("ns", "-05:00")]
-    ),
-    (NOON.time(), pa.time32("ms"), "12:00:00.250000"),
-    (dt.time(1, 2, 3), pa.time64("ns"), "01:02:03"),
-    (dt.timedelta(seconds=1.5), pa.duration("us"), "1.5"),
-    *(
-        ([4, 5], kind, ["4", "5"])
-        for kind in (pa.large_list(pa.int8()), pa.list_(pa.int8(), 2), pa.list_view(pa.int8()))
-    ),
-]
-
-
 @pytest.mark.parametrize("kind", ["parquet", "arrow", "stream"])
 def test_each_type_gives_its_text(kind):
     table = {f"c{i}": pa.array([None, value], type_) for i, (value, type_, _) in enumerate(TYPED)}
@@ -207,48 +186,6 @@ def test_a_time_with_a_zone_is_that_moment(kind, options):
     fields = {"y": "label", "x": "number", "at": "time"}
     text = write("t.csv", "y,x,at\n1,2,2026-01-31T21:00:00.250+09:00\n")
     assert examples(write_table("t", table, kind, **options), fields) == examples(text, fields)
-
-
-def requests(count):
-    return [
-        {
-            "country": ["US", "DE", None, "NA", " fr "][number % 5],
-            "user": None if number % 7 == 0 else {"id": number, "tags": ["a b", "c"][: number % 3]},
-            "extra": dict.fromkeys(["age", "other"][number % 3 :], number % 4 + 0.5),
-            "vector": [1.5, None, number] if number % 2 else None,
-            "words": "x y z"[: number % 6],
-            "items": [
-                {"id": f"item{(number + at) % 9}", "price": at or None, "click": (number + at) % 2}
-                for at in range(number % 5)
-            ],
-            "y": number % 2,
-        }
-        for number in range(count)
-    ]
-
-
-def requests_table(records):
-    table = pa.Table.from_pylist(records)
-    extra = pa.array([record["extra"] for record in records], pa.map_(pa.string(), pa.float64()))
-    return table.set_column(table.column_names.index("extra"), "extra", extra)
-
-
-SHARED = {
-    "country": "category",
-    "user.id": "category",
-    "user.tags": "categories",
-    "extra.age": "number",
-    "vector": "numbers 3",
-    "words": "categories",
-}
-SELECTIONS = {
-    "lists": ({"y": "label", "items.id": "categories", **SHARED}, []),
-    "where": ({"y": "label", "words": "category"}, ["data.where=extra.age > 1"]),
-    "explode": (
-        {"items.click": "label", "items.id": "category", "items.price": "number", **SHARED},
-        ["data.explode=items", "data.where=country != DE", "data.where=items.id != item3"],
-    ),
-}
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -15,9 +15,9 @@ $(addprefix build/fuzz/fuzz-,models safetensors tokenizers): build/fuzz/objects/
 build/fuzz/objects/kernels/%.o: CHECKS += -fno-sanitize=fuzzer-no-link
 
 # Clang counts the end of an empty array at NULL as an overflow, which no compiler makes use of.
+MAKE_FUZZERS = $(MAKE) CC=clang BUILD=build/fuzz SANITIZE='fuzzer-no-link,address,undefined -fno-sanitize=pointer-overflow'
 fuzzers: build/pipeline
-	$(MAKE) CC=clang BUILD=build/fuzz SANITIZE='fuzzer-no-link,address,undefined -fno-sanitize=pointer-overflow' \
-		$(addprefix build/fuzz/fuzz-,formats models $(FUZZED_ALONE))
+	+$(MAKE_FUZZERS) $(addprefix build/fuzz/fuzz-,formats models $(FUZZED_ALONE))
 	cd build/fuzz && PYTHONPATH=$(CURDIR):$(CURDIR)/tests:$(CURDIR)/tests/support $(PYTHON) -m fuzz.seeds
 
 fuzzer_of = $(if $(filter $1,$(FUZZED_FORMATS)),formats,$(if $(filter $1,$(FUZZED_MODELS)),models,$1))

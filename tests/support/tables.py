@@ -1,71 +1,76 @@
-"""Writes columnar files with pyarrow, and shows what the program reads from an input."""
+"""Random tables with awkward values, and the check that a written one is read back the same."""
 
-import gzip
-import io
-import json
-from functools import cache
-from pathlib import Path
+import itertools
+import os
+import random
+import struct
 
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.orc
-import pyarrow.parquet
-from program import NAMES, run, write
+from program import run, write
+from texts import objects
 
-KINDS = ["parquet", "orc", "arrow", "stream"]
-
-
-def write_table(name, table, kind="parquet", rows=1000, **options):
-    """Row groups have about this many rows."""
-    path = Path(name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    table = pa.table(table)
-    if kind == "parquet":
-        pyarrow.parquet.write_table(table, path, row_group_size=rows, **options)
-    elif kind == "orc":
-        pyarrow.orc.write_table(table, path, batch_size=rows, stripe_size=1, **options)
-    else:
-        create = pa.ipc.new_file if kind == "arrow" else pa.ipc.new_stream
-        with create(str(path), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
-            writer.write_table(table, max_chunksize=rows)
-    return path
+SEEDS = range(int(os.environ.get("TABLE_SEEDS", 8)))
+COLUMNS = ["click", "price", "user", "city"]
+FIELDS = "[fields]\nclick = label\nprice = number\nuser = category\ncity = category\n"
+LIST_FIELDS = FIELDS + "tags = categories\nvector = numbers 3\n"
+AWKWARD = [",", ";", "|", '"', "'", "\\", " ", "\t", "\n", "#", "::", "é", "中", '""', "[", "}"]
 
 
-def criteo_table(text):
-    """Rows in Criteo's layout, with integers, strings and nulls."""
-    types = {name: pa.string() if name.startswith("C") else pa.int64() for name in NAMES}
-    return pyarrow.csv.read_csv(
-        io.BytesIO(text.encode()),
-        pyarrow.csv.ReadOptions(column_names=NAMES),
-        pyarrow.csv.ParseOptions(delimiter="\t"),
-        pyarrow.csv.ConvertOptions(column_types=types, strings_can_be_null=True),
-    ).combine_chunks()
+def random_text(chance, awkward):
+    pieces = [chance.choice(["ab", "Rome", "x7", *awkward]) for _ in range(chance.randrange(5))]
+    pieces.insert(chance.randrange(len(pieces) + 1), "q")
+    return "".join(pieces).strip()
 
 
-@cache
-def real_criteo(data):
-    return gzip.decompress((data / "ctr/criteo_raw.tsv.gz").read_bytes()).decode()
+def random_table(seed, lists=False, without=""):
+    """Each table draws its own few awkward characters, apart from those in `without`."""
+    chance = random.Random(seed)
+    allowed = [piece for piece in AWKWARD if set(piece).isdisjoint(without)]
+    awkward = chance.sample(allowed, min(len(allowed), chance.randrange(1, 6)))
+    missing = chance.choice([0, 0.2])
+    rows = []
+    for _ in range(chance.choice([12, 60])):
+        values = {
+            "price": chance.randrange(-80000, 80000) / chance.choice([1, 16]),
+            "user": chance.randrange(10 ** chance.randrange(1, 10)),
+            "city": random_text(chance, awkward),
+        }
+        row = {"click": chance.randrange(2)}
+        row |= {key: None if chance.random() < missing else value for key, value in values.items()}
+        if lists:
+            row["tags"] = [random_text(chance, awkward) for _ in range(chance.randrange(4))]
+            row["vector"] = [chance.randrange(-99, 99) / 8 for _ in range(3)]
+        rows.append(row)
+    return rows
 
 
-def numbered_table(first, end):
-    """Records for counting_model."""
-    return {"click": [1] * (end - first), "serial": list(range(first, end))}
+def as_float(number):
+    return number if number is None else struct.unpack("f", struct.pack("f", number))[0]
 
 
-def config_of(fields):
-    lines = "".join(f'"{name}" = {role}\n' for name, role in fields.items())
-    return write("fields.conf", f"[fields]\n{lines}")
+def comparable(row):
+    user = row["user"]
+    return row | {"price": as_float(row["price"]), "user": user if user is None else str(user)}
 
 
-def inspect(path, fields, *settings, count=1000000, **options):
-    arguments = "-c", config_of(fields), f"data.train={path}", *settings
-    return run("inspect", *arguments, "-n", count, **options)
+def read_back(path, fields, *settings):
+    config = write("table.conf", fields)
+    shown = run("inspect", "-c", config, "-n", 999, f"data.train={path}", *settings, status=None)
+    assert shown.returncode in (0, 1), shown.stderr
+    return shown, [comparable(row) for row in objects(shown.stdout)]
 
 
-def examples(path, fields, *settings, **options):
-    lines = inspect(path, fields, *settings, **options).stdout.split("\n")
-    return [json.loads(line) for line in lines if line]
+def first_difference(found, expected):
+    return next(pair for pair in itertools.zip_longest(found, expected) if pair[0] != pair[1])
 
 
-def write_jsonl(name, records):
-    return write(name, "".join(json.dumps(record) + "\n" for record in records))
+def check_table(path, rows, stated=(), fields=None):
+    """With the `stated` settings the rows must be read exactly. Without them they must be too,
+    unless the dialect needs settings and a message names the one that decides."""
+    fields = fields or (LIST_FIELDS if "tags" in rows[0] else FIELDS)
+    expected = [comparable(row) for row in rows]
+    shown, found = read_back(path, fields, *stated)
+    assert found == expected, (first_difference(found, expected), shown.stderr)
+    if stated:
+        shown, found = read_back(path, fields)
+        is_named = any(setting.split("=")[0] in shown.stderr for setting in stated)
+        assert found == expected or is_named, (first_difference(found, expected), shown.stderr)

@@ -53,4 +53,15 @@ test-arrow: $(MINIO)
 	PIPELINE=$(BUILD)/pipeline MINIO=$(abspath $(MINIO)) $(FETCHED_ARROW)/python/bin/python -m pytest -q \
 		-n $$(($$(nproc) + 1)) --maxprocesses 8 $(or $(TESTS),tests/arrow)
 
-.PHONY: arrow install-arrow test-arrow
+fuzz-columnar: arrow
+	@$(MAKE) $(SUBMAKE) $(FETCHED_ARROW)/installed
+	+$(MAKE_FUZZERS) build/fuzz/fuzz-columnar
+	ln -sf ../pipeline-arrow.so build/fuzz
+	cd build/fuzz && PYTHONPATH=$(CURDIR):$(CURDIR)/tests:$(CURDIR)/tests/support \
+		../arrow/python/bin/python -m fuzz.columnar_seeds
+	cd build/fuzz && ./fuzz-columnar -timeout=20 -malloc_limit_mb=512 -max_len=32768 \
+		-max_total_time=$(FUZZ_SECONDS) -close_fd_mask=2 -verbosity=0 -print_final_stats=1 \
+		-artifact_prefix=columnar- corpus/columnar
+
+fuzz: fuzz-columnar
+.PHONY: arrow install-arrow test-arrow fuzz-columnar
