@@ -154,14 +154,6 @@ def test_exploded_examples_keep_their_ids_and_each_label_gets_a_column():
     assert scores["items.id"] == [item["id"] for record in records for item in record["items"]]
 
 
-def test_settings_for_text_get_a_warning():
-    write_table("t", criteo_table(clicks(100)))
-    assert "no effect" not in train("data.train=t", "data.format=parquet").stderr
-    for setting in "data.encoding=GBK", "data.header=true", "job.store_timeout=1s":
-        log = train("data.train=t", setting, "--fresh").stderr
-        assert f"{setting.split('=')[0]} has no effect" in log
-
-
 @unsanitized
 def test_the_installed_plugin_needs_neither_python_nor_the_build_folder():
     prefix = Path("prefix").resolve()

@@ -12,7 +12,7 @@ from emulation import needs_emulator
 from launchers import needs_mpi
 from program import ROOT, clicks, job, run, train, write
 from scope_jobs import KEYS, Runner
-from scopes import SET, jobs_inside, jobs_outside
+from scopes import SET, jobs_inside, jobs_outside, needs_arrow
 from texts import train_text
 
 CONF = ROOT / "conf"
@@ -84,6 +84,8 @@ def cases():
     """A key that needs other processes or the emulator is slow, unless it is its scope's first."""
     scopes = set()
     for key in KEYS.values():
+        if needs_arrow(key):
+            continue  # tests/arrow has it
         jobs = [*jobs_inside(key), *(outside for _, outside in jobs_outside(key))]
         words = {word for each in jobs for word in each.values()}
         suites = [pytest.mark.distributed] * bool(words & {"pipeline", "endpoints", "mpi"})

@@ -153,6 +153,7 @@ class Runner:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
         self.results, self.outputs = {}, {}
+        self.stored = None  # the URL of ctr.jsonl, for a test that has a store
         self.numbers = itertools.count()
         for name, content in (FILES | {"ctr.csv": clicks(len(ROWS))}).items():
             write(folder / name, content)
@@ -168,6 +169,8 @@ class Runner:
         name = f"{facts(job, 'task')[0]}.{job['format']}"
         if job["source"] == "kafka":
             return self.topic
+        if job["source"] == "s3":
+            return self.stored
         return {"file": name, "synth": f"synth:{len(ROWS)}", "pipe": f"pipe:cat {name}"}[
             job["source"]
         ]

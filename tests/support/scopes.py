@@ -14,8 +14,8 @@ DIMENSIONS = {
         *(f"ctr {model}" for model in ("wide_deep", "linear", "fm", "dcn2", "dlrm")),
         *("classify bert", "mrc bert", "translate transformer", "classify ernie_doc"),
     ],
-    "source": ["file", "synth", "pipe", "kafka"],
-    "format": ["jsonl", "csv", "slot"],
+    "source": ["file", "synth", "pipe", "kafka", "s3"],
+    "format": ["jsonl", "csv", "slot", "parquet"],
     "feature": ["number category", "number", "category", "number category named_label"],
     "optimizer": ["adagrad adam", "sgd", "ftrl"],
     "device": ["cpu", "cuda"],
@@ -106,7 +106,7 @@ def facts(job, name):
     derived = {
         "task": job["network"].split()[0],
         "model": job["network"].split()[1],
-        "source": "http" if job["command"] == "serve" else job["source"],
+        "source": "http" if job["command"] == "serve" else job["source"].replace("s3", "file s3"),
         "job": "local" if job["launcher"] == "none" else "distributed",
         "role": "trainer server" if has_servers(job) else "trainer",
         "shard": "splits" if job.get("data.shard") == "splits" else "rows",
@@ -168,3 +168,10 @@ def jobs_outside(key):
         candidates = [(len(failing), job) for failing, job in failures if failing[:1] == [clause]]
         assert candidates, f"no job tests {clause} of {key.name}"
         yield clause, min(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def needs_arrow(key):
+    """Whether any of the key's jobs needs the Arrow plugin."""
+    jobs = [*jobs_inside(key), *(outside for _, outside in jobs_outside(key))]
+    words = {key.name, *(word for job in jobs for word in (*job, *job.values()))}
+    return bool(words & {"s3", "parquet", "publish.to"})

@@ -51,7 +51,7 @@ test-arrow: $(MINIO)
 	@$(MAKE) $(SUBMAKE) $(FETCHED_ARROW)/installed
 	@$(MAKE) $(SUBMAKE) all
 	PIPELINE=$(BUILD)/pipeline MINIO=$(abspath $(MINIO)) $(FETCHED_ARROW)/python/bin/python -m pytest -q \
-		-n $$(($$(nproc) + 1)) --maxprocesses 8 $(or $(TESTS),tests/arrow)
+		-n $$(($$(nproc) + 1)) --maxprocesses 8 -m '$(MARKERS)' $(or $(TESTS),tests/arrow)
 
 fuzz-columnar: arrow
 	@$(MAKE) $(SUBMAKE) $(FETCHED_ARROW)/installed

@@ -128,6 +128,7 @@ bool probe_read_lines(Probe *probe, const InitRequest *request, char *input)
     return task_of(request->config)->build_schema(&probe->schema, request->config, &(Error){0}) &&
            read_records(probe, &(Strings){&input, 1, 1}, true, &(Error){0}) &&
            !*probe->layout.separator.text && strcmp(probe->layout.format, "jsonl") != 0 &&
+           !probe->layout.columns.count &&
            probe_mostly(probe, request->is_named ? probe->with_text : probe->with_prose);
 }
 
