@@ -9,6 +9,7 @@
 #include "trainer/checkpoint/uploader.h"
 #include "trainer/distributed/coordinator.h"
 #include "trainer/loop/resolve_stage.h"
+#include "trainer/tasks/lookup_files.h"
 #include "trainer/telemetry/monitor.h"
 
 typedef struct Job {
@@ -19,6 +20,7 @@ typedef struct Job {
     Output output;
     Learner learner;
     ResolveStage resolving;
+    LookupFiles *lookups; /* NULL if the model has no store */
     DataLoader *loader;
     Stepper *stepper;
     Snapshots snapshots;
