@@ -104,6 +104,7 @@ static bool plan_map(Planner *planner, const ArrowColumn *column, Slice name)
     else if (!is_read)
         names_report_unlisted(&planner->plan->names, name);
     choose_leaves(planner, column, is_read);
+    strings_add_slice(&planner->plan->base.layout.columns, name.text, name.size);
     return true;
 }
 
@@ -191,6 +192,15 @@ static Bytes unescape(Slice text)
     return plain;
 }
 
+static bool has_column(const ColumnarPlan *plan, const char *name)
+{
+    const Strings *columns = &plan->base.layout.columns;
+    for (size_t i = 0; i < columns->count; i++)
+        if (!strcasecmp(columns->items[i], name))
+            return true;
+    return false;
+}
+
 static void plan_folder(Planner *planner, Slice written_name, Slice value)
 {
     ColumnarPlan *plan = planner->plan;
@@ -198,8 +208,11 @@ static void plan_folder(Planner *planner, Slice written_name, Slice value)
     const Field *field = names_find(&plan->names, (Slice){name.data, name.size});
     if (!field)
         names_report_unlisted(&plan->names, (Slice){name.data, name.size});
+    bool is_new = !has_column(plan, name.data);
+    if (is_new)
+        strings_add(&plan->base.layout.columns, name.data);
     bytes_free(&name);
-    if (!field || planner->is_found[field - planner->decoding->schema->fields])
+    if (!field || !is_new)
         return;
     note_field(planner, field);
     if (!field_is_read(field) || slice_is(value, "__HIVE_DEFAULT_PARTITION__"))

@@ -13,7 +13,7 @@
 #include "readers/containers/deliver.h"
 #include "readers/containers/file_splits.h"
 #include "readers/sources/objects.h"
-#include "readers/store/store.h"
+#include "readers/store/object_store.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -247,7 +247,7 @@ static bool add_url(const char *name, const Config *config, Inputs *inputs, Erro
 static bool expand_file(const char *name, const Config *config, bool training, Inputs *inputs,
                         Error *error)
 {
-    if (store_is_url(name) && !takes_path(config))
+    if (object_store_is_url(name) && !takes_path(config))
         return objects_expand(name, config, training, inputs, error);
     if (is_url(name))
         return add_url(name, config, inputs, error);

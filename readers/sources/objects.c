@@ -140,8 +140,8 @@ static bool matches(const char *glob, const char *path)
 static bool add_folder(const Listing *listing, const char *folder, const char *glob, Error *error)
 {
     StoredObjects all = {0};
-    bool is_listed =
-        store_list(folder, true, (Patience){listing->config->job.store_timeout, -1}, &all, error);
+    bool is_listed = object_store_list(
+        folder, true, (Patience){listing->config->job.store_timeout, -1}, &all, error);
     for (size_t i = 0; is_listed && i < all.count; i++) {
         const StoredObject *object = &all.items[i];
         const char *path = object->url + MINIMUM(strlen(folder) + 1, strlen(object->url));
@@ -172,8 +172,8 @@ static bool add_url(const Listing *listing, const char *url, Error *error)
     ObjectStatus status;
     if (strpbrk(url, WILDCARDS))
         return add_glob(listing, url, error);
-    if (!store_look_up(url, (Patience){listing->config->job.store_timeout, -1}, &exists, &status,
-                       error))
+    if (!object_store_look_up(url, (Patience){listing->config->job.store_timeout, -1}, &exists,
+                              &status, error))
         return false;
     if (!exists || status.is_folder)
         return add_folder(listing, url, NULL, error);
@@ -186,7 +186,7 @@ bool objects_expand(const char *name, const Config *config, bool training, Input
 {
     size_t size = url_size(name), before = inputs->count;
     Listing listing = {config, inputs, name + size, training && config->data.follow};
-    if (!store_check_url(name, error))
+    if (!object_store_check_url(name, error))
         return false;
     while (name[size - 1] == '/')
         size--;

@@ -35,11 +35,11 @@ static bool report_change(bool exists, Error *error)
 static bool read_same_version(const ObjectFile *file, uint64_t offset, size_t size, void *to,
                               Error *error)
 {
-    bool is_read = store_read(file->url, offset, size, to, file->patience, error), exists;
+    bool is_read = object_store_read(file->url, offset, size, to, file->patience, error), exists;
     ObjectTag tag;
     Error failure;
-    if (!store_get_tag(file->url, is_read ? file->patience : (Patience){0, -1}, &exists, &tag,
-                       is_read ? error : &failure))
+    if (!object_store_get_tag(file->url, is_read ? file->patience : (Patience){0, -1}, &exists,
+                              &tag, is_read ? error : &failure))
         return false;
     if (!exists || strcmp(tag.text, file->tag.text) != 0)
         return report_change(exists, error);
@@ -91,8 +91,8 @@ Stream *stream_of_object(const char *url, ObjectStatus listed, Patience patience
     ObjectTag tag;
     ObjectStatus status = {0};
     bool exists;
-    if (!store_get_tag(url, patience, &exists, &tag, error) ||
-        (exists && !store_look_up(url, patience, &exists, &status, error)))
+    if (!object_store_get_tag(url, patience, &exists, &tag, error) ||
+        (exists && !object_store_look_up(url, patience, &exists, &status, error)))
         return NULL;
     if (!exists || status.modified_at != listed.modified_at ||
         (listed.size && status.size != listed.size)) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "readers/containers/stream.h"
-#include "readers/store/store.h"
+#include "readers/store/object_store.h"
 
 /* The stream has a `random` file. Opening fails unless the object still has the status with which
  * it was listed, and so does any read after it has been replaced. A listed size of 0 is not

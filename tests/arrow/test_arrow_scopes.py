@@ -10,7 +10,7 @@ from tests.e2e.test_scopes import check_inside, check_outside
 
 
 @pytest.mark.parametrize(
-    "key", filter(needs_arrow, scope_jobs.KEYS.values()), ids=lambda key: key.name
+    "key", list(filter(needs_arrow, scope_jobs.KEYS.values())), ids=lambda key: key.name
 )
 def test_a_key_warns_outside_each_clause_of_its_scope_and_never_inside(
     key, bucket, tmp_path, monkeypatch

@@ -106,7 +106,8 @@ def test_text_tasks_read_hugging_faces_files_as_they_read_json(data, task):
         assert run("predict", "out/model", path).stdout == scores
         guessed = run("init", path, "--task", task, status=None).stdout
         expected = run("init", "t.jsonl", "--task", task, status=None).stdout
-        assert guessed == expected.replace("t.jsonl", path)
+        kind = "arrow" if path == "saved" else "parquet"
+        assert guessed == expected.replace("t.jsonl", path).replace("is jsonl", f"is {kind}")
 
     run("predict", "out/model", "t.parquet", "--parquet", "scores")
     rows = pyarrow.parquet.read_table("scores").to_pylist()
@@ -147,7 +148,8 @@ def test_exploded_examples_keep_their_ids_and_each_label_gets_a_column():
     records = requests(200)
     write_jsonl("t.jsonl", records)
     fields = SELECTIONS["explode"][0] | {"items.id": "category, id", "y": "label"}
-    train("data.train=t.jsonl", "data.explode=items", config=config_of(fields))
+    counted = "features.seen=count(items.id)"
+    train("data.train=t.jsonl", "data.explode=items", counted, config=config_of(fields))
     run("predict", "out/model", "t.jsonl", "data.explode=items", "--parquet", "scores")
     scores = pyarrow.parquet.read_table("scores").to_pydict()
     assert list(scores) == ["items.id", "probability.items.click", "probability.y"]

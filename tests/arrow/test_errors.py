@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from cases import slow_cases
 from columnar_files import (
     KINDS,
     SELECTIONS,
@@ -155,7 +156,7 @@ def test_aligned_translations_must_be_lines():
     assert "t has columns and not lines" in failed.stderr
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_cases(KINDS, quick=["arrow"]))
 def test_random_damage_gives_an_error_or_examples_and_never_a_crash(kind):
     original = write_table("t", requests_table(requests(40)), kind, rows=20).read_bytes()
     fields, settings = SELECTIONS["explode"]

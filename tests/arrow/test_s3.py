@@ -4,6 +4,7 @@ import gzip
 import io
 import itertools
 import os
+import ssl
 import tarfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from counting_model import numbered, times_trained
 from killing import kill_repeatedly
 from program import CTR, Running, checkpoints, clicks, job, outcome, run, summary, train, write
 from publishing import links, publish_in_turns
+from scope_jobs import make_certificate
 from stores import KEY, SECRET
 from texts import train_text
 from web import fetch, metrics_of, url_in
@@ -174,6 +176,17 @@ def test_credentials_come_from_a_profile_and_are_never_shown(bucket, proxy, monk
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     train(f"data.train={url}", output="profile")
+
+
+def test_https_needs_a_trusted_certificate(bucket, proxy):
+    url = bucket.put("t", numbered(0, 3))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(make_certificate(), "key.pem")
+    proxy.socket = context.wrap_socket(proxy.socket, server_side=True)
+    secure = {"AWS_ENDPOINT_URL": proxy.url.replace("http", "https")}
+    refused = train(f"data.train={url}", env=secure, status=1).stderr
+    assert "certificate" in refused and "trying again" not in refused
+    assert len(examples(url, FIELDS, env=secure | {"AWS_CA_BUNDLE": "certificate.pem"})) == 3
 
 
 def test_a_final_model_is_published_once_and_scores_from_the_store(bucket):

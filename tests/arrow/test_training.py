@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from cases import slow_cases
 from columnar_files import (
     KINDS,
     SELECTIONS,
@@ -43,7 +44,7 @@ def test_criteo_trains_to_the_bits_of_its_tsv_through_kills(data, kind):
     assert summary()["examples"] == 2 * text.count("\n") and outcome() == outcome("text")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_cases(KINDS, quick=["parquet", "stream"]))
 def test_filtered_and_exploded_rows_resume_in_mid_record(kind):
     records = requests(4000)
     write_jsonl("rows.jsonl", records)

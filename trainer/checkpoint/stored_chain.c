@@ -21,7 +21,7 @@ bool stored_chain_list(const char *prefix, Patience patience, PublishedVersion *
 {
     StoredObjects objects = {0};
     Strings names = {0};
-    bool is_listed = store_list(prefix, false, patience, &objects, error);
+    bool is_listed = object_store_list(prefix, false, patience, &objects, error);
     for (size_t i = 0; i < objects.count; i++)
         strings_add(&names, strrchr(objects.items[i].url, '/') + 1);
     delta_chain_of_names(&names, links, count);
@@ -34,13 +34,14 @@ bool stored_chain_is_complete(const char *prefix, PublishedVersion link, Patienc
                               bool *is_complete, Error *error)
 {
     Path url = path_join(delta_chain_path(prefix, link).text, CHECKSUMS_JSON);
-    return store_get_tag(url.text, patience, is_complete, &(ObjectTag){""}, error);
+    return object_store_get_tag(url.text, patience, is_complete, &(ObjectTag){""}, error);
 }
 
 static bool upload(const char *folder, const char *url, const char *name, Patience patience,
                    Error *error)
 {
-    return store_upload(path_join(folder, name).text, path_join(url, name).text, patience, error);
+    return object_store_upload(path_join(folder, name).text, path_join(url, name).text, patience,
+                               error);
 }
 
 /* Only the files that checksums.json lists are the model's. */
@@ -70,7 +71,8 @@ bool stored_chain_prune(const char *prefix, size_t bases, Patience patience, Err
         kept += is_complete;
     }
     for (size_t i = 0; is_pruned && i < end; i++)
-        is_pruned = store_remove_folder(delta_chain_path(prefix, links[i]).text, patience, error);
+        is_pruned =
+            object_store_remove_folder(delta_chain_path(prefix, links[i]).text, patience, error);
     free(links);
     return is_pruned;
 }

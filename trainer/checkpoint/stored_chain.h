@@ -2,7 +2,7 @@
  * rename, so a version's checksums.json is written last, and one without it does not count. */
 #pragma once
 
-#include "readers/store/store.h"
+#include "readers/store/object_store.h"
 #include "trainer/model/io/delta_chain.h"
 
 /* The URL without slashes at its end. */

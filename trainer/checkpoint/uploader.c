@@ -97,9 +97,9 @@ bool uploader_check_settings(const Config *config, Error *error)
     const char *url = config->publish.to;
     if (!url)
         return true;
-    if (!store_is_url(url))
+    if (!object_store_is_url(url))
         return error_usage(error, "publish.to must start with s3://");
-    return store_check_url(url, error) || error_prefix(error, "publish.to");
+    return object_store_check_url(url, error) || error_prefix(error, "publish.to");
 }
 
 bool uploader_open(Uploader **result, const Output *output, Error *error)
@@ -149,11 +149,11 @@ static bool holds_model(const Uploader *uploader, PublishedVersion link, bool *i
     Bytes own = {0}, stored = {0};
     ObjectStatus status;
     bool is_known = file_read(path.text, LONGEST_CHECKSUMS, &own, error) &&
-                    store_look_up(url.text, patience, is_same, &status, error);
+                    object_store_look_up(url.text, patience, is_same, &status, error);
     *is_same = is_known && *is_same && status.size == own.size;
     if (*is_same) {
-        is_known =
-            store_read(url.text, 0, own.size, bytes_reserve(&stored, own.size), patience, error);
+        is_known = object_store_read(url.text, 0, own.size, bytes_reserve(&stored, own.size),
+                                     patience, error);
         *is_same = is_known && !memcmp(own.data, stored.data, own.size);
     }
     bytes_free(&own);

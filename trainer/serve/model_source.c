@@ -16,9 +16,9 @@ enum { COPY_STEP = 1 << 20, BASES_KEPT = 2 };
 bool model_source_open(ModelSource *source, const char *name, Error *error)
 {
     *source = (ModelSource){0};
-    if (!store_is_url(name))
+    if (!object_store_is_url(name))
         return hf_hub_resolve(name, true, &source->folder, error);
-    if (!store_check_url(name, error))
+    if (!object_store_check_url(name, error))
         return false;
     source->folder = temporary_template();
     if (!mkdtemp(source->folder.text))
@@ -79,7 +79,7 @@ static bool copy_version(ModelSource *source, PublishedVersion link, Patience pa
 {
     Path url = delta_chain_path(source->url.text, link);
     StoredObjects objects = {0};
-    bool is_done = store_list(url.text, false, patience, &objects, error);
+    bool is_done = object_store_list(url.text, false, patience, &objects, error);
     if (is_done && has_name(&objects, url.text, CHECKSUMS_JSON)) {
         is_done = download_folder(
             source, &objects, delta_chain_path(source->folder.text, link).text, patience, error);
@@ -112,7 +112,7 @@ static bool copy_single_model(ModelSource *source, const char *url, bool *exists
                               Error *error)
 {
     StoredObjects objects = {0};
-    bool is_done = store_list(url, false, patience, &objects, error);
+    bool is_done = object_store_list(url, false, patience, &objects, error);
     uint64_t listing = 0;
     for (const StoredObject *at = objects.items; at < objects.items + objects.count; at++)
         listing = random_at(random_at(listing, at->status.size), (uint64_t)at->status.modified_at);

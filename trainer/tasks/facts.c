@@ -1,13 +1,13 @@
 #include "trainer/tasks/facts.h"
 
 #include "readers/sources/sources.h"
-#include "readers/store/store.h"
+#include "readers/store/object_store.h"
 
 static void add_sources(Facts *facts, const Strings *names)
 {
     for (size_t i = 0; i < names->count; i++) {
         facts_add(facts, FACET_SOURCE, sources_name_of(names->items[i]));
-        if (store_is_url(names->items[i]))
+        if (object_store_is_url(names->items[i]))
             facts_add(facts, FACET_SOURCE, "s3");
     }
 }

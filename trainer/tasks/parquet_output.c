@@ -41,14 +41,14 @@ struct ParquetOutput {
 
 ParquetOutput *parquet_output_open(const char *name, Patience patience, Error *error)
 {
-    if (store_is_url(name) && !store_check_url(name, error))
+    if (object_store_is_url(name) && !object_store_check_url(name, error))
         return NULL;
     const ArrowPlugin *plugin = arrow_load("writing Parquet", error);
     if (!plugin)
         return NULL;
     Path draft = temporary_template();
     int descriptor;
-    if (store_is_url(name)) {
+    if (object_store_is_url(name)) {
         descriptor = mkstemp(draft.text);
         if (descriptor < 0)
             error_system(error, "cannot create %s", draft.text);
@@ -222,8 +222,8 @@ static bool complete_file(ParquetOutput *output, Error *error)
     output->writer = NULL;
     if (!output->calls->close(writer, error))
         return false;
-    if (store_is_url(output->name))
-        return store_upload(output->draft.text, output->name, output->patience, error);
+    if (object_store_is_url(output->name))
+        return object_store_upload(output->draft.text, output->name, output->patience, error);
     return file_move(output->draft.text, output->name, error);
 }
 

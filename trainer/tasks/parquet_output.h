@@ -3,7 +3,7 @@
 #pragma once
 
 #include "readers/formats/scan.h"
-#include "readers/store/store.h"
+#include "readers/store/object_store.h"
 
 typedef struct ParquetOutput ParquetOutput;
 

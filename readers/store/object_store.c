@@ -1,4 +1,4 @@
-#include "readers/store/store.h"
+#include "readers/store/object_store.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/machine.h"
@@ -24,13 +24,13 @@ typedef struct Request {
     Reminder reminder;
 } Request;
 
-bool store_is_url(const char *name)
+bool object_store_is_url(const char *name)
 {
     return !strncmp(name, SCHEME, strlen(SCHEME));
 }
 
 /* A secret key may hold a slash, so a colon alone shows credentials too. */
-bool store_check_url(const char *url, Error *error)
+bool object_store_check_url(const char *url, Error *error)
 {
     const char *bucket = url + strlen(SCHEME);
     size_t size = strcspn(bucket, "/");
@@ -82,8 +82,8 @@ static bool end(const Request *request, bool *exists)
     return request->reply == REPLY_DONE || (exists && request->reply == REPLY_MISSING);
 }
 
-bool store_look_up(const char *url, Patience patience, bool *exists, ObjectStatus *status,
-                   Error *error)
+bool object_store_look_up(const char *url, Patience patience, bool *exists, ObjectStatus *status,
+                          Error *error)
 {
     Request request;
     if (!begin(&request, url, patience, error))
@@ -93,7 +93,8 @@ bool store_look_up(const char *url, Patience patience, bool *exists, ObjectStatu
     return end(&request, exists);
 }
 
-bool store_get_tag(const char *url, Patience patience, bool *exists, ObjectTag *tag, Error *error)
+bool object_store_get_tag(const char *url, Patience patience, bool *exists, ObjectTag *tag,
+                          Error *error)
 {
     Request request;
     if (!begin(&request, url, patience, error))
@@ -125,8 +126,8 @@ static int compare_naturally(const void *one, const void *other)
     return order ? order : strcmp(a, b);
 }
 
-bool store_list(const char *url, bool is_recursive, Patience patience, StoredObjects *objects,
-                Error *error)
+bool object_store_list(const char *url, bool is_recursive, Patience patience,
+                       StoredObjects *objects, Error *error)
 {
     Request request;
     if (!begin(&request, url, patience, error))
@@ -155,8 +156,8 @@ void stored_objects_free(StoredObjects *objects)
     *objects = (StoredObjects){0};
 }
 
-bool store_read(const char *url, uint64_t offset, size_t size, void *to, Patience patience,
-                Error *error)
+bool object_store_read(const char *url, uint64_t offset, size_t size, void *to, Patience patience,
+                       Error *error)
 {
     Request request;
     if (!begin(&request, url, patience, error))
@@ -166,7 +167,7 @@ bool store_read(const char *url, uint64_t offset, size_t size, void *to, Patienc
     return end(&request, NULL);
 }
 
-bool store_upload(const char *file, const char *url, Patience patience, Error *error)
+bool object_store_upload(const char *file, const char *url, Patience patience, Error *error)
 {
     Request request;
     if (!begin(&request, url, patience, error))
@@ -176,7 +177,7 @@ bool store_upload(const char *file, const char *url, Patience patience, Error *e
     return end(&request, NULL);
 }
 
-bool store_remove_folder(const char *url, Patience patience, Error *error)
+bool object_store_remove_folder(const char *url, Patience patience, Error *error)
 {
     Request request;
     bool existed;
