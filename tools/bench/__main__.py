@@ -10,6 +10,7 @@ from functools import partial
 from tools.bench import (
     columnar,
     distributed,
+    features,
     gpu_host,
     online,
     quality,
@@ -32,6 +33,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "growth": scaling.growth,
     "formats": reading.formats,
     "parquet": columnar.parquet,
+    "features": features.features,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,
     "serving": online.serving,
