@@ -12,14 +12,17 @@ arrow_library = $(firstword $(wildcard $(foreach folder,. lib lib64 lib/*-linux-
 ARROW_LIBRARIES := $(foreach name,parquet arrow_s3 arrow,$(call arrow_library,$(name)))
 ARROW_INCLUDE := $(addprefix -isystem ,$(filter-out /usr/include,$(ARROW_HOME)/include))
 
-# Arrow does the work, so this code gains nothing from a slower compilation.
-$(BUILD)/objects/readers/arrow/%.o: readers/arrow/%.cpp
+# Arrow does the work, so this code gains nothing from a slower compilation. Arrow has no sanitizer
+# built in, so a sanitized build shares these objects.
+ARROW_OBJECTS := $(patsubst %.cpp,build/objects/%.o,$(wildcard readers/arrow/*.cpp))
+-include $(ARROW_OBJECTS:.o=.d)
+$(ARROW_OBJECTS): build/objects/%.o: %.cpp
 	@mkdir -p $(@D)
 	$(CXX) -std=c++20 -O1 -I. $(ARROW_INCLUDE) -fPIC -fvisibility=hidden \
 		$(filter-out %-prototypes,$(WARNINGS)) -MMD -MP -c $< -o $@
 
 # Once installed, the plugin finds a fetched Arrow in the folder beside it.
-$(ARROW_PLUGIN): $(patsubst %.cpp,$(BUILD)/objects/%.o,$(wildcard readers/arrow/*.cpp)) $(call objects,pipeline/base/error.c)
+$(ARROW_PLUGIN): $(ARROW_OBJECTS) $(call objects,pipeline/base/error.c)
 	$(if $(ARROW_LIBRARIES),,$(error $(ARROW_HOME) has no libraries of Arrow))
 	$(CXX) -shared $(CHECKS) $(LDFLAGS) -pthread -o $@ $^ $(ARROW_LIBRARIES) \
 		-Wl,-rpath,'$$ORIGIN/arrow:$(abspath $(dir $(firstword $(ARROW_LIBRARIES))))'

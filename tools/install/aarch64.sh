@@ -19,6 +19,6 @@ if [[ ! -d $root ]]; then
 fi
 
 qemu="qemu-aarch64 -L $root -E LD_LIBRARY_PATH=$libraries"
-make -s -j"$(nproc)" all unit BUILD=$build NVCC= MPICC= AR=aarch64-linux-gnu-ar RUNNER="$qemu" \
+make -s -j"$(nproc)" all unit BUILD=$build NVCC= MPICC= ARROW_HOME= AR=aarch64-linux-gnu-ar RUNNER="$qemu" \
     CC="aarch64-linux-gnu-gcc --sysroot=$root" LDFLAGS="-Wl,-rpath-link,$libraries"
 $qemu $build/pipeline -c conf/ctr.conf --fresh job.output=$build/out data.train=synth:1000 data.test=
