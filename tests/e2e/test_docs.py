@@ -32,6 +32,6 @@ def test_the_links_paths_and_keys_of_a_page_exist(page):
 
 
 def test_the_index_lists_every_page():
-    listed = re.findall(r"\]\((\w+\.md)\)", (ROOT / "docs/README.md").read_text())
+    listed = re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs/README.md").read_text())
     pages = [page.name for page in (ROOT / "docs").glob("*.md") if page.name != "README.md"]
     assert sorted(listed) == sorted(pages)
