@@ -21,6 +21,7 @@ typedef struct Layout {
     Strings guessed;      /* a text task's fields, guessed for columns that no header names */
     bool may_lack_header; /* data.header is true, and the row looks like a record */
     bool splits_brackets; /* the separator falls inside a list such as [1;2] */
+    bool joins_cells;     /* a label or a number has another separator in it, as in 1;2.5;a */
 } Layout;
 
 /* The separator of plain lines, each of which is one cell. A blank line is then a record too. */
