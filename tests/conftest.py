@@ -9,6 +9,7 @@ import stores
 from program import BUILD, write
 
 from tools.kafka.cluster import Cluster
+from tools.kafka.registry import Registry
 
 CLOSED_ENDPOINT = stores.isolate()
 
@@ -33,6 +34,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def cluster():
     with Cluster(BUILD) as started:
+        yield started
+
+
+@pytest.fixture
+def registry():
+    with Registry() as started:
         yield started
 
 
