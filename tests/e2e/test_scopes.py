@@ -187,8 +187,12 @@ TO_RUN = {
 }
 
 
+SHIPPED = {str(path.relative_to(CONF)) for path in CONF.rglob("*.conf")}
+
+
+# tests/arrow runs the config that needs an object store.
 @pytest.mark.no_asan
-@pytest.mark.parametrize("name", sorted(str(p.relative_to(CONF)) for p in CONF.rglob("*.conf")))
+@pytest.mark.parametrize("name", sorted(SHIPPED - {"ctr-history.conf"}))
 def test_no_shipped_config_warns(name, request):
     shutil.copytree(CONF, "conf")
     config, settings = Path("conf", name), TO_RUN.get(name, [])

@@ -52,7 +52,7 @@ build/minio/bin/minio:
 test-arrow: $(MINIO)
 	@tools/setup.sh build arrow test
 	@$(MAKE) $(SUBMAKE) $(FETCHED_ARROW)/installed
-	@$(MAKE) $(SUBMAKE) all
+	@$(MAKE) $(SUBMAKE) test-programs
 	PIPELINE=$(BUILD)/pipeline MINIO=$(abspath $(MINIO)) $(FETCHED_ARROW)/python/bin/python -m pytest -q \
 		-n $$(($$(nproc) + 1)) --maxprocesses 8 -m '$(MARKERS)' $(or $(TESTS),tests/arrow)
 
