@@ -20,6 +20,7 @@ BLOCKS = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, block in enumerate(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
     if not re.search(r"^(srun|micromamba|python3 gpu)", block, re.MULTILINE)
+    and ".parquet" not in block  # tests/arrow runs these
 }
 
 # `make` only says what it would do. `serve` goes to the background, once it answers.
