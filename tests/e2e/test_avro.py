@@ -64,6 +64,18 @@ def test_every_codec_is_read(codec):
     assert_same_examples(FIELDS, ROWS, on(avro_file(SIMPLE, ROWS, codec)))
 
 
+def test_strings_and_integers_of_every_length_are_read_on_either_side_of_null():
+    types = {"n": "long", "a": ["null", "long"], "b": ["long", "null"]}
+    types |= {"s": "string", "t": ["null", "string"], "u": ["string", "null"]}
+    records = []
+    for size in range(70):
+        number, text = (-1) ** size * (7 ** (size % 23) + size), size * "x"
+        records += [dict.fromkeys("nab", number) | dict.fromkeys("stu", text) | {"y": 1}]
+        records += [records[-1] | dict.fromkeys("abtu")]
+    fields = {"y": "label"} | dict.fromkeys("nab", "number") | dict.fromkeys("stu", "category")
+    assert_same_examples(fields, records, on(avro_file(avro_record({"y": "int"} | types), records)))
+
+
 def test_nested_values_are_found_by_dotted_names():
     geo = avro_record({"city": ["null", "string"], "at": array(["null", "double"])}, "Geo")
     node = avro_record({"name": "string", "parent": ["null", "Node"]}, "Node")
@@ -95,6 +107,17 @@ def test_nested_values_are_found_by_dotted_names():
     first, _ = assert_same_examples(fields, records, on(avro_file(schema, records)))
     assert first["user.geo.at"] == [1.5, None, -3.25] and first["tags"] == ["a b", "c"]
     assert first["node.parent.parent.name"] == "c" and len(first["items.id"]) == 3000
+
+
+def test_where_may_test_a_record_and_an_element_keeps_the_places_of_its_nulls():
+    item = avro_record({"at": array(["null", "int"])}, "Item")
+    user = ["null", avro_record({"id": "int"}, "User")]
+    schema = avro_record({"y": "int", "user": user, "items": array(item)})
+    records = [{"y": 1, "user": each, "items": [{"at": [None, 2]}]} for each in ({"id": 7}, None)]
+    fields = {"y": "label", "user.id": "category", "items.at": "numbers 2"}
+    settings = on(avro_file(schema, records)), "data.where=user != null", "data.explode=items"
+    shown = assert_same_examples(fields, records, *settings, count=1)
+    assert shown == [{"y": 1, "user.id": "7", "items.at": [None, 2]}]
 
 
 def test_logical_types_are_their_usual_texts():
