@@ -13,7 +13,6 @@
 #include <mutex>
 
 using arrow::RecordBatch;
-using arrow::Result;
 using arrow::Status;
 using std::shared_ptr;
 using std::unique_ptr;
