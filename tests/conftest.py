@@ -5,10 +5,13 @@ from pathlib import Path
 
 import counting_model
 import pytest
+import stores
 from program import BUILD, write
 
 from tools.kafka.cluster import Cluster
 from tools.kafka.registry import Registry
+
+CLOSED_ENDPOINT = stores.isolate()
 
 
 @pytest.fixture(scope="session")

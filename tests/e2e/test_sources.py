@@ -251,11 +251,8 @@ def test_a_mistyped_test_file_is_found_before_training():
     assert "typo" in train("data.train=synth:1G", "data.test=typo", status=1).stderr
 
 
-def test_errors_for_remote_files_and_parquet_suggest_a_command():
-    assert "aws s3 cp {} -" in train("data.train=s3://bucket/key", status=2).stderr
+def test_the_error_for_a_remote_file_suggests_a_command():
     assert "hdfs dfs -cat {}" in train("data.train=hdfs:///logs", status=2).stderr
-    write("table", b"PAR1\x15\4" + bytes(600))
-    assert "duckdb" in train("data.train=table", status=1).stderr
 
 
 @pytest.mark.parametrize("command", ["tr , '\\t'", "tr , '\\t' <{}", 'tr , "\\t" <"{}"'])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow.parquet
 import pytest
-from program import CTR, run, summary
+from program import CTR, ROOT, run, summary
 from sklearn import metrics
 
 
@@ -38,9 +38,9 @@ def test_metrics_match_scikit_learn_on_predicts_output(data, weighted):
     assert report["accuracy"] == pytest.approx(accuracy, abs=1e-6)
 
 
-def test_the_printed_parquet_recipe_works(data):
+def test_the_manuals_parquet_recipe_works(data):
     path = shutil.copy(data / "ctr/criteo_spark.snappy.parquet", "it's a $table.parquet")
-    recipe = re.search(r"data.pipe_command = (.*)", run("init", path, status=1).stderr)[1]
+    recipe = re.search(r"`(FILE=.*duckdb.*)`", (ROOT / "docs/inputs.md").read_text())[1]
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     table = pyarrow.parquet.read_table(path)
     label = table.column_names[0]

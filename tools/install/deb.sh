@@ -9,7 +9,7 @@ root=debian/pipeline
 mkdir "$root/DEBIAN"
 echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
 gzip -9n "$root/usr/share/man/man1/pipeline.1"
-strip --strip-unneeded "$root"/usr/bin/* "$root"/usr/lib/*.so.1 "$root"/usr/lib/pipeline/*
+strip --strip-unneeded "$root"/usr/bin/* "$root"/usr/lib/*.so.1 "$root"/usr/lib/pipeline/*.so
 
 # needs FILE ... prints the packages whose libraries they link to, each with a comma after it.
 needs() {
@@ -35,4 +35,4 @@ Description: trains models straight from files, commands and Kafka
  Click-through models, BERT finetuning, reading comprehension and translation
  in one program, which resumes exactly after it is killed.
 END
-dpkg-deb --root-owner-group --build "$root" ..
+dpkg-deb -Zzstd --root-owner-group --build "$root" ..
