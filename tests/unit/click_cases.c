@@ -200,9 +200,9 @@ static void check_weighted_sum(size_t rows, size_t longest, size_t width, bool i
     for (size_t row = 0; row < rows; row++) {
         double total = 0, mean = 0;
         for (size_t i = offsets[row]; i < offsets[row + 1]; i++)
-            total += exp(scores[i]);
+            total += exp((double)scores[i]);
         for (size_t i = offsets[row]; i < offsets[row + 1]; i++) {
-            shares[i] = exp(scores[i]) / total;
+            shares[i] = exp((double)scores[i]) / total;
             for (size_t j = 0; j < width; j++) {
                 sums[row * width + j] += shares[i] * values[i] * x[i * width + j];
                 dsums[i * width + j] = shares[i] * values[i] * dy[row * width + j];

@@ -1,8 +1,7 @@
 /* The Deep Interest Network (Zhou et al., 2018), beside a weight for each id. A small perceptron
  * scores each id of a sequence against the candidate, which is the embedding of the field that the
  * sequence shares. The tower gets the ids' embeddings, weighted by the softmax of those scores. The
- * paper leaves the softmax out, but on the benchmark's Amazon purchases that is no better than mean
- * pooling. */
+ * paper has no softmax; docs/architecture.md says why it is here. */
 #include "trainer/model/ctr/network.h"
 
 #include <inttypes.h>
