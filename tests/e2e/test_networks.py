@@ -132,6 +132,18 @@ def test_a_target_of_any_scale_is_learned_and_measured(unit, offset, model):
     assert "RMSE" in Path("out/report.html").read_text()
 
 
+def test_sgd_is_stable_on_a_target_with_many_fields():
+    run(
+        *job(
+            "data.train=synth:8000",
+            "fields.I1=target",
+            "train.optimizer=sgd",
+            "train.batch_size=256",
+        )
+    )
+    assert summary()["train"]["labels"]["I1"]["rmse"] < 1.1 * encodings()["I1"]["deviation"]
+
+
 def test_the_best_checkpoint_of_a_regression_has_the_lowest_rmse():
     write_targets("log.csv", 300, 1, 1, 0)
     write_targets("dev.csv", 300, 2, 1, 0)

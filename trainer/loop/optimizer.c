@@ -60,6 +60,8 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTa
         optimizer->rates[kind] = DEFAULT_RATES[kind][rule];
         if (rule == RULE_ADAM && hints.adam_rate > 0)
             optimizer->rates[kind] = hints.adam_rate;
+        if (rule == RULE_SGD && kind == KIND_WIDE && hints.most_wide_sgd_rate > 0)
+            optimizer->rates[kind] = fmin(optimizer->rates[kind], hints.most_wide_sgd_rate);
         if (rule == RULE_SGD && hints.scales_sgd_by_batch)
             optimizer->rates[kind] *= (double)train->batch_size;
         for (size_t i = 3; i-- > 0;)

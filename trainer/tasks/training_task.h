@@ -41,7 +41,8 @@ typedef struct OptimizerHints {
     /* The default rate of sgd is for a summed loss, so a mean loss multiplies it by the batch size.
      */
     bool scales_sgd_by_batch;
-    bool adds_epsilon_early; /* adam adds epsilon before it corrects the second moment */
+    double most_wide_sgd_rate; /* if not 0, a limit on that default for the wide weights */
+    bool adds_epsilon_early;   /* adam adds epsilon before it corrects the second moment */
 } OptimizerHints;
 
 typedef struct InitRequest {

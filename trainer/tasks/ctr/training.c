@@ -25,9 +25,21 @@ static bool check_settings(const Config *config, Error *error)
     return true;
 }
 
+/* A squared error's gradient grows with the error. So SGD diverges if one step, over all the wide
+ * weights that a batch's examples share, overshoots by more than the error was. */
 static OptimizerHints optimizer_hints(const Config *config)
 {
-    return (OptimizerHints){.scales_sgd_by_batch = config->train.loss == LOSS_MEAN};
+    OptimizerHints hints = {.scales_sgd_by_batch = config->train.loss == LOSS_MEAN};
+    Schema schema;
+    Error reported_later;
+    if (schema_build_fields(&schema, config, &reported_later) && schema.targets) {
+        size_t ids = schema.categories +
+                     (size_t)schema.numbers * (config->model.quantiles ? 3 : 1) +
+                     config->model.cross.count;
+        hints.most_wide_sgd_rate = 1 / ((double)config->train.batch_size * (double)(ids + 1));
+    }
+    schema_free(&schema);
+    return hints;
 }
 
 /* Without model.init there is nothing to do: creating the model has initialised its weights. */
