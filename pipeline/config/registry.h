@@ -15,6 +15,9 @@
     X(jsonl) X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw) X(avro) X(protobuf) \
         X(tfrecord)
 
+/* These are recognised by content, and read through the Arrow plugin. */
+#define COLUMNAR_FORMATS "parquet orc arrow "
+
 /* The other words of data.format, which only a task's own FormatList has. */
 #define TASK_FORMATS "squad parallel fasttext lines"
 

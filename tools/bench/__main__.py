@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tools.bench import (
+    columnar,
     distributed,
     features,
     gpu_host,
@@ -33,8 +34,9 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "gpu_host": gpu_host.host_stages,
     "growth": scaling.growth,
     "formats": reading.formats,
-    "messages": messages.decoding,
+    "parquet": columnar.parquet,
     "features": features.features,
+    "messages": messages.decoding,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,
     "serving": online.serving,
