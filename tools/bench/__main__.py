@@ -54,7 +54,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
 # These run only when they are named.
 LONG: dict[str, Callable[[], None]] = {
     "sequences": models.sequences,
-    "tables": models.tables,
+    "quantiles": models.quantiles,
     "sst2": quality.sst2,
     "mrpc": quality.mrpc,
     "chinese": quality.chinese,

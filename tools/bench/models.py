@@ -139,7 +139,7 @@ print(json.dumps(roc_auc_score(y[-len(test) :], trees.predict_proba(rows[-len(te
 """
 
 
-def tables() -> None:
+def quantiles() -> None:
     usual = "train.epochs=30", "train.patience=3", "train.shuffle=true"
     for config in adult(), criteo_numbers(), kuairand_times():
         for rate in 0.07, 0.02:
