@@ -129,6 +129,14 @@ char *string_slice(const char *text, size_t size)
     return copy;
 }
 
+char *string_lower(const char *text, size_t size)
+{
+    char *lower = string_slice(text, size);
+    for (size_t i = 0; i < size; i++)
+        lower[i] = (char)tolower((unsigned char)lower[i]);
+    return lower;
+}
+
 char *string_format(const char *format, ...)
 {
     Bytes bytes = {0};

@@ -53,6 +53,7 @@ bool string_equals(const char *text, const char *other);
 /* New strings, for the caller to free. */
 char *string_copy(const char *text);
 char *string_slice(const char *text, size_t size);
+char *string_lower(const char *text, size_t size); /* ASCII letters in lower case */
 char *string_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* The text with \t, \x01, \001 and \u0001 replaced by the ASCII characters that they stand for. */

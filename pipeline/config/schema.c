@@ -3,29 +3,8 @@
 #include "pipeline/base/memory.h"
 
 #include <ctype.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
-
-static const struct {
-    const char *word;
-    unsigned role;
-} ROLES[] = {{"label", ROLE_LABEL},
-             {"target", ROLE_LABEL},
-             {"number", ROLE_NUMBER},
-             {"numbers", ROLE_NUMBER},
-             {"category", ROLE_CATEGORY},
-             {"categories", ROLE_CATEGORY},
-             {"sequence", ROLE_CATEGORY},
-             {"weight", ROLE_WEIGHT},
-             {"group", ROLE_GROUP},
-             {"id", ROLE_ID},
-             {"time", ROLE_TIME},
-             {"text", ROLE_TEXT},
-             {"answer", ROLE_ANSWER},
-             {"offset", ROLE_OFFSET},
-             {"ignore", 0}};
 
 static const char *digits_before(const char *start, const char *end)
 {
@@ -56,224 +35,6 @@ bool schema_expand_range(const char *name, Strings *names, Error *error)
         free(one);
     }
     return true;
-}
-
-/* The role whose word starts `text`, or -1. */
-static int role_at(const char *text)
-{
-    size_t size = strcspn(text, ", \t");
-    for (size_t i = 0; i < COUNT_OF(ROLES); i++)
-        if (strlen(ROLES[i].word) == size && !strncasecmp(text, ROLES[i].word, size))
-            return (int)i;
-    return -1;
-}
-
-/* A role's argument runs to the comma before the next role, so that it may hold commas itself. */
-static char *read_argument(const char **text, bool *is_quoted)
-{
-    const char *start = *text + strspn(*text, " \t"), *end = strchrnul(start, ',');
-    bool is_bare = **text == ',';
-    while (*end && !is_bare && role_at(end + 1 + strspn(end + 1, " \t")) < 0)
-        end = strchrnul(end + 1, ',');
-    *text = end + (*end != '\0');
-    while (end > start && isspace((unsigned char)end[-1]))
-        end--;
-    *is_quoted = end - start >= 2 && (*start == '"' || *start == '\'') && end[-1] == *start;
-    if (*is_quoted) {
-        start++;
-        end--;
-    }
-    return end > start ? string_slice(start, (size_t)(end - start)) : NULL;
-}
-
-/* A comparison is an operator, a space and a number. */
-static void read_comparison(Field *field)
-{
-    static const struct {
-        const char *text;
-        unsigned outcomes;
-    } OPERATORS[] = {{"< ", OUTCOME_BELOW},  {"<= ", OUTCOME_BELOW | OUTCOME_EQUAL},
-                     {"> ", OUTCOME_ABOVE},  {">= ", OUTCOME_ABOVE | OUTCOME_EQUAL},
-                     {"== ", OUTCOME_EQUAL}, {"!= ", OUTCOME_BELOW | OUTCOME_ABOVE}};
-    for (size_t i = 0; i < COUNT_OF(OPERATORS); i++) {
-        size_t size = strlen(OPERATORS[i].text);
-        if (strncmp(field->positive, OPERATORS[i].text, size) != 0)
-            continue;
-        char *end;
-        field->threshold = strtod(field->positive + size, &end);
-        if (!*end && end > field->positive + size && isfinite(field->threshold))
-            field->comparison = OPERATORS[i].outcomes;
-    }
-}
-
-/* Reads WIDTH [SEPARATOR]. */
-static bool read_width(Field *field, const char *argument, Error *error)
-{
-    char *end = NULL;
-    unsigned long width = argument ? strtoul(argument, &end, 10) : 0;
-    if (!width || width > MAX_NUMBERS || (*end && *end != ' '))
-        return error_usage(error, "numbers needs a count up to %d, as in: numbers 13", MAX_NUMBERS);
-    field->width = (uint32_t)width;
-    const char *rest = end;
-    bool is_quoted;
-    if (*rest)
-        field->separator = read_argument(&rest, &is_quoted);
-    return true;
-}
-
-/* Reads the FIELD of `sequence FIELD [SEPARATOR]`. */
-static bool read_shared(Field *field, const char **text, Error *error)
-{
-    const char *start = *text + strspn(*text, " \t");
-    const char *quote = *start == '"' || *start == '\'' ? strchr(start + 1, *start) : NULL;
-    size_t size = quote ? (size_t)(quote - ++start) : strcspn(start, ", \t");
-    if (!size)
-        return error_usage(error, "sequence needs the field whose ids it lists, as in: sequence "
-                                  "item_id");
-    *text = start + size + (quote != NULL);
-    free(field->shared);
-    field->shared = string_slice(start, size);
-    field->key_seed = schema_name_seed(start, size);
-    return true;
-}
-
-/* Takes ownership of `argument`. */
-static bool add_role(Field *field, int index, char *argument, Error *error)
-{
-    const char *word = ROLES[index].word;
-    char **member = NULL;
-    if (!strcmp(word, "label"))
-        member = &field->positive;
-    else if (!strcmp(word, "categories") || !strcmp(word, "sequence"))
-        member = &field->separator;
-    else if (!strcmp(word, "time"))
-        member = &field->pattern;
-    bool valid = true;
-    if (field->roles & ROLES[index].role)
-        valid = error_usage(error, "the role %s is given twice", word);
-    field->roles |= ROLES[index].role;
-    field->is_target |= !strcmp(word, "target");
-    field->many |= member == &field->separator;
-    if (valid && member) {
-        free(*member);
-        *member = argument;
-        return true;
-    }
-    if (valid && !strcmp(word, "numbers")) {
-        free(field->separator);
-        field->separator = NULL;
-        valid = read_width(field, argument, error);
-    } else if (valid && argument) {
-        valid = error_usage(error, "\"%s\" cannot follow %s", argument, word);
-    }
-    free(argument);
-    return valid;
-}
-
-/* Of the words for one of its roles, the one that describes the field. */
-static const char *role_word(const Field *field, unsigned role, const char *usual)
-{
-    if (role == ROLE_LABEL)
-        return field->is_target ? "target" : "label";
-    if (role == ROLE_NUMBER)
-        return field->width > 1 ? "numbers" : "number";
-    if (role == ROLE_CATEGORY && field->shared)
-        return "sequence";
-    if (role == ROLE_CATEGORY)
-        return field->many ? "categories" : "category";
-    return usual;
-}
-
-static char *declare(const Field *field)
-{
-    Bytes text = {0};
-    for (size_t i = 0; i < COUNT_OF(ROLES); i++) {
-        unsigned role = ROLES[i].role;
-        bool is_plural = i > 0 && ROLES[i - 1].role == role;
-        if ((role ? !(field->roles & role) : field->roles) ||
-            strcmp(ROLES[i].word, role_word(field, role, ROLES[i].word)) != 0)
-            continue;
-        bytes_print(&text, "%s%s", text.size ? ", " : "", ROLES[i].word);
-        const char *argument = NULL;
-        if (role == ROLE_LABEL)
-            argument = field->positive;
-        else if (is_plural)
-            argument = field->separator;
-        else if (role == ROLE_TIME)
-            argument = field->pattern;
-        if (role == ROLE_NUMBER && is_plural)
-            bytes_print(&text, " %u", field->width);
-        if (role == ROLE_CATEGORY && field->shared)
-            bytes_print(&text, strpbrk(field->shared, ", \t'") ? " \"%s\"" : " %s", field->shared);
-        if (argument)
-            bytes_print(&text, role == ROLE_LABEL && field->comparison ? " %s" : " \"%s\"",
-                        argument);
-    }
-    return text.data;
-}
-
-static bool read_roles(Field *field, const char *text, Error *error)
-{
-    field->width = 1;
-    field->key_seed = field->seed;
-    while (*(text += strspn(text, " \t"))) {
-        int index = role_at(text);
-        if (index < 0) {
-            error_usage(error, "\"%s\" is not a role", text);
-            return error_hint(
-                error, "The roles are label, target, number, numbers, category, categories, "
-                       "sequence, weight, group, id, time, text, answer, offset and ignore.");
-        }
-        text += strlen(ROLES[index].word);
-        if (!strcmp(ROLES[index].word, "sequence") && !read_shared(field, &text, error))
-            return false;
-        bool is_quoted;
-        if (!add_role(field, index, read_argument(&text, &is_quoted), error))
-            return false;
-        if (ROLES[index].role == ROLE_LABEL && field->positive && !is_quoted)
-            read_comparison(field);
-    }
-    field->declaration = declare(field);
-    if (field->separator) {
-        char *written = field->separator;
-        field->separator = string_unescape(written);
-        free(written);
-    }
-    return true;
-}
-
-void field_drop_comparison(Field *field)
-{
-    field->comparison = 0;
-    free(field->declaration);
-    field->declaration = declare(field);
-}
-
-static char *copy_lower(const char *name, size_t size)
-{
-    char *lower = string_slice(name, size);
-    for (size_t i = 0; i < size; i++)
-        lower[i] = (char)tolower((unsigned char)lower[i]);
-    return lower;
-}
-
-uint64_t schema_name_seed(const char *name, size_t size)
-{
-    char *lower = copy_lower(name, size);
-    uint64_t seed = XXH3_64bits(lower, size);
-    free(lower);
-    return seed;
-}
-
-static void field_free(Field *field)
-{
-    free(field->name);
-    free(field->declaration);
-    derived_free(field->derived);
-    free(field->positive);
-    free(field->separator);
-    free(field->pattern);
-    free(field->shared);
 }
 
 /* The slot that has this seed's field, or else the empty one that would. */
@@ -316,11 +77,11 @@ static bool add_field(Schema *schema, size_t *capacity, const char *name, const 
         field = &schema->fields[schema->count++];
         schema->named_count = schema->count;
     }
-    *field = (Field){.name = string_copy(name), .seed = schema_name_seed(name, strlen(name))};
+    *field = (Field){.name = string_copy(name), .seed = field_name_seed(name, strlen(name))};
     if (2 * schema->count > schema->slot_count)
         schema_index(schema);
     *slot_of(schema, field->seed) = (uint16_t)(field - schema->fields + 1);
-    return read_roles(field, setting->value, error);
+    return field_read_roles(field, setting->value, error);
 }
 
 static bool add_derived(Schema *schema, size_t *capacity, const Setting *setting, Error *error)
@@ -342,7 +103,7 @@ static bool add_derived(Schema *schema, size_t *capacity, const Setting *setting
 
 static void add_parents(Schema *schema, const char *name)
 {
-    char *lower = copy_lower(name, strlen(name));
+    char *lower = string_lower(name, strlen(name));
     for (const char *dot = lower; (dot = strchr(dot, '.')); dot++) {
         schema->parents = schema->parents ? schema->parents : json_object();
         json_object_setn_new_nocheck(schema->parents, lower, (size_t)(dot - lower), json_true());
@@ -429,7 +190,7 @@ static bool add_condition(Schema *schema, const char *text, Error *error)
         field = &schema->fields[schema->named_count];
         *field = (Field){.name = string_copy(name),
                          .index = (uint16_t)schema->named_count++,
-                         .seed = schema_name_seed(name, strlen(name))};
+                         .seed = field_name_seed(name, strlen(name))};
     }
     field->conditions |= 1U << (schema->condition_count - 1);
     add_parents(schema, name);
@@ -521,6 +282,6 @@ void schema_free(Schema *schema)
 
 const Field *schema_find(const Schema *schema, const char *name, size_t size)
 {
-    size_t slot = schema->count ? *slot_of(schema, schema_name_seed(name, size)) : 0;
+    size_t slot = schema->count ? *slot_of(schema, field_name_seed(name, size)) : 0;
     return slot ? &schema->fields[slot - 1] : NULL;
 }

@@ -76,7 +76,7 @@ static bool plan_feature(FeaturePlan *plan, const Config *config, const Field *f
         .field = field,
         .kind = derived->kind,
         .rule = {derived->half_life, uses_labels ? find_delay(config) : 0, derived->length},
-        .seed = schema_name_seed(derived->definition, strlen(derived->definition))};
+        .seed = field_name_seed(derived->definition, strlen(derived->definition))};
     plan->has_times |= !derived_has_state(derived);
     plan->has_state |= derived_has_state(derived);
     for (const PlannedFeature *other = plan->features; other < feature; other++)

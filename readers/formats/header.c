@@ -56,9 +56,7 @@ void header_add_names(const Schema *schema, const Slice *cells, size_t count, St
     json_t *repeats = json_object();
     for (size_t i = 0; i < count; i++) {
         Slice name = header_name(schema, cells[i], i, &scratch);
-        char *lower = string_slice(name.text, name.size);
-        for (char *at = lower; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
+        char *lower = string_lower(name.text, name.size);
         uint64_t before = json_get_count(repeats, lower);
         json_object_set_new_nocheck(repeats, lower, json_count(before + 1));
         char *numbered = before && name.size

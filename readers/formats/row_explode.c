@@ -53,7 +53,7 @@ bool row_open_list(Row *row, Slice name)
     const Field *field = schema_find(schema, name.text, name.size);
     if (!field && !schema_has_parent(schema, name.text, name.size))
         return false;
-    open_list(row, schema_name_seed(name.text, name.size));
+    open_list(row, field_name_seed(name.text, name.size));
     return true;
 }
 

@@ -171,6 +171,7 @@ def test_eval_notices_a_label_that_training_never_saw(names_both):
     [
         ("label t", ["t", "true", "TRUE", "f", "false"], 3),
         ("label yes", ["Y", "true", "1", "no"], 3),
+        ("label 'yes, text me'", ['"yes, text me"', "no"], 1),
         ("label F", ["F", "M"], 1),
         ("label >= 4", ["3.5", "4", "5.0", "1"], 2),
         ("label > 0", ["0", "12", "1"], 2),
