@@ -10,10 +10,10 @@
 /* An input goes to the first source whose prefix it has. `file` has no prefix. */
 #define ALL_SOURCES(X) X(pipe) X(synth) X(kafka) X(file)
 
-#define ALL_FORMATS(X)                                                                        \
-    X(tensors)                                                                                \
-    X(jsonl) X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw) X(avro) X(protobuf) \
-        X(tfrecord)
+#define ALL_FORMATS(X) \
+    X(tensors)         \
+    X(jsonl)           \
+    X(csv) X(tsv) X(multislot) X(slot) X(libsvm) X(libffm) X(vw) X(avro) X(protobuf) X(tfrecord)
 
 /* These are recognised by content, and read through the Arrow plugin. */
 #define COLUMNAR_FORMATS "parquet orc arrow "

@@ -227,4 +227,5 @@ Reply remove_folder(const char *path, Error *error)
 
 } // namespace
 
-const StoreCalls STORE_CALLS = {look_up, get_tag, list, read_range, upload, remove_folder, disconnect};
+const StoreCalls STORE_CALLS = {look_up, get_tag,       list,      read_range,
+                                upload,  remove_folder, disconnect};

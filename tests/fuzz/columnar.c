@@ -1,6 +1,7 @@
-/* Fuzzes the reading of Parquet, ORC and Arrow files, through the plugin. The first byte chooses the
- * fields. Any file must decode without a fault, and to the same examples with an observer, which
- * turns the fast ways off. Arrow's own code is not instrumented, so only this project's steers. */
+/* Fuzzes the reading of Parquet, ORC and Arrow files, through the plugin. The first byte chooses
+ * the fields. Any file must decode without a fault, and to the same examples with an observer,
+ * which turns the fast ways off. Arrow's own code is not instrumented, so only this project's
+ * steers. */
 #include "tests/fuzz/fuzz.h"
 
 #include "pipeline/base/memory.h"
@@ -71,7 +72,8 @@ static Chunk *claim(Sink *sink)
 static void submit(Sink *sink, Chunk *chunk)
 {
     if (chunk->spans->kind == SPAN_RECORDS)
-        decode_to_transcript(chunk->spans->decoder, chunk->bytes.data, chunk->bytes.size, 0, ((DecodingSink *)sink)->transcript);
+        decode_to_transcript(chunk->spans->decoder, chunk->bytes.data, chunk->bytes.size, 0,
+                             ((DecodingSink *)sink)->transcript);
 }
 
 static void transcribe(const Decoding *decoding, Slice file, Bytes *transcript)
@@ -114,7 +116,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     Config *config = &configs[choice];
     if (!schemas[choice].count) {
         Error error;
-        char *text = string_format("[data]\nmax_row_group = 16M\nmax_record = 64K\n[fields]\n%s", FIELDS[choice]);
+        char *text = string_format("[data]\nmax_row_group = 16M\nmax_record = 64K\n[fields]\n%s",
+                                   FIELDS[choice]);
         if (!config_read_text(config, "fuzz", text, strlen(text), &error) ||
             !config_resolve(config, &error) || !schema_build(&schemas[choice], config, &error) ||
             !arrow_load("fuzzing", &error))

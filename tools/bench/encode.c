@@ -15,7 +15,7 @@
 enum { FIRST_ID = 14, CELLS = 40, AVRO_BLOCK = 64000 };
 
 static const char SYNC[] = "0123456789abcdef";
-static char names[CELLS][8] = {"click"};
+static char names[CELLS][16] = {"click"};
 static Bytes record, head, parts[3];
 static int64_t block_records;
 

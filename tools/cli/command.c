@@ -106,11 +106,13 @@ static bool read_config(Config *config, const char *path, Error *error)
     return config_read_file(config, shipped.text, error);
 }
 
-/* Whether the file holds a share out, as `init` has it do, and the command line gives dev inputs. */
+/* Whether the file holds a share out, as `init` has it do, and the command line gives dev inputs.
+ */
 static bool replaces_dev_share(const Config *config)
 {
     bool has_share = false, has_inputs = false;
-    for (const Setting *at = config->settings; at < config->settings + config->setting_count; at++) {
+    for (const Setting *at = config->settings; at < config->settings + config->setting_count;
+         at++) {
         if (strcmp(at->section, "data") != 0 || !*at->value)
             continue;
         has_share |= !at->overriding && !strcmp(at->key, "dev_share");

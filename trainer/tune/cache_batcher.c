@@ -12,7 +12,8 @@ static bool shuffles(const CacheBatcher *batcher)
 
 static uint64_t shuffle_key(const CacheBatcher *batcher, const size_t *run)
 {
-    return scheduler_shuffle_key(batcher->config->job.seed, batcher->epoch, batcher->cache->runs[*run].input);
+    return scheduler_shuffle_key(batcher->config->job.seed, batcher->epoch,
+                                 batcher->cache->runs[*run].input);
 }
 
 static int compare_runs(const void *one, const void *other, void *batcher)
@@ -28,12 +29,14 @@ static void begin_epoch(CacheBatcher *batcher)
         qsort_r(batcher->order, batcher->cache->run_count, sizeof(size_t), compare_runs, batcher);
 }
 
-void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Config *config, const Schema *schema)
+void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Config *config,
+                        const Schema *schema)
 {
     *batcher = (CacheBatcher){
         .cache = cache,
         .config = config,
-        .sampling = {.negatives = config->data.negatives < 1 ? config->data.negatives : 0, .seed = config->job.seed},
+        .sampling = {.negatives = config->data.negatives < 1 ? config->data.negatives : 0,
+                     .seed = config->job.seed},
         .order = memory_allocate(cache->run_count, sizeof(size_t))};
     shuffle_window_init(&batcher->window, &(Decoding){.config = config, .schema = schema});
     examples_init(&batcher->batch.examples, schema);
@@ -62,7 +65,8 @@ static void read_records(CacheBatcher *batcher, Examples *to, size_t wanted)
     while (to->count < wanted && has_records(batcher)) {
         const CachedRun *run = &cache->runs[batcher->order[batcher->run]];
         size_t row = run->first_row + batcher->taken;
-        size_t end = run + 1 < cache->runs + cache->run_count ? run[1].first_row : cache->train.count;
+        size_t end =
+            run + 1 < cache->runs + cache->run_count ? run[1].first_row : cache->train.count;
         if (row == end) {
             batcher->records = batcher->records_before_run += run->records;
             batcher->run++;
@@ -72,7 +76,8 @@ static void read_records(CacheBatcher *batcher, Examples *to, size_t wanted)
         size_t count = batcher->sampling.negatives > 0 ? 1 : MINIMUM(wanted - to->count, end - row);
         Origin last = cache->origins[row + count - 1];
         examples_append(to, &cache->train, row, count);
-        sampling_apply_to_last(&batcher->sampling, to, sampling_draw(last.key, batcher->epoch + 1, last.ordinal));
+        sampling_apply_to_last(&batcher->sampling, to,
+                               sampling_draw(last.key, batcher->epoch + 1, last.ordinal));
         batcher->records = batcher->records_before_run + last.ordinal + 1 - run->first_ordinal;
         batcher->taken += count;
         batcher->rows += count;

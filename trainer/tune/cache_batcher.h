@@ -14,14 +14,15 @@ typedef struct CacheBatcher {
     ShuffleWindow window;
     Batch batch; /* only its examples and `ends_epoch` are of use */
 
-    uint64_t epoch; /* from 0 */
-    size_t *order;  /* of the cache's runs in this epoch */
+    uint64_t epoch;    /* from 0 */
+    size_t *order;     /* of the cache's runs in this epoch */
     size_t run, taken; /* a place in `order`, and the rows that were read from that run */
     uint64_t records, records_before_run; /* read, over all epochs */
     uint64_t rows;                        /* the same, without the records of data.dev_share */
 } CacheBatcher;
 
-void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Config *config, const Schema *schema);
+void cache_batcher_init(CacheBatcher *batcher, const DataCache *cache, const Config *config,
+                        const Schema *schema);
 void cache_batcher_free(CacheBatcher *batcher);
 
 /* Epochs follow one another without end. The last batch of one may be empty. A batch is valid until

@@ -36,7 +36,8 @@ static Timeline read_timeline(const Column *column, const char *pattern)
     for (size_t row = 0; row < column->rows; row++) {
         const Value *value = column->firsts[row];
         int64_t time;
-        if (!value || !timestamp_parse(value->text, strlen(value->text), pattern, &time) || time < 0)
+        if (!value || !timestamp_parse(value->text, strlen(value->text), pattern, &time) ||
+            time < 0)
             continue;
         times[timeline.rows++] = time;
         first = MINIMUM(first, time);
@@ -62,7 +63,9 @@ static bool can_be_argument(const Column *column)
 
 static bool is_recurring_id(const Column *column)
 {
-    return can_be_argument(column) && !strcmp(column->role, "category") && column->distinct >= FEWEST_IDS && column->present >= FEWEST_ROWS_PER_ID * column->distinct;
+    return can_be_argument(column) && !strcmp(column->role, "category") &&
+           column->distinct >= FEWEST_IDS &&
+           column->present >= FEWEST_ROWS_PER_ID * column->distinct;
 }
 
 /* Keeps those with the most values, in the order of the columns. */
@@ -83,12 +86,14 @@ static size_t choose_ids(const ColumnSample *sample, const Column *ids[MOST_RATE
 static const Column *find_time(const ColumnSample *sample)
 {
     for (const Column *column = sample->columns; column < sample->columns + sample->count; column++)
-        if (can_be_argument(column) && (!strcmp(column->role, "time") || !strncmp(column->role, "time ", 5)))
+        if (can_be_argument(column) &&
+            (!strcmp(column->role, "time") || !strncmp(column->role, "time ", 5)))
             return column;
     return NULL;
 }
 
-static void append_feature(Bytes *out, const ColumnSample *sample, const char *function, const Column *column, const char *reason)
+static void append_feature(Bytes *out, const ColumnSample *sample, const char *function,
+                           const Column *column, const char *reason)
 {
     Bytes name = {0};
     bytes_print(&name, "%s_%s", column->name, function);
@@ -124,16 +129,22 @@ bool guess_derived_append(Bytes *out, const InitRequest *request)
         append_feature(out, sample, "hour", time, "of the day, in UTC");
     bool is_sorted = (double)timeline.late <= LATE_SHARE * (double)timeline.rows;
     if (!is_sorted) {
-        log_warning("the rows are not in order of %s, so the config leaves out the ids' rates, which would see the future; sort the rows by it to use them", time->name);
-        settings_append_comment(out, "WARNING: these need the rows in order of %s, and %zu of %zu are not.", time->name, timeline.late, timeline.rows);
+        log_warning("the rows are not in order of %s, so the config leaves out the ids' rates, "
+                    "which would see the future; sort the rows by it to use them",
+                    time->name);
+        settings_append_comment(
+            out, "WARNING: these need the rows in order of %s, and %zu of %zu are not.", time->name,
+            timeline.late, timeline.rows);
     }
     for (size_t i = 0; i < id_count; i++) {
         bytes_print(out, "%s", is_sorted ? "" : "# ");
         append_feature(out, sample, "rate", ids[i], "the label's mean in this id's earlier rows");
     }
     if (is_sorted) {
-        settings_append_comment(out, "If a label is known only some time after its row, set that as delay = 30m.");
-        settings_append_comment(out, "eval.advance_features = true tests the model as if it kept learning the rates.");
+        settings_append_comment(
+            out, "If a label is known only some time after its row, set that as delay = 30m.");
+        settings_append_comment(
+            out, "eval.advance_features = true tests the model as if it kept learning the rates.");
     }
     return is_sorted;
 }

@@ -15,7 +15,7 @@ typedef struct ColumnSample {
     KeyNames key_names; /* the names that the first reading found, and the values' texts */
     Column *columns;    /* none for a format of sparse features, such as libsvm */
     size_t count, rows, bad;
-    bool is_whole; /* the inputs have no more rows than these */
+    bool is_whole;    /* the inputs have no more rows than these */
     bool has_changes; /* the records are Debezium's, whose deletions have no values */
     char *exploded; /* the list that was read as data.explode, since it holds the label; or NULL */
     Bytes notes;    /* comment lines about the columns that [fields] cannot list */
