@@ -56,11 +56,22 @@ static bool join(Launch *launch, const Config *config, Transport *transport, jso
     return is_ready && messenger_is_healthy(launch->messenger, error);
 }
 
-bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *error)
+static const Backend *const *find_backend(const Config *config)
 {
     const Backend *const *backend = BACKENDS;
     while (*backend && !(*backend)->is_wanted(config))
         backend++;
+    return backend;
+}
+
+bool launch_is_wanted(const Config *config)
+{
+    return *find_backend(config) && config->dist.backend != BACKEND_LOCAL;
+}
+
+bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *error)
+{
+    const Backend *const *backend = find_backend(config);
     *launch = (Launch){.trainers = 1};
     if (*backend && config->dist.backend == BACKEND_LOCAL)
         log_warning("dist.backend is local, so this process trains alone");

@@ -5,6 +5,9 @@
 
 #include "dist/backend.h"
 
+/* Whether the job has several processes. */
+bool launch_is_wanted(const Config *config);
+
 /* Call it before any thread starts. `terms` holds the settings on which the processes must agree,
  * and this function adds to it. Call launch_close even if it fails. */
 bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *error);

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <time.h>
 
-static _Atomic uint64_t nanoseconds[PIPELINE_STAGES];
+static _Atomic uint64_t nanoseconds[PIPELINE_STAGES], restarted_at;
 
 /* libpipeline links this file, so its thread-local storage is static, as in recovery.c. */
 static _Thread_local PipelineStage current __attribute__((tls_model("initial-exec")));
@@ -32,6 +32,14 @@ void stage_flush(void)
     stage_enter(current);
 }
 
+void stage_restart(void)
+{
+    stage_flush();
+    for (PipelineStage stage = 0; stage < PIPELINE_STAGES; stage++)
+        nanoseconds[stage] = 0;
+    restarted_at = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+}
+
 double stage_seconds(PipelineStage stage)
 {
     return (double)nanoseconds[stage] / 1e9;
@@ -39,5 +47,6 @@ double stage_seconds(PipelineStage stage)
 
 double stage_total_seconds(void)
 {
-    return (double)read_clock(CLOCK_PROCESS_CPUTIME_ID) / 1e9;
+    uint64_t start = restarted_at;
+    return (double)(read_clock(CLOCK_PROCESS_CPUTIME_ID) - start) / 1e9;
 }

@@ -20,6 +20,9 @@ PipelineStage stage_enter(PipelineStage stage);
 /* The same, for a thread that stays in its stage. */
 void stage_flush(void);
 
+/* Counts from zero again, for a process that runs one job after another. */
+void stage_restart(void);
+
 double stage_seconds(PipelineStage stage);
 
 /* All the CPU time of the process. */

@@ -51,6 +51,9 @@ typedef struct Config {
 
     /* Set by job.task, if its JSON documents hold several records each. See flatten.h. */
     const struct NestedRecords *nested_records;
+
+    /* Set by a binding: the tables in memory that inputs may name. See readers/sources/frame.h. */
+    const struct Frame *frames;
 } Config;
 
 /* Start from a zeroed Config, add settings, then resolve. */

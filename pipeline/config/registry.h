@@ -8,7 +8,7 @@
 #define ALL_TASKS(X) X(ctr) X(classify) X(translate) X(mrc)
 
 /* An input goes to the first source whose prefix it has. `file` has no prefix. */
-#define ALL_SOURCES(X) X(pipe) X(synth) X(kafka) X(file)
+#define ALL_SOURCES(X) X(pipe) X(synth) X(kafka) X(frame) X(file)
 
 #define ALL_FORMATS(X) \
     X(tensors)         \

@@ -290,7 +290,7 @@ static Facts formats_read;
 static pthread_mutex_t formats_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Leaves out the settings that have had a warning for another reason. */
-static void warn_of_formats(const Config *config, const Facts *formats, bool only_overrides)
+void scope_warn_formats(const Config *config, const Facts *formats, bool only_overrides)
 {
     log_reasons(
         collect(config, formats, &(Facts){0}, only_overrides ? ONLY_OVERRIDES : ALL_SETTINGS));
@@ -307,7 +307,7 @@ void scope_warn_format(const Config *config, const char *format, bool only_overr
         return;
     Facts stated = {0};
     facts_add(&stated, FACET_FORMAT, format);
-    warn_of_formats(config, &stated, only_overrides);
+    scope_warn_formats(config, &stated, only_overrides);
 }
 
 void scope_warn_formats_read(const Config *config, bool only_overrides)
@@ -316,5 +316,5 @@ void scope_warn_formats_read(const Config *config, bool only_overrides)
     Facts formats = formats_read;
     pthread_mutex_unlock(&formats_lock);
     if (!has_word(formats.words[FACET_FORMAT], config->data.format ? config->data.format : ""))
-        warn_of_formats(config, &formats, only_overrides);
+        scope_warn_formats(config, &formats, only_overrides);
 }

@@ -58,6 +58,9 @@ void scope_warn_format(const Config *config, const char *format, bool only_overr
  * until then, the next input may have the format that a setting is for. */
 void scope_warn_formats_read(const Config *config, bool only_overrides);
 
+/* As scope_warn_formats_read, for a caller that has noted the formats itself. */
+void scope_warn_formats(const Config *config, const Facts *formats, bool only_overrides);
+
 /* Appends the scope in words, such as "the task is ctr; data.clicks is set". Returns false if it
  * names an unknown facet or key. */
 bool scope_describe(Bytes *out, const char *scope);

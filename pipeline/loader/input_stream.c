@@ -486,7 +486,9 @@ static void describe_place(const Part *part, uint64_t anchor, uint64_t number, B
     static const char *const WORDS[] = {
         [UNIT_LINE] = "", [UNIT_RECORD] = " record ", [UNIT_OFFSET] = " offset "};
     out->size = 0;
-    if (part->unit == UNIT_ROW)
+    if (part->is_frame)
+        bytes_print(out, "%s: row %" PRIu64, part->label, number);
+    else if (part->unit == UNIT_ROW)
         bytes_print(out, "%s: row group %" PRIu64 ", row %" PRIu64, part->label, anchor, number);
     else
         bytes_print(out, "%s:%s%" PRIu64, part->label, WORDS[part->unit], number);

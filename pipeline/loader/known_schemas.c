@@ -58,6 +58,14 @@ void known_schemas_merge(json_t *position, const json_t *other)
         json_object_set(position, "schemas", theirs);
 }
 
+void known_schemas_forget(void)
+{
+    pthread_mutex_lock(&lock);
+    json_decref(known);
+    known = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
 bool known_schemas_exist(void)
 {
     pthread_mutex_lock(&lock);

@@ -15,6 +15,9 @@ void known_schemas_load(const Config *config, const json_t *position);
 void known_schemas_save(json_t *position);
 void known_schemas_merge(json_t *position, const json_t *other);
 
+/* For a process that runs one job after another. */
+void known_schemas_forget(void);
+
 /* Whether any schema is known. */
 bool known_schemas_exist(void);
 

@@ -66,6 +66,7 @@ typedef struct Part {
     const char *label; /* for messages: "logs.tar::day_1.csv" */
     Cursor resume;
     Unit unit;
+    bool is_frame;              /* its rows are in no row groups */
     uint64_t stamp;             /* changes when the content may have; 0 if unknown */
     uint64_t cluster;           /* a hash of a Kafka cluster's id; 0 if unknown */
     Decoder *decoder;           /* NULL until Sink.learn succeeds */

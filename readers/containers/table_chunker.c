@@ -158,7 +158,7 @@ static bool read_rows(TableChunker *chunker, uint64_t first_row, Error *error)
     TableFile *table = &chunker->table;
     Part *part = chunker->part;
     Sink *sink = chunker->delivery->sink;
-    TableSample described = {table->format, &table->schema, part->label};
+    TableSample described = {table->format, &table->schema, part->label, false};
     if (!sink->learn(sink, part, &(Sample){.name = part->label, .bytes = "", .table = &described},
                      error))
         return false;

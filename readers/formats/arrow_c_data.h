@@ -1,4 +1,4 @@
-/* The two structs of Apache Arrow's C data interface, whose layout its specification fixes. */
+/* The structs of Apache Arrow's C data and stream interfaces, as its specification fixes them. */
 #pragma once
 
 #include <stdbool.h>
@@ -25,8 +25,20 @@ struct ArrowArray {
 };
 #endif
 
+#ifndef ARROW_C_STREAM_INTERFACE
+#define ARROW_C_STREAM_INTERFACE
+struct ArrowArrayStream {
+    int (*get_schema)(struct ArrowArrayStream *, struct ArrowSchema *out);
+    int (*get_next)(struct ArrowArrayStream *, struct ArrowArray *out);
+    const char *(*get_last_error)(struct ArrowArrayStream *);
+    void (*release)(struct ArrowArrayStream *);
+    void *private_data;
+};
+#endif
+
 typedef struct ArrowSchema ArrowSchema;
 typedef struct ArrowArray ArrowArray;
+typedef struct ArrowArrayStream ArrowArrayStream;
 
 /* The chosen columns of a Parquet row group, an ORC stripe or an Arrow record batch, as one struct
  * array. Each has its own schema, since a column may have a dictionary in only some of them. */

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SECONDS_PER_DAY = 86400, UUID_SIZE = 16, VIEW_SIZE = 16, LONGEST_INLINE_VIEW = 12 };
+enum { SECONDS_PER_DAY = 86400, UUID_SIZE = 16, LONGEST_INLINE_VIEW = 12 };
 
 /* A format that ends with a colon has parameters after it. */
 static const struct {
@@ -145,7 +145,6 @@ ElementRange arrow_column_elements(const ArrowColumn *column, int64_t slot)
     return (ElementRange){first, arrow_load_signed(column->values, column->width, slot + 1)};
 }
 
-/* A view is a size, and then either the text, or its first bytes, its buffer and its offset. */
 static Slice viewed_text(const ArrowColumn *column, int64_t slot)
 {
     const char *view = column->values + slot * VIEW_SIZE;

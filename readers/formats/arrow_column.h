@@ -30,6 +30,10 @@ typedef enum ColumnType {
     COLUMN_MAP, /* its one child is a struct of keys and values */
 } ColumnType;
 
+/* A view is a 32-bit size, and then either the text, or its first bytes, its buffer and its offset.
+ */
+enum { VIEW_SIZE = 16 };
+
 typedef struct ArrowColumn {
     const char *name, *format;
     size_t name_size;

@@ -254,7 +254,7 @@ static bool refuse_columns(const Planner *planner)
 }
 
 /* Files gain and lose columns over time, so one that is absent is only a missing value. */
-static bool check_fields(const Planner *planner)
+static bool check_fields(const Planner *planner, const TableSample *table)
 {
     const Decoding *decoding = planner->decoding;
     const Schema *schema = decoding->schema;
@@ -268,9 +268,14 @@ static bool check_fields(const Planner *planner)
     unsigned expected = decoding->labels_optional ? ROLE_CATEGORY | ROLE_NUMBER : ~0U;
     for (size_t i = 0; i < schema->named_count; i++) {
         const Field *field = &schema->fields[i];
-        if (!planner->is_found[i] && ((field->roles & expected) || field->conditions))
+        if (planner->is_found[i] || !((field->roles & expected) || field->conditions))
+            continue;
+        if (table->is_frame)
+            log_once("warning: field %s has no column in a frame, so it is missing there",
+                     field->name);
+        else
             log_once("warning: field %s has no column in some %s files, so it is missing there",
-                     field->name, planner->plan->base.layout.format);
+                     field->name, table->format);
     }
     return true;
 }
@@ -288,7 +293,7 @@ bool columnar_plan_build(ColumnarPlan *plan, const TableSample *table, Error *er
     bool is_valid = plan_columns(&planner, &columns);
     if (is_valid) {
         plan_folders(&planner, table->path);
-        is_valid = check_fields(&planner);
+        is_valid = check_fields(&planner, table);
     }
     arrow_column_free(&columns);
     free(planner.is_found);

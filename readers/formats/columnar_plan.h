@@ -13,6 +13,7 @@ typedef struct TableSample {
     const char *format; /* parquet, orc or arrow */
     const ArrowSchema *schema;
     const char *path; /* its folders such as day=2026-01-01 are columns too */
+    bool is_frame;
 } TableSample;
 
 /* A value that a folder's name gives to every row. */

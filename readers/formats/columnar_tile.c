@@ -50,6 +50,18 @@ static uint64_t text_cell(const ArrowColumn *column, const Field *field, int64_t
     return key_is_plain(word, size) ? key_of_word(field->key_seed, word, size) : CELL_UNKNOWN;
 }
 
+static uint64_t view_cell(const ArrowColumn *column, const Field *field, int64_t slot)
+{
+    const char *view = column->values + slot * VIEW_SIZE;
+    size_t size = (size_t)arrow_load_signed(view, 4, 0);
+    if (!size)
+        return CELL_MISSING;
+    if (size > sizeof(uint64_t))
+        return CELL_UNKNOWN;
+    uint64_t word = scan_word(view + 4, size);
+    return key_is_plain(word, size) ? key_of_word(field->key_seed, word, size) : CELL_UNKNOWN;
+}
+
 static uint64_t unknown_cell(const ArrowColumn *column, const Field *field, int64_t slot)
 {
     (void)column, (void)field, (void)slot;
@@ -90,6 +102,8 @@ void tile_gather(const ArrowColumn *column, const Field *field, int64_t first, s
         gather(&tile, entry_cell);
     else if (is_category && column->type == COLUMN_TEXT)
         gather(&tile, text_cell);
+    else if (is_category && column->type == COLUMN_TEXT_VIEW)
+        gather(&tile, view_cell);
     else
         gather(&tile, unknown_cell);
 }

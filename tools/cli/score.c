@@ -19,27 +19,8 @@ static bool print_metrics(const Arguments *arguments, Model *model, Pass *pass,
                           LoaderOptions loading, Error *error)
 {
     (void)arguments;
-    const char *folder = model->config->answer.output;
-    if (folder && !folder_create(folder, error))
-        return false;
-    json_t *result =
-        evaluate(model, pass, loading, folder ? path_join(folder, "").text : NULL, error);
+    json_t *result = evaluate_to_answer_folder(model, pass, loading, error);
     return result && command_print_json(result, error);
-}
-
-/* The model's own settings are not known yet. */
-static bool fetch_model(ModelSource *source, const Arguments *arguments, Error *error)
-{
-    Config config = {0};
-    bool is_fetched = true;
-    for (size_t i = 0; is_fetched && i < arguments->overrides.count; i++)
-        if (!strncmp(arguments->overrides.items[i],
-                     "job.store_timeout=", strlen("job.store_timeout=")))
-            is_fetched = config_override(&config, arguments->overrides.items[i], error);
-    is_fetched = is_fetched && task_resolve_config(&config, error) &&
-                 model_source_update(source, true, 0, config.job.store_timeout, error);
-    config_free(&config);
-    return is_fetched;
 }
 
 static bool with_model(const char *command, const Arguments *arguments,
@@ -61,7 +42,8 @@ static bool with_model(const char *command, const Arguments *arguments,
 
     HotReload *reload =
         hot_reload_create(source.folder.text, (LoadOptions){.overrides = &overrides}, false, 0);
-    bool done = fetch_model(&source, arguments, error) && hot_reload_poll(reload, true, error);
+    bool done =
+        model_source_fetch(&source, &overrides, error) && hot_reload_poll(reload, true, error);
     LoadedModel *loaded = hot_reload_acquire(reload, NULL);
     if (done) {
         Facts facts = facts_of_scoring(command, loaded->model, &inputs);

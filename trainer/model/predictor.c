@@ -11,6 +11,14 @@ void predictor_close(Predictor *predictor)
         predictor->close(predictor);
 }
 
+bool predictor_may_go_on(const Predictor *predictor, Error *error)
+{
+    if (!predictor->should_stop || !predictor->should_stop())
+        return true;
+    *error = (Error){.kind = ERROR_FAILED};
+    return false;
+}
+
 void predictions_reset(Predictions *predictions, const Model *model)
 {
     predictions->count = predictions->lines.size = 0;

@@ -23,6 +23,9 @@ struct Predictor {
     /* The caller keeps here how many records came before, to name those that have no id. */
     uint64_t position;
 
+    /* If set, a predictor whose batches take long asks this between its passes. */
+    int (*should_stop)(void);
+
     /* Appends a prediction for each example. `collated` may be NULL. */
     bool (*predict)(Predictor *predictor, const Examples *examples, Features *collated,
                     Predictions *predictions, Error *error);
@@ -30,6 +33,9 @@ struct Predictor {
 };
 
 void predictor_close(Predictor *predictor); /* which may be NULL */
+
+/* False once Predictor.should_stop says so. The error then has no message. */
+bool predictor_may_go_on(const Predictor *predictor, Error *error);
 
 /* Empties them, for this model's predictions. */
 void predictions_reset(Predictions *predictions, const Model *model);

@@ -6,6 +6,7 @@
 #include "readers/store/object_stream.h"
 #include "trainer/checkpoint/stored_chain.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/model/task.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -157,4 +158,18 @@ bool model_source_update(ModelSource *source, bool required, uint64_t pin, doubl
     if (required && !source->copied && !source->single)
         return error_set(error, "%s holds no model", source->url.text);
     return true;
+}
+
+bool model_source_fetch(ModelSource *source, const Strings *overrides, Error *error)
+{
+    static const char TIMEOUT[] = "job.store_timeout=";
+    Config config = {0};
+    bool is_fetched = true;
+    for (size_t i = 0; is_fetched && i < overrides->count; i++)
+        if (!strncmp(overrides->items[i], TIMEOUT, strlen(TIMEOUT)))
+            is_fetched = config_override(&config, overrides->items[i], error);
+    is_fetched = is_fetched && task_resolve_config(&config, error) &&
+                 model_source_update(source, true, 0, config.job.store_timeout, error);
+    config_free(&config);
+    return is_fetched;
 }

@@ -20,3 +20,7 @@ void model_source_close(ModelSource *source);
  * error only if one is `required`. `seconds` is as in Patience. */
 bool model_source_update(ModelSource *source, bool required, uint64_t pin, double seconds,
                          Error *error);
+
+/* Copies the newest model, which must exist. The model's own settings are not known yet, so
+ * job.store_timeout is taken from the overrides. */
+bool model_source_fetch(ModelSource *source, const Strings *overrides, Error *error);

@@ -1,5 +1,6 @@
 #include "trainer/tasks/evaluate.h"
 
+#include "pipeline/base/files.h"
 #include "pipeline/base/signals.h"
 #include "readers/formats/scan.h"
 #include "trainer/tasks/prediction_rows.h"
@@ -13,7 +14,8 @@ typedef struct Scoring {
     Predictor *predictor;
     Predictions predictions;
 
-    /* The predictions go to one of these three. */
+    /* The predictions go to one of these four. */
+    Predictions *collected;
     ParquetOutput *table;
     Evaluator *evaluator;
     Printing *print;
@@ -53,6 +55,27 @@ static bool print_batch(Scoring *scoring, const Batch *batch, Error *error)
     return scoring->print(lines, error);
 }
 
+static void collect_batch(Scoring *scoring, const Batch *batch)
+{
+    const Predictions *scored = &scoring->predictions;
+    Predictions *all = scoring->collected;
+    Slice lines = {scored->lines.data, scored->lines.size};
+    for (size_t gap = 0, first = 0; gap <= batch->gap_count; gap++) {
+        size_t end = gap < batch->gap_count ? batch->gaps[gap] : scored->count;
+        float *probabilities = predictions_extend(all, end - first);
+        if (all->width && end > first)
+            memcpy(probabilities, scored->probabilities + first * all->width,
+                   (end - first) * all->width * sizeof(float));
+        for (; !all->width && first < end; first++) {
+            Slice line = slice_take(&lines, '\n');
+            bytes_append(&all->lines, line.text, line.size + 1);
+        }
+        first = end;
+        if (gap < batch->gap_count)
+            predictions_add_missing(all, scoring->model);
+    }
+}
+
 static bool score_batch(Scoring *scoring, const Batch *batch, Error *error)
 {
     const Examples *examples = &batch->examples;
@@ -67,6 +90,8 @@ static bool score_batch(Scoring *scoring, const Batch *batch, Error *error)
     }
     predictor->position += examples->count;
     scoring->bad += batch->gap_count;
+    if (scoring->collected)
+        collect_batch(scoring, batch);
     if (scoring->table)
         return prediction_rows_write(scoring->table, scoring->model, batch, &scoring->predictions,
                                      error);
@@ -115,6 +140,7 @@ static bool score_inputs(Scoring *scoring, LoaderOptions loading, Error *error)
     loading.features =
         (FeatureOptions){.store = model->store, .use = advances ? FEATURES_ADVANCE : FEATURES_READ};
     loading.decoding.is_scored = true;
+    scoring->predictor->should_stop = signals_received;
     if (scoring->predictor->collator)
         loading.preparer = loading_collate(scoring->predictor->collator);
     DataLoader *loader = loader_open(&loading, error);
@@ -140,6 +166,16 @@ bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, E
 {
     Scoring scoring = {model, model->task->open_predictor(model, pass, error), .print = print};
     loading.eager = true;
+    bool scored = scoring.predictor && score_inputs(&scoring, loading, error);
+    scoring_free(&scoring);
+    return scored;
+}
+
+bool predict_to_memory(Model *model, Pass *pass, LoaderOptions loading, Predictions *all,
+                       Error *error)
+{
+    Scoring scoring = {model, model->task->open_predictor(model, pass, error), .collected = all};
+    predictions_reset(all, model);
     bool scored = scoring.predictor && score_inputs(&scoring, loading, error);
     scoring_free(&scoring);
     return scored;
@@ -182,4 +218,12 @@ json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *pr
     }
     scoring_free(&scoring);
     return result;
+}
+
+json_t *evaluate_to_answer_folder(Model *model, Pass *pass, LoaderOptions loading, Error *error)
+{
+    const char *folder = model->config->answer.output;
+    if (folder && !folder_create(folder, error))
+        return NULL;
+    return evaluate(model, pass, loading, folder ? path_join(folder, "").text : NULL, error);
 }

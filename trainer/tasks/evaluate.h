@@ -9,6 +9,10 @@
 /* Prints a line for each record, even for a bad one. It flushes whenever it has to wait. */
 bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, Error *error);
 
+/* Fills `all` with what `predict` would print. */
+bool predict_to_memory(Model *model, Pass *pass, LoaderOptions loading, Predictions *all,
+                       Error *error);
+
 /* Writes a row for each record, as prediction_rows.h describes. `name` is a path or an s3:// URL.
  */
 bool predict_to_parquet(Model *model, Pass *pass, LoaderOptions loading, const char *name,
@@ -17,3 +21,6 @@ bool predict_to_parquet(Model *model, Pass *pass, LoaderOptions loading, const c
 /* Returns the task's metrics, with `examples` and `bad_records`; and `synthetic`, if the generator
  * made the examples. `prefix` is as in EvaluatorOptions. */
 json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *prefix, Error *error);
+
+/* As `pipeline eval`: the task's files go to the folder answer.output, if that is set. */
+json_t *evaluate_to_answer_folder(Model *model, Pass *pass, LoaderOptions loading, Error *error);

@@ -83,7 +83,7 @@ bool text_predictor_run(TextPredictor *predictor, const Examples *records, Windo
             codec->codec.emit(&codec->codec, records, first[windows->count], windows);
         while (first + windows->count < end && !first[windows->count - 1].ends_batch &&
                examples_token_count(windows) < most);
-        if (!score_windows(predictor, error))
+        if (!predictor_may_go_on(&predictor->base, error) || !score_windows(predictor, error))
             return false;
         for (size_t i = 0; read && i < windows->count; i++)
             if (!first[i].is_idle)

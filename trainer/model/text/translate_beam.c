@@ -281,7 +281,7 @@ static bool translate(TextPredictor *predictor, const Examples *records, size_t 
         search.previous = search.first;
         search.first = search.end;
         search.end = search.node_count;
-        is_healthy = decode(&search, step, error);
+        is_healthy = predictor_may_go_on(&predictor->base, error) && decode(&search, step, error);
         for (size_t from = search.first, to = from; is_healthy && from < search.end; from = to) {
             while (to < search.end && search.nodes[to].sentence == search.nodes[from].sentence)
                 to++;
