@@ -37,7 +37,7 @@ SUBMAKE = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)
 all: $(BUILD)/pipeline
 
 # Each folder may add its own flags, libraries and programs.
-include $(wildcard $(foreach folder,kernels dist tests tools,$(folder)/rules.mk $(folder)/*/rules.mk))
+include $(wildcard $(foreach folder,kernels dist tests tools bindings,$(folder)/rules.mk $(folder)/*/rules.mk))
 all: $(PLUGINS)
 
 $(BUILD)/objects/%_avx2.o: ISA := $(AVX2)

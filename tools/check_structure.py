@@ -29,6 +29,7 @@ MAY_INCLUDE = {
     ],
     "trainer/tasks": ["trainer/tasks", "trainer/model", "readers", "kernels", "pipeline"],
     "trainer": ["trainer", "readers", "dist", "kernels", "pipeline"],
+    "bindings": ["bindings", "tools/cli", "trainer", "readers", "dist", "kernels", "pipeline"],
     "tools": ["tools", "trainer", "readers", "dist", "kernels", "pipeline"],
 }
 REGISTRY = Path("pipeline/config/registry.h")

@@ -19,6 +19,7 @@ promtool test rules deploy/prometheus/alerts_test.yml >/dev/null
 "$PYTHON" -m ruff check --quiet
 "$PYTHON" -m ruff format --quiet --check
 "$PYTHON" -m mypy --no-error-summary tools/bench tools/kafka tools/check_structure.py
+(cd bindings/python && MYPYPATH=src "$PYTHON" -m mypy --no-error-summary --config-file ../../pyproject.toml src ./*.py)
 (cd tools/gpu && "$PYTHON" -m mypy --no-error-summary --config-file ../../pyproject.toml ./*.py)
 
 # The CUDA files are read as the emulator compiles them, so no toolkit is needed.

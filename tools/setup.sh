@@ -1,6 +1,6 @@
 #!/bin/bash
 # setup.sh PURPOSE ... installs the Debian or Ubuntu packages that are missing. The purposes are build,
-# cuda, arrow, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only names the packages.
+# cuda, arrow, python, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only names the packages.
 set -euo pipefail
 
 declare -A packages=(
@@ -9,6 +9,7 @@ declare -A packages=(
         libutf8proc-dev libcurl4-openssl-dev"
     [arrow]="g++ python3-venv tzdata"
     [cuda]="g++"
+    [python]="g++ python3-venv git"
     [test]="g++ libcmocka-dev python3-pytest pkg-config kcat curl openssl bzip2 xz-utils zstd lz4 zip
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev
         python3-avro python3-snappy python3-zstandard python3-protobuf protobuf-compiler libprotobuf-dev"

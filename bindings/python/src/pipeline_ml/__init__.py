@@ -1,0 +1,21 @@
+"""Trains and scores `pipeline` models on pandas, Polars and Arrow data."""
+
+from ._errors import PipelineError, UsageError
+from ._frames import ArrowStream, Data
+from ._model import Model, load
+from ._runner import Log
+from ._settings import Config, Overrides
+from ._training import train
+
+__all__ = [
+    "ArrowStream",
+    "Config",
+    "Data",
+    "Log",
+    "Model",
+    "Overrides",
+    "PipelineError",
+    "UsageError",
+    "load",
+    "train",
+]
