@@ -21,6 +21,8 @@ $(LIBRARY): $(call objects,trainer/model/inference/libpipeline.c) $(CORE)
 
 all: $(LIBRARY)
 
+$(call objects,trainer/serve/openapi.c): trainer/serve/openapi.json
+
 $(BUILD)/describe-keys: $(call objects,tools/describe_keys.c) $(CORE)
 	$(LINK)
 

@@ -97,6 +97,15 @@ static void copy_row(const FeaturePlan *plan, const PlannedLookup *lookup, const
     }
 }
 
+static bool is_lookup_wanted(const Enricher *enricher, const PlannedLookup *lookup,
+                             const LookupTable *table)
+{
+    for (size_t i = 0; enricher->wanted && i < table->column_count; i++)
+        if (lookup->fields[i] && enricher->wanted[lookup->fields[i]->index])
+            return true;
+    return !enricher->wanted;
+}
+
 /* A key with several values gets the categories of all their rows, and the last one's numbers. */
 static void join_tables(Enricher *enricher, Examples *to)
 {
@@ -104,6 +113,8 @@ static void join_tables(Enricher *enricher, Examples *to)
     for (size_t i = 0; i < plan->lookup_count; i++) {
         const PlannedLookup *lookup = &plan->lookups[i];
         const LookupTable *table = enricher->store->tables[i];
+        if (!is_lookup_wanted(enricher, lookup, table))
+            continue;
         IdRange keys = find_ids(to, to->count - 1, lookup->category);
         for (size_t key = 0; key < MINIMUM(keys.count, MOST_KEYS_PER_FEATURE); key++) {
             keys = find_ids(to, to->count - 1, lookup->category);
@@ -140,6 +151,8 @@ static void index_categories(Enricher *enricher, const Examples *examples, size_
 
 static void add_keys(Enricher *enricher, const PlannedFeature *feature, const Examples *examples)
 {
+    if (enricher->wanted && !enricher->wanted[feature->field->index])
+        return;
     size_t products = feature->key_count > 0;
     for (size_t i = 0; i < feature->key_count; i++)
         products =

@@ -13,12 +13,13 @@ typedef struct IdRange {
     uint32_t first, count;
 } IdRange;
 
-/* One thread's working memory. Start from a zeroed one, and set the first four members. */
+/* One thread's working memory. Start from a zeroed one, and set the first five members. */
 typedef struct Enricher {
     FeatureStore *store;
     bool advances;           /* each example enters the state, once it has its features */
     FeatureChanges *changes; /* if set, gets all that is done to the store */
     ValueCounts *counts;     /* if set, counts the keys that their table lacks */
+    const bool *wanted;      /* by Field.index. If set, other fields need not be completed */
 
     Examples joined; /* some examples with their looked-up values and their hours */
     IdRange *ranges; /* by category */

@@ -11,5 +11,5 @@ bool nested_cell_is(Slice cell);
 /* Gives each of its values to the field COLUMN.KEY. */
 void nested_cell_put(const Names *names, Row *row, const char *column, Slice cell);
 
-/* The same, for JSON text. This is in jsonl.c. */
+/* The same, for JSON text. This is in json_parser.c. */
 void json_put_nested(const Names *names, Row *row, const char *parent, Slice json);

@@ -88,6 +88,14 @@ inline void row_reserve(Row *row, size_t most_ids)
     row->context = &examples->contexts[at];
 }
 
+void row_grow(Row *row, size_t ids)
+{
+    const Examples *examples = &row->block->examples;
+    size_t end = row->ids;
+    row_reserve(row, end - examples->offsets[examples->count] + ids);
+    row->ids = end;
+}
+
 void row_begin(Row *row, size_t most_ids)
 {
     const Examples *examples = &row->block->examples;

@@ -68,6 +68,15 @@ void row_init(Row *row, const Decoding *decoding, Block *block);
 /* Starts with everything missing, and room for this many ids. */
 void row_begin(Row *row, size_t most_ids);
 
+void row_grow(Row *row, size_t ids);
+
+/* Makes room for this many more ids, for a format that cannot tell row_begin how many there are. */
+static inline void row_ensure_room(Row *row, size_t ids)
+{
+    if (!LIKELY(row->ids + ids < row->block->examples.id_capacity))
+        row_grow(row, ids);
+}
+
 /* Adds the example, with the record's end as its place, or else rejects the record. */
 void row_finish(Row *row, Place start, Place end);
 
@@ -182,7 +191,7 @@ static inline bool row_put_cell(Row *row, const Field *field, Slice cell)
     return row_put_list(row, field, cell);
 }
 
-/* The rest is shared by row.c, row_lists.c, row_where.c and row_explode.c. */
+/* The rest is shared by row.c, row_lists.c, row_where.c, row_explode.c and rank_request.c. */
 
 typedef enum RowFate { ROW_ADDED, ROW_DROPPED, ROW_BAD } RowFate;
 

@@ -149,15 +149,6 @@ void walk_report_unlisted(Walk *walk, Target target)
         names_report_unlisted(walk->names, (Slice){walk->path, target.prefix - 1});
 }
 
-void walk_grow(Walk *walk, size_t ids)
-{
-    Row *row = walk->row;
-    const Examples *examples = &row->block->examples;
-    size_t end = row->ids;
-    row_reserve(row, end - examples->offsets[examples->count] + ids);
-    row->ids = end;
-}
-
 /* A null keeps its place in a list of numbers. */
 void walk_put_null(Walk *walk, Target target, bool is_parent)
 {

@@ -116,7 +116,6 @@ static inline bool walk_open_list(Walk *walk, Target target)
 }
 
 void walk_report_unlisted(Walk *walk, Target target);
-void walk_grow(Walk *walk, size_t ids);
 
 /* Call it before a value is put, which may give so many ids. False if it goes to no field. */
 static inline bool walk_wants(Walk *walk, Target target, size_t ids)
@@ -125,8 +124,7 @@ static inline bool walk_wants(Walk *walk, Target target, size_t ids)
         walk_report_unlisted(walk, target);
         return false;
     }
-    if (!LIKELY(walk->row->ids + ids < walk->row->block->examples.id_capacity))
-        walk_grow(walk, ids);
+    row_ensure_room(walk->row, ids);
     return true;
 }
 

@@ -5,6 +5,7 @@ ALL_FAULTS is set."""
 
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import rank_requests
 from cases import slow_cases
 from program import BUILD, PATIENCE, ROOT, clicks, run, train, write
 from publishing import link, links, publish_in_turns
@@ -115,7 +117,22 @@ def features_steps():
     return refresh_steps(*features, "fields.size=number", "lookups.C1=side.csv")
 
 
+def rank_steps():
+    """Two labels, side tables, features and crosses. The second request is larger."""
+    fields = rank_requests.FIELDS + rank_requests.NUMBERS + "buy = label\n" + rank_requests.FEATURES
+    rank_requests.train_ranker("model.type=din", *rank_requests.CROSSES, fields=fields, rows=64)
+    chance = random.Random(1)
+    for name, count in [("few", 2), ("many", 40)]:
+        request = rank_requests.random_request(chance, count)
+        write(name, json.dumps(request))
+        write("merged", rank_requests.json_lines(rank_requests.merged_records(request)))
+        write(f"{name}.2", run("predict", "out/model", "merged").stdout)
+    expect_scores("merged", "out/model", 2)
+    return ["open=out", "scorer", "rank=few", "score=merged", "rank=many"]
+
+
 SCENARIOS = {
+    "rank": rank_steps,
     "features": features_steps,
     "formats": formats_steps,
     "libsvm": libsvm_steps,
@@ -141,7 +158,9 @@ def assert_sweep_passes(mode, stride, steps):
 
 @pytest.mark.parametrize(
     "scenario",
-    slow_cases(list(SCENARIOS), quick=["formats", "refresh", "classify"], no_asan=["classify"]),
+    slow_cases(
+        list(SCENARIOS), quick=["formats", "refresh", "rank", "classify"], no_asan=["classify"]
+    ),
 )
 def test_a_sample_of_failed_allocations_return_errors(scenario):
     steps = SCENARIOS[scenario]()

@@ -9,13 +9,13 @@ import shutil
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from program import BUILD, NAMES, ROOT, Running, clicks, job, run, summary, train, write
 from publishing import EVICTING, link, links, publish_in_turns
-from web import connect, fetch, metrics_of, url_in
+from web import connect, fetch, metrics_of, serving, url_in
 
 
 def request():
@@ -24,16 +24,6 @@ def request():
 
 def predicted(model="out/model"):
     return run("predict", model, stdin=request()).stdout
-
-
-@contextmanager
-def serving(*arguments, model="out", ready=True):
-    with Running("serve", model, "--listen", "127.0.0.1:0", *arguments) as server:
-        server.url = url_in(server)
-        if ready:
-            server.says("loaded version")
-        yield server
-        server.stop()
 
 
 def version_of(server):

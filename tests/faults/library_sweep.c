@@ -13,6 +13,7 @@
  *   open=PATH         pipeline_model_open
  *   scorer            pipeline_scorer_open
  *   score=FILE        the scores must equal those in FILE.VERSION, which `pipeline predict` printed
+ *   rank=FILE         the same for pipeline_rank, whose scores may differ by 1e-6
  *   refuse=FILE       the error must contain the text of FILE.error
  *   cd=FOLDER         stands for publishing, since the model's PATH is relative
  *   refresh=VERSION   another thread scores the last request meanwhile */
@@ -150,6 +151,13 @@ static char *read_file(const char *name, const char *ending)
     return text;
 }
 
+static char *read_scores(const char *request, uint64_t version)
+{
+    char ending[32];
+    snprintf(ending, sizeof ending, ".%zu", (size_t)version);
+    return read_file(request, ending);
+}
+
 /* Returns the version that scored, or 0 if the call failed. */
 static uint64_t score(PipelineScorer *used, const char *request)
 {
@@ -159,13 +167,33 @@ static uint64_t score(PipelineScorer *used, const char *request)
     ptrdiff_t count = pipeline_score(used, text, strlen(text), &scores, &version);
     if (count < 0)
         return 0;
-    char ending[32];
-    snprintf(ending, sizeof ending, ".%zu", (size_t)version);
-    char *expected = read_file(request, ending);
+    char *expected = read_scores(request, version);
     for (size_t i = 0; i < (size_t)count * pipeline_scorer_labels(used); i++)
         require(scores[i] == strtof(expected, &expected), "a score is wrong");
     require(!strcmp(expected, "\n"), "scores are missing");
     return version;
+}
+
+static bool rank(const char *request)
+{
+    const char *text = read_file(request, "");
+    const uint32_t *indices;
+    const float *scores;
+    uint64_t version;
+    ptrdiff_t count = pipeline_rank(scorer, text, strlen(text), &indices, &scores, &version);
+    if (count < 0)
+        return false;
+    size_t labels = pipeline_scorer_labels(scorer), listed = 0;
+    static float expected[LARGEST_FILE / 2];
+    for (char *at = read_scores(request, version); at[1];)
+        expected[listed++] = strtof(at, &at);
+    require(listed == (size_t)count * labels, "results are missing");
+    for (size_t i = 0; i < listed; i++) {
+        float difference = scores[i] - expected[indices[i / labels] * labels + i % labels];
+        require(difference <= 1e-6F && difference >= -1e-6F, "a score is wrong");
+        require(!i || i % labels || scores[i] <= scores[i - labels], "the order is wrong");
+    }
+    return true;
 }
 
 static const char *argument_of(const char *step, const char *prefix)
@@ -189,6 +217,8 @@ static bool call(const char *step)
         last_request = argument;
         return score(scorer, argument);
     }
+    if ((argument = argument_of(step, "rank=")))
+        return rank(argument);
     if ((argument = argument_of(step, "refuse="))) {
         require(!score(scorer, argument), "the request was not refused");
         return strstr(pipeline_error(), read_file(argument, ".error"));

@@ -2,12 +2,25 @@
 
 import http.client
 import ssl
+from contextlib import contextmanager
 from urllib.parse import urlsplit
+
+from program import Running
 
 
 def url_in(running):
     """The URL that the program logs when it starts to listen."""
     return running.says(r"https?://127\.0\.0\.1:\d+")[0]
+
+
+@contextmanager
+def serving(*arguments, model="out", ready=True):
+    with Running("serve", model, "--listen", "127.0.0.1:0", *arguments) as server:
+        server.url = url_in(server)
+        if ready:
+            server.says("loaded version")
+        yield server
+        server.stop()
 
 
 def connect(url, certificate=None):

@@ -12,6 +12,7 @@ install: all
 	$(if $(PLUGINS),install -D -m 644 -t $(call INTO,lib/pipeline) $(PLUGINS))
 	ln -sf $(notdir $(LIBRARY)) $(call INTO,lib/libpipeline.so)
 	install -D -m 644 -t $(call INTO,include) trainer/model/inference/libpipeline.h
+	install -D -m 644 -t $(call INTO,share/pipeline) trainer/serve/openapi.json
 	install -D -m 644 -t $(call INTO,share/pipeline/conf) conf/*.conf
 	install -D -m 644 -t $(call INTO,share/pipeline/conf/paddle) conf/paddle/*
 	install -D -m 644 -t $(call INTO,share/doc/pipeline) docs/*

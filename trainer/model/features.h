@@ -7,6 +7,7 @@
 
 #include "pipeline/base/partition.h"
 #include "pipeline/loader/examples.h"
+#include "trainer/model/autograd/tensor.h"
 #include "trainer/model/embedding/feature_spec.h"
 #include "trainer/model/embedding/resolve.h"
 
@@ -35,6 +36,12 @@ typedef struct SequenceIds {
     const float *values;
 } SequenceIds;
 
+/* What differs among the candidates that are ranked in one context. */
+typedef struct SharedContext {
+    const bool *varies;   /* by feature */
+    VaryingColumns input; /* of the features' embeddings side by side, followed by the numbers */
+} SharedContext;
+
 /* Start from a zeroed one, and use it again for the next batch. A task sets what it needs. */
 typedef struct Features {
     size_t rows, tokens;
@@ -43,6 +50,11 @@ typedef struct Features {
     uint64_t fingerprint; /* of the global batch, if these are a slice of it */
     size_t cut_crosses;
     bool is_bucketed; /* its layout is one of a few, so that its step can be replayed */
+
+    /* The caller may set this before it collates examples to be scored. The first example is then
+     * the context. Its row gets the ids of the features that do not vary, and the other rows get
+     * the rest. Whatever is pooled from the first row's ids is added to every row. */
+    const SharedContext *context;
 
     const float *labels;      /* [outputs][rows] */
     const float *weights;     /* [rows] */

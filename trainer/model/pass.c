@@ -173,8 +173,10 @@ Tensor *pass_parameter(Pass *pass, const Parameter *parameter)
 
 Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation)
 {
-    return tape_linear(&pass->tape, x, pass_parameter(pass, layer.weight),
-                       pass_parameter(pass, layer.bias), activation);
+    Tensor *weight = pass_parameter(pass, layer.weight), *bias = pass_parameter(pass, layer.bias);
+    if (tape_should_split_linear(&pass->tape, x, weight))
+        return tape_split_linear(&pass->tape, x, weight, bias, activation);
+    return tape_linear(&pass->tape, x, weight, bias, activation);
 }
 
 Bags bags_staged(const Ids *ids, ptrdiff_t device_offset)

@@ -65,10 +65,11 @@ enum MHD_Result http_reply(struct MHD_Connection *connection, unsigned status, c
         MHD_create_response_from_buffer(size, (void *)text, MHD_RESPMEM_MUST_COPY);
     if (!response)
         return MHD_NO;
-    MHD_add_response_header(response, "Content-Type", "text/plain; charset=utf-8");
     MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
     for (; headers && *headers; headers += 2)
         MHD_add_response_header(response, headers[0], headers[1]);
+    if (!MHD_get_response_header(response, "Content-Type"))
+        MHD_add_response_header(response, "Content-Type", "text/plain; charset=utf-8");
     enum MHD_Result result = MHD_queue_response(connection, status, response);
     MHD_destroy_response(response);
     return result;

@@ -10,7 +10,8 @@
  * Returns the socket, or -1, and appends the bound address to `bound`. */
 int http_listen(const char *address, Bytes *bound, Error *error);
 
-/* `headers` is names and values in turn, ending with NULL; or NULL. */
+/* `headers` is names and values in turn, ending with NULL; or NULL. Unless it has a Content-Type,
+ * the reply is plain text. */
 enum MHD_Result http_reply(struct MHD_Connection *connection, unsigned status, const char *text,
                            size_t size, const char *const *headers);
 enum MHD_Result http_say(struct MHD_Connection *connection, unsigned status, const char *line);

@@ -3,54 +3,57 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "trainer/model/inference/scorer.h"
 #include "trainer/serve/deadlines.h"
 #include "trainer/serve/http.h"
+#include "trainer/serve/openapi.h"
+#include "trainer/serve/scoring.h"
+#include "trainer/serve/work_queue.h"
 
 #include <inttypes.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 enum {
+    TINY_BODY = 8 << 10,   /* up to this size, a body may be scored without the queue */
     SMALL_BODY = 64 << 10, /* up to this size, a body is outside serve.body_memory */
     USUAL_BODY_MEMORY = 128 << 20,
+    USUAL_QUEUE = 128,
     LARGEST_PEM = 1 << 20,
     CONNECTION_BUFFER = 128 << 10,
     DRAIN_MILLISECONDS = 5000
 };
 
-typedef enum Outcome {
-    OUTCOME_OK,
-    OUTCOME_BAD,
-    OUTCOME_DENIED,
-    OUTCOME_TOO_LARGE,
-    OUTCOME_UNREADY,
-    OUTCOMES
-} Outcome;
-
-static const unsigned STATUSES[OUTCOMES] = {MHD_HTTP_OK, MHD_HTTP_BAD_REQUEST,
-                                            MHD_HTTP_UNAUTHORIZED, MHD_HTTP_CONTENT_TOO_LARGE,
-                                            MHD_HTTP_SERVICE_UNAVAILABLE};
+/* Refusing a request that takes less than this would save little, and queueing it would cost much.
+ */
+static const double QUICK_SECONDS = 100e-6;
 
 struct Server {
     const Config *config;
-    HotReload *reload;
     struct MHD_Daemon *daemon;
     Deadlines *deadlines;
-    pthread_key_t scorer; /* each thread's own */
+    WorkQueue *queue;
+    Scoring scoring;
     Bytes certificate, key;
-    _Atomic uint64_t outcomes[OUTCOMES], rows, ignored, microseconds, in_flight, body_bytes;
+    _Atomic uint64_t in_flight, body_bytes, overloads, queue_microseconds;
     _Atomic bool broken;
+    _Atomic bool tiny_is_quick; /* the latest request with a tiny body took under QUICK_SECONDS */
 };
 
 static const char NO_MEMORY_FOR_REQUEST[] = "out of memory, reading the request";
+static const char TOO_LARGE[] = "the request is larger than serve.max_body";
 
 typedef struct Request {
+    Work work;
+    Server *server;
+    struct MHD_Connection *connection;
+    Route route;
     Bytes body;
     size_t received, charged;                   /* `charged` is its part of Server.body_bytes */
     bool too_large, out_of_memory, over_budget; /* the rest of the body is then discarded */
+    double queued_at;
+    _Atomic bool has_reply; /* setting it hands the request back to the connection's thread */
+    Reply reply;
 } Request;
 
 /* The comparison takes the same time wherever the tokens differ. */
@@ -67,91 +70,101 @@ static bool is_authorised(const Server *server, struct MHD_Connection *connectio
     return !difference;
 }
 
-static enum MHD_Result refuse(Server *server, struct MHD_Connection *connection, Outcome outcome,
-                              const char *why)
+static enum MHD_Result refuse(Server *server, struct MHD_Connection *connection, Route route,
+                              Outcome outcome, const char *why)
 {
-    static const char *const CHALLENGE[] = {"WWW-Authenticate", "Bearer", NULL};
-    server->outcomes[outcome]++;
+    static const char *const HEADERS[OUTCOMES][3] = {
+        [OUTCOME_DENIED] = {"WWW-Authenticate", "Bearer"},
+        [OUTCOME_UNAVAILABLE] = {"Retry-After", "1"}};
+    server->scoring.counts[route].outcomes[outcome]++;
     char text[sizeof(Error) + 1];
     snprintf(text, sizeof text, "%s\n", why);
-    return http_reply(connection, STATUSES[outcome], text, strlen(text),
-                      outcome == OUTCOME_DENIED ? CHALLENGE : NULL);
+    return http_reply(connection, OUTCOME_STATUSES[outcome], text, strlen(text), HEADERS[outcome]);
 }
 
-static enum MHD_Result refuse_records(Server *server, struct MHD_Connection *connection,
-                                      const Error *error)
+static enum MHD_Result send_reply(const Request *request)
 {
-    char why[sizeof *error];
-    snprintf(why, sizeof why, "%s%s%s", error->message, *error->hint ? "\n" : "", error->hint);
-    return refuse(server, connection, error->kind == ERROR_USAGE ? OUTCOME_BAD : OUTCOME_UNREADY,
-                  why);
-}
-
-static Scorer *scorer_of_thread(const Server *server, Error *error)
-{
-    Scorer *scorer = pthread_getspecific(server->scorer);
-    if (scorer)
-        return scorer;
-    scorer = scorer_create(server->reload, error);
-    if (scorer && pthread_setspecific(server->scorer, scorer) != 0) {
-        scorer_destroy(scorer);
-        error_set(error, "out of memory");
-        return NULL;
-    }
-    return scorer;
-}
-
-/* Writes a reply's text under a recovery point. Returns false if memory ran out. */
-static bool write_reply(Recoverable *write, void *argument, Error *error)
-{
-    Resources resources = {0};
-    RunResult result = recovery_run(&resources, write, argument, error);
-    resources_close(&resources);
-    return result == RUN_SUCCEEDED;
-}
-
-typedef struct ScoresReply {
-    const Predictions *predictions;
-    Bytes *text; /* the request's buffer, which the request still owns after a failure */
-} ScoresReply;
-
-static bool write_scores(void *argument, Error *error)
-{
-    (void)error;
-    const ScoresReply *reply = argument;
-    reply->text->size = 0;
-    predictions_print(reply->predictions, reply->text);
-    return true;
-}
-
-static enum MHD_Result score(Server *server, struct MHD_Connection *connection, Request *request)
-{
-    double start = clock_seconds();
-    Error error;
-    Scores scores;
-    Bytes *text = &request->body;
-    if (request->out_of_memory || !bytes_try_append(text, "", 0))
-        return refuse(server, connection, OUTCOME_UNREADY, NO_MEMORY_FOR_REQUEST);
-    if (request->over_budget)
-        return refuse(server, connection, OUTCOME_UNREADY,
-                      "other requests fill serve.body_memory; try again");
-    Scorer *scorer = scorer_of_thread(server, &error);
-    if (!scorer || !scorer_score(scorer, text->data, text->size, &scores, &error))
-        return refuse_records(server, connection, &error);
-    if (!write_reply(write_scores, &(ScoresReply){scores.predictions, text}, &error))
-        return refuse(server, connection, OUTCOME_UNREADY, error.message);
-
+    const Reply *reply = &request->reply;
+    if (reply->outcome != OUTCOME_OK)
+        return refuse(request->server, request->connection, request->route, reply->outcome,
+                      reply->why);
+    request->server->scoring.counts[request->route].outcomes[OUTCOME_OK]++;
     char version[24], ignored[24];
-    snprintf(ignored, sizeof ignored, "%zu", scores.ignored);
-    snprintf(version, sizeof version, "%" PRIu64, scores.version);
-    server->outcomes[OUTCOME_OK]++;
-    server->ignored += scores.ignored;
-    server->rows += scores.predictions->count;
-    server->microseconds += (uint64_t)((clock_seconds() - start) * 1e6);
-    return http_reply(connection, MHD_HTTP_OK, text->data, text->size,
-                      (const char *const[]){"X-Model-Version", version,
-                                            scores.ignored ? "X-Ignored-Values" : NULL, ignored,
-                                            NULL});
+    snprintf(ignored, sizeof ignored, "%zu", reply->ignored);
+    snprintf(version, sizeof version, "%" PRIu64, reply->version);
+    const char *headers[7] = {"X-Model-Version", version}, **next = headers + 2;
+    if (request->route == ROUTE_RANK) {
+        *next++ = "Content-Type";
+        *next++ = "application/json";
+    }
+    if (reply->ignored) {
+        *next++ = "X-Ignored-Values";
+        *next = ignored;
+    }
+    return http_reply(request->connection, MHD_HTTP_OK, request->body.data, request->body.size,
+                      headers);
+}
+
+static void fail(Request *request, Outcome outcome, const char *why)
+{
+    request->reply.outcome = outcome;
+    snprintf(request->reply.why, sizeof request->reply.why, "%s", why);
+}
+
+static void shed(Request *request, const char *why)
+{
+    request->server->overloads++;
+    fail(request, OUTCOME_UNAVAILABLE, why);
+}
+
+static void score(Request *request)
+{
+    Server *server = request->server;
+    scoring_answer(&server->scoring, request->route, &request->body, &request->reply);
+    if (request->received <= TINY_BODY && request->reply.outcome == OUTCOME_OK)
+        server->tiny_is_quick = request->reply.seconds < QUICK_SECONDS;
+}
+
+static void score_queued(Work *work, bool is_cancelled)
+{
+    Request *request = (Request *)work;
+    request->server->queue_microseconds += (uint64_t)((clock_seconds() - request->queued_at) * 1e6);
+    if (is_cancelled)
+        fail(request, OUTCOME_UNAVAILABLE, "the server is stopping");
+    else
+        score(request);
+}
+
+static void resume(Work *work)
+{
+    Request *request = (Request *)work;
+    struct MHD_Connection *connection = request->connection;
+    request->has_reply = true;
+    MHD_resume_connection(connection);
+}
+
+/* Takes a request whose body is complete. Returns false if the queue has it now, and true if it
+ * has its reply. */
+static bool dispatch(Request *request)
+{
+    Server *server = request->server;
+    if (request->too_large) {
+        fail(request, OUTCOME_TOO_LARGE, TOO_LARGE);
+    } else if (request->out_of_memory || !bytes_try_append(&request->body, "", 0)) {
+        fail(request, OUTCOME_UNAVAILABLE, NO_MEMORY_FOR_REQUEST);
+    } else if (request->over_budget) {
+        shed(request, "other requests fill serve.body_memory; try again");
+    } else if (request->received <= TINY_BODY && server->tiny_is_quick) {
+        score(request);
+    } else if (!work_queue_reserve(server->queue)) {
+        shed(request, "other requests fill serve.max_queue; try again");
+    } else {
+        request->queued_at = clock_seconds();
+        MHD_suspend_connection(request->connection);
+        work_queue_add(server->queue, &request->work);
+        return false;
+    }
+    return true;
 }
 
 typedef struct MetricsReply {
@@ -166,18 +179,14 @@ static bool write_metrics(void *argument, Error *error)
     MetricsReply *reply = argument;
     const Server *server = reply->server;
     Bytes *page = &reply->page;
-    prometheus_describe(page, "requests_total", "Requests to /score, by status.");
-    for (Outcome outcome = 0; outcome < OUTCOMES; outcome++) {
-        char status[12];
-        snprintf(status, sizeof status, "%u", STATUSES[outcome]);
-        prometheus_sample(page, "requests_total", "status", status,
-                          (double)server->outcomes[outcome]);
-    }
-    prometheus_single(page, "rows_scored_total", "Examples scored.", (double)server->rows);
-    prometheus_single(page, "ignored_values_total",
-                      "Values in requests whose names are not fields.", (double)server->ignored);
-    prometheus_single(page, "scoring_seconds_total", "Time spent on decoding and scoring.",
-                      (double)server->microseconds / 1e6);
+    scoring_write_metrics(&server->scoring, page);
+    prometheus_single(page, "overload_refusals_total",
+                      "Requests refused because serve.max_queue or serve.body_memory was full.",
+                      (double)server->overloads);
+    prometheus_single(page, "queue_length", "Requests that wait for a scoring thread.",
+                      (double)work_queue_waiting(server->queue));
+    prometheus_single(page, "queue_seconds_total", "Time that requests have waited in the queue.",
+                      (double)server->queue_microseconds / 1e6);
     prometheus_single(page, "model_version", "The version being served, or 0.", reply->version);
     prometheus_single(page, "table_ids", "Rows in its embedding table.", reply->ids);
     prometheus_single(page, "chain_broken", "1 while a newer version cannot be loaded.",
@@ -187,17 +196,17 @@ static bool write_metrics(void *argument, Error *error)
 
 static enum MHD_Result report(Server *server, struct MHD_Connection *connection, bool health)
 {
-    const LoadedModel *loaded = hot_reload_acquire(server->reload, NULL);
+    const LoadedModel *loaded = hot_reload_acquire(server->scoring.reload, NULL);
     double version = loaded ? (double)loaded->version : 0,
            ids = loaded ? (double)model_id_count(loaded->model) : 0;
-    hot_reload_release(server->reload);
+    hot_reload_release(server->scoring.reload);
     if (health)
         return http_say(connection, loaded ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
                         loaded ? "ok" : "there is no model yet");
 
     Error error;
     MetricsReply reply = {server, version, ids, {0}};
-    if (!write_reply(write_metrics, &reply, &error))
+    if (!scoring_try_write(write_metrics, &reply, &error))
         return http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, error.message);
     enum MHD_Result result =
         http_reply(connection, MHD_HTTP_OK, reply.page.data, reply.page.size, NULL);
@@ -205,29 +214,51 @@ static enum MHD_Result report(Server *server, struct MHD_Connection *connection,
     return result;
 }
 
-static const char TOO_LARGE[] = "the request is larger than serve.max_body";
+static enum MHD_Result refuse_method(struct MHD_Connection *connection, bool takes_post)
+{
+    const char *text = takes_post ? "use POST\n" : "use GET\n";
+    return http_reply(connection, MHD_HTTP_METHOD_NOT_ALLOWED, text, strlen(text),
+                      (const char *const[]){"Allow", takes_post ? "POST" : "GET, HEAD", NULL});
+}
 
-/* Refuses a request by its headers if possible, before its body is read. */
+static enum MHD_Result answer_without_body(Server *server, struct MHD_Connection *connection,
+                                           const char *url, const char *method)
+{
+    bool is_health = !strcmp(url, "/healthz"), is_openapi = !strcmp(url, "/openapi.json");
+    if (!is_health && !is_openapi && strcmp(url, "/metrics") != 0)
+        return http_say(connection, MHD_HTTP_NOT_FOUND,
+                        "the routes are /score, /rank, /metrics, /healthz and /openapi.json");
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0)
+        return refuse_method(connection, false);
+    if (!is_openapi)
+        return report(server, connection, is_health);
+    return http_reply(connection, MHD_HTTP_OK, OPENAPI_DOCUMENT, strlen(OPENAPI_DOCUMENT),
+                      (const char *const[]){"Content-Type", "application/json", NULL});
+}
+
+/* Refuses a request by its headers if possible, before its body is read. A full queue is no reason
+ * to: the connection would have to be closed, and a client that is still sending would see an error
+ * in place of the status. */
 static enum MHD_Result begin(Server *server, struct MHD_Connection *connection, const char *url,
                              const char *method, void **state)
 {
-    bool is_score = !strcmp(url, "/score"), is_health = !strcmp(url, "/healthz");
-    if (!is_score && !is_health && strcmp(url, "/metrics") != 0)
-        return http_say(connection, MHD_HTTP_NOT_FOUND,
-                        "the routes are /score, /metrics and /healthz");
-    bool is_get = !strcmp(method, "GET") || !strcmp(method, "HEAD");
-    if (is_score ? strcmp(method, "POST") != 0 : !is_get)
-        return http_say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, is_score ? "use POST" : "use GET");
-    if (!is_score)
-        return report(server, connection, is_health);
+    Route route = strcmp(url, "/rank") ? ROUTE_SCORE : ROUTE_RANK;
+    if (route == ROUTE_SCORE && strcmp(url, "/score") != 0)
+        return answer_without_body(server, connection, url, method);
+    if (strcmp(method, "POST") != 0)
+        return refuse_method(connection, true);
     if (!is_authorised(server, connection))
-        return refuse(server, connection, OUTCOME_DENIED, "the bearer token is missing or wrong");
+        return refuse(server, connection, route, OUTCOME_DENIED,
+                      "the bearer token is missing or wrong");
     const char *length = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Content-Length");
     if (length && strtoull(length, NULL, 10) > server->config->serve.max_body)
-        return refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE);
-    *state = calloc(1, sizeof(Request));
-    if (!*state)
-        return refuse(server, connection, OUTCOME_UNREADY, NO_MEMORY_FOR_REQUEST);
+        return refuse(server, connection, route, OUTCOME_TOO_LARGE, TOO_LARGE);
+    Request *request = *state = calloc(1, sizeof *request);
+    if (!request)
+        return refuse(server, connection, route, OUTCOME_UNAVAILABLE, NO_MEMORY_FOR_REQUEST);
+    request->server = server;
+    request->connection = connection;
+    request->route = route;
     server->in_flight++;
     return MHD_YES;
 }
@@ -280,9 +311,9 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
         return MHD_YES;
     }
     deadlines_suspend(server->deadlines, connection);
-    enum MHD_Result result = request->too_large
-                                 ? refuse(server, connection, OUTCOME_TOO_LARGE, TOO_LARGE)
-                                 : score(server, connection, request);
+    if (!request->has_reply && !dispatch(request))
+        return MHD_YES;
+    enum MHD_Result result = send_reply(request);
     discard_body(server, request);
     deadlines_renew(server->deadlines, connection);
     return result;
@@ -299,11 +330,6 @@ static void end_request(void *context, struct MHD_Connection *connection, void *
     free(request);
     *state = NULL;
     ((Server *)context)->in_flight--;
-}
-
-static void end_scorer(void *scorer)
-{
-    scorer_destroy(scorer);
 }
 
 static bool read_tls(Server *server, Error *error)
@@ -329,6 +355,13 @@ static bool start(Server *server, int listener, const char *address, Error *erro
     uint64_t threads =
         MINIMUM(config->job.threads ? config->job.threads : (uint64_t)machine_cores(),
                 config->serve.max_connections);
+    size_t most_waiting = config->serve.max_queue
+                              ? config->serve.max_queue
+                              : MAXIMUM(config->serve.max_connections / 2, USUAL_QUEUE);
+    server->queue =
+        work_queue_start(threads, most_waiting, (WorkFunctions){score_queued, resume}, error);
+    if (!server->queue)
+        return false;
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, listener, NULL},
         {MHD_OPTION_THREAD_POOL_SIZE, threads > 1 ? (intptr_t)threads : 0, NULL},
@@ -338,11 +371,11 @@ static bool start(Server *server, int listener, const char *address, Error *erro
         {secure ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, server->certificate.data},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, server->key.data},
         {MHD_OPTION_END, 0, NULL}};
-    server->daemon =
-        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | (secure ? MHD_USE_TLS : 0), 0,
-                         NULL, NULL, answer, server, MHD_OPTION_NOTIFY_COMPLETED, end_request,
-                         server, MHD_OPTION_NOTIFY_CONNECTION, deadlines_track, server->deadlines,
-                         MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    server->daemon = MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME | (secure ? MHD_USE_TLS : 0), 0,
+        NULL, NULL, answer, server, MHD_OPTION_NOTIFY_COMPLETED, end_request, server,
+        MHD_OPTION_NOTIFY_CONNECTION, deadlines_track, server->deadlines, MHD_OPTION_ARRAY, options,
+        MHD_OPTION_END);
     if (!server->daemon)
         return error_set(error, "cannot serve on %s%s", address,
                          secure ? "; are the certificate and its key a pair, in PEM?" : "");
@@ -358,8 +391,7 @@ Server *server_open(const Config *config, const char *address, HotReload *reload
 {
     Server *server = memory_allocate(1, sizeof *server);
     server->config = config;
-    server->reload = reload;
-    pthread_key_create(&server->scorer, end_scorer);
+    scoring_open(&server->scoring, reload);
     Bytes bound = {0};
     int listener = read_tls(server, error) ? http_listen(address, &bound, error) : -1;
     bool started = listener >= 0 && start(server, listener, bound.data, error);
@@ -374,15 +406,17 @@ void server_close(Server *server)
 {
     if (!server)
         return;
+    int listener = server->daemon ? MHD_quiesce_daemon(server->daemon) : -1;
+    for (int waited = 0; server->in_flight && waited < DRAIN_MILLISECONDS; waited++)
+        usleep(1000);
+    work_queue_stop(server->queue); /* a daemon must not stop with suspended connections */
     if (server->daemon) {
-        int listener = MHD_quiesce_daemon(server->daemon);
-        for (int waited = 0; server->in_flight && waited < DRAIN_MILLISECONDS; waited++)
-            usleep(1000);
         MHD_stop_daemon(server->daemon);
         close(listener);
     }
+    work_queue_free(server->queue);
     deadlines_stop(server->deadlines);
-    pthread_key_delete(server->scorer);
+    scoring_close(&server->scoring);
     bytes_free(&server->certificate);
     bytes_free(&server->key);
     free(server);

@@ -1,5 +1,10 @@
-/* The scoring server: POST /score, /metrics and /healthz. Each of its threads reads, scores and
- * answers its own connections, so a request is never handed from one to another. */
+/* The scoring server, whose routes openapi.json describes.
+ *
+ * libmicrohttpd's threads read requests and send replies. When a body is complete, its connection
+ * is suspended and the request enters a bounded queue, or is refused if that is full. A thread of
+ * the queue scores it and resumes the connection. So a refusal or a health check never waits for
+ * a long request. A tiny request is scored on the connection's own thread, as long as tiny requests
+ * prove quick. */
 #pragma once
 
 #include "trainer/model/inference/hot_reload.h"

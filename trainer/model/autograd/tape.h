@@ -57,6 +57,15 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
 /* The same with no activation, and with a result in fp32, which the host can read. */
 Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias);
 
+/* As tape_linear, for an x that has Tensor.varying. The other columns are multiplied once, and
+ * their product becomes the bias. It has no backward pass. */
+bool tape_should_split_linear(const Tape *tape, const Tensor *x, const Tensor *weight);
+Tensor *tape_split_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias,
+                          Activation activation);
+
+/* Adds the first row to each of the others, in place. It has no backward pass. */
+void tape_add_first_row(Tape *tape, Tensor *x);
+
 /* Pools `vectors` as `bags` says; the tape sets its vectors, stride and y. */
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
 

@@ -22,6 +22,16 @@ typedef struct TableVectors {
     const float *pooled_gradients; /* NULL if the gradient is in the tensor, or there is none */
 } TableVectors;
 
+typedef struct ColumnRange {
+    size_t first, count;
+} ColumnRange;
+
+/* The columns in which a matrix's rows may differ, in order. */
+typedef struct VaryingColumns {
+    const ColumnRange *ranges;
+    size_t count;
+} VaryingColumns;
+
 typedef struct Tensor {
     size_t rows, columns;
     TensorType type;
@@ -30,13 +40,14 @@ typedef struct Tensor {
         float *data;       /* TENSOR_FP32; and a 16-bit type, as device.h passes it */
         uint32_t *indices; /* TENSOR_INDEX */
     };
-    float *gradient;        /* of the same type */
-    const void *rounded;    /* a parameter's copy in 16 bits, or NULL */
-    TableVectors *in_table; /* if set, only tape_bags can read the tensor */
-    bool is_sparse;         /* it comes from a ReLU, so many of its elements are zero */
-    bool is_trained;        /* it depends on a weight that is learned, so it needs a gradient */
-    bool has_gradient;      /* the backward pass has written one, so the next is added */
-    bool is_pending;        /* cleared whenever the backward pass writes the gradient */
+    float *gradient;               /* of the same type */
+    const void *rounded;           /* a parameter's copy in 16 bits, or NULL */
+    TableVectors *in_table;        /* if set, only tape_bags can read the tensor */
+    const VaryingColumns *varying; /* if set, the other columns are the same in all rows */
+    bool is_sparse;                /* it comes from a ReLU, so many of its elements are zero */
+    bool is_trained;   /* it depends on a weight that is learned, so it needs a gradient */
+    bool has_gradient; /* the backward pass has written one, so the next is added */
+    bool is_pending;   /* cleared whenever the backward pass writes the gradient */
 } Tensor;
 
 size_t tensor_bytes(const Tensor *tensor);

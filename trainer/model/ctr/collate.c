@@ -28,14 +28,16 @@ static void collate_rows(const Collator *collator, const Examples *examples, uin
     size_t rows = examples->count, numbers = rows * spec->numbers;
     size_t words = numbers + (2 + examples->label_width) * rows + SPARSE_PADDING_WORDS;
     const Examples *sources[GROUPS] = {0};
+    const bool *varies = features->context ? features->context->varies : NULL;
+    bool is_plain = spec->is_plain && !varies;
     features->cut_crosses = 0;
     for (Group group = 0; group < GROUPS; group++) {
         if (!spec->sizes[group])
             continue;
-        if (!spec->is_plain)
-            features->cut_crosses +=
-                features_expand(spec, examples, group, cross_limit, &features->expanded[group]);
-        sources[group] = spec->is_plain ? examples : &features->expanded[group];
+        if (!is_plain)
+            features->cut_crosses += features_expand(spec, examples, group, cross_limit, varies,
+                                                     &features->expanded[group]);
+        sources[group] = is_plain ? examples : &features->expanded[group];
         words += sparse_ids_words(collator, group, sources[group]);
     }
     words += sequence_ids_words(spec, sources);

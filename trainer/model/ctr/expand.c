@@ -195,8 +195,13 @@ static bool add_cross(const FeatureSpec *spec, const Examples *from, size_t row,
     return all > limit;
 }
 
+static bool is_in_row(const bool *varies, size_t row, size_t feature)
+{
+    return !varies || varies[feature] == (row > 0);
+}
+
 size_t features_expand(const FeatureSpec *spec, const Examples *from, Group group, size_t limit,
-                       Examples *to)
+                       const bool *varies, Examples *to)
 {
     if (!to->offsets)
         examples_init(to, &(Schema){0});
@@ -208,14 +213,16 @@ size_t features_expand(const FeatureSpec *spec, const Examples *from, Group grou
                              spec->numbers * (spec->quantiles ? MOST_NUMBER_IDS : 1));
         to->offsets[row + 1] = to->offsets[row];
         for (size_t id = first; id < end; id++)
-            if (spec->features[from->fields[id]].group == group)
+            if (spec->features[from->fields[id]].group == group &&
+                is_in_row(varies, row, from->fields[id]))
                 add_category(spec, from, id, to);
         const float *numbers = from->numbers + row * spec->numbers;
         for (size_t feature = spec->categories; feature < crosses; feature++)
-            if (spec->features[feature].group == group)
+            if (spec->features[feature].group == group && is_in_row(varies, row, feature))
                 add_number(spec, feature, numbers[feature - spec->categories], to);
         for (size_t feature = crosses; group == GROUP_WIDE && feature < spec->count; feature++)
-            cut += add_cross(spec, from, row, feature, limit, to);
+            if (is_in_row(varies, row, feature))
+                cut += add_cross(spec, from, row, feature, limit, to);
     }
     return cut;
 }

@@ -13,6 +13,7 @@ size_t crosses_batch_budget(const Config *config);
  * budget. The largest crosses are cut first. A budget of 0 sets only the fixed limit. */
 size_t crosses_find_limit(const FeatureSpec *spec, const Examples *examples, size_t budget);
 
-/* Writes the ids of one table's features. Returns how many crosses were cut off at `limit`. */
+/* Writes the ids of one table's features. Returns how many crosses were cut off at `limit`.
+ * `varies` is NULL, or as in Features.context. */
 size_t features_expand(const FeatureSpec *spec, const Examples *from, Group group, size_t limit,
-                       Examples *to);
+                       const bool *varies, Examples *to);

@@ -86,6 +86,8 @@ static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t c
                                    squared ? tape_half_squares(&pass->tape, vectors) : vectors);
         sum = sum ? pass_add(pass, sum, pooled) : pooled;
     }
+    if (sum && pass->features->context)
+        tape_add_first_row(&pass->tape, sum);
     return sum ? sum : pass_zeros(pass, columns);
 }
 
@@ -127,5 +129,9 @@ Tensor *pass_input(Pass *pass)
 {
     const FeatureSpec *spec = &pass->model->spec;
     Tensor *fields = pass_embedding_bags(pass, spec->numbers);
-    return tape_add_into(&pass->tape, fields, pass_numbers(pass), spec->deep_columns);
+    if (spec->numbers)
+        fields = tape_add_into(&pass->tape, fields, pass_numbers(pass), spec->deep_columns);
+    if (pass->features->context)
+        fields->varying = &pass->features->context->input;
+    return fields;
 }

@@ -106,36 +106,57 @@ void pipeline_scorer_close(PipelineScorer *scorer)
     free(scorer);
 }
 
-static bool score(PipelineScorer *scorer, const char *text, size_t size, Scores *scores,
+static bool score(PipelineScorer *scorer, ScoreFunction *function, Slice text, Scores *scores,
                   Error *error)
 {
     scorer->request.size = 0;
-    if (!bytes_try_append(&scorer->request, text, size))
-        return error_out_of_memory(error, size);
-    if (!scorer_score(scorer->scorer, scorer->request.data, size, scores, error))
+    if (!bytes_try_append(&scorer->request, text.text, text.size))
+        return error_out_of_memory(error, text.size);
+    if (!function(scorer->scorer, scorer->request.data, text.size, scores, error))
         return false;
     if (!scores->predictions->width)
         return error_usage(error, "the library scores only with click models");
     return true;
 }
 
+static bool call_scorer(PipelineScorer *scorer, ScoreFunction *function, Slice text, Scores *scores,
+                        uint64_t *version)
+{
+    Error error;
+    *scores = (Scores){0};
+    bool scored = score(scorer, function, text, scores, &error);
+    scorer->labels = scores->predictions ? scores->predictions->width : 0;
+    if (version)
+        *version = scores->version;
+    if (!scored) {
+        bytes_free(&scorer->request);
+        remember(&error);
+    }
+    return scored;
+}
+
 ptrdiff_t pipeline_score(PipelineScorer *scorer, const char *text, size_t size,
                          const float **probabilities, uint64_t *version)
 {
-    Error error;
-    Scores scores = {0};
-    bool scored = score(scorer, text, size, &scores, &error);
-    scorer->labels = scores.predictions ? scores.predictions->width : 0;
-    if (version)
-        *version = scores.version;
-    if (scored) {
-        *probabilities = scores.predictions->probabilities;
-        return (ptrdiff_t)scores.predictions->count;
-    }
+    Scores scores;
     *probabilities = NULL;
-    bytes_free(&scorer->request);
-    remember(&error);
-    return -1;
+    if (!call_scorer(scorer, scorer_score, (Slice){text, size}, &scores, version))
+        return -1;
+    *probabilities = scores.predictions->probabilities;
+    return (ptrdiff_t)scores.predictions->count;
+}
+
+ptrdiff_t pipeline_rank(PipelineScorer *scorer, const char *request, size_t size,
+                        const uint32_t **indices, const float **scores, uint64_t *version)
+{
+    Scores ranked;
+    *indices = NULL;
+    *scores = NULL;
+    if (!call_scorer(scorer, scorer_rank, (Slice){request, size}, &ranked, version))
+        return -1;
+    *indices = ranked.ranking->indices;
+    *scores = ranked.ranking->scores;
+    return (ptrdiff_t)ranked.ranking->count;
 }
 
 size_t pipeline_scorer_labels(const PipelineScorer *scorer)

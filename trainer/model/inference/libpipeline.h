@@ -42,6 +42,17 @@ PIPELINE_API void pipeline_scorer_close(PipelineScorer *scorer);
 PIPELINE_API ptrdiff_t pipeline_score(PipelineScorer *scorer, const char *text, size_t size,
                                       const float **probabilities, uint64_t *version);
 
+/* Ranks candidates in one context. The request is the JSON that POST /rank takes:
+ *
+ *   {"context": {"user": 7}, "candidates": [{"item": 1}, {"item": 2}], "top": 10}
+ *
+ * Returns the number of results, which come best first. Result i is the candidate at (*indices)[i],
+ * and its score is (*scores)[i * pipeline_scorer_labels(scorer)], followed by those of any further
+ * labels. Both arrays are valid until the scorer's next use. `version` may be NULL. */
+PIPELINE_API ptrdiff_t pipeline_rank(PipelineScorer *scorer, const char *request, size_t size,
+                                     const uint32_t **indices, const float **scores,
+                                     uint64_t *version);
+
 /* The number of labels in the last call. Each record has that many consecutive probabilities. */
 PIPELINE_API size_t pipeline_scorer_labels(const PipelineScorer *scorer);
 

@@ -6,6 +6,7 @@
 #include "readers/formats/flatten.h"
 #include "readers/formats/formats.h"
 #include "readers/formats/lines.h"
+#include "trainer/model/inference/candidates.h"
 #include "trainer/model/pass.h"
 
 #include <stdlib.h>
@@ -30,6 +31,12 @@ struct Scorer {
     Enricher enricher;
     Predictor *predictor;
     Decoder *decoder; /* the last request's decoder, which usually suits the next request */
+    CandidateScorer *candidates; /* NULL until it is needed */
+
+    /* For ranking. The scorer of a GPU does not use these, but only scores the candidates. */
+    uint64_t request_generation;
+    RankRequest request;
+    Ranking ranking;
 };
 
 Scorer *scorer_create(HotReload *reload, Error *error)
@@ -53,6 +60,8 @@ static void close_decoder(Scorer *scorer)
 static void close_model_state(Scorer *scorer)
 {
     close_decoder(scorer);
+    candidates_close(scorer->candidates);
+    scorer->candidates = NULL;
     predictor_close(scorer->predictor);
     scorer->predictor = NULL;
     block_free(&scorer->block);
@@ -70,6 +79,8 @@ static bool free_buffers(void *argument, Error *error)
     devices_close(&scorer->devices);
     predictions_free(&scorer->predictions);
     bytes_free(&scorer->converted);
+    rank_request_free(&scorer->request);
+    ranking_free(&scorer->ranking);
     return true;
 }
 
@@ -204,16 +215,23 @@ static bool score_request(Scorer *scorer, const LoadedModel *loaded, Slice text,
     return score_text(scorer, loaded->model, text, allowed, error);
 }
 
+static bool convert_to_utf8(Scorer *scorer, const Config *config, Slice *text, Error *error)
+{
+    if (!config->data.encoding)
+        return true;
+    scorer->converted.size = 0;
+    if (!encoding_convert_strictly(config->data.encoding, text->text, text->size,
+                                   &scorer->converted, error))
+        return false;
+    *text = (Slice){scorer->converted.data, scorer->converted.size};
+    return true;
+}
+
 static bool convert_and_score(Scorer *scorer, const LoadedModel *loaded, Slice text, Error *error)
 {
     const Config *config = loaded->decoding.config;
-    if (config->data.encoding) {
-        scorer->converted.size = 0;
-        if (!encoding_convert_strictly(config->data.encoding, text.text, text.size,
-                                       &scorer->converted, error))
-            return false;
-        text = (Slice){scorer->converted.data, scorer->converted.size};
-    }
+    if (!convert_to_utf8(scorer, config, &text, error))
+        return false;
     if (!flatten_is_needed(config, (Slice){text.text, MINIMUM(text.size, SAMPLE_SIZE)}))
         return score_request(scorer, loaded, text, error);
     Flattener flattener = flatten_begin(config, text.size);
@@ -232,8 +250,6 @@ static bool convert_and_score(Scorer *scorer, const LoadedModel *loaded, Slice t
 
 static bool use_model(Scorer *scorer, const LoadedModel *loaded, uint64_t generation, Error *error)
 {
-    if (!loaded)
-        return error_set(error, "there is no model yet");
     if (scorer->predictor && generation == scorer->generation)
         return true;
     Model *model = loaded->model;
@@ -255,17 +271,25 @@ static bool use_model(Scorer *scorer, const LoadedModel *loaded, uint64_t genera
 
 typedef struct ScoreCall {
     Scorer *scorer;
-    const LoadedModel *loaded;
+    LoadedModel *loaded;
     uint64_t generation;
     Slice text;
+    const RankRequest *request; /* if set, its candidates are scored in place of the text */
 } ScoreCall;
 
 static bool score(void *argument, Error *error)
 {
     const ScoreCall *call = argument;
-    if (!use_model(call->scorer, call->loaded, call->generation, error))
+    Scorer *scorer = call->scorer;
+    if (!use_model(scorer, call->loaded, call->generation, error))
         return false;
-    return convert_and_score(call->scorer, call->loaded, call->text, error);
+    if (!call->request)
+        return convert_and_score(scorer, call->loaded, call->text, error);
+    if (!scorer->candidates)
+        scorer->candidates = candidates_open(call->loaded->model, scorer->predictor);
+    scorer->ignored = call->request->context_block.unlisted + call->request->block.unlisted;
+    predictions_reset(&scorer->predictions, call->loaded->model);
+    return candidates_score(scorer->candidates, call->request, &scorer->predictions, error);
 }
 
 /* After an interruption, the scorer's memory is released and it starts anew. */
@@ -315,16 +339,66 @@ static bool score_on_gpu(LoadedModel *loaded, ScoreCall call, Error *error)
     return scored;
 }
 
-bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
+static bool score_on_device(ScoreCall *call, Error *error)
+{
+    if (call->loaded->model->device->is_host)
+        return run_scorer(call->scorer, score, call, error);
+    return score_on_gpu(call->loaded, *call, error);
+}
+
+static bool read_request(void *argument, Error *error)
+{
+    ScoreCall *call = argument;
+    Scorer *scorer = call->scorer;
+    const LoadedModel *loaded = call->loaded;
+    if (loaded->model->task->missing_line)
+        return error_usage(error, "ranking works only with click models, and this one's task is %s",
+                           loaded->model->task->name);
+    if (!scorer->request.decoding || scorer->request_generation != call->generation) {
+        rank_request_free(&scorer->request);
+        rank_request_init(&scorer->request, &loaded->decoding, &loaded->model->schema);
+        scorer->request_generation = call->generation;
+    }
+    call->request = &scorer->request;
+    return convert_to_utf8(scorer, loaded->decoding.config, &call->text, error) &&
+           rank_request_read(&scorer->request, call->text, error);
+}
+
+static bool select_best(void *argument, Error *error)
+{
+    (void)error;
+    Scorer *scorer = argument;
+    ranking_select(&scorer->ranking, &scorer->request, &scorer->predictions);
+    return true;
+}
+
+static bool rank(ScoreCall *call, Error *error)
+{
+    if (!run_scorer(call->scorer, read_request, call, error) || !score_on_device(call, error))
+        return false;
+    return run_scorer(call->scorer, select_best, call->scorer, error);
+}
+
+/* The model stays the same while `work` runs. */
+static bool run_with_model(Scorer *scorer, bool (*work)(ScoreCall *call, Error *error), Slice text,
+                           Scores *scores, Error *error)
 {
     HotReload *reload = scorer->reload;
-    ScoreCall call = {.scorer = scorer, .text = {text, size}};
-    LoadedModel *loaded = hot_reload_acquire(reload, &call.generation);
-    call.loaded = loaded;
-    bool scored = loaded && !loaded->model->device->is_host
-                      ? score_on_gpu(loaded, call, error)
-                      : run_scorer(scorer, score, &call, error);
-    *scores = (Scores){&scorer->predictions, loaded ? loaded->version : 0, scorer->ignored};
+    ScoreCall call = {.scorer = scorer, .text = text};
+    call.loaded = hot_reload_acquire(reload, &call.generation);
+    bool scored = call.loaded ? work(&call, error) : error_set(error, "there is no model yet");
+    *scores = (Scores){&scorer->predictions, call.loaded ? call.loaded->version : 0,
+                       scorer->ignored, &scorer->request, &scorer->ranking};
     hot_reload_release(reload);
     return scored;
+}
+
+bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
+{
+    return run_with_model(scorer, score_on_device, (Slice){text, size}, scores, error);
+}
+
+bool scorer_rank(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
+{
+    return run_with_model(scorer, rank, (Slice){text, size}, scores, error);
 }

@@ -7,12 +7,16 @@
 #pragma once
 
 #include "trainer/model/inference/hot_reload.h"
-#include "trainer/model/predictor.h"
+#include "trainer/model/inference/ranking.h"
 
 typedef struct Scores {
     const Predictions *predictions; /* one for each record; valid until the scorer's next use */
     uint64_t version;
     size_t ignored; /* values whose names are not fields */
+
+    /* After scorer_rank, and valid for as long as the predictions are. */
+    const RankRequest *request;
+    const Ranking *ranking;
 } Scores;
 
 typedef struct Scorer Scorer;
@@ -21,6 +25,13 @@ typedef struct Scorer Scorer;
 Scorer *scorer_create(HotReload *reload, Error *error);
 void scorer_destroy(Scorer *scorer);
 
+typedef bool ScoreFunction(Scorer *scorer, const char *text, size_t size, Scores *scores,
+                           Error *error);
+
 /* `text` is padded like Bytes. Bad input beyond data.max_bad is an ERROR_USAGE that names its line;
  * having no model yet is an ERROR_FAILED. */
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error);
+
+/* The same, for the JSON of rank_request.h. There is a prediction for each candidate, and an error
+ * names a candidate's index. It takes only click models. */
+bool scorer_rank(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error);

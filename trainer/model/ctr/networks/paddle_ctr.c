@@ -25,7 +25,7 @@ static bool build(Model *model, Tower *tower, Error *error)
 
 static Tensor *forward(const Tower *tower, Pass *pass)
 {
-    Tensor *deep = pass_hidden(pass, tower, pass_embedding_bags(pass, 0));
+    Tensor *deep = pass_hidden(pass, tower, pass_input(pass));
     Tensor *classes = pass_layer(
         pass, tower->head, pass_concatenate(pass, deep, pass_wide_sum(pass)), ACTIVATION_NONE);
     return pass_layer(pass, tower->difference, classes, ACTIVATION_NONE);
