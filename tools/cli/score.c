@@ -12,7 +12,7 @@ static bool print_scores(const Arguments *arguments, Model *model, Pass *pass,
     const char *output = arguments_flag(arguments, "--parquet");
     if (output)
         return predict_to_parquet(model, pass, loading, output, error);
-    return predict(model, pass, loading, command_print_text, error);
+    return predict_to_text(model, pass, loading, command_print_text, error);
 }
 
 static bool print_metrics(const Arguments *arguments, Model *model, Pass *pass,

@@ -162,7 +162,7 @@ static void scoring_free(Scoring *scoring)
     bytes_free(&scoring->lines);
 }
 
-bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, Error *error)
+bool predict_to_text(Model *model, Pass *pass, LoaderOptions loading, Printing *print, Error *error)
 {
     Scoring scoring = {model, model->task->open_predictor(model, pass, error), .print = print};
     loading.eager = true;

@@ -7,9 +7,10 @@
 #include "trainer/tasks/training_task.h"
 
 /* Prints a line for each record, even for a bad one. It flushes whenever it has to wait. */
-bool predict(Model *model, Pass *pass, LoaderOptions loading, Printing *print, Error *error);
+bool predict_to_text(Model *model, Pass *pass, LoaderOptions loading, Printing *print,
+                     Error *error);
 
-/* Fills `all` with what `predict` would print. */
+/* Fills `all` with what predict_to_text would print. */
 bool predict_to_memory(Model *model, Pass *pass, LoaderOptions loading, Predictions *all,
                        Error *error);
 
