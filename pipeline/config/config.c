@@ -75,6 +75,8 @@ static bool unknown_key(const Setting *setting, Error *error)
         }
     }
     error_usage(error, "%s: unknown key %s.%s", setting->origin, setting->section, setting->key);
+    if (edit_distance(setting->section, CHALLENGER_SECTION) <= 2 && strchr(setting->key, '.'))
+        return error_hint(error, "A challenger's section is [" CHALLENGER_SECTION " NAME].");
     static const char *const OPEN_SECTIONS[] = {"fields", "features", "lookups"};
     for (size_t i = 0; i < COUNT_OF(OPEN_SECTIONS); i++)
         if (edit_distance(setting->section, OPEN_SECTIONS[i]) <= 2)
@@ -112,6 +114,57 @@ bool setting_names_field(const Setting *setting)
     return !is_key;
 }
 
+/* What follows "challenger" and a space in a section's title, or NULL. */
+static const char *challenger_in(const char *section)
+{
+    size_t size = strlen(CHALLENGER_SECTION);
+    if (strncasecmp(section, CHALLENGER_SECTION, size) != 0 ||
+        !isspace((unsigned char)section[size]))
+        return NULL;
+    return section + size + strspn(section + size, " \t");
+}
+
+const char *setting_challenger(const Setting *setting)
+{
+    return challenger_in(setting->section);
+}
+
+/* The name becomes that of a folder, and the value of a metric's label. */
+bool config_is_challenger_name(const char *name)
+{
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");
+    return size && size <= LONGEST_CHALLENGER_NAME && !name[size];
+}
+
+/* Whether a challenger may set the key is decided in challenger_config.c. */
+static bool check_challenger_setting(Setting *setting, const char *name, Error *error)
+{
+    free(setting->section);
+    setting->section = string_format(CHALLENGER_SECTION " %s", name);
+    if (!config_is_challenger_name(name))
+        return error_usage(
+            error, "%s: \"%s\" is no name for a challenger: use up to %d letters, digits, _ and -",
+            setting->origin, name, LONGEST_CHALLENGER_NAME);
+    const char *key = to_lower(setting->key), *dot = strchr(key, '.');
+    if (!*key && !*setting->value)
+        return true;
+    char *section = dot ? string_slice(key, (size_t)(dot - key)) : string_copy(CHALLENGER_SECTION);
+    Setting meant = {section, setting->key + (dot ? dot + 1 - key : 0), .origin = setting->origin};
+    const Key *known = key_find(meant.section, meant.key);
+    bool is_kafka = !strcmp(section, "kafka");
+    bool is_valid = known || is_kafka || setting_names_field(&meant) || unknown_key(&meant, error);
+    setting->secret = is_kafka || (known && known->type == &KEY_SECRET);
+    if (known && key_takes_a_word(known))
+        to_lower(setting->value);
+    free(section);
+    return is_valid;
+}
+
+bool config_open_section(Config *config, const char *section, const char *origin, Error *error)
+{
+    return !challenger_in(section) || config_add(config, section, "", "", origin, error);
+}
+
 bool config_add(Config *config, const char *section, const char *key, const char *value,
                 const char *origin, Error *error)
 {
@@ -121,6 +174,8 @@ bool config_add(Config *config, const char *section, const char *key, const char
                          .key = string_copy(key),
                          .value = string_copy(value),
                          .origin = string_copy(origin)};
+    if (challenger_in(section))
+        return check_challenger_setting(setting, challenger_in(section), error);
     if (setting_names_field(setting))
         return true;
     to_lower(setting->key);
@@ -146,7 +201,15 @@ bool config_override(Config *config, const char *argument, Error *error)
     const char *equals = strchr(argument, '='), *dot = strchr(argument, '.');
     if (!equals || !dot || dot > equals)
         return error_usage(error, "\"%s\" is not of the form section.key=value", argument);
+    const char *second_dot = memchr(dot + 1, '.', (size_t)(equals - dot));
+    size_t size = (size_t)(dot - argument);
+    bool names_challenger = second_dot && size == strlen(CHALLENGER_SECTION) &&
+                            !strncasecmp(argument, CHALLENGER_SECTION, size);
+    if (names_challenger)
+        dot = second_dot;
     char *section = string_slice(argument, (size_t)(dot - argument));
+    if (names_challenger)
+        section[size] = ' ';
     char *key = string_slice(dot + 1, (size_t)(equals - dot - 1));
     bool added = config_add(config, section, key, equals + 1, "command line", error);
     free(section);

@@ -58,7 +58,8 @@ bool config_read_file(Config *config, const char *path, Error *error);
 bool config_read_text(Config *config, const char *name, const char *text, size_t size,
                       Error *error);
 
-/* Takes "section.key=value". It replaces the file's values of that key; an empty one clears it. */
+/* Takes "section.key=value". It replaces the file's values of that key; an empty one clears it. A
+ * challenger's key is "challenger.NAME.section.key". */
 bool config_override(Config *config, const char *argument, Error *error);
 
 /* Adds one setting as if a file had it. */
@@ -67,6 +68,18 @@ bool config_add(Config *config, const char *section, const char *key, const char
 
 /* Whether its key is a name that the user chose, as in [fields], [lookups] and [features]. */
 bool setting_names_field(const Setting *setting);
+
+#define CHALLENGER_SECTION "challenger"
+enum { LONGEST_CHALLENGER_NAME = 40 };
+
+bool config_is_challenger_name(const char *name);
+
+/* The NAME of a setting in [challenger NAME], or NULL. The key of such a setting is "section.key",
+ * or a key of [challenger]; or it is empty, for the line that opens the section. */
+const char *setting_challenger(const Setting *setting);
+
+/* Notes that the section exists. Only a challenger's section means something without any key. */
+bool config_open_section(Config *config, const char *section, const char *origin, Error *error);
 
 /* Fills the typed members from the settings and the defaults. */
 bool config_resolve(Config *config, Error *error);

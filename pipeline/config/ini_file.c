@@ -141,7 +141,8 @@ static bool read_line(Parser *parser, Config *config, Error *error)
     if (at_line_end(parser) || *parser->at == ';')
         return true;
     if (*parser->at == '[')
-        return read_section(parser, error);
+        return read_section(parser, error) &&
+               config_open_section(config, parser->section.data, parser->origin, error);
     parser->key.size = parser->value.size = 0;
     bytes_append(&parser->key, "", 0);
     bytes_append(&parser->value, "", 0);

@@ -207,6 +207,8 @@ static const char *scope_of(const Config *config, const Setting *setting)
 {
     if (!strcmp(setting->section, "fields") || !*setting->value)
         return NULL;
+    if (setting_challenger(setting))
+        return NULL; /* see scope_warn_challenger */
     if (setting_names_field(setting))
         return "task=ctr";
     const Key *key = key_find(setting->section, setting->key);
@@ -254,7 +256,8 @@ static json_t *collect(const Config *config, const Facts *facts, const Facts *ex
     return reasons;
 }
 
-static void log_reasons(json_t *reasons)
+/* `place` starts each line. */
+static void log_reasons(json_t *reasons, const char *place)
 {
     const char *reason, *name;
     json_t *names, *unused;
@@ -268,8 +271,8 @@ static void log_reasons(json_t *reasons)
             bytes_print(&list, "%s", name);
             left--;
         }
-        log_once("warning: %s %s no effect: %s only where %s", list.data, is_one ? "has" : "have",
-                 is_one ? "it applies" : "they apply", reason);
+        log_once("warning: %s%s %s no effect: %s only where %s", place, list.data,
+                 is_one ? "has" : "have", is_one ? "it applies" : "they apply", reason);
         bytes_free(&list);
     }
     json_decref(reasons);
@@ -277,12 +280,19 @@ static void log_reasons(json_t *reasons)
 
 void scope_warn(const Config *config, const Facts *facts)
 {
-    log_reasons(collect(config, facts, NULL, ALL_SETTINGS));
+    log_reasons(collect(config, facts, NULL, ALL_SETTINGS), "");
 }
 
 void scope_warn_overrides(const Config *config, const Facts *facts)
 {
-    log_reasons(collect(config, facts, NULL, ONLY_OVERRIDES));
+    log_reasons(collect(config, facts, NULL, ONLY_OVERRIDES), "");
+}
+
+void scope_warn_challenger(const Config *config, const Facts *facts, const char *name)
+{
+    char *place = string_format("in [" CHALLENGER_SECTION " %s], ", name);
+    log_reasons(collect(config, facts, NULL, ONLY_OVERRIDES), place);
+    free(place);
 }
 
 /* The formats of the inputs that this process has opened. */
@@ -293,7 +303,7 @@ static pthread_mutex_t formats_lock = PTHREAD_MUTEX_INITIALIZER;
 static void warn_of_formats(const Config *config, const Facts *formats, bool only_overrides)
 {
     log_reasons(
-        collect(config, formats, &(Facts){0}, only_overrides ? ONLY_OVERRIDES : ALL_SETTINGS));
+        collect(config, formats, &(Facts){0}, only_overrides ? ONLY_OVERRIDES : ALL_SETTINGS), "");
 }
 
 /* Every file and many requests open a decoder, so only the first of a format starts a check. */

@@ -50,6 +50,9 @@ void scope_warn(const Config *config, const Facts *facts);
  * settings are left alone. */
 void scope_warn_overrides(const Config *config, const Facts *facts);
 
+/* The same for a challenger's config, in which its own settings are marked as overriding. */
+void scope_warn_challenger(const Config *config, const Facts *facts, const char *name);
+
 /* Notes that an input of this format is being read. If data.format states it, the settings that are
  * for other formats get their warning at once. Any thread may call. */
 void scope_warn_format(const Config *config, const char *format, bool only_overrides);

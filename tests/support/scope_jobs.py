@@ -50,6 +50,7 @@ ANY_JOB = "[job]\nthreads = 1\n[train]\nbatch_size = 8\nmax_steps = 2\n"
 VALUES = {
     "job.task": "ctr",
     "job.output": "out",
+    "job.champion": "base",
     "job.device": "cpu",
     "job.device_plugin": EMULATOR,
     "job.metrics_listen": "127.0.0.1:0",
@@ -99,6 +100,7 @@ VALUES = {
     "kafka.debug": "topic",
     **dict.fromkeys(["registry.username", "registry.password", "registry.ca_file"], "word"),
     "eval.by": "C1",
+    "challenger.window": "1000",
     "serve.token": "word",
     "serve.tls_certificate": "certificate.pem",
     "serve.tls_key": "key.pem",

@@ -63,13 +63,15 @@ struct AsyncWriter {
  * show. Such weights are not saved. */
 static const float LARGEST_WEIGHT = 1e9F;
 
-static bool check_finite(const ManifestEntry *content, const void *values, size_t bytes,
-                         Error *error)
+static bool check_finite(const AsyncWriter *writer, const ManifestEntry *content,
+                         const void *values, size_t bytes, Error *error)
 {
     float bound = content->is_state ? INFINITY : LARGEST_WEIGHT;
     int diverged = 0;
     for (size_t i = 0; content->element == ELEMENT_F32 && i < bytes / sizeof(float); i++)
         diverged |= !(fabsf(((const float *)values)[i]) < bound);
+    if (diverged && writer->options.has_diverged)
+        *writer->options.has_diverged = true;
     if (diverged) {
         error_set(error, "%s is huge or no longer finite, so it was not saved", content->name);
         error_hint(error,
@@ -99,7 +101,7 @@ static bool write_block(AsyncWriter *writer, const RowBlock *block, char *column
             copy_column(column, block->rows + content->row_offset, block->count, 8, stride);
         else
             copy_column(column, block->rows + content->row_offset, block->count, size, stride);
-        if (!check_finite(content, column, block->count * size, error) ||
+        if (!check_finite(writer, content, column, block->count * size, error) ||
             !tensors_write(&writer->files[content->is_state], source->arrays[i], source->written,
                            block->count, column, error))
             return false;
@@ -119,7 +121,7 @@ static bool write_dense(AsyncWriter *writer, Error *error)
     for (size_t i = 0; i < writer->dense_count; i++) {
         const ManifestEntry *content = &writer->dense[i].content;
         Array array = writer->dense[i].array;
-        if (!check_finite(content, content->memory, array.rows * array.row_bytes, error) ||
+        if (!check_finite(writer, content, content->memory, array.rows * array.row_bytes, error) ||
             !tensors_write(&writer->files[content->is_state], array, 0, array.rows, content->memory,
                            error))
             return false;

@@ -24,6 +24,9 @@ typedef struct WriteOptions {
     const uint64_t *changed[GROUPS];
     const Bytes *removed[GROUPS];
 
+    /* If not NULL, it is set when the writer fails because a weight has diverged. */
+    bool *has_diverged;
+
     /* Runs on the writer's thread once the tensors are durable. May be NULL. */
     bool (*on_durable)(void *context, Error *error);
     void *context;

@@ -2,14 +2,13 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/checkpoint/metric_tensors.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-enum { METRIC_CONTENTS = 2, METRIC_SUMS = 5 };
 
 #define PENDING "join.pending"
 #define START_OVER "To start over, add --fresh. Or set another job.output."
@@ -22,22 +21,14 @@ typedef struct Saving {
     const json_t *files;
     Retention retention;
     Snapshot *snapshot;
-} Saving;
 
-/* Lists the tensors that hold the metrics, and returns how many there are. */
-static size_t list_accumulators(MetricAccumulator *totals, size_t outputs, ManifestEntry *contents)
-{
-    ManifestEntry *next = contents;
-    for (size_t i = 0; i < outputs; i++, next += METRIC_CONTENTS) {
-        MetricAccumulator *accumulator = &totals[i];
-        next[0] = (ManifestEntry){"", ELEMENT_F64, FLAT, true, accumulator, .rows = METRIC_SUMS};
-        next[1] = (ManifestEntry){"", ELEMENT_I64, METRIC_BINS, true, accumulator->bins, .rows = 2};
-        for (size_t j = 0; j < METRIC_CONTENTS; j++)
-            snprintf(next[j].name, sizeof next->name, "tally%.0u.%s", (uint8_t)i,
-                     j ? "bins" : "sums");
-    }
-    return (size_t)(next - contents);
-}
+    /* The JSON files of each challenger that is being written. */
+    const Snapshots *snapshots;
+    struct {
+        json_t *model, *state;
+        bool has_diverged;
+    } challengers[MOST_CHALLENGERS];
+} Saving;
 
 static void log_change(const char *key, const json_t *then, const json_t *now)
 {
@@ -85,34 +76,108 @@ static bool is_count(const json_t *object, const char *key)
 
 /* Returns the name of the first missing or invalid entry, or NULL. A missing entry would read as
  * zero, and records would then be trained again. */
-static const char *find_invalid_entry(const json_t *state)
+static const char *find_invalid_entry(const json_t *state, bool has_position)
 {
     enum { SMALLEST_SPLIT = 1024 }; /* as for data.split_size; each piece of a file is an input */
     const json_t *position = json_object_get(state, "position");
     uint64_t split = json_get_count(position, "split_size");
+    uint64_t step = json_get_count(state, "step"), first = json_get_count(state, "first_step");
     if (!is_count(state, "step"))
         return "step";
+    if (first > step)
+        return "first_step";
     if (!is_count(state, "examples"))
         return "examples";
-    if (!json_is_object(position) || (split && split < SMALLEST_SPLIT))
+    if (has_position && (!json_is_object(position) || (split && split < SMALLEST_SPLIT)))
         return "position";
-    if (!optimizer_can_restore(json_object_get(state, "optimizer"), json_get_count(state, "step")))
+    if (!optimizer_can_restore(json_object_get(state, "optimizer"), step - first))
         return "optimizer";
     return NULL;
 }
 
-static bool open_found(Checkpoint *found, Error *error)
+static bool refuse_entry(const char *folder, const char *entry, Error *error)
 {
-    const char *folder = found->folder.text;
-    if (!model_dir_open(&found->dir, folder, true, error))
+    return error_set(error, "%s is damaged: \"%s\" is missing or out of range",
+                     path_join(folder, STATE_JSON).text, entry);
+}
+
+static bool open_folder(ModelDir *dir, const char *folder, bool has_position, Error *error)
+{
+    if (!model_dir_open(dir, folder, true, error))
         return false;
-    const char *invalid = find_invalid_entry(found->dir.state);
-    if (!invalid)
+    const char *invalid = find_invalid_entry(dir->state, has_position);
+    return !invalid || refuse_entry(folder, invalid, error);
+}
+
+static bool open_challengers(Checkpoint *found, Error *error)
+{
+    const char *folder = found->folder.text, *name;
+    json_t *entry;
+    if (!config_is_challenger_name(checkpoint_champion(found)))
+        return refuse_entry(folder, "champion", error);
+    json_object_foreach (json_object_get(found->dir.state, "challengers"), name, entry) {
+        if (json_get_count(entry, "diverged_at"))
+            continue;
+        if (found->challenger_count == MOST_CHALLENGERS || !config_is_challenger_name(name))
+            return refuse_entry(folder, "challengers", error);
+        SavedChallenger *saved = &found->challengers[found->challenger_count++];
+        snprintf(saved->name, sizeof saved->name, "%s", name);
+        Path own = output_challenger(folder, name);
+        if (!open_folder(&saved->dir, own.text, false, error))
+            return false;
+        if (json_get_count(saved->dir.state, "step") != json_get_count(found->dir.state, "step"))
+            return refuse_entry(own.text, "step", error);
+    }
+    return true;
+}
+
+bool checkpoint_open(Checkpoint *found, Error *error)
+{
+    if (open_folder(&found->dir, found->folder.text, true, error) && open_challengers(found, error))
         return true;
-    error_set(error, "%s is damaged: \"%s\" is missing or out of range",
-              path_join(folder, STATE_JSON).text, invalid);
-    model_dir_close(&found->dir);
+    checkpoint_close(found);
     return false;
+}
+
+void checkpoint_close(Checkpoint *found)
+{
+    model_dir_close(&found->dir);
+    while (found->challenger_count)
+        model_dir_close(&found->challengers[--found->challenger_count].dir);
+}
+
+const char *checkpoint_champion(const Checkpoint *found)
+{
+    const char *name = json_get_string(found->dir.state, "champion");
+    return *name ? name : BASE_MODEL;
+}
+
+static size_t find_challenger(const Checkpoint *found, const char *name)
+{
+    size_t index = 0;
+    while (index < found->challenger_count && strcmp(found->challengers[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+const ModelDir *checkpoint_challenger(const Checkpoint *found, const char *name)
+{
+    size_t index = find_challenger(found, name);
+    return index < found->challenger_count ? &found->challengers[index].dir : NULL;
+}
+
+/* Only the champion's state.json has these entries. */
+void checkpoint_promote(Checkpoint *found, const char *name)
+{
+    static const char *const OF_JOB[] = {"position", "challengers"};
+    SavedChallenger *saved = &found->challengers[find_challenger(found, name)];
+    ModelDir promoted = saved->dir;
+    for (size_t i = 0; i < COUNT_OF(OF_JOB); i++)
+        json_object_set(promoted.state, OF_JOB[i], json_object_get(found->dir.state, OF_JOB[i]));
+    snprintf(saved->name, sizeof saved->name, "%s", checkpoint_champion(found));
+    saved->dir = found->dir;
+    found->dir = promoted;
+    found->demoted = &saved->dir;
 }
 
 static bool find_newest(const Output *output, Checkpoint *found, Error *error)
@@ -122,7 +187,7 @@ static bool find_newest(const Output *output, Checkpoint *found, Error *error)
     bool can_continue = output_list(output, &steps, &count, error);
     for (size_t i = 0; can_continue && i < count && !found->dir.state; i++) {
         found->folder = output_checkpoint(output, steps[i]);
-        if (open_found(found, error))
+        if (checkpoint_open(found, error))
             break;
         can_continue = error->kind != ERROR_USAGE && i + 1 < count;
         if (can_continue)
@@ -142,21 +207,16 @@ bool checkpoint_find(const Output *output, const char *from, Checkpoint *found, 
     found->folder = path_join(output->checkpoints.text, from);
     if (file_exists(from) || !file_exists(found->folder.text))
         found->folder = *from == '/' ? path_join("", from + 1) : path_join(".", from);
-    return open_found(found, error) || error_prefix(error, "--from");
+    return checkpoint_open(found, error) || error_prefix(error, "--from");
 }
 
 static bool restore_accumulator(const Learner *learner, MetricAccumulator *totals,
                                 const TensorFile *file, Error *error)
 {
-    ManifestEntry contents[MOST_LABELS * METRIC_CONTENTS];
-    size_t count = list_accumulators(totals, learner->model->outputs, contents);
-    for (const ManifestEntry *content = contents; content < contents + count; content++) {
-        Array array;
-        if (!tensors_find(file, content->name, content->element, content->rows, content->columns,
-                          &array, error) ||
-            !tensors_read(file, array, 0, array.rows, content->memory, error))
-            return false;
-    }
+    ManifestEntry entries[MOST_METRIC_TENSORS];
+    size_t count = metric_tensors_list(totals, learner->model->outputs, entries);
+    if (!metric_tensors_read(file, entries, count, error))
+        return false;
     Device *device = learner->devices.chosen;
     device->upload(device, learner->accumulator, totals, learner->model->outputs * sizeof *totals);
     return true;
@@ -164,7 +224,7 @@ static bool restore_accumulator(const Learner *learner, MetricAccumulator *total
 
 bool checkpoint_read_pending(const Checkpoint *found, Bytes *pending, Error *error)
 {
-    const TensorFile *file = &found->dir.optimizer;
+    const TensorFile *file = found->demoted ? &found->demoted->optimizer : &found->dir.optimizer;
     Array array;
     if (!tensors_has(file, PENDING))
         return true;
@@ -239,8 +299,9 @@ bool checkpoint_restore(Checkpoint *found, Learner *learner, TrainState *state, 
         return false;
     metadata_copy_layout(found->dir.model, model);
     restore_state(found, learner->settings, is_leader, state);
+    learner_set_first_step(learner, json_get_count(saved, "first_step"));
     optimizer_restore(&learner->optimizer, learner->devices.chosen,
-                      json_object_get(saved, "optimizer"), state->step);
+                      json_object_get(saved, "optimizer"), learner_step(learner));
 
     /* If the clock has changed its unit, every row counts as seen just now. A clock of 0 is set by
      * the first time in the data. */
@@ -249,7 +310,7 @@ bool checkpoint_restore(Checkpoint *found, Learner *learner, TrainState *state, 
     if (same_unit)
         learner->clock = json_get_count(saved, "clock");
     else
-        learner->clock = by_time ? 0 : state->step;
+        learner->clock = by_time ? 0 : learner_step(learner);
     model_restamp_tables(model, learner->clock);
     if (!load_model(found, learner, error))
         return false;
@@ -258,13 +319,38 @@ bool checkpoint_restore(Checkpoint *found, Learner *learner, TrainState *state, 
     return !is_leader || restore_accumulator(learner, state->totals, &found->dir.optimizer, error);
 }
 
+/* Runs on the writer thread, and reads of the challengers only what never changes. */
+static bool finish_challengers(Saving *saving, Error *error)
+{
+    const Snapshots *snapshots = saving->snapshots;
+    const Challengers *challengers = snapshots->learner->challengers;
+    if (!challenger_writers_check(&snapshots->challengers, error))
+        return false;
+    for (size_t i = 0; i < challengers_count(challengers); i++) {
+        const Challenger *challenger = challengers->items[i];
+        __typeof__(*saving->challengers) *own = &saving->challengers[i];
+        if (!own->model)
+            continue;
+        Path folder = output_challenger(saving->output->draft.text, challenger->name);
+        if (!challenger_files_finish(folder.text, snapshots->processes, own->model, own->state,
+                                     challenger->learner.model->files, &own->has_diverged, error))
+            return false;
+        if (own->has_diverged)
+            json_object_set_new(
+                json_object_get(json_object_get(saving->state, "challengers"), challenger->name),
+                "diverged_at", json_count(saving->step));
+    }
+    return true;
+}
+
 /* Runs on the writer thread. The sources commit their offsets only once the checkpoint is
  * durable. */
 static bool commit_checkpoint(void *context, Error *error)
 {
-    const Saving *saving = context;
+    Saving *saving = context;
     uint64_t checksum;
-    if (!model_dir_finish(saving->output->draft.text, saving->model, saving->state, saving->files,
+    if (!finish_challengers(saving, error) ||
+        !model_dir_finish(saving->output->draft.text, saving->model, saving->state, saving->files,
                           &checksum, error) ||
         !output_commit(saving->output, saving->step, &saving->retention, error))
         return false;
@@ -272,17 +358,22 @@ static bool commit_checkpoint(void *context, Error *error)
     return true;
 }
 
+/* `position` is NULL for a challenger. */
 static json_t *describe_state(const Learner *learner, json_t *position)
 {
     const JobSettings *settings = learner->settings;
     const TrainState *state = learner->state;
     json_t *saved =
-        json_pack("{si so so so so sb so so so}", "version", MODEL_DIR_VERSION, "step",
+        json_pack("{si so so so so sb so so so*}", "version", MODEL_DIR_VERSION, "step",
                   json_count(state->step), "examples", json_count(state->examples), "seconds",
                   json_measure(state->seconds), "clock", json_count(state->clock), "ages_by_time",
                   settings->ages_by_time, "optimizer",
                   optimizer_save(&learner->optimizer, learner->devices.chosen), "settings",
                   config_to_json(settings->config), "position", position);
+    if (learner->first_step)
+        json_object_set_new(saved, "first_step", json_count(learner->first_step));
+    if (position && learner->name)
+        json_object_set_new(saved, "champion", json_string(learner->name));
     if (settings->task->counts_tokens)
         json_object_set_new(saved, "tokens", json_count(state->tokens));
     if (settings->keeps_best)
@@ -292,6 +383,24 @@ static json_t *describe_state(const Learner *learner, json_t *position)
     if (settings->config->data.clicks.count)
         json_object_set_new(saved, "join", counters_describe_join(&state->counters));
     return saved;
+}
+
+static void describe_challengers(Saving *saving, const Challengers *challengers)
+{
+    json_t *entries = json_object();
+    json_object_set_new(saving->state, "challengers", entries);
+    for (size_t i = 0; i < challengers->count; i++) {
+        const Challenger *challenger = challengers->items[i];
+        json_t *entry = json_pack("{sO}", "compared", challenger->compared);
+        json_object_set_new(entries, challenger->name, entry);
+        if (challenger->is_stopped) {
+            json_object_set_new(entry, "diverged_at", json_count(challenger->diverged_at));
+            continue;
+        }
+        saving->challengers[i].model =
+            snapshots_describe_other(saving->snapshots, &challenger->learner);
+        saving->challengers[i].state = describe_state(&challenger->learner, NULL);
+    }
 }
 
 bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *pending,
@@ -307,12 +416,14 @@ bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *p
                        .model = snapshots_describe_model(snapshots),
                        .state = describe_state(learner, position),
                        .files = learner->model->files,
-                       .retention = state->best.retention};
+                       .retention = state->best.retention,
+                       .snapshots = snapshots};
+    if (learner->challengers)
+        describe_challengers(saving, learner->challengers);
 
     /* The snapshot copies these tensors, and does not write to them. */
-    ManifestEntry extras[MOST_LABELS * METRIC_CONTENTS + 1];
-    size_t count =
-        list_accumulators((MetricAccumulator *)state->totals, learner->model->outputs, extras);
+    ManifestEntry extras[MOST_METRIC_TENSORS + 1];
+    size_t count = metric_tensors_list(state->totals, learner->model->outputs, extras);
     if (pending->size)
         extras[count++] =
             (ManifestEntry){PENDING, ELEMENT_I64,   FLAT,
@@ -340,6 +451,12 @@ bool checkpoint_finish(CheckpointWriter *writer, Error *error)
         writer->saved_at = clock_seconds();
     else
         path_remove(writer->snapshots->output->draft.text, &ignored);
+    for (size_t i = 0; i < MOST_CHALLENGERS; i++) {
+        if (saved && saving->challengers[i].has_diverged)
+            challengers_stop(writer->snapshots->learner->challengers, i, saving->step);
+        json_decref(saving->challengers[i].model);
+        json_decref(saving->challengers[i].state);
+    }
     json_decref(saving->model);
     json_decref(saving->state);
     free(saving);

@@ -5,11 +5,31 @@
 #include "trainer/checkpoint/snapshot.h"
 #include "trainer/model/io/model_dir.h"
 
+typedef struct SavedChallenger {
+    char name[LONGEST_CHALLENGER_NAME + 1];
+    ModelDir dir;
+} SavedChallenger;
+
 typedef struct Checkpoint {
     Path folder;
     ModelDir dir;          /* without a state if there is no checkpoint */
     bool has_other_fields; /* than the job; checkpoint_restore finds that out */
+
+    SavedChallenger challengers[MOST_CHALLENGERS]; /* without those that had diverged */
+    size_t challenger_count;
+    const ModelDir *demoted; /* after checkpoint_promote: the files that `dir` had before */
 } Checkpoint;
+
+/* Opens and verifies Checkpoint.folder, with its challengers. */
+bool checkpoint_open(Checkpoint *found, Error *error);
+void checkpoint_close(Checkpoint *found);
+
+/* The name of the model that was the champion; and a challenger's files, or NULL. */
+const char *checkpoint_champion(const Checkpoint *found);
+const ModelDir *checkpoint_challenger(const Checkpoint *found, const char *name);
+
+/* Exchanges the open files of the champion and of one of the challengers. */
+void checkpoint_promote(Checkpoint *found, const char *name);
 
 /* Opens the checkpoint that `from` names, or else the newest that is not damaged. */
 bool checkpoint_find(const Output *output, const char *from, Checkpoint *found, Error *error);

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 static const char MODEL_DRAFT[] = ".model_draft", SET_ASIDE[] = "set_aside", TRASH[] = ".trash";
-static const char REPLACED[] = ".replaced_";
+static const char REPLACED[] = ".replaced_", CHALLENGERS[] = "challengers";
 
 /* A process that has just been killed takes a moment to free a large table and release the
  * lock. */
@@ -153,6 +153,11 @@ Path output_checkpoint(const Output *output, uint64_t step)
     char name[32];
     snprintf(name, sizeof name, "step_%" PRIu64, step);
     return path_join(output->checkpoints.text, name);
+}
+
+Path output_challenger(const char *checkpoint, const char *name)
+{
+    return path_join(path_join(checkpoint, CHALLENGERS).text, name);
 }
 
 bool output_list(const Output *output, uint64_t **steps, size_t *count, Error *error)
@@ -301,6 +306,19 @@ static bool set_aside_from(const Output *output, uint64_t first, Error *error)
     return moved;
 }
 
+static bool link_checkpoint(const char *from, const char *to, Error *error)
+{
+    Strings names = {0};
+    bool linked = folder_list(path_join(from, CHALLENGERS).text, &names, error);
+    for (size_t i = 0; linked && i < names.count; i++)
+        linked = model_dir_link(output_challenger(from, names.items[i]).text,
+                                output_challenger(to, names.items[i]).text, true, error);
+    if (linked && names.count)
+        linked = folder_sync(path_join(to, CHALLENGERS).text, error);
+    strings_free(&names);
+    return linked && model_dir_link(from, to, true, error);
+}
+
 bool output_adopt(const Output *output, const char *folder, uint64_t step,
                   const Retention *retention, Error *error)
 {
@@ -309,7 +327,7 @@ bool output_adopt(const Output *output, const char *folder, uint64_t step,
     if (is_same_file(folder, own.text))
         adopted = set_aside_from(output, step + 1, error);
     else
-        adopted = model_dir_link(folder, output->draft.text, true, error) &&
+        adopted = link_checkpoint(folder, output->draft.text, error) &&
                   set_aside_from(output, step, error) && place_draft(output, step, error);
     return adopted && set_model(output, step, retention, error);
 }

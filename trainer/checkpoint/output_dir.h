@@ -40,6 +40,9 @@ Path output_draft(const Output *output, DraftKind kind);
 bool output_list(const Output *output, uint64_t **steps, size_t *count, Error *error);
 Path output_checkpoint(const Output *output, uint64_t step);
 
+/* A challenger's model folder, inside a checkpoint's. */
+Path output_challenger(const char *checkpoint, const char *name);
+
 /* The checkpoints that a job still needs, whatever their age. */
 enum { MOST_KEPT = 64 };
 typedef struct Retention {

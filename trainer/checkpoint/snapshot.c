@@ -1,6 +1,7 @@
 #include "trainer/checkpoint/snapshot.h"
 
 #include "pipeline/base/memory.h"
+#include "trainer/checkpoint/parts.h"
 #include "trainer/distributed/downpour.h"
 #include "trainer/model/io/feature_tensors.h"
 #include "trainer/model/io/metadata.h"
@@ -8,7 +9,6 @@
 
 #include <math.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 struct Snapshot {
@@ -22,13 +22,6 @@ struct Snapshot {
     _Atomic bool is_joined;
     Error error; /* belongs to the thread that joins the parts, while that runs */
 };
-
-static Path part_folder(const char *folder, uint32_t rank)
-{
-    char name[24];
-    snprintf(name, sizeof name, "part_%u", rank);
-    return path_join(folder, name);
-}
 
 /* Starts this process's writer. The string `folder` must outlive it. */
 static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *options,
@@ -74,6 +67,21 @@ static AsyncWriter *begin_part(Snapshots *snapshots, const SnapshotOptions *opti
     return begin_own(snapshots, options, folder->text, error);
 }
 
+/* Only a checkpoint has the challengers. */
+static bool begin_challengers(Snapshots *snapshots, DraftKind kind, const ManifestEntry *shared,
+                              size_t shared_count, Error *error)
+{
+    return kind != DRAFT_CHECKPOINT ||
+           challenger_writers_begin(&snapshots->challengers, snapshots->learner->challengers,
+                                    snapshots->output->draft.text, shared, shared_count, error);
+}
+
+/* Returns whether the champion's writer may go on. */
+static bool pump_challengers(Snapshots *snapshots, DraftKind kind)
+{
+    return kind != DRAFT_CHECKPOINT || challenger_writers_pump(&snapshots->challengers);
+}
+
 /* Asks the other processes to begin their parts. Each answers before any trainer continues, so no
  * later update gets into a part. */
 static bool request_parts(Snapshot *snapshot, Error *error)
@@ -107,28 +115,21 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
                              own.draft_kind == DRAFT_CHECKPOINT, buffers, extras + own.extra_count);
     if (own.is_head && model->store)
         store_mark_published(model->store);
-    if (!snapshots->processes)
+    bool may_begin = begin_challengers(snapshots, own.draft_kind, extras + options->extra_count,
+                                       own.extra_count - options->extra_count, error);
+    if (may_begin && !snapshots->processes)
         snapshot->writer = begin_own(snapshots, &own, snapshot->folder.text, error);
-    else if (request_parts(snapshot, error))
+    else if (may_begin && request_parts(snapshot, error))
         snapshot->writer = begin_part(snapshots, &own, error);
     for (size_t i = 0; i < MOST_FEATURE_TENSORS; i++)
         bytes_free(&buffers[i]);
     free(extras);
     if (snapshot->writer)
         return snapshot;
+    if (own.draft_kind == DRAFT_CHECKPOINT)
+        challenger_writers_finish(&snapshots->challengers);
     free(snapshot);
     return NULL;
-}
-
-static bool join_file(const Snapshot *snapshot, const char *name, Error *error)
-{
-    const ProcessGroup *processes = snapshot->snapshots->processes;
-    Strings paths = {0};
-    for (uint32_t rank = 0; rank < MAXIMUM(processes->holders.end, processes->leader + 1); rank++)
-        strings_add(&paths, path_join(part_folder(snapshot->folder.text, rank).text, name).text);
-    bool joined = tensors_join(&paths, path_join(snapshot->folder.text, name).text, error);
-    strings_free(&paths);
-    return joined;
 }
 
 static void *run_joiner(void *argument)
@@ -136,13 +137,8 @@ static void *run_joiner(void *argument)
     Snapshot *snapshot = argument;
     const ProcessGroup *processes = snapshot->snapshots->processes;
     Error *error = &snapshot->error;
-    bool joined = join_file(snapshot, MODEL_TENSORS, error);
-    if (joined && snapshot->options.draft_kind == DRAFT_CHECKPOINT)
-        joined = join_file(snapshot, STATE_TENSORS, error);
-    for (uint32_t rank = 0; joined && rank < MAXIMUM(processes->holders.end, processes->leader + 1);
-         rank++)
-        joined = path_remove(part_folder(snapshot->folder.text, rank).text, error);
-    if (joined)
+    if (parts_join(snapshot->folder.text, processes,
+                   snapshot->options.draft_kind == DRAFT_CHECKPOINT, error))
         snapshot->options.on_durable(snapshot->options.context, error);
     snapshot->is_joined = true;
     return NULL;
@@ -172,6 +168,8 @@ static void join_when_written(Snapshot *snapshot, double deadline)
 
 bool snapshot_pump(Snapshot *snapshot)
 {
+    if (!pump_challengers(snapshot->snapshots, snapshot->options.draft_kind))
+        return false;
     if (snapshot->writer && !async_writer_pump(snapshot->writer))
         return false;
     if (!snapshot->snapshots->processes)
@@ -182,6 +180,8 @@ bool snapshot_pump(Snapshot *snapshot)
 
 bool snapshot_finish(Snapshot *snapshot, Error *error)
 {
+    if (snapshot->options.draft_kind == DRAFT_CHECKPOINT)
+        challenger_writers_finish(&snapshot->snapshots->challengers);
     if (snapshot->snapshots->processes)
         join_when_written(snapshot, INFINITY);
     else
@@ -210,6 +210,8 @@ bool snapshot_begin_requested_part(Snapshots *snapshots, Message *order, Error *
     if (!process_group_finish(snapshots->processes, order, error))
         return false;
     SnapshotOptions options = {.draft_kind = (DraftKind)draft_kind, .is_head = is_head};
+    if (!begin_challengers(snapshots, options.draft_kind, NULL, 0, error))
+        return false;
     snapshots->parts[draft_kind] = begin_part(snapshots, &options, error);
     return snapshots->parts[draft_kind] != NULL;
 }
@@ -220,9 +222,10 @@ bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error)
     *is_busy = false;
     for (DraftKind draft_kind = 0; draft_kind < DRAFT_KINDS; draft_kind++) {
         AsyncWriter *writer = snapshots->parts[draft_kind];
-        if (writer && async_writer_pump(writer)) {
+        if (writer && pump_challengers(snapshots, draft_kind) && async_writer_pump(writer)) {
             snapshots->parts[draft_kind] = NULL;
-            if (!async_writer_finish(writer, error))
+            if (!async_writer_finish(writer, error) ||
+                !challenger_writers_check(&snapshots->challengers, error))
                 return false;
             process_group_tell(processes, processes->leader, KIND_PART_DONE + draft_kind, NULL, 0);
         }
@@ -234,6 +237,7 @@ bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error)
 void snapshots_close(Snapshots *snapshots)
 {
     Error ignored;
+    challenger_writers_finish(&snapshots->challengers);
     for (DraftKind kind = 0; kind < DRAFT_KINDS; kind++)
         if (snapshots->parts[kind])
             async_writer_finish(snapshots->parts[kind], &ignored);
@@ -255,14 +259,26 @@ void snapshots_note_inputs(const Snapshots *snapshots, const json_t *position)
     }
 }
 
-json_t *snapshots_describe_model(const Snapshots *snapshots)
+static json_t *describe_model(const Learner *learner)
 {
-    Model *model = snapshots->learner->model;
-    const TrainState *state = snapshots->learner->state;
-    snapshots_note_inputs(snapshots, NULL);
-    json_t *metadata = metadata_of(model);
-    json_object_set_new(metadata, "step", json_count(state->step));
-    if (state->synthetic)
+    json_t *metadata = metadata_of(learner->model);
+    json_object_set_new(metadata, "step", json_count(learner->state->step));
+    if (learner->state->synthetic)
         json_object_set_new(metadata, "synthetic", json_true());
     return metadata;
+}
+
+json_t *snapshots_describe_model(const Snapshots *snapshots)
+{
+    snapshots_note_inputs(snapshots, NULL);
+    return describe_model(snapshots->learner);
+}
+
+json_t *snapshots_describe_other(const Snapshots *snapshots, const Learner *challenger)
+{
+    json_t *of_champion = snapshots_describe_model(snapshots);
+    metadata_copy_layout(of_champion, challenger->model);
+    challenger->model->knows_values &= !challenger->settings->config->model.init;
+    json_decref(of_champion);
+    return describe_model(challenger);
 }

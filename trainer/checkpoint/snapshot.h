@@ -3,7 +3,7 @@
  * the parts. So the files are the same however many processes there were. */
 #pragma once
 
-#include "trainer/checkpoint/async_writer.h"
+#include "trainer/checkpoint/challenger_files.h"
 #include "trainer/distributed/process_group.h"
 #include "trainer/loop/learner.h"
 
@@ -16,6 +16,7 @@ typedef struct Snapshots {
 
     AsyncWriter *parts[DRAFT_KINDS]; /* the parts that the leader has requested */
     Path part_folders[DRAFT_KINDS];
+    ChallengerWriters challengers; /* of the checkpoint that is being written */
 } Snapshots;
 
 /* Waits for the parts that are being written. */
@@ -23,6 +24,9 @@ void snapshots_close(Snapshots *snapshots);
 
 /* model.json, as of this step. */
 json_t *snapshots_describe_model(const Snapshots *snapshots);
+
+/* The same for a challenger, which has read the same inputs as the champion. */
+json_t *snapshots_describe_other(const Snapshots *snapshots, const Learner *challenger);
 
 /* Gives the model the layout of its first records, and the counts of its values so far. `position`
  * is what a checkpoint is about to save, or NULL. */

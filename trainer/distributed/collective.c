@@ -215,18 +215,23 @@ static void start(Strategy *strategy)
 static void close_collective(Strategy *strategy)
 {
     Collective *self = (Collective *)strategy;
-    messenger_on_failure(strategy->processes->messenger, NULL, NULL);
-    strategy->processes->collectives = NULL;
-    self->collectives->close(self->collectives);
+    if (!strategy->learner->lender) {
+        messenger_on_failure(strategy->processes->messenger, NULL, NULL);
+        strategy->processes->collectives = NULL;
+        self->collectives->close(self->collectives);
+    }
     embedding_shard_free(&self->shard);
     free(self->moments);
     free(self);
 }
 
+/* A challenger uses the champion's collectives. */
 Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *error)
 {
-    Collectives *collectives = collectives_open(processes->messenger, learner->devices.chosen,
-                                                learner->settings->config, error);
+    Collectives *collectives = processes->collectives;
+    if (!learner->lender)
+        collectives = collectives_open(processes->messenger, learner->devices.chosen,
+                                       learner->settings->config, error);
     if (!collectives)
         return NULL;
     Collective *self = memory_allocate(1, sizeof *self);

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/join/saved_join.h"
+#include "trainer/loop/challengers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -97,6 +98,7 @@ static void read_report(void *context, Message *reply)
         peer.tokens = report->tokens - before.tokens;
     }
     step_add_metrics(self->worker->stepper, &peer);
+    challengers_add_metrics(self->worker->learner->challengers, reply);
 }
 
 bool coordinator_read_metrics(Coordinator *self, Error *error)

@@ -34,6 +34,9 @@ static json_t *list_shared_settings(const Config *config)
         if (!strcmp(at->section, "fields"))
             json_array_append_new(fields,
                                   json_pack("[oo]", json_text(at->key), json_text(at->value)));
+    for (const Setting *at = config->settings; at < config->settings + config->setting_count; at++)
+        if (setting_challenger(at)) /* its section may have no key */
+            json_object_set_new(settings, at->section, json_true());
     json_object_set_new(settings, "[fields]", fields);
     return settings;
 }

@@ -6,15 +6,16 @@
 
 typedef enum MessageKind {
     /* From the leader. An order that asks for something gets a KIND_REPLY. */
-    ORDER_START,    /* sent twice: with the model's files, and then with the StartPoint */
-    ORDER_GO,       /* in sync mode, take one step; in the other modes, resume */
-    ORDER_REPORT,   /* asks for a Report */
-    ORDER_HALT,     /* stop taking batches, and reply with the number taken */
-    ORDER_SETTLE,   /* asks to apply all updates, and then to wait */
-    ORDER_POSITION, /* asks for the position */
-    ORDER_PART,     /* asks to begin a part of a snapshot */
-    ORDER_FORGET,   /* snapshot_clear_dirty_rows */
-    ORDER_SCORE,    /* Strategy.assist */
+    ORDER_START,           /* sent twice: with the model's files, and then with the StartPoint */
+    ORDER_GO,              /* in sync mode, take one step; in the other modes, resume */
+    ORDER_REPORT,          /* asks for a Report */
+    ORDER_HALT,            /* stop taking batches, and reply with the number taken */
+    ORDER_SETTLE,          /* asks to apply all updates, and then to wait */
+    ORDER_POSITION,        /* asks for the position */
+    ORDER_PART,            /* asks to begin a part of a snapshot */
+    ORDER_FORGET,          /* snapshot_clear_dirty_rows */
+    ORDER_SCORE,           /* Strategy.assist */
+    ORDER_STOP_CHALLENGER, /* challengers_stop */
     ORDER_STOP,
     KIND_REPLY,
     KIND_PART_DONE, /* one for each DraftKind */

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/signals.h"
 #include "trainer/distributed/pserver.h"
+#include "trainer/loop/challengers.h"
 
 /* Seconds to wait for a message: normally, and while a part of a snapshot is being written. */
 static const double IDLE_WAIT = 0.005, BUSY_WAIT = 0.0005;
@@ -22,6 +23,7 @@ static bool put_report(Worker *worker, Bytes *reply, Error *error)
     size_t bytes = worker->learner->model->outputs * sizeof(MetricAccumulator);
     if (!process_group_is_server(worker->processes))
         device->download(device, wire_add(reply, 1, bytes), worker->learner->accumulator, bytes);
+    challengers_put_metrics(worker->learner->challengers, reply);
     return device->is_healthy(device, error);
 }
 
@@ -73,7 +75,8 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
         if (!snapshot_begin_requested_part(snapshots, order, error))
             return false;
     } else {
-        wire_get(order, arguments, kind == ORDER_SETTLE ? 2 : kind == ORDER_GO, sizeof *arguments);
+        bool has_two = kind == ORDER_SETTLE || kind == ORDER_STOP_CHALLENGER;
+        wire_get(order, arguments, has_two ? 2 : kind == ORDER_GO, sizeof *arguments);
         if (!process_group_finish(worker->processes, order, error))
             return false;
     }
@@ -84,6 +87,9 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
                worker_step_sync(worker, NULL, arguments[0], error);
     case ORDER_SCORE: return worker->strategy->assist(worker->strategy, error);
     case ORDER_FORGET: dirty_rows_clear(worker->learner->dirty_rows); return true;
+    case ORDER_STOP_CHALLENGER:
+        challengers_stop(worker->learner->challengers, arguments[0], arguments[1]);
+        return true;
     case ORDER_STOP: return *is_stopped = true;
     default: break;
     }

@@ -5,8 +5,8 @@
 #include "pipeline/base/signals.h"
 #include "readers/sources/sources.h"
 #include "trainer/distributed/startup.h"
+#include "trainer/loop/challenger_setup.h"
 #include "trainer/model/io/metadata.h"
-#include "trainer/model/io/tensor_manifest.h"
 #include "trainer/tasks/facts.h"
 #include "trainer/tasks/loading.h"
 
@@ -54,8 +54,10 @@ static bool find_checkpoint(Job *job, Checkpoint *found, Error *error)
     const JobSettings *settings = &job->settings;
     if (!output_open(&job->output, settings->config, error))
         return false;
-    return settings->flags.fresh ||
-           checkpoint_find(&job->output, settings->flags.from, found, error);
+    if (settings->flags.fresh)
+        return true;
+    return checkpoint_find(&job->output, settings->flags.from, found, error) &&
+           challengers_promote(job->challengers, found, error);
 }
 
 static void add_process_facts(Facts *facts, const ProcessGroup *processes)
@@ -78,13 +80,9 @@ static void add_process_facts(Facts *facts, const ProcessGroup *processes)
 
 static void warn_of_unused_settings(const Job *job)
 {
-    const Learner *learner = &job->learner;
     Facts facts = facts_of_config(job->settings.config);
-    facts_add_model(&facts, learner->model);
+    learner_add_facts(&job->learner, &facts);
     add_process_facts(&facts, job->processes);
-    for (Kind kind = 0; kind < KINDS; kind++)
-        if (kind == KIND_DENSE || model_has_sparse_features(learner->model))
-            facts_add(&facts, FACET_OPTIMIZER, RULE_NAMES[learner->optimizer.rules[kind]]);
     scope_warn(job->settings.config, &facts);
 }
 
@@ -92,6 +90,7 @@ static bool build_model(Job *job, json_t *files, const Opening *opening, Error *
 {
     Learner *learner = &job->learner;
     ModelOptions options = learner_model_options(learner, opening->is_endless);
+    challengers_limit_memory(job->challengers, job->settings.config, &options);
     if (job->processes)
         startup_divide_model(job->processes, &learner->optimizer, &options);
     return learner_create_model(learner, files, &options, error);
@@ -199,6 +198,7 @@ static bool open_loader(Job *job, const Checkpoint *found, bool may_continue, Er
         worker_divide_data(&job->worker, &loading);
     else
         loading.stage = resolve_stage_open(&job->resolving, &job->learner);
+    challengers_share_loader(job->learner.challengers, &loading);
     if (checkpoint_read_pending(found, &pending, error))
         job->loader = loader_open(&loading, error);
     bytes_free(&pending);
@@ -233,14 +233,17 @@ static bool set_weights(Job *job, Checkpoint *found, Error *error)
 }
 
 /* The output folder is changed only once nothing stands in the way of training. */
-static bool start_leader(Job *job, Checkpoint *found, Error *error)
+static bool start_leader(Job *job, Opening *opening, Error *error)
 {
+    Checkpoint *found = &opening->found;
     const Config *config = job->settings.config;
     JobFlags flags = job->settings.flags;
     const TrainState *state = &job->state;
     if (config->job.metrics_listen && !(job->monitor = monitor_open(config, error)))
         return false;
-    if (!set_weights(job, found, error) || !open_loader(job, found, flags.may_continue, error))
+    if (!set_weights(job, found, error) ||
+        !challengers_start(job->learner.challengers, found, opening->is_endless, error) ||
+        !open_loader(job, found, flags.may_continue, error))
         return false;
     if (!await_preview(job, error))
         return false;
@@ -251,13 +254,14 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
                           error))
             return false;
         checkpoint_announce(found, config);
+        job->state.unsaved = job->state.must_save = found->demoted;
     }
 
     /* A schedule that has run its course starts again for new inputs. */
     Optimizer *optimizer = &job->learner.optimizer;
     if (flags.may_continue && optimizer->length && !config->train.max_steps &&
-        state->step >= optimizer->origin + optimizer->length)
-        optimizer->origin = state->step;
+        learner_step(&job->learner) >= optimizer->origin + optimizer->length)
+        optimizer->origin = learner_step(&job->learner);
 
     Path metrics = path_join(config->job.output, "metrics.jsonl"),
          rejects = path_join(config->job.output, "rejects.jsonl");
@@ -269,17 +273,20 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
 }
 
 /* The leader has made the output folder ready, and says where in it to start. */
-static bool start_follower(Job *job, Checkpoint *found, Error *error)
+static bool start_follower(Job *job, Opening *opening, Error *error)
 {
+    Checkpoint *found = &opening->found;
     const Config *config = job->settings.config;
     StartPoint start;
     job->output = output_at(config);
     if (!startup_await(job->processes, &job->output, job->learner.model, &start, error))
         return false;
     found->folder = output_checkpoint(&job->output, start.step);
-    if (start.resumes && !model_dir_open(&found->dir, found->folder.text, true, error))
+    if (start.resumes &&
+        !(checkpoint_open(found, error) && challengers_promote(job->challengers, found, error)))
         return false;
-    if (!set_weights(job, found, error))
+    if (!set_weights(job, found, error) ||
+        !challengers_follow(job->learner.challengers, found, opening->is_endless, error))
         return false;
     job->learner.optimizer.origin = start.schedule_origin;
     if (process_group_is_server(job->processes))
@@ -307,6 +314,7 @@ static bool start_stepping(Job *job, Error *error)
         return true;
     job->coordinator = coordinator_create(&job->worker, &job->rejects);
     startup_announce(job->processes, learner, &job->output, job->loader);
+    challengers_announce(learner->challengers);
     return coordinator_read_metrics(job->coordinator, error);
 }
 
@@ -329,7 +337,8 @@ static bool open_job(Job *job, Opening *opening, Error *error)
         !process_group_choose_shard(processes, config, opening->is_unrepeatable, error))
         return false;
 
-    if (!learner_open(&job->learner, process_group_gpu(processes), error))
+    if (!challengers_attach(job->challengers, &job->learner, processes, error) ||
+        !learner_open(&job->learner, process_group_gpu(processes), error))
         return false;
     if (is_leader ? !create_leader_model(job, opening, error)
                   : !create_follower_model(job, opening, error))
@@ -344,8 +353,7 @@ static bool open_job(Job *job, Opening *opening, Error *error)
                        worker_open(&job->worker, processes, &job->learner, error)))
         return false;
 
-    if (is_leader ? !start_leader(job, &opening->found, error)
-                  : !start_follower(job, &opening->found, error))
+    if (is_leader ? !start_leader(job, opening, error) : !start_follower(job, opening, error))
         return false;
     if (is_leader && config->train.patience && job->settings.evaluates_by_epoch &&
         opening->is_endless)
@@ -357,7 +365,13 @@ static bool open_job(Job *job, Opening *opening, Error *error)
 Job *job_open(const Config *config, JobFlags flags, Error *error)
 {
     Job *job = memory_allocate(1, sizeof *job);
-    job->settings = job_settings(config, flags);
+    if (!challengers_configure(&job->challengers, config, flags, error)) {
+        challengers_free(job->challengers);
+        free(job);
+        return NULL;
+    }
+    job->settings =
+        job_settings(job->challengers ? &job->challengers->champion_config : config, flags);
     job->state.epoch = 1;
     job->state.progress = NAN;
     job->learner.settings = &job->settings;
@@ -369,7 +383,7 @@ Job *job_open(const Config *config, JobFlags flags, Error *error)
 
     Opening opening = {0};
     bool opened = open_job(job, &opening, error);
-    model_dir_close(&opening.found.dir);
+    checkpoint_close(&opening.found);
     if (opened)
         return job;
     job_close(job, error);
@@ -399,7 +413,9 @@ void job_close(Job *job, const Error *failure)
     lookup_files_close(job->lookups);
     jsonl_log_close(&job->metrics);
     jsonl_log_close(&job->rejects);
+    challengers_close(job->challengers);
     learner_close(&job->learner);
     output_close(&job->output);
+    challengers_free(job->challengers);
     free(job);
 }

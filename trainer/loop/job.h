@@ -8,7 +8,7 @@
 #include "trainer/checkpoint/publisher.h"
 #include "trainer/checkpoint/uploader.h"
 #include "trainer/distributed/coordinator.h"
-#include "trainer/loop/resolve_stage.h"
+#include "trainer/loop/challengers.h"
 #include "trainer/tasks/lookup_files.h"
 #include "trainer/telemetry/monitor.h"
 
@@ -19,6 +19,7 @@ typedef struct Job {
     /* Every process has these, except that a parameter server has no loader. */
     Output output;
     Learner learner;
+    Challengers *challengers; /* NULL if the config has only one model */
     ResolveStage resolving;
     LookupFiles *lookups; /* NULL if the model has no store */
     DataLoader *loader;

@@ -3,6 +3,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "trainer/model/io/tensor_manifest.h"
+#include "trainer/tasks/facts.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -29,7 +31,9 @@ BatchTotals batch_totals(const Model *model, const Features *features)
 bool learner_open(Learner *learner, uint32_t gpu, Error *error)
 {
     const JobSettings *settings = learner->settings;
-    if (!devices_open(&learner->devices, model_device_options(settings->config, gpu), error))
+    if (learner->lender)
+        learner->devices = learner->lender->devices;
+    else if (!devices_open(&learner->devices, model_device_options(settings->config, gpu), error))
         return false;
     return optimizer_init(&learner->optimizer, settings->config, settings->task,
                           learner->devices.chosen, error);
@@ -50,6 +54,11 @@ static uint32_t count_lanes(const Learner *learner)
     return lanes;
 }
 
+uint64_t learner_usual_table_memory(void)
+{
+    return machine_memory() / 4 * 3;
+}
+
 /* A row's history costs 8 bytes, which is half again for a linear model, so it is kept only where
  * eviction is to be expected, and on a GPU, whose memory is small. */
 ModelOptions learner_model_options(const Learner *learner, bool is_endless)
@@ -57,7 +66,7 @@ ModelOptions learner_model_options(const Learner *learner, bool is_endless)
     const Config *config = learner->settings->config;
     Interval life = config->table.evict_after;
     TablePolicy policy = {.max_memory = config->table.max_memory ? config->table.max_memory
-                                                                 : machine_memory() / 4 * 3,
+                                                                 : learner_usual_table_memory(),
                           .evict_after = life.steps ? life.steps : (uint64_t)ceil(life.seconds),
                           .admit_after = (uint32_t)config->table.admit_after,
                           .by_score = config->table.evict_by == EVICT_BY_SCORE,
@@ -89,6 +98,22 @@ bool learner_create_model(Learner *learner, json_t *files, const ModelOptions *o
     return learner->accumulator;
 }
 
+void learner_add_facts(const Learner *learner, Facts *facts)
+{
+    facts_add_model(facts, learner->model);
+    for (Kind kind = 0; kind < KINDS; kind++)
+        if (kind == KIND_DENSE || model_has_sparse_features(learner->model))
+            facts_add(facts, FACET_OPTIMIZER, RULE_NAMES[learner->optimizer.rules[kind]]);
+}
+
+void learner_set_first_step(Learner *learner, uint64_t step)
+{
+    uint64_t last = learner->settings->config->train.max_steps;
+    learner->first_step = step;
+    if (last > step)
+        learner->optimizer.length = last - step;
+}
+
 void learner_wait(const Learner *learner)
 {
     Device *device = learner->devices.chosen;
@@ -104,11 +129,14 @@ void learner_close(Learner *learner)
     if (learner->model)
         features_free(&learner->model->collator, &learner->empty_batch);
     pass_free(&learner->pass);
+    if (learner->lender && learner->model && learner->model->store == learner->lender->model->store)
+        learner->model->store = NULL;
     model_destroy(learner->model);
     if (learner->accumulator)
         device->release(device, learner->accumulator);
     optimizer_free(&learner->optimizer, device);
-    devices_close(&learner->devices);
+    if (!learner->lender)
+        devices_close(&learner->devices);
 }
 
 static float loss_factor(const Config *config, double count)
@@ -119,7 +147,7 @@ static float loss_factor(const Config *config, double count)
 void learner_send(Learner *learner, const BatchTotals *totals, size_t peers)
 {
     const Config *config = learner->settings->config;
-    uint64_t finished = learner->state->step;
+    uint64_t finished = learner_step(learner);
     StepDescriptor step = {.examples = totals->rows,
                            .tokens = totals->tokens,
                            .dropout_seed = random_at(random_at(config->job.seed, 'd'), finished),
@@ -166,7 +194,7 @@ uint64_t learner_clock_at(const Learner *learner, uint64_t clock, int64_t time)
 void learner_set_clock(Learner *learner, int64_t time)
 {
     if (!learner->settings->ages_by_time) {
-        learner->clock = learner->state->step + 1;
+        learner->clock = learner_step(learner) + 1;
         return;
     }
     if (time < 1000)
@@ -180,7 +208,7 @@ void learner_set_clock(Learner *learner, int64_t time)
 bool learner_needs_biases(const Learner *learner)
 {
     const Parameter *bias = model_first_output_bias(learner->model);
-    return learner->state->step == 0 && bias && !bias->is_frozen;
+    return learner_step(learner) == 0 && bias && !bias->is_frozen;
 }
 
 /* Without these biases, every id's weight would first have to learn how rare the label is. */
@@ -201,4 +229,29 @@ void learner_set_biases(const Learner *learner, const BatchTotals *totals)
 Features *learner_empty_batch(Learner *learner)
 {
     return model_collate_nothing(learner->model, &learner->empty_batch);
+}
+
+void learner_count_rows(const Learner *learner, Counters *counters)
+{
+    for (Group group = 0; group < GROUPS; group++) {
+        Table *table = learner->model->embeddings[group].table;
+        if (!table)
+            continue;
+        counters->ids += table->count;
+        counters->bytes += table_bytes(table);
+        counters->evicted_by_age += table->evicted_by_age;
+        counters->evicted_at_limit += table->evicted_at_limit;
+        pthread_mutex_lock(&table->lock);
+        counters->changed += learner->dirty_rows[group].changed_count;
+        counters->removed += learner->dirty_rows[group].removed.size / sizeof(uint64_t);
+        pthread_mutex_unlock(&table->lock);
+    }
+}
+
+json_t *learner_describe_output(const Learner *learner, size_t output)
+{
+    const TrainingTask *task = learner->settings->task;
+    Metrics metrics = metrics_of_accumulator(&learner->state->totals[output], NULL);
+    return task->output_metrics ? task->output_metrics(learner->model, output, metrics)
+                                : task->running_metrics(metrics);
 }

@@ -3,6 +3,7 @@
  * rows. */
 #pragma once
 
+#include "pipeline/config/scope.h"
 #include "trainer/checkpoint/dirty_rows.h"
 #include "trainer/loop/optimizer.h"
 #include "trainer/loop/settings.h"
@@ -25,10 +26,24 @@ typedef struct Learner {
     DirtyRows dirty_rows[GROUPS];   /* since the model was last published, if the job publishes */
     Features empty_batch;
 
+    const char *name;    /* among the job's models; NULL if the config has only one */
+    uint64_t first_step; /* the job's step when this model began, which a challenger may do late */
+    struct Challengers *challengers; /* the champion's, if the job has any; see challengers.h */
+    const struct Learner
+        *lender; /* for a challenger: the champion, whose devices and store it uses */
+
     Profile profile;
     FeatureStats feature_stats;
     GpuStats gpu_stats;
 } Learner;
+
+/* How many steps this model has taken. Its random draws, its rates and its tables' clock go by
+ * this.
+ */
+static inline uint64_t learner_step(const Learner *learner)
+{
+    return learner->state->step - learner->first_step;
+}
 
 /* What a step needs to know of its batch as a whole. Processes send these to one another. */
 typedef struct BatchTotals {
@@ -45,11 +60,20 @@ BatchTotals batch_totals(const Model *model, const Features *features);
 /* Opens the devices and the optimiser. Close the learner even if this or the next fails. */
 bool learner_open(Learner *learner, uint32_t gpu, Error *error);
 
+/* What table.max_memory = auto stands for, in bytes. */
+uint64_t learner_usual_table_memory(void);
+
 /* The options of a model that one process trains. `is_endless` says that its inputs may never end.
  */
 ModelOptions learner_model_options(const Learner *learner, bool is_endless);
 bool learner_create_model(Learner *learner, json_t *files, const ModelOptions *options,
                           Error *error);
+
+/* Adds what is known of the model, its device and its optimiser. */
+void learner_add_facts(const Learner *learner, Facts *facts);
+
+/* A schedule that ends at train.max_steps is then shorter by this many steps. */
+void learner_set_first_step(Learner *learner, uint64_t step);
 
 /* Returns once the device has finished all that it was asked to do. */
 void learner_wait(const Learner *learner);
@@ -78,3 +102,9 @@ void learner_set_biases(const Learner *learner, const BatchTotals *totals);
 
 /* A batch of no examples. It lasts until the next call. */
 Features *learner_empty_batch(Learner *learner);
+
+/* Adds the counts of this process's tables. */
+void learner_count_rows(const Learner *learner, Counters *counters);
+
+/* The running metrics of one of the model's outputs, as of TrainState.totals. */
+json_t *learner_describe_output(const Learner *learner, size_t output);

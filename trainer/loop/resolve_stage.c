@@ -59,7 +59,7 @@ OrderedStage resolve_stage_open(ResolveStage *stage, const Learner *learner)
             lanes = embeddings->table->lane_count;
     }
     *stage =
-        (ResolveStage){learner, settings->ages_by_time ? learner->clock : learner->state->step};
+        (ResolveStage){learner, settings->ages_by_time ? learner->clock : learner_step(learner)};
     return (OrderedStage){lanes, begin, run_lane, waits_after, stage};
 }
 

@@ -40,6 +40,10 @@ typedef struct TrainState {
     bool must_save; /* and it must be saved now, whatever train.save_every says */
 } TrainState;
 
+/* Adds another process's metrics to the totals. `accumulators` may be NULL. */
+void state_add_metrics(TrainState *state, const MetricAccumulator *accumulators, size_t outputs,
+                       const Counters *counters);
+
 /* The join's counts, as an object. */
 static inline json_t *counters_describe_join(const Counters *counters)
 {

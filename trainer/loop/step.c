@@ -2,6 +2,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/loop/challengers.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -94,28 +95,55 @@ static bool learn_alone(Learner *learner, const BatchTotals *totals, Error *erro
     return is_healthy;
 }
 
-bool step_learn(Stepper *stepper, Features *features, Error *error)
+/* Trains one model on a batch. `totals` has no rows if no trainer had an example. */
+static bool learn(Learner *learner, Strategy *strategy, Features *features, BatchTotals *totals,
+                  Error *error)
 {
-    Learner *learner = stepper->learner;
-    Strategy *strategy = stepper->strategy;
     const TrainingTask *task = learner->settings->task;
     if (task->check_batch && !task->check_batch(learner->model, features, error))
         return false;
-
-    gpu_stats_begin_step(&learner->gpu_stats, learner->devices.chosen);
-    BatchTotals totals = batch_totals(learner->model, features);
-    bool begun = strategy ? strategy->begin(strategy, features, &totals, error)
-                          : learner_begin(learner, features, &totals, error);
-    if (!begun || !totals.rows)
+    *totals = batch_totals(learner->model, features);
+    bool begun = strategy ? strategy->begin(strategy, features, totals, error)
+                          : learner_begin(learner, features, totals, error);
+    if (!begun || !totals->rows)
         return begun;
+    if (!strategy)
+        return learn_alone(learner, totals, error);
+    compute_gradients(learner, totals);
+    return pass_is_healthy(&learner->pass, error) && strategy->update(strategy, error);
+}
 
-    if (strategy) {
-        compute_gradients(learner, &totals);
-        if (!pass_is_healthy(&learner->pass, error) || !strategy->update(strategy, error))
-            return false;
-    } else if (!learn_alone(learner, &totals, error)) {
-        return false;
+static bool train_challengers(const Stepper *stepper, Features *of_champion, Error *error)
+{
+    Challengers *challengers = stepper->learner->challengers;
+    for (size_t i = 0; i < challengers_count(challengers); i++) {
+        Challenger *challenger = challengers_running(challengers, i);
+        if (!challenger)
+            continue;
+        Features *features = of_champion->challengers ? &of_champion->challengers[i]
+                                                      : learner_empty_batch(&challenger->learner);
+        BatchTotals totals;
+        challenger->state.step = stepper->state->step;
+        if (!learn(&challenger->learner, challenger->strategy, features, &totals, error))
+            return error_prefix(error, "challenger %s", challenger->name);
+        challenger->state.cut_crosses += features->cut_crosses;
     }
+    challengers_log_step(challengers, stepper->state->step + 1,
+                         stepper->learner->pass.step.examples);
+    return true;
+}
+
+bool step_learn(Stepper *stepper, Features *features, Error *error)
+{
+    Learner *learner = stepper->learner;
+    BatchTotals totals;
+    gpu_stats_begin_step(&learner->gpu_stats, learner->devices.chosen);
+    if (!learn(learner, stepper->strategy, features, &totals, error))
+        return false;
+    if (!totals.rows)
+        return true;
+    if (!train_challengers(stepper, features, error))
+        return false;
     gpu_stats_end_step(&learner->gpu_stats, learner->devices.chosen);
     profile_add(&learner->profile, PHASE_ARITHMETIC);
     feature_stats_count(&learner->feature_stats, &learner->pass);
@@ -137,7 +165,8 @@ static double progress_after(const Learner *learner, const Batch *batch)
     bool is_ahead = learner->model->codec;
     if (!optimizer->length)
         return is_ahead ? NAN : batch->progress;
-    double planned = (double)(learner->state->step - optimizer->origin) / (double)optimizer->length;
+    double planned =
+        (double)(learner_step(learner) - optimizer->origin) / (double)optimizer->length;
     return is_ahead ? fmin(planned, 1) : fmax(batch->progress, planned);
 }
 
@@ -194,19 +223,8 @@ Counters step_counters(const Stepper *stepper)
         for (JoinCount what = 0; joined && what < JOIN_COUNTS; what++)
             counters.joined[what] = stepper->state->joined_before[what] + joined[what];
     }
-    for (Group group = 0; stepper->holds_rows && group < GROUPS; group++) {
-        Table *table = learner->model->embeddings[group].table;
-        if (!table)
-            continue;
-        counters.ids += table->count;
-        counters.bytes += table_bytes(table);
-        counters.evicted_by_age += table->evicted_by_age;
-        counters.evicted_at_limit += table->evicted_at_limit;
-        pthread_mutex_lock(&table->lock);
-        counters.changed += learner->dirty_rows[group].changed_count;
-        counters.removed += learner->dirty_rows[group].removed.size / sizeof(uint64_t);
-        pthread_mutex_unlock(&table->lock);
-    }
+    if (stepper->holds_rows)
+        learner_count_rows(learner, &counters);
     return counters;
 }
 
@@ -219,43 +237,13 @@ void step_read_metrics(Stepper *stepper)
                      learner->model->outputs * sizeof(MetricAccumulator));
     state->counters = step_counters(stepper);
     state->clock = learner->clock;
-}
-
-static void add_accumulator(MetricAccumulator *sum, const MetricAccumulator *more)
-{
-    sum->weight += more->weight;
-    sum->loss += more->loss;
-    sum->correct += more->correct;
-    sum->predicted += more->predicted;
-    sum->actual += more->actual;
-    for (size_t side = 0; side < 2; side++)
-        for (size_t bin = 0; bin < METRIC_BINS; bin++)
-            sum->bins[side][bin] += more->bins[side][bin];
-}
-
-static void add_counters(Counters *sum, const Counters *more)
-{
-    sum->ids += more->ids;
-    sum->bytes += more->bytes;
-    sum->evicted_by_age += more->evicted_by_age;
-    sum->evicted_at_limit += more->evicted_at_limit;
-    sum->changed += more->changed;
-    sum->removed += more->removed;
-    sum->cut_crosses += more->cut_crosses;
-    sum->bad += more->bad;
-    sum->outliers += more->outliers;
-    for (Drop why = 0; why < DROPS; why++)
-        sum->dropped[why] += more->dropped[why];
-    for (JoinCount what = 0; what < JOIN_COUNTS; what++)
-        sum->joined[what] += more->joined[what];
+    challengers_read_metrics(learner->challengers);
 }
 
 void step_add_metrics(Stepper *stepper, const PeerMetrics *peer)
 {
     TrainState *state = stepper->state;
-    for (size_t i = 0; peer->accumulators && i < stepper->learner->model->outputs; i++)
-        add_accumulator(&state->totals[i], &peer->accumulators[i]);
-    add_counters(&state->counters, &peer->counters);
+    state_add_metrics(state, peer->accumulators, stepper->learner->model->outputs, &peer->counters);
     state->step += peer->steps;
     state->examples += peer->examples;
     state->tokens += peer->tokens;
@@ -273,8 +261,10 @@ bool step_check_metrics(const Stepper *stepper, Error *error)
     double loss = 0;
     for (size_t i = 0; i < stepper->learner->model->outputs; i++)
         loss += state->totals[i].loss;
-    if (isfinite(loss))
+    if (isfinite(loss)) {
+        challengers_compare(stepper->learner->challengers);
         return true;
+    }
     error_set(error, "the loss is no longer finite by step %" PRIu64 ", so nothing more was saved",
               state->step);
     return error_hint(error,

@@ -50,7 +50,8 @@ typedef struct PeerMetrics {
 } PeerMetrics;
 
 /* Brings the state's totals up to date. `read` waits for the device, and takes this process's own
- * metrics. `add` takes in those of another. `check` then fails if the loss is not finite. */
+ * metrics. `add` takes in those of another. `check` then fails if the loss is not finite, and
+ * otherwise compares the challengers with the champion. */
 void step_read_metrics(Stepper *stepper);
 void step_add_metrics(Stepper *stepper, const PeerMetrics *peer);
 bool step_check_metrics(const Stepper *stepper, Error *error);

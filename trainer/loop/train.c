@@ -92,6 +92,7 @@ static uint32_t batches_allowed_ahead(const Loop *loop)
     uint64_t batches = loop->is_catching_up || loop->state->must_save
                            ? 1
                            : resolve_stage_depth(&loop->job->learner);
+    batches = MINIMUM(batches, challengers_resolve_depth(loop->job->learner.challengers));
     batches = MINIMUM(batches, steps_until_due(&loop->evaluation, step));
     batches = MINIMUM(batches, steps_until_due(&loop->save, step));
     if (last)

@@ -54,6 +54,8 @@ typedef struct Features {
     struct MicroBatch *micro_batches; /* of packed tokens; see text/collate.h */
     size_t micro_batch_count, micro_batch_capacity;
 
+    struct Features *challengers; /* the same batch for each of the job's other models; or NULL */
+
     char *staging;
     size_t size, capacity;
     Error error; /* if there is no staging buffer */

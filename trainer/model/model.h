@@ -47,7 +47,8 @@ typedef struct ModelOptions {
     UpdateRule rules[KINDS];
     TablePolicy policy; /* its memory is divided among the tables */
     uint64_t seed;
-    size_t most_floats; /* if not 0, a file is to fill the model, and cannot hold more weights */
+    size_t most_floats;  /* if not 0, a file is to fill the model, and cannot hold more weights */
+    double memory_taken; /* the model_host_memory of the other models that this process trains */
 
     /* For a model that is spread over processes. */
     Partition rows;      /* the keys that it takes from a file, by partition_of_key */
@@ -105,6 +106,9 @@ void model_destroy(Model *model);
 /* Fails unless the parameters and buffers that the task has declared fit, with what training adds
  * to them. The error gives the sizes. */
 bool model_check_fits(const Model *model, Error *error);
+
+/* What the model takes of the host's memory, without its tables, in bytes. */
+double model_host_memory(const Model *model);
 
 /* What an allocated model and its gradients leave of the device's memory, in bytes. */
 double model_memory_left(const Model *model);

@@ -95,8 +95,15 @@ bool model_check_fits(const Model *model, Error *error)
 {
     Footprint size = measure(model);
     double host_memory = fmin((double)machine_memory(), machine_memory_within_ulimit());
+    host_memory = fmax(host_memory - model->options.memory_taken, 0);
     return check_device(model, size, host_memory, error) &&
            check_saving(model, size, host_memory, error);
+}
+
+double model_host_memory(const Model *model)
+{
+    Footprint size = measure(model);
+    return model->device->is_host ? total_of(size) : size.weights + size.state;
 }
 
 /* A GPU tells its free memory, and the CPU all of its memory. */
@@ -104,6 +111,6 @@ double model_memory_left(const Model *model)
 {
     Device *device = model->device;
     Footprint size = measure(model);
-    double taken = device->is_host ? total_of(size) : size.gradients;
+    double taken = device->is_host ? total_of(size) + model->options.memory_taken : size.gradients;
     return fmax((double)device->memory_available(device) - taken, 0);
 }

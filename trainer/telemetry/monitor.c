@@ -5,6 +5,7 @@
 #include "pipeline/base/timestamp.h"
 #include "trainer/serve/deadlines.h"
 #include "trainer/serve/http.h"
+#include "trainer/telemetry/challenger_metrics.h"
 #include "trainer/telemetry/milestone.h"
 
 #include <math.h>
@@ -215,6 +216,7 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
     prometheus_single(&page, "synthetic", "1 if any of the training data were generated.",
                       learner->state->synthetic);
     describe_table(&page, learner);
+    challenger_metrics_expose(learner->challengers, &page);
     describe_lag(&page, position, status->inputs, learner->settings->config->data.clicks.count);
     StreamHealth health = loader_health(status->loader);
     describe_stream(&page, status->loader, &health);

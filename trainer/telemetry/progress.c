@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "trainer/telemetry/challenger_metrics.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -46,14 +47,14 @@ static Reading measure(const Progress *progress)
     const Milestone *since = &progress->since;
     double seconds = MAXIMUM(clock_seconds() - progress->time, 1e-9);
     double waiting = (time_for_batches(learner) - progress->waited) / seconds;
-    return (Reading){
-        .overall = metrics_of_accumulator(state->totals, NULL),
-        .recent = metrics_of_accumulator(state->totals, &since->accumulator),
-        .examples_per_second = (double)(state->examples - since->examples) / seconds,
-        .tokens_per_second = (double)(state->tokens - since->tokens) / seconds,
-        .rate = optimizer_rate(&learner->optimizer, learner->model->main_kind, state->step - 1),
-        .fill = loader_fill(progress->loader),
-        .limit = waiting > READING_BOUND_FROM ? "reading" : "training"};
+    return (Reading){.overall = metrics_of_accumulator(state->totals, NULL),
+                     .recent = metrics_of_accumulator(state->totals, &since->accumulator),
+                     .examples_per_second = (double)(state->examples - since->examples) / seconds,
+                     .tokens_per_second = (double)(state->tokens - since->tokens) / seconds,
+                     .rate = optimizer_rate(&learner->optimizer, learner->model->main_kind,
+                                            learner_step(learner) - 1),
+                     .fill = loader_fill(progress->loader),
+                     .limit = waiting > READING_BOUND_FROM ? "reading" : "training"};
 }
 
 static void append_speed(Bytes *line, const TrainingTask *task, const Reading *reading)
@@ -148,7 +149,8 @@ bool progress_log(Progress *progress, Error *error)
         if (!log_terminal_width())
             print_line(settings, state, &reading);
         logged = jsonl_log_append_json(progress->log,
-                                       describe_event(settings->task, state, &reading), error);
+                                       describe_event(settings->task, state, &reading), error) &&
+                 challenger_metrics_log(progress->learner->challengers, progress->log, error);
     }
     begin_interval(progress);
     return logged;

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "trainer/telemetry/challenger_report.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
 #include "trainer/telemetry/summary.h"
@@ -284,6 +285,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
     write_heading(&page, learner, status);
     write_results(&page, learner, history);
     write_charts(&page, history, learner->state->totals);
+    challenger_report_write(&page, learner->challengers);
     write_time(&page, learner);
     write_stages(&page);
     if (learner->settings->config->data.clicks.count)

@@ -1,17 +1,14 @@
 #include "trainer/telemetry/summary.h"
 
+#include "trainer/telemetry/challenger_metrics.h"
 #include "trainer/telemetry/stages.h"
 
 json_t *summary_of_training(const Learner *learner)
 {
     const Model *model = learner->model;
     json_t *each[MOST_LABELS] = {0};
-    const TrainingTask *task = learner->settings->task;
-    for (size_t i = 0; i < model->outputs; i++) {
-        Metrics metrics = metrics_of_accumulator(&learner->state->totals[i], NULL);
-        each[i] = task->output_metrics ? task->output_metrics(model, i, metrics)
-                                       : task->running_metrics(metrics);
-    }
+    for (size_t i = 0; i < model->outputs; i++)
+        each[i] = learner_describe_output(learner, i);
     return metrics_by_label(&model->schema, each);
 }
 
@@ -55,6 +52,9 @@ static json_t *describe_job(const Learner *learner)
         json_object_set_new(summary, "tokens_per_second",
                             json_measure((double)state->tokens / state->seconds));
     }
+    if (learner->name)
+        json_object_set_new(summary, "champion", json_string(learner->name));
+    challenger_metrics_summarise(learner->challengers, summary);
     if (task->summarise)
         task->summarise(learner->model, summary);
     json_object_set_new(summary, "time", describe_time(&learner->profile));

@@ -42,6 +42,8 @@ Table *table_create(size_t floats, TablePolicy policy, Error *error)
     }
     size_t for_rows =
         policy.max_memory - MINIMUM(table->candidate_count * sizeof(uint32_t), policy.max_memory);
+    if (policy.row_share > 0)
+        for_rows = (size_t)((double)for_rows * policy.row_share);
     size_t most =
         MINIMUM(for_rows / (table->row_bytes + INDEX_BYTES_PER_ROW + 1), NO_ROW - 64 * SPARE_ROWS);
     table->shard_quota = MAXIMUM(most / INDEX_SHARDS, 1);

@@ -19,6 +19,8 @@ typedef struct RowHistory {
 
 typedef struct TablePolicy {
     uint64_t max_memory;
+    double
+        row_share; /* if not 0, rows get only this share of their memory; admission is as before */
     uint64_t evict_after; /* in the clock's unit; 0 for never */
     uint32_t admit_after;
     /* rows have a RowHistory; if not, the memory limit evicts by a hash of the key */
