@@ -72,6 +72,20 @@ def test_a_config_may_be_a_path_a_text_or_a_dict_and_may_name_its_own_inputs():
         assert trained(output) == trained("out"), output
 
 
+def test_a_dict_may_have_challengers():
+    text = CTR.read_text() + "[challenger twin]\n[challenger wider]\nmodel.hidden = 16,8\n"
+    log = write("log.tsv", clicks(500))
+    train(f"data.train={log}", f"data.test={log}", config=write("job.conf", text))
+    table, expected = click_table(500), summary()["challengers"]
+    for more in (
+        {"challenger twin": {}, "challenger wider": {"model.hidden": [16, 8]}},
+        {"challenger": {"twin": {}}, "challenger.wider.model.hidden": "16,8"},
+    ):
+        for config, overrides in (CONFIG | more, None), (CONFIG, more):
+            report = pipeline_ml.train(config, table, test=table, overrides=overrides, fresh=True)
+            assert list(expected) == ["twin", "wider"] and report["challengers"] == expected
+
+
 @pytest.mark.parametrize("shuffle", ["false", "true"])
 def test_a_job_resumes_on_an_equal_frame_of_any_layout(shuffle):
     table, settings = click_table(1500), ["train.epochs=2", f"train.shuffle={shuffle}"]

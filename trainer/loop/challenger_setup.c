@@ -26,6 +26,7 @@ static bool has_feature_state(const Config *config)
 static bool derive(const Config *config, const char *name, Config *derived, Error *error)
 {
     challenger_config_derive(config, name, derived);
+    derived->frames = config->frames;
     return task_resolve_config(derived, error) &&
            challenger_config_check(config, derived, name, has_feature_state(config), error);
 }

@@ -1,6 +1,7 @@
 """Configs and overrides, as Python values."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Number
 from typing import Any
@@ -12,6 +13,8 @@ Config = str | os.PathLike[str] | Mapping[str, Any]
 
 Overrides = Mapping[str, Any] | Iterable[str]
 """`{"train.epochs": 2}`, `{"train": {"epochs": 2}}` or `["train.epochs=2"]`."""
+
+CHALLENGER = r"challenger[. ]([^.]+)\."
 
 
 def encode(text: "str | os.PathLike[str]") -> bytes:
@@ -44,18 +47,24 @@ def _spell_all(section: str, key: str, value: object) -> list[str]:
     return texts
 
 
-def _settings(values: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """A challenger exists even if it has no setting, and then has an empty key."""
     for name, value in values.items():
         if isinstance(value, Mapping):
-            section, keys = name, value
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
-            section, dot, key = str(name).partition(".")
-            keys = {key: value}
-            if not dot:
-                raise ValueError(f"{name!r} is neither a section with a dict nor section.key")
-        for key, given in keys.items():
-            for text in _spell_all(section, key, given):
-                yield section, str(key), text
+            yield f"{prefix}{name}", value
+    if not values and re.fullmatch(CHALLENGER, prefix):
+        yield prefix, None
+
+
+def _settings(values: Mapping[str, Any]) -> Iterator[tuple[str, str, str]]:
+    for name, value in _flatten(values):
+        section, dot, key = re.sub(f"^{CHALLENGER}", r"challenger \1.", name).partition(".")
+        if not dot:
+            raise ValueError(f"{name!r} is neither a section with a dict nor section.key")
+        for text in _spell_all(section, key, value):
+            yield section, key, text
 
 
 def override_list(overrides: Overrides | None) -> list[str]:
