@@ -32,7 +32,9 @@ def test_the_installed_package_does_not_refer_to_the_checkout():
     exported = call(
         "nm", "-D", "--defined-only", "--format=just-symbols", folder / "libpipeline_ml.so"
     )
-    assert all(re.match("runner_|calls?_|request_|__", name) for name in exported.split())
+    assert all(
+        re.match("runner_|calls?_|request_|strings_copy|__", name) for name in exported.split()
+    )
 
 
 @unsanitized

@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from columnar_files import SHARED, TYPED, config_of, requests, requests_table, write_jsonl
+from pipeline_ml import _pandas
 from program import run
 from python_jobs import printed_scores, trained
 
@@ -68,6 +69,26 @@ def test_pandas_columns_give_what_to_csv_writes():
     frames = [frame, frame.set_index(["text", "at"], append=True), frame.reset_index()]
     frames.append(frame.reset_index().set_index("serial", drop=False))
     assert_alike(frames, "rows.csv", fields | {"y": "label", "price": "number"})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_python_strings_are_copied_as_pyarrow_copies_them(seed, monkeypatch):
+    monkeypatch.setattr(_pandas, "BLOCK_ROWS", 37)
+    generator = random.Random(seed)
+    kinds = ["", "a", "é", "\0", "猫", "😀", None, float("nan"), pd.NA, pd.NaT]
+    cells = [
+        cell * generator.choice([1, 1, 7, 400]) if isinstance(cell, str) else cell
+        for cell in generator.choices(kinds, k=1000)
+    ]
+    frame = pd.DataFrame({"a": cells, "b": cells[::-1]}, dtype=object)[seed :: seed + 1]
+    for given in frame, frame.astype("string[python]"):
+        for name, column in zip(frame, _pandas.to_arrow(given).columns, strict=True):
+            column.validate(full=True)
+            assert column.num_chunks > 1
+            assert column.to_pylist() == pa.array(frame[name], from_pandas=True).to_pylist()
+    for last, text in (1.5, b"1.5"), ("\udcff", b"\xed\xb3\xbf"):
+        mixed = pd.DataFrame({"a": [*cells, last]}, dtype=object)
+        assert _pandas.to_arrow(mixed)["a"][-1].as_py() == text
 
 
 def test_polars_columns_give_what_write_csv_writes():

@@ -19,63 +19,12 @@ Data = ArrowStream | str | os.PathLike[str] | Sequence[ArrowStream | str | os.Pa
 """A frame, an input's name as a config would give it, or a list of those."""
 
 
-def _as_texts(values: Any) -> Any:
-    """The cells that `to_csv` would write."""
-    import pyarrow
-
-    cells = [
-        None if is_missing else str(value).encode(errors="surrogatepass")
-        for value, is_missing in zip(values, values.isna(), strict=True)
-    ]
-    return pyarrow.array(cells, pyarrow.large_binary())
-
-
-def _convert_column(values: Any) -> Any:
-    import pandas
-    import pyarrow
-
-    if isinstance(values.dtype, pandas.SparseDtype):
-        values = values.sparse.to_dense()
-    if isinstance(values.dtype, pandas.CategoricalDtype):
-        codes = values.array.codes
-        entries = _convert_column(values.dtype.categories.to_series())
-        if isinstance(entries, pyarrow.ChunkedArray):
-            entries = entries.combine_chunks()
-        return pyarrow.DictionaryArray.from_arrays(pyarrow.array(codes, mask=codes < 0), entries)
-    if isinstance(values.dtype, pandas.PeriodDtype | pandas.IntervalDtype):
-        return _as_texts(values)
-    try:
-        return pyarrow.array(values, from_pandas=True)
-    except (TypeError, ValueError, OverflowError, NotImplementedError):
-        return _as_texts(values)  # such as a column of both numbers and strings
-
-
-def _column_name(label: object) -> str:
-    if isinstance(label, tuple):
-        return ".".join(str(level) for level in label if level != "")
-    return str(label)
-
-
-def _convert_pandas(frame: Any) -> Any:
-    """pandas' own export drops a named RangeIndex, and fails on any column of mixed types."""
-    try:
-        import pyarrow
-    except ImportError:
-        raise ImportError("a pandas frame needs pyarrow. Run: pip install pyarrow") from None
-
-    columns = [(_column_name(label), values) for label, values in frame.items()]
-    taken = {name for name, _ in columns}
-    for level, label in enumerate(frame.index.names):
-        if label is not None and _column_name(label) not in taken:
-            columns.append((_column_name(label), frame.index.get_level_values(level).to_series()))
-    arrays = [_convert_column(values) for _, values in columns]
-    return pyarrow.Table.from_arrays(arrays, [name for name, _ in columns])
-
-
 def _export(frame: Any, label: str) -> object:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(frame, pandas.DataFrame):
-        frame = _convert_pandas(frame)
+        from ._pandas import to_arrow
+
+        frame = to_arrow(frame)
     if not hasattr(frame, "__arrow_c_stream__"):
         raise TypeError(
             f"{label} is of type {type(frame).__name__}. It must be a pandas or Polars DataFrame, "

@@ -1,7 +1,7 @@
-"""The C library, as native/runner.h and native/calls.h declare it. ctypes releases the GIL."""
+"""The C library, as the headers in native/ declare it. ctypes releases the GIL for a call."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from enum import IntEnum
 from pathlib import Path
 
@@ -40,6 +40,17 @@ class Request(ctypes.Structure):
     )
 
 
+class PythonApi(ctypes.Structure):
+    _fields_ = (
+        ("as_utf8", c_void_p),
+        ("as_double", c_void_p),
+        ("string_type", c_void_p),
+        ("float_type", c_void_p),
+        ("type_offset", c_size_t),
+        ("missing", c_void_p * 3),
+    )
+
+
 def text_list(texts: list[bytes]) -> "ctypes.Array[c_char_p]":
     return (c_char_p * (len(texts) + 1))(*texts, None)
 
@@ -71,6 +82,11 @@ for _name, _result, _arguments in (
 ):
     getattr(library, _name).restype = _result
     getattr(library, _name).argtypes = _arguments
+
+# These two keep the GIL.
+strings_copy = ctypes.PYFUNCTYPE(
+    c_int64, POINTER(PythonApi), c_void_p, c_size_t, c_void_p, c_void_p, c_void_p, c_int64
+)(("strings_copy", library))
 
 # A prototype of its own leaves ctypes.pythonapi as other packages have set it up.
 capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
