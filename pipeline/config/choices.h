@@ -56,6 +56,10 @@ typedef enum TablePlacement { TABLE_PLACEMENT_CHOICES(CHOICE_CONSTANT) } TablePl
     X(PRECISION_FP16, "fp16")
 typedef enum Precision { PRECISION_CHOICES(CHOICE_CONSTANT) } Precision;
 
+#define ROW_PRECISION_CHOICES(X) \
+    X(ROW_PRECISION_FP32, "fp32") X(ROW_PRECISION_FP16, "fp16") X(ROW_PRECISION_INT8, "int8")
+typedef enum RowPrecision { ROW_PRECISION_CHOICES(CHOICE_CONSTANT) } RowPrecision;
+
 #define LOSS_CHOICES(X) X(LOSS_SUM, "sum") X(LOSS_MEAN, "mean")
 typedef enum LossReduction { LOSS_CHOICES(CHOICE_CONSTANT) } LossReduction;
 

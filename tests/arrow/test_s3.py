@@ -213,6 +213,24 @@ def test_a_final_model_is_published_once_and_scores_from_the_store(bucket):
     assert scored[0] == scored[1]
 
 
+def test_quantized_rows_go_to_the_store_and_score_from_it(bucket):
+    models, rows = f"{bucket.url}/models", clicks(20)
+    settings = f"publish.to={models}", "publish.precision=int8"
+
+    def assert_stored():
+        stored, small, exact = (
+            run("predict", at, stdin=rows).stdout for at in (models, "out/published", "out/model")
+        )
+        assert stored == small != exact
+
+    for _ in range(2):
+        train("data.train=synth:1000", *settings)
+        assert len(bucket.names("models")) == 1
+    assert_stored()
+    publish_in_turns(2, *settings, "--continue")
+    assert_stored()
+
+
 def test_serve_follows_the_store_and_training_outlasts_an_outage(bucket, proxy):
     models, rows = f"{bucket.url}/models", clicks(20)
     with Running("serve", models, "--listen", "127.0.0.1:0", "job.store_timeout=0s") as server:

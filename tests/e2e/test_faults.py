@@ -43,6 +43,10 @@ def click_job():
     return job("data.train=rows", "data.max_bad=5", "publish.every=1d", "data.dev=synth:9", *SAVING)
 
 
+def quantizing_job():
+    return job("data.train=synth:64", "publish.precision=int8", *SAVING)
+
+
 def classifying_job():
     return text_job(
         "classify", "data.train=synth:24", "data.dev=synth:6", "model.layers=1", *SAVING
@@ -106,7 +110,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
     slow_cases(
         {
             f"{prepare.__name__}-{kind}": (prepare, kind)
-            for prepare in (click_job, classifying_job, joining_job, featuring_job)
+            for prepare in (click_job, classifying_job, joining_job, featuring_job, quantizing_job)
             for kind in CAUSES
         },
         quick=["click_job-allocation", "click_job-rename"],

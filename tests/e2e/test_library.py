@@ -120,6 +120,7 @@ SCENARIOS = {
     "formats": formats_steps,
     "libsvm": libsvm_steps,
     "refresh": refresh_steps,
+    "quantized": lambda: refresh_steps("publish.precision=int8"),
     "classify": lambda: text_steps("classify", '{"text": "a short text"}\n'),
     "mrc": lambda: text_steps("mrc", '{"id": "1", "question": "who", "context": "a text"}\n'),
     "translate": lambda: text_steps("translate", "a short text\n"),

@@ -43,7 +43,7 @@ def assert_scores(model, step):
 def test_its_model_scores_the_same():
     assert_scores("step_2", 2)
     if Path("published").exists():
-        assert_scores("published", 3)
+        assert_scores("published", "published" if Path("at_step_published.txt").exists() else 3)
 
 
 def test_its_checkpoint_goes_on_the_same(topics):

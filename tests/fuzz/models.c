@@ -1,7 +1,7 @@
 /* Fuzzes what FUZZ_FORMAT names:
  *
  *   model        a model's files, which are loaded and then score the sample's request
- *   delta        a published delta. If it is refused, its base must still be there
+ *   delta        a published delta. If it is refused, its base in published/SAMPLE must stay
  *   checkpoint   a checkpoint's files, from which the sample's job then takes a few steps
  *   request      the body of a POST /score, put to a sound model */
 #include "tests/fuzz/samples.h"
@@ -82,8 +82,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (string_equals(what, "request")) {
         score(scorer_for(&damage), &damage);
     } else if (string_equals(what, "delta")) {
-        damage_write(&damage, "published/delta_2");
-        load_and_score(&damage, "published", true);
+        Path chain = path_join("published", damage.sample);
+        if (file_exists(chain.text)) {
+            damage_write(&damage, path_join(chain.text, "delta_2").text);
+            load_and_score(&damage, chain.text, true);
+        }
     } else if (string_equals(what, "model")) {
         damage_write(&damage, "loaded");
         load_and_score(&damage, "loaded", false);

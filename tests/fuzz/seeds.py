@@ -79,7 +79,7 @@ def seeds_of(sample, *patterns):
             header, data = tiny.split_tensors(content)
             content = json.dumps(header, separators=(",", ":")).encode()
             for name in header:
-                if name.endswith((*BOOKKEEPING, "head.weight")):
+                if name.endswith((*BOOKKEEPING, "head.weight", "_scale")):
                     first, end = header[name]["data_offsets"]
                     yield f"{line}/{name}\n".encode() + data[first:end][:256]
         yield f"{line}\n".encode() + content
@@ -96,11 +96,14 @@ def add_samples(seeds):
     seeds["model"] += seeds_of("classify", "checksums.json")
     seeds["checkpoint"] += [*seeds_of("dcn2", "model.*"), *seeds_of("ernie_doc", "config.json")]
 
-    base, delta = tiny.base_and_delta("work/publishing")
-    shutil.copytree(base, "published/base_1")
-    shutil.copytree(delta, "samples/delta")
-    write("samples/delta/request", tiny.JOBS["dcn2"][1][0])
-    seeds["delta"] += seeds_of("delta", "model.*", "checksums.json")
+    for precision in "fp32", "fp16", "int8":
+        base, delta = tiny.base_and_delta(f"work/{precision}", f"publish.precision={precision}")
+        shutil.copytree(base, f"published/delta_{precision}/base_1")
+        for target, folder in ("model", base), ("delta", delta):
+            sample = f"{target}_{precision}"
+            shutil.copytree(folder, f"samples/{sample}")
+            write(f"samples/{sample}/request", tiny.JOBS["dcn2"][1][0])
+            seeds[target] += seeds_of(sample, "model.*", "checksums.json")
 
     for kind, files in tiny.TOKENIZERS.items():
         for name, content in {**files, "text": PROSE}.items():
@@ -139,10 +142,10 @@ def main():
     header = {
         kind: {"dtype": kind, "shape": shape, "data_offsets": [16 * i, 16 * i + 16]}
         for i, (kind, shape) in enumerate(
-            [("F32", [2, 2]), ("F16", [8]), ("BF16", [4, 2]), ("I64", [2])]
+            [("F32", [2, 2]), ("F16", [8]), ("BF16", [4, 2]), ("I64", [2]), ("I8", [4, 4])]
         )
     }
-    seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(64))]
+    seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(80))]
     seeds |= {name: [] for name in ("model", "checkpoint", "delta", "request", "tokenizers")}
     seeds |= record_seeds.by_format()
     add_samples(seeds)

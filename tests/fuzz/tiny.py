@@ -125,7 +125,7 @@ def checkpoint(kind, output):
     return Path(output, "checkpoints/step_2")
 
 
-def base_and_delta(output):
+def base_and_delta(output, *settings):
     path = write(f"{output}.conf", config("dcn2", output, steps=None))
     endless = [
         "train.epochs=1000000",
@@ -133,7 +133,7 @@ def base_and_delta(output):
         "table.evict_after=2",
         "publish.keep=99",
     ]
-    with Running("-c", path, *endless) as job:
+    with Running("-c", path, *endless, *settings) as job:
         job.until(lambda: list(Path(output).glob("published/delta_*")))
         job.stop()
     links = sorted(

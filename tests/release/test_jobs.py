@@ -10,7 +10,7 @@ from pathlib import Path
 
 import jobs
 import pytest
-from builds import TODAY, Release, request
+from builds import RELEASES, TODAY, Release, request
 from jobs import JOBS, SHIPPED, SMALL, Job
 from outputs import assert_kept, checkpoints_of, objects, read_output, settings_of
 from program import BUILD, wait_for
@@ -263,3 +263,11 @@ def test_a_released_model_starts_a_new_job_the_same(trained):
         return read_output("warm")
 
     trained.compare(train, "the job with model.init")
+
+
+def test_the_first_release_refuses_quantized_rows_by_their_version():
+    settings = "job.output=out", "data.train=synth:64", "data.test=", "publish.precision=int8"
+    TODAY.run("-c", TODAY.configs / "ctr.conf", *settings)
+    refused = RELEASES[0].attempt("predict", "out/published", "synth:1")
+    assert refused.returncode and not refused.stdout
+    assert "has format version 2, and this release reads up to 1" in refused.stderr

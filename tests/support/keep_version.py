@@ -49,6 +49,9 @@ TASKS = {
     ),
 }
 
+for precision in "fp16", "int8":
+    TASKS[precision] = TASKS["deepfm"][0], f"{TASKS['deepfm'][1]} publish.precision={precision}"
+
 NOON = 1_767_268_800_000  # 2026-01-01T12:00:00Z, in milliseconds
 CLICK_MODEL = "fields.label=label fields.text=categories model.embedding_dim=2 model.hidden=3"
 JOIN = f"{CLICK_MODEL} fields.id=id fields.at=time join.window=3s join.grace=0 join.train_late=true"
@@ -71,6 +74,11 @@ EVENTS = {
     "clicks": {n + 2: {"id": n} for n in range(1, 70, 3)},
     "labelled": {n: {"label": n % 2, "text": f"{WORDS[n % 6]} {n}"} for n in range(12)},
 }
+
+
+# The jobs whose files have each version.
+QUANTIZED = ["fp16", "int8"]
+ARCHIVES = {"1": [name for name in [*TASKS, *STREAMS] if name not in QUANTIZED], "2": QUANTIZED}
 
 
 def write_lines(name, records):
@@ -107,6 +115,8 @@ def keep(path, columns, settings):
         model = f"out/checkpoints/step_{step}"
         write(f"at_step_{step}.txt", run("predict", model, "rows.jsonl").stdout)
         write(f"metrics_at_step_{step}.txt", run("eval", model, "rows.jsonl").stdout)
+    if any(setting.startswith("publish.precision") for setting in settings):
+        write("at_step_published.txt", run("predict", "out/published", "rows.jsonl").stdout)
     for kept in "checkpoints/step_2", "published":
         if Path("out", kept).exists():
             shutil.move(f"out/{kept}", ".")
@@ -117,7 +127,7 @@ def keep(path, columns, settings):
 
 
 def main(version):
-    for name in [*TASKS, *STREAMS]:
+    for name in ARCHIVES[version]:
         path = ROOT / f"tests/formats/version_{version}_{name}.tar.gz"
         if path.exists():
             continue

@@ -48,8 +48,8 @@ static bool run(const Arguments *arguments, Error *error)
     Bytes text = {0};
     bool done = arguments_config(arguments, &config, error);
     if (done) {
-        bytes_print(&text, "pipeline %s, with files of version %d\n", PIPELINE_VERSION,
-                    MODEL_DIR_VERSION);
+        bytes_print(&text, "pipeline %s, with files up to version %d\n", PIPELINE_VERSION,
+                    MODEL_DIR_QUANTIZED_VERSION);
         describe_devices(&text, &config);
         bytes_print(&text, "backend  local\nbackend  zmq\nbackend  ps\n");
         describe_backend(&text, "mpi", "pipeline-mpi.so", MPI_PLUGIN_ENTRY);

@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/model/io/row_column.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -26,7 +27,7 @@ typedef struct TableWriter {
     AsyncWriter *writer;
     Table *table;
     ManifestEntry contents[MOST_ROW_ENTRIES];
-    Array arrays[MOST_ROW_ENTRIES];
+    RowColumn columns[MOST_ROW_ENTRIES];
     size_t content_count, block_rows;
 
     /* a bit for each row not yet sent; the table's lock guards this and the next three */
@@ -90,7 +91,7 @@ static bool write_block(AsyncWriter *writer, const RowBlock *block, char *column
     size_t stride = source->table->row_bytes;
     for (size_t i = 0; i < source->content_count; i++) {
         const ManifestEntry *content = &source->contents[i];
-        size_t size = source->arrays[i].row_bytes;
+        size_t size = source->columns[i].row_bytes;
         if (content->is_state && !writer->options.with_state)
             continue;
         if (size == 4)
@@ -100,8 +101,8 @@ static bool write_block(AsyncWriter *writer, const RowBlock *block, char *column
         else
             copy_column(column, block->rows + content->row_offset, block->count, size, stride);
         if (!check_finite(content, column, block->count * size, error) ||
-            !tensors_write(&writer->files[content->is_state], source->arrays[i], source->written,
-                           block->count, column, error))
+            !row_column_write(&writer->files[content->is_state], &source->columns[i],
+                              source->written, block->count, column, error))
             return false;
     }
     source->written += block->count;
@@ -327,8 +328,8 @@ static bool add_table(AsyncWriter *writer, Model *model, Group group, Error *err
     source->content_count = manifest_of_rows(model, group, source->contents);
     for (size_t i = 0; i < source->content_count; i++) {
         const ManifestEntry *content = &source->contents[i];
-        source->arrays[i] = tensors_declare(&writer->files[content->is_state], content->name,
-                                            content->element, rows, content->columns);
+        source->columns[i] = row_column_declare(&writer->files[content->is_state], content,
+                                                options->precision, rows);
     }
     if (options->removed[group]) {
         ManifestEntry removed = manifest_removed(model, group);

@@ -13,6 +13,7 @@
 typedef struct WriteOptions {
     const char *folder; /* which exists and is empty */
     bool with_state;
+    RowPrecision precision;      /* of the weights in the tables */
     const ManifestEntry *extras; /* further tensors to write */
     size_t extra_count;
 

@@ -89,6 +89,8 @@ static bool begin(Publisher *publisher, Version *version, bool is_head, Error *e
     json_decref(version->description);
     json_object_set_new(version->description = snapshots_describe_model(publisher->snapshots),
                         "published", published);
+    model_dir_set_precision(version->description,
+                            model_published_precision(publisher->snapshots->learner->model));
 
     SnapshotOptions options = {.draft_kind = version->link.is_base ? DRAFT_BASE : DRAFT_DELTA,
                                .is_head = is_head,

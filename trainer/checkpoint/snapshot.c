@@ -44,6 +44,8 @@ static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *optio
                           .on_durable = processes ? NULL : options->on_durable,
                           .context = options->context};
     Learner *learner = snapshots->learner;
+    if (options->draft_kind != DRAFT_CHECKPOINT)
+        write.precision = model_published_precision(learner->model);
     bool is_delta = options->draft_kind == DRAFT_DELTA;
     uint64_t *chosen[GROUPS] = {0};
     for (Group group = 0; options->draft_kind != DRAFT_CHECKPOINT && group < GROUPS; group++) {

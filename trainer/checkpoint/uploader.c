@@ -140,11 +140,22 @@ void uploader_close(Uploader *uploader)
     free(uploader);
 }
 
-static bool holds_model(const Uploader *uploader, PublishedVersion link, bool *is_same,
-                        Error *error)
+/* The job's model/, or the quantized copy of it that quantized_export has put in published/. */
+static bool find_final_model(const Output *output, Path *folder, Error *error)
+{
+    PublishedVersion *links;
+    size_t count;
+    bool is_listed = delta_chain_list(output->published.text, &links, &count, error);
+    *folder = count ? delta_chain_path(output->published.text, links[count - 1]) : output->model;
+    free(links);
+    return is_listed;
+}
+
+static bool holds_model(const Uploader *uploader, const char *folder, PublishedVersion link,
+                        bool *is_same, Error *error)
 {
     Path url = path_join(delta_chain_path(uploader->prefix.text, link).text, CHECKSUMS_JSON);
-    Path path = path_join(uploader->output->model.text, CHECKSUMS_JSON);
+    Path path = path_join(folder, CHECKSUMS_JSON);
     Patience patience = patience_of(uploader, -1);
     Bytes own = {0}, stored = {0};
     ObjectStatus status;
@@ -165,17 +176,20 @@ static bool upload_model(const Uploader *uploader, Error *error)
 {
     const char *prefix = uploader->prefix.text;
     Patience patience = patience_of(uploader, -1);
+    Path folder;
+    if (!find_final_model(uploader->output, &folder, error))
+        return false;
     PublishedVersion *stored, link = {(uint64_t)timestamp_now(), true};
     size_t count;
     bool is_done = stored_chain_list(prefix, patience, &stored, &count, error), is_there = false;
     if (is_done && count) {
         link.version = MAXIMUM(link.version, stored[count - 1].version + 1);
-        is_done = holds_model(uploader, stored[count - 1], &is_there, error);
+        is_done = holds_model(uploader, folder.text, stored[count - 1], &is_there, error);
     }
     free(stored);
     if (!is_done || is_there)
         return is_done;
-    if (!stored_chain_add(prefix, link, uploader->output->model.text, patience, error))
+    if (!stored_chain_add(prefix, link, folder.text, patience, error))
         return false;
     log_info("published the model as %s", delta_chain_path(prefix, link).text);
     return stored_chain_prune(prefix, uploader->output->config->publish.keep, patience, error);

@@ -15,6 +15,6 @@ bool uploader_open(Uploader **uploader, const Output *output, Error *error);
 void uploader_close(Uploader *uploader);
 
 /* Uploads the remaining versions, and waits. Without publish.every, a job that has finished uploads
- * its model/ as a base, unless the newest version is that model already. For a job that was
+ * its final model as a base, unless the newest version is that model already. For a job that was
  * stopped, a failure is only logged, since the next run uploads the rest. */
 bool uploader_finish(Uploader *uploader, bool is_finished, Error *error);

@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
 #include "pipeline/base/stage_time.h"
+#include "trainer/checkpoint/quantized_export.h"
 #include "trainer/distributed/worker.h"
 #include "trainer/loop/validation.h"
 #include "trainer/loop/weight_average.h"
@@ -461,6 +462,8 @@ static bool lead(Loop *loop, Error *error)
     json_decref(results);
     if (is_finished && !state->step)
         return error_set(error, "no example was left to train on");
+    if (is_finished && is_summarised && !quantized_export(&job->output, job->learner.model, error))
+        return false;
     if (!uploader_finish(job->uploader, is_finished && is_summarised, error))
         return false;
     return reason == STOP_REASON_STOPPED || (is_finished && is_summarised);

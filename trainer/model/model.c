@@ -58,7 +58,12 @@ static size_t lay_out_row(Model *model, Group group, const Segment starts[SPARSE
         segment->width = widths[kind];
         floats += widths[kind] * (1 + rule_states(model->options.rules[kind]));
     }
-    return floats + model->options.extra_floats;
+    bool is_on_host = model->device->is_host || model->options.rows_on_host ||
+                      model->config->table.placement == TABLE_PLACEMENT_HOST;
+    if (model->options.row_precision == ROW_PRECISION_FP32 || !is_on_host)
+        return floats + model->options.extra_floats;
+    model->embeddings[group].precision = model->options.row_precision;
+    return embeddings_quantized_floats(&model->embeddings[group]);
 }
 
 /* Each table's share of the memory is by its features and the size of its rows. */

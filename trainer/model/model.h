@@ -49,6 +49,9 @@ typedef struct ModelOptions {
     uint64_t seed;
     size_t most_floats; /* if not 0, a file is to fill the model, and cannot hold more weights */
 
+    /* For scoring: the precision of the file's rows. A table that stays on the host keeps it. */
+    RowPrecision row_precision;
+
     /* For a model that is spread over processes. */
     Partition rows;      /* the keys that it takes from a file, by partition_of_key */
     bool rows_on_host;   /* and current there after each step, whatever table.placement says */
@@ -132,6 +135,12 @@ void model_restamp_tables(Model *model, uint64_t clock);
 static inline bool model_has_sparse_features(const Model *model)
 {
     return model->spec.count > 0;
+}
+
+/* publish.precision, which a model without tables ignores. */
+static inline RowPrecision model_published_precision(const Model *model)
+{
+    return model_has_sparse_features(model) ? model->config->publish.precision : ROW_PRECISION_FP32;
 }
 
 /* NULL if it has none. */

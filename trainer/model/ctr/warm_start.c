@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "trainer/model/ctr/encodings.h"
+#include "trainer/model/io/delta_chain.h"
 #include "trainer/model/io/feature_tensors.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
@@ -199,7 +200,7 @@ static bool move_weights(Model *old, Model *model, const ModelDir *dir, bool con
     return encodings_recall(model, dir->model, error);
 }
 
-bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices, Error *error)
+static bool start_from(Model *model, const ModelDir *dir, const Devices *devices, Error *error)
 {
     Config config = {0};
     Model *old = open_old(model, dir, devices, false, &config, error);
@@ -208,6 +209,45 @@ bool model_warm_start(Model *model, const ModelDir *dir, const Devices *devices,
     model_destroy(old);
     config_free(&config);
     return loaded;
+}
+
+/* A delta must name `*head` as its parent. It is then updated to what the next delta must name. */
+static bool start_from_folder(Model *model, const char *folder, uint64_t *head,
+                              const Devices *devices, Error *error)
+{
+    ModelDir dir = {0};
+    if (!model_dir_open(&dir, folder, false, error))
+        return false;
+    const json_t *published = json_object_get(dir.model, "published");
+    bool is_delta = json_is_true(json_object_get(published, "delta")), started;
+    uint64_t parent = json_get_bits(published, "parent");
+    if (is_delta && !*head)
+        started = error_usage(error, "%s is only a delta; name the folder that holds it", folder);
+    else if (is_delta && parent != *head)
+        started = error_set(error, "%s does not follow from the version before it", folder);
+    else
+        started = start_from(model, &dir, devices, error);
+    *head = parent && !is_delta ? parent : dir.checksum;
+    model_dir_close(&dir);
+    return started;
+}
+
+bool model_warm_start(Model *model, const char *folder, const Devices *devices, Error *error)
+{
+    PublishedVersion *links;
+    size_t count;
+    uint64_t head = 0;
+    bool started = delta_chain_list(folder, &links, &count, error);
+    if (started && !count)
+        started = start_from_folder(model, folder, &head, devices, error);
+    size_t first = count ? count - 1 : 0;
+    while (first && !links[first].is_base)
+        first--;
+    for (size_t i = first; started && i < count; i++)
+        started = start_from_folder(model, delta_chain_path(folder, links[i]).text, &head, devices,
+                                    error);
+    free(links);
+    return started;
 }
 
 static const PlannedFeature *find_planned(const FeatureStore *store, uint64_t field_seed)

@@ -3,6 +3,27 @@
 #include "kernels/arithmetic.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/model/embedding/quantize.h"
+
+static size_t vector_bytes(const Embeddings *embeddings, Kind kind)
+{
+    return quantized_bytes(kind_precision(kind, embeddings->precision),
+                           embeddings->segments[kind].width);
+}
+
+size_t embeddings_quantized_floats(const Embeddings *embeddings)
+{
+    size_t bytes = vector_bytes(embeddings, KIND_WIDE) + vector_bytes(embeddings, KIND_EMBEDDING);
+    return round_up(bytes, sizeof(float)) / sizeof(float);
+}
+
+size_t embeddings_row_offset(const Embeddings *embeddings, Kind kind)
+{
+    size_t start = embeddings->table->floats_at;
+    if (embeddings->precision == ROW_PRECISION_FP32)
+        return start + embeddings->segments[kind].offset * sizeof(float);
+    return start + (kind == KIND_WIDE ? 0 : vector_bytes(embeddings, KIND_WIDE));
+}
 
 void embeddings_place(Embeddings *embeddings, const Devices *devices, TablePlacement wanted,
                       bool is_used_on_host)
@@ -14,9 +35,9 @@ void embeddings_place(Embeddings *embeddings, const Devices *devices, TablePlace
         (WorkingRows){.table = embeddings->table, .device = device, .host = devices->host};
     embeddings->must_mirror = wanted == TABLE_PLACEMENT_DEVICE;
     embeddings->is_used_on_host = device->is_host || is_used_on_host;
-    if (device->is_host)
+    if (device->is_host && embeddings->precision == ROW_PRECISION_FP32)
         embeddings->placement = PLACEMENT_SHARED;
-    else if (is_used_on_host || wanted == TABLE_PLACEMENT_HOST)
+    else if (embeddings->is_used_on_host || wanted == TABLE_PLACEMENT_HOST)
         embeddings->placement = PLACEMENT_ON_HOST;
     else
         embeddings->placement = PLACEMENT_MIRRORED;
@@ -25,6 +46,8 @@ void embeddings_place(Embeddings *embeddings, const Devices *devices, TablePlace
 /* A row's floats, its source, its key, and its place in the working set. */
 size_t embeddings_staged_words(const Embeddings *embeddings)
 {
+    if (embeddings->precision != ROW_PRECISION_FP32)
+        return embeddings->segments[KIND_WIDE].width + embeddings->segments[KIND_EMBEDDING].width;
     return embeddings->placement == PLACEMENT_SHARED ? 0 : embeddings->table->floats + 4;
 }
 
@@ -175,8 +198,13 @@ static void stage_weights(Embeddings *embeddings, Features *features, const Ids 
         Rows rows =
             rows_of_segment(rows_on_host(embeddings->table, ids), embeddings->segments[kind]);
         float *weights = features_append(features, rows.count * rows.width, sizeof *weights);
-        if (rows.width)
+        RowPrecision precision = kind_precision(kind, embeddings->precision);
+        if (rows.width && precision == ROW_PRECISION_FP32)
             host->rows_gather(host, &rows, weights);
+        else if (rows.width)
+            dequantize_rows(precision, rows.width, embeddings->table,
+                            embeddings_row_offset(embeddings, kind), rows.numbers, rows.count,
+                            weights);
         lookup->sent[kind] = weights;
     }
 }

@@ -7,7 +7,10 @@
  * In the last two the GPU draws a new row's weights and applies all updates, so they give the same
  * bits.
  *
- * A row is its wide weight and that weight's optimiser state, then its embedding and that state. */
+ * A row is its wide weight and that weight's optimiser state, then its embedding and that state.
+ *
+ * A table that is only scored may hold quantized vectors (quantize.h) in place of floats. It is
+ * then on the host for any device, and each batch's rows are decoded into the staging buffer. */
 #pragma once
 
 #include "kernels/devices.h"
@@ -29,6 +32,7 @@ typedef enum Placement { PLACEMENT_SHARED, PLACEMENT_MIRRORED, PLACEMENT_ON_HOST
 typedef struct Embeddings {
     Table *table;
     Segment segments[SPARSE_KINDS];
+    RowPrecision precision;
     uint64_t seed;
     ThreadPool *pool;
     Placement placement;
@@ -43,7 +47,7 @@ typedef struct Lookup {
     size_t fresh;
     Rows rows;                       /* whole, where the device finds them */
     RowSources sources;              /* set for a step on a GPU */
-    const float *sent[SPARSE_KINDS]; /* set for scoring on a GPU, with the table on the host */
+    const float *sent[SPARSE_KINDS]; /* set for scoring with PLACEMENT_ON_HOST */
 
     /* From embeddings_gather on. */
     Tensor *vectors[SPARSE_KINDS];
@@ -55,6 +59,19 @@ typedef struct VectorUse {
     bool is_trained;
     bool is_only_pooled; /* no operation but tape_bags reads them */
 } VectorUse;
+
+/* With int8, the wide weights are fp16: a scale for so few would save nothing. */
+static inline RowPrecision kind_precision(Kind kind, RowPrecision precision)
+{
+    return kind == KIND_WIDE && precision == ROW_PRECISION_INT8 ? ROW_PRECISION_FP16 : precision;
+}
+
+/* The room that a row's quantized vectors take, in floats. It needs only the segments' widths and
+ * the precision. */
+size_t embeddings_quantized_floats(const Embeddings *embeddings);
+
+/* Where a row's weights of this kind start, in bytes. */
+size_t embeddings_row_offset(const Embeddings *embeddings, Kind kind);
 
 /* For embeddings that have their table. */
 void embeddings_place(Embeddings *embeddings, const Devices *devices, TablePlacement wanted,

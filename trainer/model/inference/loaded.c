@@ -73,6 +73,7 @@ static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, L
 
     /* Deltas are applied to a served table on the host. */
     ModelOptions options = {.most_floats = model_dir_most_floats(dir),
+                            .row_precision = dir->precision,
                             .rows_on_host = loading.single_thread};
     Model *model = loaded->model =
         model_create(config, dir->files, &options, &loaded->devices, error);

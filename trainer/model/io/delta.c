@@ -2,13 +2,14 @@
 
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/feature_tensors.h"
+#include "trainer/model/io/row_column.h"
 
 #include <stdlib.h>
 
 /* A tensor of the delta, and where it goes in the model. */
 typedef struct StagedTensor {
     ManifestEntry entry;
-    Array array;
+    size_t rows, row_bytes;
     void *data; /* NULL for optimiser state, which a delta does not have */
 } StagedTensor;
 
@@ -33,26 +34,28 @@ struct Delta {
 
 /* `rows` may be SIZE_MAX, for any number. */
 static bool stage_tensor(StagedTensor *tensor, const ManifestEntry *entry, size_t rows,
-                         const TensorFile *file, Error *error)
+                         const ModelDir *dir, Error *error)
 {
     *tensor = (StagedTensor){.entry = *entry};
     if (entry->is_state)
         return true;
-    Array *array = &tensor->array;
-    if (!tensors_find(file, entry->name, entry->element, rows, entry->columns, array, error))
+    RowColumn column;
+    if (!row_column_find(&dir->weights, entry, dir->precision, rows, &column, error))
         return false;
-    tensor->data = memory_resize(NULL, array->rows, array->row_bytes);
-    return tensors_read(file, *array, 0, array->rows, tensor->data, error);
+    tensor->rows = column.values.rows;
+    tensor->row_bytes = column.row_bytes;
+    tensor->data = memory_resize(NULL, tensor->rows, tensor->row_bytes);
+    return row_column_read(&dir->weights, &column, 0, tensor->rows, tensor->data, error);
 }
 
-static bool stage_dense(Delta *delta, const TensorFile *file, Error *error)
+static bool stage_dense(Delta *delta, const ModelDir *dir, Error *error)
 {
     ManifestEntry *entries = memory_allocate(MOST_DENSE_ENTRIES, sizeof *entries);
     delta->dense_count = manifest_dense(delta->model, entries);
     delta->dense = memory_allocate(delta->dense_count, sizeof *delta->dense);
     bool staged = true;
     for (size_t i = 0; staged && i < delta->dense_count; i++)
-        staged = stage_tensor(&delta->dense[i], &entries[i], entries[i].rows, file, error);
+        staged = stage_tensor(&delta->dense[i], &entries[i], entries[i].rows, dir, error);
     free(entries);
     return staged;
 }
@@ -80,7 +83,7 @@ static void find_evicted_rows(TableDelta *part, const uint64_t *keys, size_t cou
     free(seen);
 }
 
-static bool stage_table(TableDelta *part, const Model *model, Group group, const TensorFile *file,
+static bool stage_table(TableDelta *part, const Model *model, Group group, const ModelDir *dir,
                         Error *error)
 {
     part->table = model->embeddings[group].table;
@@ -88,23 +91,23 @@ static bool stage_table(TableDelta *part, const Model *model, Group group, const
         return true;
     ManifestEntry entries[MOST_ROW_ENTRIES];
     part->tensor_count = manifest_of_rows(model, group, entries);
-    if (!stage_tensor(&part->tensors[0], &entries[0], SIZE_MAX, file, error))
+    if (!stage_tensor(&part->tensors[0], &entries[0], SIZE_MAX, dir, error))
         return false;
-    part->key_count = part->tensors[0].array.rows;
+    part->key_count = part->tensors[0].rows;
     for (size_t i = 1; i < part->tensor_count; i++)
-        if (!stage_tensor(&part->tensors[i], &entries[i], part->key_count, file, error))
+        if (!stage_tensor(&part->tensors[i], &entries[i], part->key_count, dir, error))
             return false;
     part->rows = memory_resize(NULL, part->key_count, sizeof *part->rows);
     part->added_rows = memory_resize(NULL, part->key_count, sizeof *part->added_rows);
     table_find(part->table, part->tensors[0].data, part->key_count, part->rows);
 
     ManifestEntry entry = manifest_removed(model, group);
-    if (!tensors_has(file, entry.name))
+    if (!tensors_has(&dir->weights, entry.name))
         return true;
     StagedTensor removed;
-    bool staged = stage_tensor(&removed, &entry, SIZE_MAX, file, error);
+    bool staged = stage_tensor(&removed, &entry, SIZE_MAX, dir, error);
     if (staged)
-        find_evicted_rows(part, removed.data, removed.array.rows);
+        find_evicted_rows(part, removed.data, removed.rows);
     free(removed.data);
     return staged;
 }
@@ -113,10 +116,10 @@ Delta *delta_read(Model *model, const ModelDir *dir, Error *error)
 {
     Delta *delta = memory_allocate(1, sizeof *delta);
     delta->model = model;
-    bool staged = stage_dense(delta, &dir->weights, error) &&
+    bool staged = stage_dense(delta, dir, error) &&
                   feature_tensors_read(&dir->weights, &delta->features, error);
     for (Group group = 0; staged && group < GROUPS; group++)
-        staged = stage_table(&delta->tables[group], model, group, &dir->weights, error);
+        staged = stage_table(&delta->tables[group], model, group, dir, error);
     if (staged)
         return delta;
     delta_free(delta);
@@ -182,7 +185,7 @@ static void write_rows(const TableDelta *part)
         table_remove(part->table, part->evicted_rows[i]);
     for (size_t i = 1; i < part->tensor_count; i++) {
         const StagedTensor *tensor = &part->tensors[i];
-        size_t size = tensor->array.row_bytes;
+        size_t size = tensor->row_bytes;
         for (size_t j = 0; tensor->data && j < part->key_count; j++)
             memcpy(table_row(part->table, part->rows[j]) + tensor->entry.row_offset,
                    (const char *)tensor->data + j * size, size);
@@ -200,7 +203,7 @@ bool delta_write(void *argument, Error *error)
         const StagedTensor *tensor = &delta->dense[i];
         if (tensor->data)
             device->upload(device, tensor->entry.memory, tensor->data,
-                           tensor->array.rows * tensor->array.row_bytes);
+                           tensor->rows * tensor->row_bytes);
     }
     for (Group group = 0; group < GROUPS; group++) {
         if (!delta->tables[group].table)

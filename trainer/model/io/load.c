@@ -3,6 +3,7 @@
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/feature_tensors.h"
+#include "trainer/model/io/row_column.h"
 
 #include <stdlib.h>
 
@@ -51,7 +52,8 @@ typedef struct SavedRows {
     size_t count;
     ManifestEntry entries[MOST_ROW_ENTRIES];
     const TensorFile *files[MOST_ROW_ENTRIES];
-    Array arrays[MOST_ROW_ENTRIES], removed;
+    RowColumn columns[MOST_ROW_ENTRIES];
+    Array removed;
 } SavedRows;
 
 static bool find_rows(const Model *model, Group group, const ModelDir *dir, SavedRows *saved,
@@ -61,12 +63,12 @@ static bool find_rows(const Model *model, Group group, const ModelDir *dir, Save
     saved->count = manifest_of_rows(model, group, saved->entries);
     for (size_t i = 0; i < saved->count; i++) {
         const ManifestEntry *entry = &saved->entries[i];
-        size_t rows = i ? saved->arrays[0].rows : SIZE_MAX;
+        size_t rows = i ? saved->columns[0].values.rows : SIZE_MAX;
         saved->files[i] = file_for(dir, entry, rows);
         if (!saved->files[i])
             continue;
-        if (!tensors_find(saved->files[i], entry->name, entry->element, rows, entry->columns,
-                          &saved->arrays[i], error))
+        if (!row_column_find(saved->files[i], entry, dir->precision, rows, &saved->columns[i],
+                             error))
             return false;
     }
     ManifestEntry removed = manifest_removed(model, group);
@@ -128,8 +130,9 @@ static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *e
     SavedRows saved;
     if (!find_rows(model, group, dir, &saved, error))
         return false;
-    const Array *arrays = saved.arrays;
-    size_t own_rows = arrays[0].rows / MAXIMUM(partition.size, 1);
+    const RowColumn *columns = saved.columns;
+    Array keys = columns[0].values;
+    size_t own_rows = keys.rows / MAXIMUM(partition.size, 1);
     if (!check_rows_fit(table, own_rows, error))
         return false;
     if (!table->count)
@@ -137,19 +140,19 @@ static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *e
 
     char *block = memory_resize(NULL, BLOCK_ROWS, table->row_bytes);
     bool read = remove_keys(table, &dir->weights, saved.removed, error);
-    for (size_t first = 0; read && first < arrays[0].rows; first += BLOCK_ROWS) {
+    for (size_t first = 0; read && first < keys.rows; first += BLOCK_ROWS) {
         uint32_t rows[BLOCK_ROWS];
-        size_t size = MINIMUM(BLOCK_ROWS, arrays[0].rows - first);
-        read = tensors_read(&dir->weights, arrays[0], first, size, block, error) &&
+        size_t size = MINIMUM(BLOCK_ROWS, keys.rows - first);
+        read = tensors_read(&dir->weights, keys, first, size, block, error) &&
                find_or_add_rows(table, partition, (uint64_t *)block, size, rows, error);
         for (size_t i = 1; read && i < saved.count; i++) {
             if (!saved.files[i])
                 continue;
-            read = tensors_read(saved.files[i], arrays[i], first, size, block, error);
+            read = row_column_read(saved.files[i], &columns[i], first, size, block, error);
             for (size_t j = 0; read && j < size; j++)
                 if (rows[j] != NO_ROW)
                     memcpy(table_row(table, rows[j]) + saved.entries[i].row_offset,
-                           block + j * arrays[i].row_bytes, arrays[i].row_bytes);
+                           block + j * columns[i].row_bytes, columns[i].row_bytes);
         }
     }
     free(block);

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -109,15 +110,35 @@ static bool check_file(int descriptor, const char *path, const json_t *expected,
     return intact;
 }
 
-static bool check_version(const json_t *value, const char *path, Error *error)
+static bool check_version(const json_t *value, unsigned newest, const char *path, Error *error)
 {
     uint64_t version = json_get_count(value, "version");
-    if (version > MODEL_DIR_VERSION)
-        return error_usage(error, "%s has format version %zu, and this release reads up to %d",
-                           path, (size_t)version, MODEL_DIR_VERSION);
+    if (version > newest)
+        return error_usage(error, "%s has format version %zu, and this release reads up to %u",
+                           path, (size_t)version, newest);
     if (!version)
         return error_set(error, "%s was not written by pipeline", path);
     return true;
+}
+
+void model_dir_set_precision(json_t *model, RowPrecision precision)
+{
+    if (precision == ROW_PRECISION_FP32)
+        return;
+    json_object_set_new(model, "version", json_count(MODEL_DIR_QUANTIZED_VERSION));
+    json_object_set_new(model, "row_precision",
+                        json_string(CHOICE_NAME(ROW_PRECISION_CHOICES, precision)));
+}
+
+static bool read_precision(ModelDir *dir, const char *path, Error *error)
+{
+    if (json_get_count(dir->model, "version") < MODEL_DIR_QUANTIZED_VERSION)
+        return true;
+    const char *name = json_get_string(dir->model, "row_precision");
+    for (dir->precision = 0; dir->precision <= ROW_PRECISION_INT8; dir->precision++)
+        if (!strcmp(name, CHOICE_NAME(ROW_PRECISION_CHOICES, dir->precision)))
+            return true;
+    return error_set(error, "%s is damaged: \"row_precision\" is not fp32, fp16 or int8", path);
 }
 
 static bool check_hf_file(const json_t *content, const json_t *expected, const char *path,
@@ -165,7 +186,10 @@ static bool read_file(ModelDir *dir, const char *folder, size_t index, int *desc
     if (is_json) {
         json_t **value = is_model ? &dir->model : &dir->state;
         *value = read_json(*descriptor, path.text, error);
-        return *value && check_version(*value, path.text, error);
+        unsigned newest = is_model ? MODEL_DIR_QUANTIZED_VERSION : MODEL_DIR_VERSION;
+        if (!*value || !check_version(*value, newest, path.text, error))
+            return false;
+        return !is_model || read_precision(dir, path.text, error);
     }
     int taken = *descriptor;
     *descriptor = -1;

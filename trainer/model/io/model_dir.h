@@ -8,6 +8,7 @@
  * A text model also has the files of hf_files.h. Only those that checksums.json lists are used. */
 #pragma once
 
+#include "pipeline/config/choices.h"
 #include "trainer/model/io/hf_files.h"
 #include "trainer/model/io/safetensors.h"
 
@@ -17,14 +18,16 @@
 #define STATE_TENSORS "optimizer.safetensors"
 #define CHECKSUMS_JSON "checksums.json"
 
-enum { MODEL_DIR_VERSION = 1 };
+/* Only a model with quantized rows has the newer version, so older releases read all others. */
+enum { MODEL_DIR_VERSION = 1, MODEL_DIR_QUANTIZED_VERSION = 2 };
 
 /* Start from a zeroed one. The files stay readable even if the folder is then replaced. */
 typedef struct ModelDir {
     json_t *model, *state;
     json_t *files; /* a text model's Hugging Face files, or NULL */
     TensorFile weights, optimizer;
-    uint64_t checksum; /* of the model's two files together */
+    RowPrecision precision; /* of the weights in its tables */
+    uint64_t checksum;      /* of the model's two files together */
 } ModelDir;
 
 /* Opens the model's files, and a checkpoint's other two if `whole`, and verifies their checksums. A
@@ -40,6 +43,9 @@ json_t *model_dir_read_json(const char *folder, const char *name);
  * model is refused before it is allocated. The bound is generous, so that a small mismatch is
  * reported with its tensor's name. */
 size_t model_dir_most_floats(const ModelDir *dir);
+
+/* Records in a model.json that the weights in its tables have this precision. */
+void model_dir_set_precision(json_t *model, RowPrecision precision);
 
 /* Writes the JSON files, and then checksums.json. `state` and `files` may be NULL. */
 bool model_dir_finish(const char *folder, const json_t *model, const json_t *state,

@@ -1,11 +1,11 @@
 #include "trainer/model/io/safetensors.h"
 
 #include "pipeline/base/files.h"
+#include "pipeline/base/half.h"
 #include "pipeline/base/memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -16,7 +16,7 @@ enum { LARGEST_HEADER = 100000000, FLUSHED_FROM = 64 << 10 };
 static const struct {
     const char *name;
     size_t size;
-} ELEMENTS[] = {{"F32", 4}, {"F64", 8}, {"I32", 4}, {"I64", 8}, {"F16", 2}, {"BF16", 2}};
+} ELEMENTS[] = {{"F32", 4}, {"F64", 8}, {"I8", 1}, {"I32", 4}, {"I64", 8}, {"F16", 2}, {"BF16", 2}};
 
 void tensors_close(TensorFile *file)
 {
@@ -162,32 +162,15 @@ bool tensors_read(const TensorFile *file, Array array, size_t first, size_t coun
                    file->data_start + array.offset + first * array.row_bytes, error);
 }
 
-/* The type and width of an array, from its entry in a header. */
-static void read_entry(const json_t *entry, Element *element, size_t *columns)
+void tensors_describe(const TensorFile *file, const char *name, Element *element, size_t *columns)
 {
+    const json_t *entry = json_object_get(file->header, name);
     const json_t *shape = json_object_get(entry, "shape");
     *columns = json_array_size(shape) > 1 ? count_at(shape, 1) : FLAT;
     const char *type = json_get_string(entry, "dtype");
     *element = ELEMENT_F32;
     while (*element < ELEMENT_BF16 && strcmp(type, ELEMENTS[*element].name) != 0)
         ++*element;
-}
-
-static float half_to_float(Element element, uint16_t half)
-{
-    float as_bf16;
-    memcpy(&as_bf16, &(uint32_t){(uint32_t)half << 16}, sizeof as_bf16);
-    if (element == ELEMENT_BF16)
-        return as_bf16;
-    int exponent = half >> 10 & 31, fraction = half & 1023;
-    float magnitude;
-    if (exponent == 31)
-        magnitude = fraction ? NAN : INFINITY;
-    else if (exponent == 0)
-        magnitude = ldexpf((float)fraction, -24);
-    else
-        magnitude = ldexpf((float)(fraction + 1024), exponent - 25);
-    return copysignf(magnitude, as_bf16);
 }
 
 /* 16-bit values are read into the first half of `values`, and converted in place from last to
@@ -197,7 +180,7 @@ bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, 
 {
     Element element;
     Array array = {0};
-    read_entry(json_object_get(file->header, name), &element, &(size_t){0});
+    tensors_describe(file, name, &element, &(size_t){0});
     element = element >= ELEMENT_F16 ? element : ELEMENT_F32;
     if (!tensors_find(file, name, element, rows, columns, &array, error) ||
         !tensors_read(file, array, 0, rows, values, error))
@@ -205,7 +188,8 @@ bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, 
     for (size_t i = element == ELEMENT_F32 ? 0 : rows * array.row_bytes / 2; i-- > 0;) {
         uint16_t half;
         memcpy(&half, (char *)values + i * sizeof half, sizeof half);
-        values[i] = half_to_float(element, half);
+        values[i] = element == ELEMENT_BF16 ? half_float_of_bits((uint32_t)half << 16)
+                                            : half_to_float(half);
     }
     return true;
 }
@@ -219,7 +203,7 @@ static void declare_joined(TensorFile *whole, const TensorFile *parts, size_t co
         json_object_foreach (part->header, name, entry) {
             size_t rows = 0, columns;
             Element element;
-            read_entry(entry, &element, &columns);
+            tensors_describe(part, name, &element, &columns);
             for (const TensorFile *other = part; other < parts + count; other++)
                 rows += count_at(json_object_get(json_object_get(other->header, name), "shape"), 0);
             if (!tensors_has(whole, name))
@@ -234,7 +218,7 @@ static bool copy_joined(const TensorFile *whole, const char *name, const TensorF
     size_t columns, written = 0;
     Element element;
     Array to, from;
-    read_entry(json_object_get(whole->header, name), &element, &columns);
+    tensors_describe(whole, name, &element, &columns);
     char *piece = memory_resize(NULL, PIECE, 1);
     bool copied = tensors_find(whole, name, element, SIZE_MAX, columns, &to, error);
     for (const TensorFile *part = parts; copied && part < parts + count; part++) {

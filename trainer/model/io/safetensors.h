@@ -7,6 +7,7 @@
 typedef enum Element {
     ELEMENT_F32,
     ELEMENT_F64,
+    ELEMENT_I8,
     ELEMENT_I32,
     ELEMENT_I64,
     ELEMENT_F16,
@@ -42,6 +43,9 @@ bool tensors_finish(const TensorFile *file, Error *error);
 /* Reading. The TensorFile takes over the descriptor, even if tensors_open fails. */
 bool tensors_open(TensorFile *file, int descriptor, const char *path, Error *error);
 bool tensors_has(const TensorFile *file, const char *name);
+
+/* The type and the columns that the file gives for an array. tensors_find checks them. */
+void tensors_describe(const TensorFile *file, const char *name, Element *element, size_t *columns);
 
 /* Fails unless the file has the array with this type and shape. SIZE_MAX `rows` match any number.
  */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 const char *const RULE_NAMES[] = {"sgd", "adagrad", "ftrl", "adam"};
+static const char *const KIND_NAMES[SPARSE_KINDS] = {"wide", "embedding"};
 
 typedef struct TableName {
     char text[32];
@@ -84,7 +85,6 @@ size_t manifest_dense(const Model *model, ManifestEntry *entries)
 
 size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *entries)
 {
-    static const char *const KIND_NAMES[SPARSE_KINDS] = {"wide", "embedding"};
     const Embeddings *embeddings = &model->embeddings[group];
     TableName name = name_table(model, group);
     const char *owner = name.text;
@@ -101,11 +101,14 @@ size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *entries)
     for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
         UpdateRule rule = model->options.rules[kind];
         size_t width = embeddings->segments[kind].width;
-        size_t at =
-            embeddings->table->floats_at + embeddings->segments[kind].offset * sizeof(float);
+        size_t at = embeddings_row_offset(embeddings, kind);
         if (width)
-            *next++ = named((ManifestEntry){.columns = width, .row_offset = at}, owner,
-                            KIND_NAMES[kind], NULL);
+            *next++ = named((ManifestEntry){.columns = width,
+                                            .row_offset = at,
+                                            .is_row_weights = true,
+                                            .kind = kind,
+                                            .precision = embeddings->precision},
+                            owner, KIND_NAMES[kind], NULL);
         if (width && rule_states(rule))
             *next++ = named((ManifestEntry){.columns = width * rule_states(rule),
                                             .row_offset = at + width * sizeof(float)},
@@ -119,6 +122,22 @@ size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *entries)
                             .row_offset = embeddings->table->row_bytes - extra * sizeof(float)},
             owner, "downpour", NULL);
     return (size_t)(next - entries);
+}
+
+bool manifest_names_row_weights(const TensorFile *file, const char *name, Kind *kind)
+{
+    const char *dot = strrchr(name, '.');
+    if (!dot)
+        return false;
+    char keys[sizeof((ManifestEntry){0}.name)];
+    snprintf(keys, sizeof keys, "%.*s.keys", (int)(dot - name), name);
+    for (Kind candidate = 0; candidate < SPARSE_KINDS; candidate++) {
+        if (!strcmp(dot + 1, KIND_NAMES[candidate]) && tensors_has(file, keys)) {
+            *kind = candidate;
+            return true;
+        }
+    }
+    return false;
 }
 
 ManifestEntry manifest_removed(const Model *model, Group group)

@@ -18,6 +18,9 @@ typedef struct ManifestEntry {
 
     /* For a column of an embedding table: its offset in bytes within each row. */
     size_t row_offset;
+    bool is_row_weights; /* of this kind, in a table of this precision */
+    Kind kind;
+    RowPrecision precision;
 
     size_t layer; /* decides which parameter server holds a dense array; or OF_TABLE */
 } ManifestEntry;
@@ -30,6 +33,9 @@ enum { MOST_DENSE_ENTRIES = 2 * MOST_PARAMETERS + GROUPS + MOST_BUFFERS, MOST_RO
 /* Both return the number of entries that they wrote. A table's first entry is its keys. */
 size_t manifest_dense(const Model *model, ManifestEntry *entries);
 size_t manifest_of_rows(const Model *model, Group group, ManifestEntry *entries);
+
+/* Whether this tensor of a file is the weights of a table, and if so of which kind. */
+bool manifest_names_row_weights(const TensorFile *file, const char *name, Kind *kind);
 
 /* The keys that a delta removes from a table. */
 ManifestEntry manifest_removed(const Model *model, Group group);

@@ -49,12 +49,7 @@ static bool initialise(Model *model, const Devices *devices, Error *error)
     if (!path)
         return true;
     Path inner = path_join(path, "model");
-    ModelDir dir = {0};
-    bool started =
-        model_dir_open(&dir, file_exists(inner.text) ? inner.text : path, false, error) &&
-        model_warm_start(model, &dir, devices, error);
-    model_dir_close(&dir);
-    if (!started)
+    if (!model_warm_start(model, file_exists(inner.text) ? inner.text : path, devices, error))
         return error_prefix(error, "model.init");
     for (size_t i = 0; i < MOST_LABELS; i++)
         model->output_biases[i] = NULL; /* they have been learned already */
