@@ -1,6 +1,6 @@
 #!/bin/bash
 # setup.sh PURPOSE ... installs the Debian or Ubuntu packages that are missing. The purposes are build,
-# cuda, arrow, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only names the packages.
+# cuda, arrow, test, kafka, java, writers, package, lint and profile. setup.sh --list PURPOSE only names the packages.
 set -euo pipefail
 
 declare -A packages=(
@@ -13,6 +13,7 @@ declare -A packages=(
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev
         python3-avro python3-snappy python3-zstandard python3-protobuf protobuf-compiler libprotobuf-dev"
     [kafka]="default-jre-headless maven python3-confluent-kafka python3-venv"
+    [java]="default-jdk-headless maven"
     [writers]="default-jre-headless postgresql r-base-core python3-venv"
     [package]="dpkg-dev"
     [lint]="clang-format clang-tidy shellcheck git python3-venv prometheus"

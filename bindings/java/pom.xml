@@ -1,0 +1,113 @@
+<!-- The Java binding of libpipeline. docs/java.md is its manual. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>pipeline</groupId>
+  <artifactId>pipeline-ml</artifactId>
+  <version>1.0.0</version>
+  <description>Scores and ranks with models that pipeline trained</description>
+
+  <properties>
+    <!-- The folder in which `make` put libpipeline.so.1, and the program that the tests run. -->
+    <pipeline.build>${project.basedir}/../../build</pipeline.build>
+    <maven.compiler.release>17</maven.compiler.release>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>net.java.dev.jna</groupId>
+      <artifactId>jna</artifactId>
+      <version>5.18.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.junit.jupiter</groupId>
+      <artifactId>junit-jupiter-engine</artifactId>
+      <version>5.14.2</version>
+      <scope>test</scope>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <directory>${pipeline.build}/java</directory>
+    <finalName>pipeline-ml</finalName>
+    <resources>
+      <resource>
+        <directory>${pipeline.build}</directory>
+        <includes>
+          <include>libpipeline.so.1</include>
+        </includes>
+        <targetPath>pipeline/ml/linux-${os.arch}</targetPath>
+      </resource>
+      <!-- libpipeline contains a copy of Jansson, whose licence asks that its notice goes with it. -->
+      <resource>
+        <directory>/usr/share/doc/libjansson-dev</directory>
+        <includes>
+          <include>copyright</include>
+        </includes>
+        <targetPath>META-INF/jansson</targetPath>
+      </resource>
+    </resources>
+    <plugins>
+      <plugin>
+        <artifactId>maven-resources-plugin</artifactId>
+        <version>3.3.1</version>
+      </plugin>
+      <plugin>
+        <artifactId>maven-compiler-plugin</artifactId>
+        <version>3.14.1</version>
+        <configuration>
+          <compilerArgs>
+            <arg>-Xlint:all</arg>
+            <arg>-Xdoclint:all,-missing</arg>
+            <arg>-Werror</arg>
+          </compilerArgs>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-surefire-plugin</artifactId>
+        <version>3.5.4</version>
+        <configuration>
+          <failIfNoTests>true</failIfNoTests>
+          <!-- glibc then overwrites freed memory, so that a use after close gives wrong scores or a crash. -->
+          <environmentVariables>
+            <MALLOC_PERTURB_>165</MALLOC_PERTURB_>
+            <LC_ALL>C.UTF-8</LC_ALL>
+          </environmentVariables>
+          <systemPropertyVariables>
+            <pipeline.program>${pipeline.build}/pipeline</pipeline.program>
+            <junit.jupiter.execution.timeout.default>5m</junit.jupiter.execution.timeout.default>
+          </systemPropertyVariables>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-jar-plugin</artifactId>
+        <version>3.4.2</version>
+        <configuration>
+          <archive>
+            <manifestEntries>
+              <Automatic-Module-Name>pipeline.ml</Automatic-Module-Name>
+            </manifestEntries>
+          </archive>
+        </configuration>
+      </plugin>
+      <!-- Puts JNA's jar beside ours, for programs that are run without Maven. -->
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <executions>
+          <execution>
+            <goals>
+              <goal>copy-dependencies</goal>
+            </goals>
+            <phase>package</phase>
+            <configuration>
+              <includeScope>runtime</includeScope>
+              <outputDirectory>${project.build.directory}</outputDirectory>
+              <stripVersion>true</stripVersion>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
+</project>
