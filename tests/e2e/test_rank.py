@@ -65,6 +65,7 @@ CASES = {
 } | {
     "mmoe": (LABELS + FEATURES, ["model.type=mmoe", "model.experts=16", *CROSSES]),
     "paddle_ctr": (FIELDS, ["model.type=paddle_ctr", "model.cross=user*item"]),
+    "int8": (ALL + FEATURES, ["model.type=deepfm", "publish.precision=int8", *CROSSES]),
     "plain": (ALL, ["model.type=wide_deep", "model.bucket_numbers=false"]),
     "labels": (LABELS, ["model.type=deepfm", *CROSSES]),
     "low_rank": (ALL, ["model.type=dcn2", "model.cross_rank=16", "model.quantiles=8"]),

@@ -12,8 +12,9 @@ import pipeline.ml.Model;
 import pipeline.ml.Scores;
 
 /**
- * JavaScoring MODEL LOG text|maps ROWS scores a log in Criteo's layout on every core, with ROWS rows
- * to a call. It prints the seconds and the CPU seconds of its second pass, and the sum of the scores.
+ * JavaScoring MODEL LOG text|maps ROWS scores a log in Criteo's layout on every core, with ROWS
+ * rows to a call. It prints the seconds and the CPU seconds of its second pass, and the sum of the
+ * scores.
  */
 public final class JavaScoring {
     public static void main(String[] arguments) throws IOException {

@@ -1,4 +1,4 @@
-"""The Java binding against `predict`, on every core. Neither side's loading of the model is timed."""
+"""The Java binding against `predict`, on every core. Loading the model is not timed."""
 
 import math
 import statistics

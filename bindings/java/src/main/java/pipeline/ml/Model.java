@@ -195,7 +195,9 @@ public final class Model implements AutoCloseable {
         }
     }
 
-    /** No lock is held here, so the handler may close the model. If it throws, following goes on. */
+    /**
+     * No lock is held here, so the handler may close the model. If it throws, following goes on.
+     */
     private static void report(
             PipelineException failure, Consumer<? super PipelineException> onFailure) {
         try {

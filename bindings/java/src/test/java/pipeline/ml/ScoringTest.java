@@ -69,7 +69,9 @@ class ScoringTest {
 
     /** Escapes every character, and so shares no choice with the binding's JSON. */
     private static String quoted(String text) {
-        return text.chars().mapToObj("\\u%04x"::formatted).collect(Collectors.joining("", "\"", "\""));
+        return text.chars()
+                .mapToObj("\\u%04x"::formatted)
+                .collect(Collectors.joining("", "\"", "\""));
     }
 
     @BeforeAll
@@ -78,7 +80,9 @@ class ScoringTest {
         StringBuilder rows = new StringBuilder();
         for (int i = 0; i < 5 * IDS.size(); i++) {
             String id = quoted(IDS.get(i % IDS.size()));
-            rows.append("{\"click\":%d,\"buy\":%d,\"at\":%d,".formatted(i % 2, i % 3 / 2, 1700000000 + 200 * i));
+            rows.append(
+                    "{\"click\":%d,\"buy\":%d,\"at\":%d,"
+                            .formatted(i % 2, i % 3 / 2, 1700000000 + 200 * i));
             rows.append("\"age\":%d,\"user\":%s,\"item\":%d,".formatted(i % 50, id, i % 40));
             rows.append("\"tags\":[%d,\"x\"],\"shop\":{\"city\":%s}}\n".formatted(i % 9, id));
         }
@@ -98,11 +102,14 @@ class ScoringTest {
     @Test
     void textScoresAsPredictDoes() throws Exception {
         String jsonl = Files.readString(job.folder().resolve("rows.jsonl"));
-        for (String text : List.of(jsonl, "user,item,age\n😀,3,20\n\"a\"\"b\",4,\na\0b,5,1\n")) {
+        String csv =
+                "user,item,age,tags,shop.city,at\n😀,3,20,x,é,\n\"a\"\"b\",4,,,,\na\0b,5,1,,,\n";
+        for (String text : List.of(jsonl, csv)) {
             float[] expected = job.predict(output, text);
             Scores scores = model.score(text);
             assertArrayEquals(expected, scores.toArray());
-            assertArrayEquals(expected, model.score(text.getBytes(StandardCharsets.UTF_8)).toArray());
+            assertArrayEquals(
+                    expected, model.score(text.getBytes(StandardCharsets.UTF_8)).toArray());
             assertEquals(List.of(expected.length / 2, 2), List.of(scores.size(), scores.labels()));
             assertEquals(expected[4], scores.get(2));
             assertEquals(expected[5], scores.get(2, 1));
@@ -114,7 +121,9 @@ class ScoringTest {
     @Test
     void anyUnicodeReachesItsOwnRow() throws Exception {
         String text =
-                IDS.stream().map(id -> "{\"user\":" + quoted(id) + "}\n").collect(Collectors.joining());
+                IDS.stream()
+                        .map(id -> "{\"user\":" + quoted(id) + "}\n")
+                        .collect(Collectors.joining());
         List<Map<String, String>> records = IDS.stream().map(id -> Map.of("user", id)).toList();
         Scores scores = model.score(records);
         assertArrayEquals(job.predict(output, text), scores.toArray());
@@ -137,7 +146,13 @@ class ScoringTest {
         List<Map<String, ?>> records =
                 List.of(
                         Map.of("user", 7, "age", 1.5f, "tags", List.of(1L, "x")),
-                        Map.of("user", 7.0, "age", new BigDecimal("2E+1"), "tags", new int[] {1, 2}),
+                        Map.of(
+                                "user",
+                                7.0,
+                                "age",
+                                new BigDecimal("2E+1"),
+                                "tags",
+                                new int[] {1, 2}),
                         Map.of("user", DayOfWeek.MONDAY, "age", Double.NaN, "tags", Set.of()),
                         Map.of("user", true, "age", (short) 3, "shop", Map.of("city", 'é')),
                         Map.of("user", new UUID(1, 2), "at", Instant.ofEpochSecond(1700020000)),
@@ -167,7 +182,8 @@ class ScoringTest {
                         .mapToObj("{\"user\":\"😀\",\"age\":30,\"item\":%d}\n"::formatted)
                         .collect(Collectors.joining());
         float[] expected = job.predict(output, text);
-        double[] ascending = IntStream.range(0, 40).mapToDouble(i -> expected[2 * i]).sorted().toArray();
+        double[] ascending =
+                IntStream.range(0, 40).mapToDouble(i -> expected[2 * i]).sorted().toArray();
         Ranking best = model.rank(Map.of("user", "😀", "age", 30), candidates, 5);
         assertEquals(5, best.size());
         assertEquals(model.score(text).version(), best.version());
@@ -181,9 +197,10 @@ class ScoringTest {
     }
 
     @Test
-    void anEmptyListGivesNoResults() {
+    void noCandidatesGiveNoResultsAndNoRecordsAnError() {
         assertEquals(0, model.rank(Map.of("user", "a"), List.of(), 3).size());
-        assertEquals(0, model.score(List.of()).size());
+        String message = messageOf(PipelineException.class, () -> model.score(List.of()));
+        assertEquals("the request holds no records", message);
     }
 
     @Test
@@ -198,7 +215,8 @@ class ScoringTest {
         message = messageOf(PipelineException.class, () -> model.rank(Map.of(), candidates, 1));
         assertTrue(message.contains(cause), message);
         assertThrows(PipelineException.class, () -> model.rank("{\"candidates\":"));
-        assertThrows(PipelineException.class, () -> model.rank(Map.of(), List.of(Map.of("age", 1)), -1));
+        assertThrows(
+                PipelineException.class, () -> model.rank(Map.of(), List.of(Map.of("age", 1)), -1));
         assertArrayEquals(before.toArray(), model.score("{\"age\":1}").toArray());
     }
 

@@ -31,7 +31,7 @@ class ThreadsTest {
     private static final Duration OFTEN = Duration.ofMillis(1);
     private static final ExecutorService POOL = Executors.newCachedThreadPool();
     private static final Map<Long, float[]> PREDICTED = new HashMap<>();
-    private static List<Path> versions;
+    private static final List<Path> VERSIONS = new ArrayList<>();
     private static String request;
 
     @TempDir Path published;
@@ -42,21 +42,24 @@ class ThreadsTest {
         Job job = new Job(folder);
         request = job.clicks(50, 9);
         for (String precision : List.of("fp32", "int8")) {
-            int wanted = job.published().size() + 3;
+            int first = job.published().size();
             String[] settings = {
-                "data.train=synth:1G,ids=200", "publish.every=50ms", "publish.precision=" + precision
+                "data.train=synth:1G,ids=200",
+                "publish.every=50ms",
+                "publish.keep=99",
+                "publish.precision=" + precision
             };
             Process trainer = job.start(job.training(Job.CRITEO, settings));
             try {
-                Job.await(() -> job.published().size() >= wanted || !trainer.isAlive());
+                Job.await(() -> job.published().size() >= first + 3 || !trainer.isAlive());
             } finally {
                 trainer.destroy();
             }
             assertEquals(143, trainer.waitFor());
+            VERSIONS.addAll(job.published().subList(first, first + 3));
         }
-        versions = job.published();
         Path chain = Files.createDirectory(folder.resolve("chain"));
-        for (Path version : versions) {
+        for (Path version : VERSIONS) {
             add(version, chain);
             PREDICTED.put(Job.versionOf(version), job.predict(chain, request));
         }
@@ -69,7 +72,11 @@ class ThreadsTest {
 
     /** Makes the version appear at once, as a job does. */
     private static void add(Path version, Path chain) throws Exception {
-        Files.createSymbolicLink(chain.resolve(version.getFileName()), version);
+        Path draft = Files.createDirectory(chain.resolve(".draft"));
+        for (String name : List.of("model.json", "model.safetensors", "checksums.json")) {
+            Files.copy(version.resolve(name), draft.resolve(name));
+        }
+        Files.move(draft, chain.resolve(version.getFileName()));
     }
 
     private static long scoreAndCheck(Model model) {
@@ -101,7 +108,7 @@ class ThreadsTest {
 
     @Test
     void eachResultIsThatOfItsVersionWhileTheModelFollowsItsJob() throws Exception {
-        add(versions.get(0), published);
+        add(VERSIONS.get(0), published);
         Set<Long> seen = ConcurrentHashMap.newKeySet();
         BlockingQueue<PipelineException> failures = new LinkedBlockingQueue<>();
         List<Future<?>> scorers = new ArrayList<>();
@@ -111,8 +118,8 @@ class ThreadsTest {
             for (int i = 0; i < THREADS; i++) {
                 scorers.add(untilClosed(() -> seen.add(scoreAndCheck(model))));
             }
-            for (Path version : versions) {
-                if (version != versions.get(0)) {
+            for (Path version : VERSIONS) {
+                if (version != VERSIONS.get(0)) {
                     add(version, published);
                 }
                 long number = Job.versionOf(version);
@@ -129,32 +136,32 @@ class ThreadsTest {
 
     @Test
     void aMissingDeltaIsReportedAndTheLastGoodVersionStays() throws Exception {
-        add(versions.get(0), published);
+        add(VERSIONS.get(0), published);
         BlockingQueue<PipelineException> failures = new LinkedBlockingQueue<>();
         try (Model model = Model.open(published)) {
-            add(versions.get(2), published);
+            add(VERSIONS.get(2), published);
             String message = assertThrows(PipelineException.class, model::refresh).getMessage();
             assertTrue(message.contains("does not follow from version"), message);
             model.follow(OFTEN, failures::add);
             assertEquals(message, failures.take().getMessage());
-            assertEquals(Job.versionOf(versions.get(0)), scoreAndCheck(model));
-            add(versions.get(1), published);
-            Job.await(() -> scoreAndCheck(model) == Job.versionOf(versions.get(2)));
+            assertEquals(Job.versionOf(VERSIONS.get(0)), scoreAndCheck(model));
+            add(VERSIONS.get(1), published);
+            Job.await(() -> scoreAndCheck(model) == Job.versionOf(VERSIONS.get(2)));
         }
     }
 
     @Test
     void theHandlerOfFailuresMayCloseTheModel() throws Exception {
-        add(versions.get(0), published);
+        add(VERSIONS.get(0), published);
         Model model = Model.open(published);
-        add(versions.get(2), published);
+        add(VERSIONS.get(2), published);
         model.follow(OFTEN, failure -> model.close());
         untilClosed(() -> scoreAndCheck(model)).get();
     }
 
     @Test
     void closingWaitsForTheCallsInProgressAndRefusesLaterOnes() throws Exception {
-        add(versions.get(0), published);
+        add(VERSIONS.get(0), published);
         for (int round = 0; round < 25; round++) {
             Model model = Model.open(published);
             CountDownLatch scored = new CountDownLatch(4 * THREADS);
