@@ -54,7 +54,8 @@ class ScoringTest {
     private static List<String> ids() {
         List<String> ids = new ArrayList<>(List.of("a", "a\0", "a\0b", "a\0c", "?", "??", "7"));
         ids.addAll(List.of("\"", "a\"b", "a\\\"b", "a\\", "\\u0041", "A", "a\nb", "a\tb", "a\177"));
-        ids.addAll(List.of("é", "e\u0301", "中文", "😀", "😁", "\uFFFD", "a\u2028b", "\uDBFF\uDFFF"));
+        ids.addAll(List.of("é", "e\u0301", "中文", "😀", "😁", "\uFFFD", "a\u2028b"));
+        ids.add(Character.toString(Character.MAX_CODE_POINT));
         ids.addAll(List.of("MONDAY", "true", "18446744073709551617", new UUID(1, 2).toString()));
         Random random = new Random(1);
         for (int i = 0; i < 100; i++) {
