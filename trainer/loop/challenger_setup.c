@@ -124,8 +124,6 @@ bool challengers_attach(Challengers *challengers, Learner *champion, ProcessGrou
     if (!challengers->count)
         return true;
     const char *name = challengers->items[0]->name;
-    if (champion->settings->task->model_files)
-        return error_usage(error, "[challenger %s]: challengers are for click models", name);
     if (processes && processes->launch.servers) {
         error_usage(error, "[challenger %s]: a parameter server holds only one model", name);
         return error_hint(error, "Use trainers without servers, with dist.mode = sync.");
@@ -190,7 +188,7 @@ static double host_memory_taken(const Challengers *challengers)
     return bytes;
 }
 
-static bool build(Challengers *challengers, Challenger *challenger, bool is_endless, Error *error)
+static bool build(Challengers *challengers, Challenger *challenger, json_t *files, Error *error)
 {
     const TrainingTask *task = challenger->settings.task;
     ProcessGroup *processes = challengers->processes;
@@ -201,12 +199,15 @@ static bool build(Challengers *challengers, Challenger *challenger, bool is_endl
         return false;
     if (!learner_open(learner, 0, error))
         return false;
-    ModelOptions options = learner_model_options(learner, is_endless);
+    ModelOptions options = learner_model_options(learner, challengers->is_endless);
     options.memory_taken = host_memory_taken(challengers);
     challengers_limit_memory(challengers, &challenger->config, &options);
     if (processes)
         startup_divide_model(processes, &learner->optimizer, &options);
-    if (!learner_create_model(learner, NULL, &options, error))
+    if (!learner_create_model(learner, files, &options, error))
+        return false;
+    if (task->check_challenger &&
+        !task->check_challenger(challengers->champion->model, learner->model, error))
         return false;
     if (processes && !startup_prepare_model(processes, learner->model, error))
         return false;
@@ -214,6 +215,20 @@ static bool build(Challengers *challengers, Challenger *challenger, bool is_endl
     bool follows = metadata_follow_value_rules(champion, learner->model, error);
     json_decref(champion);
     return follows;
+}
+
+/* `resumed` is the challenger's folder in a checkpoint, or NULL. */
+static bool build_on_leader(Challengers *challengers, Challenger *challenger,
+                            const ModelDir *resumed, Error *error)
+{
+    const TrainingTask *task = challenger->settings.task;
+    json_t *files = NULL;
+    if (task->model_files &&
+        !(files = task->model_files(&challenger->config, resumed, "its checkpoint", error)))
+        return false;
+    bool is_built = build(challengers, challenger, files, error);
+    json_decref(files);
+    return is_built;
 }
 
 static bool restore(const Challengers *challengers, Challenger *challenger, const Checkpoint *found,
@@ -257,7 +272,7 @@ static bool join_champion(const Challengers *challengers, Challenger *challenger
 /* A challenger that cannot go on from the checkpoint starts over, where a job would be refused. It
  * sets `is_restored` if it can go on. */
 static bool try_to_restore(Challengers *challengers, Challenger *challenger,
-                           const Checkpoint *found, bool is_endless, Error *error)
+                           const Checkpoint *found, Error *error)
 {
     const ModelDir *dir = checkpoint_challenger(found, challenger->name);
     Error difference;
@@ -270,7 +285,7 @@ static bool try_to_restore(Challengers *challengers, Challenger *challenger,
     }
     log_warning("challenger %s starts over: %s", challenger->name, difference.message);
     learner_close(&challenger->learner);
-    return build(challengers, challenger, is_endless, error);
+    return build_on_leader(challengers, challenger, NULL, error);
 }
 
 static bool resume_comparison(Challenger *challenger, const Checkpoint *found, const json_t *saved,
@@ -283,6 +298,19 @@ static bool resume_comparison(Challenger *challenger, const Checkpoint *found, c
         "challenger %s keeps its weights, and its comparison starts again because the champion "
         "or a setting has changed",
         challenger->name);
+    return true;
+}
+
+static bool plan_schedule(const Challengers *challengers, Challenger *challenger, Error *error)
+{
+    Learner *learner = &challenger->learner;
+    if (optimizer_lacks_length(&learner->optimizer) && !challengers->is_unrepeatable) {
+        uint64_t steps = 0;
+        if (!challenger->settings.task->scan_data(learner->model, &steps, error))
+            return false;
+        learner->optimizer.length = steps * challenger->config.train.epochs;
+    }
+    learner_renew_schedule(learner);
     return true;
 }
 
@@ -301,7 +329,7 @@ static bool stays_stopped(Challenger *challenger, const json_t *saved)
 }
 
 static bool start(Challengers *challengers, Challenger *challenger, const Checkpoint *found,
-                  bool is_endless, Error *error)
+                  Error *error)
 {
     const char *name = challenger->name;
     const json_t *saved = json_object_get(json_object_get(found->dir.state, "challengers"), name);
@@ -311,14 +339,16 @@ static bool start(Challengers *challengers, Challenger *challenger, const Checkp
                   "champion_name", challengers->champion_name);
     if (stays_stopped(challenger, saved))
         return true;
-    if (!build(challengers, challenger, is_endless, error))
+    if (!build_on_leader(challengers, challenger, checkpoint_challenger(found, name), error))
         return false;
     warn_of_unused_settings(challenger);
     if (checkpoint_challenger(found, name) &&
-        !try_to_restore(challengers, challenger, found, is_endless, error))
+        !try_to_restore(challengers, challenger, found, error))
         return false;
     if (challenger->is_restored ? !resume_comparison(challenger, found, saved, error)
                                 : !initialise(challengers, challenger, error))
+        return false;
+    if (!plan_schedule(challengers, challenger, error))
         return false;
     if (!challenger->is_restored)
         log_info("challenger %s starts at step %" PRIu64 ", as %s", name, challenger->state.step,
@@ -338,12 +368,11 @@ static void log_removed(const Challengers *challengers, const Checkpoint *found)
     }
 }
 
-bool challengers_start(Challengers *challengers, const Checkpoint *found, bool is_endless,
-                       Error *error)
+bool challengers_start(Challengers *challengers, const Checkpoint *found, Error *error)
 {
     log_removed(challengers, found);
     for (size_t i = 0; i < challengers_count(challengers); i++)
-        if (!start(challengers, challengers->items[i], found, is_endless, error))
+        if (!start(challengers, challengers->items[i], found, error))
             return error_prefix(error, "challenger %s", challengers->items[i]->name);
     return challengers_restart_log(challengers, error);
 }
@@ -357,7 +386,9 @@ void challengers_announce(const Challengers *challengers)
         const Challenger *challenger = challengers->items[i];
         const Model *model = challenger->learner.model;
         json_object_set_new(starts, challenger->name,
-                            json_pack("{sb so so*}", "is_restored", challenger->is_restored,
+                            json_pack("{sb so so so*}", "is_restored", challenger->is_restored,
+                                      "schedule_origin",
+                                      json_count(challenger->learner.optimizer.origin),
                                       "diverged_at", json_count(challenger->diverged_at), "model",
                                       model ? metadata_of(model) : NULL));
     }
@@ -368,10 +399,16 @@ void challengers_announce(const Challengers *challengers)
                         frame.data + envelope, frame.size - envelope);
     bytes_free(&frame);
     json_decref(starts);
+    for (size_t i = 0; i < challengers->count; i++) {
+        const Learner *learner = &challengers->items[i]->learner;
+        if (learner->model)
+            startup_send_files(challengers->processes, learner->model->files,
+                               learner->optimizer.length);
+    }
 }
 
 static bool follow(Challengers *challengers, Challenger *challenger, const Checkpoint *found,
-                   const json_t *told, bool is_endless, Error *error)
+                   const json_t *told, Error *error)
 {
     challenger->diverged_at = json_get_count(told, "diverged_at");
     challenger->is_stopped = challenger->diverged_at > 0;
@@ -380,7 +417,12 @@ static bool follow(Challengers *challengers, Challenger *challenger, const Check
         return error_usage(error, "the first trainer has other challengers than this process");
     if (challenger->is_stopped)
         return true;
-    if (!build(challengers, challenger, is_endless, error))
+    uint64_t length;
+    json_t *files = startup_await_files(challengers->processes, &length, error);
+    bool is_built = files && build(challengers, challenger,
+                                   challenger->settings.task->model_files ? files : NULL, error);
+    json_decref(files);
+    if (!is_built)
         return false;
     Model *model = challenger->learner.model;
     if (model->task->recall && !model->task->recall(model, json_object_get(told, "model"), error))
@@ -388,11 +430,12 @@ static bool follow(Challengers *challengers, Challenger *challenger, const Check
     if (challenger->is_restored ? !restore(challengers, challenger, found, error)
                                 : !initialise(challengers, challenger, error))
         return false;
+    challenger->learner.optimizer.length = length;
+    challenger->learner.optimizer.origin = json_get_count(told, "schedule_origin");
     return join_champion(challengers, challenger, error);
 }
 
-bool challengers_follow(Challengers *challengers, const Checkpoint *found, bool is_endless,
-                        Error *error)
+bool challengers_follow(Challengers *challengers, const Checkpoint *found, Error *error)
 {
     if (!challengers)
         return true;
@@ -405,7 +448,7 @@ bool challengers_follow(Challengers *challengers, const Checkpoint *found, bool 
     for (size_t i = 0; follows && i < challengers->count; i++) {
         Challenger *challenger = challengers->items[i];
         if (!follow(challengers, challenger, found, json_object_get(starts, challenger->name),
-                    is_endless, error))
+                    error))
             follows = error_prefix(error, "challenger %s", challenger->name);
     }
     json_decref(starts);
@@ -433,6 +476,7 @@ void challengers_free(Challengers *challengers)
         return;
     for (size_t i = 0; i < challengers->count; i++) {
         json_decref(challengers->items[i]->compared);
+        json_decref(challengers->items[i]->held_out);
         config_free(&challengers->items[i]->config);
         free(challengers->items[i]);
     }

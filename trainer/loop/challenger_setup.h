@@ -25,14 +25,12 @@ bool challengers_promote(const Challengers *challengers, Checkpoint *found, Erro
 
 /* For the leader, once the champion has its weights: builds each challenger, and restores those
  * that the checkpoint has. It logs the challengers that are new, changed or gone. */
-bool challengers_start(Challengers *challengers, const Checkpoint *found, bool is_endless,
-                       Error *error);
+bool challengers_start(Challengers *challengers, const Checkpoint *found, Error *error);
 
 /* The leader then tells the other processes how each challenger has started, and they do the same.
  */
 void challengers_announce(const Challengers *challengers);
-bool challengers_follow(Challengers *challengers, const Checkpoint *found, bool is_endless,
-                        Error *error);
+bool challengers_follow(Challengers *challengers, const Checkpoint *found, Error *error);
 
 /* `close` comes after the data loader's, and before the champion's. `free` comes last of all, since
  * it frees the champion's config. */

@@ -28,6 +28,7 @@ typedef struct Challenger {
     Strategy *strategy; /* NULL in a job of one process */
     bool is_restored;   /* from a checkpoint, when this run began */
 
+    json_t *held_out; /* its results on dev and test, once the job has finished; or NULL */
     Comparison comparisons[MOST_LABELS];
     json_t *compared; /* the settings of both models, for as long as the comparisons have run */
 
@@ -62,7 +63,8 @@ typedef struct Challengers {
     size_t count;
 
     Learner *champion;
-    ProcessGroup *processes; /* NULL in a job of one process */
+    ProcessGroup *processes;          /* NULL in a job of one process */
+    bool is_endless, is_unrepeatable; /* an input may never end; or cannot be read a second time */
     Preparer champion_preparer;
     OrderedStage stages[MOST_CHALLENGERS + 1];
     LossLog log;

@@ -233,16 +233,15 @@ static bool set_weights(Job *job, Checkpoint *found, Error *error)
 }
 
 /* The output folder is changed only once nothing stands in the way of training. */
-static bool start_leader(Job *job, Opening *opening, Error *error)
+static bool start_leader(Job *job, Checkpoint *found, Error *error)
 {
-    Checkpoint *found = &opening->found;
     const Config *config = job->settings.config;
     JobFlags flags = job->settings.flags;
     const TrainState *state = &job->state;
     if (config->job.metrics_listen && !(job->monitor = monitor_open(config, error)))
         return false;
     if (!set_weights(job, found, error) ||
-        !challengers_start(job->learner.challengers, found, opening->is_endless, error) ||
+        !challengers_start(job->learner.challengers, found, error) ||
         !open_loader(job, found, flags.may_continue, error))
         return false;
     if (!await_preview(job, error))
@@ -257,11 +256,7 @@ static bool start_leader(Job *job, Opening *opening, Error *error)
         job->state.unsaved = job->state.must_save = found->demoted;
     }
 
-    /* A schedule that has run its course starts again for new inputs. */
-    Optimizer *optimizer = &job->learner.optimizer;
-    if (flags.may_continue && optimizer->length && !config->train.max_steps &&
-        learner_step(&job->learner) >= optimizer->origin + optimizer->length)
-        optimizer->origin = learner_step(&job->learner);
+    learner_renew_schedule(&job->learner);
 
     Path metrics = path_join(config->job.output, "metrics.jsonl"),
          rejects = path_join(config->job.output, "rejects.jsonl");
@@ -273,9 +268,8 @@ static bool start_leader(Job *job, Opening *opening, Error *error)
 }
 
 /* The leader has made the output folder ready, and says where in it to start. */
-static bool start_follower(Job *job, Opening *opening, Error *error)
+static bool start_follower(Job *job, Checkpoint *found, Error *error)
 {
-    Checkpoint *found = &opening->found;
     const Config *config = job->settings.config;
     StartPoint start;
     job->output = output_at(config);
@@ -286,7 +280,7 @@ static bool start_follower(Job *job, Opening *opening, Error *error)
         !(checkpoint_open(found, error) && challengers_promote(job->challengers, found, error)))
         return false;
     if (!set_weights(job, found, error) ||
-        !challengers_follow(job->learner.challengers, found, opening->is_endless, error))
+        !challengers_follow(job->learner.challengers, found, error))
         return false;
     job->learner.optimizer.origin = start.schedule_origin;
     if (process_group_is_server(job->processes))
@@ -337,6 +331,10 @@ static bool open_job(Job *job, Opening *opening, Error *error)
         !process_group_choose_shard(processes, config, opening->is_unrepeatable, error))
         return false;
 
+    if (job->challengers) {
+        job->challengers->is_endless = opening->is_endless;
+        job->challengers->is_unrepeatable = opening->is_unrepeatable;
+    }
     if (!challengers_attach(job->challengers, &job->learner, processes, error) ||
         !learner_open(&job->learner, process_group_gpu(processes), error))
         return false;
@@ -353,7 +351,8 @@ static bool open_job(Job *job, Opening *opening, Error *error)
                        worker_open(&job->worker, processes, &job->learner, error)))
         return false;
 
-    if (is_leader ? !start_leader(job, opening, error) : !start_follower(job, opening, error))
+    if (is_leader ? !start_leader(job, &opening->found, error)
+                  : !start_follower(job, &opening->found, error))
         return false;
     if (is_leader && config->train.patience && job->settings.evaluates_by_epoch &&
         opening->is_endless)

@@ -114,6 +114,15 @@ void learner_set_first_step(Learner *learner, uint64_t step)
         learner->optimizer.length = last - step;
 }
 
+void learner_renew_schedule(Learner *learner)
+{
+    const JobSettings *settings = learner->settings;
+    Optimizer *optimizer = &learner->optimizer;
+    if (settings->flags.may_continue && optimizer->length && !settings->config->train.max_steps &&
+        learner_step(learner) >= optimizer->origin + optimizer->length)
+        optimizer->origin = learner_step(learner);
+}
+
 void learner_wait(const Learner *learner)
 {
     Device *device = learner->devices.chosen;

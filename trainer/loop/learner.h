@@ -75,6 +75,9 @@ void learner_add_facts(const Learner *learner, Facts *facts);
 /* A schedule that ends at train.max_steps is then shorter by this many steps. */
 void learner_set_first_step(Learner *learner, uint64_t step);
 
+/* With --continue, a schedule that has run its course starts again for the new inputs. */
+void learner_renew_schedule(Learner *learner);
+
 /* Returns once the device has finished all that it was asked to do. */
 void learner_wait(const Learner *learner);
 void learner_close(Learner *learner);

@@ -455,6 +455,8 @@ static bool lead(Loop *loop, Error *error)
         review_values(loop, true);
         review_data(job, true);
         is_finished = evaluate_final_model(loop, results, error);
+        if (is_finished)
+            validation_run_challengers(&loop->validation);
     } else if (state->step) {
         log_info("stopped at step %" PRIu64 ", which is saved; run again to go on", state->step);
     }

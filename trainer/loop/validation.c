@@ -2,6 +2,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/signals.h"
 #include "readers/sources/sources.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
@@ -35,6 +36,12 @@ static void log_result(const TrainingTask *task, const char *name, const json_t 
 static bool report(const Validation *validation, const char *name, json_t *result, Error *error)
 {
     const Learner *learner = validation->learner;
+    if (learner->lender) {
+        char *title = string_format("challenger %s: %s", learner->name, name);
+        log_result(learner->settings->task, title, result);
+        free(title);
+        return true;
+    }
     log_result(learner->settings->task, name, result);
     json_t *event = json_pack("{so ss}", "step", json_count(learner->state->step), "event", name);
     json_object_update(event, result);
@@ -83,8 +90,8 @@ bool validation_run(Validation *validation, HeldOut data, json_t *results, Error
 
     const char *name = is_test ? "test" : "dev";
     Path prefix = path_join(config->job.output, is_test ? "test_" : "dev_");
-    json_t *result =
-        measure(validation, names, is_share ? SPLIT_DEV : SPLIT_ALL, prefix.text, error);
+    json_t *result = measure(validation, names, is_share ? SPLIT_DEV : SPLIT_ALL,
+                             validation->learner->lender ? NULL : prefix.text, error);
     bool reported = result && report(validation, name, result, error);
     if (reported && results)
         json_object_set(results, name, result);
@@ -114,4 +121,38 @@ bool validation_use_saved(Validation *validation, const char *folder, uint64_t *
     *step = json_get_count(dir.model, "step");
     model_dir_close(&dir);
     return loaded;
+}
+
+/* If its rows are spread over processes, a challenger is evaluated as its checkpoint has it. */
+static bool evaluate_challenger(Validation *validation, Challenger *challenger, Error *error)
+{
+    const __typeof__(challenger->config.data) *data = &challenger->config.data;
+    if (!learner_step(&challenger->learner) ||
+        !(data->dev.count || data->dev_share > 0 || data->test.count))
+        return true;
+    uint64_t step = challenger->state.step;
+    Path checkpoint = output_checkpoint(validation->snapshots->output, step);
+    if (challenger->strategy && model_has_sparse_features(challenger->learner.model) &&
+        !validation_use_saved(validation, output_challenger(checkpoint.text, challenger->name).text,
+                              &step, error))
+        return false;
+    challenger->held_out = json_object();
+    return validation_run(validation, HELD_OUT_DEV, challenger->held_out, error) &&
+           validation_run(validation, HELD_OUT_TEST, challenger->held_out, error);
+}
+
+void validation_run_challengers(const Validation *of_champion)
+{
+    const Challengers *challengers = of_champion->learner->challengers;
+    for (size_t i = 0; i < challengers_count(challengers) && !signals_received(); i++) {
+        Challenger *challenger = challengers_running(challengers, i);
+        if (!challenger)
+            continue;
+        Validation validation = {.learner = &challenger->learner,
+                                 .snapshots = of_champion->snapshots};
+        Error error;
+        if (!evaluate_challenger(&validation, challenger, &error) && !signals_received())
+            log_warning("challenger %s was not evaluated: %s", challenger->name, error.message);
+        validation_close(&validation);
+    }
 }

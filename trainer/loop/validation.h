@@ -27,5 +27,9 @@ void validation_close(Validation *validation);
  */
 bool validation_run(Validation *validation, HeldOut data, json_t *results, Error *error);
 
+/* For a job that has finished and is saved: sets each challenger's results on dev and test. One
+ * that cannot be evaluated gets a warning. */
+void validation_run_challengers(const Validation *of_champion);
+
 /* From now on it evaluates the weights in this folder, whose step it sets. Training has ended. */
 bool validation_use_saved(Validation *validation, const char *folder, uint64_t *step, Error *error);

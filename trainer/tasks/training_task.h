@@ -107,6 +107,9 @@ typedef struct TrainingTask {
     bool (*needs_preview)(const Model *model);
     void (*preview)(void *model, const Examples *examples);
 
+    /* For a task with a codec: fails unless the challenger's would give the same batches. */
+    bool (*check_challenger)(const Model *champion, const Model *challenger, Error *error);
+
     /* For --continue: model_load, from the checkpoint of a model that had other fields. */
     bool (*carry_over)(Model *model, const ModelDir *dir, const Devices *devices, Error *error);
 

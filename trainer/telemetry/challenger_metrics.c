@@ -37,6 +37,7 @@ static json_t *describe(const Challenger *challenger)
     json_object_update_new(described, json_pack("{ss so so}", "type", learner->model->type,
                                                 "first_step", json_count(learner->first_step),
                                                 "ids", json_count(challenger->state.counters.ids)));
+    json_object_update(described, challenger->held_out);
     return described;
 }
 

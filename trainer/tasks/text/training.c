@@ -67,6 +67,45 @@ const Codec *text_training_codec(Model *model, bool has_own_inputs)
     return &text->training_codec.codec;
 }
 
+static bool have_same_tokenizer(const json_t *files, const json_t *others)
+{
+    for (size_t i = 0; hf_file_name(i); i++) {
+        const json_t *one = json_object_get(files, hf_file_name(i));
+        const json_t *other = json_object_get(others, hf_file_name(i));
+        if (strcmp(hf_file_name(i), "config.json") != 0 && one != other && !json_equal(one, other))
+            return false;
+    }
+    return true;
+}
+
+static bool have_same_labels(const Strings *labels, const Strings *others)
+{
+    bool are_same = labels->count == others->count;
+    for (size_t i = 0; are_same && i < labels->count; i++)
+        are_same = !strcmp(labels->items[i], others->items[i]);
+    return are_same;
+}
+
+bool text_check_challenger(const Model *champion, const Model *challenger, Error *error)
+{
+    const TextCodec *shared = &text_model(champion)->codec, *own = &text_model(challenger)->codec;
+    if (!have_same_tokenizer(champion->files, challenger->files)) {
+        error_usage(error, "its tokenizer is not the champion's, and all models share the batches");
+        return error_hint(error, "Set its model.tokenizer to the job's model/ folder.");
+    }
+    if (!have_same_labels(&shared->labels, &own->labels)) {
+        error_usage(error, "its classes are not the champion's, and all models share the batches");
+        return error_hint(error, "Set model.labels for the whole job.");
+    }
+    if (shared->codec.shape == own->codec.shape && shared->memory == own->memory &&
+        shared->is_original == own->is_original)
+        return true;
+    error_usage(error, "it would cut texts into other windows than the champion, and all models "
+                       "share the batches");
+    return error_hint(error, "Set data.max_seq_len, model.memory and model.parity for the whole "
+                             "job, and keep to one model.type.");
+}
+
 /* Linux overcommits memory, and kills a process that then touches too much. So each batch that is
  * the largest so far is first checked against a lower bound on the size of its activations. */
 bool text_check_batch(Model *model, const Features *features, Error *error)

@@ -8,6 +8,7 @@ OptimizerHints text_optimizer_hints(const Config *config);
 bool text_scan_data(const Model *model, uint64_t *steps, Error *error);
 bool text_initialise(Model *model, const Devices *devices, Error *error);
 const Codec *text_training_codec(Model *model, bool has_own_inputs);
+bool text_check_challenger(const Model *champion, const Model *challenger, Error *error);
 bool text_check_batch(Model *model, const Features *features, Error *error);
 void text_review(const Model *model, const MetricAccumulator *totals, bool is_finished);
 void text_summarise(const Model *model, json_t *summary);
@@ -15,7 +16,8 @@ void text_summarise(const Model *model, json_t *summary);
 #define TEXT_TRAINING_MEMBERS                                                               \
     .check_settings = text_check_settings, .scan_data = text_scan_data,                     \
     .initialise = text_initialise, .training_codec = text_training_codec,                   \
-    .check_batch = text_check_batch, .summarise = text_summarise, .counts_tokens = true,    \
+    .check_challenger = text_check_challenger, .check_batch = text_check_batch,             \
+    .summarise = text_summarise, .counts_tokens = true,                                     \
     .running_metrics = metrics_loss_and_accuracy, .append_progress = metrics_append_recent, \
     .running_metric = "accuracy", .keeps_best = true, .skips_synthetic_dev = true
 
