@@ -59,10 +59,15 @@ def featuring_job():
     return [*click_job(), *features, "data.dev=", "fields.size=number", "lookups.C1=side.csv"]
 
 
+def challenged_job():
+    return [*click_job(), "data.dev=", "challenger.flat.model.type=linear"]
+
+
 def result():
     lines = Path("out/rejects.jsonl")
     report = summary()
-    return report["examples"], report["train"], weights(), lines.exists() and lines.read_text()
+    rejects = lines.exists() and lines.read_text()
+    return report["examples"], report["train"], report.get("challengers"), weights(), rejects
 
 
 def faults(kind, least_stride=1):
@@ -106,7 +111,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
     slow_cases(
         {
             f"{prepare.__name__}-{kind}": (prepare, kind)
-            for prepare in (click_job, classifying_job, joining_job, featuring_job)
+            for prepare in (click_job, classifying_job, joining_job, featuring_job, challenged_job)
             for kind in CAUSES
         },
         quick=["click_job-allocation", "click_job-rename"],

@@ -133,6 +133,7 @@ def main():
         for value in (document, document["data"])
     ]
     seeds["config"] = [path.read_bytes() for path in (ROOT / "conf").rglob("*.conf")]
+    seeds["config"].append(b"[challenger a]\njob.seed = 2\nwindow = 64\n[challenger b]\n")
     pull = struct.pack("<2Q112x4Q", 1, 1, 2, 7, 9, 0)
     seeds["messages"] = [bytes([n]) + pull[8 * (n % 2) :] for n in range(1, 8)]
     seeds["messages"] += [b"\0\x20" + struct.pack("<4I2Q", 0, 30, 1, 0, 2, 1)]

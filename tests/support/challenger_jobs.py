@@ -7,8 +7,6 @@ from program import checkpoints, summary
 
 from tools.gpu.agreement import read_tensors
 
-TENSOR_FILES = ["model.safetensors", "optimizer.safetensors"]
-
 
 def as_challengers(models):
     """The command line's settings for a dict from each name to its own settings."""

@@ -112,7 +112,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
     for name, entry in header.items():
         if name != "__metadata__":
             first, end = entry["data_offsets"]
-            code = {"F32": "f", "F64": "d", "I64": "q"}[entry["dtype"]]
+            code = {"F32": "f", "F64": "d", "I32": "i", "I64": "q"}[entry["dtype"]]
             tensors[name] = array(code, content[start + first : start + end])
     for table in [name.removesuffix("keys") for name in tensors if name.endswith(".keys")]:
         keys = tensors[table + "keys"]
