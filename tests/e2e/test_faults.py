@@ -43,6 +43,10 @@ def click_job():
     return job("data.train=rows", "data.max_bad=5", "publish.every=1d", "data.dev=synth:9", *SAVING)
 
 
+def quantizing_job():
+    return job("data.train=synth:64", "publish.precision=int8", *SAVING)
+
+
 def classifying_job():
     return text_job(
         "classify", "data.train=synth:24", "data.dev=synth:6", "model.layers=1", *SAVING
@@ -59,10 +63,15 @@ def featuring_job():
     return [*click_job(), *features, "data.dev=", "fields.size=number", "lookups.C1=side.csv"]
 
 
+def challenged_job():
+    return [*click_job(), "data.dev=", "challenger.flat.model.type=linear"]
+
+
 def result():
     lines = Path("out/rejects.jsonl")
     report = summary()
-    return report["examples"], report["train"], weights(), lines.exists() and lines.read_text()
+    rejects = lines.exists() and lines.read_text()
+    return report["examples"], report["train"], report.get("challengers"), weights(), rejects
 
 
 def faults(kind, least_stride=1):
@@ -106,7 +115,14 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
     slow_cases(
         {
             f"{prepare.__name__}-{kind}": (prepare, kind)
-            for prepare in (click_job, classifying_job, joining_job, featuring_job)
+            for prepare in (
+                click_job,
+                classifying_job,
+                joining_job,
+                featuring_job,
+                challenged_job,
+                quantizing_job,
+            )
             for kind in CAUSES
         },
         quick=["click_job-allocation", "click_job-rename"],
