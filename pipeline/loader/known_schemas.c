@@ -5,6 +5,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static json_t *known; /* {"registry": URL, "answers": {PATH: ANSWER}}, or NULL */
 static StreamHealth waiting;
+static _Atomic bool has_answered;
 
 /* Call it under the lock. */
 static json_t *open_answers(const char *registry)
@@ -26,7 +27,13 @@ void known_schemas_add(const Config *config, const char *path, const json_t *ans
 {
     pthread_mutex_lock(&lock);
     json_object_set_new(open_answers(config->data.registry), path, json_deep_copy(answer));
+    has_answered = true;
     pthread_mutex_unlock(&lock);
+}
+
+bool known_schemas_has_answered(void)
+{
+    return has_answered;
 }
 
 void known_schemas_load(const Config *config, const json_t *position)
@@ -63,6 +70,7 @@ void known_schemas_forget(void)
     pthread_mutex_lock(&lock);
     json_decref(known);
     known = NULL;
+    has_answered = false;
     pthread_mutex_unlock(&lock);
 }
 

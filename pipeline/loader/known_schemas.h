@@ -9,6 +9,10 @@
 json_t *known_schemas_find(const char *path);
 void known_schemas_add(const Config *config, const char *path, const json_t *answer);
 
+/* Once the registry has answered, the settings are known to be right, and a refusal is an outage.
+ */
+bool known_schemas_has_answered(void);
+
 /* These use the member "schemas" of a saved position. An id means something else in another
  * registry, so what was saved under another data.registry is not loaded. */
 void known_schemas_load(const Config *config, const json_t *position);

@@ -7,17 +7,12 @@
 #include "readers/formats/stated_schema.h"
 
 #include <curl/curl.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { CONNECT_SECONDS = 10, REQUEST_SECONDS = 30 };
 enum { FIRST_PAUSE_MILLISECONDS = 100, LONGEST_PAUSE_MILLISECONDS = 5000 };
-
-/* Once the registry has answered, the settings are known to be right, and a refusal is an outage.
- */
-static atomic_bool has_answered;
 
 typedef struct Request {
     const RegistryClient *client;
@@ -174,7 +169,7 @@ static json_t *ask_until_answered(const RegistryClient *client, const char *path
         if (answer)
             return answer;
         double waited = clock_seconds() - start;
-        if (is_refused && !has_answered)
+        if (is_refused && !known_schemas_has_answered())
             return NULL;
         if (timeout > 0 && waited >= timeout) {
             error_hint(error, "That has lasted for registry.timeout.");
@@ -203,9 +198,7 @@ json_t *registry_get(const RegistryClient *client, const char *path, Error *erro
     }
     answer = ask_until_answered(client, path, error);
     known_schemas_set_wait(NULL);
-    if (answer) {
-        has_answered = true;
+    if (answer)
         known_schemas_add(client->config, path, answer);
-    }
     return answer;
 }

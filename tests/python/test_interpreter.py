@@ -110,9 +110,8 @@ def test_ctrl_c_stops_predict_within_a_batch_of_texts():
     )
 
 
-def test_a_second_ctrl_c_returns_while_the_call_is_stuck():
-    train(f"data.train={write('log.tsv', clicks(64))}")
-    model, table = pipeline_ml.load("out"), click_table(64)
+def test_a_second_ctrl_c_returns_while_the_job_is_stuck():
+    table = click_table(64)
     is_stuck, may_go_on, interrupts = threading.Event(), threading.Event(), []
 
     def batches():
@@ -129,9 +128,9 @@ def test_a_second_ctrl_c_returns_while_the_call_is_stuck():
 
     interrupt_when(is_stuck.is_set), interrupt_when(is_stopping)
     with pytest.raises(KeyboardInterrupt):
-        model.predict(pa.RecordBatchReader.from_batches(table.schema, batches()))
+        fit(pa.RecordBatchReader.from_batches(table.schema, batches()))
     may_go_on.set()
-    assert interrupts == [2] and len(model.predict(table)) == 64
+    assert interrupts == [2] and fit(table)["examples"] == 64
 
 
 def test_calls_leave_no_thread_descriptor_or_arrow_buffer():

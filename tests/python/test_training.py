@@ -9,9 +9,12 @@ import pipeline_ml
 import polars as pl
 import pyarrow as pa
 import pytest
+from containers import recordio
 from emulation import ON_CUDA, needs_emulator
 from program import CTR, clicks, run, summary, train, weights, write
 from python_jobs import click_table, fit, trained
+
+from tools.kafka.registry import Registry
 
 LIBRARIES = {
     "arrow": lambda table: table,
@@ -165,6 +168,22 @@ def test_jobs_in_several_threads_keep_their_own_bits_and_logs():
         assert trained("frames") == trained(f"job{seed}")
 
 
+def test_a_job_does_not_inherit_an_earlier_jobs_schema_registry(tally):
+    def fit_messages(registry, names):
+        """The one message is a 1 and a 0, in Avro."""
+        fields = [{"name": name, "type": "int"} for name in names]
+        number = registry.register({"type": "record", "name": "Row", "fields": fields})
+        path = write("messages", recordio("go-none", [b"\0" + number.to_bytes(4) + b"\2\0"]))
+        overrides = {"data.registry": registry.url, "registry.timeout": "5s"}
+        return pipeline_ml.train(tally, path, overrides=overrides, fresh=True)["train"]
+
+    with Registry() as first, Registry() as second, Registry("user:password") as locked:
+        assert fit_messages(first, ["click", "serial"]) != fit_messages(second, ["serial", "click"])
+        with pytest.raises(pipeline_ml.PipelineError, match="401") as failure:
+            fit_messages(locked, ["click", "serial"])
+        assert "registry.timeout" not in failure.value.hint
+
+
 def test_the_log_goes_to_pythons_stderr_with_each_jobs_warnings(capsys):
     frame = click_table(100).drop_columns("C3").append_column("\x1b[2J", pa.array([1] * 100))
     for _ in range(2):
@@ -211,6 +230,7 @@ def failing_stream():
     ("frame", "options", "kind", "message"),
     [
         ({"click": [1]}, {}, TypeError, "frame is of type dict"),
+        (pd.Series([1, "a"]), {}, TypeError, "frame is of type Series"),
         ([], {}, ValueError, "frame is an empty list"),
         (pl.Series([1]), {}, pipeline_ml.UsageError, "a single column"),
         (

@@ -24,7 +24,6 @@ typedef struct NamedInputs {
 
 typedef struct OpenModel {
     Strings overrides;
-    ModelSource source;
     HotReload *reload;
     Pass pass;
 } OpenModel;
@@ -177,17 +176,26 @@ static json_t *describe_model(const Model *model)
                      string_equals(missing_line, "null\n"));
 }
 
+/* The model is never refreshed, so a copy from an object store is deleted at once. */
+static bool load_model(OpenModel *open, const char *name, Error *error)
+{
+    ModelSource source;
+    if (!model_source_open(&source, name, error))
+        return false;
+    open->reload = hot_reload_create(source.folder.text,
+                                     (LoadOptions){.overrides = &open->overrides}, false, 0);
+    bool is_loaded = model_source_fetch(&source, &open->overrides, error) &&
+                     hot_reload_poll(open->reload, true, error);
+    model_source_close(&source);
+    return is_loaded;
+}
+
 bool call_load(Runner *runner, void *argument, Error *error)
 {
     Request *request = argument;
     OpenModel *open = runner->model = memory_allocate(1, sizeof *open);
     add_all(&open->overrides, request->overrides);
-    if (!model_source_open(&open->source, request->path, error) ||
-        !model_source_fetch(&open->source, &open->overrides, error))
-        return false;
-    open->reload = hot_reload_create(open->source.folder.text,
-                                     (LoadOptions){.overrides = &open->overrides}, false, 0);
-    if (!hot_reload_poll(open->reload, true, error))
+    if (!load_model(open, request->path, error))
         return false;
     const LoadedModel *loaded = hot_reload_acquire(open->reload, NULL);
     tape_init(&open->pass.tape, loaded->devices.chosen);
@@ -205,7 +213,6 @@ bool call_unload(Runner *runner, void *argument, Error *error)
     if (open->pass.tape.device)
         pass_free(&open->pass);
     hot_reload_destroy(open->reload);
-    model_source_close(&open->source);
     strings_free(&open->overrides);
     free(open);
     runner->model = NULL;

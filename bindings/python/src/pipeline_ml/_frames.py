@@ -25,7 +25,8 @@ def _export(frame: Any, label: str) -> object:
         from ._pandas import to_arrow
 
         frame = to_arrow(frame)
-    if not hasattr(frame, "__arrow_c_stream__"):
+    is_series = pandas and isinstance(frame, pandas.Series)
+    if is_series or not hasattr(frame, "__arrow_c_stream__"):
         raise TypeError(
             f"{label} is of type {type(frame).__name__}. It must be a pandas or Polars DataFrame, "
             "an Arrow table, another object with __arrow_c_stream__, or an input's name"

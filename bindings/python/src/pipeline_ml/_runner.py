@@ -20,6 +20,7 @@ WAIT_MILLISECONDS = 50
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 FLAG = re.compile(r"(?<![\w-])--(fresh|continue|from)\b")
 ARGUMENTS = {"fresh": "fresh=True", "continue": "continue_=True", "from": "from_checkpoint"}
+PLUGIN_HINT = "Python uses the plugins of the `pipeline` program on the PATH, and there is none."
 
 # The runners that are open or abandoned. The lock keeps each handle valid. A finalizer may need it
 # on a thread that already holds it.
@@ -68,8 +69,9 @@ class Runner:
     def call(self, function: str, request: Request, borrowed: object = None) -> bytearray:
         """Returns the call's answer. `borrowed` owns the memory that the request points to.
 
-        An exception that arrives meanwhile, such as KeyboardInterrupt, stops the call, and is
-        raised once the call has ended. A second one is raised at once.
+        An exception that arrives meanwhile, such as KeyboardInterrupt, stops the call. For
+        training it is raised once the checkpoint is saved, or with a second such exception. Other
+        calls end in the background, and the next call waits for that.
         """
         if self._wait() >= State.OUT_OF_MEMORY:
             raise self._exception()
@@ -80,7 +82,8 @@ class Runner:
             state = self._wait()
         except BaseException:
             library.runner_stop(self._handle)
-            self._finish_stopping()
+            if function == "train":
+                self._finish_stopping()
             raise
         try:
             if state != State.DONE:
@@ -96,6 +99,7 @@ class Runner:
             if not self.is_open:
                 return
             if self._state() == State.BUSY:
+                library.runner_stop(self._handle)
                 threading.Thread(target=self._close_once_idle, daemon=True).start()
                 return
             self._forget_request()
@@ -154,6 +158,8 @@ class Runner:
         if self._state() == State.OUT_OF_MEMORY:
             return MemoryError(message)
         hint = FLAG.sub(lambda flag: ARGUMENTS[flag[1]], _readable(error.hint))
+        if "plugin" in message and not shutil.which("pipeline"):
+            hint = f"{hint} {PLUGIN_HINT}".strip()
         return (UsageError if error.kind == ERROR_USAGE else PipelineError)(message, hint)
 
 
