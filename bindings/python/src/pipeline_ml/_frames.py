@@ -31,7 +31,7 @@ def _export(frame: Any, label: str) -> object:
             f"{label} is of type {type(frame).__name__}. It must be a pandas or Polars DataFrame, "
             "an Arrow table, another object with __arrow_c_stream__, or an input's name"
         )
-    return frame.__arrow_c_stream__()
+    return frame.__arrow_c_stream__(None)  # early versions of Polars have no default
 
 
 class Inputs:
