@@ -27,11 +27,11 @@ fi
 
 cd "$work"
 PIPELINE_BUILD=$BUILD "$venv" -m pip wheel -q --no-deps --no-build-isolation "$root/bindings/python"
-"$venv" -m pip install -q --no-deps --no-index --ignore-installed ./*.whl
+"$venv" -m pip install -q --root-user-action ignore --no-deps --no-index --ignore-installed ./*.whl
 
 # A sanitizer's runtime must be loaded before Python, and CPython does not free everything at exit.
 case $SANITIZE in
-address*) preloaded="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)" ;;
+address*) preloaded="$(cc -print-file-name=libasan.so) libstdc++.so.6" ;;
 thread*) preloaded=$(cc -print-file-name=libtsan.so) ;;
 *) preloaded= ;;
 esac
