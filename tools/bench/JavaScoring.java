@@ -13,10 +13,12 @@ import pipeline.ml.Scores;
 
 /**
  * JavaScoring MODEL LOG text|maps ROWS scores a log in Criteo's layout on every core, with ROWS
- * rows to a call. It prints the seconds and the CPU seconds of its second pass, and the sum of the
+ * rows to a call. It prints the seconds and the CPU seconds of its last pass, and the sum of the
  * scores.
  */
 public final class JavaScoring {
+    private static final int WARM_UP_PASSES = 2;
+
     public static void main(String[] arguments) throws IOException {
         List<String> lines = Files.readAllLines(Path.of(arguments[1]));
         int rows = Integer.parseInt(arguments[3]);
@@ -56,7 +58,9 @@ public final class JavaScoring {
     private static <T> void measure(List<T> requests, Function<T, Scores> score) {
         var system = ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
         System.gc();
-        scoreAll(requests, score);
+        for (int pass = 0; pass < WARM_UP_PASSES; pass++) {
+            scoreAll(requests, score);
+        }
         long start = System.nanoTime();
         long cpuStart = system.getProcessCpuTime();
         double sum = scoreAll(requests, score);

@@ -15,7 +15,11 @@ from tools.bench.harness import (
     train,
 )
 
-ROWS = 1_000_000
+ROWS = 500_000
+
+# The first pass touches all of a small young generation. The timed pass then takes no page faults,
+# as in a service that has been running for a while. G1 would keep marking the benchmark's own input.
+JAVA = "java", "-Xms4g", "-Xmx4g", "-Xmn64m", "-XX:+UseParallelGC"
 
 
 def predict(format: str) -> tuple[float, float]:
@@ -28,7 +32,7 @@ def predict(format: str) -> tuple[float, float]:
 
 
 def score(form: str, rows: int, expected_sum: float) -> tuple[float, float]:
-    program = "java", "-Xmx6g", "-cp", f"{BUILD}/java/*", "tools/bench/JavaScoring.java"
+    program = *JAVA, "-cp", f"{BUILD}/java/*", "tools/bench/JavaScoring.java"
     printed = run(*program, OUTPUT, synthetic_log(rows=ROWS), form, rows).stdout
     seconds, cpu_seconds, total = map(float, printed.split())
     if not math.isclose(total, expected_sum, rel_tol=1e-8):

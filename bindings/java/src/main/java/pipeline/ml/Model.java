@@ -57,7 +57,7 @@ public final class Model implements AutoCloseable {
 
     /** Scores records in any text format that {@code pipeline predict} reads. */
     public Scores score(String text) {
-        return score(Requests.utf8(text));
+        return score(Utf8.encode(text));
     }
 
     /** As {@link #score(String)}, for text that is UTF-8 already. */
@@ -78,7 +78,7 @@ public final class Model implements AutoCloseable {
 
     /** Ranks the JSON that {@code POST /rank} takes. */
     public Ranking rank(String json) {
-        return rank(Requests.utf8(json));
+        return rank(Utf8.encode(json));
     }
 
     /** As {@link #rank(String)}, for JSON that is UTF-8 already. */

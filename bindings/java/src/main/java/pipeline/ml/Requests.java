@@ -1,19 +1,18 @@
 package pipeline.ml;
 
 import java.lang.reflect.Array;
-import java.nio.charset.StandardCharsets;
 import java.time.Instant;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
 
-/** Writes Java's values as the UTF-8 and JSON that libpipeline reads. */
+/** Writes Java's values as the JSON that libpipeline reads. */
 final class Requests {
     /** A map or a list that contains itself is refused at this depth. */
     private static final int DEEPEST = 64;
 
-    private final StringBuilder json = new StringBuilder();
+    private final JsonBytes json = new JsonBytes();
 
     private Requests() {}
 
@@ -21,75 +20,60 @@ final class Requests {
         Requests request = new Requests();
         for (Map<String, ?> record : records) {
             request.addObject(record, 0);
-            request.json.append('\n');
+            request.json.add('\n');
         }
-        return utf8(request.json.toString());
+        return request.json.toArray();
     }
 
     static byte[] ofRanking(
             Map<String, ?> context, List<? extends Map<String, ?>> candidates, int top) {
         Requests request = new Requests();
-        request.json.append("{\"context\":");
+        request.json.add("{\"context\":");
         request.addObject(context, 0);
-        request.json.append(",\"candidates\":");
+        request.json.add(",\"candidates\":");
         request.addList(candidates, "candidates", 0);
-        request.json.append(",\"top\":").append(top).append('}');
-        return utf8(request.json.toString());
-    }
-
-    /** {@code getBytes} alone would write "?" for an unpaired surrogate, which is another id. */
-    static byte[] utf8(String text) {
-        for (int i = 0; i < text.length(); i++) {
-            if (Character.isSurrogate(text.charAt(i))) {
-                if (!Character.isSupplementaryCodePoint(text.codePointAt(i))) {
-                    String before = text.substring(Math.max(0, i - 40), i);
-                    throw new IllegalArgumentException(
-                            "the text has an unpaired surrogate, after: " + before);
-                }
-                i++;
-            }
-        }
-        return text.getBytes(StandardCharsets.UTF_8);
+        request.json.add(",\"top\":" + top + "}");
+        return request.json.toArray();
     }
 
     private void addObject(Map<?, ?> object, int depth) {
-        json.append('{');
-        int start = json.length();
+        json.add('{');
+        int start = json.size();
         for (Map.Entry<?, ?> member : object.entrySet()) {
             if (!(member.getKey() instanceof String name)) {
                 throw new IllegalArgumentException("the key " + member.getKey() + " is no String");
             }
             addCommaAfter(start);
-            addString(name);
-            json.append(':');
+            json.addString(name);
+            json.add(':');
             addValue(member.getValue(), name, depth + 1);
         }
-        json.append('}');
+        json.add('}');
     }
 
     private void addList(Collection<?> items, String name, int depth) {
-        json.append('[');
-        int start = json.length();
+        json.add('[');
+        int start = json.size();
         for (Object item : items) {
             addCommaAfter(start);
             addValue(item, name, depth + 1);
         }
-        json.append(']');
+        json.add(']');
     }
 
     private void addArray(Object array, String name, int depth) {
-        json.append('[');
-        int start = json.length();
+        json.add('[');
+        int start = json.size();
         for (int i = 0; i < Array.getLength(array); i++) {
             addCommaAfter(start);
             addValue(Array.get(array, i), name, depth + 1);
         }
-        json.append(']');
+        json.add(']');
     }
 
     private void addCommaAfter(int start) {
-        if (json.length() > start) {
-            json.append(',');
+        if (json.size() > start) {
+            json.add(',');
         }
     }
 
@@ -99,21 +83,21 @@ final class Requests {
                     "field " + name + " is nested more than " + DEEPEST + " deep");
         }
         if (value instanceof String text) {
-            addString(text);
+            json.addString(text);
         } else if (value instanceof Integer || value instanceof Long) {
-            json.append(((Number) value).longValue());
+            json.addInteger(((Number) value).longValue());
         } else if (value instanceof Number number) {
-            json.append(Double.isNaN(number.doubleValue()) ? null : number);
+            json.add(Double.isNaN(number.doubleValue()) ? "null" : number.toString());
         } else if (value == null || value instanceof Boolean) {
-            json.append(value);
+            json.add(String.valueOf(value));
         } else if (value instanceof Map<?, ?> object) {
             addObject(object, depth);
         } else if (value instanceof Collection<?> items) {
             addList(items, name, depth);
         } else if (value instanceof Enum<?> constant) {
-            addString(constant.name());
+            json.addString(constant.name());
         } else if (isText(value)) {
-            addString(value.toString());
+            json.addString(value.toString());
         } else if (value.getClass().isArray() && !(value instanceof byte[])) {
             addArray(value, name, depth);
         } else {
@@ -128,19 +112,5 @@ final class Requests {
                 || value instanceof Character
                 || value instanceof UUID
                 || value instanceof Instant;
-    }
-
-    private void addString(String text) {
-        json.append('"');
-        int copied = 0;
-        for (int i = 0; i < text.length(); i++) {
-            char c = text.charAt(i);
-            if (c < ' ' || c == '"' || c == '\\') {
-                json.append(text, copied, i).append("\\u00");
-                json.append(Character.forDigit(c / 16, 16)).append(Character.forDigit(c % 16, 16));
-                copied = i + 1;
-            }
-        }
-        json.append(copied == 0 ? text : text.substring(copied)).append('"');
     }
 }

@@ -24,6 +24,7 @@ import java.util.UUID;
 import java.util.concurrent.FutureTask;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
@@ -175,6 +176,17 @@ class ScoringTest {
     }
 
     @Test
+    void anIntegerKeepsItsDigits() {
+        LongStream powers = LongStream.iterate(1, power -> power * 10).limit(19);
+        LongStream edges = LongStream.of(Long.MAX_VALUE, Long.MIN_VALUE);
+        for (long value : LongStream.concat(powers, edges).toArray()) {
+            byte[] json = Requests.ofRecords(List.of(Map.of("n", List.of(value, value - 1))));
+            String expected = "{\"n\":[" + value + "," + (value - 1) + "]}\n";
+            assertEquals(expected, new String(json, StandardCharsets.UTF_8));
+        }
+    }
+
+    @Test
     void aRankingHasTheBestOfTheScoresThatPredictGives() throws Exception {
         List<Map<String, Integer>> candidates =
                 IntStream.range(0, 40).mapToObj(item -> Map.of("item", item)).toList();
@@ -235,7 +247,7 @@ class ScoringTest {
         endless.put("shop", endless);
         Map<String, Map<String, ?>> cases =
                 Map.of(
-                        "unpaired surrogate, after: {\"user\":\"a", Map.of("user", "a\uD83D"),
+                        "unpaired surrogate, after \"a\"", Map.of("user", "a\uD83D"),
                         "unpaired surrogate", Map.of("user", "\uDE00\uD83D"),
                         "field user: a java.lang.Object is not", Map.of("user", new Object()),
                         "field tags: a byte[] is not", Map.of("tags", new byte[1]),
