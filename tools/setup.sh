@@ -11,7 +11,8 @@ declare -A packages=(
     [cuda]="g++"
     [test]="g++ libcmocka-dev python3-pytest pkg-config kcat curl openssl bzip2 xz-utils zstd lz4 zip
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev
-        python3-avro python3-snappy python3-zstandard python3-protobuf protobuf-compiler libprotobuf-dev"
+        python3-avro python3-snappy python3-zstandard python3-protobuf protobuf-compiler libprotobuf-dev
+        python3-jsonschema openapi-specification"
     [kafka]="default-jre-headless maven python3-confluent-kafka python3-venv"
     [writers]="default-jre-headless postgresql r-base-core python3-venv"
     [package]="dpkg-dev"

@@ -67,3 +67,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A scorer cannot load the newer versions of the model.
+      - alert: PipelineScorerOverloaded
+        expr: rate(pipeline_overload_refusals_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A scorer refuses requests because its queue is full. Add scorers or cores.

@@ -42,3 +42,12 @@ tests:
           - {labels: '{alertname="PipelineLagGrowing"}', value: 1}
           - {labels: '{alertname="PipelineBadRecords"}', value: 1}
           - {labels: '{alertname="PipelineWrongClocks"}', value: 1}
+  - name: an overloaded scorer
+    interval: 1m
+    input_series:
+      - {series: pipeline_overload_refusals_total, values: 0+100x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="PipelineScorerOverloaded"}', value: 1}

@@ -172,6 +172,15 @@ static void pass_unlisted(JsonParser *parser, Slice name, char first)
     }
 }
 
+static inline void list_member(JsonParser *parser, const Field *field)
+{
+    JsonMembers *members = parser->members;
+    ARRAY_RESERVE(members->fields, members->capacity, members->count + 1);
+    members->fields[members->count++] = field->index;
+    if (field == members->watched)
+        members->watched_value = parser->at;
+}
+
 static bool parse_member(JsonParser *parser, size_t prefix)
 {
     Slice name;
@@ -196,13 +205,8 @@ static bool parse_member(JsonParser *parser, size_t prefix)
     parser->keys.roles |= field ? field->roles : 0;
     if (!field && first != '{')
         pass_unlisted(parser, name, first);
-    JsonMembers *members = parser->members;
-    if (members && field) {
-        ARRAY_RESERVE(members->fields, members->capacity, members->count + 1);
-        members->fields[members->count++] = field->index;
-        if (field == members->watched)
-            members->watched_value = parser->at;
-    }
+    if (parser->members && field)
+        list_member(parser, field);
     return parse_value(parser, field, size + 1, false);
 }
 
@@ -212,6 +216,63 @@ static bool parse_object(JsonParser *parser, size_t prefix)
         return true;
     do {
         if (!parse_member(parser, prefix))
+            return false;
+    } while (json_take(parser, ','));
+    return json_take(parser, '}') || json_expected(parser, "a comma or }");
+}
+
+/* Passes the next key and its colon, if that key is short, has no escape and names a field. Returns
+ * the field, or else NULL. */
+static inline const Field *take_known_key(JsonParser *parser)
+{
+    if (json_peek(parser) != '"')
+        return NULL;
+    const char *text = parser->at + 1;
+    size_t size = (size_t)__builtin_ctz(scan_equal(text, '"') | scan_equal(text, '\\') | 1U << 15);
+    if (parser->end - text < (ptrdiff_t)size + 2 || memcmp(text + size, "\":", 2) != 0)
+        return NULL;
+    size_t low = MINIMUM(size + 1, 8);
+    uint64_t words[] = {scan_word(text, low), scan_word(text + 8, size + 1 - low)};
+    JsonKnownKey *key =
+        &parser->members->known[random_mix(words[0] + 31 * words[1]) % JSON_KNOWN_KEYS];
+    if (!LIKELY(key->words[0] == words[0] && key->words[1] == words[1]))
+        *key = (JsonKnownKey){{words[0], words[1]}, names_find(parser->names, (Slice){text, size})};
+    if (key->field)
+        parser->at = text + size + 2;
+    return key->field;
+}
+
+/* As parse_member at the top of a record, and faster for a known key with a single value. */
+static inline bool parse_known_member(JsonParser *parser)
+{
+    const char *start = parser->at;
+    const Field *field = take_known_key(parser);
+    char first = json_peek(parser);
+    if (!field || first == '{' || first == '[') {
+        parser->at = start;
+        return parse_member(parser, 0);
+    }
+    parser->keys.has_listed = true;
+    parser->keys.roles |= field->roles;
+    list_member(parser, field);
+    if (first == '"' && field->direct_roles == ROLE_CATEGORY && !field->many) {
+        const char *stop = scan_for(parser->at + 1, parser->end, '"', '\\');
+        if (stop < parser->end && *stop == '"') {
+            row_ensure_room(parser->row, 1);
+            row_put_category(parser->row, field, slice_between(parser->at + 1, stop), 1);
+            parser->at = stop + 1;
+            return true;
+        }
+    }
+    return parse_value(parser, field, JSON_LONGEST_NAME, false);
+}
+
+static bool parse_known_object(JsonParser *parser)
+{
+    if (json_take(parser, '}'))
+        return true;
+    do {
+        if (!parse_known_member(parser))
             return false;
     } while (json_take(parser, ','));
     return json_take(parser, '}') || json_expected(parser, "a comma or }");
@@ -232,7 +293,7 @@ bool json_parse_record(JsonParser *parser)
 {
     parser->depth = 0;
     parser->keys = (JsonKeys){0};
-    bool parsed = parse_object(parser, 0);
+    bool parsed = parser->members ? parse_known_object(parser) : parse_object(parser, 0);
     parser->keys.has_unlisted = parser->row->has_unlisted;
     parser->row->has_unlisted = false;
     return parsed;

@@ -17,12 +17,21 @@ typedef struct JsonKeys {
     bool has_unlisted;
 } JsonKeys;
 
-/* The fields that records have named, whatever their values. */
+enum { JSON_KNOWN_KEYS = 256 };
+
+/* A key as it was written, up to its closing quote, with zeros after that. */
+typedef struct JsonKnownKey {
+    uint64_t words[2];
+    const Field *field;
+} JsonKnownKey;
+
+/* The fields that records have named, whatever their values. Start from a zeroed one. */
 typedef struct JsonMembers {
     uint16_t *fields; /* Field.index */
     size_t count, capacity;
-    const Field *watched;      /* or NULL */
-    const char *watched_value; /* where that field's latest value starts in the text */
+    const Field *watched;                /* or NULL */
+    const char *watched_value;           /* where that field's latest value starts in the text */
+    JsonKnownKey known[JSON_KNOWN_KEYS]; /* a cache, since most records repeat the same keys */
 } JsonMembers;
 
 typedef struct JsonParser {

@@ -16,6 +16,8 @@ void rank_request_init(RankRequest *request, const Decoding *decoding, const Sch
     request->fields = (const Field **)memory_allocate(schema->named_count, sizeof(Field *));
     for (size_t i = 0; i < input->named_count; i++)
         request->fields[input->fields[i].index] = &input->fields[i];
+    request->field_count = schema->named_count;
+    request->is_named = memory_allocate(schema->named_count, sizeof(bool));
     block_init(&request->context_block, schema);
     block_init(&request->block, schema);
     const Field *id = field_with_role(input, ROLE_ID);
@@ -28,6 +30,7 @@ void rank_request_free(RankRequest *request)
     free((void *)request->fields);
     block_free(&request->context_block);
     block_free(&request->block);
+    free(request->is_named);
     free(request->candidates);
     free(request->members.fields);
     bytes_free(&request->ids);
@@ -285,6 +288,21 @@ static bool check_merged_keys(Reader *reader)
     return true;
 }
 
+static void find_named_fields(RankRequest *request)
+{
+    const uint16_t *fields = request->members.fields;
+    size_t first = request->context.first_member, end = request->context.end_member,
+           count = request->members.count;
+    bool *is_named = memset(request->is_named, 0, request->field_count * sizeof *is_named);
+    for (size_t i = 0; i < first; i++)
+        is_named[fields[i]] = true;
+    for (size_t i = end; i < count; i++)
+        is_named[fields[i]] = true;
+    request->has_overlap = false;
+    for (size_t i = first; i < end; i++)
+        request->has_overlap |= is_named[fields[i]];
+}
+
 bool rank_request_read(RankRequest *request, Slice text, Error *error)
 {
     if (text.size > UINT32_MAX / 8) /* an escape makes one byte of an id six */
@@ -305,6 +323,7 @@ bool rank_request_read(RankRequest *request, Slice text, Error *error)
         return false;
     if (!request->context_block.examples.count)
         add_empty_example(&reader.context_row);
+    find_named_fields(request);
     Amount most = request->decoding->config->data.max_bad;
     return !(most.share > 0) || (double)request->bad_count <= most.share * (double)request->count;
 }
@@ -329,7 +348,7 @@ static size_t copy_ids(const Examples *from, size_t first, size_t end, Examples 
 
 /* Both lists of ids are in order of field, and so is the result. */
 static void merge_ids(const Examples *candidates, size_t index, const Examples *context,
-                      const bool *is_named, Examples *to)
+                      const bool *is_replaced, Examples *to)
 {
     size_t own = candidates->offsets[index], own_end = candidates->offsets[index + 1];
     size_t at = examples_id_count(to);
@@ -337,7 +356,7 @@ static void merge_ids(const Examples *candidates, size_t index, const Examples *
         uint16_t field = context->fields[first];
         for (end = first; end < count && context->fields[end] == field;)
             end++;
-        if (is_named[field])
+        if (is_replaced[field])
             continue;
         size_t before = own;
         while (own < own_end && candidates->fields[own] < field)
@@ -348,31 +367,46 @@ static void merge_ids(const Examples *candidates, size_t index, const Examples *
     to->offsets[to->count + 1] = (uint32_t)copy_ids(candidates, own, own_end, to, at);
 }
 
-void rank_request_merge(const RankRequest *request, size_t index, const Examples *context,
-                        bool *is_named, Examples *to)
+/* Puts the candidate's values in place of the context's, even those that are missing. */
+static void replace_named_fields(const RankRequest *request, size_t index, bool *is_replaced,
+                                 Examples *to)
 {
     const Examples *candidates = &request->block.examples;
     const Candidate *candidate = &request->candidates[index];
-    examples_reserve(to, 1,
-                     examples_id_count(context) + candidates->offsets[index + 1] -
-                         candidates->offsets[index]);
-    size_t row = to->count, width = to->number_width;
-    float *numbers = to->numbers + row * width;
-    const float *own_numbers = candidates->numbers + index * width;
-    memcpy(numbers, context->numbers, width * sizeof *numbers);
-    for (size_t i = 0; i < to->label_width; i++)
-        to->labels[row * to->label_width + i] = NAN;
-    to->contexts[row] = context->contexts[0];
+    size_t width = to->number_width;
     for (size_t i = candidate->first_member; i < candidate->end_member; i++) {
         const Field *field = request->fields[request->members.fields[i]];
         for (size_t column = field->number; column < field->number + field->width; column++)
-            numbers[column] = own_numbers[column];
+            to->numbers[to->count * width + column] = candidates->numbers[index * width + column];
         if (field->roles & ROLE_CATEGORY)
-            is_named[field->category] = true;
+            is_replaced[field->category] = true;
         if (field->roles & ROLE_TIME)
-            to->contexts[row].time = candidates->contexts[index].time;
+            to->contexts[to->count].time = candidates->contexts[index].time;
     }
-    merge_ids(candidates, index, context, is_named, to);
-    memset(is_named, 0, request->decoding->schema->categories * sizeof *is_named);
+}
+
+void rank_request_merge(const RankRequest *request, size_t index, const Examples *context,
+                        bool *is_replaced, Examples *to)
+{
+    const Examples *candidates = &request->block.examples;
+    size_t own_ids = candidates->offsets[index + 1] - candidates->offsets[index];
+    examples_reserve(to, 1, examples_id_count(context) + own_ids);
+    size_t row = to->count, width = to->number_width;
+    float *numbers = to->numbers + row * width;
+    const float *own = candidates->numbers + index * width, *shared = context->numbers;
+    for (size_t i = 0; i < width; i++) {
+        const float choices[] = {own[i], shared[i]};
+        numbers[i] = choices[isnan(own[i]) != 0];
+    }
+    for (size_t i = 0; i < to->label_width; i++)
+        to->labels[row * to->label_width + i] = NAN;
+    to->contexts[row] = context->contexts[0];
+    if (candidates->contexts[index].time != NO_TIME)
+        to->contexts[row].time = candidates->contexts[index].time;
+    if (request->has_overlap)
+        replace_named_fields(request, index, is_replaced, to);
+    merge_ids(candidates, index, context, is_replaced, to);
+    if (request->has_overlap)
+        memset(is_replaced, 0, request->decoding->schema->categories * sizeof *is_replaced);
     to->count++;
 }

@@ -29,7 +29,10 @@ typedef struct RankRequest {
     size_t count, capacity, bad_count;
     size_t top; /* SIZE_MAX if the request has none */
     JsonMembers members;
-    Bytes ids; /* the id field's values as JSON, end to end */
+    bool *is_named; /* by Field.index: some candidate names it */
+    size_t field_count;
+    bool has_overlap; /* the context names one of those too */
+    Bytes ids;        /* the id field's values as JSON, end to end */
 } RankRequest;
 
 /* `schema` is the model's, of which the decoding's may be a part. Both must outlive each read. */
@@ -52,6 +55,6 @@ static inline bool rank_request_has_ids(const RankRequest *request)
 Slice rank_request_id(const RankRequest *request, size_t index);
 
 /* Appends a candidate's merged record to `to`. `context` has one example, which stands for the
- * context. `is_named` is scratch, with a false for each category. */
+ * context. `is_replaced` is scratch, with a false for each category. */
 void rank_request_merge(const RankRequest *request, size_t index, const Examples *context,
-                        bool *is_named, Examples *to);
+                        bool *is_replaced, Examples *to);

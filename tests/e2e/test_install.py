@@ -25,6 +25,7 @@ def test_a_staged_install_runs_its_configs_from_any_folder():
     assert all(path.is_relative_to(prefix) for path in stage.rglob("*") if path.is_file())
     assert "prefix=/opt/p\n" in (prefix / "lib/pkgconfig/pipeline.pc").read_text()
     assert (prefix / "share/doc/pipeline/README.md").exists()
+    assert (prefix / "share/pipeline/openapi.json").exists()
     assert (prefix / "share/man/man1/pipeline.1").exists()
     assert (prefix / "share/bash-completion/completions/pipeline").exists()
     program = prefix / "bin/pipeline"

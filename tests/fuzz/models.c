@@ -7,7 +7,6 @@
 #include "tests/fuzz/samples.h"
 
 #include "trainer/loop/train.h"
-#include "trainer/model/inference/scorer.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -60,19 +59,6 @@ static void resume(const Damage *damage)
     config_free(&config);
 }
 
-/* As in a server, a scorer outlives its requests. */
-static Scorer *scorer_for(const Damage *damage)
-{
-    static Scorer *scorers[MOST_SAMPLES];
-    if (scorers[damage->number])
-        return scorers[damage->number];
-    Error error;
-    HotReload *reload =
-        hot_reload_create(path_join("samples", damage->sample).text, LOADING, false, 0);
-    hot_reload_poll(reload, true, &error);
-    return scorers[damage->number] = scorer_create(reload, &error);
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *what = getenv("FUZZ_FORMAT");
@@ -80,7 +66,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!damage_take(&damage, data, size))
         return 0;
     if (string_equals(what, "request")) {
-        score(scorer_for(&damage), &damage);
+        score(damage_scorer(&damage), &damage);
     } else if (string_equals(what, "delta")) {
         damage_write(&damage, "published/delta_2");
         load_and_score(&damage, "published", true);

@@ -4,13 +4,13 @@ FUZZ_SECONDS ?= 600
 FUZZED_FORMATS := csv jsonl multislot slot vw libsvm libffm tensors
 FUZZED_MODELS := model checkpoint delta request
 FUZZED_RECORDS := avro protobuf tfrecord
-FUZZED_ALONE := containers config messages safetensors tokenizers
+FUZZED_ALONE := containers config messages rank safetensors tokenizers
 FUZZ_RUNS := $(addprefix fuzz-,$(FUZZED_FORMATS) $(FUZZED_RECORDS) $(FUZZED_MODELS) $(FUZZED_ALONE))
 
 build/fuzz/fuzz-%: build/fuzz/objects/tests/fuzz/%.o $(addprefix build/fuzz/objects/tests/unit/,decoded.o scripted.o) $(CORE)
 	$(LINK) $(CORE) $(LIBRARIES) -fsanitize=fuzzer
 
-$(addprefix build/fuzz/fuzz-,models safetensors tokenizers): build/fuzz/objects/tests/fuzz/samples.o
+$(addprefix build/fuzz/fuzz-,models rank safetensors tokenizers): build/fuzz/objects/tests/fuzz/samples.o
 
 # No file steers the arithmetic, and tracing it would take most of a run.
 build/fuzz/objects/kernels/%.o: CHECKS += -fno-sanitize=fuzzer-no-link

@@ -177,3 +177,15 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned
     bytes_free(&text);
     return head + size;
 }
+
+Scorer *damage_scorer(const Damage *damage)
+{
+    static Scorer *scorers[MOST_SAMPLES];
+    if (scorers[damage->number])
+        return scorers[damage->number];
+    Error error;
+    HotReload *reload = hot_reload_create(path_join("samples", damage->sample).text,
+                                          (LoadOptions){.single_thread = true}, false, 0);
+    hot_reload_poll(reload, true, &error);
+    return scorers[damage->number] = scorer_create(reload, &error);
+}

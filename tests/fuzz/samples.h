@@ -10,6 +10,7 @@
 #include "pipeline/base/json.h"
 #include "readers/formats/scan.h"
 #include "tests/fuzz/fuzz.h"
+#include "trainer/model/inference/scorer.h"
 
 enum { MOST_SAMPLES = 32 };
 
@@ -27,6 +28,9 @@ void damage_read(const Damage *damage, const char *name, Bytes *content);
 
 /* Makes the folder anew, with true checksums unless they are what is damaged. */
 void damage_write(const Damage *damage, const char *folder);
+
+/* A scorer of the sample's sound model. As in a server, it outlives its requests. */
+Scorer *damage_scorer(const Damage *damage);
 
 /* Returns whether it `succeeded`, and aborts if it failed without saying why. Clears the error. */
 bool explained(bool succeeded, Error *error);

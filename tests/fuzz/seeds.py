@@ -50,6 +50,12 @@ SELECTIONS = {
     "vw": {129: "2 |b.c x y |n a:1\n", 130: "1 |a p q |b x\n|a r:2 |b 1\n"},
     "libsvm": {130: "1 3:1 4:1\n", 131: "1 3:1 4:0.5\n"},
 }
+RANKED = [
+    {"context": {"c": 1, "at": 1_700_000_050}, "candidates": [{"d": [1, 2], "n": 3}, {}], "top": 1},
+    {"candidates": [{"c": None, "id": "a\n"}, {"c": 2, "id": 7}], "context": {"c": 1, "d": "1 2"}},
+    {"context": {"d": [1], "n": 2}, "candidates": [{"c": i % 3} for i in range(33)]},
+    {"context": None, "candidates": [{"N": 1.5e3, "x": {"y": [True]}, "id": -0.5}], "top": None},
+]
 PROSE = "The cab's  <mask> [MASK] abba, 12 caf\u00e9 \u0130 \u4f60\ud55c\U0001f600\u200b\t<x>\n"
 BOOKKEEPING = ("keys", "removed", "history", "moments", "sums", "candidates", "pending")
 
@@ -93,6 +99,9 @@ def add_samples(seeds):
         seeds["model"] += seeds_of(kind, "model.*", "config.json")
         seeds["checkpoint"] += seeds_of(kind, "state.json", "optimizer.*")
         seeds["request"] += [f"{kind}/request\n{request}".encode() for request in requests]
+    for kind in ("dcn2", "join", "features"):
+        write(f"samples/{kind}/rank.json", json.dumps(RANKED[0]))
+        seeds["rank"] += [f"{kind}/rank.json\n{json.dumps(r)}".encode() for r in RANKED]
     seeds["model"] += seeds_of("classify", "checksums.json")
     seeds["checkpoint"] += [*seeds_of("dcn2", "model.*"), *seeds_of("ernie_doc", "config.json")]
 
@@ -143,7 +152,9 @@ def main():
         )
     }
     seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(64))]
-    seeds |= {name: [] for name in ("model", "checkpoint", "delta", "request", "tokenizers")}
+    seeds |= {
+        name: [] for name in ("model", "checkpoint", "delta", "request", "rank", "tokenizers")
+    }
     seeds |= record_seeds.by_format()
     add_samples(seeds)
     for name, some in seeds.items():

@@ -59,22 +59,24 @@ def running(*command: object, until: str) -> Iterator[str]:
 class Client:
     """A minimal HTTP client, which leaves nearly all CPU time to the server."""
 
-    def __init__(self, log: str) -> None:
+    def __init__(self, log: str, route: str = "/score") -> None:
+        self.route = route.encode()
         port = int(re.findall(r"127\.0\.0\.1:(\d+)", log)[0])
         self.socket = socket.create_connection(("127.0.0.1", port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.sent_at = 0.0
+        self.head = b""  # of the last reply
 
     def send(self, body: bytes) -> None:
         self.sent_at = time.perf_counter()
-        self.socket.sendall(
-            b"POST /score HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
-        )
+        head = b"POST %b HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n"
+        self.socket.sendall(head % (self.route, len(body)) + body)
 
     def receive(self) -> bytes:
         head, _, body = self.socket.recv(1 << 16).partition(b"\r\n\r\n")
         if not head.startswith(b"HTTP/1.1 200"):
             raise RuntimeError(head + body)
+        self.head = head
         size = int(head.split(b"Content-Length: ")[1].split(b"\r")[0])
         while len(body) < size:
             body += self.socket.recv(1 << 16)

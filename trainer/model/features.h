@@ -40,6 +40,7 @@ typedef struct SequenceIds {
 typedef struct SharedContext {
     const bool *varies;   /* by feature */
     VaryingColumns input; /* of the features' embeddings side by side, followed by the numbers */
+    const BagSlot *slots; /* by feature, on the host: its place among those varying columns */
 } SharedContext;
 
 /* Start from a zeroed one, and use it again for the next batch. A task sets what it needs. */

@@ -174,7 +174,7 @@ Tensor *pass_parameter(Pass *pass, const Parameter *parameter)
 Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation)
 {
     Tensor *weight = pass_parameter(pass, layer.weight), *bias = pass_parameter(pass, layer.bias);
-    if (tape_should_split_linear(&pass->tape, x, weight))
+    if (x->varying)
         return tape_split_linear(&pass->tape, x, weight, bias, activation);
     return tape_linear(&pass->tape, x, weight, bias, activation);
 }

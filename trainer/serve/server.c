@@ -17,7 +17,7 @@
 enum {
     TINY_BODY = 8 << 10,   /* up to this size, a body may be scored without the queue */
     SMALL_BODY = 64 << 10, /* up to this size, a body is outside serve.body_memory */
-    USUAL_BODY_MEMORY = 128 << 20,
+    USUAL_BODY_MEMORY = 512 << 20,
     USUAL_QUEUE = 128,
     LARGEST_PEM = 1 << 20,
     CONNECTION_BUFFER = 128 << 10,
@@ -143,6 +143,13 @@ static void resume(Work *work)
     MHD_resume_connection(connection);
 }
 
+static bool is_quick(const Request *request)
+{
+    const Server *server = request->server;
+    return request->received <= TINY_BODY && server->tiny_is_quick &&
+           !hot_reload_status(server->scoring.reload).is_updating;
+}
+
 /* Takes a request whose body is complete. Returns false if the queue has it now, and true if it
  * has its reply. */
 static bool dispatch(Request *request)
@@ -154,7 +161,7 @@ static bool dispatch(Request *request)
         fail(request, OUTCOME_UNAVAILABLE, NO_MEMORY_FOR_REQUEST);
     } else if (request->over_budget) {
         shed(request, "other requests fill serve.body_memory; try again");
-    } else if (request->received <= TINY_BODY && server->tiny_is_quick) {
+    } else if (is_quick(request)) {
         score(request);
     } else if (!work_queue_reserve(server->queue)) {
         shed(request, "other requests fill serve.max_queue; try again");
@@ -196,16 +203,14 @@ static bool write_metrics(void *argument, Error *error)
 
 static enum MHD_Result report(Server *server, struct MHD_Connection *connection, bool health)
 {
-    const LoadedModel *loaded = hot_reload_acquire(server->scoring.reload, NULL);
-    double version = loaded ? (double)loaded->version : 0,
-           ids = loaded ? (double)model_id_count(loaded->model) : 0;
-    hot_reload_release(server->scoring.reload);
+    ReloadStatus status = hot_reload_status(server->scoring.reload);
+    if (health && status.has_model)
+        return http_say(connection, MHD_HTTP_OK, "ok");
     if (health)
-        return http_say(connection, loaded ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
-                        loaded ? "ok" : "there is no model yet");
+        return http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "there is no model yet");
 
     Error error;
-    MetricsReply reply = {server, version, ids, {0}};
+    MetricsReply reply = {server, (double)status.version, (double)status.ids, {0}};
     if (!scoring_try_write(write_metrics, &reply, &error))
         return http_say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, error.message);
     enum MHD_Result result =

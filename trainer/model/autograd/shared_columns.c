@@ -2,6 +2,8 @@
  * pass. */
 #include "trainer/model/autograd/tape.h"
 
+#include "pipeline/base/memory.h"
+
 void tape_add_first_row(Tape *tape, Tensor *x)
 {
     if (tape_is_healthy(tape))
@@ -10,30 +12,30 @@ void tape_add_first_row(Tape *tape, Tensor *x)
                                               x->data + x->columns, .accumulate = true});
 }
 
-static size_t count_columns(const VaryingColumns *varying)
+void tape_copy_varying(Tape *tape, Tensor *y, const Tensor *x, size_t first_column,
+                       const VaryingColumns *varying)
 {
-    size_t columns = 0;
-    for (size_t i = 0; i < varying->count; i++)
-        columns += varying->ranges[i].count;
-    return columns;
+    for (size_t i = 0, end = 0; i < varying->count && tape_is_healthy(tape); i++) {
+        ColumnRange range = varying->ranges[i];
+        end += range.count;
+        if (range.first + range.count <= first_column)
+            continue;
+        size_t first = MAXIMUM(range.first, first_column),
+               count = range.first + range.count - first;
+        tape->device->copy_columns(tape->device, &(Columns){x->rows, count, x->columns, y->columns,
+                                                            x->data + first - first_column,
+                                                            .to = y->data + end - count});
+    }
 }
 
-/* The varying columns of x, side by side. */
-static Tensor *select_columns(Tape *tape, const Tensor *x, const VaryingColumns *varying)
+static Tensor *select_varying(Tape *tape, const Tensor *x, const VaryingColumns *varying)
 {
-    Tensor *y = tape_tensor(tape, x->rows, count_columns(varying), NULL, false);
-    for (size_t i = 0, column = 0; i < varying->count && tape_is_healthy(tape); i++) {
-        ColumnRange range = varying->ranges[i];
-        tape->device->copy_columns(tape->device,
-                                   &(Columns){x->rows, range.count, x->columns, y->columns,
-                                              x->data + range.first, .to = y->data + column});
-        column += range.count;
-    }
+    Tensor *y = tape_tensor(tape, x->rows, varying->columns, NULL, false);
+    tape_copy_varying(tape, y, x, 0, varying);
     return y;
 }
 
-/* The first row, with zeros in the varying columns. */
-static Tensor *select_common_part(Tape *tape, const Tensor *x)
+Tensor *tape_common_row(Tape *tape, const Tensor *x, const VaryingColumns *varying)
 {
     Device *device = tape->device;
     Tensor *y = tape_tensor(tape, 1, x->columns, NULL, false);
@@ -41,25 +43,32 @@ static Tensor *select_common_part(Tape *tape, const Tensor *x)
         return y;
     device->copy_columns(device,
                          &(Columns){1, x->columns, x->columns, x->columns, x->data, .to = y->data});
-    for (size_t i = 0; i < x->varying->count; i++)
-        device->clear(device, x->varying->ranges[i].count, y->data + x->varying->ranges[i].first);
+    for (size_t i = 0; i < varying->count; i++)
+        device->clear(device, varying->ranges[i].count, y->data + varying->ranges[i].first);
     return y;
 }
 
-/* The split copies columns, and makes a second pass over the weights. It must save more. */
-bool tape_should_split_linear(const Tape *tape, const Tensor *x, const Tensor *weight)
+/* A split makes two more passes over the weights, and on a GPU a launch for each range. */
+bool tape_gains_by_split(const Tape *tape, size_t rows, size_t columns,
+                         const VaryingColumns *varying)
 {
-    enum { FEWEST_ROWS = 32, FEWEST_OUTPUTS = 16 };
-    if (!x->varying || !tape->device->is_host)
-        return false;
-    return x->rows >= FEWEST_ROWS && weight->rows >= FEWEST_OUTPUTS &&
-           8 * count_columns(x->varying) <= 7 * x->columns;
+    enum { FEWEST_ROWS = 32 };
+    return tape->device->is_host && rows >= FEWEST_ROWS && 8 * varying->columns <= 7 * columns;
 }
 
 Tensor *tape_split_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias,
                           Activation activation)
 {
-    Tensor *common = tape_linear(tape, select_common_part(tape, x), weight, bias, ACTIVATION_NONE);
-    return tape_linear(tape, select_columns(tape, x, x->varying),
-                       select_columns(tape, weight, x->varying), common, activation);
+    enum { FEWEST_OUTPUTS = 16 }; /* a narrower layer costs less than copying its input */
+    const VaryingColumns *varying = x->varying;
+    Tensor *common = x->common;
+    if (!common) {
+        if (weight->rows < FEWEST_OUTPUTS ||
+            !tape_gains_by_split(tape, x->rows, x->columns, varying))
+            return tape_linear(tape, x, weight, bias, activation);
+        common = tape_common_row(tape, x, varying);
+        x = select_varying(tape, x, varying);
+    }
+    bias = tape_linear(tape, common, weight, bias, ACTIVATION_NONE);
+    return tape_linear(tape, x, select_varying(tape, weight, varying), bias, activation);
 }

@@ -57,15 +57,6 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
 /* The same with no activation, and with a result in fp32, which the host can read. */
 Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias);
 
-/* As tape_linear, for an x that has Tensor.varying. The other columns are multiplied once, and
- * their product becomes the bias. It has no backward pass. */
-bool tape_should_split_linear(const Tape *tape, const Tensor *x, const Tensor *weight);
-Tensor *tape_split_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias,
-                          Activation activation);
-
-/* Adds the first row to each of the others, in place. It has no backward pass. */
-void tape_add_first_row(Tape *tape, Tensor *x);
-
 /* Pools `vectors` as `bags` says; the tape sets its vectors, stride and y. */
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
 
@@ -131,6 +122,26 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
 
 /* Runs the recorded operations backward, from the gradients that have been set. */
 void tape_backward(Tape *tape);
+
+/* The next five are for scoring rows that have a part in common. They have no backward pass. */
+
+/* Adds the first row to each of the others, in place. */
+void tape_add_first_row(Tape *tape, Tensor *x);
+
+/* As tape_linear, for an x that has Tensor.varying. Where that is faster, the other columns are
+ * multiplied once, and their product becomes the bias. */
+Tensor *tape_split_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias,
+                          Activation activation);
+bool tape_gains_by_split(const Tape *tape, size_t rows, size_t columns,
+                         const VaryingColumns *varying);
+
+/* The first row of x, with zeros in the varying columns. */
+Tensor *tape_common_row(Tape *tape, const Tensor *x, const VaryingColumns *varying);
+
+/* x has a matrix's columns from `first_column` to its last. This copies those that vary to their
+ * places in y, which has all the matrix's varying columns side by side. */
+void tape_copy_varying(Tape *tape, Tensor *y, const Tensor *x, size_t first_column,
+                       const VaryingColumns *varying);
 
 /* The rest is for the code of the operations. */
 

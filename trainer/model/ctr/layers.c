@@ -65,9 +65,10 @@ static const BagSlot *slots_for(const Pass *pass, Pooling pooling)
     return ctr_model(pass->model)->slots + pooling * pass->model->spec.count;
 }
 
-/* With `squared` it pools -(value * |vector|)^2 / 2 for each id, in place of value * vector. */
-static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t columns,
-                           bool squared)
+/* Pools the batch's first `rows` rows. With `squared` it pools -(value * |vector|)^2 / 2 for each
+ * id, in place of value * vector. Returns NULL if no table has that kind of weights. */
+static Tensor *pool_rows(Pass *pass, Kind kind, const BagSlot *slots, size_t rows, size_t columns,
+                         bool squared)
 {
     Tensor *sum = NULL;
     for (Group group = 0; group < GROUPS; group++) {
@@ -81,11 +82,20 @@ static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t c
         if (squared)
             bags.values = staged_at(ids->minus_squares, pass->device_offset);
         bags.slots = slots;
+        bags.rows = rows;
         bags.columns = columns;
         Tensor *pooled = tape_bags(&pass->tape, bags,
                                    squared ? tape_half_squares(&pass->tape, vectors) : vectors);
         sum = sum ? pass_add(pass, sum, pooled) : pooled;
     }
+    return sum;
+}
+
+/* As pool_rows for all rows, each of which also gets the ids of any context. */
+static Tensor *pool_groups(Pass *pass, Kind kind, const BagSlot *slots, size_t columns,
+                           bool squared)
+{
+    Tensor *sum = pool_rows(pass, kind, slots, pass->features->rows, columns, squared);
     if (sum && pass->features->context)
         tape_add_first_row(&pass->tape, sum);
     return sum ? sum : pass_zeros(pass, columns);
@@ -134,4 +144,26 @@ Tensor *pass_input(Pass *pass)
     if (pass->features->context)
         fields->varying = &pass->features->context->input;
     return fields;
+}
+
+Tensor *pass_input_for_layers(Pass *pass)
+{
+    Tape *tape = &pass->tape;
+    const SharedContext *context = pass->features->context;
+    size_t rows = pass->features->rows, columns = width_of_input(pass->model).size,
+           deep_columns = pass->model->spec.deep_columns;
+    if (!context || !deep_columns || !tape_gains_by_split(tape, rows, columns, &context->input))
+        return pass_input(pass);
+    Tensor *numbers = pass_numbers(pass), first_numbers = *numbers;
+    first_numbers.rows = 1;
+    Tensor *first =
+        pool_rows(pass, KIND_EMBEDDING, slots_for(pass, POOLING_CONCATENATED), 1, columns, false);
+    first = tape_add_into(tape, first, &first_numbers, deep_columns);
+
+    Tensor *input =
+        pool_rows(pass, KIND_EMBEDDING, context->slots, rows, context->input.columns, false);
+    tape_copy_varying(tape, input, numbers, deep_columns, &context->input);
+    input->varying = &context->input;
+    input->common = tape_common_row(tape, first, &context->input);
+    return input;
 }

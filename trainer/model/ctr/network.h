@@ -120,6 +120,10 @@ Tensor *pass_numbers(Pass *pass);
 /* pass_embedding_bags and pass_numbers, concatenated. */
 Tensor *pass_input(Pass *pass);
 
+/* As pass_input, for a network that gives the result only to pass_layer. When candidates are
+ * ranked, the context's columns are then not copied into each row. */
+Tensor *pass_input_for_layers(Pass *pass);
+
 /* [rows][columns] of zeros. */
 Tensor *pass_zeros(Pass *pass, size_t columns);
 Tensor *pass_concatenate(Pass *pass, Tensor *left, Tensor *right);

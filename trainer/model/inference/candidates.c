@@ -17,12 +17,13 @@ struct CandidateScorer {
     bool *varies, *is_carried; /* by Field.index */
     bool *feature_varies;      /* by feature */
     ColumnRange *varying_columns;
+    BagSlot *slots;
     SharedContext shared;
 
     Examples context; /* with its looked-up and computed values */
     Examples carried; /* the part of the context that each merged record starts from */
     Examples merged, batch;
-    bool *is_named; /* for rank_request_merge */
+    bool *is_replaced; /* for rank_request_merge */
     Features features;
 };
 
@@ -43,7 +44,8 @@ CandidateScorer *candidates_open(const Model *model, Predictor *predictor)
     self->feature_varies = memory_allocate(model->spec.count, sizeof(bool));
     self->varying_columns =
         memory_allocate(model->spec.count + schema->numbers, sizeof(ColumnRange));
-    self->is_named = memory_allocate(categories, sizeof(bool));
+    self->slots = memory_allocate(model->spec.count, sizeof(BagSlot));
+    self->is_replaced = memory_allocate(categories, sizeof(bool));
     examples_init(&self->context, schema);
     examples_init(&self->carried, schema);
     examples_init(&self->merged, schema);
@@ -70,7 +72,8 @@ void candidates_close(CandidateScorer *self)
     free(self->is_carried);
     free(self->feature_varies);
     free(self->varying_columns);
-    free(self->is_named);
+    free(self->slots);
+    free(self->is_replaced);
     examples_free(&self->context);
     examples_free(&self->carried);
     examples_free(&self->merged);
@@ -88,12 +91,9 @@ static bool can_share_context(const Model *model)
 
 static void mark_named_fields(CandidateScorer *self, const RankRequest *request)
 {
-    const Candidate *context = &request->context;
-    memset(self->varies, !can_share_context(self->model), self->model->schema.named_count);
-    for (size_t i = 0; i < context->first_member; i++)
-        self->varies[request->members.fields[i]] = true;
-    for (size_t i = context->end_member; i < request->members.count; i++)
-        self->varies[request->members.fields[i]] = true;
+    bool shares = can_share_context(self->model);
+    for (size_t i = 0; i < self->model->schema.named_count; i++)
+        self->varies[i] = !shares || request->is_named[i];
 }
 
 /* In the order in which enrich.c adds them: side tables, hours and weekdays, and then the rest. */
@@ -170,6 +170,7 @@ static void add_varying_columns(CandidateScorer *self, size_t first, size_t coun
         end[-1].count += count;
     else
         self->varying_columns[columns->count++] = (ColumnRange){first, count};
+    columns->columns += count;
 }
 
 static void find_what_varies(CandidateScorer *self, const RankRequest *request)
@@ -181,10 +182,17 @@ static void find_what_varies(CandidateScorer *self, const RankRequest *request)
     mark_model_features(self);
     if (self->plan)
         carry_keys(self);
-    self->shared = (SharedContext){self->feature_varies, {self->varying_columns, 0}};
-    for (size_t i = 0; i < spec->count; i++)
-        if (self->feature_varies[i] && spec->features[i].width)
-            add_varying_columns(self, spec->features[i].column, spec->features[i].width);
+    self->shared =
+        (SharedContext){self->feature_varies, {.ranges = self->varying_columns}, self->slots};
+    for (size_t i = 0; i < spec->count; i++) {
+        const Feature *feature = &spec->features[i];
+        self->slots[i] = (BagSlot){0};
+        if (!self->feature_varies[i] || !feature->width)
+            continue;
+        self->slots[i] = (BagSlot){(uint32_t)self->shared.input.columns,
+                                   (uint32_t)spec->row_layouts[feature->group].dim};
+        add_varying_columns(self, feature->column, feature->width);
+    }
     for (size_t i = 0; i < spec->numbers; i++)
         if (self->varies[self->number_fields[i]])
             add_varying_columns(self, spec->deep_columns + i, 1);
@@ -225,7 +233,7 @@ static size_t fill_batch(CandidateScorer *self, const RankRequest *request, size
     size_t end = first, most_ids = examples_id_count(merged) + BATCH_IDS;
     while (end < MINIMUM(request->count, first + BATCH_ROWS) &&
            examples_id_count(merged) < most_ids)
-        rank_request_merge(request, end++, &self->carried, self->is_named, merged);
+        rank_request_merge(request, end++, &self->carried, self->is_replaced, merged);
     if (self->plan)
         enrich(&self->enricher, merged, 0, merged->count, &self->batch);
     return end;

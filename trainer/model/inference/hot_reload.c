@@ -21,6 +21,10 @@ struct HotReload {
     LoadedModel *loaded;
     uint64_t generation;
     bool is_ready; /* whether scorers may use `loaded` */
+
+    /* For hot_reload_status. */
+    _Atomic bool has_model, is_updating;
+    _Atomic uint64_t version, ids;
 };
 
 HotReload *hot_reload_create(const char *path, LoadOptions loading, bool live, uint64_t pin)
@@ -68,15 +72,31 @@ void hot_reload_destroy(HotReload *reload)
     free(reload);
 }
 
+static void begin_update(HotReload *reload)
+{
+    reload->is_updating = true;
+    pthread_rwlock_wrlock(&reload->lock);
+}
+
+static void end_update(HotReload *reload)
+{
+    const LoadedModel *loaded = reload->is_ready ? reload->loaded : NULL;
+    reload->version = loaded ? loaded->version : 0;
+    reload->ids = loaded ? model_id_count(loaded->model) : 0;
+    reload->has_model = loaded != NULL;
+    pthread_rwlock_unlock(&reload->lock);
+    reload->is_updating = false;
+}
+
 static bool load_and_replace(HotReload *reload, const char *folder, Error *error)
 {
     LoadedModel *old = reload->loaded, *loaded = loaded_open(folder, reload->loading, error);
     if (!loaded)
         return false;
-    pthread_rwlock_wrlock(&reload->lock);
+    begin_update(reload);
     reload->loaded = loaded;
     reload->generation++;
-    pthread_rwlock_unlock(&reload->lock);
+    end_update(reload);
     loaded_close(old);
     return true;
 }
@@ -94,7 +114,7 @@ static bool commit_delta(HotReload *reload, Delta *delta, uint64_t version, uint
                          Error *error)
 {
     LoadedModel *loaded = reload->loaded;
-    pthread_rwlock_wrlock(&reload->lock);
+    begin_update(reload);
     RunResult result = loaded_run(loaded, delta_add_keys, delta, error);
     if (result != RUN_SUCCEEDED) {
         delta_remove_added_keys(delta);
@@ -110,7 +130,7 @@ static bool commit_delta(HotReload *reload, Delta *delta, uint64_t version, uint
             reload->is_ready = false;
         }
     }
-    pthread_rwlock_unlock(&reload->lock);
+    end_update(reload);
     if (!reload->loaded)
         loaded_close(loaded);
     if (result == RUN_INTERRUPTED)
@@ -274,9 +294,9 @@ bool hot_reload_poll(HotReload *reload, bool required, Error *error)
                                     poll_with_retry, reload, error);
     resources_close(&temporaries);
     if (result != RUN_INTERRUPTED && reload->loaded && !reload->is_ready) {
-        pthread_rwlock_wrlock(&reload->lock);
+        begin_update(reload);
         reload->is_ready = true;
-        pthread_rwlock_unlock(&reload->lock);
+        end_update(reload);
     }
     if (result != RUN_SUCCEEDED)
         return false;
@@ -298,4 +318,9 @@ LoadedModel *hot_reload_acquire(HotReload *reload, uint64_t *generation)
 void hot_reload_release(HotReload *reload)
 {
     pthread_rwlock_unlock(&reload->lock);
+}
+
+ReloadStatus hot_reload_status(const HotReload *reload)
+{
+    return (ReloadStatus){reload->has_model, reload->is_updating, reload->version, reload->ids};
 }

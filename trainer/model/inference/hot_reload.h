@@ -27,3 +27,12 @@ bool hot_reload_poll(HotReload *reload, bool required, Error *error);
  * in either case. `generation` changes whenever a newly loaded model has replaced the old one. */
 LoadedModel *hot_reload_acquire(HotReload *reload, uint64_t *generation);
 void hot_reload_release(HotReload *reload);
+
+typedef struct ReloadStatus {
+    bool has_model;
+    bool is_updating;      /* hot_reload_acquire would wait, perhaps behind a long request */
+    uint64_t version, ids; /* 0 without a model */
+} ReloadStatus;
+
+/* It never waits. Any thread may call it. */
+ReloadStatus hot_reload_status(const HotReload *reload);

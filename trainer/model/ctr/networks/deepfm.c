@@ -9,7 +9,7 @@ static bool build(Model *model, Tower *tower, Error *error)
 static Tensor *forward(const Tower *tower, Pass *pass)
 {
     Tensor *machine = pass_add(pass, pass_wide_sum(pass), pass_pair_sum(pass));
-    return pass_add(pass, machine, pass_perceptron(pass, tower, pass_input(pass)));
+    return pass_add(pass, machine, pass_perceptron(pass, tower, pass_input_for_layers(pass)));
 }
 
 const Network network_deepfm = {"deepfm",

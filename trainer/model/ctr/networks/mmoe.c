@@ -22,7 +22,7 @@ static bool build(Model *model, Tower *tower, Error *error)
 static Tensor *forward(const Tower *tower, Pass *pass)
 {
     if (tower->experts.weight) {
-        pass->shared[0] = pass_input(pass);
+        pass->shared[0] = pass_input_for_layers(pass);
         pass->shared[1] = pass_hidden_layer(pass, tower->experts, pass->shared[0]);
     }
     Tensor *input = pass->shared[0], *experts = pass->shared[1];

@@ -9,7 +9,7 @@ static bool build(Model *model, Tower *tower, Error *error)
 
 static Tensor *forward(const Tower *tower, Pass *pass)
 {
-    Tensor *deep = pass_perceptron(pass, tower, pass_input(pass));
+    Tensor *deep = pass_perceptron(pass, tower, pass_input_for_layers(pass));
     return pass_add(pass, pass_wide_sum(pass), deep);
 }
 
