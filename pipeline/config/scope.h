@@ -50,6 +50,9 @@ void scope_warn(const Config *config, const Facts *facts);
  * settings are left alone. */
 void scope_warn_overrides(const Config *config, const Facts *facts);
 
+/* The same for a challenger's config, in which its own settings are marked as overriding. */
+void scope_warn_challenger(const Config *config, const Facts *facts, const char *name);
+
 /* Notes that an input of this format is being read. If data.format states it, the settings that are
  * for other formats get their warning at once. Any thread may call. */
 void scope_warn_format(const Config *config, const char *format, bool only_overrides);
@@ -57,6 +60,9 @@ void scope_warn_format(const Config *config, const char *format, bool only_overr
 /* For the end of a command. Warns of the settings that applied to none of the formats that it read;
  * until then, the next input may have the format that a setting is for. */
 void scope_warn_formats_read(const Config *config, bool only_overrides);
+
+/* As scope_warn_formats_read, for a caller that has noted the formats itself. */
+void scope_warn_formats(const Config *config, const Facts *formats, bool only_overrides);
 
 /* Appends the scope in words, such as "the task is ctr; data.clicks is set". Returns false if it
  * names an unknown facet or key. */

@@ -66,12 +66,12 @@ CASES = {
     "mmoe": (LABELS + FEATURES, ["model.type=mmoe", "model.experts=16", *CROSSES]),
     "paddle_ctr": (FIELDS, ["model.type=paddle_ctr", "model.cross=user*item"]),
     "plain": (ALL, ["model.type=wide_deep", "model.bucket_numbers=false"]),
-    "labels": (LABELS, ["model.type=deepfm", *CROSSES]),
+    "labels": (LABELS, ["model.type=wide_deep", *CROSSES]),
     "low_rank": (ALL, ["model.type=dcn2", "model.cross_rank=16", "model.quantiles=8"]),
     "tables": (
         ALL,
         [
-            "model.type=deepfm",
+            "model.type=wide_deep",
             "model.wide_only=device",
             "model.deep_only=user,age",
             "model.field_dim=item,tags: 6",
@@ -88,14 +88,15 @@ def test_rank_equals_score_on_the_merged_records(case):
     fields, settings = CASES[case]
     train_ranker(*settings, fields=fields)
     chance = random.Random(case)
+    tolerance = 0 if case in ("fm", "deepfm", "target", "label_and_target") else 1e-6
     with serving() as server:
         for count in [1, 1100, *[3, 40] * 12]:
-            results = assert_ranks_as_it_scores(server, random_request(chance, count))
+            results = assert_ranks_as_it_scores(server, random_request(chance, count), tolerance)
             assert count < 1000 or len({result["score"] for result in results}) > 1
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("case", slow_cases(["deepfm", "din", "mmoe", "target"], quick=["deepfm"]))
+@pytest.mark.parametrize("case", slow_cases(["labels", "din", "mmoe", "target"], quick=["labels"]))
 def test_rank_equals_score_on_cuda(case):
     fields, settings = CASES[case]
     train_ranker(*settings, fields=fields)
@@ -114,6 +115,18 @@ def test_the_comparison_finds_a_context_that_is_not_overridden():
         (result,) = assert_ranks_as_it_scores(server, request)
         for wrong in (request["context"], {"item": 2}):
             assert abs(scored(server, [wrong])[0][0] - result["score"]) > 1e-4
+
+
+@pytest.mark.no_asan
+@pytest.mark.parametrize("network", ["wide_deep", "din", "dcn2"])
+def test_rank_equals_score_for_an_overfitted_model(network):
+    """Its large weights magnify rounding."""
+    settings = "train.epochs=6", "train.learning_rate=0.3", "model.embedding_dim=8"
+    train_ranker(f"model.type={network}", *settings)
+    chance = random.Random(network)
+    with serving() as server:
+        for _ in range(8):
+            assert_ranks_as_it_scores(server, random_request(chance, 150))
 
 
 def test_a_long_context_is_scored_in_several_batches():

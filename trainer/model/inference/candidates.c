@@ -83,17 +83,11 @@ void candidates_close(CandidateScorer *self)
 }
 
 /* Adding the context's share first changes the order of a sum, and so its last bits. A target's
- * scale would magnify that difference, so a model with a target scores whole merged records. */
+ * scale would magnify that difference, and so would the large sums that a factorization machine
+ * subtracts. Those models score whole merged records. */
 static bool can_share_context(const Model *model)
 {
-    return model_has_sparse_features(model) && !model->schema.targets;
-}
-
-static void mark_named_fields(CandidateScorer *self, const RankRequest *request)
-{
-    bool shares = can_share_context(self->model);
-    for (size_t i = 0; i < self->model->schema.named_count; i++)
-        self->varies[i] = !shares || request->is_named[i];
+    return model_has_sparse_features(model) && !model->schema.targets && !model->spec.needs.squares;
 }
 
 /* In the order in which enrich.c adds them: side tables, hours and weekdays, and then the rest. */
@@ -176,14 +170,16 @@ static void add_varying_columns(CandidateScorer *self, size_t first, size_t coun
 static void find_what_varies(CandidateScorer *self, const RankRequest *request)
 {
     const FeatureSpec *spec = &self->model->spec;
-    mark_named_fields(self, request);
+    memcpy(self->varies, request->is_named, self->model->schema.named_count);
     if (self->plan)
         mark_derived_fields(self);
     mark_model_features(self);
     if (self->plan)
         carry_keys(self);
-    self->shared =
-        (SharedContext){self->feature_varies, {.ranges = self->varying_columns}, self->slots};
+    if (!can_share_context(self->model))
+        memset(self->is_carried, true, self->model->schema.named_count);
+    self->shared = (SharedContext){
+        self->feature_varies, {.ranges = self->varying_columns}, self->slots};
     for (size_t i = 0; i < spec->count; i++) {
         const Feature *feature = &spec->features[i];
         self->slots[i] = (BagSlot){0};
