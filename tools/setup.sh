@@ -1,6 +1,7 @@
 #!/bin/bash
 # setup.sh PURPOSE ... installs the Debian or Ubuntu packages that are missing. The purposes are build,
-# cuda, arrow, python, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only names the packages.
+# cuda, arrow, python, java, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only
+# names the packages.
 set -euo pipefail
 
 declare -A packages=(
@@ -15,6 +16,7 @@ declare -A packages=(
         python3-avro python3-snappy python3-zstandard python3-protobuf protobuf-compiler libprotobuf-dev
         python3-jsonschema openapi-specification"
     [kafka]="default-jre-headless maven python3-confluent-kafka python3-venv"
+    [java]="default-jdk-headless maven"
     [writers]="default-jre-headless postgresql r-base-core python3-venv"
     [package]="dpkg-dev"
     [lint]="clang-format clang-tidy shellcheck git python3-venv prometheus"
