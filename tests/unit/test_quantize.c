@@ -8,7 +8,8 @@
 
 #include <math.h>
 
-enum { LARGEST_HALF = 0x7bff, WIDEST = 40 };
+enum { WIDEST = 40 };
+static const uint16_t LARGEST_HALF = 0x7bff;
 
 static void test_every_half_has_its_value(void **state)
 {

@@ -18,7 +18,7 @@ from tools.bench.harness import (
 ROWS = 500_000
 
 # The first pass touches all of a small young generation. The timed pass then takes no page faults,
-# as in a service that has been running for a while. G1 would keep marking the benchmark's own input.
+# as in a service that has been running for a while. G1 would keep marking the input's objects.
 JAVA = "java", "-Xms4g", "-Xmx4g", "-Xmn64m", "-XX:+UseParallelGC"
 
 
