@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tools.bench import (
+    challengers,
     columnar,
     distributed,
     features,
@@ -37,6 +38,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "formats": reading.formats,
     "parquet": columnar.parquet,
     "features": features.features,
+    "challengers": challengers.challengers,
     "messages": messages.decoding,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,
