@@ -80,6 +80,16 @@ def test_an_identical_one_shows_no_difference_and_a_crippled_one_is_worse():
     assert re.search(r"<th>crippled<td>6400.*<td>worse", Path("out/report.html").read_text())
 
 
+def test_with_patience_it_is_evaluated_at_the_champions_best_step():
+    early = [DATA, "data.dev=synth:320,seed=4,ids=200", "train.epochs=20", "train.patience=1"]
+    early += ["train.learning_rate=0.05", "challenger.same.enabled=true"]
+    best = int(re.search(r"the model is that of step (\d+)", train(*early).stderr)[1])
+    dev = summary()["dev"]
+    assert best < summary()["steps"] and results("same")["dev"] == dev
+    train(*early, "--from", f"step_{best}", "job.champion=same")
+    assert summary()["dev"] == dev
+
+
 def test_the_metrics_page_has_each_challengers_difference():
     write("inbox/rows", clicks(640))
     live = ["data.train=inbox", "data.follow=true", "job.metrics_listen=127.0.0.1:0"]

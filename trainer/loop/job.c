@@ -254,6 +254,7 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
             return false;
         checkpoint_announce(found, config);
         job->state.unsaved = job->state.must_save = found->demoted;
+        job->state.best.owes_evaluation |= found->demoted && job->settings.keeps_best;
     }
 
     learner_renew_schedule(&job->learner);

@@ -123,18 +123,19 @@ bool validation_use_saved(Validation *validation, const char *folder, uint64_t *
     return loaded;
 }
 
-/* If its rows are spread over processes, a challenger is evaluated as its checkpoint has it. */
+/* A challenger is evaluated at the step of the champion's model/, if it had started by then. It is
+ * read from the checkpoint unless this process has all its weights of that step. */
 static bool evaluate_challenger(Validation *validation, Challenger *challenger, Error *error)
 {
     const __typeof__(challenger->config.data) *data = &challenger->config.data;
-    if (!learner_step(&challenger->learner) ||
-        !(data->dev.count || data->dev_share > 0 || data->test.count))
+    const Learner *learner = &challenger->learner;
+    if (!learner_step(learner) || !(data->dev.count || data->dev_share > 0 || data->test.count))
         return true;
-    uint64_t step = challenger->state.step;
+    uint64_t last = challenger->state.step, best = learner->lender->state->best.retention.model;
+    uint64_t step = best > learner->first_step ? best : last;
     Path checkpoint = output_checkpoint(validation->snapshots->output, step);
-    if (challenger->strategy && model_has_sparse_features(challenger->learner.model) &&
-        !validation_use_saved(validation, output_challenger(checkpoint.text, challenger->name).text,
-                              &step, error))
+    if ((challenger->strategy || step != last) &&
+        !validation_use_saved(validation, output_challenger(checkpoint.text, challenger->name).text, &step, error))
         return false;
     challenger->held_out = json_object();
     return validation_run(validation, HELD_OUT_DEV, challenger->held_out, error) &&
