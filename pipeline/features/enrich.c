@@ -23,12 +23,9 @@ void enricher_free(Enricher *enricher)
 
 void enricher_change(Enricher *enricher, Change change)
 {
-    FeatureChanges *changes = enricher->changes;
     store_apply_change(enricher->store, &change);
-    if (!changes)
-        return;
-    ARRAY_RESERVE(changes->items, changes->capacity, changes->count + 1);
-    changes->items[changes->count++] = change;
+    if (enricher->changes)
+        feature_changes_add(enricher->changes, change);
 }
 
 void enrich_name_times(const Schema *schema,

@@ -23,7 +23,12 @@ typedef struct FeatureOptions {
 typedef struct FeatureStage {
     FeatureOptions options;
     Enricher enricher;
-    Examples last; /* for feature_stage_complete_last */
+    Examples last;         /* for feature_stage_complete_last */
+    FeatureChanges epochs; /* its changes of epoch in this run */
+
+    /* The trainer's thread sets these, and feature_stage_follow_guard takes them. */
+    _Atomic(FeatureStore *) replacement;
+    _Atomic uint64_t thaws_at; /* a count of this run's examples, or 0 */
 } FeatureStage;
 
 /* With FEATURES_TRAIN, all that the stage does is appended to `changes`. */
@@ -38,6 +43,15 @@ void feature_stage_enter(FeatureStage *stage, const char *input, uint64_t pass, 
 
 /* Computes the features of the last example, in place. */
 void feature_stage_complete_last(FeatureStage *stage, Examples *examples);
+
+/* For the trainer's thread, once it has taken the store back and frozen it. The stage soon works on
+ * a copy of that, which no record enters until `thaw`'s count of examples has been passed. */
+void feature_stage_freeze(FeatureStage *stage);
+void feature_stage_thaw(FeatureStage *stage, uint64_t examples);
+
+/* Carries those two out. Call it just before the changes are handed to a batch, with the count of
+ * this run's examples up to and including that batch's. */
+void feature_stage_follow_guard(FeatureStage *stage, uint64_t examples);
 
 /* Picks up changed tables, which apply after so many records. Call it between shuffle windows. */
 void feature_stage_refresh(FeatureStage *stage, uint64_t records, bool is_live);

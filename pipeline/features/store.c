@@ -6,6 +6,12 @@
 
 enum { VERSION = 1, PREFETCHED = 24 };
 
+void feature_changes_add(FeatureChanges *changes, Change change)
+{
+    ARRAY_RESERVE(changes->items, changes->capacity, changes->count + 1);
+    changes->items[changes->count++] = change;
+}
+
 void feature_changes_clear(FeatureChanges *changes)
 {
     while (changes->table_count)
@@ -54,19 +60,26 @@ FeatureStore *store_create(const Config *config, const Schema *schema, Error *er
     return store;
 }
 
+void store_copy_states(FeatureStore *to, const FeatureStore *from)
+{
+    state_copy(&to->main, &from->main);
+    state_copy(&to->replay, &from->replay);
+    state_copy(&to->base, &from->base);
+    to->pass = from->pass;
+    to->first_input = from->first_input;
+}
+
 FeatureStore *store_copy(const FeatureStore *store, bool with_epochs)
 {
     FeatureStore *copy = memory_allocate(1, sizeof *copy);
     copy->plan = store->plan;
-    state_copy(&copy->main, &store->main);
+    copy->epoch_changes = store->epoch_changes;
     for (size_t i = 0; i < store->plan->lookup_count; i++)
         copy->tables[i] = lookup_table_retain(store->tables[i]);
-    if (with_epochs) {
-        state_copy(&copy->replay, &store->replay);
-        state_copy(&copy->base, &store->base);
-        copy->pass = store->pass;
-        copy->first_input = store->first_input;
-    }
+    if (with_epochs)
+        store_copy_states(copy, store);
+    else
+        state_copy(&copy->main, &store->main);
     return copy;
 }
 
@@ -116,6 +129,7 @@ static void begin_replay(FeatureStore *store, const Change *change)
 void store_apply_change(FeatureStore *store, Change *change)
 {
     const FeaturePlan *plan = store->plan;
+    store->epoch_changes += change->kind > CHANGE_END_RECORD;
     if (change->kind == CHANGE_UPDATE) {
         change->number = state_update(store_current(store), &plan->features[change->index].rule,
                                       change->key, change->event);
@@ -137,6 +151,10 @@ void store_apply(FeatureStore *store, const FeatureChanges *changes)
 {
     for (size_t i = 0, tables = 0; i < changes->count; i++) {
         Change *change = &changes->items[i];
+        if (store->is_frozen && change->kind <= CHANGE_END_RECORD)
+            continue;
+        if (store->applied && change->kind < CHANGE_TABLE)
+            feature_changes_add(store->applied, *change);
         FeatureState *state = store_current(store);
         if (i + PREFETCHED < changes->count && change[PREFETCHED].number < state->count)
             __builtin_prefetch(&state->entries[change[PREFETCHED].number], 1);
@@ -146,6 +164,9 @@ void store_apply(FeatureStore *store, const FeatureChanges *changes)
         } else if (change->kind == CHANGE_TABLE) {
             store_set_table(store, change->index, lookup_table_retain(changes->tables[tables++]));
             store->replaced_at[change->index] = change->key + 1;
+        } else if (change->kind == CHANGE_THAW) {
+            store->is_frozen = false;
+            store->thaws_after = 0;
         } else {
             store_apply_change(store, change);
         }

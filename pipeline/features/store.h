@@ -17,7 +17,8 @@ typedef enum ChangeKind {
     CHANGE_USE_MAIN,
     CHANGE_KEEP_BASE,    /* the records to come will have several epochs */
     CHANGE_BEGIN_REPLAY, /* another epoch starts */
-    CHANGE_TABLE         /* the next of FeatureChanges.tables replaces a lookup's */
+    CHANGE_TABLE,        /* the next of FeatureChanges.tables replaces a lookup's */
+    CHANGE_THAW          /* records enter a frozen state again */
 } ChangeKind;
 
 typedef struct Change {
@@ -36,6 +37,7 @@ typedef struct FeatureChanges {
     size_t table_count;
 } FeatureChanges;
 
+void feature_changes_add(FeatureChanges *changes, Change change);
 void feature_changes_clear(FeatureChanges *changes);
 void feature_changes_free(FeatureChanges *changes);
 
@@ -54,6 +56,12 @@ typedef struct FeatureStore {
      * of the records before it. */
     uint64_t replaced_at[MOST_LOOKUPS];
 
+    /* For the guard. No record enters a frozen store, until a CHANGE_THAW. */
+    bool is_frozen;
+    uint64_t thaws_after;    /* if not 0, the batcher thaws it after so many more examples */
+    uint64_t epoch_changes;  /* how many changes of epoch it has had in this run */
+    FeatureChanges *applied; /* if set, store_apply adds each change of the state to it */
+
     /* What the last published version had. */
     uint64_t published_records, published_tables[MOST_LOOKUPS];
 
@@ -67,6 +75,9 @@ FeatureStore *store_create(const Config *config, const Schema *schema, Error *er
 
 /* The copy borrows the plan. */
 FeatureStore *store_copy(const FeatureStore *store, bool with_epochs);
+
+/* Copies the three states and the epoch, and nothing else. */
+void store_copy_states(FeatureStore *to, const FeatureStore *from);
 void store_destroy(FeatureStore *store); /* which may be NULL */
 
 /* Takes the reference. Call plan_derive_input afterwards, unless the table has the same columns. */
@@ -77,7 +88,7 @@ static inline FeatureState *store_current(FeatureStore *store)
     return store->pass ? &store->replay : &store->main;
 }
 
-/* Makes any change but CHANGE_TABLE, and completes it for store_apply. */
+/* Makes a change of the state or of the epoch, and completes it for store_apply. */
 void store_apply_change(FeatureStore *store, Change *change);
 
 /* Repeats the changes of a copy. Call state_reserve on `main` before it is next read. */

@@ -31,7 +31,8 @@ typedef struct Batcher {
     Scheduled scheduled; /* the result of the last take */
     Error error;
 
-    Batch *batch; /* being filled */
+    Batch *batch;  /* being filled */
+    uint64_t sent; /* the examples of this run's batches before it */
     size_t tokens;
     double deadline; /* at which the batch is sent although it is not full */
 
@@ -64,6 +65,15 @@ static void advance_eviction_clock(Batcher *batcher)
     }
 }
 
+/* Hands to the batch all that has moved since the last cut. */
+static void cut_position(Batcher *batcher)
+{
+    if (batcher->setup.features)
+        feature_stage_follow_guard(batcher->setup.features,
+                                   batcher->sent + batcher->batch->examples.count);
+    position_cut(batcher->position, &batcher->batch->advance);
+}
+
 /* The functions below return false when the batcher must stop: on an error, or if the ring has been
  * closed. */
 
@@ -73,7 +83,7 @@ static bool publish(Batcher *batcher)
     Batch *batch = batcher->batch;
     bool is_in_window = shuffle_window_is_open(&batcher->window);
     if (!is_in_window)
-        position_cut(batcher->position, &batch->advance);
+        cut_position(batcher);
     batcher->deadline = INFINITY;
     batcher->tokens = 0;
     if (batcher->setup.join)
@@ -85,6 +95,7 @@ static bool publish(Batcher *batcher)
     batch->time = find_batch_time(batcher);
     batch->epoch = scheduler_epoch(batcher->setup.scheduler);
     batch->progress = scheduler_progress(batcher->setup.scheduler);
+    batcher->sent += batch->examples.count;
     preview_publish(batcher->setup.preview, batcher->setup.ring, batch);
     batcher->batch = ring_claim(batcher->setup.ring);
     return batcher->batch != NULL;
@@ -191,7 +202,7 @@ static bool emit_window(Batcher *batcher)
         is_full = item->ends_batch || is_batch_full(batcher);
     }
     shuffle_window_close(window, batcher->batch);
-    position_cut(batcher->position, &batcher->batch->advance);
+    cut_position(batcher);
     if (is_full || window->state.ends_batch)
         return publish(batcher);
     return true;

@@ -11,6 +11,7 @@
 #include <string.h>
 
 enum { EXAMPLES_PER_READER = 3072, MOST_RING_EXAMPLES = 8192 };
+enum { MOST_SLOTS_OF_LARGE_BATCHES = 16 };
 enum { FEWEST_SLOTS = 6, MOST_SLOTS = 64, MOST_AUTOMATIC_READERS = 8, MOST_GPU_READERS = 14 };
 
 /* Texts go through a window even without shuffling, because the window is where they are cut into
@@ -28,6 +29,7 @@ struct DataLoader {
     pthread_t thread;
     bool started;
     size_t held;
+    uint64_t advanced; /* examples, in this run */
     int64_t newest_time;
 };
 
@@ -59,6 +61,7 @@ static size_t count_slots(const LoaderOptions *options)
     size_t readers = count_readers(options);
     size_t examples = MINIMUM(readers * EXAMPLES_PER_READER, MOST_RING_EXAMPLES);
     size_t fewest = FEWEST_SLOTS + (options->feeds_gpu ? readers / 2 : 0);
+    fewest = MINIMUM(fewest, MOST_SLOTS_OF_LARGE_BATCHES);
     return MINIMUM(MAXIMUM(examples / options->batch_size, fewest), MOST_SLOTS);
 }
 
@@ -244,10 +247,38 @@ void loader_advance(DataLoader *loader, const Batch *batch)
     if (batch->examples.count)
         note_time(loader, batch->examples.contexts[batch->examples.count - 1].time);
     position_apply(loader->context.position, &batch->advance);
+    FeatureStore *store = loader->options.features.store;
+    loader->advanced += batch->examples.count;
+    if (store && store->thaws_after)
+        store->thaws_after -= MINIMUM(batch->examples.count, store->thaws_after - 1);
     if (batch->advance.features.count)
-        store_apply(loader->options.features.store, &batch->advance.features);
+        store_apply(store, &batch->advance.features);
     if (loader->batching.join)
         join_apply(loader->batching.join, &batch->joined);
+}
+
+/* More examples than the ring holds, with any number of readers. */
+static uint64_t examples_beyond_ring(const DataLoader *loader)
+{
+    return MAXIMUM(MOST_RING_EXAMPLES, MOST_SLOTS_OF_LARGE_BATCHES * loader->options.batch_size) +
+           1;
+}
+
+void loader_freeze_features(DataLoader *loader)
+{
+    loader->options.features.store->is_frozen = true;
+    feature_stage_freeze(loader->batching.features);
+}
+
+uint64_t loader_feature_delay(const DataLoader *loader)
+{
+    return examples_beyond_ring(loader) + loader->batching.window_size + loader->options.batch_size;
+}
+
+void loader_thaw_features(DataLoader *loader)
+{
+    uint64_t examples = loader->options.features.store->thaws_after = examples_beyond_ring(loader);
+    feature_stage_thaw(loader->batching.features, loader->advanced + examples);
 }
 
 const uint64_t *loader_join_counts(const DataLoader *loader)

@@ -51,6 +51,14 @@ void loader_advance(DataLoader *loader, const Batch *batch);
 /* Returns the position, and appends the join's waiting records, if any, to `pending`. */
 json_t *loader_save(DataLoader *loader, Bytes *pending);
 
+/* For a guard that has taken back the state of [features]. After `freeze` no record enters that
+ * state, and within `delay` examples the batches have their features from it. After `thaw`, records
+ * enter it again from a batch that the batcher cannot have reached yet, so which batch that is does
+ * not depend on timing. FeatureStore.is_frozen is cleared when the trainer gets there. */
+void loader_freeze_features(DataLoader *loader);
+uint64_t loader_feature_delay(const DataLoader *loader);
+void loader_thaw_features(DataLoader *loader);
+
 /* The join's counts for this run, up to the trained position. NULL without a join. */
 const uint64_t *loader_join_counts(const DataLoader *loader);
 

@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
+#include "trainer/telemetry/guard_events.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -188,7 +189,8 @@ static void restore_state(const Checkpoint *found, const JobSettings *settings, 
 {
     const json_t *saved = found->dir.state, *join = json_object_get(saved, "join");
     state->step = json_get_count(saved, "step");
-    state->examples = json_get_count(saved, "examples");
+    guard_events_restore(&state->guard, json_object_get(saved, "guard"));
+    state->examples = json_get_count(saved, "examples") + state->guard.skipped;
     state->tokens = json_get_count(saved, "tokens");
     state->seconds = json_number_value(json_object_get(saved, "seconds"));
     state->synthetic = json_is_true(json_object_get(found->dir.model, "synthetic"));
@@ -249,7 +251,7 @@ bool checkpoint_restore(Checkpoint *found, Learner *learner, TrainState *state, 
     if (same_unit)
         learner->clock = json_get_count(saved, "clock");
     else
-        learner->clock = by_time ? 0 : state->step;
+        learner->clock = by_time ? 0 : learner_step(learner);
     model_restamp_tables(model, learner->clock);
     if (!load_model(found, learner, error))
         return false;
@@ -278,11 +280,12 @@ static json_t *describe_state(const Learner *learner, json_t *position)
     const TrainState *state = learner->state;
     json_t *saved =
         json_pack("{si so so so so sb so so so}", "version", MODEL_DIR_VERSION, "step",
-                  json_count(state->step), "examples", json_count(state->examples), "seconds",
+                  json_count(state->step), "examples", json_count(state_trained(state)), "seconds",
                   json_measure(state->seconds), "clock", json_count(state->clock), "ages_by_time",
                   settings->ages_by_time, "optimizer",
                   optimizer_save(&learner->optimizer, learner->devices.chosen), "settings",
                   config_to_json(settings->config), "position", position);
+    json_object_set_new(saved, "guard", guard_events_describe(settings, &state->guard));
     if (settings->task->counts_tokens)
         json_object_set_new(saved, "tokens", json_count(state->tokens));
     if (settings->keeps_best)
@@ -295,7 +298,7 @@ static json_t *describe_state(const Learner *learner, json_t *position)
 }
 
 bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *pending,
-                      Error *error)
+                      const Bytes *guard, Error *error)
 {
     Snapshots *snapshots = writer->snapshots;
     const Learner *learner = snapshots->learner;
@@ -310,13 +313,17 @@ bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *p
                        .retention = state->best.retention};
 
     /* The snapshot copies these tensors, and does not write to them. */
-    ManifestEntry extras[MOST_LABELS * METRIC_CONTENTS + 1];
+    ManifestEntry extras[MOST_LABELS * METRIC_CONTENTS + 2];
     size_t count =
         list_accumulators((MetricAccumulator *)state->totals, learner->model->outputs, extras);
     if (pending->size)
         extras[count++] =
             (ManifestEntry){PENDING, ELEMENT_I64,   FLAT,
                             true,    pending->data, .rows = pending->size / sizeof(uint64_t)};
+    if (guard->size)
+        extras[count++] =
+            (ManifestEntry){GUARD_TENSOR, ELEMENT_I64, FLAT,
+                            true,         guard->data, .rows = guard->size / sizeof(uint64_t)};
     SnapshotOptions options = {DRAFT_CHECKPOINT, false, extras, count, commit_checkpoint, saving};
     saving->snapshot = snapshot_begin(snapshots, &options, error);
     return saving->snapshot;

@@ -5,6 +5,8 @@
 #include "trainer/checkpoint/snapshot.h"
 #include "trainer/model/io/model_dir.h"
 
+#define GUARD_TENSOR "guard.detector"
+
 typedef struct Checkpoint {
     Path folder;
     ModelDir dir;          /* without a state if there is no checkpoint */
@@ -36,9 +38,10 @@ typedef struct CheckpointWriter {
 } CheckpointWriter;
 
 /* Requires that no other checkpoint is being written, that all trainers are paused, and that the
- * state's metrics are up to date. Takes ownership of `position`. */
+ * state's metrics are up to date. Takes ownership of `position`. `pending` is the join's, and
+ * `guard` the guard's; both may be empty. */
 bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *pending,
-                      Error *error);
+                      const Bytes *guard, Error *error);
 
 /* Both do nothing unless a checkpoint is being written. `pump` writes a little more of it, and
  * `finish` waits until it is complete. */

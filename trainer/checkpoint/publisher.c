@@ -31,7 +31,7 @@ struct Publisher {
 
     Version base, delta;
     Recent recent;
-    bool has_head, withholding, wants_base;
+    bool has_head, withholding, wants_base, is_held;
     uint64_t head, head_step, head_version, last_version;
     size_t deltas, delta_rows; /* since the last base */
     double due;
@@ -187,6 +187,7 @@ static bool is_head_due(const Publisher *publisher, double now)
     bool is_writing_head =
         publisher->delta.snapshot || (publisher->base.snapshot && publisher->base.is_head);
     return now >= publisher->due && !is_writing_head &&
+           !(publisher->is_held && publisher->has_head) &&
            publisher->state->step != publisher->head_step;
 }
 
@@ -217,6 +218,26 @@ static bool finish_both(Publisher *publisher, Error *error)
 {
     bool finished = finish(publisher, &publisher->base, error);
     return finish(publisher, &publisher->delta, error) && finished;
+}
+
+void publisher_hold(Publisher *publisher, bool is_held)
+{
+    if (publisher)
+        publisher->is_held = is_held;
+}
+
+/* The recent loss was that of the model which is being discarded. */
+bool publisher_restart(Publisher *publisher, Error *error)
+{
+    if (!publisher)
+        return true;
+    if (!finish_both(publisher, error))
+        return false;
+    publisher->has_head = publisher->wants_base = false;
+    publisher->head_step = 0;
+    publisher->due = 0;
+    recent_start(&publisher->recent, publisher->state);
+    return true;
 }
 
 bool publisher_flush(Publisher *publisher, Error *error)

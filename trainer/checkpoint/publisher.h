@@ -20,6 +20,13 @@ bool publisher_is_busy(const Publisher *publisher);
 bool publisher_is_due(const Publisher *publisher, double now);
 bool publisher_begin_due(Publisher *publisher, double now, Error *error);
 
+/* While it is held, no version is due but a run's first base, or that after a restart. */
+void publisher_hold(Publisher *publisher, bool is_held);
+
+/* Call before the model goes back to an earlier state. It waits for the versions in progress. The
+ * next version is a base without a parent, which is due at once and which every scorer loads. */
+bool publisher_restart(Publisher *publisher, Error *error);
+
 /* Publishes the remaining changes, and waits. The state's metrics must be up to date. */
 bool publisher_flush(Publisher *publisher, Error *error);
 

@@ -56,9 +56,19 @@ static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *optio
         if (is_delta)
             write.removed[group] = &learner->dirty_rows[group].removed;
     }
+    Bytes extras = {0}, words = {0};
+    if (snapshots->rollback && write.with_state) {
+        rollback_list(snapshots->rollback, &words, &extras);
+        if (write.extra_count)
+            bytes_append(&extras, write.extras, write.extra_count * sizeof(ManifestEntry));
+        write.extras = (const ManifestEntry *)extras.data;
+        write.extra_count = extras.size / sizeof(ManifestEntry);
+    }
     AsyncWriter *writer = NULL;
     if (folder_create(folder, error))
         writer = async_writer_begin(learner->model, &write, error);
+    bytes_free(&extras);
+    bytes_free(&words);
     for (Group group = 0; group < GROUPS; group++)
         free(chosen[group]);
     if (options->is_head)

@@ -5,14 +5,15 @@
 
 #include "trainer/checkpoint/async_writer.h"
 #include "trainer/distributed/process_group.h"
-#include "trainer/loop/learner.h"
+#include "trainer/loop/rollback.h"
 
-/* The state that a process needs to take snapshots. Zero it, and set the first four members. */
+/* The state that a process needs to take snapshots. Zero it, and set the first five members. */
 typedef struct Snapshots {
     Learner *learner;
     const Output *output;
     DataLoader *loader;      /* NULL on a parameter server */
     ProcessGroup *processes; /* NULL in a job of one process */
+    Rollback *rollback;      /* NULL without a guard. Checkpoints have its snapshots */
 
     AsyncWriter *parts[DRAFT_KINDS]; /* the parts that the leader has requested */
     Path part_folders[DRAFT_KINDS];

@@ -79,6 +79,7 @@ static void read_report(void *context, Message *reply)
     read_input_error(self->worker, reply);
 
     PeerMetrics peer = {.counters = report->counters,
+                        .skipped = report->skipped - before.skipped,
                         .has_news =
                             report->batches != before.batches || report->steps != before.steps};
     if (reply->from >= processes->leader)

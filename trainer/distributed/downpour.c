@@ -104,8 +104,8 @@ static void update_rows(const Learner *learner, Group group)
 static void update_layer(const Learner *learner, const Parameter *parameter, const float *gradients)
 {
     size_t count = parameter->rows * parameter->columns;
-    double age = (double)(learner->state->step + 1 - learner->optimizer.since[KIND_DENSE]);
-    float rate = (float)optimizer_rate(&learner->optimizer, KIND_DENSE, learner->state->step),
+    double age = (double)(learner_step(learner) + 1 - learner->optimizer.since[KIND_DENSE]);
+    float rate = (float)optimizer_rate(&learner->optimizer, KIND_DENSE, learner_step(learner)),
           correction = (float)(1 / (1 - pow(SQUARES_DECAY, age)));
     float *restrict weights = parameter->value, *restrict momenta = parameter->state,
                     *restrict squares = parameter->state + count;
@@ -138,7 +138,7 @@ static bool ends_day(const Learner *learner, const BatchTotals *totals, uint64_t
 {
     Interval length = learner->settings->config->downpour.day;
     if (length.seconds == 0 || totals->time < 0)
-        return length.steps && (learner->state->step + 1) % length.steps == 0;
+        return length.steps && (learner_step(learner) + 1) % length.steps == 0;
     uint64_t before = *day;
     *day = MAXIMUM(before, (uint64_t)((double)totals->time / 1000 / length.seconds) + 1);
     return before && *day > before;

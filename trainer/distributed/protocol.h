@@ -15,6 +15,7 @@ typedef enum MessageKind {
     ORDER_PART,     /* asks to begin a part of a snapshot */
     ORDER_FORGET,   /* snapshot_clear_dirty_rows */
     ORDER_SCORE,    /* Strategy.assist */
+    ORDER_GUARD,    /* asks to run a GuardCommand */
     ORDER_STOP,
     KIND_REPLY,
     KIND_PART_DONE, /* one for each DraftKind */

@@ -51,7 +51,7 @@ static bool is_valid_order(const Worker *worker, const Message *order)
 {
     enum {
         FOR_SERVERS = KIND_BIT(ORDER_REPORT) | KIND_BIT(ORDER_PART) | KIND_BIT(ORDER_FORGET) |
-                      KIND_BIT(ORDER_STOP)
+                      KIND_BIT(ORDER_GUARD) | KIND_BIT(ORDER_STOP)
     };
     if (order->from != worker->processes->leader || order->kind == ORDER_START)
         return false;
@@ -71,6 +71,12 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
     }
     if (kind == ORDER_PART) {
         if (!snapshot_begin_requested_part(snapshots, order, error))
+            return false;
+    } else if (kind == ORDER_GUARD) {
+        uint64_t command = wire_get_count(order);
+        order->is_malformed |= !snapshots->rollback || command >= GUARD_COMMANDS;
+        if (!process_group_finish(worker->processes, order, error) ||
+            !rollback_run(snapshots->rollback, (GuardCommand)command, error))
             return false;
     } else {
         wire_get(order, arguments, kind == ORDER_SETTLE ? 2 : kind == ORDER_GO, sizeof *arguments);

@@ -81,6 +81,19 @@ static bool fetch(Worker *worker, bool may_wait, Batch **batch, Error *error)
     return process_group_is_healthy(worker->processes, error);
 }
 
+static bool passes_over(const Worker *worker)
+{
+    return worker->learner->state->guard.passes_over;
+}
+
+/* Trainers that share each batch leave its examples to the leader to count. */
+static void pass_over(Worker *worker, const Batch *batch)
+{
+    bool counts = worker->processes->has_splits || process_group_is_leader(worker->processes);
+    step_pass_over(worker->stepper, counts ? batch->examples.count : 0);
+    worker->own.skipped += counts ? batch->examples.count : 0;
+}
+
 static bool learn(Worker *worker, Work work, Error *error)
 {
     uint64_t step = worker->learner->state->step;
@@ -91,6 +104,8 @@ static bool learn(Worker *worker, Work work, Error *error)
     worker->own.tokens += work.features ? work.features->tokens : 0;
     if (!work.batch)
         return true;
+    if (passes_over(worker) && work.batch->examples.count)
+        pass_over(worker, work.batch);
     step_advance(worker->stepper, work.batch);
     if (work.batch->rejects.size &&
         (worker->processes->has_splits || process_group_is_leader(worker->processes)))
@@ -119,8 +134,10 @@ bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error 
     if (worker->processes->has_splits && (!only_mid_window || worker_is_mid_window(worker)) &&
         !fetch(worker, worker->waits_for_batch, &batch, error))
         return false;
-    Features *features =
-        batch && batch->examples.count ? batch->features : learner_empty_batch(worker->learner);
+    bool has_examples = batch && batch->examples.count;
+    Features *features = has_examples && !passes_over(worker)
+                             ? batch->features
+                             : learner_empty_batch(worker->learner);
     uint64_t step = worker->learner->state->step;
     worker->own.batches += batch != NULL;
     if (!learn(worker, (Work){features, batch}, error))
@@ -129,6 +146,8 @@ bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error 
     /* A trainer whose partitions are idle stops waiting for batches while other trainers have
      * data. */
     worker->waits_for_batch = features->rows || worker->learner->state->step == step;
+    if (passes_over(worker))
+        worker->waits_for_batch = has_examples || process_group_is_leader(worker->processes);
     if (worker->own.has_ended && worker->learner->state->step == step)
         usleep(SLEEP_MICROSECONDS);
     return true;
@@ -148,7 +167,7 @@ static bool learn_after_request(Worker *worker, Work work, Error *error)
 
 static bool take_async_step(Worker *worker, bool may_read, bool is_last, Error *error)
 {
-    GlobalShuffle *shuffle = worker->shuffle;
+    GlobalShuffle *shuffle = passes_over(worker) && !is_last ? NULL : worker->shuffle;
     Work work = {0};
     if (may_read && (!shuffle || global_shuffle_has_room(shuffle)) &&
         !fetch(worker, !shuffle, &work.batch, error))
@@ -161,6 +180,8 @@ static bool take_async_step(Worker *worker, bool may_read, bool is_last, Error *
         if (!learn(worker, work, error))
             return false;
         work = (Work){global_shuffle_take(shuffle, !has_read, is_last), NULL};
+    } else if (has_read && passes_over(worker)) {
+        return learn(worker, work, error);
     } else if (has_read && work.batch->examples.count && ((Features *)work.batch->features)->rows) {
         work.features = work.batch->features;
     } else if (worker->own.has_ended && !worker->waiting.batch && may_read) {

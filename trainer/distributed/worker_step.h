@@ -9,6 +9,7 @@
 /* What a process has done in this run, as it reports that to the leader. */
 typedef struct Report {
     uint64_t steps, examples, tokens, batches, clock;
+    uint64_t skipped; /* examples that it alone has counted as passed over */
     uint64_t has_ended, is_mid_window, signal;
     Counters counters;
 } Report;

@@ -232,6 +232,32 @@ static bool set_weights(Job *job, Checkpoint *found, Error *error)
     return !task->initialise || task->initialise(learner->model, &learner->devices, error);
 }
 
+/* The guard's snapshots are of no use to a model with other fields. */
+static const TensorFile *saved_for_guard(const Checkpoint *found)
+{
+    return found->dir.state && !found->has_other_fields ? &found->dir.optimizer : NULL;
+}
+
+static bool open_rollback(Job *job, const Checkpoint *found, Error *error)
+{
+    bool opened =
+        !job->settings.has_guard || rollback_open(&job->rollback, &job->learner, &job->state,
+                                                  job->processes, saved_for_guard(found), error);
+    job->snapshots.rollback = job->rollback;
+    return opened;
+}
+
+static void start_guard(Job *job, const Checkpoint *found)
+{
+    rollback_start(job->rollback, job->loader, job->processes ? NULL : &job->resolving);
+    if (!process_group_is_leader(job->processes))
+        return;
+    GuardServices services = {&job->learner,  &job->state,    job->loader,      job->stepper,
+                              job->rollback,  job->processes, job->coordinator, &job->checkpoints,
+                              job->publisher, &job->metrics};
+    job->guard = guard_open(&services, saved_for_guard(found));
+}
+
 /* The output folder is changed only once nothing stands in the way of training. */
 static bool start_leader(Job *job, Checkpoint *found, Error *error)
 {
@@ -240,7 +266,8 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
     const TrainState *state = &job->state;
     if (config->job.metrics_listen && !(job->monitor = monitor_open(config, error)))
         return false;
-    if (!set_weights(job, found, error) || !open_loader(job, found, flags.may_continue, error))
+    if (!set_weights(job, found, error) || !open_rollback(job, found, error) ||
+        !open_loader(job, found, flags.may_continue, error))
         return false;
     if (!await_preview(job, error))
         return false;
@@ -256,8 +283,8 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
     /* A schedule that has run its course starts again for new inputs. */
     Optimizer *optimizer = &job->learner.optimizer;
     if (flags.may_continue && optimizer->length && !config->train.max_steps &&
-        state->step >= optimizer->origin + optimizer->length)
-        optimizer->origin = state->step;
+        learner_step(&job->learner) >= optimizer->origin + optimizer->length)
+        optimizer->origin = learner_step(&job->learner);
 
     Path metrics = path_join(config->job.output, "metrics.jsonl"),
          rejects = path_join(config->job.output, "rejects.jsonl");
@@ -279,7 +306,7 @@ static bool start_follower(Job *job, Checkpoint *found, Error *error)
     found->folder = output_checkpoint(&job->output, start.step);
     if (start.resumes && !model_dir_open(&found->dir, found->folder.text, true, error))
         return false;
-    if (!set_weights(job, found, error))
+    if (!set_weights(job, found, error) || !open_rollback(job, found, error))
         return false;
     job->learner.optimizer.origin = start.schedule_origin;
     if (process_group_is_server(job->processes))
@@ -321,7 +348,7 @@ static bool open_job(Job *job, Opening *opening, Error *error)
 
     if (!process_group_is_server(processes) && !check_inputs(config, opening, error))
         return false;
-    if (!uploader_check_settings(config, error))
+    if (!uploader_check_settings(config, error) || !guard_check_settings(&job->settings, error))
         return false;
     if (task->check_settings && !task->check_settings(config, error))
         return false;
@@ -351,7 +378,11 @@ static bool open_job(Job *job, Opening *opening, Error *error)
         opening->is_endless)
         log_warning("train.patience has no effect without train.eval_every, since this input's "
                     "epoch never ends");
-    return start_stepping(job, error);
+    if (!start_stepping(job, error))
+        return false;
+    if (job->rollback)
+        start_guard(job, &opening->found);
+    return true;
 }
 
 Job *job_open(const Config *config, JobFlags flags, Error *error)
@@ -394,8 +425,11 @@ void job_close(Job *job, const Error *failure)
     worker_close(&job->worker);
     process_group_close(job->processes);
 
+    guard_close(job->guard);
     stepper_destroy(job->stepper);
     loader_close(job->loader);
+    rollback_close(job->rollback);
+    json_decref(job->state.guard.trips);
     lookup_files_close(job->lookups);
     jsonl_log_close(&job->metrics);
     jsonl_log_close(&job->rejects);

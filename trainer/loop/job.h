@@ -8,7 +8,7 @@
 #include "trainer/checkpoint/publisher.h"
 #include "trainer/checkpoint/uploader.h"
 #include "trainer/distributed/coordinator.h"
-#include "trainer/loop/resolve_stage.h"
+#include "trainer/loop/guard.h"
 #include "trainer/tasks/lookup_files.h"
 #include "trainer/telemetry/monitor.h"
 
@@ -23,6 +23,7 @@ typedef struct Job {
     LookupFiles *lookups; /* NULL if the model has no store */
     DataLoader *loader;
     Stepper *stepper;
+    Rollback *rollback; /* NULL without a guard */
     Snapshots snapshots;
 
     /* In a job of several processes. Only the leader has a coordinator. */
@@ -30,12 +31,13 @@ typedef struct Job {
     Worker worker;
     Coordinator *coordinator;
 
-    /* The leader's. The last three are NULL unless they are configured. */
+    /* The leader's. The last four are NULL unless they are configured. */
     JsonlLog metrics, rejects;
     CheckpointWriter checkpoints;
     Publisher *publisher;
     Uploader *uploader;
     Monitor *monitor;
+    Guard *guard;
 } Job;
 
 /* Restores the job from its output folder, if there is a checkpoint, and starts reading. */

@@ -119,7 +119,7 @@ static float loss_factor(const Config *config, double count)
 void learner_send(Learner *learner, const BatchTotals *totals, size_t peers)
 {
     const Config *config = learner->settings->config;
-    uint64_t finished = learner->state->step;
+    uint64_t finished = learner_step(learner);
     StepDescriptor step = {.examples = totals->rows,
                            .tokens = totals->tokens,
                            .dropout_seed = random_at(random_at(config->job.seed, 'd'), finished),
@@ -166,7 +166,7 @@ uint64_t learner_clock_at(const Learner *learner, uint64_t clock, int64_t time)
 void learner_set_clock(Learner *learner, int64_t time)
 {
     if (!learner->settings->ages_by_time) {
-        learner->clock = learner->state->step + 1;
+        learner->clock = learner_step(learner) + 1;
         return;
     }
     if (time < 1000)
@@ -180,7 +180,7 @@ void learner_set_clock(Learner *learner, int64_t time)
 bool learner_needs_biases(const Learner *learner)
 {
     const Parameter *bias = model_first_output_bias(learner->model);
-    return learner->state->step == 0 && bias && !bias->is_frozen;
+    return learner_step(learner) == 0 && bias && !bias->is_frozen;
 }
 
 /* Without these biases, every id's weight would first have to learn how rare the label is. */

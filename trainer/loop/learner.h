@@ -30,6 +30,14 @@ typedef struct Learner {
     GpuStats gpu_stats;
 } Learner;
 
+/* How many steps this model has taken. Its random draws, its rates and its tables' clock go by
+ * this.
+ */
+static inline uint64_t learner_step(const Learner *learner)
+{
+    return learner->state->step - learner->optimizer.skipped_steps;
+}
+
 /* What a step needs to know of its batch as a whole. Processes send these to one another. */
 typedef struct BatchTotals {
     uint64_t rows, fingerprint;

@@ -235,6 +235,8 @@ json_t *optimizer_save(const Optimizer *optimizer, Device *device)
                                       "since", json_count(optimizer->since[kind])));
     if (optimizer->origin)
         json_object_set_new(saved, "origin", json_count(optimizer->origin));
+    if (optimizer->skipped_steps)
+        json_object_set_new(saved, "skipped_steps", json_count(optimizer->skipped_steps));
     if (optimizer->loss_scale) {
         LossScale scale = {0};
         device->download(device, &scale, optimizer->loss_scale, sizeof scale);
@@ -253,11 +255,14 @@ bool optimizer_can_restore(const json_t *saved, uint64_t step)
         if (!*json_get_string(entry, "rule") || json_get_count(entry, "since") > step)
             return false;
     }
-    return json_get_count(saved, "origin") <= step;
+    return json_get_count(saved, "origin") <= step &&
+           json_get_count(saved, "skipped_steps") <= step;
 }
 
 void optimizer_restore(Optimizer *optimizer, Device *device, const json_t *saved, uint64_t step)
 {
+    optimizer->skipped_steps = json_get_count(saved, "skipped_steps");
+    step -= optimizer->skipped_steps;
     for (Kind kind = 0; kind < KINDS; kind++) {
         const json_t *entry = json_object_get(saved, KIND_NAMES[kind]);
         const char *now = RULE_NAMES[optimizer->rules[kind]],

@@ -14,6 +14,7 @@ typedef struct Optimizer {
     LossScale *loss_scale;   /* on the device; NULL unless it trains in fp16 */
     double *squares;         /* on the device; NULL unless it clips */
     uint64_t origin, length; /* of the schedule, in steps. The length is 0 if it is not known */
+    uint64_t skipped_steps;  /* of the job, which the guard has discarded or passed over */
 } Optimizer;
 
 /* Where several config keys set a rule or a rate, the most specific one applies. */

@@ -1,8 +1,5 @@
 #include "trainer/loop/resolve_stage.h"
 
-/* This many batches even out the lanes' speeds, and a signal still stops the job soon. */
-enum { MOST_BATCHES_AHEAD = 8 };
-
 /* The first batch that has a time stamps every row with it. So until that batch, each step resolves
  * its own. */
 static bool awaits_first_time(const Learner *learner, uint64_t clock)
@@ -15,7 +12,8 @@ static void begin(void *context, Batch *batch)
     ResolveStage *stage = context;
     const Model *model = stage->learner->model;
     Features *features = batch->features;
-    bool is_ahead = features->staging && !awaits_first_time(stage->learner, stage->clock);
+    bool is_ahead =
+        features->staging && !stage->is_paused && !awaits_first_time(stage->learner, stage->clock);
     stage->clock = stage->learner->settings->ages_by_time
                        ? learner_clock_at(stage->learner, stage->clock, features->time)
                        : stage->clock + 1;
@@ -49,17 +47,23 @@ static bool waits_after(const void *context, const Batch *batch)
            (batch->ends_epoch && (settings->evaluates_by_epoch || settings->averaged_epochs > 1));
 }
 
+void resolve_stage_pause(ResolveStage *stage, bool is_paused)
+{
+    const Learner *learner = stage->learner;
+    stage->is_paused = is_paused;
+    stage->clock = learner->settings->ages_by_time ? learner->clock : learner_step(learner);
+}
+
 OrderedStage resolve_stage_open(ResolveStage *stage, const Learner *learner)
 {
-    const JobSettings *settings = learner->settings;
     size_t lanes = 0;
     for (Group group = 0; group < GROUPS; group++) {
         const Embeddings *embeddings = &learner->model->embeddings[group];
         if (embeddings->table && embeddings->table->lane_count > lanes)
             lanes = embeddings->table->lane_count;
     }
-    *stage =
-        (ResolveStage){learner, settings->ages_by_time ? learner->clock : learner->state->step};
+    stage->learner = learner;
+    resolve_stage_pause(stage, false);
     return (OrderedStage){lanes, begin, run_lane, waits_after, stage};
 }
 

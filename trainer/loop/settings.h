@@ -18,6 +18,7 @@ typedef struct JobSettings {
     size_t averaged_epochs;  /* the job ends by averaging the weights of so many; 1 for none */
     bool ages_by_time;       /* the tables' clock is the data's time in seconds, and not the step */
     bool evaluates_by_epoch; /* dev is evaluated at the end of each epoch */
+    bool has_guard;
 } JobSettings;
 
 static inline JobSettings job_settings(const Config *config, JobFlags flags)
@@ -30,6 +31,7 @@ static inline JobSettings job_settings(const Config *config, JobFlags flags)
                          .task = task,
                          .flags = flags,
                          .keeps_best = keeps_best,
+                         .has_guard = config->guard.enabled && task->can_be_guarded,
                          .averaged_epochs = task->keeps_best ? config->train.average : 1,
                          .ages_by_time = config->table.evict_after.seconds > 0,
                          .evaluates_by_epoch = keeps_best && !every.steps && every.seconds == 0};

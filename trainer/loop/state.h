@@ -17,14 +17,23 @@ typedef struct Counters {
     uint64_t joined[JOIN_COUNTS];
 } Counters;
 
+/* What the guard has done. See guard.h. */
+typedef struct GuardState {
+    uint64_t skipped; /* examples that were discarded by a rollback, or passed over */
+    uint64_t trip_count;
+    json_t *trips; /* the latest, as guard_events.h describes them; or NULL */
+    bool passes_over, is_suspicious;
+} GuardState;
+
 typedef struct TrainState {
     /* What a checkpoint keeps, beside the model, the optimiser and the position. */
-    uint64_t step, examples, tokens;
+    uint64_t step, examples, tokens;     /* with those that the guard has skipped */
     double seconds;                      /* spent training, over all runs */
     bool synthetic;                      /* some of the training data were generated */
     uint64_t joined_before[JOIN_COUNTS]; /* what the join had counted before this run */
     uint64_t cut_crosses; /* by this trainer, and for the leader by all in earlier runs */
     BestCheckpoint best;
+    GuardState guard;
 
     /* Of the whole job, as of the last time that the loop read the metrics. */
     MetricAccumulator totals[MOST_LABELS];
@@ -39,6 +48,12 @@ typedef struct TrainState {
     bool unsaved;   /* something has changed since the last checkpoint */
     bool must_save; /* and it must be saved now, whatever train.save_every says */
 } TrainState;
+
+/* The examples that the model has learned from. */
+static inline uint64_t state_trained(const TrainState *state)
+{
+    return state->examples - state->guard.skipped;
+}
 
 /* The join's counts, as an object. */
 static inline json_t *counters_describe_join(const Counters *counters)

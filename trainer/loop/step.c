@@ -17,13 +17,14 @@ struct Stepper {
     DataLoader *loader;
     Strategy *strategy;
     bool holds_rows, is_busy;
+    BatchObserver observer;
 };
 
 Stepper *stepper_create(Learner *learner, TrainState *state, DataLoader *loader, Strategy *strategy,
                         bool holds_rows)
 {
     Stepper *stepper = memory_allocate(1, sizeof *stepper);
-    *stepper = (Stepper){learner, state, loader, strategy, holds_rows, false};
+    *stepper = (Stepper){learner, state, loader, strategy, holds_rows, false, {0}};
     return stepper;
 }
 
@@ -35,6 +36,11 @@ void stepper_destroy(Stepper *stepper)
 void stepper_set_busy(Stepper *stepper, bool is_busy)
 {
     stepper->is_busy = is_busy;
+}
+
+void stepper_observe(Stepper *stepper, BatchObserver observer)
+{
+    stepper->observer = observer;
 }
 
 Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error)
@@ -129,6 +135,16 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     return true;
 }
 
+void step_pass_over(Stepper *stepper, uint64_t examples)
+{
+    TrainState *state = stepper->state;
+    learner_wait(stepper->learner); /* as for an empty batch, in step_fetch */
+    stepper->learner->optimizer.skipped_steps++;
+    state->step++;
+    state->examples += examples;
+    state->guard.skipped += examples;
+}
+
 /* A codec holds records in a large window, so the loader may be a whole epoch ahead of the batch.
  */
 static double progress_after(const Learner *learner, const Batch *batch)
@@ -137,7 +153,8 @@ static double progress_after(const Learner *learner, const Batch *batch)
     bool is_ahead = learner->model->codec;
     if (!optimizer->length)
         return is_ahead ? NAN : batch->progress;
-    double planned = (double)(learner->state->step - optimizer->origin) / (double)optimizer->length;
+    double planned =
+        (double)(learner_step(learner) - optimizer->origin) / (double)optimizer->length;
     return is_ahead ? fmin(planned, 1) : fmax(batch->progress, planned);
 }
 
@@ -147,6 +164,8 @@ void step_advance(Stepper *stepper, const Batch *batch)
     TrainState *state = stepper->state;
     state->must_save |= batch->advance.opens_partition;
     loader_advance(stepper->loader, batch);
+    if (stepper->observer.observe)
+        stepper->observer.observe(stepper->observer.context, batch);
     state->unsaved = true;
     state->is_unfinished = batch->is_unfinished;
     state->epoch = batch->epoch;
@@ -167,7 +186,9 @@ StopReason step_take(Stepper *stepper, JsonlLog *rejects, Error *error)
     case NEXT_FAILED: return STOP_REASON_BAD_INPUT;
     case NEXT_BATCH: break;
     }
-    if (batch->examples.count && !step_learn(stepper, batch->features, error))
+    if (batch->examples.count && stepper->state->guard.passes_over)
+        step_pass_over(stepper, batch->examples.count);
+    else if (batch->examples.count && !step_learn(stepper, batch->features, error))
         return STOP_REASON_BROKEN;
     step_advance(stepper, batch);
     if (batch->rejects.size &&
@@ -257,7 +278,8 @@ void step_add_metrics(Stepper *stepper, const PeerMetrics *peer)
         add_accumulator(&state->totals[i], &peer->accumulators[i]);
     add_counters(&state->counters, &peer->counters);
     state->step += peer->steps;
-    state->examples += peer->examples;
+    state->examples += peer->examples + peer->skipped;
+    state->guard.skipped += peer->skipped;
     state->tokens += peer->tokens;
     state->unsaved |= peer->has_news;
     if (peer->clock)

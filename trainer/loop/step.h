@@ -24,6 +24,14 @@ void stepper_destroy(Stepper *stepper);
 /* While the caller has rows to write between steps, a step waits less long for its batch. */
 void stepper_set_busy(Stepper *stepper, bool is_busy);
 
+/* Sees each batch once it has been trained or passed over. */
+typedef struct BatchObserver {
+    void (*observe)(void *context, const Batch *batch); /* may be NULL */
+    void *context;
+} BatchObserver;
+
+void stepper_observe(Stepper *stepper, BatchObserver observer);
+
 /* A whole step of a job of one process. If no batch comes, it soon returns. */
 StopReason step_take(Stepper *stepper, JsonlLog *rejects, Error *error);
 
@@ -32,6 +40,9 @@ StopReason step_take(Stepper *stepper, JsonlLog *rejects, Error *error);
 Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error);
 bool step_learn(Stepper *stepper, Features *features, Error *error);
 void step_advance(Stepper *stepper, const Batch *batch);
+
+/* In place of step_learn while the guard is tripped. It counts a step, and so many examples. */
+void step_pass_over(Stepper *stepper, uint64_t examples);
 
 /* For a parameter server: counts updates that it has applied. */
 void step_count_updates(Stepper *stepper, uint64_t updates);
@@ -45,6 +56,7 @@ typedef struct PeerMetrics {
     Counters counters;
     uint64_t steps, examples,
         tokens;            /* since its last report, if this process has not counted them */
+    uint64_t skipped;      /* examples that it has passed over since then */
     bool has_news;         /* it has trained or read something since then */
     const uint64_t *clock; /* if its tables' clock is the job's */
 } PeerMetrics;

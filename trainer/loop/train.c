@@ -8,6 +8,7 @@
 #include "trainer/loop/validation.h"
 #include "trainer/loop/weight_average.h"
 #include "trainer/tasks/value_review.h"
+#include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/progress.h"
 #include "trainer/telemetry/report.h"
 #include "trainer/telemetry/summary.h"
@@ -94,6 +95,7 @@ static uint32_t batches_allowed_ahead(const Loop *loop)
                            : resolve_stage_depth(&loop->job->learner);
     batches = MINIMUM(batches, steps_until_due(&loop->evaluation, step));
     batches = MINIMUM(batches, steps_until_due(&loop->save, step));
+    batches = MINIMUM(batches, guard_batches_allowed(loop->job->guard));
     if (last)
         batches = MINIMUM(batches, last > step ? last - step : 1);
     return (uint32_t)batches;
@@ -120,12 +122,14 @@ static bool begin_checkpoint(Job *job, Error *error)
     if (!checkpoint_finish(&job->checkpoints, error) || !pause_training(job, error) ||
         !jsonl_log_sync(&job->rejects, error))
         return false;
-    Bytes pending = {0};
+    Bytes pending = {0}, guard = {0};
     json_t *position = job->coordinator ? coordinator_position(job->coordinator, &pending, error)
                                         : loader_save(job->loader, &pending);
     if (position)
         snapshots_note_inputs(&job->snapshots, position);
-    bool begun = position && checkpoint_begin(&job->checkpoints, position, &pending, error);
+    guard_save(job->guard, &guard);
+    bool begun = position && checkpoint_begin(&job->checkpoints, position, &pending, &guard, error);
+    bytes_free(&guard);
     bytes_free(&pending);
     job->state.unsaved = job->state.must_save = false;
     return begun;
@@ -225,6 +229,8 @@ static bool evaluate_dev(Loop *loop, Error *error)
 static bool evaluate_if_due(Loop *loop, double now, Error *error)
 {
     uint64_t step = loop->state->step;
+    if (loop->state->guard.passes_over)
+        return true;
     bool is_time = step != loop->evaluation.step && is_due(&loop->evaluation, step, now);
     if (!(is_time || loop->state->best.owes_evaluation) || !is_caught_up(loop))
         return true;
@@ -290,7 +296,8 @@ static bool do_what_is_due(Loop *loop, Error *error)
     state->seconds += now - loop->counted_until;
     loop->counted_until = now;
 
-    if (!report_lookups(loop, error))
+    bool is_guard_due;
+    if (!guard_review(job->guard, &is_guard_due, error) || !report_lookups(loop, error))
         return false;
     if (!loop->has_shown_values &&
         loader_position(job->loader)->totals[TRAINED].records >= EARLY_RECORDS)
@@ -304,6 +311,10 @@ static bool do_what_is_due(Loop *loop, Error *error)
         return checkpoint_pump(&job->checkpoints, error);
 
     loop->is_catching_up = false;
+    if (is_guard_due && !is_caught_up(loop))
+        return checkpoint_pump(&job->checkpoints, error);
+    if (is_guard_due && !guard_act(job->guard, error))
+        return false;
     return evaluate_if_due(loop, now, error) && save_if_due(loop, now, error) &&
            checkpoint_pump(&job->checkpoints, error) && publish_if_due(loop, now, error);
 }
@@ -451,6 +462,7 @@ static bool lead(Loop *loop, Error *error)
     bool is_finished = false;
     if (reason == STOP_REASON_DONE) {
         progress_log_end(&job->learner, first_step, job->output.model.text, job->rejects.path);
+        guard_events_warn_at_end(state);
         review_values(loop, true);
         review_data(job, true);
         is_finished = evaluate_final_model(loop, results, error);

@@ -119,7 +119,8 @@ typedef struct TrainingTask {
      * once more when the job is finished. */
     void (*review)(const Model *model, const MetricAccumulator *totals, bool is_finished);
     void (*summarise)(const Model *model, json_t *summary);
-    bool counts_tokens; /* its speed is given in tokens, and not in examples */
+    bool counts_tokens;  /* its speed is given in tokens, and not in examples */
+    bool can_be_guarded; /* its examples are labels and fields, and its predictions are numbers */
 
     /* Metrics. */
 

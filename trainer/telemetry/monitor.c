@@ -5,6 +5,7 @@
 #include "pipeline/base/timestamp.h"
 #include "trainer/serve/deadlines.h"
 #include "trainer/serve/http.h"
+#include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/milestone.h"
 
 #include <math.h>
@@ -184,7 +185,8 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
     Bytes page = {0};
     prometheus_single(&page, "steps_total", "Steps trained, over all runs.",
                       (double)learner->state->step);
-    prometheus_single(&page, "examples_total", "Examples trained, over all runs.",
+    prometheus_single(&page, "examples_total",
+                      "Examples trained, or skipped by the guard, over all runs.",
                       (double)learner->state->examples);
     prometheus_single(&page, "bad_records_total", "Records skipped, over all runs.",
                       (double)learner->state->counters.bad);
@@ -219,6 +221,7 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
     StreamHealth health = loader_health(status->loader);
     describe_stream(&page, status->loader, &health);
     describe_join(&page, learner);
+    guard_events_append_metrics(&page, learner->settings, &learner->state->guard);
 
     pthread_mutex_lock(&monitor->lock);
     bytes_free(&monitor->page);

@@ -46,14 +46,14 @@ static Reading measure(const Progress *progress)
     const Milestone *since = &progress->since;
     double seconds = MAXIMUM(clock_seconds() - progress->time, 1e-9);
     double waiting = (time_for_batches(learner) - progress->waited) / seconds;
-    return (Reading){
-        .overall = metrics_of_accumulator(state->totals, NULL),
-        .recent = metrics_of_accumulator(state->totals, &since->accumulator),
-        .examples_per_second = (double)(state->examples - since->examples) / seconds,
-        .tokens_per_second = (double)(state->tokens - since->tokens) / seconds,
-        .rate = optimizer_rate(&learner->optimizer, learner->model->main_kind, state->step - 1),
-        .fill = loader_fill(progress->loader),
-        .limit = waiting > READING_BOUND_FROM ? "reading" : "training"};
+    return (Reading){.overall = metrics_of_accumulator(state->totals, NULL),
+                     .recent = metrics_of_accumulator(state->totals, &since->accumulator),
+                     .examples_per_second = (double)(state->examples - since->examples) / seconds,
+                     .tokens_per_second = (double)(state->tokens - since->tokens) / seconds,
+                     .rate = optimizer_rate(&learner->optimizer, learner->model->main_kind,
+                                            learner_step(learner) - 1),
+                     .fill = loader_fill(progress->loader),
+                     .limit = waiting > READING_BOUND_FROM ? "reading" : "training"};
 }
 
 static void append_speed(Bytes *line, const TrainingTask *task, const Reading *reading)
@@ -109,7 +109,11 @@ static void print_line(const JobSettings *settings, const TrainState *state, con
                 state->epoch, settings->config->train.epochs);
     if (!isnan(state->progress))
         bytes_print(&line, "%.0f%%  ", 100 * state->progress);
-    settings->task->append_progress(&line, reading->overall, reading->recent);
+    if (state->guard.passes_over)
+        bytes_print(&line, "the guard is tripped, and has skipped %" PRIu64 " records",
+                    state->guard.skipped);
+    else
+        settings->task->append_progress(&line, reading->overall, reading->recent);
     bytes_print(&line, "  lr %.3g  ", reading->rate);
     append_speed(&line, settings->task, reading);
     log_info("%s  ring %.0f%%  limit: %s%s", line.data, 100 * reading->fill, reading->limit,
@@ -173,7 +177,7 @@ void progress_log_end(const Learner *learner, uint64_t first_step, const char *m
         if (model_has_sparse_features(learner->model))
             bytes_print(&line, "  %" PRIu64 " ids", state->counters.ids);
         log_info("trained %" PRIu64 " examples in %" PRIu64 " steps: %s; the model is in %s",
-                 state->examples, state->step, line.data, model_folder);
+                 state_trained(state), state->step, line.data, model_folder);
         bytes_free(&line);
     }
     uint64_t bad = state->counters.bad;

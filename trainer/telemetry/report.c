@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
 #include "trainer/telemetry/summary.h"
@@ -282,6 +283,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
 {
     Bytes page = {0};
     write_heading(&page, learner, status);
+    guard_events_append_report(&page, learner->settings, &learner->state->guard);
     write_results(&page, learner, history);
     write_charts(&page, history, learner->state->totals);
     write_time(&page, learner);

@@ -1,5 +1,6 @@
 #include "trainer/telemetry/summary.h"
 
+#include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/stages.h"
 
 json_t *summary_of_training(const Learner *learner)
@@ -36,7 +37,7 @@ static json_t *describe_job(const Learner *learner)
     const Device *device = learner->devices.chosen;
     json_t *summary =
         json_pack("{so so so so so}", "steps", json_count(state->step), "examples",
-                  json_count(state->examples), "bad_records", json_count(state->counters.bad),
+                  json_count(state_trained(state)), "bad_records", json_count(state->counters.bad),
                   "seconds", json_measure(state->seconds), "examples_per_second",
                   json_measure((double)state->examples / state->seconds));
     drops_save(state->counters.dropped, false, summary);
@@ -50,6 +51,7 @@ static json_t *describe_job(const Learner *learner)
         json_object_set_new(summary, "cut_crosses", json_count(state->counters.cut_crosses));
     if (learner->settings->config->data.clicks.count)
         json_object_set_new(summary, "join", counters_describe_join(&state->counters));
+    json_object_set_new(summary, "guard", guard_events_describe(learner->settings, &state->guard));
     if (task->counts_tokens) {
         json_object_set_new(summary, "tokens", json_count(state->tokens));
         json_object_set_new(summary, "tokens_per_second",

@@ -154,11 +154,16 @@ void table_touch(Table *table, const uint32_t *rows, size_t count)
     pthread_mutex_unlock(&table->lock);
 }
 
-void table_restamp(Table *table, uint64_t clock)
+void table_set_clock(Table *table, uint64_t clock)
 {
     table->clock = clock;
     for (size_t i = 0; i < table->lane_count; i++)
         table->lanes[i].clock = clock;
+}
+
+void table_restamp(Table *table, uint64_t clock)
+{
+    table_set_clock(table, clock);
     for (uint32_t row = 1; table->policy.history && row < table->end; row++)
         table_history(table, row)->last = (uint32_t)clock;
 }

@@ -95,7 +95,8 @@ void lane_remove(Table *table, Lane *lane, const uint32_t *rows, size_t count);
 uint32_t table_add(Table *table, uint64_t key);
 void table_remove(Table *table, uint32_t row);
 
-/* Sets the clock, and treats every row as last used now. */
+/* Both set the clock. `restamp` also treats every row as last used now. */
+void table_set_clock(Table *table, uint64_t clock);
 void table_restamp(Table *table, uint64_t clock);
 
 void table_watch(Table *table, TableWatcher *watcher);

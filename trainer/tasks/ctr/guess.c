@@ -3,6 +3,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "readers/sources/sources.h"
 #include "trainer/tasks/ctr/guess_derived.h"
 #include "trainer/tasks/ctr/guess_feature.h"
 #include "trainer/tasks/ctr/guess_sparse.h"
@@ -205,6 +206,20 @@ static void append_sections(Bytes *out, const InitRequest *request, float larges
                              : "in case the rows are sorted");
 }
 
+static void append_guard(Bytes *out, const InitRequest *request)
+{
+    Inputs inputs = {0};
+    bool is_endless = request->config->data.follow;
+    if (sources_expand(request->inputs, request->config, true, &inputs, &(Error){0}))
+        for (size_t i = 0; i < inputs.count; i++)
+            is_endless |= inputs.items[i].endless;
+    inputs_free(&inputs);
+    if (!is_endless)
+        return;
+    bytes_print(out, "\n[guard]\n");
+    settings_append(out, "enabled", "true", "the input never ends, and may break one day");
+}
+
 /* A folder with the name of the input, up to its first dot. */
 static char *name_output(const char *path)
 {
@@ -239,6 +254,7 @@ bool ctr_guess(const InitRequest *request, ConfigGuess *guess, Error *error)
         if (lists_fields)
             column_sample_append_fields(sample, &guess->sections);
         append_sections(&guess->sections, request, sparse.largest);
+        append_guard(&guess->sections, request);
     }
     value_counts_free(&sparse.counts);
     return guessed;

@@ -95,7 +95,7 @@ static json_t *output_metrics(const Model *model, size_t output, Metrics metrics
     .initialise = initialise, .needs_preview = encodings_are_missing, .preview = encodings_learn, \
     .carry_over = model_carry_over, .output_metrics = output_metrics,                             \
     .open_evaluator = ctr_evaluator_open, .guess = ctr_guess, .inspect = ctr_inspect,             \
-    .convert = ctr_convert, .tunables = &CTR_TUNABLES
+    .convert = ctr_convert, .tunables = &CTR_TUNABLES, .can_be_guarded = true
 
 /* For a job whose first label is a target. On the same dev set, the highest R² is the lowest RMSE.
  */

@@ -1,0 +1,477 @@
+#include "trainer/guard/detector.h"
+
+#include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
+#include "trainer/guard/cusum.h"
+#include "trainer/guard/recent_ids.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { BLOCK_RECORDS = 512, FIELDS_ONE_IN = 4 };
+enum { MOST_IDS_PER_FIELD = 1 << 14, MOST_IDS = 1 << 21 };
+enum { MOST_CAUSES = 8 };
+
+/* The first scores of a new model say little about its later ones. */
+enum { UNUSED_SCORES = 4 };
+
+/* A field whose value changes in fewer of its records than this, such as the hour or the user of a
+ * sorted log, gets a wholly new value from time to time. Its unseen values are no signal. */
+static const double FEWEST_CHANGES = 0.05;
+
+/* Levels, as signal_level gives them. */
+static const double SUSPICIOUS = 0.25, CONTRIBUTING = 0.5;
+
+/* What a signal measures. It is constant. */
+typedef struct Subject {
+    SignalKind kind;
+    const Field *field;
+} Subject;
+
+typedef struct Watched {
+    Signal signal;
+    Block block; /* that is being filled */
+
+    /* For SIGNAL_KNOWN. */
+    uint64_t last_key, changes;
+    double change_rate;
+    uint32_t clock;        /* the number of the block, for recent_ids_use */
+    uint32_t known_blocks; /* since the field was last unusually empty */
+} Watched;
+
+typedef struct Cause {
+    uint64_t index; /* of the signal */
+    double usual, recent;
+} Cause;
+
+/* The part of the state that has a fixed size. */
+typedef struct Summary {
+    uint64_t position, block_start, scores_start, score_blocks;
+    double block_records, score_records;
+
+    uint64_t is_tripped, needs_scores;
+    uint64_t since, at, sound_until, cause_count;
+    Cause causes[MOST_CAUSES];
+} Summary;
+
+struct Detector {
+    const Schema *schema;
+    double negatives;
+    uint64_t signature; /* of the subjects and of `negatives` */
+
+    /* Each label has three signals, of which the first is its rate or mean. A category's
+     * SIGNAL_KNOWN follows its SIGNAL_PRESENT. */
+    Subject *subjects;
+    size_t count;
+    uint32_t *of_labels,
+        *of_categories; /* indexes of first signals; 0 for a category that has none */
+    uint32_t *of_numbers;
+    size_t number_count, ids_per_field;
+
+    Summary summary;
+    Watched *watched;
+    RecentId *ids; /* [categories][ids_per_field] */
+};
+
+static uint32_t add_subject(Detector *detector, SignalKind kind, const Field *field)
+{
+    detector->signature = random_at(detector->signature, field->seed + kind);
+    detector->subjects[detector->count] = (Subject){kind, field};
+    return (uint32_t)detector->count++;
+}
+
+/* Computed features are left out, since they follow from the fields and from the time. */
+static void add_subjects(Detector *detector)
+{
+    const Schema *schema = detector->schema;
+    const Field *end = schema->fields + schema->count;
+    for (const Field *field = schema->fields; field < end; field++) {
+        if (!(field->roles & ROLE_LABEL))
+            continue;
+        bool is_target = field->is_target;
+        detector->of_labels[field->label] =
+            add_subject(detector, is_target ? SIGNAL_TARGET_MEAN : SIGNAL_LABEL_RATE, field);
+        add_subject(detector, is_target ? SIGNAL_SQUARED_ERROR : SIGNAL_LOG_LOSS, field);
+        add_subject(detector, SIGNAL_CALIBRATION, field);
+    }
+    for (const Field *field = schema->fields; field < end; field++) {
+        if (field->derived)
+            continue;
+        if (field->roles & ROLE_CATEGORY && field->category < schema->categories) {
+            detector->of_categories[field->category] = add_subject(detector, SIGNAL_PRESENT, field);
+            add_subject(detector, SIGNAL_KNOWN, field);
+        } else if (field->roles & ROLE_NUMBER) {
+            detector->of_numbers[detector->number_count++] =
+                add_subject(detector, SIGNAL_PRESENT, field);
+        }
+    }
+}
+
+static size_t count_ids(const Detector *detector)
+{
+    return detector->schema->categories * detector->ids_per_field;
+}
+
+Detector *detector_create(const Schema *schema, double negatives)
+{
+    Detector *detector = memory_allocate(1, sizeof *detector);
+    *detector = (Detector){.schema = schema,
+                           .negatives = negatives,
+                           .signature = (uint64_t)(negatives * 1e9),
+                           .subjects = memory_allocate(5 * schema->count, sizeof(Subject)),
+                           .of_labels = memory_allocate(schema->labels, sizeof(uint32_t)),
+                           .of_categories = memory_allocate(schema->categories, sizeof(uint32_t)),
+                           .of_numbers = memory_allocate(schema->count, sizeof(uint32_t)),
+                           .ids_per_field = MOST_IDS_PER_FIELD};
+    add_subjects(detector);
+    while (count_ids(detector) > MOST_IDS)
+        detector->ids_per_field /= 2;
+    detector->watched = memory_allocate(detector->count, sizeof(Watched));
+    detector->ids = memory_allocate(count_ids(detector), sizeof(RecentId));
+    return detector;
+}
+
+void detector_destroy(Detector *detector)
+{
+    if (!detector)
+        return;
+    free(detector->subjects);
+    free(detector->of_labels);
+    free(detector->of_categories);
+    free(detector->of_numbers);
+    free(detector->watched);
+    free(detector->ids);
+    free(detector);
+}
+
+static bool is_of_model(const Detector *detector, size_t index)
+{
+    return detector->subjects[index].kind >= SIGNAL_CALIBRATION;
+}
+
+/* The signals of the data come first among the causes, since they explain those of the model. */
+static void list_causes(Detector *detector, bool of_model)
+{
+    Summary *summary = &detector->summary;
+    for (size_t i = 0; i < detector->count; i++) {
+        const Signal *signal = &detector->watched[i].signal;
+        if (is_of_model(detector, i) != of_model || signal_level(signal) < CONTRIBUTING)
+            continue;
+        const Excursion *worst = signal_worst(signal);
+        if (!summary->cause_count)
+            summary->since = worst->since;
+        if (summary->cause_count < MOST_CAUSES)
+            summary->causes[summary->cause_count++] =
+                (Cause){i, worst->baseline.mean, signal->recent};
+    }
+}
+
+static void trip(Detector *detector)
+{
+    Summary *summary = &detector->summary;
+    summary->sound_until = detector_sound_until(detector);
+    summary->is_tripped = true;
+    summary->at = summary->position;
+    summary->cause_count = 0;
+    list_causes(detector, false);
+    summary->needs_scores = !summary->cause_count;
+    list_causes(detector, true);
+    for (size_t i = 0; i < detector->count; i++) {
+        Signal *signal = &detector->watched[i].signal;
+        if (is_of_model(detector, i) && !summary->needs_scores)
+            *signal = (Signal){0};
+        signal_freeze(signal);
+    }
+}
+
+static void trip_if_out(Detector *detector)
+{
+    for (size_t i = 0; i < detector->count && !detector->summary.is_tripped; i++)
+        if (detector->watched[i].signal.is_out)
+            trip(detector);
+}
+
+static void add_block(Detector *detector, size_t index, Block block, uint64_t start)
+{
+    signal_add(&detector->watched[index].signal, detector->subjects[index].kind, block, start,
+               detector->summary.is_tripped);
+}
+
+/* While the signal is out, the field's clock stands at the start of the change, and no id is added.
+ * So the changed ids stay unseen for as long as they come. */
+static void close_known_block(Detector *detector, size_t index)
+{
+    Watched *watched = &detector->watched[index];
+    Signal *signal = &watched->signal;
+    bool was_out = signal->is_out;
+    if (signal_level(&watched[-1].signal) >= SUSPICIOUS) {
+        signal_clear(signal);
+        watched->known_blocks = 0;
+    }
+    bool is_warm = watched->known_blocks > BLOCKS_UNTIL_KNOWN;
+    bool is_judged = watched->change_rate >= FEWEST_CHANGES &&
+                     !(detector->subjects[index].field->roles & ROLE_TIME);
+    if (is_warm && (is_judged || was_out))
+        add_block(detector, index, watched->block, detector->summary.block_start);
+    else
+        signal_clear(signal);
+    if (signal_level(signal) == 0 && watched->block.count > 0)
+        watched->change_rate +=
+            ((double)watched->changes / watched->block.count - watched->change_rate) / 16;
+    watched->changes = 0;
+    watched->known_blocks += !is_warm;
+    if (!signal->is_out)
+        watched->clock++;
+    else if (!was_out)
+        watched->clock -= (uint32_t)signal_worst(signal)->blocks;
+}
+
+static void close_block(Detector *detector, double sampled)
+{
+    Summary *summary = &detector->summary;
+    for (size_t i = 0; i < detector->count; i++) {
+        Watched *watched = &detector->watched[i];
+        SignalKind kind = detector->subjects[i].kind;
+        if (kind == SIGNAL_PRESENT)
+            watched->block.count = sampled;
+        if (kind == SIGNAL_KNOWN)
+            close_known_block(detector, i);
+        else
+            add_block(detector, i, watched->block, summary->block_start);
+        watched->block = (Block){0};
+    }
+    summary->block_start = summary->position;
+    summary->block_records = 0;
+    trip_if_out(detector);
+}
+
+/* Returns how many records the example stands for. A late click is no new record. */
+static double add_labels(Detector *detector, const float *labels)
+{
+    double records = labels[0] == 0 ? 1 / detector->negatives : 1;
+    for (size_t i = 0; i < detector->schema->labels; i++) {
+        double label = labels[i];
+        if (isnan(label))
+            continue;
+        Block *block = &detector->watched[detector->of_labels[i]].block;
+        bool is_late = labels[i] == LABEL_LATE && !schema_is_target(detector->schema, i);
+        block->count += is_late ? 0 : records;
+        block->sum += is_late ? 1 : records * label;
+        block->squares += records * label * label;
+    }
+    return records;
+}
+
+/* Of a field's several values it takes one, in turn. */
+static void add_fields(Detector *detector, const Examples *examples, size_t row, uint64_t turn)
+{
+    const float *numbers = examples->numbers + row * examples->number_width;
+    for (size_t i = 0; i < detector->number_count; i++) {
+        uint32_t index = detector->of_numbers[i];
+        detector->watched[index].block.sum +=
+            !isnan(numbers[detector->subjects[index].field->number]);
+    }
+    size_t size = detector->ids_per_field;
+    for (uint32_t first = examples->offsets[row], next, end = examples->offsets[row + 1];
+         first < end; first = next) {
+        uint16_t category = examples->fields[first];
+        for (next = first + 1; next < end && examples->fields[next] == category;)
+            next++;
+        if (category >= detector->schema->categories || !detector->of_categories[category])
+            continue;
+        Watched *present = &detector->watched[detector->of_categories[category]],
+                *known = present + 1;
+        uint64_t key = examples->keys[next - first > 1 ? first + turn % (next - first) : first];
+        present->block.sum++;
+        known->block.count++;
+        known->block.sum += recent_ids_use(detector->ids + category * size, size, key,
+                                           (uint16_t)known->clock, !known->signal.is_out);
+        known->changes += key != known->last_key;
+        known->last_key = key;
+    }
+}
+
+/* Only the fields of every few records are looked at, which costs less and still shows a large
+ * change. */
+void detector_add_examples(Detector *detector, const Examples *examples)
+{
+    Summary *summary = &detector->summary;
+    uint64_t stride_mask = detector->negatives > 0.5 ? FIELDS_ONE_IN - 1 : 0;
+    for (size_t row = 0; row < examples->count; row++) {
+        double records = add_labels(detector, examples->labels + row * examples->label_width);
+        if (!((summary->position - summary->block_start) & stride_mask))
+            add_fields(detector, examples, row, random_mix(summary->position));
+        summary->position++;
+        summary->block_records += records;
+        summary->score_records += records;
+        if (summary->block_records >= BLOCK_RECORDS) {
+            uint64_t sampled = divide_up(summary->position - summary->block_start, stride_mask + 1);
+            close_block(detector, (double)sampled);
+        }
+    }
+}
+
+bool detector_wants_scores(const Detector *detector)
+{
+    return detector->summary.score_records >= BLOCK_RECORDS;
+}
+
+static Block block_of(double count, double mean, double variance)
+{
+    return (Block){count, count * mean, count * (variance + mean * mean)};
+}
+
+/* The log loss is divided by that of predicting the usual rate, so that it follows neither the
+ * noise in the count of positives nor a small change of the rate. */
+static void add_label_scores(Detector *detector, size_t index, const ScoreSums *sums)
+{
+    const Summary *summary = &detector->summary;
+    double count = summary->score_records, loss = sums->loss / sums->weight;
+    if (detector->subjects[index].kind == SIGNAL_TARGET_MEAN) {
+        add_block(detector, index + 1, block_of(count, log(loss), 2), summary->scores_start);
+        return;
+    }
+    double usual = detector->watched[index].signal.baseline.mean;
+    if (!(usual > 0 && usual < 1))
+        return;
+    double actual = fmin(sums->actual / sums->weight, 1), variance = usual * (1 - usual);
+    double entropy = -actual * log(usual) - (1 - actual) * log1p(-usual);
+    double error = (actual - sums->predicted / sums->weight) / variance;
+    add_block(detector, index + 1, block_of(count, log(loss / entropy), 0.1 / variance),
+              summary->scores_start);
+    add_block(detector, index + 2, block_of(count, error, 2 / variance), summary->scores_start);
+}
+
+void detector_add_scores(Detector *detector, const ScoreSums *sums)
+{
+    Summary *summary = &detector->summary;
+    if (sums && summary->score_blocks++ >= UNUSED_SCORES)
+        for (size_t i = 0; i < detector->schema->labels; i++)
+            add_label_scores(detector, detector->of_labels[i], &sums[i]);
+    summary->scores_start = summary->position;
+    summary->score_records = 0;
+    trip_if_out(detector);
+}
+
+uint64_t detector_position(const Detector *detector)
+{
+    return detector->summary.position;
+}
+
+uint64_t detector_sound_until(const Detector *detector)
+{
+    const Summary *summary = &detector->summary;
+    if (summary->is_tripped)
+        return summary->sound_until;
+    uint64_t until = summary->position;
+    for (size_t i = 0; i < detector->count; i++) {
+        uint64_t next = is_of_model(detector, i) ? summary->scores_start : summary->block_start;
+        uint64_t own =
+            signal_sound_until(&detector->watched[i].signal, detector->subjects[i].kind, next);
+        until = MINIMUM(until, own);
+    }
+    return until;
+}
+
+bool detector_is_suspicious(const Detector *detector)
+{
+    for (size_t i = 0; i < detector->count; i++)
+        if (signal_level(&detector->watched[i].signal) >= SUSPICIOUS)
+            return true;
+    return false;
+}
+
+bool detector_is_tripped(const Detector *detector)
+{
+    return detector->summary.is_tripped;
+}
+
+bool detector_needs_scores(const Detector *detector)
+{
+    return detector->summary.is_tripped && detector->summary.needs_scores;
+}
+
+/* A signal's value in the terms that a user knows. */
+static double show_value(SignalKind kind, double value)
+{
+    if (kind == SIGNAL_PRESENT || kind == SIGNAL_KNOWN)
+        return 1 - value;
+    return kind == SIGNAL_LOG_LOSS || kind == SIGNAL_SQUARED_ERROR ? exp(value) : value;
+}
+
+json_t *detector_describe_trip(const Detector *detector, uint64_t *since, uint64_t *at)
+{
+    static const char *const NAMES[] = {"label_rate",  "target_mean", "missing", "unseen",
+                                        "calibration", "loss",        "loss"};
+    const Summary *summary = &detector->summary;
+    json_t *causes = json_array();
+    for (const Cause *cause = summary->causes; cause < summary->causes + summary->cause_count;
+         cause++) {
+        Subject subject = detector->subjects[cause->index];
+        json_array_append_new(
+            causes, json_pack("{ss so so so}", "signal", NAMES[subject.kind], "field",
+                              json_text(subject.field->name), "usual",
+                              json_measure(show_value(subject.kind, cause->usual)), "recent",
+                              json_measure(show_value(subject.kind, cause->recent))));
+    }
+    *since = summary->since;
+    *at = summary->at;
+    return causes;
+}
+
+bool detector_is_normal(const Detector *detector)
+{
+    for (size_t i = 0; i < detector->count; i++)
+        if (detector->watched[i].signal.is_out)
+            return false;
+    return !detector_is_suspicious(detector);
+}
+
+void detector_resume(Detector *detector)
+{
+    for (size_t i = 0; i < detector->count; i++)
+        signal_clear(&detector->watched[i].signal);
+    detector->summary.is_tripped = false;
+}
+
+void detector_reset(Detector *detector)
+{
+    for (Watched *watched = detector->watched; watched < detector->watched + detector->count;
+         watched++) {
+        watched->signal = (Signal){0};
+        watched->known_blocks = 0;
+    }
+    detector->summary.is_tripped = false;
+    detector->summary.score_blocks = 0;
+}
+
+void detector_save(const Detector *detector, Bytes *out)
+{
+    words_put(out, detector->signature);
+    words_put_array(out, &detector->summary, sizeof detector->summary);
+    words_put_array(out, detector->watched, detector->count * sizeof(Watched));
+    words_put_array(out, detector->ids, count_ids(detector) * sizeof(RecentId));
+}
+
+static bool are_causes_valid(const Detector *detector, const Summary *summary)
+{
+    for (size_t i = 0; i < summary->cause_count; i++)
+        if (i == MOST_CAUSES || summary->causes[i].index >= detector->count)
+            return false;
+    return true;
+}
+
+bool detector_load(Detector *detector, WordReader *reader)
+{
+    if (words_take(reader) != detector->signature)
+        return false;
+    const Summary *summary = words_take_array(reader, 1, sizeof *summary);
+    const Watched *watched = words_take_array(reader, detector->count, sizeof *watched);
+    const RecentId *ids = words_take_array(reader, count_ids(detector), sizeof *ids);
+    if (reader->has_failed || !are_causes_valid(detector, summary))
+        return false;
+    detector->summary = *summary;
+    memcpy(detector->watched, watched, detector->count * sizeof *watched);
+    memcpy(detector->ids, ids, count_ids(detector) * sizeof *ids);
+    return true;
+}
