@@ -20,7 +20,7 @@ enum { BASELINE_EVENTS = 1000, EXCURSION_EVENTS = 500, MARGIN_EVENTS = 40 };
 enum { LONGEST_RARE_EXCURSION = 2048, LONGEST_MARGIN = 1 << 16 };
 
 /* The boundaries. */
-static const double ODDS_FACTORS[MOST_TESTS] = {1.5, 1 / 1.5, 1 / 4.0};
+static const double ODDS_FACTORS[MOST_TESTS] = {1.6, 1 / 1.7, 1 / 4.0};
 static const double PRESENT_FACTOR = 0.6, KNOWN_FACTOR = 0.4, SMALLEST_SHARE = 0.04;
 static const double CALIBRATION_SHIFT = 0.7, LOG_LOSS_FACTOR = 1.15, SQUARED_ERROR_FACTOR = 2;
 static const double TARGET_FACTOR = 0.4, LEAST_DEVIATIONS = 0.1, MOST_DEVIATIONS = 0.4;

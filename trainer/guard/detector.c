@@ -1,5 +1,6 @@
 #include "trainer/guard/detector.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "trainer/guard/cusum.h"
@@ -17,7 +18,10 @@ enum { UNUSED_SCORES = 4 };
 
 /* A field whose value changes in fewer of its records than this, such as the hour or the user of a
  * sorted log, gets a wholly new value from time to time. Its unseen values are no signal. */
-static const double FEWEST_CHANGES = 0.05;
+static const double FEWEST_CHANGES = 0.1;
+
+/* A share of the usual rate or mean. */
+static const double VANISHED = 0.2;
 
 /* Levels, as signal_level gives them. */
 static const double SUSPICIOUS = 0.25, CONTRIBUTING = 0.5;
@@ -184,11 +188,41 @@ static void trip(Detector *detector)
     }
 }
 
+/* A broken tracker changes no ids, and a new scheme of ids changes no label. So if both have moved,
+ * the records come from other users or items. That is no fault, unless a field has emptied or the
+ * first label has all but vanished. */
+static bool is_other_traffic(const Detector *detector)
+{
+    bool has_other_labels = false, has_other_ids = false;
+    for (size_t i = 0; i < detector->count; i++) {
+        const Signal *signal = &detector->watched[i].signal;
+        SignalKind kind = detector->subjects[i].kind;
+        if (signal_level(signal) < CONTRIBUTING)
+            continue;
+        bool has_vanished =
+            fabs(signal->recent) < VANISHED * fabs(signal_worst(signal)->baseline.mean);
+        if (kind == SIGNAL_PRESENT || (i == detector->of_labels[0] && has_vanished))
+            return false;
+        has_other_labels |= kind == SIGNAL_LABEL_RATE || kind == SIGNAL_TARGET_MEAN;
+        has_other_ids |= kind == SIGNAL_KNOWN;
+    }
+    return has_other_labels && has_other_ids;
+}
+
 static void trip_if_out(Detector *detector)
 {
-    for (size_t i = 0; i < detector->count && !detector->summary.is_tripped; i++)
-        if (detector->watched[i].signal.is_out)
-            trip(detector);
+    bool is_out = false;
+    for (size_t i = 0; i < detector->count; i++)
+        is_out |= detector->watched[i].signal.is_out != 0;
+    if (!is_out || detector->summary.is_tripped)
+        return;
+    if (!is_other_traffic(detector)) {
+        trip(detector);
+        return;
+    }
+    log_info("the labels and the ids have changed together, so the guard takes the data as other "
+             "traffic, and learns new baselines");
+    detector_reset(detector);
 }
 
 static void add_block(Detector *detector, size_t index, Block block, uint64_t start)
@@ -443,6 +477,12 @@ void detector_reset(Detector *detector)
     }
     detector->summary.is_tripped = false;
     detector->summary.score_blocks = 0;
+}
+
+void detector_start_over(Detector *detector)
+{
+    detector_reset(detector);
+    memset(detector->ids, 0, count_ids(detector) * sizeof *detector->ids);
 }
 
 void detector_save(const Detector *detector, Bytes *out)

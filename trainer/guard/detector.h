@@ -53,6 +53,9 @@ bool detector_is_normal(const Detector *detector);
 void detector_resume(Detector *detector);
 void detector_reset(Detector *detector);
 
+/* As `reset`, and it also forgets the ids that it has seen. */
+void detector_start_over(Detector *detector);
+
 /* `load` returns false, and changes nothing, if the words are of other fields or settings. */
 void detector_save(const Detector *detector, Bytes *out);
 bool detector_load(Detector *detector, WordReader *reader);

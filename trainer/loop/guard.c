@@ -107,14 +107,14 @@ static void score_passed_batch(Guard *guard, const Examples *examples)
     memset(progress->sums, 0, sizeof progress->sums);
 }
 
-/* Another epoch starts with the oldest records, and repeats ids that the model has learned. */
+/* Each epoch is judged by itself, since it starts again with the oldest records. */
 static void observe(void *context, const Batch *batch)
 {
     Guard *guard = context;
     if (!batch->examples.count)
         return;
     if (batch->epoch != guard->progress.epoch && !detector_is_tripped(guard->detector))
-        detector_reset(guard->detector);
+        detector_start_over(guard->detector);
     guard->progress.epoch = batch->epoch;
     detector_add_examples(guard->detector, &batch->examples);
     if (guard->progress.phase != WATCHING)
