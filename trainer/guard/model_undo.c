@@ -20,18 +20,21 @@ static size_t room_for(const ManifestEntry *entry)
 static ManifestEntry describe(const ModelUndo *undo, size_t snapshot, const char *name,
                               ManifestEntry entry)
 {
-    snprintf(entry.name, sizeof entry.name, "guard.%.48s.%u.%.64s", undo->name, (uint8_t)snapshot,
+    snprintf(entry.name, sizeof entry.name, "guard.%.64s.%u.%.50s", undo->name, (uint8_t)snapshot,
              name);
     entry.is_state = true;
-    entry.on_device = false;
     return entry;
 }
 
+/* It is saved as bits, so a challenger that is about to diverge cannot fail the checkpoint. */
 static ManifestEntry describe_dense(const ModelUndo *undo, size_t snapshot, size_t index, size_t at)
 {
-    ManifestEntry entry = describe(undo, snapshot, undo->entries[index].name, undo->entries[index]);
-    entry.memory = undo->dense[snapshot].data + at;
-    return entry;
+    const ManifestEntry *entry = &undo->entries[index];
+    return describe(undo, snapshot, entry->name,
+                    (ManifestEntry){.element = ELEMENT_I32,
+                                    .columns = FLAT,
+                                    .memory = undo->dense[snapshot].data + at,
+                                    .rows = bytes_of(entry) / sizeof(uint32_t)});
 }
 
 static ManifestEntry describe_point(const ModelUndo *undo, size_t snapshot)

@@ -4,6 +4,7 @@
 #include "pipeline/features/undo.h"
 #include "trainer/guard/model_undo.h"
 #include "trainer/guard/saved_words.h"
+#include "trainer/loop/challengers.h"
 
 #include <stdlib.h>
 
@@ -15,9 +16,33 @@ struct Rollback {
     ResolveStage *stage;
     bool is_leader;
 
-    ModelUndo model;
-    FeatureUndo features; /* without a store unless they have state */
+    Challengers *challengers;
+    ModelUndo models[1 + MOST_CHALLENGERS]; /* the champion's is the first */
+    FeatureUndo features;                   /* without a store unless they have state */
 };
+
+/* NULL if there is no such model, or it has been stopped. */
+static ModelUndo *running_model(const Rollback *rollback, size_t index)
+{
+    if (index && (index > challengers_count(rollback->challengers) ||
+                  !challengers_running(rollback->challengers, index - 1)))
+        return NULL;
+    return (ModelUndo *)&rollback->models[index];
+}
+
+/* A challenger that starts in this run can go back no further than its start. */
+static bool open_challengers(Rollback *rollback, ModelShare share, const TensorFile *saved,
+                             Error *error)
+{
+    for (size_t i = 0; i < challengers_count(rollback->challengers); i++) {
+        Challenger *challenger = challengers_running(rollback->challengers, i);
+        if (challenger &&
+            !model_undo_open(&rollback->models[i + 1], &challenger->learner, challenger->name,
+                             share, challenger->is_restored ? saved : NULL, error))
+            return false;
+    }
+    return true;
+}
 
 /* A store that is frozen, and whose snapshots are lost, is still the last good one. */
 static void open_features(Rollback *rollback, FeatureStore *store, WordReader *reader)
@@ -32,10 +57,12 @@ static void open_features(Rollback *rollback, FeatureStore *store, WordReader *r
 }
 
 bool rollback_open(Rollback **result, Learner *learner, TrainState *state,
-                   const ProcessGroup *processes, const TensorFile *saved, Error *error)
+                   const ProcessGroup *processes, const TensorFile *saved, const char *saved_name,
+                   Error *error)
 {
     Rollback *rollback = *result = memory_allocate(1, sizeof *rollback);
     rollback->state = state;
+    rollback->challengers = learner->challengers;
     rollback->is_leader = process_group_is_leader(processes);
     Bytes words = {0};
     WordReader reader = saved_words_read(saved, SAVED, &words);
@@ -45,14 +72,18 @@ bool rollback_open(Rollback **result, Learner *learner, TrainState *state,
 
     ModelShare share = {processes ? processes->layers : (Partition){0},
                         process_group_holds_rows(processes), rollback->is_leader};
-    return model_undo_open(&rollback->model, learner, "base", share, saved, error);
+    if (!model_undo_open(rollback->models, learner, saved_name, share, saved, error))
+        return false;
+    rollback->models->name = learner->name ? learner->name : BASE_MODEL;
+    return open_challengers(rollback, share, saved, error);
 }
 
 void rollback_close(Rollback *rollback)
 {
     if (!rollback)
         return;
-    model_undo_close(&rollback->model);
+    for (size_t i = 0; i < COUNT_OF(rollback->models); i++)
+        model_undo_close(&rollback->models[i]);
     feature_undo_close(&rollback->features);
     free(rollback);
 }
@@ -60,8 +91,12 @@ void rollback_close(Rollback *rollback)
 static void set_passing_over(Rollback *rollback, bool passes_over)
 {
     rollback->state->guard.passes_over = passes_over;
-    if (rollback->stage)
-        resolve_stage_pause(rollback->stage, passes_over);
+    if (!rollback->stage)
+        return;
+    resolve_stage_pause(rollback->stage, passes_over);
+    for (size_t i = 0; i < challengers_count(rollback->challengers); i++)
+        if (challengers_running(rollback->challengers, i))
+            resolve_stage_pause(&rollback->challengers->items[i]->resolving, passes_over);
 }
 
 void rollback_start(Rollback *rollback, DataLoader *loader, ResolveStage *stage)
@@ -85,7 +120,12 @@ static bool take_snapshot(Rollback *rollback, Error *error)
 {
     if (rollback_has_features(rollback))
         feature_undo_advance(&rollback->features);
-    return model_undo_advance(&rollback->model, error);
+    for (size_t i = 0; i < COUNT_OF(rollback->models); i++) {
+        ModelUndo *model = running_model(rollback, i);
+        if (model && !model_undo_advance(model, error))
+            return false;
+    }
+    return true;
 }
 
 static bool restore(Rollback *rollback, size_t snapshot, Error *error)
@@ -95,11 +135,18 @@ static bool restore(Rollback *rollback, size_t snapshot, Error *error)
         loader_freeze_features(rollback->loader);
     }
     set_passing_over(rollback, true);
-    return model_undo_restore(&rollback->model, snapshot, error);
+    for (size_t i = 0; i < COUNT_OF(rollback->models); i++) {
+        ModelUndo *model = running_model(rollback, i);
+        if (model && !model_undo_restore(model, snapshot, error))
+            return false;
+    }
+    return true;
 }
 
 bool rollback_run(Rollback *rollback, GuardCommand command, Error *error)
 {
+    for (size_t i = 0; i < challengers_count(rollback->challengers); i++)
+        rollback->challengers->items[i]->state.step = rollback->state->step;
     if (command == GUARD_SNAPSHOT)
         return take_snapshot(rollback, error);
     if (command == GUARD_RESTORE_OLDER || command == GUARD_RESTORE_NEWER)
@@ -113,7 +160,9 @@ bool rollback_run(Rollback *rollback, GuardCommand command, Error *error)
 
 void rollback_list(const Rollback *rollback, Bytes *words, Bytes *entries)
 {
-    model_undo_list(&rollback->model, entries);
+    for (size_t i = 0; i < COUNT_OF(rollback->models); i++)
+        if (running_model(rollback, i))
+            model_undo_list(&rollback->models[i], entries);
     if (!rollback->is_leader)
         return;
     const FeatureStore *store = rollback->features.store;

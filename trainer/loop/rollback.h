@@ -20,11 +20,13 @@ typedef enum GuardCommand {
 
 typedef struct Rollback Rollback;
 
-/* For a learner that has its weights, and before the data loader opens. `saved` is the optimiser's
- * file of the checkpoint, or NULL, and so is `processes` in a job of one process. Sets `rollback`
- * even if it fails. */
+/* For a champion and its challengers that have their weights, and before the data loader opens.
+ * `saved` is the optimiser's file of the checkpoint, or NULL, and `saved_name` is the name of the
+ * model there that the champion goes on from. `processes` is NULL in a job of one process. Sets
+ * `rollback` even if it fails. */
 bool rollback_open(Rollback **rollback, Learner *learner, TrainState *state,
-                   const ProcessGroup *processes, const TensorFile *saved, Error *error);
+                   const ProcessGroup *processes, const TensorFile *saved, const char *saved_name,
+                   Error *error);
 void rollback_close(Rollback *rollback); /* which may be NULL */
 
 /* Call once the data loader is open, unless this is a parameter server. `stage` may be NULL. */

@@ -55,6 +55,10 @@ static inline uint64_t state_trained(const TrainState *state)
     return state->examples - state->guard.skipped;
 }
 
+/* Adds another process's metrics to the totals. `accumulators` may be NULL. */
+void state_add_metrics(TrainState *state, const MetricAccumulator *accumulators, size_t outputs,
+                       const Counters *counters);
+
 /* The join's counts, as an object. */
 static inline json_t *counters_describe_join(const Counters *counters)
 {

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "trainer/telemetry/challenger_metrics.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -152,7 +153,8 @@ bool progress_log(Progress *progress, Error *error)
         if (!log_terminal_width())
             print_line(settings, state, &reading);
         logged = jsonl_log_append_json(progress->log,
-                                       describe_event(settings->task, state, &reading), error);
+                                       describe_event(settings->task, state, &reading), error) &&
+                 challenger_metrics_log(progress->learner->challengers, progress->log, error);
     }
     begin_interval(progress);
     return logged;

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "trainer/telemetry/challenger_report.h"
 #include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
@@ -286,6 +287,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
     guard_events_append_report(&page, learner->settings, &learner->state->guard);
     write_results(&page, learner, history);
     write_charts(&page, history, learner->state->totals);
+    challenger_report_write(&page, learner->challengers);
     write_time(&page, learner);
     write_stages(&page);
     if (learner->settings->config->data.clicks.count)
