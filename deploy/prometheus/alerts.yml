@@ -61,6 +61,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The loss is above publish.max_loss, so scorers get no new model.
+      - alert: PipelineGuardTripped
+        expr: pipeline_guard_signal == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The data has changed ({{ $labels.signal }}), so the job has stopped learning and scorers
+            have the last good model. Repair the data, or send SIGUSR1 to accept the change.
+      - alert: PipelineGuardTripsOften
+        expr: increase(pipeline_guard_trips_total[1h]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: The data breaks and recovers again and again. report.html lists the trips.
       - alert: PipelineScorerBehind
         expr: pipeline_chain_broken == 1
         for: 10m

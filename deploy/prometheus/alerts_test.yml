@@ -42,3 +42,14 @@ tests:
           - {labels: '{alertname="PipelineLagGrowing"}', value: 1}
           - {labels: '{alertname="PipelineBadRecords"}', value: 1}
           - {labels: '{alertname="PipelineWrongClocks"}', value: 1}
+  - name: a click outage
+    interval: 1m
+    input_series:
+      - {series: 'pipeline_guard_signal{signal="label_rate:click"}', values: _x10 1+0x20 stale}
+      - {series: pipeline_guard_trips_total, values: 0+0x9 1+0x50}
+    promql_expr_test:
+      - expr: count by (alertname, signal) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="PipelineGuardTripped", signal="label_rate:click"}', value: 1}
+      - {expr: ALERTS, eval_time: 50m, exp_samples: []}

@@ -8,6 +8,7 @@ import ssl
 import tarfile
 from pathlib import Path
 
+import faulty_logs
 import pyarrow.parquet
 import pytest
 from columnar_files import KINDS, criteo_table, examples, numbered_table, real_criteo, write_table
@@ -244,3 +245,20 @@ def test_serve_follows_the_store_and_training_outlasts_an_outage(bucket, proxy):
         server.stop()
     publish_in_turns(1, f"publish.to={models}", "publish.keep=1", seed=6)
     assert bucket.names("models") == sorted(os.listdir("out/published"))
+
+
+def test_a_guard_takes_the_scorers_of_a_store_back(bucket):
+    models, rows = f"{bucket.url}/models", faulty_logs.faulty_rows(faulty_logs.outage)
+    start, request = faulty_logs.START, faulty_logs.HEADER + faulty_logs.as_csv(rows[:20])
+    faulty_logs.feed("0", rows[: start + 400])
+    arguments = faulty_logs.guarded_job(
+        *faulty_logs.LIVE, "publish.every=10ms", f"publish.to={models}"
+    )
+    with Running(*arguments) as trainer, Running("serve", models, "--listen", "127.0.0.1:0") as server:
+        url = url_in(server)
+        server.says("loaded version")
+        faulty_logs.feed("1", rows[start + 400 : start + 5000])
+        step = int(trainer.says(r"returns to step (\d+)")[1])
+        faulty_logs.train_on(rows, f"train.max_steps={step}", output="good")
+        good = run("predict", "good", stdin=request).stdout
+        server.until(lambda: fetch(url, "/score", request).text == good, pause=0.1)

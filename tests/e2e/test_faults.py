@@ -9,6 +9,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import faulty_logs
 import pytest
 from cases import slow_cases
 from hubs import hub
@@ -59,6 +60,14 @@ def featuring_job():
     return [*click_job(), *features, "data.dev=", "fields.size=number", "lookups.C1=side.csv"]
 
 
+def guarded_job():
+    rows = faulty_logs.faulty_rows(faulty_logs.outage, 6000, 12_000, 24_000)
+    write("log.csv", faulty_logs.HEADER + faulty_logs.as_csv(rows))
+    return faulty_logs.guarded_job(
+        "train.batch_size=1024", "train.save_every=7", "publish.every=1d", "features.rate=rate(item)"
+    )
+
+
 def result():
     lines = Path("out/rejects.jsonl")
     report = summary()
@@ -106,7 +115,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
     slow_cases(
         {
             f"{prepare.__name__}-{kind}": (prepare, kind)
-            for prepare in (click_job, classifying_job, joining_job, featuring_job)
+            for prepare in (click_job, classifying_job, joining_job, featuring_job, guarded_job)
             for kind in CAUSES
         },
         quick=["click_job-allocation", "click_job-rename"],

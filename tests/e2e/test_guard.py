@@ -56,7 +56,7 @@ def test_a_fault_trips_and_leaves_no_trace(fault, signal, field):
     "settings",
     [
         ["table.evict_after=20", "train.optimizer=adam", "job.threads=2"],
-        ["table.max_memory=100K", "table.evict_by=score", "model.field_dim=user: 2"],
+        ["table.max_memory=1M", "table.evict_by=score", "model.field_dim=user: 64"],
         ["table.evict_after=30m", "model.type=linear", "train.batch_size=2000"],
         ["train.schedule=linear", "train.max_steps=900", "model.dropout=0.2", "model.cross=site*item"],
     ],
@@ -109,7 +109,9 @@ def test_a_second_fault_trips_again():
 
 @pytest.mark.parametrize("labels", ["click = label\nwatch = target", "watch = target"])
 def test_a_target_is_watched(labels):
-    rows, config = faulty_rows(logs.no_watching), CONFIG.replace("click = label", labels)
+    """The fault comes after the examples from which the job learns the target's scale."""
+    rows = faulty_rows(logs.no_watching, 35_000, 39_000, 50_000)
+    config = CONFIG.replace("click = label", labels)
     train_on(rows, config=config)
     first = only_trip()["signals"][0]
     assert (first["signal"], first["field"]) == ("target_mean", "watch")
@@ -153,7 +155,7 @@ def test_lost_clicks_of_a_join_trip_and_the_join_goes_on():
 
 
 @pytest.mark.parametrize(
-    "settings", [[], ["train.epochs=2", "train.shuffle=true", "table.admit_after=2"]]
+    "settings", [[], ["train.epochs=2", "train.shuffle=true", "table.admit_after=2", "table.max_memory=4M"]]
 )
 def test_a_guard_that_never_trips_changes_no_bit(settings):
     rows = sound_rows(logs.LENGTH)[:20_000]

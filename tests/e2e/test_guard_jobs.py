@@ -98,7 +98,7 @@ def result(output):
     return decisions(output), weights(output), challenger_weights("other", output)
 
 
-EVERYTHING = CONFIG + FEATURES + CHALLENGER + "[table]\nevict_after = 40\nadmit_after = 2\n"
+EVERYTHING = CONFIG + FEATURES + CHALLENGER + "[table]\nevict_after = 40\nadmit_after = 2\nmax_memory = 4M\n"
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ embedding_dim = 4
 hidden = 8
 [train]
 batch_size = 128
+learning_rate = 0.01
 [guard]
 enabled = true
 """
