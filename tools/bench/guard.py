@@ -65,5 +65,5 @@ def cost() -> None:
 
 
 def guard() -> None:
-    faults()
     cost()
+    faults()
