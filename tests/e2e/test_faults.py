@@ -9,6 +9,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import faulty_logs
 import pytest
 from cases import slow_cases
 from hubs import hub
@@ -67,6 +68,14 @@ def challenged_job():
     return [*click_job(), "data.dev=", "challenger.flat.model.type=linear"]
 
 
+def guarded_job():
+    rows = faulty_logs.faulty_rows(faulty_logs.outage, 6000, 12_000, 24_000)
+    write("log.csv", faulty_logs.HEADER + faulty_logs.as_csv(rows))
+    return faulty_logs.guarded_job(
+        "train.batch_size=1024", "train.save_every=7", "publish.every=1d", "features.rate=rate(item)"
+    )
+
+
 def result():
     lines = Path("out/rejects.jsonl")
     report = summary()
@@ -122,6 +131,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
                 featuring_job,
                 challenged_job,
                 quantizing_job,
+                guarded_job,
             )
             for kind in CAUSES
         },

@@ -16,6 +16,7 @@ typedef enum MessageKind {
     ORDER_FORGET,          /* snapshot_clear_dirty_rows */
     ORDER_SCORE,           /* Strategy.assist */
     ORDER_STOP_CHALLENGER, /* challengers_stop */
+    ORDER_GUARD,           /* asks to run a GuardCommand */
     ORDER_STOP,
     KIND_REPLY,
     KIND_PART_DONE, /* one for each DraftKind */

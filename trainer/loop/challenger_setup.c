@@ -240,6 +240,8 @@ static bool restore(const Challengers *challengers, Challenger *challenger, cons
     bool restored = checkpoint_restore(&own, &challenger->learner, &challenger->state,
                                        process_group_is_leader(challengers->processes), error);
     challenger->state.best = (BestCheckpoint){0};
+    json_decref(challenger->state.guard.trips);
+    challenger->state.guard = (GuardState){0};
     return restored;
 }
 

@@ -179,6 +179,15 @@ bool challengers_restart_log(Challengers *challengers, Error *error)
     return log->on_device;
 }
 
+void challengers_pass_over(Challengers *challengers)
+{
+    for (size_t i = 0; i < challengers_count(challengers); i++) {
+        Challenger *challenger = challengers->items[i];
+        challenger->state.step = challengers->champion->state->step;
+        challenger->learner.optimizer.skipped_steps++;
+    }
+}
+
 static void download_log(Challengers *challengers)
 {
     LossLog *log = &challengers->log;
@@ -224,6 +233,7 @@ static void read_own_metrics(Challenger *challenger, const TrainState *job)
                      learner->model->outputs * sizeof(MetricAccumulator));
     state->step = job->step;
     state->examples = job->examples;
+    state->guard.skipped = job->guard.skipped;
     state->tokens = job->tokens;
     state->seconds = job->seconds;
     state->synthetic = job->synthetic;

@@ -97,6 +97,9 @@ bool challengers_restart_log(Challengers *challengers, Error *error);
 /* Call after each step that has trained all the models. */
 void challengers_log_step(Challengers *challengers, uint64_t step, uint64_t examples);
 
+/* Call after each step that the guard has passed over. */
+void challengers_pass_over(Challengers *challengers);
+
 /* Brings each challenger's state up to date, as step_read_metrics does for the champion. */
 void challengers_read_metrics(Challengers *challengers);
 

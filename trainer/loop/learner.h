@@ -42,7 +42,7 @@ typedef struct Learner {
  */
 static inline uint64_t learner_step(const Learner *learner)
 {
-    return learner->state->step - learner->first_step;
+    return learner->state->step - learner->first_step - learner->optimizer.skipped_steps;
 }
 
 /* What a step needs to know of its batch as a whole. Processes send these to one another. */

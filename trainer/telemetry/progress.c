@@ -110,7 +110,11 @@ static void print_line(const JobSettings *settings, const TrainState *state, con
                 state->epoch, settings->config->train.epochs);
     if (!isnan(state->progress))
         bytes_print(&line, "%.0f%%  ", 100 * state->progress);
-    settings->task->append_progress(&line, reading->overall, reading->recent);
+    if (state->guard.passes_over)
+        bytes_print(&line, "the guard is tripped, and has skipped %" PRIu64 " records",
+                    state->guard.skipped);
+    else
+        settings->task->append_progress(&line, reading->overall, reading->recent);
     bytes_print(&line, "  lr %.3g  ", reading->rate);
     append_speed(&line, settings->task, reading);
     log_info("%s  ring %.0f%%  limit: %s%s", line.data, 100 * reading->fill, reading->limit,
@@ -175,7 +179,7 @@ void progress_log_end(const Learner *learner, uint64_t first_step, const char *m
         if (model_has_sparse_features(learner->model))
             bytes_print(&line, "  %" PRIu64 " ids", state->counters.ids);
         log_info("trained %" PRIu64 " examples in %" PRIu64 " steps: %s; the model is in %s",
-                 state->examples, state->step, line.data, model_folder);
+                 state_trained(state), state->step, line.data, model_folder);
         bytes_free(&line);
     }
     uint64_t bad = state->counters.bad;

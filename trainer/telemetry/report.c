@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
 #include "trainer/telemetry/challenger_report.h"
+#include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
 #include "trainer/telemetry/summary.h"
@@ -283,6 +284,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
 {
     Bytes page = {0};
     write_heading(&page, learner, status);
+    guard_events_append_report(&page, learner->settings, &learner->state->guard);
     write_results(&page, learner, history);
     write_charts(&page, history, learner->state->totals);
     challenger_report_write(&page, learner->challengers);
