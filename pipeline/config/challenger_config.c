@@ -29,7 +29,8 @@ static const char *const JOB_WIDE_KEYS[] = {
     "train.precision", "train.log_every",  "train.eval_every", "train.patience",   "train.ties",
     "train.average",   "train.save_every", "train.keep_last",  "train.keep_every", NULL};
 
-static const char *const MODEL_KEYS[] = {"model.", "table.", "train.", "job.seed", NULL};
+static const char *const MODEL_KEYS[] = {"model.",    "table.",   "train.",
+                                         "downpour.", "job.seed", NULL};
 
 /* An entry that ends with a dot stands for its whole section. */
 static bool is_listed(const char *const *entries, const char *key)

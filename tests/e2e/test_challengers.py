@@ -142,6 +142,17 @@ def test_in_a_text_job_that_is_restarted(kind):
     assert_each_is_as_alone(models, arguments)
 
 
+@pytest.mark.slow
+@pytest.mark.distributed
+@pytest.mark.parametrize("backend", ["zmq", "ps"])
+def test_in_a_text_job_of_several_processes(backend):
+    def arguments(*settings, output="out"):
+        return text_job("classify", *settings, output=output)
+
+    shared = ["data.train=synth:24", "data.test=synth:6", "dist.trainers=2", f"dist.backend={backend}"]
+    compare_with_alone({"shallow": ["model.layers=1"]}, *shared, arguments=arguments)
+
+
 def test_a_text_challenger_needs_the_champions_tokenizer():
     arguments = text_job("classify", "data.train=synth:24", "challenger.few.model.vocabulary=40")
     assert "challenger few: its tokenizer is not" in run(*arguments, status=2).stderr
@@ -167,18 +178,19 @@ def test_on_cuda(shared):
 @pytest.mark.distributed
 @pytest.mark.parametrize(
     "shared",
-    slow_cases(
-        {
-            "rows": ([],),
-            "splits": (["data.shard=splits", "data.train=first", "data.train=second"],),
-            "cuda": (ON_CUDA,),
-        },
-        quick=["rows"],
-    ),
+    [
+        *slow_cases(
+            {
+                "rows": ([],),
+                "splits": (["data.shard=splits", "data.train=first", "data.train=second"],),
+                "servers": (["dist.backend=ps", "dist.servers=2"],),
+            },
+            quick=["rows"],
+        ),
+        pytest.param(ON_CUDA, id="cuda", marks=[pytest.mark.slow, needs_emulator]),
+    ],
 )
 def test_among_several_trainers(shared):
-    if shared is ON_CUDA and needs_emulator.args[0]:
-        pytest.skip(needs_emulator.kwargs["reason"])
     write("first", clicks(160))
     write("second", clicks(96, "--seed", 2))
     data = [] if "data.train=first" in shared else ["data.train=first"]
@@ -189,6 +201,41 @@ def test_among_several_trainers(shared):
     expected = results("binned")["loss"] - summary()["train"]["loss"]
     assert results("binned")["difference"] == pytest.approx(expected, abs=1e-8)
     assert_each_is_as_alone(models, lambda *own, output: job(*settings, *own, output=output))
+
+
+@pytest.mark.distributed
+@pytest.mark.parametrize("mode", slow_cases(["half_async", "async", "geo", "downpour"], ["async"]))
+def test_on_a_parameter_server_with_one_trainer(mode):
+    """One trainer gives the same bits in every run, if nothing pauses it."""
+    models = {"wider": MODELS["wider"]}
+
+    def arguments(*settings, output="out"):
+        return job(DATA, f"dist.mode={mode}", "dist.trainers=1", *settings, output=output)
+
+    def in_two_runs(*settings):
+        run(*settings)
+        run(*(s for s in settings if s != "--fresh"), DATA, "data.train=synth:64,seed=2,ids=200")
+
+    in_two_runs(*arguments(*as_challengers(models | DIVERGING)))
+    assert_each_is_as_alone(models, arguments, in_two_runs)
+
+
+@pytest.mark.slow
+@pytest.mark.distributed
+@pytest.mark.parametrize(
+    "shared", ["mode=async", "mode=geo", "mode=downpour", "mode=async dist.global_shuffle=true"]
+)
+def test_among_asynchronous_trainers(shared):
+    days = [f"data.train={write(f'day{i}', clicks(3200, '--seed', i))}" for i in range(2)]
+    settings = [*days, "dist.trainers=2", "train.log_every=5", *f"dist.{shared}".split()]
+    still = {"still": ["train.freeze=*"]}
+    train(*settings, *as_challengers(DIVERGING | still), "data.test=day0")
+    found = results("still")
+    assert (found["compared_examples"], found["verdict"]) == (6400, "worse")
+    assert found["difference"] == pytest.approx(found["loss"] - summary()["train"]["loss"])
+    assert found["test"]["loss"] > summary()["test"]["loss"]
+    if "downpour" not in shared:  # which bounds its weights
+        assert results("wild")["verdict"] == "diverged"
 
 
 @needs_mpi

@@ -200,7 +200,10 @@ static bool settle_all(Worker *worker, bool whole_windows, Error *error)
     if (!worker_settle(worker, batches, whole_windows, error) ||
         !process_group_collect(processes, processes->trainers, NULL, NULL, error))
         return false;
-    return processes->mode != MODE_GEO || worker->strategy->settle(worker->strategy, error);
+    if (processes->mode != MODE_GEO)
+        return true;
+    return worker->strategy->settle(worker->strategy, error) &&
+           challengers_settle(worker->learner->challengers, error);
 }
 
 bool coordinator_pause(Coordinator *self, bool whole_windows, Error *error)

@@ -89,7 +89,7 @@ static void push(const Geo *self, uint32_t server)
                 indexes[group][asked[group].count++] = i;
         asked[group].keys = keys;
     }
-    Bytes draft = wire_begin();
+    Bytes draft = pserver_begin_message(learner);
     embedding_shard_put(&draft, learner->model, processes->mode, &self->totals, self->moments,
                         asked);
     for (size_t i = 0; i < model->parameter_count; i++) {
@@ -202,7 +202,7 @@ static void start(Strategy *strategy)
 {
     copy_layers((Geo *)strategy);
     for (Kind kind = 0; kind < KINDS; kind++)
-        strategy->learner->optimizer.since[kind] = strategy->learner->state->step;
+        strategy->learner->optimizer.since[kind] = learner_step(strategy->learner);
 }
 
 static void close_geo(Strategy *strategy)

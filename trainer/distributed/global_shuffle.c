@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "readers/formats/converted.h"
+#include "trainer/loop/challengers.h"
 
 #include <stdlib.h>
 
@@ -47,8 +48,10 @@ void global_shuffle_destroy(GlobalShuffle *shuffle)
         return;
     for (uint32_t i = 0; i < shuffle->processes->launch.trainers; i++)
         examples_free(&shuffle->peers[i].outbox);
-    for (size_t i = 0; i < COUNT_OF(shuffle->features); i++)
+    for (size_t i = 0; i < COUNT_OF(shuffle->features); i++) {
+        challengers_free_features(shuffle->learner->challengers, &shuffle->features[i]);
         features_free(&shuffle->learner->model->collator, &shuffle->features[i]);
+    }
     block_free(&shuffle->pool);
     free(shuffle->peers);
     free(shuffle);
@@ -181,6 +184,7 @@ Features *global_shuffle_take(GlobalShuffle *shuffle, bool may_wait, bool is_las
         return NULL;
     Features *features = &shuffle->features[shuffle->turn++ % COUNT_OF(shuffle->features)];
     features_collate(&shuffle->learner->model->collator, pool, features);
+    challengers_collate(shuffle->learner->challengers, pool, features);
     pool->count = 0;
     return features;
 }

@@ -152,6 +152,12 @@ static void apply(Pserver *server)
     server->updates++;
 }
 
+/* Reads the start of a message. In sync mode all trainers take the models in the same order. */
+static bool is_own(const Pserver *server, Message *message)
+{
+    return wire_get_count(message) == server->learner->number;
+}
+
 static bool gather_pushes(Pserver *server, Error *error)
 {
     for (uint32_t index = 0; index < server->shard.count; index++) {
@@ -159,6 +165,7 @@ static bool gather_pushes(Pserver *server, Error *error)
         if (!process_group_take(server->processes, server->processes->leader + index, KIND_PUSH,
                                 &push, error))
             return false;
+        push.is_malformed |= !is_own(server, &push);
         add_gradients(server, &push, index);
         if (!process_group_finish(server->processes, &push, error))
             return false;
@@ -178,7 +185,7 @@ static bool gather_pulls(Pserver *server, Message *first, Ranks senders, Error *
         if (pull == &other) {
             going = process_group_take(server->processes, rank, KIND_PULL, &other, error);
             if (going)
-                other.is_malformed |= !wire_get_count(&other);
+                other.is_malformed |= !is_own(server, &other) || !wire_get_count(&other);
         }
         if (going)
             embedding_shard_add(&server->shard, pull);

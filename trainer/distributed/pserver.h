@@ -6,6 +6,8 @@
  *   PUSH   embedding_shard_put, except in sync mode; the gradients of the server's layers;
  *          the gradients of the rows, by group and kind
  *
+ * A PULL and a PUSH start with Learner.number. A job with challengers has a Pserver for each model.
+ *
  * In sync mode the server gathers every trainer's pull, answers them, and sums all their pushes
  * into one update. In the other modes it handles each message as it arrives. In geo mode a push
  * holds weight changes to subtract, and the ROWS that answers it holds, after the layers, each
@@ -21,8 +23,8 @@ typedef struct Pserver Pserver;
 Pserver *pserver_create(Learner *learner, ProcessGroup *processes, Error *error);
 void pserver_destroy(Pserver *server); /* which may be NULL */
 
-/* Handles a pull or a push, and frees it. Sets `updates` to the number of steps that it
- * applied. */
+/* Handles a pull or a push whose first count has been read, and frees it. Sets `updates` to the
+ * number of steps that it applied. */
 bool pserver_answer(Pserver *server, Message *message, uint64_t *updates, Error *error);
 
 /* Whether this parameter is trained, and is held by that server. */
@@ -31,6 +33,14 @@ static inline bool pserver_has(const ProcessGroup *processes, uint32_t server,
 {
     return parameter_is_learned(parameter) &&
            partition_has((Partition){server, processes->launch.servers}, parameter->layer);
+}
+
+/* For a trainer: starts a PULL or a PUSH. */
+static inline Bytes pserver_begin_message(const Learner *learner)
+{
+    Bytes draft = wire_begin();
+    wire_put_count(&draft, learner->number);
+    return draft;
 }
 
 /* For a trainer: reads the start of a ROWS message into its model. The totals and the moments are

@@ -31,7 +31,7 @@ static void pull(Client *self, const Features *features, bool learning)
         moments_add(self->moments, features, learner->model->spec.numbers);
     for (uint32_t server = 0; server < processes->launch.servers; server++) {
         KeyRequest asked[GROUPS];
-        Bytes draft = wire_begin();
+        Bytes draft = pserver_begin_message(learner);
         key_requests_of(learner->model, features, server, asked);
         wire_put_count(&draft, learning);
         embedding_shard_put(&draft, learner->model, processes->mode, &totals, self->moments, asked);
@@ -143,7 +143,7 @@ static void push(const Client *self, uint32_t server, const LossScale *scale)
     Learner *learner = self->strategy.learner;
     ProcessGroup *processes = self->strategy.processes;
     const Pass *pass = &learner->pass;
-    Bytes draft = wire_begin();
+    Bytes draft = pserver_begin_message(learner);
     KeyRequest asked[GROUPS];
     key_requests_of(learner->model, pass->features, server, asked);
     if (processes->mode != MODE_SYNC)

@@ -1,6 +1,7 @@
 #include "trainer/distributed/worker.h"
 
 #include "pipeline/base/log.h"
+#include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
 #include "trainer/distributed/pserver.h"
 #include "trainer/loop/challengers.h"
@@ -53,7 +54,7 @@ static bool is_valid_order(const Worker *worker, const Message *order)
 {
     enum {
         FOR_SERVERS = KIND_BIT(ORDER_REPORT) | KIND_BIT(ORDER_PART) | KIND_BIT(ORDER_FORGET) |
-                      KIND_BIT(ORDER_GUARD) | KIND_BIT(ORDER_STOP)
+                      KIND_BIT(ORDER_GUARD) | KIND_BIT(ORDER_STOP_CHALLENGER) | KIND_BIT(ORDER_STOP)
     };
     if (order->from != worker->processes->leader || order->kind == ORDER_START)
         return false;
@@ -107,23 +108,47 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
     return answered;
 }
 
-static bool serve(Worker *worker, Pserver *server, Message *message, Error *error)
+/* A parameter server's part of each model, by Learner.number. */
+typedef struct Pservers {
+    Pserver *items[1 + MOST_CHALLENGERS];
+} Pservers;
+
+static bool open_servers(const Worker *worker, Pservers *servers, Error *error)
 {
-    uint64_t updates;
-    bool answered = pserver_answer(server, message, &updates, error);
-    step_count_updates(worker->stepper, updates);
+    const Challengers *challengers = worker->learner->challengers;
+    for (size_t i = 0; i <= challengers_count(challengers); i++) {
+        Learner *learner = i ? &challengers->items[i - 1]->learner : worker->learner;
+        if (learner->model &&
+            !(servers->items[i] = pserver_create(learner, worker->processes, error)))
+            return false;
+    }
+    return true;
+}
+
+static bool serve(Worker *worker, const Pservers *servers, Message *message, Error *error)
+{
+    uint64_t number = wire_get_count(message), updates;
+    if (number >= COUNT_OF(servers->items) || !servers->items[number]) {
+        message->is_malformed = true;
+        return process_group_finish(worker->processes, message, error);
+    }
+    bool answered = pserver_answer(servers->items[number], message, &updates, error);
+    if (number)
+        challengers_count_updates(worker->learner->challengers, number - 1, updates);
+    else
+        step_count_updates(worker->stepper, updates);
     return answered;
 }
 
 /* Handles one message. If there is none, a trainer in an asynchronous mode takes a step. */
-static bool take_next(Worker *worker, Snapshots *snapshots, Pserver *server, bool *is_stopped,
-                      Error *error)
+static bool take_next(Worker *worker, Snapshots *snapshots, const Pservers *servers,
+                      bool *is_stopped, Error *error)
 {
-    bool is_writing,
-        may_step = !server && worker->processes->mode != MODE_SYNC && !worker->is_halted;
+    bool is_writing, is_server = process_group_is_server(worker->processes);
+    bool may_step = !is_server && worker->processes->mode != MODE_SYNC && !worker->is_halted;
     if (!snapshot_pump_parts(snapshots, &is_writing, error))
         return false;
-    uint32_t kinds = ORDERS | (server ? KIND_BIT(KIND_PULL) | KIND_BIT(KIND_PUSH) : 0);
+    uint32_t kinds = ORDERS | (is_server ? KIND_BIT(KIND_PULL) | KIND_BIT(KIND_PUSH) : 0);
     double deadline = may_step ? 0 : clock_seconds() + (is_writing ? BUSY_WAIT : IDLE_WAIT);
     Message message;
     if (!messenger_take(worker->processes->messenger, ANYONE, kinds, deadline, &message)) {
@@ -133,19 +158,19 @@ static bool take_next(Worker *worker, Snapshots *snapshots, Pserver *server, boo
     }
     if (KIND_BIT(message.kind) & ORDERS)
         return handle_order(worker, snapshots, &message, is_stopped, error);
-    return serve(worker, server, &message, error);
+    return serve(worker, servers, &message, error);
 }
 
 bool worker_run(Worker *worker, Snapshots *snapshots, Error *error)
 {
-    Pserver *server = NULL;
-    if (process_group_is_server(worker->processes) &&
-        !(server = pserver_create(worker->learner, worker->processes, error)))
-        return false;
-    bool going = true, is_stopped = false;
+    Pservers servers = {0};
+    bool is_stopped = false;
+    bool going =
+        !process_group_is_server(worker->processes) || open_servers(worker, &servers, error);
     while (going && !is_stopped)
-        going = take_next(worker, snapshots, server, &is_stopped, error);
-    pserver_destroy(server);
+        going = take_next(worker, snapshots, &servers, &is_stopped, error);
+    for (size_t i = 0; i < COUNT_OF(servers.items); i++)
+        pserver_destroy(servers.items[i]);
     if (going)
         log_info("the first trainer has ended the job");
     return going;

@@ -1,27 +1,34 @@
 #include "trainer/distributed/worker_step.h"
 
 #include "trainer/distributed/strategies.h"
+#include "trainer/loop/challengers.h"
 #include "trainer/tasks/loading.h"
 
 #include <unistd.h>
 
 enum { SLEEP_MICROSECONDS = 2000 };
 
+Strategy *strategy_open(Learner *learner, ProcessGroup *processes, Error *error)
+{
+    Strategy *strategy;
+    if (!processes->launch.servers)
+        strategy = collective_open(learner, processes, error);
+    else if (processes->mode == MODE_GEO)
+        strategy = geo_open(learner, processes);
+    else
+        strategy = pserver_client_open(learner, processes);
+    if (strategy && strategy->remote.fetch)
+        learner->pass.remote = &strategy->remote;
+    return strategy;
+}
+
 bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Error *error)
 {
     *worker = (Worker){.processes = processes, .learner = learner, .waits_for_batch = true};
     if (process_group_is_server(processes))
         return true;
-    if (!processes->launch.servers)
-        worker->strategy = collective_open(learner, processes, error);
-    else if (processes->mode == MODE_GEO)
-        worker->strategy = geo_open(learner, processes);
-    else
-        worker->strategy = pserver_client_open(learner, processes);
-    if (!worker->strategy)
+    if (!(worker->strategy = strategy_open(learner, processes, error)))
         return false;
-    if (worker->strategy->remote.fetch)
-        learner->pass.remote = &worker->strategy->remote;
     bool can_shuffle = processes->has_splits && processes->mode != MODE_SYNC;
     if (learner->settings->config->dist.global_shuffle && can_shuffle)
         worker->shuffle = global_shuffle_create(learner, processes);
@@ -158,8 +165,10 @@ static bool learn_after_request(Worker *worker, Work work, Error *error)
 {
     if (!worker->strategy->request)
         return learn(worker, work, error);
-    if (work.features)
+    if (work.features) {
         worker->strategy->request(worker->strategy, work.features);
+        challengers_request(worker->learner->challengers, work.features);
+    }
     Work ready = worker->waiting;
     worker->waiting = work;
     return learn(worker, ready, error);
@@ -218,5 +227,6 @@ bool worker_settle(Worker *worker, uint64_t batches, bool whole_windows, Error *
     while (going && worker->shuffle && !global_shuffle_is_drained(worker->shuffle))
         going = take_async_step(worker, false, true, error);
     return going && learn_after_request(worker, (Work){0}, error) &&
-           worker->strategy->settle(worker->strategy, error);
+           worker->strategy->settle(worker->strategy, error) &&
+           challengers_settle(worker->learner->challengers, error);
 }

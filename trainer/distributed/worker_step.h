@@ -37,6 +37,9 @@ typedef struct Worker {
     Work waiting;         /* in async mode, the work whose rows have been requested */
 } Worker;
 
+/* The strategy for one of a trainer's models, by the job's mode. */
+Strategy *strategy_open(Learner *learner, ProcessGroup *processes, Error *error);
+
 /* Chooses the strategy. Close the worker even if this fails. */
 bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Error *error);
 void worker_close(Worker *worker);

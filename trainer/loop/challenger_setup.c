@@ -3,7 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/startup.h"
-#include "trainer/distributed/strategies.h"
+#include "trainer/distributed/worker_step.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/tasks/facts.h"
 
@@ -114,23 +114,17 @@ bool challengers_configure(Challengers **result, const Config *config, JobFlags 
     return divide_memory(challengers, error);
 }
 
-bool challengers_attach(Challengers *challengers, Learner *champion, ProcessGroup *processes,
-                        Error *error)
+void challengers_attach(Challengers *challengers, Learner *champion, ProcessGroup *processes,
+                        bool is_endless, bool is_unrepeatable)
 {
     if (!challengers)
-        return true;
+        return;
     challengers->champion = champion;
     challengers->processes = processes;
+    challengers->is_endless = is_endless;
+    challengers->is_unrepeatable = is_unrepeatable;
     champion->name = challengers->champion_name;
-    if (!challengers->count)
-        return true;
-    const char *name = challengers->items[0]->name;
-    if (processes && processes->launch.servers) {
-        error_usage(error, "[challenger %s]: a parameter server holds only one model", name);
-        return error_hint(error, "Use trainers without servers, with dist.mode = sync.");
-    }
-    champion->challengers = challengers;
-    return true;
+    champion->challengers = challengers->count ? challengers : NULL;
 }
 
 void challengers_limit_memory(const Challengers *challengers, const Config *config,
@@ -196,6 +190,9 @@ static bool build(Challengers *challengers, Challenger *challenger, json_t *file
     Learner *learner = &challenger->learner;
     *learner = (Learner){&challenger->settings, &challenger->state, .name = challenger->name,
                          .lender = challengers->champion};
+    for (size_t i = 0; i < challengers->count; i++)
+        if (challengers->items[i] == challenger)
+            learner->number = i + 1;
     if (task->check_settings && !task->check_settings(&challenger->config, error))
         return false;
     if (!learner_open(learner, 0, error))
@@ -261,15 +258,13 @@ static bool join_champion(const Challengers *challengers, Challenger *challenger
     Learner *learner = &challenger->learner;
     store_destroy(learner->model->store);
     learner->model->store = challengers->champion->model->store;
-    if (!challengers->processes)
+    if (!challengers->processes || process_group_is_server(challengers->processes))
         return true;
     Strategy *strategy = challenger->strategy =
-        collective_open(learner, challengers->processes, error);
-    if (!strategy)
-        return false;
-    learner->pass.remote = &strategy->remote;
-    strategy->start(strategy);
-    return true;
+        strategy_open(learner, challengers->processes, error);
+    if (strategy && strategy->start)
+        strategy->start(strategy);
+    return strategy;
 }
 
 /* A challenger that cannot go on from the checkpoint starts over, where a job would be refused. It

@@ -10,10 +10,9 @@
 bool challengers_configure(Challengers **challengers, const Config *config, JobFlags flags,
                            Error *error);
 
-/* Refuses a job that cannot have challengers, and otherwise gives them to the champion's learner.
- */
-bool challengers_attach(Challengers *challengers, Learner *champion, ProcessGroup *processes,
-                        Error *error);
+/* Gives them to the champion's learner. The flags are as in Challengers. */
+void challengers_attach(Challengers *challengers, Learner *champion, ProcessGroup *processes,
+                        bool is_endless, bool is_unrepeatable);
 
 /* Leaves room for the other models' tables. */
 void challengers_limit_memory(const Challengers *challengers, const Config *config,

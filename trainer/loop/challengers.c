@@ -23,14 +23,40 @@ static Batch view_of(const Batch *batch, size_t index)
                    .features = &features->challengers[index]};
 }
 
+static void add_features(const Challengers *challengers, Features *of_champion)
+{
+    if (!of_champion->challengers)
+        of_champion->challengers = memory_allocate(challengers->count, sizeof(Features));
+}
+
+void challengers_collate(const Challengers *challengers, const Examples *examples,
+                         Features *of_champion)
+{
+    for (size_t i = 0; i < challengers_count(challengers); i++) {
+        const Challenger *challenger = challengers_running(challengers, i);
+        add_features(challengers, of_champion);
+        if (challenger)
+            features_collate(&challenger->learner.model->collator, examples,
+                             &of_champion->challengers[i]);
+    }
+}
+
+void challengers_free_features(const Challengers *challengers, Features *of_champion)
+{
+    for (size_t i = 0; of_champion->challengers && i < challengers->count; i++) {
+        const Model *model = challengers->items[i]->learner.model;
+        if (model)
+            features_free(&model->collator, &of_champion->challengers[i]);
+    }
+    free(of_champion->challengers);
+}
+
 static void prepare(const void *context, Batch *batch)
 {
     const Challengers *challengers = context;
     const Preparer *preparer = &challengers->champion_preparer;
     preparer->prepare(preparer->context, batch);
-    Features *features = batch->features;
-    if (!features->challengers)
-        features->challengers = memory_allocate(challengers->count, sizeof(Features));
+    add_features(challengers, batch->features);
     for (size_t i = 0; i < challengers->count; i++) {
         const Challenger *challenger = challengers_running(challengers, i);
         Batch view = view_of(batch, i);
@@ -39,16 +65,10 @@ static void prepare(const void *context, Batch *batch)
     }
 }
 
-static void discard(const void *context, void *of_champion)
+static void discard(const void *context, void *features)
 {
     const Challengers *challengers = context;
-    Features *features = of_champion;
-    for (size_t i = 0; i < challengers->count; i++) {
-        const Model *model = challengers->items[i]->learner.model;
-        if (model)
-            features_free(&model->collator, &features->challengers[i]);
-    }
-    free(features->challengers);
+    challengers_free_features(challengers, features);
     challengers->champion_preparer.discard(challengers->champion_preparer.context, features);
 }
 
@@ -129,7 +149,8 @@ void challengers_share_loader(Challengers *challengers, LoaderOptions *loading)
             loading->viewer = (Viewer){preview, challengers};
     }
     challengers->champion_preparer = loading->preparer;
-    loading->preparer = (Preparer){prepare, discard, challengers};
+    if (loading->preparer.prepare)
+        loading->preparer = (Preparer){prepare, discard, challengers};
     if (loading->stage.begin)
         share_stage(challengers, &loading->stage);
 }
@@ -141,6 +162,27 @@ uint64_t challengers_resolve_depth(const Challengers *challengers)
         if (challengers_running(challengers, i))
             depth = MINIMUM(depth, resolve_stage_depth(&challengers->items[i]->learner));
     return depth;
+}
+
+void challengers_request(Challengers *challengers, Features *of_champion)
+{
+    for (size_t i = 0; i < challengers_count(challengers); i++) {
+        Challenger *challenger = challengers_running(challengers, i);
+        if (!challenger)
+            continue;
+        challenger->strategy->request(challenger->strategy, &of_champion->challengers[i]);
+        challenger->requested++;
+    }
+}
+
+bool challengers_settle(Challengers *challengers, Error *error)
+{
+    for (size_t i = 0; i < challengers_count(challengers); i++) {
+        Challenger *challenger = challengers_running(challengers, i);
+        if (challenger && !challenger->strategy->settle(challenger->strategy, error))
+            return false;
+    }
+    return true;
 }
 
 /* Model 0 is the champion. NULL for a challenger that has been stopped. */
@@ -179,6 +221,11 @@ bool challengers_restart_log(Challengers *challengers, Error *error)
     return log->on_device;
 }
 
+void challengers_count_updates(Challengers *challengers, size_t index, uint64_t updates)
+{
+    challengers->items[index]->state.step += updates;
+}
+
 void challengers_pass_over(Challengers *challengers)
 {
     for (size_t i = 0; i < challengers_count(challengers); i++) {
@@ -197,6 +244,12 @@ static void download_log(Challengers *challengers)
     ARRAY_RESERVE(log->entries, log->capacity, (log->count + log->device_count) * log->width);
     device->download(device, log->entries + log->count * log->width, log->on_device,
                      log->device_count * log->width * sizeof(LossSums));
+    for (size_t i = 0; i < log->device_count * log->width; i++) {
+        LossSums *sums = &log->entries[log->count * log->width + i], totals = *sums;
+        LossSums *last = &log->last[i % log->width];
+        *sums = (LossSums){totals.weight - last->weight, totals.loss - last->loss};
+        *last = totals;
+    }
     log->count += log->device_count;
     log->device_count = 0;
 }
@@ -224,22 +277,17 @@ void challengers_log_step(Challengers *challengers, uint64_t step, uint64_t exam
         download_log(challengers);
 }
 
-static void read_own_metrics(Challenger *challenger, const TrainState *job)
+static void read_own_metrics(const Challengers *challengers, Challenger *challenger)
 {
     const Learner *learner = &challenger->learner;
     TrainState *state = &challenger->state;
     Device *device = learner->devices.chosen;
     device->download(device, state->totals, learner->accumulator,
                      learner->model->outputs * sizeof(MetricAccumulator));
-    state->step = job->step;
-    state->examples = job->examples;
-    state->guard.skipped = job->guard.skipped;
-    state->tokens = job->tokens;
-    state->seconds = job->seconds;
-    state->synthetic = job->synthetic;
     state->clock = learner->clock;
     state->counters = (Counters){.cut_crosses = state->cut_crosses};
-    learner_count_rows(learner, &state->counters);
+    if (process_group_holds_rows(challengers->processes))
+        learner_count_rows(learner, &state->counters);
 }
 
 void challengers_read_metrics(Challengers *challengers)
@@ -249,7 +297,7 @@ void challengers_read_metrics(Challengers *challengers)
     download_log(challengers);
     for (size_t i = 0; i < challengers->count; i++)
         if (challengers_running(challengers, i))
-            read_own_metrics(challengers->items[i], challengers->champion->state);
+            read_own_metrics(challengers, challengers->items[i]);
 }
 
 void challengers_put_metrics(Challengers *challengers, Bytes *report)
@@ -258,32 +306,61 @@ void challengers_put_metrics(Challengers *challengers, Bytes *report)
         return;
     LossLog *log = &challengers->log;
     challengers_read_metrics(challengers);
+    wire_put_count(report, log->count);
+    wire_put(report, log->batches, log->count, sizeof *log->batches);
     wire_put(report, log->entries, log->count * log->width, sizeof(LossSums));
     log->count = 0;
     for (size_t i = 0; i < challengers->count; i++) {
         const TrainState *state = &challengers->items[i]->state;
         if (!challengers_running(challengers, i))
             continue;
+        wire_put_count(report, state->clock);
         wire_put(report, &state->counters, 1, sizeof state->counters);
         wire_put(report, state->totals, count_outputs(challengers), sizeof(MetricAccumulator));
     }
 }
 
-/* All trainers take every step together, so their logs are equally long. */
+/* In sync mode another trainer's entries are its share of the leader's steps. In the other modes
+ * they are steps of their own. A server has none. */
+static void add_log(Challengers *challengers, Message *report)
+{
+    LossLog *log = &challengers->log;
+    size_t count = wire_get_count(report), width = log->width;
+    const LossBlock *batches = wire_take(report, count, sizeof *batches);
+    const LossSums *sums = wire_take(report, count, width * sizeof *sums);
+    bool is_shared = challengers->processes->mode == MODE_SYNC;
+    report->is_malformed |= is_shared && count && count != log->count;
+    if (report->is_malformed || !count)
+        return;
+    if (is_shared) {
+        for (size_t i = 0; i < count * width; i++) {
+            log->entries[i].weight += sums[i].weight;
+            log->entries[i].loss += sums[i].loss;
+        }
+        return;
+    }
+    ARRAY_RESERVE(log->entries, log->capacity, (log->count + count) * width);
+    ARRAY_RESERVE(log->batches, log->batch_capacity, log->count + count);
+    memcpy(log->entries + log->count * width, sums, count * width * sizeof *sums);
+    for (size_t i = 0; i < count; i++)
+        log->batches[log->count++] =
+            (LossBlock){.examples = batches[i].examples,
+                        .last_step = (double)challengers->champion->state->step};
+}
+
+/* The first server's clock is the job's. */
 void challengers_add_metrics(Challengers *challengers, Message *report)
 {
     if (!challengers)
         return;
-    LossLog *log = &challengers->log;
-    const LossSums *sums = wire_take(report, log->count * log->width, sizeof *sums);
-    for (size_t i = 0; sums && i < log->count * log->width; i++) {
-        log->entries[i].weight += sums[i].weight;
-        log->entries[i].loss += sums[i].loss;
-    }
+    add_log(challengers, report);
     for (size_t i = 0; i < challengers->count; i++) {
         if (!challengers_running(challengers, i))
             continue;
         size_t outputs = count_outputs(challengers);
+        uint64_t clock = wire_get_count(report);
+        if (report->from == 0)
+            challengers->items[i]->state.clock = clock;
         Counters counters;
         wire_get(report, &counters, 1, sizeof counters);
         const MetricAccumulator *totals = wire_take(report, outputs, sizeof *totals);
@@ -295,16 +372,15 @@ static void compare_step(Challengers *challengers, size_t index, const LossSums 
                          LossBlock batch)
 {
     Challenger *challenger = challengers->items[index];
-    const LossSums *last = challengers->log.last;
     size_t outputs = count_outputs(challengers), own = (index + 1) * outputs;
     for (size_t i = 0; i < outputs; i++) {
         if (!isfinite(entry[own + i].loss)) {
             challengers_stop(challengers, index, (uint64_t)batch.last_step);
             return;
         }
-        batch.weight = entry[i].weight - last[i].weight;
-        batch.champion = entry[i].loss - last[i].loss;
-        batch.difference = entry[own + i].loss - last[own + i].loss - batch.champion;
+        batch.weight = entry[i].weight;
+        batch.champion = entry[i].loss;
+        batch.difference = entry[own + i].loss - batch.champion;
         comparison_add(&challenger->comparisons[i], batch,
                        (double)challenger->config.challenger.window);
     }
@@ -320,14 +396,21 @@ void challengers_compare(Challengers *challengers)
         for (size_t i = 0; i < challengers->count; i++)
             if (challengers_running(challengers, i))
                 compare_step(challengers, i, entry, log->batches[step]);
-        memcpy(log->last, entry, log->width * sizeof *entry);
     }
     log->count = 0;
 
-    /* A checkpoint of a challenger has the join's counts, in case it is promoted. */
-    const Counters *of_job = &challengers->champion->state->counters;
-    for (size_t i = 0; i < challengers->count; i++)
-        memcpy(challengers->items[i]->state.counters.joined, of_job->joined, sizeof of_job->joined);
+    /* A challenger's checkpoint has the job's counts, in case it is promoted. */
+    const TrainState *job = challengers->champion->state;
+    for (size_t i = 0; i < challengers->count; i++) {
+        TrainState *state = &challengers->items[i]->state;
+        state->step = job->step;
+        state->examples = job->examples;
+        state->guard.skipped = job->guard.skipped;
+        state->tokens = job->tokens;
+        state->seconds = job->seconds;
+        state->synthetic = job->synthetic;
+        memcpy(state->counters.joined, job->counters.joined, sizeof job->counters.joined);
+    }
 }
 
 void challengers_stop(Challengers *challengers, size_t index, uint64_t step)

@@ -25,8 +25,10 @@ typedef struct Challenger {
     TrainState state; /* its step and its counts of the data are copies of the job's */
     Learner learner;  /* without a model if it was stopped in an earlier run */
     ResolveStage resolving;
-    Strategy *strategy; /* NULL in a job of one process */
-    bool is_restored;   /* from a checkpoint, when this run began */
+    Strategy *strategy; /* NULL in a job of one process, and on a parameter server */
+    size_t
+        requested; /* batches whose rows Strategy.request has asked for, and that are not trained */
+    bool is_restored; /* from a checkpoint, when this run began */
 
     json_t *held_out; /* its results on dev and test, once the job has finished; or NULL */
     Comparison comparisons[MOST_LABELS];
@@ -42,7 +44,8 @@ typedef struct LossSums {
     double weight, loss;
 } LossSums;
 
-/* An entry has the sums of each output of each model after one step. The champion's come first. */
+/* An entry is for one step, and has sums for each output of each model. The champion's come first.
+ * On the device they are running totals, and once downloaded they are the step's own. */
 typedef struct LossLog {
     size_t width; /* sums in an entry */
     LossSums *on_device;
@@ -50,7 +53,8 @@ typedef struct LossLog {
     LossSums *entries;  /* those that have been downloaded, and not yet compared */
     LossBlock *batches; /* the examples and the step of each entry, here or on the device */
     size_t count, capacity, batch_capacity;
-    LossSums last[(MOST_CHALLENGERS + 1) * MOST_LABELS]; /* the entry before those */
+    LossSums
+        last[(MOST_CHALLENGERS + 1) * MOST_LABELS]; /* the latest totals that were downloaded */
 } LossLog;
 
 typedef struct Challengers {
@@ -88,6 +92,16 @@ static inline Challenger *challengers_running(const Challengers *challengers, si
 /* Changes options that are complete for the champion, so that the loader serves every model. */
 void challengers_share_loader(Challengers *challengers, LoaderOptions *loading);
 
+/* For a batch that is not the loader's: collates the examples for each challenger, into the
+ * champion's features. The second function frees those. */
+void challengers_collate(const Challengers *challengers, const Examples *examples,
+                         Features *of_champion);
+void challengers_free_features(const Challengers *challengers, Features *of_champion);
+
+/* Strategy.request and Strategy.settle, for each running challenger. */
+void challengers_request(Challengers *challengers, Features *of_champion);
+bool challengers_settle(Challengers *challengers, Error *error);
+
 /* The least resolve_stage_depth of the running challengers, or UINT64_MAX. */
 uint64_t challengers_resolve_depth(const Challengers *challengers);
 
@@ -97,18 +111,22 @@ bool challengers_restart_log(Challengers *challengers, Error *error);
 /* Call after each step that has trained all the models. */
 void challengers_log_step(Challengers *challengers, uint64_t step, uint64_t examples);
 
+/* As step_count_updates, for one challenger. */
+void challengers_count_updates(Challengers *challengers, size_t index, uint64_t updates);
+
 /* Call after each step that the guard has passed over. */
 void challengers_pass_over(Challengers *challengers);
 
-/* Brings each challenger's state up to date, as step_read_metrics does for the champion. */
+/* Takes in this process's metrics of each challenger, as step_read_metrics does for the champion.
+ */
 void challengers_read_metrics(Challengers *challengers);
 
-/* Another trainer puts its metrics in its report, and the leader adds them to those it has read. */
+/* Another process puts its metrics in its report, and the leader adds them to those it has read. */
 void challengers_put_metrics(Challengers *challengers, Bytes *report);
 void challengers_add_metrics(Challengers *challengers, Message *report);
 
-/* Once the metrics of all processes are in: moves the log into the comparisons, and stops each
- * challenger whose loss is no longer finite. */
+/* Once the metrics of all processes are in: gives each challenger the job's counts, moves the log
+ * into the comparisons, and stops each challenger whose loss is no longer finite. */
 void challengers_compare(Challengers *challengers);
 
 /* Stops a challenger that has diverged by this step. The leader logs it, and tells the others. */

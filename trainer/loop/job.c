@@ -363,12 +363,9 @@ static bool open_job(Job *job, Opening *opening, Error *error)
         !process_group_choose_shard(processes, config, opening->is_unrepeatable, error))
         return false;
 
-    if (job->challengers) {
-        job->challengers->is_endless = opening->is_endless;
-        job->challengers->is_unrepeatable = opening->is_unrepeatable;
-    }
-    if (!challengers_attach(job->challengers, &job->learner, processes, error) ||
-        !learner_open(&job->learner, process_group_gpu(processes), error))
+    challengers_attach(job->challengers, &job->learner, processes, opening->is_endless,
+                       opening->is_unrepeatable);
+    if (!learner_open(&job->learner, process_group_gpu(processes), error))
         return false;
     if (is_leader ? !create_leader_model(job, opening, error)
                   : !create_follower_model(job, opening, error))

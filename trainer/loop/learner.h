@@ -26,7 +26,9 @@ typedef struct Learner {
     DirtyRows dirty_rows[GROUPS];   /* since the model was last published, if the job publishes */
     Features empty_batch;
 
-    const char *name;    /* among the job's models; NULL if the config has only one */
+    const char *name; /* among the job's models; NULL if the config has only one */
+    uint64_t
+        number; /* by which messages name the model: 0 for the champion, and then each challenger */
     uint64_t first_step; /* the job's step when this model began, which a challenger may do late */
     struct Challengers *challengers; /* the champion's, if the job has any; see challengers.h */
     const struct Learner

@@ -123,8 +123,11 @@ static bool train_challengers(const Stepper *stepper, Features *of_champion, Err
 {
     Challengers *challengers = stepper->learner->challengers;
     for (size_t i = 0; i < challengers_count(challengers); i++) {
-        Challenger *challenger = challengers_running(challengers, i);
-        if (!challenger)
+        /* Rows that were requested before a challenger was stopped must still be taken. */
+        Challenger *challenger = challengers->items[i];
+        if (challenger->requested)
+            challenger->requested--;
+        else if (challenger->is_stopped)
             continue;
         Features *features = of_champion->challengers ? &of_champion->challengers[i]
                                                       : learner_empty_batch(&challenger->learner);
