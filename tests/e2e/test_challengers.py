@@ -118,7 +118,9 @@ def test_with_features_lookups_several_labels_and_a_target():
     for label in ("click", "buy", "spent"):
         expected = own[label]["loss"] - champion[label]["loss"]
         assert own[label]["difference"] == pytest.approx(expected, abs=1e-7)
-    assert run("predict", folder_of("weighed"), "log").stdout == run("predict", "alone", "log").stdout
+    assert (
+        run("predict", folder_of("weighed"), "log").stdout == run("predict", "alone", "log").stdout
+    )
 
 
 def test_in_a_regression_that_ages_its_rows_by_time():
@@ -130,7 +132,9 @@ def test_in_a_regression_that_ages_its_rows_by_time():
 
 
 @pytest.mark.kills
-@pytest.mark.parametrize("kind", slow_cases(["classify", "mrc", "ernie_doc", "translate"], ["classify"]))
+@pytest.mark.parametrize(
+    "kind", slow_cases(["classify", "mrc", "ernie_doc", "translate"], ["classify"])
+)
 def test_in_a_text_job_that_is_restarted(kind):
     def arguments(*settings, output="out"):
         return text_job(kind, "data.train=synth:24", "data.test=synth:6", *settings, output=output)
@@ -149,7 +153,12 @@ def test_in_a_text_job_of_several_processes(backend):
     def arguments(*settings, output="out"):
         return text_job("classify", *settings, output=output)
 
-    shared = ["data.train=synth:24", "data.test=synth:6", "dist.trainers=2", f"dist.backend={backend}"]
+    shared = [
+        "data.train=synth:24",
+        "data.test=synth:6",
+        "dist.trainers=2",
+        f"dist.backend={backend}",
+    ]
     compare_with_alone({"shallow": ["model.layers=1"]}, *shared, arguments=arguments)
 
 
@@ -163,7 +172,11 @@ def test_a_text_challenger_needs_the_champions_tokenizer():
 @pytest.mark.parametrize(
     "shared",
     slow_cases(
-        {"mirrored": "table.placement=auto", "host": "table.placement=host", "fp16": "train.precision=fp16"},
+        {
+            "mirrored": "table.placement=auto",
+            "host": "table.placement=host",
+            "fp16": "train.precision=fp16",
+        },
         sample=["host"],
     ),
 )
@@ -264,7 +277,9 @@ def test_through_kills(kills, shared):
     for name in [None, *models]:
         assert bits(name)[0] == bits(name, "unbroken")[0]
     if shared:  # a restart gives the first trainer all the sums, which then round differently
-        assert results("wider")["interval"] == pytest.approx(results("wider", "unbroken")["interval"])
+        assert results("wider")["interval"] == pytest.approx(
+            results("wider", "unbroken")["interval"]
+        )
         return
     assert summary()["challengers"] == summary("unbroken")["challengers"]
     assert_each_is_as_alone(models, arguments)
@@ -309,7 +324,10 @@ def test_continue_carries_a_challenger_over_to_other_fields():
     ("settings", "shared"),
     [
         (DIVERGING["wild"], "train.log_every=1"),
-        (["model.type=linear", "train.optimizer=sgd", "train.learning_rate=1e12"], "train.save_every=2"),
+        (
+            ["model.type=linear", "train.optimizer=sgd", "train.learning_rate=1e12"],
+            "train.save_every=2",
+        ),
     ],
     ids=["loss", "weights"],
 )
@@ -318,13 +336,17 @@ def test_one_that_diverges_is_stopped_and_the_rest_go_on(settings, shared):
     log = train(DATA, shared, "train.max_steps=10", *models).stderr
     step = results("wild")["diverged_at"]
     assert f"challenger wild has diverged by step {step}," in log and step < 10
-    assert not folder_of("wild").exists() and "diverged by step" in Path("out/report.html").read_text()
+    assert (
+        not folder_of("wild").exists() and "diverged by step" in Path("out/report.html").read_text()
+    )
     assert "stays stopped" in train(DATA, "train.max_steps=15", *models).stderr
     assert "no challenger wild" in train(DATA, *models, "job.champion=wild", status=2).stderr
 
     train(DATA, *models, "challenger.wild.train.learning_rate=0.001")
     assert results("wild")["first_step"] == 15
-    assert_each_is_as_alone({"wider": MODELS["wider"]}, lambda *own, output: job(DATA, *own, output=output))
+    assert_each_is_as_alone(
+        {"wider": MODELS["wider"]}, lambda *own, output: job(DATA, *own, output=output)
+    )
 
 
 def test_a_damaged_challenger_makes_the_whole_checkpoint_fall_back():
@@ -373,7 +395,9 @@ def test_what_cannot_work_is_refused_by_name(settings):
 def test_a_setting_without_effect_is_reported_with_its_section():
     own = {"flat": ["model.type=linear", "model.cross_layers=3"]}
     log = train("data.train=synth:32", *as_challengers(own)).stderr
-    assert re.findall("warning: (.*) has no effect", log) == ["in [challenger flat], model.cross_layers"]
+    assert re.findall("warning: (.*) has no effect", log) == [
+        "in [challenger flat], model.cross_layers"
+    ]
     log = train("data.train=synth:32", "challenger.window=64").stderr
     assert "the keys of [challenger] have no effect without" in log
 

@@ -72,7 +72,10 @@ def guarded_job():
     rows = faulty_logs.faulty_rows(faulty_logs.outage, 6000, 12_000, 24_000)
     write("log.csv", faulty_logs.HEADER + faulty_logs.as_csv(rows))
     return faulty_logs.guarded_job(
-        "train.batch_size=1024", "train.save_every=7", "publish.every=1d", "features.rate=rate(item)"
+        "train.batch_size=1024",
+        "train.save_every=7",
+        "publish.every=1d",
+        "features.rate=rate(item)",
     )
 
 

@@ -20,7 +20,9 @@ PROMOTED = [*NEXT, "job.champion=next"]
 
 
 @pytest.mark.distributed
-@pytest.mark.parametrize("shared", slow_cases({"one": ([],), "two": (["dist.trainers=2"],)}, ["one"]))
+@pytest.mark.parametrize(
+    "shared", slow_cases({"one": ([],), "two": (["dist.trainers=2"],)}, ["one"])
+)
 def test_a_promotion_happens_once_and_can_be_undone(shared):
     def until(step, *settings, output="out"):
         return train(DATA, f"train.max_steps={step}", *shared, *settings, output=output).stderr
@@ -127,7 +129,9 @@ def continuous(score):
 )
 def test_scorers_switch_to_another_type_without_a_failed_request(follower, publishing):
     def scores_of(model):
-        return pytest.approx([float(line) for line in run("predict", model, stdin=rows).stdout.split()])
+        return pytest.approx(
+            [float(line) for line in run("predict", model, stdin=rows).stdout.split()]
+        )
 
     def has_answered(expected):
         assert not answers or isinstance(answers[-1], list), answers[-1]
