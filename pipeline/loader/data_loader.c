@@ -289,6 +289,10 @@ const uint64_t *loader_join_counts(const DataLoader *loader)
 json_t *loader_save(DataLoader *loader, Bytes *pending)
 {
     Position *position = loader->context.position;
+
+    /* The window is passed over, and may have features from before the guard's rollback. */
+    if (loader->options.features.store && loader->options.features.store->is_frozen)
+        position->window.checksum = 0;
     json_t *saved = position_save(position);
     json_object_set_new(
         saved, "values",

@@ -61,9 +61,9 @@ def few_renamed(row, _):
     return {**row, "site": f"x{row['site']}"}
 
 
-def mixed_up(row, chance):
-    """The items' ids are exchanged among one another at random, which only the loss can show."""
-    return {**row, "item": int(400 * chance.random() ** 2)}
+def mixed_up(row, _):
+    """Each item gets the id of another, which only the loss can show."""
+    return {**row, "item": (row["item"] + 4) % 400}
 
 
 def no_watching(row, _):

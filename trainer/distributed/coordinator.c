@@ -143,7 +143,7 @@ static Report combine_reports(const Coordinator *self)
 static bool take_step(Worker *worker, Error *error)
 {
     if (worker->processes->mode != MODE_SYNC) {
-        if (worker->is_halted)
+        if (worker->is_halted || worker->learner->state->guard.passes_over)
             order_go(worker->processes, false);
         worker->is_halted = false;
         return worker_step_async(worker, error);

@@ -86,12 +86,15 @@ void embedding_shard_free(EmbeddingShard *shard)
 void embedding_shard_start(EmbeddingShard *shard)
 {
     const Model *model = shard->learner->model;
+    shard->rollbacks = shard->learner->rollbacks;
     model->device->download(model->device, shard->moments, model->moments,
                             3 * model->spec.numbers * sizeof(double));
 }
 
 void embedding_shard_clear(EmbeddingShard *shard)
 {
+    if (shard->rollbacks != shard->learner->rollbacks)
+        embedding_shard_start(shard);
     shard->count = 0;
     shard->totals = (BatchTotals){.time = NO_TIME};
     for (Group group = 0; group < GROUPS; group++)

@@ -42,6 +42,7 @@ typedef struct EmbeddingShard {
 
     Features batches[2]; /* used in turn, since a device may still be copying the previous one */
     size_t turn;
+    uint64_t rollbacks; /* Learner.rollbacks, when the moments were taken from the model */
 } EmbeddingShard;
 
 void embedding_shard_init(EmbeddingShard *shard, Learner *learner, const ProcessGroup *processes);

@@ -88,7 +88,9 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
     }
     switch (kind) {
     case ORDER_GO:
-        worker->is_halted = false;
+        worker->is_halted = worker_is_paced(worker);
+        if (worker->is_halted && worker->processes->mode != MODE_SYNC)
+            return worker_step_async(worker, error);
         return worker->processes->mode != MODE_SYNC ||
                worker_step_sync(worker, NULL, arguments[0], error);
     case ORDER_SCORE: return worker->strategy->assist(worker->strategy, error);

@@ -86,6 +86,11 @@ static bool passes_over(const Worker *worker)
     return worker->learner->state->guard.passes_over;
 }
 
+bool worker_is_paced(const Worker *worker)
+{
+    return passes_over(worker) && !process_group_is_leader(worker->processes);
+}
+
 /* Trainers that share each batch leave its examples to the leader to count. */
 static void pass_over(Worker *worker, const Batch *batch)
 {
@@ -167,10 +172,11 @@ static bool learn_after_request(Worker *worker, Work work, Error *error)
 
 static bool take_async_step(Worker *worker, bool may_read, bool is_last, Error *error)
 {
+    bool is_paced = worker_is_paced(worker);
     GlobalShuffle *shuffle = passes_over(worker) && !is_last ? NULL : worker->shuffle;
     Work work = {0};
     if (may_read && (!shuffle || global_shuffle_has_room(shuffle)) &&
-        !fetch(worker, !shuffle, &work.batch, error))
+        !fetch(worker, !shuffle && !is_paced, &work.batch, error))
         return false;
     bool has_read = work.batch;
     worker->own.batches += has_read;

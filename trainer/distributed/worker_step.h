@@ -59,4 +59,9 @@ bool worker_step_async(Worker *worker, Error *error);
  * `whole_windows`, it first finishes its shuffle window. */
 bool worker_settle(Worker *worker, uint64_t batches, bool whole_windows, Error *error);
 
+/* While the guard is tripped, the other trainers of an asynchronous job pass over one batch for
+ * each of the leader's. Otherwise they would be far past the end of the fault before the leader saw
+ * it. */
+bool worker_is_paced(const Worker *worker);
+
 bool worker_is_mid_window(const Worker *worker);

@@ -206,6 +206,8 @@ void signal_clear(Signal *signal)
 
 uint64_t signal_sound_until(const Signal *signal, SignalKind kind, uint64_t position)
 {
+    if (signal->baseline.blocks < WARM_UP_BLOCKS)
+        return UINT64_MAX;
     for (size_t test = 0; test < MOST_TESTS; test++)
         if (signal->excursions[test].score > 0 && signal->excursions[test].since < position)
             position = signal->excursions[test].since;

@@ -70,5 +70,5 @@ void signal_freeze(Signal *signal);
 void signal_clear(Signal *signal);
 
 /* A position before which no change began, of those that the signal has seen or is yet to see.
- * `position` is that of its next block. */
+ * `position` is that of its next block. A signal that cannot trip yet gives UINT64_MAX. */
 uint64_t signal_sound_until(const Signal *signal, SignalKind kind, uint64_t position);

@@ -234,6 +234,7 @@ bool model_undo_restore(ModelUndo *undo, size_t snapshot, Error *error)
     LearnerPoint point = undo->points[snapshot];
     restore_optimizer(learner, &point);
     learner->clock = point.clock;
+    learner->rollbacks++;
     for (size_t i = 0, at = 0; i < undo->entry_count; at += room_for(&undo->entries[i++]))
         device->upload(device, undo->entries[i].memory, undo->dense[snapshot].data + at,
                        bytes_of(&undo->entries[i]));

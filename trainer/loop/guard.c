@@ -16,7 +16,7 @@ enum { SNAPSHOT_ONE_IN = 32, SHORTEST_INTERVAL = 1024, LONGEST_INTERVAL = 1 << 1
 
 /* Reading the loss waits for a GPU, or for every other process. So it is done after so many steps.
  */
-enum { STEPS_PER_GPU_READING = 8, STEPS_PER_GROUP_READING = 32 };
+enum { STEPS_PER_COSTLY_READING = 8 };
 
 typedef enum GuardPhase { WATCHING, DRAINING, TRIPPED, THAWING } GuardPhase;
 
@@ -178,9 +178,8 @@ void guard_save(const Guard *guard, Bytes *words)
 static bool is_reading_due(const Guard *guard)
 {
     const GuardServices *services = &guard->services;
-    uint64_t steps = services->learner->devices.chosen->is_host ? 1 : STEPS_PER_GPU_READING;
-    if (services->coordinator)
-        steps = STEPS_PER_GROUP_READING;
+    bool is_costly = services->coordinator || !services->learner->devices.chosen->is_host;
+    uint64_t steps = is_costly ? STEPS_PER_COSTLY_READING : 1;
     return detector_wants_scores(guard->detector) &&
            services->state->step >= guard->progress.last_reading + steps;
 }

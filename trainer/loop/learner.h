@@ -25,6 +25,8 @@ typedef struct Learner {
     uint64_t clock;                 /* of this process's tables: steps, or the data's seconds */
     DirtyRows dirty_rows[GROUPS];   /* since the model was last published, if the job publishes */
     Features empty_batch;
+    uint64_t
+        rollbacks; /* in this run; whoever has a copy of part of the model must then renew it */
 
     const char *name;    /* among the job's models; NULL if the config has only one */
     uint64_t first_step; /* the job's step when this model began, which a challenger may do late */
