@@ -53,3 +53,12 @@ tests:
         exp_samples:
           - {labels: '{alertname="PipelineGuardTripped", signal="label_rate:click"}', value: 1}
       - {expr: ALERTS, eval_time: 50m, exp_samples: []}
+  - name: an overloaded scorer
+    interval: 1m
+    input_series:
+      - {series: pipeline_overload_refusals_total, values: 0+100x60}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="PipelineScorerOverloaded"}', value: 1}

@@ -272,7 +272,10 @@ def test_a_guard_takes_the_scorers_of_a_store_back(bucket):
     arguments = faulty_logs.guarded_job(
         *faulty_logs.LIVE, "publish.every=10ms", f"publish.to={models}"
     )
-    with Running(*arguments) as trainer, Running("serve", models, "--listen", "127.0.0.1:0") as server:
+    with (
+        Running(*arguments) as trainer,
+        Running("serve", models, "--listen", "127.0.0.1:0") as server,
+    ):
         url = url_in(server)
         server.says("loaded version")
         faulty_logs.feed("1", rows[start + 400 : start + 5000])

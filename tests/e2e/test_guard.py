@@ -58,7 +58,12 @@ def test_a_fault_trips_and_leaves_no_trace(fault, signal, field):
         ["table.evict_after=20", "train.optimizer=adam", "job.threads=2"],
         ["table.max_memory=1M", "table.evict_by=score", "model.field_dim=user: 64"],
         ["table.evict_after=30m", "model.type=linear", "train.batch_size=2000"],
-        ["train.schedule=linear", "train.max_steps=900", "model.dropout=0.2", "model.cross=site*item"],
+        [
+            "train.schedule=linear",
+            "train.max_steps=900",
+            "model.dropout=0.2",
+            "model.cross=site*item",
+        ],
     ],
 )
 def test_the_optimiser_and_evicted_rows_go_back_too(settings):
@@ -155,7 +160,8 @@ def test_lost_clicks_of_a_join_trip_and_the_join_goes_on():
 
 
 @pytest.mark.parametrize(
-    "settings", [[], ["train.epochs=2", "train.shuffle=true", "table.admit_after=2", "table.max_memory=4M"]]
+    "settings",
+    [[], ["train.epochs=2", "train.shuffle=true", "table.admit_after=2", "table.max_memory=4M"]],
 )
 def test_a_guard_that_never_trips_changes_no_bit(settings):
     rows = sound_rows(logs.LENGTH)[:20_000]
@@ -229,13 +235,21 @@ def break_criteo(line, fault, chance):
 @pytest.mark.parametrize("seed", slow_cases(range(6), quick=["0"]))
 @pytest.mark.parametrize("fault", ["outage", "doubled", "empty", "renamed"])
 def test_faults_in_criteo_trip_soon_and_cost_little_auc(data, fault, seed):
-    lines = gzip.decompress((data / "ctr/criteo_train.tsv.gz").read_bytes()).decode().splitlines(True)
+    lines = (
+        gzip.decompress((data / "ctr/criteo_train.tsv.gz").read_bytes()).decode().splitlines(True)
+    )
     chance = random.Random(seed)
     start, column = chance.randrange(30_000, 55_000), chance.randrange(14, 32)
     write("sound.tsv", "".join(lines[:start]))
     broken = (break_criteo(line, fault, column) for line in lines[start:])
     write("faulty.tsv", "".join([*lines[:start], *broken]))
-    job = ["-c", CTR, "job.device=cpu", "guard.enabled=true", f"data.test={data}/ctr/criteo_test.tsv.gz"]
+    job = [
+        "-c",
+        CTR,
+        "job.device=cpu",
+        "guard.enabled=true",
+        f"data.test={data}/ctr/criteo_test.tsv.gz",
+    ]
     run(*job, "data.train=sound.tsv", "job.output=sound")
     run(*job, "data.train=faulty.tsv", "job.output=out")
     assert only_trip()["good_examples"] <= start < only_trip()["record"] <= start + 5000

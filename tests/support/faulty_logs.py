@@ -25,7 +25,7 @@ embedding_dim = 4
 hidden = 8
 [train]
 batch_size = 128
-learning_rate = 0.01
+learning_rate = 0.05
 [guard]
 enabled = true
 """
