@@ -25,7 +25,7 @@ embedding_dim = 4
 hidden = 8
 [train]
 batch_size = 128
-learning_rate = 0.01
+learning_rate = 0.05
 [guard]
 enabled = true
 """
@@ -61,9 +61,9 @@ def few_renamed(row, _):
     return {**row, "site": f"x{row['site']}"}
 
 
-def mixed_up(row, chance):
-    """The items' ids are exchanged among one another at random, which only the loss can show."""
-    return {**row, "item": int(400 * chance.random() ** 2)}
+def mixed_up(row, _):
+    """Each item gets the id of another, which only the loss can show."""
+    return {**row, "item": (row["item"] + 4) % 400}
 
 
 def no_watching(row, _):

@@ -15,7 +15,9 @@ FAULTS: dict[str, Fault] = {
     "a click outage": lambda cells, _: [["0", *cells[1:]]],
     "doubled clicks": lambda cells, _: [cells] * (1 + int(cells[0])),
     "a field gone empty": lambda cells, at: [[*cells[:at], "", *cells[at + 1 :]]],
-    "a field with changed ids": lambda cells, at: [[*cells[:at], "x" + cells[at], *cells[at + 1 :]]],
+    "a field with changed ids": lambda cells, at: [
+        [*cells[:at], "x" + cells[at], *cells[at + 1 :]]
+    ],
 }
 
 
@@ -53,7 +55,9 @@ def cost() -> None:
     ):
         peaks = {}
 
-        def cpu_seconds(is_on: bool, settings: list[str] = settings, peaks: dict[bool, int] = peaks) -> float:
+        def cpu_seconds(
+            is_on: bool, settings: list[str] = settings, peaks: dict[bool, int] = peaks
+        ) -> float:
             run = train(*settings, f"guard.enabled={is_on}".lower())
             peaks[is_on] = run.peak_bytes
             return run.cpu_seconds
