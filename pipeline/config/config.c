@@ -174,8 +174,9 @@ bool config_add(Config *config, const char *section, const char *key, const char
                          .key = string_copy(key),
                          .value = string_copy(value),
                          .origin = string_copy(origin)};
-    if (challenger_in(section))
-        return check_challenger_setting(setting, challenger_in(section), error);
+    const char *challenger = challenger_in(section);
+    if (challenger)
+        return check_challenger_setting(setting, challenger, error);
     if (setting_names_field(setting))
         return true;
     to_lower(setting->key);
