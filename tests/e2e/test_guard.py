@@ -232,7 +232,7 @@ def break_criteo(line, fault, chance):
 
 @pytest.mark.no_asan
 @pytest.mark.quality
-@pytest.mark.parametrize("seed", slow_cases(range(6), quick=["0"]))
+@pytest.mark.parametrize("seed", slow_cases(range(6)))
 @pytest.mark.parametrize("fault", ["outage", "doubled", "empty", "renamed"])
 def test_faults_in_criteo_trip_soon_and_cost_little_auc(data, fault, seed):
     lines = (

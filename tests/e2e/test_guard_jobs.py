@@ -103,6 +103,8 @@ EVERYTHING = (
 )
 
 
+@pytest.mark.slow
+@pytest.mark.kills
 @pytest.mark.parametrize(
     "settings",
     [
@@ -126,7 +128,7 @@ KILLED = {
 
 
 @pytest.mark.kills
-@pytest.mark.parametrize(("fault", "settings"), slow_cases(KILLED, sample=["loss"]))
+@pytest.mark.parametrize(("fault", "settings"), slow_cases(KILLED))
 def test_kills_change_no_decision_and_no_bit(fault, settings):
     rows = faulty_rows(fault, end=30_000, count=60_000)
     settings = [*settings, "train.batch_size=512"]
@@ -166,6 +168,8 @@ def test_a_challenger_that_is_promoted_during_a_fault_goes_back_too():
     assert summary()["examples"] + summary()["guard"]["skipped"] == END
 
 
+@pytest.mark.slow
+@pytest.mark.kills
 def test_a_restart_with_another_optimiser_or_other_fields_goes_on():
     rows = faulty_rows(logs.outage)
     train_on(rows, "train.max_steps=60")
@@ -190,7 +194,7 @@ SPREAD = {
 @pytest.mark.parametrize("fault", [logs.outage, logs.mixed_up])
 @pytest.mark.parametrize(("servers", "settings"), slow_cases(SPREAD))
 def test_every_process_goes_back(servers, settings, fault):
-    """A run that ends tripped scores as a new id does for each id that came with the fault alone."""
+    """An id that came only with the fault must score as one that never came."""
     count, start = 90_000, 50_000
     rows = faulty_rows(fault, start, count, count)
     rows[start::50] = [{**row, "user": "late"} for row in rows[start::50]]
