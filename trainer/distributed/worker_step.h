@@ -9,6 +9,7 @@
 /* What a process has done in this run, as it reports that to the leader. */
 typedef struct Report {
     uint64_t steps, examples, tokens, batches, clock;
+    uint64_t skipped; /* examples that it alone has counted as passed over */
     uint64_t has_ended, is_mid_window, signal;
     Counters counters;
 } Report;
@@ -36,6 +37,9 @@ typedef struct Worker {
     Work waiting;         /* in async mode, the work whose rows have been requested */
 } Worker;
 
+/* The strategy for one of a trainer's models, by the job's mode. */
+Strategy *strategy_open(Learner *learner, ProcessGroup *processes, Error *error);
+
 /* Chooses the strategy. Close the worker even if this fails. */
 bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Error *error);
 void worker_close(Worker *worker);
@@ -57,5 +61,10 @@ bool worker_step_async(Worker *worker, Error *error);
  * share each batch, it first trains until it has had `batches` batches. Otherwise, with
  * `whole_windows`, it first finishes its shuffle window. */
 bool worker_settle(Worker *worker, uint64_t batches, bool whole_windows, Error *error);
+
+/* While the guard is tripped, the other trainers of an asynchronous job pass over one batch for
+ * each of the leader's. Otherwise they would be far past the end of the fault before the leader saw
+ * it. */
+bool worker_is_paced(const Worker *worker);
 
 bool worker_is_mid_window(const Worker *worker);
