@@ -1,27 +1,34 @@
 #include "trainer/distributed/worker_step.h"
 
 #include "trainer/distributed/strategies.h"
+#include "trainer/loop/challengers.h"
 #include "trainer/tasks/loading.h"
 
 #include <unistd.h>
 
 enum { SLEEP_MICROSECONDS = 2000 };
 
+Strategy *strategy_open(Learner *learner, ProcessGroup *processes, Error *error)
+{
+    Strategy *strategy;
+    if (!processes->launch.servers)
+        strategy = collective_open(learner, processes, error);
+    else if (processes->mode == MODE_GEO)
+        strategy = geo_open(learner, processes);
+    else
+        strategy = pserver_client_open(learner, processes);
+    if (strategy && strategy->remote.fetch)
+        learner->pass.remote = &strategy->remote;
+    return strategy;
+}
+
 bool worker_open(Worker *worker, ProcessGroup *processes, Learner *learner, Error *error)
 {
     *worker = (Worker){.processes = processes, .learner = learner, .waits_for_batch = true};
     if (process_group_is_server(processes))
         return true;
-    if (!processes->launch.servers)
-        worker->strategy = collective_open(learner, processes, error);
-    else if (processes->mode == MODE_GEO)
-        worker->strategy = geo_open(learner, processes);
-    else
-        worker->strategy = pserver_client_open(learner, processes);
-    if (!worker->strategy)
+    if (!(worker->strategy = strategy_open(learner, processes, error)))
         return false;
-    if (worker->strategy->remote.fetch)
-        learner->pass.remote = &worker->strategy->remote;
     bool can_shuffle = processes->has_splits && processes->mode != MODE_SYNC;
     if (learner->settings->config->dist.global_shuffle && can_shuffle)
         worker->shuffle = global_shuffle_create(learner, processes);
@@ -81,6 +88,24 @@ static bool fetch(Worker *worker, bool may_wait, Batch **batch, Error *error)
     return process_group_is_healthy(worker->processes, error);
 }
 
+static bool passes_over(const Worker *worker)
+{
+    return worker->learner->state->guard.passes_over;
+}
+
+bool worker_is_paced(const Worker *worker)
+{
+    return passes_over(worker) && !process_group_is_leader(worker->processes);
+}
+
+/* Trainers that share each batch leave its examples to the leader to count. */
+static void pass_over(Worker *worker, const Batch *batch)
+{
+    bool counts = worker->processes->has_splits || process_group_is_leader(worker->processes);
+    step_pass_over(worker->stepper, counts ? batch->examples.count : 0);
+    worker->own.skipped += counts ? batch->examples.count : 0;
+}
+
 static bool learn(Worker *worker, Work work, Error *error)
 {
     uint64_t step = worker->learner->state->step;
@@ -91,6 +116,8 @@ static bool learn(Worker *worker, Work work, Error *error)
     worker->own.tokens += work.features ? work.features->tokens : 0;
     if (!work.batch)
         return true;
+    if (passes_over(worker) && work.batch->examples.count)
+        pass_over(worker, work.batch);
     step_advance(worker->stepper, work.batch);
     if (work.batch->rejects.size &&
         (worker->processes->has_splits || process_group_is_leader(worker->processes)))
@@ -119,8 +146,10 @@ bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error 
     if (worker->processes->has_splits && (!only_mid_window || worker_is_mid_window(worker)) &&
         !fetch(worker, worker->waits_for_batch, &batch, error))
         return false;
-    Features *features =
-        batch && batch->examples.count ? batch->features : learner_empty_batch(worker->learner);
+    bool has_examples = batch && batch->examples.count;
+    Features *features = has_examples && !passes_over(worker)
+                             ? batch->features
+                             : learner_empty_batch(worker->learner);
     uint64_t step = worker->learner->state->step;
     worker->own.batches += batch != NULL;
     if (!learn(worker, (Work){features, batch}, error))
@@ -129,6 +158,8 @@ bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error 
     /* A trainer whose partitions are idle stops waiting for batches while other trainers have
      * data. */
     worker->waits_for_batch = features->rows || worker->learner->state->step == step;
+    if (passes_over(worker))
+        worker->waits_for_batch = has_examples || process_group_is_leader(worker->processes);
     if (worker->own.has_ended && worker->learner->state->step == step)
         usleep(SLEEP_MICROSECONDS);
     return true;
@@ -139,8 +170,10 @@ static bool learn_after_request(Worker *worker, Work work, Error *error)
 {
     if (!worker->strategy->request)
         return learn(worker, work, error);
-    if (work.features)
+    if (work.features) {
         worker->strategy->request(worker->strategy, work.features);
+        challengers_request(worker->learner->challengers, work.features);
+    }
     Work ready = worker->waiting;
     worker->waiting = work;
     return learn(worker, ready, error);
@@ -148,10 +181,11 @@ static bool learn_after_request(Worker *worker, Work work, Error *error)
 
 static bool take_async_step(Worker *worker, bool may_read, bool is_last, Error *error)
 {
-    GlobalShuffle *shuffle = worker->shuffle;
+    bool is_paced = worker_is_paced(worker);
+    GlobalShuffle *shuffle = passes_over(worker) && !is_last ? NULL : worker->shuffle;
     Work work = {0};
     if (may_read && (!shuffle || global_shuffle_has_room(shuffle)) &&
-        !fetch(worker, !shuffle, &work.batch, error))
+        !fetch(worker, !shuffle && !is_paced, &work.batch, error))
         return false;
     bool has_read = work.batch;
     worker->own.batches += has_read;
@@ -161,6 +195,8 @@ static bool take_async_step(Worker *worker, bool may_read, bool is_last, Error *
         if (!learn(worker, work, error))
             return false;
         work = (Work){global_shuffle_take(shuffle, !has_read, is_last), NULL};
+    } else if (has_read && passes_over(worker)) {
+        return learn(worker, work, error);
     } else if (has_read && work.batch->examples.count && ((Features *)work.batch->features)->rows) {
         work.features = work.batch->features;
     } else if (worker->own.has_ended && !worker->waiting.batch && may_read) {
@@ -197,5 +233,6 @@ bool worker_settle(Worker *worker, uint64_t batches, bool whole_windows, Error *
     while (going && worker->shuffle && !global_shuffle_is_drained(worker->shuffle))
         going = take_async_step(worker, false, true, error);
     return going && learn_after_request(worker, (Work){0}, error) &&
-           worker->strategy->settle(worker->strategy, error);
+           worker->strategy->settle(worker->strategy, error) &&
+           challengers_settle(worker->learner->challengers, error);
 }

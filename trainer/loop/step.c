@@ -18,13 +18,14 @@ struct Stepper {
     DataLoader *loader;
     Strategy *strategy;
     bool holds_rows, is_busy;
+    BatchObserver observer;
 };
 
 Stepper *stepper_create(Learner *learner, TrainState *state, DataLoader *loader, Strategy *strategy,
                         bool holds_rows)
 {
     Stepper *stepper = memory_allocate(1, sizeof *stepper);
-    *stepper = (Stepper){learner, state, loader, strategy, holds_rows, false};
+    *stepper = (Stepper){learner, state, loader, strategy, holds_rows, false, {0}};
     return stepper;
 }
 
@@ -36,6 +37,11 @@ void stepper_destroy(Stepper *stepper)
 void stepper_set_busy(Stepper *stepper, bool is_busy)
 {
     stepper->is_busy = is_busy;
+}
+
+void stepper_observe(Stepper *stepper, BatchObserver observer)
+{
+    stepper->observer = observer;
 }
 
 Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error)
@@ -117,8 +123,11 @@ static bool train_challengers(const Stepper *stepper, Features *of_champion, Err
 {
     Challengers *challengers = stepper->learner->challengers;
     for (size_t i = 0; i < challengers_count(challengers); i++) {
-        Challenger *challenger = challengers_running(challengers, i);
-        if (!challenger)
+        /* Rows that were requested before a challenger was stopped must still be taken. */
+        Challenger *challenger = challengers->items[i];
+        if (challenger->requested)
+            challenger->requested--;
+        else if (challenger->is_stopped)
             continue;
         Features *features = of_champion->challengers ? &of_champion->challengers[i]
                                                       : learner_empty_batch(&challenger->learner);
@@ -157,6 +166,17 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     return true;
 }
 
+void step_pass_over(Stepper *stepper, uint64_t examples)
+{
+    TrainState *state = stepper->state;
+    learner_wait(stepper->learner); /* as for an empty batch, in step_fetch */
+    stepper->learner->optimizer.skipped_steps++;
+    state->step++;
+    state->examples += examples;
+    state->guard.skipped += examples;
+    challengers_pass_over(stepper->learner->challengers);
+}
+
 /* A codec holds records in a large window, so the loader may be a whole epoch ahead of the batch.
  */
 static double progress_after(const Learner *learner, const Batch *batch)
@@ -176,6 +196,8 @@ void step_advance(Stepper *stepper, const Batch *batch)
     TrainState *state = stepper->state;
     state->must_save |= batch->advance.opens_partition;
     loader_advance(stepper->loader, batch);
+    if (stepper->observer.observe)
+        stepper->observer.observe(stepper->observer.context, batch);
     state->unsaved = true;
     state->is_unfinished = batch->is_unfinished;
     state->epoch = batch->epoch;
@@ -196,7 +218,9 @@ StopReason step_take(Stepper *stepper, JsonlLog *rejects, Error *error)
     case NEXT_FAILED: return STOP_REASON_BAD_INPUT;
     case NEXT_BATCH: break;
     }
-    if (batch->examples.count && !step_learn(stepper, batch->features, error))
+    if (batch->examples.count && stepper->state->guard.passes_over)
+        step_pass_over(stepper, batch->examples.count);
+    else if (batch->examples.count && !step_learn(stepper, batch->features, error))
         return STOP_REASON_BROKEN;
     step_advance(stepper, batch);
     if (batch->rejects.size &&
@@ -245,7 +269,8 @@ void step_add_metrics(Stepper *stepper, const PeerMetrics *peer)
     TrainState *state = stepper->state;
     state_add_metrics(state, peer->accumulators, stepper->learner->model->outputs, &peer->counters);
     state->step += peer->steps;
-    state->examples += peer->examples;
+    state->examples += peer->examples + peer->skipped;
+    state->guard.skipped += peer->skipped;
     state->tokens += peer->tokens;
     state->unsaved |= peer->has_news;
     if (peer->clock)
