@@ -133,6 +133,25 @@ def test_a_second_ctrl_c_returns_while_the_job_is_stuck():
     assert interrupts == [2] and fit(table)["examples"] == 64
 
 
+def test_accept_change_takes_the_place_of_sigusr1():
+    frame = click_table(30000).to_pandas()
+    frame.loc[20000:, "click"] = 0
+    write("later.tsv", clicks(640))
+    waiting = "pipe:until test -e accepted; do sleep 0.01; done; cat later.tsv"
+    settings, lines = ["guard.enabled=true", "model.type=linear", "train.log_every=1"], []
+
+    def log(line):
+        lines.append(line)
+        if "call pipeline_ml.accept_change()" in line:
+            pipeline_ml.accept_change()
+            write("accepted", "")
+
+    report = fit([frame, waiting], *settings, log=log)
+    assert report["examples"] + report["guard"]["skipped"] == 30640 and report["guard"]["skipped"]
+    assert '"accepted"' in Path("frames/metrics.jsonl").read_text()
+    assert not any("send SIGUSR1" in line for line in lines)
+
+
 def test_calls_leave_no_thread_descriptor_or_arrow_buffer():
     def use():
         table = click_table(64)

@@ -163,6 +163,11 @@ void runner_stop(Runner *runner)
     runner->is_stopping = true;
 }
 
+void runner_accept(Runner *runner)
+{
+    runner->is_accepting = true;
+}
+
 RunnerState runner_wait(Runner *runner, int milliseconds)
 {
     struct timespec until;

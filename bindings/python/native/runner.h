@@ -35,7 +35,7 @@ typedef enum RunnerState {
 struct Runner {
     pthread_t thread;
     Path plugin_folder;
-    _Atomic bool is_stopping;
+    _Atomic bool is_stopping, is_accepting;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -52,7 +52,8 @@ struct Runner {
     struct OpenModel *model; /* for the runner's thread alone */
 };
 
-/* One Python thread at a time calls these, except that any may call runner_stop. */
+/* One Python thread at a time calls these, except that any may call runner_stop and
+ * runner_accept. */
 
 /* NULL, with errno set, if it cannot start a thread. */
 EXPORTED Runner *runner_open(const char *plugin_folder);
@@ -64,6 +65,9 @@ EXPORTED void runner_start(Runner *runner, RunnerCall *call, void *argument);
 
 /* Has the effect that a stop signal has on the program. */
 EXPORTED void runner_stop(Runner *runner);
+
+/* Has the effect that SIGUSR1 has on the program. */
+EXPORTED void runner_accept(Runner *runner);
 
 /* Waits until the call has ended, but no longer than this. */
 EXPORTED RunnerState runner_wait(Runner *runner, int milliseconds);

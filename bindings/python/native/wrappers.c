@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +31,7 @@ WRAPPED(plugin_path);
 WRAPPED(pthread_create);
 WRAPPED(scope_warn_format);
 WRAPPED(signals_received);
+WRAPPED(signals_take_acceptance);
 
 /* As in libpipeline, the private copy of Jansson must not refer to this variable. */
 WRAPPED(stdin);
@@ -54,6 +56,12 @@ int __wrap_signals_received(void)
 {
     const Runner *runner = runner_current();
     return runner && runner->is_stopping ? SIGINT : 0;
+}
+
+bool __wrap_signals_take_acceptance(void)
+{
+    Runner *runner = runner_current();
+    return runner->is_accepting && atomic_exchange(&runner->is_accepting, false);
 }
 
 static void log_line(const char *prefix, bool only_once, const char *format, va_list arguments)

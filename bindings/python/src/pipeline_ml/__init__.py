@@ -3,7 +3,7 @@
 from ._errors import PipelineError, UsageError
 from ._frames import ArrowStream, Data
 from ._model import Model, load
-from ._runner import Log
+from ._runner import Log, accept_change
 from ._settings import Config, Overrides
 from ._training import train
 
@@ -16,6 +16,7 @@ __all__ = [
     "Overrides",
     "PipelineError",
     "UsageError",
+    "accept_change",
     "load",
     "train",
 ]

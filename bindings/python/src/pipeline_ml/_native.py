@@ -74,6 +74,7 @@ for _name, _result, _arguments in (
     ("runner_close", None, [c_void_p]),
     ("runner_start", None, [c_void_p, c_void_p, POINTER(Request)]),
     ("runner_stop", None, [c_void_p]),
+    ("runner_accept", None, [c_void_p]),
     ("runner_wait", c_int, [c_void_p, c_int]),
     ("runner_take_log", c_void_p, [c_void_p, POINTER(c_size_t)]),
     ("runner_error", POINTER(Error), [c_void_p]),

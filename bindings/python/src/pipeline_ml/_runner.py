@@ -20,6 +20,7 @@ WAIT_MILLISECONDS = 50
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 FLAG = re.compile(r"(?<![\w-])--(fresh|continue|from)\b")
 ARGUMENTS = {"fresh": "fresh=True", "continue": "continue_=True", "from": "from_checkpoint"}
+ACCEPTANCE = "send SIGUSR1", "call pipeline_ml.accept_change()"  # the signal would end Python
 PLUGIN_HINT = "Python uses the plugins of the `pipeline` program on the PATH, and there is none."
 
 # The runners that are open or abandoned. The lock keeps each handle valid. A finalizer may need it
@@ -110,8 +111,14 @@ class Runner:
 
     def stop(self) -> None:
         """Any thread may call, while it holds the lock."""
-        library.runner_stop(self._handle)
-        self._wait_silently()
+        if self.is_open:
+            library.runner_stop(self._handle)
+            self._wait_silently()
+
+    def accept(self) -> None:
+        """Any thread may call, while it holds the lock."""
+        if self.is_open:
+            library.runner_accept(self._handle)
 
     def _state(self, milliseconds: int = 0) -> State:
         return State(library.runner_wait(self._handle, milliseconds))
@@ -128,7 +135,7 @@ class Runner:
             lines = library.runner_take_log(self._handle, size)
             if self._log and size.value:
                 for line in ctypes.string_at(lines, size.value - 1).split(b"\0"):
-                    self._log(_readable(line))
+                    self._log(_readable(line).replace(*ACCEPTANCE))
             if state != State.BUSY:
                 return state
 
@@ -161,6 +168,16 @@ class Runner:
         if "plugin" in message and not shutil.which("pipeline"):
             hint = f"{hint} {PLUGIN_HINT}".strip()
         return (UsageError if error.kind == ERROR_USAGE else PipelineError)(message, hint)
+
+
+def accept_change() -> None:
+    """Tells the running jobs whose guard has tripped that the data are the new normal.
+
+    SIGUSR1 does that for the program. Another thread, a signal handler or `log` may call it.
+    """
+    with _lock:
+        for runner in list(_runners):
+            runner.accept()
 
 
 @atexit.register
