@@ -155,10 +155,10 @@ def main():
             [("F32", [2, 2]), ("F16", [8]), ("BF16", [4, 2]), ("I64", [2]), ("I8", [4, 4])]
         )
     }
+    seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(80))]
     seeds |= {
         name: [] for name in ("model", "checkpoint", "delta", "request", "rank", "tokenizers")
     }
-    seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(80))]
     seeds |= record_seeds.by_format()
     add_samples(seeds)
     for name, some in seeds.items():

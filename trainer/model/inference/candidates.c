@@ -178,8 +178,8 @@ static void find_what_varies(CandidateScorer *self, const RankRequest *request)
         carry_keys(self);
     if (!can_share_context(self->model))
         memset(self->is_carried, true, self->model->schema.named_count);
-    self->shared = (SharedContext){
-        self->feature_varies, {.ranges = self->varying_columns}, self->slots};
+    self->shared =
+        (SharedContext){self->feature_varies, {.ranges = self->varying_columns}, self->slots};
     for (size_t i = 0; i < spec->count; i++) {
         const Feature *feature = &spec->features[i];
         self->slots[i] = (BagSlot){0};

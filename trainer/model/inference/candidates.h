@@ -4,7 +4,9 @@
  * varies. A cross varies if one of its fields does. The first row of each batch is the context,
  * with the ids of the features that do not vary, and the other rows have only the ids that vary
  * (see Features.context). So a candidate's record needs only those of the context's fields that a
- * varying feature reads. Those and the varying fields are the *carried* ones. */
+ * varying feature reads. Those and the varying fields are the *carried* ones.
+ *
+ * Some models would magnify the rounding of that. Their batches hold whole merged records. */
 #pragma once
 
 #include "pipeline/features/enrich.h"
