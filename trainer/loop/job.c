@@ -232,6 +232,36 @@ static bool set_weights(Job *job, Checkpoint *found, Error *error)
     return !task->initialise || task->initialise(learner->model, &learner->devices, error);
 }
 
+/* The guard's snapshots are of no use to a model with other fields. */
+static const TensorFile *saved_for_guard(const Checkpoint *found)
+{
+    if (!found->dir.state || found->has_other_fields)
+        return NULL;
+    return found->demoted ? &found->demoted->optimizer : &found->dir.optimizer;
+}
+
+static bool open_rollback(Job *job, const Checkpoint *found, Error *error)
+{
+    if (!job->settings.has_guard)
+        return true;
+    const char *saved_name = found->demoted ? job->learner.name : checkpoint_champion(found);
+    bool opened = rollback_open(&job->rollback, &job->learner, &job->state, job->processes,
+                                saved_for_guard(found), saved_name, error);
+    job->snapshots.rollback = job->rollback;
+    return opened;
+}
+
+static void start_guard(Job *job, const Checkpoint *found)
+{
+    rollback_start(job->rollback, job->loader, job->processes ? NULL : &job->resolving);
+    if (!process_group_is_leader(job->processes))
+        return;
+    GuardServices services = {&job->learner,  &job->state,    job->loader,      job->stepper,
+                              job->rollback,  job->processes, job->coordinator, &job->checkpoints,
+                              job->publisher, &job->metrics};
+    job->guard = guard_open(&services, saved_for_guard(found));
+}
+
 /* The output folder is changed only once nothing stands in the way of training. */
 static bool start_leader(Job *job, Checkpoint *found, Error *error)
 {
@@ -242,7 +272,7 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
         return false;
     if (!set_weights(job, found, error) ||
         !challengers_start(job->learner.challengers, found, error) ||
-        !open_loader(job, found, flags.may_continue, error))
+        !open_rollback(job, found, error) || !open_loader(job, found, flags.may_continue, error))
         return false;
     if (!await_preview(job, error))
         return false;
@@ -254,6 +284,7 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
             return false;
         checkpoint_announce(found, config);
         job->state.unsaved = job->state.must_save = found->demoted;
+        job->state.best.owes_evaluation |= found->demoted && job->settings.keeps_best;
     }
 
     learner_renew_schedule(&job->learner);
@@ -280,7 +311,8 @@ static bool start_follower(Job *job, Checkpoint *found, Error *error)
         !(checkpoint_open(found, error) && challengers_promote(job->challengers, found, error)))
         return false;
     if (!set_weights(job, found, error) ||
-        !challengers_follow(job->learner.challengers, found, error))
+        !challengers_follow(job->learner.challengers, found, error) ||
+        !open_rollback(job, found, error))
         return false;
     job->learner.optimizer.origin = start.schedule_origin;
     if (process_group_is_server(job->processes))
@@ -323,7 +355,7 @@ static bool open_job(Job *job, Opening *opening, Error *error)
 
     if (!process_group_is_server(processes) && !check_inputs(config, opening, error))
         return false;
-    if (!uploader_check_settings(config, error))
+    if (!uploader_check_settings(config, error) || !guard_check_settings(&job->settings, error))
         return false;
     if (task->check_settings && !task->check_settings(config, error))
         return false;
@@ -331,12 +363,9 @@ static bool open_job(Job *job, Opening *opening, Error *error)
         !process_group_choose_shard(processes, config, opening->is_unrepeatable, error))
         return false;
 
-    if (job->challengers) {
-        job->challengers->is_endless = opening->is_endless;
-        job->challengers->is_unrepeatable = opening->is_unrepeatable;
-    }
-    if (!challengers_attach(job->challengers, &job->learner, processes, error) ||
-        !learner_open(&job->learner, process_group_gpu(processes), error))
+    challengers_attach(job->challengers, &job->learner, processes, opening->is_endless,
+                       opening->is_unrepeatable);
+    if (!learner_open(&job->learner, process_group_gpu(processes), error))
         return false;
     if (is_leader ? !create_leader_model(job, opening, error)
                   : !create_follower_model(job, opening, error))
@@ -358,7 +387,11 @@ static bool open_job(Job *job, Opening *opening, Error *error)
         opening->is_endless)
         log_warning("train.patience has no effect without train.eval_every, since this input's "
                     "epoch never ends");
-    return start_stepping(job, error);
+    if (!start_stepping(job, error))
+        return false;
+    if (job->rollback)
+        start_guard(job, &opening->found);
+    return true;
 }
 
 Job *job_open(const Config *config, JobFlags flags, Error *error)
@@ -407,8 +440,11 @@ void job_close(Job *job, const Error *failure)
     worker_close(&job->worker);
     process_group_close(job->processes);
 
+    guard_close(job->guard);
     stepper_destroy(job->stepper);
     loader_close(job->loader);
+    rollback_close(job->rollback);
+    json_decref(job->state.guard.trips);
     lookup_files_close(job->lookups);
     jsonl_log_close(&job->metrics);
     jsonl_log_close(&job->rejects);
