@@ -159,13 +159,29 @@ static void test_threads_share_a_large_batch(void **state)
     table_destroy(table);
 }
 
+/* A job's challengers take memory from its table, which must still admit the same ids. */
+static void test_a_share_of_the_memory_holds_fewer_rows_and_admits_alike(void **state)
+{
+    (void)state;
+    TablePolicy policy = {.max_memory = 64 << 20, .admit_after = 2};
+    Table *whole = table_create(2, policy, &(Error){0});
+    policy.row_share = 0.25;
+    Table *quarter = table_create(2, policy, &(Error){0});
+    assert_int_equal(quarter->shard_quota, whole->shard_quota / 4);
+    assert_int_equal(quarter->candidate_count, whole->candidate_count);
+    table_destroy(whole);
+    table_destroy(quarter);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_it_behaves_as_a_map),
-                                       cmocka_unit_test(test_admission_counts_sightings),
-                                       cmocka_unit_test(test_rows_outstay_their_age_by_little),
-                                       cmocka_unit_test(test_the_limit_keeps_what_recurs),
-                                       cmocka_unit_test(test_threads_share_a_large_batch)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_it_behaves_as_a_map),
+        cmocka_unit_test(test_admission_counts_sightings),
+        cmocka_unit_test(test_rows_outstay_their_age_by_little),
+        cmocka_unit_test(test_the_limit_keeps_what_recurs),
+        cmocka_unit_test(test_a_share_of_the_memory_holds_fewer_rows_and_admits_alike),
+        cmocka_unit_test(test_threads_share_a_large_batch)};
     Error error;
     pool = thread_pool_create(3, &error);
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -453,15 +453,20 @@ bool challengers_follow(Challengers *challengers, const Checkpoint *found, Error
     return follows && challengers_restart_log(challengers, error);
 }
 
-void challengers_close(Challengers *challengers)
+void challengers_close_strategies(Challengers *challengers)
 {
     for (size_t i = 0; i < challengers_count(challengers); i++) {
-        Challenger *challenger = challengers->items[i];
-        if (challenger->strategy)
-            challenger->strategy->close(challenger->strategy);
-        if (challenger->learner.lender)
-            learner_close(&challenger->learner);
+        Strategy *strategy = challengers->items[i]->strategy;
+        if (strategy)
+            strategy->close(strategy);
     }
+}
+
+void challengers_close(Challengers *challengers)
+{
+    for (size_t i = 0; i < challengers_count(challengers); i++)
+        if (challengers->items[i]->learner.lender)
+            learner_close(&challengers->items[i]->learner);
     if (challengers && challengers->log.on_device) {
         Device *device = challengers->champion->devices.chosen;
         device->release(device, challengers->log.on_device);

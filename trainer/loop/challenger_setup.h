@@ -31,6 +31,9 @@ bool challengers_start(Challengers *challengers, const Checkpoint *found, Error 
 void challengers_announce(const Challengers *challengers);
 bool challengers_follow(Challengers *challengers, const Checkpoint *found, Error *error);
 
+/* Comes before the process group is closed. */
+void challengers_close_strategies(Challengers *challengers);
+
 /* `close` comes after the data loader's, and before the champion's. `free` comes last of all, since
  * it frees the champion's config. */
 void challengers_close(Challengers *challengers);

@@ -437,6 +437,7 @@ void job_close(Job *job, const Error *failure)
     process_group_stop(job->processes);
     snapshots_close(&job->snapshots);
     coordinator_destroy(job->coordinator);
+    challengers_close_strategies(job->challengers);
     worker_close(&job->worker);
     process_group_close(job->processes);
 
