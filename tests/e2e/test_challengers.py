@@ -207,13 +207,16 @@ def test_among_several_trainers(shared):
     write("first", clicks(160))
     write("second", clicks(96, "--seed", 2))
     data = [] if "data.train=first" in shared else ["data.train=first"]
-    models = {"binned": MODELS["binned"]}
+    models = {"binned": MODELS["binned"], "same": []}
     settings = [*shared, *data, "data.test=second", "dist.trainers=2"]
     train(*settings, *as_challengers(models | DIVERGING), "train.log_every=1")
     assert results("wild")["verdict"] == "diverged"
     expected = results("binned")["loss"] - summary()["train"]["loss"]
     assert results("binned")["difference"] == pytest.approx(expected, abs=1e-8)
-    assert_each_is_as_alone(models, lambda *own, output: job(*settings, *own, output=output))
+    assert bits("same") == bits() and results("same")["difference"] == 0
+    del models["same"]
+    if "data.shard=splits" not in shared:  # whose batches differ from run to run
+        assert_each_is_as_alone(models, lambda *own, output: job(*settings, *own, output=output))
 
 
 @pytest.mark.distributed
