@@ -29,12 +29,8 @@ cd "$work"
 PIPELINE_BUILD=$BUILD "$venv" -m pip wheel -q --no-deps --no-build-isolation "$root/bindings/python"
 "$venv" -m pip install -q --root-user-action ignore --no-deps --no-index --ignore-installed ./*.whl
 
-# A sanitizer's runtime must be loaded before Python, and CPython does not free everything at exit.
-case $SANITIZE in
-address*) preloaded="$(cc -print-file-name=libasan.so) libstdc++.so.6" ;;
-thread*) preloaded=$(cc -print-file-name=libtsan.so) ;;
-*) preloaded= ;;
-esac
+# AddressSanitizer must be loaded before Python, and CPython does not free everything at exit.
+preloaded=${SANITIZE:+$(cc -print-file-name=libasan.so) libstdc++.so.6}
 WHEEL=$(realpath ./*.whl) PIPELINE=$(cd "$root" && realpath "$BUILD/pipeline") \
     ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0:allocator_may_return_null=1 LD_PRELOAD=$preloaded \
     "$venv" -m pytest -q -n "$(nproc)" --maxprocesses 4 -p no:cacheprovider "$root/tests/python" "$@"

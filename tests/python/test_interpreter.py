@@ -229,7 +229,6 @@ def test_a_forked_process_scores_and_a_daemon_threads_job_is_saved_at_exit():
         """,
         CTR,
         ENDLESS,
-        env={"TSAN_OPTIONS": "die_after_fork=0"},
     )
     assert checkpoints("daemon")
 
