@@ -56,6 +56,15 @@ static inline bool schema_is_target(const Schema *schema, size_t label)
     return label < 32 && (schema->targets >> label & 1);
 }
 
+/* Requires that `label` is less than the number of labels. */
+static inline const Field *schema_label_field(const Schema *schema, size_t label)
+{
+    const Field *field = schema->fields;
+    while (!(field->roles & ROLE_LABEL) || field->label != label)
+        field++;
+    return field;
+}
+
 /* Adds data.where and data.explode to a schema that has its fields. schema_build calls it. */
 bool schema_add_selection(Schema *schema, const Config *config, Error *error);
 

@@ -118,7 +118,7 @@ bool step_learn(Stepper *stepper, Features *features, Error *error)
     }
     gpu_stats_end_step(&learner->gpu_stats, learner->devices.chosen);
     profile_add(&learner->profile, PHASE_ARITHMETIC);
-    feature_stats_count(&learner->feature_stats, &learner->pass);
+    feature_stats_count(&learner->feature_stats, &learner->pass, stepper->state->epoch);
 
     TrainState *state = stepper->state;
     state->step++;

@@ -493,8 +493,8 @@ bool job_train(Job *job, Error *error)
         job->state.best.score.loss = NAN;
     else if (isnan(job->state.best.score.loss))
         job->state.best.score.loss = loop->history->best_loss;
-    loop->validation = (Validation){&job->learner, &job->snapshots,  &job->metrics,
-                                    loop->history, job->coordinator, NULL};
+    loop->validation = (Validation){
+        &job->learner, &job->snapshots, &job->metrics, loop->history, job->coordinator, NULL, 0};
 
     bool trained = lead(loop, error);
     validation_close(&loop->validation);

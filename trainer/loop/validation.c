@@ -16,28 +16,36 @@ void validation_close(Validation *validation)
     model_destroy(validation->saved_model);
 }
 
-static void log_result(const TrainingTask *task, const char *name, const json_t *result)
+/* A line for each label. */
+static void log_result(const Learner *learner, const char *name, const json_t *result,
+                       uint64_t step)
 {
-    Bytes line = {0};
-    bytes_print(&line, "%s: ", name);
-    for (const MetricName *metric = task->metric_names; metric->key; metric++) {
-        if (!json_object_get(result, metric->key))
-            continue;
-        bytes_print(&line, "%s ", metric->title);
-        metric_append(&line, metric_value(result, metric->key), metric->digits);
-        bytes_print(&line, "  ");
+    const Model *model = learner->model;
+    const json_t *labels = json_object_get(result, "labels");
+    size_t lines = labels ? model->schema.labels : 1;
+    for (size_t i = 0; i < lines; i++) {
+        const char *label = labels ? schema_label_field(&model->schema, i)->name : NULL;
+        Bytes line = {0};
+        bytes_print(&line, "%s: ", name);
+        training_task_append_metrics(&line, learner->settings->task, model, i,
+                                     label ? json_object_get(labels, label) : result);
+        if (label)
+            bytes_print(&line, "for %s ", label);
+        log_info("%son %" PRIu64 "%s examples at step %" PRIu64, line.data,
+                 json_get_count(result, "examples"),
+                 json_object_get(result, "synthetic") ? " synthetic" : "", step);
+        bytes_free(&line);
     }
-    log_info("%son %" PRIu64 "%s examples", line.data, json_get_count(result, "examples"),
-             json_object_get(result, "synthetic") ? " synthetic" : "");
-    bytes_free(&line);
 }
 
 static bool report(const Validation *validation, const char *name, json_t *result, Error *error)
 {
     const Learner *learner = validation->learner;
-    log_result(learner->settings->task, name, result);
+    log_result(learner, name, result,
+               validation->saved_step ? validation->saved_step : learner->state->step);
     json_t *event = json_pack("{so ss}", "step", json_count(learner->state->step), "event", name);
     json_object_update(event, result);
+    json_object_del(result, "deciles"); /* they are for the report, and not for the summary */
     history_add(validation->history, event);
     return jsonl_log_append_json(validation->log, event, error);
 }
@@ -111,7 +119,7 @@ bool validation_use_saved(Validation *validation, const char *folder, uint64_t *
         loaded = metadata_follow_value_rules(dir.model, model, error);
         metadata_copy_layout(dir.model, model);
     }
-    *step = json_get_count(dir.model, "step");
+    *step = validation->saved_step = json_get_count(dir.model, "step");
     model_dir_close(&dir);
     return loaded;
 }

@@ -18,7 +18,8 @@ typedef struct Validation {
     /* NULL in a job of one process, and once the model no longer depends on other processes. */
     Coordinator *coordinator;
 
-    Model *saved_model; /* if set, it is evaluated in place of the learner's */
+    Model *saved_model;  /* if set, it is evaluated in place of the learner's */
+    uint64_t saved_step; /* of the weights that are evaluated, once they come from a folder */
 } Validation;
 
 void validation_close(Validation *validation);

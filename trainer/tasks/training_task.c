@@ -18,3 +18,17 @@ const MetricName *training_task_metric(const TrainingTask *task, const char *key
             return name;
     return NULL;
 }
+
+void training_task_append_metrics(Bytes *line, const TrainingTask *task, const Model *model,
+                                  size_t output, const json_t *metrics)
+{
+    const MetricName *metric =
+        task->output_metric_names ? task->output_metric_names(model, output) : task->metric_names;
+    for (; metric->key; metric++) {
+        if (!json_object_get(metrics, metric->key))
+            continue;
+        bytes_print(line, "%s ", metric->title);
+        metric_append(line, metric_value(metrics, metric->key), metric->digits);
+        bytes_print(line, "  ");
+    }
+}

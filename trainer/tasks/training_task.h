@@ -127,6 +127,7 @@ typedef struct TrainingTask {
     json_t *(*running_metrics)(Metrics metrics); /* the training metrics that apply to the task */
     /* The same for each output, if the outputs can differ in kind; optional. */
     json_t *(*output_metrics)(const Model *model, size_t output, Metrics metrics);
+    const MetricName *(*output_metric_names)(const Model *model, size_t output); /* likewise */
     void (*append_progress)(Bytes *line, Metrics overall, Metrics recent);
     const char *running_metric; /* the one that is shown beside the loss */
     const char *dev_metric;     /* one more to chart for dev; optional */
@@ -155,6 +156,11 @@ ALL_TASKS(TRAINING_DECLARE)
 extern const TrainingTask *const TRAINING_TASKS[];
 
 const TrainingTask *training_task_of(const Config *config);
+
+/* Appends the title and the value of each of these metrics of an output, each followed by two
+ * spaces. */
+void training_task_append_metrics(Bytes *line, const TrainingTask *task, const Model *model,
+                                  size_t output, const json_t *metrics);
 
 /* The task's name for the metric with this key, or NULL if it has no such metric. */
 const MetricName *training_task_metric(const TrainingTask *task, const char *key);

@@ -5,10 +5,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { RECENT_ROWS = 20000, COUNTED_ONE_IN = 16 };
+enum { RECENT_ROWS = 50000, COUNTED_ONE_IN = 16 };
 enum { IS_UNSEEN = 1, IS_COUNTED = 2 };
 
-static void count_group(FeatureStats *stats, const Pass *pass, Group group)
+static void count_group(FeatureStats *stats, const Pass *pass, Group group, double weight)
 {
     const Ids *ids = &pass->features->groups[group];
     const Bags *bags = &ids->bags;
@@ -23,23 +23,25 @@ static void count_group(FeatureStats *stats, const Pass *pass, Group group)
     for (size_t row = 0; row < bags->rows; row++)
         for (size_t id = bags->offsets[row]; id < bags->offsets[row + 1]; id++) {
             FeatureCounts *counts = &stats->features[bags->fields[id]];
-            counts->rows += next_row[bags->fields[id]] <= row;
-            counts->values++;
-            counts->distinct += !(flags[bags->indices[id]] & IS_COUNTED);
-            counts->unseen += flags[bags->indices[id]] & IS_UNSEEN;
+            counts->rows += weight * (next_row[bags->fields[id]] <= row);
+            counts->values += weight;
+            counts->distinct += weight * !(flags[bags->indices[id]] & IS_COUNTED);
+            counts->unseen += weight * (flags[bags->indices[id]] & IS_UNSEEN);
             flags[bags->indices[id]] |= IS_COUNTED;
             next_row[bags->fields[id]] = row + 1;
         }
 }
 
 /* Counts the numbers that have no bucket feature, which count_group does not see. */
-static void count_numbers(FeatureStats *stats, const FeatureSpec *spec, const Features *features)
+static void count_numbers(FeatureStats *stats, const FeatureSpec *spec, const Features *features,
+                          double weight)
 {
     for (size_t i = 0; i < spec->numbers; i++) {
         size_t feature = spec->categories + i;
         for (size_t row = 0; spec->features[feature].group == GROUP_NONE && row < features->rows;
              row++)
-            stats->features[feature].rows += !isnan(features->numbers[row * spec->numbers + i]);
+            stats->features[feature].rows +=
+                weight * !isnan(features->numbers[row * spec->numbers + i]);
     }
 }
 
@@ -52,29 +54,44 @@ static void decay(FeatureStats *stats, size_t count, double kept)
                                   counts->distinct * kept, counts->unseen * kept};
 }
 
-/* Counts one batch in COUNTED_ONE_IN, and also every partial batch: those mean that the input is
- * slow, so there is time to spare. */
-void feature_stats_count(FeatureStats *stats, const Pass *pass)
+/* The first few batches of an epoch are all counted, and then one in COUNTED_ONE_IN. So is every
+ * partial batch: those mean that the input is slow, so there is time to spare. */
+static bool is_counted(const FeatureStats *stats, const Pass *pass)
+{
+    if (stats->steps <= COUNTED_ONE_IN || stats->uncounted >= COUNTED_ONE_IN)
+        return true;
+    return !pass->remote && pass->features->rows != pass->model->config->train.batch_size;
+}
+
+void feature_stats_count(FeatureStats *stats, const Pass *pass, uint64_t epoch)
 {
     const Model *model = pass->model;
     if (!model_has_sparse_features(model) || !pass->features->rows)
-        return;
-    bool is_sampled = stats->steps++ % COUNTED_ONE_IN == 0;
-    bool is_partial = pass->features->rows != model->config->train.batch_size;
-    if (!is_sampled && (pass->remote || !is_partial))
         return;
     if (!stats->features) {
         stats->features = memory_allocate(model->spec.count, sizeof(FeatureCounts));
         stats->next_row = memory_allocate(model->spec.count, sizeof *stats->next_row);
     }
-    if (stats->rows > RECENT_ROWS)
-        decay(stats, model->spec.count, RECENT_ROWS / stats->rows);
+    if (epoch != stats->epoch) {
+        decay(stats, model->spec.count, 0);
+        stats->epoch = epoch;
+        stats->steps = stats->uncounted = 0;
+    }
+    stats->steps++;
+    stats->uncounted++;
+    if (!is_counted(stats, pass))
+        return;
+
+    /* The batch stands for those that were passed over since the last count. */
+    double weight = (double)stats->uncounted, rows = weight * (double)pass->features->rows;
+    stats->uncounted = 0;
+    decay(stats, model->spec.count, exp(-rows / RECENT_ROWS));
     for (Group group = 0; group < GROUPS; group++)
         if (pass->features->groups[group].bags.ids)
-            count_group(stats, pass, group);
-    count_numbers(stats, &model->spec, pass->features);
-    stats->rows += (double)pass->features->rows;
-    stats->batches++;
+            count_group(stats, pass, group, weight);
+    count_numbers(stats, &model->spec, pass->features, weight);
+    stats->rows += rows;
+    stats->batches += weight;
 }
 
 void feature_stats_free(FeatureStats *stats)

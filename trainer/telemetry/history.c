@@ -81,9 +81,21 @@ void history_close(History *history)
     free(history);
 }
 
+const json_t *history_held_out(const History *history)
+{
+    return history->test ? history->test : history->dev;
+}
+
+const char *history_held_out_name(const History *history)
+{
+    return history->test ? "test" : "dev";
+}
+
 void history_sample(History *history, const TrainState *state)
 {
     const Milestone *since = &history->sampled;
+    if (history->test && json_get_count(history->test, "step") != state->step)
+        keep(&history->test, NULL); /* it measured an earlier model */
     if (state->step == since->step)
         return;
     Metrics metrics = metrics_of_accumulator(state->totals, &since->accumulator);

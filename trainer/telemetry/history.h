@@ -24,5 +24,9 @@ void history_close(History *history);
 /* Adds a point to each training curve. The state's metrics must be up to date. */
 void history_sample(History *history, const TrainState *state);
 
+/* The latest results on test, or else on dev, or NULL; and "test" or "dev". */
+const json_t *history_held_out(const History *history);
+const char *history_held_out_name(const History *history);
+
 /* Adds one event of metrics.jsonl to the curves. */
 void history_add(History *history, json_t *event);

@@ -117,6 +117,22 @@ static void print_line(const JobSettings *settings, const TrainState *state, con
     bytes_free(&line);
 }
 
+/* Logs a line for each label after the first, with its metrics over the whole job. */
+static void log_further_labels(const Learner *learner)
+{
+    const Model *model = learner->model;
+    const TrainingTask *task = learner->settings->task;
+    for (size_t i = 1; task->output_metrics && i < model->outputs; i++) {
+        Metrics totals = metrics_of_accumulator(&learner->state->totals[i], NULL);
+        json_t *metrics = task->output_metrics(model, i, totals);
+        Bytes line = {0};
+        training_task_append_metrics(&line, task, model, i, metrics);
+        log_info("  %sfor %s", line.data, schema_label_field(&model->schema, i)->name);
+        bytes_free(&line);
+        json_decref(metrics);
+    }
+}
+
 static json_t *describe_event(const TrainingTask *task, const TrainState *state,
                               const Reading *reading)
 {
@@ -145,8 +161,10 @@ bool progress_log(Progress *progress, Error *error)
     bool logged = true;
     if (state->step != progress->since.step) {
         Reading reading = measure(progress);
-        if (!log_terminal_width())
+        if (!log_terminal_width()) {
             print_line(settings, state, &reading);
+            log_further_labels(progress->learner);
+        }
         logged = jsonl_log_append_json(progress->log,
                                        describe_event(settings->task, state, &reading), error);
     }
@@ -174,6 +192,7 @@ void progress_log_end(const Learner *learner, uint64_t first_step, const char *m
             bytes_print(&line, "  %" PRIu64 " ids", state->counters.ids);
         log_info("trained %" PRIu64 " examples in %" PRIu64 " steps: %s; the model is in %s",
                  state->examples, state->step, line.data, model_folder);
+        log_further_labels(learner);
         bytes_free(&line);
     }
     uint64_t bad = state->counters.bad;

@@ -3,6 +3,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/timestamp.h"
+#include "trainer/tasks/deciles.h"
+#include "trainer/telemetry/advice.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
 #include "trainer/telemetry/summary.h"
@@ -12,7 +14,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { DECILES = 10, MOST_SLICES = 50, RELOAD_SECONDS = 30 };
+enum { MOST_SLICES = 50, RELOAD_SECONDS = 30, METER_PIXELS = 200 };
 
 static const char STYLE[] =
     ":root{color-scheme:light dark}"
@@ -26,6 +28,7 @@ static const char STYLE[] =
     ".c0{color:#2f7ed8}.c1{color:#e07b1a}.c2{color:#2a9d6a}.c3{color:#9a62c9}"
     ".c4{color:#d1495b}.c5{color:#888}"
     ".bar{display:flex;height:22px}.bar span{background:currentColor}.key b{margin-right:18px}"
+    ".meter{height:12px;background:currentColor}"
     "table{border-collapse:collapse;font-variant-numeric:tabular-nums}"
     "td,th{padding:3px 14px;text-align:right;border-bottom:1px solid #8884}"
     "th:first-child{padding-left:0;text-align:left}tbody th{font-weight:400}";
@@ -119,34 +122,45 @@ static void write_results(Bytes *page, const Learner *learner, const History *hi
     write_table(page, "Results", rows);
 }
 
-/* The click rate of each tenth of the examples, against what was predicted for them. */
-static void write_calibration(Bytes *page, const MetricAccumulator *accumulator)
+/* The actual rate of each tenth of the examples, against what was predicted for them. */
+static void write_calibration(Bytes *page, const char *data, const json_t *deciles, double ratio)
 {
     Curve actual = {0}, ideal = {0};
-    double total = 0, passed = 0, weight = 0, predicted = 0, clicks = 0;
-    for (size_t bin = 0; bin < METRIC_BINS; bin++)
-        total += (double)(accumulator->bins[0][bin] + accumulator->bins[1][bin]);
-    for (size_t bin = 0; bin < METRIC_BINS && actual.count < DECILES; bin++) {
-        double here = (double)(accumulator->bins[0][bin] + accumulator->bins[1][bin]);
-        double logit = METRIC_LOGIT_LIMIT * ((double)(2 * bin + 1) / METRIC_BINS - 1);
-        passed += here;
-        weight += here;
-        predicted += here * probability_of((float)logit);
-        clicks += (double)accumulator->bins[1][bin];
-        if (weight > 0 && passed >= total * (double)(actual.count + 1) / DECILES) {
-            actual.points[actual.count++] = (Point){predicted / weight, clicks / weight, 1};
-            ideal.points[ideal.count++] = (Point){predicted / weight, predicted / weight, 1};
-            weight = predicted = clicks = 0;
-        }
+    const json_t *group;
+    for (size_t i = 0; i < CURVE_POINTS && (group = json_array_get(deciles, i)); i++) {
+        double predicted = metric_value(group, "predicted"), rate = metric_value(group, "actual");
+        if (!isfinite(predicted + rate))
+            continue;
+        actual.points[actual.count++] = (Point){predicted, rate, 1};
+        ideal.points[ideal.count++] = (Point){predicted, predicted, 1};
     }
-    html_chart(page, (Chart){"Calibration",
-                             "predicted rate, by decile",
-                             true,
-                             {{"actual", &actual}, {"ideal", &ideal}}});
+    char title[64], x_label[96] = "predicted rate, by decile";
+    snprintf(title, sizeof title, "Calibration on %s", data);
+    if (isfinite(ratio))
+        snprintf(x_label, sizeof x_label, "predicted rate, by decile; predicted/actual %.3f",
+                 ratio);
+    html_chart(page, (Chart){title, x_label, true, {{"actual", &actual}, {"ideal", &ideal}}});
 }
 
-static void write_charts(Bytes *page, const History *history, const MetricAccumulator *totals)
+static void write_calibrations(Bytes *page, const History *history, const MetricAccumulator *totals)
 {
+    json_t *deciles = deciles_of_accumulator(totals);
+    write_calibration(page, "training", deciles, metrics_of_accumulator(totals, NULL).calibration);
+    json_decref(deciles);
+    write_calibration(page, "dev", json_object_get(history->dev, "deciles"),
+                      metric_value(history->dev, "calibration"));
+    write_calibration(page, "test", json_object_get(history->test, "deciles"),
+                      metric_value(history->test, "calibration"));
+}
+
+static void write_charts(Bytes *page, const Learner *learner, const History *history)
+{
+    const Schema *schema = &learner->model->schema;
+    if (schema->labels > 1) {
+        bytes_print(page, "<p>The charts, the slices and the importance are of the label <b>");
+        html_text(page, schema_label_field(schema, 0)->name);
+        bytes_print(page, "</b>.\n");
+    }
     const TrainingTask *task = history->task;
     const char *score = training_task_metric(task, task->running_metric)->heading;
     bytes_print(page, "<div class=charts>");
@@ -168,34 +182,12 @@ static void write_charts(Bytes *page, const History *history, const MetricAccumu
                              true,
                              {{NULL, &history->speed}}});
     if (training_task_metric(task, "calibration"))
-        write_calibration(page, totals);
+        write_calibrations(page, history, learner->state->totals);
     bytes_print(page, "</div>\n");
 }
 
-static const char *advice_for(const Learner *learner, Phase phase)
-{
-    static const char *const ADVICE[PHASES] = {
-        [PHASE_READING] =
-            "The training thread is decoding input. More cores would help, or a cheaper "
-            "format: see <code>pipeline convert</code>.",
-        [PHASE_WAITING] = "The input does not keep up, which is normal for a stream that has been "
-                          "caught up with. Otherwise look at the disk, the pipe command or the "
-                          "brokers, and give several compressed files in place of one.",
-        [PHASE_TABLE] = "Looking up ids takes the longest. Fewer crosses would help, or a higher "
-                        "<code>table.admit_after</code>.",
-        [PHASE_ARITHMETIC] = "The model is the limit. A GPU or more cores would help, or a smaller "
-                             "model, or larger batches.",
-        [PHASE_COMMUNICATING] = "The trainer waits for other processes. Larger batches would help, "
-                                "or an asynchronous <code>dist.mode</code>.",
-        [PHASE_UPKEEP] = "Saving and evaluating take the longest. Raise "
-                         "<code>train.save_every</code> and <code>train.eval_every</code>."};
-    if (phase == PHASE_ARITHMETIC && !learner->devices.chosen->is_host)
-        return "The GPU is the limit. Try larger batches, and a lower "
-               "<code>train.precision</code>.";
-    return ADVICE[phase];
-}
-
-static void write_time(Bytes *page, const Learner *learner)
+/* A job that overfits needs fewer steps, and not faster ones, so it gets no advice on speed. */
+static void write_time(Bytes *page, const Learner *learner, bool overfits)
 {
     double total = 0;
     Phase longest = 0;
@@ -214,7 +206,8 @@ static void write_time(Bytes *page, const Learner *learner)
     for (Phase phase = 0; phase < PHASES; phase++)
         bytes_print(page, "<b class=c%u>%s %.0f%%</b> ", phase, PHASE_NAMES[phase],
                     100 * learner->profile.seconds[phase] / total);
-    bytes_print(page, "<p>%s\n", advice_for(learner, longest));
+    if (!overfits)
+        bytes_print(page, "<p>%s\n", advice_for_phase(learner, longest));
 }
 
 static void write_stages(Bytes *page)
@@ -256,7 +249,8 @@ static void write_fields(Bytes *page, const Learner *learner)
 /* The evaluator lists the largest first. */
 static void write_slices(Bytes *page, const History *history)
 {
-    json_t *latest = history->test ? history->test : history->dev, *rows = json_object(), *slice;
+    const json_t *latest = history_held_out(history);
+    json_t *rows = json_object(), *slice;
     for (size_t i = 0;
          i < MOST_SLICES && (slice = json_array_get(json_object_get(latest, "slices"), i)); i++) {
         const json_t *value = json_object_get(slice, "value");
@@ -265,6 +259,35 @@ static void write_slices(Bytes *page, const History *history)
         free(name);
     }
     write_table(page, history->test ? "Slices of test" : "Slices of dev", rows);
+}
+
+/* The evaluator lists the most important field first. */
+static void write_importance(Bytes *page, const Learner *learner, const History *history)
+{
+    const json_t *results = history_held_out(history), *entry;
+    const json_t *fields = json_object_get(results, "importance");
+    if (!fields) {
+        if (results && model_has_sparse_features(learner->model))
+            bytes_print(page, "<p>To rank the fields by importance here, set "
+                              "<code>eval.importance = true</code>.\n");
+        return;
+    }
+    bytes_print(page,
+                "<section><h2>Importance on %s</h2><p>The loss that is added when a field is "
+                "missing from every example.<table><thead><tr><th><th>added loss<th><tbody>",
+                history_held_out_name(history));
+    double most = metric_value(json_array_get(fields, 0), "added_loss");
+    size_t i;
+    json_array_foreach(fields, i, entry)
+    {
+        double added = metric_value(entry, "added_loss");
+        bytes_print(page, "\n<tr><th>");
+        html_text(page, json_get_string(entry, "field"));
+        write_cell(page, added);
+        bytes_print(page, "<td><div class='meter c0' style='width:%.0fpx'></div>",
+                    added > 0 ? METER_PIXELS * added / most : 0);
+    }
+    bytes_print(page, "</table></section>\n");
 }
 
 /* Replaces report.html without fsync, so that training does not wait for the disk. */
@@ -282,9 +305,11 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
 {
     Bytes page = {0};
     write_heading(&page, learner, status);
+    bool overfits = advice_write_quality(&page, learner, history);
     write_results(&page, learner, history);
-    write_charts(&page, history, learner->state->totals);
-    write_time(&page, learner);
+    write_charts(&page, learner, history);
+    write_importance(&page, learner, history);
+    write_time(&page, learner, overfits);
     write_stages(&page);
     if (learner->settings->config->data.clicks.count)
         write_table(&page, "The join",

@@ -61,12 +61,24 @@ void ranking_add(Ranking *ranking, float logit, float label, float weight)
     ranking->actual += (double)weight * label;
 }
 
-Metrics ranking_finish(Ranking *ranking)
+static json_t *describe_deciles(const Ranking *sorted)
+{
+    Deciles deciles = {.total = sorted->weight};
+    for (size_t i = 0; i < sorted->count; i++) {
+        const Rank *rank = &sorted->ranks[i];
+        deciles_add(&deciles, rank->probability, rank->negative, rank->positive);
+    }
+    return deciles_finish(&deciles);
+}
+
+Metrics ranking_finish(Ranking *ranking, json_t **deciles)
 {
     Roc roc = {0};
     merge_ranks(ranking, 0);
     for (size_t i = 0; i < ranking->count; i++)
         roc_add(&roc, ranking->ranks[i].negative, ranking->ranks[i].positive);
+    if (deciles)
+        *deciles = describe_deciles(ranking);
     free(ranking->ranks);
     ranking->ranks = NULL;
     return metrics_of_sums(ranking->weight, ranking->loss, ranking->correct, ranking->predicted,

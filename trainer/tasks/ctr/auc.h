@@ -1,6 +1,7 @@
 /* The exact AUC of an evaluation, overall and within groups. */
 #pragma once
 
+#include "trainer/tasks/deciles.h"
 #include "trainer/tasks/metrics.h"
 
 double log_loss(float logit, float label);
@@ -15,8 +16,9 @@ typedef struct Ranking {
 
 void ranking_add(Ranking *ranking, float logit, float label, float weight);
 
-/* Returns the metrics, and frees the scores. */
-Metrics ranking_finish(Ranking *ranking);
+/* Returns the metrics, and frees the scores. Sets `deciles` to the groups of deciles.h, unless it
+ * is NULL. */
+Metrics ranking_finish(Ranking *ranking, json_t **deciles);
 
 /* The AUC within each group, such as a user, averaged by the groups' weights. Groups that have only
  * one kind of label are left out. Beyond four million examples it keeps a sample of whole groups.

@@ -33,6 +33,7 @@ typedef struct CtrEvaluator {
     Evaluator base;
     Predictor *predictor;
     Model *model;
+    bool is_for_job; /* whose report draws the deciles */
     Tally tallies[MOST_LABELS];
     Grouping groupings[MOST_LABELS];
 
@@ -60,11 +61,11 @@ static void tally_add(Tally *tally, bool of_target, float logit, float label, fl
         ranking_add(&tally->ranking, logit, label, weight);
 }
 
-static json_t *tally_finish(Tally *tally, bool of_target)
+static json_t *tally_finish(Tally *tally, bool of_target, json_t **deciles)
 {
     if (of_target)
         return residuals_describe(&tally->residuals);
-    return metrics_json(ranking_finish(&tally->ranking));
+    return metrics_json(ranking_finish(&tally->ranking, deciles));
 }
 
 /* Of the first label, which is never missing. */
@@ -173,7 +174,7 @@ static json_t *describe_slices(CtrEvaluator *self)
             json_pack("{so so}", "value",
                       known || slice->key ? json_text(known ? known : hashed) : json_null(),
                       "examples", json_count(slice->examples));
-        json_object_update_new(entry, tally_finish(&slice->tally, is_target(self, 0)));
+        json_object_update_new(entry, tally_finish(&slice->tally, is_target(self, 0), NULL));
         json_array_append_new(slices, entry);
         free(hashed);
     }
@@ -206,14 +207,17 @@ static json_t *finish(Evaluator *base, Error *error)
     (void)error;
     CtrEvaluator *self = (CtrEvaluator *)base;
     const Schema *schema = &self->model->schema;
-    json_t *each[MOST_LABELS];
+    json_t *each[MOST_LABELS], *deciles = NULL;
     for (size_t i = 0; i < schema->labels; i++) {
-        each[i] = tally_finish(&self->tallies[i], is_target(self, i));
+        each[i] = tally_finish(&self->tallies[i], is_target(self, i),
+                               i == 0 && self->is_for_job ? &deciles : NULL);
         double within = grouping_finish(&self->groupings[i]);
         if ((schema->roles & ROLE_GROUP) && !is_target(self, i))
             json_object_set_new(each[i], "group_auc", json_measure(within));
     }
     json_t *result = metrics_by_label(schema, each);
+    if (deciles)
+        json_object_set_new(result, "deciles", deciles);
     if (self->by)
         json_object_set_new(result, "slices", describe_slices(self));
     if (self->masking_count)
@@ -251,6 +255,7 @@ Evaluator *ctr_evaluator_open(const EvaluatorOptions *options, Error *error)
     self->base = (Evaluator){add, finish, close_evaluator};
     self->predictor = options->predictor;
     self->model = model;
+    self->is_for_job = options->prefix != NULL;
     key_names_init(&self->key_names, false);
     self->by = self->key_names.observer.only = by;
     if (by) {

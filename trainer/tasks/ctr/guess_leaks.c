@@ -52,7 +52,7 @@ static double measure_auc(const Column *column, const float *labels, bool by_siz
                     labels[row], 1);
     }
     free(halves);
-    double auc = ranking_finish(&ranking).auc;
+    double auc = ranking_finish(&ranking, NULL).auc;
     return MINIMUM(all.clicks, all.rows - all.clicks) >= ENOUGH_ROWS / 2.0F ? auc : 0;
 }
 

@@ -90,12 +90,17 @@ static json_t *output_metrics(const Model *model, size_t output, Metrics metrics
                                                     : metrics_json(metrics);
 }
 
+static const MetricName *output_metric_names(const Model *model, size_t output)
+{
+    return schema_is_target(&model->schema, output) ? TARGET_METRICS : METRICS;
+}
+
 #define COMMON_MEMBERS                                                                            \
     .check_settings = check_settings, .optimizer_hints = optimizer_hints,                         \
     .initialise = initialise, .needs_preview = encodings_are_missing, .preview = encodings_learn, \
     .carry_over = model_carry_over, .output_metrics = output_metrics,                             \
-    .open_evaluator = ctr_evaluator_open, .guess = ctr_guess, .inspect = ctr_inspect,             \
-    .convert = ctr_convert, .tunables = &CTR_TUNABLES
+    .output_metric_names = output_metric_names, .open_evaluator = ctr_evaluator_open,             \
+    .guess = ctr_guess, .inspect = ctr_inspect, .convert = ctr_convert, .tunables = &CTR_TUNABLES
 
 /* For a job whose first label is a target. On the same dev set, the highest R² is the lowest RMSE.
  */
