@@ -22,6 +22,7 @@ static const char STYLE[] =
     "h1{margin:0;font-size:26px;overflow-wrap:anywhere}h2{font-size:18px;margin:26px 0 8px}"
     "p{margin:6px 0}section{overflow-x:auto}"
     ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(270px,1fr));gap:16px}"
+    ".wide{grid-template-columns:repeat(auto-fill,minmax(320px,1fr))}"
     "figure{margin:18px 0 0}figcaption{font-weight:600}small{margin-left:6px}"
     "text{font-size:12px;fill:gray}text:not([text-anchor]){text-anchor:middle}.grid{stroke:#8884}"
     "polyline{fill:none;stroke:currentColor;stroke-width:1.8}circle{fill:currentColor}"
@@ -144,6 +145,7 @@ static void write_calibration(Bytes *page, const char *data, const json_t *decil
 
 static void write_calibrations(Bytes *page, const History *history, const MetricAccumulator *totals)
 {
+    bytes_print(page, "<div class='charts wide'>");
     json_t *deciles = deciles_of_accumulator(totals);
     write_calibration(page, "training", deciles, metrics_of_accumulator(totals, NULL).calibration);
     json_decref(deciles);
@@ -151,6 +153,7 @@ static void write_calibrations(Bytes *page, const History *history, const Metric
                       metric_value(history->dev, "calibration"));
     write_calibration(page, "test", json_object_get(history->test, "deciles"),
                       metric_value(history->test, "calibration"));
+    bytes_print(page, "</div>\n");
 }
 
 static void write_charts(Bytes *page, const Learner *learner, const History *history)
@@ -181,9 +184,9 @@ static void write_charts(Bytes *page, const Learner *learner, const History *his
                              "step",
                              true,
                              {{NULL, &history->speed}}});
+    bytes_print(page, "</div>\n");
     if (training_task_metric(task, "calibration"))
         write_calibrations(page, history, learner->state->totals);
-    bytes_print(page, "</div>\n");
 }
 
 /* A job that overfits needs fewer steps, and not faster ones, so it gets no advice on speed. */
@@ -308,13 +311,13 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
     bool overfits = advice_write_quality(&page, learner, history);
     write_results(&page, learner, history);
     write_charts(&page, learner, history);
-    write_importance(&page, learner, history);
     write_time(&page, learner, overfits);
     write_stages(&page);
     if (learner->settings->config->data.clicks.count)
         write_table(&page, "The join",
                     json_pack("{so}", "events", counters_describe_join(&learner->state->counters)));
     write_slices(&page, history);
+    write_importance(&page, learner, history);
     write_fields(&page, learner);
     Error error;
     if (!write_page(learner->settings->config->job.output, &page, &error))
