@@ -8,8 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* So many examples have their keys found and prefetched together. */
-enum { GROUP_SIZE = 64, EXAMPLES_AHEAD = 3 };
+/* So many examples have their keys found together. An example's slots, and then its entries, are
+ * prefetched so many examples before it is completed. */
+enum { GROUP_SIZE = 256, SLOTS_AHEAD = 4, ENTRIES_AHEAD = 2 };
 
 enum { HOUR = 3600 * 1000, DAY = 24 * HOUR, THURSDAY = 3 };
 
@@ -21,14 +22,29 @@ void enricher_free(Enricher *enricher)
     free(enricher->key_ends);
 }
 
-void enricher_change(Enricher *enricher, Change change)
+static inline void record_change(const Enricher *enricher, Change change)
 {
     FeatureChanges *changes = enricher->changes;
-    store_apply_change(enricher->store, &change);
     if (!changes)
         return;
     ARRAY_RESERVE(changes->items, changes->capacity, changes->count + 1);
     changes->items[changes->count++] = change;
+}
+
+void enricher_change(Enricher *enricher, Change change)
+{
+    store_apply_change(enricher->store, &change);
+    record_change(enricher, change);
+}
+
+/* Makes a CHANGE_UPDATE, and records it. */
+static inline void update_state(const Enricher *enricher, const PlannedFeature *feature,
+                                uint64_t key, Event event)
+{
+    FeatureStore *store = enricher->store;
+    uint32_t entry = state_update(store_current(store), &feature->rule, key, &event);
+    uint16_t index = (uint16_t)(feature - store->plan->features);
+    record_change(enricher, (Change){CHANGE_UPDATE, index, entry, key, event});
 }
 
 void enrich_name_times(const Schema *schema,
@@ -157,7 +173,6 @@ static void add_keys(Enricher *enricher, const PlannedFeature *feature, const Ex
             key = random_at(key, examples->keys[range.first + (rest ? rest % range.count : 0)]);
             rest = rest ? rest / range.count : 0;
         }
-        state_prefetch_slot(state_of(enricher), key);
         enricher->keys[enricher->key_count++] = key;
     }
 }
@@ -216,25 +231,22 @@ static void advance(Enricher *enricher, const Query *query, const Examples *join
 {
     const PlannedFeature *feature = query->feature;
     bool is_late = label == LABEL_LATE && enricher->store->plan->has_late_labels;
-    Change change = {CHANGE_UPDATE, (uint16_t)(feature - enricher->store->plan->features),
-                     .event = {query->time, {!is_late}, is_late ? 1 : label}};
     if (feature->kind == DERIVED_HISTORY) {
         IdRange items = label > 0.5F ? find_ids(joined, row, feature->item) : (IdRange){0};
-        change.key = query->keys[0];
-        for (size_t id = items.first; id < items.first + items.count; id++) {
-            change.event = (Event){.time = query->time, .item = joined->keys[id]};
-            enricher_change(enricher, change);
-        }
+        for (size_t id = items.first; id < items.first + items.count; id++)
+            update_state(enricher, feature, query->keys[0],
+                         (Event){.time = query->time, .item = joined->keys[id]});
         return;
     }
+    Event event = {query->time, {!is_late}, is_late ? 1 : label};
     if (feature->kind == DERIVED_COUNT)
-        change.event.sum = 0;
+        event.sum = 0;
     else if (isnan(label))
         return;
-    for (size_t i = 0; i < query->key_count + (feature->kind == DERIVED_RATE); i++) {
-        change.key = i < query->key_count ? query->keys[i] : feature->seed;
-        enricher_change(enricher, change);
-    }
+    for (size_t i = 0; i < query->key_count; i++)
+        update_state(enricher, feature, query->keys[i], event);
+    if (feature->kind == DERIVED_RATE)
+        update_state(enricher, feature, feature->seed, event);
 }
 
 /* Appends a joined example without the categories that served only as keys, which are its last. */
@@ -286,13 +298,14 @@ static void enrich_group(Enricher *enricher, const Examples *from, size_t first,
         }
     }
 
-    /* Each example's entries are prefetched while the examples before it are completed. */
-    for (size_t row = 0, key = 0; row < count; row++) {
-        size_t end = enricher->key_ends[MINIMUM(row + EXAMPLES_AHEAD, count) * plan->feature_count];
-        for (; key < end; key++)
-            state_prefetch_entry(state_of(enricher), enricher->keys[key]);
-        finish_example(enricher, from, first + row, enricher->key_ends + row * plan->feature_count,
-                       to);
+    const FeatureState *state = state_of(enricher);
+    const uint32_t *ends = enricher->key_ends;
+    for (size_t row = 0, slot = 0, entry = 0; row < count; row++) {
+        for (; slot < ends[MINIMUM(row + 1 + SLOTS_AHEAD, count) * plan->feature_count]; slot++)
+            state_prefetch_slot(state, enricher->keys[slot]);
+        for (; entry < ends[MINIMUM(row + 1 + ENTRIES_AHEAD, count) * plan->feature_count]; entry++)
+            state_prefetch_entry(state, enricher->keys[entry]);
+        finish_example(enricher, from, first + row, ends + row * plan->feature_count, to);
     }
 }
 

@@ -32,7 +32,7 @@ void enricher_free(Enricher *enricher);
 /* Appends examples of the plan's input schema to `to`, which has the model's schema. */
 void enrich(Enricher *enricher, const Examples *from, size_t first, size_t count, Examples *to);
 
-/* Applies a change other than CHANGE_TABLE, and records it. */
+/* Applies a change other than CHANGE_UPDATE and CHANGE_TABLE, and records it. */
 void enricher_change(Enricher *enricher, Change change);
 
 /* Calls `name` with the key and the text of each hour from 0 to 23, and of each weekday from 0 for

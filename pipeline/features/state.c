@@ -200,10 +200,9 @@ static void repair_times(StateEntry *entry, const StateRule *rule, int64_t time)
         entry->known.time = time;
 }
 
-static inline void update(FeatureState *state, StateEntry *entry, const StateRule *rule,
-                          Event event)
+static void update_in_time(FeatureState *state, StateEntry *entry, const StateRule *rule,
+                           Event event)
 {
-    entry->seen = state->clock.records;
     if (last_event(entry)->time > event.time && (rule->half_life || rule->delay))
         repair_times(entry, rule, event.time);
     size_t known = count_known(entry, rule, event.time);
@@ -225,22 +224,36 @@ static inline void update(FeatureState *state, StateEntry *entry, const StateRul
         entry->known = totals;
 }
 
-uint32_t state_update(FeatureState *state, const StateRule *rule, uint64_t key, Event event)
+/* Plain totals, with no half-life and no delay, need no work on times or events. */
+static inline void update(FeatureState *state, StateEntry *entry, const StateRule *rule,
+                          const Event *event)
 {
-    StateEntry *entry = find_or_add(state, key, event.time);
+    entry->seen = state->clock.records;
+    if (rule->length || rule->half_life || rule->delay || entry->count) {
+        update_in_time(state, entry, rule, *event);
+        return;
+    }
+    entry->known.time = MAXIMUM(entry->known.time, event->time);
+    entry->known.count += event->count;
+    entry->known.sum += event->sum;
+}
+
+uint32_t state_update(FeatureState *state, const StateRule *rule, uint64_t key, const Event *event)
+{
+    StateEntry *entry = find_or_add(state, key, event->time);
     update(state, entry, rule, event);
     return (uint32_t)(entry - state->entries);
 }
 
 void state_repeat(FeatureState *state, const StateRule *rule, uint32_t entry, uint64_t key,
-                  Event event)
+                  const Event *event)
 {
     if (entry == state->count) {
         free_array(state->slots, state->slot_count * sizeof(StateSlot));
         state->slots = NULL;
         state->slot_count = 0;
         reserve_entries(state, state->count + 1);
-        state->entries[state->count++] = (StateEntry){.key = key, .known.time = event.time};
+        state->entries[state->count++] = (StateEntry){.key = key, .known.time = event->time};
     }
     update(state, &state->entries[entry], rule, event);
 }

@@ -99,12 +99,12 @@ const Event *state_read_items(const FeatureState *state, const StateRule *rule, 
 /* Adds an event's count and sum to the totals, or its item to the history. Returns the entry's
  * index.
  */
-uint32_t state_update(FeatureState *state, const StateRule *rule, uint64_t key, Event event);
+uint32_t state_update(FeatureState *state, const StateRule *rule, uint64_t key, const Event *event);
 
 /* Repeats an update that an equal state has had. It is quick, since it looks up no key. Call
  * state_reserve before the state is next read. */
 void state_repeat(FeatureState *state, const StateRule *rule, uint32_t entry, uint64_t key,
-                  Event event);
+                  const Event *event);
 
 /* Ends a record's updates, and evicts what is past the limits. */
 void state_end_record(FeatureState *state, const StateLimits *limits, int64_t time);

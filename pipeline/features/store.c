@@ -113,13 +113,10 @@ static void begin_replay(FeatureStore *store, const Change *change)
         state_free(&store->replay);
 }
 
-void store_apply_change(FeatureStore *store, Change *change)
+void store_apply_change(FeatureStore *store, const Change *change)
 {
     const FeaturePlan *plan = store->plan;
-    if (change->kind == CHANGE_UPDATE) {
-        change->number = state_update(store_current(store), &plan->features[change->index].rule,
-                                      change->key, change->event);
-    } else if (change->kind == CHANGE_END_RECORD) {
+    if (change->kind == CHANGE_END_RECORD) {
         state_end_record(store_current(store), &plan->limits, change->event.time);
     } else if (change->kind == CHANGE_BEGIN_REPLAY) {
         begin_replay(store, change);
@@ -136,13 +133,13 @@ void store_apply_change(FeatureStore *store, Change *change)
 void store_apply(FeatureStore *store, const FeatureChanges *changes)
 {
     for (size_t i = 0, tables = 0; i < changes->count; i++) {
-        Change *change = &changes->items[i];
+        const Change *change = &changes->items[i];
         FeatureState *state = store_current(store);
         if (i + PREFETCHED < changes->count && change[PREFETCHED].number < state->count)
             __builtin_prefetch(&state->entries[change[PREFETCHED].number], 1);
         if (change->kind == CHANGE_UPDATE) {
             state_repeat(state, &store->plan->features[change->index].rule, change->number,
-                         change->key, change->event);
+                         change->key, &change->event);
         } else if (change->kind == CHANGE_TABLE) {
             store_set_table(store, change->index, lookup_table_retain(changes->tables[tables++]));
             store->replaced_at[change->index] = change->key + 1;

@@ -77,8 +77,8 @@ static inline FeatureState *store_current(FeatureStore *store)
     return store->pass ? &store->replay : &store->main;
 }
 
-/* Makes any change but CHANGE_TABLE, and completes it for store_apply. */
-void store_apply_change(FeatureStore *store, Change *change);
+/* Makes any change but CHANGE_UPDATE and CHANGE_TABLE. */
+void store_apply_change(FeatureStore *store, const Change *change);
 
 /* Repeats the changes of a copy. Call state_reserve on `main` before it is next read. */
 void store_apply(FeatureStore *store, const FeatureChanges *changes);
