@@ -1,13 +1,12 @@
 /* Fuzzes what FUZZ_FORMAT names:
  *
  *   model        a model's files, which are loaded and then score the sample's request
- *   delta        a published delta. If it is refused, its base must still be there
+ *   delta        a published delta. If it is refused, its base in published/SAMPLE must stay
  *   checkpoint   a checkpoint's files, from which the sample's job then takes a few steps
  *   request      the body of a POST /score, put to a sound model */
 #include "tests/fuzz/samples.h"
 
 #include "trainer/loop/train.h"
-#include "trainer/model/inference/scorer.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -60,19 +59,6 @@ static void resume(const Damage *damage)
     config_free(&config);
 }
 
-/* As in a server, a scorer outlives its requests. */
-static Scorer *scorer_for(const Damage *damage)
-{
-    static Scorer *scorers[MOST_SAMPLES];
-    if (scorers[damage->number])
-        return scorers[damage->number];
-    Error error;
-    HotReload *reload =
-        hot_reload_create(path_join("samples", damage->sample).text, LOADING, false, 0);
-    hot_reload_poll(reload, true, &error);
-    return scorers[damage->number] = scorer_create(reload, &error);
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *what = getenv("FUZZ_FORMAT");
@@ -80,10 +66,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!damage_take(&damage, data, size))
         return 0;
     if (string_equals(what, "request")) {
-        score(scorer_for(&damage), &damage);
+        score(damage_scorer(&damage), &damage);
     } else if (string_equals(what, "delta")) {
-        damage_write(&damage, "published/delta_2");
-        load_and_score(&damage, "published", true);
+        Path chain = path_join("published", damage.sample);
+        if (file_exists(chain.text)) {
+            damage_write(&damage, path_join(chain.text, "delta_2").text);
+            load_and_score(&damage, chain.text, true);
+        }
     } else if (string_equals(what, "model")) {
         damage_write(&damage, "loaded");
         load_and_score(&damage, "loaded", false);

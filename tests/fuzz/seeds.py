@@ -50,6 +50,12 @@ SELECTIONS = {
     "vw": {129: "2 |b.c x y |n a:1\n", 130: "1 |a p q |b x\n|a r:2 |b 1\n"},
     "libsvm": {130: "1 3:1 4:1\n", 131: "1 3:1 4:0.5\n"},
 }
+RANKED = [
+    {"context": {"c": 1, "at": 1_700_000_050}, "candidates": [{"d": [1, 2], "n": 3}, {}], "top": 1},
+    {"candidates": [{"c": None, "id": "a\n"}, {"c": 2, "id": 7}], "context": {"c": 1, "d": "1 2"}},
+    {"context": {"d": [1], "n": 2}, "candidates": [{"c": i % 3} for i in range(33)]},
+    {"context": None, "candidates": [{"N": 1.5e3, "x": {"y": [True]}, "id": -0.5}], "top": None},
+]
 PROSE = "The cab's  <mask> [MASK] abba, 12 caf\u00e9 \u0130 \u4f60\ud55c\U0001f600\u200b\t<x>\n"
 BOOKKEEPING = ("keys", "removed", "history", "moments", "sums", "candidates", "pending")
 
@@ -79,7 +85,7 @@ def seeds_of(sample, *patterns):
             header, data = tiny.split_tensors(content)
             content = json.dumps(header, separators=(",", ":")).encode()
             for name in header:
-                if name.endswith((*BOOKKEEPING, "head.weight")):
+                if name.endswith((*BOOKKEEPING, "head.weight", "_scale")):
                     first, end = header[name]["data_offsets"]
                     yield f"{line}/{name}\n".encode() + data[first:end][:256]
         yield f"{line}\n".encode() + content
@@ -93,14 +99,20 @@ def add_samples(seeds):
         seeds["model"] += seeds_of(kind, "model.*", "config.json")
         seeds["checkpoint"] += seeds_of(kind, "state.json", "optimizer.*")
         seeds["request"] += [f"{kind}/request\n{request}".encode() for request in requests]
+    for kind in ("dcn2", "join", "features"):
+        write(f"samples/{kind}/rank.json", json.dumps(RANKED[0]))
+        seeds["rank"] += [f"{kind}/rank.json\n{json.dumps(r)}".encode() for r in RANKED]
     seeds["model"] += seeds_of("classify", "checksums.json")
     seeds["checkpoint"] += [*seeds_of("dcn2", "model.*"), *seeds_of("ernie_doc", "config.json")]
 
-    base, delta = tiny.base_and_delta("work/publishing")
-    shutil.copytree(base, "published/base_1")
-    shutil.copytree(delta, "samples/delta")
-    write("samples/delta/request", tiny.JOBS["dcn2"][1][0])
-    seeds["delta"] += seeds_of("delta", "model.*", "checksums.json")
+    for precision in "fp32", "fp16", "int8":
+        base, delta = tiny.base_and_delta(f"work/{precision}", f"publish.precision={precision}")
+        shutil.copytree(base, f"published/delta_{precision}/base_1")
+        for target, folder in ("model", base), ("delta", delta):
+            sample = f"{target}_{precision}"
+            shutil.copytree(folder, f"samples/{sample}")
+            write(f"samples/{sample}/request", tiny.JOBS["dcn2"][1][0])
+            seeds[target] += seeds_of(sample, "model.*", "checksums.json")
 
     for kind, files in tiny.TOKENIZERS.items():
         for name, content in {**files, "text": PROSE}.items():
@@ -133,17 +145,20 @@ def main():
         for value in (document, document["data"])
     ]
     seeds["config"] = [path.read_bytes() for path in (ROOT / "conf").rglob("*.conf")]
+    seeds["config"].append(b"[challenger a]\njob.seed = 2\nwindow = 64\n[challenger b]\n")
     pull = struct.pack("<2Q112x4Q", 1, 1, 2, 7, 9, 0)
     seeds["messages"] = [bytes([n]) + pull[8 * (n % 2) :] for n in range(1, 8)]
     seeds["messages"] += [b"\0\x20" + struct.pack("<4I2Q", 0, 30, 1, 0, 2, 1)]
     header = {
         kind: {"dtype": kind, "shape": shape, "data_offsets": [16 * i, 16 * i + 16]}
         for i, (kind, shape) in enumerate(
-            [("F32", [2, 2]), ("F16", [8]), ("BF16", [4, 2]), ("I64", [2])]
+            [("F32", [2, 2]), ("F16", [8]), ("BF16", [4, 2]), ("I64", [2]), ("I8", [4, 4])]
         )
     }
-    seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(64))]
-    seeds |= {name: [] for name in ("model", "checkpoint", "delta", "request", "tokenizers")}
+    seeds |= {
+        name: [] for name in ("model", "checkpoint", "delta", "request", "rank", "tokenizers")
+    }
+    seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(80))]
     seeds |= record_seeds.by_format()
     add_samples(seeds)
     for name, some in seeds.items():

@@ -13,6 +13,7 @@
 typedef struct WriteOptions {
     const char *folder; /* which exists and is empty */
     bool with_state;
+    RowPrecision precision;      /* of the weights in the tables */
     const ManifestEntry *extras; /* further tensors to write */
     size_t extra_count;
 
@@ -23,6 +24,9 @@ typedef struct WriteOptions {
     /* For a delta: a bit for each row to save, and the keys to list as removed. */
     const uint64_t *changed[GROUPS];
     const Bytes *removed[GROUPS];
+
+    /* If not NULL, it is set when the writer fails because a weight has diverged. */
+    bool *has_diverged;
 
     /* Runs on the writer's thread once the tensors are durable. May be NULL. */
     bool (*on_durable)(void *context, Error *error);

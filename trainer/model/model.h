@@ -47,7 +47,11 @@ typedef struct ModelOptions {
     UpdateRule rules[KINDS];
     TablePolicy policy; /* its memory is divided among the tables */
     uint64_t seed;
-    size_t most_floats; /* if not 0, a file is to fill the model, and cannot hold more weights */
+    size_t most_floats;  /* if not 0, a file is to fill the model, and cannot hold more weights */
+    double memory_taken; /* the model_host_memory of the other models that this process trains */
+
+    /* For scoring: the precision of the file's rows. A table that stays on the host keeps it. */
+    RowPrecision row_precision;
 
     /* For a model that is spread over processes. */
     Partition rows;      /* the keys that it takes from a file, by partition_of_key */
@@ -106,6 +110,9 @@ void model_destroy(Model *model);
  * to them. The error gives the sizes. */
 bool model_check_fits(const Model *model, Error *error);
 
+/* What the model takes of the host's memory, without its tables, in bytes. */
+double model_host_memory(const Model *model);
+
 /* What an allocated model and its gradients leave of the device's memory, in bytes. */
 double model_memory_left(const Model *model);
 
@@ -132,6 +139,12 @@ void model_restamp_tables(Model *model, uint64_t clock);
 static inline bool model_has_sparse_features(const Model *model)
 {
     return model->spec.count > 0;
+}
+
+/* publish.precision, which a model without tables ignores. */
+static inline RowPrecision model_published_precision(const Model *model)
+{
+    return model_has_sparse_features(model) ? model->config->publish.precision : ROW_PRECISION_FP32;
 }
 
 /* NULL if it has none. */

@@ -5,6 +5,7 @@
 #include "pipeline/base/timestamp.h"
 #include "trainer/tasks/deciles.h"
 #include "trainer/telemetry/advice.h"
+#include "trainer/telemetry/challenger_report.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
 #include "trainer/telemetry/summary.h"
@@ -311,6 +312,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
     bool overfits = advice_write_quality(&page, learner, history);
     write_results(&page, learner, history);
     write_charts(&page, learner, history);
+    challenger_report_write(&page, learner->challengers);
     write_time(&page, learner, overfits);
     write_stages(&page);
     if (learner->settings->config->data.clicks.count)

@@ -123,6 +123,26 @@ void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
 /* Runs the recorded operations backward, from the gradients that have been set. */
 void tape_backward(Tape *tape);
 
+/* The next five are for scoring rows that have a part in common. They have no backward pass. */
+
+/* Adds the first row to each of the others, in place. */
+void tape_add_first_row(Tape *tape, Tensor *x);
+
+/* As tape_linear, for an x that has Tensor.varying. Where that is faster, the other columns are
+ * multiplied once, and their product becomes the bias. */
+Tensor *tape_split_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias,
+                          Activation activation);
+bool tape_gains_by_split(const Tape *tape, size_t rows, size_t columns,
+                         const VaryingColumns *varying);
+
+/* The first row of x, with zeros in the varying columns. */
+Tensor *tape_common_row(Tape *tape, const Tensor *x, const VaryingColumns *varying);
+
+/* x has a matrix's columns from `first_column` to its last. This copies those that vary to their
+ * places in y, which has all the matrix's varying columns side by side. */
+void tape_copy_varying(Tape *tape, Tensor *y, const Tensor *x, size_t first_column,
+                       const VaryingColumns *varying);
+
 /* The rest is for the code of the operations. */
 
 static inline bool tape_is_healthy(const Tape *tape)

@@ -22,6 +22,17 @@ typedef struct TableVectors {
     const float *pooled_gradients; /* NULL if the gradient is in the tensor, or there is none */
 } TableVectors;
 
+typedef struct ColumnRange {
+    size_t first, count;
+} ColumnRange;
+
+/* The columns in which a matrix's rows may differ, in order. */
+typedef struct VaryingColumns {
+    const ColumnRange *ranges;
+    size_t count;
+    size_t columns; /* in all ranges together */
+} VaryingColumns;
+
 typedef struct Tensor {
     size_t rows, columns;
     TensorType type;
@@ -37,6 +48,12 @@ typedef struct Tensor {
     bool is_trained;        /* it depends on a weight that is learned, so it needs a gradient */
     bool has_gradient;      /* the backward pass has written one, so the next is added */
     bool is_pending;        /* cleared whenever the backward pass writes the gradient */
+
+    /* If `varying` is set, the other columns are the same in all rows. If `common` is set too, the
+     * tensor stores only the varying columns, and only tape_split_linear can read it. `common` is
+     * then one whole row, with zeros in the varying columns. */
+    const VaryingColumns *varying;
+    struct Tensor *common;
 } Tensor;
 
 size_t tensor_bytes(const Tensor *tensor);
