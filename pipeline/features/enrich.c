@@ -24,11 +24,8 @@ void enricher_free(Enricher *enricher)
 
 static inline void record_change(const Enricher *enricher, Change change)
 {
-    FeatureChanges *changes = enricher->changes;
-    if (!changes)
-        return;
-    ARRAY_RESERVE(changes->items, changes->capacity, changes->count + 1);
-    changes->items[changes->count++] = change;
+    if (enricher->changes)
+        feature_changes_add(enricher->changes, change);
 }
 
 void enricher_change(Enricher *enricher, Change change)
@@ -37,7 +34,8 @@ void enricher_change(Enricher *enricher, Change change)
     record_change(enricher, change);
 }
 
-/* Makes a CHANGE_UPDATE, and records it. */
+/* enricher_change for a CHANGE_UPDATE, which nearly every change is. It avoids copying the change.
+ */
 static inline void update_state(const Enricher *enricher, const PlannedFeature *feature,
                                 uint64_t key, Event event)
 {

@@ -54,19 +54,26 @@ FeatureStore *store_create(const Config *config, const Schema *schema, Error *er
     return store;
 }
 
+void store_copy_states(FeatureStore *to, const FeatureStore *from)
+{
+    state_copy(&to->main, &from->main);
+    state_copy(&to->replay, &from->replay);
+    state_copy(&to->base, &from->base);
+    to->pass = from->pass;
+    to->first_input = from->first_input;
+}
+
 FeatureStore *store_copy(const FeatureStore *store, bool with_epochs)
 {
     FeatureStore *copy = memory_allocate(1, sizeof *copy);
     copy->plan = store->plan;
-    state_copy(&copy->main, &store->main);
+    copy->epoch_changes = store->epoch_changes;
     for (size_t i = 0; i < store->plan->lookup_count; i++)
         copy->tables[i] = lookup_table_retain(store->tables[i]);
-    if (with_epochs) {
-        state_copy(&copy->replay, &store->replay);
-        state_copy(&copy->base, &store->base);
-        copy->pass = store->pass;
-        copy->first_input = store->first_input;
-    }
+    if (with_epochs)
+        store_copy_states(copy, store);
+    else
+        state_copy(&copy->main, &store->main);
     return copy;
 }
 
@@ -113,10 +120,14 @@ static void begin_replay(FeatureStore *store, const Change *change)
         state_free(&store->replay);
 }
 
-void store_apply_change(FeatureStore *store, const Change *change)
+void store_apply_change(FeatureStore *store, Change *change)
 {
     const FeaturePlan *plan = store->plan;
-    if (change->kind == CHANGE_END_RECORD) {
+    store->epoch_changes += change->kind > CHANGE_END_RECORD;
+    if (change->kind == CHANGE_UPDATE) {
+        change->number = state_update(store_current(store), &plan->features[change->index].rule,
+                                      change->key, &change->event);
+    } else if (change->kind == CHANGE_END_RECORD) {
         state_end_record(store_current(store), &plan->limits, change->event.time);
     } else if (change->kind == CHANGE_BEGIN_REPLAY) {
         begin_replay(store, change);
@@ -133,7 +144,11 @@ void store_apply_change(FeatureStore *store, const Change *change)
 void store_apply(FeatureStore *store, const FeatureChanges *changes)
 {
     for (size_t i = 0, tables = 0; i < changes->count; i++) {
-        const Change *change = &changes->items[i];
+        Change *change = &changes->items[i];
+        if (store->is_frozen && change->kind <= CHANGE_END_RECORD)
+            continue;
+        if (store->applied && change->kind < CHANGE_TABLE)
+            feature_changes_add(store->applied, *change);
         FeatureState *state = store_current(store);
         if (i + PREFETCHED < changes->count && change[PREFETCHED].number < state->count)
             __builtin_prefetch(&state->entries[change[PREFETCHED].number], 1);
@@ -143,6 +158,9 @@ void store_apply(FeatureStore *store, const FeatureChanges *changes)
         } else if (change->kind == CHANGE_TABLE) {
             store_set_table(store, change->index, lookup_table_retain(changes->tables[tables++]));
             store->replaced_at[change->index] = change->key + 1;
+        } else if (change->kind == CHANGE_THAW) {
+            store->is_frozen = false;
+            store->thaws_after = 0;
         } else {
             store_apply_change(store, change);
         }

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from functools import partial
 
 from tools.bench import (
+    challengers,
     columnar,
     distributed,
     features,
     gpu_host,
+    guard,
     java,
     messages,
     models,
@@ -40,6 +42,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "formats": reading.formats,
     "parquet": columnar.parquet,
     "features": features.features,
+    "challengers": challengers.challengers,
+    "guard": guard.guard,
     "messages": messages.decoding,
     "kafka": streaming.cost,
     "freshness": streaming.freshness,

@@ -5,6 +5,7 @@
 #include "trainer/checkpoint/metric_tensors.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
+#include "trainer/telemetry/guard_events.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -169,7 +170,7 @@ const ModelDir *checkpoint_challenger(const Checkpoint *found, const char *name)
 /* Only the champion's state.json has these entries. */
 void checkpoint_promote(Checkpoint *found, const char *name)
 {
-    static const char *const OF_JOB[] = {"position", "challengers"};
+    static const char *const OF_JOB[] = {"position", "challengers", "guard", "examples"};
     SavedChallenger *saved = &found->challengers[find_challenger(found, name)];
     ModelDir promoted = saved->dir;
     for (size_t i = 0; i < COUNT_OF(OF_JOB); i++)
@@ -248,7 +249,8 @@ static void restore_state(const Checkpoint *found, const JobSettings *settings, 
 {
     const json_t *saved = found->dir.state, *join = json_object_get(saved, "join");
     state->step = json_get_count(saved, "step");
-    state->examples = json_get_count(saved, "examples");
+    guard_events_restore(&state->guard, json_object_get(saved, "guard"));
+    state->examples = json_get_count(saved, "examples") + state->guard.skipped;
     state->tokens = json_get_count(saved, "tokens");
     state->seconds = json_number_value(json_object_get(saved, "seconds"));
     state->synthetic = json_is_true(json_object_get(found->dir.model, "synthetic"));
@@ -365,11 +367,12 @@ static json_t *describe_state(const Learner *learner, json_t *position)
     const TrainState *state = learner->state;
     json_t *saved =
         json_pack("{si so so so so sb so so so*}", "version", MODEL_DIR_VERSION, "step",
-                  json_count(state->step), "examples", json_count(state->examples), "seconds",
+                  json_count(state->step), "examples", json_count(state_trained(state)), "seconds",
                   json_measure(state->seconds), "clock", json_count(state->clock), "ages_by_time",
                   settings->ages_by_time, "optimizer",
                   optimizer_save(&learner->optimizer, learner->devices.chosen), "settings",
                   config_to_json(settings->config), "position", position);
+    json_object_set_new(saved, "guard", guard_events_describe(settings, &state->guard));
     if (learner->first_step)
         json_object_set_new(saved, "first_step", json_count(learner->first_step));
     if (position && learner->name)
@@ -404,7 +407,7 @@ static void describe_challengers(Saving *saving, const Challengers *challengers)
 }
 
 bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *pending,
-                      Error *error)
+                      const Bytes *guard, Error *error)
 {
     Snapshots *snapshots = writer->snapshots;
     const Learner *learner = snapshots->learner;
@@ -422,12 +425,16 @@ bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *p
         describe_challengers(saving, learner->challengers);
 
     /* The snapshot copies these tensors, and does not write to them. */
-    ManifestEntry extras[MOST_METRIC_TENSORS + 1];
+    ManifestEntry extras[MOST_METRIC_TENSORS + 2];
     size_t count = metric_tensors_list(state->totals, learner->model->outputs, extras);
     if (pending->size)
         extras[count++] =
             (ManifestEntry){PENDING, ELEMENT_I64,   FLAT,
                             true,    pending->data, .rows = pending->size / sizeof(uint64_t)};
+    if (guard->size)
+        extras[count++] =
+            (ManifestEntry){GUARD_TENSOR, ELEMENT_I64, FLAT,
+                            true,         guard->data, .rows = guard->size / sizeof(uint64_t)};
     SnapshotOptions options = {DRAFT_CHECKPOINT, false, extras, count, commit_checkpoint, saving};
     saving->snapshot = snapshot_begin(snapshots, &options, error);
     return saving->snapshot;

@@ -80,6 +80,7 @@ static void read_report(void *context, Message *reply)
     read_input_error(self->worker, reply);
 
     PeerMetrics peer = {.counters = report->counters,
+                        .skipped = report->skipped - before.skipped,
                         .has_news =
                             report->batches != before.batches || report->steps != before.steps};
     if (reply->from >= processes->leader)
@@ -142,7 +143,7 @@ static Report combine_reports(const Coordinator *self)
 static bool take_step(Worker *worker, Error *error)
 {
     if (worker->processes->mode != MODE_SYNC) {
-        if (worker->is_halted)
+        if (worker->is_halted || worker->learner->state->guard.passes_over)
             order_go(worker->processes, false);
         worker->is_halted = false;
         return worker_step_async(worker, error);
@@ -199,7 +200,10 @@ static bool settle_all(Worker *worker, bool whole_windows, Error *error)
     if (!worker_settle(worker, batches, whole_windows, error) ||
         !process_group_collect(processes, processes->trainers, NULL, NULL, error))
         return false;
-    return processes->mode != MODE_GEO || worker->strategy->settle(worker->strategy, error);
+    if (processes->mode != MODE_GEO)
+        return true;
+    return worker->strategy->settle(worker->strategy, error) &&
+           challengers_settle(worker->learner->challengers, error);
 }
 
 bool coordinator_pause(Coordinator *self, bool whole_windows, Error *error)

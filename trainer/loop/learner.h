@@ -25,8 +25,12 @@ typedef struct Learner {
     uint64_t clock;                 /* of this process's tables: steps, or the data's seconds */
     DirtyRows dirty_rows[GROUPS];   /* since the model was last published, if the job publishes */
     Features empty_batch;
+    uint64_t
+        rollbacks; /* in this run; whoever has a copy of part of the model must then renew it */
 
-    const char *name;    /* among the job's models; NULL if the config has only one */
+    const char *name; /* among the job's models; NULL if the config has only one */
+    uint64_t
+        number; /* by which messages name the model: 0 for the champion, and then each challenger */
     uint64_t first_step; /* the job's step when this model began, which a challenger may do late */
     struct Challengers *challengers; /* the champion's, if the job has any; see challengers.h */
     const struct Learner
@@ -42,7 +46,7 @@ typedef struct Learner {
  */
 static inline uint64_t learner_step(const Learner *learner)
 {
-    return learner->state->step - learner->first_step;
+    return learner->state->step - learner->first_step - learner->optimizer.skipped_steps;
 }
 
 /* What a step needs to know of its batch as a whole. Processes send these to one another. */

@@ -6,6 +6,7 @@
 #include "trainer/tasks/deciles.h"
 #include "trainer/telemetry/advice.h"
 #include "trainer/telemetry/challenger_report.h"
+#include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
 #include "trainer/telemetry/summary.h"
@@ -309,6 +310,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
 {
     Bytes page = {0};
     write_heading(&page, learner, status);
+    guard_events_append_report(&page, learner->settings, &learner->state->guard);
     bool overfits = advice_write_quality(&page, learner, history);
     write_results(&page, learner, history);
     write_charts(&page, learner, history);
