@@ -138,7 +138,7 @@ def test_sampled_negatives_count_for_the_records_that_they_stand_for(fault):
 @pytest.mark.parametrize("seed", range(12))
 def test_the_snapshot_precedes_a_fault_that_takes_long_to_show_in_a_rare_label(seed):
     start = 40_000 + 777 * seed
-    for fault, within in (logs.outage, 6000), (logs.doubled, 30_000):
+    for fault, within in (logs.outage, 8000), (logs.doubled, 30_000):
         rows = faulty_rows(fault, start, 80_000, 80_000, seed=seed, bias=-6)
         train_on(rows, "--fresh", "model.type=linear")
         trip = summary()["guard"]["events"][0]

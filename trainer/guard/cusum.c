@@ -60,9 +60,10 @@ static double variance_of(const Baseline *baseline, SignalKind kind)
     return fmax(baseline->variance, 1e-12 * baseline->mean * baseline->mean + 1e-100);
 }
 
+/* For independent records, the dispersion of runs is often estimated a half too high. */
 static double dispersion_of(const Baseline *baseline)
 {
-    return fmax(1, fmax(baseline->dispersions[0], baseline->dispersions[1]));
+    return fmax(1, fmax(baseline->dispersions[0], baseline->dispersions[1] - 0.5));
 }
 
 /* The records in which so many of the rarer outcome are expected, or 0 for other signals. */

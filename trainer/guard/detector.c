@@ -296,6 +296,27 @@ static double add_labels(Detector *detector, const float *labels)
     return records;
 }
 
+/* Another thread has written the examples, so they are seldom in this one's cache. */
+static void prefetch_example(const Examples *examples, size_t row)
+{
+    enum { KEYS_PER_LINE = 8 };
+    for (uint32_t id = examples->offsets[row]; id < examples->offsets[row + 1];
+         id += KEYS_PER_LINE) {
+        __builtin_prefetch(examples->keys + id);
+        __builtin_prefetch(examples->fields + id);
+    }
+    if (examples->number_width)
+        __builtin_prefetch(examples->numbers + row * examples->number_width);
+}
+
+static void prefetch_ids(const Detector *detector, const Examples *examples, size_t row)
+{
+    size_t size = detector->ids_per_field;
+    for (uint32_t id = examples->offsets[row]; id < examples->offsets[row + 1]; id++)
+        __builtin_prefetch(
+            detector->ids + examples->fields[id] * size + (examples->keys[id] & (size - 1)), 1);
+}
+
 /* Of a field's several values it takes one, in turn. */
 static void add_fields(Detector *detector, const Examples *examples, size_t row, uint64_t turn)
 {
@@ -333,8 +354,13 @@ void detector_add_examples(Detector *detector, const Examples *examples)
     uint64_t stride_mask = detector->negatives > 0.5 ? FIELDS_ONE_IN - 1 : 0;
     for (size_t row = 0; row < examples->count; row++) {
         double records = add_labels(detector, examples->labels + row * examples->label_width);
-        if (!((summary->position - summary->block_start) & stride_mask))
+        if (!((summary->position - summary->block_start) & stride_mask)) {
+            if (row + 3 * (stride_mask + 1) < examples->count)
+                prefetch_example(examples, row + 3 * (stride_mask + 1));
+            if (row + stride_mask + 1 < examples->count)
+                prefetch_ids(detector, examples, row + stride_mask + 1);
             add_fields(detector, examples, row, random_mix(summary->position));
+        }
         summary->position++;
         summary->block_records += records;
         summary->score_records += records;

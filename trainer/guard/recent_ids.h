@@ -24,19 +24,19 @@ static inline bool recent_ids_use(RecentId *ids, size_t size, uint64_t key, uint
     enum { USES = 3, OLDEST = 1000, MOST_AHEAD = 4096 };
     RecentId *id = &ids[key & (size - 1)];
     unsigned tag = (uint16_t)(key >> 32) & ~(unsigned)USES, uses = id->tag_and_uses & USES;
-    if (!uses || (id->tag_and_uses ^ tag) > USES) {
-        if (learns && uses > 1)
-            id->tag_and_uses--;
-        else if (learns)
-            *id = (RecentId){(uint16_t)(tag | 1), block};
-        return false;
-    }
+    unsigned is_there = (uses != 0) & ((id->tag_and_uses ^ tag) <= USES);
 
     /* The count of blocks wraps around, so the age of an id that is in use is limited. It is
      * negative after the guard has set the count back to the start of a fault. */
     int age = (uint16_t)(block - id->first_block + MOST_AHEAD) - MOST_AHEAD;
+    uint16_t first = age > OLDEST ? (uint16_t)(block - OLDEST) : id->first_block;
+
+    /* Whether an id is there cannot be predicted, so the outcome is chosen by an index. */
+    enum { REPLACED, WORN, USED };
+    RecentId outcomes[] = {[REPLACED] = {(uint16_t)(tag | 1), block},
+                           [WORN] = {(uint16_t)(id->tag_and_uses - 1), id->first_block},
+                           [USED] = {(uint16_t)(id->tag_and_uses + (uses < USES)), first}};
     if (learns)
-        *id = (RecentId){(uint16_t)(tag | (uses + (uses < USES))),
-                         age > OLDEST ? (uint16_t)(block - OLDEST) : id->first_block};
-    return age >= BLOCKS_UNTIL_KNOWN;
+        *id = outcomes[is_there * USED + (!is_there & (uses > 1))];
+    return is_there & (age >= BLOCKS_UNTIL_KNOWN);
 }

@@ -2,6 +2,8 @@
 
 #include "pipeline/base/memory.h"
 
+enum { ROWS_AT_ONCE = 256 };
+
 static bool has_bit(const uint64_t *bits, uint32_t row)
 {
     return bits[row / 64] >> row % 64 & 1;
@@ -17,25 +19,41 @@ static size_t bitmap_bytes(size_t rows)
     return (rows / 64 + 1) * sizeof(uint64_t);
 }
 
-/* No earlier batch that is yet to be trained uses a row that is not logged, so it can be copied. */
-static void log_row(RowUndo *undo, uint32_t row)
+/* No earlier batch that is yet to be trained uses a row that is not logged, so it can be copied.
+ * The rows are first sorted into lists without a branch, since few outcomes could be predicted. */
+static void log_rows(RowUndo *undo, const uint32_t *rows, size_t count)
 {
     const Table *table = undo->embeddings->table;
+    uint32_t old[ROWS_AT_ONCE], added[ROWS_AT_ONCE];
+    size_t old_count = 0, added_count = 0, size = table->row_bytes;
+    for (const uint32_t *row = rows; row < rows + count; row++) {
+        if (*row == NO_ROW)
+            continue;
+        size_t is_wanted = !has_bit(undo->logged, *row), exists = has_bit(undo->existing, *row);
+        old[old_count] = added[added_count] = *row;
+        old_count += is_wanted & exists;
+        added_count += is_wanted & !exists;
+    }
     RowLog *log = &undo->logs[SNAPSHOTS - 1];
-    if (has_bit(undo->existing, row))
-        bytes_append(&log->rows, table_row(table, row), table->row_bytes);
-    else
-        bytes_append(&log->added, table_row(table, row), sizeof(uint64_t));
-    set_bit(undo->existing, row);
-    set_bit(undo->logged, row);
+    char *copies = bytes_reserve(&log->rows, old_count * size);
+    for (size_t i = 0; i < old_count; i++) {
+        memcpy(copies + i * size, table_row(table, old[i]), size);
+        set_bit(undo->logged, old[i]);
+    }
+    log->rows.size += old_count * size;
+    char *keys = bytes_reserve(&log->added, added_count * sizeof(uint64_t));
+    for (size_t i = 0; i < added_count; i++) {
+        memcpy(keys + i * sizeof(uint64_t), table_row(table, added[i]), sizeof(uint64_t));
+        set_bit(undo->existing, added[i]);
+        set_bit(undo->logged, added[i]);
+    }
+    log->added.size += added_count * sizeof(uint64_t);
 }
 
 static void note_changing(TableWatcher *watcher, const uint32_t *rows, size_t count)
 {
-    RowUndo *undo = (RowUndo *)watcher;
-    for (size_t i = 0; i < count; i++)
-        if (rows[i] != NO_ROW && !has_bit(undo->logged, rows[i]))
-            log_row(undo, rows[i]);
+    for (size_t first = 0; first < count; first += ROWS_AT_ONCE)
+        log_rows((RowUndo *)watcher, rows + first, MINIMUM(count - first, ROWS_AT_ONCE));
 }
 
 static void note_removing(TableWatcher *watcher, uint32_t row)
