@@ -53,7 +53,7 @@ def cost() -> None:
         ("linear", [f"data.train={reference_log()}", "model.type=linear"]),
         ("a large table", ["data.train=synth:4000000", "model.embedding_dim=16"]),
     ):
-        peaks = {}
+        peaks: dict[bool, int] = {}
 
         def cpu_seconds(
             is_on: bool, settings: list[str] = settings, peaks: dict[bool, int] = peaks
