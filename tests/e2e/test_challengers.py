@@ -80,6 +80,16 @@ def test_an_identical_one_shows_no_difference_and_a_crippled_one_is_worse():
     assert re.search(r"<th>crippled<td>6400.*<td>worse", Path("out/report.html").read_text())
 
 
+def test_with_patience_it_is_evaluated_at_the_champions_best_step():
+    early = [DATA, "data.dev=synth:320,seed=4,ids=200", "train.epochs=20", "train.patience=1"]
+    early += ["train.learning_rate=0.05", "challenger.same.enabled=true"]
+    best = int(re.search(r"the model is that of step (\d+)", train(*early).stderr)[1])
+    dev = summary()["dev"]
+    assert best < summary()["steps"] and results("same")["dev"] == dev
+    train(*early, "--from", f"step_{best}", "job.champion=same")
+    assert summary()["dev"] == dev
+
+
 def test_the_metrics_page_has_each_challengers_difference():
     write("inbox/rows", clicks(640))
     live = ["data.train=inbox", "data.follow=true", "job.metrics_listen=127.0.0.1:0"]
@@ -108,7 +118,9 @@ def test_with_features_lookups_several_labels_and_a_target():
     for label in ("click", "buy", "spent"):
         expected = own[label]["loss"] - champion[label]["loss"]
         assert own[label]["difference"] == pytest.approx(expected, abs=1e-7)
-    assert run("predict", folder_of("weighed"), "log").stdout == run("predict", "alone", "log").stdout
+    assert (
+        run("predict", folder_of("weighed"), "log").stdout == run("predict", "alone", "log").stdout
+    )
 
 
 def test_in_a_regression_that_ages_its_rows_by_time():
@@ -120,7 +132,9 @@ def test_in_a_regression_that_ages_its_rows_by_time():
 
 
 @pytest.mark.kills
-@pytest.mark.parametrize("kind", slow_cases(["classify", "mrc", "ernie_doc", "translate"], ["classify"]))
+@pytest.mark.parametrize(
+    "kind", slow_cases(["classify", "mrc", "ernie_doc", "translate"], ["classify"])
+)
 def test_in_a_text_job_that_is_restarted(kind):
     def arguments(*settings, output="out"):
         return text_job(kind, "data.train=synth:24", "data.test=synth:6", *settings, output=output)
@@ -130,6 +144,22 @@ def test_in_a_text_job_that_is_restarted(kind):
         first.until(checkpoints, pause=0)
     run(*arguments(*as_challengers(models)))
     assert_each_is_as_alone(models, arguments)
+
+
+@pytest.mark.slow
+@pytest.mark.distributed
+@pytest.mark.parametrize("backend", ["zmq", "ps"])
+def test_in_a_text_job_of_several_processes(backend):
+    def arguments(*settings, output="out"):
+        return text_job("classify", *settings, output=output)
+
+    shared = [
+        "data.train=synth:24",
+        "data.test=synth:6",
+        "dist.trainers=2",
+        f"dist.backend={backend}",
+    ]
+    compare_with_alone({"shallow": ["model.layers=1"]}, *shared, arguments=arguments)
 
 
 def test_a_text_challenger_needs_the_champions_tokenizer():
@@ -142,7 +172,11 @@ def test_a_text_challenger_needs_the_champions_tokenizer():
 @pytest.mark.parametrize(
     "shared",
     slow_cases(
-        {"mirrored": "table.placement=auto", "host": "table.placement=host", "fp16": "train.precision=fp16"},
+        {
+            "mirrored": "table.placement=auto",
+            "host": "table.placement=host",
+            "fp16": "train.precision=fp16",
+        },
         sample=["host"],
     ),
 )
@@ -157,28 +191,67 @@ def test_on_cuda(shared):
 @pytest.mark.distributed
 @pytest.mark.parametrize(
     "shared",
-    slow_cases(
-        {
-            "rows": ([],),
-            "splits": (["data.shard=splits", "data.train=first", "data.train=second"],),
-            "cuda": (ON_CUDA,),
-        },
-        quick=["rows"],
-    ),
+    [
+        *slow_cases(
+            {
+                "rows": ([],),
+                "splits": (["data.shard=splits", "data.train=first", "data.train=second"],),
+                "servers": (["dist.backend=ps", "dist.servers=2"],),
+            },
+            quick=["rows"],
+        ),
+        pytest.param(ON_CUDA, id="cuda", marks=[pytest.mark.slow, needs_emulator]),
+    ],
 )
 def test_among_several_trainers(shared):
-    if shared is ON_CUDA and needs_emulator.args[0]:
-        pytest.skip(needs_emulator.kwargs["reason"])
     write("first", clicks(160))
     write("second", clicks(96, "--seed", 2))
     data = [] if "data.train=first" in shared else ["data.train=first"]
-    models = {"binned": MODELS["binned"]}
+    models = {"binned": MODELS["binned"], "same": []}
     settings = [*shared, *data, "data.test=second", "dist.trainers=2"]
     train(*settings, *as_challengers(models | DIVERGING), "train.log_every=1")
     assert results("wild")["verdict"] == "diverged"
     expected = results("binned")["loss"] - summary()["train"]["loss"]
     assert results("binned")["difference"] == pytest.approx(expected, abs=1e-8)
-    assert_each_is_as_alone(models, lambda *own, output: job(*settings, *own, output=output))
+    assert bits("same") == bits() and results("same")["difference"] == 0
+    del models["same"]
+    if "data.shard=splits" not in shared:  # whose batches differ from run to run
+        assert_each_is_as_alone(models, lambda *own, output: job(*settings, *own, output=output))
+
+
+@pytest.mark.distributed
+@pytest.mark.parametrize("mode", slow_cases(["half_async", "async", "geo", "downpour"], ["async"]))
+def test_on_a_parameter_server_with_one_trainer(mode):
+    """One trainer gives the same bits in every run, if nothing pauses it."""
+    models = {"wider": MODELS["wider"]}
+
+    def arguments(*settings, output="out"):
+        return job(DATA, f"dist.mode={mode}", "dist.trainers=1", *settings, output=output)
+
+    def in_two_runs(*settings):
+        run(*settings)
+        run(*(s for s in settings if s != "--fresh"), DATA, "data.train=synth:64,seed=2,ids=200")
+
+    in_two_runs(*arguments(*as_challengers(models | DIVERGING)))
+    assert_each_is_as_alone(models, arguments, in_two_runs)
+
+
+@pytest.mark.slow
+@pytest.mark.distributed
+@pytest.mark.parametrize(
+    "shared", ["mode=async", "mode=geo", "mode=downpour", "mode=async dist.global_shuffle=true"]
+)
+def test_among_asynchronous_trainers(shared):
+    days = [f"data.train={write(f'day{i}', clicks(3200, '--seed', i))}" for i in range(2)]
+    settings = [*days, "dist.trainers=2", "train.log_every=5", *f"dist.{shared}".split()]
+    still = {"still": ["train.freeze=*"]}
+    train(*settings, *as_challengers(DIVERGING | still), "data.test=day0")
+    found = results("still")
+    assert (found["compared_examples"], found["verdict"]) == (6400, "worse")
+    assert found["difference"] == pytest.approx(found["loss"] - summary()["train"]["loss"])
+    assert found["test"]["loss"] > summary()["test"]["loss"]
+    if "downpour" not in shared:  # which bounds its weights
+        assert results("wild")["verdict"] == "diverged"
 
 
 @needs_mpi
@@ -207,7 +280,9 @@ def test_through_kills(kills, shared):
     for name in [None, *models]:
         assert bits(name)[0] == bits(name, "unbroken")[0]
     if shared:  # a restart gives the first trainer all the sums, which then round differently
-        assert results("wider")["interval"] == pytest.approx(results("wider", "unbroken")["interval"])
+        assert results("wider")["interval"] == pytest.approx(
+            results("wider", "unbroken")["interval"]
+        )
         return
     assert summary()["challengers"] == summary("unbroken")["challengers"]
     assert_each_is_as_alone(models, arguments)
@@ -252,7 +327,10 @@ def test_continue_carries_a_challenger_over_to_other_fields():
     ("settings", "shared"),
     [
         (DIVERGING["wild"], "train.log_every=1"),
-        (["model.type=linear", "train.optimizer=sgd", "train.learning_rate=1e12"], "train.save_every=2"),
+        (
+            ["model.type=linear", "train.optimizer=sgd", "train.learning_rate=1e12"],
+            "train.save_every=2",
+        ),
     ],
     ids=["loss", "weights"],
 )
@@ -261,13 +339,17 @@ def test_one_that_diverges_is_stopped_and_the_rest_go_on(settings, shared):
     log = train(DATA, shared, "train.max_steps=10", *models).stderr
     step = results("wild")["diverged_at"]
     assert f"challenger wild has diverged by step {step}," in log and step < 10
-    assert not folder_of("wild").exists() and "diverged by step" in Path("out/report.html").read_text()
+    assert (
+        not folder_of("wild").exists() and "diverged by step" in Path("out/report.html").read_text()
+    )
     assert "stays stopped" in train(DATA, "train.max_steps=15", *models).stderr
     assert "no challenger wild" in train(DATA, *models, "job.champion=wild", status=2).stderr
 
     train(DATA, *models, "challenger.wild.train.learning_rate=0.001")
     assert results("wild")["first_step"] == 15
-    assert_each_is_as_alone({"wider": MODELS["wider"]}, lambda *own, output: job(DATA, *own, output=output))
+    assert_each_is_as_alone(
+        {"wider": MODELS["wider"]}, lambda *own, output: job(DATA, *own, output=output)
+    )
 
 
 def test_a_damaged_challenger_makes_the_whole_checkpoint_fall_back():
@@ -316,7 +398,9 @@ def test_what_cannot_work_is_refused_by_name(settings):
 def test_a_setting_without_effect_is_reported_with_its_section():
     own = {"flat": ["model.type=linear", "model.cross_layers=3"]}
     log = train("data.train=synth:32", *as_challengers(own)).stderr
-    assert re.findall("warning: (.*) has no effect", log) == ["in [challenger flat], model.cross_layers"]
+    assert re.findall("warning: (.*) has no effect", log) == [
+        "in [challenger flat], model.cross_layers"
+    ]
     log = train("data.train=synth:32", "challenger.window=64").stderr
     assert "the keys of [challenger] have no effect without" in log
 

@@ -110,9 +110,8 @@ def test_ctrl_c_stops_predict_within_a_batch_of_texts():
     )
 
 
-def test_a_second_ctrl_c_returns_while_the_call_is_stuck():
-    train(f"data.train={write('log.tsv', clicks(64))}")
-    model, table = pipeline_ml.load("out"), click_table(64)
+def test_a_second_ctrl_c_returns_while_the_job_is_stuck():
+    table = click_table(64)
     is_stuck, may_go_on, interrupts = threading.Event(), threading.Event(), []
 
     def batches():
@@ -129,9 +128,28 @@ def test_a_second_ctrl_c_returns_while_the_call_is_stuck():
 
     interrupt_when(is_stuck.is_set), interrupt_when(is_stopping)
     with pytest.raises(KeyboardInterrupt):
-        model.predict(pa.RecordBatchReader.from_batches(table.schema, batches()))
+        fit(pa.RecordBatchReader.from_batches(table.schema, batches()))
     may_go_on.set()
-    assert interrupts == [2] and len(model.predict(table)) == 64
+    assert interrupts == [2] and fit(table)["examples"] == 64
+
+
+def test_accept_change_takes_the_place_of_sigusr1():
+    frame = click_table(30000).to_pandas()
+    frame.loc[20000:, "click"] = 0
+    write("later.tsv", clicks(640))
+    waiting = "pipe:until test -e accepted; do sleep 0.01; done; cat later.tsv"
+    settings, lines = ["guard.enabled=true", "model.type=linear", "train.log_every=1"], []
+
+    def log(line):
+        lines.append(line)
+        if "call pipeline_ml.accept_change()" in line:
+            pipeline_ml.accept_change()
+            write("accepted", "")
+
+    report = fit([frame, waiting], *settings, log=log)
+    assert report["examples"] + report["guard"]["skipped"] == 30640 and report["guard"]["skipped"]
+    assert '"accepted"' in Path("frames/metrics.jsonl").read_text()
+    assert not any("send SIGUSR1" in line for line in lines)
 
 
 def test_calls_leave_no_thread_descriptor_or_arrow_buffer():

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tools.bench import (
+    challengers,
     columnar,
     distributed,
     features,
@@ -41,6 +42,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "formats": reading.formats,
     "parquet": columnar.parquet,
     "features": features.features,
+    "challengers": challengers.challengers,
     "guard": guard.guard,
     "messages": messages.decoding,
     "kafka": streaming.cost,

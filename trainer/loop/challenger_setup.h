@@ -10,10 +10,9 @@
 bool challengers_configure(Challengers **challengers, const Config *config, JobFlags flags,
                            Error *error);
 
-/* Refuses a job that cannot have challengers, and otherwise gives them to the champion's learner.
- */
-bool challengers_attach(Challengers *challengers, Learner *champion, ProcessGroup *processes,
-                        Error *error);
+/* Gives them to the champion's learner. The flags are as in Challengers. */
+void challengers_attach(Challengers *challengers, Learner *champion, ProcessGroup *processes,
+                        bool is_endless, bool is_unrepeatable);
 
 /* Leaves room for the other models' tables. */
 void challengers_limit_memory(const Challengers *challengers, const Config *config,
@@ -31,6 +30,9 @@ bool challengers_start(Challengers *challengers, const Checkpoint *found, Error 
  */
 void challengers_announce(const Challengers *challengers);
 bool challengers_follow(Challengers *challengers, const Checkpoint *found, Error *error);
+
+/* Comes before the process group is closed. */
+void challengers_close_strategies(Challengers *challengers);
 
 /* `close` comes after the data loader's, and before the champion's. `free` comes last of all, since
  * it frees the champion's config. */

@@ -284,6 +284,7 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
             return false;
         checkpoint_announce(found, config);
         job->state.unsaved = job->state.must_save = found->demoted;
+        job->state.best.owes_evaluation |= found->demoted && job->settings.keeps_best;
     }
 
     learner_renew_schedule(&job->learner);
@@ -362,12 +363,9 @@ static bool open_job(Job *job, Opening *opening, Error *error)
         !process_group_choose_shard(processes, config, opening->is_unrepeatable, error))
         return false;
 
-    if (job->challengers) {
-        job->challengers->is_endless = opening->is_endless;
-        job->challengers->is_unrepeatable = opening->is_unrepeatable;
-    }
-    if (!challengers_attach(job->challengers, &job->learner, processes, error) ||
-        !learner_open(&job->learner, process_group_gpu(processes), error))
+    challengers_attach(job->challengers, &job->learner, processes, opening->is_endless,
+                       opening->is_unrepeatable);
+    if (!learner_open(&job->learner, process_group_gpu(processes), error))
         return false;
     if (is_leader ? !create_leader_model(job, opening, error)
                   : !create_follower_model(job, opening, error))
@@ -439,6 +437,7 @@ void job_close(Job *job, const Error *failure)
     process_group_stop(job->processes);
     snapshots_close(&job->snapshots);
     coordinator_destroy(job->coordinator);
+    challengers_close_strategies(job->challengers);
     worker_close(&job->worker);
     process_group_close(job->processes);
 
