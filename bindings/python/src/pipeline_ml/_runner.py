@@ -20,6 +20,8 @@ WAIT_MILLISECONDS = 50
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 FLAG = re.compile(r"(?<![\w-])--(fresh|continue|from)\b")
 ARGUMENTS = {"fresh": "fresh=True", "continue": "continue_=True", "from": "from_checkpoint"}
+ACCEPTANCE = "send SIGUSR1", "call pipeline_ml.accept_change()"  # the signal would end Python
+PLUGIN_HINT = "Python uses the plugins of the `pipeline` program on the PATH, and there is none."
 
 # The runners that are open or abandoned. The lock keeps each handle valid. A finalizer may need it
 # on a thread that already holds it.
@@ -68,8 +70,9 @@ class Runner:
     def call(self, function: str, request: Request, borrowed: object = None) -> bytearray:
         """Returns the call's answer. `borrowed` owns the memory that the request points to.
 
-        An exception that arrives meanwhile, such as KeyboardInterrupt, stops the call, and is
-        raised once the call has ended. A second one is raised at once.
+        An exception that arrives meanwhile, such as KeyboardInterrupt, stops the call. For
+        training it is raised once the checkpoint is saved, or with a second such exception. Other
+        calls end in the background, and the next call waits for that.
         """
         if self._wait() >= State.OUT_OF_MEMORY:
             raise self._exception()
@@ -80,7 +83,8 @@ class Runner:
             state = self._wait()
         except BaseException:
             library.runner_stop(self._handle)
-            self._finish_stopping()
+            if function == "train":
+                self._finish_stopping()
             raise
         try:
             if state != State.DONE:
@@ -96,6 +100,7 @@ class Runner:
             if not self.is_open:
                 return
             if self._state() == State.BUSY:
+                library.runner_stop(self._handle)
                 threading.Thread(target=self._close_once_idle, daemon=True).start()
                 return
             self._forget_request()
@@ -106,8 +111,14 @@ class Runner:
 
     def stop(self) -> None:
         """Any thread may call, while it holds the lock."""
-        library.runner_stop(self._handle)
-        self._wait_silently()
+        if self.is_open:
+            library.runner_stop(self._handle)
+            self._wait_silently()
+
+    def accept(self) -> None:
+        """Any thread may call, while it holds the lock."""
+        if self.is_open:
+            library.runner_accept(self._handle)
 
     def _state(self, milliseconds: int = 0) -> State:
         return State(library.runner_wait(self._handle, milliseconds))
@@ -124,7 +135,7 @@ class Runner:
             lines = library.runner_take_log(self._handle, size)
             if self._log and size.value:
                 for line in ctypes.string_at(lines, size.value - 1).split(b"\0"):
-                    self._log(_readable(line))
+                    self._log(_readable(line).replace(*ACCEPTANCE))
             if state != State.BUSY:
                 return state
 
@@ -154,7 +165,19 @@ class Runner:
         if self._state() == State.OUT_OF_MEMORY:
             return MemoryError(message)
         hint = FLAG.sub(lambda flag: ARGUMENTS[flag[1]], _readable(error.hint))
+        if "plugin" in message and not shutil.which("pipeline"):
+            hint = f"{hint} {PLUGIN_HINT}".strip()
         return (UsageError if error.kind == ERROR_USAGE else PipelineError)(message, hint)
+
+
+def accept_change() -> None:
+    """Tells the running jobs whose guard has tripped that the data are the new normal.
+
+    SIGUSR1 does that for the program. Another thread, a signal handler or `log` may call it.
+    """
+    with _lock:
+        for runner in list(_runners):
+            runner.accept()
 
 
 @atexit.register
