@@ -196,8 +196,8 @@ static LookupTable *read_table(const LookupFiles *files, const LookupFile *file,
     bytes_free(&filling.places[0]);
     bytes_free(&filling.places[1]);
     if (!read || filling.repeated) {
-        *error->hint = read || error->kind == ERROR_USAGE ? *error->hint
-                                                          : '\0'; /* data.max_bad does not apply */
+        if (!read && error->kind != ERROR_USAGE)
+            *error->hint = '\0'; /* data.max_bad does not apply */
         lookup_table_release(filling.table);
         return NULL;
     }
