@@ -6,12 +6,6 @@
 
 enum { VERSION = 1, PREFETCHED = 24 };
 
-void feature_changes_add(FeatureChanges *changes, Change change)
-{
-    ARRAY_RESERVE(changes->items, changes->capacity, changes->count + 1);
-    changes->items[changes->count++] = change;
-}
-
 void feature_changes_clear(FeatureChanges *changes)
 {
     while (changes->table_count)
@@ -132,7 +126,7 @@ void store_apply_change(FeatureStore *store, Change *change)
     store->epoch_changes += change->kind > CHANGE_END_RECORD;
     if (change->kind == CHANGE_UPDATE) {
         change->number = state_update(store_current(store), &plan->features[change->index].rule,
-                                      change->key, change->event);
+                                      change->key, &change->event);
     } else if (change->kind == CHANGE_END_RECORD) {
         state_end_record(store_current(store), &plan->limits, change->event.time);
     } else if (change->kind == CHANGE_BEGIN_REPLAY) {
@@ -160,7 +154,7 @@ void store_apply(FeatureStore *store, const FeatureChanges *changes)
             __builtin_prefetch(&state->entries[change[PREFETCHED].number], 1);
         if (change->kind == CHANGE_UPDATE) {
             state_repeat(state, &store->plan->features[change->index].rule, change->number,
-                         change->key, change->event);
+                         change->key, &change->event);
         } else if (change->kind == CHANGE_TABLE) {
             store_set_table(store, change->index, lookup_table_retain(changes->tables[tables++]));
             store->replaced_at[change->index] = change->key + 1;

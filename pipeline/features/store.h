@@ -9,6 +9,7 @@
  * features as the first, so they work on `replay`, which starts each time from `base`. */
 #pragma once
 
+#include "pipeline/base/memory.h"
 #include "pipeline/features/plan.h"
 
 typedef enum ChangeKind {
@@ -37,7 +38,12 @@ typedef struct FeatureChanges {
     size_t table_count;
 } FeatureChanges;
 
-void feature_changes_add(FeatureChanges *changes, Change change);
+static inline void feature_changes_add(FeatureChanges *changes, Change change)
+{
+    ARRAY_RESERVE(changes->items, changes->capacity, changes->count + 1);
+    changes->items[changes->count++] = change;
+}
+
 void feature_changes_clear(FeatureChanges *changes);
 void feature_changes_free(FeatureChanges *changes);
 
