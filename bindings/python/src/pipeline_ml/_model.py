@@ -4,7 +4,7 @@ import json
 import os
 import threading
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy
 
@@ -81,7 +81,7 @@ class Model:
             runner.close()
             raise
         self._lock, self._runner = threading.Lock(), runner
-        self._close_runner: Any = weakref.finalize(self, runner.close)
+        self._close_runner = cast(Any, weakref.finalize(self, runner.close))
         self._close_runner.atexit = False  # a daemon thread may still be scoring
         self.task = description["task"]
         self.labels = tuple(description["labels"])
