@@ -43,8 +43,8 @@ static const char *const STARTS[] = {
     "shuffle=true sparse_optimizer=adam sparse_learning_rate=0.02 wide_learning_rate=0.002 "
     "sparse_l2=0.1",
     /* Numbers, and categories with few values. */
-    "type=dcn2 hidden=64,32 quantiles=32 dropout=0.1 batch_size=256 sparse_learning_rate=0.1 "
-    "dense_optimizer=adagrad dense_learning_rate=0.03 sparse_l2=0.1",
+    ("type=dcn2 hidden=64,32 quantiles=32 dropout=0.1 batch_size=256 sparse_learning_rate=0.1 "
+     "dense_optimizer=adagrad dense_learning_rate=0.03 sparse_l2=0.1"),
 };
 
 static bool suits(const Config *config)
