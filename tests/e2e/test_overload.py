@@ -90,6 +90,7 @@ def test_ordinary_concurrency_is_never_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.faults
 def test_the_largest_bodies_from_many_clients_are_all_scored():
     train("data.train=synth:64")
     body = clicks(1000) * ((16 << 20) // len(clicks(1000)))
@@ -120,6 +121,7 @@ def test_a_stopping_server_answers_what_it_has_queued_and_survives_clients_that_
 
 
 @pytest.mark.slow
+@pytest.mark.faults
 def test_a_server_stops_though_its_queue_outlasts_the_wait():
     train("data.train=synth:64", "model.hidden=2048,2048")
     with serving("job.threads=1") as server, ExitStack() as stack:

@@ -38,7 +38,8 @@ static Tensor *forward(const Tower *tower, Pass *pass)
 {
     Tensor *x0 = pass_input(pass), *x = x0;
 
-    /* The tower can learn to cancel large products, which would magnify a split layer's rounding. */
+    /* The tower can learn to cancel large products, which would magnify a split layer's rounding.
+     */
     x0->varying = NULL;
     Tensor *deep = pass_perceptron(pass, tower, x0);
     for (size_t i = 0; i < tower->cross_count; i++) {
