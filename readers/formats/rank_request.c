@@ -321,6 +321,11 @@ bool rank_request_read(RankRequest *request, Slice text, Error *error)
     reader.parser.members = &request->members;
     if (!read_parts(&reader) || !check_merged_keys(&reader))
         return false;
+    size_t results = MINIMUM(request->count, request->top);
+    if (request->context.id_size * results > MOST_REPEATED_BYTES)
+        return error_usage(
+            error, "the context's id of %zu bytes in each of %zu results is more than %d bytes",
+            (size_t)request->context.id_size, results, MOST_REPEATED_BYTES);
     if (!request->context_block.examples.count)
         add_empty_example(&reader.context_row);
     find_named_fields(request);

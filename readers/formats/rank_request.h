@@ -11,6 +11,9 @@ enum { MOST_CANDIDATES = 1 << 16 };
 /* The most ids that the context may add to all merged records together. */
 enum { MOST_REPEATED_IDS = 1 << 24 };
 
+/* The most bytes that the context's value of the id field may add to all results together. */
+enum { MOST_REPEATED_BYTES = 1 << 24 };
+
 typedef struct Candidate {
     uint32_t first_member, end_member; /* in RankRequest.members */
     uint32_t first_id_byte, id_size;   /* in RankRequest.ids; the size is 0 if it has no id */

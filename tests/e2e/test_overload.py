@@ -2,13 +2,17 @@
 
 import json
 import select
+import signal
+import socket
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from urllib.parse import urlsplit
 
 import pytest
-from program import Running, clicks, train
+from program import Running, clicks, train, write
 from publishing import publish_in_turns
 from web import connect, fetch, metrics_of, serving, url_in
 
@@ -129,3 +133,70 @@ def test_a_server_stops_though_its_queue_outlasts_the_wait():
             connection = stack.enter_context(closing(connect(server.url)))
             connection.request("POST", "/score", TINY * 5000)
         server.until(lambda: metrics_of(server.url)["pipeline_queue_length"] > 100)
+
+
+def test_a_new_client_gets_in_though_busy_ones_hold_every_connection():
+    train("data.train=synth:64")
+    with serving("job.threads=1", "serve.max_connections=2") as server:
+        done, closes = threading.Event(), []
+
+        def keep_busy(connection):
+            with closing(connection):
+                while not done.is_set():
+                    connection.request("POST", "/score", TINY)
+                    reply = connection.getresponse()
+                    assert reply.read() and reply.status == 200
+                    closes.append(reply.will_close)
+
+        connections = [connect(server.url) for _ in range(2)]
+        for connection in connections:
+            connection.connect()
+        with ThreadPoolExecutor(2) as pool:
+            clients = [pool.submit(keep_busy, connection) for connection in connections]
+            try:
+                assert fetch(server.url, "/healthz").status == 200
+            finally:
+                done.set()
+        assert [client.result() for client in clients] == [None, None] and any(closes)
+
+
+@pytest.mark.no_asan
+def test_a_request_whose_client_has_left_is_not_scored_and_a_stopping_server_takes_no_client():
+    """The first request needs 0.2 TFLOP, so the others wait behind it."""
+    train("data.train=synth:64", "model.hidden=1024,1024")
+    with Running("serve", "out", "--listen", "127.0.0.1:0", "job.threads=1") as server:
+        url = url_in(server)
+        server.says("loaded version")
+        with closing(connect(url)) as first:
+            first.request("POST", "/score", '{"C1":1}\n' * 100_000)
+            server.until(lambda: metrics_of(url)["pipeline_queue_seconds_total"])
+            for count in range(1, 4):
+                with closing(connect(url)) as leaving:
+                    leaving.request("POST", "/rank", RANK)
+                    server.until(lambda: metrics_of(url)["pipeline_queue_length"] == count)  # noqa: B023
+            server.process.send_signal(signal.SIGSTOP)
+            time.sleep(0.3)
+            server.process.send_signal(signal.SIGCONT)
+            assert first.getresponse().read()
+            server.until(lambda: metrics_of(url)["pipeline_overload_refusals_total"] == 3)
+            assert metrics_of(url)["pipeline_candidates_ranked_total"] == 0
+
+            first.request("POST", "/score", '{"C1":1}\n' * 1_700_000)
+            server.process.terminate()
+
+            def refuses_connections():
+                with socket.socket() as client:
+                    return client.connect_ex(("127.0.0.1", urlsplit(url).port)) != 0
+
+            server.until(refuses_connections)
+            assert server.process.poll() is None
+
+
+def test_a_long_id_in_the_context_cannot_make_a_huge_reply():
+    config = write("id.conf", "[fields]\nclick = label\nkey = id\nuser = category\n")
+    train("data.train=" + str(write("rows", "1,a,u\n0,b,v\n")), config=config)
+    request = {"context": {"user": "u", "key": "x" * 20000}, "candidates": [{}] * 1000}
+    with serving() as server:
+        refused = fetch(server.url, "/rank", json.dumps(request))
+        assert refused.status == 400 and "in each of 1000 results" in refused.text
+        assert fetch(server.url, "/rank", json.dumps(request | {"top": 3})).status == 200

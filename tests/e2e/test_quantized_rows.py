@@ -14,7 +14,7 @@ from emulation import ON_CUDA, needs_emulator
 from fuzz import tiny
 from program import BUILD, ROOT, Running, clicks, job, outcome, run, train, write
 from publishing import EVICTING, link, links, publish_in_turns
-from web import fetch, metrics_of, url_in
+from web import fetch, metrics_of, serving, url_in
 
 ROWS = "data.train=synth:640,ids=200"
 INT8 = "publish.precision=int8"
@@ -86,6 +86,16 @@ def test_a_finished_job_publishes_a_small_copy_of_its_model(precision, shape):
     assert f"the model with {precision} rows is in out/published" in log
     assert len(links()) == 1
     assert predicted("out/published") == predicted(rounded(precision)) != predicted("out/model")
+
+
+def test_a_server_that_is_pinned_to_the_small_copy_stays_at_it():
+    train(ROWS, INT8)
+    (version,) = links()
+    with serving(f"serve.pin={version}") as server:
+        before = fetch(server.url, "/score", request()).text
+        assert metrics_of(server.url)["pipeline_model_version"] == version
+        train(ROWS, INT8, "train.epochs=2")
+        assert fetch(server.url, "/score", request()).text == before != predicted("out/published")
 
 
 def test_each_label_has_a_wide_weight():

@@ -27,6 +27,7 @@ struct Deadlines {
     size_t most_connections;
     double seconds;
     pthread_t thread;
+    _Atomic bool is_crowded;
 
     pthread_mutex_t lock;
     TAILQ_HEAD(, Connection) timed; /* in order of `since` */
@@ -94,6 +95,11 @@ void deadlines_suspend(Deadlines *deadlines, struct MHD_Connection *connection)
     change(deadlines, connection, stop_timing);
 }
 
+bool deadlines_is_crowded(const Deadlines *deadlines)
+{
+    return deadlines->is_crowded;
+}
+
 /* If so, the connection waits for the server, which is busy with others. */
 static bool has_unread_bytes(const Connection *connection)
 {
@@ -106,7 +112,8 @@ static void close_overdue(Deadlines *deadlines)
     bool is_awaited = await_readable(deadlines->listener, 0);
     pthread_mutex_lock(&deadlines->lock);
     bool is_full = deadlines->open >= deadlines->most_connections;
-    size_t wanted = is_full && is_awaited ? divide_up(deadlines->open, 2) : 0;
+    deadlines->is_crowded = is_full && is_awaited;
+    size_t wanted = deadlines->is_crowded ? divide_up(deadlines->open, 2) : 0;
     double now = clock_seconds();
     for (Connection *connection = TAILQ_FIRST(&deadlines->timed), *next; connection;
          connection = next) {

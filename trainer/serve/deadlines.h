@@ -25,3 +25,6 @@ void deadlines_renew(Deadlines *deadlines, struct MHD_Connection *connection);
 
 /* Exempts the connection while the server works for it, until it is renewed. */
 void deadlines_suspend(Deadlines *deadlines, struct MHD_Connection *connection);
+
+/* Whether all connections were in use a moment ago, while a client waited to connect. */
+bool deadlines_is_crowded(const Deadlines *deadlines);

@@ -10,6 +10,7 @@
 #include "trainer/serve/work_queue.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -28,6 +29,8 @@ enum {
  */
 static const double QUICK_SECONDS = 100e-6;
 
+static const double ABANDONED_AFTER_SECONDS = 0.25;
+
 struct Server {
     const Config *config;
     struct MHD_Daemon *daemon;
@@ -36,11 +39,12 @@ struct Server {
     Scoring scoring;
     Bytes certificate, key;
     _Atomic uint64_t in_flight, body_bytes, overloads, queue_microseconds;
-    _Atomic bool broken;
+    _Atomic bool broken, is_stopping;
     _Atomic bool tiny_is_quick; /* the latest request with a tiny body took under QUICK_SECONDS */
 };
 
 static const char NO_MEMORY_FOR_REQUEST[] = "out of memory, reading the request";
+static const char STOPPING[] = "the server is stopping";
 static const char TOO_LARGE[] = "the request is larger than serve.max_body";
 
 typedef struct Request {
@@ -52,6 +56,7 @@ typedef struct Request {
     size_t received, charged;                   /* `charged` is its part of Server.body_bytes */
     bool too_large, out_of_memory, over_budget; /* the rest of the body is then discarded */
     double queued_at;
+    int socket;
     _Atomic bool has_reply; /* setting it hands the request back to the connection's thread */
     Reply reply;
 } Request;
@@ -70,16 +75,28 @@ static bool is_authorised(const Server *server, struct MHD_Connection *connectio
     return !difference;
 }
 
+/* Busy clients would otherwise keep their connections for ever, and no other could connect. `next`
+ * is the end of a list of headers. */
+static void close_if_crowded(const Server *server, const char **next)
+{
+    if (!deadlines_is_crowded(server->deadlines))
+        return;
+    next[0] = "Connection";
+    next[1] = "close";
+}
+
 static enum MHD_Result refuse(Server *server, struct MHD_Connection *connection, Route route,
                               Outcome outcome, const char *why)
 {
-    static const char *const HEADERS[OUTCOMES][3] = {
+    static const char *const HEADERS[OUTCOMES][2] = {
         [OUTCOME_DENIED] = {"WWW-Authenticate", "Bearer"},
         [OUTCOME_UNAVAILABLE] = {"Retry-After", "1"}};
     server->scoring.counts[route].outcomes[outcome]++;
+    const char *headers[5] = {HEADERS[outcome][0], HEADERS[outcome][1]};
+    close_if_crowded(server, *headers ? headers + 2 : headers);
     char text[sizeof(Error) + 1];
     snprintf(text, sizeof text, "%s\n", why);
-    return http_reply(connection, OUTCOME_STATUSES[outcome], text, strlen(text), HEADERS[outcome]);
+    return http_reply(connection, OUTCOME_STATUSES[outcome], text, strlen(text), headers);
 }
 
 static enum MHD_Result send_reply(const Request *request)
@@ -92,15 +109,16 @@ static enum MHD_Result send_reply(const Request *request)
     char version[24], ignored[24];
     snprintf(ignored, sizeof ignored, "%zu", reply->ignored);
     snprintf(version, sizeof version, "%" PRIu64, reply->version);
-    const char *headers[7] = {"X-Model-Version", version}, **next = headers + 2;
+    const char *headers[9] = {"X-Model-Version", version}, **next = headers + 2;
     if (request->route == ROUTE_RANK) {
         *next++ = "Content-Type";
         *next++ = "application/json";
     }
     if (reply->ignored) {
         *next++ = "X-Ignored-Values";
-        *next = ignored;
+        *next++ = ignored;
     }
+    close_if_crowded(request->server, next);
     return http_reply(request->connection, MHD_HTTP_OK, request->body.data, request->body.size,
                       headers);
 }
@@ -125,12 +143,23 @@ static void score(Request *request)
         server->tiny_is_quick = request->reply.seconds < QUICK_SECONDS;
 }
 
+/* A client may also close only its sending side and still read the reply, so a request that has not
+ * waited long is scored in any case. */
+static bool is_abandoned(const Request *request, double waited)
+{
+    struct pollfd client = {request->socket, POLLRDHUP, 0};
+    return waited > ABANDONED_AFTER_SECONDS && poll(&client, 1, 0) > 0;
+}
+
 static void score_queued(Work *work, bool is_cancelled)
 {
     Request *request = (Request *)work;
-    request->server->queue_microseconds += (uint64_t)((clock_seconds() - request->queued_at) * 1e6);
+    double waited = clock_seconds() - request->queued_at;
+    request->server->queue_microseconds += (uint64_t)(waited * 1e6);
     if (is_cancelled)
-        fail(request, OUTCOME_UNAVAILABLE, "the server is stopping");
+        fail(request, OUTCOME_UNAVAILABLE, STOPPING);
+    else if (is_abandoned(request, waited))
+        shed(request, "the client closed the connection while the request waited");
     else
         score(request);
 }
@@ -164,9 +193,13 @@ static bool dispatch(Request *request)
     } else if (is_quick(request)) {
         score(request);
     } else if (!work_queue_reserve(server->queue)) {
-        shed(request, "other requests fill serve.max_queue; try again");
+        shed(request,
+             server->is_stopping ? STOPPING : "other requests fill serve.max_queue; try again");
     } else {
         request->queued_at = clock_seconds();
+        request->socket =
+            MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+                ->connect_fd;
         MHD_suspend_connection(request->connection);
         work_queue_add(server->queue, &request->work);
         return false;
@@ -188,7 +221,7 @@ static bool write_metrics(void *argument, Error *error)
     Bytes *page = &reply->page;
     scoring_write_metrics(&server->scoring, page);
     prometheus_single(page, "overload_refusals_total",
-                      "Requests refused because serve.max_queue or serve.body_memory was full.",
+                      "Requests refused for want of room, or whose client left the queue.",
                       (double)server->overloads);
     prometheus_single(page, "queue_length", "Requests that wait for a scoring thread.",
                       (double)work_queue_waiting(server->queue));
@@ -412,6 +445,9 @@ void server_close(Server *server)
     if (!server)
         return;
     int listener = server->daemon ? MHD_quiesce_daemon(server->daemon) : -1;
+    if (listener >= 0)
+        shutdown(listener, SHUT_RDWR); /* so that a new client is refused, and does not wait */
+    server->is_stopping = true;
     for (int waited = 0; server->in_flight && waited < DRAIN_MILLISECONDS; waited++)
         usleep(1000);
     work_queue_stop(server->queue); /* a daemon must not stop with suspended connections */

@@ -1,6 +1,7 @@
 package pipeline.ml;
 
 import java.lang.reflect.Array;
+import java.math.BigDecimal;
 import java.time.Instant;
 import java.util.Collection;
 import java.util.List;
@@ -11,6 +12,7 @@ import java.util.UUID;
 final class Requests {
     /** A map or a list that contains itself is refused at this depth. */
     private static final int DEEPEST = 64;
+    private static final int MOST_PLAIN_DIGITS = 40;
 
     private final JsonBytes json = new JsonBytes();
 
@@ -87,7 +89,7 @@ final class Requests {
         } else if (value instanceof Integer || value instanceof Long) {
             json.addInteger(((Number) value).longValue());
         } else if (value instanceof Number number) {
-            json.add(Double.isNaN(number.doubleValue()) ? "null" : number.toString());
+            addNumber(number);
         } else if (value == null || value instanceof Boolean) {
             json.add(String.valueOf(value));
         } else if (value instanceof Map<?, ?> object) {
@@ -105,6 +107,25 @@ final class Requests {
                     "field %s: a %s is not a text, a number, a list or a map"
                             .formatted(name, value.getClass().getTypeName()));
         }
+    }
+
+    /** A whole number is written with all its digits, since an id is known by its text. */
+    private void addNumber(Number number) {
+        double value = number.doubleValue();
+        if (Double.isNaN(value)) {
+            json.add("null");
+        } else if (number instanceof BigDecimal decimal) {
+            boolean isShort = Math.abs((long) decimal.scale()) <= MOST_PLAIN_DIGITS;
+            json.add(isShort ? decimal.toPlainString() : decimal.toString());
+        } else if (isFloat(number) && value == Math.rint(value) && Math.abs(value) < 0x1p63) {
+            json.addInteger((long) value);
+        } else {
+            json.add(number.toString());
+        }
+    }
+
+    private static boolean isFloat(Number number) {
+        return number instanceof Double || number instanceof Float;
     }
 
     private static boolean isText(Object value) {

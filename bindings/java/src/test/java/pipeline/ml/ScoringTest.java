@@ -176,6 +176,14 @@ class ScoringTest {
     }
 
     @Test
+    void aWholeNumberOfAnyTypeHasNoExponent() {
+        List<Number> numbers = List.of(12345678.0, 12345678f, new BigDecimal("1.2E+7"), -1e18, 0.5);
+        byte[] json = Requests.ofRecords(List.of(Map.of("n", numbers)));
+        String expected = "{\"n\":[12345678,12345678,12000000,-1000000000000000000,0.5]}\n";
+        assertEquals(expected, new String(json, StandardCharsets.UTF_8));
+    }
+
+    @Test
     void anIntegerKeepsItsDigits() {
         LongStream powers = LongStream.iterate(1, power -> power * 10).limit(19);
         LongStream edges = LongStream.of(Long.MAX_VALUE, Long.MIN_VALUE);
