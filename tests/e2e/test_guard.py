@@ -177,14 +177,39 @@ def test_a_burst_and_a_new_hour_are_no_faults():
     assert summary()["guard"]["trips"] == 0
 
 
-def test_new_ids_with_another_rate_are_other_traffic():
-    def other_traffic(row, chance):
-        return logs.renamed(logs.doubled(row, chance), chance)
+@pytest.mark.parametrize(
+    ("relabel", "trips"),
+    [
+        (lambda row, chance: {**row, "click": row["click"] * (chance.random() < 0.5)}, False),
+        (logs.outage, True),
+        (logs.doubled, True),
+        (lambda row, _: {**row, "click": 1}, True),
+    ],
+)
+def test_new_ids_with_a_somewhat_lower_rate_are_other_traffic(relabel, trips):
+    log = train_on(faulty_rows(lambda row, c: logs.renamed(relabel(row, c), c), count=END))
+    assert summary()["guard"]["tripped"] == trips != ("other traffic" in log)
 
-    assert "other traffic" in train_on(faulty_rows(other_traffic, count=END))
+
+@pytest.mark.parametrize(("start", "end"), [(0, 5000), (2000, 12_000)])
+def test_the_repair_of_an_outage_that_began_before_the_baseline_is_no_fault(start, end):
+    assert "has tripped" not in train_on(faulty_rows(logs.outage, start, end, 30_000))
     assert summary()["guard"]["trips"] == 0
-    train_on(faulty_rows(lambda row, _: logs.renamed(logs.outage(row, _), _), count=END), "--fresh")
-    assert summary()["guard"]["tripped"]
+    rows = faulty_rows(logs.outage, start, end, 30_000)
+    train_on(rows[:25_000] + [logs.outage(row, None) for row in rows[25_000:]], "--fresh")
+    assert only_trip()["since"] > 24_000
+
+
+def test_repaired_ids_recover_though_most_items_have_been_replaced_meanwhile():
+    """After the fault, three items in four are new ones."""
+    rows = sound_rows(logs.LENGTH)
+    later = [{**row, "item": row["item"] + 400 * (row["item"] % 4 > 0)} for row in rows[END:]]
+    train_on(faulty_rows(logs.renamed, count=END) + later)
+    assert END < only_trip()["end"]["record"] < END + 8000
+
+
+def test_a_shuffle_gets_a_warning():
+    assert "can hide it" in train_on(sound_rows(100), "train.shuffle=true")
 
 
 def test_a_name_stays_text_in_the_report():
@@ -199,7 +224,8 @@ def test_init_and_the_stream_configs_enable_it_for_endless_inputs(cluster):
     cluster.ask("topic clicks 1")
     rows = [json.dumps({"click": n % 3 // 2, "site": f"s{n % 7}"}) for n in range(300)]
     cluster.send("clicks", 0, "\n".join(rows))
-    assert "[guard]\nenabled = true" in run("init", cluster.address("clicks")).stdout
+    config = run("init", cluster.address("clicks")).stdout
+    assert "[guard]\nenabled = true" in config and "shuffle = false" in config
     assert "[guard]" not in run("init", cluster.address("clicks"), "kafka.stop=end").stdout
     for path in (ROOT / "conf").glob("ctr*.conf"):
         assert ("kafka://" in path.read_text()) == ("[guard]\nenabled = true" in path.read_text())
@@ -278,6 +304,16 @@ def test_real_logs_never_trip(data, name, variant):
     given = {setting.split("=")[0] for setting in VARIANTS[variant]}
     usual = [setting for setting in usual if setting.split("=")[0] not in given]
     train("guard.enabled=true", "train.batch_size=256", *usual, *VARIANTS[variant], config=config)
+    assert summary()["guard"]["trips"] == 0
+
+
+@pytest.mark.no_asan
+@pytest.mark.quality
+@pytest.mark.parametrize("name", slow_cases(SETS, sample=["kuairand_27k_subset.tsv"]))
+def test_the_config_of_init_never_trips(data, name):
+    train(
+        "guard.enabled=true", config=write("job.conf", run("init", data / f"ctr/{name}.gz").stdout)
+    )
     assert summary()["guard"]["trips"] == 0
 
 

@@ -176,8 +176,37 @@ def test_a_restart_with_another_optimiser_or_other_fields_goes_on():
     train_on(rows, "train.max_steps=150", "train.optimizer=adam")
     assert summary()["guard"]["tripped"] and only_trip()["good_examples"] <= START
     train_on(rows, "--continue", "train.optimizer=adam", "fields.watch=number")
-    assert not summary()["guard"]["tripped"]
+    assert only_trip()["end"]["state"] == "recovered" and only_trip()["end"]["record"] > END
     assert summary()["examples"] + summary()["guard"]["skipped"] == LENGTH
+
+
+@pytest.mark.parametrize("change", ["fields.site=ignore", "data.negatives=0.9"])
+def test_a_restart_with_other_settings_stays_tripped(change):
+    rows = faulty_rows(logs.outage, count=END)
+    train_on(rows, "train.max_steps=140", config=CONFIG + FEATURES)
+    trained = summary()["examples"]
+    assert "still tripped" in train_on(rows, "--continue", change, config=CONFIG + FEATURES)
+    assert summary()["guard"]["tripped"] and summary()["examples"] == trained
+
+
+def test_dropping_the_broken_field_ends_the_trip():
+    rows = faulty_rows(logs.empty, count=END)
+    train_on(rows, "train.max_steps=140")
+    assert summary()["guard"]["tripped"]
+    train_on(rows, "--continue", "fields.item=ignore")
+    assert only_trip()["end"]["state"] == "recovered"
+
+
+def test_a_run_that_ends_on_suspicious_records_does_not_publish_them():
+    rows = faulty_rows(logs.outage, count=START + 1400)
+    train_on(rows, "train.max_steps=100", "publish.every=1h")
+    good = scores_of("out/published")
+    for _ in range(2):
+        assert "published/ keeps the model from before" in train_on(rows, "publish.every=1h")
+        assert scores_of("out/model") != scores_of("out/published")
+    assert sum(map(float, scores_of("out/published").split())) > 0.9 * sum(map(float, good.split()))
+    train_on(rows, "publish.every=1h", "guard.enabled=false")
+    assert scores_of("out/model") == scores_of("out/published")
 
 
 SPREAD = {

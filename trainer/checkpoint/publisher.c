@@ -31,7 +31,8 @@ struct Publisher {
 
     Version base, delta;
     Recent recent;
-    bool has_head, withholding, wants_base, is_held;
+    bool has_head, withholding, wants_base;
+    PublisherHold hold;
     uint64_t head, head_step, head_version, last_version;
     size_t deltas, delta_rows; /* since the last base */
     double due;
@@ -184,12 +185,18 @@ bool publisher_pump(Publisher *publisher, Error *error)
     return true;
 }
 
+static bool is_held(const Publisher *publisher)
+{
+    if (publisher->hold == HOLD_UNLESS_FIRST)
+        return publisher->last_version;
+    return publisher->hold == HOLD_AFTER_BASE && publisher->has_head;
+}
+
 static bool is_head_due(const Publisher *publisher, double now)
 {
     bool is_writing_head =
         publisher->delta.snapshot || (publisher->base.snapshot && publisher->base.is_head);
-    return now >= publisher->due && !is_writing_head &&
-           !(publisher->is_held && publisher->has_head) &&
+    return now >= publisher->due && !is_writing_head && !is_held(publisher) &&
            publisher->state->step != publisher->head_step;
 }
 
@@ -202,7 +209,7 @@ bool publisher_begin_due(Publisher *publisher, double now, Error *error)
 {
     bool wants_base = publisher->wants_base;
     publisher->wants_base = false;
-    if (wants_base && is_fit_to_publish(publisher) &&
+    if (wants_base && !is_held(publisher) && is_fit_to_publish(publisher) &&
         !begin(publisher, &publisher->base, false, error))
         return false;
     if (!is_head_due(publisher, now))
@@ -222,10 +229,10 @@ static bool finish_both(Publisher *publisher, Error *error)
     return finish(publisher, &publisher->delta, error) && finished;
 }
 
-void publisher_hold(Publisher *publisher, bool is_held)
+void publisher_hold(Publisher *publisher, PublisherHold hold)
 {
     if (publisher)
-        publisher->is_held = is_held;
+        publisher->hold = hold;
 }
 
 /* The recent loss was that of the model which is being discarded. */
@@ -248,7 +255,8 @@ bool publisher_flush(Publisher *publisher, Error *error)
         return true;
     if (!finish_both(publisher, error))
         return false;
-    if (publisher->state->step != publisher->head_step && !publish(publisher, error))
+    bool has_news = publisher->state->step != publisher->head_step && !is_held(publisher);
+    if (has_news && !publish(publisher, error))
         return false;
     return finish_both(publisher, error);
 }

@@ -20,8 +20,14 @@ bool publisher_is_busy(const Publisher *publisher);
 bool publisher_is_due(const Publisher *publisher, double now);
 bool publisher_begin_due(Publisher *publisher, double now, Error *error);
 
-/* While it is held, no version is due but a run's first base, or that after a restart. */
-void publisher_hold(Publisher *publisher, bool is_held);
+typedef enum PublisherHold {
+    HOLD_NOTHING,
+    HOLD_AFTER_BASE,  /* only a run's first base is published, or that after publisher_restart */
+    HOLD_UNLESS_FIRST /* nothing is published, unless the folder has no version at all */
+} PublisherHold;
+
+/* The hold applies to publisher_flush too. */
+void publisher_hold(Publisher *publisher, PublisherHold hold);
 
 /* Call before the model goes back to an earlier state. It waits for the versions in progress. The
  * next version is a base without a parent, which is due at once and which every scorer loads. */

@@ -23,7 +23,7 @@ enum { LONGEST_RARE_EXCURSION = 2048, LONGEST_MARGIN = 1 << 16 };
 static const double ODDS_FACTORS[MOST_TESTS] = {1.6, 1 / 1.7, 1 / 4.0};
 static const double PRESENT_FACTOR = 0.6, KNOWN_FACTOR = 0.4, SMALLEST_SHARE = 0.04;
 static const double CALIBRATION_SHIFT = 0.7, SQUARED_ERROR_FACTOR = 2;
-static const double LEAST_LOSS_FACTOR = 1.07, MOST_LOSS_FACTOR = 1.2;
+static const double LEAST_LOSS_FACTOR = 1.07, MOST_LOSS_FACTOR = 1.2, LEAST_LOSS_RISE = 0.06;
 static const double TARGET_FACTOR = 0.4, LEAST_DEVIATIONS = 0.1, MOST_DEVIATIONS = 0.4;
 
 static bool is_share(SignalKind kind)
@@ -80,9 +80,11 @@ static double find_boundary(const Baseline *baseline, SignalKind kind, size_t te
     case SIGNAL_LABEL_RATE: return 1 - 1 / (1 + odds * ODDS_FACTORS[test]);
     case SIGNAL_PRESENT: return share * PRESENT_FACTOR;
     case SIGNAL_KNOWN: return share * KNOWN_FACTOR;
-    case SIGNAL_CALIBRATION: return mean + sign * CALIBRATION_SHIFT;
+    case SIGNAL_CALIBRATION: /* an error that returns to zero is no change for the worse */
+        return sign * (fmax(sign * mean, 0) + CALIBRATION_SHIFT);
     case SIGNAL_LOG_LOSS: /* halfway to the loss of a model that knows only the rate */
-        return mean + fmax(log(LEAST_LOSS_FACTOR), fmin(-mean / 2, log(MOST_LOSS_FACTOR)));
+        return fmax(mean + fmax(log(LEAST_LOSS_FACTOR), fmin(-mean / 2, log(MOST_LOSS_FACTOR))),
+                    log(exp(mean) + LEAST_LOSS_RISE));
     case SIGNAL_SQUARED_ERROR: return mean + log(SQUARED_ERROR_FACTOR);
     case SIGNAL_TARGET_MEAN: break;
     }

@@ -20,8 +20,13 @@ enum { UNUSED_SCORES = 4 };
  * sorted log, gets a wholly new value from time to time. Its unseen values are no signal. */
 static const double FEWEST_CHANGES = 0.1;
 
-/* A share of the usual rate or mean. */
-static const double VANISHED = 0.2;
+/* The bounds of a label's rate or mean in other traffic, as multiples of the usual one. */
+static const double LEAST_IN_OTHER_TRAFFIC = 0.2, MOST_IN_OTHER_TRAFFIC = 1.5;
+
+/* Ids come and go, and none is learned during a fault, so a repaired field has fewer known values
+ * than it had. If under ALL_CHANGED of the usual share was known in the fault, each known value
+ * then counts this many times. */
+static const double ALL_CHANGED = 0.05, REPAIR_FACTOR = 4;
 
 /* Levels, as signal_level gives them. */
 static const double SUSPICIOUS = 0.25, CONTRIBUTING = 0.5;
@@ -30,15 +35,19 @@ static const double SUSPICIOUS = 0.25, CONTRIBUTING = 0.5;
 typedef struct Subject {
     SignalKind kind;
     const Field *field;
+    uint64_t key; /* identifies it in a checkpoint */
 } Subject;
 
 typedef struct Watched {
     Signal signal;
     Block block; /* that is being filled */
 
+    uint64_t empty_blocks; /* for SIGNAL_LABEL_RATE: the latest ones without a positive */
+
     /* For SIGNAL_KNOWN. */
     uint64_t last_key, changes;
     double change_rate;
+    double known_in_fault; /* the share when the signal went out */
     uint32_t clock;        /* the number of the block, for recent_ids_use */
     uint32_t known_blocks; /* since the field was last unusually empty */
 } Watched;
@@ -79,8 +88,9 @@ struct Detector {
 
 static uint32_t add_subject(Detector *detector, SignalKind kind, const Field *field)
 {
-    detector->signature = random_at(detector->signature, field->seed + kind);
-    detector->subjects[detector->count] = (Subject){kind, field};
+    uint64_t key = random_at(field->seed, kind);
+    detector->signature = random_at(detector->signature, key);
+    detector->subjects[detector->count] = (Subject){kind, field, key};
     return (uint32_t)detector->count++;
 }
 
@@ -188,9 +198,17 @@ static void trip(Detector *detector)
     }
 }
 
+static bool is_moderate(const Signal *signal, SignalKind kind)
+{
+    double usual = signal_worst(signal)->baseline.mean, factor = signal->recent / usual;
+    bool keeps_negatives =
+        kind != SIGNAL_LABEL_RATE || 1 - signal->recent >= LEAST_IN_OTHER_TRAFFIC * (1 - usual);
+    return factor >= LEAST_IN_OTHER_TRAFFIC && factor <= MOST_IN_OTHER_TRAFFIC && keeps_negatives;
+}
+
 /* A broken tracker changes no ids, and a new scheme of ids changes no label. So if both have moved,
  * the records come from other users or items. That is no fault, unless a field has emptied or the
- * first label has all but vanished. */
+ * first label has moved as far as lost or doubled clicks would move it. */
 static bool is_other_traffic(const Detector *detector)
 {
     bool has_other_labels = false, has_other_ids = false;
@@ -199,9 +217,7 @@ static bool is_other_traffic(const Detector *detector)
         SignalKind kind = detector->subjects[i].kind;
         if (signal_level(signal) < CONTRIBUTING)
             continue;
-        bool has_vanished =
-            fabs(signal->recent) < VANISHED * fabs(signal_worst(signal)->baseline.mean);
-        if (kind == SIGNAL_PRESENT || (i == detector->of_labels[0] && has_vanished))
+        if (kind == SIGNAL_PRESENT || (i == detector->of_labels[0] && !is_moderate(signal, kind)))
             return false;
         has_other_labels |= kind == SIGNAL_LABEL_RATE || kind == SIGNAL_TARGET_MEAN;
         has_other_ids |= kind == SIGNAL_KNOWN;
@@ -220,8 +236,9 @@ static void trip_if_out(Detector *detector)
         trip(detector);
         return;
     }
-    log_info("the labels and the ids have changed together, so the guard takes the data as other "
-             "traffic, and learns new baselines");
+    log_warning(
+        "the labels and the ids have changed together, so the guard takes the data as other "
+        "traffic, and learns new baselines");
     detector_reset(detector);
 }
 
@@ -245,6 +262,8 @@ static void close_known_block(Detector *detector, size_t index)
     bool is_warm = watched->known_blocks > BLOCKS_UNTIL_KNOWN;
     bool is_judged = watched->change_rate >= FEWEST_CHANGES &&
                      !(detector->subjects[index].field->roles & ROLE_TIME);
+    if (was_out && watched->known_in_fault < ALL_CHANGED * signal->baseline.mean)
+        watched->block.sum = fmin(REPAIR_FACTOR * watched->block.sum, watched->block.count);
     if (is_warm && (is_judged || was_out))
         add_block(detector, index, watched->block, detector->summary.block_start);
     else
@@ -254,10 +273,31 @@ static void close_known_block(Detector *detector, size_t index)
             ((double)watched->changes / watched->block.count - watched->change_rate) / 16;
     watched->changes = 0;
     watched->known_blocks += !is_warm;
-    if (!signal->is_out)
+    if (!signal->is_out) {
         watched->clock++;
-    else if (!was_out)
+        if (was_out)
+            watched->known_blocks =
+                0; /* the ids that came during the fault are yet to be learned */
+    } else if (!was_out) {
         watched->clock -= (uint32_t)signal_worst(signal)->blocks;
+        watched->known_in_fault = signal->recent;
+    }
+}
+
+/* A label that had no positive for most of its baseline's life was probably broken from the start.
+ * Its repair must not trip the guard, so its three signals start again. */
+static void close_label_block(Detector *detector, size_t index)
+{
+    Watched *watched = &detector->watched[index];
+    bool is_empty = watched->block.sum == 0;
+    bool was_mostly_empty = watched->empty_blocks > 1 &&
+                            2 * (double)watched->empty_blocks >= watched->signal.baseline.blocks;
+    watched->empty_blocks =
+        is_empty && !detector->summary.is_tripped ? watched->empty_blocks + 1 : 0;
+    if (!is_empty && was_mostly_empty)
+        watched[0].signal = watched[1].signal = watched[2].signal = (Signal){0};
+    else
+        add_block(detector, index, watched->block, detector->summary.block_start);
 }
 
 static void close_block(Detector *detector, double sampled)
@@ -270,6 +310,8 @@ static void close_block(Detector *detector, double sampled)
             watched->block.count = sampled;
         if (kind == SIGNAL_KNOWN)
             close_known_block(detector, i);
+        else if (kind == SIGNAL_LABEL_RATE)
+            close_label_block(detector, i);
         else
             add_block(detector, i, watched->block, summary->block_start);
         watched->block = (Block){0};
@@ -514,30 +556,53 @@ void detector_start_over(Detector *detector)
 void detector_save(const Detector *detector, Bytes *out)
 {
     words_put(out, detector->signature);
+    words_put(out, detector->count);
     words_put_array(out, &detector->summary, sizeof detector->summary);
-    words_put_array(out, detector->watched, detector->count * sizeof(Watched));
-    words_put_array(out, detector->ids, count_ids(detector) * sizeof(RecentId));
+    for (size_t i = 0; i < detector->count; i++) {
+        const Subject *subject = &detector->subjects[i];
+        size_t ids = subject->kind == SIGNAL_KNOWN ? detector->ids_per_field : 0;
+        words_put(out, subject->key);
+        words_put(out, ids);
+        words_put_array(out, &detector->watched[i], sizeof(Watched));
+        if (ids)
+            words_put_array(out, detector->ids + subject->field->category * ids,
+                            ids * sizeof(RecentId));
+    }
 }
 
-static bool are_causes_valid(const Detector *detector, const Summary *summary)
+/* It skips a signal that the detector lacks. */
+static void load_signal(Detector *detector, WordReader *reader)
 {
-    for (size_t i = 0; i < summary->cause_count; i++)
-        if (i == MOST_CAUSES || summary->causes[i].index >= detector->count)
-            return false;
-    return true;
+    uint64_t key = words_take(reader), id_count = words_take(reader);
+    const Watched *watched = words_take_array(reader, 1, sizeof *watched);
+    const RecentId *ids = id_count ? words_take_array(reader, id_count, sizeof *ids) : NULL;
+    for (size_t i = 0; !reader->has_failed && i < detector->count; i++) {
+        const Subject *subject = &detector->subjects[i];
+        if (subject->key != key ||
+            id_count != (subject->kind == SIGNAL_KNOWN ? detector->ids_per_field : 0))
+            continue;
+        detector->watched[i] = *watched;
+        if (ids)
+            memcpy(detector->ids + subject->field->category * id_count, ids,
+                   id_count * sizeof *ids);
+        return;
+    }
 }
 
 bool detector_load(Detector *detector, WordReader *reader)
 {
-    if (words_take(reader) != detector->signature)
+    bool is_same = words_take(reader) == detector->signature;
+    uint64_t count = words_take(reader);
+    const Summary *saved = words_take_array(reader, 1, sizeof *saved);
+    if (!saved || !(is_same || saved->is_tripped))
         return false;
-    const Summary *summary = words_take_array(reader, 1, sizeof *summary);
-    const Watched *watched = words_take_array(reader, detector->count, sizeof *watched);
-    const RecentId *ids = words_take_array(reader, count_ids(detector), sizeof *ids);
-    if (reader->has_failed || !are_causes_valid(detector, summary))
-        return false;
-    detector->summary = *summary;
-    memcpy(detector->watched, watched, detector->count * sizeof *watched);
-    memcpy(detector->ids, ids, count_ids(detector) * sizeof *ids);
-    return true;
+    Summary summary = *saved;
+    summary.cause_count = 0; /* they have been reported */
+    for (uint64_t i = 0; i < count && !reader->has_failed; i++)
+        load_signal(detector, reader);
+    if (reader->has_failed)
+        detector_start_over(detector);
+    else
+        detector->summary = summary;
+    return !reader->has_failed;
 }

@@ -56,6 +56,7 @@ void detector_reset(Detector *detector);
 /* As `reset`, and it also forgets the ids that it has seen. */
 void detector_start_over(Detector *detector);
 
-/* `load` returns false, and changes nothing, if the words are of other fields or settings. */
+/* `load` returns false if the words are damaged, or are of other fields or settings. But a tripped
+ * detector goes on with the signals of the fields that remain. */
 void detector_save(const Detector *detector, Bytes *out);
 bool detector_load(Detector *detector, WordReader *reader);

@@ -121,12 +121,22 @@ static void observe(void *context, const Batch *batch)
         score_passed_batch(guard, &batch->examples);
 }
 
-static bool load(Guard *guard, const TensorFile *saved)
+static void update_hold(const Guard *guard)
+{
+    GuardState *shown = &guard->services.state->guard;
+    bool is_watching = guard->progress.phase == WATCHING;
+    shown->is_suspicious = is_watching && detector_is_suspicious(guard->detector);
+    PublisherHold hold = is_watching ? HOLD_NOTHING : HOLD_AFTER_BASE;
+    publisher_hold(guard->services.publisher, shown->is_suspicious ? HOLD_UNLESS_FIRST : hold);
+}
+
+static bool load(Guard *guard, const TensorFile *saved, bool has_snapshots)
 {
     Bytes words = {0};
     WordReader reader = saved_words_read(saved, GUARD_TENSOR, &words);
     const GuardProgress *progress = words_take_array(&reader, 1, sizeof *progress);
     bool loaded = progress && progress->phase <= THAWING &&
+                  (has_snapshots || progress->phase != WATCHING) &&
                   (progress->phase != WATCHING) == guard->services.state->guard.passes_over &&
                   detector_load(guard->detector, &reader);
     if (loaded)
@@ -136,7 +146,7 @@ static bool load(Guard *guard, const TensorFile *saved)
 }
 
 /* Without its baselines, a guard that was tripped can only accept the data as it is. */
-Guard *guard_open(const GuardServices *services, const TensorFile *saved)
+Guard *guard_open(const GuardServices *services, const TensorFile *saved, bool has_snapshots)
 {
     Guard *guard = memory_allocate(1, sizeof *guard);
     Learner *learner = services->learner;
@@ -145,14 +155,17 @@ Guard *guard_open(const GuardServices *services, const TensorFile *saved)
     guard->scorer = (BatchScorer){.model = learner->model, .pass = &learner->pass};
     guard->detector =
         detector_create(&learner->model->schema, learner->settings->config->data.negatives);
-    if (!load(guard, saved)) {
+    if (!load(guard, saved, has_snapshots)) {
         start_watching(guard);
         guard->is_accepted = shown->passes_over;
         guard->progress.phase = shown->passes_over ? TRIPPED : WATCHING;
     } else if (shown->passes_over) {
         guard_events_remind(shown);
     }
-    publisher_hold(services->publisher, shown->passes_over);
+    update_hold(guard);
+    if (learner->settings->config->train.shuffle)
+        log_warning("the guard sees the records after train.shuffle, which spreads a fault over "
+                    "its window and can hide it");
     stepper_observe(services->stepper, (BatchObserver){observe, guard});
     return guard;
 }
@@ -279,11 +292,7 @@ bool guard_review(Guard *guard, bool *is_due, Error *error)
         if (detector_is_tripped(guard->detector) && !trip(guard, error))
             return false;
     }
-    GuardState *shown = &guard->services.state->guard;
-    shown->is_suspicious =
-        guard->progress.phase == WATCHING && detector_is_suspicious(guard->detector);
-    publisher_hold(guard->services.publisher,
-                   shown->is_suspicious || guard->progress.phase != WATCHING);
+    update_hold(guard);
     *is_due = has_work(guard);
     return true;
 }

@@ -1,13 +1,13 @@
 /* The guard keeps faulty data out of the model. It runs on the leader, between steps.
  *
- *   watching   The job trains, and the detector (guard/detector.h) sees each batch and the loss.
- * Every so often a snapshot is taken. The older of the two is given up only once the detector
- *              vouches for the records before the newer, so one snapshot always precedes a fault.
- *   draining   The detector has tripped. Batches that the resolve stage has begun are passed over.
- *   tripped    Everything is back at the last good snapshot, which is saved and published. Batches
- * are passed over: they move the position, and the detector sees them. thawing    The data is
- * normal again, and the job waits for the batcher, which works ahead, to let records into the state
- * of [features]. Jobs without such state go straight on.
+ * - Watching: the job trains, and the detector (guard/detector.h) sees each batch and the loss.
+ *   Every so often a snapshot is taken. The older of the two is given up only once the detector
+ *   vouches for the records before the newer, so one snapshot always precedes a fault.
+ * - Draining: the detector has tripped. Batches that the resolve stage has begun are passed over.
+ * - Tripped: everything is back at the last good snapshot, which is saved and published. Batches
+ *   are passed over: they move the position, and the detector sees them.
+ * - Thawing: the data is normal again, and the job waits for the batcher, which works ahead, to let
+ *   records into the state of [features]. Jobs without such state go straight on.
  *
  * How many batches are drained depends on timing. But they are passed over just as later ones are,
  * and the rollback undoes what the resolve stage did for them, so no result does. Nothing is saved,
@@ -38,9 +38,10 @@ typedef struct GuardServices {
 /* Refuses a job that the guard cannot take back. */
 bool guard_check_settings(const JobSettings *settings, Error *error);
 
-/* `saved` is the optimiser's file of the checkpoint, or NULL. The state's metrics are up to date.
+/* `saved` is the optimiser's file of the checkpoint, or NULL. `has_snapshots` says that the
+ * rollback has taken its snapshots from that file. The state's metrics are up to date.
  */
-Guard *guard_open(const GuardServices *services, const TensorFile *saved);
+Guard *guard_open(const GuardServices *services, const TensorFile *saved, bool has_snapshots);
 void guard_close(Guard *guard);
 
 /* Call after each step, and when no batch has come. Sets `is_due` if guard_act has work to do. */

@@ -232,21 +232,22 @@ static bool set_weights(Job *job, Checkpoint *found, Error *error)
     return !task->initialise || task->initialise(learner->model, &learner->devices, error);
 }
 
-/* The guard's snapshots are of no use to a model with other fields. */
 static const TensorFile *saved_for_guard(const Checkpoint *found)
 {
-    if (!found->dir.state || found->has_other_fields)
+    if (!found->dir.state)
         return NULL;
     return found->demoted ? &found->demoted->optimizer : &found->dir.optimizer;
 }
 
+/* The guard's snapshots are of no use to a model with other fields. */
 static bool open_rollback(Job *job, const Checkpoint *found, Error *error)
 {
     if (!job->settings.has_guard)
         return true;
     const char *saved_name = found->demoted ? job->learner.name : checkpoint_champion(found);
-    bool opened = rollback_open(&job->rollback, &job->learner, &job->state, job->processes,
-                                saved_for_guard(found), saved_name, error);
+    bool opened =
+        rollback_open(&job->rollback, &job->learner, &job->state, job->processes,
+                      saved_for_guard(found), !found->has_other_fields, saved_name, error);
     job->snapshots.rollback = job->rollback;
     return opened;
 }
@@ -259,7 +260,7 @@ static void start_guard(Job *job, const Checkpoint *found)
     GuardServices services = {&job->learner,  &job->state,    job->loader,      job->stepper,
                               job->rollback,  job->processes, job->coordinator, &job->checkpoints,
                               job->publisher, &job->metrics};
-    job->guard = guard_open(&services, saved_for_guard(found));
+    job->guard = guard_open(&services, saved_for_guard(found), !found->has_other_fields);
 }
 
 /* The output folder is changed only once nothing stands in the way of training. */

@@ -45,7 +45,8 @@ static bool open_challengers(Rollback *rollback, ModelShare share, const TensorF
 }
 
 /* A store that is frozen, and whose snapshots are lost, is still the last good one. */
-static void open_features(Rollback *rollback, FeatureStore *store, WordReader *reader)
+static void open_features(Rollback *rollback, FeatureStore *store, WordReader *reader,
+                          bool has_snapshots)
 {
     bool is_frozen = words_take(reader);
     uint64_t thaws_after = words_take(reader);
@@ -53,12 +54,12 @@ static void open_features(Rollback *rollback, FeatureStore *store, WordReader *r
         return;
     store->is_frozen = is_frozen;
     store->thaws_after = thaws_after;
-    feature_undo_open(&rollback->features, store, reader);
+    feature_undo_open(&rollback->features, store, has_snapshots ? reader : &(WordReader){0});
 }
 
 bool rollback_open(Rollback **result, Learner *learner, TrainState *state,
-                   const ProcessGroup *processes, const TensorFile *saved, const char *saved_name,
-                   Error *error)
+                   const ProcessGroup *processes, const TensorFile *saved, bool has_snapshots,
+                   const char *saved_name, Error *error)
 {
     Rollback *rollback = *result = memory_allocate(1, sizeof *rollback);
     rollback->state = state;
@@ -67,8 +68,10 @@ bool rollback_open(Rollback **result, Learner *learner, TrainState *state,
     Bytes words = {0};
     WordReader reader = saved_words_read(saved, SAVED, &words);
     state->guard.passes_over = words_take(&reader);
-    open_features(rollback, learner->model->store, &reader);
+    open_features(rollback, learner->model->store, &reader, has_snapshots);
     bytes_free(&words);
+    if (!has_snapshots)
+        saved = NULL;
 
     ModelShare share = {processes ? processes->layers : (Partition){0},
                         process_group_holds_rows(processes), rollback->is_leader};

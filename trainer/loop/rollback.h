@@ -22,11 +22,11 @@ typedef struct Rollback Rollback;
 
 /* For a champion and its challengers that have their weights, and before the data loader opens.
  * `saved` is the optimiser's file of the checkpoint, or NULL, and `saved_name` is the name of the
- * model there that the champion goes on from. `processes` is NULL in a job of one process. Sets
- * `rollback` even if it fails. */
+ * model there that the champion goes on from. Without `has_snapshots`, the snapshots there are not
+ * used. `processes` is NULL in a job of one process. Sets `rollback` even if it fails. */
 bool rollback_open(Rollback **rollback, Learner *learner, TrainState *state,
-                   const ProcessGroup *processes, const TensorFile *saved, const char *saved_name,
-                   Error *error);
+                   const ProcessGroup *processes, const TensorFile *saved, bool has_snapshots,
+                   const char *saved_name, Error *error);
 void rollback_close(Rollback *rollback); /* which may be NULL */
 
 /* Call once the data loader is open, unless this is a parameter server. `stage` may be NULL. */

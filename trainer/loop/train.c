@@ -410,7 +410,7 @@ static bool choose_final_model(Loop *loop, json_t *results, Error *error)
     uint64_t step;
     if (!validation_use_saved(&loop->validation, job->output.model.text, &step, error))
         return false;
-    if (retention->model)
+    if (retention->model && !(state->guard.passes_over && step == state->step))
         log_info("the model is that of step %" PRIu64 ", which was the best on dev", step);
     return true;
 }
@@ -462,6 +462,7 @@ static bool lead(Loop *loop, Error *error)
 
     json_t *results = json_object();
     bool is_finished = false;
+    guard_events_warn_of_suspicion(&state->guard, job->publisher);
     if (reason == STOP_REASON_DONE) {
         progress_log_end(&job->learner, first_step, job->output.model.text, job->rejects.path);
         guard_events_warn_at_end(state);

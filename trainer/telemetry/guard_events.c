@@ -129,6 +129,16 @@ void guard_events_warn_at_end(const TrainState *state)
                     state->guard.skipped, state->examples);
 }
 
+void guard_events_warn_of_suspicion(const GuardState *guard, bool publishes)
+{
+    if (guard->is_suspicious)
+        log_warning("the last records have moved a signal of the guard, but were too few to trip "
+                    "it. model/ has learned from them%s",
+                    publishes ? ". published/ keeps the model from before the signal moved; a run "
+                                "with guard.enabled = false publishes the newest"
+                              : "");
+}
+
 /* The trips are copied, since another thread writes a checkpoint's state. */
 json_t *guard_events_describe(const JobSettings *settings, const GuardState *guard)
 {

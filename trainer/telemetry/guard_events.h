@@ -24,6 +24,9 @@ bool guard_events_end(GuardState *guard, const char *how, uint64_t step, uint64_
 void guard_events_remind(const GuardState *guard);
 void guard_events_warn_at_end(const TrainState *state);
 
+/* A warning for a run that stops or ends while a signal is on its way to a trip. */
+void guard_events_warn_of_suspicion(const GuardState *guard, bool publishes);
+
 /* For summary.json and state.json; NULL if the job has never had a guard. */
 json_t *guard_events_describe(const JobSettings *settings, const GuardState *guard);
 void guard_events_restore(GuardState *guard, const json_t *saved);

@@ -134,6 +134,17 @@ static size_t count_rare_labels(const ColumnSample *sample)
     return 0;
 }
 
+static bool has_endless_input(const InitRequest *request)
+{
+    Inputs inputs = {0};
+    bool is_endless = request->config->data.follow;
+    if (sources_expand(request->inputs, request->config, true, &inputs, &(Error){0}))
+        for (size_t i = 0; i < inputs.count; i++)
+            is_endless |= inputs.items[i].endless;
+    inputs_free(&inputs);
+    return is_endless;
+}
+
 /* One pass over a small table is too few steps, and how many more it takes depends on the table. */
 static bool stops_early(const InitRequest *request)
 {
@@ -201,20 +212,17 @@ static void append_sections(Bytes *out, const InitRequest *request, float larges
     } else {
         settings_append(out, "epochs", is_small ? "3" : "1", "more passes soon overfit ids");
     }
-    settings_append(out, "shuffle", has_time ? "false" : "true",
-                    has_time ? "the rows have times, so their order may matter"
-                             : "in case the rows are sorted");
+    if (has_time)
+        settings_append(out, "shuffle", "false", "the rows have times, so their order may matter");
+    else if (has_endless_input(request))
+        settings_append(out, "shuffle", "false", "a shuffle would hide a fault from the guard");
+    else
+        settings_append(out, "shuffle", "true", "in case the rows are sorted");
 }
 
 static void append_guard(Bytes *out, const InitRequest *request)
 {
-    Inputs inputs = {0};
-    bool is_endless = request->config->data.follow;
-    if (sources_expand(request->inputs, request->config, true, &inputs, &(Error){0}))
-        for (size_t i = 0; i < inputs.count; i++)
-            is_endless |= inputs.items[i].endless;
-    inputs_free(&inputs);
-    if (!is_endless)
+    if (!has_endless_input(request))
         return;
     bytes_print(out, "\n[guard]\n");
     settings_append(out, "enabled", "true", "the input never ends, and may break one day");
