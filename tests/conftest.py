@@ -14,6 +14,17 @@ from tools.kafka.registry import Registry
 CLOSED_ENDPOINT = stores.isolate()
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """With ONE_CASE=1, a parametrized test keeps only its last case, and those marked `asan`."""
+    if not os.environ.get("ONE_CASE"):
+        return
+    last = {item.nodeid.partition("[")[0]: item for item in items}
+    kept = {*last.values(), *(item for item in items if item.get_closest_marker("asan"))}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets that DATA names. Without it, skips, or in CI fails."""

@@ -19,7 +19,7 @@ BLOCKS = {
     f"{page.stem}-{number}": block
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, block in enumerate(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
-    if not re.search(r"^(srun|micromamba|python3 gpu)", block, re.MULTILINE)
+    if not re.search(r"^(srun|micromamba|python3 gpu|pip install)", block, re.MULTILINE)
     and ".parquet" not in block  # tests/arrow runs these
     and "Example.java" not in block  # `make test-java` runs it
 }

@@ -402,10 +402,14 @@ def test_the_alert_rules_use_metrics_that_exist(cluster):
     train("data.train=synth:9", output="served")
     config = write("join.conf", JOIN_CONFIG)
     with (
-        Running(*live(cluster, f"data.clicks={cluster.address('c')}", config=config)) as trainer,
+        Running(
+            *live(
+                cluster, f"data.clicks={cluster.address('c')}", "guard.enabled=true", config=config
+            )
+        ) as trainer,
         Running("serve", "served", "--listen", "127.0.0.1:0") as scorer,
     ):
         seen = await_metrics(trainer, lambda seen: any("kafka_lag" in name for name in seen))
         names = {name.split("{")[0] for name in seen | metrics_of(url_in(scorer))}
-    used = set(re.findall(r"pipeline_\w+", rules))
+    used = set(re.findall(r"pipeline_\w+", rules)) - {"pipeline_guard_signal"}  # it needs a trip
     assert len(used) > 8 and used <= names

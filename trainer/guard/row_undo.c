@@ -24,15 +24,15 @@ static size_t bitmap_bytes(size_t rows)
 static void log_rows(RowUndo *undo, const uint32_t *rows, size_t count)
 {
     const Table *table = undo->embeddings->table;
-    uint32_t old[ROWS_AT_ONCE], added[ROWS_AT_ONCE];
+    uint32_t old[ROWS_AT_ONCE] = {0}, added[ROWS_AT_ONCE] = {0};
     size_t old_count = 0, added_count = 0, size = table->row_bytes;
     for (const uint32_t *row = rows; row < rows + count; row++) {
         if (*row == NO_ROW)
             continue;
-        size_t is_wanted = !has_bit(undo->logged, *row), exists = has_bit(undo->existing, *row);
+        bool is_wanted = !has_bit(undo->logged, *row), exists = has_bit(undo->existing, *row);
         old[old_count] = added[added_count] = *row;
-        old_count += is_wanted & exists;
-        added_count += is_wanted & !exists;
+        old_count += (size_t)(is_wanted & exists);
+        added_count += (size_t)(is_wanted & !exists);
     }
     RowLog *log = &undo->logs[SNAPSHOTS - 1];
     char *copies = bytes_reserve(&log->rows, old_count * size);

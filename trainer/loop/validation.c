@@ -75,11 +75,11 @@ static json_t *measure(const Validation *validation, const Strings *names, Split
     LoaderOptions loading = loading_once(&decoding, names);
     loading.split = split;
     if (!validation->saved_model)
-        return evaluate(model, &learner->pass, loading, prefix, error);
+        return evaluate_for_job(model, &learner->pass, loading, prefix, error);
 
     Pass *pass = memory_allocate(1, sizeof *pass);
     tape_init(&pass->tape, model->device);
-    json_t *result = evaluate(model, pass, loading, prefix, error);
+    json_t *result = evaluate_for_job(model, pass, loading, prefix, error);
     pass_free(pass);
     free(pass);
     return result;

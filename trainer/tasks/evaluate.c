@@ -195,13 +195,14 @@ bool predict_to_parquet(Model *model, Pass *pass, LoaderOptions loading, const c
     return parquet_output_close(scoring.table, scored, error);
 }
 
-json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *prefix, Error *error)
+static json_t *run_evaluator(Model *model, Pass *pass, LoaderOptions loading, const char *prefix,
+                             bool is_for_job, Error *error)
 {
     Scoring scoring = {model, model->task->open_predictor(model, pass, error), .print = NULL};
     if (!scoring.predictor)
         return NULL;
     loading.decoding.labels_optional = false;
-    EvaluatorOptions options = {model, scoring.predictor, &loading.decoding, prefix};
+    EvaluatorOptions options = {model, scoring.predictor, &loading.decoding, prefix, is_for_job};
     scoring.evaluator = training_task_of(model->config)->open_evaluator(&options, error);
 
     json_t *result = NULL;
@@ -220,10 +221,17 @@ json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *pr
     return result;
 }
 
+json_t *evaluate_for_job(Model *model, Pass *pass, LoaderOptions loading, const char *prefix,
+                         Error *error)
+{
+    return run_evaluator(model, pass, loading, prefix, true, error);
+}
+
 json_t *evaluate_to_answer_folder(Model *model, Pass *pass, LoaderOptions loading, Error *error)
 {
     const char *folder = model->config->answer.output;
     if (folder && !folder_create(folder, error))
         return NULL;
-    return evaluate(model, pass, loading, folder ? path_join(folder, "").text : NULL, error);
+    return run_evaluator(model, pass, loading, folder ? path_join(folder, "").text : NULL, false,
+                         error);
 }

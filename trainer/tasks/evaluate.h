@@ -19,9 +19,12 @@ bool predict_to_memory(Model *model, Pass *pass, LoaderOptions loading, Predicti
 bool predict_to_parquet(Model *model, Pass *pass, LoaderOptions loading, const char *name,
                         Error *error);
 
-/* Returns the task's metrics, with `examples` and `bad_records`; and `synthetic`, if the generator
- * made the examples. `prefix` is as in EvaluatorOptions. */
-json_t *evaluate(Model *model, Pass *pass, LoaderOptions loading, const char *prefix, Error *error);
+/* Both return the task's metrics, with `examples` and `bad_records`; and `synthetic`, if the
+ * generator made the examples. */
+
+/* For a job's dev or test. `prefix` is as in EvaluatorOptions. */
+json_t *evaluate_for_job(Model *model, Pass *pass, LoaderOptions loading, const char *prefix,
+                         Error *error);
 
 /* As `pipeline eval`: the task's files go to the folder answer.output, if that is set. */
 json_t *evaluate_to_answer_folder(Model *model, Pass *pass, LoaderOptions loading, Error *error);

@@ -27,6 +27,7 @@ typedef struct EvaluatorOptions {
     Predictor *predictor; /* the task's own, which outlives the evaluator */
     Decoding *decoding;   /* of the examples to come. The evaluator may set its observer */
     const char *prefix;   /* how the paths of any files of results start; or NULL for no files */
+    bool is_for_job;      /* the result may have data that only the job's report uses */
 } EvaluatorOptions;
 
 /* How a metric is shown. */

@@ -144,7 +144,7 @@ json_t *trial_evaluate(Trial *trial, Error *error)
         return NULL;
     Decoding decoding = model_decoding(model);
     Evaluator *evaluator = trial->settings.task->open_evaluator(
-        &(EvaluatorOptions){model, predictor, &decoding, NULL}, error);
+        &(EvaluatorOptions){model, predictor, &decoding, NULL, false}, error);
     json_t *metrics = NULL;
     if (evaluator && score_dev(trial, predictor, evaluator, error))
         metrics = evaluator->finish(evaluator, error);

@@ -255,7 +255,7 @@ Evaluator *ctr_evaluator_open(const EvaluatorOptions *options, Error *error)
     self->base = (Evaluator){add, finish, close_evaluator};
     self->predictor = options->predictor;
     self->model = model;
-    self->is_for_job = options->prefix != NULL;
+    self->is_for_job = options->is_for_job;
     key_names_init(&self->key_names, false);
     self->by = self->key_names.observer.only = by;
     if (by) {
