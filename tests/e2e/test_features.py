@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from feature_logs import DELAY, FEATURES, JOB, TIMES, click_log, featured
 from killing import kill_repeatedly
-from launchers import mpirun
+from launchers import mpirun, needs_mpi
 from program import Running, run, summary, weights, write
 from texts import evaluate, lines_of
 from web import fetch, url_in
@@ -176,6 +176,7 @@ def test_a_time_far_in_the_future_does_not_stop_a_keys_labels():
 
 
 @pytest.mark.distributed
+@needs_mpi
 def test_two_ranks_compute_the_same_and_splits_are_refused():
     write("log", lines_of(click_log(300)))
     train("job.output=one")

@@ -7,7 +7,7 @@ import random
 import pytest
 from containers import recordio
 from killing import kill_repeatedly
-from launchers import mpirun
+from launchers import mpirun, needs_mpi
 from program import run, summary, weights, write
 from texts import lines_of, objects, windows
 
@@ -295,6 +295,7 @@ def test_a_job_resumes_in_the_middle_of_a_record(container, shuffle):
 
 
 @pytest.mark.distributed
+@needs_mpi
 def test_two_ranks_train_each_element_once():
     nested, flat = requests(200)
     write("input", lines_of(nested))

@@ -9,7 +9,7 @@ import join_logs
 import pytest
 from counting_model import times_trained
 from killing import kill_repeatedly
-from launchers import mpirun
+from launchers import mpirun, needs_mpi
 from program import Running, job, run, summary, train, weights, write
 from streams import await_examples, live_job
 
@@ -121,6 +121,7 @@ def test_a_held_out_share_is_the_same_after_restarts(tally, shuffle):
 
 
 @pytest.mark.distributed
+@needs_mpi
 def test_ranks_with_splits_resume_in_the_middle_of_a_record(tally):
     settings = [f"data.train={write('in', records(0, 300))}", "data.shard=splits", *SELECTION]
     for steps in (3, 1000):

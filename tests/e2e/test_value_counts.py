@@ -5,7 +5,7 @@ import random
 
 import pytest
 from killing import kill_repeatedly
-from launchers import mpirun
+from launchers import mpirun, needs_mpi
 from program import run, summary, write
 from texts import evaluate, lines_of, text_job
 
@@ -90,6 +90,7 @@ def test_kills_change_no_count(shuffle):
 
 @pytest.mark.distributed
 @pytest.mark.parametrize("shard", ["rows", "splits"])
+@needs_mpi
 def test_two_ranks_count_each_value_once(shard):
     content, expected = random_log(400)
     lines = content.splitlines(keepends=True)
