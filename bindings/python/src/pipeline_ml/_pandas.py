@@ -80,6 +80,8 @@ def _convert_column(values: Any) -> Any:
         return _convert_categorical(values)
     if isinstance(values.dtype, pandas.PeriodDtype | pandas.IntervalDtype):
         return _as_texts(values)
+    if values.dtype in (numpy.float32, numpy.float64):
+        return pyarrow.array(values.to_numpy())  # NaN is read as missing, so it needs no null mask
     try:
         if _holds_objects(values.dtype):
             strings = _copy_strings(numpy.asarray(values.array, object))
