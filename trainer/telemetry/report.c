@@ -23,8 +23,7 @@ static const char STYLE[] =
     "body{font:15px/1.45 system-ui,sans-serif;max-width:1160px;margin:24px auto;padding:0 16px}"
     "h1{margin:0;font-size:26px;overflow-wrap:anywhere}h2{font-size:18px;margin:26px 0 8px}"
     "p{margin:6px 0}section{overflow-x:auto}"
-    ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(270px,1fr));gap:16px}"
-    ".wide{grid-template-columns:repeat(auto-fill,minmax(320px,1fr))}"
+    ".charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(300px,1fr));gap:16px}"
     "figure{margin:18px 0 0}figcaption{font-weight:600}small{margin-left:6px}"
     "text{font-size:12px;fill:gray}text:not([text-anchor]){text-anchor:middle}.grid{stroke:#8884}"
     "polyline{fill:none;stroke:currentColor;stroke-width:1.8}circle{fill:currentColor}"
@@ -147,7 +146,7 @@ static void write_calibration(Bytes *page, const char *data, const json_t *decil
 
 static void write_calibrations(Bytes *page, const History *history, const MetricAccumulator *totals)
 {
-    bytes_print(page, "<div class='charts wide'>");
+    bytes_print(page, "<div class=charts>");
     json_t *deciles = deciles_of_accumulator(totals);
     write_calibration(page, "training", deciles, metrics_of_accumulator(totals, NULL).calibration);
     json_decref(deciles);
