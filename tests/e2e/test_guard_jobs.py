@@ -230,7 +230,7 @@ def test_every_process_goes_back(servers, settings, fault):
     for part in 0, 1:
         halves = rows[part::2] if "data.shard=splits" in settings else rows[part * count :]
         write(f"logs/{part}.csv", HEADER + as_csv(halves))
-    job = guarded_job("data.train=logs", *settings)
+    job = guarded_job("data.train=logs", "train.learning_rate=0.01", *settings)
     finish([*job, "train.max_steps=380"], roles(servers, 2))
     finish(job, roles(servers, 2))
     assert summary()["guard"]["tripped"]
@@ -244,7 +244,11 @@ def test_every_process_goes_back(servers, settings, fault):
         write(f"logs/{part}.csv", HEADER + as_csv(more[part::2][:20_000]))
     trained = summary()["examples"]
     finish(job, roles(servers, 2))
-    assert only_trip()["end"]["state"] == "recovered" and summary()["examples"] > trained + 10_000
+    trips = summary()["guard"]["events"]
+    assert (
+        len(trips) == 1 or "dist.global_shuffle=true" in settings
+    )  # which blurs the fault's start
+    assert trips[-1]["end"]["state"] == "recovered" and summary()["examples"] > trained + 10_000
     assert summary()["examples"] + summary()["guard"]["skipped"] == count + 40_000
 
 

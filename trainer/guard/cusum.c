@@ -97,6 +97,14 @@ static double logit(double share)
     return log(share / (1 - share));
 }
 
+/* Where the loss is read seldom, one reading stands for two blocks or more. The model would learn a
+ * fault before four such readings. */
+static double most_per_block(SignalKind kind, Block block)
+{
+    bool is_long = kind >= SIGNAL_CALIBRATION && block.count >= 2 * BLOCK_RECORDS;
+    return is_long ? 2 * MOST_PER_BLOCK : MOST_PER_BLOCK;
+}
+
 /* The log-likelihood ratio of a mean twice as far from the baseline as the boundary is. It is
  * smaller while the baseline itself rests on few records. */
 static double weigh_block(const Excursion *excursion, SignalKind kind, size_t test, Block block)
@@ -110,7 +118,8 @@ static double weigh_block(const Excursion *excursion, SignalKind kind, size_t te
                                   : (boundary - baseline->mean) / variance_of(baseline, kind);
     double ratio = 2 * slope * (block.sum - boundary * block.count);
     double doubt = 1 + fmin(excursion->count / baseline->count, 1);
-    return fmax(-MOST_PER_BLOCK, fmin(ratio / (dispersion_of(baseline) * doubt), MOST_PER_BLOCK));
+    return fmax(-MOST_PER_BLOCK,
+                fmin(ratio / (dispersion_of(baseline) * doubt), most_per_block(kind, block)));
 }
 
 static bool has_lasted_too_long(const Excursion *excursion, SignalKind kind)

@@ -22,6 +22,8 @@ typedef enum SignalKind {
     SIGNAL_SQUARED_ERROR /* the logarithm of the mean squared error */
 } SignalKind;
 
+enum { BLOCK_RECORDS = 512 };
+
 /* The measurements of one block. */
 typedef struct Block {
     double count, sum;

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { BLOCK_RECORDS = 512, FIELDS_ONE_IN = 4 };
+enum { FIELDS_ONE_IN = 4 };
 enum { MOST_IDS_PER_FIELD = 1 << 14, MOST_IDS = 1 << 21 };
 enum { MOST_CAUSES = 8 };
 
