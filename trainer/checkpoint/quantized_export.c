@@ -72,10 +72,8 @@ static bool write_copy(const Output *output, ModelDir *dir, Error *error)
 {
     RowPrecision precision = output->config->publish.precision;
     const char *draft = output->draft.text;
-    PublishedVersion link = {(uint64_t)timestamp_now(), true};
-    Path base = delta_chain_path(output->published.text, link);
-    json_object_set_new(dir->model, "published",
-                        json_pack("{so sb}", "version", json_count(link.version), "delta", false));
+    Path base = delta_chain_path(output->published.text,
+                                 (PublishedVersion){(uint64_t)timestamp_now(), true});
     model_dir_set_precision(dir->model, precision);
     TensorFile copy = {0};
     uint64_t checksum;

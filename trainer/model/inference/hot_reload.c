@@ -88,11 +88,15 @@ static void end_update(HotReload *reload)
     reload->is_updating = false;
 }
 
-static bool load_and_replace(HotReload *reload, const char *folder, Error *error)
+/* `version` is that of a base's folder, or 0. A final model that is published as a base does not
+ * state that version itself. */
+static bool load_and_replace(HotReload *reload, const char *folder, uint64_t version, Error *error)
 {
     LoadedModel *old = reload->loaded, *loaded = loaded_open(folder, reload->loading, error);
     if (!loaded)
         return false;
+    if (version)
+        loaded->version = version;
     begin_update(reload);
     reload->loaded = loaded;
     reload->generation++;
@@ -182,7 +186,8 @@ static bool jump_to_base(HotReload *reload, const char *folder, const PublishedV
     for (size_t i = count; i-- > *at;) {
         if (!links[i].is_base)
             continue;
-        if (load_and_replace(reload, delta_chain_path(folder, links[i]).text, error)) {
+        if (load_and_replace(reload, delta_chain_path(folder, links[i]).text, links[i].version,
+                             error)) {
             *at = i;
             return true;
         }
@@ -239,7 +244,7 @@ static bool poll_model_dir(HotReload *reload, const char *folder, Error *error)
         return true;
     if (reload->loaded && is_same_file(&weights_file, &reload->weights_file))
         return true;
-    if (!load_and_replace(reload, folder, error))
+    if (!load_and_replace(reload, folder, 0, error))
         return false;
     reload->weights_file = weights_file;
     reload->last_handled = 0;
