@@ -3,15 +3,13 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "trainer/guard/cusum.h"
-#include "trainer/guard/recent_ids.h"
+#include "trainer/guard/detector_state.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum { FIELDS_ONE_IN = 4 };
 enum { MOST_IDS_PER_FIELD = 1 << 14, MOST_IDS = 1 << 21 };
-enum { MOST_CAUSES = 8 };
 
 /* The first scores of a new model say little about its later ones. */
 enum { UNUSED_SCORES = 4 };
@@ -30,61 +28,6 @@ static const double ALL_CHANGED = 0.05, REPAIR_FACTOR = 4;
 
 /* Levels, as signal_level gives them. */
 static const double SUSPICIOUS = 0.25, CONTRIBUTING = 0.5;
-
-/* What a signal measures. It is constant. */
-typedef struct Subject {
-    SignalKind kind;
-    const Field *field;
-    uint64_t key; /* identifies it in a checkpoint */
-} Subject;
-
-typedef struct Watched {
-    Signal signal;
-    Block block; /* that is being filled */
-
-    uint64_t empty_blocks; /* for SIGNAL_LABEL_RATE: the latest ones without a positive */
-
-    /* For SIGNAL_KNOWN. */
-    uint64_t last_key, changes;
-    double change_rate;
-    double known_in_fault; /* the share when the signal went out */
-    uint32_t clock;        /* the number of the block, for recent_ids_use */
-    uint32_t known_blocks; /* since the field was last unusually empty */
-} Watched;
-
-typedef struct Cause {
-    uint64_t index; /* of the signal */
-    double usual, recent;
-} Cause;
-
-/* The part of the state that has a fixed size. */
-typedef struct Summary {
-    uint64_t position, block_start, scores_start, score_blocks;
-    double block_records, score_records;
-
-    uint64_t is_tripped, needs_scores;
-    uint64_t since, at, sound_until, cause_count;
-    Cause causes[MOST_CAUSES];
-} Summary;
-
-struct Detector {
-    const Schema *schema;
-    double negatives;
-    uint64_t signature; /* of the subjects and of `negatives` */
-
-    /* Each label has three signals, of which the first is its rate or mean. A category's
-     * SIGNAL_KNOWN follows its SIGNAL_PRESENT. */
-    Subject *subjects;
-    size_t count;
-    uint32_t *of_labels,
-        *of_categories; /* indexes of first signals; 0 for a category that has none */
-    uint32_t *of_numbers;
-    size_t number_count, ids_per_field;
-
-    Summary summary;
-    Watched *watched;
-    RecentId *ids; /* [categories][ids_per_field] */
-};
 
 static uint32_t add_subject(Detector *detector, SignalKind kind, const Field *field)
 {
@@ -551,58 +494,4 @@ void detector_start_over(Detector *detector)
 {
     detector_reset(detector);
     memset(detector->ids, 0, count_ids(detector) * sizeof *detector->ids);
-}
-
-void detector_save(const Detector *detector, Bytes *out)
-{
-    words_put(out, detector->signature);
-    words_put(out, detector->count);
-    words_put_array(out, &detector->summary, sizeof detector->summary);
-    for (size_t i = 0; i < detector->count; i++) {
-        const Subject *subject = &detector->subjects[i];
-        size_t ids = subject->kind == SIGNAL_KNOWN ? detector->ids_per_field : 0;
-        words_put(out, subject->key);
-        words_put(out, ids);
-        words_put_array(out, &detector->watched[i], sizeof(Watched));
-        if (ids)
-            words_put_array(out, detector->ids + subject->field->category * ids,
-                            ids * sizeof(RecentId));
-    }
-}
-
-/* It skips a signal that the detector lacks. */
-static void load_signal(Detector *detector, WordReader *reader)
-{
-    uint64_t key = words_take(reader), id_count = words_take(reader);
-    const Watched *watched = words_take_array(reader, 1, sizeof *watched);
-    const RecentId *ids = id_count ? words_take_array(reader, id_count, sizeof *ids) : NULL;
-    for (size_t i = 0; !reader->has_failed && i < detector->count; i++) {
-        const Subject *subject = &detector->subjects[i];
-        if (subject->key != key ||
-            id_count != (subject->kind == SIGNAL_KNOWN ? detector->ids_per_field : 0))
-            continue;
-        detector->watched[i] = *watched;
-        if (ids)
-            memcpy(detector->ids + subject->field->category * id_count, ids,
-                   id_count * sizeof *ids);
-        return;
-    }
-}
-
-bool detector_load(Detector *detector, WordReader *reader)
-{
-    bool is_same = words_take(reader) == detector->signature;
-    uint64_t count = words_take(reader);
-    const Summary *saved = words_take_array(reader, 1, sizeof *saved);
-    if (!saved || !(is_same || saved->is_tripped))
-        return false;
-    Summary summary = *saved;
-    summary.cause_count = 0; /* they have been reported */
-    for (uint64_t i = 0; i < count && !reader->has_failed; i++)
-        load_signal(detector, reader);
-    if (reader->has_failed)
-        detector_start_over(detector);
-    else
-        detector->summary = summary;
-    return !reader->has_failed;
 }

@@ -164,12 +164,8 @@ static json_t *describe_model(const Model *model)
     const char *missing_line = model->task->missing_line;
     json_t *labels = json_array();
     for (size_t label = 0; !missing_line && label < model->outputs; label++) {
-        const char *name = "";
-        for (size_t i = 0; i < model->schema.count; i++) {
-            const Field *field = &model->schema.fields[i];
-            if ((field->roles & ROLE_LABEL) && field->label == label)
-                name = field->name;
-        }
+        const Schema *schema = &model->schema;
+        const char *name = label < schema->labels ? schema_label_field(schema, label)->name : "";
         json_array_append_new(labels, json_text(name));
     }
     return json_pack("{ss so sb}", "task", model->task->name, "labels", labels, "is_json",
