@@ -60,6 +60,9 @@ typedef enum Precision { PRECISION_CHOICES(CHOICE_CONSTANT) } Precision;
     X(ROW_PRECISION_FP32, "fp32") X(ROW_PRECISION_FP16, "fp16") X(ROW_PRECISION_INT8, "int8")
 typedef enum RowPrecision { ROW_PRECISION_CHOICES(CHOICE_CONSTANT) } RowPrecision;
 
+#define SCORE_PRECISION_CHOICES(X) X(SCORE_PRECISION_FP32, "fp32") X(SCORE_PRECISION_INT8, "int8")
+typedef enum ScorePrecision { SCORE_PRECISION_CHOICES(CHOICE_CONSTANT) } ScorePrecision;
+
 #define LOSS_CHOICES(X) X(LOSS_SUM, "sum") X(LOSS_MEAN, "mean")
 typedef enum LossReduction { LOSS_CHOICES(CHOICE_CONSTANT) } LossReduction;
 
