@@ -143,6 +143,7 @@ Device *cpu_open(Isa isa, ThreadPool *pool)
     cpu->pool = pool;
     cpu->queue = queue_create(cpu, pool);
     cpu->panels = memory_allocate((size_t)threads * THREAD_SCRATCH_FLOATS, sizeof(float));
+    cpu->int8 = int8_kernel_for(isa);
     cpu->kernels = &kernels_portable;
     cpu->rows = &row_kernels_portable;
 #ifdef __x86_64__

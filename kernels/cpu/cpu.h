@@ -2,6 +2,7 @@
  * them. */
 #pragma once
 
+#include "kernels/cpu/int8_kernels.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/queue.h"
 
@@ -10,6 +11,7 @@ struct Cpu {
     ThreadPool *pool;
     const Kernels *kernels;
     const RowKernels *rows;
+    const Int8Kernel *int8;
     float *panels; /* THREAD_SCRATCH_FLOATS for each thread */
     float *scratch;
     size_t scratch_floats;
@@ -29,6 +31,10 @@ void *cpu_scratch(Cpu *cpu, size_t floats);
 
 /* Runs a whole GEMM on this thread of the pool. */
 void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread);
+
+/* Applies GELU or tanh in place. The GEMM kernels apply ReLU. `derivatives` may be NULL. */
+void cpu_activate(const Cpu *cpu, Activation activation, size_t count, float *y,
+                  float *derivatives);
 
 void cpu_linear_forward(Device *device, const Linear *linear);
 void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradients *gradients);

@@ -13,6 +13,7 @@ enum { SHARED_FROM_TERMS = 1 << 20 };
 typedef struct Int8Tiles {
     const Cpu *cpu;
     const Linear *linear;
+    const Int8Weights *weights;
     size_t row_tiles, bands; /* a band is some tiles of INT8_TILE_ROWS rows */
     size_t panels, parts;    /* a part is some panels */
     Int8Block *scratch;
@@ -20,9 +21,10 @@ typedef struct Int8Tiles {
 } Int8Tiles;
 
 /* An odd number of rows is followed by a row of zeros. */
-static void quantize_rows(const Linear *linear, size_t first, size_t rows, Int8Block *band)
+static void quantize_rows(const Int8Tiles *job, size_t first, size_t rows, Int8Block *band)
 {
-    const Int8Weights *weights = linear->int8_weight;
+    const Linear *linear = job->linear;
+    const Int8Weights *weights = job->weights;
     size_t rest = linear->inputs % INT8_BLOCK, whole = linear->inputs - rest;
     for (size_t i = 0; i < round_up(rows, 2); i++) {
         Int8Block *blocks = band + i / INT8_TILE_ROWS * weights->blocks;
@@ -62,28 +64,28 @@ static void run_tile(void *argument, size_t tile, int thread)
 {
     const Int8Tiles *job = argument;
     const Linear *linear = job->linear;
-    const Int8Weights *weights = linear->int8_weight;
+    const Int8Weights *weights = job->weights;
     size_t band = tile / job->parts, part = tile % job->parts;
     size_t first = job->row_tiles * band / job->bands * INT8_TILE_ROWS;
     size_t rows =
         MINIMUM(job->row_tiles * (band + 1) / job->bands * INT8_TILE_ROWS, linear->rows) - first;
     Int8Block *x = job->scratch + (size_t)thread * job->blocks_per_thread;
-    quantize_rows(linear, first, rows, x);
+    quantize_rows(job, first, rows, x);
 
     size_t width = weights->kernel->panel_columns, panel = job->panels * part / job->parts;
     size_t end_panel = job->panels * (part + 1) / job->parts;
     for (size_t activated = panel * width; panel < end_panel; panel++) {
         size_t column = panel * width, end = MINIMUM(column + width, linear->outputs);
-        weights->kernel->multiply(&(Int8Gemm){
-            .rows = rows,
-            .columns = end - column,
-            .blocks = weights->blocks,
-            .x = x,
-            .panel = weights->panels + panel * weights->panel_bytes,
-            .scales = weights->scales + column,
-            .bias = linear->bias ? linear->bias + column : NULL,
-            .y = linear->y + first * linear->outputs + column,
-            .y_stride = linear->outputs});
+        weights->kernel->multiply(
+            &(Int8Gemm){.rows = rows,
+                        .columns = end - column,
+                        .blocks = weights->blocks,
+                        .x = x,
+                        .panel = weights->panels + panel * weights->panel_bytes,
+                        .scales = weights->scales + column,
+                        .bias = linear->bias ? linear->bias + column : NULL,
+                        .y = linear->y + first * linear->outputs + column,
+                        .y_stride = linear->outputs});
         if (end - activated >= ACTIVATED_COLUMNS || panel + 1 == end_panel) {
             activate(job, first, rows, activated, end);
             activated = end;
@@ -91,11 +93,11 @@ static void run_tile(void *argument, size_t tile, int thread)
     }
 }
 
-void cpu_int8_linear(Cpu *cpu, const Linear *linear)
+void cpu_int8_linear(Device *device, const Linear *linear, const Int8Weights *weights)
 {
     if (!linear->rows || !linear->outputs)
         return;
-    const Int8Weights *weights = linear->int8_weight;
+    Cpu *cpu = (Cpu *)device;
     size_t terms = linear->rows * linear->inputs * linear->outputs;
     size_t all_threads = (size_t)thread_pool_size(cpu->pool);
     size_t threads = terms >= SHARED_FROM_TERMS ? all_threads : 1;
@@ -104,6 +106,7 @@ void cpu_int8_linear(Cpu *cpu, const Linear *linear)
 
     Int8Tiles job = {.cpu = cpu,
                      .linear = linear,
+                     .weights = weights,
                      .row_tiles = divide_up(linear->rows, INT8_TILE_ROWS),
                      .panels = divide_up(linear->outputs, weights->kernel->panel_columns),
                      .parts = 1,

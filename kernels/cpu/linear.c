@@ -111,9 +111,7 @@ void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread)
     } while (left);
 }
 
-/* Applies the activations that the GEMM kernel does not, while the tile is still in the cache. */
-static void activate(const Cpu *cpu, Activation activation, size_t count, float *y,
-                     float *derivatives)
+void cpu_activate(const Cpu *cpu, Activation activation, size_t count, float *y, float *derivatives)
 {
     if (activation == ACTIVATION_GELU)
         cpu->rows->gelu(count, y, derivatives);
@@ -140,9 +138,9 @@ static void run_part(const Cpu *cpu, const Tiling *tiling, size_t row, size_t en
     else
         cpu_multiply(cpu, part, thread);
     for (size_t i = 0; part.activation > ACTIVATION_RELU && i < part.rows; i++)
-        activate(cpu, part.activation, part.columns, part.c + i * part.c_stride,
-                 tiling->derivatives ? tiling->derivatives + (row + i) * part.c_stride + column
-                                     : NULL);
+        cpu_activate(cpu, part.activation, part.columns, part.c + i * part.c_stride,
+                     tiling->derivatives ? tiling->derivatives + (row + i) * part.c_stride + column
+                                         : NULL);
 }
 
 static void run_tile(const Cpu *cpu, const Tiling *tiling, size_t tile, int thread)

@@ -113,8 +113,11 @@ static bool run(const Arguments *arguments, Error *error)
     bool valid = arguments_config(arguments, &config, error) && read_pin(&config, &pin, error);
     DeviceOptions device = model_device_options(&config, 0);
     signals_catch();
-    HotReload *reload =
-        hot_reload_create(path, (LoadOptions){&arguments->overrides, true, &device}, true, pin);
+    LoadOptions loading = {.overrides = &arguments->overrides,
+                           .single_thread = true,
+                           .device = &device,
+                           .is_int8 = config.score.precision == SCORE_PRECISION_INT8};
+    HotReload *reload = hot_reload_create(path, loading, true, pin);
     Server *server =
         valid ? server_open(&config, address ? address : DEFAULT_ADDRESS, reload, error) : NULL;
     origin.pin = pin;

@@ -169,6 +169,7 @@ void model_destroy(Model *model)
     for (size_t i = 0; i < model->parameter_count; i++) {
         device->release(device, model->parameters[i].value);
         device->release(device, model->parameters[i].state);
+        device->release(device, model->parameters[i].int8);
     }
     device->release(device, model->moments);
     for (Group group = 0; group < GROUPS; group++)

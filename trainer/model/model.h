@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "kernels/int8.h"
 #include "pipeline/features/store.h"
 #include "trainer/model/embedding/placement.h"
 #include "trainer/model/task.h"
@@ -12,10 +13,16 @@ enum { MOST_PARAMETERS = 1280, MOST_BUFFERS = 4 };
 /* What a parameter's rows or columns stand for, where that depends on the fields. */
 typedef enum Axis { AXIS_FIXED, AXIS_NUMBERS, AXIS_INPUT, AXIS_PAIRS } Axis;
 
+/* What score.precision = int8 does with a parameter. One that only linear layers read needs no
+ * fp32 copy then. */
+typedef enum Int8Use { INT8_UNUSED, INT8_REPLACES_FP32, INT8_BESIDE_FP32 } Int8Use;
+
 typedef struct Parameter {
     char name[96];
     size_t rows, columns; /* a layer's weight is [outputs][inputs], and its bias one row */
     float *value, *state; /* on the device */
+    Int8Weights *int8;    /* or NULL */
+    Int8Use int8_use;
     size_t layer;
     Axis axes[2];
     float rate_factor;

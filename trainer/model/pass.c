@@ -87,6 +87,7 @@ static void add_parameters(Pass *pass, bool learning)
                                        .columns = at->columns,
                                        .type = TENSOR_FP32,
                                        .data = at->value,
+                                       .int8 = at->int8,
                                        .gradient = pass->gradients ? pass->gradients + start : NULL,
                                        .is_trained = is_trained,
                                        .is_pending = is_trained};

@@ -37,7 +37,9 @@ static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *x, Tensor *we
     y->is_sparse = activation == ACTIVATION_RELU;
     if (y->is_trained && activation > ACTIVATION_RELU)
         linear.derivatives = tape_allocate(tape, tensor_floats(y));
-    if (tape_is_healthy(tape))
+    if (tape_is_healthy(tape) && weight->int8)
+        cpu_int8_linear(tape->device, &linear, weight->int8);
+    else if (tape_is_healthy(tape))
         tape->device->linear_forward(tape->device, &linear);
     tape_record(tape, (TapeNode){linear_backward, y, x, weight, bias, .linear = linear});
     return y;

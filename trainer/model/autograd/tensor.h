@@ -1,7 +1,7 @@
 /* A row-major matrix in device memory, and its gradient. */
 #pragma once
 
-#include "kernels/device.h"
+#include "kernels/int8.h"
 
 typedef enum TensorType {
     TENSOR_FP32,
@@ -41,13 +41,14 @@ typedef struct Tensor {
         float *data;       /* TENSOR_FP32; and a 16-bit type, as device.h passes it */
         uint32_t *indices; /* TENSOR_INDEX */
     };
-    float *gradient;        /* of the same type */
-    const void *rounded;    /* a parameter's copy in 16 bits, or NULL */
-    TableVectors *in_table; /* if set, only tape_bags can read the tensor */
-    bool is_sparse;         /* it comes from a ReLU, so many of its elements are zero */
-    bool is_trained;        /* it depends on a weight that is learned, so it needs a gradient */
-    bool has_gradient;      /* the backward pass has written one, so the next is added */
-    bool is_pending;        /* cleared whenever the backward pass writes the gradient */
+    float *gradient;         /* of the same type */
+    const void *rounded;     /* a parameter's copy in 16 bits, or NULL */
+    const Int8Weights *int8; /* a linear layer's weights in 8 bits, or NULL */
+    TableVectors *in_table;  /* if set, only tape_bags can read the tensor */
+    bool is_sparse;          /* it comes from a ReLU, so many of its elements are zero */
+    bool is_trained;         /* it depends on a weight that is learned, so it needs a gradient */
+    bool has_gradient;       /* the backward pass has written one, so the next is added */
+    bool is_pending;         /* cleared whenever the backward pass writes the gradient */
 
     /* If `varying` is set, the other columns are the same in all rows. If `common` is set too, the
      * tensor stores only the varying columns, and only tape_split_linear can read it. `common` is

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
+#include "trainer/model/int8_layers.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/model/text/model_config.h"
@@ -41,14 +42,27 @@ static bool configure(Config *config, const ModelDir *dir, const char *folder,
     return configured && task_resolve_config(config, error);
 }
 
+static bool choose_cpu_for_int8(DeviceOptions *options, Error *error)
+{
+    if (options->device == DEVICE_CUDA) {
+        error_usage(error, "score.precision = int8 runs only on the CPU, and job.device is cuda");
+        return error_hint(error, "Set job.device = cpu, or use train.precision = fp16 on the GPU.");
+    }
+    options->device = DEVICE_CPU;
+    return true;
+}
+
 static bool open_devices(LoadedModel *loaded, LoadOptions loading, bool is_text, Error *error)
 {
-    if (!loading.single_thread)
-        return devices_open(&loaded->devices, model_device_options(&loaded->config, 0), error);
-    if (!loading.device || (loading.device->device == DEVICE_AUTO && !is_text))
-        return devices_open_single(&loaded->devices, error);
-    DeviceOptions options = *loading.device;
-    options.threads = 1;
+    DeviceOptions options = model_device_options(&loaded->config, 0);
+    if (loading.single_thread) {
+        if (!loading.device || (loading.device->device == DEVICE_AUTO && !is_text))
+            return devices_open_single(&loaded->devices, error);
+        options = *loading.device;
+        options.threads = 1;
+    }
+    if (loading.is_int8 && !choose_cpu_for_int8(&options, error))
+        return false;
     return devices_open(&loaded->devices, options, error);
 }
 
@@ -68,7 +82,10 @@ static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, L
     Config *config = &loaded->config;
     if (!configure(config, dir, folder, loading.overrides, error))
         return false;
-    if (!open_devices(loaded, loading, json_object_size(dir->files) > 0, error))
+    bool is_text = json_object_size(dir->files) > 0;
+    loading.is_int8 =
+        is_text && (loading.is_int8 || config->score.precision == SCORE_PRECISION_INT8);
+    if (!open_devices(loaded, loading, is_text, error))
         return false;
 
     /* Deltas are applied to a served table on the host. */
@@ -79,6 +96,8 @@ static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, L
         model_create(config, dir->files, &options, &loaded->devices, error);
     if (!model || !metadata_follow_value_rules(dir->model, model, error) ||
         !load_weights(model, dir, folder, error))
+        return false;
+    if (loading.is_int8 && !model_quantize_layers(model, error))
         return false;
 
     if (model->store && !model->store->plan->input.fields)

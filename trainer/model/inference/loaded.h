@@ -17,6 +17,8 @@ typedef struct LoadOptions {
     /* With DEVICE_AUTO only a text model gets a GPU. A request for a click model is so little
      * arithmetic that the CPU's threads, side by side, answer sooner. */
     const DeviceOptions *device;
+
+    bool is_int8; /* as if score.precision = int8 were among the overrides */
 } LoadOptions;
 
 typedef struct LoadedModel {

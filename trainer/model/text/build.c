@@ -11,6 +11,7 @@ struct Builder {
     Model *model;
     const ModelConfig *shape;
     ParameterId at;
+    bool is_in_stack;
     Error error;
 };
 
@@ -52,6 +53,8 @@ Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, si
     bool has_bias = kind != PARAMETER_OUTPUT &&
                     (!builder->shape->is_original || kind > PARAMETER_OUTPUT_PROJECTION);
     Parameter *weight = add(builder, kind, false, outputs, inputs);
+    if (weight && builder->is_in_stack)
+        weight->int8_use = INT8_REPLACES_FP32;
     return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
 }
 
@@ -110,6 +113,7 @@ static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
 {
     const ModelConfig *shape = builder->shape;
     builder->at = (ParameterId){.is_decoder = is_decoder};
+    builder->is_in_stack = true;
     add_embeddings(builder, stack);
     stack->layers = memory_allocate(shape->layers, sizeof(TextLayer));
     for (TextLayer *layer = stack->layers; builder->at.layer < shape->layers;
@@ -125,6 +129,7 @@ static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
     }
     if (shape->is_prenorm)
         stack->last_norm = add_norm(builder, PARAMETER_LAST_NORM);
+    builder->is_in_stack = false;
 }
 
 void builder_add_decoder(Builder *builder, TextModel *text)

@@ -24,6 +24,10 @@ static void build(Builder *builder, TextModel *text)
         text->head = (Layer){text->stacks[0].words, NULL};
     else
         text->head = builder_add_linear(builder, PARAMETER_OUTPUT, shape->width, shape->words[1]);
+
+    /* Beam search multiplies by the int8 copy. The loss and the embeddings read the fp32 one. */
+    if (text->head.weight)
+        text->head.weight->int8_use = INT8_BESIDE_FP32;
 }
 
 /* Each target attends to its own source. */
