@@ -62,3 +62,19 @@ def text_outcome(output="out"):
     """What two runs must share to count as identical."""
     report = summary(output)
     return [report[key] for key in ("steps", "examples", "tokens", "train")], weights(output)
+
+
+PHRASES = [
+    " ".join(f"w{(i * 5 + j * j) % 11}" for j in range(1 + i * 7 % 30)) for i in range(40)
+]
+
+
+def unlabelled_lines(kind):
+    """Records to score with a model of that kind, of many lengths and without ids."""
+    records = {
+        "classify": lambda phrase: {"text": phrase},
+        "mrc": lambda phrase: {"question": phrase[:5], "context": phrase},
+        "ernie_doc": lambda phrase: {"question": phrase[:5], "context": phrase},
+        "translate": lambda phrase: {"source": phrase},
+    }
+    return [lines_of([records[kind](phrase)]) for phrase in PHRASES]

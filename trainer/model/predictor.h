@@ -23,6 +23,13 @@ struct Predictor {
     /* The caller keeps here how many records came before, to name those that have no id. */
     uint64_t position;
 
+    /* If set, each example's own position. The examples are then those of several requests. */
+    const uint64_t *positions;
+
+    /* Requests may be predicted together: the predictions are lines, and no record's line depends
+     * on the other records. */
+    bool can_batch_requests;
+
     /* If set, a predictor whose batches take long asks this between its passes. */
     int (*should_stop)(void);
 
@@ -33,6 +40,12 @@ struct Predictor {
 };
 
 void predictor_close(Predictor *predictor); /* which may be NULL */
+
+/* How many records came before this one of the examples being predicted. */
+static inline uint64_t predictor_position(const Predictor *predictor, size_t example)
+{
+    return predictor->positions ? predictor->positions[example] : predictor->position + example;
+}
 
 /* False once Predictor.should_stop says so. The error then has no message. */
 bool predictor_may_go_on(const Predictor *predictor, Error *error);

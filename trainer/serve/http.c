@@ -82,11 +82,20 @@ enum MHD_Result http_say(struct MHD_Connection *connection, unsigned status, con
     return http_reply(connection, status, text, strlen(text), NULL);
 }
 
+static void describe_family(Bytes *out, const char *name, const char *help, const char *type)
+{
+    bytes_print(out, "# HELP pipeline_%s %s\n# TYPE pipeline_%s %s\n", name, help, name, type);
+}
+
 void prometheus_describe(Bytes *out, const char *name, const char *help)
 {
     const char *last = strrchr(name, '_');
-    bytes_print(out, "# HELP pipeline_%s %s\n# TYPE pipeline_%s %s\n", name, help, name,
-                last && !strcmp(last, "_total") ? "counter" : "gauge");
+    describe_family(out, name, help, last && !strcmp(last, "_total") ? "counter" : "gauge");
+}
+
+void prometheus_describe_histogram(Bytes *out, const char *name, const char *help)
+{
+    describe_family(out, name, help, "histogram");
 }
 
 /* Prometheus escapes a quote, a backslash and a newline as JSON does. It has no other escapes, so

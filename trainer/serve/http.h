@@ -19,6 +19,9 @@ enum MHD_Result http_say(struct MHD_Connection *connection, unsigned status, con
 /* Starts a metric family. A name that ends in _total is a counter, and any other is a gauge. */
 void prometheus_describe(Bytes *out, const char *name, const char *help);
 
+/* Starts a histogram, whose samples' names end in _bucket, _sum and _count. */
+void prometheus_describe_histogram(Bytes *out, const char *name, const char *help);
+
 /* Writes one sample. `label` may be NULL. The label's value, `text`, is escaped. */
 void prometheus_sample(Bytes *out, const char *name, const char *label, const char *text,
                        double value);

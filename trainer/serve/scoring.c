@@ -14,8 +14,9 @@ static void end_scorer(void *scorer)
     scorer_destroy(scorer);
 }
 
-void scoring_open(Scoring *scoring, HotReload *reload)
+void scoring_open(Scoring *scoring, HotReload *reload, double batch_budget)
 {
+    scoring->batching.budget = batch_budget;
     scoring->reload = reload;
     pthread_key_create(&scoring->scorer, end_scorer);
 }
@@ -65,10 +66,17 @@ static bool write_text(void *argument, Error *error)
     return true;
 }
 
+static void count_reply(Scoring *scoring, Route route, const Reply *reply, size_t rows)
+{
+    scoring->ignored += reply->ignored;
+    scoring->counts[route].rows += rows;
+}
+
 void scoring_answer(Scoring *scoring, Route route, Bytes *body, Reply *reply)
 {
     double start = clock_seconds();
     Error error;
+    size_t bytes = body->size;
     ReplyText text = {route, .text = body};
     ScoreFunction *score = route == ROUTE_RANK ? scorer_rank : scorer_score;
     Scorer *scorer = scorer_of_thread(scoring, &error);
@@ -83,9 +91,62 @@ void scoring_answer(Scoring *scoring, Route route, Bytes *body, Reply *reply)
     reply->version = text.scores.version;
     reply->ignored = text.scores.ignored;
     reply->seconds = clock_seconds() - start;
-    scoring->ignored += reply->ignored;
-    scoring->counts[route].rows += text.scores.predictions->count;
+    count_reply(scoring, route, reply, text.scores.predictions->count);
     scoring->counts[route].microseconds += (uint64_t)(reply->seconds * 1e6);
+    if (text.scores.can_batch) {
+        scoring->is_on_gpu = text.scores.is_on_gpu;
+        batch_policy_learn(&scoring->batching, 1, bytes, reply->seconds);
+    } else {
+        batch_policy_forget(&scoring->batching);
+    }
+}
+
+static void take_reply(Scoring *scoring, const BatchedRequest *request, const Scores *scores,
+                       Bytes *body, Reply *reply)
+{
+    body->size = 0;
+    const char *lines = request->size ? scores->predictions->lines.data + request->first_byte : "";
+    if (!bytes_try_append(body, lines, request->size)) {
+        reply->outcome = OUTCOME_UNAVAILABLE;
+        snprintf(reply->why, sizeof reply->why, "out of memory, writing the reply");
+        return;
+    }
+    reply->outcome = OUTCOME_OK;
+    reply->version = scores->version;
+    reply->ignored = request->ignored;
+    count_reply(scoring, ROUTE_SCORE, reply, request->records);
+}
+
+/* A request that the batch has not scored is then scored alone, which gives it its own error. */
+void scoring_answer_batch(Scoring *scoring, Bytes *const *bodies, Reply *const *replies,
+                          size_t count)
+{
+    double start = clock_seconds();
+    BatchedRequest requests[MOST_BATCHED_REQUESTS];
+    for (size_t i = 0; i < count; i++)
+        requests[i] = (BatchedRequest){.text = {bodies[i]->data, bodies[i]->size}};
+    Error error;
+    Scores scores;
+    Scorer *scorer = scorer_of_thread(scoring, &error);
+    bool is_scored = scorer && scorer_score_batch(scorer, requests, count, &scores, &error);
+    double seconds = clock_seconds() - start;
+
+    size_t answered = 0, bytes = 0;
+    for (size_t i = 0; is_scored && i < count; i++) {
+        if (!requests[i].is_scored)
+            continue;
+        answered++;
+        bytes += requests[i].text.size;
+        replies[i]->seconds = seconds;
+        take_reply(scoring, &requests[i], &scores, bodies[i], replies[i]);
+    }
+    if (answered) {
+        scoring->counts[ROUTE_SCORE].microseconds += (uint64_t)(seconds * 1e6);
+        batch_policy_learn(&scoring->batching, answered, bytes, seconds);
+    }
+    for (size_t i = 0; i < count; i++)
+        if (!is_scored || !requests[i].is_scored)
+            scoring_answer(scoring, ROUTE_SCORE, bodies[i], replies[i]);
 }
 
 static void write_outcomes(Bytes *page, const char *name, const char *help,
@@ -113,4 +174,5 @@ void scoring_write_metrics(const Scoring *scoring, Bytes *page)
                       (double)rank->microseconds / 1e6);
     prometheus_single(page, "ignored_values_total",
                       "Values in requests whose names are not fields.", (double)scoring->ignored);
+    batch_policy_write_metrics(&scoring->batching, page);
 }

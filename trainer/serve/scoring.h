@@ -3,6 +3,7 @@
 #pragma once
 
 #include "trainer/model/inference/hot_reload.h"
+#include "trainer/serve/batch_policy.h"
 
 #include <stdatomic.h>
 
@@ -30,6 +31,8 @@ typedef struct Scoring {
     pthread_key_t scorer;
     RouteCounts counts[SCORING_ROUTES];
     _Atomic uint64_t ignored;
+    BatchPolicy batching;
+    _Atomic bool is_on_gpu; /* the text model that answered last */
 } Scoring;
 
 typedef struct Reply {
@@ -41,11 +44,15 @@ typedef struct Reply {
 } Reply;
 
 /* Start from a zeroed one. Close it after the threads that used it have ended. */
-void scoring_open(Scoring *scoring, HotReload *reload);
+void scoring_open(Scoring *scoring, HotReload *reload, double batch_budget);
 void scoring_close(Scoring *scoring);
 
 /* `body` is padded like any Bytes that was appended to. On success it holds the reply's text. */
 void scoring_answer(Scoring *scoring, Route route, Bytes *body, Reply *reply);
+
+/* Answers up to MOST_BATCHED_REQUESTS requests to /score, each as scoring_answer would. */
+void scoring_answer_batch(Scoring *scoring, Bytes *const *bodies, Reply *const *replies,
+                          size_t count);
 
 /* Appends the counts in Prometheus's format. */
 void scoring_write_metrics(const Scoring *scoring, Bytes *page);

@@ -9,7 +9,9 @@
 #include "trainer/serve/scoring.h"
 #include "trainer/serve/work_queue.h"
 
+#include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -151,9 +153,9 @@ static bool is_abandoned(const Request *request, double waited)
     return waited > ABANDONED_AFTER_SECONDS && poll(&client, 1, 0) > 0;
 }
 
-static void score_queued(Work *work, bool is_cancelled)
+/* Returns false if the request is not to be scored, and has its reply. */
+static bool leave_queue(Request *request, bool is_cancelled)
 {
-    Request *request = (Request *)work;
     double waited = clock_seconds() - request->queued_at;
     request->server->queue_microseconds += (uint64_t)(waited * 1e6);
     if (is_cancelled)
@@ -161,7 +163,44 @@ static void score_queued(Work *work, bool is_cancelled)
     else if (is_abandoned(request, waited))
         shed(request, "the client closed the connection while the request waited");
     else
-        score(request);
+        return true;
+    return false;
+}
+
+static double share_of_batch(const Work *work)
+{
+    const Request *request = (const Request *)work;
+    if (request->route != ROUTE_SCORE)
+        return INFINITY;
+    return batch_policy_share(&request->server->scoring.batching, request->received);
+}
+
+/* If each thread took a request and then waited for the GPU, few would be left to batch. */
+static bool is_exclusive(const Work *work)
+{
+    const Scoring *scoring = &((const Request *)work)->server->scoring;
+    return scoring->is_on_gpu && batch_policy_is_active(&scoring->batching);
+}
+
+static void score_queued(Work *const *batch, size_t count, bool is_cancelled)
+{
+    static_assert((int)MOST_WORK_IN_BATCH == MOST_BATCHED_REQUESTS, "the queue makes the batches");
+    Bytes *bodies[MOST_WORK_IN_BATCH];
+    Reply *replies[MOST_WORK_IN_BATCH];
+    Request *last = NULL;
+    size_t wanted = 0;
+    for (size_t i = 0; i < count; i++) {
+        Request *request = (Request *)batch[i];
+        if (!leave_queue(request, is_cancelled))
+            continue;
+        last = request;
+        bodies[wanted] = &request->body;
+        replies[wanted++] = &request->reply;
+    }
+    if (wanted > 1)
+        scoring_answer_batch(&last->server->scoring, bodies, replies, wanted);
+    else if (last)
+        score(last);
 }
 
 static void resume(Work *work)
@@ -397,7 +436,7 @@ static bool start(Server *server, int listener, const char *address, Error *erro
                               ? config->serve.max_queue
                               : MAXIMUM(config->serve.max_connections / 2, USUAL_QUEUE);
     server->queue =
-        work_queue_start(threads, most_waiting, (WorkFunctions){score_queued, resume}, error);
+        work_queue_start(threads, most_waiting, (WorkFunctions){share_of_batch, is_exclusive, score_queued, resume}, error);
     if (!server->queue)
         return false;
     struct MHD_OptionItem options[] = {
@@ -429,7 +468,7 @@ Server *server_open(const Config *config, const char *address, HotReload *reload
 {
     Server *server = memory_allocate(1, sizeof *server);
     server->config = config;
-    scoring_open(&server->scoring, reload);
+    scoring_open(&server->scoring, reload, config->serve.batch_budget);
     Bytes bound = {0};
     int listener = read_tls(server, error) ? http_listen(address, &bound, error) : -1;
     bool started = listener >= 0 && start(server, listener, bound.data, error);

@@ -2,7 +2,8 @@
  *
  * libmicrohttpd's threads read requests and send replies. When a body is complete, its connection
  * is suspended and the request enters a bounded queue, or is refused if that is full. A thread of
- * the queue scores it and resumes the connection. So a refusal or a health check never waits for
+ * the queue scores it, in one batch with other waiting requests if the model is a text model (see
+ * batch_policy.h), and resumes the connection. So a refusal or a health check never waits for
  * a long request. A tiny request is scored on the connection's own thread, as long as tiny requests
  * prove quick. */
 #pragma once

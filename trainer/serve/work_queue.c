@@ -13,33 +13,58 @@ struct WorkQueue {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     STAILQ_HEAD(, Work) items;
-    size_t places; /* that are reserved, waiting or running */
+    size_t places; /* of items that are reserved or listed, and one for each running batch */
+    size_t listed, running_batches;
     bool is_stopping;
 };
 
-/* Returns NULL once the queue is stopping, and no item can come any more. It needs the lock. */
-static Work *take(WorkQueue *queue)
+/* The thread that ends the running batch takes an exclusive item, so no other needs waking. */
+static bool must_wait(const WorkQueue *queue)
 {
-    while (STAILQ_EMPTY(&queue->items) && (!queue->is_stopping || queue->places))
+    if (!queue->listed)
+        return !queue->is_stopping || queue->places;
+    return queue->running_batches && queue->functions.is_exclusive(STAILQ_FIRST(&queue->items));
+}
+
+/* Takes a batch, and leaves the other free threads an equal part of the items. Returns 0 once the
+ * queue is stopping, and no item can come any more. It needs the lock. */
+static size_t take(WorkQueue *queue, Work *batch[MOST_WORK_IN_BATCH])
+{
+    while (must_wait(queue))
         pthread_cond_wait(&queue->changed, &queue->lock);
-    Work *work = STAILQ_FIRST(&queue->items);
-    if (work)
+    if (!queue->listed)
+        return 0;
+    size_t count = 0, most = queue->listed;
+    if (!queue->functions.is_exclusive(STAILQ_FIRST(&queue->items)))
+        most = divide_up(most, queue->thread_count - queue->running_batches);
+    for (double shares = 0; count < MINIMUM(most, MOST_WORK_IN_BATCH); count++) {
+        batch[count] = STAILQ_FIRST(&queue->items);
+        shares += queue->functions.share(batch[count]);
+        if (count && shares > 1)
+            break;
         STAILQ_REMOVE_HEAD(&queue->items, link);
-    return work;
+    }
+    queue->listed -= count;
+    queue->places -= count - 1;
+    queue->running_batches++;
+    return count;
 }
 
 static void *work_until_stopped(void *argument)
 {
     WorkQueue *queue = argument;
     pthread_mutex_lock(&queue->lock);
-    for (Work *work; (work = take(queue));) {
+    Work *batch[MOST_WORK_IN_BATCH];
+    for (size_t count; (count = take(queue, batch));) {
         bool is_cancelled = queue->is_stopping;
         pthread_mutex_unlock(&queue->lock);
-        queue->functions.run(work, is_cancelled);
+        queue->functions.run(batch, count, is_cancelled);
         pthread_mutex_lock(&queue->lock);
         queue->places--;
+        queue->running_batches--;
         pthread_mutex_unlock(&queue->lock);
-        queue->functions.finish(work);
+        for (size_t i = 0; i < count; i++)
+            queue->functions.finish(batch[i]);
         pthread_mutex_lock(&queue->lock);
     }
     pthread_cond_broadcast(&queue->changed);
@@ -80,6 +105,7 @@ void work_queue_add(WorkQueue *queue, Work *work)
 {
     pthread_mutex_lock(&queue->lock);
     STAILQ_INSERT_TAIL(&queue->items, work, link);
+    queue->listed++;
     pthread_mutex_unlock(&queue->lock);
     pthread_cond_signal(&queue->changed);
 }

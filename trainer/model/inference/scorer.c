@@ -31,6 +31,9 @@ struct Scorer {
     Enricher enricher;
     Predictor *predictor;
     Decoder *decoder; /* the last request's decoder, which usually suits the next request */
+    RequestBatch batch;
+    bool is_collecting; /* decoded records go to `batch`, and are not predicted yet */
+    bool can_batch;     /* as the predictor says, even if a GPU's scorer has that predictor */
     CandidateScorer *candidates; /* NULL until it is needed */
 
     /* For ranking. The scorer of a GPU does not use these, but only scores the candidates. */
@@ -66,6 +69,7 @@ static void close_model_state(Scorer *scorer)
     scorer->predictor = NULL;
     block_free(&scorer->block);
     examples_free(&scorer->piece);
+    request_batch_free(&scorer->batch);
     enricher_free(&scorer->enricher);
     scorer->enricher = (Enricher){0};
 }
@@ -106,6 +110,11 @@ static bool score_examples(Scorer *scorer, size_t first, size_t end, Error *erro
             scorer->piece.count = 0;
             examples_append(&scorer->piece, examples, first, count);
             examples = &scorer->piece;
+        }
+        if (scorer->is_collecting) {
+            request_batch_add(&scorer->batch, examples, scorer->predictions.count);
+            scorer->predictions.count += count;
+            continue;
         }
         Predictor *predictor = scorer->predictor;
         predictor->position = scorer->predictions.count;
@@ -275,7 +284,30 @@ typedef struct ScoreCall {
     uint64_t generation;
     Slice text;
     const RankRequest *request; /* if set, its candidates are scored in place of the text */
+    BatchedRequest *batched; /* if set, these are scored in place of the text */
+    size_t batched_count;
 } ScoreCall;
+
+static bool score_batch(Scorer *scorer, const ScoreCall *call, Error *error)
+{
+    if (!scorer->can_batch)
+        return error_set(error, "the model scores each request alone");
+    RequestBatch *batch = &scorer->batch;
+    request_batch_begin(batch, call->loaded->model);
+    scorer->is_collecting = true;
+    for (BatchedRequest *at = call->batched; at < call->batched + call->batched_count; at++) {
+        size_t first = batch->examples.count;
+        at->is_scored = convert_and_score(scorer, call->loaded, at->text, &(Error){0});
+        if (!at->is_scored)
+            batch->examples.count = first;
+        at->records = scorer->predictions.count;
+        at->good_records = batch->examples.count - first;
+        at->ignored = scorer->ignored;
+    }
+    scorer->is_collecting = false;
+    return request_batch_predict(batch, call->loaded->model, scorer->predictor, call->batched,
+                                 call->batched_count, &scorer->predictions, error);
+}
 
 static bool score(void *argument, Error *error)
 {
@@ -283,6 +315,9 @@ static bool score(void *argument, Error *error)
     Scorer *scorer = call->scorer;
     if (!use_model(scorer, call->loaded, call->generation, error))
         return false;
+    scorer->can_batch = scorer->predictor->can_batch_requests;
+    if (call->batched)
+        return score_batch(scorer, call, error);
     if (!call->request)
         return convert_and_score(scorer, call->loaded, call->text, error);
     if (!scorer->candidates)
@@ -309,6 +344,7 @@ static bool copy_predictions(void *argument, Error *error)
     const ScoreCall *call = argument;
     const Predictions *from = &call->loaded->gpu_scorer->predictions;
     call->scorer->ignored = call->loaded->gpu_scorer->ignored;
+    call->scorer->can_batch = call->loaded->gpu_scorer->can_batch;
     Predictions *to = &call->scorer->predictions;
     predictions_reset(to, call->loaded->model);
     float *probabilities = predictions_extend(to, from->count);
@@ -380,25 +416,37 @@ static bool rank(ScoreCall *call, Error *error)
 }
 
 /* The model stays the same while `work` runs. */
-static bool run_with_model(Scorer *scorer, bool (*work)(ScoreCall *call, Error *error), Slice text,
+static bool run_with_model(ScoreCall call, bool (*work)(ScoreCall *call, Error *error),
                            Scores *scores, Error *error)
 {
+    Scorer *scorer = call.scorer;
     HotReload *reload = scorer->reload;
-    ScoreCall call = {.scorer = scorer, .text = text};
     call.loaded = hot_reload_acquire(reload, &call.generation);
     bool scored = call.loaded ? work(&call, error) : error_set(error, "there is no model yet");
-    *scores = (Scores){&scorer->predictions, call.loaded ? call.loaded->version : 0,
-                       scorer->ignored, &scorer->request, &scorer->ranking};
+    *scores = (Scores){.predictions = &scorer->predictions,
+                       .version = call.loaded ? call.loaded->version : 0,
+                       .ignored = scorer->ignored,
+                       .can_batch = scorer->can_batch,
+                       .is_on_gpu = call.loaded && !call.loaded->model->device->is_host,
+                       .request = &scorer->request,
+                       .ranking = &scorer->ranking};
     hot_reload_release(reload);
     return scored;
 }
 
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
 {
-    return run_with_model(scorer, score_on_device, (Slice){text, size}, scores, error);
+    return run_with_model((ScoreCall){scorer, .text = {text, size}}, score_on_device, scores, error);
+}
+
+bool scorer_score_batch(Scorer *scorer, BatchedRequest *requests, size_t count, Scores *scores,
+                        Error *error)
+{
+    ScoreCall call = {scorer, .batched = requests, .batched_count = count};
+    return run_with_model(call, score_on_device, scores, error);
 }
 
 bool scorer_rank(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
 {
-    return run_with_model(scorer, rank, (Slice){text, size}, scores, error);
+    return run_with_model((ScoreCall){scorer, .text = {text, size}}, rank, scores, error);
 }

@@ -8,11 +8,14 @@
 
 #include "trainer/model/inference/hot_reload.h"
 #include "trainer/model/inference/ranking.h"
+#include "trainer/model/inference/request_batch.h"
 
 typedef struct Scores {
     const Predictions *predictions; /* one for each record; valid until the scorer's next use */
     uint64_t version;
     size_t ignored; /* values whose names are not fields */
+    bool can_batch; /* the model takes scorer_score_batch */
+    bool is_on_gpu;
 
     /* After scorer_rank, and valid for as long as the predictions are. */
     const RankRequest *request;
@@ -32,6 +35,12 @@ typedef bool ScoreFunction(Scorer *scorer, const char *text, size_t size, Scores
  * having no model yet is an ERROR_FAILED. */
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error);
 
-/* The same, for the JSON of rank_request.h. There is a prediction for each candidate, and an error
+/* Scores the requests together, with one version of the model. A request with bad input is left
+ * unscored, and scorer_score says what is wrong with it. The call fails if the model cannot batch
+ * requests, or if the batch as a whole cannot be scored. */
+bool scorer_score_batch(Scorer *scorer, BatchedRequest *requests, size_t count, Scores *scores,
+                        Error *error);
+
+/* As scorer_score, for the JSON of rank_request.h. There is a prediction for each candidate, and an error
  * names a candidate's index. It takes only click models. */
 bool scorer_rank(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error);

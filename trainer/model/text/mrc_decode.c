@@ -131,7 +131,7 @@ static bool predict(Predictor *base, const Examples *records, Features *collated
     ARRAY_RESERVE(self->candidates, self->candidate_capacity, records->count * room);
     for (size_t i = 0; i < records->count; i++) {
         Question *question = &self->questions[i];
-        *question = (Question){.best = self->candidates + i * room, .number = base->position + i};
+        *question = (Question){.best = self->candidates + i * room, .number = predictor_position(base, i)};
         question->answers.size = examples_note(records, i, &question->answers.text);
         note_take(&question->answers, &question->id);
         note_take(&question->answers, &question->context);

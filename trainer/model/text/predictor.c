@@ -18,6 +18,9 @@ Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device
     codec->counts_both_readings = model->config->train.eval_all;
     codec->counts = NULL;
     codec->lanes = codec->is_original ? codec->lanes : MINIMUM(codec->lanes, LANES);
+
+    /* Paddle's own models pad their batches, or keep a memory from one record to the next. */
+    predictor->base.can_batch_requests = !codec->is_original && !text->shape.is_original;
     predictor->config = model->config;
     predictor->pass.model = model;
     predictor->collator =
