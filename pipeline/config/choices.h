@@ -43,6 +43,12 @@ typedef enum Sharding { SHARD_CHOICES(CHOICE_CONSTANT) } Sharding;
 #define NORM_CHOICES(X) X(NORM_POST, "post") X(NORM_PRE, "pre")
 typedef enum NormPosition { NORM_CHOICES(CHOICE_CONSTANT) } NormPosition;
 
+#define OBJECTIVE_CHOICES(X) \
+    X(OBJECTIVE_AUTO, "auto") X(OBJECTIVE_SINGLE_LABEL, "single_label") \
+    X(OBJECTIVE_MULTI_LABEL, "multi_label") X(OBJECTIVE_REGRESSION, "regression") \
+    X(OBJECTIVE_RERANKER, "reranker")
+typedef enum Objective { OBJECTIVE_CHOICES(CHOICE_CONSTANT) } Objective;
+
 #define EVICT_BY_CHOICES(X) X(EVICT_BY_AGE, "age") X(EVICT_BY_SCORE, "score")
 typedef enum EvictBy { EVICT_BY_CHOICES(CHOICE_CONSTANT) } EvictBy;
 

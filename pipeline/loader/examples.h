@@ -18,7 +18,11 @@ typedef struct Context {
 
 /* A text example's data other than its tokens. The task's codec says what the labels mean. */
 typedef struct TextExample {
-    int32_t label, label_end;
+    int32_t label;
+    union {
+        int32_t label_end;
+        float target; /* a label that is a number; NaN in a record that is scored without one */
+    };
     uint32_t status;  /* of a record: a RecordStatus of readers/text/codec.h */
     uint32_t lane;    /* of a window, for a model with a memory */
     uint32_t memory;  /* how many earlier tokens of its lane the window attends to */

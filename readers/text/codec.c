@@ -1,6 +1,9 @@
 #include "readers/text/codec.h"
 
 #include "pipeline/base/memory.h"
+#include "readers/formats/labels.h"
+#include "readers/formats/names.h"
+#include "readers/formats/number.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -67,6 +70,30 @@ void encoding_add_text(const TextCodec *codec, const Encoding *encoding, uint8_t
     examples_add_tokens(&block->examples, tokens->items, tokens->count, segment);
 }
 
+bool encoding_read_target(const Encoding *encoding, Error *error)
+{
+    const Decoding *decoding = encoding->decoding;
+    const Cell *cell = cells_find(encoding, ROLE_LABEL);
+    Slice text = cell ? slice_trim((Slice){cell->text, cell->size}) : (Slice){"", 0};
+    float *target = &encoding_example(encoding)->target;
+    Decimal decimal = DECIMAL_COMMA_LIKELY;
+    if (decoding->config->data.decimal == DECIMAL_MARK_COMMA)
+        decimal = DECIMAL_COMMA;
+    else if (decoding->config->data.decimal || memchr(text.text, '.', text.size))
+        decimal = DECIMAL_POINT;
+    if (text.size && number_parse_local(text, decimal, target))
+        return true;
+    *target = NAN;
+    if (decoding->labels_optional)
+        return true;
+    encoding->blame->field = cell ? cell->field : field_with_role(decoding->schema, ROLE_LABEL);
+    encoding->blame->is_unlabelled = label_is_missing(decoding->config, text);
+    if (encoding->blame->is_unlabelled)
+        return error_set(error, LABEL_MISSING);
+    return error_set(error, "field %.80s: \"%.*s\" is not a number", encoding->blame->field->name,
+                     (int)MINIMUM(text.size, 40), text.text);
+}
+
 bool encoding_refuse_texts(size_t count, const char *wanted, Error *error)
 {
     return error_set(error, "it has %zu text%s, and should have %s", count, count == 1 ? "" : "s",
@@ -89,6 +116,25 @@ bool note_take(Slice *note, Slice *text)
     *text = (Slice){note->text, strlen(note->text)};
     *note = (Slice){note->text + text->size + 1, note->size - text->size - 1};
     return true;
+}
+
+void note_add_id(const Encoding *encoding)
+{
+    const Cell *id = cells_find(encoding, ROLE_ID);
+    if (encoding->decoding->is_scored)
+        note_add(encoding, id ? slice_trim((Slice){id->text, id->size}) : (Slice){"", 0});
+}
+
+void note_begin_line(const Examples *records, size_t record, Bytes *line)
+{
+    Slice note, id;
+    note.size = examples_note(records, record, &note.text);
+    bytes_print(line, "{");
+    if (!note_take(&note, &id) || !id.size)
+        return;
+    bytes_print(line, "\"id\": ");
+    bytes_append_json(line, id.text, id.size);
+    bytes_print(line, ", ");
 }
 
 bool text_codec_encode(const Codec *base, const Encoding *encoding, Error *error)

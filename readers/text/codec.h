@@ -95,6 +95,9 @@ TextExample *encoding_example(const Encoding *encoding);
 void encoding_add_text(const TextCodec *codec, const Encoding *encoding, uint8_t segment,
                        Slice text, size_t start);
 
+/* Reads the label as a number, into that example's target. */
+bool encoding_read_target(const Encoding *encoding, Error *error);
+
 /* The error of a record with the wrong number of texts. Returns false. */
 bool encoding_refuse_texts(size_t count, const char *wanted, Error *error);
 
@@ -102,3 +105,10 @@ bool encoding_refuse_texts(size_t count, const char *wanted, Error *error);
  * first of them from the note, and returns false if there is none. */
 void note_add(const Encoding *encoding, Slice text);
 bool note_take(Slice *note, Slice *text);
+
+/* Adds the record's id to its note, if it is to be scored. The string is empty without an id. */
+void note_add_id(const Encoding *encoding);
+
+/* Starts a record's line of JSON with `{`, and with `"id": "...", ` if it has an id. The id must be
+ * the first string of its note. */
+void note_begin_line(const Examples *records, size_t record, Bytes *line);

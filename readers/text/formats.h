@@ -14,6 +14,7 @@ typedef struct TextFields {
     unsigned roles; /* those that the task uses beside text, id, weight and time */
     size_t fewest_texts;
     const char *needed; /* completes "[fields] needs ..." */
+    bool takes_target;  /* its label may be a number, and have the role target */
 } TextFields;
 
 /* The config's [fields], if they suit the task; or, if it has none, all the usual names. */

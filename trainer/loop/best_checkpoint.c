@@ -37,10 +37,14 @@ json_t *best_checkpoint_save(const BestCheckpoint *best)
     json_t *epochs = json_array();
     for (size_t i = 0; i < best->retention.count; i++)
         json_array_append_new(epochs, json_count(best->retention.steps[i]));
-    return json_pack("{so so so so so sb so}", "best", json_count(best->retention.model), "merit",
-                     save_number(best->score.value), "loss", save_number(best->score.loss), "stale",
-                     json_count(best->stale), "evaluated", json_count(best->evaluated),
-                     "owes_evaluation", best->owes_evaluation, "epochs", epochs);
+    json_t *saved =
+        json_pack("{so so so so so sb so}", "best", json_count(best->retention.model), "merit",
+                  save_number(best->score.value), "loss", save_number(best->score.loss), "stale",
+                  json_count(best->stale), "evaluated", json_count(best->evaluated),
+                  "owes_evaluation", best->owes_evaluation, "epochs", epochs);
+    if (best->metric)
+        json_object_set_new(saved, "metric", json_bits(best->metric));
+    return saved;
 }
 
 void best_checkpoint_restore(BestCheckpoint *best, const json_t *saved)
@@ -51,7 +55,8 @@ void best_checkpoint_restore(BestCheckpoint *best, const json_t *saved)
         {restore_number(saved, "merit"), restore_number(saved, "loss")},
         json_get_count(saved, "stale"),
         json_get_count(saved, "evaluated"),
-        json_is_true(json_object_get(saved, "owes_evaluation"))};
+        json_is_true(json_object_get(saved, "owes_evaluation")),
+        json_get_bits(saved, "metric")};
     if (best->retention.model && !json_object_get(saved, "loss"))
         best->score.loss = NAN;
     for (size_t i = 0; i < best->retention.count; i++)

@@ -8,7 +8,7 @@
 #include "trainer/checkpoint/output_dir.h"
 
 typedef struct DevScore {
-    double value; /* of the task's metric */
+    double value; /* as best_metric_merit gives it */
     double loss;
 } DevScore;
 
@@ -22,6 +22,7 @@ typedef struct BestCheckpoint {
     uint64_t stale;       /* evaluations since the metric last rose */
     uint64_t evaluated;   /* the step of the last evaluation */
     bool owes_evaluation; /* one is due at this step, and may have been interrupted */
+    uint64_t metric;      /* the best_metric_hash of the score */
 } BestCheckpoint;
 
 json_t *best_checkpoint_save(const BestCheckpoint *best);

@@ -256,6 +256,7 @@ static bool initialise(const Challengers *challengers, Challenger *challenger, E
 static bool join_champion(const Challengers *challengers, Challenger *challenger, Error *error)
 {
     Learner *learner = &challenger->learner;
+    challenger->settings.task = training_task_of_model(learner->model);
     store_destroy(learner->model->store);
     learner->model->store = challengers->champion->model->store;
     if (!challengers->processes || process_group_is_server(challengers->processes))

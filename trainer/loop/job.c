@@ -5,6 +5,7 @@
 #include "pipeline/base/signals.h"
 #include "readers/sources/sources.h"
 #include "trainer/distributed/startup.h"
+#include "trainer/loop/best_metric.h"
 #include "trainer/loop/challenger_setup.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/tasks/facts.h"
@@ -93,7 +94,10 @@ static bool build_model(Job *job, json_t *files, const Opening *opening, Error *
     challengers_limit_memory(job->challengers, job->settings.config, &options);
     if (job->processes)
         startup_divide_model(job->processes, &learner->optimizer, &options);
-    return learner_create_model(learner, files, &options, error);
+    if (!learner_create_model(learner, files, &options, error))
+        return false;
+    job->settings.task = training_task_of_model(learner->model);
+    return best_metric_check(&job->settings, learner->model, error);
 }
 
 /* Real data that do not suit what was learned from generated data call for a fresh start. */

@@ -1,4 +1,5 @@
 #include "trainer/loop/train.h"
+#include "trainer/loop/best_metric.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
@@ -202,7 +203,7 @@ static bool measure_dev(Loop *loop, DevScore *score, Error *error)
     loop->last_dev = json_object();
     bool measured = validation_run(&loop->validation, HELD_OUT_DEV, loop->last_dev, error);
     const json_t *dev = json_object_get(loop->last_dev, "dev");
-    score->value = metric_value(dev, loop->settings->task->best_metric);
+    score->value = best_metric_merit(loop->settings, dev);
     score->loss = loop->settings->config->train.ties == TIES_LOSS ? metric_value(dev, "loss") : NAN;
     return measured;
 }
@@ -221,8 +222,9 @@ static bool evaluate_dev(Loop *loop, Error *error)
         return false;
     best->owes_evaluation = false;
     if (!isnan(score.value)) {
+        best->metric = best_metric_hash(loop->settings);
         state->must_save |=
-            best_checkpoint_record(best, state->step, loop->settings->task->best_metric, score);
+            best_checkpoint_record(best, state->step, best_metric_name(loop->settings), score);
         state->unsaved = true;
     }
     return true;
@@ -485,6 +487,26 @@ static bool lead(Loop *loop, Error *error)
     return reason == STOP_REASON_STOPPED || (is_finished && is_summarised);
 }
 
+/* A restart may change the metric, or the rule for ties. The best step's score is then taken from
+ * its evaluation in metrics.jsonl. */
+static void restate_best_score(Loop *loop)
+{
+    BestCheckpoint *best = &loop->state->best;
+    const json_t *dev = loop->history->best_dev;
+    if (best->retention.model && best->metric != best_metric_hash(loop->settings)) {
+        double merit = best_metric_merit(loop->settings, dev);
+        best->score.value = isnan(merit) ? -INFINITY : merit;
+        best->metric = best_metric_hash(loop->settings);
+        best->stale = 0;
+        log_info("from here on the best checkpoint is picked by %s, starting from step %" PRIu64,
+                 best_metric_name(loop->settings), best->retention.model);
+    }
+    if (loop->settings->config->train.ties == TIES_FIRST)
+        best->score.loss = NAN;
+    else if (isnan(best->score.loss))
+        best->score.loss = metric_value(dev, "loss");
+}
+
 bool job_train(Job *job, Error *error)
 {
     profile_start(&job->learner.profile, job->loader,
@@ -508,10 +530,7 @@ bool job_train(Job *job, Error *error)
     loop->has_shown_values = step > 0;
     progress_start(&loop->progress, &job->learner, job->loader, &job->metrics);
     loop->history = history_open(job->settings.task, job->output.folder, &job->state);
-    if (train->ties == TIES_FIRST)
-        job->state.best.score.loss = NAN;
-    else if (isnan(job->state.best.score.loss))
-        job->state.best.score.loss = loop->history->best_loss;
+    restate_best_score(loop);
     loop->validation = (Validation){
         &job->learner, &job->snapshots, &job->metrics, loop->history, job->coordinator, NULL, 0};
 

@@ -203,7 +203,7 @@ static json_t *run_evaluator(Model *model, Pass *pass, LoaderOptions loading, co
         return NULL;
     loading.decoding.labels_optional = false;
     EvaluatorOptions options = {model, scoring.predictor, &loading.decoding, prefix, is_for_job};
-    scoring.evaluator = training_task_of(model->config)->open_evaluator(&options, error);
+    scoring.evaluator = training_task_of_model(model)->open_evaluator(&options, error);
 
     json_t *result = NULL;
     if (scoring.evaluator && score_inputs(&scoring, loading, error))

@@ -11,6 +11,12 @@ const TrainingTask *training_task_of(const Config *config)
     return task->variant ? task->variant(config) : task;
 }
 
+const TrainingTask *training_task_of_model(const Model *model)
+{
+    const TrainingTask *task = training_task_of(model->config);
+    return task->variant_for_model ? task->variant_for_model(model) : task;
+}
+
 const MetricName *training_task_metric(const TrainingTask *task, const char *key)
 {
     for (const MetricName *name = task->metric_names; name->key; name++)
@@ -25,7 +31,7 @@ void training_task_append_metrics(Bytes *line, const TrainingTask *task, const M
     const MetricName *metric =
         task->output_metric_names ? task->output_metric_names(model, output) : task->metric_names;
     for (; metric->key; metric++) {
-        if (!json_object_get(metrics, metric->key))
+        if (!metric->title || !json_object_get(metrics, metric->key))
             continue;
         bytes_print(line, "%s ", metric->title);
         metric_append(line, metric_value(metrics, metric->key), metric->digits);

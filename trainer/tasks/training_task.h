@@ -30,7 +30,7 @@ typedef struct EvaluatorOptions {
     bool is_for_job;      /* the result may have data that only the job's report uses */
 } EvaluatorOptions;
 
-/* How a metric is shown. */
+/* How a metric is shown. One without a title is not logged, but train.best_metric can name it. */
 typedef struct MetricName {
     const char *key;
     const char *title, *heading; /* in a log line; and above a chart, if it has one */
@@ -79,6 +79,10 @@ struct RecordWriter {
 typedef struct TrainingTask {
     /* The task to use in place of this one, for a config that has other metrics; optional. */
     const struct TrainingTask *(*variant)(const Config *config);
+
+    /* The same for a model whose own files decide its metrics; optional. A job uses it from the
+     * time that the model is built. */
+    const struct TrainingTask *(*variant_for_model)(const Model *model);
 
     /* Starting a job, in this order. All are optional. */
 
@@ -161,6 +165,7 @@ ALL_TASKS(TRAINING_DECLARE)
 extern const TrainingTask *const TRAINING_TASKS[];
 
 const TrainingTask *training_task_of(const Config *config);
+const TrainingTask *training_task_of_model(const Model *model);
 
 /* Appends the title and the value of each of these metrics of an output, each followed by two
  * spaces. */

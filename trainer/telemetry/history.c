@@ -34,8 +34,8 @@ void history_add(History *history, json_t *event)
         if (history->task->dev_metric)
             curve_add(&history->dev_metric,
                       (Point){step, metric_value(event, history->task->dev_metric), 1});
-        if (json_get_count(event, "step") == history->best_step && isnan(history->best_loss))
-            history->best_loss = metric_value(event, "loss");
+        if (json_get_count(event, "step") == history->best_step && !history->best_dev)
+            keep(&history->best_dev, event);
         keep(&history->dev, event);
     } else if (!strcmp(kind, "test")) {
         keep(&history->test, event);
@@ -65,7 +65,6 @@ History *history_open(const TrainingTask *task, const char *folder, const TrainS
     History *history = memory_allocate(1, sizeof *history);
     history->task = task;
     history->best_step = state->best.retention.model;
-    history->best_loss = NAN;
     read_back(history, folder, "metrics.jsonl.1");
     read_back(history, folder, "metrics.jsonl");
     milestone_set(&history->sampled, state);
@@ -77,6 +76,7 @@ void history_close(History *history)
     if (!history)
         return;
     json_decref(history->dev);
+    json_decref(history->best_dev);
     json_decref(history->test);
     free(history);
 }

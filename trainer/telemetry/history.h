@@ -13,7 +13,7 @@ typedef struct History {
     Curve dev_metric;
     json_t *dev, *test; /* the latest evaluations, or NULL */
     uint64_t best_step; /* as the run starts */
-    double best_loss;   /* on dev at that step, if the log has it; or NaN */
+    json_t *best_dev;   /* the evaluation at that step, if the log has it; or NULL */
     Milestone sampled;
     uint64_t examples; /* of the last line that was read back */
 } History;

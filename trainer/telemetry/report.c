@@ -6,6 +6,7 @@
 #include "trainer/tasks/deciles.h"
 #include "trainer/telemetry/advice.h"
 #include "trainer/telemetry/challenger_report.h"
+#include "trainer/telemetry/class_report.h"
 #include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/html.h"
 #include "trainer/telemetry/stages.h"
@@ -16,7 +17,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MOST_SLICES = 50, RELOAD_SECONDS = 30, METER_PIXELS = 200 };
+enum { MOST_SLICES = 50, MOST_CLASSES = 200, RELOAD_SECONDS = 30, METER_PIXELS = 200 };
 
 static const char STYLE[] =
     ":root{color-scheme:light dark}"
@@ -114,14 +115,55 @@ static void add_results(json_t *rows, const char *name, json_t *results)
     }
 }
 
+/* The metrics without a title are too many for one table. */
+static void drop_unlogged(json_t *rows, const TrainingTask *task)
+{
+    const char *name;
+    json_t *row;
+    json_object_foreach (rows, name, row) {
+        json_t *kept = json_copy(row);
+        for (const MetricName *metric = task->metric_names; metric->key; metric++)
+            if (!metric->title)
+                json_object_del(kept, metric->key);
+        json_object_set_new_nocheck(rows, name, kept);
+    }
+}
+
 static void write_results(Bytes *page, const Learner *learner, const History *history)
 {
     json_t *rows = json_object(), *training = summary_of_training(learner);
     add_results(rows, "training", training);
     add_results(rows, "dev", history->dev);
     add_results(rows, "test", history->test);
+    drop_unlogged(rows, history->task);
     json_decref(training);
     write_table(page, "Results", rows);
+}
+
+/* The first classes' precision, recall and F1, their means, and the confusion matrix. */
+static void write_classes(Bytes *page, const History *history)
+{
+    static const char *const MEANS[] = {"micro", "macro", "weighted"}, *const SCORES[] = {
+                                                                           "precision", "recall",
+                                                                           "f1"};
+    const json_t *results = history_held_out(history);
+    json_t *rows = json_object(), *classes = json_object_get(results, "classes"), *scores;
+    const char *name;
+    json_object_foreach (classes, name, scores)
+        if (json_object_size(rows) < MOST_CLASSES)
+            json_object_set(rows, name, scores);
+    for (size_t i = 0; classes && i < COUNT_OF(MEANS); i++) {
+        char key[32];
+        scores = json_object();
+        for (size_t j = 0; j < COUNT_OF(SCORES); j++) {
+            snprintf(key, sizeof key, "%s_%s", MEANS[i], SCORES[j]);
+            json_object_set(scores, SCORES[j], json_object_get(results, key));
+        }
+        snprintf(key, sizeof key, "(%s average)", MEANS[i]);
+        json_object_set_new(rows, key, scores);
+    }
+    write_table(page, history->test ? "Classes on test" : "Classes on dev", rows);
+    class_report_write_confusion(page, results, history_held_out_name(history));
 }
 
 /* The actual rate of each tenth of the examples, against what was predicted for them. */
@@ -313,6 +355,7 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
     bool overfits = advice_write_quality(&page, learner, history);
     write_results(&page, learner, history);
     write_charts(&page, learner, history);
+    write_classes(&page, history);
     challenger_report_write(&page, learner->challengers);
     write_time(&page, learner, overfits);
     write_stages(&page);

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* Upper bounds on the staging buffer's 32-bit words, per token, window, memory row and micro-batch.
@@ -120,6 +121,13 @@ void packer_add_label(LabelWriter *writer, size_t member, int32_t label)
     *writer->labels++ = label < 0 ? 0 : (uint32_t)label;
     *writer->weights++ = weight;
     packer->features->weight += weight;
+}
+
+void packer_add_target(LabelWriter *writer, size_t member, float target)
+{
+    packer_add_label(writer, member, isnan(target) ? -1 : 0);
+    if (!isnan(target))
+        memcpy(writer->labels - 1, &target, sizeof target);
 }
 
 static uint32_t first_slot(const Packer *packer, size_t member)

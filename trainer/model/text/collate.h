@@ -32,7 +32,10 @@ typedef struct RowMerge {
 typedef struct MicroBatch {
     size_t count;                 /* of sequences, with the empty ones that fill a bucket */
     PackedSequences sequences[2]; /* the second is a translator's target */
-    const uint32_t *labels;
+    union {
+        const uint32_t *labels;
+        const float *targets; /* labels that are numbers */
+    };
     const float *weights;
 
     RowSelection pooled_tokens;    /* the token of each window that a classifier pools */
@@ -95,6 +98,9 @@ LabelWriter packer_begin_labels(const Packer *packer, MicroBatch *batch, size_t 
 
 /* The label takes the member's weight. A negative label is unknown, and has no weight. */
 void packer_add_label(LabelWriter *writer, size_t member, int32_t label);
+
+/* The same for a label that is a number. NaN is unknown, and becomes 0 with no weight. */
+void packer_add_target(LabelWriter *writer, size_t member, float target);
 
 /* Converts the micro-batch's pointers from the staging buffer to the device's copy. */
 MicroBatch micro_batch_staged(MicroBatch batch, ptrdiff_t device_offset);

@@ -2,6 +2,7 @@
 #include "trainer/model/text/classify.h"
 
 #include "pipeline/base/memory.h"
+#include "trainer/tasks/class_metrics.h"
 #include "trainer/tasks/text/classify_guess.h"
 #include "trainer/tasks/text/classify_labels.h"
 #include "trainer/tasks/text/convert.h"
@@ -19,10 +20,6 @@ static json_t *model_files(const Config *config, const ModelDir *resumed, const 
     ModelInit init = {true, model_init_learn_wordpiece, classify_choose_labels};
     return model_init_files(&init, config, resumed, folder, error);
 }
-
-typedef struct ClassCounts {
-    double actual, predicted, correct;
-} ClassCounts;
 
 typedef struct ClassEvaluator {
     Evaluator base;
