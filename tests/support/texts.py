@@ -64,17 +64,14 @@ def text_outcome(output="out"):
     return [report[key] for key in ("steps", "examples", "tokens", "train")], weights(output)
 
 
-PHRASES = [
-    " ".join(f"w{(i * 5 + j * j) % 11}" for j in range(1 + i * 7 % 30)) for i in range(40)
-]
-
-
-def unlabelled_lines(kind):
-    """Records to score with a model of that kind, of many lengths and without ids."""
-    records = {
-        "classify": lambda phrase: {"text": phrase},
-        "mrc": lambda phrase: {"question": phrase[:5], "context": phrase},
-        "ernie_doc": lambda phrase: {"question": phrase[:5], "context": phrase},
-        "translate": lambda phrase: {"source": phrase},
-    }
-    return [lines_of([records[kind](phrase)]) for phrase in PHRASES]
+def unlabelled_lines(kind, count=40):
+    """Lines to score with a model of that kind, of many lengths and without ids."""
+    words = "the cat sees dull bright river red green house like fire".split()
+    texts = [
+        " ".join(words[(i * 5 + j * j) % len(words)] for j in range(1 + i * 7 % 45))
+        for i in range(count)
+    ]
+    if kind in ("mrc", "ernie_doc"):
+        return [lines_of([{"question": "like sun ?", "context": text}]) for text in texts]
+    name = "source" if kind in ("translate", "wmt16") else "text"
+    return [lines_of([{name: text}]) for text in texts]

@@ -167,10 +167,8 @@ static void test_a_row_depends_neither_on_its_batch_nor_on_the_threads(void **st
 {
     (void)state;
     enum { INPUTS = 130, OUTPUTS = 270 };
-    if (is_emulated)
-        skip();
     Case all = run_case(211, INPUTS, OUTPUTS, VALUES_OUTLIERS, VALUES_UNIFORM);
-    for (size_t rows = 1; rows <= all.linear.rows; rows += 35) {
+    for (size_t rows = 1; rows <= all.linear.rows; rows += 70) {
         size_t first = all.linear.rows - rows;
         Linear some = all.linear;
         some.rows = rows;

@@ -2,6 +2,7 @@
  * record's prediction is the line that it would get in a request of its own. */
 #pragma once
 
+#include "readers/formats/scan.h"
 #include "trainer/model/predictor.h"
 
 typedef struct BatchedRequest {
