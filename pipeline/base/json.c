@@ -83,6 +83,12 @@ static int append_piece(const char *piece, size_t size, void *out)
     return 0;
 }
 
+bool json_get_flag(const json_t *object, const char *key, bool usual)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_boolean(value) ? json_is_true(value) : usual;
+}
+
 void json_append(Bytes *out, const json_t *value, bool indented)
 {
     json_dump_callback(value, append_piece, out,

@@ -27,6 +27,9 @@ char *json_copy_text(const json_t *value); /* for the caller to free */
 
 const char *json_get_string(const json_t *object, const char *key);
 
+/* `usual` unless the key is true or false. */
+bool json_get_flag(const json_t *object, const char *key, bool usual);
+
 /* Appends the value and a newline. Real numbers get 9 significant digits. */
 void json_append(Bytes *out, const json_t *value, bool indented);
 

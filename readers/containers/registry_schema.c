@@ -1,5 +1,6 @@
 #include "readers/containers/registry_schema.h"
 
+#include "pipeline/base/base64.h"
 #include "readers/formats/protobuf_schema.h"
 
 #include <ctype.h>
@@ -79,22 +80,6 @@ bool registry_schema_kind(const RegistryClient *client, Slice id, SchemaKind *ki
     return *kind != SCHEMA_NONE;
 }
 
-static bool decode_base64(const char *text, Bytes *out)
-{
-    static const char DIGITS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t size = strspn(text, DIGITS);
-    uint32_t bits = 0, count = 0;
-    for (size_t i = 0; i < size; i++) {
-        bits = bits << 6 | (uint32_t)(strchr(DIGITS, text[i]) - DIGITS);
-        count += 6;
-        if (count >= 8) {
-            count -= 8;
-            bytes_append(out, &(unsigned char){(unsigned char)(bits >> count)}, 1);
-        }
-    }
-    return out->size && !text[size + strspn(text + size, "=")];
-}
-
 static bool append_schema(const Assembly *assembly, const char *text, Error *error)
 {
     if (assembly->description->size > LARGEST_SCHEMA)
@@ -105,7 +90,7 @@ static bool append_schema(const Assembly *assembly, const char *text, Error *err
         return true;
     }
     Bytes file = {0};
-    bool is_descriptor = decode_base64(text, &file);
+    bool is_descriptor = base64_decode(text, &file);
     if (is_descriptor)
         protobuf_add_file(assembly->description, (Slice){file.data, file.size});
     bytes_free(&file);

@@ -88,9 +88,11 @@ static void encode(const Tokenizer *tokenizer, Slice text, size_t start, Tokens 
             (Symbol *)bytes_reserve(&tokens->scratch[0], (end - start + 1) * sizeof(Symbol));
         symbols[0] = (Symbol){.id = self->bytes[' '], .start = (uint32_t)start};
         for (size_t at = start; at < end; at++)
-            symbols[count++] =
-                (Symbol){.id = self->bytes[(uint8_t)text.text[at]], .start = (uint32_t)at};
-        count = merges_apply(&self->merges, symbols, count, &tokens->scratch[1]);
+            if (self->bytes[(uint8_t)text.text[at]] != NO_TOKEN)
+                symbols[count++] =
+                    (Symbol){.id = self->bytes[(uint8_t)text.text[at]], .start = (uint32_t)at};
+        if (count)
+            count = merges_apply(&self->merges, symbols, count, &tokens->scratch[1]);
         tokens_reserve(tokens, count);
         for (size_t i = 0; i < count; i++)
             tokens->items[tokens->count++] =
@@ -130,7 +132,7 @@ bool byte_pairs_add_merge(Tokenizer *tokenizer, Slice left, Slice right, Error *
 }
 
 /* In the vocabulary, a printable byte is spelled as itself, and the others as the characters from
- * U+0100 on. */
+ * U+0100 on. ModernBERT's has none for the bytes that UTF-8 never uses, and those are skipped. */
 bool byte_pairs_finish(Tokenizer *tokenizer, bool adds_space, Error *error)
 {
     BytePairs *self = (BytePairs *)tokenizer;
@@ -139,7 +141,9 @@ bool byte_pairs_finish(Tokenizer *tokenizer, bool adds_space, Error *error)
         char spelling[5] = "";
         bool prints = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
         utf8proc_encode_char(prints ? byte : spare++, (uint8_t *)spelling);
-        if ((self->bytes[byte] = vocabulary_find_string(&tokenizer->ids, spelling)) == NO_TOKEN)
+        self->bytes[byte] = vocabulary_find_string(&tokenizer->ids, spelling);
+        bool is_in_utf8 = byte != 0xc0 && byte != 0xc1 && byte < 0xf5;
+        if (self->bytes[byte] == NO_TOKEN && is_in_utf8)
             return error_set(error, "the vocabulary has no token for the byte %d", byte);
     }
     return true;

@@ -3,7 +3,6 @@
 #include "pipeline/base/memory.h"
 #include "readers/tokenizers/unicode.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 void tokens_reserve(Tokens *tokens, size_t more)
@@ -16,6 +15,7 @@ void tokens_free(Tokens *tokens)
     free(tokens->items);
     for (size_t i = 0; i < COUNT_OF(tokens->scratch); i++)
         bytes_free(&tokens->scratch[i]);
+    normalizer_scratch_free(&tokens->normalizing);
 }
 
 void *tokenizer_create(size_t size, __typeof__(((Tokenizer *)0)->encode) encode,
@@ -34,9 +34,9 @@ void tokenizer_close(Tokenizer *tokenizer)
     tokenizer->close(tokenizer);
     vocabulary_free(&tokenizer->ids);
     strings_free(&tokenizer->spellings);
-    for (size_t i = 0; i < tokenizer->literal_count; i++)
-        free(tokenizer->literals[i].text);
-    free(tokenizer->literals);
+    normalizer_free(&tokenizer->normalizer);
+    literals_free(&tokenizer->literals);
+    literals_free(&tokenizer->normalized_literals);
     free(tokenizer);
 }
 
@@ -46,79 +46,84 @@ bool tokenizer_add(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *err
         return error_set(error, "the token \"%.*s\" has an id that is not from 0 to %d",
                          (int)MINIMUM(spelling.size, 40), spelling.text, MOST_TOKEN_IDS - 1);
     *vocabulary_add(&tokenizer->ids, spelling) = (uint32_t)id;
-    while (tokenizer->spellings.count <= id)
+    while (tokenizer->spellings.count < id)
         strings_add(&tokenizer->spellings, "");
+    if (tokenizer->spellings.count == id) {
+        strings_add_slice(&tokenizer->spellings, spelling.text, spelling.size);
+        return true;
+    }
     free(tokenizer->spellings.items[id]);
     tokenizer->spellings.items[id] = string_slice(spelling.text, spelling.size);
     return true;
 }
 
-void tokenizer_add_literal(Tokenizer *tokenizer, Literal literal)
+static void add_literal(const Tokenizer *tokenizer, Slice text, LiteralMatch match, Tokens *tokens)
 {
-    unsigned char first = (unsigned char)*literal.text;
-    ARRAY_RESERVE(tokenizer->literals, tokenizer->literal_capacity, tokenizer->literal_count + 1);
-    tokenizer->literals[tokenizer->literal_count++] = literal;
-    tokenizer->starts_literal[first] = first;
-    if (literal.ignores_case)
-        tokenizer->starts_literal[tolower(first)] = tokenizer->starts_literal[toupper(first)] =
-            first;
-}
-
-static bool is_in_word(Slice text, size_t at)
-{
-    return at < text.size && (isalnum((unsigned char)text.text[at]) || text.text[at] == '_');
-}
-
-/* The longest added token that starts at this byte, or NULL. */
-static const Literal *literal_at(const Tokenizer *tokenizer, Slice text, size_t at)
-{
-    const Literal *best = NULL;
-    for (const Literal *one = tokenizer->literals;
-         one < tokenizer->literals + tokenizer->literal_count; one++) {
-        size_t size = strlen(one->text);
-        if (size && size <= text.size - at && (!best || size > strlen(best->text)) &&
-            !(one->ignores_case ? strncasecmp : strncmp)(text.text + at, one->text, size) &&
-            !(one->is_whole_word && (is_in_word(text, at - 1) || is_in_word(text, at + size))))
-            best = one;
+    if (tokenizer->trims_offsets) {
+        match.start = unicode_skip_spaces((Slice){text.text, match.end}, match.start);
+        match.end = unicode_skip_spaces_back(text, match.end, match.start);
     }
-    return best;
+    tokens_add(tokens, token_make(match.id, match.start, match.end));
 }
 
-static size_t skip_spaces(Slice text, size_t at)
+static void encode_normalized(const Tokenizer *tokenizer, Slice text, size_t start, Tokens *tokens)
 {
-    for (size_t next = at; next < text.size && unicode_is_space(unicode_take(text, &next));)
-        at = next;
-    return at;
+    LiteralMatch match;
+    for (; literals_find(&tokenizer->normalized_literals, text, start, &match); start = match.end) {
+        tokenizer->encode(tokenizer, (Slice){text.text, match.start}, start, tokens);
+        add_literal(tokenizer, text, match, tokens);
+    }
+    tokenizer->encode(tokenizer, text, start, tokens);
 }
 
-static size_t skip_spaces_back(Slice text, size_t at, size_t limit)
+/* Moves a token of the normalised text to the original one, which starts at byte `base`. */
+static uint64_t restore_offsets(Normalized normalized, size_t base, uint64_t token)
 {
-    for (size_t before = at; before-- > limit;)
-        if (unicode_starts_character(text.text[before])) {
-            if (!unicode_is_space(unicode_take(text, &(size_t){before})))
-                break;
-            at = before;
-        }
-    return at;
+    size_t start = token_start(token), end = token_end(token);
+    const Origin *origins = normalized.origins;
+    if (!origins)
+        return token_make(token_id(token), base + start, base + end);
+    size_t last = end ? origins[end - 1].end : origins[0].start;
+    size_t first = start < end ? origins[start].start : last;
+    return token_make(token_id(token), base + first, base + MAXIMUM(first, last));
+}
+
+/* Encodes a part of the text that has no added token before it is normalised. */
+static void encode_part(const Tokenizer *tokenizer, Slice text, size_t start, bool is_first,
+                        Tokens *tokens)
+{
+    size_t first = tokens->count;
+    if (!tokenizer->normalized_literals.count &&
+        (!tokenizer->normalizer.count || tokenizer->encode_normalizes)) {
+        tokens->first_end = is_first ? start + 1 : 0;
+        tokens->needs_normalizer = false;
+        tokenizer->encode(tokenizer, text, start, tokens);
+        if (!tokens->needs_normalizer)
+            return;
+        tokens->count = first;
+    }
+    if (start == text.size)
+        return;
+    Normalized normalized =
+        normalizer_apply(&tokenizer->normalizer, (Slice){text.text + start, text.size - start},
+                         LONGEST_TEXT, &tokens->normalizing);
+    tokens->first_end = is_first && !normalized.origins;
+    while (is_first && normalized.origins && tokens->first_end < normalized.text.size &&
+           !normalized.origins[tokens->first_end].start)
+        tokens->first_end++;
+    encode_normalized(tokenizer, normalized.text, 0, tokens);
+    for (size_t i = first; (start || normalized.origins) && i < tokens->count; i++)
+        tokens->items[i] = restore_offsets(normalized, start, tokens->items[i]);
 }
 
 void tokenizer_encode(const Tokenizer *tokenizer, Slice text, size_t start, Tokens *tokens)
 {
-    for (size_t at = start; tokenizer->literal_count && at < text.size; at++) {
-        const Literal *literal = tokenizer->starts_literal[(unsigned char)text.text[at]]
-                                     ? literal_at(tokenizer, text, at)
-                                     : NULL;
-        if (!literal)
-            continue;
-        size_t end = at + strlen(literal->text);
-        size_t before = literal->strips_left ? skip_spaces_back(text, at, start) : at;
-        tokenizer->encode(tokenizer, (Slice){text.text, before}, start, tokens);
-        start = literal->strips_right ? skip_spaces(text, end) : end;
-        tokens_reserve(tokens, 1);
-        tokens->items[tokens->count++] = tokenizer->trims_offsets
-                                             ? token_make(literal->id, at, end)
-                                             : token_make(literal->id, before, start);
-        at = start - 1;
+    bool is_first = true;
+    LiteralMatch match;
+    for (; literals_find(&tokenizer->literals, text, start, &match); start = match.end) {
+        encode_part(tokenizer, (Slice){text.text, match.start}, start, is_first, tokens);
+        add_literal(tokenizer, text, match, tokens);
+        is_first = false;
     }
-    tokenizer->encode(tokenizer, text, start, tokens);
+    encode_part(tokenizer, text, start, is_first, tokens);
 }

@@ -1,10 +1,15 @@
-/* Turns text into tokens, each with its byte range in the text. There are three kinds: WordPiece
- * and byte-level BPE, which give Hugging Face's ids and offsets, and whole words or subword-nmt
- * pieces for translation. Any number of threads may use one tokenizer. */
+/* Turns text into tokens, each with its byte range in the text. There are four kinds: WordPiece,
+ * byte-level BPE and Unigram, which give Hugging Face's ids and offsets, and whole words or
+ * subword-nmt pieces for translation. Any number of threads may use one tokenizer.
+ *
+ * The steps are Hugging Face's: find the added tokens, normalise the text between them, find the
+ * added tokens that are matched in normalised text, and give what lies between to the kind's
+ * `encode`. */
 #pragma once
 
 #include "pipeline/base/json.h"
-#include "readers/tokenizers/vocabulary.h"
+#include "readers/tokenizers/literals.h"
+#include "readers/tokenizers/normalizer.h"
 
 /* A token's id, start and length are packed into 64 bits, so that it can be stored as a key of
  * Examples. */
@@ -35,18 +40,20 @@ typedef struct Tokens {
     uint64_t *items;
     size_t count, capacity;
     Bytes scratch[2];
+    NormalizerScratch normalizing;
+    size_t first_end; /* for `encode`: the bytes before this one come from the first character */
+    bool needs_normalizer; /* from `encode`: see Tokenizer.encode_normalizes */
 } Tokens;
 
 void tokens_reserve(Tokens *tokens, size_t more);
 void tokens_free(Tokens *tokens);
 
-/* An added token, such as [MASK], which is matched in the raw text before any other rule
- * applies. */
-typedef struct Literal {
-    char *text;
-    uint32_t id;
-    bool strips_left, strips_right, is_whole_word, ignores_case;
-} Literal;
+static inline void tokens_add(Tokens *tokens, uint64_t token)
+{
+    if (tokens->count == tokens->capacity)
+        tokens_reserve(tokens, 1);
+    tokens->items[tokens->count++] = token;
+}
 
 /* Each kind's own struct starts with this. */
 typedef struct Tokenizer Tokenizer;
@@ -59,10 +66,16 @@ struct Tokenizer {
     Strings spellings;                  /* by id; "" where there is none */
     uint32_t opening, closing, padding; /* [CLS], [SEP] and [PAD], or their like */
     bool doubles_closing;               /* between two texts, as RoBERTa does */
+    bool has_segments;                  /* the model gets segment 1 for the second text */
+    bool has_no_pairs;                  /* its template for two texts is not supported */
+    bool truncates_left;                /* a text that is too long loses its start */
     bool trims_offsets;
-    Literal *literals;
-    size_t literal_count, literal_capacity;
-    bool starts_literal[256];
+    Normalizer normalizer;
+    Literals literals, normalized_literals;
+
+    /* `encode` does the normalizer's work as it goes, which is faster. Where it cannot, it sets
+     * Tokens.needs_normalizer, and is called again with the normalised text. */
+    bool encode_normalizes;
 };
 
 /* The names of the files that a tokenizer may be stored in. The list ends with NULL. */
@@ -81,4 +94,3 @@ void tokenizer_encode(const Tokenizer *tokenizer, Slice text, size_t start, Toke
 void *tokenizer_create(size_t size, __typeof__(((Tokenizer *)0)->encode) encode,
                        void (*close)(Tokenizer *));
 bool tokenizer_add(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error);
-void tokenizer_add_literal(Tokenizer *tokenizer, Literal literal); /* takes ownership of its text */

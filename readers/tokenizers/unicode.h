@@ -40,6 +40,36 @@ static inline bool unicode_is_space(int32_t code)
            code == 0x2028 || code == 0x2029 || code == 0x202f || code == 0x205f || code == 0x3000;
 }
 
+/* The start of the character before byte `at`, which is not 0. */
+static inline size_t unicode_previous(Slice text, size_t at)
+{
+    size_t start = at - 1;
+    while (start && at - start < 4 && !unicode_starts_character(text.text[start]))
+        start--;
+    size_t end = start;
+    unicode_take(text, &end);
+    return end == at ? start : at - 1;
+}
+
+static inline size_t unicode_skip_spaces(Slice text, size_t at)
+{
+    for (size_t next = at; next < text.size && unicode_is_space(unicode_take(text, &next));)
+        at = next;
+    return at;
+}
+
+/* Goes back over spaces, but not past `limit`. */
+static inline size_t unicode_skip_spaces_back(Slice text, size_t at, size_t limit)
+{
+    while (at > limit) {
+        size_t before = unicode_previous(text, at);
+        if (before < limit || !unicode_is_space(unicode_take(text, &(size_t){before})))
+            break;
+        at = before;
+    }
+    return at;
+}
+
 static inline bool unicode_is_letter(int32_t code)
 {
     utf8proc_category_t category = utf8proc_category(code);

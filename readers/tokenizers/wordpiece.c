@@ -75,12 +75,19 @@ static void add_character(Word *word, int32_t code, size_t start, size_t end)
     }
 }
 
+/* A combining mark that stripping accents keeps. NFD may have to move it past other marks. */
+static bool is_kept_mark(const Wordpiece *self, int32_t code)
+{
+    return self->rules.strips_accents && utf8proc_get_property(code)->combining_class;
+}
+
 static void add_changed(const Wordpiece *self, Word *word, int32_t code, size_t start, size_t end,
                         Tokens *tokens)
 {
     int32_t codes[MOST_NORMALIZED];
     for (size_t i = 0, count = character_normalize(&self->rules, code, codes); i < count; i++) {
         Class class = character_class(codes[i]);
+        tokens->needs_normalizer |= is_kept_mark(self, codes[i]);
         if (class != CLASS_LETTER)
             end_word(self, word, tokens);
         if (class != CLASS_SPACE)
@@ -155,6 +162,8 @@ static void classify(Wordpiece *self, int32_t code)
                   : count == 1 && codes[0] == code                       ? character_class(code)
                   : count == 3 && codes[0] == ' ' && codes[1] == code    ? CLASS_ALONE
                                                                          : CLASS_CHANGED;
+    if (is_kept_mark(self, code))
+        class = CLASS_CHANGED;
     self->classes[code] = (uint8_t) class;
     if (code < 0x80 && count == 1 && character_class(codes[0]) == CLASS_LETTER)
         self->folded[code] = (char)codes[0];

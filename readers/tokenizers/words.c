@@ -107,6 +107,7 @@ Tokenizer *words_open(Slice dictionary, Slice codes, Error *error)
     }
     tokenizer->opening = WORD_OPENING;
     tokenizer->closing = WORD_CLOSING;
+    tokenizer->has_segments = true;
     if (read && (vocabulary_find_string(&tokenizer->ids, "<unk>") == WORD_UNKNOWN ||
                  error_set(error, "a dictionary starts with <s>, <e> and <unk>")))
         return tokenizer;

@@ -124,8 +124,8 @@ def test_unknown_and_wide_characters_get_correct_offsets(vocabulary, text):
 
 
 def test_an_unsupported_tokenizer_is_named():
-    write("tokenizer.json", '{"model": {"type": "Unigram"}}')
-    assert "Unigram" in run("tokenize", ".", stdin="a", status=1).stderr
+    write("tokenizer.json", '{"model": {"type": "WordLevel"}}')
+    assert "WordLevel" in run("tokenize", ".", stdin="a", status=2).stderr
 
 
 def hugging_face_copy():

@@ -82,6 +82,7 @@ PackedSequences packer_sequences(const Packer *packer, size_t side)
     uint32_t *words = packer_take_rows(packer, tokens),
              *positions = packer_take_rows(packer, tokens),
              *segments = packer_take_rows(packer, tokens), *row_keys = packer_take(packer, tokens);
+    bool has_segments = shape->segments > 1 && packer->text->codec.tokenizers[0]->has_segments;
     SequenceSpan *spans = packer_take_spans(packer);
     AttentionLayout layout = {sizes->most_queries[side], sizes->most_keys[side], spans, row_keys};
     for (size_t i = 0; i < packer->count; key += spans[i++].keys) {
@@ -92,7 +93,7 @@ PackedSequences packer_sequences(const Packer *packer, size_t side)
             words[to] = token_id(packer->windows->text.tokens[range.first + position]);
             positions[to] = position + (uint32_t)shape->first_position;
             segments[to] =
-                shape->segments > 1 ? packer->windows->text.segments[range.first + position] : 0;
+                has_segments ? packer->windows->text.segments[range.first + position] : 0;
             row_keys[to] = (uint32_t)random_at(stream, position);
         }
         spans[i] = (SequenceSpan){offsets[i], range.size, key, range.size + example->memory,

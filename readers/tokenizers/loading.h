@@ -1,0 +1,34 @@
+/* What the steps of tokenizer_open share. */
+#pragma once
+
+#include "readers/tokenizers/settings.h"
+#include "readers/tokenizers/tokenizer.h"
+
+typedef struct Loading {
+    const json_t *files;
+    TokenizerSettings settings;
+    json_t *whole; /* tokenizer.json, without a Unigram model's vocab; or empty */
+    TokenizerModel model;
+    Tokenizer *tokenizer;
+
+    /* The added tokens by their text, as objects like those of tokenizer.json. */
+    json_t *added;
+} Loading;
+
+/* A value that is not a whole number gives an id that is out of range. */
+static inline uint64_t loading_id(const json_t *value)
+{
+    return json_is_integer(value) ? (uint64_t)json_integer_value(value) : UINT64_MAX;
+}
+
+/* The text of a special token, such as "cls_token": the stated one, or else the usual one. */
+const char *special_tokens_name(const Loading *loading, const char *key);
+
+/* Fills loading->added from all the files. It needs the vocabulary. */
+bool special_tokens_collect(Loading *loading, Error *error);
+
+/* Gives those tokens to the tokenizer, once it has its normalizer. */
+bool special_tokens_add(const Loading *loading, Error *error);
+
+/* Sets the tokens that go around one text and between two, and the second text's segment. */
+bool template_read(const Loading *loading, Error *error);

@@ -1,0 +1,120 @@
+#include "readers/tokenizers/settings.h"
+
+#include "pipeline/base/memory.h"
+
+static const TokenizerClass CLASSES[] = {
+    {"BertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"ConvBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"ElectraTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"ErnieTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"MobileBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"SqueezeBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"DistilBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = false},
+    {"MPNetTokenizer", TOKENIZER_WORDPIECE, .is_like_roberta = true},
+    {"RobertaTokenizer", TOKENIZER_BPE, .is_like_roberta = true},
+    {"BartTokenizer", TOKENIZER_BPE, .is_like_roberta = true},
+    {"LongformerTokenizer", TOKENIZER_BPE, .is_like_roberta = true},
+    {"XLMRobertaTokenizer", TOKENIZER_UNIGRAM, .is_like_roberta = true},
+    {"CamembertTokenizer", TOKENIZER_UNIGRAM, .is_like_roberta = true}};
+
+static const char *const GENERIC_CLASSES[] = {"PreTrainedTokenizer", "TokenizersBackend"};
+
+/* The class of a model that names none. */
+static const struct {
+    const char *model_type, *class_name;
+} USUAL_CLASSES[] = {{"bert", "BertTokenizer"},
+                     {"distilbert", "BertTokenizer"},
+                     {"electra", "BertTokenizer"},
+                     {"ernie", "BertTokenizer"},
+                     {"mpnet", "MPNetTokenizer"},
+                     {"roberta", "RobertaTokenizer"},
+                     {"xlm-roberta", "XLMRobertaTokenizer"},
+                     {"camembert", "CamembertTokenizer"},
+                     {"modernbert", "TokenizersBackend"}};
+
+Slice tokenizer_file_text(const json_t *files, const char *name)
+{
+    const json_t *file = json_object_get(files, name);
+    Slice text = {json_is_string(file) ? json_string_value(file) : "", json_string_length(file)};
+    size_t mark = bom_size(text.text, text.size);
+    return (Slice){text.text + mark, text.size - mark};
+}
+
+json_t *tokenizer_file_parse(const json_t *files, const char *name, Error *error)
+{
+    Slice text = tokenizer_file_text(files, name);
+    return json_object_get(files, name) ? json_parse_object(name, text.text, text.size, error)
+                                        : json_object();
+}
+
+const char *token_content(const json_t *token)
+{
+    return json_string_value(json_is_object(token) ? json_object_get(token, "content") : token);
+}
+
+static bool is_class(const char *stated, const char *name)
+{
+    size_t size = strlen(name);
+    return !strncmp(stated, name, size) && (!stated[size] || !strcmp(stated + size, "Fast"));
+}
+
+static void find_class(TokenizerSettings *settings)
+{
+    const char *name = json_get_string(settings->options, "tokenizer_class");
+    if (!*name)
+        name = json_get_string(settings->model_config, "tokenizer_class");
+    const char *type = json_get_string(settings->model_config, "model_type");
+    for (size_t i = 0; !*name && i < COUNT_OF(USUAL_CLASSES); i++)
+        if (!strcmp(type, USUAL_CLASSES[i].model_type))
+            name = USUAL_CLASSES[i].class_name;
+    settings->class_name = name;
+    for (size_t i = 0; i < COUNT_OF(CLASSES); i++)
+        if (is_class(name, CLASSES[i].name))
+            settings->class = &CLASSES[i];
+    for (size_t i = 0; i < COUNT_OF(GENERIC_CLASSES); i++)
+        settings->is_generic |= is_class(name, GENERIC_CLASSES[i]);
+}
+
+static void keep_first_options(TokenizerSettings *settings)
+{
+    static const char *const KEPT[] = {"do_lower_case", "tokenize_chinese_chars", "strip_accents",
+                                       "add_prefix_space", "trim_offsets"};
+    json_t *kept = json_object();
+    for (size_t i = 0; i < COUNT_OF(KEPT); i++)
+        if (json_object_get(settings->options, KEPT[i]))
+            json_object_set(kept, KEPT[i], json_object_get(settings->options, KEPT[i]));
+    json_decref(settings->options);
+    settings->options = kept;
+    settings->has_first_rules = true;
+}
+
+bool tokenizer_settings_read(TokenizerSettings *settings, const json_t *files, Error *error)
+{
+    *settings = (TokenizerSettings){.class_name = ""};
+    if (!(settings->options = tokenizer_file_parse(files, "tokenizer_config.json", error)))
+        return false;
+    uint64_t version = json_get_count(settings->options, TOKENIZER_RULES_KEY);
+    if (version > TOKENIZER_RULES)
+        return error_set(error, "tokenizer_config.json was written by a newer version");
+    if (version == 1) {
+        keep_first_options(settings);
+        return true;
+    }
+
+    /* A config.json that cannot be parsed is the model's error, and not the tokenizer's. */
+    settings->model_config = tokenizer_file_parse(files, "config.json", &(Error){0});
+    if (!json_object_get(settings->options, "added_tokens_decoder")) {
+        json_t *specials = tokenizer_file_parse(files, "special_tokens_map.json", error);
+        if (!specials)
+            return false;
+        json_object_update_new(settings->options, specials);
+    }
+    find_class(settings);
+    return true;
+}
+
+void tokenizer_settings_free(TokenizerSettings *settings)
+{
+    json_decref(settings->options);
+    json_decref(settings->model_config);
+}
