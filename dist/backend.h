@@ -48,6 +48,7 @@ static inline uint32_t backend_number(const char *text)
 static inline Transport *backend_open_zmq(const Launch *launch, const Config *config, Error *error)
 {
     return zmq_open(&(ZmqSetup){launch->rank, launch->servers + launch->trainers,
-                                &launch->endpoints, config->dist.key_file, config->dist.insecure},
+                                &launch->endpoints, config->dist.key_file, config->dist.insecure,
+                                config->dist.connect_timeout},
                     error);
 }

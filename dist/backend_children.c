@@ -2,6 +2,7 @@
  * that only this user can enter. */
 #include "dist/backend.h"
 
+#include "dist/launcher_variables.h"
 #include "pipeline/base/machine.h"
 
 #include <signal.h>
@@ -53,7 +54,9 @@ static bool start_children(Launch *launch, const Config *config, Error *error)
 
 static Transport *open_children(Launch *launch, const Config *config, Error *error)
 {
-    return start_children(launch, config, error) ? backend_open_zmq(launch, config, error) : NULL;
+    if (!launcher_check_alone(error) || !start_children(launch, config, error))
+        return NULL;
+    return backend_open_zmq(launch, config, error);
 }
 
 const Backend backend_children = {"ZeroMQ", is_wanted, open_children};

@@ -1,6 +1,7 @@
 /* The ranks that mpirun or srun started. */
 #include "dist/backend.h"
 
+#include "dist/launcher_variables.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/machine.h"
 #include "pipeline/base/plugin.h"
@@ -27,6 +28,10 @@ static Transport *open_mpi(Launch *launch, const Config *config, Error *error)
         open(DIST_PLUGIN_VERSION, has_servers, &launch->gpu, &local_ranks, error);
     if (!transport)
         return NULL;
+    if (transport->size == 1 && !launcher_check_alone(error)) {
+        transport->close(transport, true);
+        return NULL;
+    }
     launch->rank = transport->rank;
     if (config->dist.backend == BACKEND_ZMQ && !launch->rank)
         log_warning("dist.backend = zmq needs --endpoints here, so MPI carries the messages");

@@ -1,5 +1,6 @@
 #include "dist/launch.h"
 
+#include "dist/launcher_variables.h"
 #include "pipeline/base/files.h"
 #include "pipeline/base/json.h"
 #include "pipeline/base/log.h"
@@ -75,8 +76,10 @@ bool launch_open(Launch *launch, const Config *config, json_t *terms, Error *err
     *launch = (Launch){.trainers = 1};
     if (*backend && config->dist.backend == BACKEND_LOCAL)
         log_warning("dist.backend is local, so this process trains alone");
-    if (!*backend || config->dist.backend == BACKEND_LOCAL)
+    if (config->dist.backend == BACKEND_LOCAL)
         return true;
+    if (!*backend)
+        return launcher_check_alone(error);
     launch->transport = (*backend)->transport;
     Transport *transport = (*backend)->open(launch, config, error);
     bool joined =

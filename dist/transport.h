@@ -43,8 +43,9 @@ struct Transport {
 typedef struct ZmqSetup {
     uint32_t rank, size;
     const Strings *endpoints;
-    const char *key_file; /* or NULL, for no encryption */
-    bool insecure;        /* allows no encryption on addresses other than loopback */
+    const char *key_file;   /* or NULL, for no encryption */
+    bool insecure;          /* allows no encryption on addresses other than loopback */
+    double connect_timeout; /* for this process's own name to resolve to one of its addresses */
 } ZmqSetup;
 
 Transport *zmq_open(const ZmqSetup *setup, Error *error);

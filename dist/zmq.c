@@ -5,18 +5,23 @@
  * frames have a maximum size, closing has a timeout, and a client's key is checked. */
 #include "dist/transport.h"
 
+#include "dist/endpoint.h"
 #include "pipeline/base/files.h"
+#include "pipeline/base/log.h"
+#include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/signals.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
-#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <zmq.h>
 
-enum { KEY_BYTES = 32, KEY_TEXT = 41, LINGER_MILLISECONDS = 1000, RETRY_MILLISECONDS = 20 };
+enum { KEY_BYTES = 32, KEY_TEXT = 41, LINGER_MILLISECONDS = 1000 };
+
+/* Between attempts to connect: to an address, and to a name that each attempt looks up. */
+enum { RETRY_MILLISECONDS = 20, LOOKUP_MILLISECONDS = 200 };
 
 typedef struct Route {
     char id[16];
@@ -178,35 +183,11 @@ static Arrival receive_frame(Transport *transport, double seconds, Bytes *frame,
     return ARRIVAL_NONE;
 }
 
-/* The host name is resolved here, so that the address that is checked is the one that is used. */
-static bool resolve(const Zmq *zmq, const char *endpoint, bool insecure, Bytes *address,
-                    Error *error)
+static bool check_trust(const ZmqSetup *setup, const Endpoint *endpoint, Error *error)
 {
-    const char *colon = strrchr(endpoint, ':');
-    if (*endpoint == '/')
-        return bytes_print(address, "ipc://%s", endpoint), true;
-    if (!colon || colon == endpoint || !colon[1] || colon[1 + strspn(colon + 1, "0123456789")])
-        return error_usage(error, "the endpoint \"%s\" is not HOST:PORT", endpoint);
-    if (strtoul(colon + 1, NULL, 10) - 1 >= UINT16_MAX) /* ZeroMQ would take it modulo 65536 */
-        return error_usage(error, "the port of \"%s\" is not from 1 to 65535", endpoint);
-    size_t bracket = *endpoint == '[' && colon[-1] == ']';
-    char *host = string_slice(endpoint + bracket, (size_t)(colon - endpoint) - 2 * bracket),
-         number[NI_MAXHOST] = "";
-    struct addrinfo *found = NULL;
-    int outcome = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (outcome == EAI_MEMORY)
-        memory_exhausted(sizeof *found);
-    if (!outcome)
-        getnameinfo(found->ai_addr, found->ai_addrlen, number, sizeof number, NULL, 0,
-                    NI_NUMERICHOST);
-    const char *chosen = found ? number : host; /* a peer's name may resolve only later */
-    bytes_print(address, strchr(chosen, ':') ? "tcp://[%s]%s" : "tcp://%s%s", chosen, colon);
-    if (found)
-        freeaddrinfo(found);
-    free(host);
-    if (zmq->is_keyed || insecure || !strncmp(number, "127.", 4) || !strcmp(number, "::1"))
+    if (setup->key_file || setup->insecure || endpoint->is_local)
         return true;
-    error_usage(error, "%s is not on loopback, so the job needs a key", endpoint);
+    error_usage(error, "%s is not on loopback, so the job needs a key", endpoint->text);
     return error_hint(error,
                       "Give every process the same dist.key_file, made with `head -c 32 "
                       "/dev/urandom`; or, on a network that you trust, set dist.insecure = true.");
@@ -228,7 +209,7 @@ static bool read_key(Zmq *zmq, const char *path, Error *error)
     return zmq->is_keyed || error_prefix(error, "dist.key_file");
 }
 
-static bool listen_on(Zmq *zmq, const char *address)
+static bool add_router(Zmq *zmq)
 {
     void *router = add_socket(zmq, zmq->item_count - 2, ZMQ_ROUTER);
     if (!router)
@@ -242,26 +223,57 @@ static bool listen_on(Zmq *zmq, const char *address)
         if (!zap_handler || zmq_bind(zap_handler, "inproc://zeromq.zap.01") != 0)
             return false;
     }
-    return zmq_bind(router, address) == 0;
+    return true;
 }
 
-static bool connect_to(Zmq *zmq, uint32_t peer, const char *address)
+/* A scheduler may start a process before its name is published, or while the name still has the
+ * address of the process that it replaces. */
+static bool listen_on(Zmq *zmq, const ZmqSetup *setup, Endpoint *own, Error *error)
 {
+    if (!add_router(zmq))
+        return error_set(error, "cannot listen on %s: %s", own->text, zmq_strerror(errno));
+    for (double deadline = clock_seconds() + setup->connect_timeout;;) {
+        if (own->is_resolved && zmq_bind(router_of(zmq), own->address) == 0)
+            return true;
+        if (own->is_resolved && (!own->is_named || errno != EADDRNOTAVAIL))
+            return error_set(error, "cannot listen on %s: %s", own->text, zmq_strerror(errno));
+        const char *problem = own->is_resolved ? "is not this machine's" : "does not resolve";
+        if (signals_received())
+            return error_set(error, "stopped before the job began");
+        if (clock_seconds() > deadline)
+            return error_set(error, "cannot listen on %s: after dist.connect_timeout, its name %s",
+                             own->text, problem);
+        log_once("waiting to listen on %s, whose name %s", own->text, problem);
+        usleep(LOOKUP_MILLISECONDS * 1000);
+        if (!endpoint_resolve(own, own->text, error) || !check_trust(setup, own, error))
+            return false;
+    }
+}
+
+/* A name off loopback goes to ZeroMQ, which looks it up at each attempt: the peer may not have its
+ * final address yet. A name on loopback does not, so that the address that was trusted is used. */
+static bool connect_to(Zmq *zmq, uint32_t peer, const Endpoint *endpoint)
+{
+    bool is_by_name = endpoint->is_named && !endpoint->is_local;
     void *dealer = add_socket(zmq, peer, ZMQ_DEALER),
          *events = dealer ? add_socket(zmq, zmq->transport.listeners + peer, ZMQ_PAIR) : NULL;
     if (!events)
         return false;
-    set_number(dealer, ZMQ_RECONNECT_IVL, RETRY_MILLISECONDS);
+    set_number(dealer, ZMQ_RECONNECT_IVL, is_by_name ? LOOKUP_MILLISECONDS : RETRY_MILLISECONDS);
+    set_number(dealer, ZMQ_IPV6, !endpoint->is_ipv4);
     if (zmq->is_keyed) {
         zmq_setsockopt(dealer, ZMQ_CURVE_SERVERKEY, zmq->public, KEY_TEXT);
         zmq_setsockopt(dealer, ZMQ_CURVE_PUBLICKEY, zmq->public, KEY_TEXT);
         zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, zmq->secret, KEY_TEXT);
     }
     char *monitor = string_format("inproc://monitor-%u", peer);
+    char *name = string_format("tcp://%s", endpoint->text);
     int watched = ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                   ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
     bool connected = !zmq_socket_monitor(dealer, monitor, watched) &&
-                     !zmq_connect(events, monitor) && !zmq_connect(dealer, address);
+                     !zmq_connect(events, monitor) &&
+                     !zmq_connect(dealer, is_by_name ? name : endpoint->address);
+    free(name);
     free(monitor);
     return connected;
 }
@@ -300,18 +312,17 @@ Transport *zmq_open(const ZmqSetup *setup, Error *error)
         zmq->items[i] = (zmq_pollitem_t){.fd = -1, .events = ZMQ_POLLIN};
     zmq_ctx_set(zmq->context, ZMQ_MAX_SOCKETS, (int)(2 * zmq->item_count));
 
-    Bytes address = {0};
     bool opened = !setup->key_file || read_key(zmq, setup->key_file, error);
-    for (uint32_t peer = 0; opened && peer < listeners; peer++, address.size = 0) {
-        const char *endpoint = setup->endpoints->items[peer];
-        bool is_own = peer == setup->rank;
-        opened = resolve(zmq, endpoint, setup->insecure, &address, error);
-        if (opened && is_own && !listen_on(zmq, address.data))
-            opened = error_set(error, "cannot listen on %s: %s", endpoint, zmq_strerror(errno));
-        if (opened && !is_own && !connect_to(zmq, peer, address.data))
-            opened = error_set(error, "cannot connect to %s: %s", endpoint, zmq_strerror(errno));
+    for (uint32_t peer = 0; opened && peer < listeners; peer++) {
+        Endpoint endpoint;
+        opened = endpoint_resolve(&endpoint, setup->endpoints->items[peer], error) &&
+                 check_trust(setup, &endpoint, error);
+        if (opened && peer == setup->rank)
+            opened = listen_on(zmq, setup, &endpoint, error);
+        else if (opened && !connect_to(zmq, peer, &endpoint))
+            opened =
+                error_set(error, "cannot connect to %s: %s", endpoint.text, zmq_strerror(errno));
     }
-    bytes_free(&address);
     if (opened)
         return &zmq->transport;
     close_zmq(&zmq->transport, false);

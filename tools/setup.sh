@@ -1,6 +1,6 @@
 #!/bin/bash
 # setup.sh PURPOSE ... installs the Debian or Ubuntu packages that are missing. The purposes are build,
-# cuda, arrow, python, java, test, kafka, writers, package, lint and profile. setup.sh --list PURPOSE only
+# cuda, arrow, python, java, test, kafka, slurm, writers, package, lint and profile. setup.sh --list PURPOSE only
 # names the packages.
 set -euo pipefail
 
@@ -14,10 +14,11 @@ declare -A packages=(
     [test]="g++ libcmocka-dev python3-pytest pkg-config kcat curl openssl bzip2 xz-utils zstd lz4 zip
         openmpi-bin iproute2 python3-pytest-xdist dpkg-dev
         python3-avro python3-snappy python3-zstandard python3-protobuf protobuf-compiler libprotobuf-dev
-        python3-jsonschema openapi-specification"
+        python3-jsonschema openapi-specification python3-yaml"
     [kafka]="default-jre-headless maven python3-confluent-kafka python3-venv"
     [java]="default-jdk-headless maven"
     [writers]="default-jre-headless postgresql r-base-core python3-venv"
+    [slurm]="slurmctld slurmd slurm-client munge libpmix-dev"
     [package]="dpkg-dev"
     [lint]="clang-format clang-tidy shellcheck git python3-venv prometheus"
     [profile]="linux-perf"

@@ -62,3 +62,17 @@ def finish(arguments, flags, variables=None, status=0):
         for member in members:
             member.ends(status)
         return [member.log for member in members]
+
+
+def hold_namespaces(stack, *command):
+    """Runs an `unshare` command, whose namespaces last until the stack closes."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    holder = subprocess.Popen([*command, "sh", "-c", "echo; exec cat"], **pipes)
+    if not stack.enter_context(holder).stdout.readline():
+        pytest.skip("network namespaces are not allowed")
+    return holder
+
+
+def inside(holder):
+    """The start of a command that runs in the holder's user and network namespaces."""
+    return ["nsenter", "-t", str(holder.pid), "-U", "-n", "--preserve-credentials"]

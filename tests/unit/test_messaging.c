@@ -107,7 +107,7 @@ static void test_zeromq_loses_no_frame_to_signals(void **state)
     Transport *ends[2];
     for (uint32_t rank = 0; rank < 2; rank++)
         assert_non_null(ends[rank] =
-                            zmq_open(&(ZmqSetup){rank, 2, &endpoints, NULL, false}, &error));
+                            zmq_open(&(ZmqSetup){rank, 2, &endpoints, NULL, false, 1}, &error));
 
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_signal}, NULL);
     ualarm(50, 50);
