@@ -100,6 +100,10 @@ PEERS ?= python3
 parity: all build/cuda-emulator.so
 	OMP_NUM_THREADS=1 $(PEERS) -m pytest -q -n auto --maxprocesses 4 tests/parity
 
+# It downloads about 4 GB of models.
+test-published: all
+	$(PEERS) -m pytest -q tests/published $(PUBLISHED_TESTS)
+
 lint:
 	PYTHON=$(PEERS) tools/lint.sh
 
@@ -111,7 +115,7 @@ run:
 clean:
 	rm -rf build
 
-.PHONY: all unit $(UNITS:%=%.run) e2e test-programs $(TEST_COMMANDS) parity lint run clean
+.PHONY: all unit $(UNITS:%=%.run) e2e test-programs $(TEST_COMMANDS) parity test-published lint run clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 -include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

@@ -36,6 +36,12 @@ void signals_catch(void)
     }
 }
 
+void signals_adopt(int number)
+{
+    if (number && !noted)
+        noted = number;
+}
+
 int signals_received(void)
 {
     return noted;

@@ -10,8 +10,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from launchers import HOST, finish, free_endpoints, mpirun, needs_mpi, roles, team
-from program import PATIENCE, Running, checkpoints, clicks, job, summary, wait_for, write
+from launchers import (
+    HOST,
+    finish,
+    free_endpoints,
+    hold_namespaces,
+    inside,
+    mpirun,
+    needs_mpi,
+    roles,
+    team,
+)
+from program import PATIENCE, Running, checkpoints, clicks, job, summary, train, wait_for, write
 
 pytestmark = pytest.mark.distributed
 
@@ -40,6 +50,36 @@ def test_paddles_environment_variables_assign_the_roles():
     trainers = [{"TRAINING_ROLE": "TRAINER", "PADDLE_TRAINER_ID": number} for number in "01"]
     logs = finish(SHORT, [[]] * 4, [{**shared, **own} for own in servers + trainers])
     assert "2 trainers and 2 servers" in logs[2]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"WORLD_SIZE": "8", "RANK": "0"},
+        {"SLURM_NTASKS": "8"},
+        {"SLURM_NTASKS": "8", "SLURM_JOB_ID": "5", "SLURM_PROCID": "3"},
+        {"SLURM_STEP_NUM_TASKS": "8", "SLURM_JOB_ID": "5", "SLURM_PROCID": "0"},
+    ],
+)
+def test_one_of_several_processes_that_nothing_connects_stops(variables):
+    for flags in [], ["--trainers", 2]:
+        log = finish(SHORT, [flags], [variables], status=2)[0]
+        assert f"{next(iter(variables))} is 8, but MPI does not connect" in log
+    assert not Path("out").exists()
+    finish([*SHORT, "dist.backend=local"], [[]], [variables])
+
+
+@needs_mpi
+def test_an_mpi_that_starts_each_process_alone_is_refused():
+    log = finish([*SHORT, "dist.backend=mpi"], [[]], [{"WORLD_SIZE": "2"}], status=2)[0]
+    assert "WORLD_SIZE is 2" in log
+
+
+def test_a_batch_script_without_srun_trains_alone_and_says_so():
+    allocation = {"SLURM_NTASKS": "8", "SLURM_JOB_ID": "5", "SLURM_PROCID": "0"}
+    assert "only this one is running" in train("data.train=synth:99", env=allocation).stderr
+    step = allocation | {"SLURM_STEP_NUM_TASKS": "1"}
+    assert "Slurm" not in train("data.train=synth:99", "--fresh", env=step).stderr
 
 
 def test_a_different_config_fails_at_the_handshake():
@@ -100,11 +140,13 @@ def test_a_live_process_that_misses_a_barrier_is_named():
 
 @pytest.mark.tsan
 def test_a_signal_to_any_process_saves_and_stops_all():
-    with team([*ENDLESS, "train.save_every=1h"], roles(1, 2)) as (server, leader, _):
+    with team([*ENDLESS, "train.save_every=1h"], roles(1, 2)) as (server, leader, other):
         leader.says("training")
         time.sleep(0.1)
         server.stop()
         leader.says("which is saved")
+        for member in leader, other:  # a scheduler does not restart a process that exits with 0
+            member.ends(128 + signal.SIGTERM)
     assert len(checkpoints()) == 1
 
 
@@ -158,21 +200,12 @@ def test_binding_to_one_core_is_warned_of():
     assert "--bind-to none" not in mpirun(2, [*SHORT, "--fresh"])
 
 
-def inside(holder):
-    return ["nsenter", "-t", str(holder.pid), "-U", "-n", "--preserve-credentials"]
-
-
 @contextmanager
 def two_machines():
     """Two new network namespaces, joined only to each other, as 10.0.0.1 and 10.0.0.2."""
-    hold = ["sh", "-c", "echo; exec cat"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with ExitStack() as stack:
-        first = stack.enter_context(subprocess.Popen(["unshare", "-rn", *hold], **pipes))
-        if not first.stdout.readline():
-            pytest.skip("network namespaces are not allowed")
-        second = subprocess.Popen([*inside(first), "unshare", "-n", *hold], **pipes)
-        stack.enter_context(second).stdout.readline()
+        first = hold_namespaces(stack, "unshare", "-rn")
+        second = hold_namespaces(stack, *inside(first), "unshare", "-n")
         link = f"ip link add name wire type veth peer name wire netns {second.pid}"
         if subprocess.run([*inside(first), *link.split()]).returncode:
             pytest.skip("there are no virtual links")

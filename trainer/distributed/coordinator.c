@@ -1,6 +1,7 @@
 #include "trainer/distributed/coordinator.h"
 
 #include "pipeline/base/memory.h"
+#include "pipeline/base/signals.h"
 #include "pipeline/join/saved_join.h"
 #include "trainer/loop/challengers.h"
 
@@ -11,7 +12,9 @@
 struct Coordinator {
     ProcessGroup *processes;
     Worker *worker;
-    Report *reports; /* the latest, by rank */
+    Report *reports;     /* the latest, by rank */
+    InputStatus *inputs; /* by rank, of the other trainers if they have inputs of their own */
+    ProcessStats stats;
     JsonlLog *rejects;
     uint64_t rejects_written;
 };
@@ -24,13 +27,22 @@ Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects)
                           .reports = memory_allocate(worker->processes->all.end, sizeof(Report)),
                           .rejects = rejects,
                           .rejects_written = step_counters(worker->stepper).bad};
+    const Launch *launch = &worker->processes->launch;
+    self->inputs = memory_allocate(worker->processes->all.end, sizeof(InputStatus));
+    process_stats_init(&self->stats, &launch->names, launch->servers,
+                       worker->processes->mode == MODE_SYNC);
     return self;
 }
 
 void coordinator_destroy(Coordinator *self)
 {
-    if (self)
-        free(self->reports);
+    if (!self)
+        return;
+    for (uint32_t rank = 0; rank < self->processes->all.end; rank++)
+        input_status_free(&self->inputs[rank]);
+    free(self->inputs);
+    process_stats_free(&self->stats);
+    free(self->reports);
     free(self);
 }
 
@@ -100,6 +112,11 @@ static void read_report(void *context, Message *reply)
     }
     step_add_metrics(self->worker->stepper, &peer);
     challengers_add_metrics(self->worker->learner->challengers, reply);
+    wire_get(reply, &self->stats.latest[reply->from], 1, sizeof(ProcessSample));
+    if (processes->has_splits && reply->from >= processes->leader) {
+        input_status_free(&self->inputs[reply->from]);
+        self->inputs[reply->from] = input_status_get(reply);
+    }
 }
 
 bool coordinator_read_metrics(Coordinator *self, Error *error)
@@ -107,8 +124,24 @@ bool coordinator_read_metrics(Coordinator *self, Error *error)
     ProcessGroup *processes = self->processes;
     step_read_metrics(self->worker->stepper);
     process_group_order(processes, processes->all, ORDER_REPORT, NULL, 0);
-    return process_group_collect(processes, processes->all, read_report, self, error) &&
-           write_rejects(self, error) && step_check_metrics(self->worker->stepper, error);
+    if (!process_group_collect(processes, processes->all, read_report, self, error))
+        return false;
+    self->stats.latest[processes->leader] = worker_sample(self->worker);
+    process_stats_advance(&self->stats);
+    return write_rejects(self, error) && step_check_metrics(self->worker->stepper, error);
+}
+
+const ProcessStats *coordinator_stats(const Coordinator *self)
+{
+    return self ? &self->stats : NULL;
+}
+
+void coordinator_add_inputs(const Coordinator *self, InputStatus *status)
+{
+    for (uint32_t rank = 0; rank < self->processes->all.end; rank++)
+        if (self->inputs[rank].lags)
+            input_status_merge(status, &self->inputs[rank],
+                               self->processes->launch.names.items[rank]);
 }
 
 static void order_go(ProcessGroup *processes, uint64_t only_mid_window)
@@ -133,7 +166,7 @@ static Report combine_reports(const Coordinator *self)
         const Report *report = &self->reports[rank];
         all.has_ended &= report->has_ended || rank <= self->processes->leader;
         all.is_mid_window |= report->is_mid_window;
-        all.signal |= report->signal;
+        all.signal = MAXIMUM(all.signal, report->signal);
     }
     return all;
 }
@@ -176,6 +209,7 @@ StopReason coordinator_step(Coordinator *self, Error *error)
     Report all = combine_reports(self);
     if (self->processes->has_splits ? all.has_ended : worker->own.has_ended)
         return STOP_REASON_DONE;
+    signals_adopt((int)all.signal);
     return all.signal ? STOP_REASON_STOPPED : STOP_REASON_NONE;
 }
 
@@ -274,8 +308,12 @@ json_t *coordinator_summary(const Coordinator *self)
     json_t *examples = json_pack("[o]", json_count(own->examples));
     for (uint32_t rank = processes->leader + 1; rank < processes->all.end; rank++)
         json_array_append_new(examples, json_count(self->reports[rank].examples));
-    return json_pack("{si si so so so}", "trainers", (int)processes->launch.trainers, "servers",
-                     (int)processes->launch.servers, "examples", examples, "bytes_sent_per_step",
-                     json_count(traffic.bytes_sent / MAXIMUM(own->steps, 1)), "seconds_waited",
-                     json_measure(traffic.seconds_waited));
+    json_t *summary =
+        json_pack("{si si so so so}", "trainers", (int)processes->launch.trainers, "servers",
+                  (int)processes->launch.servers, "examples", examples, "bytes_sent_per_step",
+                  json_count(traffic.bytes_sent / MAXIMUM(own->steps, 1)), "seconds_waited",
+                  json_measure(traffic.seconds_waited));
+    json_object_set_new(summary, "ranks", process_stats_describe(&self->stats));
+    json_object_set_new(summary, "slowest", json_text(process_stats_slowest(&self->stats)));
+    return summary;
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "trainer/distributed/worker_step.h"
+#include "trainer/telemetry/input_status.h"
+#include "trainer/telemetry/process_stats.h"
 
 typedef struct Coordinator Coordinator;
 
@@ -25,6 +27,11 @@ bool coordinator_prepare_scoring(Coordinator *coordinator, Error *error);
 
 /* As loader_save, for all the trainers. They must be paused. */
 json_t *coordinator_position(Coordinator *coordinator, Bytes *pending, Error *error);
+
+/* These are as of the last reading of the metrics. `stats` gives NULL for a NULL coordinator.
+ * `add_inputs` adds the status of the inputs that other trainers own. */
+const ProcessStats *coordinator_stats(const Coordinator *coordinator);
+void coordinator_add_inputs(const Coordinator *coordinator, InputStatus *status);
 
 /* `dist` in summary.json. */
 json_t *coordinator_summary(const Coordinator *coordinator);

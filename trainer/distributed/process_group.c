@@ -4,6 +4,7 @@
 #include "kernels/devices.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/signals.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -98,8 +99,9 @@ void process_group_fail(ProcessGroup *processes, const Error *failure)
 
 void process_group_stop(ProcessGroup *processes)
 {
+    uint64_t signal = (uint64_t)signals_received();
     if (processes && process_group_is_leader(processes))
-        process_group_order(processes, processes->all, ORDER_STOP, NULL, 0);
+        process_group_order(processes, processes->all, ORDER_STOP, &signal, sizeof signal);
 }
 
 void process_group_close(ProcessGroup *processes)

@@ -5,9 +5,18 @@
 #include "pipeline/base/signals.h"
 #include "trainer/distributed/pserver.h"
 #include "trainer/loop/challengers.h"
+#include "trainer/telemetry/input_status.h"
 
 /* Seconds to wait for a message: normally, and while a part of a snapshot is being written. */
 static const double IDLE_WAIT = 0.005, BUSY_WAIT = 0.0005;
+
+static void put_inputs(const Worker *worker, Bytes *reply)
+{
+    InputStatus status = input_status_of(worker->loader, process_group_inputs(worker->processes),
+                                         worker->learner->settings->config->data.clicks.count);
+    input_status_put(reply, &status);
+    input_status_free(&status);
+}
 
 static bool put_report(Worker *worker, Bytes *reply, Error *error)
 {
@@ -25,6 +34,10 @@ static bool put_report(Worker *worker, Bytes *reply, Error *error)
     if (!process_group_is_server(worker->processes))
         device->download(device, wire_add(reply, 1, bytes), worker->learner->accumulator, bytes);
     challengers_put_metrics(worker->learner->challengers, reply);
+    ProcessSample sample = worker_sample(worker);
+    wire_put(reply, &sample, 1, sizeof sample);
+    if (worker->processes->has_splits && worker->loader)
+        put_inputs(worker, reply);
     return device->is_healthy(device, error);
 }
 
@@ -83,7 +96,7 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
             return false;
     } else {
         bool has_two = kind == ORDER_SETTLE || kind == ORDER_STOP_CHALLENGER;
-        wire_get(order, arguments, has_two ? 2 : kind == ORDER_GO, sizeof *arguments);
+        wire_get(order, arguments, has_two ? 2 : kind == ORDER_GO || kind == ORDER_STOP, sizeof *arguments);
         if (!process_group_finish(worker->processes, order, error))
             return false;
     }
@@ -99,7 +112,9 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
     case ORDER_STOP_CHALLENGER:
         challengers_stop(worker->learner->challengers, arguments[0], arguments[1]);
         return true;
-    case ORDER_STOP: return *is_stopped = true;
+    case ORDER_STOP:
+        signals_adopt((int)arguments[0]);
+        return *is_stopped = true;
     default: break;
     }
     Bytes reply = wire_begin();

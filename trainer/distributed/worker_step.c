@@ -64,6 +64,7 @@ void worker_start(Worker *worker, DataLoader *loader, Stepper *stepper)
 {
     worker->loader = loader;
     worker->stepper = stepper;
+    profile_start(&worker->learner->profile, loader, worker->processes->messenger);
     if (worker->strategy && worker->strategy->start)
         worker->strategy->start(worker->strategy);
 }
@@ -72,6 +73,14 @@ bool worker_is_mid_window(const Worker *worker)
 {
     return worker->loader && !worker->own.has_ended &&
            loader_position(worker->loader)->window.run_count;
+}
+
+/* A server's work is all on its part of the model, and no step counts its time. */
+ProcessSample worker_sample(const Worker *worker)
+{
+    Phase phase = process_group_is_server(worker->processes) ? PHASE_TABLE : PHASE_UPKEEP;
+    return process_sample_take(&worker->learner->profile, phase, worker->own.examples,
+                               step_counters(worker->stepper).ids);
 }
 
 /* Sets `batch` to NULL if none is ready. An input error is kept for the leader, and ends this

@@ -5,6 +5,7 @@
 #include "trainer/distributed/global_shuffle.h"
 #include "trainer/distributed/process_group.h"
 #include "trainer/loop/step.h"
+#include "trainer/telemetry/process_stats.h"
 
 /* What a process has done in this run, as it reports that to the leader. */
 typedef struct Report {
@@ -68,3 +69,5 @@ bool worker_settle(Worker *worker, uint64_t batches, bool whole_windows, Error *
 bool worker_is_paced(const Worker *worker);
 
 bool worker_is_mid_window(const Worker *worker);
+
+ProcessSample worker_sample(const Worker *worker);

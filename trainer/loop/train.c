@@ -177,22 +177,35 @@ static bool log_progress(Loop *loop, Error *error)
     return true;
 }
 
+static void update_monitor(Job *job)
+{
+    bool is_joined = job->settings.config->data.clicks.count;
+    ServiceStatus status = {
+        .loader = job->loader,
+        .inputs = input_status_of(job->loader, process_group_inputs(job->processes), is_joined),
+        .processes = coordinator_stats(job->coordinator),
+        .saved_at = job->checkpoints.saved_at,
+        .published_version = publisher_version(job->publisher),
+        .is_withholding = publisher_is_withholding(job->publisher)};
+    if (job->coordinator)
+        coordinator_add_inputs(job->coordinator, &status.inputs);
+    monitor_update(job->monitor, &job->learner, &status);
+    input_status_free(&status.inputs);
+}
+
 /* The bar, /metrics and the report. */
 static bool update_displays(Loop *loop, double now, Error *error)
 {
     Job *job = loop->job;
     if (!output_check_lock(&job->output, error) || !read_metrics(job, error))
         return false;
-    ServiceStatus status = {.loader = job->loader,
-                            .inputs = process_group_inputs(job->processes),
-                            .saved_at = job->checkpoints.saved_at,
-                            .published_version = publisher_version(job->publisher),
-                            .is_withholding = publisher_is_withholding(job->publisher)};
     progress_draw(&loop->progress);
-    monitor_update(job->monitor, &job->learner, &status);
+    if (job->monitor)
+        update_monitor(job);
     history_sample(loop->history, loop->state);
     if (restart_if_due(&loop->report, loop->state->step, now))
-        report_write(&job->learner, loop->history, JOB_STATUS_TRAINING);
+        report_write(&job->learner, loop->history, coordinator_stats(job->coordinator),
+                     JOB_STATUS_TRAINING);
     return true;
 }
 
@@ -441,7 +454,7 @@ static bool summarise(Loop *loop, json_t *results, bool is_finished, Error *erro
     if (!output_check_lock(&job->output, error) || !summary_write(&job->learner, results, error))
         return false;
     history_sample(loop->history, loop->state);
-    report_write(&job->learner, loop->history,
+    report_write(&job->learner, loop->history, coordinator_stats(job->coordinator),
                  is_finished ? JOB_STATUS_FINISHED : JOB_STATUS_STOPPED);
     return true;
 }

@@ -2,7 +2,6 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "pipeline/base/timestamp.h"
 #include "trainer/serve/deadlines.h"
 #include "trainer/serve/http.h"
 #include "trainer/telemetry/challenger_metrics.h"
@@ -94,40 +93,6 @@ void monitor_close(Monitor *monitor)
     free(monitor);
 }
 
-static void describe_lag(Bytes *page, Position *position, Partition share, bool is_joined)
-{
-    prometheus_describe(page, "kafka_lag",
-                        "Offsets between the end of a partition and what is trained, or NaN while "
-                        "the end is unknown.");
-    pthread_mutex_lock(&position->lock);
-    for (size_t i = 0; i < position->input_count; i++)
-        for (size_t j = 0; j < position->input_states[i]->partition_count; j++) {
-            PartitionState *partition = position->input_states[i]->partitions[j];
-            uint64_t available = partition->available, trained = partition->cursors[TRAINED].anchor;
-            double lag =
-                available == END_UNKNOWN ? NAN : (double)(available - MINIMUM(trained, available));
-            if (available != NOTHING_AVAILABLE && part_is_own(share, partition->name, is_joined))
-                prometheus_sample(page, "kafka_lag", "partition", partition->name, lag);
-        }
-    pthread_mutex_unlock(&position->lock);
-}
-
-static void describe_stream(Bytes *page, const DataLoader *loader, const StreamHealth *health)
-{
-    int64_t newest = loader_newest_time(loader);
-    prometheus_single(page, "newest_record_age_seconds",
-                      "Time since the event time of the newest trained record.",
-                      newest == NO_TIME ? NAN
-                                        : (double)MAXIMUM(timestamp_now() - newest, 0) / 1000);
-    if (health->state == STREAM_NONE)
-        return;
-    prometheus_single(page, "kafka_connected", "1 while every partition can be read.",
-                      health->state == STREAM_CONNECTED);
-    prometheus_single(page, "kafka_failed",
-                      "1 while reading fails for a cause that will not mend by itself.",
-                      health->state == STREAM_FAILED);
-}
-
 static void describe_join(Bytes *page, const Learner *learner)
 {
     if (!learner->settings->config->data.clicks.count)
@@ -168,8 +133,6 @@ static void describe_table(Bytes *page, const Learner *learner)
 
 void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatus *status)
 {
-    if (!monitor)
-        return;
     double now = clock_seconds();
     if (monitor->counted_at == 0)
         recent_start(&monitor->recent, learner->state);
@@ -182,7 +145,6 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
         monitor->counted_at = now;
     }
     Metrics recent = recent_measure(&monitor->recent, learner->state);
-    Position *position = loader_position(status->loader);
     Bytes page = {0};
     prometheus_single(&page, "steps_total", "Steps trained, over all runs.",
                       (double)learner->state->step);
@@ -219,16 +181,16 @@ void monitor_update(Monitor *monitor, const Learner *learner, const ServiceStatu
                       learner->state->synthetic);
     describe_table(&page, learner);
     challenger_metrics_expose(learner->challengers, &page);
-    describe_lag(&page, position, status->inputs, learner->settings->config->data.clicks.count);
-    StreamHealth health = loader_health(status->loader);
-    describe_stream(&page, status->loader, &health);
+    input_status_expose(&status->inputs, &page);
+    if (status->processes)
+        process_stats_expose(status->processes, &page);
     describe_join(&page, learner);
     guard_events_append_metrics(&page, learner->settings, &learner->state->guard);
 
     pthread_mutex_lock(&monitor->lock);
     bytes_free(&monitor->page);
     monitor->page = page;
-    monitor->health = health;
+    monitor->health = status->inputs.health;
     monitor->written_at = now;
     pthread_mutex_unlock(&monitor->lock);
 }

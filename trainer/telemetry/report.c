@@ -270,6 +270,16 @@ static void write_stages(Bytes *page)
     write_table(page, "CPU time by stage", stages);
 }
 
+static void write_processes(Bytes *page, const ProcessStats *processes)
+{
+    write_table(page, "Processes, in this run", process_stats_describe(processes));
+    bytes_print(page, "<p>The slowest is <b>");
+    html_text(page, process_stats_slowest(processes));
+    bytes_print(page, "</b>, which %s.\n",
+                processes->is_paced_by_slowest ? "waits least for the others"
+                                               : "has trained the fewest examples");
+}
+
 static void write_fields(Bytes *page, const Learner *learner)
 {
     const FeatureStats *stats = &learner->feature_stats;
@@ -347,7 +357,8 @@ static bool write_page(const char *folder, const Bytes *page, Error *error)
     return written && file_move(draft.text, path_join(folder, "report.html").text, error);
 }
 
-void report_write(const Learner *learner, const History *history, JobStatus status)
+void report_write(const Learner *learner, const History *history, const ProcessStats *processes,
+                  JobStatus status)
 {
     Bytes page = {0};
     write_heading(&page, learner, status);
@@ -359,6 +370,8 @@ void report_write(const Learner *learner, const History *history, JobStatus stat
     challenger_report_write(&page, learner->challengers);
     write_time(&page, learner, overfits);
     write_stages(&page);
+    if (processes)
+        write_processes(&page, processes);
     if (learner->settings->config->data.clicks.count)
         write_table(&page, "The join",
                     json_pack("{so}", "events", counters_describe_join(&learner->state->counters)));
