@@ -289,12 +289,50 @@ ARITHMETIC bool arithmetic_is_padding(SequenceSpan span, uint32_t query)
     return query + span.padding >= span.queries;
 }
 
-/* How many keys a query attends to. They are always the first ones. */
+/* How many keys a query attends to if there is no window. They are always the first ones. */
 ARITHMETIC uint32_t arithmetic_visible_keys(SequenceSpan span, uint32_t query, bool is_causal)
 {
     if (is_causal)
         return span.keys - span.queries + query + 1;
     return arithmetic_is_padding(span, query) ? span.keys : span.keys - span.padding;
+}
+
+/* The positions from `first` to before `end`. */
+typedef struct Positions {
+    uint32_t first, end;
+} Positions;
+
+/* Of `count` positions, those that are at most `window` from any of `from`, which is not empty. A
+ * window of 0 has no limit. */
+ARITHMETIC Positions arithmetic_within_window(Positions from, uint32_t window, uint32_t count)
+{
+    Positions within = {0, count};
+    if (window && from.first > window)
+        within.first = from.first - window;
+    if (window && from.end + window < count)
+        within.end = from.end + window;
+    return within;
+}
+
+/* The keys that a query attends to. */
+ARITHMETIC Positions arithmetic_attended_keys(const Attention *attention, SequenceSpan span,
+                                              uint32_t query)
+{
+    Positions own = {query, query + 1};
+    return arithmetic_within_window(own, attention->window,
+                                    arithmetic_visible_keys(span, query, attention->is_causal));
+}
+
+/* The bucket of a key's distance from its query, as in T5 (Raffel et al., 2020). Keys after the
+ * query have the upper half of the buckets. In each half, the distances below 8 have a bucket each,
+ * and then a bucket is half an octave, which is an octave of the distance's square. */
+ARITHMETIC uint32_t arithmetic_bias_bucket(uint32_t query, uint32_t key)
+{
+    const uint32_t exact = 8, last = BIAS_BUCKETS / 2 - 1;
+    uint32_t distance = key > query ? key - query : query - key;
+    uint32_t octaves = (arithmetic_bits((float)distance * (float)distance) >> 23) - 127;
+    uint32_t bucket = distance < exact ? distance : octaves + 2;
+    return (bucket < last ? bucket : last) + (key > query ? last + 1 : 0);
 }
 
 /* Statistics of a row of logits: their maximum, their sum, and as `total` the sum of exp(logit -

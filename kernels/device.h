@@ -301,6 +301,13 @@ struct Device {
     void (*attention_forward)(Device *device, const Attention *attention);
     void (*attention_backward)(Device *device, const Attention *attention,
                                const AttentionGradients *gradients);
+    void (*rotary)(Device *device, const Rotary *rotary);
+
+    /* Backward overwrites x's gradients. */
+    void (*gate_forward)(Device *device, const Gate *gate);
+    void (*gate_backward)(Device *device, const Gate *gate, const float *y_gradients,
+                          float *x_gradients);
+
     void (*softmax_loss)(Device *device, const Softmax *softmax);
     void (*top_k)(Device *device, const TopK *top_k);
 
@@ -359,5 +366,5 @@ void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y)
 
 /* A plugin exports one function, under this name. It refuses any version but its own. */
 #define DEVICE_PLUGIN_ENTRY "pipeline_device_open"
-enum { DEVICE_PLUGIN_VERSION = 5 };
+enum { DEVICE_PLUGIN_VERSION = 6 };
 typedef Device *DevicePluginOpen(int version, uint32_t number, Precision precision, Error *error);

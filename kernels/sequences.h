@@ -31,8 +31,8 @@ typedef struct Gather {
     bool is_table_16_bit, is_y_16_bit;
 } Gather;
 
-/* y = layer_norm(residual + dropout(x)). The residual may be NULL. With no gain there is no norm,
- * and then y may be x. */
+/* y = layer_norm(residual + dropout(x)). The residual and the bias may be NULL. With no gain there
+ * is no norm, and then y may be x. */
 typedef struct Norm {
     size_t rows, width;
     const float *x, *residual;
@@ -67,7 +67,8 @@ typedef struct SequenceSpan {
  * j is q[i].k[j], and with `r` also relative_q[i].r[origin - distance], where the distance is how
  * far the key lies before the query. All matrices are heads * head_size wide. The scores are never
  * stored whole: the backward pass recomputes them. */
-enum { WIDEST_HEAD = 64 }; /* the largest head_size that CUDA takes */
+enum { WIDEST_HEAD = 64 };  /* the largest head_size that CUDA takes */
+enum { BIAS_BUCKETS = 32 }; /* of distances, as arithmetic_bias_bucket gives them */
 typedef struct Attention {
     size_t sequences, heads, head_size;
     size_t queries;                 /* the rows of q */
@@ -85,14 +86,43 @@ typedef struct Attention {
     float *log_sums; /* [queries][heads] */
 
     size_t keys;    /* the rows of k and v */
-    bool is_16_bit; /* all but log_sums */
+    bool is_16_bit; /* all but log_sums and the bias */
+
+    /* For these two, query i stands at the place of key i. Neither goes with a causal mask, with
+     * `r` or with padding, and no sequence may have more queries than keys. */
+    uint32_t window;   /* if not 0, a query attends only to keys at most this far from it */
+    const float *bias; /* NULL, or [BIAS_BUCKETS][heads]: is added to the scaled scores */
 } Attention;
 
-/* All are overwritten. The last two are needed only with `r`. */
+/* The first five gradients are overwritten. Those of relative_q and r are needed only with `r`. */
 typedef struct AttentionGradients {
     const float *y;
     float *q, *k, *v, *relative_q, *r;
+    float *bias; /* may be NULL */
+    bool adds_bias;
 } AttentionGradients;
+
+/* Splits each row of `fused` into a query, a key and a value, and applies rotary positions to the
+ * first two: in each head, elements i and i + head_size / 2 are rotated as a pair by the position's
+ * angle i. With `is_backward` the four matrices are gradients, and `fused` is the one written. */
+typedef struct Rotary {
+    size_t rows, heads, head_size;
+    const uint32_t *positions; /* [rows]; NO_ROW gives zeros */
+    const float *angles;       /* [positions][head_size]: the cosines, and then the sines */
+    float *fused;              /* [rows][3][heads][head_size] */
+    float *q, *k, *v;
+    bool is_backward;
+    bool is_16_bit; /* all but the angles */
+} Rotary;
+
+/* A gated linear unit: y = activation(the first half of x's row) * its second half. */
+typedef struct Gate {
+    size_t rows, width;    /* of y */
+    Activation activation; /* ReLU or GELU */
+    const float *x;
+    float *y;
+    bool is_16_bit;
+} Gate;
 
 /* Cross-entropy of softmax(logits), with a share `smoothing` of each label spread over all classes.
  *

@@ -1,5 +1,6 @@
 /* Attention, with one tile for each sequence and head. A tile processes blocks of queries, whose
- * scores stay in the thread's scratch memory. */
+ * scores stay in the thread's scratch memory. With a window, a block is multiplied only with the
+ * keys that some of its queries attend to. */
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu.h"
 #include "pipeline/base/memory.h"
@@ -14,6 +15,12 @@ typedef struct AttentionTiles {
     const AttentionGradients *gradients;
     float *scratch;
     size_t block_floats, tiles;
+
+    /* A key that is d after its query has the offset `furthest` + d. */
+    size_t furthest, offsets;
+    float *biases;         /* [heads][offsets], divided by the scale */
+    float *offset_sums;    /* [threads][offsets]: the gradients of one head's scores */
+    float *bias_gradients; /* [sequences][BIAS_BUCKETS][heads] */
 } AttentionTiles;
 
 /* Some queries of one sequence and head. */
@@ -23,8 +30,13 @@ typedef struct QueryBlock {
     int thread;
     SequenceSpan span;
     size_t head, width, first, count, stride;
+    size_t first_key, keys;                   /* those within its reach */
     size_t query_at, key_at, r_at, distances; /* offsets of the first rows; how many rows of r */
     float *scores, *score_gradients, *by_distance;
+
+    /* NULL, or the places in AttentionTiles' arrays for the block's first query and key. */
+    const float *biases;
+    float *offset_sums;
 
     /* The sequence and head to prefetch. The span is empty if there is none. */
     SequenceSpan next;
@@ -78,24 +90,31 @@ static void score(const QueryBlock *block)
 {
     const Attention *attention = block->attention;
     multiply_transposed(block, attention->q + block->query_at, attention->k + block->key_at,
-                        block->span.keys, block->scores);
+                        block->keys, block->scores);
+    for (size_t i = 0; block->biases && i < block->count; i++)
+        block->cpu->rows->add_multiple(block->keys, 1, block->biases - i,
+                                       block->scores + i * block->stride);
     if (!attention->r)
         return;
     multiply_transposed(block, attention->relative_q + block->query_at, attention->r + block->r_at,
                         block->distances, block->by_distance);
     for (size_t i = 0; i < block->count; i++)
-        block->cpu->rows->add_multiple(block->span.keys, 1, shifted(block, i),
+        block->cpu->rows->add_multiple(block->keys, 1, shifted(block, i),
                                        block->scores + i * block->stride);
 }
 
 static ScoreRow describe_row(const QueryBlock *block, size_t i)
 {
     const Attention *attention = block->attention;
-    uint32_t query = (uint32_t)(block->first + i);
-    return (ScoreRow){
-        block->span.keys, arithmetic_visible_keys(block->span, query, attention->is_causal),
-        arithmetic_is_padding(block->span, query) ? 0 : attention->scale, &attention->dropout,
-        arithmetic_stream(&attention->dropout, block->span.query + query, (uint32_t)block->head)};
+    uint32_t query = (uint32_t)(block->first + i), first_key = (uint32_t)block->first_key;
+    Positions keys = arithmetic_attended_keys(attention, block->span, query);
+    uint32_t stream =
+        arithmetic_stream(&attention->dropout, block->span.query + query, (uint32_t)block->head);
+    return (ScoreRow){block->keys,
+                      {keys.first - first_key, keys.end - first_key},
+                      arithmetic_is_padding(block->span, query) ? 0 : attention->scale,
+                      &attention->dropout,
+                      stream + first_key * DROPOUT_STRIDE};
 }
 
 static float *log_sum_of(const QueryBlock *block, size_t i)
@@ -146,15 +165,23 @@ static void forward(const QueryBlock *block)
         *log_sum_of(block, i) =
             block->cpu->rows->softmax_scores(&row, block->scores + i * block->stride);
     }
-    multiply_scores(block, block->scores, block->span.keys, false, attention->v + block->key_at,
+    multiply_scores(block, block->scores, block->keys, false, attention->v + block->key_at,
                     attention->y + block->query_at, false);
+}
+
+/* Whether the blocks reach different keys, so that the first block does not write all of the keys'
+ * gradients. */
+static bool is_windowed(const Attention *attention, SequenceSpan span)
+{
+    return attention->window && span.keys > attention->window + 1;
 }
 
 static void backward(const QueryBlock *block, const AttentionGradients *gradients)
 {
     const Attention *attention = block->attention;
     const RowKernels *kernels = block->cpu->rows;
-    size_t keys = block->span.keys, query = block->query_at, key = block->key_at;
+    size_t keys = block->keys, query = block->query_at, key = block->key_at;
+    bool adds_to_keys = block->first || is_windowed(attention, block->span);
     multiply_transposed(block, gradients->y + query, attention->v + key, keys,
                         block->score_gradients);
     for (size_t i = 0, at = query; i < block->count; i++, at += block->width) {
@@ -165,11 +192,14 @@ static void backward(const QueryBlock *block, const AttentionGradients *gradient
             kernels->dot(attention->head_size, gradients->y + at, attention->y + at),
             attention->scale, block->scores + i * block->stride,
             block->score_gradients + i * block->stride);
+        if (block->offset_sums)
+            kernels->add_multiple(keys, 1, block->score_gradients + i * block->stride,
+                                  block->offset_sums - i);
     }
     multiply_scores(block, block->scores, keys, true, gradients->y + query, gradients->v + key,
-                    block->first);
+                    adds_to_keys);
     multiply_scores(block, block->score_gradients, keys, true, attention->q + query,
-                    gradients->k + key, block->first);
+                    gradients->k + key, adds_to_keys);
     multiply_scores(block, block->score_gradients, keys, false, attention->k + key,
                     gradients->q + query, false);
     if (!attention->r)
@@ -183,6 +213,34 @@ static void backward(const QueryBlock *block, const AttentionGradients *gradient
                     attention->relative_q + query, gradients->r + block->r_at, true);
 }
 
+static size_t bucket_of(const AttentionTiles *job, size_t offset)
+{
+    return arithmetic_bias_bucket((uint32_t)job->furthest, (uint32_t)offset);
+}
+
+/* Moves a thread's sums by offset to the buckets of this sequence and head. */
+static void collect_bias_gradients(const AttentionTiles *job, size_t sequence, size_t head,
+                                   float *offset_sums)
+{
+    const Attention *attention = job->attention;
+    SequenceSpan span = attention->spans[sequence];
+    float *buckets = job->bias_gradients + sequence * BIAS_BUCKETS * attention->heads + head;
+    for (size_t at = job->furthest + 1 - span.queries; at < job->furthest + span.keys; at++) {
+        buckets[bucket_of(job, at) * attention->heads] += offset_sums[at];
+        offset_sums[at] = 0;
+    }
+}
+
+static void clear_key_gradients(const AttentionTiles *job, SequenceSpan span, size_t head)
+{
+    size_t size = job->attention->head_size;
+    for (size_t row = span.key; row < span.key + span.keys; row++) {
+        size_t at = (row * job->attention->heads + head) * size;
+        memset(job->gradients->k + at, 0, size * sizeof(float));
+        memset(job->gradients->v + at, 0, size * sizeof(float));
+    }
+}
+
 static void run_head(const AttentionTiles *job, size_t sequence, size_t head, int thread)
 {
     const Attention *attention = job->attention;
@@ -191,27 +249,37 @@ static void run_head(const AttentionTiles *job, size_t sequence, size_t head, in
     float *scratch = job->scratch + 3 * job->block_floats * (size_t)thread;
     bool is_last_head = head + 1 == attention->heads;
     size_t next_sequence = sequence + is_last_head;
+    float *offset_sums = job->offset_sums ? job->offset_sums + job->offsets * (size_t)thread : NULL;
+    if (job->gradients && is_windowed(attention, span))
+        clear_key_gradients(job, span, head);
     for (size_t first = 0; first < span.queries; first += QUERY_BLOCK) {
         size_t count = MINIMUM(QUERY_BLOCK, span.queries - first);
         size_t furthest = span.keys - span.queries + first + count - 1;
         size_t distances = attention->r ? span.keys + count - 1 : 0;
-        QueryBlock block = {.cpu = job->cpu,
-                            .attention = attention,
-                            .thread = thread,
-                            .span = span,
-                            .head = head,
-                            .width = width,
-                            .first = first,
-                            .count = count,
-                            .stride = round_up(MAXIMUM(span.keys, distances), WIDEST_VECTOR),
-                            .query_at = (span.query + first) * width + column,
-                            .key_at = span.key * width + column,
-                            .r_at =
-                                attention->r ? (attention->origin - furthest) * width + column : 0,
-                            .distances = distances,
-                            .scores = scratch,
-                            .score_gradients = scratch + job->block_floats,
-                            .by_distance = scratch + 2 * job->block_floats};
+        Positions reach = arithmetic_within_window(
+            (Positions){(uint32_t)first, (uint32_t)(first + count)}, attention->window, span.keys);
+        size_t keys = reach.end - reach.first, offset = job->furthest + reach.first - first;
+        QueryBlock block = {
+            .cpu = job->cpu,
+            .attention = attention,
+            .thread = thread,
+            .span = span,
+            .head = head,
+            .width = width,
+            .first = first,
+            .count = count,
+            .stride = round_up(MAXIMUM(keys, distances), WIDEST_VECTOR),
+            .first_key = reach.first,
+            .keys = keys,
+            .query_at = (span.query + first) * width + column,
+            .key_at = (span.key + reach.first) * width + column,
+            .r_at = attention->r ? (attention->origin - furthest) * width + column : 0,
+            .distances = distances,
+            .scores = scratch,
+            .score_gradients = scratch + job->block_floats,
+            .by_distance = scratch + 2 * job->block_floats,
+            .biases = job->biases ? job->biases + head * job->offsets + offset : NULL,
+            .offset_sums = offset_sums ? offset_sums + offset : NULL};
         if (span.keys <= QUERY_BLOCK && next_sequence < attention->sequences) {
             block.next = attention->spans[next_sequence];
             block.next_column = is_last_head ? 0 : column + attention->head_size;
@@ -222,6 +290,8 @@ static void run_head(const AttentionTiles *job, size_t sequence, size_t head, in
         else
             forward(&block);
     }
+    if (offset_sums)
+        collect_bias_gradients(job, sequence, head, offset_sums);
 }
 
 static void run_heads(void *argument, size_t tile, int thread)
@@ -240,15 +310,52 @@ static void run_all_sequences(void *argument, size_t head, int thread)
         run_head(job, sequence, head, thread);
 }
 
+/* Takes the scratch memory, and lays out the bias by offset, so that each query's is one run. */
+static AttentionTiles plan_tiles(Cpu *cpu, const Attention *attention,
+                                 const AttentionGradients *gradients)
+{
+    size_t threads = (size_t)thread_pool_size(cpu->pool), heads = attention->heads;
+    AttentionTiles job = {
+        cpu, attention, gradients,
+        .block_floats = QUERY_BLOCK * round_up(attention->most_keys + QUERY_BLOCK, WIDEST_VECTOR),
+        .furthest = attention->most_queries};
+    if (attention->bias)
+        job.offsets = round_up(job.furthest + attention->most_keys, WIDEST_VECTOR);
+    bool learns_bias = attention->bias && gradients && gradients->bias;
+    size_t blocks = 3 * job.block_floats * threads, biases = heads * job.offsets;
+    size_t sums =
+        learns_bias ? threads * job.offsets + attention->sequences * BIAS_BUCKETS * heads : 0;
+    job.scratch = cpu_scratch(cpu, blocks + biases + sums);
+    if (attention->bias)
+        job.biases = job.scratch + blocks;
+    for (size_t offset = 0; offset < job.offsets; offset++)
+        for (size_t head = 0, row = bucket_of(&job, offset) * heads; head < heads; head++)
+            job.biases[head * job.offsets + offset] =
+                attention->bias[row + head] / attention->scale;
+    if (learns_bias) {
+        job.offset_sums = memset(job.biases + biases, 0, sums * sizeof(float));
+        job.bias_gradients = job.offset_sums + threads * job.offsets;
+    }
+    return job;
+}
+
+/* The sums are those of the unscaled scores' gradients. */
+static void sum_bias_gradients(const AttentionTiles *job)
+{
+    size_t count = BIAS_BUCKETS * job->attention->heads;
+    if (!job->gradients->adds_bias)
+        memset(job->gradients->bias, 0, count * sizeof(float));
+    for (size_t sequence = 0; sequence < job->attention->sequences; sequence++)
+        job->cpu->rows->add_multiple(count, 1 / job->attention->scale,
+                                     job->bias_gradients + sequence * count, job->gradients->bias);
+}
+
 void cpu_attention_backward(Device *device, const Attention *attention,
                             const AttentionGradients *gradients)
 {
     Cpu *cpu = (Cpu *)device;
-    size_t floats = QUERY_BLOCK * round_up(attention->most_keys + QUERY_BLOCK, WIDEST_VECTOR);
-    AttentionTiles job = {
-        cpu,       attention,
-        gradients, cpu_scratch(cpu, 3 * floats * (size_t)thread_pool_size(cpu->pool)),
-        floats,    0};
+    queue_flush(cpu->queue);
+    AttentionTiles job = plan_tiles(cpu, attention, gradients);
     if (gradients && attention->r) {
         memset(gradients->r, 0,
                attention->r_rows * attention->heads * attention->head_size * sizeof(float));
@@ -258,6 +365,8 @@ void cpu_attention_backward(Device *device, const Attention *attention,
                             TILES_PER_THREAD * (size_t)thread_pool_size(cpu->pool));
         queue_run(cpu->queue, job.tiles, run_heads, &job);
     }
+    if (job.bias_gradients)
+        sum_bias_gradients(&job);
 }
 
 void cpu_attention_forward(Device *device, const Attention *attention)

@@ -59,6 +59,10 @@ void cpu_norm_backward(Device *device, const Norm *norm, const NormGradients *gr
 void cpu_attention_forward(Device *device, const Attention *attention);
 void cpu_attention_backward(Device *device, const Attention *attention,
                             const AttentionGradients *gradients);
+void cpu_rotary(Device *device, const Rotary *rotary);
+void cpu_gate_forward(Device *device, const Gate *gate);
+void cpu_gate_backward(Device *device, const Gate *gate, const float *y_gradients,
+                       float *x_gradients);
 void cpu_softmax_loss(Device *device, const Softmax *softmax);
 void cpu_top_k(Device *device, const TopK *top_k);
 void cpu_clear(Device *device, size_t count, float *x);

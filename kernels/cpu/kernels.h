@@ -64,7 +64,8 @@ extern const Kernels kernels_portable, kernels_avx2, kernels_avx512;
 
 /* Describes one query's row of attention scores. The row's memory is padded to whole vectors. */
 typedef struct ScoreRow {
-    size_t keys, visible;
+    size_t keys;
+    Positions visible;
     float scale;
     const Dropout *dropout;
     uint32_t stream;
@@ -93,6 +94,11 @@ typedef struct RowKernels {
     float (*softmax_scores)(const ScoreRow *row, float *scores);
     void (*softmax_scores_backward)(const ScoreRow *row, float log_sum, float shift, float scale,
                                     float *scores, float *gradients);
+
+    void (*rotate)(const Rotary *rotary, size_t row);
+
+    /* With no `y_gradients` this is the forward pass. */
+    void (*gate)(const Gate *gate, const float *y_gradients, float *x_gradients, size_t row);
 } RowKernels;
 
 extern const RowKernels row_kernels_portable, row_kernels_avx2, row_kernels_avx512;

@@ -69,10 +69,8 @@ static void norm_forward(const Norm *given, size_t row)
         Vector normed = (vector_load(y + at, lanes) - mean) * inverse;
         if (norm.normed)
             vector_store(norm.normed + row * width + at, normed, lanes);
-        vector_store(y + at,
-                     vector_fma(normed, vector_load(norm.gain + at, lanes),
-                                vector_load(norm.bias + at, lanes)),
-                     lanes);
+        Vector bias = norm.bias ? vector_load(norm.bias + at, lanes) : vector_splat(0);
+        vector_store(y + at, vector_fma(normed, vector_load(norm.gain + at, lanes), bias), lanes);
     });
 }
 
@@ -159,6 +157,12 @@ static void scale_and_shift(size_t count, float scale, float shift, float *x)
                                     lanes));
 }
 
+VECTOR_FUNCTION Mask visible_lanes(Positions visible, size_t at)
+{
+    Words keys = (Words)vector_lane_numbers() + (uint32_t)at;
+    return (Mask)(keys - visible.first < visible.end - visible.first);
+}
+
 /* Rows of scores are padded to whole vectors, so the next two functions need no partial vectors. */
 static float softmax_scores(const ScoreRow *row, float *scores)
 {
@@ -166,7 +170,7 @@ static float softmax_scores(const ScoreRow *row, float *scores)
     Vector largest = vector_splat(-INFINITY), total = {0};
     for (size_t at = 0; at < row->keys; at += LANES) {
         Vector score =
-            vector_select(vector_lane_numbers() + (int32_t)at < (int32_t)row->visible,
+            vector_select(visible_lanes(row->visible, at),
                           vector_load(scores + at, LANES) * row->scale, vector_splat(-INFINITY));
         largest = vector_select((Mask)(score > largest), score, largest);
         vector_store(scores + at, score, LANES);
@@ -191,7 +195,7 @@ static void softmax_scores_backward(const ScoreRow *row, float log_sum, float sh
 {
     const Dropout dropout = *row->dropout;
     for (size_t at = 0; at < row->keys; at += LANES) {
-        Mask is_visible = vector_lane_numbers() + (int32_t)at < (int32_t)row->visible;
+        Mask is_visible = visible_lanes(row->visible, at);
         Vector weight = vector_exp(vector_load(scores + at, LANES) * row->scale - log_sum);
         Vector factor = vector_dropout_factor(&dropout, row->stream, at);
         Vector gradient = weight * (vector_load(gradients + at, LANES) * factor - shift) * scale;
@@ -200,8 +204,59 @@ static void softmax_scores_backward(const ScoreRow *row, float log_sum, float sh
     }
 }
 
-#define ROW_KERNELS                                                                      \
-    {                                                                                    \
-        gelu, multiply_by, add_multiple, dot, norm_forward, norm_backward, sum_products, \
-            exponentiate, scale_and_shift, softmax_scores, softmax_scores_backward       \
+static void rotate(const Rotary *rotary, size_t row)
+{
+    size_t size = rotary->head_size, half = size / 2, width = rotary->heads * size;
+    float *const parts[] = {rotary->q, rotary->k, rotary->v};
+    float direction = rotary->is_backward ? -1 : 1;
+    for (size_t part = 0; part < 3; part++) {
+        float *fused = rotary->fused + (3 * row + part) * width, *split = parts[part] + row * width;
+        const float *from = rotary->is_backward ? split : fused;
+        float *to = rotary->is_backward ? fused : split;
+        if (rotary->positions[row] == NO_ROW) {
+            memset(to, 0, width * sizeof *to);
+            continue;
+        }
+        if (part == 2) {
+            memcpy(to, from, width * sizeof *to);
+            continue;
+        }
+        const float *angles = rotary->angles + rotary->positions[row] * size;
+        for (size_t head = 0; head < rotary->heads; head++, from += size, to += size)
+            FOR_VECTORS(half, {
+                Vector cosine = vector_load(angles + at, lanes);
+                Vector sine = vector_load(angles + half + at, lanes) * direction;
+                Vector a = vector_load(from + at, lanes), b = vector_load(from + half + at, lanes);
+                vector_store(to + at, a * cosine - b * sine, lanes);
+                vector_store(to + half + at, b * cosine + a * sine, lanes);
+            });
+    }
+}
+
+/* The activation is computed again in the backward pass, which is faster than storing it. */
+static void gate(const Gate *given, const float *y_gradients, float *x_gradients, size_t row)
+{
+    const Gate job = *given;
+    size_t width = job.width, left = 2 * row * width, right = left + width;
+    FOR_VECTORS(width, {
+        Vector x = vector_load(job.x + left + at, lanes);
+        Vector other = vector_load(job.x + right + at, lanes);
+        Vector value = vector_relu(x);
+        Vector derivative = (Vector)((Mask)vector_splat(1) & (Mask)(x > 0.0F));
+        if (job.activation == ACTIVATION_GELU)
+            value = vector_gelu(x, &derivative);
+        if (y_gradients) {
+            Vector gradient = vector_load(y_gradients + row * width + at, lanes);
+            vector_store(x_gradients + left + at, gradient * other * derivative, lanes);
+            vector_store(x_gradients + right + at, gradient * value, lanes);
+        } else {
+            vector_store(job.y + row * width + at, value * other, lanes);
+        }
+    });
+}
+
+#define ROW_KERNELS                                                                              \
+    {                                                                                            \
+        gelu, multiply_by, add_multiple, dot, norm_forward, norm_backward, sum_products,         \
+            exponentiate, scale_and_shift, softmax_scores, softmax_scores_backward, rotate, gate \
     }

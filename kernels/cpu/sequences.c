@@ -151,6 +151,42 @@ void cpu_norm_backward(Device *device, const Norm *norm, const NormGradients *gr
     }
 }
 
+static void run_rotary(void *argument, size_t tile, int thread)
+{
+    (void)thread;
+    const SequenceTiles *job = argument;
+    FOR_BAND (row, job, tile)
+        job->cpu->rows->rotate(job->arguments, row);
+}
+
+void cpu_rotary(Device *device, const Rotary *rotary)
+{
+    SequenceTiles job = by_bands(device, rotary, rotary->rows, rotary->heads * rotary->head_size);
+    queue_run(job.cpu->queue, job.bands, run_rotary, &job);
+}
+
+static void run_gate(void *argument, size_t tile, int thread)
+{
+    (void)thread;
+    const SequenceTiles *job = argument;
+    FOR_BAND (row, job, tile)
+        job->cpu->rows->gate(job->arguments, job->given, job->result, row);
+}
+
+void cpu_gate_backward(Device *device, const Gate *gate, const float *y_gradients,
+                       float *x_gradients)
+{
+    SequenceTiles job = by_bands(device, gate, gate->rows, gate->width);
+    job.given = y_gradients;
+    job.result = x_gradients;
+    queue_run(job.cpu->queue, job.bands, run_gate, &job);
+}
+
+void cpu_gate_forward(Device *device, const Gate *gate)
+{
+    cpu_gate_backward(device, gate, NULL, NULL);
+}
+
 /* `logits` is one contiguous row. `gradients` may be the same memory, or NULL. */
 static SoftmaxResult softmax_row(const Cpu *cpu, const Softmax *softmax, size_t row, size_t classes,
                                  const float *logits, float *gradients)

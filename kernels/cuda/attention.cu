@@ -95,7 +95,15 @@ static __device__ __forceinline__ size_t query_start(const ThreadIndex &at, uint
 static __device__ __forceinline__ bool attends(const TypedAttention &job, const ThreadIndex &at,
                                                uint32_t query, uint32_t key)
 {
-    return query < at.span.queries && key < arithmetic_visible_keys(at.span, query, job.is_causal);
+    Positions keys = arithmetic_attended_keys(&job, at.span, query);
+    return query < at.span.queries && key >= keys.first && key < keys.end;
+}
+
+/* The rows of the other side, which has `count`, that are within the window of the block's own. */
+static __device__ __forceinline__ Positions reach_of(const TypedAttention &job,
+                                                     const ThreadIndex &at, uint32_t count)
+{
+    return arithmetic_within_window({at.first, at.first + TILE}, job.window, count);
 }
 
 template <typename Row>
@@ -106,6 +114,8 @@ static __device__ __forceinline__ float score(const TypedAttention &job, const T
     if (job.r)
         sum += dot(job.numbers(job.relative_q) + query_start(at, query),
                    job.numbers(job.r) + r_start(job, at, query, key), job.head_size);
+    if (job.bias)
+        return sum * job.scale + bias_of(job, at.head, query, key);
     return arithmetic_is_padding(at.span, query) ? 0 : sum * job.scale;
 }
 
@@ -129,7 +139,8 @@ static __global__ void attend(TypedAttention job)
         return;
     load(q, job, at, job.q, at.span.query + at.first, at.span.queries - at.first);
     float largest = -1e30F, total = 0, sums[COLUMNS] = {};
-    for (uint32_t first = 0; first < at.span.keys; first += TILE) {
+    const Positions reach = reach_of(job, at, at.span.keys);
+    for (uint32_t first = reach.first; first < reach.end; first += TILE) {
         load(k, job, at, job.k, at.span.key + first, at.span.keys - first);
         load(v, job, at, job.v, at.span.key + first, at.span.keys - first);
         __syncthreads(); // the keys and values are loaded
@@ -197,8 +208,25 @@ static __device__ __forceinline__ Pair pair_of(const TypedAttention &job, const 
             weight * (dot(dy, v, job.head_size) * factor - shifts[row]) * job.scale};
 }
 
+/* The lanes of row b take bucket b, and each of them every eighth diagonal of the tile. */
+static __device__ __forceinline__ float
+sum_own_diagonals(const ThreadIndex &at, const Pairs derivatives, uint32_t first_key)
+{
+    static_assert((int)BIAS_BUCKETS == (int)TILE, "each row of threads sums one bucket");
+    float sum = 0;
+    for (uint32_t diagonal = at.lane; diagonal < 2 * TILE - 1; diagonal += ROW_LANES) {
+        uint32_t query = diagonal < TILE ? diagonal : 0,
+                 key = diagonal < TILE ? 0 : diagonal - TILE + 1;
+        if (arithmetic_bias_bucket(at.first + query, first_key + key) != at.row_in_tile)
+            continue;
+        while (query < TILE && key < TILE)
+            sum += derivatives[query++][key++];
+    }
+    return sum;
+}
+
 static __global__ void find_query_gradients(TypedAttention job, AttentionGradients gradients,
-                                            const float *shifts)
+                                            float *partials)
 {
     __shared__ Tile q, dy, k, v;
     __shared__ Pairs derivatives;
@@ -211,18 +239,21 @@ static __global__ void find_query_gradients(TypedAttention job, AttentionGradien
         return;
     load(q, job, at, job.q, at.span.query + at.first, at.span.queries - at.first);
     load(dy, job, at, gradients.y, at.span.query + at.first, at.span.queries - at.first);
-    float sums[COLUMNS] = {}, relative_sums[COLUMNS] = {};
-    for (uint32_t first = 0; first < at.span.keys; first += TILE) {
+    float sums[COLUMNS] = {}, relative_sums[COLUMNS] = {}, bucket_sum = 0;
+    const Positions reach = reach_of(job, at, at.span.keys);
+    for (uint32_t first = reach.first; first < reach.end; first += TILE) {
         load(k, job, at, job.k, at.span.key + first, at.span.keys - first);
         load(v, job, at, job.v, at.span.key + first, at.span.keys - first);
         __syncthreads(); // the keys are loaded for the query gradients
         for (unsigned other = at.lane; other < TILE; other += ROW_LANES)
             derivatives[at.row_in_tile][other] =
-                pair_of(job, at, shifts, query, first + other, q[at.row_in_tile],
+                pair_of(job, at, partials, query, first + other, q[at.row_in_tile],
                         dy[at.row_in_tile], k[other], v[other])
                     .derivative;
         __syncthreads(); // the score gradients are written
         add_rows(at, derivatives, k, sums);
+        if (gradients.bias)
+            bucket_sum += sum_own_diagonals(at, derivatives, first);
         for (unsigned other = 0; job.r && other < TILE && attends(job, at, query, first + other);
              other++)
 #pragma unroll
@@ -233,6 +264,10 @@ static __global__ void find_query_gradients(TypedAttention job, AttentionGradien
                                                            at.lane + c * ROW_LANES];
         __syncthreads(); // the keys have been read
     }
+    for (int distance = ROW_LANES / 2; gradients.bias && distance; distance /= 2)
+        bucket_sum += __shfl_xor_sync(ALL_LANES, bucket_sum, distance);
+    if (gradients.bias && !at.lane)
+        bias_partial(job, partials, at.row_in_tile) = bucket_sum;
     if (query < at.span.queries)
         store(job, at, gradients.q, at.span.query + query, sums, 1);
     if (query < at.span.queries && job.r)
@@ -253,7 +288,8 @@ static __global__ void find_key_gradients(TypedAttention job, AttentionGradients
     load(k, job, at, job.k, at.span.key + at.first, at.span.keys - at.first);
     load(v, job, at, job.v, at.span.key + at.first, at.span.keys - at.first);
     float key_sums[COLUMNS] = {}, value_sums[COLUMNS] = {};
-    for (uint32_t first = 0; first < at.span.queries; first += TILE) {
+    const Positions reach = reach_of(job, at, at.span.queries);
+    for (uint32_t first = reach.first; first < reach.end; first += TILE) {
         load(q, job, at, job.q, at.span.query + first, at.span.queries - first);
         load(dy, job, at, gradients.y, at.span.query + first, at.span.queries - first);
         __syncthreads(); // the queries are loaded
@@ -319,6 +355,38 @@ static __global__ void find_r_gradients(TypedAttention job, AttentionGradients g
     }
 }
 
+/* A warp takes one element of the bias. A tile with no queries has written nothing. */
+static __global__ void sum_bias_partials(Attention job, AttentionGradients gradients, size_t tile,
+                                         size_t tiles, const float *partials)
+{
+    size_t count = BIAS_BUCKETS * job.heads;
+    FOR_EACH_WARP (item, count) {
+        float sum = 0;
+        for (size_t i = threadIdx.x % WARP; i < job.sequences * tiles; i += WARP)
+            if (i % tiles * tile < job.spans[i / tiles].queries)
+                sum += partials[job.queries * job.heads + i * count + item];
+        sum = warp_sum(sum, 1) / job.scale;
+        if (threadIdx.x % WARP == 0)
+            floats_at(gradients.bias).put(item, Pack<1>{{sum}}, gradients.adds_bias);
+    }
+}
+
+void launch_sum_bias_partials(Launcher *launcher, const Attention *job,
+                              const AttentionGradients *gradients, size_t tile,
+                              const float *partials)
+{
+    if (gradients->bias)
+        LAUNCH(sum_bias_partials, blocks_for(BIAS_BUCKETS * job->heads * WARP), BLOCK, launcher,
+               *job, *gradients, tile, attention_grid(job, job->most_queries, tile).y, partials);
+}
+
+/* The tensor cores have fewer tiles than these kernels. */
+size_t attention_partials(const Attention *job)
+{
+    size_t tiles = job->bias ? job->sequences * attention_grid(job, job->most_queries, TILE).y : 0;
+    return (job->queries + tiles * BIAS_BUCKETS) * job->heads;
+}
+
 void launch_attention_forward(Launcher *launcher, const Attention *job)
 {
     TypedAttention typed = {*job, number_type(launcher, job->is_16_bit)};
@@ -327,17 +395,18 @@ void launch_attention_forward(Launcher *launcher, const Attention *job)
 }
 
 void launch_attention_backward(Launcher *launcher, const Attention *job,
-                               const AttentionGradients *gradients, float *shifts)
+                               const AttentionGradients *gradients, float *partials)
 {
     TypedAttention typed = {*job, number_type(launcher, job->is_16_bit)};
     if (job->sequences) {
         dim3 by_queries = attention_grid(job, job->most_queries, TILE),
              by_keys = attention_grid(job, job->most_keys, TILE);
-        LAUNCH(find_shifts, by_queries, BLOCK, launcher, typed, gradients->y, shifts);
-        LAUNCH(find_query_gradients, by_queries, BLOCK, launcher, typed, *gradients, shifts);
-        LAUNCH(find_key_gradients, by_keys, BLOCK, launcher, typed, *gradients, shifts);
+        LAUNCH(find_shifts, by_queries, BLOCK, launcher, typed, gradients->y, partials);
+        LAUNCH(find_query_gradients, by_queries, BLOCK, launcher, typed, *gradients, partials);
+        LAUNCH(find_key_gradients, by_keys, BLOCK, launcher, typed, *gradients, partials);
     }
     if (job->r)
         LAUNCH(find_r_gradients, blocks_for(job->r_rows * job->heads * WARP), BLOCK, launcher,
-               typed, *gradients, shifts);
+               typed, *gradients, partials);
+    launch_sum_bias_partials(launcher, job, gradients, TILE, partials);
 }

@@ -34,3 +34,23 @@ static __device__ __forceinline__ void clear_unused_keys(const Attention &job, N
     SequenceSpan last = job.spans[job.sequences - 1];
     clear_rows(job, matrix, last.key + last.keys, job.keys);
 }
+
+static __device__ __forceinline__ float bias_of(const Attention &job, uint32_t head, uint32_t query,
+                                                uint32_t key)
+{
+    return job.bias[arithmetic_bias_bucket(query, key) * job.heads + head];
+}
+
+/* A backward pass's partial results are a shift for each query and head. Then, for each sequence
+ * and tile of queries, come the sums of the unscaled scores' gradients: [BIAS_BUCKETS][heads]. */
+static __device__ __forceinline__ float &bias_partial(const Attention &job, float *partials,
+                                                      uint32_t bucket)
+{
+    size_t tile = (size_t)blockIdx.x * gridDim.y + blockIdx.y;
+    return partials[(job.queries + tile * BIAS_BUCKETS + bucket) * job.heads + blockIdx.z];
+}
+
+/* Sums those of the tiles, which have this many queries each, if the bias needs a gradient. */
+void launch_sum_bias_partials(Launcher *launcher, const Attention *job,
+                              const AttentionGradients *gradients, size_t tile,
+                              const float *partials);

@@ -14,14 +14,19 @@ typedef uint16_t Tile[TILE][WIDEST_HEAD + WORD_NUMBERS];
 
 /* What the backward pass needs of a query, besides its rows of q and dy. */
 struct QueryFacts {
-    uint32_t index, visible_keys, dropout_stream;
+    uint32_t index, position, dropout_stream;
+    Positions keys;
     float scale, log_sum, shift; /* the first two are for scores in powers of two */
 };
 
 struct alignas(16) SharedTiles {
-    Tile q, k, v, dy;
+    Tile q, dy, k, v;
     QueryFacts queries[TILE];
 };
+
+/* Each thread's sums for the bias's gradient. They take the place of the tiles q and dy. */
+typedef float BucketSums[THREADS + 1];
+static_assert(BIAS_BUCKETS * sizeof(BucketSums) <= 2 * sizeof(Tile), "the sums fit in two tiles");
 
 static __device__ __forceinline__ SharedTiles &shared_tiles()
 {
@@ -75,20 +80,39 @@ static __device__ __forceinline__ QueryFacts query_facts(const Attention &job, S
     if (query >= span.queries)
         return {};
     return {(uint32_t)((span.query + query) * job.heads + blockIdx.z),
-            arithmetic_visible_keys(span, query, job.is_causal),
+            query,
             arithmetic_stream(&job.dropout, span.query + query, blockIdx.z),
+            arithmetic_attended_keys(&job, span, query),
             arithmetic_is_padding(span, query) ? 0 : job.scale * LOG2_E,
             0,
             0};
 }
 
-/* How many keys any of the queries from `first` to before `end` attends to, at most. */
-static __device__ __forceinline__ uint32_t keys_in_reach(const Attention &job, SequenceSpan span,
-                                                         uint32_t first, uint32_t end)
+/* A score in powers of two, from its dot product. */
+static __device__ __forceinline__ float scaled_score(const Attention &job, const QueryFacts &query,
+                                                     uint32_t key, float product)
+{
+    if (key < query.keys.first || key >= query.keys.end)
+        return -INFINITY;
+    float bias = job.bias ? bias_of(job, blockIdx.z, query.position, key) : 0;
+    return product * query.scale + bias * LOG2_E;
+}
+
+/* A range with all the keys that any of the queries from `first` to before `end` attends to. */
+static __device__ __forceinline__ Positions keys_in_reach(const Attention &job, SequenceSpan span,
+                                                          uint32_t first, uint32_t end)
 {
     if (first >= span.queries)
-        return 0;
-    return job.is_causal && end < span.queries ? span.keys - span.queries + end : span.keys;
+        return {0, 0};
+    uint32_t keys =
+        job.is_causal && end < span.queries ? span.keys - span.queries + end : span.keys;
+    return arithmetic_within_window({first, end}, job.window, keys);
+}
+
+/* Whether any of the `count` keys from `first` on is in the range. */
+static __device__ __forceinline__ bool overlaps(Positions range, uint32_t first, uint32_t count)
+{
+    return first < range.end && first + count > range.first;
 }
 
 /* The operations on one head's rows, which are BLOCKS blocks wide. */
@@ -186,7 +210,7 @@ static __device__ __forceinline__ float weigh_keys(const Attention &job, const Q
         FOR_UNROLLED (column, 4) {
             float &score = scores[block].at(row, column);
             uint32_t key = first_key + block * SIDE + column_in_block(column);
-            score = key < query.visible_keys ? score * query.scale : -INFINITY;
+            score = scaled_score(job, query, key, score);
             largest = fmaxf(largest, score);
         }
     largest = warp_largest(largest, 4);
@@ -219,15 +243,16 @@ template <int BLOCKS, NumberType TYPE> static __global__ void attend_on_tensor_c
                                    query_facts(job, span, own + row_in_block(1))};
     RunningSoftmax softmax[2] = {{-1e30F, 0}, {-1e30F, 0}};
     Sums y[BLOCKS] = {};
-    const uint32_t reach = keys_in_reach(job, span, own, own + SIDE);
-    for (uint32_t key = 0; key < keys_in_reach(job, span, first, first + TILE); key += TILE) {
+    const Positions reach = keys_in_reach(job, span, own, own + SIDE);
+    const Positions all = keys_in_reach(job, span, first, first + TILE);
+    for (uint32_t key = all.first; key < all.end; key += TILE) {
         Rows::load(job, tiles.k, job.k, span.key + key, span.keys - key);
         Rows::load(job, tiles.v, job.v, span.key + key, span.keys - key);
         __syncthreads(); // a tile of keys and values is loaded
-        if (key < reach) {
+        if (overlaps(reach, key, TILE)) {
             Sums scores[WARPS] = {};
             FOR_UNROLLED (block, WARPS)
-                if (key + block * SIDE < reach)
+                if (overlaps(reach, key + block * SIDE, SIDE))
                     scores[block] = Rows::dots(q, tiles.k, block * SIDE);
             FOR_UNROLLED (row, 2) {
                 float factor = weigh_keys(job, queries[row], key, scores, row, softmax[row]);
@@ -235,7 +260,7 @@ template <int BLOCKS, NumberType TYPE> static __global__ void attend_on_tensor_c
                     y[i / 4].at(row, i % 4) *= factor;
             }
             FOR_UNROLLED (block, WARPS)
-                if (key + block * SIDE < reach)
+                if (overlaps(reach, key + block * SIDE, SIDE))
                     Rows::add_rows(scores[block], tiles.v, block * SIDE, y);
         }
         __syncthreads(); // a tile of keys and values has been read
@@ -256,16 +281,17 @@ template <int BLOCKS, NumberType TYPE> static __global__ void attend_on_tensor_c
 static __device__ __forceinline__ void differentiate(const Attention &job, const QueryFacts &query,
                                                      uint32_t key, float &score, float &gradient)
 {
-    float weight = key < query.visible_keys ? exp2f(score * query.scale - query.log_sum) : 0;
+    float weight = exp2f(scaled_score(job, query, key, score) - query.log_sum);
     float factor = arithmetic_dropout_factor(&job.dropout, query.dropout_stream, key);
     score = weight * factor;
     gradient = weight * (gradient * factor - query.shift) * job.scale;
 }
 
-/* It also writes each query's shift, dy . y, for the keys' kernel. */
+/* It also writes the partial results: each query's shift, dy . y, for the keys' kernel, and the
+ * tile's sums for the bias. */
 template <int BLOCKS, NumberType TYPE>
 static __global__ void query_gradients_on_tensor_cores(Attention job, AttentionGradients gradients,
-                                                       float *shifts)
+                                                       float *partials)
 {
     using Rows = Head<BLOCKS, TYPE>;
     SharedTiles &tiles = shared_tiles();
@@ -292,26 +318,46 @@ static __global__ void query_gradients_on_tensor_cores(Attention job, AttentionG
         queries[row].shift = sum_of_row(shift);
         queries[row].log_sum = exists ? job.log_sums[queries[row].index] * LOG2_E : 0;
         if (exists && threadIdx.x % 4 == 0)
-            shifts[queries[row].index] = queries[row].shift;
+            partials[queries[row].index] = queries[row].shift;
     }
     __syncthreads(); // a tile of queries and their dy is loaded
     Fragment q[BLOCKS], dy[BLOCKS];
     Rows::load_own_rows(tiles.q, q);
     Rows::load_own_rows(tiles.dy, dy);
+    BucketSums *buckets = (BucketSums *)&tiles;
+    if (gradients.bias) {
+        __syncthreads(); // the queries and their dy are in registers
+        for (uint32_t bucket = 0; bucket < BIAS_BUCKETS; bucket++)
+            buckets[bucket][threadIdx.x] = 0;
+    }
     Sums dq[BLOCKS] = {};
-    const uint32_t reach = keys_in_reach(job, span, own, own + SIDE);
-    for (uint32_t key = 0; key < keys_in_reach(job, span, first, first + TILE); key += TILE) {
+    const Positions reach = keys_in_reach(job, span, own, own + SIDE);
+    const Positions all = keys_in_reach(job, span, first, first + TILE);
+    for (uint32_t key = all.first; key < all.end; key += TILE) {
         Rows::load(job, tiles.k, job.k, span.key + key, span.keys - key);
         Rows::load(job, tiles.v, job.v, span.key + key, span.keys - key);
         __syncthreads(); // a tile of keys is loaded for dq
-        for (uint32_t at = 0; at < TILE && key + at < reach; at += SIDE) {
+        for (uint32_t at = 0; at < TILE; at += SIDE) {
+            if (!overlaps(reach, key + at, SIDE))
+                continue;
             Sums scores = Rows::dots(q, tiles.k, at), slopes = Rows::dots(dy, tiles.v, at);
             FOR_UNROLLED (i, 8)
                 differentiate(job, queries[i / 4], key + at + column_in_block(i % 4),
                               scores.at(i / 4, i % 4), slopes.at(i / 4, i % 4));
+            FOR_UNROLLED (i, 8)
+                if (gradients.bias)
+                    buckets[arithmetic_bias_bucket(
+                        queries[i / 4].position, key + at + column_in_block(i % 4))][threadIdx.x] +=
+                        slopes.at(i / 4, i % 4);
             Rows::add_rows(slopes, tiles.k, at, dq);
         }
         __syncthreads(); // a tile of keys has been read for dq
+    }
+    if (gradients.bias && threadIdx.x < BIAS_BUCKETS) {
+        float sum = 0;
+        for (uint32_t thread = 0; thread < THREADS; thread++)
+            sum += buckets[threadIdx.x][thread];
+        bias_partial(job, partials, threadIdx.x) = sum;
     }
     FOR_UNROLLED (row, 2)
         if (own + row_in_block(row) < span.queries)
@@ -338,8 +384,10 @@ static __global__ void key_gradients_on_tensor_cores(Attention job, AttentionGra
     Rows::load_own_rows(tiles.k, k);
     Rows::load_own_rows(tiles.v, v);
     Sums dk[BLOCKS] = {}, dv[BLOCKS] = {};
-    for (uint32_t query = 0; query < span.queries; query += TILE) {
-        if (first >= keys_in_reach(job, span, query, query + TILE))
+    const Positions seen_by =
+        arithmetic_within_window({first, first + TILE}, job.window, span.queries);
+    for (uint32_t query = seen_by.first; query < seen_by.end; query += TILE) {
+        if (!overlaps(keys_in_reach(job, span, query, query + TILE), first, TILE))
             continue;
         Rows::load(job, tiles.q, job.q, span.query + query, span.queries - query);
         Rows::load(job, tiles.dy, gradients.y, span.query + query, span.queries - query);
@@ -353,7 +401,7 @@ static __global__ void key_gradients_on_tensor_cores(Attention job, AttentionGra
         }
         __syncthreads(); // a tile of queries is loaded for dk and dv
         for (uint32_t at = 0; at < TILE; at += SIDE) {
-            if (own >= keys_in_reach(job, span, query + at, query + at + SIDE))
+            if (!overlaps(keys_in_reach(job, span, query + at, query + at + SIDE), own, SIDE))
                 continue;
             Sums weights = Rows::dots(k, tiles.q, at), slopes = Rows::dots(v, tiles.dy, at);
             FOR_UNROLLED (i, 8)
@@ -415,15 +463,16 @@ void launch_tensor_core_attention_forward(Launcher *launcher, const Attention *j
 }
 
 void launch_tensor_core_attention_backward(Launcher *launcher, const Attention *job,
-                                           const AttentionGradients *gradients, float *shifts)
+                                           const AttentionGradients *gradients, float *partials)
 {
-    if (!job->sequences)
-        return;
     AttentionKernels kernels = kernels_for(launcher, job);
-    submit_kernel(launcher, "query_gradients_on_tensor_cores",
-                  attention_grid(job, job->most_queries, TILE), THREADS, kernels.queries, *job,
-                  *gradients, shifts);
-    submit_kernel(launcher, "key_gradients_on_tensor_cores",
-                  attention_grid(job, job->most_keys, TILE), THREADS, kernels.keys, *job,
-                  *gradients, shifts);
+    if (job->sequences) {
+        submit_kernel(launcher, "query_gradients_on_tensor_cores",
+                      attention_grid(job, job->most_queries, TILE), THREADS, kernels.queries, *job,
+                      *gradients, partials);
+        submit_kernel(launcher, "key_gradients_on_tensor_cores",
+                      attention_grid(job, job->most_keys, TILE), THREADS, kernels.keys, *job,
+                      *gradients, partials);
+    }
+    launch_sum_bias_partials(launcher, job, gradients, TILE, partials);
 }

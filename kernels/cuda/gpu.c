@@ -60,6 +60,9 @@ OPERATION(unscale, (Device *device, LossScale *scale, size_t count, float *all),
 OPERATION(rescale, (Device *device, LossScale *scale), scale)
 OPERATION(gather_forward, (Device *device, const Gather *gather), gather)
 OPERATION(norm_forward, (Device *device, const Norm *norm), norm)
+OPERATION(rotary, (Device *device, const Rotary *job), job)
+OPERATION(gate_forward, (Device *device, const Gate *gate), gate)
+OPERATION(gate_backward, (Device *device, const Gate *gate, const float *y, float *out), gate, y, out)
 OPERATION(top_k, (Device *device, const TopK *job), job)
 
 /* The operations that also need `floats` of scratch memory for partial results. It is the launch's last argument. */
@@ -98,11 +101,11 @@ static void attention_backward(Device *device, const Attention *job,
                                const AttentionGradients *gradients)
 {
     Gpu *gpu = (Gpu *)device;
-    float *shifts = gpu_reserve(gpu, &gpu->partials, job->queries * job->heads * sizeof *shifts);
+    float *partials = gpu_reserve(gpu, &gpu->partials, attention_partials(job) * sizeof *partials);
     if (uses_tensor_cores(device, job))
-        launch_tensor_core_attention_backward(&gpu->launcher, job, gradients, shifts);
+        launch_tensor_core_attention_backward(&gpu->launcher, job, gradients, partials);
     else
-        launch_attention_backward(&gpu->launcher, job, gradients, shifts);
+        launch_attention_backward(&gpu->launcher, job, gradients, partials);
 }
 
 enum { STREAMS = 3, EVENTS = 5 + DOWNLOADS };
@@ -218,6 +221,9 @@ static Device device_of(Precision precision)
                     .norm_backward = norm_backward,
                     .attention_forward = attention_forward,
                     .attention_backward = attention_backward,
+                    .rotary = rotary,
+                    .gate_forward = gate_forward,
+                    .gate_backward = gate_backward,
                     .softmax_loss = softmax_loss,
                     .top_k = top_k,
                     .clear = gpu_clear,

@@ -58,13 +58,19 @@ void launch_norm_backward(Launcher *launcher, const Norm *norm, const NormGradie
 size_t norm_partials(const Norm *norm);
 void launch_attention_forward(Launcher *launcher, const Attention *job);
 void launch_attention_backward(Launcher *launcher, const Attention *job,
-                               const AttentionGradients *gradients, float *shifts);
+                               const AttentionGradients *gradients, float *partials);
+size_t attention_partials(const Attention *job);
 
 /* The same on tensor cores, for an attention that they take. */
 bool tensor_cores_take(const Attention *job);
 void launch_tensor_core_attention_forward(Launcher *launcher, const Attention *job);
 void launch_tensor_core_attention_backward(Launcher *launcher, const Attention *job,
-                                           const AttentionGradients *gradients, float *shifts);
+                                           const AttentionGradients *gradients, float *partials);
+
+void launch_rotary(Launcher *launcher, const Rotary *job);
+void launch_gate_forward(Launcher *launcher, const Gate *gate);
+void launch_gate_backward(Launcher *launcher, const Gate *gate, const float *y_gradients,
+                          float *x_gradients);
 
 void launch_top_k(Launcher *launcher, const TopK *top_k);
 void launch_softmax_loss(Launcher *launcher, const Softmax *softmax, float *partials);

@@ -1,25 +1,7 @@
 /* The parts of a linear layer other than its GEMMs: bias, activation, and rounding to 16 bits. */
-#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/activation.cuh"
 
 enum { BAND_ROWS = 256, ROW_LANES = 32 };
-
-struct Activated {
-    float value, derivative;
-};
-
-/* NaN is passed on, so that it reaches the loss. A ReLU needs no derivative. */
-static __device__ __forceinline__ Activated activate(Activation activation, float y)
-{
-    if (activation == ACTIVATION_GELU) {
-        float below = 0.5F + 0.5F * erff(y * 0.70710678F);
-        return {y * below, below + y * 0.39894228F * expf(-0.5F * y * y)};
-    }
-    if (activation == ACTIVATION_TANH) {
-        float value = tanhf(y);
-        return {value, 1 - value * value};
-    }
-    return {activation == ACTIVATION_RELU && y < 0 ? 0 : y, 0};
-}
 
 template <int N> static __global__ void add_bias_and_activate(Linear linear, NumberType type)
 {

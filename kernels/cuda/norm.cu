@@ -50,7 +50,9 @@ template <int N> static __global__ void add_and_norm(TypedNorm norm)
             norm.inverses[row] = inverse;
         FOR_EACH_LANE (i, norm.width) {
             Pack<N> values = norm_input<N>(norm, start, i, stream);
-            Pack<N> gain = floats_at(norm.gain).load<N>(i), bias = floats_at(norm.bias).load<N>(i);
+            Pack<N> gain = floats_at(norm.gain).load<N>(i), bias = {};
+            if (norm.bias)
+                bias = floats_at(norm.bias).load<N>(i);
             FOR_EACH_OF_PACK (j)
                 values.at[j] = (values.at[j] - mean) * inverse;
             normed.put(start + i, values, false);

@@ -25,7 +25,7 @@
     X(linear) X(wide_deep) X(fm) X(deepfm) X(dcn2) X(dlrm) X(din) X(mmoe) X(paddle_ctr)
 
 /* The words of model.type. Each task lists the ones that it can build. */
-#define ALL_MODEL_TYPES ALL_NETWORKS(AS_CHOICE) "bert ernie_doc transformer"
+#define ALL_MODEL_TYPES ALL_NETWORKS(AS_CHOICE) "bert mpnet modernbert ernie_doc transformer"
 
 /* The first backend that the config or the launcher asks for is used. With none, the job is one
  * process. */

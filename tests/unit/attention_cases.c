@@ -4,7 +4,15 @@
 #include "pipeline/base/memory.h"
 
 /* In the order of AttentionGradients, with y first. */
-enum { Y, Q, K, V, RELATIVE_Q, R, MATRICES };
+enum { Y, Q, K, V, RELATIVE_Q, R, MATRICES, BIAS = MATRICES };
+
+/* T5's formula, with logarithms. */
+static size_t reference_bucket(size_t query, size_t key)
+{
+    double distance = fabs((double)key - (double)query);
+    double bucket = distance < 8 ? distance : fmin(15, 8 + floor(2 * log2(distance / 8)));
+    return (size_t)bucket + (key > query ? 16 : 0);
+}
 
 static void reference_attention(const Attention *of, const float *dy, SequenceSpan span,
                                 size_t query, size_t head, double *const *sums)
@@ -14,8 +22,11 @@ static void reference_attention(const Attention *of, const float *dy, SequenceSp
     size_t position = span.keys - span.queries + query;
     bool is_padding = query >= span.queries - span.padding;
     size_t keys = of->is_causal ? position + 1 : is_padding ? span.keys : span.keys - span.padding;
+    size_t first = of->window && query > of->window ? query - of->window : 0;
+    if (of->window)
+        keys = MINIMUM(keys, query + of->window + 1);
     double weights[200], derivatives[200], total = 0, mean = 0;
-    for (size_t key = 0; key < keys; key++) {
+    for (size_t key = first; key < keys; key++) {
         size_t k = (span.key + key) * width + head * of->head_size,
                r = (of->origin + key - position) * width + head * of->head_size;
         double score = derivatives[key] = 0;
@@ -25,14 +36,17 @@ static void reference_attention(const Attention *of, const float *dy, SequenceSp
             derivatives[key] +=
                 (double)dy[at + j] * of->v[k + j] * dropout_factor(&of->dropout, row, head, key);
         }
-        total += weights[key] = is_padding ? 1 : exp(score * of->scale);
+        double bias = of->bias ? of->bias[reference_bucket(query, key) * of->heads + head] : 0;
+        total += weights[key] = is_padding ? 1 : exp(score * of->scale + bias);
         mean += weights[key] * derivatives[key];
     }
-    for (size_t key = 0; key < keys; key++) {
+    for (size_t key = first; key < keys; key++) {
         size_t k = (span.key + key) * width + head * of->head_size,
                r = (of->origin + key - position) * width + head * of->head_size;
         double weight = weights[key] / total * dropout_factor(&of->dropout, row, head, key);
         double derivative = weights[key] / total * (derivatives[key] - mean / total) * of->scale;
+        if (of->bias)
+            sums[BIAS][reference_bucket(query, key) * of->heads + head] += derivative / of->scale;
         for (size_t j = 0; j < of->head_size; j++) {
             sums[Y][at + j] += weight * of->v[k + j];
             sums[V][k + j] += weight * dy[at + j];
@@ -49,6 +63,9 @@ typedef enum Pattern {
     PATTERN_PLAIN,
     PATTERN_CAUSAL,
     PATTERN_PADDED_ONLY,
+    PATTERN_WINDOW,
+    PATTERN_BIAS,
+    PATTERN_WINDOW_AND_BIAS,
     PATTERN_RELATIVE,
     PATTERN_PADDED,
     PATTERNS
@@ -69,12 +86,18 @@ static void check_attention(size_t sequences, uint32_t longest, size_t head_size
                     .scale = 0.4F,
                     .origin = longest + 9,
                     .is_16_bit = is_16_bit};
+    if (pattern == PATTERN_WINDOW || pattern == PATTERN_WINDOW_AND_BIAS)
+        of.window = 1 + draw_below(longest / 2 + 1);
+    if (pattern == PATTERN_BIAS || pattern == PATTERN_WINDOW_AND_BIAS)
+        of.bias = randoms((size_t)2 * BIAS_BUCKETS);
     uint32_t keys = 0;
     for (size_t i = 0; i < sequences; keys += spans[i].keys, of.queries += spans[i++].queries) {
         uint32_t size = i ? 1 + draw_below(longest) : longest;
         spans[i] = (SequenceSpan){(uint32_t)of.queries, size, keys,
                                   pattern ? size + draw_below(10) : 1 + draw_below(longest),
                                   is_padded ? draw_below(size) : 0};
+        if (i == 2 && (of.window || of.bias)) /* a pooled token */
+            spans[i].queries = 1;
         of.most_queries = longest;
         of.most_keys = MAXIMUM(of.most_keys, spans[i].keys);
     }
@@ -89,7 +112,8 @@ static void check_attention(size_t sequences, uint32_t longest, size_t head_size
     const size_t rows[MATRICES] = {of.queries, of.queries, keys, keys, is_relative * of.queries,
                                    of.r_rows};
     float *given[MATRICES], *found[MATRICES];
-    double *sums[MATRICES];
+    double *sums[MATRICES + 1] = {[BIAS] = zeros((size_t)2 * BIAS_BUCKETS, sizeof(double))};
+    float *found_bias = of.bias ? randoms((size_t)2 * BIAS_BUCKETS) : NULL;
     for (size_t i = 0; i < MATRICES; i++) {
         given[i] = i < RELATIVE_Q || is_relative ? activations(rows[i] * 2 * head_size) : NULL;
         found[i] = activations(rows[i] * 2 * head_size);
@@ -104,14 +128,18 @@ static void check_attention(size_t sequences, uint32_t longest, size_t head_size
 
     of.q = on_device(of.q), of.k = on_device(of.k), of.v = on_device(of.v),
     of.relative_q = on_device(of.relative_q), of.r = on_device(of.r);
+    of.bias = on_device(of.bias);
     of.spans = on_device(spans), of.dropout = dropout_on_device(of.dropout);
     of.y = on_device(found[Y]), of.log_sums = on_device(randoms(2 * of.queries));
     device->attention_forward(device, &of);
-    device->attention_backward(device, &of,
-                               &(AttentionGradients){on_device(given[Y]), on_device(found[Q]),
-                                                     on_device(found[K]), on_device(found[V]),
-                                                     on_device(found[RELATIVE_Q]),
-                                                     on_device(found[R])});
+    device->attention_backward(
+        device, &of,
+        &(AttentionGradients){on_device(given[Y]), on_device(found[Q]), on_device(found[K]),
+                              on_device(found[V]), on_device(found[RELATIVE_Q]),
+                              on_device(found[R]), on_device(found_bias), drops});
+    if (of.bias)
+        check_all(found_bias, sums[BIAS], (size_t)2 * BIAS_BUCKETS, drops,
+                  1e-4 + 30 * activation_tolerance());
     for (size_t i = 0; i < MATRICES; i++)
         check_all(found[i], sums[i], rows[i] * 2 * head_size, false,
                   3e-5 + 8 * activation_tolerance());
@@ -128,6 +156,8 @@ static void test_attention(void **state)
         check_attention(2, 33, 64, pattern, false);
         check_attention(2, 70, 17, pattern, true);
     }
+    check_attention(3, 150, 16, PATTERN_WINDOW, true);
+    check_attention(2, 140, 16, PATTERN_BIAS, false);
 }
 
 /* A GPU has two sets of kernels for 16 bits. */

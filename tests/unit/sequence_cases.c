@@ -114,13 +114,13 @@ static void check_gather(size_t count, size_t width, bool accumulate, bool is_ta
 static void check_norm(size_t rows, size_t width, unsigned options)
 {
     size_t count = rows * width;
-    bool norms = options & 1, adds = options & 8;
+    bool norms = options & 1, adds = options & 8, has_bias = norms && options % 3;
     Dropout dropout = make_dropout(rows, options & 2);
     float *x = activations(count), *residual = options & 4 ? activations(count) : NULL,
           *y = activations(count), *dy = activations(count);
-    float *gain = norms ? randoms(width) : NULL, *bias = norms ? randoms(width) : NULL,
+    float *gain = norms ? randoms(width) : NULL, *bias = has_bias ? randoms(width) : NULL,
           *dx = activations(count), *dresidual = activations(count);
-    float *dgain = norms ? randoms(width) : NULL, *dbias = norms ? randoms(width) : NULL;
+    float *dgain = norms ? randoms(width) : NULL, *dbias = has_bias ? randoms(width) : NULL;
     double *z = doubles(count), *by_z = doubles(count), *by_x = doubles(count),
            *by_gain = doubles(width), *by_bias = doubles(width);
     for (size_t row = 0, at = 0; row < rows; row++, at += width) {
@@ -143,7 +143,7 @@ static void check_norm(size_t rows, size_t width, unsigned options)
                 norms ? ((double)dy[at + j] * gain[j] - level - along * z[at + j]) / sqrt(variance)
                       : dy[at + j];
             by_x[at + j] = by_z[at + j] * dropout_factor(&dropout, row, 0, j);
-            z[at + j] = norms ? z[at + j] * gain[j] + bias[j] : z[at + j];
+            z[at + j] = norms ? z[at + j] * gain[j] + (bias ? bias[j] : 0) : z[at + j];
         }
     }
     Norm norm = {rows,
@@ -168,8 +168,70 @@ static void check_norm(size_t rows, size_t width, unsigned options)
     check_all(dx, by_x, count, adds, tolerance);
     if (residual)
         check_all(dresidual, by_z, count, !adds, tolerance);
-    for (size_t i = 0; norms && i < 2; i++)
+    for (size_t i = 0; i < (size_t)norms + has_bias; i++)
         check_all(i ? dbias : dgain, i ? by_bias : by_gain, width, adds, 3 * tolerance);
+    release_all();
+}
+
+static void check_gate(size_t rows, size_t width, Activation activation)
+{
+    size_t count = rows * width;
+    float *x = activations(2 * count), *y = activations(count), *dy = activations(count),
+          *dx = activations(2 * count);
+    double *gated = doubles(count), *by_x = doubles(2 * count);
+    for (size_t i = 0; i < count; i++) {
+        size_t left = i + i / width * width, right = left + width;
+        double z = x[left] *= 4, share = z > 0, derivative = share;
+        if (activation == ACTIVATION_GELU) {
+            share = erfc(-z / sqrt(2)) / 2;
+            derivative = share + z * exp(-z * z / 2) / sqrt(2 * M_PI);
+        }
+        gated[i] = z * share * x[right];
+        by_x[left] = dy[i] * derivative * x[right];
+        by_x[right] = dy[i] * z * share;
+    }
+    Gate gate = {rows, width, activation, on_device(x), on_device(y), is_16_bit};
+    device->gate_forward(device, &gate);
+    device->gate_backward(device, &gate, on_device(dy), on_device(dx));
+    check_all(y, gated, count, false, 1e-6 + activation_tolerance());
+    check_all(dx, by_x, 2 * count, false, 1e-6 + activation_tolerance());
+    release_all();
+}
+
+/* The backward pass is the transpose of the forward one. */
+static void check_rotary(size_t rows, size_t half, bool is_backward)
+{
+    enum { HEADS = 3, POSITIONS = 5 };
+    size_t size = 2 * half, width = HEADS * size, count = rows * width;
+    uint32_t *positions = zeros(rows, sizeof *positions);
+    float *angles = randoms(POSITIONS * size), *fused = activations(3 * count), *parts[3];
+    double *by_fused = doubles(3 * count), *rotated[3];
+    for (size_t row = 0; row < rows; row++)
+        positions[row] = row % 4 == 3 ? NO_ROW : draw_below(POSITIONS);
+    for (size_t part = 0; part < 3; part++) {
+        parts[part] = activations(count);
+        rotated[part] = doubles(count);
+        for (size_t i = 0; i < count; i++) {
+            size_t row = i / width, at = (3 * row + part) * width + i % width;
+            if (positions[row] == NO_ROW)
+                continue;
+            bool is_second = i % size >= half;
+            size_t other = is_second ? at - half : at + half;
+            const float *angle = angles + positions[row] * size + i % half;
+            double cosine = part < 2 ? angle[0] : 1, sine = part < 2 ? angle[half] : 0;
+            sine *= is_second ? 1 : -1;
+            rotated[part][i] = cosine * fused[at] + sine * fused[other];
+            by_fused[at] += cosine * parts[part][i];
+            by_fused[other] += sine * parts[part][i];
+        }
+    }
+    device->rotary(device, &(Rotary){rows, HEADS, size, on_device(positions), on_device(angles),
+                                     on_device(fused), on_device(parts[0]), on_device(parts[1]),
+                                     on_device(parts[2]), is_backward, is_16_bit});
+    if (is_backward)
+        check_all(fused, by_fused, 3 * count, false, 1e-6 + activation_tolerance());
+    for (size_t part = 0; !is_backward && part < 3; part++)
+        check_all(parts[part], rotated[part], count, false, 1e-6 + activation_tolerance());
     release_all();
 }
 
@@ -183,6 +245,8 @@ static void test_rowwise_operations(void **state)
         if (i % 4 == 0) {
             check_activation(rows, width, i % 8 ? ACTIVATION_GELU : ACTIVATION_TANH);
             check_gather(rows, width, i % 8, i % 3);
+            check_gate(rows, width, i % 8 ? ACTIVATION_GELU : ACTIVATION_RELU);
+            check_rotary(MINIMUM(rows, 20), width, i % 8);
         }
     }
     check_gather(900, 12, false, false);

@@ -27,6 +27,9 @@ static json_t *make_files(const Config *config)
     ModelConfig shape;
     Error error;
     Bytes text = {0};
+    if (json_object_get(settings, "local_attention")) /* a window, and heads of an even width */
+        json_object_update_new(settings,
+                               json_pack("{si si}", "local_attention", 4, "hidden_size", 8));
     assert_ok(model_config_read(settings, &shape, &error));
     model_config_set_head(settings, shape.family, task_of(config),
                           &(Strings){(char *[]){"0", "1", "2"}, 3, 3});
@@ -156,6 +159,10 @@ static void test_gradients(void **state)
     check_network("mrc", "[train]\nrecompute = true\naccumulate = 2\n");
     check_network("mrc", "type = ernie_doc\nmemory = 4\n[train]\nrecompute = true\n");
     check_network("classify", "type = ernie_doc\nmemory = 12\n");
+    check_network("classify", "type = mpnet\n[train]\naccumulate = 2\n");
+    check_network("mrc", "type = mpnet\n[train]\nrecompute = true\n");
+    check_network("classify", "type = modernbert\n");
+    check_network("mrc", "type = modernbert\n[train]\nrecompute = true\naccumulate = 2\n");
     check_network("translate", "norm = pre\n[train]\naccumulate = 2\n");
     check_network("translate",
                   "tied = false\nparity = true\n[train]\nrecompute = true\nfreeze = *.key.*\n");

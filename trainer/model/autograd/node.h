@@ -24,7 +24,7 @@ struct Exchange {
 typedef struct TapeNode TapeNode;
 struct TapeNode {
     void (*backward)(struct Tape *tape, const TapeNode *node);
-    Tensor *y, *x, *weight, *bias, *others[2];
+    Tensor *y, *x, *weight, *bias, *others[3];
     union {
         Linear linear;
         Bags bags;
@@ -33,6 +33,8 @@ struct TapeNode {
         Gather gather;
         Norm norm;
         Attention attention;
+        Rotary rotary;
+        Gate gate;
         size_t column;
         const Exchange *exchange;
         Section section;

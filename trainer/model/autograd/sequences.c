@@ -103,6 +103,8 @@ static void attention_backward(Tape *tape, const TapeNode *node)
     gradients.v = room_for_gradient(tape, node->bias);
     gradients.relative_q = room_for_gradient(tape, node->others[0]);
     gradients.r = room_for_gradient(tape, node->others[1]);
+    gradients.adds_bias = tensor_has_gradient(node->others[2]);
+    gradients.bias = tape_gradient(tape, node->others[2]);
     if (tape_is_healthy(tape))
         tape->device->attention_backward(tape->device, &node->attention, &gradients);
 }
@@ -110,9 +112,11 @@ static void attention_backward(Tape *tape, const TapeNode *node)
 Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of)
 {
     TAPE_EXPECT(tape, tape_type_for(tape, of.q), of.q, of.k, of.v, of.relative_q, of.r);
+    TAPE_EXPECT(tape, TENSOR_FP32, of.bias);
     Tensor *y = tape_activation(tape, of.q->type, of.q->rows, of.q->columns, NULL,
                                 of.q->is_trained || of.k->is_trained || of.v->is_trained ||
-                                    tensor_is_trained(of.relative_q) || tensor_is_trained(of.r));
+                                    tensor_is_trained(of.relative_q) || tensor_is_trained(of.r) ||
+                                    tensor_is_trained(of.bias));
     attention.dropout.step = tape->step;
     attention.queries = y->rows;
     attention.keys = of.k->rows;
@@ -123,6 +127,7 @@ Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of)
     attention.relative_q = tensor_data(of.relative_q);
     attention.r = tensor_data(of.r);
     attention.r_rows = of.r ? of.r->rows : 0;
+    attention.bias = tensor_data(of.bias);
     attention.y = y->data;
     attention.log_sums = tape_allocate(tape, y->rows * attention.heads);
     if (tape_is_healthy(tape))
@@ -132,8 +137,65 @@ Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of)
                                  of.q,
                                  of.k,
                                  of.v,
-                                 {of.relative_q, of.r},
+                                 {of.relative_q, of.r, of.bias},
                                  .attention = attention});
+    return y;
+}
+
+/* The attention has written the gradients of all three results. */
+static void rotary_backward(Tape *tape, const TapeNode *node)
+{
+    Rotary rotary = node->rotary;
+    rotary.is_backward = true;
+    rotary.q = node->y->gradient;
+    rotary.k = node->others[0]->gradient;
+    rotary.v = node->others[1]->gradient;
+    rotary.fused = tape_gradient(tape, node->x);
+    if (tape_is_healthy(tape))
+        tape->device->rotary(tape->device, &rotary);
+}
+
+AttentionInputs tape_rotary(Tape *tape, Tensor *fused, const Tensor *angles,
+                            const uint32_t *positions)
+{
+    TAPE_EXPECT(tape, tape_type_for(tape, fused), fused);
+    TAPE_EXPECT(tape, TENSOR_FP32, angles);
+    size_t rows = fused->rows, width = fused->columns / 3;
+    Tensor *parts[3];
+    for (size_t i = 0; i < 3; i++)
+        parts[i] = tape_activation(tape, fused->type, rows, width, NULL, fused->is_trained);
+    Rotary rotary = {.rows = rows,
+                     .heads = width / angles->columns,
+                     .head_size = angles->columns,
+                     .positions = positions,
+                     .angles = angles->data,
+                     .fused = fused->data,
+                     .q = parts[0]->data,
+                     .k = parts[1]->data,
+                     .v = parts[2]->data,
+                     .is_16_bit = tensor_is_16_bit(fused)};
+    if (tape_is_healthy(tape))
+        tape->device->rotary(tape->device, &rotary);
+    tape_record(tape, (TapeNode){rotary_backward, parts[0], fused, .others = {parts[1], parts[2]},
+                                 .rotary = rotary});
+    return (AttentionInputs){.q = parts[0], .k = parts[1], .v = parts[2]};
+}
+
+static void gate_backward(Tape *tape, const TapeNode *node)
+{
+    float *gradient = tape_gradient(tape, node->x);
+    if (tape_is_healthy(tape))
+        tape->device->gate_backward(tape->device, &node->gate, node->y->gradient, gradient);
+}
+
+Tensor *tape_gate(Tape *tape, Tensor *x, Activation activation)
+{
+    TAPE_EXPECT(tape, tape_type_for(tape, x), x);
+    Tensor *y = tape_activation(tape, x->type, x->rows, x->columns / 2, NULL, x->is_trained);
+    Gate gate = {y->rows, y->columns, activation, x->data, y->data, tensor_is_16_bit(x)};
+    if (tape_is_healthy(tape))
+        tape->device->gate_forward(tape->device, &gate);
+    tape_record(tape, (TapeNode){gate_backward, y, x, .gate = gate});
     return y;
 }
 

@@ -108,12 +108,21 @@ Tensor *tape_select_rows(Tape *tape, Tensor *table, RowSelection selection);
 Tensor *tape_norm(Tape *tape, Tensor *x, Dropout dropout, Tensor *residual, Tensor *gain,
                   Tensor *bias, float epsilon);
 
-/* No other operation may read these. The last two may be NULL. */
+/* No other operation may read the first five. The last three may be NULL. */
 typedef struct AttentionInputs {
     Tensor *q, *k, *v, *relative_q, *r;
+    Tensor *bias; /* a parameter, which several attentions may share */
 } AttentionInputs;
 
 Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of);
+
+/* The q, k and v of an attention, as in Rotary. `angles` is a constant. No other operation may read
+ * `fused`. */
+AttentionInputs tape_rotary(Tape *tape, Tensor *fused, const Tensor *angles,
+                            const uint32_t *positions);
+
+/* A gated linear unit, as in Gate. No other operation may read x. */
+Tensor *tape_gate(Tape *tape, Tensor *x, Activation activation);
 
 /* Like tape_logistic_loss followed by tape_backward. tape_projected_loss takes the logits to be x
  * weight', and computes them for a block of rows at a time. */

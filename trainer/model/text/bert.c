@@ -8,9 +8,9 @@ static Tensor *bert_layer(void *context, size_t index, Tensor *x)
     const AttentionLayout *layout = &forward->batch.sequences[0].layout;
     AttentionInputs of = {.k = forward_linear(forward, layer->self.key, x, ACTIVATION_NONE)};
     of.v = forward_linear(forward, layer->self.value, x, ACTIVATION_NONE);
+    of.bias = forward_tensor(forward, forward->text->stacks[0].relative_bias);
 
-    /* A head that reads one token of each sequence needs only those rows of the last layer. */
-    if (forward->batch.pooled_tokens.numbers && index + 1 == forward->text->shape.layers) {
+    if (forward_pools_after(forward, index)) {
         x = tape_gather(forward->tape, NULL, x, forward->batch.pooled_tokens, 1);
         layout = &forward->batch.pooled_layout;
     }
@@ -36,18 +36,18 @@ const Family family_bert = {
     NULL,
     bert_encode,
     "bert.",
-    {[PARAMETER_WORDS] = "^embeddings.word_embeddings",
-     [PARAMETER_POSITIONS] = "^embeddings.position_embeddings",
-     [PARAMETER_SEGMENTS] = "^embeddings.token_type_embeddings",
-     [PARAMETER_EMBEDDING_NORM] = "^embeddings.LayerNorm",
-     [PARAMETER_QUERY] = "^encoder.layer.#.attention.self.query",
-     [PARAMETER_KEY] = "^encoder.layer.#.attention.self.key",
-     [PARAMETER_VALUE] = "^encoder.layer.#.attention.self.value",
-     [PARAMETER_OUTPUT_PROJECTION] = "^encoder.layer.#.attention.output.dense",
-     [PARAMETER_ATTENTION_NORM] = "^encoder.layer.#.attention.output.LayerNorm",
-     [PARAMETER_INNER] = "^encoder.layer.#.intermediate.dense",
-     [PARAMETER_OUTER] = "^encoder.layer.#.output.dense",
-     [PARAMETER_LAYER_NORM] = "^encoder.layer.#.output.LayerNorm",
-     [PARAMETER_POOLER] = "^pooler.dense",
-     [PARAMETER_CLASSES] = "classifier",
-     [PARAMETER_SPANS] = "qa_outputs"}};
+    .names = {[PARAMETER_WORDS] = "^embeddings.word_embeddings",
+              [PARAMETER_POSITIONS] = "^embeddings.position_embeddings",
+              [PARAMETER_SEGMENTS] = "^embeddings.token_type_embeddings",
+              [PARAMETER_EMBEDDING_NORM] = "^embeddings.LayerNorm",
+              [PARAMETER_QUERY] = "^encoder.layer.#.attention.self.query",
+              [PARAMETER_KEY] = "^encoder.layer.#.attention.self.key",
+              [PARAMETER_VALUE] = "^encoder.layer.#.attention.self.value",
+              [PARAMETER_OUTPUT_PROJECTION] = "^encoder.layer.#.attention.output.dense",
+              [PARAMETER_ATTENTION_NORM] = "^encoder.layer.#.attention.output.LayerNorm",
+              [PARAMETER_INNER] = "^encoder.layer.#.intermediate.dense",
+              [PARAMETER_OUTER] = "^encoder.layer.#.output.dense",
+              [PARAMETER_LAYER_NORM] = "^encoder.layer.#.output.LayerNorm",
+              [PARAMETER_POOLER] = "^pooler.dense",
+              [PARAMETER_CLASSES] = "classifier",
+              [PARAMETER_SPANS] = "qa_outputs"}};

@@ -36,7 +36,7 @@ static Parameter *add(Builder *builder, ParameterKind kind, bool is_bias, size_t
     ParameterId id = builder->at;
     id.kind = kind;
     id.is_bias = is_bias;
-    if (builder->error.kind)
+    if (builder->error.kind || (is_bias && builder->shape->lacks_bias[kind]))
         return NULL;
     Parameter *parameter = model_add_parameter(model, param_name(builder->shape->family, id).text,
                                                MAXIMUM(rows, 1), columns, !rows, &builder->error);
@@ -55,10 +55,46 @@ Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, si
     return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
 }
 
-static Layer add_norm(Builder *builder, ParameterKind kind)
+Layer builder_add_norm(Builder *builder, ParameterKind kind)
 {
     Parameter *gain = add(builder, kind, false, 0, builder->shape->width);
     return (Layer){gain, add(builder, kind, true, 0, builder->shape->width)};
+}
+
+void builder_begin_layer(Builder *builder, uint32_t layer)
+{
+    builder->at.layer = layer;
+}
+
+Parameter *builder_add_table(Builder *builder, ParameterKind kind, size_t rows, size_t columns)
+{
+    return add(builder, kind, false, rows, columns);
+}
+
+/* Only the positions of the longest window are computed. */
+Parameter *builder_add_angles(Builder *builder, ParameterKind kind)
+{
+    Parameter *angles = add(builder, kind, false, text_model(builder->model)->codec.longest,
+                            builder->shape->width / builder->shape->heads);
+    if (angles)
+        angles->is_constant = true;
+    return angles;
+}
+
+void builder_add_pooler(Builder *builder, TextModel *text)
+{
+    const ModelConfig *shape = builder->shape;
+    if (shape->pooling == ACTIVATION_NONE && !builder->error.kind)
+        error_usage(&builder->error, "config.json: classifier_activation must be gelu or relu");
+    text->pooler = builder_add_linear(builder, PARAMETER_POOLER, shape->width, shape->width);
+    if (shape->has_prediction_head)
+        text->pooler_norm = builder_add_norm(builder, PARAMETER_POOLER_NORM);
+}
+
+void builder_add_token_features(Builder *builder, TextModel *text)
+{
+    if (builder->shape->has_prediction_head)
+        builder_add_pooler(builder, text);
 }
 
 static void add_attention(Builder *builder, AttentionWeights *weights, bool is_cross)
@@ -75,7 +111,7 @@ static void add_attention(Builder *builder, AttentionWeights *weights, bool is_c
     }
     weights->output_projection =
         builder_add_linear(builder, PARAMETER_OUTPUT_PROJECTION, width, width);
-    weights->norm = add_norm(builder, PARAMETER_ATTENTION_NORM);
+    weights->norm = builder_add_norm(builder, PARAMETER_ATTENTION_NORM);
 }
 
 static void add_embeddings(Builder *builder, Stack *stack)
@@ -92,6 +128,11 @@ static void add_embeddings(Builder *builder, Stack *stack)
             is_relative ? 2 * shape->positions + shape->memory : shape->positions, shape->width);
     if (shape->segments)
         stack->segments = add(builder, PARAMETER_SEGMENTS, false, shape->segments, shape->width);
+    if (shape->has_relative_bias)
+        stack->relative_bias =
+            add(builder, PARAMETER_RELATIVE_BIAS, false, BIAS_BUCKETS, shape->heads);
+    if (stack->relative_bias)
+        stack->relative_bias->is_shared = true;
     if (shared)
         shared->is_shared = true;
     if (translates && stack->positions) {
@@ -101,17 +142,21 @@ static void add_embeddings(Builder *builder, Stack *stack)
             stack->positions->is_constant = true;
     }
     if (!translates)
-        stack->embedding_norm = add_norm(builder, PARAMETER_EMBEDDING_NORM);
+        stack->embedding_norm = builder_add_norm(builder, PARAMETER_EMBEDDING_NORM);
     if (is_relative)
-        stack->position_norm = add_norm(builder, PARAMETER_POSITION_NORM);
+        stack->position_norm = builder_add_norm(builder, PARAMETER_POSITION_NORM);
 }
 
 static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
 {
     const ModelConfig *shape = builder->shape;
     builder->at = (ParameterId){.is_decoder = is_decoder};
-    add_embeddings(builder, stack);
     stack->layers = memory_allocate(shape->layers, sizeof(TextLayer));
+    if (shape->family->build) {
+        shape->family->build(builder, shape, stack);
+        return;
+    }
+    add_embeddings(builder, stack);
     for (TextLayer *layer = stack->layers; builder->at.layer < shape->layers;
          builder->at.layer++, layer++) {
         add_attention(builder, &layer->self, false);
@@ -121,10 +166,10 @@ static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
             builder_add_linear(builder, PARAMETER_INNER, shape->width, shape->feed_forward);
         layer->outer =
             builder_add_linear(builder, PARAMETER_OUTER, shape->feed_forward, shape->width);
-        layer->norm = add_norm(builder, PARAMETER_LAYER_NORM);
+        layer->norm = builder_add_norm(builder, PARAMETER_LAYER_NORM);
     }
     if (shape->is_prenorm)
-        stack->last_norm = add_norm(builder, PARAMETER_LAST_NORM);
+        stack->last_norm = builder_add_norm(builder, PARAMETER_LAST_NORM);
 }
 
 void builder_add_decoder(Builder *builder, TextModel *text)

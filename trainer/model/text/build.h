@@ -12,3 +12,13 @@ void text_model_destroy(Model *model);
 typedef struct Builder Builder;
 Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, size_t outputs);
 void builder_add_decoder(Builder *builder, TextModel *text);
+
+/* The parameters of forward_pooler, and those of forward_token_features. */
+void builder_add_pooler(Builder *builder, TextModel *text);
+void builder_add_token_features(Builder *builder, TextModel *text);
+
+/* For Family.build. */
+void builder_begin_layer(Builder *builder, uint32_t layer);
+Parameter *builder_add_table(Builder *builder, ParameterKind kind, size_t rows, size_t columns);
+Parameter *builder_add_angles(Builder *builder, ParameterKind kind);
+Layer builder_add_norm(Builder *builder, ParameterKind kind);

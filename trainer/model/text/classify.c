@@ -31,7 +31,7 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 static void build(Builder *builder, TextModel *text)
 {
     size_t width = text->shape.width;
-    text->pooler = builder_add_linear(builder, PARAMETER_POOLER, width, width);
+    builder_add_pooler(builder, text);
     text->head = builder_add_linear(builder, PARAMETER_CLASSES, width, text->codec.labels.count);
 }
 
@@ -71,7 +71,7 @@ static Tensor *run(Forward *forward, Softmax loss)
     Tensor *x = text->shape.family->encode(forward);
     if (text->shape.has_pooler_dropout)
         x = forward_dropout(forward, text->pooler.weight, x, dropout, row_keys);
-    x = forward_linear(forward, text->pooler, x, text->shape.pooling);
+    x = forward_pooler(forward, x);
     x = forward_dropout(forward, text->head.weight, x, dropout, row_keys);
     Tensor *logits = forward_logits(forward, x);
     tape_softmax_loss(forward->tape, logits, loss);

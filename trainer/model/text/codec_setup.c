@@ -79,6 +79,7 @@ static void override_dropout(ModelConfig *shape, const Config *config)
 {
     if (!isnan(config->model.dropout)) {
         shape->dropout = shape->attention_dropout = (float)config->model.dropout;
+        shape->embedding_dropout = shape->dropout;
         if (shape->sequence_head_dropout > 0)
             shape->sequence_head_dropout = shape->dropout;
         if (shape->token_head_dropout > 0)

@@ -87,9 +87,12 @@ PackedSequences packer_sequences(const Packer *packer, size_t side)
         TokenRange range = packer_token_range(packer, i, side);
         const TextExample *example = packer_example(packer, i);
         uint64_t stream = random_at(packer->first_position + packer->members[i], side);
+        uint32_t next_position = (uint32_t)shape->first_position;
         for (uint32_t position = 0, to = offsets[i]; position < range.size; position++, to++) {
             words[to] = token_id(packer->windows->text.tokens[range.first + position]);
-            positions[to] = position + (uint32_t)shape->first_position;
+            bool is_skipped =
+                shape->skips_padding_positions && words[to] + 1 == shape->first_position;
+            positions[to] = is_skipped ? words[to] : next_position++;
             segments[to] =
                 shape->segments > 1 ? packer->windows->text.segments[range.first + position] : 0;
             row_keys[to] = (uint32_t)random_at(stream, position);

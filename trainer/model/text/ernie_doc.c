@@ -93,8 +93,8 @@ const Family family_ernie_doc = {
     read_shape,
     ernie_doc_encode,
     "ernie_doc.",
-    {[PARAMETER_POSITIONS] = "^embeddings.distance_embeddings",
-     [PARAMETER_POSITION_NORM] = "^embeddings.distance_norm",
-     [PARAMETER_RELATIVE_POSITION] = "^encoder.layer.#.attention.self.distance",
-     [PARAMETER_CONTENT_BIAS] = "^encoder.layer.#.attention.self.to_content",
-     [PARAMETER_POSITION_BIAS] = "^encoder.layer.#.attention.self.to_distance"}};
+    .names = {[PARAMETER_POSITIONS] = "^embeddings.distance_embeddings",
+              [PARAMETER_POSITION_NORM] = "^embeddings.distance_norm",
+              [PARAMETER_RELATIVE_POSITION] = "^encoder.layer.#.attention.self.distance",
+              [PARAMETER_CONTENT_BIAS] = "^encoder.layer.#.attention.self.to_content",
+              [PARAMETER_POSITION_BIAS] = "^encoder.layer.#.attention.self.to_distance"}};

@@ -57,7 +57,7 @@ Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSe
     if (stack->segments)
         x = tape_gather(forward->tape, x, forward_tensor(forward, stack->segments),
                         sequences->segments, 1);
-    if (shape->family == FAMILY_ERNIE_DOC)
+    if (shape->family == FAMILY_ERNIE_DOC || shape->has_rotary_positions)
         return x;
     return tape_gather(forward->tape, x, forward_tensor(forward, stack->positions),
                        sequences->positions, 1);
@@ -80,8 +80,34 @@ static Tensor *add_residual(const Forward *forward, Layer norm, Tensor *x, Tenso
         forward_tensor(forward, after.weight), forward_tensor(forward, after.bias), shape->epsilon);
 }
 
-Tensor *forward_attention(const Forward *forward, const AttentionWeights *weights, Tensor *x,
-                          AttentionInputs of, const AttentionLayout *layout, bool is_causal)
+Tensor *forward_add(const Forward *forward, const Parameter *site, Tensor *x, Tensor *y,
+                    float probability, const AttentionLayout *layout)
+{
+    return tape_norm(forward->tape, y, dropout_at(forward, site, probability, layout->row_keys), x,
+                     NULL, NULL, 0);
+}
+
+bool forward_pools_after(const Forward *forward, size_t layer)
+{
+    return forward->batch.pooled_tokens.numbers && layer + 1 == forward->text->shape.layers;
+}
+
+Tensor *forward_pooler(const Forward *forward, Tensor *x)
+{
+    const TextModel *text = forward->text;
+    x = forward_linear(forward, text->pooler, x, text->shape.pooling);
+    if (text->shape.has_prediction_head)
+        x = forward_norm(forward, text->pooler_norm, x, text->shape.epsilon);
+    return x;
+}
+
+Tensor *forward_token_features(const Forward *forward, Tensor *x)
+{
+    return forward->text->shape.has_prediction_head ? forward_pooler(forward, x) : x;
+}
+
+Tensor *forward_attend(const Forward *forward, const Parameter *site, Attention mask,
+                       AttentionInputs of, const AttentionLayout *layout)
 {
     const ModelConfig *shape = &forward->text->shape;
     size_t head_size = shape->width / shape->heads;
@@ -92,13 +118,21 @@ Tensor *forward_attention(const Forward *forward, const AttentionWeights *weight
         .most_queries = layout->most_queries,
         .most_keys = layout->most_keys,
         .spans = layout->spans,
-        .is_causal = is_causal,
+        .is_causal = mask.is_causal,
+        .window = mask.window,
         .scale = 1 / sqrtf((float)(shape->is_original ? shape->width : head_size)),
-        .dropout =
-            dropout_at(forward, weights->query.weight, shape->attention_dropout, layout->row_keys),
+        .dropout = dropout_at(forward, site, shape->attention_dropout, layout->row_keys),
         .origin = forward->text->codec.longest + forward->text->codec.memory};
-    Tensor *y = forward_linear(forward, weights->output_projection,
-                               tape_attention(forward->tape, attention, of), ACTIVATION_NONE);
+    return tape_attention(forward->tape, attention, of);
+}
+
+Tensor *forward_attention(const Forward *forward, const AttentionWeights *weights, Tensor *x,
+                          AttentionInputs of, const AttentionLayout *layout, bool is_causal)
+{
+    const ModelConfig *shape = &forward->text->shape;
+    Tensor *y = forward_attend(forward, weights->query.weight, (Attention){.is_causal = is_causal},
+                               of, layout);
+    y = forward_linear(forward, weights->output_projection, y, ACTIVATION_NONE);
     return add_residual(forward, weights->norm, x, y,
                         shape->skips_attention_dropout ? 0 : shape->dropout, layout);
 }

@@ -33,11 +33,28 @@ Tensor *forward_norm(const Forward *forward, Layer norm, Tensor *x, float epsilo
 Tensor *forward_dropout(const Forward *forward, const Parameter *site, Tensor *x, float probability,
                         const uint32_t *row_keys);
 
-/* The sum of the word, segment and position embeddings. ERNIE-Doc has only the first. */
+/* The sum of the word, segment and position embeddings. ERNIE-Doc and ModernBERT have only the
+ * first. */
 Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSequences *sequences);
 
 /* A sublayer's input: x, normalised if the model is pre-norm. */
 Tensor *forward_prenorm(const Forward *forward, Layer norm, Tensor *x);
+
+/* A head that reads one token of each sequence needs only those rows of the last layer. */
+bool forward_pools_after(const Forward *forward, size_t layer);
+
+/* Attention alone. `mask` gives is_causal and the window, and `site` is as in forward_dropout. */
+Tensor *forward_attend(const Forward *forward, const Parameter *site, Attention mask,
+                       AttentionInputs of, const AttentionLayout *layout);
+
+/* x + dropout(y), which overwrites y. */
+Tensor *forward_add(const Forward *forward, const Parameter *site, Tensor *x, Tensor *y,
+                    float probability, const AttentionLayout *layout);
+
+/* The layers between the encoder and a head's dropout: for a sequence's row, and for each token's.
+ */
+Tensor *forward_pooler(const Forward *forward, Tensor *x);
+Tensor *forward_token_features(const Forward *forward, Tensor *x);
 
 /* The attention and feed-forward sublayers, including their residual connection and norm. */
 Tensor *forward_attention(const Forward *forward, const AttentionWeights *weights, Tensor *x,

@@ -50,17 +50,36 @@ static float sinusoid(size_t position, size_t column, size_t width)
     return (float)(column % 2 ? cos(angle) : sin(angle));
 }
 
+/* The angle is rounded to fp32 at the same steps as in transformers. At late positions that
+ * rounding is far larger than the other errors of a pass. */
+static void fill_angles(float theta, size_t positions, size_t head_size, float *values)
+{
+    for (size_t pair = 0; pair < head_size / 2; pair++) {
+        float frequency = 1 / (float)pow(theta, (double)((float)(2 * pair) / (float)head_size));
+        for (size_t position = 0; position < positions; position++) {
+            double angle = (float)position * frequency;
+            values[position * head_size + pair] = (float)cos(angle);
+            values[position * head_size + head_size / 2 + pair] = (float)sin(angle);
+        }
+    }
+}
+
 void text_model_initialise(const Model *model, const Parameter *parameter)
 {
     size_t index = (size_t)(parameter - model->parameters), width = parameter->columns,
            count = parameter->rows * width;
-    Distribution distribution = distribution_for(
-        &text_model(model)->shape, text_model(model)->parameter_ids[index], parameter);
+    const ModelConfig *shape = &text_model(model)->shape;
+    ParameterId id = text_model(model)->parameter_ids[index];
+    Distribution distribution = distribution_for(shape, id, parameter);
     uint64_t stream = random_at(model->options.seed, index);
     float *values = memory_resize(NULL, count, sizeof *values);
-    for (size_t i = 0; i < count; i++)
-        values[i] = parameter->is_constant ? sinusoid(i / width, i % width, width)
-                                           : sample(distribution, random_at(stream, i));
+    if (id.kind == PARAMETER_GLOBAL_ANGLES || id.kind == PARAMETER_LOCAL_ANGLES)
+        fill_angles(shape->thetas[id.kind == PARAMETER_LOCAL_ANGLES], parameter->rows, width,
+                    values);
+    else
+        for (size_t i = 0; i < count; i++)
+            values[i] = parameter->is_constant ? sinusoid(i / width, i % width, width)
+                                               : sample(distribution, random_at(stream, i));
     model->device->upload(model->device, parameter->value, values, count * sizeof *values);
     free(values);
 }

@@ -14,9 +14,9 @@ enum {
     LARGEST_SIZE = 1 << 20
 };
 
-/* The largest data.max_seq_len. A translator's position embeddings are computed, so no file's size
+/* The largest data.max_seq_len. Sinusoids and rotary positions are computed, so no file's size
  * limits them. */
-enum { MOST_SINUSOID_POSITIONS = 1 << 16 };
+enum { MOST_COMPUTED_POSITIONS = 1 << 16 };
 
 #define ADDRESS(name) &family_##name,
 static const Family *const TABLE[] = {FAMILIES(ADDRESS)};
@@ -30,9 +30,8 @@ json_t *model_config_parse(const json_t *files, Error *error)
     return error_set(error, "there is no config.json"), NULL;
 }
 
-/* Reads the setting `name`, or else `other`. */
-static double number_of(const json_t *settings, const char *name, const char *other,
-                        double fallback)
+double model_config_number(const json_t *settings, const char *name, const char *other,
+                           double fallback)
 {
     const json_t *value =
         json_object_get(settings, json_is_number(json_object_get(settings, name)) ? name : other);
@@ -42,14 +41,14 @@ static double number_of(const json_t *settings, const char *name, const char *ot
 size_t model_config_size(const json_t *settings, const char *name, const char *other,
                          size_t fallback)
 {
-    double size = number_of(settings, name, other, (double)fallback);
+    double size = model_config_number(settings, name, other, (double)fallback);
     return size >= 0 && size <= LARGEST_SIZE ? (size_t)size : 0;
 }
 
 float model_config_probability(const json_t *settings, const char *name, const char *other,
                                float fallback)
 {
-    return (float)fmin(fmax(number_of(settings, name, other, fallback), 0), 0.99);
+    return (float)fmin(fmax(model_config_number(settings, name, other, fallback), 0), 0.99);
 }
 
 static const Family *find_family(const char *type, Error *error)
@@ -80,6 +79,8 @@ static bool read_family(const json_t *settings, ModelConfig *shape, Error *error
     shape->activation = strcmp(activation, "relu") ? ACTIVATION_GELU : ACTIVATION_RELU;
     if (*activation && shape->activation == ACTIVATION_GELU && strcmp(activation, "gelu") != 0)
         return error_usage(error, "config.json: the activation %s is not supported", activation);
+    if (shape->family == &family_modernbert) /* which does not read this setting */
+        positions = "";
     if ((*positions && strcmp(positions, "absolute") != 0) ||
         json_is_true(json_object_get(settings, "is_decoder")))
         return error_usage(error,
@@ -108,8 +109,8 @@ static bool has_valid_sizes(const ModelConfig *shape)
         return false;
     if (!shape->words[0] || !shape->words[1] || shape->positions < shape->first_position + 8)
         return false;
-    if (shape->family == FAMILY_TRANSLATOR &&
-        shape->positions > shape->first_position + MOST_SINUSOID_POSITIONS)
+    if ((shape->family == FAMILY_TRANSLATOR || shape->has_rotary_positions) &&
+        shape->positions > shape->first_position + MOST_COMPUTED_POSITIONS)
         return false;
     return shape->epsilon >= 0 && isfinite(shape->epsilon);
 }
@@ -129,8 +130,8 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
     shape->positions =
         model_config_size(settings, "max_position_embeddings", "", DEFAULT_POSITIONS);
     shape->memory = model_config_size(settings, "memory_len", "", 0);
-    shape->epsilon = (float)number_of(settings, "layer_norm_eps", "epsilon", 1e-12);
-    shape->initializer_range = (float)number_of(settings, "initializer_range", "", 0.02);
+    shape->epsilon = (float)model_config_number(settings, "layer_norm_eps", "epsilon", 1e-12);
+    shape->initializer_range = (float)model_config_number(settings, "initializer_range", "", 0.02);
     shape->dropout = model_config_probability(settings, "hidden_dropout_prob", "dropout", 0.1F);
     shape->attention_dropout = model_config_probability(settings, "attention_probs_dropout_prob",
                                                         "attention_dropout", 0.1F);
@@ -147,14 +148,14 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
     if (shape->width % shape->heads)
         return error_usage(error, "a width of %zu cannot be divided among %zu heads", shape->width,
                            shape->heads);
-    return true;
+    return !shape->family->check || shape->family->check(settings, shape, error);
 }
 
 double model_config_least_floats(const ModelConfig *shape)
 {
     bool has_sinusoids = shape->family == FAMILY_TRANSLATOR && !shape->is_original;
     size_t rows = MAXIMUM(shape->words[0], shape->words[1]) + shape->segments + shape->memory +
-                  (has_sinusoids ? 0 : shape->positions) +
+                  (has_sinusoids || shape->has_rotary_positions ? 0 : shape->positions) +
                   shape->layers * (4 * shape->width + 2 * shape->feed_forward);
     return (double)rows * (double)shape->width;
 }
@@ -186,7 +187,17 @@ static json_t *describe(const ModelConfig *shape)
             settings, json_pack("{so sb sb sb}", "decoder_vocab_size", json_count(shape->words[1]),
                                 "normalize_before", shape->is_prenorm, "share_embeddings",
                                 shape->is_tied, "paddle_parity", shape->is_original));
+    if (shape->family->describe)
+        shape->family->describe(settings);
     return settings;
+}
+
+const Family *model_config_family(const Config *config)
+{
+    for (size_t i = 0; i < COUNT_OF(TABLE); i++)
+        if (string_equals(config->model.type, TABLE[i]->type))
+            return TABLE[i];
+    return FAMILY_TRANSLATOR;
 }
 
 json_t *model_config_add_memory(const ModelConfig *shape, const Config *config)
@@ -209,7 +220,7 @@ json_t *model_config_describe(const Config *config, const size_t words[2])
     size_t positions = config->data.max_seq_len;
     if (!is_original)
         positions = MAXIMUM(positions, translates ? SINUSOID_POSITIONS : DEFAULT_POSITIONS);
-    ModelConfig shape = {translates ? FAMILY_TRANSLATOR : &family_bert,
+    ModelConfig shape = {model_config_family(config),
                          model->layers,
                          model->width,
                          model->heads,

@@ -14,6 +14,8 @@ typedef enum Problem {
     PROBLEM_UNKNOWN
 } Problem;
 
+enum { MOST_LAYERS = 48 };
+
 typedef struct ModelConfig {
     const Family *family;
     size_t layers, width, heads, feed_forward;
@@ -27,6 +29,21 @@ typedef struct ModelConfig {
     bool has_pooler_dropout;                         /* there is dropout before the pooler */
     bool skips_attention_dropout; /* there is none after the attention's output projection */
     bool is_prenorm, is_tied;
+    bool lacks_bias[PARAMETER_KINDS];
+
+    /* As in RoBERTa: the token whose id is first_position - 1 has that position, and is not
+     * counted. */
+    bool skips_padding_positions;
+    bool has_relative_bias;
+
+    /* ModernBERT's. A local layer attends to the tokens that are at most `window` away. */
+    bool has_rotary_positions, is_local[MOST_LAYERS];
+    uint32_t window;
+    float thetas[2]; /* of the global layers' angles, and of the local layers' */
+    float embedding_dropout;
+    bool has_prediction_head; /* every head starts with the pooler and a norm */
+    bool pools_mean;          /* a classifier takes the mean of the tokens, and not the first */
+
     bool is_original; /* model.parity: the translator reproduces Paddle's */
     Problem problem;
 } ModelConfig;
@@ -42,10 +59,15 @@ double model_config_least_floats(const ModelConfig *shape);
 
 /* For Family.read: the setting `name`, or else `other`, or else the default. A size that is out of
  * range gives 0. */
+double model_config_number(const json_t *settings, const char *name, const char *other,
+                           double fallback);
 size_t model_config_size(const json_t *settings, const char *name, const char *other,
                          size_t fallback);
 float model_config_probability(const json_t *settings, const char *name, const char *other,
                                float fallback);
+
+/* The family that model.type names. */
+const Family *model_config_family(const Config *config);
 
 /* The config.json of a new model that [model] describes, with these vocabulary sizes. */
 json_t *model_config_describe(const Config *config, const size_t words[2]);

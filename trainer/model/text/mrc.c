@@ -29,6 +29,7 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 /* Each token gets a logit for starting the answer, and one for ending it. */
 static void build(Builder *builder, TextModel *text)
 {
+    builder_add_token_features(builder, text);
     text->head = builder_add_linear(builder, PARAMETER_SPANS, text->shape.width, 2);
 }
 
@@ -45,7 +46,7 @@ static Tensor *run(Forward *forward, Softmax loss)
 {
     const TextModel *text = forward->text;
     const PackedSequences *sequences = &forward->batch.sequences[0];
-    Tensor *x = text->shape.family->encode(forward);
+    Tensor *x = forward_token_features(forward, text->shape.family->encode(forward));
     x = forward_dropout(forward, text->head.weight, x, text->shape.token_head_dropout,
                         sequences->layout.row_keys);
     Tensor *logits = forward_logits(forward, x);

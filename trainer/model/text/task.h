@@ -21,5 +21,5 @@ bool text_load(Model *model, const ModelDir *dir, const char *folder, Error *err
     }
 
 /* The model types and the defaults of the tasks that finetune an encoder. */
-#define ENCODER_TYPES "bert ernie_doc "
+#define ENCODER_TYPES "bert mpnet modernbert ernie_doc "
 extern const KeyDefault ENCODER_DEFAULTS[];

@@ -6,11 +6,10 @@
 #include "trainer/model/model.h"
 #include "trainer/model/text/model_config.h"
 
-enum { MOST_LAYERS = 48 };
-
 typedef struct AttentionWeights {
     Layer query, key, value, output_projection, norm;
-    Layer position; /* only ERNIE-Doc has this and the next two */
+    Layer query_key_value; /* ModernBERT has this in place of the first three */
+    Layer position;        /* only ERNIE-Doc has this and the next two */
     Parameter *content_bias, *position_bias;
 } AttentionWeights;
 
@@ -22,6 +21,8 @@ typedef struct TextLayer {
 /* An encoder, or a decoder. */
 typedef struct Stack {
     Parameter *words, *positions, *segments;
+    Parameter *relative_bias; /* MPNet's */
+    Parameter *angles[2];     /* of rotary positions, for global layers and for local ones */
     Layer embedding_norm, position_norm, last_norm;
     TextLayer *layers;
 } Stack;
@@ -58,7 +59,7 @@ struct TextModel {
     TextCodec codec;
 
     Stack stacks[2];
-    Layer pooler, head;
+    Layer pooler, pooler_norm, head;
     ParameterId parameter_ids[MOST_PARAMETERS];
 
     /* ERNIE-Doc's state, on the device. `distances` gives the row of the position table for each

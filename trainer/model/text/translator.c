@@ -83,20 +83,21 @@ static void read_shape(const json_t *settings, ModelConfig *shape)
     shape->first_position = shape->is_original;
 }
 
-const Family family_translator = {"transformer",
-                                  "Transformer",
-                                  read_shape,
-                                  translator_encode,
-                                  "",
-                                  {[PARAMETER_WORDS] = "@.embed_tokens",
-                                   [PARAMETER_POSITIONS] = "@.embed_positions",
-                                   [PARAMETER_QUERY] = "@.layers.#.&_attention.query",
-                                   [PARAMETER_KEY] = "@.layers.#.&_attention.key",
-                                   [PARAMETER_VALUE] = "@.layers.#.&_attention.value",
-                                   [PARAMETER_OUTPUT_PROJECTION] = "@.layers.#.&_attention.output",
-                                   [PARAMETER_ATTENTION_NORM] = "@.layers.#.&_attention.norm",
-                                   [PARAMETER_INNER] = "@.layers.#.inner",
-                                   [PARAMETER_OUTER] = "@.layers.#.outer",
-                                   [PARAMETER_LAYER_NORM] = "@.layers.#.norm",
-                                   [PARAMETER_LAST_NORM] = "@.norm",
-                                   [PARAMETER_OUTPUT] = "output"}};
+const Family family_translator = {
+    "transformer",
+    "Transformer",
+    read_shape,
+    translator_encode,
+    "",
+    .names = {[PARAMETER_WORDS] = "@.embed_tokens",
+              [PARAMETER_POSITIONS] = "@.embed_positions",
+              [PARAMETER_QUERY] = "@.layers.#.&_attention.query",
+              [PARAMETER_KEY] = "@.layers.#.&_attention.key",
+              [PARAMETER_VALUE] = "@.layers.#.&_attention.value",
+              [PARAMETER_OUTPUT_PROJECTION] = "@.layers.#.&_attention.output",
+              [PARAMETER_ATTENTION_NORM] = "@.layers.#.&_attention.norm",
+              [PARAMETER_INNER] = "@.layers.#.inner",
+              [PARAMETER_OUTER] = "@.layers.#.outer",
+              [PARAMETER_LAYER_NORM] = "@.layers.#.norm",
+              [PARAMETER_LAST_NORM] = "@.norm",
+              [PARAMETER_OUTPUT] = "output"}};

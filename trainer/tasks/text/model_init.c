@@ -98,6 +98,20 @@ static bool describe_new(ModelDraft *draft, Error *error)
     return (draft->settings = model_config_describe(draft->config, words));
 }
 
+/* bert is the default of model.type, so it goes with any model. ERNIE-Doc can start from any that
+ * has BERT's layers. */
+static bool check_type(const Config *config, const ModelConfig *shape, Error *error)
+{
+    const Family *wanted = model_config_family(config);
+    if (wanted == shape->family || wanted == &family_bert)
+        return true;
+    if (wanted == FAMILY_ERNIE_DOC && !shape->family->build)
+        return true;
+    error_usage(error, "model.type is %s, and the model_type of %s is %s", config->model.type,
+                config->model.config ? "model.config" : "model.init", shape->family->type);
+    return error_hint(error, "Remove model.type.");
+}
+
 static bool finish_settings(ModelDraft *draft, Error *error)
 {
     const Config *config = draft->config;
@@ -108,6 +122,8 @@ static bool finish_settings(ModelDraft *draft, Error *error)
         return false;
     if ((shape.family == FAMILY_TRANSLATOR) != head->has_decoder)
         return error_usage(error, "model.init is %s translator", head->has_decoder ? "not a" : "a");
+    if (!check_type(config, &shape, error))
+        return false;
     if (string_equals(config->model.type, "ernie_doc") && shape.family != FAMILY_ERNIE_DOC) {
         json_decref(draft->settings);
         draft->settings = model_config_add_memory(&shape, config);
