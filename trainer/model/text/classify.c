@@ -15,6 +15,8 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
                       const Config *config, Error *error)
 {
     model_config_labels(settings, &codec->labels);
+    if (shape->pools_mean)
+        return error_usage(error, "config.json: the classifier_pooling mean is not supported");
     if (shape->problem == PROBLEM_UNKNOWN)
         return error_usage(error, "config.json: the problem_type %.80s is not supported",
                            json_get_string(settings, "problem_type"));
