@@ -8,6 +8,9 @@
  *   rename       renaming, linking and removing
  *   full         as write, but all later ones fail too
  *
+ * With FAULT=stall:TEXT nothing fails. An fsync of a file whose path has TEXT waits for as long as
+ * the working directory has a file named "stall", and makes one named "stalled".
+ *
  * With FAULT=count:0 nothing fails, and the number of allocations is printed at exit.
  */
 #include <dlfcn.h>
@@ -105,7 +108,6 @@ WRAP("write", ENOSPC, -1, symlink, (const char *target, const char *path), targe
 WRAP("write", ENOSPC, -1, truncate, (const char *path, off_t size), path, size)
 WRAP("write", ENOSPC, -1, ftruncate, (int file, off_t size), file, size)
 
-WRAP("sync", EIO, -1, fsync, (int file), file)
 WRAP("sync", EIO, -1, fdatasync, (int file), file)
 
 WRAP("rename", EIO, -1, rename, (const char *from, const char *to), from, to)
@@ -128,6 +130,27 @@ WRAP("rename", EIO, -1, remove, (const char *path), path)
     }
 SPARE(void *, zmq_ctx_new, (void), )
 SPARE(int, curl_global_init, (long flags), flags)
+
+static void stall_if_chosen(int file)
+{
+    static const char STALL[] = "stall:";
+    if (!chosen || strncmp(chosen, STALL, strlen(STALL)) != 0)
+        return;
+    char entry[32], path[4096] = "";
+    snprintf(entry, sizeof entry, "/proc/self/fd/%d", file);
+    if (readlink(entry, path, sizeof path - 1) < 0 || !strstr(path, chosen + strlen(STALL)))
+        return;
+    if (access("stall", F_OK) == 0)
+        close(creat("stalled", 0666));
+    while (access("stall", F_OK) == 0)
+        usleep(2000);
+}
+
+EXPORTED int fsync(int file)
+{
+    stall_if_chosen(file);
+    return fails("sync", EIO) ? -1 : REAL(fsync)(file);
+}
 
 EXPORTED int mkdir(const char *path, mode_t mode)
 {

@@ -1,10 +1,12 @@
 /* Fuzzes a safetensors file, whole: each tensor is read in the shape that it claims, and then the
- * file is joined to itself. */
+ * file is joined to a copy of itself as its shard. */
 #include "tests/fuzz/samples.h"
 
 #include "pipeline/base/memory.h"
-#include "trainer/model/io/safetensors.h"
+#include "trainer/model/io/shard_manifest.h"
+#include "trainer/model/io/sharded_tensors.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -28,6 +30,17 @@ static void read_tensor(const TensorFile *file, const char *name, const json_t *
     }
 }
 
+static void join_with_shard(TensorFile *file, const Bytes *content)
+{
+    Error error = {0};
+    if (!file_create(shard_name(0, false).text, content->data, content->size, &error))
+        abort();
+    unlink("joined.safetensors");
+    if (explained(sharded_tensors_attach(file, AT_FDCWD, ".", 1, false, &error), &error) &&
+        !tensors_copy(file, "joined.safetensors", &error))
+        abort();
+}
+
 /* An input that is an object is a header, and is given a size and some data. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -47,10 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         json_t *entry;
         json_object_foreach (file.header, name, entry)
             read_tensor(&file, name, json_object_get(entry, "shape"));
-        unlink("joined.safetensors");
-        explained(
-            tensors_join(&(Strings){(char *[]){path, path}, 2, 2}, "joined.safetensors", &error),
-            &error);
+        join_with_shard(&file, &content);
     }
     tensors_close(&file);
     bytes_free(&content);

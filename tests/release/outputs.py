@@ -5,6 +5,8 @@ import json
 import re
 from pathlib import Path
 
+from tools.gpu.agreement import with_shards
+
 # These depend on timing, the path or the machine, or are messages. They may have any value.
 UNSTEADY = {
     *("seconds", "time", "examples_per_second", "tokens_per_second", "ring_fill", "limit"),
@@ -68,6 +70,18 @@ def read_tensors(path, keyed_by):
 
 
 def split_tensors(path):
+    """The tensors of a sharded checkpoint are joined, as the first release wrote them."""
+    tensors = {}
+    for part in with_shards(path):
+        for name, (entry, data) in split_one_file(part).items():
+            if name in tensors:
+                entry["shape"][0] += tensors[name][0]["shape"][0]
+                data = tensors[name][1] + data
+            tensors[name] = entry, data
+    return tensors
+
+
+def split_one_file(path):
     content = path.read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     header = json.loads(content[8:start])
@@ -84,8 +98,10 @@ def rows_of(entry, data):
 
 
 def read_file(path):
-    if path.name in ("checksums.json", "report.html"):
+    if path.name in ("checksums.json", "report.html", "manifest.json") or path.name[:6] == "shard_":
         return None
+    if path.name == "model.json" and path.with_name("manifest.json").exists():
+        return {**steady(json.loads(path.read_text())), "version": 1}
     if path.suffix == ".safetensors":
         return read_tensors(path, keyed_by=path.with_name("model.safetensors"))
     if path.suffix == ".json":

@@ -103,17 +103,25 @@ class Rig:
         return [float(line) for line in text.split()]
 
 
+def with_shards(path: Path) -> list[Path]:
+    """A tensor file, and in a sharded checkpoint each shard's file of that kind."""
+    manifest = path.with_name("manifest.json")
+    shards = json.loads(manifest.read_text())["shards"] if manifest.exists() else []
+    return [path, *(path.with_name(f"shard_{n}.{path.name}") for n in range(len(shards)))]
+
+
 def read_tensors(path: Path) -> dict[str, Any]:
-    """A safetensors file's tensors, flat. A table's rows are put in order of key."""
-    content = path.read_bytes()
-    start = 8 + int.from_bytes(content[:8], "little")
-    header = json.loads(content[8:start])
+    """A safetensors file's tensors with those of its shards, flat. A table's rows are put in order
+    of key."""
     tensors: dict[str, Any] = {}
-    for name, entry in header.items():
-        if name != "__metadata__":
-            first, end = entry["data_offsets"]
-            code = {"F32": "f", "F64": "d", "I32": "i", "I64": "q"}[entry["dtype"]]
-            tensors[name] = array(code, content[start + first : start + end])
+    for part in with_shards(path):
+        content = part.read_bytes()
+        start = 8 + int.from_bytes(content[:8], "little")
+        for name, entry in json.loads(content[8:start]).items():
+            if name != "__metadata__":
+                first, end = entry["data_offsets"]
+                code = {"F32": "f", "F64": "d", "I32": "i", "I64": "q"}[entry["dtype"]]
+                tensors.setdefault(name, array(code)).frombytes(content[start + first : start + end])
     for table in [name.removesuffix("keys") for name in tensors if name.endswith(".keys")]:
         keys = tensors[table + "keys"]
         order = sorted(range(len(keys)), key=keys.__getitem__)

@@ -14,6 +14,9 @@ enum { BLOCKS = 8, BLOCK_BYTES = 1 << 20 };
 /* Dense weights beyond this many bytes are not copied. The training thread writes them itself. */
 enum { MOST_COPIED = 64 << 20 };
 
+/* The folder's own files come first, and then the shard's. Each pair is indexed by is_state. */
+enum { SHARD_FILES = 2, FILES = 4 };
+
 /* A buffer of whole rows of one table, on its way to the writer thread. */
 typedef struct RowBlock {
     struct TableWriter *source;
@@ -45,7 +48,7 @@ typedef struct DenseTensor {
 
 struct AsyncWriter {
     WriteOptions options;
-    TensorFile files[2]; /* by ManifestEntry.is_state */
+    TensorFile files[FILES];
     TableWriter tables[GROUPS];
     DenseTensor *dense;
     size_t dense_count, dense_capacity;
@@ -59,6 +62,46 @@ struct AsyncWriter {
     size_t empty_count, full_count;
     bool all_sent, done;
 };
+
+static TensorFile *file_for(AsyncWriter *writer, const ManifestEntry *content, bool is_row)
+{
+    const WrittenPart *part = &writer->options.part;
+    bool is_of_table = is_row || content->layer == OF_TABLE;
+    bool is_in_shard = part->has_shard && (part->is_follower || is_of_table);
+    return &writer->files[(is_in_shard ? SHARD_FILES : 0) + content->is_state];
+}
+
+static bool create_files(AsyncWriter *writer, Error *error)
+{
+    const WriteOptions *options = &writer->options;
+    for (int is_state = 0; is_state <= options->with_state; is_state++) {
+        Path own = path_join(options->folder, is_state ? STATE_TENSORS : MODEL_TENSORS);
+        Path shard = path_join(options->folder, shard_name(options->part.shard, is_state).text);
+        if (!options->part.is_follower &&
+            !tensors_create(&writer->files[is_state], own.text, error))
+            return false;
+        if (options->part.has_shard &&
+            !tensors_create(&writer->files[SHARD_FILES + is_state], shard.text, error))
+            return false;
+    }
+    return true;
+}
+
+static bool finish_files(AsyncWriter *writer, Error *error)
+{
+    ShardSums *sums = writer->options.part.sums;
+    for (size_t i = 0; i < FILES; i++) {
+        const TensorFile *file = &writer->files[i];
+        if (!file->path)
+            continue;
+        if (sums && i >= SHARD_FILES &&
+            !file_sum(file->descriptor, file->path, &sums->files[i - SHARD_FILES], error))
+            return false;
+        if (!tensors_finish(file, error))
+            return false;
+    }
+    return true;
+}
 
 /* A step that diverges leaves weights that are huge but finite, which only the next loss would
  * show. Such weights are not saved. */
@@ -103,8 +146,8 @@ static bool write_block(AsyncWriter *writer, const RowBlock *block, char *column
         else
             copy_column(column, block->rows + content->row_offset, block->count, size, stride);
         if (!check_finite(writer, content, column, block->count * size, error) ||
-            !row_column_write(&writer->files[content->is_state], &source->columns[i],
-                              source->written, block->count, column, error))
+            !row_column_write(file_for(writer, content, true), &source->columns[i], source->written,
+                              block->count, column, error))
             return false;
     }
     source->written += block->count;
@@ -113,17 +156,13 @@ static bool write_block(AsyncWriter *writer, const RowBlock *block, char *column
 
 static bool write_dense(AsyncWriter *writer, Error *error)
 {
-    const char *folder = writer->options.folder;
-    if (!tensors_create(&writer->files[0], path_join(folder, MODEL_TENSORS).text, error))
-        return false;
-    if (writer->options.with_state &&
-        !tensors_create(&writer->files[1], path_join(folder, STATE_TENSORS).text, error))
+    if (!create_files(writer, error))
         return false;
     for (size_t i = 0; i < writer->dense_count; i++) {
         const ManifestEntry *content = &writer->dense[i].content;
         Array array = writer->dense[i].array;
         if (!check_finite(writer, content, content->memory, array.rows * array.row_bytes, error) ||
-            !tensors_write(&writer->files[content->is_state], array, 0, array.rows, content->memory,
+            !tensors_write(file_for(writer, content, false), array, 0, array.rows, content->memory,
                            error))
             return false;
     }
@@ -154,9 +193,7 @@ static void *run_writer(void *argument)
     for (RowBlock *block = NULL; (block = swap_block(writer, block));)
         written = written && write_block(writer, block, column, error);
     free(column);
-    written = written && tensors_finish(&writer->files[0], error);
-    if (written && writer->options.with_state)
-        written = tensors_finish(&writer->files[1], error);
+    written = written && finish_files(writer, error);
     if (written && writer->options.on_durable)
         writer->options.on_durable(writer->options.context, error);
     pthread_mutex_lock(&writer->lock);
@@ -280,7 +317,7 @@ static void add_dense(AsyncWriter *writer, ManifestEntry content)
 {
     if (content.is_state && !writer->options.with_state)
         return;
-    Array array = tensors_declare(&writer->files[content.is_state], content.name, content.element,
+    Array array = tensors_declare(file_for(writer, &content, false), content.name, content.element,
                                   content.rows, content.columns);
 
     ARRAY_RESERVE(writer->dense, writer->dense_capacity, writer->dense_count + 1);
@@ -330,8 +367,8 @@ static bool add_table(AsyncWriter *writer, Model *model, Group group, Error *err
     source->content_count = manifest_of_rows(model, group, source->contents);
     for (size_t i = 0; i < source->content_count; i++) {
         const ManifestEntry *content = &source->contents[i];
-        source->columns[i] = row_column_declare(&writer->files[content->is_state], content,
-                                                options->precision, rows);
+        source->columns[i] =
+            row_column_declare(file_for(writer, content, true), content, options->precision, rows);
     }
     if (options->removed[group]) {
         ManifestEntry removed = manifest_removed(model, group);
@@ -350,8 +387,8 @@ static void free_writer(AsyncWriter *writer)
         free(writer->blocks[i].rows);
     for (Group group = 0; group < GROUPS; group++)
         free(writer->tables[group].pending);
-    tensors_close(&writer->files[0]);
-    tensors_close(&writer->files[1]);
+    for (size_t i = 0; i < FILES; i++)
+        tensors_close(&writer->files[i]);
     free(writer->dense);
     free(writer);
 }
@@ -367,14 +404,14 @@ AsyncWriter *async_writer_begin(Model *model, const WriteOptions *options, Error
 
     ManifestEntry *contents = memory_allocate(MOST_DENSE_ENTRIES, sizeof *contents);
     for (size_t i = 0, count = manifest_dense(model, contents); i < count; i++)
-        if (contents[i].layer == OF_TABLE ? !options->without_rows
-                                          : partition_has(options->layers, contents[i].layer))
+        if (contents[i].layer == OF_TABLE ? !options->part.without_rows
+                                          : partition_has(options->part.layers, contents[i].layer))
             add_dense(writer, contents[i]);
     free(contents);
     for (size_t i = 0; i < options->extra_count; i++)
         add_dense(writer, options->extras[i]);
     bool begun = model->device->is_healthy(model->device, error);
-    for (Group group = 0; begun && !options->without_rows && group < GROUPS; group++)
+    for (Group group = 0; begun && !options->part.without_rows && group < GROUPS; group++)
         if (model->embeddings[group].table)
             begun = add_table(writer, model, group, error);
     if (!begun || !copy_or_write_dense(writer, model->device, error) ||

@@ -8,18 +8,28 @@
  * Only the training thread may call these functions. */
 #pragma once
 
+#include "trainer/model/io/shard_manifest.h"
 #include "trainer/model/io/tensor_manifest.h"
 
+/* The part of a model that one process writes. Zeroed, it is the whole model. */
+typedef struct WrittenPart {
+    Partition layers;
+    bool without_rows;
+
+    /* With `has_shard`, the rows and all else that is OF_TABLE go into the files of that shard. So
+     * do all other tensors of a follower, since the folder's own two files are the leader's. */
+    bool has_shard, is_follower;
+    uint32_t shard;
+    ShardSums *sums; /* if not NULL, the writer's thread sets it once the shard is durable */
+} WrittenPart;
+
 typedef struct WriteOptions {
-    const char *folder; /* which exists and is empty */
+    const char *folder; /* which exists, and has none of the files yet */
     bool with_state;
     RowPrecision precision;      /* of the weights in the tables */
     const ManifestEntry *extras; /* further tensors to write */
     size_t extra_count;
-
-    /* The part that this process writes, if the model is spread over several. */
-    Partition layers;
-    bool without_rows;
+    WrittenPart part;
 
     /* For a delta: a bit for each row to save, and the keys to list as removed. */
     const uint64_t *changed[GROUPS];

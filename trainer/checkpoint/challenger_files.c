@@ -2,7 +2,6 @@
 
 #include "pipeline/base/memory.h"
 #include "trainer/checkpoint/metric_tensors.h"
-#include "trainer/checkpoint/parts.h"
 #include "trainer/model/io/feature_tensors.h"
 
 /* A process creates this file in a challenger's folder if its own part has diverged. */
@@ -20,7 +19,7 @@ static ManifestEntry comparisons_of(const Challenger *challenger)
 
 static void note_failure(ChallengerWriters *writers, size_t index, Error *failure)
 {
-    Path mark = path_join(writers->items[index].model_folder.text, DIVERGED);
+    Path mark = path_join(writers->items[index].folder.text, DIVERGED);
     if (writers->items[index].has_diverged && file_create(mark.text, "", 0, failure))
         return;
     if (!writers->error.kind)
@@ -28,14 +27,12 @@ static void note_failure(ChallengerWriters *writers, size_t index, Error *failur
 }
 
 static void begin_writer(ChallengerWriters *writers, const Challengers *challengers, size_t index,
-                         const ManifestEntry *shared, size_t shared_count)
+                         const ManifestEntry *shared, size_t shared_count, HolderSums *sums)
 {
     const Challenger *challenger = challengers->items[index];
     const ProcessGroup *processes = challengers->processes;
     Model *model = challenger->learner.model;
     __typeof__(*writers->items) *item = &writers->items[index];
-    item->own_folder = processes ? part_folder(item->model_folder.text, processes->launch.rank)
-                                 : item->model_folder;
     item->has_diverged = false;
 
     ManifestEntry extras[MOST_METRIC_TENSORS + 1 + MOST_FEATURE_TENSORS];
@@ -46,12 +43,11 @@ static void begin_writer(ChallengerWriters *writers, const Challengers *challeng
         for (size_t i = 0; i < shared_count; i++)
             extras[count++] = shared[i];
     }
-    WriteOptions options = {.folder = item->own_folder.text,
+    WriteOptions options = {.folder = item->folder.text,
                             .with_state = true,
                             .extras = extras,
                             .extra_count = count,
-                            .layers = processes ? processes->layers : (Partition){0},
-                            .without_rows = !process_group_holds_rows(processes),
+                            .part = parts_own(processes, model, &sums->models[1 + index]),
                             .has_diverged = &item->has_diverged};
     Error failure;
     if (folder_create(options.folder, &failure))
@@ -62,13 +58,13 @@ static void begin_writer(ChallengerWriters *writers, const Challengers *challeng
 
 bool challenger_writers_begin(ChallengerWriters *writers, const Challengers *challengers,
                               const char *draft, const ManifestEntry *shared, size_t shared_count,
-                              Error *error)
+                              HolderSums *sums, Error *error)
 {
     for (size_t i = 0; i < challengers_count(challengers) && !writers->error.kind; i++) {
         if (!challengers_running(challengers, i))
             continue;
-        writers->items[i].model_folder = output_challenger(draft, challengers->items[i]->name);
-        begin_writer(writers, challengers, i, shared, shared_count);
+        writers->items[i].folder = output_challenger(draft, challengers->items[i]->name);
+        begin_writer(writers, challengers, i, shared, shared_count, sums);
     }
     return challenger_writers_check(writers, error);
 }
@@ -106,18 +102,21 @@ void challenger_writers_finish(ChallengerWriters *writers)
             finish_writer(writers, i);
 }
 
-bool challenger_files_finish(const char *folder, const ProcessGroup *processes, const json_t *model,
-                             const json_t *state, const json_t *files, bool *has_diverged,
-                             Error *error)
+bool challenger_files_finish(const char *draft, const Challengers *challengers, size_t index,
+                             const HolderSums *holders, json_t *model, const json_t *state,
+                             bool *has_diverged, Error *error)
 {
-    *has_diverged = file_exists(path_join(folder, DIVERGED).text);
+    const Challenger *challenger = challengers->items[index];
+    Path folder = output_challenger(draft, challenger->name);
+    *has_diverged = file_exists(path_join(folder.text, DIVERGED).text);
     if (*has_diverged)
-        return path_remove(folder, error);
-    if (processes && !parts_join(folder, processes, true, error))
-        return false;
+        return path_remove(folder.text, error);
+    uint32_t shards = parts_count_shards(challengers->processes, challenger->learner.model);
     uint64_t checksum;
-    return model_dir_finish(folder, model, state, files, &checksum, error) &&
-           folder_sync(path_join(folder, "..").text, error);
+    return parts_write_manifest(folder.text, holders, shards, 1 + index, model, error) &&
+           model_dir_finish(folder.text, model, state, challenger->learner.model->files, &checksum,
+                            error) &&
+           folder_sync(path_join(folder.text, "..").text, error);
 }
 
 bool challenger_files_read_comparisons(const TensorFile *file, Challenger *challenger, Error *error)

@@ -21,6 +21,7 @@ typedef struct Saving {
     json_t *model, *state;
     const json_t *files;
     Retention retention;
+    uint64_t exported; /* the step that the exporter may be reading, or NO_STEP */
     Snapshot *snapshot;
 
     /* The JSON files of each challenger that is being written. */
@@ -102,15 +103,16 @@ static bool refuse_entry(const char *folder, const char *entry, Error *error)
                      path_join(folder, STATE_JSON).text, entry);
 }
 
-static bool open_folder(ModelDir *dir, const char *folder, bool has_position, Error *error)
+static bool open_folder(ModelDir *dir, const char *folder, bool has_position, Partition summed,
+                        Error *error)
 {
-    if (!model_dir_open(dir, folder, true, error))
+    if (!model_dir_open_share(dir, folder, summed, error))
         return false;
     const char *invalid = find_invalid_entry(dir->state, has_position);
     return !invalid || refuse_entry(folder, invalid, error);
 }
 
-static bool open_challengers(Checkpoint *found, Error *error)
+static bool open_challengers(Checkpoint *found, Partition summed, Error *error)
 {
     const char *folder = found->folder.text, *name;
     json_t *entry;
@@ -124,7 +126,7 @@ static bool open_challengers(Checkpoint *found, Error *error)
         SavedChallenger *saved = &found->challengers[found->challenger_count++];
         snprintf(saved->name, sizeof saved->name, "%s", name);
         Path own = output_challenger(folder, name);
-        if (!open_folder(&saved->dir, own.text, false, error))
+        if (!open_folder(&saved->dir, own.text, false, summed, error))
             return false;
         if (json_get_count(saved->dir.state, "step") != json_get_count(found->dir.state, "step"))
             return refuse_entry(own.text, "step", error);
@@ -132,9 +134,10 @@ static bool open_challengers(Checkpoint *found, Error *error)
     return true;
 }
 
-bool checkpoint_open(Checkpoint *found, Error *error)
+bool checkpoint_open(Checkpoint *found, Partition summed, Error *error)
 {
-    if (open_folder(&found->dir, found->folder.text, true, error) && open_challengers(found, error))
+    if (open_folder(&found->dir, found->folder.text, true, summed, error) &&
+        open_challengers(found, summed, error))
         return true;
     checkpoint_close(found);
     return false;
@@ -179,36 +182,6 @@ void checkpoint_promote(Checkpoint *found, const char *name)
     saved->dir = found->dir;
     found->dir = promoted;
     found->demoted = &saved->dir;
-}
-
-static bool find_newest(const Output *output, Checkpoint *found, Error *error)
-{
-    uint64_t *steps;
-    size_t count;
-    bool can_continue = output_list(output, &steps, &count, error);
-    for (size_t i = 0; can_continue && i < count && !found->dir.state; i++) {
-        found->folder = output_checkpoint(output, steps[i]);
-        if (checkpoint_open(found, error))
-            break;
-        can_continue = error->kind != ERROR_USAGE && i + 1 < count;
-        if (can_continue)
-            log_warning("%s; falling back to the checkpoint before it", error->message);
-        else if (error->kind != ERROR_USAGE)
-            error_hint(error,
-                       "There is no older undamaged checkpoint. To start over, add --fresh.");
-    }
-    free(steps);
-    return can_continue;
-}
-
-bool checkpoint_find(const Output *output, const char *from, Checkpoint *found, Error *error)
-{
-    if (!from)
-        return find_newest(output, found, error);
-    found->folder = path_join(output->checkpoints.text, from);
-    if (file_exists(from) || !file_exists(found->folder.text))
-        found->folder = *from == '/' ? path_join("", from + 1) : path_join(".", from);
-    return checkpoint_open(found, error) || error_prefix(error, "--from");
 }
 
 static bool restore_accumulator(const Learner *learner, MetricAccumulator *totals,
@@ -333,9 +306,9 @@ static bool finish_challengers(Saving *saving, Error *error)
         __typeof__(*saving->challengers) *own = &saving->challengers[i];
         if (!own->model)
             continue;
-        Path folder = output_challenger(saving->output->draft.text, challenger->name);
-        if (!challenger_files_finish(folder.text, snapshots->processes, own->model, own->state,
-                                     challenger->learner.model->files, &own->has_diverged, error))
+        if (!challenger_files_finish(saving->output->draft.text, challengers, i,
+                                     snapshots->holder_sums, own->model, own->state,
+                                     &own->has_diverged, error))
             return false;
         if (own->has_diverged)
             json_object_set_new(
@@ -345,16 +318,49 @@ static bool finish_challengers(Saving *saving, Error *error)
     return true;
 }
 
-/* Runs on the writer thread. The sources commit their offsets only once the checkpoint is
- * durable. */
+static bool seal_draft(Saving *saving, Error *error)
+{
+    const Snapshots *snapshots = saving->snapshots;
+    const char *draft = saving->output->draft.text;
+    uint32_t shards = parts_count_shards(snapshots->processes, snapshots->learner->model);
+    uint64_t checksum;
+    return finish_challengers(saving, error) &&
+           parts_write_manifest(draft, snapshots->holder_sums, shards, 0, saving->model, error) &&
+           model_dir_finish(draft, saving->model, saving->state, saving->files, &checksum, error);
+}
+
+/* A job of several processes leaves this to its exporter. */
+static bool set_model(const Output *output, uint64_t newest, const Retention *retention,
+                      Error *error)
+{
+    Path folder = output_checkpoint(output, output_model_step(output, newest, retention));
+    return output_set_model(output, folder.text, error);
+}
+
+bool checkpoint_adopt(CheckpointWriter *writer, const Checkpoint *found, Error *error)
+{
+    const Output *output = writer->snapshots->output;
+    const TrainState *state = writer->snapshots->learner->state;
+    if (!output_adopt(output, found->folder.text, state->step, error))
+        return false;
+    if (!writer->snapshots->processes)
+        return set_model(output, state->step, &state->best.retention, error);
+    model_exporter_request(&writer->exporter, output, state->step, &state->best.retention);
+    return model_exporter_pump(&writer->exporter, error);
+}
+
+/* Runs on the writer thread. The sources commit their offsets only once the checkpoint is durable.
+ */
 static bool commit_checkpoint(void *context, Error *error)
 {
     Saving *saving = context;
-    uint64_t checksum;
-    if (!finish_challengers(saving, error) ||
-        !model_dir_finish(saving->output->draft.text, saving->model, saving->state, saving->files,
-                          &checksum, error) ||
-        !output_commit(saving->output, saving->step, &saving->retention, error))
+    const Output *output = saving->output;
+    if (!seal_draft(saving, error) || !output_commit(output, saving->step, error))
+        return false;
+    if (!saving->snapshots->processes &&
+        !set_model(output, saving->step, &saving->retention, error))
+        return false;
+    if (!output_prune(output, &saving->retention, saving->exported, error))
         return false;
     loader_commit(saving->loader, json_object_get(saving->state, "position"));
     return true;
@@ -412,6 +418,13 @@ bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *p
     Snapshots *snapshots = writer->snapshots;
     const Learner *learner = snapshots->learner;
     const TrainState *state = learner->state;
+
+    /* A checkpoint of the same step replaces the files that the exporter reads. */
+    if (model_exporter_step(&writer->exporter) == state->step &&
+        !model_exporter_finish(&writer->exporter, error)) {
+        json_decref(position);
+        return false;
+    }
     Saving *saving = writer->saving = memory_allocate(1, sizeof *saving);
     *saving = (Saving){.output = snapshots->output,
                        .loader = snapshots->loader,
@@ -420,6 +433,7 @@ bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *p
                        .state = describe_state(learner, position),
                        .files = learner->model->files,
                        .retention = state->best.retention,
+                       .exported = model_exporter_step(&writer->exporter),
                        .snapshots = snapshots};
     if (learner->challengers)
         describe_challengers(saving, learner->challengers);
@@ -442,9 +456,9 @@ bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *p
 
 bool checkpoint_pump(CheckpointWriter *writer, Error *error)
 {
-    if (!writer->saving || !snapshot_pump(writer->saving->snapshot))
-        return true;
-    return checkpoint_finish(writer, error);
+    if (!writer->saving)
+        return model_exporter_pump(&writer->exporter, error);
+    return !snapshot_pump(writer->saving->snapshot) || checkpoint_finish(writer, error);
 }
 
 bool checkpoint_finish(CheckpointWriter *writer, Error *error)
@@ -464,9 +478,19 @@ bool checkpoint_finish(CheckpointWriter *writer, Error *error)
         json_decref(saving->challengers[i].model);
         json_decref(saving->challengers[i].state);
     }
+    if (saved && writer->snapshots->processes)
+        model_exporter_request(&writer->exporter, saving->output, saving->step, &saving->retention);
     json_decref(saving->model);
     json_decref(saving->state);
     free(saving);
     writer->saving = NULL;
-    return saved;
+    return saved && model_exporter_pump(&writer->exporter, error);
+}
+
+bool checkpoint_flush(CheckpointWriter *writer, Error *error)
+{
+    if (checkpoint_finish(writer, error))
+        return model_exporter_finish(&writer->exporter, error);
+    model_exporter_finish(&writer->exporter, &(Error){0});
+    return false;
 }

@@ -2,6 +2,7 @@
  * batch, all as of one step. It is written in the background, and does not change the training. */
 #pragma once
 
+#include "trainer/checkpoint/model_exporter.h"
 #include "trainer/checkpoint/snapshot.h"
 #include "trainer/model/io/model_dir.h"
 
@@ -22,8 +23,9 @@ typedef struct Checkpoint {
     const ModelDir *demoted; /* after checkpoint_promote: the files that `dir` had before */
 } Checkpoint;
 
-/* Opens and verifies Checkpoint.folder, with its challengers. */
-bool checkpoint_open(Checkpoint *found, Error *error);
+/* Opens and verifies Checkpoint.folder, with its challengers. `summed` is as for
+ * model_dir_open_share. */
+bool checkpoint_open(Checkpoint *found, Partition summed, Error *error);
 void checkpoint_close(Checkpoint *found);
 
 /* The name of the model that was the champion; and a challenger's files, or NULL. */
@@ -32,9 +34,6 @@ const ModelDir *checkpoint_challenger(const Checkpoint *found, const char *name)
 
 /* Exchanges the open files of the champion and of one of the challengers. */
 void checkpoint_promote(Checkpoint *found, const char *name);
-
-/* Opens the checkpoint that `from` names, or else the newest that is not damaged. */
-bool checkpoint_find(const Output *output, const char *from, Checkpoint *found, Error *error);
 
 /* Adds the folder and a hint to the error for a checkpoint of a different job. Returns false. */
 bool checkpoint_refuse(const Checkpoint *found, Error *error);
@@ -53,9 +52,13 @@ void checkpoint_announce(const Checkpoint *found, const Config *config);
 /* Initialise it to zero, and set `snapshots`. */
 typedef struct CheckpointWriter {
     Snapshots *snapshots;
-    struct Saving *saving; /* NULL unless a checkpoint is being written */
-    double saved_at;       /* in clock_seconds */
+    struct Saving *saving;  /* NULL unless a checkpoint is being written */
+    double saved_at;        /* in clock_seconds */
+    ModelExporter exporter; /* in a job of several processes */
 } CheckpointWriter;
+
+/* Makes the restored checkpoint the output folder's newest, and sets model/ to match. */
+bool checkpoint_adopt(CheckpointWriter *writer, const Checkpoint *found, Error *error);
 
 /* Requires that no other checkpoint is being written, that all trainers are paused, and that the
  * state's metrics are up to date. Takes ownership of `position`. `pending` is the join's, and
@@ -63,7 +66,8 @@ typedef struct CheckpointWriter {
 bool checkpoint_begin(CheckpointWriter *writer, json_t *position, const Bytes *pending,
                       const Bytes *guard, Error *error);
 
-/* Both do nothing unless a checkpoint is being written. `pump` writes a little more of it, and
- * `finish` waits until it is complete. */
+/* `pump` writes a little more of the checkpoint that is being written, if there is one. `finish`
+ * waits until that is complete. `flush` also waits until model/ is up to date. */
 bool checkpoint_pump(CheckpointWriter *writer, Error *error);
 bool checkpoint_finish(CheckpointWriter *writer, Error *error);
+bool checkpoint_flush(CheckpointWriter *writer, Error *error);

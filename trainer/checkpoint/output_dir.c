@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/delta_chain.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/model/io/model_export.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,6 +18,10 @@
 
 static const char MODEL_DRAFT[] = ".model_draft", SET_ASIDE[] = "set_aside", TRASH[] = ".trash";
 static const char REPLACED[] = ".replaced_", CHALLENGERS[] = "challengers";
+
+/* A model is exported here, and then renamed to MODEL_DRAFT. That folder may hold the user's files
+ * after a kill, and this one never does. */
+static const char EXPORT_DRAFT[] = ".export_draft";
 
 /* A process that has just been killed takes a moment to free a large table and release the
  * lock. */
@@ -114,6 +119,15 @@ uint64_t output_owner(const Output *output)
     return owner;
 }
 
+bool output_check_owner(const Output *output, uint64_t owner, Error *error)
+{
+    if (owner == output_owner(output))
+        return true;
+    error_usage(error, "%s is not the folder that the first trainer writes to", output->folder);
+    return error_hint(
+        error, "All the processes need the same job.output, on a file system that they share.");
+}
+
 bool output_open(Output *output, const Config *config, Error *error)
 {
     const char *folder = config->job.output;
@@ -126,6 +140,7 @@ bool output_open(Output *output, const Config *config, Error *error)
     return folder_create(output->checkpoints.text, error) && take_lock(output, error) &&
            finish_swaps(folder, error) && finish_swaps(output->checkpoints.text, error) &&
            clear_model_draft(output, error) && path_remove(output->draft.text, error) &&
+           path_remove(path_join(folder, EXPORT_DRAFT).text, error) &&
            path_remove(path_join(output->checkpoints.text, TRASH).text, error);
 }
 
@@ -226,7 +241,7 @@ static bool is_needed(const Retention *retention, uint64_t step)
     return is_listed;
 }
 
-static bool prune(const Output *output, const Retention *retention, Error *error)
+bool output_prune(const Output *output, const Retention *retention, uint64_t in_use, Error *error)
 {
     Interval every = output->config->train.keep_every;
     uint64_t *steps;
@@ -236,7 +251,7 @@ static bool prune(const Output *output, const Retention *retention, Error *error
         bool is_first_of_span =
             (every.steps || every.seconds > 0) &&
             (i + 1 == count || span_of(output, steps[i]) != span_of(output, steps[i + 1]));
-        if (!is_first_of_span && !is_needed(retention, steps[i]))
+        if (!is_first_of_span && steps[i] != in_use && !is_needed(retention, steps[i]))
             pruned = discard(output, steps[i], error);
     }
     free(steps);
@@ -251,22 +266,25 @@ static bool is_same_file(const char *one, const char *other)
 
 bool output_set_model(const Output *output, const char *folder, Error *error)
 {
-    Path draft = path_join(output->folder, MODEL_DRAFT);
+    Path exported = path_join(output->folder, EXPORT_DRAFT),
+         draft = path_join(output->folder, MODEL_DRAFT);
     if (!output_check_lock(output, error))
         return false;
-    if (is_same_file(path_join(folder, MODEL_TENSORS).text,
-                     path_join(output->model.text, MODEL_TENSORS).text))
+    if (model_export_is_current(folder, output->model.text))
         return true;
-    return model_dir_link(folder, draft.text, false, error) &&
+    if (!model_export(folder, exported.text, error)) {
+        path_remove(exported.text, &(Error){0});
+        return false;
+    }
+    return output_check_lock(output, error) && file_move(exported.text, draft.text, error) &&
            swap_in(draft.text, output->folder, "model", error) && clear_model_draft(output, error);
 }
 
-static bool set_model(const Output *output, uint64_t step, const Retention *retention, Error *error)
+uint64_t output_model_step(const Output *output, uint64_t newest, const Retention *retention)
 {
-    Path best = output_checkpoint(output, retention->model);
-    if (retention->model && file_exists(best.text))
-        return output_set_model(output, best.text, error);
-    return output_set_model(output, output_checkpoint(output, step).text, error);
+    if (retention->model && file_exists(output_checkpoint(output, retention->model).text))
+        return retention->model;
+    return newest;
 }
 
 static bool place_draft(const Output *output, uint64_t step, Error *error)
@@ -277,10 +295,9 @@ static bool place_draft(const Output *output, uint64_t step, Error *error)
            path_remove(output->draft.text, error);
 }
 
-bool output_commit(const Output *output, uint64_t step, const Retention *retention, Error *error)
+bool output_commit(const Output *output, uint64_t step, Error *error)
 {
-    return output_check_lock(output, error) && place_draft(output, step, error) &&
-           set_model(output, step, retention, error) && prune(output, retention, error);
+    return output_check_lock(output, error) && place_draft(output, step, error);
 }
 
 /* The newest checkpoint is moved last, so after an interrupted rollback the job resumes as
@@ -319,17 +336,12 @@ static bool link_checkpoint(const char *from, const char *to, Error *error)
     return linked && model_dir_link(from, to, true, error);
 }
 
-bool output_adopt(const Output *output, const char *folder, uint64_t step,
-                  const Retention *retention, Error *error)
+bool output_adopt(const Output *output, const char *folder, uint64_t step, Error *error)
 {
-    Path own = output_checkpoint(output, step);
-    bool adopted;
-    if (is_same_file(folder, own.text))
-        adopted = set_aside_from(output, step + 1, error);
-    else
-        adopted = link_checkpoint(folder, output->draft.text, error) &&
-                  set_aside_from(output, step, error) && place_draft(output, step, error);
-    return adopted && set_model(output, step, retention, error);
+    if (is_same_file(folder, output_checkpoint(output, step).text))
+        return set_aside_from(output, step + 1, error);
+    return link_checkpoint(folder, output->draft.text, error) &&
+           set_aside_from(output, step, error) && place_draft(output, step, error);
 }
 
 Path output_draft(const Output *output, DraftKind kind)

@@ -5,6 +5,8 @@
 #include "pipeline/base/files.h"
 #include "pipeline/config/config.h"
 
+#define NO_STEP UINT64_MAX
+
 typedef struct Output {
     const Config *config;
     const char *folder;
@@ -18,6 +20,9 @@ Output output_at(const Config *config);
 
 /* The id of the process that last took the lock, or UINT64_MAX if the lock file is unreadable. */
 uint64_t output_owner(const Output *output);
+
+/* For the other processes: fails unless they find the `owner` that the leader found. */
+bool output_check_owner(const Output *output, uint64_t owner, Error *error);
 
 /* Creates and locks the folder, and cleans up what a killed run left half done. */
 bool output_open(Output *output, const Config *config, Error *error);
@@ -51,13 +56,17 @@ typedef struct Retention {
     size_t count;
 } Retention;
 
-/* Turns the draft into this step's checkpoint, sets the model, and prunes. Any one thread. */
-bool output_commit(const Output *output, uint64_t step, const Retention *retention, Error *error);
+/* The step whose checkpoint model/ is to hold, if `newest` is the last. */
+uint64_t output_model_step(const Output *output, uint64_t newest, const Retention *retention);
 
-/* Makes model/ hold the model that is in `folder`. */
+/* The three steps that follow the writing of a checkpoint. Each is for any one thread at a time.
+ * `commit` turns the draft into this step's checkpoint. `set_model` makes model/ hold the model
+ * that is in `folder`, and takes as long as a copy if that has shards. `prune` deletes the
+ * checkpoints that are no longer needed, except that of step `in_use`, which may be NO_STEP. */
+bool output_commit(const Output *output, uint64_t step, Error *error);
 bool output_set_model(const Output *output, const char *folder, Error *error);
+bool output_prune(const Output *output, const Retention *retention, uint64_t in_use, Error *error);
 
-/* Makes the checkpoint in `folder` the newest, and sets the model. Later ones are moved to
+/* Makes the checkpoint in `folder` the newest. Later ones are moved to
  * checkpoints/set_aside, in place of what was there. */
-bool output_adopt(const Output *output, const char *folder, uint64_t step,
-                  const Retention *retention, Error *error);
+bool output_adopt(const Output *output, const char *folder, uint64_t step, Error *error);

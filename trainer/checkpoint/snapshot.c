@@ -1,7 +1,6 @@
 #include "trainer/checkpoint/snapshot.h"
 
 #include "pipeline/base/memory.h"
-#include "trainer/checkpoint/parts.h"
 #include "trainer/distributed/downpour.h"
 #include "trainer/model/io/feature_tensors.h"
 #include "trainer/model/io/metadata.h"
@@ -14,34 +13,35 @@
 struct Snapshot {
     Snapshots *snapshots;
     SnapshotOptions options;
-    Path folder;
     AsyncWriter *writer; /* this process's own, until it is finished */
     uint32_t awaited;    /* the number of parts that other processes have yet to finish */
-    pthread_t joiner;
-    bool is_joining;
-    _Atomic bool is_joined;
-    Error error; /* belongs to the thread that joins the parts, while that runs */
+    pthread_t committer; /* runs once all parts are durable */
+    bool is_committing;
+    _Atomic bool is_committed;
+    Error error; /* belongs to the committer, while that runs */
 };
 
-/* Starts this process's writer. The string `folder` must outlive it. */
-static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *options,
-                              const char *folder, Error *error)
+/* Starts this process's writer. */
+static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *options, Error *error)
 {
     const ProcessGroup *processes = snapshots->processes;
-    WriteOptions write = {.folder = folder,
-                          .with_state = options->draft_kind == DRAFT_CHECKPOINT,
+    bool is_checkpoint = options->draft_kind == DRAFT_CHECKPOINT;
+    Path *folder = &snapshots->folders[options->draft_kind];
+    *folder = output_draft(snapshots->output, options->draft_kind);
+    WriteOptions write = {.folder = folder->text,
+                          .with_state = is_checkpoint,
                           .extras = options->extras,
                           .extra_count = options->extra_count,
-                          .layers = processes ? processes->layers : (Partition){0},
-                          .without_rows = !process_group_holds_rows(processes),
+                          .part = parts_own(processes, snapshots->learner->model,
+                                            is_checkpoint ? snapshots->own_sums.models : NULL),
                           .on_durable = processes ? NULL : options->on_durable,
                           .context = options->context};
     Learner *learner = snapshots->learner;
-    if (options->draft_kind != DRAFT_CHECKPOINT)
+    if (!is_checkpoint)
         write.precision = model_published_precision(learner->model);
     bool is_delta = options->draft_kind == DRAFT_DELTA;
     uint64_t *chosen[GROUPS] = {0};
-    for (Group group = 0; options->draft_kind != DRAFT_CHECKPOINT && group < GROUPS; group++) {
+    for (Group group = 0; !is_checkpoint && group < GROUPS; group++) {
         if (learner->model->options.extra_floats) {
             chosen[group] = downpour_choose(learner->model, group, is_delta, options->is_head);
             write.changed[group] = chosen[group];
@@ -60,7 +60,7 @@ static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *optio
         write.extra_count = extras.size / sizeof(ManifestEntry);
     }
     AsyncWriter *writer = NULL;
-    if (folder_create(folder, error))
+    if (folder_create(folder->text, error))
         writer = async_writer_begin(learner->model, &write, error);
     bytes_free(&extras);
     bytes_free(&words);
@@ -71,21 +71,14 @@ static AsyncWriter *begin_own(Snapshots *snapshots, const SnapshotOptions *optio
     return writer;
 }
 
-static AsyncWriter *begin_part(Snapshots *snapshots, const SnapshotOptions *options, Error *error)
-{
-    Path *folder = &snapshots->part_folders[options->draft_kind];
-    *folder = part_folder(output_draft(snapshots->output, options->draft_kind).text,
-                          snapshots->processes->launch.rank);
-    return begin_own(snapshots, options, folder->text, error);
-}
-
 /* Only a checkpoint has the challengers. */
 static bool begin_challengers(Snapshots *snapshots, DraftKind kind, const ManifestEntry *shared,
                               size_t shared_count, Error *error)
 {
     return kind != DRAFT_CHECKPOINT ||
            challenger_writers_begin(&snapshots->challengers, snapshots->learner->challengers,
-                                    snapshots->output->draft.text, shared, shared_count, error);
+                                    snapshots->output->draft.text, shared, shared_count,
+                                    &snapshots->own_sums, error);
 }
 
 /* Returns whether the champion's writer may go on. */
@@ -99,6 +92,9 @@ static bool pump_challengers(Snapshots *snapshots, DraftKind kind)
 static bool request_parts(Snapshot *snapshot, Error *error)
 {
     ProcessGroup *processes = snapshot->snapshots->processes;
+    if (!snapshot->snapshots->holder_sums)
+        snapshot->snapshots->holder_sums =
+            memory_allocate(processes->holders.end, sizeof(HolderSums));
     uint64_t order[] = {snapshot->options.draft_kind, snapshot->options.is_head};
     snapshot->awaited =
         process_group_order(processes, processes->holders, ORDER_PART, order, sizeof order);
@@ -112,7 +108,6 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
     Snapshot *snapshot = memory_allocate(1, sizeof *snapshot);
     snapshot->snapshots = snapshots;
     snapshot->options = *options;
-    snapshot->folder = output_draft(snapshots->output, options->draft_kind);
 
     /* The leader's part also has the features' state. The writer copies it. */
     Model *model = snapshots->learner->model;
@@ -129,10 +124,8 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
         store_mark_published(model->store);
     bool may_begin = begin_challengers(snapshots, own.draft_kind, extras + options->extra_count,
                                        own.extra_count - options->extra_count, error);
-    if (may_begin && !snapshots->processes)
-        snapshot->writer = begin_own(snapshots, &own, snapshot->folder.text, error);
-    else if (may_begin && request_parts(snapshot, error))
-        snapshot->writer = begin_part(snapshots, &own, error);
+    if (may_begin && (!snapshots->processes || request_parts(snapshot, error)))
+        snapshot->writer = begin_own(snapshots, &own, error);
     for (size_t i = 0; i < MOST_FEATURE_TENSORS; i++)
         bytes_free(&buffers[i]);
     free(extras);
@@ -144,38 +137,53 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
     return NULL;
 }
 
-static void *run_joiner(void *argument)
+static void *run_committer(void *argument)
 {
     Snapshot *snapshot = argument;
-    const ProcessGroup *processes = snapshot->snapshots->processes;
+    const Snapshots *snapshots = snapshot->snapshots;
+    DraftKind kind = snapshot->options.draft_kind;
+    uint32_t shards = parts_count_shards(snapshots->processes, snapshots->learner->model);
     Error *error = &snapshot->error;
-    if (parts_join(snapshot->folder.text, processes,
-                   snapshot->options.draft_kind == DRAFT_CHECKPOINT, error))
+    if (kind == DRAFT_CHECKPOINT || parts_join(snapshots->folders[kind].text, shards, error))
         snapshot->options.on_durable(snapshot->options.context, error);
-    snapshot->is_joined = true;
+    snapshot->is_committed = true;
     return NULL;
 }
 
-static void join_when_written(Snapshot *snapshot, double deadline)
+/* A holder's report on its part of a checkpoint has the checksums of its shards. */
+static void take_reports(Snapshot *snapshot, double deadline)
 {
-    Messenger *messenger = snapshot->snapshots->processes->messenger;
+    const ProcessGroup *processes = snapshot->snapshots->processes;
+    DraftKind kind = snapshot->options.draft_kind;
+    for (; snapshot->awaited; snapshot->awaited--) {
+        Message done;
+        if (!messenger_take(processes->messenger, ANYONE, KIND_BIT(KIND_PART_DONE + kind), deadline,
+                            &done))
+            break;
+        done.is_malformed |= done.from >= processes->holders.end;
+        if (kind == DRAFT_CHECKPOINT && !done.is_malformed)
+            wire_get(&done, &snapshot->snapshots->holder_sums[done.from], 1, sizeof(HolderSums));
+        messenger_finish(processes->messenger, &done);
+    }
+}
+
+static void commit_when_written(Snapshot *snapshot, double deadline)
+{
+    Snapshots *snapshots = snapshot->snapshots;
+    const ProcessGroup *processes = snapshots->processes;
     AsyncWriter *writer = snapshot->writer;
     snapshot->writer = NULL;
-    if (snapshot->is_joining || snapshot->error.kind)
+    if (snapshot->is_committing || snapshot->error.kind)
         return;
     if (writer && !async_writer_finish(writer, &snapshot->error))
         return;
-    for (; snapshot->awaited; snapshot->awaited--) {
-        Message done;
-        if (!messenger_take(messenger, ANYONE,
-                            KIND_BIT(KIND_PART_DONE + snapshot->options.draft_kind), deadline,
-                            &done))
-            break;
-        messenger_finish(messenger, &done);
-    }
-    if (messenger_is_healthy(messenger, &snapshot->error) && !snapshot->awaited)
-        snapshot->is_joining =
-            thread_start(&snapshot->joiner, "joiner", run_joiner, snapshot, &snapshot->error);
+    take_reports(snapshot, deadline);
+    if (!messenger_is_healthy(processes->messenger, &snapshot->error) || snapshot->awaited)
+        return;
+    if (snapshot->options.draft_kind == DRAFT_CHECKPOINT && process_group_holds_rows(processes))
+        snapshots->holder_sums[processes->launch.rank] = snapshots->own_sums;
+    snapshot->is_committing =
+        thread_start(&snapshot->committer, "committer", run_committer, snapshot, &snapshot->error);
 }
 
 bool snapshot_pump(Snapshot *snapshot)
@@ -186,8 +194,8 @@ bool snapshot_pump(Snapshot *snapshot)
         return false;
     if (!snapshot->snapshots->processes)
         return true;
-    join_when_written(snapshot, 0);
-    return snapshot->is_joining ? snapshot->is_joined : snapshot->error.kind != 0;
+    commit_when_written(snapshot, 0);
+    return snapshot->is_committing ? snapshot->is_committed : snapshot->error.kind != 0;
 }
 
 bool snapshot_finish(Snapshot *snapshot, Error *error)
@@ -195,11 +203,11 @@ bool snapshot_finish(Snapshot *snapshot, Error *error)
     if (snapshot->options.draft_kind == DRAFT_CHECKPOINT)
         challenger_writers_finish(&snapshot->snapshots->challengers);
     if (snapshot->snapshots->processes)
-        join_when_written(snapshot, INFINITY);
+        commit_when_written(snapshot, INFINITY);
     else
         async_writer_finish(snapshot->writer, &snapshot->error);
-    if (snapshot->is_joining)
-        pthread_join(snapshot->joiner, NULL);
+    if (snapshot->is_committing)
+        pthread_join(snapshot->committer, NULL);
     bool finished = !snapshot->error.kind;
     if (!finished)
         *error = snapshot->error;
@@ -224,7 +232,7 @@ bool snapshot_begin_requested_part(Snapshots *snapshots, Message *order, Error *
     SnapshotOptions options = {.draft_kind = (DraftKind)draft_kind, .is_head = is_head};
     if (!begin_challengers(snapshots, options.draft_kind, NULL, 0, error))
         return false;
-    snapshots->parts[draft_kind] = begin_part(snapshots, &options, error);
+    snapshots->parts[draft_kind] = begin_own(snapshots, &options, error);
     return snapshots->parts[draft_kind] != NULL;
 }
 
@@ -239,7 +247,9 @@ bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error)
             if (!async_writer_finish(writer, error) ||
                 !challenger_writers_check(&snapshots->challengers, error))
                 return false;
-            process_group_tell(processes, processes->leader, KIND_PART_DONE + draft_kind, NULL, 0);
+            process_group_tell(processes, processes->leader, KIND_PART_DONE + draft_kind,
+                               &snapshots->own_sums,
+                               draft_kind == DRAFT_CHECKPOINT ? sizeof(HolderSums) : 0);
         }
         *is_busy |= snapshots->parts[draft_kind] != NULL;
     }
@@ -253,6 +263,7 @@ void snapshots_close(Snapshots *snapshots)
     for (DraftKind kind = 0; kind < DRAFT_KINDS; kind++)
         if (snapshots->parts[kind])
             async_writer_finish(snapshots->parts[kind], &ignored);
+    free(snapshots->holder_sums);
 }
 
 /* With data.shard = splits, the values of all trainers are known only from a checkpoint's position.

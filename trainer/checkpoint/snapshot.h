@@ -1,6 +1,5 @@
 /* Writes the model's tensors as of one moment into a draft folder, while training goes on. In a job
- * of several processes, each one that holds some of the model writes a part, and the leader joins
- * the parts. So the files are the same however many processes there were. */
+ * of several processes, each one that holds some of the model writes its own part (parts.h). */
 #pragma once
 
 #include "trainer/checkpoint/challenger_files.h"
@@ -16,8 +15,12 @@ typedef struct Snapshots {
     Rollback *rollback;      /* NULL without a guard. Checkpoints have its snapshots */
 
     AsyncWriter *parts[DRAFT_KINDS]; /* the parts that the leader has requested */
-    Path part_folders[DRAFT_KINDS];
-    ChallengerWriters challengers; /* of the checkpoint that is being written */
+    Path folders[DRAFT_KINDS];
+
+    /* Of the checkpoint that is being written. */
+    ChallengerWriters challengers;
+    HolderSums own_sums;
+    HolderSums *holder_sums; /* the leader's, by rank; complete once the tensors are durable */
 } Snapshots;
 
 /* Waits for the parts that are being written. */

@@ -44,6 +44,13 @@ static bool upload(const char *folder, const char *url, const char *name, Patien
                                error);
 }
 
+/* The checksums.json of model/ also lists these files of the checkpoint that it came from. */
+static bool is_only_in_checkpoint(const char *name)
+{
+    return !strcmp(name, STATE_JSON) || !strcmp(name, STATE_TENSORS) ||
+           !strcmp(name, MANIFEST_JSON);
+}
+
 /* Only the files that checksums.json lists are the model's. */
 bool stored_chain_add(const char *prefix, PublishedVersion link, const char *folder,
                       Patience patience, Error *error)
@@ -53,7 +60,7 @@ bool stored_chain_add(const char *prefix, PublishedVersion link, const char *fol
     bool is_added = checksums || error_set(error, "cannot read %s in %s", CHECKSUMS_JSON, folder);
     const char *name;
     json_object_foreach (checksums, name, unused)
-        if (is_added && strcmp(name, STATE_JSON) != 0 && strcmp(name, STATE_TENSORS) != 0)
+        if (is_added && !is_only_in_checkpoint(name))
             is_added = upload(folder, url.text, name, patience, error);
     json_decref(checksums);
     return is_added && upload(folder, url.text, CHECKSUMS_JSON, patience, error);

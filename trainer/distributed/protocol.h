@@ -6,7 +6,7 @@
 
 typedef enum MessageKind {
     /* From the leader. An order that asks for something gets a KIND_REPLY. */
-    ORDER_START,           /* sent twice: with the model's files, and then with the StartPoint */
+    ORDER_START,           /* each message before training: checkpoint_search.h, startup.h */
     ORDER_GO,              /* in sync mode, take one step; in the other modes, resume */
     ORDER_REPORT,          /* asks for a Report */
     ORDER_HALT,            /* stop taking batches, and reply with the number taken */

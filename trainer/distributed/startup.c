@@ -103,7 +103,6 @@ void startup_announce(ProcessGroup *processes, const Learner *learner, const Out
     StartPoint start = {.resumes = file_exists(output_checkpoint(output, step).text),
                         .step = step,
                         .schedule_origin = learner->optimizer.origin,
-                        .owner = output_owner(output),
                         .inputs = checksum_inputs(learner->settings->config, loader)};
     json_t *metadata = metadata_of(learner->model);
     for (uint32_t rank = 0; rank < processes->all.end; rank++) {
@@ -124,8 +123,7 @@ void startup_announce(ProcessGroup *processes, const Learner *learner, const Out
              processes->has_splits ? "splits" : "rows");
 }
 
-bool startup_await(ProcessGroup *processes, const Output *output, Model *model, StartPoint *start,
-                   Error *error)
+bool startup_await(ProcessGroup *processes, Model *model, StartPoint *start, Error *error)
 {
     Message order;
     if (!process_group_take(processes, processes->leader, ORDER_START, &order, error))
@@ -135,13 +133,7 @@ bool startup_await(ProcessGroup *processes, const Output *output, Model *model, 
     bool is_read = process_group_finish(processes, &order, error) &&
                    (!model->task->recall || model->task->recall(model, metadata, error));
     json_decref(metadata);
-    if (!is_read)
-        return false;
-    if (start->owner == output_owner(output))
-        return process_group_is_healthy(processes, error);
-    error_usage(error, "%s is not the folder that the first trainer writes to", output->folder);
-    return error_hint(
-        error, "All the processes need the same job.output, on a file system that they share.");
+    return is_read && process_group_is_healthy(processes, error);
 }
 
 bool startup_check_inputs(const StartPoint *start, const Config *config, const DataLoader *loader,

@@ -20,7 +20,6 @@ bool startup_prepare_model(const ProcessGroup *processes, Model *model, Error *e
 typedef struct StartPoint {
     uint64_t resumes, step;   /* whether there is a checkpoint, and its step */
     uint64_t schedule_origin; /* Optimizer.origin */
-    uint64_t owner;           /* of the output folder, as the leader sees it */
     uint64_t inputs;          /* a checksum of the inputs that the leader has found */
 } StartPoint;
 
@@ -28,9 +27,8 @@ typedef struct StartPoint {
 void startup_announce(ProcessGroup *processes, const Learner *learner, const Output *output,
                       const DataLoader *loader);
 
-/* The other processes wait for the StartPoint, and check that they see the same output folder.
- * Each trainer then checks that it has found the same inputs. */
-bool startup_await(ProcessGroup *processes, const Output *output, Model *model, StartPoint *start,
-                   Error *error);
+/* The other processes wait for the StartPoint. Each trainer then checks that it has found the same
+ * inputs. */
+bool startup_await(ProcessGroup *processes, Model *model, StartPoint *start, Error *error);
 bool startup_check_inputs(const StartPoint *start, const Config *config, const DataLoader *loader,
                           Error *error);

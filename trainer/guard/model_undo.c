@@ -1,6 +1,7 @@
 #include "trainer/guard/model_undo.h"
 
 #include "pipeline/base/memory.h"
+#include "trainer/model/io/sharded_tensors.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,7 +62,8 @@ static ManifestEntry describe_log(const ModelUndo *undo, size_t snapshot, Group 
                     (ManifestEntry){.element = ELEMENT_I32,
                                     .columns = size / sizeof(uint32_t),
                                     .memory = items->data,
-                                    .rows = items->size / size});
+                                    .rows = items->size / size,
+                                    .layer = OF_TABLE});
 }
 
 static bool has_table(const ModelUndo *undo, Group group)
@@ -103,20 +105,24 @@ static bool read_tensor(const TensorFile *file, ManifestEntry entry, Error *erro
 static bool read_log(const TensorFile *file, ManifestEntry entry, Partition own, Bytes *items,
                      Error *error)
 {
+    enum { BLOCK_ITEMS = 2048 };
     Array array;
     if (!tensors_find(file, entry.name, entry.element, SIZE_MAX, entry.columns, &array, error))
         return false;
-    char *all = bytes_reserve(items, array.rows * array.row_bytes);
-    if (!tensors_read(file, array, 0, array.rows, all, error))
-        return false;
-    for (const char *item = all; item < all + array.rows * array.row_bytes;
-         item += array.row_bytes) {
-        uint64_t key;
-        memcpy(&key, item, sizeof key);
-        if (own.size && partition_of_key(key, own.size) != own.rank)
-            continue;
-        memmove(all + items->size, item, array.row_bytes);
-        items->size += array.row_bytes;
+    RowRange range = sharded_tensors_rows_of(file, array, own);
+    for (size_t first = range.first; first < range.end; first += BLOCK_ITEMS) {
+        size_t count = MINIMUM(BLOCK_ITEMS, range.end - first), size = array.row_bytes;
+        char *block = bytes_reserve(items, count * size);
+        if (!tensors_read(file, array, first, count, block, error))
+            return false;
+        for (const char *item = block; item < block + count * size; item += size) {
+            uint64_t key;
+            memcpy(&key, item, sizeof key);
+            if (own.size && partition_of_key(key, own.size) != own.rank)
+                continue;
+            memmove(items->data + items->size, item, size);
+            items->size += size;
+        }
     }
     return true;
 }

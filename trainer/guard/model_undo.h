@@ -1,7 +1,7 @@
 /* Can take one model and its optimiser back to either of its last two snapshots. A snapshot is a
  * copy of the dense tensors, and an undo log of each table (row_undo.h). In a job of several
- * processes each has the snapshots of its own part, and a checkpoint joins them as it does the
- * weights. */
+ * processes each has the snapshots of its own part, and saves them in its shard of a
+ * checkpoint. */
 #pragma once
 
 #include "trainer/guard/row_undo.h"

@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
 #include "readers/sources/sources.h"
+#include "trainer/checkpoint/checkpoint_search.h"
 #include "trainer/distributed/startup.h"
 #include "trainer/loop/challenger_setup.h"
 #include "trainer/model/io/metadata.h"
@@ -54,10 +55,9 @@ static bool find_checkpoint(Job *job, Checkpoint *found, Error *error)
     const JobSettings *settings = &job->settings;
     if (!output_open(&job->output, settings->config, error))
         return false;
-    if (settings->flags.fresh)
-        return true;
-    return checkpoint_find(&job->output, settings->flags.from, found, error) &&
-           challengers_promote(job->challengers, found, error);
+    if (!checkpoint_search(&job->output, settings->flags, job->processes, found, error))
+        return false;
+    return settings->flags.fresh || challengers_promote(job->challengers, found, error);
 }
 
 static void add_process_facts(Facts *facts, const ProcessGroup *processes)
@@ -163,6 +163,9 @@ static bool create_leader_model(Job *job, Opening *opening, Error *error)
 
 static bool create_follower_model(Job *job, const Opening *opening, Error *error)
 {
+    job->output = output_at(job->settings.config);
+    if (!checkpoint_search_assist(&job->output, job->processes, error))
+        return false;
     json_t *files = startup_await_files(job->processes, &job->learner.optimizer.length, error);
     bool created =
         files && build_model(job, job->settings.task->model_files ? files : NULL, opening, error);
@@ -280,8 +283,7 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
     if (flags.fresh && !output_clear(&job->output, error))
         return false;
     if (found->dir.state) {
-        if (!output_adopt(&job->output, found->folder.text, state->step, &state->best.retention,
-                          error))
+        if (!checkpoint_adopt(&job->checkpoints, found, error))
             return false;
         checkpoint_announce(found, config);
         job->state.unsaved = job->state.must_save = found->demoted;
@@ -299,17 +301,17 @@ static bool start_leader(Job *job, Checkpoint *found, Error *error)
            uploader_open(&job->uploader, &job->output, error);
 }
 
-/* The leader has made the output folder ready, and says where in it to start. */
+/* The leader has made the output folder ready, and says where in it to start. The shards of that
+ * checkpoint have been verified. */
 static bool start_follower(Job *job, Checkpoint *found, Error *error)
 {
     const Config *config = job->settings.config;
     StartPoint start;
-    job->output = output_at(config);
-    if (!startup_await(job->processes, &job->output, job->learner.model, &start, error))
+    if (!startup_await(job->processes, job->learner.model, &start, error))
         return false;
     found->folder = output_checkpoint(&job->output, start.step);
-    if (start.resumes &&
-        !(checkpoint_open(found, error) && challengers_promote(job->challengers, found, error)))
+    if (start.resumes && !(checkpoint_open(found, PARTITION_EMPTY, error) &&
+                           challengers_promote(job->challengers, found, error)))
         return false;
     if (!set_weights(job, found, error) ||
         !challengers_follow(job->learner.challengers, found, error) ||
@@ -429,7 +431,7 @@ void job_close(Job *job, const Error *failure)
         return;
     Error ignored;
     process_group_fail(job->processes, failure);
-    checkpoint_finish(&job->checkpoints, &ignored);
+    checkpoint_flush(&job->checkpoints, &ignored);
     publisher_close(job->publisher);
     uploader_close(job->uploader);
     monitor_close(job->monitor);

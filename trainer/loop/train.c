@@ -378,7 +378,7 @@ static bool save_and_publish(Loop *loop, Error *error)
         return false;
     if (state->unsaved && (state->step || state->counters.bad) && !begin_checkpoint(job, error))
         return false;
-    return checkpoint_finish(&job->checkpoints, error) && publisher_flush(job->publisher, error);
+    return checkpoint_flush(&job->checkpoints, error) && publisher_flush(job->publisher, error);
 }
 
 /* Settles model/: it becomes the mean of the last epochs if that is no worse on dev, and otherwise

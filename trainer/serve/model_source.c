@@ -61,7 +61,7 @@ static bool download(const StoredObject *object, const char *path, Patience pati
            error_prefix(error, "%s", name_of(object));
 }
 
-/* Scoring has no use for a checkpoint's optimiser. */
+/* Scoring has no use for a checkpoint's optimiser, or for that of any shard. */
 static bool download_folder(const ModelSource *source, const StoredObjects *objects, const char *to,
                             Patience patience, Error *error)
 {
@@ -69,7 +69,7 @@ static bool download_folder(const ModelSource *source, const StoredObjects *obje
     bool is_copied = path_remove(draft.text, error) && folder_create(draft.text, error);
     for (const StoredObject *at = objects->items; is_copied && at < objects->items + objects->count;
          at++)
-        if (!at->status.is_folder && *name_of(at) != '.' && strcmp(name_of(at), STATE_TENSORS) != 0)
+        if (!at->status.is_folder && *name_of(at) != '.' && !strstr(name_of(at), STATE_TENSORS))
             is_copied = download(at, path_join(draft.text, name_of(at)).text, patience, error);
     return is_copied && path_remove(to, error) && file_move(draft.text, to, error);
 }

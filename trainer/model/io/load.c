@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/feature_tensors.h"
 #include "trainer/model/io/row_column.h"
+#include "trainer/model/io/sharded_tensors.h"
 
 #include <stdlib.h>
 
@@ -140,9 +141,10 @@ static bool import_rows(Model *model, Group group, const ModelDir *dir, Error *e
 
     char *block = memory_resize(NULL, BLOCK_ROWS, table->row_bytes);
     bool read = remove_keys(table, &dir->weights, saved.removed, error);
-    for (size_t first = 0; read && first < keys.rows; first += BLOCK_ROWS) {
+    RowRange range = sharded_tensors_rows_of(&dir->weights, keys, partition);
+    for (size_t first = range.first; read && first < range.end; first += BLOCK_ROWS) {
         uint32_t rows[BLOCK_ROWS];
-        size_t size = MINIMUM(BLOCK_ROWS, keys.rows - first);
+        size_t size = MINIMUM(BLOCK_ROWS, range.end - first);
         read = tensors_read(&dir->weights, keys, first, size, block, error) &&
                find_or_add_rows(table, partition, (uint64_t *)block, size, rows, error);
         for (size_t i = 1; read && i < saved.count; i++) {

@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "trainer/model/io/sharded_tensors.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +11,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define XXH_STATIC_LINKING_ONLY /* for the size of the state, in an error message */
 #include <xxhash.h>
 
 enum { MODEL_FILES = 2, ALL_FILES = 4, PIECE = 256 << 10, LARGEST_JSON = 1 << 30, MOST_TRIES = 5 };
@@ -19,53 +18,10 @@ enum { MODEL_FILES = 2, ALL_FILES = 4, PIECE = 256 << 10, LARGEST_JSON = 1 << 30
 static const char *const FILES[ALL_FILES + 1] = {MODEL_JSON, MODEL_TENSORS, STATE_JSON,
                                                  STATE_TENSORS, CHECKSUMS_JSON};
 
-/* The file's entry for checksums.json. A recovery point does not know of xxHash's state, so nothing
- * is allocated while the state exists. */
-static json_t *checksum_file(int descriptor, const char *path, Error *error)
-{
-    char *piece = memory_resize(NULL, PIECE, 1);
-    XXH3_state_t *state = XXH3_createState();
-    if (!state)
-        memory_exhausted(sizeof(XXH3_state_t));
-    XXH3_64bits_reset(state);
-    off_t size = 0;
-    ssize_t got;
-    for (; (got = pread(descriptor, piece, PIECE, size)) > 0; size += got)
-        XXH3_64bits_update(state, piece, (size_t)got);
-    if (got < 0)
-        error_system(error, "cannot read %s", path);
-    uint64_t digest = XXH3_64bits_digest(state);
-    XXH3_freeState(state);
-    free(piece);
-    if (got < 0)
-        return NULL;
-    return json_pack("{so so}", "size", json_count((uint64_t)size), "xxh3", json_bits(digest));
-}
-
 static uint64_t model_checksum(const json_t *sums)
 {
     return random_at(json_get_bits(json_object_get(sums, MODEL_JSON), "xxh3"),
                      json_get_bits(json_object_get(sums, MODEL_TENSORS), "xxh3"));
-}
-
-/* Opens a regular file. Anything else is refused, since reading a named pipe or a device might
- * never end. On failure, errno is ENOENT only if the file is missing. */
-static int open_regular(int folder, const char *name, const char *path, Error *error)
-{
-    struct stat status;
-    int descriptor = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (descriptor < 0) {
-        int cause = errno;
-        error_system(error, "%s", path);
-        errno = cause;
-        return -1;
-    }
-    if (!fstat(descriptor, &status) && S_ISREG(status.st_mode))
-        return descriptor;
-    close(descriptor);
-    error_set(error, "%s is not a plain file", path);
-    errno = EINVAL;
-    return -1;
 }
 
 static json_t *read_json(int descriptor, const char *path, Error *error)
@@ -90,7 +46,7 @@ static json_t *read_json(int descriptor, const char *path, Error *error)
 json_t *model_dir_read_json(const char *folder, const char *name)
 {
     Error ignored;
-    int descriptor = open_regular(AT_FDCWD, path_join(folder, name).text, name, &ignored);
+    int descriptor = file_open_regular(AT_FDCWD, path_join(folder, name).text, name, &ignored);
     if (descriptor < 0)
         return NULL;
     json_t *value = read_json(descriptor, name, &ignored);
@@ -98,16 +54,22 @@ json_t *model_dir_read_json(const char *folder, const char *name)
     return value;
 }
 
-static bool check_file(int descriptor, const char *path, const json_t *expected, Error *error)
+/* Without `sums`, nothing is checked. */
+static bool check_file(int descriptor, const char *folder, const char *name, const json_t *sums,
+                       Error *error)
 {
-    json_t *found = checksum_file(descriptor, path, error);
-    bool intact = found && json_equal(found, expected);
-    if (found && !intact)
-        error_set(error, "%s is damaged: its %s is wrong", path,
-                  json_get_count(found, "size") == json_get_count(expected, "size") ? "checksum"
-                                                                                    : "size");
-    json_decref(found);
-    return intact;
+    return !sums || file_check_sum(descriptor, path_join(folder, name).text,
+                                   file_sum_of_json(json_object_get(sums, name)), error);
+}
+
+static bool is_sharded(const json_t *model)
+{
+    return json_get_count(model, "version") == MODEL_DIR_SHARDED_VERSION;
+}
+
+bool model_dir_has_shards(const char *folder)
+{
+    return file_exists(path_join(folder, MANIFEST_JSON).text);
 }
 
 static bool check_version(const json_t *value, unsigned newest, const char *path, Error *error)
@@ -132,7 +94,7 @@ void model_dir_set_precision(json_t *model, RowPrecision precision)
 
 static bool read_precision(ModelDir *dir, const char *path, Error *error)
 {
-    if (json_get_count(dir->model, "version") < MODEL_DIR_QUANTIZED_VERSION)
+    if (json_get_count(dir->model, "version") != MODEL_DIR_QUANTIZED_VERSION)
         return true;
     const char *name = json_get_string(dir->model, "row_precision");
     for (dir->precision = 0; dir->precision <= ROW_PRECISION_INT8; dir->precision++)
@@ -180,13 +142,13 @@ static bool read_file(ModelDir *dir, const char *folder, size_t index, int *desc
                       const json_t *sums, Error *error)
 {
     Path path = path_join(folder, FILES[index]);
-    if (sums && !check_file(*descriptor, path.text, json_object_get(sums, FILES[index]), error))
+    if (!check_file(*descriptor, folder, FILES[index], sums, error))
         return false;
     bool is_model = index < MODEL_FILES, is_json = index % 2 == 0;
     if (is_json) {
         json_t **value = is_model ? &dir->model : &dir->state;
         *value = read_json(*descriptor, path.text, error);
-        unsigned newest = is_model ? MODEL_DIR_QUANTIZED_VERSION : MODEL_DIR_VERSION;
+        unsigned newest = is_model ? MODEL_DIR_SHARDED_VERSION : MODEL_DIR_VERSION;
         if (!*value || !check_version(*value, newest, path.text, error))
             return false;
         return !is_model || read_precision(dir, path.text, error);
@@ -196,9 +158,54 @@ static bool read_file(ModelDir *dir, const char *folder, size_t index, int *desc
     return tensors_open(is_model ? &dir->weights : &dir->optimizer, taken, path.text, error);
 }
 
-static bool read_files(ModelDir *dir, const char *folder, int *descriptors, size_t count,
-                       Error *error)
+/* What to open of a folder. */
+typedef struct Opening {
+    const char *folder;
+    int handle; /* the folder's descriptor */
+    bool whole;
+    Partition summed; /* the shards whose checksums are verified */
+} Opening;
+
+static json_t *read_manifest(const Opening *opening, const json_t *sums, Error *error)
 {
+    Path path = path_join(opening->folder, MANIFEST_JSON);
+    int descriptor = file_open_regular(opening->handle, MANIFEST_JSON, path.text, error);
+    if (descriptor < 0)
+        return NULL;
+    json_t *manifest = NULL;
+    if (check_file(descriptor, opening->folder, MANIFEST_JSON, sums, error))
+        manifest = read_json(descriptor, path.text, error);
+    close(descriptor);
+    if (manifest && check_version(manifest, MANIFEST_VERSION, path.text, error) &&
+        shard_manifest_check(manifest, path.text, error))
+        return manifest;
+    json_decref(manifest);
+    return NULL;
+}
+
+static bool attach_shards(ModelDir *dir, const Opening *opening, const json_t *sums, Error *error)
+{
+    json_t *manifest = read_manifest(opening, sums, error);
+    bool attached = manifest;
+    for (int is_state = 0; attached && is_state <= opening->whole; is_state++) {
+        if (sums)
+            attached = shard_manifest_verify(manifest, opening->handle, opening->folder, is_state,
+                                             opening->summed, error);
+        attached =
+            attached && sharded_tensors_attach(is_state ? &dir->optimizer : &dir->weights,
+                                               opening->handle, opening->folder,
+                                               shard_manifest_count(manifest), is_state, error);
+    }
+    for (size_t shard = 0; shard < shard_manifest_count(manifest); shard++)
+        dir->checksum = random_at(dir->checksum, shard_manifest_sum(manifest, shard, false).xxh3);
+    json_decref(manifest);
+    return attached;
+}
+
+static bool read_files(ModelDir *dir, const Opening *opening, int *descriptors, Error *error)
+{
+    const char *folder = opening->folder;
+    size_t count = opening->whole ? ALL_FILES : MODEL_FILES;
     json_t *sums = NULL;
     if (descriptors[ALL_FILES] >= 0) {
         sums = read_json(descriptors[ALL_FILES], path_join(folder, CHECKSUMS_JSON).text, error);
@@ -211,49 +218,53 @@ static bool read_files(ModelDir *dir, const char *folder, int *descriptors, size
     if (valid)
         valid = read_hf_files(dir, folder, sums, error);
     dir->checksum = model_checksum(sums);
+    if (valid && is_sharded(dir->model))
+        valid = attach_shards(dir, opening, sums, error);
     json_decref(sums);
     return valid;
 }
 
-/* Opens all files through one descriptor of the folder, so that they come from the same save even
- * if the folder is replaced meanwhile. `replaced` says whether that happened. */
-static bool open_files(const char *folder, bool whole, int *descriptors, bool *replaced,
-                       Error *error)
+static bool open_files(const Opening *opening, int *descriptors, Error *error)
 {
-    *replaced = false;
     for (size_t i = 0; i <= ALL_FILES; i++)
         descriptors[i] = -1;
-    int handle = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (handle < 0)
-        return error_system(error, "%s", folder);
-    bool opened = true;
-    for (size_t i = 0; opened && i <= ALL_FILES; i++) {
+    for (size_t i = 0; i <= ALL_FILES; i++) {
         bool is_checksums = i == ALL_FILES;
-        if (!whole && i >= MODEL_FILES && !is_checksums)
+        if (!opening->whole && i >= MODEL_FILES && !is_checksums)
             continue;
         Error problem;
-        Path path = path_join(folder, FILES[i]);
-        descriptors[i] = open_regular(handle, FILES[i], path.text, &problem);
-        bool is_optional = is_checksums && !whole;
+        Path path = path_join(opening->folder, FILES[i]);
+        descriptors[i] = file_open_regular(opening->handle, FILES[i], path.text, &problem);
+        bool is_optional = is_checksums && !opening->whole;
         if (descriptors[i] < 0 && !(is_optional && errno == ENOENT)) {
             *error = problem;
-            opened = false;
+            return false;
         }
     }
-    struct stat before, after;
-    if (fstat(handle, &before) == 0 && stat(folder, &after) == 0)
-        *replaced = before.st_ino != after.st_ino;
-    close(handle);
-    return opened;
+    return true;
 }
 
-bool model_dir_open(ModelDir *dir, const char *folder, bool whole, Error *error)
+static bool is_replaced(const Opening *opening)
+{
+    struct stat before, after;
+    return fstat(opening->handle, &before) == 0 && stat(opening->folder, &after) == 0 &&
+           before.st_ino != after.st_ino;
+}
+
+/* Opens all files through one descriptor of the folder, so that they come from the same save even
+ * if the folder is replaced meanwhile. A failure in a folder that was replaced is retried. */
+static bool open_folder(ModelDir *dir, Opening opening, Error *error)
 {
     bool opened = false, replaced = true;
     for (int tries = 0; !opened && replaced && tries < MOST_TRIES; tries++) {
+        opening.handle = open(opening.folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (opening.handle < 0)
+            return error_system(error, "%s", opening.folder);
         int descriptors[ALL_FILES + 1];
-        opened = open_files(folder, whole, descriptors, &replaced, error) &&
-                 read_files(dir, folder, descriptors, whole ? ALL_FILES : MODEL_FILES, error);
+        opened = open_files(&opening, descriptors, error) &&
+                 read_files(dir, &opening, descriptors, error);
+        replaced = is_replaced(&opening);
+        close(opening.handle);
         for (size_t i = 0; i <= ALL_FILES; i++)
             if (descriptors[i] >= 0)
                 close(descriptors[i]);
@@ -261,6 +272,16 @@ bool model_dir_open(ModelDir *dir, const char *folder, bool whole, Error *error)
             model_dir_close(dir);
     }
     return opened;
+}
+
+bool model_dir_open(ModelDir *dir, const char *folder, bool whole, Error *error)
+{
+    return open_folder(dir, (Opening){.folder = folder, .whole = whole}, error);
+}
+
+bool model_dir_open_share(ModelDir *dir, const char *folder, Partition summed, Error *error)
+{
+    return open_folder(dir, (Opening){.folder = folder, .whole = true, .summed = summed}, error);
 }
 
 void model_dir_close(ModelDir *dir)
@@ -279,7 +300,7 @@ size_t model_dir_most_floats(const ModelDir *dir)
     return dir->weights.data_size / sizeof(uint16_t) + SPARE;
 }
 
-static bool write_json(const char *folder, const char *name, const json_t *value, Error *error)
+bool model_dir_write_json(const char *folder, const char *name, const json_t *value, Error *error)
 {
     Bytes text = {0};
     json_append(&text, value, true);
@@ -288,22 +309,32 @@ static bool write_json(const char *folder, const char *name, const json_t *value
     return written;
 }
 
-static bool add_checksum(json_t *sums, const char *folder, const char *name, Error *error)
+bool model_dir_add_checksum(json_t *sums, const char *folder, const char *name, Error *error)
 {
     Path path = path_join(folder, name);
-    int descriptor = open(path.text, O_RDONLY | O_CLOEXEC);
-    bool added = !json_object_set_new(sums, name, checksum_file(descriptor, path.text, error));
-    if (descriptor >= 0)
-        close(descriptor);
+    int descriptor = file_open_regular(AT_FDCWD, path.text, path.text, error);
+    if (descriptor < 0)
+        return false;
+    FileSum sum;
+    bool added = file_sum(descriptor, path.text, &sum, error);
+    close(descriptor);
+    if (added)
+        json_object_set_new(sums, name, file_sum_to_json(sum));
     return added;
+}
+
+bool model_dir_add_manifest(const char *folder, const json_t *manifest, json_t *model, Error *error)
+{
+    json_object_set_new(model, "version", json_count(MODEL_DIR_SHARDED_VERSION));
+    return model_dir_write_json(folder, MANIFEST_JSON, manifest, error);
 }
 
 static bool write_files(const char *folder, const json_t *model, const json_t *state,
                         const json_t *files, Error *error)
 {
-    if (!write_json(folder, MODEL_JSON, model, error))
+    if (!model_dir_write_json(folder, MODEL_JSON, model, error))
         return false;
-    if (state && !write_json(folder, STATE_JSON, state, error))
+    if (state && !model_dir_write_json(folder, STATE_JSON, state, error))
         return false;
     return hf_files_write(files, folder, error);
 }
@@ -314,15 +345,29 @@ bool model_dir_finish(const char *folder, const json_t *model, const json_t *sta
     json_t *sums = json_object();
     bool sealed = write_files(folder, model, state, files, error);
     for (size_t i = 0; sealed && i < (state ? ALL_FILES : MODEL_FILES); i++)
-        sealed = add_checksum(sums, folder, FILES[i], error);
+        sealed = model_dir_add_checksum(sums, folder, FILES[i], error);
     for (size_t i = 0; sealed && hf_file_name(i); i++)
         if (json_object_get(files, hf_file_name(i)))
-            sealed = add_checksum(sums, folder, hf_file_name(i), error);
+            sealed = model_dir_add_checksum(sums, folder, hf_file_name(i), error);
+    if (sealed && is_sharded(model))
+        sealed = model_dir_add_checksum(sums, folder, MANIFEST_JSON, error);
     *checksum = model_checksum(sums);
     if (sealed)
-        sealed = write_json(folder, CHECKSUMS_JSON, sums, error);
+        sealed = model_dir_write_json(folder, CHECKSUMS_JSON, sums, error);
     json_decref(sums);
     return sealed && folder_sync(folder, error);
+}
+
+static void list_shards(const char *folder, Strings *names)
+{
+    json_t *manifest = model_dir_read_json(folder, MANIFEST_JSON);
+    if (manifest)
+        strings_add(names, MANIFEST_JSON);
+    for (size_t shard = 0; shard < shard_manifest_count(manifest); shard++) {
+        strings_add(names, shard_name(shard, false).text);
+        strings_add(names, shard_name(shard, true).text);
+    }
+    json_decref(manifest);
 }
 
 /* checksums.json is first in the list, so that it is removed last: it says which Hugging Face files
@@ -338,6 +383,8 @@ static Strings list_files(const char *folder, bool whole)
         if (json_object_get(sums, hf_file_name(i)))
             strings_add(&names, hf_file_name(i));
     json_decref(sums);
+    if (whole)
+        list_shards(folder, &names);
     return names;
 }
 

@@ -20,6 +20,8 @@ static const struct {
 
 void tensors_close(TensorFile *file)
 {
+    if (file->reader)
+        file->reader->close(file->reader);
     if (file->path)
         close(file->descriptor);
     free(file->path);
@@ -56,7 +58,7 @@ Array tensors_declare(TensorFile *file, const char *name, Element element, size_
 
 bool tensors_create(TensorFile *file, const char *path, Error *error)
 {
-    if ((file->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
+    if ((file->descriptor = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) < 0)
         return error_system(error, "cannot create %s", path);
     file->path = string_copy(path);
     start_header(file);
@@ -90,7 +92,8 @@ bool tensors_finish(const TensorFile *file, Error *error)
     return fsync(file->descriptor) == 0 || error_system(error, "cannot write %s", file->path);
 }
 
-static bool read_at(const TensorFile *file, void *to, size_t size, uint64_t offset, Error *error)
+bool tensors_read_bytes(const TensorFile *file, void *to, size_t size, uint64_t offset,
+                        Error *error)
 {
     for (size_t done = 0; done < size;) {
         ssize_t got =
@@ -109,7 +112,7 @@ bool tensors_open(TensorFile *file, int descriptor, const char *path, Error *err
     *file = (TensorFile){.path = string_copy(path), .descriptor = descriptor};
     struct stat status;
     uint64_t size = 0;
-    if (!read_at(file, &size, sizeof size, 0, error))
+    if (!tensors_read_bytes(file, &size, sizeof size, 0, error))
         return false;
     if (fstat(descriptor, &status) != 0 || size > LARGEST_HEADER ||
         size + sizeof size > (uint64_t)status.st_size)
@@ -117,7 +120,7 @@ bool tensors_open(TensorFile *file, int descriptor, const char *path, Error *err
     file->data_start = size + sizeof size;
     file->data_size = (uint64_t)status.st_size - file->data_start;
     char *text = memory_resize(NULL, size, 1);
-    if (read_at(file, text, size, sizeof size, error))
+    if (tensors_read_bytes(file, text, size, sizeof size, error))
         file->header = json_parse_object(path, text, size, error);
     free(text);
     return file->header;
@@ -158,8 +161,11 @@ bool tensors_find(const TensorFile *file, const char *name, Element element, siz
 bool tensors_read(const TensorFile *file, Array array, size_t first, size_t count, void *rows,
                   Error *error)
 {
-    return read_at(file, rows, count * array.row_bytes,
-                   file->data_start + array.offset + first * array.row_bytes, error);
+    uint64_t offset = array.offset + first * array.row_bytes;
+    size_t size = count * array.row_bytes;
+    if (file->reader)
+        return file->reader->read(file, rows, size, offset, error);
+    return tensors_read_bytes(file, rows, size, file->data_start + offset, error);
 }
 
 void tensors_describe(const TensorFile *file, const char *name, Element *element, size_t *columns)
@@ -194,70 +200,22 @@ bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, 
     return true;
 }
 
-static void declare_joined(TensorFile *whole, const TensorFile *parts, size_t count)
-{
-    const char *name;
-    json_t *entry;
-    start_header(whole);
-    for (const TensorFile *part = parts; part < parts + count; part++)
-        json_object_foreach (part->header, name, entry) {
-            size_t rows = 0, columns;
-            Element element;
-            tensors_describe(part, name, &element, &columns);
-            for (const TensorFile *other = part; other < parts + count; other++)
-                rows += count_at(json_object_get(json_object_get(other->header, name), "shape"), 0);
-            if (!tensors_has(whole, name))
-                tensors_declare(whole, name, element, rows, columns);
-        }
-}
-
-static bool copy_joined(const TensorFile *whole, const char *name, const TensorFile *parts,
-                        size_t count, Error *error)
+bool tensors_copy(const TensorFile *from, const char *path, Error *error)
 {
     enum { PIECE = 1 << 20 };
-    size_t columns, written = 0;
-    Element element;
-    Array to, from;
-    tensors_describe(whole, name, &element, &columns);
+    TensorFile to = {0};
+    start_header(&to);
+    json_object_update(to.header, from->header);
+    Array bytes = {0, from->data_size, 1};
     char *piece = memory_resize(NULL, PIECE, 1);
-    bool copied = tensors_find(whole, name, element, SIZE_MAX, columns, &to, error);
-    for (const TensorFile *part = parts; copied && part < parts + count; part++) {
-        if (!tensors_has(part, name))
-            continue;
-        copied = tensors_find(part, name, element, SIZE_MAX, columns, &from, error);
-        for (size_t at = 0; copied && at < from.rows * from.row_bytes; at += PIECE) {
-            size_t size = MINIMUM(from.rows * from.row_bytes - at, PIECE);
-            copied = tensors_read(part, (Array){from.offset, 0, 1}, at, size, piece, error) &&
-                     tensors_write(whole, (Array){to.offset, 0, 1}, written, size, piece, error);
-            written += size;
-        }
+    bool copied = tensors_create(&to, path, error);
+    for (size_t at = 0; copied && at < bytes.rows; at += PIECE) {
+        size_t size = MINIMUM(bytes.rows - at, PIECE);
+        copied = tensors_read(from, bytes, at, size, piece, error) &&
+                 tensors_write(&to, bytes, at, size, piece, error);
     }
     free(piece);
+    copied = copied && tensors_finish(&to, error);
+    tensors_close(&to);
     return copied;
-}
-
-bool tensors_join(const Strings *paths, const char *path, Error *error)
-{
-    TensorFile whole = {0}, *parts = memory_allocate(paths->count, sizeof *parts);
-    bool joined = true;
-    for (size_t i = 0; joined && i < paths->count; i++) {
-        int descriptor = open(paths->items[i], O_RDONLY | O_CLOEXEC);
-        if (descriptor >= 0)
-            joined = tensors_open(&parts[i], descriptor, paths->items[i], error);
-        else
-            joined = error_system(error, "%s", paths->items[i]);
-    }
-    declare_joined(&whole, parts, paths->count);
-    joined = joined && tensors_create(&whole, path, error);
-    const char *name;
-    json_t *entry;
-    json_object_foreach (whole.header, name, entry)
-        if (joined && json_object_get(entry, "shape"))
-            joined = copy_joined(&whole, name, parts, paths->count, error);
-    joined = joined && tensors_finish(&whole, error);
-    for (size_t i = 0; i < paths->count; i++)
-        tensors_close(&parts[i]);
-    tensors_close(&whole);
-    free(parts);
-    return joined;
 }

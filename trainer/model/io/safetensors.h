@@ -27,7 +27,14 @@ typedef struct TensorFile {
     int descriptor; /* valid while `path` is set */
     json_t *header;
     uint64_t data_start, data_size;
+    struct TensorReader *reader; /* NULL unless the arrays lie in several files */
 } TensorFile;
+
+/* Reads a file's data from elsewhere, as in sharded_tensors.h. `offset` is as in Array. */
+typedef struct TensorReader {
+    bool (*read)(const TensorFile *file, void *to, size_t size, uint64_t offset, Error *error);
+    void (*close)(struct TensorReader *reader);
+} TensorReader;
 
 void tensors_close(TensorFile *file);
 
@@ -58,5 +65,9 @@ bool tensors_read(const TensorFile *file, Array array, size_t first, size_t coun
 bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, size_t columns,
                          float *values, Error *error);
 
-/* Merges several files into one, and syncs it. Arrays of the same name are concatenated. */
-bool tensors_join(const Strings *paths, const char *path, Error *error);
+/* For a TensorReader: reads at an offset from the start of the file itself. */
+bool tensors_read_bytes(const TensorFile *file, void *to, size_t size, uint64_t offset,
+                        Error *error);
+
+/* Writes all the arrays to a new file, a piece at a time, and syncs it. */
+bool tensors_copy(const TensorFile *from, const char *path, Error *error);

@@ -1,0 +1,11 @@
+/* Makes an ordinary model folder from a checkpoint, which may have shards. */
+#pragma once
+
+#include "pipeline/base/error.h"
+
+/* Fills the new folder `to`, with hard links where it can. Sharded weights are verified, and
+ * streamed into one file through a small buffer. */
+bool model_export(const char *checkpoint, const char *to, Error *error);
+
+/* Whether the folder `model` was exported from this checkpoint. */
+bool model_export_is_current(const char *checkpoint, const char *model);
