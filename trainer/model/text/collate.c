@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* Upper bounds on the staging buffer's 32-bit words, per token, window, memory row and micro-batch.
@@ -87,9 +88,12 @@ PackedSequences packer_sequences(const Packer *packer, size_t side)
         TokenRange range = packer_token_range(packer, i, side);
         const TextExample *example = packer_example(packer, i);
         uint64_t stream = random_at(packer->first_position + packer->members[i], side);
+        uint32_t next_position = (uint32_t)shape->first_position;
         for (uint32_t position = 0, to = offsets[i]; position < range.size; position++, to++) {
             words[to] = token_id(packer->windows->text.tokens[range.first + position]);
-            positions[to] = position + (uint32_t)shape->first_position;
+            bool is_skipped =
+                shape->skips_padding_positions && words[to] + 1 == shape->first_position;
+            positions[to] = is_skipped ? words[to] : next_position++;
             segments[to] =
                 shape->segments > 1 ? packer->windows->text.segments[range.first + position] : 0;
             row_keys[to] = (uint32_t)random_at(stream, position);
@@ -120,6 +124,13 @@ void packer_add_label(LabelWriter *writer, size_t member, int32_t label)
     *writer->labels++ = label < 0 ? 0 : (uint32_t)label;
     *writer->weights++ = weight;
     packer->features->weight += weight;
+}
+
+void packer_add_target(LabelWriter *writer, size_t member, float target)
+{
+    packer_add_label(writer, member, isnan(target) ? -1 : 0);
+    if (!isnan(target))
+        memcpy(writer->labels - 1, &target, sizeof target);
 }
 
 static uint32_t first_slot(const Packer *packer, size_t member)
