@@ -232,6 +232,16 @@ def test_quantized_rows_go_to_the_store_and_score_from_it(bucket):
     assert_stored()
 
 
+def test_ranks_publish_to_the_store_and_their_checkpoint_scores_from_it(bucket):
+    models, rows = f"{bucket.url}/models", clicks(50)
+    train("data.train=synth:320", f"publish.to={models}", "--trainers", 2)
+    for path in Path("out/checkpoints/step_10").iterdir():
+        bucket.put(f"checkpoint/{path.name}", path)
+    assert Path("out/checkpoints/step_10/shard_1.model.safetensors").exists()
+    for url in models, f"{bucket.url}/checkpoint":
+        assert run("predict", url, stdin=rows).stdout == run("predict", "out", stdin=rows).stdout
+
+
 def test_serve_follows_the_store_and_training_outlasts_an_outage(bucket, proxy):
     models, rows = f"{bucket.url}/models", clicks(20)
     with Running("serve", models, "--listen", "127.0.0.1:0", "job.store_timeout=0s") as server:

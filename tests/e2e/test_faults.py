@@ -162,6 +162,19 @@ def test_each_call_fails_in_turn(prepare, kind):
     ids=["first rank", "second rank", "server", "its trainer"],
 )
 def test_a_fault_in_one_process_ends_them_all(shape, victim, kind):
+    sweep_one_process(click_job(), shape, victim, kind, least_stride=7)
+
+
+@pytest.mark.parametrize(
+    ("victim", "kind"),
+    slow_cases(itertools.product([0, 1], ["write", "sync", "rename"]), sample=["1-sync"]),
+)
+def test_each_call_on_shards_and_manifests_fails_in_turn(victim, kind):
+    """The first rank also writes the manifests and streams model/."""
+    sweep_one_process([*challenged_job(), "publish.every="], (0, 2), victim, kind, least_stride=1)
+
+
+def sweep_one_process(arguments, shape, victim, kind, least_stride):
     if kind == "allocation" and not ALL:
         pytest.skip("some of these are noticed only after dist.timeout, so they need ALL_FAULTS")
 
@@ -180,7 +193,7 @@ def test_a_fault_in_one_process_ends_them_all(shape, victim, kind):
     def complete(arguments):
         return "".join(finish(arguments, roles(*shape)))
 
-    failures = sweep(kind, click_job(), attempt, complete, least_stride=7)
+    failures = sweep(kind, arguments, attempt, complete, least_stride)
     assert failures or kind == "rename"  # only the first trainer renames
 
 

@@ -97,6 +97,32 @@ void damage_read(const Damage *damage, const char *name, Bytes *content)
     bytes_append(content, json_string_value(file), json_string_length(file));
 }
 
+static json_t *sum_of(const json_t *content)
+{
+    size_t size = json_string_length(content);
+    return file_sum_to_json((FileSum){size, XXH3_64bits(json_string_value(content), size)});
+}
+
+/* Gives the manifest the true checksum of a damaged shard. */
+static void seal_manifest(const Damage *damage)
+{
+    const json_t *text = json_object_get(damage->files, MANIFEST_JSON);
+    if (!text || !strcmp(damage->file, MANIFEST_JSON))
+        return;
+    json_t *manifest = json_loadb(json_string_value(text), json_string_length(text), 0, NULL),
+           *shard;
+    size_t index;
+    json_array_foreach(json_object_get(manifest, "shards"), index,
+                       shard) if (json_object_get(shard, damage->file))
+        json_object_set_new(shard, damage->file,
+                            sum_of(json_object_get(damage->files, damage->file)));
+    Bytes sealed = {0};
+    json_append(&sealed, manifest, false);
+    hf_files_set(damage->files, MANIFEST_JSON, sealed.data, sealed.size);
+    bytes_free(&sealed);
+    json_decref(manifest);
+}
+
 void damage_write(const Damage *damage, const char *folder)
 {
     Error error;
@@ -104,15 +130,14 @@ void damage_write(const Damage *damage, const char *folder)
     const char *name;
     if (!path_remove(folder, &error) || !folder_create(folder, &error))
         abort();
+    seal_manifest(damage);
     json_object_foreach (damage->files, name, file) {
         const char *content = json_string_value(file);
         size_t size = json_string_length(file);
         FILE *stream = fopen(path_join(folder, name).text, "w");
         fwrite(content, 1, size, stream);
         fclose(stream);
-        json_object_set_new(sums, name,
-                            json_pack("{so so}", "size", json_count(size), "xxh3",
-                                      json_bits(XXH3_64bits(content, size))));
+        json_object_set_new(sums, name, sum_of(file));
     }
     if (strcmp(damage->file, CHECKSUMS_JSON) != 0)
         json_dump_file(sums, path_join(folder, CHECKSUMS_JSON).text, 0);

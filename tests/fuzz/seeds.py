@@ -105,6 +105,14 @@ def add_samples(seeds):
     seeds["model"] += seeds_of("classify", "checksums.json")
     seeds["checkpoint"] += [*seeds_of("dcn2", "model.*"), *seeds_of("ernie_doc", "config.json")]
 
+    for kind, sharing in tiny.SHARDED.items():
+        sample = f"{kind}_sharded"
+        shutil.copytree(tiny.checkpoint(kind, f"work/{sample}", *sharing), f"samples/{sample}")
+        write(f"samples/{sample}/job.conf", tiny.config(kind, "resumed", steps=4))
+        write(f"samples/{sample}/request", tiny.JOBS[kind][1][0])
+        seeds["model"] += seeds_of(sample, "manifest.json", "shard_*.model.*")
+        seeds["checkpoint"] += seeds_of(sample, "manifest.json", "model.*", "shard_*")
+
     for precision in "fp32", "fp16", "int8":
         base, delta = tiny.base_and_delta(f"work/{precision}", f"publish.precision={precision}")
         shutil.copytree(base, f"published/delta_{precision}/base_1")

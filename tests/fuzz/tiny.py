@@ -96,6 +96,13 @@ JOBS = {
 }
 
 
+# The processes that write a sharded checkpoint of some of the jobs.
+SHARDED = {
+    "dcn2": ["dist.backend=ps", "dist.servers=3"],
+    "ernie_doc": ["dist.trainers=2"],
+}
+
+
 def record(number):
     question = json.loads(QUESTION)
     texts = {"text": "ab c", "source": "a cab", "target": "b", "label": number % 2}
@@ -120,8 +127,8 @@ def config(kind, output, steps):
     return text.replace("FOLDER", str(folder))
 
 
-def checkpoint(kind, output):
-    run("-c", write(f"{output}.conf", config(kind, output, steps=2)))
+def checkpoint(kind, output, *settings):
+    run("-c", write(f"{output}.conf", config(kind, output, steps=2)), *settings)
     return Path(output, "checkpoints/step_2")
 
 
@@ -158,4 +165,10 @@ def seal(path):
     xxh3.restype, xxh3.argtypes = ctypes.c_uint64, [ctypes.c_char_p, ctypes.c_size_t]
     content, sums = path.read_bytes(), path.with_name("checksums.json")
     entry = {"size": len(content), "xxh3": f"{xxh3(content, len(content)):016x}"}
-    write(sums, json.dumps({**json.loads(sums.read_text()), path.name: entry}))
+    if path.name.startswith("shard_"):
+        listing = path.with_name("manifest.json")
+        manifest = json.loads(listing.read_text())
+        next(shard for shard in manifest["shards"] if path.name in shard)[path.name] = entry
+        seal(write(listing, json.dumps(manifest)))
+    else:
+        write(sums, json.dumps({**json.loads(sums.read_text()), path.name: entry}))

@@ -277,3 +277,13 @@ def test_the_first_release_refuses_quantized_rows_by_their_version():
     refused = RELEASES[0].attempt("predict", "out/published", "synth:1")
     assert refused.returncode and not refused.stdout
     assert "has format version 2, and this release reads up to 1" in refused.stderr
+
+
+def test_the_first_release_refuses_a_sharded_checkpoint_and_scores_its_model():
+    settings = "job.output=out", "data.train=synth:512", "data.test=", "dist.trainers=2"
+    TODAY.run("-c", TODAY.configs / "ctr.conf", *settings)
+    refused = RELEASES[0].attempt("-c", RELEASES[0].configs / "ctr.conf", *settings)
+    assert "has format version 3, and this release reads up to 1" in refused.stderr
+    assert refused.returncode == 2 and checkpoints_of("out")
+    arguments = "predict", "out/model", "synth:9"
+    assert RELEASES[0].run(*arguments) == TODAY.run(*arguments)

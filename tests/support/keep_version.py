@@ -52,6 +52,15 @@ TASKS = {
 for precision in "fp16", "int8":
     TASKS[precision] = TASKS["deepfm"][0], f"{TASKS['deepfm'][1]} publish.precision={precision}"
 
+# Jobs of several processes, whose checkpoints have shards.
+SHARDED = {
+    "ranks": ("deepfm", "dist.trainers=2 guard.enabled=true"),
+    "servers": ("deepfm", "dist.trainers=2 dist.backend=ps dist.servers=3"),
+    "ernie_doc_ranks": ("ernie_doc", "dist.trainers=2"),
+}
+for name, (kind, more) in SHARDED.items():
+    TASKS[name] = TASKS[kind][0], f"{TASKS[kind][1]} {more}"
+
 NOON = 1_767_268_800_000  # 2026-01-01T12:00:00Z, in milliseconds
 CLICK_MODEL = "fields.label=label fields.text=categories model.embedding_dim=2 model.hidden=3"
 JOIN = f"{CLICK_MODEL} fields.id=id fields.at=time join.window=3s join.grace=0 join.train_late=true"
@@ -78,7 +87,11 @@ EVENTS = {
 
 # The jobs whose files have each version.
 QUANTIZED = ["fp16", "int8"]
-ARCHIVES = {"1": [name for name in [*TASKS, *STREAMS] if name not in QUANTIZED], "2": QUANTIZED}
+ARCHIVES = {
+    "1": [name for name in [*TASKS, *STREAMS] if name not in [*QUANTIZED, *SHARDED]],
+    "2": QUANTIZED,
+    "3": list(SHARDED),
+}
 
 
 def write_lines(name, records):

@@ -12,9 +12,7 @@ def links(kind="*"):
 
 
 def link(version):
-    return next(
-        path for path in Path("out/published").iterdir() if int(path.name.split("_")[-1]) == version
-    )
+    return next(Path("out/published").glob(f"*_{version}"))
 
 
 def publish_in_turns(turns, *settings, seed=0, rows=None):

@@ -9,5 +9,9 @@ $(BUILD)/bench/%: $(BUILD)/objects/tools/bench/%.o $(CORE)
 bench: all $(BENCH_PROGRAMS) build/cuda-emulator.so
 	BUILD=$(BUILD) $(PEERS) -m tools.bench $(BENCH)
 
+# SIZE is that of the table.
+check-shards: $(BUILD)/pipeline
+	PIPELINE=$< $(PYTHON) -m tools.bench.shard_memory $(or $(SIZE),4G)
+
 test-programs: $(BENCH_PROGRAMS)
-.PHONY: bench
+.PHONY: bench check-shards

@@ -121,7 +121,9 @@ def read_tensors(path: Path) -> dict[str, Any]:
             if name != "__metadata__":
                 first, end = entry["data_offsets"]
                 code = {"F32": "f", "F64": "d", "I32": "i", "I64": "q"}[entry["dtype"]]
-                tensors.setdefault(name, array(code)).frombytes(content[start + first : start + end])
+                tensors.setdefault(name, array(code)).frombytes(
+                    content[start + first : start + end]
+                )
     for table in [name.removesuffix("keys") for name in tensors if name.endswith(".keys")]:
         keys = tensors[table + "keys"]
         order = sorted(range(len(keys)), key=keys.__getitem__)

@@ -87,18 +87,26 @@ static bool pump_challengers(Snapshots *snapshots, DraftKind kind)
     return kind != DRAFT_CHECKPOINT || challenger_writers_pump(&snapshots->challengers);
 }
 
-/* Asks the other processes to begin their parts. Each answers before any trainer continues, so no
- * later update gets into a part. */
-static bool request_parts(Snapshot *snapshot, Error *error)
+/* Asks the other holders to begin their parts. */
+static void request_parts(Snapshot *snapshot)
 {
-    ProcessGroup *processes = snapshot->snapshots->processes;
-    if (!snapshot->snapshots->holder_sums)
-        snapshot->snapshots->holder_sums =
-            memory_allocate(processes->holders.end, sizeof(HolderSums));
+    Snapshots *snapshots = snapshot->snapshots;
+    ProcessGroup *processes = snapshots->processes;
+    if (!snapshots->holder_sums)
+        snapshots->holder_sums = memory_allocate(processes->holders.end, sizeof(HolderSums));
     uint64_t order[] = {snapshot->options.draft_kind, snapshot->options.is_head};
     snapshot->awaited =
         process_group_order(processes, processes->holders, ORDER_PART, order, sizeof order);
-    return process_group_collect(processes, processes->holders, NULL, NULL, error);
+}
+
+/* A checkpoint must match its position in every mode, so the trainers stay paused until each holder
+ * has begun. A base or a delta waits for nothing. In sync mode the order still reaches a holder
+ * before the next step does, since that step begins there with a message from the leader. */
+static bool await_holders(const Snapshot *snapshot, Error *error)
+{
+    ProcessGroup *processes = snapshot->snapshots->processes;
+    return !processes || snapshot->options.draft_kind != DRAFT_CHECKPOINT ||
+           process_group_collect(processes, processes->holders, NULL, NULL, error);
 }
 
 Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, Error *error)
@@ -124,13 +132,17 @@ Snapshot *snapshot_begin(Snapshots *snapshots, const SnapshotOptions *options, E
         store_mark_published(model->store);
     bool may_begin = begin_challengers(snapshots, own.draft_kind, extras + options->extra_count,
                                        own.extra_count - options->extra_count, error);
-    if (may_begin && (!snapshots->processes || request_parts(snapshot, error)))
+    if (may_begin && snapshots->processes)
+        request_parts(snapshot);
+    if (may_begin)
         snapshot->writer = begin_own(snapshots, &own, error);
     for (size_t i = 0; i < MOST_FEATURE_TENSORS; i++)
         bytes_free(&buffers[i]);
     free(extras);
-    if (snapshot->writer)
+    if (snapshot->writer && await_holders(snapshot, error))
         return snapshot;
+    if (snapshot->writer)
+        async_writer_finish(snapshot->writer, &(Error){0});
     if (own.draft_kind == DRAFT_CHECKPOINT)
         challenger_writers_finish(&snapshots->challengers);
     free(snapshot);
@@ -233,7 +245,11 @@ bool snapshot_begin_requested_part(Snapshots *snapshots, Message *order, Error *
     if (!begin_challengers(snapshots, options.draft_kind, NULL, 0, error))
         return false;
     snapshots->parts[draft_kind] = begin_own(snapshots, &options, error);
-    return snapshots->parts[draft_kind] != NULL;
+    if (!snapshots->parts[draft_kind])
+        return false;
+    if (draft_kind == DRAFT_CHECKPOINT)
+        process_group_tell(snapshots->processes, snapshots->processes->leader, KIND_REPLY, NULL, 0);
+    return true;
 }
 
 bool snapshot_pump_parts(Snapshots *snapshots, bool *is_busy, Error *error)

@@ -12,7 +12,7 @@ typedef enum MessageKind {
     ORDER_HALT,            /* stop taking batches, and reply with the number taken */
     ORDER_SETTLE,          /* asks to apply all updates, and then to wait */
     ORDER_POSITION,        /* asks for the position */
-    ORDER_PART,            /* asks to begin a part of a snapshot */
+    ORDER_PART,            /* begin a part of a snapshot; that of a checkpoint is acknowledged */
     ORDER_FORGET,          /* snapshot_clear_dirty_rows */
     ORDER_SCORE,           /* Strategy.assist */
     ORDER_STOP_CHALLENGER, /* challengers_stop */

@@ -72,10 +72,9 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
         order->is_malformed = true;
         return process_group_finish(worker->processes, order, error);
     }
-    if (kind == ORDER_PART) {
-        if (!snapshot_begin_requested_part(snapshots, order, error))
-            return false;
-    } else if (kind == ORDER_GUARD) {
+    if (kind == ORDER_PART)
+        return snapshot_begin_requested_part(snapshots, order, error);
+    if (kind == ORDER_GUARD) {
         uint64_t command = wire_get_count(order);
         order->is_malformed |= !snapshots->rollback || command >= GUARD_COMMANDS;
         if (!process_group_finish(worker->processes, order, error) ||
@@ -152,8 +151,12 @@ static bool take_next(Worker *worker, Snapshots *snapshots, const Pservers *serv
         return false;
     uint32_t kinds = ORDERS | (is_server ? KIND_BIT(KIND_PULL) | KIND_BIT(KIND_PUSH) : 0);
     double deadline = may_step ? 0 : clock_seconds() + (is_writing ? BUSY_WAIT : IDLE_WAIT);
+
+    /* In sync mode a server begins a step with the leader's pull, which follows its orders. */
+    bool follows_leader = is_server && worker->processes->mode == MODE_SYNC;
+    uint32_t from = follows_leader ? worker->processes->leader : ANYONE;
     Message message;
-    if (!messenger_take(worker->processes->messenger, ANYONE, kinds, deadline, &message)) {
+    if (!messenger_take(worker->processes->messenger, from, kinds, deadline, &message)) {
         if (!process_group_is_healthy(worker->processes, error))
             return false;
         return !may_step || worker_step_async(worker, error);
