@@ -11,6 +11,7 @@ from tools.bench import (
     challengers,
     columnar,
     distributed,
+    fast_scoring,
     features,
     gpu_host,
     guard,
@@ -61,6 +62,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "classify": texts.classify,
     "mrc": texts.mrc,
     "translate": texts.translate,
+    "int8": fast_scoring.int8,
+    "batching": fast_scoring.batching,
 }
 
 # These run only when they are named.

@@ -65,7 +65,9 @@ def score(name: str, folder: Path, texts: list[str], batch: int, threads: int) -
     settings.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(folder / "int8.onnx", settings)
     tokenizer = BertWordPieceTokenizer(hf_hub_download(name, "vocab.txt"))
-    wanted = {each.name: np.int32 if "32" in each.type else np.int64 for each in session.get_inputs()}
+    wanted = {
+        each.name: np.int32 if "32" in each.type else np.int64 for each in session.get_inputs()
+    }
 
     def run(rows: list[list[int]]) -> Any:
         ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
