@@ -52,6 +52,9 @@ typedef struct Config {
     /* Set by job.task, if its JSON documents hold several records each. See flatten.h. */
     const struct NestedRecords *nested_records;
 
+    /* Set by job.task, if it reads CoNLL, whose records end at blank lines. */
+    bool reads_conll;
+
     /* Set by a binding: the tables in memory that inputs may name. See readers/sources/frame.h. */
     const struct Frame *frames;
 } Config;

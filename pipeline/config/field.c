@@ -14,6 +14,7 @@ static const struct {
     unsigned role;
 } ROLES[] = {{"label", ROLE_LABEL},
              {"target", ROLE_LABEL},
+             {"tags", ROLE_LABEL},
              {"number", ROLE_NUMBER},
              {"numbers", ROLE_NUMBER},
              {"category", ROLE_CATEGORY},
@@ -24,8 +25,10 @@ static const struct {
              {"id", ROLE_ID},
              {"time", ROLE_TIME},
              {"text", ROLE_TEXT},
+             {"words", ROLE_TEXT},
              {"answer", ROLE_ANSWER},
              {"offset", ROLE_OFFSET},
+             {"end", ROLE_END},
              {"ignore", 0}};
 
 /* The role whose word starts `text`, or -1. */
@@ -126,7 +129,8 @@ static bool add_role(Field *field, int index, char *argument, Error *error)
         valid = error_usage(error, "the role %s is given twice", word);
     field->roles |= ROLES[index].role;
     field->is_target |= !strcmp(word, "target");
-    field->many |= member == &field->separator;
+    field->is_per_word |= !strcmp(word, "words") || !strcmp(word, "tags");
+    field->many |= member == &field->separator || field->is_per_word;
     if (valid && member) {
         free(*member);
         *member = argument;
@@ -146,6 +150,10 @@ static bool add_role(Field *field, int index, char *argument, Error *error)
 /* Of the words for one of its roles, the one that describes the field. */
 static const char *role_word(const Field *field, unsigned role, const char *usual)
 {
+    if (role == ROLE_TEXT)
+        return field->is_per_word ? "words" : "text";
+    if (role == ROLE_LABEL && field->is_per_word)
+        return "tags";
     if (role == ROLE_LABEL)
         return field->is_target ? "target" : "label";
     if (role == ROLE_NUMBER)
@@ -193,9 +201,10 @@ bool field_read_roles(Field *field, const char *text, Error *error)
         int index = role_at(text);
         if (index < 0) {
             error_usage(error, "\"%s\" is not a role", text);
-            return error_hint(
-                error, "The roles are label, target, number, numbers, category, categories, "
-                       "sequence, weight, group, id, time, text, answer, offset and ignore.");
+            return error_hint(error,
+                              "The roles are label, target, number, numbers, category, categories, "
+                              "sequence, weight, group, id, time, text, answer, offset, "
+                              "words, tags, end and ignore.");
         }
         text += strlen(ROLES[index].word);
         if (!strcmp(ROLES[index].word, "sequence") && !read_shared(field, &text, error))

@@ -7,16 +7,17 @@ enum { MAX_FIELDS = 16384, MAX_NUMBERS = 65536 };
 
 /* A field may have several roles. One with none is ignored. */
 typedef enum Role {
-    ROLE_LABEL = 1 << 0,    /* label; label POSITIVE_VALUE; label >= NUMBER; target */
+    ROLE_LABEL = 1 << 0,    /* label; label POSITIVE_VALUE; label >= NUMBER; target; tags */
     ROLE_NUMBER = 1 << 1,   /* number, or: numbers WIDTH [SEPARATOR] */
     ROLE_CATEGORY = 1 << 2, /* category; categories [SEPARATOR]; sequence FIELD [SEPARATOR] */
     ROLE_WEIGHT = 1 << 3,
     ROLE_GROUP = 1 << 4,
     ROLE_ID = 1 << 5,
     ROLE_TIME = 1 << 6, /* time [STRPTIME_PATTERN] */
-    ROLE_TEXT = 1 << 7,
+    ROLE_TEXT = 1 << 7, /* text; words */
     ROLE_ANSWER = 1 << 8,
-    ROLE_OFFSET = 1 << 9, /* of the answer in the context, in characters */
+    ROLE_OFFSET = 1 << 9, /* where an answer or a span starts in its text, in characters */
+    ROLE_END = 1 << 10,   /* where a span ends */
 } Role;
 
 typedef struct Field {
@@ -45,7 +46,8 @@ typedef struct Field {
     uint32_t number;   /* its first column of Examples.numbers */
     uint32_t width;    /* its number of columns there */
     uint16_t category; /* its value in Examples.fields */
-    bool many;         /* one cell may hold several categories */
+    bool many;         /* one cell may hold several values */
+    bool is_per_word;  /* it is `words` or `tags`: a list with a value for each word */
     char *shared;    /* for a sequence, the name of the field whose rows its ids share; else NULL */
     char *separator; /* between a cell's categories or numbers; NULL for spaces */
     char *pattern;   /* NULL: ISO 8601, or seconds or milliseconds since 1970 */
@@ -62,6 +64,12 @@ void field_drop_comparison(Field *field);
 static inline bool field_is_read(const Field *field)
 {
     return field->roles || field->conditions;
+}
+
+/* Whether its value may be an object, whose keys are then fields of their own. */
+static inline bool field_may_be_object(const Field *field)
+{
+    return field->roles == ROLE_ANSWER || field->is_per_word;
 }
 
 /* Field.seed, for a field of this name. */

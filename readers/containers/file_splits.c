@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/containers/deliver.h"
 #include "readers/containers/table_file.h"
+#include "readers/formats/conll_columns.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -38,7 +39,40 @@ static uint64_t line_at(Stream *stream, uint64_t offset)
     return 0;
 }
 
-static bool can_be_split(Stream *stream, const Config *config)
+/* The start of the first sentence of CoNLL after a line's start, or 0 if the file cannot be read.
+ */
+static uint64_t sentence_after(Stream *stream, char separator)
+{
+    enum { LONGEST_BLANK_LINE = 4096 };
+    Error ignored;
+    while (stream_peek(stream, LONGEST_BLANK_LINE, &ignored)) {
+        Slice ahead = {stream_ahead(stream), stream_ahead_size(stream)}, rest = ahead;
+        if (!ahead.size)
+            return stream->offset;
+        bool is_last = conll_is_blank(conll_take_line(&rest), separator);
+        if (rest.text[-1] == '\n')
+            stream_drop(stream, ahead.size - rest.size);
+        else if (!line_at(stream, stream->offset + ahead.size))
+            return 0;
+        if (is_last)
+            return stream->offset;
+    }
+    return 0;
+}
+
+/* The separator of CoNLL's columns, if blank lines may end this sample's records; or else 0. */
+static char find_conll_separator(const Config *config, Slice sample)
+{
+    if (!config->reads_conll)
+        return 0;
+    char separator = conll_separator(sample);
+    bool has_blank = string_equals(config->data.format, "conll");
+    for (Slice rest = sample; rest.size && !has_blank;)
+        has_blank = conll_is_blank(conll_take_line(&rest), separator);
+    return (char)(has_blank ? separator : 0);
+}
+
+static bool can_be_split(Stream *stream, const Config *config, char *conll)
 {
     if (config->data.encoding && !encoding_is_splittable(config->data.encoding))
         return false;
@@ -48,7 +82,11 @@ static bool can_be_split(Stream *stream, const Config *config)
         return false;
     const char *sample = stream_ahead(stream);
     const char *last = memrchr(sample, '\n', MINIMUM(stream_ahead_size(stream), SAMPLE_SIZE));
-    return last && !has_open_quote(sample, (size_t)(last - sample));
+    if (!last)
+        return false;
+    *conll = find_conll_separator(config, slice_between(sample, last + 1));
+    return string_equals(config->data.format, "conll") ||
+           !has_open_quote(sample, (size_t)(last - sample));
 }
 
 /* The first piece keeps the file's identity, so a checkpoint still recognises a file that has grown
@@ -75,9 +113,14 @@ static void divide_text(const Input *input, Stream *stream, const Config *config
 {
     size_t count = divide_up(input->size, size);
     uint64_t *starts = memory_allocate(count + 1, sizeof *starts);
-    bool is_split = can_be_split(stream, config);
-    for (size_t i = 1; is_split && i < count; i++)
-        is_split = (starts[i] = line_at(stream, i * size)) != 0;
+    char conll = 0;
+    bool is_split = can_be_split(stream, config, &conll);
+    for (size_t i = 1; is_split && i < count; i++) {
+        starts[i] = line_at(stream, i * size);
+        if (starts[i] && conll)
+            starts[i] = sentence_after(stream, conll);
+        is_split = starts[i] != 0;
+    }
     for (size_t i = 0; is_split && i < count; i++) {
         uint64_t end = starts[i + 1] ? starts[i + 1] : input->size;
         add_piece(input, i, starts[i], starts[i + 1], pieces)->size = end - starts[i];

@@ -47,7 +47,7 @@ static bool is_nested(const Schema *schema, const Strings *names, const char *na
         return *name;
     const Field *field = schema_find(schema, name, strlen(name));
     if (!schema_has_parent(schema, name, strlen(name)) ||
-        (field && (field->roles & ~(unsigned)ROLE_ANSWER)))
+        (field && field->roles && !field_may_be_object(field)))
         return false;
     for (size_t i = 0; i < names->count; i++)
         if (is_key_of(names->items[i], name))

@@ -219,7 +219,7 @@ static void put_map(Walker *walker, const ArrowColumn *column, int64_t slot, con
 static void put_members(Walker *walker, const ArrowColumn *column, int64_t slot, const Nesting *at)
 {
     const Field *field = at->field;
-    if (field && field->roles != ROLE_ANSWER) {
+    if (field && !field_may_be_object(field)) {
         if (field->roles)
             row_fail(&walker->row, field, "it is a struct or a map; list its keys, as in %s.KEY",
                      field->name);

@@ -117,8 +117,8 @@ static bool plan_value(Planner *planner, const ArrowColumn *column, const Field 
     if (column->type != COLUMN_STRUCT && column->type != COLUMN_MAP)
         return plan_leaf(planner, column, field, name);
 
-    if (field && field->roles == ROLE_ANSWER)
-        field = NULL; /* its text and offset are fields of their own */
+    if (field && field_may_be_object(field))
+        field = NULL;
     if (field && field->roles)
         return error_set(planner->error,
                          "column %s: it is a %s, which cannot be a feature; list its keys, as in "

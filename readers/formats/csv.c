@@ -82,10 +82,11 @@ static void put_categories(const Binding *run, const uint64_t *seeds, const Cell
  */
 static bool is_list_of_answers(const Field *field, Slice cell)
 {
-    if (!(field->roles & (ROLE_ANSWER | ROLE_OFFSET)) || cell.size < 2 || *cell.text != '[')
+    if (!(field->roles & (ROLE_ANSWER | ROLE_OFFSET | ROLE_END)) || cell.size < 2 ||
+        *cell.text != '[')
         return false;
-    return slice_end(cell)[-1] == ']' &&
-           (field->roles == ROLE_OFFSET || strchr("'\"]", cell.text[1]));
+    return slice_end(cell)[-1] == ']' && (field->roles == ROLE_OFFSET || field->roles == ROLE_END ||
+                                          strchr("'\"]", cell.text[1]));
 }
 
 /* A column that only data.where reads has no role to say that it holds lists. [INFO] is no list. */

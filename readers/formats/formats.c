@@ -25,7 +25,8 @@ static const Format *find_tensors(const Decoding *decoding, const Sample *sample
 static const FormatOption OPTIONS[] = {ALL_FORMATS(OPTION){.name = "squad"},
                                        {.name = "parallel"},
                                        {.name = "fasttext"},
-                                       {.name = "lines"}};
+                                       {.name = "lines"},
+                                       {.name = "conll"}};
 static const FormatList ALL = {OPTIONS, COUNT_OF(OPTIONS), find_tensors, true, false};
 
 /* A few NULs may be a torn write in a text file. Hive separates with the bytes 1 to 3. */

@@ -96,7 +96,7 @@ static bool parse_inner_object(JsonParser *parser, const Field *field, size_t pr
 {
     static const char ANY_OBJECT[8 + BYTES_PADDING] = "{...}";
     const Schema *schema = parser->row->schema;
-    if (!field || field->roles == ROLE_ANSWER) /* its text and offset are fields of their own */
+    if (!field || field_may_be_object(field))
         return parse_object(parser, prefix);
     if (field->roles)
         row_fail(parser->row, field, "it is an object; list its keys, as in %s.KEY", field->name);

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-enum { TAG_TYPE = 0x08, TAG_DIMENSION = 0x10, TAG_PACKED_DIMENSIONS = 0x12 };
+enum { KEY_TYPE = 0x08, KEY_DIMENSION = 0x10, KEY_PACKED_DIMENSIONS = 0x12 };
 
 static const char CUT_SHORT[] = "a tensor is cut short";
 
@@ -64,12 +64,12 @@ static const char *read_description(Slice text, LodTensor *tensor)
     for (uint64_t tag, value; text.size;) {
         Slice packed = {0};
         bool valid = take_varint(&text, &tag) && take_varint(&text, &value);
-        if (valid && tag == TAG_TYPE)
+        if (valid && tag == KEY_TYPE)
             type = value;
-        else if (valid && tag == TAG_DIMENSION)
+        else if (valid && tag == KEY_DIMENSION)
             valid = add_dimension(tensor, &rank, value);
         else
-            valid = valid && tag == TAG_PACKED_DIMENSIONS && take_bytes(&text, value, &packed);
+            valid = valid && tag == KEY_PACKED_DIMENSIONS && take_bytes(&text, value, &packed);
         while (valid && packed.size)
             valid = take_varint(&packed, &value) && add_dimension(tensor, &rank, value);
         if (!valid)
@@ -204,9 +204,9 @@ static void append_array(Bytes *out, LodType type, const size_t *shape, size_t d
                          const void *data)
 {
     uint8_t description[64];
-    size_t size = put_tagged(description, TAG_TYPE, type), bytes = element_size(type);
+    size_t size = put_tagged(description, KEY_TYPE, type), bytes = element_size(type);
     for (size_t i = 0; i < dimensions; bytes *= shape[i++])
-        size += put_tagged(description + size, TAG_DIMENSION, shape[i]);
+        size += put_tagged(description + size, KEY_DIMENSION, shape[i]);
     append_integer(out, 0, 4);
     append_integer(out, size, 4);
     bytes_append(out, description, size);

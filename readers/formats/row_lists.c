@@ -1,4 +1,4 @@
-/* A cell that holds all the values of a `categories` or `numbers` field. */
+/* A cell that holds all the values of a `categories`, `numbers`, `words` or `tags` field. */
 #include "readers/formats/row.h"
 
 #include "pipeline/base/log.h"
@@ -58,6 +58,37 @@ static void warn_of_words_in_brackets(Row *row, const Field *field, Slice items)
              field->name);
 }
 
+/* A sentence may start with a bracket too, so a list of words must have its items in quotes. */
+static bool is_printed_list(const Field *field, Slice cell)
+{
+    if (cell.size < 2 || !strchr("[{", *cell.text) || !strchr("]}", slice_end(cell)[-1]))
+        return false;
+    return (field->roles & ROLE_LABEL) || cell.size == 2 || strchr("'\"", cell.text[1]) ||
+           (cell.text[1] != ' ' && *cell.text == '{' && memchr(cell.text, ',', cell.size));
+}
+
+static ListReader open_words(Row *row, const Field *field, Slice cell)
+{
+    Bytes *scratch = &row->block->scratch[SCRATCH_ITEM];
+    if (is_printed_list(field, slice_trim(cell)))
+        return list_open(cell, NULL, false, scratch);
+    return (ListReader){.rest = cell, .scratch = scratch};
+}
+
+static bool put_items(Row *row, const Field *field, ListReader list)
+{
+    bool has_tuples = field->is_per_word && list.is_bracketed && *list.rest.text == '(';
+    for (Slice item; list_next(&list, &item);) {
+        if (list.is_abbreviated)
+            return row_fail(row, field,
+                            "NumPy has left items out of the list, and printed ... instead");
+        if (has_tuples && item.size && *item.text == '(')
+            item = (Slice){item.text + 1, item.size - 1};
+        row_put(row, field, item);
+    }
+    return !row->failed || row->schema->condition_count;
+}
+
 bool row_put_list(Row *row, const Field *field, Slice cell)
 {
     if (field->is_exploded && !row->is_exploding) {
@@ -69,6 +100,8 @@ bool row_put_list(Row *row, const Field *field, Slice cell)
     }
     if (field->is_exploded && !field->many && field->width <= 1)
         return row_put_any(row, field, cell);
+    if (field->is_per_word)
+        return put_items(row, field, open_words(row, field, cell));
     const char *separator = field->separator;
     if (!separator && !field->many)
         separator = find_number_separator(row, field, slice_trim(cell));
@@ -80,11 +113,5 @@ bool row_put_list(Row *row, const Field *field, Slice cell)
     if (field->many && list.is_bracketed && !list.separator.size &&
         row->checked_lists < MOST_CHECKED_LISTS)
         warn_of_words_in_brackets(row, field, list.rest);
-    for (Slice item; list_next(&list, &item);) {
-        if (list.is_abbreviated)
-            return row_fail(row, field,
-                            "NumPy has left items out of the list, and printed ... instead");
-        row_put(row, field, item);
-    }
-    return !row->failed || row->schema->condition_count;
+    return put_items(row, field, list);
 }

@@ -120,7 +120,7 @@ uint32_t walk_enter(Walk *walk, Target target)
 {
     static const char ANY_OBJECT[8 + BYTES_PADDING] = "{...}"; /* for data.where: it is not null */
     const Field *field = target.field;
-    if (!field || field->roles == ROLE_ANSWER) /* whose text and offset are fields of their own */
+    if (!field || field_may_be_object(field))
         return target.prefix;
     if (field->roles)
         row_fail(walk->row, field, "it is a record or a map; list its keys, as in %s.KEY",

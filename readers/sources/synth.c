@@ -20,6 +20,7 @@ typedef struct SyntheticData {
 static const SyntheticData GENERATORS[] = {{"ctr", generator_append, generator_best_auc},
                                            {"classify", synthetic_opinions, NULL},
                                            {"mrc", synthetic_questions, NULL},
+                                           {"tag", synthetic_entities, NULL},
                                            {"translate", synthetic_pairs, NULL}};
 
 static const SyntheticData *find_data(const Config *config, Error *error)

@@ -68,6 +68,34 @@ static void append_question(const Generator *generator, uint64_t number, Bytes *
                 generator->after ? CLUES[answer] : ".", COLOURS[answer], offset);
 }
 
+static void append_tagged(const Generator *generator, uint64_t number, Bytes *out)
+{
+    static const char *const NAMES[] = {"Avon", "Brook",     "Dale",   "Florence",
+                                        "Glen", "Jean-Paul", "O'Hara", "Sydney"};
+    static const char *const KINDS[2][3] = {{"with", "B-person", "I-person"},
+                                            {"near", "B-place", "I-place"}};
+    uint64_t stream = stream_of(generator, number);
+    const char *words[2][20];
+    size_t count = 0;
+    for (uint32_t phrases = 1 + draw(&stream, 3); phrases--;) {
+        words[0][count] = PICK(&stream, NOUNS);
+        words[1][count++] = "O";
+        const char *const *kind = PICK(&stream, KINDS);
+        for (uint32_t i = 0, size = draw(&stream, 3); size && i <= size; i++) {
+            words[0][count] = i ? PICK(&stream, NAMES) : kind[0];
+            words[1][count++] = i ? kind[i] : "O";
+        }
+        words[0][count] = phrases ? PICK(&stream, VERBS) : ".";
+        words[1][count++] = "O";
+    }
+    for (size_t list = 0; list < 2; list++) {
+        bytes_print(out, list ? "], \"ner_tags\": [" : "{\"tokens\": [");
+        for (size_t i = 0; i < count; i++)
+            bytes_print(out, "%s\"%s\"", i ? ", " : "", words[list][i]);
+    }
+    bytes_print(out, "]}\n");
+}
+
 static void append_pair(const Generator *generator, uint64_t number, Bytes *out)
 {
     uint64_t stream = stream_of(generator, number);
@@ -101,6 +129,12 @@ void synthetic_questions(const Generator *generator, uint64_t first, uint64_t co
 {
     for (uint64_t i = 0; i < count; i++)
         append_question(generator, generator->skip + first + i, out);
+}
+
+void synthetic_entities(const Generator *generator, uint64_t first, uint64_t count, Bytes *out)
+{
+    for (uint64_t i = 0; i < count; i++)
+        append_tagged(generator, generator->skip + first + i, out);
 }
 
 void synthetic_pairs(const Generator *generator, uint64_t first, uint64_t count, Bytes *out)

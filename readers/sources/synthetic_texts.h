@@ -12,6 +12,10 @@ void synthetic_opinions(const Generator *generator, uint64_t first, uint64_t cou
  * context, that many words before or after the colours. */
 void synthetic_questions(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);
 
+/* The words of a sentence, with BIO tags. A name of one or two words is a person after "with", and
+ * a place after "near". */
+void synthetic_entities(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);
+
 /* A sentence and its translation, which spells each word backwards and puts adjectives after nouns.
  */
 void synthetic_pairs(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);

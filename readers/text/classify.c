@@ -36,13 +36,7 @@ static bool read_label(const TextCodec *codec, const Encoding *encoding, Error *
     encoding->blame->is_unlabelled = label_is_missing(encoding->decoding->config, text);
     if (encoding->blame->is_unlabelled)
         return error_set(error, LABEL_MISSING);
-    Bytes known = {0};
-    for (size_t i = 0; i < codec->labels.count && known.size < 120; i++)
-        bytes_print(&known, "%s%s", i ? ", " : "", codec->labels.items[i]);
-    error_set(error, "field %.80s: \"%.*s\" is not among the labels: %s", cell->field->name,
-              (int)MINIMUM(text.size, 40), text.text, known.data);
-    bytes_free(&known);
-    return false;
+    return encoding_refuse_label(codec, cell->field, text, error);
 }
 
 /* With no [fields], a record may have several cells with default names. Logs which ones are

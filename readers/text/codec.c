@@ -100,6 +100,17 @@ bool encoding_refuse_texts(size_t count, const char *wanted, Error *error)
                      wanted);
 }
 
+bool encoding_refuse_label(const TextCodec *codec, const Field *field, Slice label, Error *error)
+{
+    Bytes known = {0};
+    for (size_t i = 0; i < codec->labels.count && known.size < 120; i++)
+        bytes_print(&known, "%s%s", i ? ", " : "", codec->labels.items[i]);
+    error_set(error, "field %.80s: \"%.*s\" is not among the labels: %s", field->name,
+              (int)MINIMUM(label.size, 40), label.text, known.data);
+    bytes_free(&known);
+    return false;
+}
+
 /* A NUL within the text becomes a space, so that its offsets hold. */
 void note_add(const Encoding *encoding, Slice text)
 {

@@ -101,6 +101,9 @@ bool encoding_read_target(const Encoding *encoding, Error *error);
 /* The error of a record with the wrong number of texts. Returns false. */
 bool encoding_refuse_texts(size_t count, const char *wanted, Error *error);
 
+/* The error of a label that the codec lacks. Returns false. */
+bool encoding_refuse_label(const TextCodec *codec, const Field *field, Slice label, Error *error);
+
 /* A record that is to be scored has a note: strings, each with a NUL after it. `take` removes the
  * first of them from the note, and returns false if there is none. */
 void note_add(const Encoding *encoding, Slice text);

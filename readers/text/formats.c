@@ -14,7 +14,8 @@ static bool check_roles(const Schema *schema, const TextFields *fields, const ch
     unsigned allowed = ROLE_TEXT | ROLE_ID | ROLE_WEIGHT | ROLE_TIME | fields->roles;
     for (const Field *field = schema->fields; field < schema->fields + schema->count; field++)
         if ((field->roles & ~allowed) || field->positive ||
-            (field->is_target && !fields->takes_target))
+            (field->is_target && !fields->takes_target) ||
+            (field->is_per_word && !fields->takes_words))
             return error_usage(error, "field %s: the task %s has no use for %s", field->name, task,
                                field->declaration);
     uint32_t labels = fields->roles & ROLE_LABEL ? 1 : 0;

@@ -10,11 +10,12 @@ typedef struct UsualFields {
 } UsualFields;
 
 typedef struct TextFields {
-    UsualFields usual[4];
+    UsualFields usual[8];
     unsigned roles; /* those that the task uses beside text, id, weight and time */
     size_t fewest_texts;
     const char *needed; /* completes "[fields] needs ..." */
     bool takes_target;  /* its label may be a number, and have the role target */
+    bool takes_words;   /* it has a use for the roles words and tags */
 } TextFields;
 
 /* The config's [fields], if they suit the task; or, if it has none, all the usual names. */

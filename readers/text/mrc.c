@@ -169,21 +169,6 @@ static bool has_answer(const Cut *cut, size_t window)
            cut->example.label_end < first + (int64_t)cut_span(cut, window);
 }
 
-/* The window in which the token is furthest from an edge; then the longest; then the first. */
-static size_t owner_of(const Cut *cut, size_t token)
-{
-    size_t owner = 0, best = 0, first = token < cut->room ? 0 : (token - cut->room) / cut->step + 1;
-    for (size_t window = first; window < cut->windows && window * cut->step <= token; window++) {
-        size_t before = token - window * cut->step, size = cut_span(cut, window);
-        size_t score = 100 * MINIMUM(before, size - 1 - before) + size;
-        if (score > best) {
-            best = score;
-            owner = window;
-        }
-    }
-    return owner;
-}
-
 /* ERNIE-Doc's own reader pads every window to the full length. */
 static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples *batch)
 {
@@ -193,7 +178,7 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
     window_add_special(batch, tokenizer->opening, 0);
     size_t context = window_add_texts(codec, cut, window, batch), skipped = window * cut->step;
     for (size_t i = 0; i < cut_span(cut, window); i++)
-        text->marks[context + i] = owner_of(cut, skipped + i) == window ? MARK_OWN : MARK_CONTEXT;
+        text->marks[context + i] = cut_owner(cut, skipped + i) == window ? MARK_OWN : MARK_CONTEXT;
 
     int32_t shift = (int32_t)(context - text->offsets[batch->count]) - (int32_t)skipped;
     example->label = has_answer(cut, window) ? cut->example.label + shift : 0;

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 
 /* This key of each list that usually holds spans. */
-#define IN_SPANS(key)                                                                    \
+#define IN_SPANS(key)                                                                           \
     "entities." key ",spans." key ",ents." key ",label." key ",labels." key ",annotations." key \
     ",annotations.result.value." key
 
@@ -44,8 +44,7 @@ static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS, {"conll", &format_co
 const FormatList TAG_FORMATS = {.options = OPTIONS,
                                 .count = COUNT_OF(OPTIONS),
                                 .evident = text_evident_format,
-                                .scores_first_text = true,
-                                .has_paragraphs = true};
+                                .scores_first_text = true};
 
 void tag_ranges_add(TaggedRanges *ranges, size_t start, size_t end)
 {
@@ -92,7 +91,7 @@ static void consider(Values *values, const Cell *cell)
 
 typedef struct Record {
     Values text, words;
-    Values labels;               /* tags, or spans as triples */
+    Values labels;              /* tags, or spans as triples */
     Values starts, ends, types; /* spans as objects */
 } Record;
 
@@ -121,7 +120,8 @@ static Record sort_cells(const Encoding *encoding)
     }
     for (const Cell *cell = encoding->cells; record.starts.count && cell < end; cell++) {
         unsigned roles = cell->field->roles;
-        if ((roles & (ROLE_END | ROLE_LABEL)) && is_beside(cell->field, record.starts.field, schema))
+        if ((roles & (ROLE_END | ROLE_LABEL)) &&
+            is_beside(cell->field, record.starts.field, schema))
             consider(roles & ROLE_END ? &record.ends : &record.types, cell);
     }
     if (record.text.count > 1 && !record.words.count) {
@@ -283,7 +283,8 @@ static bool read_words(TagSentence *sentence, const Encoding *encoding, Record r
         join_words(sentence, record.words);
     if (sentence->text.size >= LONGEST_TEXT)
         return error_set(error, "it has a text of more than %d bytes", LONGEST_TEXT - 1);
-    return encoding->decoding->labels_optional || read_tags(sentence, encoding, record.labels, error);
+    return encoding->decoding->labels_optional ||
+           read_tags(sentence, encoding, record.labels, error);
 }
 
 /* Says which list is used, if the record has several under usual names. */

@@ -65,6 +65,20 @@ size_t cut_span(const Cut *cut, size_t window)
     return MINIMUM(cut->sizes[cut->slider] - window * cut->step, cut->room);
 }
 
+size_t cut_owner(const Cut *cut, size_t token)
+{
+    size_t owner = 0, best = 0, first = token < cut->room ? 0 : (token - cut->room) / cut->step + 1;
+    for (size_t window = first; window < cut->windows && window * cut->step <= token; window++) {
+        size_t before = token - window * cut->step, size = cut_span(cut, window);
+        size_t score = 100 * MINIMUM(before, size - 1 - before) + size;
+        if (score > best) {
+            best = score;
+            owner = window;
+        }
+    }
+    return owner;
+}
+
 static size_t size_of(const Cut *cut, size_t window)
 {
     return cut->step ? cut_span(cut, window) + cut->sizes[!cut->slider] + cut->specials : cut->size;

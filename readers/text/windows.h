@@ -22,6 +22,10 @@ void cut_sliding(const TextCodec *codec, Cut *cut, size_t slider);
 /* How many tokens of the sliding text a window has. */
 size_t cut_span(const Cut *cut, size_t window);
 
+/* The window in which this token of the sliding text is furthest from an edge; then the longest;
+ * then the first. */
+size_t cut_owner(const Cut *cut, size_t token);
+
 void window_add_special(Examples *batch, uint32_t id, uint8_t segment);
 
 /* Adds the window's part of each text, with the closing tokens. A model with a memory has the

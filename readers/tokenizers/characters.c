@@ -77,6 +77,11 @@ Class character_class(int32_t code)
     return unicode_is_space(code) ? CLASS_SPACE : is_punctuation ? CLASS_ALONE : CLASS_LETTER;
 }
 
+bool character_is_ideograph(int32_t code)
+{
+    return IS_AMONG(IDEOGRAPHS, code);
+}
+
 static bool is_dropped(int32_t code)
 {
     utf8proc_category_t category = category_of(code);

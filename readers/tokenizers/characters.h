@@ -16,6 +16,8 @@ typedef enum Class { CLASS_LETTER, CLASS_SPACE, CLASS_ALONE, CLASS_CHANGED } Cla
 /* The class of a character that has been normalised. */
 Class character_class(int32_t code);
 
+bool character_is_ideograph(int32_t code);
+
 /* Normalises a character, and returns how many characters it becomes. An ideograph gets a space on
  * each side. */
 enum { MOST_NORMALIZED = 16 };

@@ -36,6 +36,8 @@ FILES = {
         {"id": i, "question": "w1", "context": PHRASES[i], "answers": [PHRASES[i][:2]]}
         for i in ROWS
     ),
+    "tag.jsonl": lines_of({"text": phrase, "spans": [[0, 2, "a"]]} for phrase in PHRASES),
+    "tag.conll": "".join(f"w{i} O B-a\nw B-b O\n\n" for i in ROWS),
     "translate.jsonl": lines_of({"source": phrase, "target": phrase[::-1]} for phrase in PHRASES),
     "translate.sources": "".join(f"{phrase}\n" for phrase in PHRASES),
     "translate.targets": "".join(f"{phrase[::-1]}\n" for phrase in PHRASES),
@@ -64,6 +66,8 @@ VALUES = {
     "data.separator": "tab",
     "data.header": "false",
     "data.negative_label": "0",
+    "data.word_column": "1",
+    "data.tag_column": "2",
     "data.where": "click != 7",
     "data.explode": "C1",
     "data.slot_order": "slot:feasign",

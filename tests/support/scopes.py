@@ -13,9 +13,10 @@ DIMENSIONS = {
     "network": [
         *(f"ctr {model}" for model in ("wide_deep", "linear", "fm", "dcn2", "dlrm", "mmoe")),
         *("classify bert", "mrc bert", "translate transformer", "classify ernie_doc"),
+        "tag bert",
     ],
     "source": ["file", "synth", "pipe", "kafka", "s3"],
-    "format": ["jsonl", "csv", "slot", "avro", "parquet"],
+    "format": ["jsonl", "csv", "slot", "avro", "parquet", "conll"],
     "feature": [
         *("number category", "number", "category", "number category named_label"),
         *("number category stateful", "number category stateful delayed rate"),
@@ -120,6 +121,10 @@ def facts(job, name):
 def is_possible(job):
     is_for_clicks, trains = job["network"].startswith("ctr"), job["command"] == "train"
     fixed = ONLY_FOR_CLICKS * (not is_for_clicks) + ONLY_FOR_TRAINING * (not trains)
+    if job["format"] == "conll":
+        if not job["network"].startswith("tag"):
+            return False
+        fixed.remove("format")
     if any(job[name] != USUAL[name] for name in fixed):
         return False
     if job.get("data.format") == "tsv" and job["format"] != "csv":

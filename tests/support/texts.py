@@ -10,6 +10,7 @@ CONFIGS = {
     "classify": ROOT / "conf/classify.conf",
     "mrc": ROOT / "conf/mrc.conf",
     "ernie_doc": ROOT / "conf/mrc-ernie-doc.conf",
+    "tag": ROOT / "conf/tag.conf",
     "translate": ROOT / "conf/wmt.conf",
     "wmt16": ROOT / "conf/paddle/wmt16.conf",
 }

@@ -28,6 +28,9 @@ bool task_resolve_config(Config *config, Error *error)
         return false;
     const Task *task = task_of(config);
     config->nested_records = task->nested_records;
+    config->reads_conll = false;
+    for (size_t i = 0; task->formats && i < task->formats->count; i++)
+        config->reads_conll |= string_equals(task->formats->options[i].name, "conll");
     return config_resolve_with(config, task->defaults, error);
 }
 

@@ -13,9 +13,12 @@ static bool build_schema(Schema *schema, const Config *config, Error *error)
 {
     if (!schema_build(schema, config, error))
         return false;
-    if (schema->roles & (ROLE_TEXT | ROLE_ANSWER | ROLE_OFFSET))
-        return error_usage(error,
-                           "[fields] has texts, so job.task must be classify, mrc or translate");
+    bool has_texts = schema->roles & (ROLE_TEXT | ROLE_ANSWER | ROLE_OFFSET | ROLE_END);
+    for (size_t i = 0; i < schema->count; i++)
+        has_texts |= schema->fields[i].is_per_word;
+    if (has_texts)
+        return error_usage(
+            error, "[fields] has texts, so job.task must be classify, mrc, tag or translate");
     return true;
 }
 

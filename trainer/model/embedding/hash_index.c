@@ -13,7 +13,7 @@
 /* A shard grows when its buckets hold this many keys on average. */
 enum { FULL_AT = 10, FIND_BLOCK = 1024, AHEAD = 32, QUADRUPLED_BELOW = 1024 };
 
-static uint8_t tag_of(uint64_t key)
+static uint8_t key_tag(uint64_t key)
 {
     return (uint8_t)((uint8_t)key + !(uint8_t)key);
 }
@@ -59,7 +59,7 @@ static uint32_t search(const Index *index, uint64_t key)
     const Shard *shard = &index->shards[index_shard_of(key)];
     Bucket *bucket = home_of(shard, key);
     for (uint32_t left = shard->size; left; left--, bucket = next_of(shard, bucket)) {
-        for (uint32_t slots = slots_tagged(bucket, tag_of(key)); slots; slots &= slots - 1)
+        for (uint32_t slots = slots_tagged(bucket, key_tag(key)); slots; slots &= slots - 1)
             if (key_at(index, bucket->rows[__builtin_ctz(slots)]) == key)
                 return bucket->rows[__builtin_ctz(slots)];
         if (!bucket->spilled)
@@ -83,7 +83,7 @@ static void find_block(const Index *index, const uint64_t *keys, size_t count,
             __builtin_prefetch(homes[i] =
                                    home_of(&index->shards[index_shard_of(keys[i])], keys[i]));
         if ((i -= AHEAD) < count) {
-            uint32_t slots = slots_tagged(homes[i], tag_of(keys[i]));
+            uint32_t slots = slots_tagged(homes[i], key_tag(keys[i]));
             uint32_t row = homes[i]->rows[__builtin_ctz(slots | 1U << (BUCKET_SLOTS - 1))];
             rows[i] = row & -(uint32_t)(slots != 0); /* row 0 is never used, so it matches no key */
             is_undecided[i] = (char)(((slots & (slots - 1)) | homes[i]->spilled) != 0);
@@ -113,7 +113,7 @@ static void place(Shard *shard, uint64_t key, uint32_t row)
     uint32_t empty;
     for (; !(empty = slots_tagged(bucket, 0)); bucket = next_of(shard, bucket))
         bucket->spilled++;
-    bucket->tags[__builtin_ctz(empty)] = tag_of(key);
+    bucket->tags[__builtin_ctz(empty)] = key_tag(key);
     bucket->rows[__builtin_ctz(empty)] = row;
     shard->count++;
 }
@@ -191,7 +191,7 @@ void index_remove(Index *index, uint64_t key, uint32_t row)
     Shard *shard = &index->shards[index_shard_of(key)];
     shard->count--;
     for (Bucket *bucket = home_of(shard, key);; bucket->spilled--, bucket = next_of(shard, bucket))
-        for (uint32_t slots = slots_tagged(bucket, tag_of(key)); slots; slots &= slots - 1)
+        for (uint32_t slots = slots_tagged(bucket, key_tag(key)); slots; slots &= slots - 1)
             if (bucket->rows[__builtin_ctz(slots)] == row) {
                 bucket->tags[__builtin_ctz(slots)] = 0;
                 return;

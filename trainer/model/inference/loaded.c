@@ -23,7 +23,7 @@ static bool configure_foreign(const ModelDir *dir, const char *folder, Config *c
     json_decref(settings);
     if (task)
         return config_add(config, "job", "task", task, folder, error);
-    error_usage(error, "%s: the model has no head for classes or for answers", folder);
+    error_usage(error, "%s: the model has no head for classes, tags or answers", folder);
     return error_hint(error, "Finetune it first, with model.init.");
 }
 

@@ -8,7 +8,7 @@
 
 /* Besides [fields] and [model], these keys are all that model.json may set. Any other is refused,
  * so that a model from elsewhere cannot run a data.pipe_command. */
-#define DATA_KEYS "max_seq_len,doc_stride,max_query_length,unlabelled"
+#define DATA_KEYS "max_seq_len,doc_stride,max_query_length,unlabelled,word_column"
 #define TRAIN_KEYS "repeat_input,eval_all"
 #define PARITY_KEYS TRAIN_KEYS ",batch_size"
 #define ANSWER_KEYS "n_best,max_length,null_threshold,language,beam,length_penalty,bleu_tokenizer"

@@ -50,4 +50,5 @@ const Family family_bert = {
      [PARAMETER_LAYER_NORM] = "^encoder.layer.#.output.LayerNorm",
      [PARAMETER_POOLER] = "^pooler.dense",
      [PARAMETER_CLASSES] = "classifier",
+     [PARAMETER_TOKEN_CLASSES] = "classifier",
      [PARAMETER_SPANS] = "qa_outputs"}};

@@ -83,6 +83,8 @@ static void override_dropout(ModelConfig *shape, const Config *config)
             shape->sequence_head_dropout = shape->dropout;
         if (shape->token_head_dropout > 0)
             shape->token_head_dropout = shape->dropout;
+        if (shape->token_class_dropout > 0)
+            shape->token_class_dropout = shape->dropout;
     }
     if (!isnan(config->model.attention_dropout))
         shape->attention_dropout = (float)config->model.attention_dropout;

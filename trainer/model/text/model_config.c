@@ -136,6 +136,7 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
                                                         "attention_dropout", 0.1F);
     shape->sequence_head_dropout =
         model_config_probability(settings, "classifier_dropout", "", shape->dropout);
+    shape->token_class_dropout = shape->sequence_head_dropout;
     shape->pooling = ACTIVATION_TANH;
     shape->problem = model_config_problem(settings);
     if (shape->family->read)

@@ -24,6 +24,7 @@ typedef struct ModelConfig {
     float initializer_range;        /* the standard deviation of new weights */
     float dropout, attention_dropout;
     float sequence_head_dropout, token_head_dropout; /* before a head on one token, or on all */
+    float token_class_dropout;                       /* before a classifier of tokens */
     bool has_pooler_dropout;                         /* there is dropout before the pooler */
     bool skips_attention_dropout; /* there is none after the attention's output projection */
     bool is_prenorm, is_tied;

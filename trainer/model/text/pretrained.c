@@ -138,7 +138,8 @@ static LoadResult load_parameter(const Pretrained *source, const Parameter *para
     ParameterId id = text_model(model)->parameter_ids[parameter - model->parameters];
     if ((source->family != text_model(model)->shape.family &&
          is_relative_position_weight(id.kind)) ||
-        (source->has_other_classes && id.kind == PARAMETER_CLASSES))
+        (source->has_other_classes &&
+         (id.kind == PARAMETER_CLASSES || id.kind == PARAMETER_TOKEN_CLASSES)))
         return LOAD_MISSING;
     float *values = memory_resize(NULL, parameter->rows * parameter->columns, sizeof *values);
     LoadResult result;

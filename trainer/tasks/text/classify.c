@@ -17,7 +17,9 @@ static const MetricName METRICS[] = {TEXT_METRIC_NAMES, {"f1", "f1", "F1", 2}, {
 static json_t *model_files(const Config *config, const ModelDir *resumed, const char *folder,
                            Error *error)
 {
-    ModelInit init = {true, model_init_learn_wordpiece, classify_choose_labels};
+    ModelInit init = {.has_classes = true,
+                      .learn_tokenizer = model_init_learn_wordpiece,
+                      .adjust = classify_choose_labels};
     return model_init_files(&init, config, resumed, folder, error);
 }
 
@@ -83,8 +85,10 @@ static Evaluator *open_evaluator(const EvaluatorOptions *options, Error *error)
     return &self->base;
 }
 
-static void describe_label(const TextCodec *codec, const TextExample *example, json_t *window)
+static void describe_label(const TextCodec *codec, const Examples *windows, size_t row,
+                           json_t *window)
 {
+    const TextExample *example = &windows->text.examples[row];
     json_object_set_new(window, "label", json_text(codec->labels.items[example->label]));
 }
 

@@ -37,6 +37,15 @@ static bool note_record(const Codec *codec, const Encoding *encoding, Error *err
     return true;
 }
 
+static bool pass_record(const Codec *codec, const Encoding *encoding, Error *error)
+{
+    Scanner *scanner = (Scanner *)codec;
+    pthread_mutex_lock(&scanner->lock);
+    bool is_read = scanner->scan->scan_record(scanner->scan, &scanner->labels, encoding, error);
+    pthread_mutex_unlock(&scanner->lock);
+    return is_read;
+}
+
 /* Counts the batches that are not empty. */
 static bool read_through(const LoaderOptions *loading, uint64_t *batches, Error *error)
 {
@@ -101,7 +110,8 @@ static bool check_repeatable(const DataScan *scan, const Config *config, Error *
 
 bool data_scan_run(DataScan *scan, const Config *config, Error *error)
 {
-    Scanner scanner = {{.encode = note_record, .id_limits = {MOST_TOKEN_IDS, MOST_TOKEN_IDS}},
+    Scanner scanner = {{.encode = scan->scan_record ? pass_record : note_record,
+                        .id_limits = {MOST_TOKEN_IDS, MOST_TOKEN_IDS}},
                        scan,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
     Schema schema = {0};

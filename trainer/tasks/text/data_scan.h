@@ -4,12 +4,20 @@
 
 #include "readers/text/codec.h"
 
+typedef struct DataScan DataScan;
+
+/* Adds a record's labels to `labels`, and its words to the scan, if they are wanted. One thread
+ * calls it at a time. False makes the record bad. */
+typedef bool RecordScanner(DataScan *scan, Vocabulary *labels, const Encoding *encoding,
+                           Error *error);
+
 /* Start from a zeroed one, and say what is wanted. */
-typedef struct DataScan {
+struct DataScan {
+    RecordScanner *scan_record; /* NULL for records of one label, and one text or two */
     bool wants_labels, wants_words;
     Strings labels;      /* sorted: by value if all are numbers */
     Vocabulary words[2]; /* word counts of the first and the second text */
-} DataScan;
+};
 
 bool data_scan_run(DataScan *scan, const Config *config, Error *error);
 void data_scan_free(DataScan *scan);

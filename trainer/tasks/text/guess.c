@@ -57,7 +57,7 @@ static bool sample_record(const Codec *codec, const Encoding *encoding, Error *e
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* any thread may decode */
     pthread_mutex_lock(&lock);
     if (probe->records < PROBE_RECORDS)
-        count_record(probe, encoding);
+        (probe->count_record ? probe->count_record : count_record)(probe, encoding);
     pthread_mutex_unlock(&lock);
     return true;
 }

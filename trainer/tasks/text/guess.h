@@ -13,6 +13,9 @@ typedef struct Probe {
     Schema schema;
     InputLayout layout;
 
+    /* If set, it is given each record of the sample, and fills in the counts below. */
+    void (*count_record)(struct Probe *probe, const Encoding *encoding);
+
     size_t records;
     size_t with_text, with_two_texts, with_prose, with_answer, with_offset; /* records */
     size_t pairs; /* records that are two texts of prose, and nothing else */

@@ -73,7 +73,7 @@ static json_t *describe_window(const Inspection *inspection, const Examples *win
     json_t *window = json_pack("{so so so so}", "step", json_count(inspection->steps), "tokens",
                                tokens, "ids", ids, "segments", segments);
     if (inspection->describe)
-        inspection->describe(codec, &text->examples[row], window);
+        inspection->describe(codec, windows, row, window);
     if (codec->memory)
         json_object_set_new(window, "lane", json_count(text->examples[row].lane));
     if (windows->contexts[row].weight != 1)

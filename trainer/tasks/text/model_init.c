@@ -139,6 +139,7 @@ static bool complete(ModelDraft *draft, const ModelInit *init, Error *error)
     DataScan *scan = &draft->scan;
     if (!take_given(draft, error))
         return false;
+    scan->scan_record = init->scan_record;
     scan->wants_words = !json_object_size(draft->files);
     scan->wants_labels = init->has_classes && !draft->config->model.labels;
     if ((scan->wants_words || scan->wants_labels) && !data_scan_run(scan, draft->config, error))

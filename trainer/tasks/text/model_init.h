@@ -28,6 +28,8 @@ typedef struct ModelInit {
 
     /* Once the draft has its tokenizer: checks it, and sets its labels. May be NULL. */
     bool (*adjust)(ModelDraft *draft, Error *error);
+
+    RecordScanner *scan_record; /* as in DataScan */
 } ModelInit;
 
 /* A ModelInit.learn_tokenizer. */
