@@ -32,6 +32,7 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 
 static void build(Builder *builder, TextModel *text)
 {
+    builder_add_token_features(builder, text);
     text->head = builder_add_linear(builder, PARAMETER_TOKEN_CLASSES, text->shape.width,
                                     text->codec.labels.count);
 }
@@ -50,7 +51,7 @@ static void collate(const Packer *packer, MicroBatch *batch)
 static Tensor *run(Forward *forward, Softmax loss)
 {
     const TextModel *text = forward->text;
-    Tensor *x = text->shape.family->encode(forward);
+    Tensor *x = forward_token_features(forward, text->shape.family->encode(forward));
     x = forward_dropout(forward, text->head.weight, x, text->shape.token_class_dropout,
                         forward->batch.sequences[0].layout.row_keys);
     Tensor *logits = forward_logits(forward, x);
