@@ -140,7 +140,9 @@ def test_nccl_ranks_match_one_process(kind):
 
 
 @pytest.mark.distributed
-@pytest.mark.parametrize(("kind", "servers"), [("classify", 1), ("mrc", 1), ("translate", 2), ("tag", 1)])
+@pytest.mark.parametrize(
+    ("kind", "servers"), [("classify", 1), ("mrc", 1), ("translate", 2), ("tag", 1)]
+)
 def test_parameter_servers_match_one_process(kind, servers):
     flags = "--trainers", 2, "dist.backend=ps", f"dist.servers={servers}"
     assert_matches_one_process(kind, lambda job: run(*job, *flags), "data.dev=synth:4")
