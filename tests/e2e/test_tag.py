@@ -278,8 +278,15 @@ def test_pieces_of_a_file_end_with_sentences():
 
 @pytest.mark.no_asan
 def test_a_model_learns_entities_and_finds_them_in_every_kind_of_input():
-    settings = "data.train=synth:4000", "data.dev=synth:200,seed=2", "train.learning_rate=0.01"
-    train_text("tag", *settings, "model.dropout=0", "train.batch_size=16", "data.max_seq_len=16")
+    settings = "data.train=synth:4000", "data.dev=synth:200,seed=2", "train.learning_rate=0.005"
+    train_text(
+        "tag",
+        *settings,
+        "model.dropout=0",
+        "train.batch_size=16",
+        "data.max_seq_len=24",
+        "model.width=32",
+    )
     assert summary()["dev"]["f1"] > 95
 
     def found(text):
@@ -365,6 +372,6 @@ def test_a_message_holds_sentences_of_conll(cluster):
     messages = conll().split("\n\n")[:-1]
     cluster.ask("topic t 1")
     for message in messages:
-        cluster.send_bytes("t", 0, message.encode())
+        cluster.send("t", 0, message)
     found = windows("tag", VOCABULARY, f"data.train={cluster.address('t')}", "kafka.stop=end")
     assert [list(filter(None, window["tags"])) for window in found] == [tags for _, tags in LISTS]
