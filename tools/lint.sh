@@ -12,7 +12,7 @@ each() {
 
 "$PYTHON" tools/check_structure.py
 each '*.c *.h *.cu *.cuh *.cpp' clang-format --dry-run --Werror
-each '*.sh *.bash .ci/run' shellcheck
+each '*.sh *.bash *.sbatch .ci/run' shellcheck
 "$(dirname "$(command -v "$PYTHON")")/kubernetes-validate" --strict --quiet deploy/*.yaml
 promtool check rules deploy/prometheus/alerts.yml >/dev/null
 promtool test rules deploy/prometheus/alerts_test.yml >/dev/null

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import pickle
 import shutil
 import struct
 import tarfile
@@ -120,6 +121,30 @@ def add_samples(seeds):
         seeds["tokenizers"] += seeds_of(kind, "*")
 
 
+class Reduced:
+    """An object that is pickled as a call of `function`, and then given `state`."""
+
+    def __init__(self, function, arguments, state):
+        self.parts = function, arguments, state
+
+    def __reduce__(self):
+        return self.parts
+
+
+def dtype():
+    """Stands for NumPy's function of this name."""
+
+
+def _reconstruct():
+    """Stands for NumPy's function of this name."""
+
+
+def pickled_array(protocol):
+    floats = Reduced(dtype, ("f4", False, True), (3, "<", None, None, None, -1, -1, 0))
+    state = 1, (2, 1), floats, False, struct.pack("<2f", 1, -2)
+    return pickle.dumps({"a": Reduced(_reconstruct, (), state), "b": {"c": "d"}}, protocol)
+
+
 def main():
     for folder in ("work", "samples", "published"):
         shutil.rmtree(folder, ignore_errors=True)
@@ -156,6 +181,7 @@ def main():
         )
     }
     seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(80))]
+    seeds["pickle"] = [pickled_array(protocol) for protocol in (2, 3, 4)]
     seeds |= {
         name: [] for name in ("model", "checkpoint", "delta", "request", "rank", "tokenizers")
     }

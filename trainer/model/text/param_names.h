@@ -22,6 +22,6 @@ ParameterName param_name(const Family *family, ParameterId id);
  * prefix, and with PyTorch's or TensorFlow's endings. Returns "" after the last. */
 ParameterName param_name_variant(const Family *family, ParameterId id, size_t variant);
 
-/* The name of the parameter's file in a Paddle checkpoint of ERNIE-Doc. With `shares`, all layers
- * share one pair of attention biases, which have other names. */
-ParameterName param_name_in_paddle(ParameterId id, bool shares);
+/* Fills in a pattern such as those of Family.names. A NULL pattern gives "". */
+ParameterName param_name_spell(const char *pattern, const char *prefix, ParameterId id,
+                               const char *ending);

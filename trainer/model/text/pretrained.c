@@ -3,26 +3,21 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "readers/formats/lod_tensor.h"
 #include "trainer/model/text/init.h"
+#include "trainer/model/text/paddle_weights.h"
 #include "trainer/model/text/text.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-
-/* How many bytes a Paddle variable's file may hold besides the expected floats. */
-enum { LARGEST_SURPLUS = 1 << 26 };
 
 typedef struct Pretrained {
     const Model *model;
     const TensorFile *file; /* NULL if the weights are Paddle's */
-    Path folder;
+    PaddleWeights paddle;
+    const char *folder;
     const Family *family;
-    bool has_other_classes;
+    bool has_same_task, has_other_classes;
 } Pretrained;
-
-typedef enum LoadResult { LOAD_DONE, LOAD_MISSING, LOAD_FAILED } LoadResult;
 
 /* An unreadable config.json is not an error here, because model.config may replace it. */
 bool pretrained_check_size(const ModelDir *dir, const char *folder, Error *error)
@@ -78,54 +73,6 @@ static LoadResult load_safetensor(const Pretrained *source, ParameterId id,
     return LOAD_MISSING;
 }
 
-/* Paddle stores a linear layer's weights as [inputs][outputs], so they are transposed. Returns what
- * is wrong with the file, or NULL. */
-static const char *decode_variable(Slice file, ParameterId id, const Parameter *parameter,
-                                   float *values)
-{
-    size_t rows = parameter->rows, columns = parameter->columns;
-    bool is_transposed = id.kind > PARAMETER_SEGMENTS;
-    LodTensor tensor = {0};
-    const char *problem = lod_tensor_take(&file, &tensor);
-    if (problem)
-        return problem;
-    if (tensor.type != LOD_FLOAT32 || tensor.rows * tensor.width != rows * columns ||
-        (rows > 1 && tensor.rows != (is_transposed ? columns : rows)))
-        return "it has another type or shape than the model's";
-    for (size_t i = 0; i < rows * columns; i++)
-        memcpy(values + (is_transposed ? i % rows * columns + i / rows : i),
-               tensor.data + i * sizeof *values, sizeof *values);
-    return NULL;
-}
-
-static LoadResult load_paddle_variable(const Pretrained *source, ParameterId id,
-                                       const Parameter *parameter, float *values, Error *error)
-{
-    Path path = path_join(source->folder.text, param_name_in_paddle(id, true).text);
-    if (!file_exists(path.text))
-        path = path_join(source->folder.text, param_name_in_paddle(id, false).text);
-    struct stat status;
-    if (stat(path.text, &status) != 0) {
-        error_system(error, "cannot open %s", path.text);
-        return LOAD_MISSING;
-    }
-    if (!S_ISREG(status.st_mode)) {
-        error_set(error, "%s is not a plain file", path.text);
-        return LOAD_FAILED;
-    }
-    Bytes bytes = {0};
-    size_t limit = parameter->rows * parameter->columns * sizeof *values + LARGEST_SURPLUS;
-    bool is_read = file_read(path.text, limit, &bytes, error);
-    if (is_read) {
-        const char *problem =
-            decode_variable((Slice){bytes.data, bytes.size}, id, parameter, values);
-        if (problem)
-            is_read = error_set(error, "%s: %s", path.text, problem);
-    }
-    bytes_free(&bytes);
-    return is_read ? LOAD_DONE : LOAD_FAILED;
-}
-
 static bool is_relative_position_weight(ParameterKind kind)
 {
     return kind == PARAMETER_POSITIONS || kind == PARAMETER_POSITION_NORM ||
@@ -145,7 +92,8 @@ static LoadResult load_parameter(const Pretrained *source, const Parameter *para
     if (source->file)
         result = load_safetensor(source, id, parameter, values, error);
     else
-        result = load_paddle_variable(source, id, parameter, values, error);
+        result = paddle_weights_read(&source->paddle, id, parameter, source->has_same_task, values,
+                                     error);
     if (result == LOAD_DONE)
         model->device->upload(model->device, parameter->value, values,
                               parameter->rows * parameter->columns * sizeof *values);
@@ -164,7 +112,8 @@ static bool read_source_config(Pretrained *source, const ModelDir *dir, Error *e
     ModelConfig shape;
     Strings labels = {0};
     bool read = settings && model_config_read(settings, &shape, error);
-    if (read && text->codec.labels.count && model_config_has_head(settings, source->model->task))
+    source->has_same_task = read && model_config_has_head(settings, source->model->task);
+    if (source->has_same_task && text->codec.labels.count)
         model_config_labels(settings, &labels);
     source->family = read ? shape.family : NULL;
     source->has_other_classes = labels.count != text->codec.labels.count;
@@ -173,7 +122,7 @@ static bool read_source_config(Pretrained *source, const ModelDir *dir, Error *e
     strings_free(&labels);
     json_decref(settings);
     if (read && !source->file && source->family != FAMILY_ERNIE_DOC) {
-        error_set(error, "%s has no %s", source->folder.text, MODEL_TENSORS);
+        error_set(error, "%s has no %s", source->folder, MODEL_TENSORS);
         return error_hint(
             error,
             "Shards and PyTorch's pickles are not read. Save the model as one safetensors file.");
@@ -184,11 +133,12 @@ static bool read_source_config(Pretrained *source, const ModelDir *dir, Error *e
 bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bool may_add,
                        Error *error)
 {
-    Pretrained source = {model, dir->weights.header ? &dir->weights : NULL,
-                         .folder = path_join(folder, "params")};
-    if (!file_exists(source.folder.text))
-        source.folder = path_join(folder, "");
+    Pretrained source = {model, dir->weights.header ? &dir->weights : NULL, .folder = folder};
     bool loaded = read_source_config(&source, dir, error);
+    if (loaded && (!source.file || paddle_weights_has_names(source.file))) {
+        loaded = paddle_weights_open(&source.paddle, folder, source.file, error);
+        source.file = NULL;
+    }
     Bytes added = {0};
     for (size_t i = 0; loaded && i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
@@ -209,5 +159,6 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
     if (loaded && added.size)
         log_info("the head is new: %s", added.data);
     bytes_free(&added);
+    paddle_weights_close(&source.paddle);
     return loaded && model->device->is_healthy(model->device, error);
 }
