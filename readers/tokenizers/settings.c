@@ -7,6 +7,7 @@ static const TokenizerClass CLASSES[] = {
     {"ConvBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"ElectraTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"ErnieTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"ErnieDocTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"MobileBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"SqueezeBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"DistilBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = false},

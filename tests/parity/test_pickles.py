@@ -73,6 +73,7 @@ def test_what_cannot_be_read_is_named(state):
 
     save(state)
     settings = json.loads(Path("start/config.json").read_text())
-    for key, value in ("normalize_before", True), ("cls_token_idx", 0), ("relu_dropout", 0.1):
+    cases = ("normalize_before", True, 2), ("cls_token_idx", 0, 2), ("relu_dropout", 0.1, 0)
+    for key, value, status in cases:
         write("start/config.json", json.dumps(settings | {key: value}))
-        assert key in refusal(2)
+        assert key in refusal(status)

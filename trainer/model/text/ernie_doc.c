@@ -84,7 +84,9 @@ static void read_shape(const json_t *settings, ModelConfig *shape)
     shape->segments = 0;
     shape->attention_dropout = model_config_probability(settings, "attention_probs_dropout_prob",
                                                         "attention_dropout_prob", 0.1F);
-    shape->sequence_head_dropout = shape->token_head_dropout = 0.1F;
+    if (!json_object_get(settings, "cls_token_idx")) /* the original's head, and not PaddleNLP's */
+        shape->sequence_head_dropout = 0.1F;
+    shape->token_head_dropout = shape->sequence_head_dropout;
 }
 
 const Family family_ernie_doc = {

@@ -1,5 +1,6 @@
 #include "trainer/model/text/paddle_weights.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/lod_tensor.h"
 
@@ -22,17 +23,26 @@ static const struct {
     [PARAMETER_POSITIONS] = {"pos_embedding", BARE, "^embeddings.pos_emb"},
     [PARAMETER_EMBEDDING_NORM] = {"pre_encoder_emb_layer_norm", NORM, "^embeddings.norms.0"},
     [PARAMETER_POSITION_NORM] = {"pre_encoder_r_pos_layer_norm", NORM, "^embeddings.norms.1"},
-    [PARAMETER_QUERY] = {"encoder_layer_#_multi_head_att_query_fc", LINEAR, "^encoder.layers.#.attn.q_proj"},
-    [PARAMETER_KEY] = {"encoder_layer_#_multi_head_att_key_fc", LINEAR, "^encoder.layers.#.attn.k_proj"},
-    [PARAMETER_VALUE] = {"encoder_layer_#_multi_head_att_value_fc", LINEAR, "^encoder.layers.#.attn.v_proj"},
-    [PARAMETER_OUTPUT_PROJECTION] = {"encoder_layer_#_multi_head_att_output_fc", LINEAR, "^encoder.layers.#.attn.out_proj"},
-    [PARAMETER_ATTENTION_NORM] = {"encoder_layer_#_post_att_layer_norm", NORM, "^encoder.layers.#.norm1"},
-    [PARAMETER_RELATIVE_POSITION] = {"encoder_layer_#_multi_head_att_pos_fc", LINEAR, "^encoder.layers.#.attn.r_proj"},
-    [PARAMETER_CONTENT_BIAS] = {"encoder_layer_#_multi_head_att_r_w_bias", BARE, "^encoder.layers.#.attn.r_w_bias"},
-    [PARAMETER_POSITION_BIAS] = {"encoder_layer_#_multi_head_att_r_r_bias", BARE, "^encoder.layers.#.attn.r_r_bias"},
+    [PARAMETER_QUERY] = {"encoder_layer_#_multi_head_att_query_fc", LINEAR,
+                         "^encoder.layers.#.attn.q_proj"},
+    [PARAMETER_KEY] = {"encoder_layer_#_multi_head_att_key_fc", LINEAR,
+                       "^encoder.layers.#.attn.k_proj"},
+    [PARAMETER_VALUE] = {"encoder_layer_#_multi_head_att_value_fc", LINEAR,
+                         "^encoder.layers.#.attn.v_proj"},
+    [PARAMETER_OUTPUT_PROJECTION] = {"encoder_layer_#_multi_head_att_output_fc", LINEAR,
+                                     "^encoder.layers.#.attn.out_proj"},
+    [PARAMETER_ATTENTION_NORM] = {"encoder_layer_#_post_att_layer_norm", NORM,
+                                  "^encoder.layers.#.norm1"},
+    [PARAMETER_RELATIVE_POSITION] = {"encoder_layer_#_multi_head_att_pos_fc", LINEAR,
+                                     "^encoder.layers.#.attn.r_proj"},
+    [PARAMETER_CONTENT_BIAS] = {"encoder_layer_#_multi_head_att_r_w_bias", BARE,
+                                "^encoder.layers.#.attn.r_w_bias"},
+    [PARAMETER_POSITION_BIAS] = {"encoder_layer_#_multi_head_att_r_r_bias", BARE,
+                                 "^encoder.layers.#.attn.r_r_bias"},
     [PARAMETER_INNER] = {"encoder_layer_#_ffn_fc_0", LINEAR, "^encoder.layers.#.ffn.linear1"},
     [PARAMETER_OUTER] = {"encoder_layer_#_ffn_fc_1", LINEAR, "^encoder.layers.#.ffn.linear2"},
-    [PARAMETER_LAYER_NORM] = {"encoder_layer_#_post_ffn_layer_norm", NORM, "^encoder.layers.#.norm2"},
+    [PARAMETER_LAYER_NORM] = {"encoder_layer_#_post_ffn_layer_norm", NORM,
+                              "^encoder.layers.#.norm2"},
     [PARAMETER_POOLER] = {"pooled_fc", LINEAR, "^pooler.dense"},
     [PARAMETER_CLASSES] = {"cls_out", HEAD, "linear"},
     [PARAMETER_SPANS] = {"cls_mrc_out", HEAD, "linear"}};
@@ -56,6 +66,18 @@ bool paddle_weights_has_names(const TensorFile *file)
     ParameterId words = {.kind = PARAMETER_WORDS};
     return tensors_has(file, name_in_paddlenlp(words, PREFIX).text) ||
            tensors_has(file, name_in_paddlenlp(words, "").text);
+}
+
+bool paddle_weights_check(const json_t *settings, Error *error)
+{
+    const json_t *pooled = json_object_get(settings, "cls_token_idx");
+    if (json_is_true(json_object_get(settings, "normalize_before")))
+        return error_usage(error, "config.json: normalize_before is not supported for ERNIE-Doc");
+    if (pooled && json_integer_value(pooled) != -1)
+        return error_usage(error, "config.json: cls_token_idx must be -1, the last token");
+    if (json_number_value(json_object_get(settings, "relu_dropout")) > 0)
+        log_warning("config.json: relu_dropout is not supported, and counts as 0");
+    return true;
 }
 
 static bool read_plain_file(const char *path, size_t limit, Bytes *bytes, Error *error)
@@ -139,7 +161,8 @@ static LoadResult read_variable(const PaddleWeights *weights, ParameterId id,
     size_t limit = parameter->rows * parameter->columns * sizeof *values + LARGEST_SURPLUS;
     bool is_read = read_plain_file(path.text, limit, &bytes, error);
     LodTensor tensor = {0};
-    const char *problem = is_read ? lod_tensor_take(&(Slice){bytes.data, bytes.size}, &tensor) : NULL;
+    const char *problem =
+        is_read ? lod_tensor_take(&(Slice){bytes.data, bytes.size}, &tensor) : NULL;
     if (is_read && !problem &&
         (tensor.type != LOD_FLOAT32 || !has_shape(id, parameter, tensor.rows, tensor.width)))
         problem = "it has another type or shape than the model's";

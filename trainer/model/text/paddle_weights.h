@@ -19,6 +19,9 @@ typedef struct PaddleWeights {
 
 bool paddle_weights_has_names(const TensorFile *file);
 
+/* Refuses the settings of config.json that ask for another model than the published one. */
+bool paddle_weights_check(const json_t *settings, Error *error);
+
 /* `file` is the folder's safetensors file, or NULL. Close the weights even if this fails. */
 bool paddle_weights_open(PaddleWeights *weights, const char *folder, const TensorFile *file,
                          Error *error);

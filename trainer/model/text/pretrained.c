@@ -112,6 +112,7 @@ static bool read_source_config(Pretrained *source, const ModelDir *dir, Error *e
     ModelConfig shape;
     Strings labels = {0};
     bool read = settings && model_config_read(settings, &shape, error);
+    read = read && (source->file || paddle_weights_check(settings, error));
     source->has_same_task = read && model_config_has_head(settings, source->model->task);
     if (source->has_same_task && text->codec.labels.count)
         model_config_labels(settings, &labels);
@@ -133,12 +134,11 @@ static bool read_source_config(Pretrained *source, const ModelDir *dir, Error *e
 bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bool may_add,
                        Error *error)
 {
-    Pretrained source = {model, dir->weights.header ? &dir->weights : NULL, .folder = folder};
-    bool loaded = read_source_config(&source, dir, error);
-    if (loaded && (!source.file || paddle_weights_has_names(source.file))) {
-        loaded = paddle_weights_open(&source.paddle, folder, source.file, error);
-        source.file = NULL;
-    }
+    const TensorFile *file = dir->weights.header ? &dir->weights : NULL;
+    bool is_paddles = !file || paddle_weights_has_names(file);
+    Pretrained source = {model, is_paddles ? NULL : file, .folder = folder};
+    bool loaded = read_source_config(&source, dir, error) &&
+                  (!is_paddles || paddle_weights_open(&source.paddle, folder, file, error));
     Bytes added = {0};
     for (size_t i = 0; loaded && i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
