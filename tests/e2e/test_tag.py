@@ -278,7 +278,7 @@ def test_pieces_of_a_file_end_with_sentences():
 
 @pytest.mark.no_asan
 def test_a_model_learns_entities_and_finds_them_in_every_kind_of_input():
-    settings = "data.train=synth:4000", "data.dev=synth:200,seed=2", "train.learning_rate=0.005"
+    settings = "data.train=synth:10000", "data.dev=synth:200,seed=2", "train.learning_rate=0.01"
     train_text(
         "tag",
         *settings,
