@@ -274,8 +274,9 @@ def stalled_job(stalled_path, *settings):
         feed()
         leader.until(Path("stalled").exists)
         yield leader, feed
-        os.remove("stall")
-        leader.stop()
+        if Path("stall").exists():
+            os.remove("stall")
+            leader.stop()
 
 
 def published_step():
@@ -312,6 +313,18 @@ def test_checkpoints_go_on_while_model_is_being_exported():
         leader.until(lambda: max(checkpoints()) >= 10)
         assert checkpoints()[0] == 2 and not Path("out/model").exists()
     (step,) = checkpoints()
+    assert weights() == read_tensors(Path(f"out/checkpoints/step_{step}/model.safetensors"))
+
+
+def test_one_process_brings_model_up_to_date_after_ranks_were_killed():
+    with stalled_job(".export_draft/model.safetensors", "train.save_every=2") as (leader, _):
+        leader.until(lambda: max(checkpoints()) >= 10)
+        leader.process.kill()
+        leader.process.wait()
+        os.remove("stall")
+    assert not Path("out/model").exists()
+    step = checkpoints()[-1]
+    train("data.train=inbox", "data.done_marker=.done", f"train.max_steps={step}")
     assert weights() == read_tensors(Path(f"out/checkpoints/step_{step}/model.safetensors"))
 
 

@@ -37,7 +37,7 @@ static void join_with_shard(TensorFile *file, const Bytes *content)
         abort();
     unlink("joined.safetensors");
     if (explained(sharded_tensors_attach(file, AT_FDCWD, ".", 1, false, &error), &error) &&
-        !tensors_copy(file, "joined.safetensors", &error))
+        !tensors_copy(file, "joined.safetensors", NULL, &error))
         abort();
 }
 

@@ -334,7 +334,7 @@ static bool set_model(const Output *output, uint64_t newest, const Retention *re
                       Error *error)
 {
     Path folder = output_checkpoint(output, output_model_step(output, newest, retention));
-    return output_set_model(output, folder.text, error);
+    return output_set_model(output, folder.text, NULL, error);
 }
 
 bool checkpoint_adopt(CheckpointWriter *writer, const Checkpoint *found, Error *error)

@@ -22,7 +22,7 @@ static void *run_export(void *argument)
 {
     ModelExporter *exporter = argument;
     Path checkpoint = output_checkpoint(exporter->output, exporter->step);
-    output_set_model(exporter->output, checkpoint.text, &exporter->error);
+    output_set_model(exporter->output, checkpoint.text, &exporter->is_abandoned, &exporter->error);
     exporter->is_done = true;
     return NULL;
 }
@@ -39,7 +39,7 @@ static bool await_export(ModelExporter *exporter, Error *error)
 
 static bool begin_requested(ModelExporter *exporter, Error *error)
 {
-    if (!exporter->is_requested)
+    if (!exporter->is_requested || exporter->is_abandoned)
         return true;
     exporter->is_requested = exporter->is_done = false;
     exporter->step = output_model_step(exporter->output, exporter->newest, &exporter->retention);
@@ -64,4 +64,9 @@ bool model_exporter_finish(ModelExporter *exporter, Error *error)
     exporter->owes_pruning = false;
     return output_check_lock(exporter->output, error) &&
            output_prune(exporter->output, &exporter->retention, NO_STEP, error);
+}
+
+void model_exporter_abandon(ModelExporter *exporter)
+{
+    exporter->is_abandoned = true;
 }

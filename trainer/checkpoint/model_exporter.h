@@ -22,7 +22,7 @@ typedef struct ModelExporter {
     bool is_running;
     pthread_t thread;
     uint64_t step; /* which the thread exports */
-    _Atomic bool is_done;
+    _Atomic bool is_done, is_abandoned;
     Error error; /* belongs to the thread until it is done */
 } ModelExporter;
 
@@ -37,3 +37,6 @@ uint64_t model_exporter_step(const ModelExporter *exporter);
  * fails if an export has failed. */
 bool model_exporter_pump(ModelExporter *exporter, Error *error);
 bool model_exporter_finish(ModelExporter *exporter, Error *error);
+
+/* Makes a running export end soon, and begins no other. The next run brings model/ up to date. */
+void model_exporter_abandon(ModelExporter *exporter);

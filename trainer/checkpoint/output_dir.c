@@ -264,7 +264,7 @@ static bool is_same_file(const char *one, const char *other)
     return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-bool output_set_model(const Output *output, const char *folder, Error *error)
+bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop, Error *error)
 {
     Path exported = path_join(output->folder, EXPORT_DRAFT),
          draft = path_join(output->folder, MODEL_DRAFT);
@@ -272,7 +272,7 @@ bool output_set_model(const Output *output, const char *folder, Error *error)
         return false;
     if (model_export_is_current(folder, output->model.text))
         return true;
-    if (!model_export(folder, exported.text, error)) {
+    if (!model_export(folder, exported.text, stop, error)) {
         path_remove(exported.text, &(Error){0});
         return false;
     }

@@ -74,7 +74,7 @@ static bool copy_joined(const char *folder, uint32_t shards, const char *to, Err
     int descriptor = file_open_regular(handle, MODEL_TENSORS, path.text, error);
     bool copied = descriptor >= 0 && tensors_open(&whole, descriptor, path.text, error) &&
                   sharded_tensors_attach(&whole, handle, folder, shards, false, error) &&
-                  tensors_copy(&whole, to, error);
+                  tensors_copy(&whole, to, NULL, error);
     tensors_close(&whole);
     close(handle);
     return copied;

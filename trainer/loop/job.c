@@ -434,6 +434,10 @@ void job_close(Job *job, const Error *failure)
     if (!job)
         return;
     Error ignored;
+
+    /* A job that has lost a process is about to be restarted, which must not wait for model/. */
+    if (job->processes && !messenger_is_healthy(job->processes->messenger, &ignored))
+        model_exporter_abandon(&job->checkpoints.exporter);
     process_group_fail(job->processes, failure);
     checkpoint_flush(&job->checkpoints, &ignored);
     publisher_close(job->publisher);

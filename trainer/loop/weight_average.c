@@ -56,7 +56,7 @@ bool weight_average_save(Model *model, const Output *output, json_t *metadata, s
     json_object_set_new(metadata, "averaged", json_count(count));
     bool saved = writer && async_writer_finish(writer, error) &&
                  model_dir_finish(draft, metadata, NULL, model->files, &(uint64_t){0}, error) &&
-                 output_set_model(output, draft, error) && path_remove(draft, error);
+                 output_set_model(output, draft, NULL, error) && path_remove(draft, error);
     json_decref(metadata);
     return saved;
 }

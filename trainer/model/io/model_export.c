@@ -8,7 +8,7 @@
 /* The files in `to` are links to the checkpoint's, so they are removed and not overwritten. The new
  * checksums.json keeps its entries for state.json and manifest.json, which identify the
  * checkpoint. */
-static bool replace_sharded_files(const ModelDir *dir, const char *to, Error *error)
+static bool replace_sharded_files(const ModelDir *dir, const char *to, const _Atomic bool *stop, Error *error)
 {
     Path weights = path_join(to, MODEL_TENSORS);
     json_t *sums = model_dir_read_json(to, CHECKSUMS_JSON);
@@ -17,7 +17,7 @@ static bool replace_sharded_files(const ModelDir *dir, const char *to, Error *er
     replaced = replaced && path_remove(weights.text, error) &&
                path_remove(path_join(to, MODEL_JSON).text, error) &&
                path_remove(path_join(to, CHECKSUMS_JSON).text, error) &&
-               tensors_copy(&dir->weights, weights.text, error) &&
+               tensors_copy(&dir->weights, weights.text, stop, error) &&
                model_dir_write_json(to, MODEL_JSON, dir->model, error) &&
                model_dir_add_checksum(sums, to, MODEL_TENSORS, error) &&
                model_dir_add_checksum(sums, to, MODEL_JSON, error) &&
@@ -26,7 +26,7 @@ static bool replace_sharded_files(const ModelDir *dir, const char *to, Error *er
     return replaced;
 }
 
-bool model_export(const char *checkpoint, const char *to, Error *error)
+bool model_export(const char *checkpoint, const char *to, const _Atomic bool *stop, Error *error)
 {
     if (!model_dir_link(checkpoint, to, false, error))
         return false;
@@ -34,7 +34,7 @@ bool model_export(const char *checkpoint, const char *to, Error *error)
         return true;
     ModelDir dir = {0};
     bool exported =
-        model_dir_open(&dir, checkpoint, false, error) && replace_sharded_files(&dir, to, error);
+        model_dir_open(&dir, checkpoint, false, error) && replace_sharded_files(&dir, to, stop, error);
     model_dir_close(&dir);
     return exported;
 }

@@ -4,8 +4,8 @@
 #include "pipeline/base/error.h"
 
 /* Fills the new folder `to`, with hard links where it can. Sharded weights are verified, and
- * streamed into one file through a small buffer. */
-bool model_export(const char *checkpoint, const char *to, Error *error);
+ * streamed into one file through a small buffer. `stop` is as for tensors_copy. */
+bool model_export(const char *checkpoint, const char *to, const _Atomic bool *stop, Error *error);
 
 /* Whether the folder `model` was exported from this checkpoint. */
 bool model_export_is_current(const char *checkpoint, const char *model);

@@ -200,7 +200,7 @@ bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, 
     return true;
 }
 
-bool tensors_copy(const TensorFile *from, const char *path, Error *error)
+bool tensors_copy(const TensorFile *from, const char *path, const _Atomic bool *stop, Error *error)
 {
     enum { PIECE = 1 << 20 };
     TensorFile to = {0};
@@ -211,6 +211,9 @@ bool tensors_copy(const TensorFile *from, const char *path, Error *error)
     bool copied = tensors_create(&to, path, error);
     for (size_t at = 0; copied && at < bytes.rows; at += PIECE) {
         size_t size = MINIMUM(bytes.rows - at, PIECE);
+        if (stop && *stop)
+            copied = error_set(error, "%s was abandoned", path);
+        else
         copied = tensors_read(from, bytes, at, size, piece, error) &&
                  tensors_write(&to, bytes, at, size, piece, error);
     }

@@ -69,5 +69,6 @@ bool tensors_read_floats(const TensorFile *file, const char *name, size_t rows, 
 bool tensors_read_bytes(const TensorFile *file, void *to, size_t size, uint64_t offset,
                         Error *error);
 
-/* Writes all the arrays to a new file, a piece at a time, and syncs it. */
-bool tensors_copy(const TensorFile *from, const char *path, Error *error);
+/* Writes all the arrays to a new file, a piece at a time, and syncs it. It fails as soon as another
+ * thread sets `stop`, which may be NULL. */
+bool tensors_copy(const TensorFile *from, const char *path, const _Atomic bool *stop, Error *error);
