@@ -264,7 +264,8 @@ static bool is_same_file(const char *one, const char *other)
     return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop, Error *error)
+bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop,
+                      Error *error)
 {
     Path exported = path_join(output->folder, EXPORT_DRAFT),
          draft = path_join(output->folder, MODEL_DRAFT);

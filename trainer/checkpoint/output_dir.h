@@ -61,10 +61,12 @@ uint64_t output_model_step(const Output *output, uint64_t newest, const Retentio
 
 /* The three steps that follow the writing of a checkpoint. Each is for any one thread at a time.
  * `commit` turns the draft into this step's checkpoint. `set_model` makes model/ hold the model
- * that is in `folder`, and takes as long as a copy if that has shards; another thread can make it fail sooner by setting `stop`, unless that is NULL. `prune` deletes the
- * checkpoints that are no longer needed, except that of step `in_use`, which may be NO_STEP. */
+ * that is in `folder`, and takes as long as a copy if that has shards; another thread can make it
+ * fail sooner by setting `stop`, unless that is NULL. `prune` deletes the checkpoints that are no
+ * longer needed, except that of step `in_use`, which may be NO_STEP. */
 bool output_commit(const Output *output, uint64_t step, Error *error);
-bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop, Error *error);
+bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop,
+                      Error *error);
 bool output_prune(const Output *output, const Retention *retention, uint64_t in_use, Error *error);
 
 /* Makes the checkpoint in `folder` the newest. Later ones are moved to

@@ -8,7 +8,8 @@
 /* The files in `to` are links to the checkpoint's, so they are removed and not overwritten. The new
  * checksums.json keeps its entries for state.json and manifest.json, which identify the
  * checkpoint. */
-static bool replace_sharded_files(const ModelDir *dir, const char *to, const _Atomic bool *stop, Error *error)
+static bool replace_sharded_files(const ModelDir *dir, const char *to, const _Atomic bool *stop,
+                                  Error *error)
 {
     Path weights = path_join(to, MODEL_TENSORS);
     json_t *sums = model_dir_read_json(to, CHECKSUMS_JSON);
@@ -33,8 +34,8 @@ bool model_export(const char *checkpoint, const char *to, const _Atomic bool *st
     if (!model_dir_has_shards(checkpoint))
         return true;
     ModelDir dir = {0};
-    bool exported =
-        model_dir_open(&dir, checkpoint, false, error) && replace_sharded_files(&dir, to, stop, error);
+    bool exported = model_dir_open(&dir, checkpoint, false, error) &&
+                    replace_sharded_files(&dir, to, stop, error);
     model_dir_close(&dir);
     return exported;
 }

@@ -214,8 +214,8 @@ bool tensors_copy(const TensorFile *from, const char *path, const _Atomic bool *
         if (stop && *stop)
             copied = error_set(error, "%s was abandoned", path);
         else
-        copied = tensors_read(from, bytes, at, size, piece, error) &&
-                 tensors_write(&to, bytes, at, size, piece, error);
+            copied = tensors_read(from, bytes, at, size, piece, error) &&
+                     tensors_write(&to, bytes, at, size, piece, error);
     }
     free(piece);
     copied = copied && tensors_finish(&to, error);
