@@ -41,7 +41,8 @@ static bool begin_requested(ModelExporter *exporter, Error *error)
 {
     if (!exporter->is_requested || exporter->is_abandoned)
         return true;
-    exporter->is_requested = exporter->is_done = false;
+    exporter->is_requested = false;
+    exporter->is_done = false;
     exporter->step = output_model_step(exporter->output, exporter->newest, &exporter->retention);
     exporter->is_running = thread_start(&exporter->thread, "exporter", run_export, exporter, error);
     return exporter->is_running;
