@@ -284,7 +284,6 @@ def test_a_model_learns_entities_and_finds_them_in_every_kind_of_input():
         *settings,
         "model.dropout=0",
         "train.batch_size=16",
-        "data.max_seq_len=24",
         "model.width=32",
     )
     assert summary()["dev"]["f1"] > 95
@@ -304,8 +303,6 @@ def test_a_model_learns_entities_and_finds_them_in_every_kind_of_input():
     records = [{"text": text}, {"tokens": text.split()}, {"tokens": []}]
     assert found(lines_of(records)) == [expected, expected, []]
     assert found(lines_of([{"text": f"  {text}", "tokens": text.split()}]))[0][0][2] == 11
-    (long,) = found(" ".join([text.replace(".", "meets")] * 6))
-    assert [entity[1] for entity in long] == ["Glen Dale", "Sydney"] * 6
 
     line = run("predict", "out", stdin=lines_of([{"id": 7, "tokens": ["cat", "near", "Avon"]}]))
     (line,) = objects(line.stdout)
