@@ -114,6 +114,7 @@ VALUES = {
     "serve.tls_key": "key.pem",
     "serve.max_body": "1M",
     "serve.body_memory": "32M",
+    "serve.batch_budget": "5ms",
     "serve.pin": "2",
     "dist.backend": "zmq",
     "dist.trainers": "2",

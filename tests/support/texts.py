@@ -67,7 +67,7 @@ def text_outcome(output="out"):
 
 def unlabelled_lines(kind, count=40):
     """Lines to score with a model of that kind, of many lengths and without ids."""
-    words = ["the", "cat", "sees", "dull", "bright", "river", "red", "green", "house", "like", "fire"]
+    words = ["the", "cat", "sees", "dull", "bright", "river", "red", "green", "house"]
     texts = [
         " ".join(words[(i * 5 + j * j) % len(words)] for j in range(1 + i * 7 % 45))
         for i in range(count)
