@@ -81,6 +81,11 @@ def texts_of(data, task):
             }
             for number in range(60)
         ], []
+    if task == "tag":
+        words = [{"tokens": ["in", f"w{n}"], "ner_tags": ["O", "B-a"]} for n in range(30)]
+        span = {"start": 3, "end": 5, "label": "b"}
+        spans = [{"text": f"at w{n}", "spans": [span] * (n % 2)} for n in range(30)]
+        return [dict.fromkeys([*words[0], *spans[0]]) | each for each in words + spans], []
     lines = gzip.decompress((data / "ctr/adult_test.csv.gz").read_bytes()).decode().splitlines()
     if task == "translate":
         pairs = [{"translation": {"de": line[:20], "en": line[20:40]}} for line in lines[1:61]]
@@ -90,7 +95,7 @@ def texts_of(data, task):
     ], []
 
 
-@pytest.mark.parametrize("task", ["classify", "mrc", "translate"])
+@pytest.mark.parametrize("task", ["classify", "mrc", "tag", "translate"])
 def test_text_tasks_read_hugging_faces_files_as_they_read_json(data, task):
     records, settings = texts_of(data, task)
     write_jsonl("t.jsonl", records)
@@ -115,6 +120,9 @@ def test_text_tasks_read_hugging_faces_files_as_they_read_json(data, task):
         assert [row["prediction"] for row in rows] == scores.split("\n")[:-1]
     elif task == "mrc":
         assert rows == objects(scores)
+    elif task == "tag":
+        found = [json.loads(row["entities"]) for row in rows]
+        assert found == [line["entities"] for line in objects(scores)]
     else:
         found = [(row["label"], row["probabilities.2"]) for row in rows]
         assert found == [(row["label"], row["probabilities"]["2"]) for row in objects(scores)]

@@ -133,7 +133,7 @@ def test_in_a_regression_that_ages_its_rows_by_time():
 
 @pytest.mark.kills
 @pytest.mark.parametrize(
-    "kind", slow_cases(["classify", "mrc", "ernie_doc", "translate"], ["classify"])
+    "kind", slow_cases(["classify", "mrc", "ernie_doc", "tag", "translate"], ["classify"])
 )
 def test_in_a_text_job_that_is_restarted(kind):
     def arguments(*settings, output="out"):

@@ -127,6 +127,7 @@ def test_too_little_gpu_memory_names_the_setting_to_lower():
             "checkpoints move between devices",
             "ernie_doc resumes exactly",
             "translate matches the cpu",
+            "tag matches the cpu",
         ],
     ),
 )

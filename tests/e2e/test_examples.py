@@ -53,6 +53,7 @@ def write_data():
     for part in "train", "dev", "val", "test":
         write(f"{part}.tsv", "sentence\tlabel\na fine film\t1\na dull film\t0\n")
         write(f"{part}-v1.1.json", json.dumps(squad))
+        write(f"{part}.conll", "Ann\tB-PER\nsat\tO\n\nin\tO\nRome\tB-LOC\n")
         write(f"{part}.en", "a cat\na dog\n")
         write(f"{part}.de", "eine katze\nein hund\n")
 

@@ -54,6 +54,13 @@ def classifying_job():
     )
 
 
+def tagging_job():
+    write("train.conll", "cat\tO\nnear\tO\nGlen\tB-place\n\nDale\tB-person\n\n" * 12)
+    return text_job(
+        "tag", "data.train=train.conll", "data.dev=train.conll", "model.layers=1", *SAVING
+    )
+
+
 def joining_job():
     return job(*files(*random_log(128)[:2]), *SAVING, config=write("join.conf", CONFIG))
 
@@ -130,6 +137,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
             for prepare in (
                 click_job,
                 classifying_job,
+                tagging_job,
                 joining_job,
                 featuring_job,
                 challenged_job,

@@ -140,6 +140,7 @@ SCENARIOS = {
     "quantized": lambda: refresh_steps("publish.precision=int8"),
     "classify": lambda: text_steps("classify", '{"text": "a short text"}\n'),
     "mrc": lambda: text_steps("mrc", '{"id": "1", "question": "who", "context": "a text"}\n'),
+    "tag": lambda: text_steps("tag", "cat near Glen Dale\n"),
     "translate": lambda: text_steps("translate", "a short text\n"),
 }
 

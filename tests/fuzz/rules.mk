@@ -4,7 +4,7 @@ FUZZ_SECONDS ?= 600
 FUZZED_FORMATS := csv jsonl multislot slot vw libsvm libffm tensors
 FUZZED_MODELS := model checkpoint delta request
 FUZZED_RECORDS := avro protobuf tfrecord
-FUZZED_ALONE := containers config messages pickle rank safetensors tokenizers
+FUZZED_ALONE := conll containers config messages pickle rank safetensors tokenizers
 FUZZ_RUNS := $(addprefix fuzz-,$(FUZZED_FORMATS) $(FUZZED_RECORDS) $(FUZZED_MODELS) $(FUZZED_ALONE))
 
 build/fuzz/fuzz-%: build/fuzz/objects/tests/fuzz/%.o $(addprefix build/fuzz/objects/tests/unit/,decoded.o scripted.o) $(CORE)

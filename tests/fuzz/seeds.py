@@ -51,6 +51,15 @@ SELECTIONS = {
     "vw": {129: "2 |b.c x y |n a:1\n", 130: "1 |a p q |b x\n|a r:2 |b 1\n"},
     "libsvm": {130: "1 3:1 4:1\n", 131: "1 3:1 4:0.5\n"},
 }
+TAGGED = [
+    "-DOCSTART- -X- O\n\n# O\nNew York B-a\nb I-a\r\n \n O\nc B-a b\n",
+    "# sent_id = 1\n1-2\tab" + "\t_" * 8 + "\n1\ta\t_\tNOUN" + "\t_" * 6 + "\n\t\n",
+    'Word,Tag\n",",O\n"""",a-B\n,\nb,O\n',
+    "a\nb\n\nc\nd\n",
+    '{"tokens": ["a", "b"], "ner_tags": [0, -100], "text": " a b", "w": ["a"], "t": ["O"]}\n',
+    '{"text": "é b", "label": [[0, 1, "a"]]}\n{"text": "a", "ents": [{"start": 0, "end": 1}]}\n',
+    "text,entities,tokens\na b,\"[(0, 1, 'a')]\",['a' 'b']\n",
+]
 RANKED = [
     {"context": {"c": 1, "at": 1_700_000_050}, "candidates": [{"d": [1, 2], "n": 3}, {}], "top": 1},
     {"candidates": [{"c": None, "id": "a\n"}, {"c": 2, "id": 7}], "context": {"c": 1, "d": "1 2"}},
@@ -177,6 +186,7 @@ def main():
         for first in (2, 3)
         for value in (document, document["data"])
     ]
+    seeds["conll"] = [bytes([n]) + text.encode() for text in TAGGED for n in (0, 1, 2, 3, 13)]
     seeds["config"] = [path.read_bytes() for path in (ROOT / "conf").rglob("*.conf")]
     seeds["config"].append(b"[challenger a]\njob.seed = 2\nwindow = 64\n[challenger b]\n")
     pull = struct.pack("<2Q112x4Q", 1, 1, 2, 7, 9, 0)

@@ -89,6 +89,10 @@ JOBS = {
         " model.tokenizer=FOLDER/merge_list",
         [QUESTION, "question,context,answer,answer_start\na,c ab,ab,2\n"],
     ),
+    "tag": (
+        f"{TEXTS} job.task=tag model.tokenizer=FOLDER/merge_list",
+        ["ab, c  ab 你é c ab c ab c\n", "ab\tO\nc\tB-a\n\n", '{"tokens": ["ab", ""], "id": 1}\n'],
+    ),
     "translate": (
         f"{TEXTS} job.task=translate model.tokenizer=FOLDER/words answer.beam=2 train.average=2",
         ["cab a\n\nb\ta\n", '{"source": "a b"}\n'],
@@ -106,6 +110,7 @@ SHARDED = {
 def record(number):
     question = json.loads(QUESTION)
     texts = {"text": "ab c", "source": "a cab", "target": "b", "label": number % 2}
+    texts |= {"spans": [{"start": 0, "end": 2, "label": "a"}]}
     clicks = {"y": number % 2, "n": number, "c": number % 3, "d": [number // 2, 1]}
     return {**question, **texts, **clicks, "id": number, "at": 1_700_000_000 + number}
 

@@ -15,9 +15,9 @@ static const char VOCABULARY[] = "[PAD]\n[UNK]\n[CLS]\n[SEP]\na\nb\nc\nd\n",
                   DICTIONARY[] = "<s>\n<e>\n<unk>\na\nb\nc\nd\n";
 static const char RECORDS[512] =
     "{\"text\": \"a b c d a b b a c d\", \"label\": 1, \"source\": \"a b c\", \"target\": \"d a\", "
-    "\"question\": \"d\", "
+    "\"question\": \"d\", \"ner_tags\": [0, 1, 2, 0, 1, 1, 2, 0, 2, 1], "
     "\"context\": \"a b c d a b c c\", \"answer\": \"c d\"}\n"
-    "{\"text\": \"d\", \"label\": 0, \"source\": \"c\", \"target\": \"b b c d\", \"question\": \"a "
+    "{\"text\": \"d\", \"ner_tags\": [2], \"label\": 0, \"source\": \"c\", \"target\": \"b b c d\", \"question\": \"a "
     "b\", \"context\": \"c a d\", \"answer\": \"a\"}\n";
 
 static json_t *make_files(const Config *config)
@@ -163,6 +163,8 @@ static void test_gradients(void **state)
     check_network("mrc", "type = mpnet\n[train]\nrecompute = true\n");
     check_network("classify", "type = modernbert\n");
     check_network("mrc", "type = modernbert\n[train]\nrecompute = true\naccumulate = 2\n");
+    check_network("tag", "[train]\naccumulate = 2\n");
+    check_network("tag", "type = ernie_doc\nmemory = 4\n");
     check_network("translate", "norm = pre\n[train]\naccumulate = 2\n");
     check_network("translate",
                   "tied = false\nparity = true\n[train]\nrecompute = true\nfreeze = *.key.*\n");

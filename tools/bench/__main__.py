@@ -26,6 +26,7 @@ from tools.bench import (
     reading,
     scaling,
     streaming,
+    tagging,
     targets,
     texts,
     training,
@@ -61,6 +62,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "tokenizers": texts.tokenizers,
     "classify": texts.classify,
     "mrc": texts.mrc,
+    "tag": tagging.speed,
     "translate": texts.translate,
     "int8": fast_scoring.int8,
     "batching": fast_scoring.batching,
@@ -75,6 +77,7 @@ LONG: dict[str, Callable[[], None]] = {
     "chinese": quality.chinese,
     "squad": quality.squad,
     "squad_finetune": quality.squad_finetune,
+    "wnut": tagging.wnut,
     "long_documents": quality.long_documents,
     "paddle_transformer": quality.paddle_transformer,
 }

@@ -1,4 +1,4 @@
-"""Evaluates a model folder with transformers and its tokenizer alone, on a labelled TSV or on
+"""Evaluates a model folder with transformers and its tokenizer alone, on a labelled TSV, CoNLL or
 SQuAD's JSON. It prints the metrics, and for questions each answer too."""
 
 import argparse
@@ -46,6 +46,25 @@ def classify(folder: str, tokenizer: Any, text: str) -> dict[str, Any]:
         for window, found in outputs(model, tokenizer, windows)
     )
     return {"accuracy": right / len(windows)}
+
+
+def tag(folder: str, tokenizer: Any, text: str) -> dict[str, Any]:
+    """A word has the tag of its first piece, or O if it has no piece."""
+    from seqeval.metrics import f1_score
+
+    model = transformers.AutoModelForTokenClassification.from_pretrained(folder).eval()
+    windows = []
+    for sentence in re.split(r"\n\s*\n", text.strip()):
+        words, tags = zip(*(line.split("\t") for line in sentence.split("\n")), strict=True)
+        encoded = tokenizer(list(words), is_split_into_words=True)
+        windows.append(dict(encoded) | {"words": encoded.word_ids(), "tags": list(tags)})
+    actual, predicted = [], []
+    for window, found in outputs(model, tokenizer, windows):
+        names = [model.config.id2label[best] for best in found["logits"].argmax(1).tolist()]
+        firsts = dict(reversed(list(zip(window["words"], names, strict=False))))
+        actual.append(window["tags"])
+        predicted.append([firsts.get(word, "O") for word in range(len(window["tags"]))])
+    return {"f1": 100 * f1_score(actual, predicted)}
 
 
 def cut_windows(tokenizer: Any, question: dict[str, Any], context: str) -> list[Window]:
@@ -121,7 +140,7 @@ def main() -> None:
     parser.add_argument("--tokenizer", help="if it is not the model's")
     options = parser.parse_args()
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.tokenizer or options.model)
-    judge = answer if ".json" in options.data.suffixes else classify
+    judge = {".json": answer, ".conll": tag}.get(options.data.suffixes[-2], classify)
     text = gzip.decompress(options.data.read_bytes()).decode("utf-8-sig")
     print(json.dumps(judge(options.model, tokenizer, text)))
 

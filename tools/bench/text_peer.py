@@ -97,6 +97,9 @@ def encoder_batch(windows: list[Window], config: dict[str, Any]) -> Batch:
     batch = {"input_ids": padded(ids), "attention_mask": padded(ids, -1) >= 0}
     if config["model_type"] == "bert":
         batch["token_type_ids"] = padded([window["segments"] for window in windows])
+    if "tags" in windows[0]:
+        tags = [[config["label2id"].get(tag, -100) for tag in w["tags"]] for w in windows]
+        return batch | {"labels": padded(tags, -100)}
     if "label" in windows[0]:
         return batch | {"labels": torch.tensor([config["label2id"][w["label"]] for w in windows])}
     return batch | {
@@ -159,9 +162,10 @@ def main() -> None:
     )
     parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--save", type=Path)
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    random.seed(1)
-    torch.manual_seed(1)
+    random.seed(options.seed)
+    torch.manual_seed(options.seed)
     config = json.loads((options.model / "config.json").read_text())
     translates, on_gpu = config["model_type"] == "transformer", options.device != "cpu"
     with options.windows.open() as lines:

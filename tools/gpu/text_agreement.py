@@ -34,6 +34,7 @@ TEXT_MODELS = {
     "classify": ["classify.conf", "data.train=synth:900"],
     "mrc": ["mrc.conf", "data.train=synth:900", "train.recompute=true", "train.accumulate=2"],
     "ernie_doc": ["mrc-ernie-doc.conf", "data.train=synth:900,before=40", "model.dropout=0.1"],
+    "tag": ["tag.conf", "data.train=synth:900"],
     "translate": ["wmt.conf", "data.train=synth:900", "answer.beam=2"],
 }
 
