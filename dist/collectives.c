@@ -1,141 +1,181 @@
-/* Collectives over a Messenger. In an all-reduce each rank sums one slice, in rank order, and sends
- * the sum to all. That takes two hops, and each rank sends twice the data's size for any number of
- * ranks. */
+/* Chooses the collectives, and has those that go through the host's memory. */
 #include "dist/collectives.h"
 
+#include "dist/bf16.h"
+#include "dist/message_exchange.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/plugin.h"
 
-#include <assert.h>
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { KIND_TERMS = USER_KINDS, KIND_SUMS, KIND_PARTS };
+/* A larger all-reduce is divided, since MPI counts in int and a frame has a largest size. */
+enum { MOST_SUMMED = 1 << 27 };
 
-typedef struct Reduction {
+typedef struct Bucket {
     float *data;
-    size_t count;
-} Reduction;
+    HostCall *call;
+} Bucket;
 
-typedef struct MessageCollectives {
+typedef struct Staged {
     Collectives collectives;
-    Messenger *messenger;
+    HostCollectives *host;
     Device *device;
-    uint32_t rank, size;
+    bool sums_in_bf16;
+    Bytes floats; /* a GPU's floats on their way to or from bf16 */
 
-    Reduction *reductions; /* since the last finish; this rank has summed the first `summed` */
-    size_t count, capacity, summed;
-    float *sum; /* of this rank's slice of the next reduction, over the first `terms` ranks */
-    size_t sum_capacity;
-    uint32_t terms;
-} MessageCollectives;
+    Bucket *buckets; /* the first `started` await `finish`; all `made` keep their buffers */
+    size_t started, made, capacity;
 
-static Reduction slice_of(const MessageCollectives *self, Reduction whole, uint32_t rank)
+    HostCall *rows;
+    const RowTransfer *transfers;
+    size_t transfer_count;
+} Staged;
+
+static const void *floats_on_host(Staged *self, const float *data, size_t count, Bytes *buffer)
 {
-    assert(self->size > 0);
-    size_t first = whole.count * rank / self->size;
-    return (Reduction){whole.data + first, whole.count * (rank + 1) / self->size - first};
+    if (self->device->is_host)
+        return data;
+    void *copy = host_call_reserve(buffer, count * sizeof *data);
+    self->device->download(self->device, copy, data, count * sizeof *data);
+    return copy;
 }
 
-static void send_floats(const MessageCollectives *self, uint32_t to, uint32_t kind,
-                        const float *from, size_t count)
+static void start_bucket(Staged *self, float *data, size_t count)
 {
-    Bytes draft = wire_begin();
-    self->device->download(self->device, wire_add(&draft, count, sizeof *from), from,
-                           count * sizeof *from);
-    messenger_send(self->messenger, to, kind, &draft);
-}
-
-static void receive_floats(const MessageCollectives *self, uint32_t from, uint32_t kind, float *to,
-                           size_t count)
-{
-    Message message;
-    if (!messenger_take(self->messenger, from, KIND_BIT(kind), INFINITY, &message))
-        return;
-    const float *floats = wire_take(&message, count, sizeof *to);
-    if (floats)
-        self->device->upload(self->device, to, floats, count * sizeof *to);
-    messenger_finish(self->messenger, &message);
-}
-
-static void add_term(MessageCollectives *self, Message *message, size_t count)
-{
-    ARRAY_RESERVE(self->sum, self->sum_capacity, count + 1);
-    const float *restrict term = wire_take(message, count, sizeof(float));
-    float *restrict sum = self->sum;
-    if (!self->terms++)
-        memset(sum, 0, count * sizeof *sum);
-    for (size_t i = 0; term && i < count; i++)
-        sum[i] += term[i];
-    messenger_finish(self->messenger, message);
-}
-
-static void sum_slices(MessageCollectives *self, double deadline)
-{
-    for (Message message;
-         self->summed < self->count &&
-         messenger_take(self->messenger, self->terms, KIND_BIT(KIND_TERMS), deadline, &message);) {
-        size_t count = slice_of(self, self->reductions[self->summed], self->rank).count;
-        add_term(self, &message, count);
-        if (self->terms < self->size)
-            continue;
-        for (uint32_t rank = 0; rank < self->size; rank++) {
-            Bytes draft = wire_begin();
-            wire_put(&draft, self->sum, count, sizeof(float));
-            messenger_send(self->messenger, rank, KIND_SUMS, &draft);
-        }
-        self->terms = 0;
-        self->summed++;
+    if (self->started == self->made) {
+        ARRAY_RESERVE(self->buckets, self->capacity, self->made + 1);
+        self->buckets[self->made++].call = host_call_create(self->host);
     }
+    Bucket *bucket = &self->buckets[self->started++];
+    Bytes *sent = &bucket->call->sent;
+    Call *call = &bucket->call->call;
+    bucket->data = data;
+    call->kind = self->sums_in_bf16 ? CALL_SUM_BF16 : CALL_SUM_FP32;
+    call->count = count;
+    call->to = host_call_reserve(&bucket->call->received, count * call_number_size(call));
+    if (self->sums_in_bf16) {
+        uint16_t *rounded = host_call_reserve(sent, count * sizeof *rounded);
+        bf16_narrow(rounded, floats_on_host(self, data, count, &self->floats), count);
+        call->from = rounded;
+    } else {
+        call->from = floats_on_host(self, data, count, sent);
+    }
+    host_call_start(self->host, bucket->call);
 }
 
 static void all_reduce(Collectives *collectives, float *data, size_t count)
 {
-    MessageCollectives *self = (MessageCollectives *)collectives;
-    ARRAY_RESERVE(self->reductions, self->capacity, self->count + 1);
-    self->reductions[self->count++] = (Reduction){data, count};
-    for (uint32_t rank = 0; rank < self->size; rank++) {
-        Reduction slice = slice_of(self, (Reduction){data, count}, rank);
-        send_floats(self, rank, KIND_TERMS, slice.data, slice.count);
-    }
-    sum_slices(self, 0);
+    for (size_t first = 0; first < count; first += MOST_SUMMED)
+        start_bucket((Staged *)collectives, data + first, MINIMUM(count - first, MOST_SUMMED));
 }
 
+static void store_sum(Staged *self, float *data, const Call *call)
+{
+    Device *device = self->device;
+    size_t bytes = call->count * sizeof *data;
+    if (!self->sums_in_bf16) {
+        device->upload(device, data, call->to, bytes);
+    } else if (device->is_host) {
+        bf16_widen(data, call->to, call->count);
+    } else {
+        bf16_widen(host_call_reserve(&self->floats, bytes), call->to, call->count);
+        device->upload(device, data, self->floats.data, bytes);
+    }
+}
+
+/* After a failure the buckets stay in use, since MPI may still write to their buffers. */
 static void finish(Collectives *collectives)
 {
-    MessageCollectives *self = (MessageCollectives *)collectives;
-    sum_slices(self, INFINITY);
-    for (size_t i = 0; i < self->count; i++)
-        for (uint32_t rank = 0; rank < self->size; rank++) {
-            Reduction slice = slice_of(self, self->reductions[i], rank);
-            receive_floats(self, rank, KIND_SUMS, slice.data, slice.count);
-        }
-    self->count = self->summed = 0;
+    Staged *self = (Staged *)collectives;
+    for (Bucket *bucket = self->buckets; bucket < self->buckets + self->started; bucket++) {
+        if (!host_call_wait(self->host, bucket->call))
+            return;
+        store_sum(self, bucket->data, &bucket->call->call);
+    }
+    self->started = 0;
 }
 
-static void all_to_all(Collectives *collectives, Parts from, Parts to, size_t width)
+static size_t part_bytes(Parts parts, size_t width, uint32_t rank)
 {
-    MessageCollectives *self = (MessageCollectives *)collectives;
-    for (uint32_t rank = 0; rank < self->size; rank++)
-        send_floats(self, rank, KIND_PARTS, from.data + from.starts[rank] * width,
-                    (from.starts[rank + 1] - from.starts[rank]) * width);
-    for (uint32_t rank = 0; rank < self->size; rank++)
-        receive_floats(self, rank, KIND_PARTS, to.data + to.starts[rank] * width,
-                       (to.starts[rank + 1] - to.starts[rank]) * width);
+    return (parts.starts[rank + 1] - parts.starts[rank]) * width * sizeof(float);
+}
+
+/* A rank's part of the call is its part of each matrix in turn. */
+static void all_to_all(Collectives *collectives, const RowTransfer *transfers, size_t count)
+{
+    Staged *self = (Staged *)collectives;
+    if (self->transfers) /* a failure has interrupted the last call */
+        return;
+    Call *call = &self->rows->call;
+    uint32_t ranks = self->host->size;
+    self->transfers = transfers;
+    self->transfer_count = count;
+    for (uint32_t rank = 0; rank < ranks; rank++) {
+        call->from_starts[rank + 1] = call->from_starts[rank];
+        call->to_starts[rank + 1] = call->to_starts[rank];
+        for (const RowTransfer *at = transfers; at < transfers + count; at++) {
+            call->from_starts[rank + 1] += part_bytes(at->from, at->width, rank);
+            call->to_starts[rank + 1] += part_bytes(at->to, at->width, rank);
+        }
+    }
+    char *packed = host_call_reserve(&self->rows->sent, call->from_starts[ranks]);
+    call->kind = CALL_ALL_TO_ALL;
+    call->from = packed;
+    call->to = host_call_reserve(&self->rows->received, call->to_starts[ranks]);
+    for (uint32_t rank = 0; rank < ranks; rank++)
+        for (const RowTransfer *at = transfers; at < transfers + count; at++) {
+            size_t bytes = part_bytes(at->from, at->width, rank);
+            self->device->download(self->device, packed,
+                                   at->from.data + at->from.starts[rank] * at->width, bytes);
+            packed += bytes;
+        }
+    host_call_start(self->host, self->rows);
+}
+
+static void finish_all_to_all(Collectives *collectives)
+{
+    Staged *self = (Staged *)collectives;
+    if (!host_call_wait(self->host, self->rows))
+        return;
+    const char *packed = self->rows->received.data;
+    const RowTransfer *end = self->transfers + self->transfer_count;
+    for (uint32_t rank = 0; rank < self->host->size; rank++)
+        for (const RowTransfer *at = self->transfers; at < end; at++) {
+            size_t bytes = part_bytes(at->to, at->width, rank);
+            self->device->upload(self->device, at->to.data + at->to.starts[rank] * at->width,
+                                 packed, bytes);
+            packed += bytes;
+        }
+    self->transfers = NULL;
 }
 
 static bool is_healthy(Collectives *collectives, Error *error)
 {
-    return messenger_is_healthy(((MessageCollectives *)collectives)->messenger, error);
+    return messenger_is_healthy(((Staged *)collectives)->host->messenger, error);
 }
 
-static void close_collectives(Collectives *collectives)
+static void close_staged(Collectives *collectives)
 {
-    MessageCollectives *self = (MessageCollectives *)collectives;
-    free(self->reductions);
-    free(self->sum);
+    Staged *self = (Staged *)collectives;
+    bytes_free(&self->floats);
+    free(self->buckets);
     free(self);
+}
+
+static Collectives *open_staged(HostCollectives *host, Device *device, bool sums_in_bf16)
+{
+    Staged *self = memory_allocate(1, sizeof *self);
+    *self = (Staged){.collectives = {.all_reduce = all_reduce,
+                                     .finish = finish,
+                                     .all_to_all = all_to_all,
+                                     .finish_all_to_all = finish_all_to_all,
+                                     .is_healthy = is_healthy,
+                                     .close = close_staged},
+                     .host = host,
+                     .device = device,
+                     .sums_in_bf16 = sums_in_bf16,
+                     .rows = host_call_create(host)};
+    return &self->collectives;
 }
 
 /* The emulator has both the device and NCCL in one library. */
@@ -153,48 +193,48 @@ static const NcclPlugin *find_nccl(const Config *config, Error *error)
 }
 
 /* Each rank announces whether it can use NCCL, and all take rank 0's NCCL id. */
-static bool agree_on_nccl(Messenger *messenger, bool *is_able, char id[NCCL_ID_BYTES], Error *error)
+static bool agree_on_nccl(HostCollectives *host, bool *is_able, char id[NCCL_ID_BYTES],
+                          Error *error)
 {
-    for (uint32_t rank = 0; rank < messenger_size(messenger); rank++) {
-        Bytes draft = wire_begin();
-        wire_put_count(&draft, *is_able);
-        wire_put(&draft, id, NCCL_ID_BYTES, 1);
-        messenger_send(messenger, rank, KIND_PARTS, &draft);
+    MessageExchange exchange;
+    message_exchange_init(&exchange, host);
+    for (uint32_t rank = 0; rank < host->size; rank++) {
+        Bytes *draft = &exchange.drafts[rank];
+        *draft = wire_begin();
+        wire_put_count(draft, *is_able);
+        wire_put(draft, id, NCCL_ID_BYTES, 1);
     }
-    Message message;
-    for (uint32_t rank = messenger_size(messenger);
-         rank-- > 0 && messenger_take(messenger, rank, KIND_BIT(KIND_PARTS), INFINITY, &message);) {
-        *is_able &= wire_get_count(&message) != 0;
-        wire_get(&message, id, NCCL_ID_BYTES, 1);
-        messenger_finish(messenger, &message);
+    message_exchange_start(&exchange);
+    bool is_exchanged = message_exchange_finish(&exchange);
+    for (uint32_t rank = host->size; is_exchanged && rank-- > 0;) {
+        Message *message = &exchange.messages[rank];
+        *is_able &= wire_get_count(message) != 0;
+        wire_get(message, id, NCCL_ID_BYTES, 1);
+        messenger_finish(host->messenger, message);
     }
-    return messenger_is_healthy(messenger, error);
+    message_exchange_free(&exchange);
+    return messenger_is_healthy(host->messenger, error);
 }
 
-Collectives *collectives_open(Messenger *messenger, Device *device, const Config *config,
+Collectives *collectives_open(HostCollectives *host, Device *device, const Config *config,
                               Error *error)
 {
     BackendChoice backend = config->dist.backend;
     bool by_nccl = backend == BACKEND_NCCL || (backend == BACKEND_AUTO && !device->is_host);
-    char id[NCCL_ID_BYTES] = "";
+    NcclSetup setup = {.device = device,
+                       .rank = host->rank,
+                       .size = host->size,
+                       .sums_in_bf16 = config->dist.gradient_precision == GRADIENTS_BF16,
+                       .counts = &host->counts};
     const NcclPlugin *plugin = NULL;
     if (by_nccl && device->is_host)
         return error_usage(error, "dist.backend = nccl needs a GPU, and the device is the cpu"),
                NULL;
     if ((by_nccl && !(plugin = find_nccl(config, error))) ||
-        (by_nccl && !messenger_rank(messenger) && !plugin->make_id(id, error)) ||
-        !agree_on_nccl(messenger, &by_nccl, id, error))
+        (by_nccl && !host->rank && !plugin->make_id(setup.id, error)) ||
+        !agree_on_nccl(host, &by_nccl, setup.id, error))
         return NULL;
     if (by_nccl)
-        return plugin->open(device, id, messenger_rank(messenger), messenger_size(messenger),
-                            error);
-
-    MessageCollectives *self = memory_allocate(1, sizeof *self);
-    *self = (MessageCollectives){
-        {NULL, all_reduce, finish, all_to_all, is_healthy, NULL, close_collectives},
-        messenger,
-        device,
-        messenger_rank(messenger),
-        .size = messenger_size(messenger)};
-    return &self->collectives;
+        return plugin->open(&setup, error);
+    return open_staged(host, device, setup.sums_in_bf16);
 }

@@ -3,48 +3,66 @@
  * a failure they do nothing. */
 #pragma once
 
-#include "dist/messaging.h"
+#include "dist/host_collectives.h"
 #include "kernels/device.h"
 #include "pipeline/config/config.h"
 
-/* Rank r's part is the items from starts[r] to starts[r + 1], each of `width` floats. */
+/* Rank r's part is the rows from starts[r] to starts[r + 1]. */
 typedef struct Parts {
     float *data;
     const size_t *starts;
 } Parts;
 
+/* One matrix of an all-to-all. Each rank gets its part of `from`, and fills its part of `to`. */
+typedef struct RowTransfer {
+    Parts from, to;
+    size_t width; /* of a row, in floats */
+} RowTransfer;
+
 typedef struct Collectives Collectives;
 struct Collectives {
-    const char *name;
+    const char *name; /* NULL if they are the transport's */
 
     /* Starts to replace the floats by their sum over the ranks, while the device continues with
      * other work. Every rank gets the same bits. Do not touch the floats until `finish`. */
     void (*all_reduce)(Collectives *collectives, float *data, size_t count);
     void (*finish)(Collectives *collectives);
 
-    /* Sends each rank its part of `from`, and fills the parts of `to` from them. */
-    void (*all_to_all)(Collectives *collectives, Parts from, Parts to, size_t width);
+    /* Starts to move all these matrices in one call. The list must last until it is finished, which
+     * must be before the next is started. */
+    void (*all_to_all)(Collectives *collectives, const RowTransfer *transfers, size_t count);
+    void (*finish_all_to_all)(Collectives *collectives);
 
-    /* It blocks only while the backend is starting. Call it regularly while waiting for the
-     * Messenger. */
+    /* It blocks only while the backend is starting. */
     bool (*is_healthy)(Collectives *collectives, Error *error);
 
-    /* Unblocks any thread that is waiting for the device. Any thread may call. May be NULL. */
+    /* For the Messenger's Watchdog. Any thread may call, and both may be NULL. `poll` never blocks.
+     * `abort` unblocks any thread that is waiting for the device. */
+    bool (*poll)(void *collectives, Error *error);
     void (*abort)(void *collectives);
+
     void (*close)(Collectives *collectives);
 };
 
-/* Uses NCCL if every rank is on a GPU and dist.backend allows it. Otherwise it uses the
- * Messenger. */
-Collectives *collectives_open(Messenger *messenger, Device *device, const Config *config,
+/* Uses NCCL if every rank is on a GPU and dist.backend allows it. Otherwise the data go through the
+ * host. */
+Collectives *collectives_open(HostCollectives *host, Device *device, const Config *config,
                               Error *error);
 
 /* NCCL is a plugin. One rank makes an id, and all then open with it. */
 #define NCCL_PLUGIN_ENTRY "pipeline_nccl"
 enum { NCCL_ID_BYTES = 128 };
+
+typedef struct NcclSetup {
+    Device *device;
+    char id[NCCL_ID_BYTES];
+    uint32_t rank, size;
+    bool sums_in_bf16;
+    CallCounts *counts;
+} NcclSetup;
+
 typedef struct NcclPlugin {
     int version;
     bool (*make_id)(char id[NCCL_ID_BYTES], Error *error);
-    Collectives *(*open)(Device *device, const char id[NCCL_ID_BYTES], uint32_t rank, uint32_t size,
-                         Error *error);
+    Collectives *(*open)(const NcclSetup *setup, Error *error);
 } NcclPlugin;

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { VERSION = 0x706c0001, POLL_MICROSECONDS = 5000, MOST_AT_ONCE = 64 };
+enum { VERSION = 0x706c0002, POLL_MICROSECONDS = 5000, MOST_AT_ONCE = 64 };
 enum { KIND_HELLO = 27, KIND_READY, KIND_HEARTBEAT, KIND_FAILURE, KIND_BYE };
 
 /* After a peer disconnects, its last frames have GRACE_SECONDS to arrive. */
@@ -38,8 +38,7 @@ struct Messenger {
     bool is_open, has_seen_foreign_frames;
     double heartbeat_at, took_at;
     Error failure;
-    void (*on_failure)(void *context);
-    void *context;
+    Watchdog watchdog;
     Traffic traffic;
 };
 
@@ -110,8 +109,8 @@ static void fail(Messenger *messenger, const Error *error, bool is_own)
     if (is_own)
         error_prefix(&report, "%s", name_of(messenger, messenger->transport->rank));
     send_to_connected(messenger, KIND_FAILURE, &report);
-    if (messenger->on_failure)
-        messenger->on_failure(messenger->context);
+    if (messenger->watchdog.abort)
+        messenger->watchdog.abort(messenger->watchdog.context);
 }
 
 static void fail_because_of(Messenger *messenger, uint32_t rank, const char *what, const char *hint)
@@ -235,10 +234,21 @@ static void check_caller(Messenger *messenger, double now)
             "Has its input, disk or GPU stalled? If it only needs longer, raise that key.");
 }
 
+static void poll_watchdog(Messenger *messenger)
+{
+    const Watchdog *watchdog = &messenger->watchdog;
+    Error error;
+    if (watchdog->poll && !messenger->failure.kind && !watchdog->poll(watchdog->context, &error))
+        fail(messenger, &error, true);
+}
+
 /* Receives pending frames, waiting only for the first. It also sends heartbeats and checks the
  * peers. */
 static void poll_transport(Messenger *messenger, double seconds)
 {
+    poll_watchdog(messenger);
+    if (messenger->watchdog.poll)
+        seconds = fmin(seconds, POLL_MICROSECONDS / 1e6);
     Arrival arrival = ARRIVAL_FRAME;
     for (int i = 0; i < MOST_AT_ONCE && arrival != ARRIVAL_NONE && !messenger->failure.kind; i++) {
         Bytes frame = {0};
@@ -355,12 +365,17 @@ uint32_t messenger_size(const Messenger *messenger)
     return messenger->transport->size;
 }
 
+static void check_largest(Messenger *messenger, uint32_t from, uint64_t size)
+{
+    if (size > LARGEST_FRAME)
+        fail_because_of(messenger, from, "has a message of more than 1 GB",
+                        "Lower train.batch_size, or dist.geo_steps.");
+}
+
 void messenger_send(Messenger *messenger, uint32_t to, uint32_t kind, Bytes *draft)
 {
     pthread_mutex_lock(&messenger->lock);
-    if (draft->size > LARGEST_FRAME)
-        fail_because_of(messenger, messenger->transport->rank, "has a message of more than 1 GB",
-                        "Lower train.batch_size, or dist.geo_steps.");
+    check_largest(messenger, messenger->transport->rank, draft->size);
     if (messenger->failure.kind)
         bytes_free(draft);
     else
@@ -411,6 +426,70 @@ bool messenger_finish(Messenger *messenger, Message *message)
     return false;
 }
 
+bool messenger_check_size(Messenger *messenger, uint32_t from, uint64_t size)
+{
+    pthread_mutex_lock(&messenger->lock);
+    check_largest(messenger, from, size);
+    if (size < sizeof(Envelope) || size % sizeof(uint64_t))
+        fail_because_of(messenger, from, "sent a malformed message", "");
+    bool is_healthy = !messenger->failure.kind;
+    pthread_mutex_unlock(&messenger->lock);
+    return is_healthy;
+}
+
+bool messenger_has_calls(const Messenger *messenger)
+{
+    return messenger->transport->start;
+}
+
+static uint64_t bytes_sent_by(const Transport *transport, const Call *call)
+{
+    const size_t *starts = call->from_starts;
+    uint32_t rank = transport->rank, size = transport->size;
+    if (call->kind == CALL_ALL_TO_ALL)
+        return starts[size] - (starts[rank + 1] - starts[rank]);
+    if (call->kind == CALL_BROADCAST)
+        return rank == call->root ? call->count : 0;
+    return 2 * call->count * call_number_size(call) * (size - 1) / size;
+}
+
+void messenger_start(Messenger *messenger, Call *call)
+{
+    Transport *transport = messenger->transport;
+    Error error;
+    pthread_mutex_lock(&messenger->lock);
+    call->is_done = false;
+    messenger->traffic.bytes_sent += bytes_sent_by(transport, call);
+    if (!messenger->failure.kind && !transport->start(transport, call, &error))
+        fail(messenger, &error, true);
+    pthread_mutex_unlock(&messenger->lock);
+}
+
+/* A peer that is silent or stuck is named by check_peers or by its own check_caller. The deadline
+ * here is later than both, for a call that hangs although all ranks are waiting in it. A broadcast
+ * has none, since its root may first have a model to download. */
+bool messenger_wait(Messenger *messenger, Call *call)
+{
+    const MessengerSetup *setup = &messenger->setup;
+    double start = clock_seconds(), now = start, deadline = INFINITY;
+    if (setup->barrier_timeout > 0 && call->kind != CALL_BROADCAST)
+        deadline = start + setup->barrier_timeout + setup->timeout;
+    pthread_mutex_lock(&messenger->lock);
+    while (!call->is_done && !messenger->failure.kind) {
+        poll_transport(messenger, LONGEST_WAIT);
+        now = clock_seconds();
+        if (!call->is_done && now > deadline)
+            fail_because_of(messenger, messenger->transport->rank,
+                            "has waited in a collective for longer than dist.barrier_timeout",
+                            RUN_AGAIN);
+    }
+    bool is_healthy = !messenger->failure.kind;
+    messenger->traffic.seconds_waited += now - start;
+    messenger->took_at = now;
+    pthread_mutex_unlock(&messenger->lock);
+    return is_healthy;
+}
+
 void messenger_fail(Messenger *messenger, const Error *error)
 {
     pthread_mutex_lock(&messenger->lock);
@@ -428,13 +507,12 @@ bool messenger_is_healthy(Messenger *messenger, Error *error)
     return is_healthy;
 }
 
-void messenger_on_failure(Messenger *messenger, void (*call)(void *context), void *context)
+void messenger_watch(Messenger *messenger, Watchdog watchdog)
 {
     pthread_mutex_lock(&messenger->lock);
-    messenger->on_failure = call;
-    messenger->context = context;
-    if (call && messenger->failure.kind)
-        call(context);
+    messenger->watchdog = watchdog;
+    if (watchdog.abort && messenger->failure.kind)
+        watchdog.abort(watchdog.context);
     pthread_mutex_unlock(&messenger->lock);
 }
 

@@ -14,7 +14,7 @@
 #define ANYONE UINT32_MAX
 #define KIND_BIT(kind) ((uint32_t)1 << (kind))
 
-/* Message kinds from this value up are reserved for the Messenger and for Collectives. */
+/* Message kinds from this value up are reserved for the Messenger and for HostCollectives. */
 enum { USER_KINDS = 24 };
 
 typedef struct MessengerSetup {
@@ -22,7 +22,7 @@ typedef struct MessengerSetup {
     const Strings *names; /* by rank, for errors; they must outlive the Messenger */
     json_t *terms;        /* an object of the settings on which all processes must agree */
     double connect_timeout, timeout;
-    double barrier_timeout; /* the longest time between calls of messenger_take; 0 for no limit */
+    double barrier_timeout; /* the longest time between two waits; 0 for no limit */
 } MessengerSetup;
 
 typedef struct Messenger Messenger;
@@ -49,15 +49,33 @@ bool messenger_take(Messenger *messenger, uint32_t from, uint32_t kinds, double 
 /* Frees a message that has been read. If it was malformed, the Messenger fails. */
 bool messenger_finish(Messenger *messenger, Message *message);
 
+/* Fails the Messenger unless `size` is possible for a frame, which `from` has announced. */
+bool messenger_check_size(Messenger *messenger, uint32_t from, uint64_t size);
+
+/* The transport's own collectives, if it has them. `wait` goes on receiving frames and checking the
+ * peers, and returns false after a failure. */
+bool messenger_has_calls(const Messenger *messenger);
+void messenger_start(Messenger *messenger, Call *call);
+bool messenger_wait(Messenger *messenger, Call *call);
+
 void messenger_fail(Messenger *messenger, const Error *error);
 bool messenger_is_healthy(Messenger *messenger, Error *error);
 
-/* Sets a callback for the first failure, which can wake a thread that is blocked elsewhere. It is
- * called once, on either thread, and immediately if the Messenger has already failed. */
-void messenger_on_failure(Messenger *messenger, void (*call)(void *context), void *context);
+/* Watches another channel, in which the application thread may be blocked. Both functions are
+ * called on either thread, and may be NULL. */
+typedef struct Watchdog {
+    /* Is called every few milliseconds. If it returns false, the Messenger fails. */
+    bool (*poll)(void *context, Error *error);
+
+    /* Is called once, at the first failure, and immediately if the Messenger has already failed. */
+    void (*abort)(void *context);
+    void *context;
+} Watchdog;
+
+void messenger_watch(Messenger *messenger, Watchdog watchdog);
 
 typedef struct Traffic {
-    uint64_t bytes_sent;
+    uint64_t bytes_sent; /* an all-reduce counts as the least that any algorithm sends */
     double seconds_waited;
 } Traffic;
 

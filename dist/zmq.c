@@ -289,12 +289,12 @@ Transport *zmq_open(const ZmqSetup *setup, Error *error)
     if (!context)
         return error_system(error, "cannot start ZeroMQ"), NULL;
     Zmq *zmq = memory_allocate(1, sizeof *zmq);
-    *zmq = (Zmq){
-        .transport = {setup->rank, setup->size, listeners, send_frame, receive_frame, close_zmq},
-        .endpoints = setup->endpoints,
-        .context = context,
-        .item_count = 2 * (size_t)listeners + 2,
-        .routes = memory_allocate(setup->size, sizeof(Route))};
+    *zmq = (Zmq){.transport = {setup->rank, setup->size, listeners, send_frame, receive_frame,
+                               close_zmq, NULL},
+                 .endpoints = setup->endpoints,
+                 .context = context,
+                 .item_count = 2 * (size_t)listeners + 2,
+                 .routes = memory_allocate(setup->size, sizeof(Route))};
     zmq->items = memory_allocate(zmq->item_count, sizeof *zmq->items);
     for (size_t i = 0; i < zmq->item_count; i++)
         zmq->items[i] = (zmq_pollitem_t){.fd = -1, .events = ZMQ_POLLIN};

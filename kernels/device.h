@@ -330,6 +330,10 @@ struct Device {
     /* For OPTIMIZATION_16_BIT_ACTIVATIONS: writes each tensor's `rounded`. */
     void (*round_weights)(Device *device, const WeightList *list);
 
+    /* NULL on the host. They convert to and from bf16, whatever the device's precision. */
+    void (*narrow_to_bf16)(Device *device, size_t count, const float *from, uint16_t *to);
+    void (*widen_from_bf16)(Device *device, size_t count, const uint16_t *from, float *to);
+
     /* NULL unless the precision is fp16. `unscale` divides gradients by the scale, and notes any
      * that is not finite. `rescale` ends the step: after an overflow it halves the scale, down to
      * 1, and after LOSS_SCALE_PATIENCE good steps it doubles it. */
@@ -359,5 +363,5 @@ void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y)
 
 /* A plugin exports one function, under this name. It refuses any version but its own. */
 #define DEVICE_PLUGIN_ENTRY "pipeline_device_open"
-enum { DEVICE_PLUGIN_VERSION = 5 };
+enum { DEVICE_PLUGIN_VERSION = 6 };
 typedef Device *DevicePluginOpen(int version, uint32_t number, Precision precision, Error *error);

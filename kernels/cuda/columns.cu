@@ -18,6 +18,26 @@ void launch_copy_columns(Launcher *launcher, const Columns *columns)
                *columns, number_type(launcher, columns->is_16_bit));
 }
 
+static __global__ void convert_numbers(size_t count, Numbers from, Numbers to)
+{
+    FOR_EACH_THREAD (i, count)
+        to.set(i, from[i]);
+}
+
+void launch_narrow_to_bf16(Launcher *launcher, size_t count, const float *from, uint16_t *to)
+{
+    const Numbers floats = {from, NUMBER_FP32}, rounded = {to, NUMBER_BF16};
+    if (count)
+        LAUNCH(convert_numbers, blocks_for(count), BLOCK, launcher, count, floats, rounded);
+}
+
+void launch_widen_from_bf16(Launcher *launcher, size_t count, const uint16_t *from, float *to)
+{
+    const Numbers rounded = {from, NUMBER_BF16}, floats = {to, NUMBER_FP32};
+    if (count)
+        LAUNCH(convert_numbers, blocks_for(count), BLOCK, launcher, count, rounded, floats);
+}
+
 /* A block to a column. */
 static __global__ void learn_moments(Standardize job)
 {

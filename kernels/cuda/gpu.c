@@ -44,6 +44,8 @@ OPERATION(weighted_sum_forward, (Device *device, const WeightedSum *sum), sum)
 OPERATION(weighted_sum_backward, (Device *device, const WeightedSum *sum,
                                   const WeightedSumGradients *out), sum, out)
 OPERATION(copy_columns, (Device *device, const Columns *columns), columns)
+OPERATION(narrow_to_bf16, (Device *device, size_t count, const float *from, uint16_t *to), count, from, to)
+OPERATION(widen_from_bf16, (Device *device, size_t count, const uint16_t *from, float *to), count, from, to)
 OPERATION(standardize, (Device *device, const Standardize *job), job)
 OPERATION(logistic_loss, (Device *device, const Logistic *job), job)
 OPERATION(regression_loss, (Device *device, const Regression *job), job)
@@ -209,6 +211,8 @@ static Device device_of(Precision precision)
                     .weighted_sum_forward = weighted_sum_forward,
                     .weighted_sum_backward = weighted_sum_backward,
                     .copy_columns = copy_columns,
+                    .narrow_to_bf16 = narrow_to_bf16,
+                    .widen_from_bf16 = widen_from_bf16,
                     .standardize = standardize,
                     .logistic_loss = logistic_loss,
                     .regression_loss = regression_loss,

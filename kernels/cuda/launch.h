@@ -35,6 +35,8 @@ void launch_weighted_sum_forward(Launcher *launcher, const WeightedSum *sum);
 void launch_weighted_sum_backward(Launcher *launcher, const WeightedSum *sum,
                                   const WeightedSumGradients *gradients);
 void launch_copy_columns(Launcher *launcher, const Columns *columns);
+void launch_narrow_to_bf16(Launcher *launcher, size_t count, const float *from, uint16_t *to);
+void launch_widen_from_bf16(Launcher *launcher, size_t count, const uint16_t *from, float *to);
 void launch_standardize(Launcher *launcher, const Standardize *standardize);
 void launch_logistic_loss(Launcher *launcher, const Logistic *logistic);
 void launch_regression_loss(Launcher *launcher, const Regression *regression);

@@ -40,6 +40,9 @@ typedef enum SlotOrder { SLOT_ORDER_CHOICES(CHOICE_CONSTANT) } SlotOrder;
 #define SHARD_CHOICES(X) X(SHARD_AUTO, "auto") X(SHARD_ROWS, "rows") X(SHARD_SPLITS, "splits")
 typedef enum Sharding { SHARD_CHOICES(CHOICE_CONSTANT) } Sharding;
 
+#define GRADIENT_PRECISION_CHOICES(X) X(GRADIENTS_FP32, "fp32") X(GRADIENTS_BF16, "bf16")
+typedef enum GradientPrecision { GRADIENT_PRECISION_CHOICES(CHOICE_CONSTANT) } GradientPrecision;
+
 #define NORM_CHOICES(X) X(NORM_POST, "post") X(NORM_PRE, "pre")
 typedef enum NormPosition { NORM_CHOICES(CHOICE_CONSTANT) } NormPosition;
 

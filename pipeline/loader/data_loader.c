@@ -232,6 +232,11 @@ Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *erro
     return next;
 }
 
+Next loader_peek(DataLoader *loader, double deadline, const Batch **batch)
+{
+    return ring_peek(loader->batching.ring, deadline, batch);
+}
+
 bool loader_is_previewing(const DataLoader *loader)
 {
     return loader->preview.is_open;

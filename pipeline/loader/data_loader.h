@@ -40,6 +40,9 @@ void loader_close(DataLoader *loader);
  * after it is requested, so that a device may still be copying it during the next step. */
 Next loader_next(DataLoader *loader, double deadline, Batch **batch, Error *error);
 
+/* As ring_peek. */
+Next loader_peek(DataLoader *loader, double deadline, const Batch **batch);
+
 /* Whether the viewer has yet to see the first examples. */
 bool loader_is_previewing(const DataLoader *loader);
 

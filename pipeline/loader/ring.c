@@ -249,6 +249,15 @@ Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error)
     return next;
 }
 
+Next ring_peek(Ring *ring, double deadline, const Batch **batch)
+{
+    workers_lock(ring->workers);
+    *batch = &slot_of(ring, ring->taken)->batch;
+    Next next = wait_for_batch(ring, deadline);
+    workers_unlock(ring->workers);
+    return next;
+}
+
 size_t ring_allow(Ring *ring, uint32_t batches)
 {
     workers_lock(ring->workers);

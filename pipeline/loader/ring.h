@@ -22,6 +22,10 @@ typedef enum Next { NEXT_BATCH, NEXT_IDLE, NEXT_END, NEXT_FAILED } Next;
 /* The trainer's side. It may hold two batches; `release` gives back the older. */
 Next ring_next(Ring *ring, double deadline, Batch **batch, Error *error);
 void ring_release(Ring *ring);
+
+/* As ring_next, but the batch stays in the ring, and ring_next then returns it. */
+Next ring_peek(Ring *ring, double deadline, const Batch **batch);
+
 void ring_close(Ring *ring);
 
 /* From now on the ordered stage may begin batches until it is this many ahead of those that the

@@ -4,6 +4,7 @@
  *   EMULATOR_SEED     chooses the orders of streams, blocks, warps and lanes
  *   EMULATOR_MEMORY   the device's bytes; 0 means that there is no device
  *   EMULATOR_COUNTS   a file that gets the emulator's own counts of launches and waits, at the end
+ *   EMULATOR_OUTAGE   the number of an NCCL operation at which rank 0's network fails
  *   EMULATOR_IDLE     if set, no work is run and results are zeros, so that the host can be timed
  *
  * It cannot show speed, the GPU's memory model, or what the real cuBLAS accepts. */
@@ -44,6 +45,9 @@ void stream_await(cudaStream_t stream, std::function<bool()> is_unblocked);
 void stream_advance(cudaStream_t stream);
 
 cudaStream_t stream_newest();
+
+/* Whether this thread is blocked in a call that waits for the device. */
+bool emulator_is_waiting();
 
 uint64_t memory_total();
 

@@ -3,6 +3,7 @@
  * or a size report it, where real NCCL would hang. Every call stays in progress until its state has
  * been polled a few times. */
 #include "tests/emulator/emulator.h"
+#include "tests/emulator/narrow.h"
 
 #include <nccl.h>
 
@@ -13,6 +14,7 @@
 #include <fstream>
 #include <functional>
 #include <string>
+#include <thread>
 #include <unistd.h>
 #include <vector>
 
@@ -21,26 +23,30 @@ struct ncclComm {
     int rank, size;
     uint64_t operations;
     cudaStream_t stream;
-    std::atomic<bool> is_aborted;
+    std::atomic<bool> is_aborted, has_lost_network;
+    std::thread::id owner; /* the thread that made it */
     int polls_left;
     std::function<void()> rest; /* of the call in progress */
 };
 
 struct Buffer {
-    float *data;
-    size_t count;
+    char *data;
+    size_t size;
 };
+
+/* What goes to one peer, or comes from it. */
+using Buffers = std::vector<Buffer>;
 
 /* How many polls a call stays in progress. Initialisation lasts longer than several health checks.
  */
 enum { CALL_POLLS = 2, START_POLLS = 50 };
 
-enum Operation : char { ALL_REDUCE = 'r', GROUP = 'g' };
+enum Operation : char { SUM_FP32 = 'r', SUM_BF16 = 'b', GROUP = 'g' };
 
 static struct {
     bool is_open;
     ncclComm_t comm;
-    std::vector<Buffer> sent, received; /* by peer */
+    std::vector<Buffers> sent, received; /* by peer */
 } group;
 
 static std::string message_path(ncclComm_t comm, uint64_t number, int from, int to)
@@ -49,11 +55,15 @@ static std::string message_path(ncclComm_t comm, uint64_t number, int from, int 
            std::to_string(to);
 }
 
-static void write_message(const std::string &path, Operation operation, Buffer buffer)
+/* A message is the operation, and then each buffer's size and bytes. */
+static void write_message(const std::string &path, Operation operation, const Buffers &buffers)
 {
-    std::ofstream(path + ".draft", std::ios::binary)
-        .put(operation)
-        .write((const char *)buffer.data, (std::streamsize)(buffer.count * sizeof(float)));
+    std::ofstream file(path + ".draft", std::ios::binary);
+    file.put(operation);
+    for (Buffer buffer : buffers)
+        file.write((const char *)&buffer.size, sizeof buffer.size)
+            .write(buffer.data, (std::streamsize)buffer.size);
+    file.close();
     rename((path + ".draft").c_str(), path.c_str());
 }
 
@@ -65,16 +75,47 @@ static bool has_every_message(ncclComm_t comm, uint64_t number)
     return true;
 }
 
-static std::vector<float> read_message(const std::string &path, Operation operation, size_t count)
+static void add_terms(Operation operation, Buffer sums, const std::vector<char> &terms)
 {
-    std::ifstream file(path, std::ios::binary | std::ios::ate);
-    std::vector<float> floats(count);
-    size_t size = (size_t)file.tellg();
-    if (file.seekg(0).get() != operation || size != 1 + count * sizeof(float))
+    if (operation == SUM_FP32) {
+        for (size_t i = 0; i < sums.size / sizeof(float); i++)
+            ((float *)sums.data)[i] += ((const float *)terms.data())[i];
+        return;
+    }
+    uint16_t *sum = (uint16_t *)sums.data;
+    const uint16_t *term = (const uint16_t *)terms.data();
+    for (size_t i = 0; i < sums.size / sizeof *sum; i++)
+        sum[i] = bfloat_from_float(float_from_bfloat(sum[i]) + float_from_bfloat(term[i]));
+}
+
+static void read_message(const std::string &path, Operation operation, const Buffers &buffers,
+                         bool adds)
+{
+    std::ifstream file(path, std::ios::binary);
+    bool agrees = file.get() == operation;
+    for (Buffer buffer : buffers) {
+        std::vector<char> bytes(buffer.size);
+        size_t size = 0;
+        agrees = agrees && file.read((char *)&size, sizeof size) && size == buffer.size &&
+                 file.read(bytes.data(), (std::streamsize)size);
+        if (adds)
+            add_terms(operation, buffer, bytes);
+        else
+            memcpy(buffer.data, bytes.data(), buffer.size);
+    }
+    if (!agrees || file.peek() != EOF)
         emulator_fault("the ranks disagree on NCCL's operation %s", path.c_str());
-    file.read((char *)floats.data(), (std::streamsize)size - 1);
     unlink(path.c_str());
-    return floats;
+}
+
+/* The outage comes at the worst time: when the host is blocked in a wait for the device. From then
+ * on no operation completes. */
+static bool is_cut_off(ncclComm_t comm, uint64_t number)
+{
+    const char *outage = getenv("EMULATOR_OUTAGE");
+    if (outage && !comm->rank && number >= strtoull(outage, nullptr, 10) && emulator_is_waiting())
+        comm->has_lost_network = true;
+    return comm->has_lost_network;
 }
 
 /* Real NCCL frees a communicator when it is aborted. */
@@ -93,32 +134,31 @@ static ncclResult_t put_off(ncclComm_t comm, int polls, std::function<void()> re
     return ncclInProgress;
 }
 
-static ncclResult_t submit(ncclComm_t comm, Operation operation, const std::vector<Buffer> &sent,
-                           const std::vector<Buffer> &received)
+static ncclResult_t submit(ncclComm_t comm, Operation operation, const std::vector<Buffers> &sent,
+                           const std::vector<Buffers> &received)
 {
     require_alive(comm);
-    for (const auto *buffers : {&sent, &received})
-        for (Buffer buffer : *buffers)
-            if (buffer.count && !memory_holds(buffer.data, buffer.count * sizeof(float)))
-                return ncclInvalidArgument;
+    for (const auto *peers : {&sent, &received})
+        for (const Buffers &buffers : *peers)
+            for (Buffer buffer : buffers)
+                if (buffer.size && !memory_holds(buffer.data, buffer.size))
+                    return ncclInvalidArgument;
     uint64_t number = comm->operations++;
     auto send = [=] {
         for (int peer = 0; peer < comm->size; peer++)
             write_message(message_path(comm, number, comm->rank, peer), operation, sent[peer]);
     };
     auto receive = [=] {
-        for (int peer = 0; peer < comm->size && !comm->is_aborted; peer++) {
-            Buffer to = received[peer];
-            std::vector<float> floats =
-                read_message(message_path(comm, number, peer, comm->rank), operation, to.count);
-            for (size_t i = 0; i < floats.size(); i++)
-                to.data[i] = operation == ALL_REDUCE && peer ? to.data[i] + floats[i] : floats[i];
-        }
+        for (int peer = 0; peer < comm->size && !comm->is_aborted; peer++)
+            read_message(message_path(comm, number, peer, comm->rank), operation, received[peer],
+                         operation != GROUP && peer);
+    };
+    auto is_unblocked = [=] {
+        return comm->is_aborted || (!is_cut_off(comm, number) && has_every_message(comm, number));
     };
     return put_off(comm, CALL_POLLS, [=] {
         stream_submit(comm->stream, send);
-        stream_await(comm->stream,
-                     [=] { return comm->is_aborted || has_every_message(comm, number); });
+        stream_await(comm->stream, is_unblocked);
         stream_submit(comm->stream, receive);
     });
 }
@@ -139,12 +179,14 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
 {
     if (config->blocking || rank < 0 || rank >= size || access(id.internal, W_OK) != 0)
         return ncclInvalidArgument;
-    group.comm = *comm = new ncclComm{id.internal, rank, size, 0, nullptr, {false}, 0, nullptr};
+    group.comm = *comm = new ncclComm{id.internal, rank,    size,    0,
+                                      nullptr,     {false}, {false}, std::this_thread::get_id(),
+                                      0,           nullptr};
     return put_off(*comm, START_POLLS, [] {});
 }
 
-/* A real GPU makes progress by itself. The emulator makes progress here, while the host polls. Like
- * the real call, this never waits for another rank. */
+/* A real GPU makes progress by itself. The emulator makes progress here, while the communicator's
+ * own thread polls. Like the real call, this never waits for another rank. */
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *result)
 {
     require_alive(comm);
@@ -152,9 +194,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *result)
         comm->rest();
     if (comm->polls_left)
         comm->polls_left--;
-    else if (comm->stream)
+    else if (comm->stream && comm->owner == std::this_thread::get_id())
         stream_advance(comm->stream);
     *result = comm->polls_left ? ncclInProgress : ncclSuccess;
+    if (comm->has_lost_network)
+        *result = ncclSystemError;
     return ncclSuccess;
 }
 
@@ -178,34 +222,38 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
 ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataType_t type,
                            ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream)
 {
-    if (type != ncclFloat32 || operation != ncclSum || group.is_open)
+    if ((type != ncclFloat32 && type != ncclBfloat16) || operation != ncclSum || group.is_open)
         return ncclInvalidArgument;
     comm->stream = stream;
-    return submit(comm, ALL_REDUCE, std::vector<Buffer>(comm->size, {(float *)from, count}),
-                  std::vector<Buffer>(comm->size, {(float *)to, count}));
+    size_t size = count * (type == ncclFloat32 ? sizeof(float) : sizeof(uint16_t));
+    return submit(comm, type == ncclFloat32 ? SUM_FP32 : SUM_BF16,
+                  std::vector<Buffers>(comm->size, {{(char *)from, size}}),
+                  std::vector<Buffers>(comm->size, {{(char *)to, size}}));
 }
 
-static ncclResult_t add_to_group(std::vector<Buffer> &buffers, Buffer buffer, ncclDataType_t type,
+static ncclResult_t add_to_group(std::vector<Buffers> &buffers, Buffer buffer, ncclDataType_t type,
                                  int peer, ncclComm_t comm, cudaStream_t stream)
 {
     if (!group.is_open || type != ncclFloat32 || peer < 0 || peer >= comm->size)
         return ncclInvalidArgument;
     comm->stream = stream;
     buffers.resize(comm->size);
-    buffers[peer] = buffer;
+    buffers[peer].push_back(buffer);
     return ncclSuccess;
 }
 
 ncclResult_t ncclSend(const void *from, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream)
 {
-    return add_to_group(group.sent, {(float *)from, count}, type, peer, comm, stream);
+    return add_to_group(group.sent, {(char *)from, count * sizeof(float)}, type, peer, comm,
+                        stream);
 }
 
 ncclResult_t ncclRecv(void *to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream)
 {
-    return add_to_group(group.received, {(float *)to, count}, type, peer, comm, stream);
+    return add_to_group(group.received, {(char *)to, count * sizeof(float)}, type, peer, comm,
+                        stream);
 }
 
 ncclResult_t ncclGroupStart()

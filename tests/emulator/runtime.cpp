@@ -225,12 +225,21 @@ static bool run_towards(Point point)
     return is_reached(point);
 }
 
+static thread_local bool is_waiting;
+
+bool emulator_is_waiting()
+{
+    return is_waiting;
+}
+
 static void run_until(Point point)
 {
     refuse_during_capture("a wait");
     emptying_waits += point.stream && point.computed == streams.front()->computed;
+    is_waiting = true;
     while (!run_towards(point))
         usleep(50);
+    is_waiting = false;
 }
 
 static Point end_of(CUstream_st *stream)

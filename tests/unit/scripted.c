@@ -64,7 +64,7 @@ Messenger *scripted_messenger(const void *script, size_t size)
     static char *names[] = {"the server", "the peer"};
     static const Strings NAMES = {names, 2, 2};
     Scripted *self = memory_allocate(1, sizeof *self);
-    *self = (Scripted){{0, 2, 2, send_frame, receive_frame, close_scripted},
+    *self = (Scripted){{0, 2, 2, send_frame, receive_frame, close_scripted, NULL},
                        {0},
                        script,
                        (const uint8_t *)script + size};

@@ -1,10 +1,14 @@
-/* The collective strategy. Every trainer has all the layers, and the rows of some of the keys. In
- * a step, each trainer sends its keys to their owners and receives their rows. In the backward
- * pass the layers' gradients are all-reduced as they become ready, and the rows' gradients are
- * sent back to the owners. */
+/* The collective strategy. Every trainer has all the layers, and the rows of some of the keys. A
+ * step makes three all-to-alls:
+ *
+ *   1. The owners send the rows of the keys that each trainer has asked for.
+ *   2. After the backward pass, the rows' gradients go back to the owners.
+ *   3. Meanwhile each trainer asks for the keys of its next batch; see lookahead.h.
+ *
+ * The layers' gradients are all-reduced in buckets as they become ready, beside the last two. */
 #include "dist/collectives.h"
 #include "pipeline/base/memory.h"
-#include "trainer/distributed/embedding_shard.h"
+#include "trainer/distributed/key_exchange.h"
 #include "trainer/distributed/strategies.h"
 
 #include <stdlib.h>
@@ -12,58 +16,27 @@
 /* An all-reduce bucket: large enough to amortise the latency, and small enough to start early. */
 enum { BUCKET_FLOATS = 1 << 16 };
 
+/* The rows of one group and kind, in the order of the shard's requests and of the batch's keys. */
 typedef struct Route {
-    Exchange exchange;
-    Collectives *collectives;
-    const size_t *asked, *own; /* where each rank's keys start: in the shard, and in the batch */
+    Tensor *asked, *own;
+    const size_t *asked_starts, *own_starts; /* where each rank's rows start */
 } Route;
 
 typedef struct Collective {
     Strategy strategy;
     Collectives *collectives;
     EmbeddingShard shard;
-    Route routes[GROUPS];
-    double *moments;     /* of this trainer's batch */
+    KeyExchange keys;
+    MessageExchange overflows;
+
+    Route routes[GROUPS * SPARSE_KINDS];
+    RowTransfer transfers[GROUPS * SPARSE_KINDS];
+    size_t route_count;
+    Tensor exchanged; /* the result of the tape's node that sends the gradients back */
+
     const double *given; /* the whole job's moments, in the staging buffer */
     size_t unreduced;    /* the parameters below this index have not been all-reduced yet */
 } Collective;
-
-static void move_rows(const Exchange *exchange, float *from, float *to, size_t width,
-                      bool is_backward)
-{
-    const Route *route = (const Route *)exchange;
-    route->collectives->all_to_all(route->collectives,
-                                   (Parts){from, is_backward ? route->own : route->asked},
-                                   (Parts){to, is_backward ? route->asked : route->own}, width);
-}
-
-static bool exchange_keys(Collective *self, const Features *features, const BatchTotals *totals,
-                          bool learning, Error *error)
-{
-    Learner *learner = self->strategy.learner;
-    ProcessGroup *processes = self->strategy.processes;
-    uint32_t ranks = processes->all.end;
-    memset(self->moments, 0, 3 * learner->model->spec.numbers * sizeof(double));
-    if (learning)
-        moments_add(self->moments, features, learner->model->spec.numbers);
-    for (uint32_t rank = 0; rank < ranks; rank++) {
-        KeyRequest asked[GROUPS];
-        Bytes draft = wire_begin();
-        key_requests_of(learner->model, features, rank, asked);
-        embedding_shard_put(&draft, learner->model, processes->mode, totals, self->moments, asked);
-        messenger_send(processes->messenger, rank, KIND_KEYS, &draft);
-    }
-    embedding_shard_clear(&self->shard);
-    for (uint32_t rank = 0; rank < ranks; rank++) {
-        Message keys;
-        if (!process_group_take(processes, rank, KIND_KEYS, &keys, error))
-            return false;
-        embedding_shard_add(&self->shard, &keys);
-        if (!process_group_finish(processes, &keys, error))
-            return false;
-    }
-    return true;
-}
 
 /* Looks up the keys that the trainers have sent. A device gets one staging buffer in each step, so
  * the batch's buffer is copied to the front of the shard's. */
@@ -93,37 +66,14 @@ static bool look_up_shard(Collective *self, Features *features, bool learning, E
 static bool begin(Strategy *strategy, Features *features, BatchTotals *totals, Error *error)
 {
     Collective *self = (Collective *)strategy;
-    if (!features_check(features, error) || !exchange_keys(self, features, totals, true, error))
+    if (!features_check(features, error) ||
+        !key_exchange_for_step(&self->keys, features, &self->shard, error))
         return false;
     *totals = self->shard.totals;
     totals->is_first = learner_needs_biases(strategy->learner);
     if (!totals->rows && !self->shard.disagrees)
         return true;
     return look_up_shard(self, features, true, error);
-}
-
-static void fetch(RemoteTables *remote, Pass *pass)
-{
-    Collective *self = (Collective *)remote;
-    const Model *model = pass->model;
-    size_t words = 3 * model->spec.numbers * sizeof(double) / sizeof(float);
-    model->device->copy_columns(model->device,
-                                &(Columns){1, words, words, words,
-                                           staged_at(self->given, pass->looked_up_offset),
-                                           .to = (float *)model->moments});
-    self->unreduced = model->parameter_count;
-    for (Group group = 0; group < GROUPS; group++) {
-        const Ids *ids = &pass->features->groups[group];
-        self->routes[group] =
-            (Route){{move_rows}, self->collectives, self->shard.starts[group], ids->starts};
-        for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
-            Tensor *asked = embedding_shard_rows(&self->shard, group, kind);
-            pass->vectors[group][kind] = asked
-                                             ? tape_exchange(&pass->tape, asked, ids->bags.distinct,
-                                                             &self->routes[group].exchange)
-                                             : NULL;
-        }
-    }
 }
 
 static void reduce_from(Collective *self, size_t first, size_t fewest)
@@ -151,22 +101,85 @@ static void reduce_what_is_ready(void *context)
     reduce_from(self, first, first ? BUCKET_FLOATS : 1);
 }
 
-/* Only a row's owner sees its gradient overflow in fp16, but every rank must skip the step. */
-static bool agree_on_overflow(Learner *learner, ProcessGroup *processes, Error *error)
+/* The tape runs this once the layers' backward pass is over. */
+static void return_gradients(Tape *tape, const TapeNode *node)
 {
+    Collective *self = node->context;
+    Collectives *collectives = self->collectives;
+    size_t count = 0;
+    for (const Route *route = self->routes; route < self->routes + self->route_count; route++)
+        if (route->own->has_gradient)
+            self->transfers[count++] =
+                (RowTransfer){{route->own->gradient, route->own_starts},
+                              {tape_gradient(tape, route->asked), route->asked_starts},
+                              route->own->columns};
+    if (!count || !tape_is_healthy(tape))
+        return;
+    reduce_from(self, 0, 1);
+    collectives->all_to_all(collectives, self->transfers, count);
+    key_exchange_start_next(&self->keys);
+    collectives->finish_all_to_all(collectives);
+}
+
+static void add_route(Collective *self, Pass *pass, Group group, Kind kind)
+{
+    const Ids *ids = &pass->features->groups[group];
+    Tensor *asked = embedding_shard_rows(&self->shard, group, kind), *own = NULL;
+    if (asked) {
+        own = tape_tensor(&pass->tape, ids->bags.distinct, asked->columns, NULL, asked->is_trained);
+        self->transfers[self->route_count] = (RowTransfer){
+            {asked->data, self->shard.starts[group]}, {own->data, ids->starts}, own->columns};
+        self->routes[self->route_count++] =
+            (Route){asked, own, self->shard.starts[group], ids->starts};
+    }
+    pass->vectors[group][kind] = own;
+}
+
+static void fetch(RemoteTables *remote, Pass *pass)
+{
+    Collective *self = (Collective *)remote;
+    Collectives *collectives = self->collectives;
+    const Model *model = pass->model;
+    size_t words = 3 * model->spec.numbers * sizeof(double) / sizeof(float);
+    model->device->copy_columns(model->device,
+                                &(Columns){1, words, words, words,
+                                           staged_at(self->given, pass->looked_up_offset),
+                                           .to = (float *)model->moments});
+    self->unreduced = model->parameter_count;
+    self->route_count = 0;
+    for (Group group = 0; group < GROUPS; group++)
+        for (Kind kind = 0; kind < SPARSE_KINDS; kind++)
+            add_route(self, pass, group, kind);
+    if (!self->route_count || !tape_is_healthy(&pass->tape))
+        return;
+    collectives->all_to_all(collectives, self->transfers, self->route_count);
+    collectives->finish_all_to_all(collectives);
+    if (pass->tape.is_learning)
+        tape_record(&pass->tape, (TapeNode){return_gradients, &self->exchanged, .context = self});
+}
+
+/* Only a row's owner sees its gradient overflow in fp16, but every rank must skip the step. Without
+ * rows, all ranks have the same gradients. */
+static bool agree_on_overflow(Collective *self, Error *error)
+{
+    Learner *learner = self->strategy.learner;
+    ProcessGroup *processes = self->strategy.processes;
+    MessageExchange *exchange = &self->overflows;
     Device *device = learner->devices.chosen;
+    if (!learner->optimizer.loss_scale || !self->route_count)
+        return true;
     LossScale scale = {0};
     device->download(device, &scale, learner->optimizer.loss_scale, sizeof scale);
-    process_group_order(processes, processes->all, KIND_KEYS, &(uint64_t){scale.overflowed},
-                        sizeof(uint64_t));
     for (uint32_t rank = 0; rank < processes->all.end; rank++) {
-        Message message;
-        if (rank == processes->launch.rank)
-            continue;
-        if (!process_group_take(processes, rank, KIND_KEYS, &message, error))
-            return false;
-        scale.overflowed |= wire_get_count(&message) != 0;
-        if (!process_group_finish(processes, &message, error))
+        exchange->drafts[rank] = wire_begin();
+        wire_put_count(&exchange->drafts[rank], scale.overflowed);
+    }
+    message_exchange_start(exchange);
+    if (!message_exchange_finish(exchange))
+        return messenger_is_healthy(processes->messenger, error);
+    for (uint32_t rank = 0; rank < processes->all.end; rank++) {
+        scale.overflowed |= wire_get_count(&exchange->messages[rank]) != 0;
+        if (!process_group_finish(processes, &exchange->messages[rank], error))
             return false;
     }
     device->upload(device, learner->optimizer.loss_scale, &scale, sizeof scale);
@@ -177,14 +190,16 @@ static bool update(Strategy *strategy, Error *error)
 {
     Collective *self = (Collective *)strategy;
     Learner *learner = strategy->learner;
-    ProcessGroup *processes = strategy->processes;
     reduce_from(self, 0, 1);
+    key_exchange_start_next(&self->keys);
     self->collectives->finish(self->collectives);
+    if (!key_exchange_finish_next(&self->keys, error))
+        return false;
     optimizer_unscale(&learner->optimizer, &learner->pass);
-    if (learner->optimizer.loss_scale && !agree_on_overflow(learner, processes, error))
+    if (!agree_on_overflow(self, error))
         return false;
     optimizer_update(&learner->optimizer, &learner->pass);
-    return messenger_is_healthy(processes->messenger, error);
+    return process_group_is_healthy(strategy->processes, error);
 }
 
 static bool look_up(RemoteTables *remote, Features *features, Error *error)
@@ -194,7 +209,7 @@ static bool look_up(RemoteTables *remote, Features *features, Error *error)
     if (process_group_is_leader(self->strategy.processes))
         process_group_order(processes, processes->all, ORDER_SCORE, NULL, 0);
     return features_check(features, error) &&
-           exchange_keys(self, features, &(BatchTotals){0}, false, error) &&
+           key_exchange_for_scoring(&self->keys, features, &self->shard, error) &&
            look_up_shard(self, features, false, error);
 }
 
@@ -216,12 +231,13 @@ static void close_collective(Strategy *strategy)
 {
     Collective *self = (Collective *)strategy;
     if (!strategy->learner->lender) {
-        messenger_on_failure(strategy->processes->messenger, NULL, NULL);
+        messenger_watch(strategy->processes->messenger, (Watchdog){0});
         strategy->processes->collectives = NULL;
         self->collectives->close(self->collectives);
     }
     embedding_shard_free(&self->shard);
-    free(self->moments);
+    key_exchange_free(&self->keys);
+    message_exchange_free(&self->overflows);
     free(self);
 }
 
@@ -230,7 +246,7 @@ Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *erro
 {
     Collectives *collectives = processes->collectives;
     if (!learner->lender)
-        collectives = collectives_open(processes->messenger, learner->devices.chosen,
+        collectives = collectives_open(&processes->host, learner->devices.chosen,
                                        learner->settings->config, error);
     if (!collectives)
         return NULL;
@@ -238,9 +254,12 @@ Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *erro
     self->strategy = (Strategy){{look_up, fetch}, learner,        processes,       1, begin, update,
                                 close_collective, .start = start, .assist = assist};
     self->collectives = collectives;
-    self->moments = memory_allocate(3 * learner->model->spec.numbers, sizeof(double));
+    self->exchanged = (Tensor){.is_trained = true, .has_gradient = true};
+    key_exchange_init(&self->keys, learner, processes);
+    message_exchange_init(&self->overflows, &processes->host);
     embedding_shard_init(&self->shard, learner, processes);
-    messenger_on_failure(processes->messenger, collectives->abort, collectives);
+    messenger_watch(processes->messenger,
+                    (Watchdog){collectives->poll, collectives->abort, collectives});
     processes->collectives = collectives;
     learner->pass.tape.backward_hook = reduce_what_is_ready;
     learner->pass.tape.hook_context = self;

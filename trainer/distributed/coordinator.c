@@ -14,7 +14,14 @@ struct Coordinator {
     Report *reports; /* the latest, by rank */
     JsonlLog *rejects;
     uint64_t rejects_written;
+    CallCounts calls; /* of the steps and the reports; saves and evaluations are left out */
 };
+
+static void add_calls_since(Coordinator *self, CallCounts before)
+{
+    self->calls.buckets += self->processes->host.counts.buckets - before.buckets;
+    self->calls.others += self->processes->host.counts.others - before.others;
+}
 
 Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects)
 {
@@ -106,9 +113,12 @@ bool coordinator_read_metrics(Coordinator *self, Error *error)
 {
     ProcessGroup *processes = self->processes;
     step_read_metrics(self->worker->stepper);
+    CallCounts before = processes->host.counts;
     process_group_order(processes, processes->all, ORDER_REPORT, NULL, 0);
-    return process_group_collect(processes, processes->all, read_report, self, error) &&
-           write_rejects(self, error) && step_check_metrics(self->worker->stepper, error);
+    bool is_read = process_group_collect(processes, processes->all, read_report, self, error);
+    add_calls_since(self, before);
+    return is_read && write_rejects(self, error) &&
+           step_check_metrics(self->worker->stepper, error);
 }
 
 static void order_go(ProcessGroup *processes, uint64_t only_mid_window)
@@ -119,7 +129,8 @@ static void order_go(ProcessGroup *processes, uint64_t only_mid_window)
 
 static bool step_together(Worker *worker, Batch *batch, bool only_mid_window, Error *error)
 {
-    order_go(worker->processes, only_mid_window);
+    if (!worker->processes->lookahead.runs_on)
+        order_go(worker->processes, only_mid_window);
     return worker_step_sync(worker, batch, only_mid_window, error);
 }
 
@@ -160,12 +171,25 @@ static bool take_step(Worker *worker, Error *error)
     return next != NEXT_BATCH || step_together(worker, batch, false, error);
 }
 
-StopReason coordinator_step(Coordinator *self, Error *error)
+bool coordinator_is_behind(const Coordinator *self)
+{
+    return self && self->processes->lookahead.runs_on;
+}
+
+StopReason coordinator_step(Coordinator *self, bool may_run_on, Error *error)
 {
     Worker *worker = self->worker;
+    Lookahead *lookahead = &self->processes->lookahead;
     uint64_t steps = worker->own.steps;
-    if (!take_step(worker, error))
+    CallCounts before = self->processes->host.counts;
+    lookahead->may_run_on = may_run_on && !combine_reports(self).signal;
+    bool has_stepped = take_step(worker, error);
+    lookahead->may_run_on = false;
+    add_calls_since(self, before);
+    if (!has_stepped)
         return STOP_REASON_BROKEN;
+    if (lookahead->runs_on)
+        return STOP_REASON_NONE;
     bool is_idle = worker->own.has_ended && worker->own.steps == steps;
     if (is_idle && !coordinator_read_metrics(self, error))
         return STOP_REASON_BROKEN;
@@ -274,8 +298,17 @@ json_t *coordinator_summary(const Coordinator *self)
     json_t *examples = json_pack("[o]", json_count(own->examples));
     for (uint32_t rank = processes->leader + 1; rank < processes->all.end; rank++)
         json_array_append_new(examples, json_count(self->reports[rank].examples));
-    return json_pack("{si si so so so}", "trainers", (int)processes->launch.trainers, "servers",
-                     (int)processes->launch.servers, "examples", examples, "bytes_sent_per_step",
-                     json_count(traffic.bytes_sent / MAXIMUM(own->steps, 1)), "seconds_waited",
-                     json_measure(traffic.seconds_waited));
+    json_t *summary =
+        json_pack("{si si so so so}", "trainers", (int)processes->launch.trainers, "servers",
+                  (int)processes->launch.servers, "examples", examples, "bytes_sent_per_step",
+                  json_count(traffic.bytes_sent / MAXIMUM(own->steps, 1)), "seconds_waited",
+                  json_measure(traffic.seconds_waited));
+    if (processes->collectives) {
+        double steps = (double)MAXIMUM(own->steps, 1);
+        json_object_set_new(summary, "collective_calls_per_step",
+                            json_measure((double)self->calls.others / steps));
+        json_object_set_new(summary, "dense_buckets_per_step",
+                            json_measure((double)self->calls.buckets / steps));
+    }
+    return summary;
 }

@@ -10,8 +10,13 @@ typedef struct Coordinator Coordinator;
 Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects);
 void coordinator_destroy(Coordinator *coordinator); /* which may be NULL */
 
-/* As step_take, for the whole job. */
-StopReason coordinator_step(Coordinator *coordinator, Error *error);
+/* As step_take, for the whole job. With `may_run_on`, the other trainers may go on to the step
+ * after this one without waiting for an order. */
+StopReason coordinator_step(Coordinator *coordinator, bool may_run_on, Error *error);
+
+/* Whether they have. The leader must then take that step before it gives any order. It accepts
+ * NULL. */
+bool coordinator_is_behind(const Coordinator *coordinator);
 
 /* Brings the state's totals up to date with those of all the processes. */
 bool coordinator_read_metrics(Coordinator *coordinator, Error *error);

@@ -5,6 +5,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,6 +57,7 @@ bool process_group_open(ProcessGroup **opened, const Config *config, Error *erro
         return launched;
     }
     processes->messenger = launch->messenger;
+    host_collectives_init(&processes->host, launch->messenger);
     processes->mode = config->dist.mode;
     processes->leader = launch->servers;
     processes->all = (Ranks){0, launch->servers + launch->trainers};
@@ -104,8 +106,10 @@ void process_group_stop(ProcessGroup *processes)
 
 void process_group_close(ProcessGroup *processes)
 {
-    if (processes)
-        launch_close(&processes->launch);
+    if (!processes)
+        return;
+    launch_close(&processes->launch);
+    host_collectives_free(&processes->host);
     free(processes);
 }
 
@@ -154,6 +158,8 @@ void process_group_tell(ProcessGroup *processes, uint32_t to, MessageKind kind, 
 uint32_t process_group_order(ProcessGroup *processes, Ranks ranks, MessageKind kind,
                              const void *bytes, size_t size)
 {
+    assert(!processes->lookahead.runs_on || kind == ORDER_STOP);
+    processes->host.counts.others++;
     uint32_t sent = 0;
     for (uint32_t rank = ranks.first; rank < ranks.end; rank++) {
         if (rank == processes->launch.rank)
@@ -191,6 +197,7 @@ bool process_group_finish(ProcessGroup *processes, Message *message, Error *erro
 bool process_group_collect(ProcessGroup *processes, Ranks ranks, ReplyReader *read, void *context,
                            Error *error)
 {
+    processes->host.counts.others++;
     for (uint32_t rank = ranks.first; rank < ranks.end; rank++) {
         Message reply;
         if (rank == processes->launch.rank)

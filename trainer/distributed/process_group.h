@@ -3,8 +3,10 @@
  * training loop, owns the output folder, and sends the other processes commands, called orders. */
 #pragma once
 
+#include "dist/host_collectives.h"
 #include "dist/launch.h"
 #include "pipeline/base/partition.h"
+#include "trainer/distributed/lookahead.h"
 #include "trainer/distributed/protocol.h"
 
 typedef struct Ranks {
@@ -14,6 +16,7 @@ typedef struct Ranks {
 typedef struct ProcessGroup {
     Launch launch;
     Messenger *messenger;
+    HostCollectives host;
     DistMode mode;
     bool has_splits; /* each trainer has inputs of its own, and not a slice of every batch */
     uint32_t leader;
@@ -23,6 +26,7 @@ typedef struct ProcessGroup {
 
     /* NULL unless the trainers use collectives, whose health is then checked during every wait. */
     struct Collectives *collectives;
+    Lookahead lookahead;
 } ProcessGroup;
 
 /* Connects to the other processes. Sets `processes` to NULL if this is the job's only process. */

@@ -6,7 +6,7 @@
 
 typedef enum MessageKind {
     /* From the leader. An order that asks for something gets a KIND_REPLY. */
-    ORDER_START,           /* sent twice: with the model's files, and then with the StartPoint */
+    ORDER_START,           /* has the StartPoint, or the challengers' start */
     ORDER_GO,              /* in sync mode, take one step; in the other modes, resume */
     ORDER_REPORT,          /* asks for a Report */
     ORDER_HALT,            /* stop taking batches, and reply with the number taken */
@@ -21,8 +21,7 @@ typedef enum MessageKind {
     KIND_REPLY,
     KIND_PART_DONE, /* one for each DraftKind */
 
-    KIND_KEYS = KIND_PART_DONE + DRAFT_KINDS, /* collective.c */
-    KIND_PULL,                                /* pserver_client.c, geo.c and pserver.c */
+    KIND_PULL = KIND_PART_DONE + DRAFT_KINDS, /* pserver_client.c, geo.c and pserver.c */
     KIND_PUSH,
     KIND_ROWS,
     KIND_EXAMPLES, /* global_shuffle.c */

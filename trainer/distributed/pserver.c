@@ -1,5 +1,6 @@
 #include "trainer/distributed/pserver.h"
 
+#include "dist/bf16.h"
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/downpour.h"
 #include "trainer/distributed/embedding_shard.h"
@@ -113,18 +114,19 @@ static void send_rows(const Pserver *server, const BatchTotals *totals, uint32_t
 static void add_gradients(Pserver *server, Message *push, uint32_t index)
 {
     Learner *learner = server->learner;
+    bool is_bf16 = pserver_takes_bf16(learner, server->processes);
     for (size_t i = 0; i < learner->model->parameter_count; i++) {
         Tensor *tensor = &learner->pass.parameters[i];
         size_t count = tensor->rows * tensor->columns;
         if (!pserver_has(server->processes, server->processes->launch.rank,
                          &learner->model->parameters[i]))
             continue;
-        const float *restrict term = wire_take(push, count, sizeof *term);
+        const void *term = wire_take(push, count, is_bf16 ? sizeof(uint16_t) : sizeof(float));
         float *restrict sum = tensor->gradient;
         if (!tensor->has_gradient)
             memset(sum, 0, count * sizeof *sum);
-        for (size_t j = 0; term && j < count; j++)
-            sum[j] += term[j];
+        if (term)
+            gradients_add(sum, term, count, is_bf16);
         tensor->has_gradient = true;
     }
     for (Group group = 0; group < GROUPS; group++)

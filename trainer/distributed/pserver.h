@@ -35,6 +35,13 @@ static inline bool pserver_has(const ProcessGroup *processes, uint32_t server,
            partition_has((Partition){server, processes->launch.servers}, parameter->layer);
 }
 
+/* Whether a PUSH has the layers' gradients in bf16. */
+static inline bool pserver_takes_bf16(const Learner *learner, const ProcessGroup *processes)
+{
+    return learner->settings->config->dist.gradient_precision == GRADIENTS_BF16 &&
+           processes->mode != MODE_GEO;
+}
+
 /* For a trainer: starts a PULL or a PUSH. */
 static inline Bytes pserver_begin_message(const Learner *learner)
 {

@@ -2,6 +2,7 @@
  * gradients after. pserver.h describes the messages. Messages to one server stay in order, so a
  * pull sees this trainer's last push, except in async mode, where the pull is sent a step
  * ahead. */
+#include "dist/bf16.h"
 #include "pipeline/base/memory.h"
 #include "trainer/distributed/embedding_shard.h"
 #include "trainer/distributed/pserver.h"
@@ -16,6 +17,7 @@ typedef struct Answer {
 
 typedef struct Client {
     Strategy strategy;
+    Bytes unrounded; /* a gradient on its way to bf16 */
     Answer *answers; /* the latest, by server */
     double *moments;
     BatchTotals totals; /* of this trainer's own batch */
@@ -138,7 +140,22 @@ static void put_gradient(Device *device, Bytes *draft, const float *from, size_t
         device->download(device, to, from, count * sizeof *to);
 }
 
-static void push(const Client *self, uint32_t server, const LossScale *scale)
+static void put_layer_gradient(Client *self, Bytes *draft, const Tensor *parameter,
+                               const LossScale *scale)
+{
+    const Learner *learner = self->strategy.learner;
+    size_t count = parameter->rows * parameter->columns;
+    if (!pserver_takes_bf16(learner, self->strategy.processes)) {
+        put_gradient(learner->devices.chosen, draft, parameter->gradient, count, scale);
+        return;
+    }
+    self->unrounded.size = 0;
+    put_gradient(learner->devices.chosen, &self->unrounded, parameter->gradient, count, scale);
+    bf16_narrow(wire_add(draft, count, sizeof(uint16_t)), (const float *)self->unrounded.data,
+                count);
+}
+
+static void push(Client *self, uint32_t server, const LossScale *scale)
 {
     Learner *learner = self->strategy.learner;
     ProcessGroup *processes = self->strategy.processes;
@@ -150,8 +167,7 @@ static void push(const Client *self, uint32_t server, const LossScale *scale)
         embedding_shard_put(&draft, learner->model, processes->mode, &self->totals, NULL, asked);
     for (size_t i = 0; i < learner->model->parameter_count; i++)
         if (pserver_has(processes, server, &learner->model->parameters[i]))
-            put_gradient(pass->tape.device, &draft, pass->parameters[i].gradient,
-                         pass->parameters[i].rows * pass->parameters[i].columns, scale);
+            put_layer_gradient(self, &draft, &pass->parameters[i], scale);
     for (Group group = 0; group < GROUPS; group++)
         for (Kind kind = 0; kind < SPARSE_KINDS; kind++) {
             const Tensor *vectors = pass->vectors[group][kind];
@@ -197,6 +213,7 @@ static void close_client(Strategy *strategy)
     for (uint32_t server = 0; server < strategy->processes->launch.servers; server++)
         wire_close(&self->answers[server].message);
     free(self->answers);
+    bytes_free(&self->unrounded);
     free(self->moments);
     free(self);
 }

@@ -10,25 +10,23 @@
 
 void startup_send_files(ProcessGroup *processes, const json_t *files, uint64_t schedule_length)
 {
-    for (uint32_t rank = 0; rank < processes->all.end; rank++) {
-        if (rank == processes->leader)
-            continue;
-        Bytes draft = wire_begin();
-        wire_put_count(&draft, schedule_length);
-        for (size_t i = 0; hf_file_name(i); i++) {
-            const json_t *content = json_object_get(files, hf_file_name(i));
-            wire_put_count(&draft, content ? json_string_length(content) + 1 : 0);
-            wire_put(&draft, json_string_value(content), json_string_length(content), 1);
-        }
-        messenger_send(processes->messenger, rank, ORDER_START, &draft);
+    Bytes draft = wire_begin();
+    wire_put_count(&draft, schedule_length);
+    for (size_t i = 0; hf_file_name(i); i++) {
+        const json_t *content = json_object_get(files, hf_file_name(i));
+        wire_put_count(&draft, content ? json_string_length(content) + 1 : 0);
+        wire_put(&draft, json_string_value(content), json_string_length(content), 1);
     }
+    Message own;
+    if (host_broadcast(&processes->host, processes->leader, &draft, &own))
+        wire_close(&own);
 }
 
 json_t *startup_await_files(ProcessGroup *processes, uint64_t *schedule_length, Error *error)
 {
     Message order;
-    if (!process_group_take(processes, processes->leader, ORDER_START, &order, error))
-        return NULL;
+    if (!host_broadcast(&processes->host, processes->leader, NULL, &order))
+        return messenger_is_healthy(processes->messenger, error), NULL;
     json_t *files = json_object();
     *schedule_length = wire_get_count(&order);
     for (size_t i = 0; hf_file_name(i); i++) {

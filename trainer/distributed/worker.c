@@ -150,6 +150,8 @@ static bool take_next(Worker *worker, Snapshots *snapshots, const Pservers *serv
     bool may_step = !is_server && worker->processes->mode != MODE_SYNC && !worker->is_halted;
     if (!snapshot_pump_parts(snapshots, &is_writing, error))
         return false;
+    if (worker->processes->lookahead.runs_on)
+        return worker_step_sync(worker, NULL, false, error);
     uint32_t kinds = ORDERS | (is_server ? KIND_BIT(KIND_PULL) | KIND_BIT(KIND_PUSH) : 0);
     double deadline = may_step ? 0 : clock_seconds() + (is_writing ? BUSY_WAIT : IDLE_WAIT);
     Message message;

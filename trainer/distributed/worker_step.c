@@ -60,8 +60,24 @@ void worker_divide_data(const Worker *worker, LoaderOptions *loading)
         loading->preparer.prepare = NULL;
 }
 
+/* As Lookahead.peek. With splits, a trainer that has no batch yet takes part with an empty one. */
+static bool peek(void *context, Features **features)
+{
+    Worker *worker = context;
+    Lookahead *lookahead = &worker->processes->lookahead;
+    Peeked *peeked = &worker->peeked;
+    if (peeked->turn != lookahead->turn + 1) {
+        peeked->turn = lookahead->turn + 1;
+        peeked->next = step_peek(worker->stepper, worker->waits_for_batch, &peeked->batch);
+    }
+    bool has_examples = peeked->next == NEXT_BATCH && peeked->batch->examples.count;
+    *features = has_examples ? peeked->batch->features : NULL;
+    return peeked->next == NEXT_BATCH || worker->processes->has_splits;
+}
+
 void worker_start(Worker *worker, DataLoader *loader, Stepper *stepper)
 {
+    worker->processes->lookahead = (Lookahead){.peek = peek, .worker = worker};
     worker->loader = loader;
     worker->stepper = stepper;
     if (worker->strategy && worker->strategy->start)
@@ -135,15 +151,32 @@ static bool report_fewer_batches(const Worker *worker, Error *error)
                             "needs them to be the same");
 }
 
+/* With splits: whether this trainer brings its next batch, if it has one, to this step. */
+static bool may_fetch(const Worker *worker, bool only_mid_window)
+{
+    if (only_mid_window)
+        return worker_is_mid_window(worker);
+    const Peeked *peeked = &worker->peeked;
+    return peeked->turn != worker->processes->lookahead.turn || peeked->next != NEXT_IDLE;
+}
+
+/* The leader's loop has work to do after such a batch. */
+static bool is_followed_by_work(const Batch *batch)
+{
+    return batch && (batch->ends_epoch || batch->advance.opens_partition);
+}
+
 bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error *error)
 {
+    Lookahead *lookahead = &worker->processes->lookahead;
+    lookahead_begin_step(lookahead, !only_mid_window && !passes_over(worker));
     while (!worker->processes->has_splits && !batch) {
         if (!fetch(worker, true, &batch, error))
             return false;
         if (worker->own.has_ended)
             return report_fewer_batches(worker, error);
     }
-    if (worker->processes->has_splits && (!only_mid_window || worker_is_mid_window(worker)) &&
+    if (worker->processes->has_splits && may_fetch(worker, only_mid_window) &&
         !fetch(worker, worker->waits_for_batch, &batch, error))
         return false;
     bool has_examples = batch && batch->examples.count;
@@ -152,6 +185,8 @@ bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error 
                              : learner_empty_batch(worker->learner);
     uint64_t step = worker->learner->state->step;
     worker->own.batches += batch != NULL;
+    worker->waits_for_batch = has_examples || !worker->processes->has_splits;
+    lookahead->may_run_on &= !is_followed_by_work(batch) && !worker->input_error.kind;
     if (!learn(worker, (Work){features, batch}, error))
         return false;
 

@@ -20,6 +20,13 @@ typedef struct Work {
     Batch *batch;
 } Work;
 
+/* What a trainer has told the others that it brings to a step. */
+typedef struct Peeked {
+    uint64_t turn; /* as in Lookahead */
+    Next next;
+    const Batch *batch;
+} Peeked;
+
 /* Start from a zeroed one. */
 typedef struct Worker {
     ProcessGroup *processes;
@@ -34,7 +41,8 @@ typedef struct Worker {
     bool waits_for_batch; /* it waits briefly for its next batch */
     Error input_error;    /* for the leader, the first input error of any trainer */
     Bytes rejects;        /* lines about bad records, which the leader has yet to write */
-    Work waiting;         /* in async mode, the work whose rows have been requested */
+    Peeked peeked;
+    Work waiting; /* in async mode, the work whose rows have been requested */
 } Worker;
 
 /* The strategy for one of a trainer's models, by the job's mode. */

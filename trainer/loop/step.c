@@ -44,11 +44,24 @@ void stepper_observe(Stepper *stepper, BatchObserver observer)
     stepper->observer = observer;
 }
 
+static double patience(const Stepper *stepper, bool patient)
+{
+    return patient && !stepper->is_busy ? IDLE_PATIENCE : BUSY_PATIENCE;
+}
+
+Next step_peek(Stepper *stepper, bool patient, const Batch **batch)
+{
+    Profile *profile = &stepper->learner->profile;
+    double deadline = profile_add(profile, PHASE_ARITHMETIC) + patience(stepper, patient);
+    Next next = loader_peek(stepper->loader, deadline, batch);
+    profile_add(profile, PHASE_READING);
+    return next;
+}
+
 Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error)
 {
     Profile *profile = &stepper->learner->profile;
-    double deadline = profile_add(profile, PHASE_UPKEEP);
-    deadline += patient && !stepper->is_busy ? IDLE_PATIENCE : BUSY_PATIENCE;
+    double deadline = profile_add(profile, PHASE_UPKEEP) + patience(stepper, patient);
     Next next = loader_next(stepper->loader, deadline, batch, error);
     profile_add(profile, PHASE_READING);
 

@@ -41,6 +41,9 @@ Next step_fetch(Stepper *stepper, bool patient, Batch **batch, Error *error);
 bool step_learn(Stepper *stepper, Features *features, Error *error);
 void step_advance(Stepper *stepper, const Batch *batch);
 
+/* During step_learn: the batch that step_fetch will return next. It waits as step_fetch does. */
+Next step_peek(Stepper *stepper, bool patient, const Batch **batch);
+
 /* In place of step_learn while the guard is tripped. It counts a step, and so many examples. */
 void step_pass_over(Stepper *stepper, uint64_t examples);
 

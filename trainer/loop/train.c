@@ -306,6 +306,8 @@ static bool do_what_is_due(Loop *loop, Error *error)
     if (!loop->has_shown_values &&
         loader_position(job->loader)->totals[TRAINED].records >= EARLY_RECORDS)
         review_values(loop, false);
+    if (coordinator_is_behind(job->coordinator))
+        return true;
     if (restart_if_due(&loop->check, state->step, now) && !update_displays(loop, now, error))
         return false;
     if (restart_if_due(&loop->log, state->step, now) &&
@@ -323,12 +325,32 @@ static bool do_what_is_due(Loop *loop, Error *error)
            checkpoint_pump(&job->checkpoints, error) && publish_if_due(loop, now, error);
 }
 
+/* Whether nothing will be due after the coming step, so that the other trainers need not wait for
+ * an order then. What the clock or a signal asks for meanwhile comes one step later. The guard may
+ * act after any step. */
+static bool may_run_on(const Loop *loop)
+{
+    const Job *job = loop->job;
+    const TrainState *state = loop->state;
+    const Timer *timers[] = {&loop->check, &loop->log, &loop->evaluation, &loop->save};
+    uint64_t step = state->step + 1, last = loop->settings->config->train.max_steps;
+    double now = clock_seconds();
+    for (size_t i = 0; i < COUNT_OF(timers); i++)
+        if (is_due(timers[i], step, now))
+            return false;
+    if (job->guard || signals_received() || (last && step >= last))
+        return false;
+    if (job->checkpoints.saving || state->must_save || state->best.owes_evaluation)
+        return false;
+    return !publisher_is_busy(job->publisher) && !publisher_is_due(job->publisher, now);
+}
+
 static StopReason take_step(Loop *loop, Error *error)
 {
     Job *job = loop->job;
     loader_allow(job->loader, batches_allowed_ahead(loop));
     stepper_set_busy(job->stepper, job->checkpoints.saving || publisher_is_busy(job->publisher));
-    return job->coordinator ? coordinator_step(job->coordinator, error)
+    return job->coordinator ? coordinator_step(job->coordinator, may_run_on(loop), error)
                             : step_take(job->stepper, &job->rejects, error);
 }
 
@@ -339,7 +361,7 @@ static StopReason run_loop(Loop *loop, Error *error)
     if (state->best.owes_evaluation && !do_what_is_due(loop, error))
         return STOP_REASON_BROKEN;
     for (;;) {
-        if (!state->is_unfinished) {
+        if (!state->is_unfinished && !coordinator_is_behind(loop->job->coordinator)) {
             if (best_checkpoint_is_out_of_patience(&state->best, config->train.patience)) {
                 log_info("stopping early, after %" PRIu64
                          " evaluations without a new best; raise train.patience to go on",

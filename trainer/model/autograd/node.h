@@ -36,5 +36,6 @@ struct TapeNode {
         size_t column;
         const Exchange *exchange;
         Section section;
+        void *context; /* of a node that the tape's caller has recorded */
     };
 };
