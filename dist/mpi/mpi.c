@@ -13,13 +13,12 @@
 #include <limits.h>
 #include <math.h>
 #include <mpi.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-static const double SPIN_SECONDS = 300e-6;
+static const double SPIN_SECONDS = 200e-6;
 static const double SHORTEST_SLEEP = 10e-6, LONGEST_SLEEP = 500e-6, SLEEP_SHARE = 1.0 / 32;
 
 /* A poll that takes more CPU time than this has moved part of a large message. */
@@ -200,9 +199,7 @@ static double cpu_seconds(void)
 static void pause_between_polls(const Mpi *mpi, double now)
 {
     double silence = now - mpi->active_at;
-    if (silence < mpi->spin_seconds)
-        sched_yield();
-    else
+    if (silence >= mpi->spin_seconds)
         usleep(
             (useconds_t)(1e6 * fmin(fmax(silence * SLEEP_SHARE, SHORTEST_SLEEP), LONGEST_SLEEP)));
 }
@@ -271,7 +268,8 @@ static void add_bf16(void *terms, void *sums, int *count, MPI_Datatype *type)
 }
 
 /* Open MPI's defaults cost hops. Over TCP, a message above 64 KB first waits for a round trip; and
- * its non-blocking all-reduce takes twice the hops of recursive doubling. A value that the user has
+ * its non-blocking all-reduce takes twice the hops of recursive doubling. With more ranks than cores, each poll gives up
+ * the core for a whole time slice, whereas a rank that sleeps is woken at once. A value that the user has
  * given to mpirun or in the environment is kept. Other MPIs ignore these. */
 static void set_open_mpi_defaults(void)
 {
@@ -279,6 +277,7 @@ static void set_open_mpi_defaults(void)
     if (!ranks)
         ranks = getenv("SLURM_STEP_NUM_TASKS");
     setenv("OMPI_MCA_btl_tcp_eager_limit", "1048576", false);
+    setenv("OMPI_MCA_mpi_yield_when_idle", "0", false);
     if (ranks && strtoul(ranks, NULL, 10) <= MOST_RANKS_FOR_DOUBLING)
         setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "recursive_doubling", false);
 }
