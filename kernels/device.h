@@ -301,6 +301,13 @@ struct Device {
     void (*attention_forward)(Device *device, const Attention *attention);
     void (*attention_backward)(Device *device, const Attention *attention,
                                const AttentionGradients *gradients);
+    void (*rotary)(Device *device, const Rotary *rotary);
+
+    /* Backward overwrites x's gradients. */
+    void (*gate_forward)(Device *device, const Gate *gate);
+    void (*gate_backward)(Device *device, const Gate *gate, const float *y_gradients,
+                          float *x_gradients);
+
     void (*softmax_loss)(Device *device, const Softmax *softmax);
     void (*top_k)(Device *device, const TopK *top_k);
 
