@@ -1,8 +1,8 @@
 /* The MPI transport, with MPI's collectives. It uses only non-blocking calls, because a blocking
  * one would spin and could not time out on a silent rank.
  *
- * MPI moves data only while it is polled. A wait polls without pause for a moment after something
- * has happened, if the machine has a core for each rank. It then sleeps between polls, for longer
+ * MPI moves data only while it is polled. After something has happened, a wait polls without pause
+ * for about as long as the shortest sleep takes. It then sleeps between polls, for longer
  * as the silence goes on. */
 #include "dist/transport.h"
 
@@ -18,8 +18,8 @@
 #include <time.h>
 #include <unistd.h>
 
-static const double SPIN_SECONDS = 200e-6;
-static const double SHORTEST_SLEEP = 10e-6, LONGEST_SLEEP = 500e-6, SLEEP_SHARE = 1.0 / 32;
+static const double SPIN_SECONDS = 50e-6;
+static const double SHORTEST_SLEEP = 10e-6, LONGEST_SLEEP = 500e-6, SLEEP_SHARE = 1.0 / 16;
 
 /* A poll that takes more CPU time than this has moved part of a large message. */
 static const double BUSY_POLL_SECONDS = 50e-6;
@@ -49,7 +49,7 @@ typedef struct Mpi {
     size_t count, capacity;
 
     bool *has_earlier_frame; /* by source: an earlier frame of its own is still coming */
-    double active_at, spin_seconds;
+    double active_at;
 } Mpi;
 
 static bool check(int status, Error *error)
@@ -199,7 +199,7 @@ static double cpu_seconds(void)
 static void pause_between_polls(const Mpi *mpi, double now)
 {
     double silence = now - mpi->active_at;
-    if (silence >= mpi->spin_seconds)
+    if (silence >= SPIN_SECONDS)
         usleep(
             (useconds_t)(1e6 * fmin(fmax(silence * SLEEP_SHARE, SHORTEST_SLEEP), LONGEST_SLEEP)));
 }
@@ -312,8 +312,6 @@ Transport *pipeline_mpi_open(int version, bool evens_first, uint32_t *local_rank
     mpi->transport = (Transport){(uint32_t)rank, (uint32_t)size, (uint32_t)size, send_frame,
                                  receive_frame,  close_mpi,      start_call};
     MPI_Op_create(add_bf16, true, &mpi->add_bf16);
-    if (*local_size <= sysconf(_SC_NPROCESSORS_ONLN))
-        mpi->spin_seconds = SPIN_SECONDS;
     mpi->has_earlier_frame = memory_allocate((size_t)size, sizeof(bool));
     return &mpi->transport;
 }

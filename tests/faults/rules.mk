@@ -22,3 +22,11 @@ $(PLANTED): $(call objects,trainer/model/inference/libpipeline.c) $(CORE)
 	$(LINK_LIBRARY)
 
 test-programs: $(BUILD)/library-sweep $(if $(SANITIZE),,$(PLANTED))
+
+ifneq ($(filter %/pipeline-mpi.so,$(PLUGINS)),)
+$(call objects,tests/faults/mpi_calls.c): override CC := $(MPICC)
+$(BUILD)/mpi-calls.so: $(call objects,tests/faults/mpi_calls.c)
+	$(MPICC) -shared $(LDFLAGS) -o $@ $^
+
+test-programs: $(BUILD)/mpi-calls.so
+endif

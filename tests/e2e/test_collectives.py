@@ -1,0 +1,272 @@
+"""A collective step: its calls, the keys that it sends ahead, bf16, and its failures under MPI."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from cases import slow_cases
+from counting_model import numbered, times_trained
+from emulation import EMULATOR, ON_CUDA, mutant_of, needs_emulator
+from launchers import MPIRUN, mpirun, needs_mpi, two_machines
+from program import (
+    BUILD,
+    PATIENCE,
+    ROOT,
+    Running,
+    checkpoints,
+    job,
+    outcome,
+    run,
+    summary,
+    train,
+    wait_for,
+    weights,
+    write,
+)
+from texts import events, text_job
+
+from tools.bench.hosts import inside, mpirun_across
+from tools.gpu.agreement import change_error
+
+pytestmark = pytest.mark.distributed
+
+ENDLESS = job("data.train=synth:1G,ids=99", "train.save_every=20", "job.threads=1")
+STEPS = 200
+COUNTED = {
+    "clicks": job("data.train=synth:1M,ids=99", "job.threads=1"),
+    "texts": text_job("classify", "data.train=synth:10000", "job.threads=1"),
+}
+
+
+def under_mpi(ranks, *options):
+    return [*MPIRUN, "--bind-to", "none", *options, "-n", str(ranks)]
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("kind", "ranks"),
+    slow_cases([("clicks", 2), ("clicks", 5), ("texts", 3)], quick=["clicks-2", "clicks-5"]),
+)
+def test_a_step_makes_at_most_four_calls_and_they_are_mpis_own(kind, ranks):
+    """A preloaded library counts the calls. Heartbeats and the readings of the metrics go by the
+    clock, at most 5 and 4 times a second, so they are allowed for by the time that has passed."""
+    launcher = under_mpi(ranks, "-x", f"LD_PRELOAD={BUILD / 'mpi-calls.so'}")
+    start = time.monotonic()
+    with Running(*COUNTED[kind], f"train.max_steps={STEPS}", launcher=launcher) as running:
+        running.ends(0)
+    seconds = time.monotonic() - start
+    reported = summary()["dist"]
+    all_to_alls = 3 if kind == "clicks" else 1
+    for rank in range(ranks):
+        calls = json.loads(Path(f"mpi-calls-{rank}.json").read_text())
+        assert calls["all_reduces"] == round(reported["dense_buckets_per_step"] * STEPS) >= STEPS
+        assert all_to_alls <= calls["all_to_alls"] / STEPS < all_to_alls + 0.2
+        assert calls["broadcasts"] == 2
+        assert calls["sends"] / (ranks - 1) < 0.2 * STEPS + 15 * seconds
+    by_the_clock = 16 * summary()["seconds"] / STEPS
+    assert all_to_alls <= reported["collective_calls_per_step"] < all_to_alls + 0.3 + by_the_clock
+
+
+def test_the_count_includes_orders_and_replies():
+    train(*COUNTED["clicks"][-2:], "train.max_steps=50", "train.log_every=1", "--trainers", 2)
+    assert summary()["dist"]["collective_calls_per_step"] >= 3 + 3
+
+
+@pytest.mark.parametrize("shard", ["rows", "splits"])
+def test_what_is_due_at_a_step_is_done_at_that_step(shard):
+    every = "train.log_every=7", "train.eval_every=11", "train.save_every=13", "train.keep_last=9"
+    data = "data.train=synth:1M,ids=99", "data.dev=synth:40,seed=2", f"data.shard={shard}"
+    train(*every, *data, "train.max_steps=41", "--trainers", 2)
+    assert checkpoints() == [13, 26, 39, 41]
+    assert [event["step"] for event in events("dev")] == [11, 22, 33, 41]
+    assert [event["step"] for event in events("train")] == [7, 14, 21, 28, 35, 41]
+
+
+@needs_mpi
+def test_keys_that_were_sent_ahead_leave_no_trace_in_a_checkpoint():
+    """Admission counts each sight of a key, so a batch that was looked up twice would show."""
+    settings = "data.train=synth:1280,ids=999", "table.admit_after=2", "table.evict_after=9"
+    train(*settings, "train.max_steps=17", output="one")
+    mpirun(3, job(*settings, output="whole"))
+    mpirun(3, job(*settings, "train.max_steps=17"))
+    assert summary()["ids"] == summary("one")["ids"]
+    mpirun(3, job(*settings, "train.save_every=1", "data.dev=synth:9", "train.eval_every=3"))
+    assert outcome() == outcome("whole")
+
+
+@pytest.mark.parametrize("launcher", ["zmq", pytest.param("mpi", marks=needs_mpi)])
+def test_batches_whose_keys_outgrow_the_last_ones_match_one_process(launcher):
+    """The lists' lengths jump between batches, so messages often need the exchange's second call."""
+    chance, lines = random.Random(1), ["click,tags"]
+    for batch in range(30):
+        length = chance.choice([0, 1, 3, 4 * batch])
+        for _ in range(32):
+            tags = "|".join(str(chance.randrange(5000)) for _ in range(length))
+            lines.append(f"{chance.randrange(2)},{tags}")
+    write("log.csv", "\n".join(lines) + "\n")
+    fields = "[job]\ntask = ctr\n[fields]\nclick = label\ntags = categories |\n"
+    config, settings = write("job.conf", fields), ["data.train=log.csv", "model.type=fm"]
+    train(*settings, "train.learning_rate=0", config=config, output="start")
+    train(*settings, config=config, output="one")
+    if launcher == "mpi":
+        mpirun(3, job(*settings, config=config))
+    else:
+        train(*settings, "--trainers", 3, config=config)
+    assert change_error(weights("start"), weights("one"), weights()) < 1e-3
+
+
+BF16_LAUNCHERS = {
+    "zmq": lambda job: run(*job, "--trainers", 3),
+    "servers": lambda job: run(*job, "--trainers", 2, "dist.backend=ps"),
+    "mpi": lambda job: mpirun(3, job),
+    "nccl": lambda job: run(*job, "--trainers", 2, *ON_CUDA),
+    "gpu through the host": lambda job: run(*job, "--trainers", 2, "dist.backend=zmq", *ON_CUDA),
+}
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "zmq",
+        "servers",
+        pytest.param("mpi", marks=needs_mpi),
+        pytest.param("nccl", marks=[needs_emulator, pytest.mark.cuda]),
+        pytest.param(
+            "gpu through the host", marks=[needs_emulator, pytest.mark.cuda, pytest.mark.slow]
+        ),
+    ],
+)
+def test_bf16_gradients_change_the_weights_only_by_their_rounding(launcher):
+    """With SGD a weight's change is the sum of its gradients, each rounded to 8 bits."""
+    settings = "data.train=synth:128,ids=99", "train.optimizer=sgd", "model.hidden=64"
+    train(*settings, "train.learning_rate=0", output="start")
+    for precision in "fp32", "bf16":
+        arguments = job(*settings, f"dist.gradient_precision={precision}", output=precision)
+        if "nccl" in launcher or "gpu" in launcher:
+            arguments.remove("job.device=cpu")
+        BF16_LAUNCHERS[launcher](arguments)
+    assert 1e-4 < change_error(weights("start"), weights("fp32"), weights("bf16")) < 2e-2
+    if launcher != "nccl":
+        sent = [summary(name)["dist"]["bytes_sent_per_step"] for name in ("fp32", "bf16")]
+        assert sent[0] - sent[1] > 1.5 * len(weights("fp32")["deep.0.weight"])
+
+
+def ranks_of(launcher):
+    """The processes of the program among the launcher's descendants, in order of rank."""
+    found, waiting = {}, [launcher.process.pid]
+    while waiting:
+        process = Path("/proc", str(waiting.pop()))
+        for task in (process / "task").iterdir():
+            waiting += (task / "children").read_text().split()
+        for variable in (process / "environ").read_text(errors="replace").split("\0"):
+            if variable.startswith("OMPI_COMM_WORLD_RANK="):
+                found[int(variable.split("=")[1])] = int(process.name)
+    return [found[rank] for rank in sorted(found)]
+
+
+def has_ended(process):
+    with suppress(OSError):
+        return Path(f"/proc/{process}/stat").read_text().split()[2] == "Z"
+    return True
+
+
+@contextmanager
+def mpi_job(arguments, launcher):
+    """Yields the launcher and its ranks, once they have saved a new checkpoint."""
+    before = checkpoints()[-1:]
+    with Running(*arguments, launcher=launcher) as running:
+        running.until(lambda: checkpoints()[-1:] > before, pause=0.001)
+        ranks = ranks_of(running)
+        handles = [os.pidfd_open(rank) for rank in ranks]
+        try:
+            yield running, ranks
+        finally:
+            for handle in handles:
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(handle, signal.SIGKILL)
+                os.close(handle)
+            wait_for(lambda: all(map(has_ended, ranks)))
+
+
+@needs_mpi
+@pytest.mark.kills
+@pytest.mark.parametrize(
+    ("kills", "precision"),
+    slow_cases({"few": (2, "fp32"), "many": (12, "bf16")}, sample=["few"]),
+)
+def test_kills_under_mpi_change_no_bit(kills, precision):
+    settings = "data.train=synth:60000,ids=99", "train.shuffle=true", "train.shuffle_window=500"
+    settings += f"dist.gradient_precision={precision}", "job.threads=1"
+    mpirun(3, job(*settings, output="whole"))
+    chance, steps = random.Random(0), set()
+    for _ in range(kills):
+        with mpi_job(job(*settings, "train.save_every=7"), under_mpi(3)) as (_, ranks):
+            time.sleep(chance.random() / 200)
+            os.kill(chance.choice(ranks), signal.SIGKILL)
+        steps.add(checkpoints()[-1])
+    mpirun(3, job(*settings))
+    assert len(steps) == kills and outcome() == outcome("whole")
+
+
+@needs_mpi
+@pytest.mark.parametrize("victim", slow_cases([0, 2], sample=["2"]))
+def test_a_rank_that_hangs_under_mpi_is_named_and_ends_the_job(victim):
+    with mpi_job([*ENDLESS, "dist.timeout=2s"], under_mpi(3)) as (running, ranks):
+        os.kill(ranks[victim], signal.SIGSTOP)
+        running.ends(1)
+        assert f"trainer {victim} has been silent for longer than dist.timeout" in running.log
+        assert wait_for(lambda: all(map(has_ended, ranks)))
+
+
+@needs_mpi
+@pytest.mark.slow
+@pytest.mark.sample
+def test_a_cut_link_under_mpi_ends_both_ranks():
+    with two_machines() as hosts:
+        launcher = mpirun_across(hosts, Path())
+        with mpi_job([*ENDLESS, "dist.timeout=2s"], launcher) as (running, ranks):
+            subprocess.run([*inside(hosts[0]), "ip", "link", "set", "wire", "down"], check=True)
+            running.says("trainer 1 has been silent for longer than dist.timeout")
+            assert wait_for(lambda: all(map(has_ended, ranks)))
+
+
+def test_idle_and_uneven_trainers_train_each_record_once(tally):
+    """The first trainer's command pauses, so it announces empty batches and then has more."""
+    for name, first, end in ("a", 0, 500), ("b", 500, 900), ("c", 900, 4000):
+        write(f"{name}.csv", numbered(first, end))
+    inputs = "data.train=pipe:cat a.csv; sleep 0.2; cat b.csv", "data.train=c.csv"
+    train(*inputs, "data.shard=splits", "--trainers", 2, config=tally)
+    assert times_trained() == [1] * 4000
+
+
+def train_until_outage(plugin):
+    settings = "data.train=synth:1M,ids=99", "train.log_every=1", "dist.barrier_timeout=0"
+    arguments = job(*settings, ON_CUDA[0], f"job.device_plugin={plugin}", "--trainers", 2)
+    return Running(*arguments, env={**os.environ, "EMULATOR_OUTAGE": "7", "EMULATOR_SEED": "0"})
+
+
+@pytest.mark.cuda
+@needs_emulator
+def test_an_nccl_error_ends_a_wait_for_the_device():
+    """The emulator's network fails while the leader is blocked in a call of CUDA."""
+    with train_until_outage(EMULATOR) as running:
+        running.ends(1)
+        assert "NCCL failed: unhandled system error" in running.log
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+@needs_emulator
+def test_without_the_watchdog_that_wait_does_not_end():
+    poll = "is_sound(state_of(self), error)"
+    with train_until_outage(mutant_of(ROOT / "dist/nccl/nccl.c", poll, "true")) as running:
+        running.says("step 1 ")
+        with pytest.raises(subprocess.TimeoutExpired):
+            running.process.wait(PATIENCE / 12)
+        assert "NCCL failed" not in running.log
