@@ -102,7 +102,7 @@ def test_keys_that_were_sent_ahead_leave_no_trace_in_a_checkpoint():
 
 @pytest.mark.parametrize("launcher", ["zmq", pytest.param("mpi", marks=needs_mpi)])
 def test_batches_whose_keys_outgrow_the_last_ones_match_one_process(launcher):
-    """The lists' lengths jump between batches, so messages often need the exchange's second call."""
+    """The lists' lengths jump between batches, so the exchange often needs its second call."""
     chance, lines = random.Random(1), ["click,tags"]
     for batch in range(30):
         length = chance.choice([0, 1, 3, 4 * batch])
