@@ -63,3 +63,16 @@ def text_outcome(output="out"):
     """What two runs must share to count as identical."""
     report = summary(output)
     return [report[key] for key in ("steps", "examples", "tokens", "train")], weights(output)
+
+
+def unlabelled_lines(kind, count=40):
+    """Lines to score with a model of that kind, of many lengths and without ids."""
+    words = ["the", "cat", "sees", "dull", "bright", "river", "red", "green", "house"]
+    texts = [
+        " ".join(words[(i * 5 + j * j) % len(words)] for j in range(1 + i * 7 % 45))
+        for i in range(count)
+    ]
+    if kind in ("mrc", "ernie_doc"):
+        return [lines_of([{"question": "like sun ?", "context": text}]) for text in texts]
+    name = "source" if kind in ("translate", "wmt16") else "text"
+    return [lines_of([{name: text}]) for text in texts]

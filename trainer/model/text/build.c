@@ -11,6 +11,7 @@ struct Builder {
     Model *model;
     const ModelConfig *shape;
     ParameterId at;
+    bool is_in_stack; /* the layers of heads stay in fp32 under score.precision = int8 */
     Error error;
 };
 
@@ -52,6 +53,8 @@ Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, si
     bool has_bias = kind != PARAMETER_OUTPUT &&
                     (!builder->shape->is_original || kind > PARAMETER_OUTPUT_PROJECTION);
     Parameter *weight = add(builder, kind, false, outputs, inputs);
+    if (weight && builder->is_in_stack)
+        weight->int8_use = INT8_REPLACES_FP32;
     return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
 }
 
@@ -147,15 +150,9 @@ static void add_embeddings(Builder *builder, Stack *stack)
         stack->position_norm = builder_add_norm(builder, PARAMETER_POSITION_NORM);
 }
 
-static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
+static void add_usual_stack(Builder *builder, Stack *stack, bool is_decoder)
 {
     const ModelConfig *shape = builder->shape;
-    builder->at = (ParameterId){.is_decoder = is_decoder};
-    stack->layers = memory_allocate(shape->layers, sizeof(TextLayer));
-    if (shape->family->build) {
-        shape->family->build(builder, shape, stack);
-        return;
-    }
     add_embeddings(builder, stack);
     for (TextLayer *layer = stack->layers; builder->at.layer < shape->layers;
          builder->at.layer++, layer++) {
@@ -170,6 +167,19 @@ static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
     }
     if (shape->is_prenorm)
         stack->last_norm = builder_add_norm(builder, PARAMETER_LAST_NORM);
+}
+
+static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
+{
+    const ModelConfig *shape = builder->shape;
+    builder->at = (ParameterId){.is_decoder = is_decoder};
+    stack->layers = memory_allocate(shape->layers, sizeof(TextLayer));
+    builder->is_in_stack = true;
+    if (shape->family->build)
+        shape->family->build(builder, shape, stack);
+    else
+        add_usual_stack(builder, stack, is_decoder);
+    builder->is_in_stack = false;
 }
 
 void builder_add_decoder(Builder *builder, TextModel *text)
