@@ -81,7 +81,7 @@ static void test_a_callback_set_after_a_failure_is_called(void **state)
     Message message;
     int calls = 0;
     assert_false(messenger_take(messenger, 1, KIND_BIT(3), clock_seconds() + 60, &message));
-    messenger_on_failure(messenger, count_call, &calls);
+    messenger_watch(messenger, (Watchdog){.abort = count_call, .context = &calls});
     assert_int_equal(calls, 1);
     messenger_close(messenger);
 }
