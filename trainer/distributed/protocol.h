@@ -21,8 +21,7 @@ typedef enum MessageKind {
     KIND_REPLY,
     KIND_PART_DONE, /* one for each DraftKind */
 
-    KIND_KEYS = KIND_PART_DONE + DRAFT_KINDS, /* collective.c */
-    KIND_PULL,                                /* pserver_client.c, geo.c and pserver.c */
+    KIND_PULL = KIND_PART_DONE + DRAFT_KINDS, /* pserver_client.c, geo.c and pserver.c */
     KIND_PUSH,
     KIND_ROWS,
     KIND_EXAMPLES, /* global_shuffle.c */
