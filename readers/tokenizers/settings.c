@@ -41,11 +41,39 @@ Slice tokenizer_file_text(const json_t *files, const char *name)
     return (Slice){text.text + mark, text.size - mark};
 }
 
+/* transformers writes "no limit" as an integer of 31 digits, which Jansson refuses. Returns where
+ * such a model_max_length ends, or 0. */
+static size_t find_unlimited_length(Slice text)
+{
+    enum { MOST_INTEGER_DIGITS = 18 };
+    static const char KEY[] = "\"model_max_length\"";
+    const char *at = memmem(text.text, text.size, KEY, strlen(KEY)), *end = slice_end(text);
+    if (!at)
+        return 0;
+    for (at += strlen(KEY); at < end && (*at == ':' || is_blank(*at));)
+        at++;
+    const char *digits = at;
+    while (at < end && is_digit(*at))
+        at++;
+    bool is_huge = at - digits > MOST_INTEGER_DIGITS && at < end && !strchr(".eE", *at);
+    return is_huge ? (size_t)(at - text.text) : 0;
+}
+
 json_t *tokenizer_file_parse(const json_t *files, const char *name, Error *error)
 {
+    if (!json_object_get(files, name))
+        return json_object();
     Slice text = tokenizer_file_text(files, name);
-    return json_object_get(files, name) ? json_parse_object(name, text.text, text.size, error)
-                                        : json_object();
+    size_t end = string_equals(name, "tokenizer_config.json") ? find_unlimited_length(text) : 0;
+    if (!end)
+        return json_parse_object(name, text.text, text.size, error);
+    Bytes real = {0};
+    bytes_append(&real, text.text, end);
+    bytes_print(&real, ".0");
+    bytes_append(&real, text.text + end, text.size - end);
+    json_t *parsed = json_parse_object(name, real.data, real.size, error);
+    bytes_free(&real);
+    return parsed;
 }
 
 const char *token_content(const json_t *token)

@@ -144,8 +144,10 @@ def test_gradients_and_the_export_match_transformers(family):
 def test_the_comparison_notices_one_other_tag():
     (model, tokenizer), records = make_model("bert"), write_sample(6)
     records[0]["ner_tags"][0] = TAGS[TAGS.index(records[0]["ner_tags"][0]) - 1]
-    with pytest.raises(AssertionError):
-        assert_gradients_match(model, tokenizer, records)
+    train_text("tag", *JOB, *ONE_STEP)
+    loss_of(model, tokenizer, records).backward()
+    with pytest.raises(AssertionError, match=r"bert\."):
+        assert_match(last_gradients(), {name: p.grad for name, p in model.named_parameters()})
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "modernbert", "xlm-roberta"])

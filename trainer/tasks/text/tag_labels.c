@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/formats/labels.h"
 #include "readers/text/tag.h"
+#include "readers/tokenizers/settings.h"
 #include "readers/tokenizers/words.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/tasks/text/label_lists.h"
@@ -97,15 +98,6 @@ static bool choose_labels(ModelDraft *draft, Error *error)
     return true;
 }
 
-/* Returns NULL if there is no such file, or if it is damaged, which the tokenizer then reports. */
-static json_t *parse_file(const json_t *files, const char *name)
-{
-    const json_t *text = json_object_get(files, name);
-    if (!text)
-        return NULL;
-    return json_loadb(json_string_value(text), json_string_length(text), JSON_ALLOW_NUL, NULL);
-}
-
 static void store_file(json_t *files, const char *name, const json_t *content, bool indented)
 {
     Bytes text = {0};
@@ -116,31 +108,31 @@ static void store_file(json_t *files, const char *name, const json_t *content, b
 
 /* Byte-level BPE must put a space before each word that it gets alone, or the words would have
  * other tokens than in running text. The setting is saved, so transformers then does the same. */
-static void add_prefix_space(json_t *files)
+static bool add_prefix_space(json_t *files, Error *error)
 {
-    json_t *whole = parse_file(files, "tokenizer.json");
+    json_t *whole = tokenizer_file_parse(files, "tokenizer.json", error);
+    json_t *options = whole ? tokenizer_file_parse(files, "tokenizer_config.json", error) : NULL;
     json_t *splitter = json_object_get(whole, "pre_tokenizer");
-    bool is_byte_level = whole ? !strcmp(json_get_string(splitter, "type"), "ByteLevel")
-                               : json_object_get(files, "merges.txt") != NULL;
-    if (is_byte_level && whole) {
+    bool is_read = options != NULL;
+    bool is_byte_level = splitter ? !strcmp(json_get_string(splitter, "type"), "ByteLevel")
+                                  : json_object_get(files, "merges.txt") != NULL;
+    if (is_read && is_byte_level) {
+        json_object_set_new(options, "add_prefix_space", json_true());
+        store_file(files, "tokenizer_config.json", options, true);
+    }
+    if (is_read && is_byte_level && splitter) {
         json_object_set_new(splitter, "add_prefix_space", json_true());
         store_file(files, "tokenizer.json", whole, false);
     }
     json_decref(whole);
-    if (!is_byte_level)
-        return;
-    json_t *settings = json_object_get(files, "tokenizer_config.json")
-                           ? parse_file(files, "tokenizer_config.json")
-                           : json_object();
-    if (json_object_set_new(settings, "add_prefix_space", json_true()) == 0)
-        store_file(files, "tokenizer_config.json", settings, true);
-    json_decref(settings);
+    json_decref(options);
+    return is_read;
 }
 
 /* A model that tags already keeps the tokenizer that it was trained with. */
 bool tag_adjust_draft(ModelDraft *draft, Error *error)
 {
-    if (!model_config_has_head(draft->settings, &task_tag))
-        add_prefix_space(draft->files);
+    if (!model_config_has_head(draft->settings, &task_tag) && !add_prefix_space(draft->files, error))
+        return false;
     return choose_labels(draft, error);
 }
