@@ -81,6 +81,8 @@ def make_model(family, head=HEAD, tags=TAGS):
     with torch.no_grad():
         for key, tensor in model.named_parameters():
             tensor.normal_(float("norm.weight" in key.lower()), 0.3)
+            if key == "classifier.bias":
+                tensor[0] -= 1  # or a random model might give O to every word
     model.save_pretrained("start")
     return model, tokenizer
 
