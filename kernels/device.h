@@ -188,6 +188,7 @@ typedef struct Regression {
     MetricAccumulator *accumulator;
 } Regression;
 
+#include "kernels/sentences.h"
 #include "kernels/sequences.h"
 #include "kernels/updates.h"
 
@@ -303,6 +304,14 @@ struct Device {
                                const AttentionGradients *gradients);
     void (*softmax_loss)(Device *device, const Softmax *softmax);
     void (*top_k)(Device *device, const TopK *top_k);
+
+    void (*pooling_forward)(Device *device, const Pooling *pooling);
+    void (*pooling_backward)(Device *device, const Pooling *pooling, const float *y_gradients,
+                             float *x_gradients);
+    void (*unit_rows_forward)(Device *device, const UnitRows *unit);
+    void (*unit_rows_backward)(Device *device, const UnitRows *unit, const float *y_gradients,
+                               float *x_gradients);
+    void (*pair_loss)(Device *device, const PairLoss *loss);
 
     void (*clear)(Device *device, size_t count, float *x);
     void (*sum_squares)(Device *device, size_t count, const float *x, double *sum);

@@ -61,5 +61,10 @@ void cpu_attention_backward(Device *device, const Attention *attention,
                             const AttentionGradients *gradients);
 void cpu_softmax_loss(Device *device, const Softmax *softmax);
 void cpu_top_k(Device *device, const TopK *top_k);
+void cpu_pooling_forward(Device *device, const Pooling *pooling);
+void cpu_pooling_backward(Device *device, const Pooling *pooling, const float *y_gradients, float *x_gradients);
+void cpu_unit_rows_forward(Device *device, const UnitRows *unit);
+void cpu_unit_rows_backward(Device *device, const UnitRows *unit, const float *y_gradients, float *x_gradients);
+void cpu_pair_loss(Device *device, const PairLoss *loss);
 void cpu_clear(Device *device, size_t count, float *x);
 void cpu_sum_squares(Device *device, size_t count, const float *x, double *sum);

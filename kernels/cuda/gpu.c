@@ -43,6 +43,10 @@ OPERATION(interaction_backward, (Device *device, const Interaction *of, const fl
 OPERATION(weighted_sum_forward, (Device *device, const WeightedSum *sum), sum)
 OPERATION(weighted_sum_backward, (Device *device, const WeightedSum *sum,
                                   const WeightedSumGradients *out), sum, out)
+OPERATION(pooling_forward, (Device *device, const Pooling *job), job)
+OPERATION(pooling_backward, (Device *device, const Pooling *job, const float *y, float *out), job, y, out)
+OPERATION(unit_rows_forward, (Device *device, const UnitRows *job), job)
+OPERATION(unit_rows_backward, (Device *device, const UnitRows *job, const float *y, float *out), job, y, out)
 OPERATION(copy_columns, (Device *device, const Columns *columns), columns)
 OPERATION(standardize, (Device *device, const Standardize *job), job)
 OPERATION(logistic_loss, (Device *device, const Logistic *job), job)
@@ -77,6 +81,7 @@ OPERATION_WITH(gather_partials(gather), gather_backward,
 OPERATION_WITH(norm_partials(norm), norm_backward,
                (Device *device, const Norm *norm, const NormGradients *out), norm, out)
 OPERATION_WITH(softmax_partials(job), softmax_loss, (Device *device, const Softmax *job), job)
+OPERATION_WITH(pair_loss_partials(job), pair_loss, (Device *device, const PairLoss *job), job)
 OPERATION_WITH((size_t)2 * SQUARES_PARTIALS, sum_squares,
                (Device *device, size_t count, const float *x, double *sum), count, x, sum)
 // clang-format on
@@ -220,7 +225,12 @@ static Device device_of(Precision precision)
                     .attention_backward = attention_backward,
                     .softmax_loss = softmax_loss,
                     .top_k = top_k,
-                    .clear = gpu_clear,
+                    .pooling_forward = pooling_forward,
+.pooling_backward = pooling_backward,
+.unit_rows_forward = unit_rows_forward,
+.unit_rows_backward = unit_rows_backward,
+.pair_loss = pair_loss,
+.clear = gpu_clear,
                     .sum_squares = sum_squares,
                     .update = update,
                     .rows_gather = rows_gather,

@@ -70,6 +70,13 @@ void launch_top_k(Launcher *launcher, const TopK *top_k);
 void launch_softmax_loss(Launcher *launcher, const Softmax *softmax, float *partials);
 size_t softmax_partials(const Softmax *softmax);
 
+void launch_pooling_forward(Launcher *launcher, const Pooling *pooling);
+void launch_pooling_backward(Launcher *launcher, const Pooling *pooling, const float *y_gradients, float *x_gradients);
+void launch_unit_rows_forward(Launcher *launcher, const UnitRows *unit);
+void launch_unit_rows_backward(Launcher *launcher, const UnitRows *unit, const float *y_gradients, float *x_gradients);
+void launch_pair_loss(Launcher *launcher, const PairLoss *loss, float *partials);
+size_t pair_loss_partials(const PairLoss *loss);
+
 enum { SQUARES_PARTIALS = 1024 };
 void launch_sum_squares(Launcher *launcher, size_t count, const float *x, double *sum,
                         double *partials);

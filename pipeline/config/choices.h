@@ -80,6 +80,20 @@ typedef enum OptimizerChoice { OPTIMIZER_CHOICES(CHOICE_CONSTANT) } OptimizerCho
     X(SCHEDULE_LINEAR_WARMUP_DECAY, "linear_warmup_decay")
 typedef enum Schedule { SCHEDULE_CHOICES(CHOICE_CONSTANT) } Schedule;
 
+#define SENTENCE_LOSS_CHOICES(X) \
+    X(SENTENCE_LOSS_AUTO, "auto") X(SENTENCE_LOSS_IN_BATCH, "in_batch") \
+    X(SENTENCE_LOSS_COSENT, "cosent") X(SENTENCE_LOSS_MSE, "mse")
+typedef enum SentenceLoss { SENTENCE_LOSS_CHOICES(CHOICE_CONSTANT) } SentenceLoss;
+
+#define COMPARE_WITHIN_CHOICES(X) \
+    X(COMPARE_WITHIN_BATCH, "batch") X(COMPARE_WITHIN_TRAINER, "trainer")
+typedef enum CompareWithin { COMPARE_WITHIN_CHOICES(CHOICE_CONSTANT) } CompareWithin;
+
+#define SIMILARITY_CHOICES(X) \
+    X(SIMILARITY_AUTO, "auto") X(SIMILARITY_COSINE, "cosine") X(SIMILARITY_DOT, "dot") \
+    X(SIMILARITY_EUCLIDEAN, "euclidean") X(SIMILARITY_MANHATTAN, "manhattan")
+typedef enum Similarity { SIMILARITY_CHOICES(CHOICE_CONSTANT) } Similarity;
+
 #define TIES_CHOICES(X) X(TIES_LOSS, "loss") X(TIES_FIRST, "first")
 typedef enum Ties { TIES_CHOICES(CHOICE_CONSTANT) } Ties;
 

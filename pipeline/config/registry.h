@@ -5,7 +5,7 @@
 /* task_NAME is in trainer/model/task.h, and training_NAME in trainer/tasks/training_task.h. The
  * first is the default. `pipeline init` tries the others from the last to the first, so a task
  * whose data are easier to recognise comes later. */
-#define ALL_TASKS(X) X(ctr) X(classify) X(translate) X(mrc)
+#define ALL_TASKS(X) X(ctr) X(classify) X(translate) X(mrc) X(embed)
 
 /* An input goes to the first source whose prefix it has. `file` has no prefix. */
 #define ALL_SOURCES(X) X(pipe) X(synth) X(kafka) X(frame) X(file)

@@ -120,6 +120,15 @@ Tensor *tape_attention(Tape *tape, Attention attention, AttentionInputs of);
 void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss);
 void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
 
+/* The tape sets the width, x and y of `pooling`. */
+Tensor *tape_pooling(Tape *tape, Pooling pooling, Tensor *x);
+
+/* Scales each row to length 1. No other operation may read x. */
+Tensor *tape_unit_rows(Tape *tape, Tensor *x);
+
+/* As tape_softmax_loss. The tape sets the pairs, width, x, step and gradients of `loss`. */
+void tape_pair_loss(Tape *tape, Tensor *x, PairLoss loss);
+
 /* Runs the recorded operations backward, from the gradients that have been set. */
 void tape_backward(Tape *tape);
 
