@@ -154,6 +154,8 @@ typedef struct FormatList {
     const Format *(*evident)(const Decoding *decoding, const Sample *sample);
     bool refuses_binary;    /* a sample that is full of control characters is an error */
     bool scores_first_text; /* a record to be scored needs only the first of its two texts */
+    bool scores_any_text;   /* or, in place of the first, any other */
+    bool has_optional_score; /* a label is a number, and a table without one has only texts */
 } FormatList;
 
 /* Picks the format that data.format names, or the one that fits, and opens it. */

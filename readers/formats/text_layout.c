@@ -6,7 +6,10 @@
 #include "readers/formats/header.h"
 #include "readers/formats/labels.h"
 #include "readers/formats/lines.h"
+#include "readers/formats/number.h"
 #include "readers/formats/text_rows.h"
+
+#include <stdio.h>
 
 enum { LONGEST_LABEL = 32, MOST_TITLES = 6 };
 
@@ -137,6 +140,40 @@ static bool is_text_not_header(const Decoding *decoding, const Sample *sample, C
         alike += cells->count >= layout->width - 1 && cells->count > 1;
     }
     return count && 2 * alike <= count;
+}
+
+/* Without a header, the first or the last column is a score if most of its cells are numbers. The others are a
+ * text, its positive and its negatives. As in guess_columns, a first row that alone has no number
+ * is a header of unknown names. */
+static void guess_scored_columns(Cells *cells, Slice rows, Layout *layout)
+{
+    enum { MOST_TEXTS = 102 };
+    size_t count = 0, numbers[2] = {0}, width = layout->width;
+    bool opens_with_number = false;
+    for (const char *at = rows.text; at < slice_end(rows) && count < ROWS_LOOKED_AT;) {
+        at = cells_split(cells, layout->dialect, at, slice_end(rows));
+        for (size_t side = 0; cells->count == width && side < 2; side++) {
+            Slice cell = slice_trim(cells->items[side * (width - 1)]);
+            bool is_number = number_parse_local(cell, DECIMAL_COMMA_LIKELY, &(float){0});
+            numbers[side] += is_number;
+            opens_with_number |= is_number && !count;
+        }
+        count += cells->count == width;
+    }
+    size_t side = numbers[1] >= numbers[0];
+    bool has_score = 2 * numbers[side] > count;
+    if (has_score ? width != 3 || !opens_with_number : width > MOST_TEXTS)
+        return;
+    for (size_t i = 0, texts = 0; i < width; i++) {
+        char name[32];
+        if (has_score && i == side * (width - 1))
+            snprintf(name, sizeof name, "score");
+        else if (texts++ < 2)
+            snprintf(name, sizeof name, "%s", texts == 1 ? "text" : "text_b");
+        else
+            snprintf(name, sizeof name, "negative_%zu", texts - 2);
+        strings_add(&layout->guessed, name);
+    }
 }
 
 /* Without a header, the label is the first or the last column, whichever holds only short cells. If
@@ -320,8 +357,12 @@ static bool lay_out_by_order(const Decoding *decoding, const Sample *sample, Sli
     }
     rows = has_header ? rows : text;
     layout->preamble = (size_t)(rows.text - sample->bytes);
-    if (may_guess_columns(decoding) && !fits_training_header(decoding, layout->width))
-        guess_columns(decoding, cells, rows, layout);
+    if (may_guess_columns(decoding) && !fits_training_header(decoding, layout->width)) {
+        if (decoding->formats && decoding->formats->has_optional_score)
+            guess_scored_columns(cells, rows, layout);
+        else
+            guess_columns(decoding, cells, rows, layout);
+    }
     return !decoding->labels_optional ||
            text_rows_check_cells(decoding, sample->name, rows, layout, error);
 }

@@ -68,7 +68,8 @@ static void append_question(const Generator *generator, uint64_t number, Bytes *
                 generator->after ? CLUES[answer] : ".", COLOURS[answer], offset);
 }
 
-static void append_pair(const Generator *generator, uint64_t number, Bytes *out)
+/* `between` follows the sentence, and `end` its translation. */
+static void append_pair(const Generator *generator, uint64_t number, const char *between, const char *end, Bytes *out)
 {
     uint64_t stream = stream_of(generator, number);
     const char *words[2][12];
@@ -83,11 +84,11 @@ static void append_pair(const Generator *generator, uint64_t number, Bytes *out)
         words[0][count] = words[1][count] = PICK(&stream, VERBS);
     }
     for (size_t i = 0; i < count; i++)
-        bytes_print(out, "%s%c", words[0][i], i + 1 < count ? ' ' : '\t');
+        bytes_print(out, "%s%s", words[0][i], i + 1 < count ? " " : between);
     for (size_t i = 0; i < count; i++) {
         for (size_t at = strlen(words[1][i]); at--;)
             bytes_append(out, words[1][i] + at, 1);
-        bytes_append(out, i + 1 < count ? " " : "\n", 1);
+        bytes_print(out, "%s", i + 1 < count ? " " : end);
     }
 }
 
@@ -106,5 +107,13 @@ void synthetic_questions(const Generator *generator, uint64_t first, uint64_t co
 void synthetic_pairs(const Generator *generator, uint64_t first, uint64_t count, Bytes *out)
 {
     for (uint64_t i = 0; i < count; i++)
-        append_pair(generator, generator->skip + first + i, out);
+        append_pair(generator, generator->skip + first + i, "\t", "\n", out);
+}
+
+void synthetic_matches(const Generator *generator, uint64_t first, uint64_t count, Bytes *out)
+{
+    for (uint64_t i = 0; i < count; i++) {
+        bytes_print(out, "{\"anchor\": \"");
+        append_pair(generator, generator->skip + first + i, "\", \"positive\": \"", "\"}\n", out);
+    }
 }

@@ -15,3 +15,6 @@ void synthetic_questions(const Generator *generator, uint64_t first, uint64_t co
 /* A sentence and its translation, which spells each word backwards and puts adjectives after nouns.
  */
 void synthetic_pairs(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);
+
+/* The same pairs in JSON, as an anchor and its positive. */
+void synthetic_matches(const Generator *generator, uint64_t first, uint64_t count, Bytes *out);

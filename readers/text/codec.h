@@ -26,6 +26,8 @@ typedef enum TextCount {
 
 /* A record, and how it is cut into windows. */
 typedef struct Cut {
+    const Examples *records;
+    size_t record;
     const uint64_t *tokens[2];
     size_t sizes[2]; /* of the two texts, as far as they are kept */
     TextExample example;
@@ -60,6 +62,7 @@ struct TextCodec {
     const TextRecords *records;
     Tokenizer *tokenizers[2]; /* of the two texts; usually the same one */
     Strings labels;
+    void *settings; /* the task's own, as one allocation; or NULL */
 
     size_t longest;          /* tokens in a window */
     size_t stride;           /* from one window's start to the next, where a text slides */

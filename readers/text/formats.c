@@ -18,7 +18,8 @@ static bool check_roles(const Schema *schema, const TextFields *fields, const ch
             return error_usage(error, "field %s: the task %s has no use for %s", field->name, task,
                                field->declaration);
     uint32_t labels = fields->roles & ROLE_LABEL ? 1 : 0;
-    if (schema->labels != labels || schema->texts < fields->fewest_texts || schema->texts > 2)
+    bool has_labels = schema->labels == labels || (fields->may_lack_label && !schema->labels);
+    if (!has_labels || schema->texts < fields->fewest_texts || schema->texts > MAXIMUM(fields->most_texts, 2))
         return error_usage(error, "for the task %s, [fields] needs %s", task, fields->needed);
     return true;
 }

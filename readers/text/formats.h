@@ -15,6 +15,8 @@ typedef struct TextFields {
     size_t fewest_texts;
     const char *needed; /* completes "[fields] needs ..." */
     bool takes_target;  /* its label may be a number, and have the role target */
+    bool may_lack_label;
+    size_t most_texts; /* 0 stands for two */
 } TextFields;
 
 /* The config's [fields], if they suit the task; or, if it has none, all the usual names. */

@@ -198,6 +198,13 @@ static bool look_up(RemoteTables *remote, Features *features, Error *error)
            look_up_shard(self, features, false, error);
 }
 
+static void sum(RemoteTables *remote, float *values, size_t count)
+{
+    Collectives *collectives = ((Collective *)remote)->collectives;
+    collectives->all_reduce(collectives, values, count);
+    collectives->finish(collectives);
+}
+
 static bool assist(Strategy *strategy, Error *error)
 {
     Learner *learner = strategy->learner;
@@ -235,7 +242,7 @@ Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *erro
     if (!collectives)
         return NULL;
     Collective *self = memory_allocate(1, sizeof *self);
-    self->strategy = (Strategy){{look_up, fetch}, learner,        processes,       1, begin, update,
+    self->strategy = (Strategy){{look_up, fetch, sum}, learner,        processes,       1, begin, update,
                                 close_collective, .start = start, .assist = assist};
     self->collectives = collectives;
     self->moments = memory_allocate(3 * learner->model->spec.numbers, sizeof(double));

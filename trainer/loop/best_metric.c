@@ -72,6 +72,9 @@ bool best_metric_check(const JobSettings *settings, const Model *model, Error *e
 double best_metric_merit(const JobSettings *settings, const json_t *results)
 {
     const char *name = best_metric_name(settings), *class, *score = split_class_score(name, &class);
+    const char *other = settings->task->other_best_metric;
+    if (other && !chosen_name(settings) && !json_object_get(results, name))
+        name = other;
     if (!score)
         return is_lower_better(name) ? -metric_value(results, name) : metric_value(results, name);
     const json_t *classes = json_object_get(results, "classes"),

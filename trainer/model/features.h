@@ -66,6 +66,7 @@ typedef struct Features {
 
     struct MicroBatch *micro_batches; /* of packed tokens; see text/collate.h */
     size_t micro_batch_count, micro_batch_capacity;
+    const void *head_inputs; /* what a TextHead.collate_batch has added, for its loss */
 
     struct Features *challengers; /* the same batch for each of the job's other models; or NULL */
 

@@ -141,6 +141,7 @@ void pass_free(Pass *pass)
         pass->tape.device->release(pass->tape.device, pass->rounded);
     weight_table_free(&pass->updated, pass->tape.device);
     weight_table_free(&pass->rounding, pass->tape.device);
+    arena_free(&pass->lasting, pass->tape.device);
     tape_free(&pass->tape);
 }
 

@@ -13,6 +13,10 @@ struct RemoteTables {
     /* For scoring, in place of pass_begin and pass_send. */
     bool (*look_up)(RemoteTables *remote, Features *features, Error *error);
     void (*fetch)(RemoteTables *remote, Pass *pass); /* sets Pass.vectors */
+
+    /* Replaces floats on the device by their sum over the trainers, which all call it before their
+     * backward pass. NULL unless the trainers have collectives. */
+    void (*sum)(RemoteTables *remote, float *values, size_t count);
 };
 
 struct Pass {
@@ -31,6 +35,7 @@ struct Pass {
     WeightTable updated; /* for the optimiser; open on a GPU once there are gradients */
     uint16_t *rounded;   /* the parameters in 16 bits, if the activations are */
     WeightTable rounding;
+    Arena lasting; /* device memory that a task keeps from one micro-batch to the next */
     Tensor *vectors[GROUPS][SPARSE_KINDS]; /* the rows of the batch's distinct keys */
 
     /* The keys that were looked up in this process's own tables, or NULL. They are the batch's

@@ -26,6 +26,11 @@ typedef struct Task {
     const char *model_types;    /* the words of model.type that it builds, each before a space */
     const KeyDefault *defaults; /* or NULL */
     const char *architecture;   /* how the names of its Hugging Face classes end; or NULL */
+
+    /* Whether a model that another program wrote is for this task, whatever its class says. If this
+     * is set, the class never chooses the task. `files` are as in hf_files.h. */
+    bool (*claims_files)(const json_t *files);
+
     const void *variant;        /* for functions that several tasks share */
 
     /* Decoding. A task that needs more than a schema gives its model a codec. */

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* Besides [fields] and [model], these keys are all that model.json may set. Any other is refused,
+/* Besides [fields], [model] and any section that is named after the task, these keys are all that model.json may set. Any other is refused,
  * so that a model from elsewhere cannot run a data.pipe_command. */
 #define DATA_KEYS "max_seq_len,doc_stride,max_query_length,unlabelled"
 #define TRAIN_KEYS "repeat_input,eval_all"
@@ -134,23 +134,32 @@ static bool is_listed(const char *keys, const char *key)
     return false;
 }
 
+/* `keys` is NULL if the model may set any key of the section. */
+static bool configure_section(const json_t *metadata, const char *name, const char *keys, const char *origin, Config *config, Error *error)
+{
+    const json_t *settings = json_object_get(metadata, name);
+    bool added = true;
+    for (size_t i = 0; added && i < json_array_size(settings); i++) {
+        char *key = copy_part(settings, i, 0), *value = copy_part(settings, i, 1);
+        if (!keys || is_listed(keys, key))
+            added = config_add(config, name, key, value, origin, error);
+        else
+            added = error_set(error, "%s: a model may not set %s.%s", origin, name, key);
+        free(key);
+        free(value);
+    }
+    return added;
+}
+
 bool metadata_configure(const json_t *metadata, const char *origin, Config *config, Error *error)
 {
-    bool added =
-        config_add(config, "job", "task", json_get_string(metadata, "task"), origin, error);
-    for (size_t section = 0; section < COUNT_OF(SECTIONS); section++) {
-        const char *name = SECTIONS[section].name, *keys = SECTIONS[section].keys;
-        const json_t *settings = json_object_get(metadata, name);
-        for (size_t i = 0; added && i < json_array_size(settings); i++) {
-            char *key = copy_part(settings, i, 0), *value = copy_part(settings, i, 1);
-            if (!keys || is_listed(keys, key))
-                added = config_add(config, name, key, value, origin, error);
-            else
-                added = error_set(error, "%s: a model may not set %s.%s", origin, name, key);
-            free(key);
-            free(value);
-        }
-    }
+    const char *task = json_get_string(metadata, "task");
+    bool added = config_add(config, "job", "task", task, origin, error);
+    for (size_t i = 0; added && i < COUNT_OF(SECTIONS); i++)
+        added = configure_section(metadata, SECTIONS[i].name, SECTIONS[i].keys, origin, config, error);
+    for (const Task *const *known = TASKS; added && *known; known++)
+        if (!strcmp(task, (*known)->name))
+            added = configure_section(metadata, task, NULL, origin, config, error);
     return added;
 }
 

@@ -49,5 +49,6 @@ const Family family_bert = {
               [PARAMETER_OUTER] = "^encoder.layer.#.output.dense",
               [PARAMETER_LAYER_NORM] = "^encoder.layer.#.output.LayerNorm",
               [PARAMETER_POOLER] = "^pooler.dense",
-              [PARAMETER_CLASSES] = "classifier",
+              [PARAMETER_DENSE_MODULE] = "#_Dense.linear",
+     [PARAMETER_CLASSES] = "classifier",
               [PARAMETER_SPANS] = "qa_outputs"}};

@@ -4,6 +4,7 @@
 #include "readers/text/windows.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* With model.parity, scoring allocates a memory for each lane that model.json says training had. */
 enum { MOST_PARITY_LANES = 1024 };
@@ -68,7 +69,7 @@ static bool check_head(const json_t *settings, const ModelConfig *shape, const T
                        Error *error)
 {
     const TextHead *head = task->variant;
-    if (model_config_has_head(settings, task) &&
+    if ((head->read_files || model_config_has_head(settings, task)) &&
         (shape->family == FAMILY_TRANSLATOR) == head->has_decoder)
         return true;
     return error_usage(error, "the model has no head for the task %s", task->name);
@@ -101,6 +102,8 @@ static bool configure_codec(TextCodec *codec, ModelConfig *shape, const json_t *
         return false;
     if (!configure_memory(codec, shape, config, error))
         return false;
+    if (head->read_files && !head->read_files(codec, shape, files, config, error))
+        return false;
     return head->configure(codec, shape, settings, config, error);
 }
 
@@ -124,5 +127,6 @@ void text_codec_close(TextCodec *codec)
     if (codec->tokenizers[1] != codec->tokenizers[0])
         tokenizer_close(codec->tokenizers[1]);
     tokenizer_close(codec->tokenizers[0]);
+    free(codec->settings);
     strings_free(&codec->labels);
 }

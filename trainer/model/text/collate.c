@@ -238,53 +238,70 @@ static size_t staged_bytes(const TextModel *text, PackedSizes sizes)
     return words * sizeof(uint32_t);
 }
 
-static void select_members(Packer *packer, size_t index, size_t micro_batches)
+static size_t first_member(const Features *features, Packing packing, size_t index)
+{
+    return packing.starts ? packing.starts[index] : features->rows * index / packing.micro_batches;
+}
+
+static void select_members(Packer *packer, Packing packing, size_t index)
 {
     const Features *features = packer->features;
-    size_t first = features->rows * index / micro_batches;
+    size_t first = first_member(features, packing, index);
     packer->members = features->members + first;
-    packer->count = features->rows * (index + 1) / micro_batches - first;
+    packer->count = first_member(features, packing, index + 1) - first;
 }
 
 /* With buckets, all of a batch's micro-batches have the same sizes. */
-void text_collate(const Collator *collator, const Examples *windows, bool is_global,
-                  Features *features)
+void text_pack(const Collator *collator, const Examples *windows, Packing packing, Features *features)
 {
     const TextModel *text = text_model(collator->model);
-    ARRAY_RESERVE(features->members, features->member_capacity, windows->count + 1);
-    size_t count = 0;
-    for (uint32_t i = 0; i < windows->count; i++)
-        if (!is_global || is_own(collator, windows, i))
-            features->members[count++] = i;
-    size_t micro_batches = MAXIMUM(MINIMUM(collator->micro_batches, count), 1);
+    size_t micro_batches = packing.micro_batches;
     Packer packer = {.text = text,
                      .windows = windows,
                      .features = features,
                      .sorts = collator->device->groups_ids,
-                     .first_position = is_global ? 0 : (uint64_t)collator->slice.rank << 32,
-                     .first_lane = is_global ? text->first_lane : 0};
-    features->rows = count;
+                     .first_position = packing.first_position,
+                     .first_lane = packing.first_lane};
     features->weight = 0;
     features->tokens = 0;
     features->time = NO_TIME;
     features->is_bucketed = collator->uses_buckets;
     PackedSizes largest = {0};
     for (size_t i = 0; i < micro_batches; i++) {
-        select_members(&packer, i, micro_batches);
+        select_members(&packer, packing, i);
         fit_sizes(&packer, &largest);
     }
     if (collator->uses_buckets)
         largest = bucket_sizes(largest);
 
     ARRAY_RESERVE(features->micro_batches, features->micro_batch_capacity, micro_batches);
-    size_t bytes = micro_batches * staged_bytes(text, largest);
+    size_t bytes = micro_batches * staged_bytes(text, largest) + packing.spare_bytes;
     features->micro_batch_count = features_reserve(collator, features, bytes) ? micro_batches : 0;
     for (size_t i = 0; i < features->micro_batch_count; i++) {
-        select_members(&packer, i, micro_batches);
+        select_members(&packer, packing, i);
         packer.sizes = collator->uses_buckets ? largest : (PackedSizes){0};
         fit_sizes(&packer, &packer.sizes);
         features->micro_batches[i] = pack_micro_batch(&packer);
     }
+}
+
+void text_collate(const Collator *collator, const Examples *windows, bool is_global,
+                  Features *features)
+{
+    const TextModel *text = text_model(collator->model);
+    if (text->task->collate_batch) {
+        text->task->collate_batch(collator, windows, is_global, features);
+        return;
+    }
+    ARRAY_RESERVE(features->members, features->member_capacity, windows->count + 1);
+    features->rows = 0;
+    for (uint32_t i = 0; i < windows->count; i++)
+        if (!is_global || is_own(collator, windows, i))
+            features->members[features->rows++] = i;
+    Packing packing = {.micro_batches = MAXIMUM(MINIMUM(collator->micro_batches, features->rows), 1),
+                       .first_position = is_global ? 0 : (uint64_t)collator->slice.rank << 32,
+                       .first_lane = is_global ? text->first_lane : 0};
+    text_pack(collator, windows, packing, features);
 }
 
 static void stage_selection(RowSelection *selection, ptrdiff_t device_offset)

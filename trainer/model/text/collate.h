@@ -34,6 +34,7 @@ typedef struct MicroBatch {
     PackedSequences sequences[2]; /* the second is a translator's target */
     union {
         const uint32_t *labels;
+        const uint32_t *unpooled; /* how many first tokens of each sequence a pooling leaves out */
         const float *targets; /* labels that are numbers */
     };
     const float *weights;
@@ -47,6 +48,18 @@ typedef struct MicroBatch {
 } MicroBatch;
 
 Collate text_collate;
+
+/* How Features.members, of which there are Features.rows, are divided into micro-batches. */
+typedef struct Packing {
+    size_t micro_batches;
+    const uint32_t *starts;  /* [micro_batches + 1], among the members; NULL divides them evenly */
+    uint64_t first_position; /* these two are as in Packer */
+    size_t first_lane;
+    size_t spare_bytes; /* are left in the staging buffer, for the caller */
+} Packing;
+
+/* For TextHead.collate_batch: text_collate, once the members are chosen. */
+void text_pack(const Collator *collator, const Examples *windows, Packing packing, Features *features);
 
 /* What a micro-batch has room for. The pairs are for the encoder and the decoder. */
 typedef struct PackedSizes {

@@ -104,7 +104,7 @@ static const TextHead HEAD = {.records = &EMBED_RECORDS,
                               .describe = describe};
 
 const Task task_embed = {.name = "embed",
-                         .model_types = "bert ",
+                         .model_types = "bert mpnet modernbert ",
                          .defaults = ENCODER_DEFAULTS,
                          .architecture = "Model",
                          .claims_files = claims_files,

@@ -37,6 +37,7 @@ typedef enum ParameterKind {
     PARAMETER_CLASSES,
     PARAMETER_SPANS,
     PARAMETER_OUTPUT,
+    PARAMETER_DENSE_MODULE, /* of sentence-transformers; its layer is the module's number */
     PARAMETER_KINDS
 } ParameterKind;
 

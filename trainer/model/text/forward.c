@@ -32,7 +32,7 @@ static Dropout dropout_at(const Forward *forward, const Parameter *site, float p
                           const uint32_t *row_keys)
 {
     bool is_original = forward->text->shape.is_original;
-    if (!forward->tape->is_learning || probability == 0)
+    if (!forward_has_dropout(forward) || probability == 0)
         return (Dropout){.scale = is_original ? 1 - probability : 0};
     return (Dropout){.site = (uint32_t)(site - forward->pass->model->parameters),
                      .threshold = (uint32_t)(probability * 0x1p32),
@@ -201,6 +201,11 @@ Tensor *text_run(Pass *pass, TextRun run)
 
 void text_loss(Pass *pass, const LossOptions *options)
 {
+    const TextHead *head = text_model(pass->model)->task;
+    if (head->loss) {
+        head->loss(pass, options);
+        return;
+    }
     const Config *config = pass->model->config;
     Softmax loss = {.smoothing = (float)config->train.smoothing,
                     .scale = 1,

@@ -21,7 +21,13 @@ typedef struct Forward {
     float *memory;
     Tensor *outputs[MOST_LAYERS]; /* of each layer, for ERNIE-Doc's memory */
     KeyValueCache *caches;
+    bool is_rehearsal; /* it has the dropout of training, although the tape records nothing */
 } Forward;
+
+static inline bool forward_has_dropout(const Forward *forward)
+{
+    return forward->tape->is_learning || forward->is_rehearsal;
+}
 
 /* Returns NULL if the parameter is NULL. */
 Tensor *forward_tensor(const Forward *forward, const Parameter *parameter);

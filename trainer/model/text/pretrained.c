@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/lod_tensor.h"
+#include "trainer/model/io/module_files.h"
 #include "trainer/model/text/init.h"
 #include "trainer/model/text/text.h"
 
@@ -60,6 +61,18 @@ bool pretrained_open(ModelDir *dir, const char *folder, Error *error)
     return opened && pretrained_check_size(dir, folder, error);
 }
 
+/* Only this program's own models have a Dense module's weights in their main file. */
+static LoadResult load_dense_module(const Pretrained *source, ParameterId id, size_t rows,
+                                    size_t columns, float *values, Error *error)
+{
+    TensorFile file = {0};
+    bool is_read = module_weights_open(&file, source->folder.text, id.layer, error) &&
+                   tensors_read_floats(&file, id.is_bias ? "linear.bias" : "linear.weight", rows,
+                                       columns, values, error);
+    tensors_close(&file);
+    return is_read ? LOAD_DONE : LOAD_FAILED;
+}
+
 static LoadResult load_safetensor(const Pretrained *source, ParameterId id,
                                   const Parameter *parameter, float *values, Error *error)
 {
@@ -73,6 +86,8 @@ static LoadResult load_safetensor(const Pretrained *source, ParameterId id,
             return LOAD_FAILED;
         return LOAD_DONE;
     }
+    if (id.kind == PARAMETER_DENSE_MODULE)
+        return load_dense_module(source, id, rows, columns, values, error);
     error_set(error, "%s has no tensor %s", source->file->path,
               param_name(source->family, id).text);
     return LOAD_MISSING;

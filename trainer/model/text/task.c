@@ -19,6 +19,8 @@ void text_describe(const Model *model, json_t *metadata)
                            "layers,width,heads,feed_forward,norm,tied,vocabulary,merges");
     metadata_add_given(settings, config, "model", "memory,parity,labels");
     metadata_add_usage(metadata, config);
+    if (text_model(model)->task->describe)
+        text_model(model)->task->describe(model, metadata);
 }
 
 bool text_load(Model *model, const ModelDir *dir, const char *folder, Error *error)

@@ -51,6 +51,19 @@ typedef struct TextHead {
     /* Runs a micro-batch through the network and the loss. Returns the logits, or NULL if they are
      * computed in blocks and not kept. */
     Tensor *(*run)(struct Forward *forward, Softmax loss);
+
+    /* The rest may be NULL. A head that has `read_files` takes its settings from other files than
+     * config.json, and fits any encoder. That function is called before `configure`. */
+    bool (*read_files)(TextCodec *codec, const ModelConfig *shape, const json_t *files,
+                       const Config *config, Error *error);
+
+    /* For a head whose examples are not single sequences, or whose loss spans micro-batches. These
+     * replace text_collate and text_loss. */
+    Collate *collate_batch;
+    void (*loss)(struct Pass *pass, const LossOptions *options);
+
+    /* Adds to what Task.describe has written. */
+    void (*describe)(const Model *model, json_t *metadata);
 } TextHead;
 
 struct TextModel {

@@ -97,8 +97,10 @@ static bool inspect(const Config *config, uint64_t count, Printing *print, Error
     return text_inspect(config, count, describe_score, print, error);
 }
 
-const TrainingTask training_embed = {TEXT_COMMON_MEMBERS,
-                                     TEXT_ACCURACY_MEMBERS,
+const TrainingTask training_embed = {.check_settings = text_check_settings,
+.scan_data = text_scan_data, .initialise = text_initialise, .training_codec = text_training_codec,
+.summarise = text_summarise, .counts_tokens = true, .keeps_best = true, .skips_synthetic_dev = true,
+.running_metrics = metrics_loss_and_accuracy, .append_progress = metrics_append_recent, .running_metric = "accuracy",
                                      .optimizer_hints = text_optimizer_hints,
                                      .model_files = model_files,
                                      .check_challenger = check_challenger,

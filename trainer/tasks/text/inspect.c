@@ -66,7 +66,7 @@ static json_t *describe_window(const Inspection *inspection, const Examples *win
     for (size_t at = text->offsets[row]; at < text->offsets[row + 1]; at++) {
         uint32_t id = token_id(text->tokens[at]);
         json_array_append_new(
-            tokens, json_text(codec->tokenizers[text->segments[at]]->spellings.items[id]));
+            tokens, json_text(codec->tokenizers[text->segments[at] > 0]->spellings.items[id]));
         json_array_append_new(ids, json_count(id));
         json_array_append_new(segments, json_count(text->segments[at]));
     }

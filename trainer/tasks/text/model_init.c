@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/sources/hf_hub.h"
 #include "readers/tokenizers/wordpiece.h"
+#include "trainer/model/io/module_files.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
 #include "trainer/model/text/text.h"
@@ -69,6 +70,7 @@ static bool take_given(ModelDraft *draft, Error *error)
         if (!draft->settings)
             taken = error_prefix(error, "%s", model->init ? model->init : model->config);
     }
+    draft->modules = module_files_take(init.files);
     if (taken) {
         draft->files = model->tokenizer ? model_init_read_tokenizer(model->tokenizer, error)
                                         : json_incref(init.files);
@@ -76,6 +78,7 @@ static bool take_given(ModelDraft *draft, Error *error)
             taken = error_prefix(error, "model.tokenizer");
     }
     json_object_del(draft->files, "config.json");
+    json_decref(module_files_take(draft->files));
     model_dir_close(&init);
     if (taken && (model->init || model->tokenizer) && !json_object_size(draft->files)) {
         error_usage(error, "%s has no tokenizer",
@@ -165,6 +168,8 @@ static bool complete(ModelDraft *draft, const ModelInit *init, Error *error)
         return false;
     if (!draft->settings && !describe_new(draft, error))
         return false;
+    if (init->keeps_modules)
+        json_object_update(draft->files, draft->modules);
     return finish_settings(draft, error);
 }
 
@@ -180,6 +185,7 @@ json_t *model_init_files(const ModelInit *init, const Config *config, const Mode
     ModelDraft draft = {.config = config};
     json_t *files = complete(&draft, init, error) ? json_incref(draft.files) : NULL;
     json_decref(draft.files);
+    json_decref(draft.modules);
     json_decref(draft.settings);
     data_scan_free(&draft.scan);
     strings_free(&draft.labels);

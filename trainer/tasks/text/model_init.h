@@ -15,6 +15,7 @@ typedef struct ModelDraft {
     const Config *config;
     json_t *files;    /* the tokenizer's */
     json_t *settings; /* the config.json of model.init or model.config; or NULL */
+    json_t *modules;  /* sentence-transformers' files of model.init */
     DataScan scan;
     Strings labels; /* the classes of its head, if it has any */
 } ModelDraft;
@@ -28,6 +29,8 @@ typedef struct ModelInit {
 
     /* Once the draft has its tokenizer: checks it, and sets its labels. May be NULL. */
     bool (*adjust)(ModelDraft *draft, Error *error);
+
+    bool keeps_modules; /* the model gets those of module_files.h that model.init has */
 } ModelInit;
 
 /* A ModelInit.learn_tokenizer. */
