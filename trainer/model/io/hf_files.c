@@ -2,14 +2,21 @@
 
 #include "pipeline/base/files.h"
 #include "readers/tokenizers/tokenizer.h"
+#include "trainer/model/io/module_files.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 enum { LARGEST_HF_FILE = 1 << 28 };
 
 const char *hf_file_name(size_t index)
 {
-    return index ? TOKENIZER_FILES[index - 1] : "config.json";
+    if (!index--)
+        return "config.json";
+    for (size_t i = 0; TOKENIZER_FILES[i]; i++)
+        if (!index--)
+            return TOKENIZER_FILES[i];
+    return MODULE_FILES[index];
 }
 
 void hf_files_set(json_t *files, const char *name, const char *content, size_t size)
@@ -50,12 +57,23 @@ json_t *hf_files_read(const char *folder, Error *error)
     return files;
 }
 
+/* The caller syncs the model's own folder. */
+static bool write_file(const char *folder, const char *name, const json_t *content, Error *error)
+{
+    Path path = path_join(folder, name), parent = path_parent(path.text);
+    bool is_nested = strchr(name, '/');
+    if (is_nested && !folder_create(parent.text, error))
+        return false;
+    if (!file_create(path.text, json_string_value(content), json_string_length(content), error))
+        return false;
+    return !is_nested || folder_sync(parent.text, error);
+}
+
 bool hf_files_write(const json_t *files, const char *folder, Error *error)
 {
     for (size_t i = 0; hf_file_name(i); i++) {
         const json_t *content = json_object_get(files, hf_file_name(i));
-        if (content && !file_create(path_join(folder, hf_file_name(i)).text,
-                                    json_string_value(content), json_string_length(content), error))
+        if (content && !write_file(folder, hf_file_name(i), content, error))
             return false;
     }
     return true;

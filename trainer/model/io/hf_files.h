@@ -1,4 +1,4 @@
-/* A text model's Hugging Face files: config.json and the tokenizer's files. In memory they are a
+/* A text model's Hugging Face files: config.json, the tokenizer's files, and those of module_files.h. In memory they are a
  * JSON object that maps each file's name to its content. */
 #pragma once
 

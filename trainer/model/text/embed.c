@@ -88,9 +88,9 @@ static void describe(const Model *model, json_t *metadata)
 }
 
 /* sentence-transformers also saves rerankers, whose modules have no pooling. */
-static bool claims_files(const json_t *files)
+static bool claims_files(const json_t *files, bool has_head)
 {
-    return json_object_get(files, MODULE_LIST) && json_object_get(files, MODULE_POOLING_SETTINGS);
+    return json_object_get(files, MODULE_LIST) && (!has_head || json_object_get(files, MODULE_POOLING_SETTINGS));
 }
 
 static const TextHead HEAD = {.records = &EMBED_RECORDS,
