@@ -312,8 +312,8 @@ struct Device {
     void (*softmax_loss)(Device *device, const Softmax *softmax);
     void (*top_k)(Device *device, const TopK *top_k);
 
-    void (*pooling_forward)(Device *device, const Pooling *pooling);
-    void (*pooling_backward)(Device *device, const Pooling *pooling, const float *y_gradients,
+    void (*pooling_forward)(Device *device, const TokenPooling *pooling);
+    void (*pooling_backward)(Device *device, const TokenPooling *pooling, const float *y_gradients,
                              float *x_gradients);
     void (*unit_rows_forward)(Device *device, const UnitRows *unit);
     void (*unit_rows_backward)(Device *device, const UnitRows *unit, const float *y_gradients,

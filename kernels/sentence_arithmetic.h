@@ -9,7 +9,7 @@ typedef struct PooledRows {
     size_t first, end;
 } PooledRows;
 
-ARITHMETIC PooledRows pooling_rows(const Pooling *pooling, size_t sequence)
+ARITHMETIC PooledRows pooling_rows(const TokenPooling *pooling, size_t sequence)
 {
     PooledRows rows;
     rows.start = pooling->offsets[sequence];

@@ -16,7 +16,7 @@ typedef enum PoolingMode {
 /* y[i] combines the rows of sequence i, leaving out its first skipped[i]. It is zero if no row is
  * left. The backward pass adds to the gradients of x. Of equal maxima, the first gets the gradient.
  */
-typedef struct Pooling {
+typedef struct TokenPooling {
     PoolingMode mode;
     size_t sequences, width;
     const uint32_t *offsets; /* [sequences + 1] */
@@ -24,7 +24,7 @@ typedef struct Pooling {
     const float *x;
     float *y; /* [sequences][width], always fp32 */
     bool is_x_16_bit;
-} Pooling;
+} TokenPooling;
 
 /* y[row] = x[row] / max(the length of x[row], 1e-12). The backward pass overwrites the gradients of
  * x. */

@@ -12,12 +12,12 @@ static void run_now(Device *device, Operation operation)
 }
 
 typedef struct PoolingCall {
-    Pooling pooling;
+    TokenPooling pooling;
     const float *y_gradients;
     float *x_gradients;
 } PoolingCall;
 
-static size_t row_of_maximum(const Pooling *pooling, PooledRows rows, size_t column)
+static size_t row_of_maximum(const TokenPooling *pooling, PooledRows rows, size_t column)
 {
     const float *x = pooling->x + column;
     size_t best = rows.first;
@@ -30,7 +30,7 @@ static size_t row_of_maximum(const Pooling *pooling, PooledRows rows, size_t col
 static void pool(const Cpu *cpu, const void *arguments, size_t first, size_t end, int thread)
 {
     (void)thread;
-    const Pooling *pooling = arguments;
+    const TokenPooling *pooling = arguments;
     size_t width = pooling->width;
     for (size_t sequence = first; sequence < end; sequence++) {
         PooledRows rows = pooling_rows(pooling, sequence);
@@ -51,7 +51,7 @@ static void pool_backward(const Cpu *cpu, const void *arguments, size_t first, s
 {
     (void)thread;
     const PoolingCall *call = arguments;
-    const Pooling *pooling = &call->pooling;
+    const TokenPooling *pooling = &call->pooling;
     size_t width = pooling->width;
     for (size_t sequence = first; sequence < end; sequence++) {
         PooledRows rows = pooling_rows(pooling, sequence);
@@ -68,18 +68,18 @@ static void pool_backward(const Cpu *cpu, const void *arguments, size_t first, s
     }
 }
 
-static size_t pooled_floats(const Pooling *pooling)
+static size_t pooled_floats(const TokenPooling *pooling)
 {
     return pooling->offsets[pooling->sequences] * pooling->width;
 }
 
-void cpu_pooling_forward(Device *device, const Pooling *pooling)
+void cpu_pooling_forward(Device *device, const TokenPooling *pooling)
 {
     run_now(device, (Operation){CALLS(pool, *pooling), .items = pooling->sequences,
                                 .work = pooled_floats(pooling)});
 }
 
-void cpu_pooling_backward(Device *device, const Pooling *pooling, const float *y_gradients,
+void cpu_pooling_backward(Device *device, const TokenPooling *pooling, const float *y_gradients,
                           float *x_gradients)
 {
     PoolingCall call = {*pooling, y_gradients, x_gradients};

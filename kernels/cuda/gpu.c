@@ -43,8 +43,8 @@ OPERATION(interaction_backward, (Device *device, const Interaction *of, const fl
 OPERATION(weighted_sum_forward, (Device *device, const WeightedSum *sum), sum)
 OPERATION(weighted_sum_backward, (Device *device, const WeightedSum *sum,
                                   const WeightedSumGradients *out), sum, out)
-OPERATION(pooling_forward, (Device *device, const Pooling *job), job)
-OPERATION(pooling_backward, (Device *device, const Pooling *job, const float *y, float *out), job, y, out)
+OPERATION(pooling_forward, (Device *device, const TokenPooling *job), job)
+OPERATION(pooling_backward, (Device *device, const TokenPooling *job, const float *y, float *out), job, y, out)
 OPERATION(unit_rows_forward, (Device *device, const UnitRows *job), job)
 OPERATION(unit_rows_backward, (Device *device, const UnitRows *job, const float *y, float *out), job, y, out)
 OPERATION(copy_columns, (Device *device, const Columns *columns), columns)

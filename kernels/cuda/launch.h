@@ -76,8 +76,8 @@ void launch_top_k(Launcher *launcher, const TopK *top_k);
 void launch_softmax_loss(Launcher *launcher, const Softmax *softmax, float *partials);
 size_t softmax_partials(const Softmax *softmax);
 
-void launch_pooling_forward(Launcher *launcher, const Pooling *pooling);
-void launch_pooling_backward(Launcher *launcher, const Pooling *pooling, const float *y_gradients, float *x_gradients);
+void launch_pooling_forward(Launcher *launcher, const TokenPooling *pooling);
+void launch_pooling_backward(Launcher *launcher, const TokenPooling *pooling, const float *y_gradients, float *x_gradients);
 void launch_unit_rows_forward(Launcher *launcher, const UnitRows *unit);
 void launch_unit_rows_backward(Launcher *launcher, const UnitRows *unit, const float *y_gradients, float *x_gradients);
 void launch_pair_loss(Launcher *launcher, const PairLoss *loss, float *partials);

@@ -13,7 +13,7 @@ static __device__ __forceinline__ size_t row_of_maximum(Numbers column, size_t w
 }
 
 /* A thread takes one column of one sequence. */
-static __global__ void pooling_forward(Pooling pooling, NumberType type)
+static __global__ void pooling_forward(TokenPooling pooling, NumberType type)
 {
     size_t width = pooling.width;
     FOR_EACH_THREAD (i, pooling.sequences * width) {
@@ -30,14 +30,14 @@ static __global__ void pooling_forward(Pooling pooling, NumberType type)
     }
 }
 
-void launch_pooling_forward(Launcher *launcher, const Pooling *pooling)
+void launch_pooling_forward(Launcher *launcher, const TokenPooling *pooling)
 {
     if (size_t count = pooling->sequences * pooling->width)
         LAUNCH(pooling_forward, blocks_for(count), BLOCK, launcher, *pooling,
                number_type(launcher, pooling->is_x_16_bit));
 }
 
-static __global__ void pooling_backward(Pooling pooling, NumberType type, const float *y_gradients,
+static __global__ void pooling_backward(TokenPooling pooling, NumberType type, const float *y_gradients,
                                         float *x_gradients)
 {
     size_t width = pooling.width;
@@ -55,7 +55,7 @@ static __global__ void pooling_backward(Pooling pooling, NumberType type, const 
     }
 }
 
-void launch_pooling_backward(Launcher *launcher, const Pooling *pooling, const float *y_gradients,
+void launch_pooling_backward(Launcher *launcher, const TokenPooling *pooling, const float *y_gradients,
                              float *x_gradients)
 {
     if (size_t count = pooling->sequences * pooling->width)

@@ -6,6 +6,7 @@
 #include "readers/store/object_stream.h"
 #include "trainer/checkpoint/stored_chain.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/model/io/module_files.h"
 #include "trainer/model/task.h"
 
 #include <inttypes.h>
@@ -59,6 +60,24 @@ static bool download(const StoredObject *object, const char *path, Patience pati
     stream_close(stream);
     return file_end(descriptor, path, is_copied, error) ||
            error_prefix(error, "%s", name_of(object));
+}
+
+/* Of the folders within a model, only those of sentence-transformers' modules are copied. */
+static bool download_module(const StoredObject *module, const char *to, Patience patience,
+                            Error *error)
+{
+    if (!module_file_is_listed(path_join(name_of(module), "config.json").text))
+        return true;
+    Path folder = path_join(to, name_of(module));
+    StoredObjects objects = {0};
+    bool is_copied = folder_create(folder.text, error) &&
+                     object_store_list(module->url, false, patience, &objects, error);
+    for (const StoredObject *at = objects.items; is_copied && at < objects.items + objects.count;
+         at++)
+        if (!at->status.is_folder && *name_of(at) != '.')
+            is_copied = download(at, path_join(folder.text, name_of(at)).text, patience, error);
+    stored_objects_free(&objects);
+    return is_copied;
 }
 
 /* Scoring has no use for a checkpoint's optimiser, or for that of any shard. */

@@ -30,7 +30,7 @@ struct TapeNode {
         Bags bags;
         Interaction interaction;
         WeightedSum weighted_sum;
-        Pooling pooling;
+        TokenPooling pooling;
         Gather gather;
         Norm norm;
         Attention attention;

@@ -11,7 +11,7 @@ static void pooling_backward(Tape *tape, const TapeNode *node)
         tape->device->pooling_backward(tape->device, &node->pooling, node->y->gradient, gradient);
 }
 
-Tensor *tape_pooling(Tape *tape, Pooling pooling, Tensor *x)
+Tensor *tape_pooling(Tape *tape, TokenPooling pooling, Tensor *x)
 {
     TAPE_EXPECT(tape, tape_type_for(tape, x), x);
     Tensor *y = tape_tensor(tape, pooling.sequences, x->columns, NULL, x->is_trained);

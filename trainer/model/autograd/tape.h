@@ -130,7 +130,7 @@ void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss);
 void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
 
 /* The tape sets the width, x and y of `pooling`. */
-Tensor *tape_pooling(Tape *tape, Pooling pooling, Tensor *x);
+Tensor *tape_pooling(Tape *tape, TokenPooling pooling, Tensor *x);
 
 /* Scales each row to length 1. No other operation may read x. */
 Tensor *tape_unit_rows(Tape *tape, Tensor *x);

@@ -8,6 +8,7 @@
 #include "trainer/model/text/pretrained.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A model that another program wrote has no model.json. Its config.json names the class of its
  * head, which gives the task. */
@@ -18,23 +19,35 @@ static bool configure_foreign(const ModelDir *dir, const char *folder, Config *c
         return error_prefix(error, "%s", folder);
     const char *task = NULL;
     for (const Task *const *at = TASKS; *at; at++)
-        if (model_config_has_head(settings, *at))
+        if (!(*at)->claims_files && model_config_has_head(settings, *at))
+            task = (*at)->name;
+    for (const Task *const *at = TASKS; *at; at++)
+        if ((*at)->claims_files && (*at)->claims_files(dir->files, task != NULL))
             task = (*at)->name;
     json_decref(settings);
     if (task)
         return config_add(config, "job", "task", task, folder, error);
     error_usage(error, "%s: the model has no head for classes or for answers", folder);
-    return error_hint(error, "Finetune it first, with model.init.");
+    return error_hint(
+        error, "Finetune it first, with model.init. For its embeddings, set job.task=embed.");
+}
+
+static bool names_task(const Strings *overrides)
+{
+    for (size_t i = 0; overrides && i < overrides->count; i++)
+        if (!strncmp(overrides->items[i], "job.task=", strlen("job.task=")))
+            return true;
+    return false;
 }
 
 static bool configure(Config *config, const ModelDir *dir, const char *folder,
                       const Strings *overrides, Error *error)
 {
-    bool configured;
+    bool configured = true;
     if (dir->model)
         configured =
             metadata_configure(dir->model, path_join(folder, MODEL_JSON).text, config, error);
-    else
+    else if (!names_task(overrides))
         configured = configure_foreign(dir, folder, config, error);
     for (size_t i = 0; configured && overrides && i < overrides->count; i++)
         configured = config_override(config, overrides->items[i], error);

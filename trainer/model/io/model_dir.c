@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "trainer/model/io/module_files.h"
 #include "trainer/model/io/sharded_tensors.h"
 
 #include <errno.h>
@@ -382,10 +383,25 @@ static Strings list_files(const char *folder, bool whole)
     for (size_t i = 0; hf_file_name(i); i++)
         if (json_object_get(sums, hf_file_name(i)))
             strings_add(&names, hf_file_name(i));
+    for (const char *const *name = MODULE_WEIGHT_FILES; *name; name++)
+        if (json_object_get(sums, *name))
+            strings_add(&names, *name);
     json_decref(sums);
     if (whole)
         list_shards(folder, &names);
     return names;
+}
+
+static bool link_file(const char *from, const char *to, const char *name, Error *error)
+{
+    Path source = path_join(from, name), target = path_join(to, name),
+         parent = path_parent(target.text);
+    bool is_nested = strchr(name, '/');
+    if (is_nested && !folder_create(parent.text, error))
+        return false;
+    if (link(source.text, target.text) != 0 && !file_copy(source.text, target.text, error))
+        return false;
+    return !is_nested || folder_sync(parent.text, error);
 }
 
 bool model_dir_link(const char *from, const char *to, bool whole, Error *error)
@@ -393,17 +409,53 @@ bool model_dir_link(const char *from, const char *to, bool whole, Error *error)
     Strings names = list_files(from, whole);
     bool linked = folder_create(to, error);
     for (size_t i = 0; linked && i < names.count; i++) {
-        Path source = path_join(from, names.items[i]), target = path_join(to, names.items[i]);
-        linked = link(source.text, target.text) == 0 || file_copy(source.text, target.text, error);
+        linked = link_file(from, to, names.items[i], error);
     }
     strings_free(&names);
     return linked && folder_sync(to, error);
 }
 
+/* checksums.json is a link to the checkpoint's, so it is replaced and not overwritten. */
+static bool write_module_weights(const char *folder, json_t *sums, Error *error)
+{
+    Path path = path_join(folder, MODEL_TENSORS);
+    TensorFile weights = {0};
+    Strings written = {0};
+    int descriptor = open_regular(AT_FDCWD, path.text, path.text, error);
+    bool is_done = descriptor >= 0 && tensors_open(&weights, descriptor, path.text, error) &&
+                   module_weights_write(&weights, folder, &written, error);
+    for (size_t i = 0; is_done && i < written.count; i++)
+        is_done = add_checksum(sums, folder, written.items[i], error);
+    if (is_done && written.count) {
+        Bytes text = {0};
+        json_append(&text, sums, true);
+        is_done = file_replace(path_join(folder, CHECKSUMS_JSON).text, text.data, text.size, error);
+        bytes_free(&text);
+    }
+    strings_free(&written);
+    tensors_close(&weights);
+    return is_done;
+}
+
+bool model_dir_add_module_weights(const char *folder, Error *error)
+{
+    if (!file_exists(path_join(folder, MODULE_LIST).text))
+        return true;
+    json_t *sums = model_dir_read_json(folder, CHECKSUMS_JSON);
+    if (!sums)
+        return error_set(error, "cannot read %s in %s", CHECKSUMS_JSON, folder);
+    bool is_done = write_module_weights(folder, sums, error);
+    json_decref(sums);
+    return is_done;
+}
+
 bool model_dir_remove(const char *folder, Error *error)
 {
     Strings names = list_files(folder, true);
-    bool removed = true;
+    json_t *sums = model_dir_read_json(folder, CHECKSUMS_JSON);
+    bool may_have_modules = !sums || json_object_get(sums, MODULE_LIST);
+    json_decref(sums);
+    bool removed = !may_have_modules || module_folders_remove(folder, error);
     for (size_t i = names.count; removed && i-- > 0;)
         removed = path_remove(path_join(folder, names.items[i]).text, error);
     strings_free(&names);

@@ -73,5 +73,9 @@ bool model_dir_add_checksum(json_t *sums, const char *folder, const char *name, 
  * made. Shards are included only if `whole`. */
 bool model_dir_link(const char *from, const char *to, bool whole, Error *error);
 
+/* For a folder that is being exported: gives each Dense module of module_files.h its own weights
+ * file, which checksums.json then lists. */
+bool model_dir_add_module_weights(const char *folder, Error *error);
+
 /* Removes a model folder's files, and then the folder if nothing else is in it. */
 bool model_dir_remove(const char *folder, Error *error);

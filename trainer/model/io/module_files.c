@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define IN_EACH_FOLDER(end) "2_" end, "3_" end, "4_" end, "5_" end
 
@@ -115,4 +116,23 @@ bool module_weights_write(const TensorFile *weights, const char *folder, Strings
         if (!write_module(weights, folder, FIRST_LATER_MODULE + i, written, error))
             return false;
     return true;
+}
+
+static bool remove_nested(const char *folder, const char *const *names, Error *error)
+{
+    for (; *names; names++) {
+        Path path = path_join(folder, *names), parent = path_parent(path.text);
+        if (!strchr(*names, '/') || !file_exists(parent.text))
+            continue;
+        if (!path_remove(path.text, error))
+            return false;
+        rmdir(parent.text);
+    }
+    return true;
+}
+
+bool module_folders_remove(const char *folder, Error *error)
+{
+    return remove_nested(folder, MODULE_WEIGHT_FILES, error) &&
+           remove_nested(folder, MODULE_FILES, error);
 }

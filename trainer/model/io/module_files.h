@@ -30,3 +30,6 @@ bool module_weights_open(TensorFile *file, const char *folder, size_t number, Er
 /* Copies each Dense module's weights to its folder, and adds the new files' names to `written`. */
 bool module_weights_write(const TensorFile *weights, const char *folder, Strings *written,
                           Error *error);
+
+/* Removes the files in the modules' folders, and those folders if nothing else is in them. */
+bool module_folders_remove(const char *folder, Error *error);

@@ -61,7 +61,7 @@ static Tensor *run(Forward *forward, Softmax loss)
     Tensor *tokens = forward->text->shape.family->encode(forward), *pooled[POOLING_MODES] = {0};
     for (size_t i = 0; i < model->mode_count; i++)
         pooled[i] = tape_pooling(forward->tape,
-                                 (Pooling){model->modes[i], forward->batch.count,
+                                 (TokenPooling){model->modes[i], forward->batch.count,
                                            .offsets = forward->batch.sequences[0].offsets,
                                            .skipped = forward->batch.unpooled},
                                  tokens);
