@@ -250,7 +250,7 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
         size_t kept = MINIMUM(end - start, codec->longest - cut->specials);
         window_add_special(batch, tokenizer->opening, (uint8_t)text);
         if (kept)
-            examples_add_tokens(batch, record->tokens + start, kept, (uint8_t)text);
+            examples_add_tokens(batch, record->tokens + (tokenizer->truncates_left ? end - kept : start), kept, (uint8_t)text);
         window_add_special(batch, tokenizer->closing, (uint8_t)text);
         start = end;
     }

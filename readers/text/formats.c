@@ -86,4 +86,4 @@ const Format *text_evident_format(const Decoding *decoding, const Sample *sample
 
 static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS,
                                        {"fasttext", &format_fasttext, fasttext_fit}};
-const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), text_evident_format, false, false};
+const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), .evident = text_evident_format};

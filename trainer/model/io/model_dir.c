@@ -415,40 +415,6 @@ bool model_dir_link(const char *from, const char *to, bool whole, Error *error)
     return linked && folder_sync(to, error);
 }
 
-/* checksums.json is a link to the checkpoint's, so it is replaced and not overwritten. */
-static bool write_module_weights(const char *folder, json_t *sums, Error *error)
-{
-    Path path = path_join(folder, MODEL_TENSORS);
-    TensorFile weights = {0};
-    Strings written = {0};
-    int descriptor = open_regular(AT_FDCWD, path.text, path.text, error);
-    bool is_done = descriptor >= 0 && tensors_open(&weights, descriptor, path.text, error) &&
-                   module_weights_write(&weights, folder, &written, error);
-    for (size_t i = 0; is_done && i < written.count; i++)
-        is_done = add_checksum(sums, folder, written.items[i], error);
-    if (is_done && written.count) {
-        Bytes text = {0};
-        json_append(&text, sums, true);
-        is_done = file_replace(path_join(folder, CHECKSUMS_JSON).text, text.data, text.size, error);
-        bytes_free(&text);
-    }
-    strings_free(&written);
-    tensors_close(&weights);
-    return is_done;
-}
-
-bool model_dir_add_module_weights(const char *folder, Error *error)
-{
-    if (!file_exists(path_join(folder, MODULE_LIST).text))
-        return true;
-    json_t *sums = model_dir_read_json(folder, CHECKSUMS_JSON);
-    if (!sums)
-        return error_set(error, "cannot read %s in %s", CHECKSUMS_JSON, folder);
-    bool is_done = write_module_weights(folder, sums, error);
-    json_decref(sums);
-    return is_done;
-}
-
 bool model_dir_remove(const char *folder, Error *error)
 {
     Strings names = list_files(folder, true);

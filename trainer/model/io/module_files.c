@@ -118,6 +118,14 @@ bool module_weights_write(const TensorFile *weights, const char *folder, Strings
     return true;
 }
 
+bool module_folders_have_dense(const char *folder)
+{
+    for (const char *const *name = MODULE_WEIGHT_FILES; *name; name++)
+        if (file_exists(path_parent(path_join(folder, *name).text).text))
+            return true;
+    return false;
+}
+
 static bool remove_nested(const char *folder, const char *const *names, Error *error)
 {
     for (; *names; names++) {

@@ -31,5 +31,7 @@ bool module_weights_open(TensorFile *file, const char *folder, size_t number, Er
 bool module_weights_write(const TensorFile *weights, const char *folder, Strings *written,
                           Error *error);
 
+bool module_folders_have_dense(const char *folder);
+
 /* Removes the files in the modules' folders, and those folders if nothing else is in them. */
 bool module_folders_remove(const char *folder, Error *error);
