@@ -63,7 +63,8 @@ typedef struct PairTerms {
     /* Sums of CoSENT's terms, over exp(the largest `largest`): with the higher pairs; and the same,
      * less the terms with the lower pairs. */
     float with_higher, difference;
-    float compared, ordered; /* w[i] w[j] over the higher pairs; and over those that are more alike */
+    float compared,
+        ordered; /* w[i] w[j] over the higher pairs; and over those that are more alike */
 } PairTerms;
 
 ARITHMETIC bool pairs_are_compared(const PairLoss *loss, size_t lower, size_t higher)

@@ -66,9 +66,11 @@ void cpu_gate_backward(Device *device, const Gate *gate, const float *y_gradient
 void cpu_softmax_loss(Device *device, const Softmax *softmax);
 void cpu_top_k(Device *device, const TopK *top_k);
 void cpu_pooling_forward(Device *device, const TokenPooling *pooling);
-void cpu_pooling_backward(Device *device, const TokenPooling *pooling, const float *y_gradients, float *x_gradients);
+void cpu_pooling_backward(Device *device, const TokenPooling *pooling, const float *y_gradients,
+                          float *x_gradients);
 void cpu_unit_rows_forward(Device *device, const UnitRows *unit);
-void cpu_unit_rows_backward(Device *device, const UnitRows *unit, const float *y_gradients, float *x_gradients);
+void cpu_unit_rows_backward(Device *device, const UnitRows *unit, const float *y_gradients,
+                            float *x_gradients);
 void cpu_pair_loss(Device *device, const PairLoss *loss);
 void cpu_clear(Device *device, size_t count, float *x);
 void cpu_sum_squares(Device *device, size_t count, const float *x, double *sum);

@@ -1,4 +1,5 @@
-/* Pools tokens into sentence embeddings, normalises those, and computes the loss of scored pairs. */
+/* Pools tokens into sentence embeddings, normalises those, and computes the loss of scored pairs.
+ */
 #include "kernels/cpu/cpu.h"
 #include "kernels/sentence_arithmetic.h"
 

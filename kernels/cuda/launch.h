@@ -77,9 +77,11 @@ void launch_softmax_loss(Launcher *launcher, const Softmax *softmax, float *part
 size_t softmax_partials(const Softmax *softmax);
 
 void launch_pooling_forward(Launcher *launcher, const TokenPooling *pooling);
-void launch_pooling_backward(Launcher *launcher, const TokenPooling *pooling, const float *y_gradients, float *x_gradients);
+void launch_pooling_backward(Launcher *launcher, const TokenPooling *pooling,
+                             const float *y_gradients, float *x_gradients);
 void launch_unit_rows_forward(Launcher *launcher, const UnitRows *unit);
-void launch_unit_rows_backward(Launcher *launcher, const UnitRows *unit, const float *y_gradients, float *x_gradients);
+void launch_unit_rows_backward(Launcher *launcher, const UnitRows *unit, const float *y_gradients,
+                               float *x_gradients);
 void launch_pair_loss(Launcher *launcher, const PairLoss *loss, float *partials);
 size_t pair_loss_partials(const PairLoss *loss);
 

@@ -1,4 +1,5 @@
-/* Pools tokens into sentence embeddings, normalises those, and computes the loss of scored pairs. */
+/* Pools tokens into sentence embeddings, normalises those, and computes the loss of scored pairs.
+ */
 #include "kernels/cuda/numbers.cuh"
 #include "kernels/sentence_arithmetic.h"
 
@@ -37,8 +38,8 @@ void launch_pooling_forward(Launcher *launcher, const TokenPooling *pooling)
                number_type(launcher, pooling->is_x_16_bit));
 }
 
-static __global__ void pooling_backward(TokenPooling pooling, NumberType type, const float *y_gradients,
-                                        float *x_gradients)
+static __global__ void pooling_backward(TokenPooling pooling, NumberType type,
+                                        const float *y_gradients, float *x_gradients)
 {
     size_t width = pooling.width;
     FOR_EACH_THREAD (i, pooling.sequences * width) {
@@ -55,8 +56,8 @@ static __global__ void pooling_backward(TokenPooling pooling, NumberType type, c
     }
 }
 
-void launch_pooling_backward(Launcher *launcher, const TokenPooling *pooling, const float *y_gradients,
-                             float *x_gradients)
+void launch_pooling_backward(Launcher *launcher, const TokenPooling *pooling,
+                             const float *y_gradients, float *x_gradients)
 {
     if (size_t count = pooling->sequences * pooling->width)
         LAUNCH(pooling_backward, blocks_for(count), BLOCK, launcher, *pooling,

@@ -175,7 +175,8 @@ Path path_parent(const char *path)
     Path parent = {"."};
     const char *slash = strrchr(path, '/');
     if (slash)
-        snprintf(parent.text, sizeof parent.text, "%.*s", slash == path ? 1 : (int)(slash - path), path);
+        snprintf(parent.text, sizeof parent.text, "%.*s", slash == path ? 1 : (int)(slash - path),
+                 path);
     return parent;
 }
 

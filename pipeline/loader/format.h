@@ -152,9 +152,9 @@ typedef struct FormatList {
     /* Returns the format that overrides data.format for this sample, or NULL. This lets a config
      * read the records that `pipeline convert` wrote with it. */
     const Format *(*evident)(const Decoding *decoding, const Sample *sample);
-    bool refuses_binary;    /* a sample that is full of control characters is an error */
-    bool scores_first_text; /* a record to be scored needs only the first of its two texts */
-    bool scores_any_text;   /* or, in place of the first, any other */
+    bool refuses_binary;     /* a sample that is full of control characters is an error */
+    bool scores_first_text;  /* a record to be scored needs only the first of its two texts */
+    bool scores_any_text;    /* or, in place of the first, any other */
     bool has_optional_score; /* a label is a number, and a table without one has only texts */
 } FormatList;
 

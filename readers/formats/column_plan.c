@@ -117,7 +117,8 @@ static bool check_header(const Decoding *decoding, const Strings *header, const 
     count_columns(schema, header, times_named, &unlisted);
 
     unsigned needed = ~0U; /* the roles whose fields must have a column */
-    if (schema->has_default_names || (layout_needs_first_text_only(decoding) && decoding->formats->scores_any_text))
+    if (schema->has_default_names ||
+        (layout_needs_first_text_only(decoding) && decoding->formats->scores_any_text))
         needed = 0;
     else if (decoding->labels_optional)
         needed = ROLE_NUMBER | ROLE_CATEGORY | ROLE_TEXT;

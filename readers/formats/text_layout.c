@@ -142,9 +142,9 @@ static bool is_text_not_header(const Decoding *decoding, const Sample *sample, C
     return count && 2 * alike <= count;
 }
 
-/* Without a header, the first or the last column is a score if most of its cells are numbers. The others are a
- * text, its positive and its negatives. As in guess_columns, a first row that alone has no number
- * is a header of unknown names. */
+/* Without a header, the first or the last column is a score if most of its cells are numbers. The
+ * others are a text, its positive and its negatives. As in guess_columns, a first row that alone
+ * has no number is a header of unknown names. */
 static void guess_scored_columns(Cells *cells, Slice rows, Layout *layout)
 {
     enum { MOST_TEXTS = 102 };

@@ -20,7 +20,7 @@ typedef struct SyntheticData {
 static const SyntheticData GENERATORS[] = {{"ctr", generator_append, generator_best_auc},
                                            {"classify", synthetic_opinions, NULL},
                                            {"embed", synthetic_matches, NULL},
-{"mrc", synthetic_questions, NULL},
+                                           {"mrc", synthetic_questions, NULL},
                                            {"translate", synthetic_pairs, NULL}};
 
 static const SyntheticData *find_data(const Config *config, Error *error)

@@ -69,7 +69,8 @@ static void append_question(const Generator *generator, uint64_t number, Bytes *
 }
 
 /* `between` follows the sentence, and `end` its translation. */
-static void append_pair(const Generator *generator, uint64_t number, const char *between, const char *end, Bytes *out)
+static void append_pair(const Generator *generator, uint64_t number, const char *between,
+                        const char *end, Bytes *out)
 {
     uint64_t stream = stream_of(generator, number);
     const char *words[2][12];

@@ -113,8 +113,7 @@ static bool check_pair(const Schema *schema, const RecordTexts *texts, Error *er
     }
     if (others < 2)
         return error_set(error, "it needs a text and its positive, and has only %.80s%s",
-                         texts->cells[0]->field->name,
-                         texts->count > 1 ? " and negatives" : "");
+                         texts->cells[0]->field->name, texts->count > 1 ? " and negatives" : "");
     return true;
 }
 
@@ -250,7 +249,9 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
         size_t kept = MINIMUM(end - start, codec->longest - cut->specials);
         window_add_special(batch, tokenizer->opening, (uint8_t)text);
         if (kept)
-            examples_add_tokens(batch, record->tokens + (tokenizer->truncates_left ? end - kept : start), kept, (uint8_t)text);
+            examples_add_tokens(batch,
+                                record->tokens + (tokenizer->truncates_left ? end - kept : start),
+                                kept, (uint8_t)text);
         window_add_special(batch, tokenizer->closing, (uint8_t)text);
         start = end;
     }

@@ -19,7 +19,8 @@ static bool check_roles(const Schema *schema, const TextFields *fields, const ch
                                field->declaration);
     uint32_t labels = fields->roles & ROLE_LABEL ? 1 : 0;
     bool has_labels = schema->labels == labels || (fields->may_lack_label && !schema->labels);
-    if (!has_labels || schema->texts < fields->fewest_texts || schema->texts > MAXIMUM(fields->most_texts, 2))
+    if (!has_labels || schema->texts < fields->fewest_texts ||
+        schema->texts > MAXIMUM(fields->most_texts, 2))
         return error_usage(error, "for the task %s, [fields] needs %s", task, fields->needed);
     return true;
 }

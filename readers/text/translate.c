@@ -79,7 +79,8 @@ static const Format *evident_format(const Decoding *decoding, const Sample *samp
 
 static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS,
                                        {"parallel", &format_parallel, fit_parallel}};
-const FormatList TRANSLATE_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), evident_format, .scores_first_text = true};
+const FormatList TRANSLATE_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), evident_format,
+                                      .scores_first_text = true};
 
 static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice texts[2],
                    size_t count, Error *error)

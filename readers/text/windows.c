@@ -31,7 +31,9 @@ static Cut cut_of(const TextCodec *codec, const Examples *records, size_t record
     const TextColumns *text = &records->text;
     size_t first = text->offsets[record], size = text->offsets[record + 1] - first;
     size_t middle = examples_first_segment(records, record);
-    Cut cut = {.records = records, .record = record, .sizes = {middle, size - middle},
+    Cut cut = {.records = records,
+               .record = record,
+               .sizes = {middle, size - middle},
                .example = text->examples[record],
                .windows = 1,
                .is_dropped = text->examples[record].status == RECORD_DROPPED};

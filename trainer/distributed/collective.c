@@ -242,8 +242,9 @@ Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *erro
     if (!collectives)
         return NULL;
     Collective *self = memory_allocate(1, sizeof *self);
-    self->strategy = (Strategy){{look_up, fetch, sum}, learner,        processes,       1, begin, update,
-                                close_collective, .start = start, .assist = assist};
+    self->strategy =
+        (Strategy){{look_up, fetch, sum}, learner,        processes,       1, begin, update,
+                   close_collective,      .start = start, .assist = assist};
     self->collectives = collectives;
     self->moments = memory_allocate(3 * learner->model->spec.numbers, sizeof(double));
     embedding_shard_init(&self->shard, learner, processes);

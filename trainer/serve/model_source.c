@@ -89,8 +89,8 @@ static bool download_folder(const ModelSource *source, const StoredObjects *obje
     for (const StoredObject *at = objects->items; is_copied && at < objects->items + objects->count;
          at++)
         if (at->status.is_folder)
- is_copied = download_module(at, draft.text, patience, error);
- else if (*name_of(at) != '.' && !strstr(name_of(at), STATE_TENSORS))
+            is_copied = download_module(at, draft.text, patience, error);
+        else if (*name_of(at) != '.' && !strstr(name_of(at), STATE_TENSORS))
             is_copied = download(at, path_join(draft.text, name_of(at)).text, patience, error);
     return is_copied && path_remove(to, error) && file_move(draft.text, to, error);
 }

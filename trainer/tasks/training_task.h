@@ -142,8 +142,8 @@ typedef struct TrainingTask {
     const char *dev_metric;     /* one more to chart for dev; optional */
     const char *best_metric;    /* dev's metric that picks the best checkpoint. Higher is better */
     const char *other_best_metric; /* takes its place in results that lack it; optional */
-    bool keeps_best;            /* even without train.patience, model/ is the best checkpoint */
-    bool skips_synthetic_dev;   /* a model of real data cannot read generated dev or test data */
+    bool keeps_best;               /* even without train.patience, model/ is the best checkpoint */
+    bool skips_synthetic_dev;      /* a model of real data cannot read generated dev or test data */
     Evaluator *(*open_evaluator)(const EvaluatorOptions *options, Error *error);
 
     /* Commands. All are optional. */

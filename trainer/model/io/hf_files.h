@@ -1,5 +1,5 @@
-/* A text model's Hugging Face files: config.json, the tokenizer's files, and those of module_files.h. In memory they are a
- * JSON object that maps each file's name to its content. */
+/* A text model's Hugging Face files: config.json, the tokenizer's files, and those of
+ * module_files.h. In memory they are a JSON object that maps each file's name to its content. */
 #pragma once
 
 #include "pipeline/base/json.h"

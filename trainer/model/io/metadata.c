@@ -6,8 +6,9 @@
 
 #include <stdlib.h>
 
-/* Besides [fields], [model] and any section that is named after the task, these keys are all that model.json may set. Any other is refused,
- * so that a model from elsewhere cannot run a data.pipe_command. */
+/* Besides [fields], [model] and any section that is named after the task, these keys are all that
+ * model.json may set. Any other is refused, so that a model from elsewhere cannot run a
+ * data.pipe_command. */
 #define DATA_KEYS "max_seq_len,doc_stride,max_query_length,unlabelled"
 #define TRAIN_KEYS "repeat_input,eval_all"
 #define PARITY_KEYS TRAIN_KEYS ",batch_size"
@@ -135,7 +136,8 @@ static bool is_listed(const char *keys, const char *key)
 }
 
 /* `keys` is NULL if the model may set any key of the section. */
-static bool configure_section(const json_t *metadata, const char *name, const char *keys, const char *origin, Config *config, Error *error)
+static bool configure_section(const json_t *metadata, const char *name, const char *keys,
+                              const char *origin, Config *config, Error *error)
 {
     const json_t *settings = json_object_get(metadata, name);
     bool added = true;
@@ -156,7 +158,8 @@ bool metadata_configure(const json_t *metadata, const char *origin, Config *conf
     const char *task = json_get_string(metadata, "task");
     bool added = config_add(config, "job", "task", task, origin, error);
     for (size_t i = 0; added && i < COUNT_OF(SECTIONS); i++)
-        added = configure_section(metadata, SECTIONS[i].name, SECTIONS[i].keys, origin, config, error);
+        added =
+            configure_section(metadata, SECTIONS[i].name, SECTIONS[i].keys, origin, config, error);
     for (const Task *const *known = TASKS; added && *known; known++)
         if (!strcmp(task, (*known)->name))
             added = configure_section(metadata, task, NULL, origin, config, error);

@@ -50,5 +50,5 @@ const Family family_bert = {
               [PARAMETER_LAYER_NORM] = "^encoder.layer.#.output.LayerNorm",
               [PARAMETER_POOLER] = "^pooler.dense",
               [PARAMETER_DENSE_MODULE] = "#_Dense.linear",
-     [PARAMETER_CLASSES] = "classifier",
+              [PARAMETER_CLASSES] = "classifier",
               [PARAMETER_SPANS] = "qa_outputs"}};

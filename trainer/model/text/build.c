@@ -172,11 +172,13 @@ static void add_stack(Builder *builder, Stack *stack, bool is_decoder)
         stack->last_norm = builder_add_norm(builder, PARAMETER_LAST_NORM);
 }
 
-Layer builder_add_dense_module(Builder *builder, uint32_t number, size_t inputs, size_t outputs, bool has_bias)
+Layer builder_add_dense_module(Builder *builder, uint32_t number, size_t inputs, size_t outputs,
+                               bool has_bias)
 {
     builder->at = (ParameterId){.layer = number};
     Parameter *weight = add(builder, PARAMETER_DENSE_MODULE, false, outputs, inputs);
-    return (Layer){weight, has_bias ? add(builder, PARAMETER_DENSE_MODULE, true, 0, outputs) : NULL};
+    return (Layer){weight,
+                   has_bias ? add(builder, PARAMETER_DENSE_MODULE, true, 0, outputs) : NULL};
 }
 
 void builder_add_decoder(Builder *builder, TextModel *text)

@@ -11,7 +11,8 @@ void text_model_destroy(Model *model);
 /* For TextHead.build. After a failure these add nothing, and the build reports it. */
 typedef struct Builder Builder;
 Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, size_t outputs);
-Layer builder_add_dense_module(Builder *builder, uint32_t number, size_t inputs, size_t outputs, bool has_bias);
+Layer builder_add_dense_module(Builder *builder, uint32_t number, size_t inputs, size_t outputs,
+                               bool has_bias);
 void builder_add_decoder(Builder *builder, TextModel *text);
 
 /* The parameters of forward_pooler, and those of forward_token_features. */

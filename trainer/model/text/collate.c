@@ -253,7 +253,8 @@ static void select_members(Packer *packer, Packing packing, size_t index)
 }
 
 /* With buckets, all of a batch's micro-batches have the same sizes. */
-void text_pack(const Collator *collator, const Examples *windows, Packing packing, Features *features)
+void text_pack(const Collator *collator, const Examples *windows, Packing packing,
+               Features *features)
 {
     const TextModel *text = text_model(collator->model);
     size_t micro_batches = packing.micro_batches;
@@ -299,7 +300,8 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
     for (uint32_t i = 0; i < windows->count; i++)
         if (!is_global || is_own(collator, windows, i))
             features->members[features->rows++] = i;
-    Packing packing = {.micro_batches = MAXIMUM(MINIMUM(collator->micro_batches, features->rows), 1),
+    Packing packing = {.micro_batches =
+                           MAXIMUM(MINIMUM(collator->micro_batches, features->rows), 1),
                        .first_position = is_global ? 0 : (uint64_t)collator->slice.rank << 32,
                        .first_lane = is_global ? text->first_lane : 0};
     text_pack(collator, windows, packing, features);

@@ -35,7 +35,7 @@ typedef struct MicroBatch {
     union {
         const uint32_t *labels;
         const uint32_t *unpooled; /* how many first tokens of each sequence a pooling leaves out */
-        const float *targets; /* labels that are numbers */
+        const float *targets;     /* labels that are numbers */
     };
     const float *weights;
 
@@ -59,7 +59,8 @@ typedef struct Packing {
 } Packing;
 
 /* For TextHead.collate_batch: text_collate, once the members are chosen. */
-void text_pack(const Collator *collator, const Examples *windows, Packing packing, Features *features);
+void text_pack(const Collator *collator, const Examples *windows, Packing packing,
+               Features *features);
 
 /* What a micro-batch has room for. The pairs are for the encoder and the decoder. */
 typedef struct PackedSizes {

@@ -32,7 +32,8 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
     for (TextUse use = 0; use < TEXT_USES; use++) {
         size_t tokens = embed_prompt_tokens(codec, use);
         if (tokens + windows_specials(codec, false) >= codec->longest) {
-            error_usage(error, "a prompt of %zu tokens leaves no room for a text in a window of %zu",
+            error_usage(error,
+                        "a prompt of %zu tokens leaves no room for a text in a window of %zu",
                         tokens, codec->longest);
             return error_hint(error, "Raise data.max_seq_len.");
         }
@@ -48,8 +49,8 @@ static void build(Builder *builder, TextModel *text)
     for (uint32_t i = 0; i < model->module_count; i++) {
         SentenceModule *module = &model->modules[i];
         if (module->is_dense)
-            module->layer = builder_add_dense_module(builder, FIRST_LATER_MODULE + i, module->inputs,
-                                                     module->outputs, module->has_bias);
+            module->layer = builder_add_dense_module(
+                builder, FIRST_LATER_MODULE + i, module->inputs, module->outputs, module->has_bias);
     }
 }
 
@@ -62,13 +63,14 @@ static Tensor *run(Forward *forward, Softmax loss)
     for (size_t i = 0; i < model->mode_count; i++)
         pooled[i] = tape_pooling(forward->tape,
                                  (TokenPooling){model->modes[i], forward->batch.count,
-                                           .offsets = forward->batch.sequences[0].offsets,
-                                           .skipped = forward->batch.unpooled},
+                                                .offsets = forward->batch.sequences[0].offsets,
+                                                .skipped = forward->batch.unpooled},
                                  tokens);
     Tensor *x = pooled[0];
     if (model->mode_count > 1)
         x = tape_concatenate(forward->tape, pooled, model->mode_count);
-    for (const SentenceModule *at = model->modules; at < model->modules + model->module_count; at++) {
+    for (const SentenceModule *at = model->modules; at < model->modules + model->module_count;
+         at++) {
         if (at->is_dense)
             x = forward_linear(forward, at->layer, x, at->activation);
         else
@@ -90,7 +92,8 @@ static void describe(const Model *model, json_t *metadata)
 /* sentence-transformers also saves rerankers, whose modules have no pooling. */
 static bool claims_files(const json_t *files, bool has_head)
 {
-    return json_object_get(files, MODULE_LIST) && (!has_head || json_object_get(files, MODULE_POOLING_SETTINGS));
+    return json_object_get(files, MODULE_LIST) &&
+           (!has_head || json_object_get(files, MODULE_POOLING_SETTINGS));
 }
 
 static const TextHead HEAD = {.records = &EMBED_RECORDS,

@@ -13,7 +13,8 @@ typedef struct RecordRange {
 
 static RecordRange share_of(size_t records, Partition share)
 {
-    return (RecordRange){records * share.rank / share.size, records * (share.rank + 1) / share.size};
+    return (RecordRange){records * share.rank / share.size,
+                         records * (share.rank + 1) / share.size};
 }
 
 static size_t count_texts(const Examples *records, RecordRange range)
@@ -38,7 +39,8 @@ static void separate_texts(const SentenceModel *model, const Examples *records, 
             size_t end = embed_text_end(records, record, text, start);
             texts->offsets[texts->count + 1] = 0;
             texts->contexts[texts->count] = records->contexts[record];
-            examples_begin_text(texts)->label = (int32_t)model->unpooled[embed_text_use(text, count)];
+            examples_begin_text(texts)->label =
+                (int32_t)model->unpooled[embed_text_use(text, count)];
             examples_add_tokens(texts, records->text.tokens + start, end - start, 0);
             texts->count++;
             start = end;
@@ -90,7 +92,8 @@ static bool add_loss_inputs(const Examples *records, size_t first, float max_sco
                             EmbedBatch *batch, Features *features)
 {
     uint32_t *anchors = features_append(features, batch->records, sizeof *anchors),
-             *candidates = features_append(features, batch->texts - batch->records, sizeof *candidates),
+             *candidates =
+                 features_append(features, batch->texts - batch->records, sizeof *candidates),
              *positives = features_append(features, batch->records, sizeof *positives);
     float *weights = features_append(features, batch->records, sizeof *weights),
           *scores = features_append(features, batch->records, sizeof *scores);

@@ -200,13 +200,13 @@ static bool read_later_module(SentenceModel *model, const json_t *files, const c
     *module = (SentenceModule){is_dense, .inputs = model->dimension, .outputs = model->dimension};
     char *file = string_format("%s/config.json", folder);
     json_t *settings = parse_file(files, file, error);
-    bool is_read =
-        settings && check_value(settings, file, "module_input_name", "sentence_embedding", error) &&
-        check_value(settings, file, "module_output_name", "sentence_embedding", error) &&
-        check_keys(settings, file,
-                   "in_features out_features bias activation_function module_input_name "
-                   "module_output_name ",
-                   error);
+    bool is_read = settings &&
+                   check_value(settings, file, "module_input_name", "sentence_embedding", error) &&
+                   check_value(settings, file, "module_output_name", "sentence_embedding", error) &&
+                   check_keys(settings, file,
+                              "in_features out_features bias activation_function module_input_name "
+                              "module_output_name ",
+                              error);
     if (is_read && is_dense && !json_object_get(files, file))
         is_read = error_usage(error, "%s is missing", file);
     if (is_read && is_dense)
@@ -386,8 +386,8 @@ static bool choose_similarity(SentenceModel *model, const char *name, Error *err
          model->similarity++)
         if (!*name || !strcmp(name, CHOICE_NAME(SIMILARITY_CHOICES, model->similarity)))
             return true;
-    return error_usage(error, MODULE_MODEL_SETTINGS ": the similarity_fn_name %.80s is not supported",
-                       name);
+    return error_usage(
+        error, MODULE_MODEL_SETTINGS ": the similarity_fn_name %.80s is not supported", name);
 }
 
 static bool read_model_settings(SentenceModel *model, const json_t *files, const Config *config,
@@ -484,7 +484,8 @@ static void write_modules(json_t *files, const SentenceModel *model, size_t widt
                json_pack("{so sb}", "max_seq_length", json_count(model->longest), "do_lower_case",
                          model->reading.lowers));
     add_module(files, list, "Pooling", describe_pooling(model, width));
-    for (const SentenceModule *at = model->modules; at < model->modules + model->module_count; at++) {
+    for (const SentenceModule *at = model->modules; at < model->modules + model->module_count;
+         at++) {
         if (!at->is_dense) {
             add_module(files, list, "Normalize", NULL);
             continue;

@@ -105,8 +105,8 @@ static void close_predictor(Predictor *base)
 Predictor *embed_predictor_open(Model *model, Pass *pass, Error *error)
 {
     Predictor base = {.predict = predict, .close = close_predictor};
-    EmbedPredictor *self = (EmbedPredictor *)text_predictor_open(sizeof *self, base, model,
-                                                                 pass->tape.device, error);
+    EmbedPredictor *self =
+        (EmbedPredictor *)text_predictor_open(sizeof *self, base, model, pass->tape.device, error);
     if (!self)
         return NULL;
     const SentenceModel *sentence = sentence_model(text_model(model));

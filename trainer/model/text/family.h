@@ -4,10 +4,11 @@
 
 #include "pipeline/base/json.h"
 
-#define FAMILIES(X)                                                                              \
-    X(bert)                                                                                      \
-    X(distilbert) X(roberta) X(xlm_roberta) X(camembert) X(data2vec_text) X(mpnet) X(modernbert) \
-        X(ernie_doc) X(translator)
+#define FAMILIES(X) \
+    X(bert)         \
+    X(distilbert)   \
+    X(roberta)      \
+    X(xlm_roberta) X(camembert) X(data2vec_text) X(mpnet) X(modernbert) X(ernie_doc) X(translator)
 
 /* The kinds of parameter in a text model. */
 typedef enum ParameterKind {

@@ -61,7 +61,7 @@ static LoadResult load_dense_module(const Pretrained *source, ParameterId id, si
                                     size_t columns, float *values, Error *error)
 {
     TensorFile file = {0};
-    bool is_read = module_weights_open(&file, source->folder.text, id.layer, error) &&
+    bool is_read = module_weights_open(&file, source->folder, id.layer, error) &&
                    tensors_read_floats(&file, id.is_bias ? "linear.bias" : "linear.weight", rows,
                                        columns, values, error);
     tensors_close(&file);

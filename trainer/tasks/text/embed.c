@@ -15,10 +15,10 @@ static const MetricName METRICS[] = {TEXT_METRIC_NAMES,
                                      {"spearman", "spearman", "Spearman", 4},
                                      {"pearson", "pearson", NULL, 4},
                                      {"mrr", "mrr", NULL, 4},
-                                     {"recall_at_1"},
-                                     {"recall_at_5"},
+                                     {.key = "recall_at_1"},
+                                     {.key = "recall_at_5"},
                                      {"recall_at_10", "recall@10", NULL, 4},
-                                     {"recall_at_100"},
+                                     {.key = "recall_at_100"},
                                      {0}};
 
 /* A restart may change the prompts and the longest text, so its files are written anew too. */
@@ -41,7 +41,8 @@ static bool check_loss(const Config *config, const EmbedBatch *batch, Error *err
     if (batch->scored && batch->scored < batch->records)
         return embed_refuse_mixture(error);
     if (batch->scored && loss == SENTENCE_LOSS_IN_BATCH) {
-        error_usage(error, "embed.loss = in_batch takes every pair as a match, and these have scores");
+        error_usage(error,
+                    "embed.loss = in_batch takes every pair as a match, and these have scores");
         return error_hint(error, "Keep the matches with data.where, and list only the texts under "
                                  "[fields].");
     }
@@ -52,7 +53,8 @@ static bool check_loss(const Config *config, const EmbedBatch *batch, Error *err
                            CHOICE_NAME(SENTENCE_LOSS_CHOICES, loss));
     bool is_alone = batch->records == 1 && batch->texts == 2 && loss != SENTENCE_LOSS_MSE;
     if (is_alone && config->train.batch_size == 1 && !config->train.batch_tokens)
-        return error_usage(error, "train.batch_size is 1, and the loss needs other pairs to compare");
+        return error_usage(error,
+                           "train.batch_size is 1, and the loss needs other pairs to compare");
     return true;
 }
 
@@ -79,7 +81,8 @@ static bool check_challenger(const Model *champion, const Model *challenger, Err
 {
     const EmbedReading *shared = &sentence_model(text_model(champion))->reading,
                        *own = &sentence_model(text_model(challenger))->reading;
-    if (own->lowers != shared->lowers || memcmp(own->prompts, shared->prompts, sizeof own->prompts) != 0)
+    if (own->lowers != shared->lowers ||
+        memcmp(own->prompts, shared->prompts, sizeof own->prompts) != 0)
         return error_usage(error, "its prompts or its do_lower_case are not the champion's, and "
                                   "all models share the batches");
     return text_check_challenger(champion, challenger, error);
@@ -98,9 +101,16 @@ static bool inspect(const Config *config, uint64_t count, Printing *print, Error
 }
 
 const TrainingTask training_embed = {.check_settings = text_check_settings,
-.scan_data = text_scan_data, .initialise = text_initialise, .training_codec = text_training_codec,
-.summarise = text_summarise, .counts_tokens = true, .keeps_best = true, .skips_synthetic_dev = true,
-.running_metrics = metrics_loss_and_accuracy, .append_progress = metrics_append_recent, .running_metric = "accuracy",
+                                     .scan_data = text_scan_data,
+                                     .initialise = text_initialise,
+                                     .training_codec = text_training_codec,
+                                     .summarise = text_summarise,
+                                     .counts_tokens = true,
+                                     .keeps_best = true,
+                                     .skips_synthetic_dev = true,
+                                     .running_metrics = metrics_loss_and_accuracy,
+                                     .append_progress = metrics_append_recent,
+                                     .running_metric = "accuracy",
                                      .optimizer_hints = text_optimizer_hints,
                                      .model_files = model_files,
                                      .check_challenger = check_challenger,

@@ -25,9 +25,8 @@ static bool is_text(const Column *column)
 {
     if (name_has(column->bare_name, "id ids idx "))
         return false;
-    return column_is_prose(column) ||
-           (column->distinct > 2 && column->words >= column->total &&
-            2 * (column->numbers + column->dates) < column->total);
+    return column_is_prose(column) || (column->distinct > 2 && column->words >= column->total &&
+                                       2 * (column->numbers + column->dates) < column->total);
 }
 
 static bool is_negative(const Column *column)
@@ -142,7 +141,8 @@ static bool suits_usual_names(const Probe *probe, const ColumnSample *sample, co
         return true;
     if (!column_sample_has_names(sample))
         return probe_mostly(probe, probe->with_label) == (choice->score != NULL);
-    for (const Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+    for (const Column *column = sample->columns; column < sample->columns + sample->count;
+         column++) {
         const Field *field = schema_find(&probe->schema, column->name, strlen(column->name));
         bool is_read = field && (field->roles & (ROLE_TEXT | ROLE_LABEL));
         if (is_read == is_free(choice, column))
@@ -176,7 +176,8 @@ static void append_pretrained(const Probe *probe, Bytes *out)
     if (language_detect((Slice){probe->text.data, probe->text.size}) == TEXT_ENGLISH)
         settings_append(out, "init", "hf:sentence-transformers/all-MiniLM-L6-v2", "for English");
     else
-        settings_append(out, "init", "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        settings_append(out, "init",
+                        "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
                         "the texts are not all English");
 }
 

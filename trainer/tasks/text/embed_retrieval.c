@@ -34,8 +34,8 @@ static uint32_t add_vector(const Retrieval *retrieval, VectorSet *set, uint64_t 
     return *number = (uint32_t)set->count++;
 }
 
-bool retrieval_add(Retrieval *retrieval, const uint64_t *keys, const float *embeddings, size_t count,
-                   float weight, Error *error)
+bool retrieval_add(Retrieval *retrieval, const uint64_t *keys, const float *embeddings,
+                   size_t count, float weight, Error *error)
 {
     Relevance added = {add_vector(retrieval, &retrieval->queries, keys[0], embeddings), 0, weight};
     for (size_t i = count - 1; i > 0; i--)
@@ -63,8 +63,8 @@ static float distance_of(Similarity similarity, size_t dimension, const float *a
 {
     float sum = 0;
     for (size_t i = 0; i < dimension; i++)
-        sum += similarity == SIMILARITY_MANHATTAN ? fabsf(a[i] - b[i])
-                                                  : (a[i] - b[i]) * (a[i] - b[i]);
+        sum +=
+            similarity == SIMILARITY_MANHATTAN ? fabsf(a[i] - b[i]) : (a[i] - b[i]) * (a[i] - b[i]);
     return similarity == SIMILARITY_MANHATTAN ? sum : sqrtf(sum);
 }
 
@@ -109,8 +109,8 @@ static bool is_repeat(const Relevance *relevant, size_t index)
 
 /* The rank of one of a query's relevant documents, from 1. Relevant documents that tie are in the
  * order of their numbers. A score that is NaN ranks last. */
-static size_t rank_of(const float *scores, size_t documents, const Relevance *relevant, size_t count,
-                      size_t index)
+static size_t rank_of(const float *scores, size_t documents, const Relevance *relevant,
+                      size_t count, size_t index)
 {
     float own = scores[relevant[index].document];
     size_t rank = 0;

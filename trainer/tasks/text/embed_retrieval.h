@@ -34,8 +34,8 @@ typedef struct Retrieval {
 
 /* Adds a query, a document that is relevant to it, and `count` - 2 other documents. Texts with
  * equal keys are the same text. */
-bool retrieval_add(Retrieval *retrieval, const uint64_t *keys, const float *embeddings, size_t count,
-                   float weight, Error *error);
+bool retrieval_add(Retrieval *retrieval, const uint64_t *keys, const float *embeddings,
+                   size_t count, float weight, Error *error);
 
 /* Gives loss, accuracy, mrr, recall_at_K, queries and documents. `host` is a CPU. A stop signal
  * makes it fail, with no message. */

@@ -73,7 +73,8 @@ static bool have_same_tokenizer(const json_t *files, const json_t *others)
     for (size_t i = 0; hf_file_name(i); i++) {
         const json_t *one = json_object_get(files, hf_file_name(i));
         const json_t *other = json_object_get(others, hf_file_name(i));
-        bool is_tokenizers = strcmp(hf_file_name(i), "config.json") != 0 && !module_file_is_listed(hf_file_name(i));
+        bool is_tokenizers =
+            strcmp(hf_file_name(i), "config.json") != 0 && !module_file_is_listed(hf_file_name(i));
         if (is_tokenizers && one != other && !json_equal(one, other))
             return false;
     }
