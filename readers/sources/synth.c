@@ -21,6 +21,7 @@ static const SyntheticData GENERATORS[] = {{"ctr", generator_append, generator_b
                                            {"classify", synthetic_opinions, NULL},
                                            {"embed", synthetic_matches, NULL},
                                            {"mrc", synthetic_questions, NULL},
+                                           {"tag", synthetic_entities, NULL},
                                            {"translate", synthetic_pairs, NULL}};
 
 static const SyntheticData *find_data(const Config *config, Error *error)

@@ -12,7 +12,7 @@ from emulation import ON_CUDA, needs_emulator
 from hubs import hub
 from program import Running, run, summary, weights, write
 from sentence_models import edit, embeddings, foreign_model, list_modules, write_records
-from text_runs import assert_matches_one_process, errors_against_one_process
+from text_matching import assert_matches_one_process, errors_against_one_process
 from texts import CONFIGS, evaluate, events, lines_of, objects, text_job, train_text, windows
 from web import fetch, url_in
 

@@ -13,9 +13,11 @@ DIMENSIONS = {
     "network": [
         *(f"ctr {model}" for model in ("wide_deep", "linear", "fm", "dcn2", "dlrm", "mmoe")),
         *("classify bert", "mrc bert", "translate transformer", "classify ernie_doc"),
+        "embed bert",
+        "tag bert",
     ],
     "source": ["file", "synth", "pipe", "kafka", "s3"],
-    "format": ["jsonl", "csv", "slot", "avro", "parquet"],
+    "format": ["jsonl", "csv", "slot", "avro", "parquet", "conll"],
     "feature": [
         *("number category", "number", "category", "number category named_label"),
         *("number category stateful", "number category stateful delayed rate"),
@@ -43,6 +45,7 @@ WORDS = {
     "data.format": ["auto", "tsv"],
     "data.shard": ["auto", "rows", "splits"],
     "model.memory": ["auto", "0"],
+    "embed.loss": ["auto", "mse"],
     "kafka.stop": ["never", "end"],
     "dist.mode": ["sync", "half_async", "geo", "downpour"],
 }
@@ -120,6 +123,10 @@ def facts(job, name):
 def is_possible(job):
     is_for_clicks, trains = job["network"].startswith("ctr"), job["command"] == "train"
     fixed = ONLY_FOR_CLICKS * (not is_for_clicks) + ONLY_FOR_TRAINING * (not trains)
+    if job["format"] == "conll":
+        if not job["network"].startswith("tag"):
+            return False
+        fixed.remove("format")
     if any(job[name] != USUAL[name] for name in fixed):
         return False
     if job.get("data.format") == "tsv" and job["format"] != "csv":

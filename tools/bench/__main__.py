@@ -11,6 +11,7 @@ from tools.bench import (
     challengers,
     columnar,
     distributed,
+    embed,
     features,
     gpu_host,
     guard,
@@ -61,6 +62,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "classify": texts.classify,
     "mrc": texts.mrc,
     "translate": texts.translate,
+    "embed": embed.speed,
 }
 
 # These run only when they are named.
@@ -69,6 +71,7 @@ LONG: dict[str, Callable[[], None]] = {
     "quantiles": models.quantiles,
     "sst2": quality.sst2,
     "mrpc": quality.mrpc,
+    "stsb_embed": embed.stsb,
     "chinese": quality.chinese,
     "squad": quality.squad,
     "squad_finetune": quality.squad_finetune,

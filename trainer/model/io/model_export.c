@@ -9,7 +9,8 @@
 /* The files in `to` are links to the checkpoint's, so they are removed and not overwritten. The new
  * checksums.json keeps its entries for state.json and manifest.json, which identify the
  * checkpoint. */
-static bool replace_sharded_files(const ModelDir *dir, const char *to, Error *error)
+static bool replace_sharded_files(const ModelDir *dir, const char *to, const _Atomic bool *stop,
+                                  Error *error)
 {
     Path weights = path_join(to, MODEL_TENSORS);
     json_t *sums = model_dir_read_json(to, CHECKSUMS_JSON);
@@ -18,7 +19,7 @@ static bool replace_sharded_files(const ModelDir *dir, const char *to, Error *er
     replaced = replaced && path_remove(weights.text, error) &&
                path_remove(path_join(to, MODEL_JSON).text, error) &&
                path_remove(path_join(to, CHECKSUMS_JSON).text, error) &&
-               tensors_copy(&dir->weights, weights.text, error) &&
+               tensors_copy(&dir->weights, weights.text, stop, error) &&
                model_dir_write_json(to, MODEL_JSON, dir->model, error) &&
                model_dir_add_checksum(sums, to, MODEL_TENSORS, error) &&
                model_dir_add_checksum(sums, to, MODEL_JSON, error) &&
@@ -43,7 +44,7 @@ static bool add_module_weights(const TensorFile *weights, const char *to, Error 
     return added;
 }
 
-bool model_export(const char *checkpoint, const char *to, Error *error)
+bool model_export(const char *checkpoint, const char *to, const _Atomic bool *stop, Error *error)
 {
     if (!model_dir_link(checkpoint, to, false, error))
         return false;
@@ -53,7 +54,7 @@ bool model_export(const char *checkpoint, const char *to, Error *error)
     ModelDir dir = {0};
     bool exported = model_dir_open(&dir, checkpoint, false, error);
     if (exported && has_shards)
-        exported = replace_sharded_files(&dir, to, error);
+        exported = replace_sharded_files(&dir, to, stop, error);
     if (exported && has_dense)
         exported = add_module_weights(&dir.weights, to, error);
     model_dir_close(&dir);

@@ -51,4 +51,5 @@ const Family family_bert = {
               [PARAMETER_POOLER] = "^pooler.dense",
               [PARAMETER_DENSE_MODULE] = "#_Dense.linear",
               [PARAMETER_CLASSES] = "classifier",
+              [PARAMETER_TOKEN_CLASSES] = "classifier",
               [PARAMETER_SPANS] = "qa_outputs"}};

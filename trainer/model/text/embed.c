@@ -2,6 +2,7 @@
  * (Reimers and Gurevych, 2019). */
 #include "readers/text/embed.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/text/windows.h"
 #include "trainer/model/io/metadata.h"
@@ -12,11 +13,15 @@
 #include "trainer/model/text/embed_predictor.h"
 #include "trainer/model/text/task.h"
 
+#include <string.h>
+
 static bool read_files(TextCodec *codec, const ModelConfig *shape, const json_t *files,
                        const Config *config, Error *error)
 {
     if (shape->family == FAMILY_ERNIE_DOC)
         return error_usage(error, "the task embed cannot use ernie_doc, which has a memory");
+    if (!json_object_get(files, MODULE_LIST) && !config->model.pooling)
+        log_once("the model has no " MODULE_LIST ", so an embedding is the mean of its tokens");
     codec->settings = memory_allocate(1, sizeof(SentenceModel));
     return embed_modules_read(codec->settings, files, shape, config, error);
 }
@@ -89,11 +94,23 @@ static void describe(const Model *model, json_t *metadata)
                                            "loss,scale,max_score,query_prompt,document_prompt"));
 }
 
+/* Whether the model is a bare encoder, or has only the heads of its pretraining. */
+static bool is_plain_encoder(const json_t *files)
+{
+    json_t *settings = model_config_parse(files, &(Error){0});
+    const char *class = json_string_value(json_array_get(json_object_get(settings, "architectures"), 0));
+    const char *head = class ? strstr(class, "For") : NULL;
+    bool is_plain = !head || !strcmp(head, "ForMaskedLM") || !strcmp(head, "ForPreTraining");
+    json_decref(settings);
+    return is_plain;
+}
+
 /* sentence-transformers also saves rerankers, whose modules have no pooling. */
 static bool claims_files(const json_t *files, bool has_head)
 {
-    return json_object_get(files, MODULE_LIST) &&
-           (!has_head || json_object_get(files, MODULE_POOLING_SETTINGS));
+    if (!json_object_get(files, MODULE_LIST))
+        return is_plain_encoder(files);
+    return !has_head || json_object_get(files, MODULE_POOLING_SETTINGS);
 }
 
 static const TextHead HEAD = {.records = &EMBED_RECORDS,

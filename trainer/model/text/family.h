@@ -36,6 +36,7 @@ typedef enum ParameterKind {
     PARAMETER_POOLER,
     PARAMETER_POOLER_NORM,
     PARAMETER_CLASSES,
+    PARAMETER_TOKEN_CLASSES,
     PARAMETER_SPANS,
     PARAMETER_OUTPUT,
     PARAMETER_DENSE_MODULE, /* of sentence-transformers; its layer is the module's number */

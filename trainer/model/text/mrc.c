@@ -57,7 +57,7 @@ static Tensor *run(Forward *forward, Softmax loss)
     return logits;
 }
 
-static const TextHead HEAD = {&MRC_RECORDS, false, configure, build, collate, run};
+static const TextHead HEAD = {&MRC_RECORDS, false, configure, build, collate, .run = run};
 
 const Task task_mrc = {.name = "mrc",
                        .model_types = ENCODER_TYPES,

@@ -124,4 +124,4 @@ const TrainingTask training_embed = {.check_settings = text_check_settings,
                                      .recognises = embed_recognises,
                                      .guess = embed_guess,
                                      .inspect = inspect,
-                                     .convert = text_convert};
+                                     .convert = text_convert_lists};

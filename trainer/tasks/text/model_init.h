@@ -30,6 +30,7 @@ typedef struct ModelInit {
     /* Once the draft has its tokenizer: checks it, and sets its labels. May be NULL. */
     bool (*adjust)(ModelDraft *draft, Error *error);
 
+    RecordScanner *scan_record; /* as in DataScan */
     bool keeps_modules; /* the model gets those of module_files.h that model.init has */
 } ModelInit;
 
