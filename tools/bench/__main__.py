@@ -12,6 +12,7 @@ from tools.bench import (
     columnar,
     distributed,
     embed,
+    fast_scoring,
     features,
     gpu_host,
     guard,
@@ -63,6 +64,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "mrc": texts.mrc,
     "translate": texts.translate,
     "embed": embed.speed,
+    "int8": fast_scoring.int8,
+    "batching": fast_scoring.batching,
 }
 
 # These run only when they are named.
