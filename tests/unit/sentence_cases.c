@@ -51,8 +51,9 @@ static void check_pooling(PoolingMode mode, size_t sequences, size_t width)
             by_x[start + token * width] = factor * dy[at];
         }
     }
-    TokenPooling pooling = {mode,         sequences,    width,    on_device(offsets), on_device(skipped),
-                            on_device(x), on_device(y), is_16_bit};
+    TokenPooling pooling = {
+        mode,         sequences,    width,    on_device(offsets), on_device(skipped),
+        on_device(x), on_device(y), is_16_bit};
     device->pooling_forward(device, &pooling);
     device->pooling_backward(device, &pooling, on_device(dy), on_device(dx));
     check_all(y, pooled, sequences * width, false, 2e-6);
@@ -160,7 +161,8 @@ static void check_pair_loss(size_t pairs, size_t width, bool is_cosent, float sc
     PairTruth truth = find_truth(&loss);
     double *by_x = doubles(2 * pairs * width), largest = 0;
     for (size_t i = 0; i < 2 * pairs * width; i++) {
-        by_x[i] = 0.5 * scale * truth.slopes[i / width / 2] * x[(i / width ^ 1) * width + i % width];
+        by_x[i] =
+            0.5 * scale * truth.slopes[i / width / 2] * x[(i / width ^ 1) * width + i % width];
         largest = fmax(largest, fabs(by_x[i]));
     }
     MetricAccumulator *totals = zeros(1, sizeof *totals);

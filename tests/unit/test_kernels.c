@@ -40,7 +40,8 @@ static int run_cases(void)
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_staging)};
     print_message("%s\n", device->description);
     return cmocka_run_group_tests(tests, NULL, NULL) + run_linear_cases() + run_click_cases() +
-           run_update_cases() + run_sequence_cases() + run_sentence_cases() + run_attention_cases() + run_gpu_cases();
+           run_update_cases() + run_sequence_cases() + run_sentence_cases() +
+           run_attention_cases() + run_gpu_cases();
 }
 
 /* The check at the start is left out, since it would turn off an optimization that is wrong. */

@@ -81,8 +81,8 @@ static double loss_of(Pass *pass)
         text->task->loss(pass, &(LossOptions){true, .accumulator = &accumulator});
     else
         text_run(pass, (TextRun){{.smoothing = 0.1F, .scale = 1, .accumulator = &accumulator},
-                             true,
-                             text->memory});
+                                 true,
+                                 text->memory});
     return accumulator.loss;
 }
 
@@ -168,10 +168,13 @@ static void test_gradients(void **state)
     check_network("mrc", "type = mpnet\n[train]\nrecompute = true\n");
     check_network("classify", "type = modernbert\n");
     check_network("mrc", "type = modernbert\n[train]\nrecompute = true\naccumulate = 2\n");
-    check_network("embed", "pooling = mean,weightedmean\n[embed]\nscale = 3\n[train]\naccumulate = 2\n"
-                           "smoothing = 0.1\n[fields]\nsource = text\ntarget = text\ncontext = text\n");
-    check_network("embed", "pooling = cls,max\n[train]\nrecompute = true\naccumulate = 2\n" SCORED_PAIRS);
-    check_network("embed", "normalize = true\n[embed]\nloss = mse\nsimilarity = dot\n" SCORED_PAIRS);
+    check_network("embed",
+                  "pooling = mean,weightedmean\n[embed]\nscale = 3\n[train]\naccumulate = 2\n"
+                  "smoothing = 0.1\n[fields]\nsource = text\ntarget = text\ncontext = text\n");
+    check_network("embed",
+                  "pooling = cls,max\n[train]\nrecompute = true\naccumulate = 2\n" SCORED_PAIRS);
+    check_network("embed",
+                  "normalize = true\n[embed]\nloss = mse\nsimilarity = dot\n" SCORED_PAIRS);
     check_network("translate", "norm = pre\n[train]\naccumulate = 2\n");
     check_network("translate",
                   "tied = false\nparity = true\n[train]\nrecompute = true\nfreeze = *.key.*\n");

@@ -98,7 +98,8 @@ static void describe(const Model *model, json_t *metadata)
 static bool is_plain_encoder(const json_t *files)
 {
     json_t *settings = model_config_parse(files, &(Error){0});
-    const char *class = json_string_value(json_array_get(json_object_get(settings, "architectures"), 0));
+    const char *class =
+        json_string_value(json_array_get(json_object_get(settings, "architectures"), 0));
     const char *head = class ? strstr(class, "For") : NULL;
     bool is_plain = !head || !strcmp(head, "ForMaskedLM") || !strcmp(head, "ForPreTraining");
     json_decref(settings);

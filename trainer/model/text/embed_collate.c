@@ -106,7 +106,7 @@ static bool add_loss_inputs(const Examples *records, size_t first, float max_sco
             candidates[candidate++] = text++;
         weights[i] = records->contexts[first + i].weight;
         scores[i] = records->text.examples[first + i].target / max_score;
-        batch->scored += !isnan(scores[i]);
+        batch->scored += isnan(scores[i]) ? 0 : 1;
         is_even &= count == embed_text_count(records, first);
     }
     batch->anchors = anchors;

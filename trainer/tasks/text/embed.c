@@ -88,9 +88,11 @@ static bool check_challenger(const Model *champion, const Model *challenger, Err
     return text_check_challenger(champion, challenger, error);
 }
 
-static void describe_score(const TextCodec *codec, const TextExample *example, json_t *window)
+static void describe_score(const TextCodec *codec, const Examples *windows, size_t row,
+                           json_t *window)
 {
     (void)codec;
+    const TextExample *example = &windows->text.examples[row];
     if (!isnan(example->target))
         json_object_set_new(window, "score", json_measure(example->target));
 }

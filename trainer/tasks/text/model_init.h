@@ -31,7 +31,7 @@ typedef struct ModelInit {
     bool (*adjust)(ModelDraft *draft, Error *error);
 
     RecordScanner *scan_record; /* as in DataScan */
-    bool keeps_modules; /* the model gets those of module_files.h that model.init has */
+    bool keeps_modules;         /* the model gets those of module_files.h that model.init has */
 } ModelInit;
 
 /* A ModelInit.learn_tokenizer. */
