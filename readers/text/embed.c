@@ -19,7 +19,7 @@ static const TextFields FIELDS = {
                        "negative,neg,negatives,negative_1..negative_100"},
               {"label", "score,similarity,similarity_score,relatedness_score,label,is_duplicate,"
                         "Quality"},
-              {"id", "id,_id"}},
+              {"id", "id"}},
     .roles = ROLE_LABEL,
     .fewest_texts = 1,
     .needed = "a text, its positive and any negatives; or two texts and a score",

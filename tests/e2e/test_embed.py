@@ -128,7 +128,8 @@ def test_an_encoder_without_modules_is_mean_pooled(start):
 def test_prompts_go_before_texts_and_a_job_saves_them(start):
     prompts = ['embed.prompts="ask=finds "', 'embed.prompts="tell=dull ship "']
     job = [f"model.init={start}", *prompts, "embed.prompt=tell", "embed.query_prompt=ask"]
-    (first, *_) = windows("embed", *job, f"data.train={write('pair', 'cat\troad\n')}")
+    write("pair", "cat\troad\n")
+    (first,) = windows("embed", *job, "data.train=pair")
     assert " ".join(first["tokens"]) == "[CLS] finds cat [SEP] [CLS] dull ship road [SEP]"
     train_text("embed", *job, "train.max_steps=1")
     plain = embeddings("out/model", ["finds cat", "dull ship cat"], "embed.prompt=none")
