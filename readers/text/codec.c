@@ -66,7 +66,7 @@ void encoding_add_text(const TextCodec *codec, const Encoding *encoding, uint8_t
     }
     Tokens *tokens = block->workspace;
     tokens->count = 0;
-    tokenizer_encode(codec->tokenizers[segment], text, start, tokens);
+    tokenizer_encode(codec->tokenizers[segment > 0], text, start, tokens);
     examples_add_tokens(&block->examples, tokens->items, tokens->count, segment);
 }
 

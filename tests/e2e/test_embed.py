@@ -36,7 +36,7 @@ def start(saved_start):
 @pytest.mark.no_asan
 def test_in_batch_negatives_learn_to_match_translations():
     settings = ["data.train=synth:4000", "data.dev=synth:100,skip=4000", "train.batch_size=32"]
-    train_text("embed", *settings, "train.learning_rate=0.01", "train.eval_every=10")
+    train_text("embed", *settings, "train.learning_rate=0.01", "train.eval_every=5")
     first, best = events("dev")[0], max(event["mrr"] for event in events("dev"))
     assert first["mrr"] < 0.5 and summary()["dev"]["mrr"] == best > 0.8
     assert evaluate("out/model", "synth:100,skip=4000")["mrr"] == best
@@ -126,7 +126,7 @@ def test_an_encoder_without_modules_is_mean_pooled(start):
 
 
 def test_prompts_go_before_texts_and_a_job_saves_them(start):
-    prompts = ['embed.prompts="ask=finds "', 'embed.prompts="tell=dull ship "']
+    prompts = ["embed.prompts=ask=finds ", "embed.prompts=tell=dull ship "]
     job = [f"model.init={start}", *prompts, "embed.prompt=tell", "embed.query_prompt=ask"]
     write("pair", "cat\troad\n")
     (first,) = windows("embed", *job, "data.train=pair")

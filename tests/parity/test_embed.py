@@ -77,7 +77,7 @@ def test_a_saved_model_and_our_export_of_it_give_the_same_embeddings(name):
 
 def test_a_new_model_loads_with_the_settings_of_its_job():
     settings = ["model.pooling=max,cls", "model.normalize=true", "embed.similarity=dot"]
-    train_text("embed", *settings, 'embed.prompts="ask=sees "', "embed.prompt=ask")
+    train_text("embed", *settings, "embed.prompts=ask=sees ", "embed.prompt=ask")
     model = SentenceTransformer("out/model")
     assert largest_error("out/model", model) < 1e-5 and model.similarity_fn_name == "dot"
     assert model.default_prompt_name == "ask" and model.get_embedding_dimension() == 32
