@@ -93,7 +93,11 @@ JOBS = {
         f"{TEXTS} job.task=embed model.tokenizer=FOLDER/merge_list fields.text=text"
         " fields.source=text fields.target=text fields.id=id embed.prompts=ask=a embed.prompt=ask"
         " model.pooling=max,mean model.normalize=true",
-        ['{"id": 1, "text": "ab c", "target": ["a", "", "b"]}\n', "ab c\n\n", "source\tid\nab\t1\n"],
+        [
+            '{"id": 1, "text": "ab c", "target": ["a", "", "b"]}\n',
+            "ab c\n\n",
+            "source\tid\nab\t1\n",
+        ],
     ),
     "translate": (
         f"{TEXTS} job.task=translate model.tokenizer=FOLDER/words answer.beam=2 train.average=2",

@@ -72,7 +72,9 @@ def test_a_saved_model_and_our_export_of_it_give_the_same_embeddings(name):
     train_text("embed", "model.init=start", data, "train.learning_rate=0.01", "data.max_seq_len=16")
     assert largest_error("out/model", SentenceTransformer("start")) > 1e-2
     exported = SentenceTransformer("out/model")
-    assert largest_error("out/model", exported) < 1e-5 > largest_error("out/model", exported, "query")
+    assert (
+        largest_error("out/model", exported) < 1e-5 > largest_error("out/model", exported, "query")
+    )
 
 
 def test_a_new_model_loads_with_the_settings_of_its_job():
@@ -161,5 +163,7 @@ def test_metrics_match_for_each_similarity():
             "start", "negatives", "embed.query_prompt=query", "embed.document_prompt=document"
         )
         names = {f"recall_at_{k}": f"recall@{k}" for k in (1, 5, 10, 100)}
-        for ours, theirs in (names | {"mrr": f"mrr@{len(corpus)}", "accuracy": "accuracy@1"}).items():
+        for ours, theirs in (
+            names | {"mrr": f"mrr@{len(corpus)}", "accuracy": "accuracy@1"}
+        ).items():
             assert found[ours] == pytest.approx(expected[f"{similarity}_{theirs}"], abs=1e-4)

@@ -41,5 +41,7 @@ def test_a_finetuned_model_gives_our_embeddings_in_sentence_transformers(name):
 
 
 def test_minilm_has_its_published_spearman_on_stsb(data):
-    found = evaluate(f"hf:sentence-transformers/{MODELS[0]}", data / "text/stsb/stsb_en_test.csv.gz")
+    found = evaluate(
+        f"hf:sentence-transformers/{MODELS[0]}", data / "text/stsb/stsb_en_test.csv.gz"
+    )
     assert found["examples"] == 1379 and round(found["spearman"], 4) == 0.8203

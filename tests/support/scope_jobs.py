@@ -38,7 +38,9 @@ FILES = {
     ),
     "tag.jsonl": lines_of({"text": phrase, "spans": [[0, 2, "a"]]} for phrase in PHRASES),
     "tag.conll": "".join(f"w{i} O B-a\nw B-b O\n\n" for i in ROWS),
-    "embed.jsonl": lines_of({"text": PHRASES[i], "text_b": PHRASES[-i], "score": i % 2} for i in ROWS),
+    "embed.jsonl": lines_of(
+        {"text": PHRASES[i], "text_b": PHRASES[-i], "score": i % 2} for i in ROWS
+    ),
     "translate.jsonl": lines_of({"source": phrase, "target": phrase[::-1]} for phrase in PHRASES),
     "translate.sources": "".join(f"{phrase}\n" for phrase in PHRASES),
     "translate.targets": "".join(f"{phrase[::-1]}\n" for phrase in PHRASES),

@@ -43,13 +43,18 @@ def for_texts(rig: Rig, config: str) -> Rig:
     return replace(rig, config=rig.config.with_name(config))
 
 
+def answer_in(line: str) -> str:
+    """An embedding is no choice, so only its loss is compared."""
+    if not line.startswith("{"):
+        return line
+    prediction = json.loads(line)
+    return "" if "embedding" in prediction else str(prediction.get("text") or prediction["label"])
+
+
 def dev_loss(rig: Rig, device: str, output: Path) -> tuple[float, str]:
     """The loss, and what the model answers."""
     arguments = output / "model", "synth:8,seed=2", *rig.on(device)
-    answers = [
-        json.loads(line).get("text") or json.loads(line)["label"] if line.startswith("{") else line
-        for line in rig.run("predict", *arguments).splitlines()
-    ]
+    answers = map(answer_in, rig.run("predict", *arguments).splitlines())
     return json.loads(rig.run("eval", *arguments))["loss"], "|".join(answers)
 
 
