@@ -27,7 +27,7 @@ static const FormatOption OPTIONS[] = {ALL_FORMATS(OPTION){.name = "squad"},
                                        {.name = "fasttext"},
                                        {.name = "lines"},
                                        {.name = "conll"}};
-static const FormatList ALL = {OPTIONS, COUNT_OF(OPTIONS), find_tensors, true, false};
+static const FormatList ALL = {OPTIONS, COUNT_OF(OPTIONS), find_tensors, .refuses_binary = true};
 
 /* A few NULs may be a torn write in a text file. Hive separates with the bytes 1 to 3. */
 static bool is_binary(const Sample *sample)

@@ -16,6 +16,7 @@ from hubs import hub
 from join_logs import CONFIG, files, random_log
 from launchers import finish, roles, team
 from program import BUILD, CTR, PATIENCE, checkpoints, clicks, job, run, summary, weights, write
+from sentence_models import foreign_model
 from texts import text_job, train_text
 
 LIBRARY = BUILD / "faults.so"
@@ -59,6 +60,11 @@ def tagging_job():
     return text_job(
         "tag", "data.train=train.conll", "data.dev=train.conll", "model.layers=1", *SAVING
     )
+
+
+def embedding_job():
+    settings = f"model.init={foreign_model()}", "data.train=synth:24", "data.dev=synth:6"
+    return text_job("embed", *settings, "train.accumulate=2", *SAVING)
 
 
 def joining_job():
@@ -138,6 +144,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
                 click_job,
                 classifying_job,
                 tagging_job,
+                embedding_job,
                 joining_job,
                 featuring_job,
                 challenged_job,

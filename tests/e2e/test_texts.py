@@ -18,7 +18,7 @@ from web import fetch, metrics_of, url_in
 
 from tools.gpu.agreement import change_error, read_tensors
 
-KINDS = ["classify", "mrc", "ernie_doc", "translate", "tag"]
+KINDS = ["classify", "mrc", "ernie_doc", "embed", "translate", "tag"]
 SAMPLES = {
     "classify": lines_of(
         [{"text": "the merry cat %d", "label": "kind"}, {"text": "a grim hill", "label": "unkind"}]
@@ -37,6 +37,12 @@ SAMPLES = {
         [
             {"tokens": ["the", "cat", "%d"], "ner_tags": ["O", "B-pet", "I-pet"]},
             {"text": "a grim hill", "spans": [[7, 11, "place"]]},
+        ]
+    ),
+    "embed": lines_of(
+        [
+            {"query": "the cat %d", "positive": "a pet", "negative": ["a hill", "a road"]},
+            {"query": "a hill", "positive": "high ground"},
         ]
     ),
     "translate": "the cat %d\tdie katze\na hill\tein berg\n",

@@ -123,6 +123,7 @@ static void seal_manifest(const Damage *damage)
     json_decref(manifest);
 }
 
+/* A + in a file's name stands for a slash. */
 void damage_write(const Damage *damage, const char *folder)
 {
     Error error;
@@ -134,10 +135,17 @@ void damage_write(const Damage *damage, const char *folder)
     json_object_foreach (damage->files, name, file) {
         const char *content = json_string_value(file);
         size_t size = json_string_length(file);
-        FILE *stream = fopen(path_join(folder, name).text, "w");
+        char *nested = string_copy(name), *plus = strchr(nested, '+');
+        if (plus)
+            *plus = '/';
+        Path path = path_join(folder, nested);
+        if (plus && !folder_create(path_parent(path.text).text, &error))
+            abort();
+        FILE *stream = fopen(path.text, "w");
         fwrite(content, 1, size, stream);
         fclose(stream);
-        json_object_set_new(sums, name, sum_of(file));
+        json_object_set_new(sums, nested, sum_of(file));
+        free(nested);
     }
     if (strcmp(damage->file, CHECKSUMS_JSON) != 0)
         json_dump_file(sums, path_join(folder, CHECKSUMS_JSON).text, 0);

@@ -104,6 +104,9 @@ def seeds_of(sample, *patterns):
 def add_samples(seeds):
     for kind, (_, requests) in tiny.JOBS.items():
         shutil.copytree(tiny.checkpoint(kind, f"work/{kind}"), f"samples/{kind}")
+        for nested in list(Path("samples", kind).glob("*/*")):
+            nested.rename(f"{nested.parent}+{nested.name}")
+            nested.parent.rmdir()
         write(f"samples/{kind}/job.conf", tiny.config(kind, "resumed", steps=4))
         write(f"samples/{kind}/request", requests[0])
         seeds["model"] += seeds_of(kind, "model.*", "config.json")
@@ -113,6 +116,7 @@ def add_samples(seeds):
         write(f"samples/{kind}/rank.json", json.dumps(RANKED[0]))
         seeds["rank"] += [f"{kind}/rank.json\n{json.dumps(r)}".encode() for r in RANKED]
     seeds["model"] += seeds_of("classify", "checksums.json")
+    seeds["model"] += seeds_of("embed", "modules.json", "*sentence*.json", "1_Pooling*")
     seeds["checkpoint"] += [*seeds_of("dcn2", "model.*"), *seeds_of("ernie_doc", "config.json")]
 
     for kind, sharing in tiny.SHARDED.items():

@@ -77,9 +77,12 @@ static double loss_of(Pass *pass)
     accumulator.loss = 0;
     static const StepDescriptor STEP = {.dropout_seed = 3, .weight_factor = 1};
     pass->tape.step = &STEP;
-    text_run(pass, (TextRun){{.smoothing = 0.1F, .scale = 1, .accumulator = &accumulator},
-                             true,
-                             text->memory});
+    if (text->task->loss)
+        text->task->loss(pass, &(LossOptions){true, .accumulator = &accumulator});
+    else
+        text_run(pass, (TextRun){{.smoothing = 0.1F, .scale = 1, .accumulator = &accumulator},
+                                 true,
+                                 text->memory});
     return accumulator.loss;
 }
 
@@ -152,6 +155,8 @@ static void check_network(const char *task, const char *settings)
     free(text);
 }
 
+#define SCORED_PAIRS "[fields]\nsource = text\ntarget = text\nlabel = label\n"
+
 static void test_gradients(void **state)
 {
     (void)state;
@@ -165,6 +170,13 @@ static void test_gradients(void **state)
     check_network("mrc", "type = modernbert\n[train]\nrecompute = true\naccumulate = 2\n");
     check_network("tag", "[train]\naccumulate = 2\n");
     check_network("tag", "type = ernie_doc\nmemory = 4\n");
+    check_network("embed",
+                  "pooling = mean,weightedmean\n[embed]\nscale = 3\n[train]\naccumulate = 2\n"
+                  "smoothing = 0.1\n[fields]\nsource = text\ntarget = text\ncontext = text\n");
+    check_network("embed",
+                  "pooling = cls,max\n[train]\nrecompute = true\naccumulate = 2\n" SCORED_PAIRS);
+    check_network("embed",
+                  "normalize = true\n[embed]\nloss = mse\nsimilarity = dot\n" SCORED_PAIRS);
     check_network("translate", "norm = pre\n[train]\naccumulate = 2\n");
     check_network("translate",
                   "tied = false\nparity = true\n[train]\nrecompute = true\nfreeze = *.key.*\n");

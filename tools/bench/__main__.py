@@ -11,6 +11,7 @@ from tools.bench import (
     challengers,
     columnar,
     distributed,
+    embed,
     fast_scoring,
     features,
     gpu_host,
@@ -66,6 +67,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "mrc": texts.mrc,
     "tag": tagging.speed,
     "translate": texts.translate,
+    "embed": embed.speed,
     "int8": fast_scoring.int8,
     "batching": fast_scoring.batching,
 }
@@ -76,6 +78,7 @@ LONG: dict[str, Callable[[], None]] = {
     "quantiles": models.quantiles,
     "sst2": quality.sst2,
     "mrpc": quality.mrpc,
+    "stsb_embed": embed.stsb,
     "chinese": quality.chinese,
     "squad": quality.squad,
     "squad_finetune": quality.squad_finetune,

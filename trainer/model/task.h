@@ -26,7 +26,13 @@ typedef struct Task {
     const char *model_types;    /* the words of model.type that it builds, each before a space */
     const KeyDefault *defaults; /* or NULL */
     const char *architecture;   /* how the names of its Hugging Face classes end; or NULL */
-    const void *variant;        /* for functions that several tasks share */
+
+    /* Whether a model that another program wrote is for this task. If this is set, the model's
+     * class never chooses the task. `files` are as in hf_files.h, and `has_head` says that the
+     * class has another task's head. */
+    bool (*claims_files)(const json_t *files, bool has_head);
+
+    const void *variant; /* for functions that several tasks share */
 
     /* Decoding. A task that needs more than a schema gives its model a codec. */
     bool (*build_schema)(Schema *schema, const Config *config, Error *error);

@@ -201,7 +201,7 @@ static Predictor *open_predictor(Model *model, Pass *pass, Error *error)
     return text_predictor_open(sizeof(ClassPredictor), base, model, pass->tape.device, error);
 }
 
-static const TextHead HEAD = {&CLASSIFY_RECORDS, false, configure, build, collate, run};
+static const TextHead HEAD = {&CLASSIFY_RECORDS, false, configure, build, collate, .run = run};
 
 const Task task_classify = {.name = "classify",
                             .model_types = ENCODER_TYPES,
