@@ -80,9 +80,8 @@ def make_model(family, head=HEAD, tags=TAGS):
     model = head.from_config(config).eval()
     with torch.no_grad():
         for key, tensor in model.named_parameters():
-            tensor.normal_(float("norm.weight" in key.lower()), 0.3)
-            if key == "classifier.bias":
-                tensor[0] -= 1  # or a random model might give O to every word
+            spread = 1 if "word_emb" in key else 0.1 * (2 * tensor.dim() - 1)
+            tensor.normal_(float("norm.weight" in key.lower()), spread)
     model.save_pretrained("start")
     return model, tokenizer
 
