@@ -170,6 +170,16 @@ bool path_remove(const char *path, Error *error)
            error_system(error, "cannot remove %s", path);
 }
 
+Path path_parent(const char *path)
+{
+    Path parent = {"."};
+    const char *slash = strrchr(path, '/');
+    if (slash)
+        snprintf(parent.text, sizeof parent.text, "%.*s", slash == path ? 1 : (int)(slash - path),
+                 path);
+    return parent;
+}
+
 Path path_join(const char *folder, const char *name)
 {
     /* A path that is too long is replaced by one that cannot be opened. A truncated path could name

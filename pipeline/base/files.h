@@ -47,5 +47,8 @@ typedef struct Path {
 } Path;
 Path path_join(const char *folder, const char *name);
 
+/* The path up to its last slash, or "." if it has none. */
+Path path_parent(const char *path);
+
 /* A name for mkstemp or mkdtemp, in TMPDIR or else in /tmp. */
 Path temporary_template(void);

@@ -2,286 +2,313 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "pipeline/base/signals.h"
-#include "readers/tokenizers/tokenizer.h"
 
 #include <ctype.h>
-#include <curl/curl.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
-enum { LONGEST_TAG = 128, CONNECT_SECONDS = 20, STALLED_SECONDS = 60 };
+enum { COMMIT_DIGITS = 40, ANNOUNCED_FROM = 20 * 1000 * 1000 };
 
-static const char PREFIX[] = "hf:", WEIGHTS[] = "model.safetensors";
+static const char PREFIX[] = "hf:", CONFIG[] = "config.json";
 
-typedef struct Repository {
-    const char *name;
-    Path folder;
-    char commit[LONGEST_TAG]; /* empty until it is known */
-} Repository;
-
-/* The replies to a HEAD request give the commit and the content's hash. A mirror may leave those
- * headers out of a GET. */
-typedef struct Download {
-    char commit[LONGEST_TAG], linked_tag[LONGEST_TAG], tag[LONGEST_TAG];
-    long status;
-    curl_off_t announced, written; /* bytes; the first is -1 if the HEAD gave none */
-    int file;
-    const char *temporary;
-    Error *error;
-} Download;
-
-static const char *variable(const char *name, const char *usual)
+bool hf_hub_is_name(const char *name)
 {
-    const char *value = getenv(name);
-    return value && *value ? value : usual;
+    return !strncmp(name, PREFIX, strlen(PREFIX)) && !file_exists(name);
 }
 
-static Path cache_folder(void)
+/* Whether the text is safe as a path within the cache, and as a part of a URL. */
+static bool is_plain_path(const char *text, size_t size)
 {
-    Path user = path_join(variable("HOME", "."), ".cache");
-    Path home = path_join(variable("XDG_CACHE_HOME", user.text), "huggingface");
-    Path hub = path_join(variable("HF_HOME", home.text), "hub");
-    return path_join(variable("HF_HUB_CACHE", hub.text), ".");
-}
-
-/* Copies an ETag or commit id. It becomes a file name, so only letters and digits are kept. */
-static void keep_tag(char *to, Slice text)
-{
-    size_t size = 0;
-    for (size_t i = text.size > 2 && !memcmp(text.text, "W/", 2) ? 2 : 0;
-         i < text.size && size + 1 < LONGEST_TAG; i++)
-        if (isalnum((unsigned char)text.text[i]))
-            to[size++] = text.text[i];
-    to[size] = '\0';
-}
-
-/* Keeps a header of one reply, unless an earlier reply has given it. Replies count from 0. */
-static void keep_header(CURL *curl, const char *name, int reply, char *to)
-{
-    struct curl_header *header;
-    if (!*to && curl_easy_header(curl, name, 0, CURLH_HEADER, reply, &header) == CURLHE_OK)
-        keep_tag(to, (Slice){header->value, strlen(header->value)});
-}
-
-/* Only the last reply's ETag is the file's. A redirect's ETag describes the redirect itself. */
-static void keep_headers(CURL *curl, Download *download)
-{
-    long redirects = 0;
-    curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
-    for (int reply = 0; reply <= redirects; reply++) {
-        keep_header(curl, "X-Repo-Commit", reply, download->commit);
-        keep_header(curl, "X-Linked-ETag", reply, download->linked_tag);
-    }
-    keep_header(curl, "ETag", -1, download->tag);
-}
-
-static size_t write_body(char *bytes, size_t size, size_t count, void *context)
-{
-    Download *download = context;
-    if (!file_write_at(download->file, download->temporary, bytes, size * count,
-                       (uint64_t)download->written, download->error))
-        return 0;
-    download->written += (curl_off_t)(size * count);
-    return size * count;
-}
-
-static int check_stop(void *unused, curl_off_t total, curl_off_t done, curl_off_t to_send,
-                      curl_off_t sent)
-{
-    (void)unused, (void)total, (void)done, (void)to_send, (void)sent;
-    return signals_received();
-}
-
-/* libcurl does not send the token on to another host. */
-static bool transfer(const char *url, bool only_headers, Download *download, Error *error)
-{
-    static bool has_started;
-    has_started = has_started || curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
-    CURL *curl = has_started ? curl_easy_init() : NULL;
-    if (!curl)
-        return error_set(error, "libcurl cannot start: it is out of memory, or its TLS is broken");
-    char why[CURL_ERROR_SIZE] = "";
-    const char *token = variable("HF_TOKEN", NULL);
-    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, why);
-    curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, 8L);
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALLED_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_NOBODY, (long)only_headers);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, write_body);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, download);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_stop);
-    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-    if (token)
-        curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-
-    /* libcurl copies these strings, so setting them can fail. */
-    const struct {
-        CURLoption option;
-        const char *text;
-    } texts[] = {{CURLOPT_URL, url},
-                 {CURLOPT_USERAGENT, "pipeline"},
-                 {CURLOPT_CAINFO, variable("CURL_CA_BUNDLE", variable("SSL_CERT_FILE", NULL))},
-                 {CURLOPT_XOAUTH2_BEARER, token}};
-    CURLcode result = CURLE_OK;
-    for (size_t i = 0; result == CURLE_OK && i < COUNT_OF(texts); i++)
-        if (texts[i].text)
-            result = curl_easy_setopt(curl, texts[i].option, texts[i].text);
-    if (result == CURLE_OK)
-        result = curl_easy_perform(curl);
-    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &download->status);
-    if (only_headers)
-        curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &download->announced);
-    keep_headers(curl, download);
-    curl_easy_cleanup(curl);
-    if (result == CURLE_OK)
-        return true;
-    if (result == CURLE_WRITE_ERROR)
-        return false; /* write_body has set the error */
-    return error_set(error, "cannot download %s: %s", url, *why ? why : curl_easy_strerror(result));
-}
-
-/* libcurl cannot detect truncation in a reply that has no length, so the size is compared with the
- * HEAD's. */
-static bool save(const char *url, Download *download, Error *error)
-{
-    download->file = file_begin(download->temporary, error);
-    bool saved = download->file >= 0 && transfer(url, false, download, error);
-    if (saved && download->status == 200 && download->written < download->announced)
-        saved = error_set(error, "cannot download %s: it ends after %lld of %lld bytes", url,
-                          (long long)download->written, (long long)download->announced);
-    return file_end(download->file, download->temporary, saved, error);
-}
-
-static Path snapshot_of(const Repository *repository, const char *kind)
-{
-    return path_join(path_join(repository->folder.text, kind).text, repository->commit);
-}
-
-static bool put_in_place(Repository *repository, const char *name, const Download *download,
-                         Error *error)
-{
-    Path references = path_join(repository->folder.text, "refs");
-    if (!*repository->commit) {
-        memcpy(repository->commit, download->commit, LONGEST_TAG);
-        if (!folder_create(references.text, error) ||
-            !file_replace(path_join(references.text, "main").text, repository->commit,
-                          strlen(repository->commit), error))
+    for (size_t i = 0; i < size; i++) {
+        bool starts_part = !i || text[i - 1] == '/';
+        if (!isalnum((unsigned char)text[i]) && !strchr(starts_part ? "_" : "-_./", text[i]))
             return false;
     }
-    const char *tag = *download->linked_tag ? download->linked_tag : download->tag;
-    Path snapshot = snapshot_of(repository, "snapshots"), link = path_join(snapshot.text, name);
-    if (!folder_create(snapshot.text, error))
-        return false;
-    if (!*tag)
-        return file_move(download->temporary, link.text, error);
-    Path blob = path_join(path_join(repository->folder.text, "blobs").text, tag);
-    if (!file_move(download->temporary, blob.text, error))
-        return false;
-    if (symlink(path_join("../../blobs", tag).text, link.text) != 0 && errno != EEXIST)
-        return error_system(error, "cannot create %s", link.text);
-    return true;
+    return size && size < LONGEST_HUB_NAME && text[size - 1] != '/';
 }
 
-static bool download_file(Repository *repository, const char *name, bool is_needed, Error *error)
+static bool is_commit(const char *revision)
 {
-    Path blobs = path_join(repository->folder.text, "blobs"),
-         absent = snapshot_of(repository, ".no_exist");
-    char *url =
-        string_format("%s/%s/resolve/%s/%s", variable("HF_ENDPOINT", "https://huggingface.co"),
-                      repository->name, *repository->commit ? repository->commit : "main", name);
-    /* Containers that share a cache may have the same process id. */
+    return strlen(revision) == COMMIT_DIGITS &&
+           strspn(revision, "0123456789abcdef") == COMMIT_DIGITS;
+}
+
+static Path url_of(const HubModel *model, const char *revision, const char *file)
+{
+    Bytes url = {0};
+    bytes_print(&url, "%s", hf_endpoint());
+    while (url.size && url.data[url.size - 1] == '/')
+        url.size--;
+    bytes_print(&url, "/%s/resolve/", model->name);
+    for (; *revision; revision++)
+        bytes_append(&url, *revision == '/' ? "%2F" : revision, *revision == '/' ? 3 : 1);
+    Path whole = path_join(url.data, file);
+    bytes_free(&url);
+    return whole;
+}
+
+static Path entry_of(const HubModel *model, const char *kind, const char *key)
+{
+    return path_join(path_join(model->repository.text, kind).text, key);
+}
+
+static Path absence_of(const HubModel *model, const char *file)
+{
+    return path_join(entry_of(model, ".no_exist", model->commit).text, file);
+}
+
+bool hf_hub_is_cached(const HubModel *model, const char *file)
+{
+    return *model->commit && file_exists(path_join(model->folder.text, file).text);
+}
+
+static void set_commit(HubModel *model, const char *commit)
+{
+    hf_copy_tag(model->commit, commit);
+    model->folder = entry_of(model, "snapshots", model->commit);
+}
+
+static bool create_parent(const char *path, Error *error)
+{
+    return folder_create(path_parent(path).text, error);
+}
+
+/* Containers that share a cache may have the same process id. */
+static Path temporary_in(const HubModel *model)
+{
     uint64_t suffix;
     if (getentropy(&suffix, sizeof suffix) != 0)
         suffix = (uint64_t)getpid();
-    char *temporary = string_format("%s/%016" PRIx64 ".incomplete", blobs.text, suffix);
-    Download download = {.temporary = temporary, .error = error};
-    bool done = folder_create(blobs.text, error) && transfer(url, true, &download, error) &&
-                (download.status != 200 || save(url, &download, error));
-    if (done && download.status == 200 && (*download.commit || *repository->commit))
-        done = put_in_place(repository, name, &download, error);
-    else if (done && download.status == 404 && !is_needed)
-        done = folder_create(absent.text, error) &&
-               file_create(path_join(absent.text, name).text, "", 0, error);
-    else if (done)
-        done = (error_set(error, "%s answers with status %ld", url, download.status),
-                error_hint(error, "Check the name. The model needs %s, and a private one HF_TOKEN.",
-                           name));
-    unlink(temporary);
-    free(temporary);
-    free(url);
-    return done;
+    char name[32];
+    snprintf(name, sizeof name, "%016" PRIx64 ".incomplete", suffix);
+    return entry_of(model, "blobs", name);
 }
 
-static bool has(const Repository *repository, const char *kind, const char *name)
+/* Waits until no other process downloads this blob. Without a lock, as on a file system that has
+ * none, the only harm is a second download. So `lock` may be -1 on success. */
+static bool lock_blob(const HubModel *model, const char *tag, int *lock, Error *error)
 {
-    return *repository->commit &&
-           file_exists(path_join(snapshot_of(repository, kind).text, name).text);
-}
-
-static bool is_offline(void)
-{
-    const char *value = variable("HF_HUB_OFFLINE", "0");
-    return strchr("1tTyY", *value) || !strcasecmp(value, "on");
-}
-
-static bool fetch(Repository *repository, const char *name, bool is_needed, Error *error)
-{
-    if (has(repository, "snapshots", name) || (!is_needed && has(repository, ".no_exist", name)))
-        return true;
-    if (is_offline())
-        return !is_needed ||
-               error_set(error, "%s is not in the cache, and HF_HUB_OFFLINE is set", name);
-    if (!strcmp(name, WEIGHTS))
-        log_info("downloading %s", repository->name);
-    return download_file(repository, name, is_needed, error);
-}
-
-static bool is_name(const char *name)
-{
-    const char *slash = strchr(name, '/');
-    for (const char *at = name; *at; at++)
-        if (!isalnum((unsigned char)*at) && at != slash && !strchr("-_.", *at))
+    char name[LONGEST_HUB_TAG + 8];
+    snprintf(name, sizeof name, "%s.lock", tag);
+    folder_create(model->locks.text, &(Error){0});
+    *lock = open(path_join(model->locks.text, name).text, O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+    while (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        log_once("waiting for another process that downloads %s", model->name);
+        if (!hf_sleep(0.05, error))
             return false;
-    return isalnum((unsigned char)*name) && strlen(name) < 200 &&
-           (!slash || isalnum((unsigned char)slash[1]));
+    }
+    return true;
 }
 
-bool hf_hub_resolve(const char *name, bool with_weights, Path *folder, Error *error)
+static bool download_to(const HubModel *model, const char *file, const HubReply *reply,
+                        const char *path, Error *error)
 {
-    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0 || file_exists(name))
-        return snprintf(folder->text, sizeof folder->text, "%s", name), true;
-    Repository repository = {.name = name + strlen(PREFIX)};
-    if (!is_name(repository.name))
-        return error_usage(error, "%s is not of the form hf:OWNER/NAME", name);
-    size_t owner = strcspn(repository.name, "/");
-    char *entry = string_format("models--%.*s%s%s", (int)owner, repository.name,
-                                repository.name[owner] ? "--" : "",
-                                repository.name + owner + (repository.name[owner] != '\0'));
-    repository.folder = path_join(cache_folder().text, entry);
-    free(entry);
-    Bytes reference = {0};
-    if (file_read(path_join(repository.folder.text, "refs/main").text, LONGEST_TAG, &reference,
-                  &(Error){0}))
-        keep_tag(repository.commit, (Slice){reference.data, reference.size});
-    bytes_free(&reference);
+    if (reply->size >= ANNOUNCED_FROM)
+        log_info("downloading %s of %s, %.0f MB", file, model->name, (double)reply->size / 1e6);
+    Path temporary = temporary_in(model);
+    bool is_saved = create_parent(temporary.text, error) &&
+                    hf_request_save(url_of(model, model->commit, file).text, reply->size,
+                                    temporary.text, error) &&
+                    file_move(temporary.text, path, error);
+    unlink(temporary.text);
+    return is_saved;
+}
 
-    /* The lists of tokens are needed only where there is no tokenizer.json. */
-    bool found = fetch(&repository, "config.json", true, error) &&
-                 fetch(&repository, "tokenizer_config.json", false, error);
-    static const char *const CHOICES[] = {"tokenizer.json", "vocab.txt", "merges.txt"};
-    for (size_t i = 0;
-         found && i < COUNT_OF(CHOICES) && (!i || !has(&repository, "snapshots", CHOICES[i - 1]));
-         i++)
-        found = fetch(&repository, CHOICES[i], false, error) &&
-                (i < 2 || fetch(&repository, "vocab.json", false, error));
-    found = found && (!with_weights || fetch(&repository, WEIGHTS, true, error));
-    *folder = snapshot_of(&repository, "snapshots");
-    return found || error_prefix(error, "%s", name);
+/* A file system without links gets the file itself. */
+static bool link_blob(const char *file, const char *tag, const char *blob, const char *link,
+                      Error *error)
+{
+    Path target = path_join("../../blobs", tag);
+    for (const char *slash = file; (slash = strchr(slash, '/')); slash++)
+        target = path_join("..", target.text);
+    unlink(link); /* it may point to a blob that was deleted */
+    if (symlink(target.text, link) == 0 || errno == EEXIST)
+        return true;
+    if (errno == EPERM || errno == EOPNOTSUPP)
+        return file_move(blob, link, error);
+    return error_system(error, "cannot create %s", link);
+}
+
+static bool store(const HubModel *model, const char *file, const HubReply *reply, Error *error)
+{
+    Path link = path_join(model->folder.text, file), blob = entry_of(model, "blobs", reply->tag);
+    if (!create_parent(link.text, error))
+        return false;
+    if (!*reply->tag)
+        return download_to(model, file, reply, link.text, error);
+    int lock;
+    bool is_stored = lock_blob(model, reply->tag, &lock, error);
+    if (is_stored && !file_exists(link.text)) {
+        if (!file_exists(blob.text))
+            is_stored = download_to(model, file, reply, blob.text, error);
+        is_stored = is_stored && link_blob(file, reply->tag, blob.text, link.text, error);
+    }
+    if (lock >= 0)
+        close(lock);
+    return is_stored;
+}
+
+static bool is_missing_entry(const HubReply *reply)
+{
+    return reply->status == 404 && !strcmp(reply->error_code, "EntryNotFound");
+}
+
+/* Asks for the revision's config.json. If that fails and the cache has the model, the cache is used
+ * from then on. */
+static bool reach(HubModel *model, const char *revision, HubReply *reply, Error *error)
+{
+    Path url = url_of(model, revision, CONFIG);
+    bool is_cached = hf_hub_is_cached(model, CONFIG);
+    bool is_answered = hf_request_head(url.text, !is_cached || model->insists, reply, error);
+    if (is_answered && reply->status == 200 && (*reply->commit || is_commit(revision))) {
+        model->is_reached = true;
+        return true;
+    }
+    if (is_missing_entry(reply))
+        return hf_hub_refuse_missing(model, CONFIG, error);
+    if (is_answered && reply->status == 200)
+        error_set(error, "%s answers without X-Repo-Commit, so it is not a model hub", url.text);
+    else if (is_answered)
+        hf_request_refuse(url.text, reply, error);
+    if (!is_cached || !strcmp(reply->error_code, "RevisionNotFound"))
+        return false;
+    snprintf(model->offline, sizeof model->offline, "%.1000s", error->message);
+    model->gave_up_early = reply->is_transient && !model->insists;
+    *error = (Error){0};
+    return true;
+}
+
+/* reply->status is 200 if the hub has the file. Only the hub's own word that it has none is
+ * recorded. A bare 404, as a mirror or a proxy gives, counts for this run alone. */
+static bool ask(HubModel *model, const char *file, HubReply *reply, Error *error)
+{
+    if (!is_plain_path(file, strlen(file)))
+        return error_set(error, "it lists a file with the invalid name \"%.80s\"", file);
+    Path absence = absence_of(model, file), url = url_of(model, model->commit, file);
+    bool is_absent = file_exists(absence.text);
+    if (!is_absent && !*model->offline && !model->is_reached &&
+        !reach(model, model->commit, reply, error))
+        return false;
+    *reply = (HubReply){0};
+    if (is_absent || *model->offline)
+        return true;
+    if (!hf_request_head(url.text, true, reply, error))
+        return false;
+    if (is_missing_entry(reply)) {
+        Error ignored; /* the cache may be read-only */
+        if (!strcmp(reply->commit, model->commit) && create_parent(absence.text, &ignored))
+            file_create(absence.text, "", 0, &ignored);
+        return true;
+    }
+    bool is_bare = reply->status == 404 && !*reply->error_code && !*reply->tag;
+    return reply->status == 200 || is_bare || hf_request_refuse(url.text, reply, error);
+}
+
+bool hf_hub_find(HubModel *model, const char *file, bool *exists, Error *error)
+{
+    HubReply reply;
+    if ((*exists = hf_hub_is_cached(model, file)))
+        return true;
+    if (!ask(model, file, &reply, error))
+        return false;
+    *exists = reply.status == 200;
+    return true;
+}
+
+bool hf_hub_refuse_missing(const HubModel *model, const char *file, Error *error)
+{
+    if (*model->offline)
+        return error_set(error, "%s is not in the cache, and %s", file, model->offline);
+    return error_set(error, "it has no %s", file);
+}
+
+bool hf_hub_fetch(HubModel *model, const char *file, bool is_needed, Error *error)
+{
+    HubReply reply;
+    if (is_plain_path(file, strlen(file)) && hf_hub_is_cached(model, file))
+        return true;
+    if (!ask(model, file, &reply, error))
+        return false;
+    if (reply.status == 200)
+        return store(model, file, &reply, error);
+    return !is_needed || hf_hub_refuse_missing(model, file, error);
+}
+
+static bool parse_name(HubModel *model, const char *text, Error *error)
+{
+    const char *name = text + strlen(PREFIX);
+    size_t size = strcspn(name, "@"), owner = strcspn(name, "/@");
+    const char *revision = name[size] ? name + size + 1 : "main";
+    bool has_owner = owner < size;
+    if (!is_plain_path(name, size) || !is_plain_path(revision, strlen(revision)) ||
+        (has_owner && memchr(name + owner + 1, '/', size - owner - 1)))
+        return error_usage(error, "it is not of the form hf:OWNER/NAME or hf:OWNER/NAME@REVISION");
+    memcpy(model->name, name, size);
+    memcpy(model->revision, revision, strlen(revision) + 1);
+    char *entry = string_format("models--%.*s%s%s", (int)owner, name, has_owner ? "--" : "",
+                                model->name + owner + has_owner);
+    model->repository = path_join(hf_cache_folder().text, entry);
+    model->locks = path_join(path_join(hf_cache_folder().text, ".locks").text, entry);
+    free(entry);
+    return true;
+}
+
+static void read_reference(HubModel *model)
+{
+    Bytes commit = {0};
+    if (file_read(entry_of(model, "refs", model->revision).text, LONGEST_HUB_TAG, &commit,
+                  &(Error){0}))
+        set_commit(model, commit.data);
+    bytes_free(&commit);
+}
+
+/* The hash has no line break after it, since huggingface_hub reads the file whole. */
+static void write_reference(const HubModel *model)
+{
+    Path path = entry_of(model, "refs", model->revision), temporary = temporary_in(model);
+    Error error;
+    if (!create_parent(path.text, &error) || !create_parent(temporary.text, &error) ||
+        !file_create(temporary.text, model->commit, strlen(model->commit), &error) ||
+        !file_move(temporary.text, path.text, &error))
+        log_warning("the cache does not record the commit of %s: %s", model->name, error.message);
+    unlink(temporary.text);
+}
+
+static bool follow_branch(HubModel *model, Error *error)
+{
+    HubReply reply;
+    read_reference(model);
+    if (*model->offline)
+        return true;
+    if (!reach(model, model->revision, &reply, error))
+        return false;
+    if (!model->is_reached || !strcmp(reply.commit, model->commit))
+        return true;
+    if (*model->commit)
+        log_info("%s of %s has moved to the commit %s", model->revision, model->name, reply.commit);
+    set_commit(model, reply.commit);
+    if (!hf_hub_is_cached(model, CONFIG) && !store(model, CONFIG, &reply, error))
+        return false;
+    write_reference(model);
+    return true;
+}
+
+bool hf_hub_open(HubModel *model, const char *name, const char *commit, bool insists, Error *error)
+{
+    *model = (HubModel){.insists = insists};
+    if (!parse_name(model, name, error))
+        return false;
+    if (hf_offline_variable())
+        snprintf(model->offline, sizeof model->offline, "%s is set", hf_offline_variable());
+    if (*commit || is_commit(model->revision))
+        set_commit(model, *commit ? commit : model->revision);
+    else if (!follow_branch(model, error))
+        return false;
+    return hf_hub_fetch(model, CONFIG, true, error);
 }

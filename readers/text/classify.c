@@ -71,6 +71,8 @@ static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice
         return encoding_refuse_texts(count, wanted == 2 ? "two" : "one or two", error);
     if (!check_choice(encoding, error) || !read_label(codec, encoding, error))
         return false;
+    if (texts[1].size && codec->tokenizers[0]->has_no_pairs)
+        return error_set(error, "it has two texts, and " NO_PAIRS_MESSAGE);
     encoding_add_text(codec, encoding, 0, texts[0], 0);
     encoding_add_text(codec, encoding, 1, texts[1], 0);
     return true;
@@ -95,7 +97,10 @@ static void cut_record(const TextCodec *codec, Cut *cut)
         cut_sliding(codec, cut, 0);
         return;
     }
+    const size_t whole[] = {cut->sizes[0], cut->sizes[1]};
     truncate_pair(cut, codec->longest - cut->specials);
+    for (size_t i = 0; cut->is_truncated && codec->tokenizers[0]->truncates_left && i < 2; i++)
+        cut->tokens[i] += whole[i] - cut->sizes[i];
     cut->size = cut->sizes[0] + cut->sizes[1] + cut->specials;
 }
 

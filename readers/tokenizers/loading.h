@@ -13,7 +13,14 @@ typedef struct Loading {
 
     /* The added tokens by their text, as objects like those of tokenizer.json. */
     json_t *added;
+
+    WordpieceRules bert_rules; /* if the tokenizer has BERT's normalizer */
+    bool has_template;         /* it came from tokenizer.json */
 } Loading;
+
+/* Builds loading->tokenizer from loading->files. Free the Loading even if this fails. */
+bool loading_run(Loading *loading, Error *error);
+void loading_free(Loading *loading);
 
 /* A value that is not a whole number gives an id that is out of range. */
 static inline uint64_t loading_id(const json_t *value)
@@ -31,4 +38,4 @@ bool special_tokens_collect(Loading *loading, Error *error);
 bool special_tokens_add(const Loading *loading, Error *error);
 
 /* Sets the tokens that go around one text and between two, and the second text's segment. */
-bool template_read(const Loading *loading, Error *error);
+bool template_read(Loading *loading, Error *error);

@@ -8,6 +8,10 @@ static const TokenizerClass CLASSES[] = {
     {"ElectraTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"ErnieTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"ErnieDocTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"ErnieDocTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"LayoutLMTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"DPRContextEncoderTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
+    {"DPRQuestionEncoderTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"MobileBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"SqueezeBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"DistilBertTokenizer", TOKENIZER_WORDPIECE, .has_segments = false},
@@ -20,6 +24,10 @@ static const TokenizerClass CLASSES[] = {
 
 static const char *const GENERIC_CLASSES[] = {"PreTrainedTokenizer", "TokenizersBackend"};
 
+const char *const OVERRIDING_OPTIONS[] = {"do_lower_case", "tokenize_chinese_chars",
+                                          "strip_accents", "add_prefix_space",
+                                          "trim_offsets",  NULL};
+
 /* The class of a model that names none. */
 static const struct {
     const char *model_type, *class_name;
@@ -30,6 +38,7 @@ static const struct {
                      {"mpnet", "MPNetTokenizer"},
                      {"roberta", "RobertaTokenizer"},
                      {"xlm-roberta", "XLMRobertaTokenizer"},
+                     {"data2vec-text", "RobertaTokenizer"},
                      {"camembert", "CamembertTokenizer"},
                      {"modernbert", "TokenizersBackend"}};
 
@@ -41,11 +50,46 @@ Slice tokenizer_file_text(const json_t *files, const char *name)
     return (Slice){text.text + mark, text.size - mark};
 }
 
+/* transformers writes "no limit" as an integer of 31 digits, which Jansson refuses unless it has a
+ * point. */
+static void append_options(Bytes *out, Slice text)
+{
+    enum { MOST_DIGITS = 18 };
+    for (size_t at = 0, end; at < text.size; at = end) {
+        for (end = at; end < text.size && is_digit(text.text[end]);)
+            end++;
+        bool is_huge =
+            end - at > MOST_DIGITS && at > 2 && end < text.size &&
+            (!memcmp(text.text + at - 3, "\": ", 3) || !memcmp(text.text + at - 2, "\":", 2)) &&
+            !strchr(".eE", text.text[end]);
+        end += end == at;
+        bytes_append(out, text.text + at, end - at);
+        if (is_huge)
+            bytes_append(out, ".0", 2);
+    }
+}
+
 json_t *tokenizer_file_parse(const json_t *files, const char *name, Error *error)
 {
     Slice text = tokenizer_file_text(files, name);
-    return json_object_get(files, name) ? json_parse_object(name, text.text, text.size, error)
-                                        : json_object();
+    if (!json_object_get(files, name))
+        return json_object();
+    if (strcmp(name, "tokenizer_config.json") != 0 || !text.size)
+        return json_parse_object(name, text.text, text.size, error);
+    Bytes mended = {0};
+    append_options(&mended, text);
+    json_t *options = json_parse_object(name, mended.data, mended.size, error);
+    bytes_free(&mended);
+    return options;
+}
+
+/* Older files call it max_len. */
+size_t tokenizer_stated_length(const json_t *options)
+{
+    enum { LEAST = 8, MOST = 1 << 20 };
+    const json_t *value = json_object_get(options, "model_max_length");
+    double length = json_number_value(value ? value : json_object_get(options, "max_len"));
+    return length >= 1 && length <= MOST ? MAXIMUM((size_t)length, LEAST) : 0;
 }
 
 const char *token_content(const json_t *token)
@@ -64,6 +108,7 @@ static void find_class(TokenizerSettings *settings)
     const char *name = json_get_string(settings->options, "tokenizer_class");
     if (!*name)
         name = json_get_string(settings->model_config, "tokenizer_class");
+    settings->states_class = *name;
     const char *type = json_get_string(settings->model_config, "model_type");
     for (size_t i = 0; !*name && i < COUNT_OF(USUAL_CLASSES); i++)
         if (!strcmp(type, USUAL_CLASSES[i].model_type))
@@ -76,14 +121,31 @@ static void find_class(TokenizerSettings *settings)
         settings->is_generic |= is_class(name, GENERIC_CLASSES[i]);
 }
 
+static bool check_options(const TokenizerSettings *settings, Error *error)
+{
+    const json_t *code = json_object_get(settings->options, "auto_map");
+    if (json_array_size(code) || json_object_get(code, "AutoTokenizer")) {
+        error_usage(error, "tokenizer_config.json: a tokenizer with auto_map is not supported");
+        return error_hint(error,
+                          "It names Python code in the model's repository, which is never run.");
+    }
+    if (json_array_size(json_object_get(settings->options, "fast_tokenizer_files")))
+        return error_usage(error, "tokenizer_config.json: fast_tokenizer_files is not supported");
+    if (!settings->states_class || settings->class || settings->is_generic)
+        return true;
+    const char *splitter = json_get_string(settings->options, "word_tokenizer_type");
+    error_usage(error, "the tokenizer_class %.80s%s%.40s is not supported", settings->class_name,
+                *splitter ? " with the word_tokenizer_type " : "", splitter);
+    return error_hint(error, "The classes of BERT, MPNet, RoBERTa, XLM-R and CamemBERT are, and so "
+                             "is " GENERIC_TOKENIZER_CLASS ", which follows a tokenizer.json.");
+}
+
 static void keep_first_options(TokenizerSettings *settings)
 {
-    static const char *const KEPT[] = {"do_lower_case", "tokenize_chinese_chars", "strip_accents",
-                                       "add_prefix_space", "trim_offsets"};
     json_t *kept = json_object();
-    for (size_t i = 0; i < COUNT_OF(KEPT); i++)
-        if (json_object_get(settings->options, KEPT[i]))
-            json_object_set(kept, KEPT[i], json_object_get(settings->options, KEPT[i]));
+    for (const char *const *key = OVERRIDING_OPTIONS; *key; key++)
+        if (json_object_get(settings->options, *key))
+            json_object_set(kept, *key, json_object_get(settings->options, *key));
     json_decref(settings->options);
     settings->options = kept;
     settings->has_first_rules = true;
@@ -111,7 +173,7 @@ bool tokenizer_settings_read(TokenizerSettings *settings, const json_t *files, E
         json_object_update_new(settings->options, specials);
     }
     find_class(settings);
-    return true;
+    return check_options(settings, error);
 }
 
 void tokenizer_settings_free(TokenizerSettings *settings)

@@ -24,10 +24,11 @@ typedef struct TokenizerSettings {
     json_t *options;             /* tokenizer_config.json, with special_tokens_map.json merged in */
     const char *class_name;      /* as stated, or as the model_type implies; or "" */
     const TokenizerClass *class; /* NULL if it is generic, unknown or not stated */
-    bool is_generic;             /* such as PreTrainedTokenizerFast: tokenizer.json says it all */
+    bool states_class;
+    bool is_generic; /* such as PreTrainedTokenizerFast: tokenizer.json says it all */
 
     /* A model that was trained by the first rules keeps them. They ignore the class, the template
-     * and all but five options. */
+     * and all but OVERRIDING_OPTIONS. */
     bool has_first_rules;
     json_t *model_config;
 } TokenizerSettings;
@@ -36,7 +37,16 @@ typedef struct TokenizerSettings {
 #define TOKENIZER_RULES_KEY "pipeline_tokenizer_version"
 enum { TOKENIZER_RULES = 2 };
 
-/* Free the settings even if reading fails. */
+#define GENERIC_TOKENIZER_CLASS "PreTrainedTokenizerFast"
+
+/* The options that override tokenizer.json, unless the class is generic. The list ends with NULL.
+ */
+extern const char *const OVERRIDING_OPTIONS[];
+
+/* model_max_length, or 0 if there is no limit. */
+size_t tokenizer_stated_length(const json_t *options);
+
+/* Refuses a class or an option that cannot be obeyed. Free the settings even if reading fails. */
 bool tokenizer_settings_read(TokenizerSettings *settings, const json_t *files, Error *error);
 void tokenizer_settings_free(TokenizerSettings *settings);
 

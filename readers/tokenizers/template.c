@@ -127,7 +127,7 @@ static bool passes_segments(const TokenizerSettings *settings)
     return settings->class ? settings->class->has_segments : !settings->is_generic;
 }
 
-bool template_read(const Loading *loading, Error *error)
+bool template_read(Loading *loading, Error *error)
 {
     const TokenizerSettings *settings = &loading->settings;
     Tokenizer *tokenizer = loading->tokenizer;
@@ -136,6 +136,7 @@ bool template_read(const Loading *loading, Error *error)
         !read_processor(tokenizer, json_object_get(loading->whole, "post_processor"), &is_found,
                         error))
         return false;
+    loading->has_template = is_found;
     if (!is_found && settings->is_generic)
         return error_usage(error,
                            "tokenizer.json: a tokenizer whose post_processor adds no special "

@@ -69,6 +69,7 @@ struct Tokenizer {
     bool has_segments;                  /* the model gets segment 1 for the second text */
     bool has_no_pairs;                  /* its template for two texts is not supported */
     bool truncates_left;                /* a text that is too long loses its start */
+    size_t longest;                     /* its model_max_length, or 0 */
     bool trims_offsets;
     Normalizer normalizer;
     Literals literals, normalized_literals;
@@ -77,6 +78,8 @@ struct Tokenizer {
      * Tokens.needs_normalizer, and is called again with the normalised text. */
     bool encode_normalizes;
 };
+
+#define NO_PAIRS_MESSAGE "the template for pairs in tokenizer.json is not that of BERT or RoBERTa"
 
 /* The names of the files that a tokenizer may be stored in. The list ends with NULL. */
 extern const char *const TOKENIZER_FILES[];

@@ -148,7 +148,7 @@ static bool finish_wordpiece(Loading *loading, Error *error)
         if (!normalizer_read(&tokenizer->normalizer, normalizer, error))
             return false;
     } else {
-        rules = read_bert_normalizer(loading);
+        rules = loading->bert_rules = read_bert_normalizer(loading);
         normalizer_add_bert(&tokenizer->normalizer, rules);
         tokenizer->encode_normalizes = true;
     }
@@ -349,7 +349,24 @@ static bool read_truncation_side(const Loading *loading, Error *error)
     return true;
 }
 
-static bool load(Loading *loading, Error *error)
+/* A class that is only implied need not fit, since model.tokenizer may give a model another kind of
+ * tokenizer than its family has. */
+static bool match_class(Loading *loading, Error *error)
+{
+    static const char *const MODELS[] = {"WordPiece", "BPE", "Unigram"};
+    TokenizerSettings *settings = &loading->settings;
+    settings->is_generic &= has_json(loading);
+    if (!settings->class || settings->class->model == loading->model)
+        return true;
+    if (settings->states_class)
+        return error_usage(error, "the tokenizer_class %s is for %s, and the tokenizer is %s",
+                           settings->class_name, MODELS[settings->class->model],
+                           MODELS[loading->model]);
+    settings->class = NULL;
+    return true;
+}
+
+bool loading_run(Loading *loading, Error *error)
 {
     static bool (*const FINISH[])(Loading *, Error *) = {[TOKENIZER_WORDPIECE] = finish_wordpiece,
                                                          [TOKENIZER_BPE] = finish_byte_pairs,
@@ -357,21 +374,26 @@ static bool load(Loading *loading, Error *error)
     TokenizerSettings *settings = &loading->settings;
     Slice pieces;
     if (!tokenizer_settings_read(settings, loading->files, error) ||
-        !parse_json(loading, &pieces, error) || !find_model(loading, error))
+        !parse_json(loading, &pieces, error) || !find_model(loading, error) ||
+        !match_class(loading, error))
         return false;
-
-    /* model.tokenizer may give a model another kind of tokenizer than its family has. */
-    if (settings->class && settings->class->model != loading->model)
-        settings->class = NULL;
-    settings->is_generic &= has_json(loading);
     if (!read_vocabulary(loading, pieces, error))
         return has_json(loading) && error_prefix(error, "tokenizer.json");
     if (!special_tokens_collect(loading, error))
         return false;
     if (!FINISH[loading->model](loading, error))
         return has_json(loading) && error_prefix(error, "tokenizer.json");
+    loading->tokenizer->longest = tokenizer_stated_length(settings->options);
     return special_tokens_add(loading, error) && template_read(loading, error) &&
            read_truncation_side(loading, error);
+}
+
+void loading_free(Loading *loading)
+{
+    tokenizer_settings_free(&loading->settings);
+    json_decref(loading->whole);
+    json_decref(loading->added);
+    tokenizer_close(loading->tokenizer);
 }
 
 Tokenizer *tokenizer_open(const json_t *files, bool is_target, Error *error)
@@ -382,12 +404,11 @@ Tokenizer *tokenizer_open(const json_t *files, bool is_target, Error *error)
                           tokenizer_file_text(files, "bpe.codes"), error);
     }
     Loading loading = {.files = files};
-    bool loaded = load(&loading, error);
-    tokenizer_settings_free(&loading.settings);
-    json_decref(loading.whole);
-    json_decref(loading.added);
-    if (loaded)
-        return loading.tokenizer;
-    tokenizer_close(loading.tokenizer);
-    return NULL;
+    Tokenizer *tokenizer = NULL;
+    if (loading_run(&loading, error)) {
+        tokenizer = loading.tokenizer;
+        loading.tokenizer = NULL;
+    }
+    loading_free(&loading);
+    return tokenizer;
 }

@@ -27,17 +27,61 @@ void trie_reserve(Trie *trie, size_t edges)
     free(old);
 }
 
+static TrieEdge *add_edge(Trie *trie, uint32_t parent, int32_t code)
+{
+    TrieEdge *edge = trie_step(trie, parent, code);
+    if (!edge->child)
+        *edge = (TrieEdge){parent, code, (uint32_t)++trie->count, NO_TOKEN};
+    return edge;
+}
+
 void trie_set(Trie *trie, Slice text, uint32_t value)
 {
     trie_reserve(trie, trie->count + text.size);
     uint32_t node = TRIE_ROOT;
     for (size_t at = 0; at < text.size;) {
-        int32_t code = unicode_take(text, &at);
-        TrieEdge *edge = trie_step(trie, node, code);
-        if (!edge->child)
-            *edge = (TrieEdge){node, code, (uint32_t)++trie->count, NO_TOKEN};
+        TrieEdge *edge = add_edge(trie, node, unicode_take(text, &at));
         if (at == text.size)
             edge->value = value;
         node = edge->child;
+    }
+}
+
+/* A large trie is slow to build because each step misses the cache. So the strings of a group take
+ * their steps in turn, and each step's slot is prefetched a turn ahead. */
+void trie_set_all(Trie *trie, const Strings *texts)
+{
+    enum { GROUP = 32 };
+    struct Walk {
+        Slice text;
+        size_t at;
+        uint32_t node, value;
+        int32_t code;
+    } walks[GROUP];
+    for (size_t first = 0; first < texts->count; first += GROUP) {
+        size_t count = 0, bytes = 0;
+        for (size_t i = first; i < MINIMUM(first + GROUP, texts->count); i++) {
+            Slice text = {texts->items[i], strlen(texts->items[i])};
+            walks[count] = (struct Walk){text, .value = (uint32_t)i};
+            count += text.size > 0;
+            bytes += text.size;
+        }
+        trie_reserve(trie, trie->count + bytes);
+        while (count) {
+            for (struct Walk *walk = walks; walk < walks + count; walk++) {
+                walk->code = unicode_take(walk->text, &walk->at);
+                __builtin_prefetch(&trie->edges[trie_hash(walk->node, walk->code) & trie->mask]);
+            }
+            size_t kept = 0;
+            for (struct Walk *walk = walks; walk < walks + count; walk++) {
+                TrieEdge *edge = add_edge(trie, walk->node, walk->code);
+                walk->node = edge->child;
+                if (walk->at == walk->text.size)
+                    edge->value = walk->value;
+                else
+                    walks[kept++] = *walk;
+            }
+            count = kept;
+        }
     }
 }

@@ -27,10 +27,18 @@ void trie_reserve(Trie *trie, size_t edges);
 /* Replaces the value of a string that is already there. An empty string is not added. */
 void trie_set(Trie *trie, Slice text, uint32_t value);
 
+/* As trie_set for each string in turn, with its index as the value. */
+void trie_set_all(Trie *trie, const Strings *texts);
+
+static inline size_t trie_hash(uint32_t parent, int32_t code)
+{
+    return ((uint64_t)parent << 21 | (uint32_t)code) * 0x9e3779b97f4a7c15U >> 36;
+}
+
 /* The edge, or the empty slot where it belongs. The trie must have room for an edge. */
 static inline TrieEdge *trie_step(const Trie *trie, uint32_t parent, int32_t code)
 {
-    for (size_t at = ((uint64_t)parent << 21 | (uint32_t)code) * 0x9e3779b97f4a7c15U >> 36;; at++) {
+    for (size_t at = trie_hash(parent, code);; at++) {
         TrieEdge *edge = &trie->edges[at & trie->mask];
         if (!edge->child || (edge->parent == parent && edge->code == code))
             return edge;

@@ -168,11 +168,9 @@ bool unigram_finish(Tokenizer *tokenizer, UnigramRules rules, Error *error)
     self->rules = rules;
     double least = self->scores[0];
     trie_reserve(&self->pieces, 2 * self->count);
-    for (size_t id = 0; id < self->count; id++) {
-        const char *piece = tokenizer->spellings.items[id];
-        trie_set(&self->pieces, (Slice){piece, strlen(piece)}, (uint32_t)id);
+    trie_set_all(&self->pieces, &tokenizer->spellings);
+    for (size_t id = 0; id < self->count; id++)
         least = MINIMUM(least, self->scores[id]);
-    }
     self->unknown_score = least - UNKNOWN_PENALTY;
     for (unsigned byte = 0; byte < COUNT_OF(self->bytes); byte++) {
         char name[8];

@@ -209,7 +209,7 @@ def test_a_model_is_downloaded_once_into_the_usual_cache():
         asked.clear()
         train_text("classify", "model.init=hf:owner/name", env=variables)
         run("eval", "hf:../name", "synth:9", env=variables, status=2)
-        assert not asked
+        assert asked == ["/owner/name/resolve/main/config.json"]
     assert Path("cache/models--owner--name/snapshots", COMMIT, "model.safetensors").is_symlink()
 
 

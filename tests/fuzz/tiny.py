@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from program import Running, run, write
+from token_texts import unigram_files
 
 # GPT-2's spellings of the 256 bytes.
 BYTES = [chr(code) for code in [*range(33, 127), *range(161, 173), *range(174, 324)]]
@@ -18,6 +19,15 @@ TOKENIZERS = {
         "vocab.txt": "\n".join(PIECES),
         "tokenizer_config.json": '{"do_lower_case": true}',
     },
+    "settings": {
+        "vocab.txt": "\n".join(PIECES),
+        "added_tokens.json": '{"Ab": 12}',
+        "special_tokens_map.json": '{"additional_special_tokens": ["<x>"], "unk_token": "[UNK]"}',
+        "tokenizer_config.json": json.dumps(
+            {"tokenizer_class": "BertTokenizer", "model_max_length": int(1e30)}
+        ),
+    },
+    "unigram": unigram_files(),
     "merge_list": {"vocab.json": json.dumps(PAIRS), "merges.txt": "#version: 0.2\na b\nĠ ab\n"},
     "words": {
         "source.dict": "<s>\n<e>\n<unk>\nc@@\nab\na\nb\n",

@@ -2,9 +2,21 @@
  * and lie in the text. */
 #include "tests/fuzz/samples.h"
 
+#include "readers/tokenizers/stated_settings.h"
 #include "readers/tokenizers/tokenizer.h"
 
 #include <assert.h>
+
+/* The files that a job writes for a tokenizer must open again. */
+static void check_export(json_t *files)
+{
+    Error error = {0};
+    bool is_stated =
+        tokenizer_state_class(files, &error) && tokenizer_state_length(files, 0, 512, &error);
+    Tokenizer *again = is_stated ? tokenizer_open(files, false, &error) : NULL;
+    assert(again);
+    tokenizer_close(again);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -25,6 +37,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (size_t i = 0; i < tokens.count; i++)
         assert(token_id(tokens.items[i]) < tokenizer->spellings.count &&
                token_end(tokens.items[i]) <= text.size);
+    if (tokenizer)
+        assert(tokenizer->opening < tokenizer->spellings.count &&
+               tokenizer->closing < tokenizer->spellings.count);
+    if (tokenizer && !is_sound)
+        check_export(damage.files);
     if (is_sound)
         sound[damage.number] = tokenizer;
     else

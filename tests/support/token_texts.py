@@ -1,6 +1,7 @@
 """Texts that are hard to tokenize, and a comparison of `pipeline tokenize` with an oracle."""
 
 import base64
+import json
 import random
 import struct
 import unicodedata
@@ -81,3 +82,31 @@ def charsmap(rules):
         replacements += new.encode() + b"\0"
     trie = struct.pack(f"<I{len(units)}I", 4 * len(units), *units)
     return base64.b64encode(trie + replacements).decode()
+
+
+def unigram_files():
+    """A tiny Unigram tokenizer that has a step of each kind."""
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁the", "▁c", "at", "fi", '"', "<0xE4>"]
+    pieces += ["<0xBD>", "<0xA0>", *"abcdefghijklmnopqrstuvwxyz."]
+    steps = [
+        {"type": "Precompiled", "precompiled_charsmap": charsmap({"ﬁ": "fi", "\x01": ""})},
+        {"type": "NFKC"},
+        {"type": "Replace", "pattern": {"Regex": r"\s{2,}|[\n\t]"}, "content": " "},
+        {"type": "Strip", "strip_left": True},
+        {"type": "Prepend", "prepend": "▁"},
+        {"type": "Lowercase"},
+    ]
+    added = [{"id": len(pieces), "content": "AB", "normalized": True, "single_word": True}]
+    whole = {
+        "added_tokens": [*added, {"id": 2, "content": "</s>", "special": True, "lstrip": True}],
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"},
+        "post_processor": {"type": "RobertaProcessing", "cls": ["<s>", 0], "sep": ["</s>", 2]},
+        "model": {
+            "type": "Unigram",
+            "unk_id": 3,
+            "byte_fallback": True,
+            "vocab": [[piece, -1 - i / 7] for i, piece in enumerate(pieces)],
+        },
+    }
+    return {"tokenizer.json": json.dumps(whole, ensure_ascii=False)}

@@ -59,6 +59,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "traffic": distributed.traffic,
     "paddle": distributed.paddle,
     "tokenizers": texts.tokenizers,
+    "unigram": texts.unigram,
     "classify": texts.classify,
     "mrc": texts.mrc,
     "translate": texts.translate,

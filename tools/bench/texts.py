@@ -7,6 +7,7 @@ import shutil
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -67,6 +68,40 @@ def tokenizers() -> None:
     for folder in peers:
         mine, peer = alternate(partial(ours, folder), partial(theirs, folder))
         compare(folder.name, mine, "tokenizers", peer, "kB/s", of_bandwidth(mine * 1e3, threads=1))
+
+
+def unigram() -> None:
+    """XLM-R's tokenizer, on one thread: loading it, and then English and Chinese texts. Our times
+    are the whole command's, so its rates include the loading and the printing."""
+    if not has_data():
+        return
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    file = hf_hub_download("FacebookAI/xlm-roberta-base", "tokenizer.json")
+    path, peer = WORK / "texts.txt", Tokenizer.from_file(file)
+
+    def our_seconds() -> float:
+        return run(PIPELINE, "tokenize", Path(file).parent, path, keep_stdout=False).seconds
+
+    def their_seconds(work: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    path.write_text("")
+    loads = alternate(our_seconds, partial(their_seconds, partial(Tokenizer.from_file, file)))
+    compare("XLM-R: loading", loads[0] * 1e3, "tokenizers", loads[1] * 1e3, "ms")
+    for name in "sst2", "chnsenticorp":
+        text = gzip.decompress((TEXT / name / "train.tsv.gz").read_bytes())
+        lines, copies = text.decode().split("\n"), 30_000_000 // len(text)
+        path.write_bytes(text * copies)
+        mine, theirs = alternate(
+            our_seconds, partial(their_seconds, partial(peer.encode_batch, lines))
+        )
+        rate = copies * len(text) / mine
+        compare(f"XLM-R: {name}", rate / 1e3, "tokenizers", len(text) / theirs / 1e3, "kB/s")
 
 
 @dataclass

@@ -28,7 +28,7 @@ static bool with_model(const char *command, const Arguments *arguments,
 {
     const Strings *operands = &arguments->operands;
     ModelSource source;
-    if (!model_source_open(&source, operands->items[0], error))
+    if (!model_source_open(&source, operands->items[0], &arguments->overrides, error))
         return false;
     Strings inputs = {0}, overrides = {0};
     for (size_t i = 0; i < arguments->overrides.count; i++)

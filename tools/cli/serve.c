@@ -105,7 +105,7 @@ static bool run(const Arguments *arguments, Error *error)
 {
     const char *address = arguments_flag(arguments, "--listen");
     Origin origin = {.name = arguments->operands.items[0]};
-    if (!model_source_open(&origin.source, origin.name, error))
+    if (!model_source_open(&origin.source, origin.name, &arguments->overrides, error))
         return false;
     const char *path = origin.source.folder.text;
     Config config = {0};

@@ -2,23 +2,45 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "readers/sources/hf_hub.h"
 #include "readers/store/object_stream.h"
 #include "trainer/checkpoint/stored_chain.h"
+#include "trainer/model/inference/loaded.h"
+#include "trainer/model/io/hf_shards.h"
 #include "trainer/model/io/model_dir.h"
 #include "trainer/model/task.h"
+#include "trainer/tasks/text/download.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { COPY_STEP = 1 << 20, BASES_KEPT = 2 };
 
-bool model_source_open(ModelSource *source, const char *name, Error *error)
+/* A model that cannot be used is refused before its weights are downloaded. */
+static bool fetch_from_hub(ModelSource *source, const char *name, const Strings *overrides,
+                           Error *error)
+{
+    HubModel model;
+    bool has_weights;
+    if (!download_settings(&model, name, "", &has_weights, error))
+        return false;
+    source->folder = model.folder;
+    if (!has_weights && !loaded_check_foreign(model.folder.text, name, overrides, error))
+        return false;
+    return download_weights(&model, error);
+}
+
+bool model_source_open(ModelSource *source, const char *name, const Strings *overrides,
+                       Error *error)
 {
     *source = (ModelSource){0};
-    if (!object_store_is_url(name))
-        return hf_hub_resolve(name, true, &source->folder, error);
+    if (hf_hub_is_name(name))
+        return fetch_from_hub(source, name, overrides, error);
+    if (!object_store_is_url(name)) {
+        snprintf(source->folder.text, sizeof source->folder.text, "%s", name);
+        return true;
+    }
     if (!object_store_check_url(name, error))
         return false;
     source->folder = temporary_template();
@@ -117,7 +139,7 @@ static bool copy_single_model(ModelSource *source, const char *url, bool *exists
     uint64_t listing = 0;
     for (const StoredObject *at = objects.items; at < objects.items + objects.count; at++)
         listing = random_at(random_at(listing, at->status.size), (uint64_t)at->status.modified_at);
-    *exists = has_name(&objects, url, MODEL_TENSORS);
+    *exists = has_name(&objects, url, MODEL_TENSORS) || has_name(&objects, url, HF_SHARD_INDEX);
     if (is_done && *exists && listing != source->single) {
         Path folder = path_join(source->folder.text, "model");
         is_done = download_folder(source, &objects, folder.text, patience, error);

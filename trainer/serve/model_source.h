@@ -12,7 +12,8 @@ typedef struct ModelSource {
 } ModelSource;
 
 /* It copies nothing from a store yet. */
-bool model_source_open(ModelSource *source, const char *name, Error *error);
+bool model_source_open(ModelSource *source, const char *name, const Strings *overrides,
+                       Error *error);
 void model_source_close(ModelSource *source);
 
 /* Copies what is new, up to the version `pin` if that is not 0. The URL may name what publish.to

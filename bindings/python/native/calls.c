@@ -176,7 +176,7 @@ static json_t *describe_model(const Model *model)
 static bool load_model(OpenModel *open, const char *name, Error *error)
 {
     ModelSource source;
-    if (!model_source_open(&source, name, error))
+    if (!model_source_open(&source, name, &open->overrides, error))
         return false;
     open->reload = hot_reload_create(source.folder.text,
                                      (LoadOptions){.overrides = &open->overrides}, false, 0);

@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/delta.h"
 #include "trainer/model/io/delta_chain.h"
+#include "trainer/model/io/hf_shards.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -240,7 +241,7 @@ static bool is_same_file(const struct stat *one, const struct stat *other)
 static bool poll_model_dir(HotReload *reload, const char *folder, Error *error)
 {
     struct stat weights_file;
-    if (stat(path_join(folder, MODEL_TENSORS).text, &weights_file) != 0)
+    if (stat(hf_weights_path(folder).text, &weights_file) != 0)
         return true;
     if (reload->loaded && is_same_file(&weights_file, &reload->weights_file))
         return true;
@@ -275,7 +276,7 @@ static bool poll_once(HotReload *reload, Error *error)
     }
     if (reload->live && file_exists(published.text))
         return poll_chain(reload, published.text, error);
-    if (file_exists(path_join(path, MODEL_TENSORS).text))
+    if (file_exists(hf_weights_path(path).text))
         return poll_model_dir(reload, path, error);
     if (!strcmp(name, PUBLISHED_FOLDER) || holds_chain(path))
         return poll_chain(reload, path, error);
@@ -307,6 +308,10 @@ bool hot_reload_poll(HotReload *reload, bool required, Error *error)
         return false;
     if (reload->loaded || !required)
         return true;
+    if (file_exists(path_join(reload->path, "config.json").text)) {
+        error_set(error, "%s has no %s", reload->path, MODEL_TENSORS);
+        return error_hint(error, HF_WEIGHTS_HINT);
+    }
     error_set(error, "%s %s", reload->path,
               file_exists(reload->path) ? "holds no model" : "does not exist");
     return error_hint(error, "A model is a job's model/ or published/ folder, or a checkpoint.");

@@ -5,6 +5,8 @@
 #include "trainer/model/int8_layers.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
+#include "trainer/model/text/codec_setup.h"
+#include "trainer/model/text/foreign.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
 
@@ -15,17 +17,20 @@
 static bool configure_foreign(const ModelDir *dir, const char *folder, Config *config, Error *error)
 {
     json_t *settings = model_config_parse(dir->files, error);
-    if (!settings)
+    if (!settings || !foreign_check_settings(settings, error)) {
+        json_decref(settings);
         return error_prefix(error, "%s", folder);
+    }
     const char *task = NULL;
     for (const Task *const *at = TASKS; *at; at++)
         if (model_config_has_head(settings, *at))
             task = (*at)->name;
+    if (!task)
+        foreign_refuse_headless(dir->files, settings, error);
     json_decref(settings);
-    if (task)
-        return config_add(config, "job", "task", task, folder, error);
-    error_usage(error, "%s: the model has no head for classes, tags or answers", folder);
-    return error_hint(error, "Finetune it first, with model.init.");
+    if (!task)
+        return error_prefix(error, "%s", folder);
+    return config_add(config, "job", "task", task, folder, error);
 }
 
 static bool configure(Config *config, const ModelDir *dir, const char *folder,
@@ -40,6 +45,23 @@ static bool configure(Config *config, const ModelDir *dir, const char *folder,
     for (size_t i = 0; configured && overrides && i < overrides->count; i++)
         configured = config_override(config, overrides->items[i], error);
     return configured && task_resolve_config(config, error);
+}
+
+bool loaded_check_foreign(const char *folder, const char *name, const Strings *overrides,
+                          Error *error)
+{
+    ModelDir dir = {.files = hf_files_read(folder, error)};
+    Config config = {0};
+    TextCodec codec = {0};
+    ModelConfig shape;
+    bool is_usable = dir.files && configure(&config, &dir, name, overrides, error);
+    if (is_usable && task_of(&config)->architecture &&
+        !text_codec_open(&codec, &shape, dir.files, &config, error))
+        is_usable = error_prefix(error, "%s", name);
+    text_codec_close(&codec);
+    config_free(&config);
+    model_dir_close(&dir);
+    return is_usable;
 }
 
 static bool choose_cpu_for_int8(DeviceOptions *options, Error *error)

@@ -41,6 +41,12 @@ typedef struct LoadedModel {
 /* Loads one model folder. If memory runs out with LoadOptions.single_thread, it releases what it
  * had loaded, and returns to the caller's recovery point, which must exist. */
 LoadedModel *loaded_open(const char *folder, LoadOptions loading, Error *error);
+
+/* Refuses a transformers model, as loaded_open would, from the folder's small files alone. Errors
+ * call it `name`. */
+bool loaded_check_foreign(const char *folder, const char *name, const Strings *overrides,
+                          Error *error);
+
 void loaded_close(LoadedModel *loaded);
 
 /* Runs a function that changes the model. What the function allocates belongs to the model. */

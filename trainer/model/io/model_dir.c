@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "readers/tokenizers/stated_settings.h"
 #include "trainer/model/io/sharded_tensors.h"
 
 #include <errno.h>
@@ -134,6 +135,7 @@ static bool read_hf_files(ModelDir *dir, const char *folder, const json_t *sums,
                                 path_join(folder, name).text, error))
             return false;
     }
+    tokenizer_state_first_rules(dir->files);
     return true;
 }
 

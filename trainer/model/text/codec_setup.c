@@ -55,6 +55,8 @@ bool text_codec_set_length(TextCodec *codec, const ModelConfig *shape, const Con
                            size_t fallback, Error *error)
 {
     size_t limit = shape->positions - shape->first_position;
+    if (codec->tokenizers[0]->longest)
+        fallback = MINIMUM(fallback, codec->tokenizers[0]->longest);
     codec->longest = config->data.max_seq_len ? config->data.max_seq_len : MINIMUM(fallback, limit);
     codec->stride = config->data.doc_stride;
     codec->longest_fixed = config->data.max_query_length;

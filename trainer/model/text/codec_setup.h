@@ -10,6 +10,6 @@ bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
 void text_codec_close(TextCodec *codec);
 
 /* For TextHead.configure. Sets the window's length to data.max_seq_len. If that is not set, it is
- * `fallback`, or the model's number of positions if that is smaller. */
+ * the least of `fallback`, the model's positions and the tokenizer's model_max_length. */
 bool text_codec_set_length(TextCodec *codec, const ModelConfig *shape, const Config *config,
                            size_t fallback, Error *error);

@@ -78,13 +78,15 @@ static bool read_family(const json_t *settings, ModelConfig *shape, Error *error
         return false;
     shape->activation = strcmp(activation, "relu") ? ACTIVATION_GELU : ACTIVATION_RELU;
     if (*activation && shape->activation == ACTIVATION_GELU && strcmp(activation, "gelu") != 0)
-        return error_usage(error, "config.json: the activation %s is not supported", activation);
+        return error_usage(
+            error,
+            "config.json: the activation %.80s is not supported; hidden_act may be gelu or relu",
+            activation);
     if (shape->family == &family_modernbert) /* which does not read this setting */
         positions = "";
-    if ((*positions && strcmp(positions, "absolute") != 0) ||
-        json_is_true(json_object_get(settings, "is_decoder")))
-        return error_usage(error,
-                           "config.json: only an encoder with absolute positions is supported");
+    if (*positions && strcmp(positions, "absolute") != 0)
+        return error_usage(error, "config.json: the position_embedding_type %.80s is not supported",
+                           positions);
     return true;
 }
 

@@ -14,6 +14,8 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 {
     (void)settings;
     size_t fallback = shape->family == FAMILY_ERNIE_DOC ? SIZE_MAX : DEFAULT_WINDOW;
+    if (codec->tokenizers[0]->has_no_pairs)
+        return error_usage(error, "mrc reads pairs of texts, and " NO_PAIRS_MESSAGE);
     if (!text_codec_set_length(codec, shape, config, fallback, error))
         return false;
     size_t specials = windows_specials(codec, true);

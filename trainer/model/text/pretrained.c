@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/model/io/hf_shards.h"
 #include "trainer/model/text/init.h"
 #include "trainer/model/text/paddle_weights.h"
 #include "trainer/model/text/text.h"
@@ -38,7 +39,10 @@ static bool open_external(ModelDir *dir, const char *folder, Error *error)
     if (!file_exists(folder))
         return error_usage(error, "%s does not exist", folder);
     Path weights = path_join(folder, MODEL_TENSORS);
-    int descriptor = open(weights.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    bool is_sharded = strcmp(hf_weights_path(folder).text, weights.text) != 0;
+    if (is_sharded && !hf_shards_open(&dir->weights, folder, error))
+        return false;
+    int descriptor = is_sharded ? -1 : open(weights.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor >= 0 && !tensors_open(&dir->weights, descriptor, weights.text, error))
         return false;
     dir->files = hf_files_read(folder, error);
@@ -125,9 +129,7 @@ static bool read_source_config(Pretrained *source, const ModelDir *dir, Error *e
     json_decref(settings);
     if (read && !source->file && source->family != FAMILY_ERNIE_DOC) {
         error_set(error, "%s has no %s", source->folder, MODEL_TENSORS);
-        return error_hint(
-            error,
-            "Shards and PyTorch's pickles are not read. Save the model as one safetensors file.");
+        return error_hint(error, HF_WEIGHTS_HINT);
     }
     return read;
 }

@@ -2,28 +2,36 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "readers/sources/hf_hub.h"
+#include "readers/tokenizers/stated_settings.h"
 #include "readers/tokenizers/wordpiece.h"
+#include "trainer/model/text/foreign.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
 #include "trainer/model/text/text.h"
+#include "trainer/tasks/text/download.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
-static bool find_folder(const char *name, bool with_weights, Path *folder, Error *error)
+/* In a job's config.json: the commit of the hub's model that it started from. Every process of the
+ * job loads that commit, even if the branch has moved meanwhile. */
+static const char COMMIT_KEY[] = "pipeline_init_commit";
+
+/* Of a model on the hub, this fetches only the small files. */
+static bool find_folder(const char *name, const char *commit, bool needs_weights, HubModel *found,
+                        Error *error)
 {
-    if (!hf_hub_resolve(name, with_weights, folder, error))
-        return false;
-    Path inner = path_join(folder->text, "model");
-    if (file_exists(path_join(inner.text, MODEL_JSON).text))
-        *folder = inner;
+    if (hf_hub_is_name(name))
+        return download_settings(found, name, commit, needs_weights ? &(bool){0} : NULL, error);
+    *found = (HubModel){.folder = path_join(name, "model")};
+    if (!file_exists(path_join(found->folder.text, MODEL_JSON).text))
+        snprintf(found->folder.text, sizeof found->folder.text, "%s", name);
     return true;
 }
 
-bool model_init_open(const Config *config, ModelDir *dir, Path *folder, Error *error)
+static bool open_folder(const Config *config, const Path *folder, ModelDir *dir, Error *error)
 {
-    if (!find_folder(config->model.init, true, folder, error) ||
-        !pretrained_open(dir, folder->text, error))
+    if (!pretrained_open(dir, folder->text, error))
         return error_prefix(error, "model.init");
     if (!dir->files)
         return error_usage(error, "model.init: %s is not a model for texts", folder->text);
@@ -33,13 +41,32 @@ bool model_init_open(const Config *config, ModelDir *dir, Path *folder, Error *e
     return true;
 }
 
+bool model_init_open(const Config *config, const json_t *files, ModelDir *dir, Path *folder,
+                     Error *error)
+{
+    json_t *settings = model_config_parse(files, error);
+    HubModel found;
+    bool is_found =
+        settings &&
+        find_folder(config->model.init, json_get_string(settings, COMMIT_KEY), true, &found, error);
+    json_decref(settings);
+    if (!is_found || (*found.commit && !download_weights(&found, error)))
+        return error_prefix(error, "model.init");
+    *folder = found.folder;
+    return open_folder(config, folder, dir, error);
+}
+
 json_t *model_init_read_tokenizer(const char *name, Error *error)
 {
-    Path folder;
-    if (!find_folder(name, false, &folder, error))
+    HubModel found;
+    if (!find_folder(name, "", false, &found, error))
         return NULL;
-    if (file_exists(path_join(folder.text, ".").text))
-        return hf_files_read(folder.text, error);
+    if (file_exists(path_join(found.folder.text, ".").text)) {
+        json_t *files = hf_files_read(found.folder.text, error);
+        if (files && file_exists(path_join(found.folder.text, MODEL_JSON).text))
+            tokenizer_state_first_rules(files);
+        return files;
+    }
     json_t *files = json_object();
     const char *ending = strrchr(name, '.');
     if (hf_files_add(files, string_equals(ending, ".json") ? "tokenizer.json" : "vocab.txt", name,
@@ -49,16 +76,30 @@ json_t *model_init_read_tokenizer(const char *name, Error *error)
     return NULL;
 }
 
+static bool has_vocabulary(const json_t *files)
+{
+    return json_object_get(files, "tokenizer.json") || json_object_get(files, "vocab.txt") ||
+           json_object_get(files, "merges.txt") || json_object_get(files, "source.dict");
+}
+
+static bool open_init(ModelDraft *draft, ModelDir *init, Error *error)
+{
+    HubModel found;
+    if (!find_folder(draft->config->model.init, "", true, &found, error))
+        return error_prefix(error, "model.init");
+    memcpy(draft->commit, found.commit, sizeof draft->commit);
+    return open_folder(draft->config, &found.folder, init, error);
+}
+
 /* Reads model.init, model.config and model.tokenizer. Afterwards draft->files holds only the
  * tokenizer's files, if any, and draft->settings holds the config.json, if any. */
 static bool take_given(ModelDraft *draft, Error *error)
 {
     const __typeof__(draft->config->model) *model = &draft->config->model;
     ModelDir init = {0};
-    Path folder;
     bool taken = true;
     if (model->init) {
-        taken = model_init_open(draft->config, &init, &folder, error);
+        taken = open_init(draft, &init, error);
     } else {
         init.files = json_object();
         if (model->config)
@@ -66,8 +107,9 @@ static bool take_given(ModelDraft *draft, Error *error)
     }
     if (taken && (model->init || model->config)) {
         draft->settings = model_config_parse(init.files, error);
-        if (!draft->settings)
-            taken = error_prefix(error, "%s", model->init ? model->init : model->config);
+        bool is_foreign = !init.model || model->config;
+        if (!draft->settings || (is_foreign && !foreign_check_settings(draft->settings, error)))
+            taken = error_prefix(error, "%s", model->config ? model->config : model->init);
     }
     if (taken) {
         draft->files = model->tokenizer ? model_init_read_tokenizer(model->tokenizer, error)
@@ -75,12 +117,15 @@ static bool take_given(ModelDraft *draft, Error *error)
         if (!draft->files)
             taken = error_prefix(error, "model.tokenizer");
     }
+    if (taken && has_vocabulary(draft->files) && !tokenizer_state_class(draft->files, error))
+        taken = error_prefix(error, "%s", model->tokenizer ? model->tokenizer : model->init);
     json_object_del(draft->files, "config.json");
     model_dir_close(&init);
-    if (taken && (model->init || model->tokenizer) && !json_object_size(draft->files)) {
-        error_usage(error, "%s has no tokenizer",
+    if (taken && (model->init || model->tokenizer) && !has_vocabulary(draft->files)) {
+        error_usage(error, "%s has no tokenizer: no tokenizer.json, vocab.txt or merges.txt",
                     model->tokenizer ? model->tokenizer : model->init);
-        return error_hint(error, "Set model.tokenizer to a folder that has one.");
+        return error_hint(error, "Set model.tokenizer to a folder that has one. A SentencePiece "
+                                 ".model file is not read.");
     }
     return taken;
 }
@@ -130,6 +175,13 @@ static bool finish_settings(ModelDraft *draft, Error *error)
         shape.family = FAMILY_ERNIE_DOC;
     }
     model_config_set_head(draft->settings, shape.family, task, &draft->labels);
+    json_object_del(draft->settings, COMMIT_KEY);
+    if (*draft->commit)
+        json_object_set_new(draft->settings, COMMIT_KEY, json_string(draft->commit));
+    size_t positions =
+        shape.family == FAMILY_ERNIE_DOC ? 0 : shape.positions - shape.first_position;
+    if (!tokenizer_state_length(draft->files, config->data.max_seq_len, positions, error))
+        return false;
     Bytes text = {0};
     json_append(&text, draft->settings, true);
     hf_files_set(draft->files, "config.json", text.data, text.size);
@@ -176,8 +228,11 @@ json_t *model_init_files(const ModelInit *init, const Config *config, const Mode
         error_set(error, "%s has no config.json", folder);
         return NULL;
     }
-    if (resumed)
-        return pretrained_check_size(resumed, folder, error) ? json_incref(resumed->files) : NULL;
+    if (resumed) {
+        bool is_valid = pretrained_check_size(resumed, folder, error) &&
+                        tokenizer_state_length(resumed->files, config->data.max_seq_len, 0, error);
+        return is_valid ? json_incref(resumed->files) : NULL;
+    }
     ModelDraft draft = {.config = config};
     json_t *files = complete(&draft, init, error) ? json_incref(draft.files) : NULL;
     json_decref(draft.files);

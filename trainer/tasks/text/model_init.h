@@ -4,17 +4,20 @@
 
 #include "pipeline/base/files.h"
 #include "pipeline/config/config.h"
+#include "readers/sources/hf_hub.h"
 #include "trainer/model/io/model_dir.h"
 #include "trainer/tasks/text/data_scan.h"
 
-/* Opens model.init, fetching it if need be. */
-bool model_init_open(const Config *config, ModelDir *dir, Path *folder, Error *error);
+/* Opens model.init, downloading its weights if need be. `files` are the new model's. */
+bool model_init_open(const Config *config, const json_t *files, ModelDir *dir, Path *folder,
+                     Error *error);
 
 /* A new model's files, while they are being put together. */
 typedef struct ModelDraft {
     const Config *config;
-    json_t *files;    /* the tokenizer's */
-    json_t *settings; /* the config.json of model.init or model.config; or NULL */
+    json_t *files;                /* the tokenizer's */
+    json_t *settings;             /* the config.json of model.init or model.config; or NULL */
+    char commit[LONGEST_HUB_TAG]; /* of model.init, if that is on the hub */
     DataScan scan;
     Strings labels; /* the classes of its head, if it has any */
 } ModelDraft;

@@ -48,7 +48,7 @@ bool text_initialise(Model *model, const Devices *devices, Error *error)
     }
     ModelDir dir = {0};
     Path folder;
-    bool started = model_init_open(model->config, &dir, &folder, error);
+    bool started = model_init_open(model->config, model->files, &dir, &folder, error);
     if (started && !pretrained_import(model, &dir, folder.text, true, error))
         started = error_prefix(error, "model.init");
     model_dir_close(&dir);
