@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,12 +13,12 @@ from launchers import (
     HOST,
     finish,
     free_endpoints,
-    hold_namespaces,
     inside,
     mpirun,
     needs_mpi,
     roles,
     team,
+    two_machines,
 )
 from program import PATIENCE, Running, checkpoints, clicks, job, summary, train, wait_for, write
 
@@ -200,25 +199,11 @@ def test_binding_to_one_core_is_warned_of():
     assert "--bind-to none" not in mpirun(2, [*SHORT, "--fresh"])
 
 
-@contextmanager
-def two_machines():
-    """Two new network namespaces, joined only to each other, as 10.0.0.1 and 10.0.0.2."""
-    with ExitStack() as stack:
-        first = hold_namespaces(stack, "unshare", "-rn")
-        second = hold_namespaces(stack, *inside(first), "unshare", "-n")
-        link = f"ip link add name wire type veth peer name wire netns {second.pid}"
-        if subprocess.run([*inside(first), *link.split()]).returncode:
-            pytest.skip("there are no virtual links")
-        for number, holder in enumerate([first, second], 1):
-            script = f"ip addr add 10.0.0.{number}/24 dev wire && ip link set wire up"
-            subprocess.run([*inside(holder), "sh", "-c", script], check=True)
-        yield inside(first), inside(second)
-
-
 def test_across_namespaces_a_key_is_needed_and_a_partition_times_out():
     server, trainer = roles(1, 1, ["10.0.0.1:6000"])
     key = f"dist.key_file={write('key', os.urandom(32))}"
-    with two_machines() as (here, there):
+    with two_machines() as hosts:
+        here, there = map(inside, hosts)
         with Running(*ENDLESS, *server, launcher=here) as refused:
             refused.ends(2)
             assert "dist.key_file" in refused.log

@@ -17,7 +17,14 @@ struct Coordinator {
     ProcessStats stats;
     JsonlLog *rejects;
     uint64_t rejects_written;
+    CallCounts calls; /* of the steps and the reports; saves and evaluations are left out */
 };
+
+static void add_calls_since(Coordinator *self, CallCounts before)
+{
+    self->calls.buckets += self->processes->host.counts.buckets - before.buckets;
+    self->calls.others += self->processes->host.counts.others - before.others;
+}
 
 Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects)
 {
@@ -123,9 +130,11 @@ bool coordinator_read_metrics(Coordinator *self, Error *error)
 {
     ProcessGroup *processes = self->processes;
     step_read_metrics(self->worker->stepper);
+    CallCounts before = processes->host.counts;
     process_group_order(processes, processes->all, ORDER_REPORT, NULL, 0);
     if (!process_group_collect(processes, processes->all, read_report, self, error))
         return false;
+    add_calls_since(self, before);
     self->stats.latest[processes->leader] = worker_sample(self->worker);
     process_stats_advance(&self->stats);
     return write_rejects(self, error) && step_check_metrics(self->worker->stepper, error);
@@ -152,7 +161,8 @@ static void order_go(ProcessGroup *processes, uint64_t only_mid_window)
 
 static bool step_together(Worker *worker, Batch *batch, bool only_mid_window, Error *error)
 {
-    order_go(worker->processes, only_mid_window);
+    if (!worker->processes->lookahead.runs_on)
+        order_go(worker->processes, only_mid_window);
     return worker_step_sync(worker, batch, only_mid_window, error);
 }
 
@@ -193,12 +203,25 @@ static bool take_step(Worker *worker, Error *error)
     return next != NEXT_BATCH || step_together(worker, batch, false, error);
 }
 
-StopReason coordinator_step(Coordinator *self, Error *error)
+bool coordinator_is_behind(const Coordinator *self)
+{
+    return self && self->processes->lookahead.runs_on;
+}
+
+StopReason coordinator_step(Coordinator *self, bool may_run_on, Error *error)
 {
     Worker *worker = self->worker;
+    Lookahead *lookahead = &self->processes->lookahead;
     uint64_t steps = worker->own.steps;
-    if (!take_step(worker, error))
+    CallCounts before = self->processes->host.counts;
+    lookahead->may_run_on = may_run_on && !combine_reports(self).signal;
+    bool has_stepped = take_step(worker, error);
+    lookahead->may_run_on = false;
+    add_calls_since(self, before);
+    if (!has_stepped)
         return STOP_REASON_BROKEN;
+    if (lookahead->runs_on)
+        return STOP_REASON_NONE;
     bool is_idle = worker->own.has_ended && worker->own.steps == steps;
     if (is_idle && !coordinator_read_metrics(self, error))
         return STOP_REASON_BROKEN;
@@ -313,6 +336,13 @@ json_t *coordinator_summary(const Coordinator *self)
                   (int)processes->launch.servers, "examples", examples, "bytes_sent_per_step",
                   json_count(traffic.bytes_sent / MAXIMUM(own->steps, 1)), "seconds_waited",
                   json_measure(traffic.seconds_waited));
+    if (processes->collectives) {
+        double steps = (double)MAXIMUM(own->steps, 1);
+        json_object_set_new(summary, "collective_calls_per_step",
+                            json_measure((double)self->calls.others / steps));
+        json_object_set_new(summary, "dense_buckets_per_step",
+                            json_measure((double)self->calls.buckets / steps));
+    }
     json_object_set_new(summary, "ranks", process_stats_describe(&self->stats));
     json_object_set_new(summary, "slowest", json_text(process_stats_slowest(&self->stats)));
     return summary;
