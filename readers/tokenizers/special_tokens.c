@@ -177,8 +177,10 @@ static bool add_token(const Loading *loading, Slice text, const json_t *token,
     uint64_t id = known != NO_TOKEN && !loading->settings.has_first_rules
                       ? known
                       : loading_id(json_object_get(token, "id"));
-    if (!tokenizer_add(tokenizer, text, id, error))
+    if (!tokenizer_spell(tokenizer, text, id, error))
         return false;
+    if (loading->settings.has_first_rules)
+        *vocabulary_add(&tokenizer->ids, text) = (uint32_t)id;
     if (json_get_flag(token, "special", false) &&
         json_get_flag(loading->settings.options, "split_special_tokens", false))
         return true;

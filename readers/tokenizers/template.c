@@ -6,8 +6,12 @@
 static bool find_special(const Loading *loading, const char *key, uint32_t *id, Error *error)
 {
     const char *name = special_tokens_name(loading, key);
-    if ((*id = vocabulary_find_string(&loading->tokenizer->ids, name)) == NO_TOKEN)
+    if ((*id = vocabulary_find_string(&loading->tokenizer->ids, name)) != NO_TOKEN)
+        return true;
+    const json_t *added = *name ? json_object_get(loading->added, name) : NULL;
+    if (!added)
         return error_set(error, "the vocabulary has no %.80s", name);
+    *id = (uint32_t)json_get_count(added, "id");
     return true;
 }
 

@@ -40,12 +40,11 @@ void tokenizer_close(Tokenizer *tokenizer)
     free(tokenizer);
 }
 
-bool tokenizer_add(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error)
+bool tokenizer_spell(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error)
 {
     if (id >= MOST_TOKEN_IDS)
         return error_set(error, "the token \"%.*s\" has an id that is not from 0 to %d",
                          (int)MINIMUM(spelling.size, 40), spelling.text, MOST_TOKEN_IDS - 1);
-    *vocabulary_add(&tokenizer->ids, spelling) = (uint32_t)id;
     while (tokenizer->spellings.count < id)
         strings_add(&tokenizer->spellings, "");
     if (tokenizer->spellings.count == id) {
@@ -54,6 +53,14 @@ bool tokenizer_add(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *err
     }
     free(tokenizer->spellings.items[id]);
     tokenizer->spellings.items[id] = string_slice(spelling.text, spelling.size);
+    return true;
+}
+
+bool tokenizer_add(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error)
+{
+    if (!tokenizer_spell(tokenizer, spelling, id, error))
+        return false;
+    *vocabulary_add(&tokenizer->ids, spelling) = (uint32_t)id;
     return true;
 }
 

@@ -62,7 +62,7 @@ struct Tokenizer {
     void (*encode)(const Tokenizer *tokenizer, Slice text, size_t start, Tokens *tokens);
     void (*close)(Tokenizer *tokenizer);
 
-    Vocabulary ids;
+    Vocabulary ids;                     /* without the added tokens */
     Strings spellings;                  /* by id; "" where there is none */
     uint32_t opening, closing, padding; /* [CLS], [SEP] and [PAD], or their like */
     bool doubles_closing;               /* between two texts, as RoBERTa does */
@@ -97,3 +97,6 @@ void tokenizer_encode(const Tokenizer *tokenizer, Slice text, size_t start, Toke
 void *tokenizer_create(size_t size, __typeof__(((Tokenizer *)0)->encode) encode,
                        void (*close)(Tokenizer *));
 bool tokenizer_add(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error);
+
+/* As tokenizer_add for an added token, which must not become a piece that words are cut into. */
+bool tokenizer_spell(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error);

@@ -65,7 +65,7 @@ static void add_unknown(const Unigram *self, const Node *nodes, size_t count, To
         bytes_append_code_point(text, (uint32_t)nodes[i].code);
     size_t start = nodes[0].start, end = nodes[count - 1].end;
     uint32_t id = vocabulary_find(&self->tokenizer.ids, (Slice){text->data, text->size});
-    bool is_piece = id < self->count, as_bytes = self->rules.falls_to_bytes && !is_piece;
+    bool is_piece = id != NO_TOKEN, as_bytes = self->rules.falls_to_bytes && !is_piece;
     for (size_t i = 0; as_bytes && i < text->size; i++)
         as_bytes = self->bytes[(uint8_t)text->data[i]] != NO_TOKEN;
     if (!as_bytes)
