@@ -11,19 +11,28 @@
 #include "trainer/model/text/pretrained.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A model that another program wrote has no model.json. Its config.json names the class of its
- * head, which gives the task. */
-static bool configure_foreign(const ModelDir *dir, const char *folder, Config *config, Error *error)
+ * head, which gives the task, unless the command has one. */
+static bool configure_foreign(const ModelDir *dir, const char *folder, bool has_task,
+                              Config *config, Error *error)
 {
     json_t *settings = model_config_parse(dir->files, error);
     if (!settings || !foreign_check_settings(settings, error)) {
         json_decref(settings);
         return error_prefix(error, "%s", folder);
     }
+    if (has_task) {
+        json_decref(settings);
+        return true;
+    }
     const char *task = NULL;
     for (const Task *const *at = TASKS; *at; at++)
-        if (model_config_has_head(settings, *at))
+        if (!(*at)->claims_files && model_config_has_head(settings, *at))
+            task = (*at)->name;
+    for (const Task *const *at = TASKS; *at; at++)
+        if ((*at)->claims_files && (*at)->claims_files(dir->files, task != NULL))
             task = (*at)->name;
     if (!task)
         foreign_refuse_headless(dir->files, settings, error);
@@ -31,6 +40,14 @@ static bool configure_foreign(const ModelDir *dir, const char *folder, Config *c
     if (!task)
         return error_prefix(error, "%s", folder);
     return config_add(config, "job", "task", task, folder, error);
+}
+
+static bool names_task(const Strings *overrides)
+{
+    for (size_t i = 0; overrides && i < overrides->count; i++)
+        if (!strncmp(overrides->items[i], "job.task=", strlen("job.task=")))
+            return true;
+    return false;
 }
 
 static bool configure(Config *config, const ModelDir *dir, const char *folder,
@@ -41,7 +58,7 @@ static bool configure(Config *config, const ModelDir *dir, const char *folder,
         configured =
             metadata_configure(dir->model, path_join(folder, MODEL_JSON).text, config, error);
     else
-        configured = configure_foreign(dir, folder, config, error);
+        configured = configure_foreign(dir, folder, names_task(overrides), config, error);
     for (size_t i = 0; configured && overrides && i < overrides->count; i++)
         configured = config_override(config, overrides->items[i], error);
     return configured && task_resolve_config(config, error);

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/files.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/model/io/module_files.h"
 
 #include <sys/stat.h>
 
@@ -27,15 +28,35 @@ static bool replace_sharded_files(const ModelDir *dir, const char *to, const _At
     return replaced;
 }
 
+/* Gives each Dense module its own weights file, and lists those in a new checksums.json. */
+static bool add_module_weights(const TensorFile *weights, const char *to, Error *error)
+{
+    Strings written = {0};
+    json_t *sums = model_dir_read_json(to, CHECKSUMS_JSON);
+    bool added = sums || error_set(error, "cannot read %s in %s", CHECKSUMS_JSON, to);
+    added = added && module_weights_write(weights, to, &written, error);
+    for (size_t i = 0; added && i < written.count; i++)
+        added = model_dir_add_checksum(sums, to, written.items[i], error);
+    added = added && path_remove(path_join(to, CHECKSUMS_JSON).text, error) &&
+            model_dir_write_json(to, CHECKSUMS_JSON, sums, error) && folder_sync(to, error);
+    json_decref(sums);
+    strings_free(&written);
+    return added;
+}
+
 bool model_export(const char *checkpoint, const char *to, const _Atomic bool *stop, Error *error)
 {
     if (!model_dir_link(checkpoint, to, false, error))
         return false;
-    if (!model_dir_has_shards(checkpoint))
+    bool has_shards = model_dir_has_shards(checkpoint), has_dense = module_folders_have_dense(to);
+    if (!has_shards && !has_dense)
         return true;
     ModelDir dir = {0};
-    bool exported = model_dir_open(&dir, checkpoint, false, error) &&
-                    replace_sharded_files(&dir, to, stop, error);
+    bool exported = model_dir_open(&dir, checkpoint, false, error);
+    if (exported && has_shards)
+        exported = replace_sharded_files(&dir, to, stop, error);
+    if (exported && has_dense)
+        exported = add_module_weights(&dir.weights, to, error);
     model_dir_close(&dir);
     return exported;
 }

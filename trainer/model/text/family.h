@@ -39,6 +39,7 @@ typedef enum ParameterKind {
     PARAMETER_TOKEN_CLASSES,
     PARAMETER_SPANS,
     PARAMETER_OUTPUT,
+    PARAMETER_DENSE_MODULE, /* of sentence-transformers; its layer is the module's number */
     PARAMETER_KINDS
 } ParameterKind;
 

@@ -61,5 +61,6 @@ bool foreign_refuse_headless(const json_t *files, const json_t *settings, Error 
         json_string_value(json_array_get(json_object_get(settings, "architectures"), 0));
     error_usage(error, "the model has no head for classes, tags or answers: it is a %.80s",
                 class ? class : "bare encoder");
-    return error_hint(error, "Finetune it first, with model.init.");
+    return error_hint(
+        error, "Finetune it first, with model.init. For its embeddings, set job.task=embed.");
 }

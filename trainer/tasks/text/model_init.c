@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/tokenizers/stated_settings.h"
 #include "readers/tokenizers/wordpiece.h"
+#include "trainer/model/io/module_files.h"
 #include "trainer/model/text/foreign.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
@@ -111,6 +112,7 @@ static bool take_given(ModelDraft *draft, Error *error)
         if (!draft->settings || (is_foreign && !foreign_check_settings(draft->settings, error)))
             taken = error_prefix(error, "%s", model->config ? model->config : model->init);
     }
+    draft->modules = module_files_take(init.files);
     if (taken) {
         draft->files = model->tokenizer ? model_init_read_tokenizer(model->tokenizer, error)
                                         : json_incref(init.files);
@@ -120,6 +122,7 @@ static bool take_given(ModelDraft *draft, Error *error)
     if (taken && has_vocabulary(draft->files) && !tokenizer_state_class(draft->files, error))
         taken = error_prefix(error, "%s", model->tokenizer ? model->tokenizer : model->init);
     json_object_del(draft->files, "config.json");
+    json_decref(module_files_take(draft->files));
     model_dir_close(&init);
     if (taken && (model->init || model->tokenizer) && !has_vocabulary(draft->files)) {
         error_usage(error, "%s has no tokenizer: no tokenizer.json, vocab.txt or merges.txt",
@@ -218,6 +221,8 @@ static bool complete(ModelDraft *draft, const ModelInit *init, Error *error)
         return false;
     if (!draft->settings && !describe_new(draft, error))
         return false;
+    if (init->keeps_modules)
+        json_object_update(draft->files, draft->modules);
     return finish_settings(draft, error);
 }
 
@@ -236,6 +241,7 @@ json_t *model_init_files(const ModelInit *init, const Config *config, const Mode
     ModelDraft draft = {.config = config};
     json_t *files = complete(&draft, init, error) ? json_incref(draft.files) : NULL;
     json_decref(draft.files);
+    json_decref(draft.modules);
     json_decref(draft.settings);
     data_scan_free(&draft.scan);
     strings_free(&draft.labels);
