@@ -50,37 +50,39 @@ Slice tokenizer_file_text(const json_t *files, const char *name)
     return (Slice){text.text + mark, text.size - mark};
 }
 
-/* transformers writes "no limit" as an integer of 31 digits, which Jansson refuses unless it has a
- * point. */
-static void append_options(Bytes *out, Slice text)
+/* transformers writes "no limit" as an integer of 31 digits, which Jansson refuses. Returns where
+ * such a model_max_length ends, or 0. */
+static size_t find_unlimited_length(Slice text)
 {
-    enum { MOST_DIGITS = 18 };
-    for (size_t at = 0, end; at < text.size; at = end) {
-        for (end = at; end < text.size && is_digit(text.text[end]);)
-            end++;
-        bool is_huge =
-            end - at > MOST_DIGITS && at > 2 && end < text.size &&
-            (!memcmp(text.text + at - 3, "\": ", 3) || !memcmp(text.text + at - 2, "\":", 2)) &&
-            !strchr(".eE", text.text[end]);
-        end += end == at;
-        bytes_append(out, text.text + at, end - at);
-        if (is_huge)
-            bytes_append(out, ".0", 2);
-    }
+    enum { MOST_INTEGER_DIGITS = 18 };
+    static const char KEY[] = "\"model_max_length\"";
+    const char *at = memmem(text.text, text.size, KEY, strlen(KEY)), *end = slice_end(text);
+    if (!at)
+        return 0;
+    for (at += strlen(KEY); at < end && (*at == ':' || is_blank(*at));)
+        at++;
+    const char *digits = at;
+    while (at < end && is_digit(*at))
+        at++;
+    bool is_huge = at - digits > MOST_INTEGER_DIGITS && at < end && !strchr(".eE", *at);
+    return is_huge ? (size_t)(at - text.text) : 0;
 }
 
 json_t *tokenizer_file_parse(const json_t *files, const char *name, Error *error)
 {
-    Slice text = tokenizer_file_text(files, name);
     if (!json_object_get(files, name))
         return json_object();
-    if (strcmp(name, "tokenizer_config.json") != 0 || !text.size)
+    Slice text = tokenizer_file_text(files, name);
+    size_t end = string_equals(name, "tokenizer_config.json") ? find_unlimited_length(text) : 0;
+    if (!end)
         return json_parse_object(name, text.text, text.size, error);
-    Bytes mended = {0};
-    append_options(&mended, text);
-    json_t *options = json_parse_object(name, mended.data, mended.size, error);
-    bytes_free(&mended);
-    return options;
+    Bytes real = {0};
+    bytes_append(&real, text.text, end);
+    bytes_print(&real, ".0");
+    bytes_append(&real, text.text + end, text.size - end);
+    json_t *parsed = json_parse_object(name, real.data, real.size, error);
+    bytes_free(&real);
+    return parsed;
 }
 
 /* Older files call it max_len. */

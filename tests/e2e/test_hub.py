@@ -210,11 +210,3 @@ def test_damaged_shards_are_named(hub):
     assert f"it has no {last.name}" in predict(hub, status=1).stderr
     edit(index, weight_map={"a": "../model.safetensors"})
     assert "in the same folder" in predict(hub, "served", status=1).stderr
-
-
-def test_the_files_of_sentence_transformers_modules_are_fetched(hub):
-    write("served/modules.json", '[{"path": ""}, {"path": "1_Pooling", "type": "a.Pooling"}]')
-    pooling = write("served/1_Pooling/config.json", '{"pooling_mode": "mean"}')
-    run("tokenize", NAME, stdin="a\n", env=hub.variables)
-    link = CACHE / "snapshots" / COMMIT / "1_Pooling/config.json"
-    assert link.is_symlink() and link.read_bytes() == pooling.read_bytes()

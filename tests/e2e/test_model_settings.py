@@ -54,7 +54,7 @@ def scores(model, *texts):
 )
 def test_what_cannot_be_obeyed_is_refused_before_the_download(model, file, changes, message):
     edit(model / file, **changes)
-    edit(model / CONFIG, architectures=["BertForMaskedLM"])
+    edit(model / CONFIG, architectures=["BertForMultipleChoice"])
     with Hub(model) as hub:
         for command in (
             ["predict", model, "synth:1"],
@@ -81,10 +81,10 @@ def test_a_tokenizer_class_in_config_json_counts_and_another_tokenizer_replaces_
 
 
 def test_finetuning_is_advised_only_where_it_works(model):
-    edit(model / CONFIG, architectures=["BertForMaskedLM"])
+    edit(model / CONFIG, architectures=["BertForMultipleChoice"])
     with Hub(model) as hub:
         said = run("predict", "hf:owner/name", "synth:1", env=hub.variables, status=2).stderr
-        assert "BertForMaskedLM" in said and "Finetune it first" in said
+        assert "BertForMultipleChoice" in said and "Finetune it first" in said
         assert "model.safetensors" not in hub.downloads
         train_text("classify", "model.init=hf:owner/name", env=hub.variables)
     (model / "model.safetensors").rename(model / "pytorch_model.bin")

@@ -28,6 +28,7 @@ from tools.bench import (
     reading,
     scaling,
     streaming,
+    tagging,
     targets,
     texts,
     training,
@@ -65,6 +66,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "unigram": texts.unigram,
     "classify": texts.classify,
     "mrc": texts.mrc,
+    "tag": tagging.speed,
     "translate": texts.translate,
     "embed": embed.speed,
     "int8": fast_scoring.int8,
@@ -81,6 +83,7 @@ LONG: dict[str, Callable[[], None]] = {
     "chinese": quality.chinese,
     "squad": quality.squad,
     "squad_finetune": quality.squad_finetune,
+    "wnut": tagging.wnut,
     "long_documents": quality.long_documents,
     "paddle_transformer": quality.paddle_transformer,
 }
