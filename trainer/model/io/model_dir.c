@@ -199,6 +199,7 @@ static bool attach_shards(ModelDir *dir, const Opening *opening, const json_t *s
     for (size_t shard = 0; shard < shard_manifest_count(manifest); shard++)
         dir->checksum = random_at(dir->checksum, shard_manifest_sum(manifest, shard, false).xxh3);
     json_decref(manifest);
+    json_object_set_new(dir->model, "version", json_count(MODEL_DIR_VERSION));
     return attached;
 }
 

@@ -25,7 +25,8 @@
 enum { MODEL_DIR_VERSION = 1, MODEL_DIR_QUANTIZED_VERSION = 2, MODEL_DIR_SHARDED_VERSION = 3 };
 
 /* Start from a zeroed one. The files stay readable even if the folder is then replaced, and shards
- * until they are deleted. `weights` and `optimizer` include the arrays of any shards. */
+ * until they are deleted. `weights` and `optimizer` include the arrays of any shards, so `model`
+ * has the version of a model without shards. */
 typedef struct ModelDir {
     json_t *model, *state;
     json_t *files; /* a text model's Hugging Face files, or NULL */

@@ -13,7 +13,6 @@ static bool replace_sharded_files(const ModelDir *dir, const char *to, const _At
 {
     Path weights = path_join(to, MODEL_TENSORS);
     json_t *sums = model_dir_read_json(to, CHECKSUMS_JSON);
-    json_object_set_new(dir->model, "version", json_count(MODEL_DIR_VERSION));
     bool replaced = sums || error_set(error, "cannot read %s in %s", CHECKSUMS_JSON, to);
     replaced = replaced && path_remove(weights.text, error) &&
                path_remove(path_join(to, MODEL_JSON).text, error) &&
