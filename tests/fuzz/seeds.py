@@ -51,6 +51,15 @@ SELECTIONS = {
     "vw": {129: "2 |b.c x y |n a:1\n", 130: "1 |a p q |b x\n|a r:2 |b 1\n"},
     "libsvm": {130: "1 3:1 4:1\n", 131: "1 3:1 4:0.5\n"},
 }
+TAGGED = [
+    "-DOCSTART- -X- O\n\n# O\nNew York B-a\nb I-a\r\n \n O\nc B-a b\n",
+    "# sent_id = 1\n1-2\tab" + "\t_" * 8 + "\n1\ta\t_\tNOUN" + "\t_" * 6 + "\n\t\n",
+    'Word,Tag\n",",O\n"""",a-B\n,\nb,O\n',
+    "a\nb\n\nc\nd\n",
+    '{"tokens": ["a", "b"], "ner_tags": [0, -100], "text": " a b", "w": ["a"], "t": ["O"]}\n',
+    '{"text": "é b", "label": [[0, 1, "a"]]}\n{"text": "a", "ents": [{"start": 0, "end": 1}]}\n',
+    "text,entities,tokens\na b,\"[(0, 1, 'a')]\",['a' 'b']\n",
+]
 RANKED = [
     {"context": {"c": 1, "at": 1_700_000_050}, "candidates": [{"d": [1, 2], "n": 3}, {}], "top": 1},
     {"candidates": [{"c": None, "id": "a\n"}, {"c": 2, "id": 7}], "context": {"c": 1, "d": "1 2"}},
@@ -95,6 +104,9 @@ def seeds_of(sample, *patterns):
 def add_samples(seeds):
     for kind, (_, requests) in tiny.JOBS.items():
         shutil.copytree(tiny.checkpoint(kind, f"work/{kind}"), f"samples/{kind}")
+        for nested in list(Path("samples", kind).glob("*/*")):
+            nested.rename(f"{nested.parent}+{nested.name}")
+            nested.parent.rmdir()
         write(f"samples/{kind}/job.conf", tiny.config(kind, "resumed", steps=4))
         write(f"samples/{kind}/request", requests[0])
         seeds["model"] += seeds_of(kind, "model.*", "config.json")
@@ -104,6 +116,7 @@ def add_samples(seeds):
         write(f"samples/{kind}/rank.json", json.dumps(RANKED[0]))
         seeds["rank"] += [f"{kind}/rank.json\n{json.dumps(r)}".encode() for r in RANKED]
     seeds["model"] += seeds_of("classify", "checksums.json")
+    seeds["model"] += seeds_of("embed", "modules.json", "*sentence*.json", "1_Pooling*")
     seeds["checkpoint"] += [*seeds_of("dcn2", "model.*"), *seeds_of("ernie_doc", "config.json")]
 
     for kind, sharing in tiny.SHARDED.items():
@@ -177,6 +190,7 @@ def main():
         for first in (2, 3)
         for value in (document, document["data"])
     ]
+    seeds["conll"] = [bytes([n]) + text.encode() for text in TAGGED for n in (0, 1, 2, 3, 13)]
     seeds["config"] = [path.read_bytes() for path in (ROOT / "conf").rglob("*.conf")]
     seeds["config"].append(b"[challenger a]\njob.seed = 2\nwindow = 64\n[challenger b]\n")
     pull = struct.pack("<2Q112x4Q", 1, 1, 2, 7, 9, 0)
