@@ -3,10 +3,12 @@
 
 #include "dist/bf16.h"
 #include "dist/message_exchange.h"
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/plugin.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A larger all-reduce is divided, since MPI counts in int and a frame has a largest size. */
 enum { MOST_SUMMED = 1 << 27 };
@@ -192,28 +194,60 @@ static const NcclPlugin *find_nccl(const Config *config, Error *error)
     return plugin;
 }
 
-/* Each rank announces whether it can use NCCL, and all take rank 0's NCCL id. */
-static bool agree_on_nccl(HostCollectives *host, bool *is_able, char id[NCCL_ID_BYTES],
-                          Error *error)
+/* What a rank tells the others before they choose the collectives. */
+typedef struct Offer {
+    uint64_t has_nccl;
+    char gpu[GPU_UUID_BYTES];
+    char id[NCCL_ID_BYTES]; /* only rank 0's is used */
+} Offer;
+
+static bool exchange_offers(HostCollectives *host, const Offer *own, Offer *all, Error *error)
 {
     MessageExchange exchange;
     message_exchange_init(&exchange, host);
     for (uint32_t rank = 0; rank < host->size; rank++) {
-        Bytes *draft = &exchange.drafts[rank];
-        *draft = wire_begin();
-        wire_put_count(draft, *is_able);
-        wire_put(draft, id, NCCL_ID_BYTES, 1);
+        exchange.drafts[rank] = wire_begin();
+        wire_put(&exchange.drafts[rank], own, 1, sizeof *own);
     }
     message_exchange_start(&exchange);
     bool is_exchanged = message_exchange_finish(&exchange);
-    for (uint32_t rank = host->size; is_exchanged && rank-- > 0;) {
-        Message *message = &exchange.messages[rank];
-        *is_able &= wire_get_count(message) != 0;
-        wire_get(message, id, NCCL_ID_BYTES, 1);
-        messenger_finish(host->messenger, message);
+    for (uint32_t rank = 0; is_exchanged && rank < host->size; rank++) {
+        wire_get(&exchange.messages[rank], &all[rank], 1, sizeof *all);
+        messenger_finish(host->messenger, &exchange.messages[rank]);
     }
     message_exchange_free(&exchange);
     return messenger_is_healthy(host->messenger, error);
+}
+
+/* Finds the first two ranks with the same GPU, which NCCL refuses. */
+static bool find_shared_gpu(const Offer *offers, uint32_t size, uint32_t pair[2])
+{
+    for (pair[1] = 1; pair[1] < size; pair[1]++)
+        for (pair[0] = 0; pair[0] < pair[1]; pair[0]++)
+            if (!memcmp(offers[pair[0]].gpu, offers[pair[1]].gpu, GPU_UUID_BYTES))
+                return true;
+    return false;
+}
+
+static bool choose_nccl(const HostCollectives *host, const Offer *offers, BackendChoice backend,
+                        bool *by_nccl, Error *error)
+{
+    for (uint32_t rank = 0; rank < host->size; rank++)
+        *by_nccl &= offers[rank].has_nccl != 0;
+    uint32_t pair[2];
+    if (!*by_nccl || !find_shared_gpu(offers, host->size, pair))
+        return true;
+    *by_nccl = false;
+    if (backend == BACKEND_NCCL) {
+        error_usage(error, "trainers %u and %u are on one GPU, and NCCL needs a GPU for each",
+                    pair[0], pair[1]);
+        return error_hint(error, "Start fewer trainers, or set dist.backend = auto.");
+    }
+    if (!host->rank)
+        log_warning("trainers %u and %u are on one GPU, which NCCL refuses, so the job's data go "
+                    "through the host; one trainer for each GPU would be faster",
+                    pair[0], pair[1]);
+    return true;
 }
 
 Collectives *collectives_open(HostCollectives *host, Device *device, const Config *config,
@@ -221,20 +255,30 @@ Collectives *collectives_open(HostCollectives *host, Device *device, const Confi
 {
     BackendChoice backend = config->dist.backend;
     bool by_nccl = backend == BACKEND_NCCL || (backend == BACKEND_AUTO && !device->is_host);
+    if (by_nccl && device->is_host) {
+        error_usage(error, "dist.backend = nccl needs a GPU, and the device is the cpu");
+        return NULL;
+    }
+    Offer own = {.has_nccl = by_nccl};
+    const NcclPlugin *plugin = by_nccl ? find_nccl(config, error) : NULL;
+    if (by_nccl && (!plugin || !plugin->read_uuid(device, own.gpu, error)))
+        return NULL;
+    if (by_nccl && !host->rank && !plugin->make_id(own.id, error))
+        return NULL;
+
     NcclSetup setup = {.device = device,
                        .rank = host->rank,
                        .size = host->size,
                        .sums_in_bf16 = config->dist.gradient_precision == GRADIENTS_BF16,
                        .counts = &host->counts};
-    const NcclPlugin *plugin = NULL;
-    if (by_nccl && device->is_host)
-        return error_usage(error, "dist.backend = nccl needs a GPU, and the device is the cpu"),
-               NULL;
-    if ((by_nccl && !(plugin = find_nccl(config, error))) ||
-        (by_nccl && !host->rank && !plugin->make_id(setup.id, error)) ||
-        !agree_on_nccl(host, &by_nccl, setup.id, error))
+    Offer *offers = memory_allocate(host->size, sizeof *offers);
+    bool is_chosen = exchange_offers(host, &own, offers, error) &&
+                     choose_nccl(host, offers, backend, &by_nccl, error);
+    memcpy(setup.id, offers[0].id, sizeof setup.id);
+    free(offers);
+    if (!is_chosen)
         return NULL;
-    if (by_nccl)
+    if (plugin && by_nccl)
         return plugin->open(&setup, error);
     return open_staged(host, device, setup.sums_in_bf16);
 }

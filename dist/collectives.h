@@ -44,14 +44,14 @@ struct Collectives {
     void (*close)(Collectives *collectives);
 };
 
-/* Uses NCCL if every rank is on a GPU and dist.backend allows it. Otherwise the data go through the
- * host. */
+/* Uses NCCL if every rank has a GPU to itself and dist.backend allows it. Otherwise the data go
+ * through the host. */
 Collectives *collectives_open(HostCollectives *host, Device *device, const Config *config,
                               Error *error);
 
 /* NCCL is a plugin. One rank makes an id, and all then open with it. */
 #define NCCL_PLUGIN_ENTRY "pipeline_nccl"
-enum { NCCL_ID_BYTES = 128 };
+enum { NCCL_ID_BYTES = 128, GPU_UUID_BYTES = 16 };
 
 typedef struct NcclSetup {
     Device *device;
@@ -64,5 +64,6 @@ typedef struct NcclSetup {
 typedef struct NcclPlugin {
     int version;
     bool (*make_id)(char id[NCCL_ID_BYTES], Error *error);
+    bool (*read_uuid)(const Device *device, char uuid[GPU_UUID_BYTES], Error *error);
     Collectives *(*open)(const NcclSetup *setup, Error *error);
 } NcclPlugin;

@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 _Static_assert(sizeof(ncclUniqueId) == NCCL_ID_BYTES, "an id has changed its size");
 
@@ -259,6 +260,16 @@ static bool make_id(char id[NCCL_ID_BYTES], Error *error)
            error_set(error, "NCCL cannot start: %s", ncclGetErrorString(result));
 }
 
+static bool read_uuid(const Device *device, char uuid[GPU_UUID_BYTES], Error *error)
+{
+    struct cudaDeviceProp properties;
+    cudaError_t result = cudaGetDeviceProperties(&properties, device->number);
+    if (result != cudaSuccess)
+        return error_set(error, "cannot identify the GPU: %s", cudaGetErrorString(result));
+    memcpy(uuid, properties.uuid.bytes, GPU_UUID_BYTES);
+    return true;
+}
+
 static Collectives *open_nccl(const NcclSetup *setup, Error *error)
 {
     Device *device = setup->device;
@@ -291,4 +302,4 @@ static Collectives *open_nccl(const NcclSetup *setup, Error *error)
 }
 
 __attribute__((visibility("default")))
-const NcclPlugin pipeline_nccl = {DIST_PLUGIN_VERSION, make_id, open_nccl};
+const NcclPlugin pipeline_nccl = {DIST_PLUGIN_VERSION, make_id, read_uuid, open_nccl};

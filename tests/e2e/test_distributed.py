@@ -162,6 +162,19 @@ def test_nccl_starts_from_mpi_and_from_paddles_variables():
     assert "number 5" in summary()["device"] and weights() == under_mpi
 
 
+@needs_emulator
+def test_trainers_that_share_a_gpu_go_through_the_host_unless_nccl_is_required():
+    short = job("data.train=synth:99", *ON_CUDA, "--fresh")
+    own, shared = ([{"FLAGS_selected_gpus": gpu} for gpu in gpus] for gpus in ("012", "010"))
+    assert "and NCCL" in finish(short, roles(0, 3), own)[0]
+    by_nccl = scores("out")
+    log = finish(short, roles(0, 3), shared)[0]
+    assert "trainers 0 and 2 are on one GPU" in log and "and NCCL" not in log
+    assert scores("out") == pytest.approx(by_nccl, abs=1e-5)
+    for log in finish([*short, "dist.backend=nccl"], roles(0, 3), shared, status=2):
+        assert "NCCL needs a GPU for each" in log
+
+
 NCCL = ROOT / "dist/nccl/nccl.c"
 NCCL_FAULTS = {
     **{name: (wait, ";") for name, wait in guards_in(NCCL).items()},

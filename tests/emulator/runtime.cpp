@@ -80,6 +80,7 @@ cudaError_t cudaGetDeviceCount(int *count)
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 {
     snprintf(properties->name, sizeof properties->name, "emulator");
+    snprintf(properties->uuid.bytes, sizeof properties->uuid.bytes, "%15d", device);
     properties->major = 8;
     properties->minor = 0;
     return cudaSetDevice(device);
