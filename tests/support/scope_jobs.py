@@ -107,6 +107,7 @@ VALUES = {
     "answer.output": "answers",
     "model.pooling": "max",
     "embed.loss": "mse",
+    "embed.max_score": "5",
     "embed.prompts": "ask=w1",
     **dict.fromkeys(["embed.prompt", "embed.query_prompt", "embed.document_prompt"], "none"),
     "kafka.start": "2001-01-01",
