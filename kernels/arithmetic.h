@@ -135,9 +135,16 @@ typedef struct LogisticResult {
     uint64_t units[2];
 } LogisticResult;
 
+ARITHMETIC float arithmetic_mean_factor(const StepDescriptor *step, bool is_mean_by_weight)
+{
+    if (!step)
+        return 1;
+    return is_mean_by_weight ? step->weight_factor : step->example_factor;
+}
+
 ARITHMETIC float arithmetic_logistic_scale(const Logistic *logistic)
 {
-    float scale = logistic->scale * (logistic->step ? logistic->step->example_factor : 1);
+    float scale = logistic->scale * arithmetic_mean_factor(logistic->step, logistic->is_mean_by_weight);
     return scale * (logistic->loss_scale ? logistic->loss_scale->scale : 1);
 }
 
@@ -182,7 +189,7 @@ ARITHMETIC RegressionResult arithmetic_regression(const Regression *job, size_t 
     double weight = is_missing ? 0 : job->weights[row], target = is_missing ? 0 : job->targets[row];
     double prediction = job->mean + (double)job->deviation * job->outputs[row];
     double error = prediction - target;
-    float scale = job->scale * (job->step ? job->step->example_factor : 1) *
+    float scale = job->scale * arithmetic_mean_factor(job->step, job->is_mean_by_weight) *
                   (job->loss_scale ? job->loss_scale->scale : 1);
     RegressionResult result;
     result.gradient = (float)(scale * weight * fmax(-limit, fmin(error / job->deviation, limit)));

@@ -24,7 +24,7 @@ typedef enum Activation {
     ACTIVATION_TANH
 } Activation;
 
-/* y = activation(x weight' + bias) */
+/* y = activation(x weight' + bias); or, with `accumulates`, y = activation(y + x weight'). */
 typedef struct Linear {
     size_t rows, inputs, outputs;
     Activation activation;
@@ -37,6 +37,7 @@ typedef struct Linear {
 
     bool is_x_16_bit, is_y_16_bit;             /* the derivatives have y's type */
     const void *rounded_weight, *rounded_bias; /* copies in 16 bits, or NULL */
+    bool accumulates; /* there is then no bias */
 } Linear;
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */
@@ -170,6 +171,8 @@ typedef struct Logistic {
      * were not sampled. The gradient is then that of the unweighted sample, whose logit is higher
      * by -log(negative_rate). It has the same optimum as the weighted gradient, and less noise. */
     float negative_rate;
+
+    bool is_mean_by_weight; /* the step's weight_factor applies, and not its example_factor */
 } Logistic;
 
 /* Squared error. The prediction is mean + deviation * output, and the accumulator gets its errors,
@@ -186,6 +189,7 @@ typedef struct Regression {
     const LossScale *loss_scale;
     float *gradients;
     MetricAccumulator *accumulator;
+    bool is_mean_by_weight;
 } Regression;
 
 #include "kernels/sequences.h"

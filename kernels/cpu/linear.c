@@ -232,7 +232,7 @@ void cpu_linear_forward(Device *device, const Linear *linear)
               {linear->weight, 1, linear->inputs},
               linear->y,
               linear->outputs,
-              false,
+              linear->accumulates,
               linear->bias,
               linear->activation,
               linear->is_x_sparse};

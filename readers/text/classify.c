@@ -2,63 +2,82 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "readers/formats/labels.h"
-#include "readers/formats/names.h"
+#include "readers/text/classify_targets.h"
 #include "readers/text/formats.h"
 #include "readers/text/windows.h"
+
+#include <math.h>
+
+#define LABEL_NAMES \
+    "label,labels,gold_label,target,class,sentiment,is_duplicate,category,Quality,score"
+#define SECOND_TEXT_NAMES "text_b,text2,text_pair,sentence2,hypothesis,question2,#2 String"
 
 /* The order of the texts makes GLUE's pairs come out the right way round. */
 static const TextFields FIELDS = {
     .usual = {{"text", "text,text_a,text1,sentence1,premise,question1,#1 String,question,sentence,"
-                       "review,content,comment,text_b,text2,text_pair,sentence2,hypothesis,"
-                       "question2,#2 String"},
-              {"label", "label,labels,gold_label,target,class,sentiment,is_duplicate,category,"
-                        "Quality"}},
+                       "review,content,comment," SECOND_TEXT_NAMES},
+              {"label", LABEL_NAMES},
+              {"id", "id"}},
     .roles = ROLE_LABEL,
     .fewest_texts = 1,
-    .needed = "a label, and one text or two"};
+    .needed = "a label, and one text or two",
+    .takes_target = true,
+    .takes_several_labels = true};
+
+/* A model that scores pairs also knows a query and its passage, and takes the query first. */
+static const UsualFields SCORED_TEXTS = {
+    "text", "query,question,text,text_a,text1,sentence1,premise,question1,#1 String,sentence,review,"
+            "content,comment,passage,document,answer," SECOND_TEXT_NAMES};
+
+static bool scores_pairs(Objective objective)
+{
+    return objective == OBJECTIVE_RERANKER || objective == OBJECTIVE_REGRESSION;
+}
 
 bool classify_build_schema(Schema *schema, const Config *config, Error *error)
 {
-    return text_schema_build(schema, config, &FIELDS, error);
+    TextFields fields = FIELDS;
+    if (scores_pairs(config->model.objective)) {
+        fields.usual[0] = SCORED_TEXTS;
+        fields.usual[1].names = LABEL_NAMES ",relevance";
+    }
+    return text_schema_build(schema, config, &fields, error);
 }
 
-static bool read_label(const TextCodec *codec, const Encoding *encoding, Error *error)
+static bool adapt_schema(const TextCodec *codec, const Config *config, Schema *schema, Error *error)
 {
-    const Cell *cell = cells_find(encoding, ROLE_LABEL);
-    Slice text = cell ? label_tidy((Slice){cell->text, cell->size}) : (Slice){"", 0};
-    int64_t label = label_find(&codec->labels, text);
-    encoding_example(encoding)->label = (int32_t)label;
-    if (label >= 0 || encoding->decoding->labels_optional)
+    if (!schema->has_default_names || !scores_pairs(codec->objective))
         return true;
-    encoding->blame->field =
-        cell ? cell->field : field_with_role(encoding->decoding->schema, ROLE_LABEL);
-    encoding->blame->is_unlabelled = label_is_missing(encoding->decoding->config, text);
-    if (encoding->blame->is_unlabelled)
-        return error_set(error, LABEL_MISSING);
-    Bytes known = {0};
-    for (size_t i = 0; i < codec->labels.count && known.size < 120; i++)
-        bytes_print(&known, "%s%s", i ? ", " : "", codec->labels.items[i]);
-    error_set(error, "field %.80s: \"%.*s\" is not among the labels: %s", cell->field->name,
-              (int)MINIMUM(text.size, 40), text.text, known.data);
-    bytes_free(&known);
-    return false;
+    Config stated = *config;
+    stated.model.objective = codec->objective;
+    schema_free(schema);
+    return classify_build_schema(schema, &stated, error);
+}
+
+static bool refuse_repeated(const TextCodec *codec, const Field *field, Error *error)
+{
+    bool may_be_list = (field->roles & ROLE_LABEL) && codec->objective == OBJECTIVE_SINGLE_LABEL;
+    return error_set(error, "field %.80s: it has more than one value%s", field->name,
+                     may_be_list ? ", which needs model.objective = multi_label" : "");
 }
 
 /* With no [fields], a record may have several cells with default names. Logs which ones are
  * used. */
-static bool check_choice(const Encoding *encoding, Error *error)
+static bool check_choice(const TextCodec *codec, const Encoding *encoding, Error *error)
 {
     const Cell *label = cells_find(encoding, ROLE_LABEL), *text = cells_find(encoding, ROLE_TEXT);
     bool has_default_names = encoding->decoding->schema->has_default_names;
+    bool takes_lists = codec->objective == OBJECTIVE_MULTI_LABEL || codec->targets > 1;
     for (const Cell *cell = encoding->cells; cell < encoding->cells + encoding->count; cell++) {
         const Cell *first = cell->field->roles & ROLE_LABEL  ? label
                             : cell->field->roles & ROLE_TEXT ? text
                                                              : cell;
         if (cell == first || (first == label && encoding->decoding->labels_optional))
             continue;
+        if (cell->field == first->field && first == label && takes_lists)
+            continue;
         if (cell->field == first->field)
-            return error_set(error, "field %.80s: it has more than one value", cell->field->name);
+            return refuse_repeated(codec, cell->field, error);
         if (has_default_names && first == label)
             log_once("warning: the label is %s, and not %s; [fields] can say otherwise",
                      first->field->name, cell->field->name);
@@ -75,7 +94,8 @@ static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice
     size_t wanted = schema->has_default_names ? 1 : schema->texts;
     if (count < wanted || count > 2)
         return encoding_refuse_texts(count, wanted == 2 ? "two" : "one or two", error);
-    if (!check_choice(encoding, error) || !read_label(codec, encoding, error))
+    note_add_id(encoding);
+    if (!check_choice(codec, encoding, error) || !classify_read_labels(codec, encoding, error))
         return false;
     encoding_add_text(codec, encoding, 0, texts[0], 0);
     encoding_add_text(codec, encoding, 1, texts[1], 0);
@@ -105,6 +125,40 @@ static void cut_record(const TextCodec *codec, Cut *cut)
     cut->size = cut->sizes[0] + cut->sizes[1] + cut->specials;
 }
 
+/* A label's weight w multiplies the loss of its positive part, as PyTorch's pos_weight does. That
+ * equals the plain loss of another target, with another weight. */
+static WindowTarget weigh_target(const TextCodec *codec, size_t output, float value)
+{
+    if (codec->objective == OBJECTIVE_REGRESSION || isnan(value))
+        return (WindowTarget){value, 1};
+    value = fminf(fmaxf(value, 0), 1) * (1 - codec->smoothing) + codec->smoothing / 2;
+    if (!codec->class_weights)
+        return (WindowTarget){value, 1};
+    float positive = codec->class_weights[output] * value, weight = positive + (1 - value);
+    return (WindowTarget){weight > 0 ? positive / weight : 0, weight};
+}
+
+/* The values are expanded in the second half of the note, and so need no memory of their own. */
+static void emit_targets(const TextCodec *codec, const Cut *cut, Examples *batch)
+{
+    size_t count = codec->targets;
+    float *pairs = (float *)examples_extend_note(batch, count * sizeof(WindowTarget));
+    classify_expand_targets(codec, cut->note, cut->example.label, pairs + count);
+    for (size_t i = 0; i < count; i++) {
+        WindowTarget target = weigh_target(codec, i, pairs[count + i]);
+        memcpy(pairs + 2 * i, &target, sizeof target);
+    }
+}
+
+WindowTarget classify_window_target(const Examples *windows, size_t window, size_t output)
+{
+    const char *note;
+    examples_note(windows, window, &note);
+    WindowTarget target;
+    memcpy(&target, note + output * sizeof target, sizeof target);
+    return target;
+}
+
 /* The class is read from the opening token. A model with a memory has that token last. */
 static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples *batch)
 {
@@ -114,6 +168,10 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
     window_add_texts(codec, cut, window, batch);
     if (codec->memory)
         window_add_special(batch, opening, 0);
+    if (codec->targets)
+        emit_targets(codec, cut, batch);
+    else if (codec->class_weights && cut->example.label >= 0)
+        batch->contexts[batch->count].weight *= codec->class_weights[cut->example.label];
 }
 
-const TextRecords CLASSIFY_RECORDS = {encode, cut_record, emit, NULL};
+const TextRecords CLASSIFY_RECORDS = {encode, cut_record, emit, .adapt_schema = adapt_schema};

@@ -29,6 +29,7 @@ typedef struct Cut {
     const uint64_t *tokens[2];
     size_t sizes[2]; /* of the two texts, as far as they are kept */
     TextExample example;
+    Slice note;
     size_t specials; /* how many special tokens each window has */
     size_t windows;
     bool is_truncated, is_dropped;
@@ -53,6 +54,9 @@ typedef struct TextRecords {
 
     /* Whether a window holds what the labels point to. NULL if every window does. */
     bool (*has_answer)(const Cut *cut, size_t window);
+
+    /* Builds the schema anew, if the model's own settings change its usual names. May be NULL. */
+    bool (*adapt_schema)(const TextCodec *codec, const Config *config, Schema *schema, Error *error);
 } TextRecords;
 
 struct TextCodec {
@@ -60,6 +64,14 @@ struct TextCodec {
     const TextRecords *records;
     Tokenizer *tokenizers[2]; /* of the two texts; usually the same one */
     Strings labels;
+
+    /* For a head on a whole text. */
+    Objective objective;
+    size_t targets;       /* how many numbers each window is labelled with; 0 for one class */
+    char label_separator; /* within a cell; or 0 */
+    bool lists_labels;    /* the training data had lists of labels, and not multi-hot vectors */
+    float *class_weights; /* for training, one for each label; or NULL */
+    float smoothing;      /* train.smoothing, for targets that are probabilities */
 
     size_t longest;          /* tokens in a window */
     size_t stride;           /* from one window's start to the next, where a text slides */

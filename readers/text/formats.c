@@ -45,6 +45,8 @@ bool text_schema_build(Schema *schema, const Config *config, const TextFields *f
 {
     if (!schema_build_fields(schema, config, error))
         return false;
+    if (fields->takes_several_labels)
+        schema->labels = MINIMUM(schema->labels, 1);
     bool is_valid = schema->count ? check_roles(schema, fields, config->job.task, error)
                                   : build_usual_schema(schema, fields, error);
     return is_valid && schema_add_selection(schema, config, error);

@@ -15,6 +15,7 @@ typedef struct TextFields {
     size_t fewest_texts;
     const char *needed; /* completes "[fields] needs ..." */
     bool takes_target;  /* its label may be a number, and have the role target */
+    bool takes_several_labels; /* columns, which its codec reads. Schema.labels is then 1 */
 } TextFields;
 
 /* The config's [fields], if they suit the task; or, if it has none, all the usual names. */

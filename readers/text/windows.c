@@ -35,6 +35,7 @@ static Cut cut_of(const TextCodec *codec, const Examples *records, size_t record
                .example = text->examples[record],
                .windows = 1,
                .is_dropped = text->examples[record].status == RECORD_DROPPED};
+    cut.note.size = examples_note(records, record, &cut.note.text);
     if (size) {
         cut.tokens[0] = text->tokens + first;
         cut.tokens[1] = text->tokens + first + middle;

@@ -272,7 +272,7 @@ void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss)
     if (!tape_is_healthy(tape))
         return;
     loss.step = tape->step;
-    loss.rows = logits->rows;
+    loss.rows = logits->rows * logits->columns;
     loss.logits = logits->data;
     loss.gradients = tape_gradient(tape, logits);
     tape->device->logistic_loss(tape->device, &loss);
@@ -284,7 +284,7 @@ void tape_regression_loss(Tape *tape, Tensor *outputs, Regression loss)
     if (!tape_is_healthy(tape))
         return;
     loss.step = tape->step;
-    loss.rows = outputs->rows;
+    loss.rows = outputs->rows * outputs->columns;
     loss.outputs = outputs->data;
     loss.gradients = tape_gradient(tape, outputs);
     tape->device->regression_loss(tape->device, &loss);

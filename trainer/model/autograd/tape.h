@@ -86,7 +86,7 @@ Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchan
 /* The result has no gradient. With `learn`, x is first added to the running `moments`. */
 Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool learn);
 
-/* Accumulates the loss of these logits. When learning, it also sets their gradient for
+/* Accumulates the loss of these logits, each of which has a label. When learning, it also sets their gradient for
  * tape_backward. The tape sets the rows, step, logits and gradients of `loss`. */
 void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss);
 void tape_regression_loss(Tape *tape, Tensor *outputs, Regression loss);

@@ -196,7 +196,7 @@ bool text_model_build(Model *model, Error *error)
     text->task = model->task->variant;
     model->codec = &text->codec.codec;
     model->options.most_floats = 0; /* pretrained_check_size has checked the size */
-    if (!text_codec_open(&text->codec, &text->shape, model->files, model->config, error) ||
+    if (!text_codec_open(&text->codec, &text->shape, &model->schema, model->files, model->config, error) ||
         !check_fits(model, error))
         return false;
     Builder builder = {.model = model, .shape = &text->shape};

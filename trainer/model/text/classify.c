@@ -4,6 +4,7 @@
 #include "readers/text/classify.h"
 #include "readers/text/formats.h"
 #include "readers/text/windows.h"
+#include "trainer/model/text/classify_config.h"
 #include "trainer/model/text/codec_setup.h"
 #include "trainer/model/text/task.h"
 
@@ -14,14 +15,7 @@
 static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *settings,
                       const Config *config, Error *error)
 {
-    model_config_labels(settings, &codec->labels);
-    if (shape->problem == PROBLEM_UNKNOWN)
-        return error_usage(error, "config.json: the problem_type %.80s is not supported",
-                           json_get_string(settings, "problem_type"));
-    if (shape->problem == PROBLEM_REGRESSION || !codec->labels.count)
-        return error_usage(
-            error, "the model gives scores and not classes, and regression is not supported");
-    if (!text_codec_set_length(codec, shape, config, SIZE_MAX, error))
+    if (!classify_config_read(settings, config, codec, error) || !text_codec_set_length(codec, shape, config, SIZE_MAX, error))
         return false;
     size_t room = codec->longest - windows_specials(codec, true);
     codec->longest_fixed = MINIMUM(codec->longest_fixed, room / 2);
@@ -58,9 +52,42 @@ static void pack_pooled_tokens(const Packer *packer, MicroBatch *batch)
 static void collate(const Packer *packer, MicroBatch *batch)
 {
     pack_pooled_tokens(packer, batch);
-    LabelWriter writer = packer_begin_labels(packer, batch, packer->sizes.sequences);
-    for (size_t i = 0; i < packer->count; i++)
-        packer_add_label(&writer, i, packer_example(packer, i)->label);
+    size_t targets = packer->text->codec.targets;
+    LabelWriter writer =
+        packer_begin_labels(packer, batch, packer->sizes.sequences * MAXIMUM(targets, 1));
+    for (size_t i = 0; i < packer->count; i++) {
+        if (!targets)
+            packer_add_label(&writer, i, packer_example(packer, i)->label);
+        for (size_t output = 0; output < targets; output++) {
+            WindowTarget target = classify_window_target(packer->windows, packer->members[i], output);
+            packer_add_target(&writer, i, target.value);
+            writer.weights[-1] *= target.weight;
+        }
+    }
+}
+
+/* The losses are those of transformers: the mean binary cross-entropy or squared error over all
+ * outputs. The device's regression gives the gradient of half the squared error. */
+static void add_target_loss(const Forward *forward, Tensor *logits, Softmax loss)
+{
+    if (forward->text->codec.objective == OBJECTIVE_REGRESSION)
+        tape_regression_loss(forward->tape, logits,
+                             (Regression){.targets = forward->batch.targets,
+                                          .weights = loss.weights,
+                                          .deviation = 1,
+                                          .scale = 2 * loss.scale,
+                                          .loss_scale = loss.loss_scale,
+                                          .accumulator = loss.accumulator,
+                                          .is_mean_by_weight = true});
+    else
+        tape_logistic_loss(forward->tape, logits,
+                           (Logistic){.labels = forward->batch.targets,
+                                      .weights = loss.weights,
+                                      .scale = loss.scale,
+                                      .loss_scale = loss.loss_scale,
+                                      .accumulator = loss.accumulator,
+                                      .is_mean_by_weight = true});
+    tape_backward(forward->tape);
 }
 
 static Tensor *run(Forward *forward, Softmax loss)
@@ -74,98 +101,94 @@ static Tensor *run(Forward *forward, Softmax loss)
     x = forward_linear(forward, text->pooler, x, text->shape.pooling);
     x = forward_dropout(forward, text->head.weight, x, dropout, row_keys);
     Tensor *logits = forward_logits(forward, x);
-    tape_softmax_loss(forward->tape, logits, loss);
+    if (text->codec.targets)
+        add_target_loss(forward, logits, loss);
+    else
+        tape_softmax_loss(forward->tape, logits, loss);
     return logits;
 }
 
-static void add_window(void *sums, const TextPredictor *predictor, size_t window, size_t record)
+static void add_softmax(const float *logits, size_t classes, double *sums)
 {
-    size_t classes = predictor->codec.labels.count;
-    const float *logits = predictor->logits + window * classes;
     double largest = -INFINITY, total = 0;
     for (size_t i = 0; i < classes; i++)
         largest = MAXIMUM(largest, logits[i]);
     for (size_t i = 0; i < classes; i++)
         total += exp(logits[i] - largest);
     for (size_t i = 0; i < classes; i++)
-        ((double *)sums)[record * classes + i] += exp(logits[i] - largest) / total;
+        sums[i] += exp(logits[i] - largest) / total;
 }
 
-/* Each label has a probability of its own, so the windows are counted too. */
-static void add_multi_label_window(void *context, const TextPredictor *predictor, size_t window,
-                                   size_t record)
+static void add_window(void *context, const TextPredictor *predictor, size_t window, size_t record)
 {
     ClassPredictor *self = context;
-    size_t classes = predictor->codec.labels.count;
-    const float *logits = predictor->logits + window * classes;
-    for (size_t i = 0; i < classes; i++)
-        self->sums[record * classes + i] += 1 / (1 + exp(-(double)logits[i]));
+    Objective objective = predictor->codec.objective;
+    size_t outputs = predictor->codec.labels.count;
+    const float *logits = predictor->logits + window * outputs;
+    double *sums = self->results + record * outputs;
     self->windows[record]++;
-}
-
-/* Ends a line with each sum over `total`. */
-static void append_probabilities(Bytes *out, const Strings *labels, const double *sums,
-                                 double total)
-{
-    for (size_t i = 0; i < labels->count; i++) {
-        bytes_print(out, i ? ", " : ", \"probabilities\": {");
-        bytes_append_json(out, labels->items[i], strlen(labels->items[i]));
-        bytes_print(out, isnan(sums[i] / total) ? ": null" : ": %.9g", (float)(sums[i] / total));
+    if (objective == OBJECTIVE_SINGLE_LABEL) {
+        add_softmax(logits, outputs, sums);
+        return;
     }
-    bytes_print(out, "}}\n");
+    for (size_t i = 0; i < outputs; i++)
+        sums[i] += objective == OBJECTIVE_MULTI_LABEL ? 1 / (1 + exp(-(double)logits[i])) : logits[i];
 }
 
-static void append_multi_label_line(Bytes *out, const Strings *labels, const double *sums,
-                                    double windows)
-{
-    bytes_print(out, "{\"labels\": [");
-    for (size_t i = 0, listed = 0; i < labels->count; i++)
-        if (sums[i] / windows > 0.5) {
-            bytes_print(out, "%s", listed++ ? ", " : "");
-            bytes_append_json(out, labels->items[i], strlen(labels->items[i]));
-        }
-    bytes_print(out, "]");
-    append_probabilities(out, labels, sums, windows);
-}
-
-/* Returns the likeliest class. */
-static size_t append_line(Bytes *out, const Strings *labels, const double *sums)
+size_t classify_likeliest(const double *results, size_t count)
 {
     size_t best = 0;
-    double total = 0;
-    for (size_t i = 0; i < labels->count; i++) {
-        total += sums[i];
-        best = sums[i] > sums[best] ? i : best;
-    }
-    bytes_print(out, "{\"label\": ");
-    bytes_append_json(out, labels->items[best], strlen(labels->items[best]));
-    append_probabilities(out, labels, sums, total);
+    for (size_t i = 1; i < count; i++)
+        best = results[i] > results[best] ? i : best;
     return best;
 }
 
-static bool predict_multi_label(ClassPredictor *self, const Examples *records, Bytes *lines,
-                                Error *error)
+static void append_number(Bytes *out, double number)
 {
-    const Strings *labels = &self->base.codec.labels;
-    ARRAY_RESERVE(self->windows, self->window_capacity, records->count);
-    memset(self->windows, 0, records->count * sizeof *self->windows);
-    if (!text_predictor_run(&self->base, records, add_multi_label_window, self, error))
-        return false;
-    for (size_t i = 0; i < records->count; i++)
-        append_multi_label_line(lines, labels, self->sums + i * labels->count, self->windows[i]);
-    return true;
+    bytes_print(out, isfinite((float)number) ? "%.9g" : "null", (float)number);
 }
 
-static bool predict_single_label(ClassPredictor *self, const Examples *records, Bytes *lines,
-                                 Error *error)
+static void append_label(Bytes *out, const Strings *labels, size_t index)
 {
-    const Strings *labels = &self->base.codec.labels;
-    ARRAY_RESERVE(self->classes, self->class_capacity, records->count);
-    if (!text_predictor_run(&self->base, records, add_window, self->sums, error))
-        return false;
-    for (size_t i = 0; i < records->count; i++)
-        self->classes[i] = append_line(lines, labels, self->sums + i * labels->count);
-    return true;
+    bytes_append_json(out, labels->items[index], strlen(labels->items[index]));
+}
+
+static void append_by_label(Bytes *out, const char *key, const Strings *labels,
+                            const double *results)
+{
+    bytes_print(out, "\"%s\": {", key);
+    for (size_t i = 0; i < labels->count; i++) {
+        bytes_print(out, "%s", i ? ", " : "");
+        append_label(out, labels, i);
+        bytes_print(out, ": ");
+        append_number(out, results[i]);
+    }
+    bytes_print(out, "}");
+}
+
+static void append_result(Bytes *out, const TextCodec *codec, const double *results)
+{
+    const Strings *labels = &codec->labels;
+    if (codec->objective == OBJECTIVE_SINGLE_LABEL) {
+        bytes_print(out, "\"label\": ");
+        append_label(out, labels, classify_likeliest(results, labels->count));
+        bytes_print(out, ", ");
+        append_by_label(out, "probabilities", labels, results);
+    } else if (codec->objective == OBJECTIVE_MULTI_LABEL) {
+        bytes_print(out, "\"labels\": [");
+        for (size_t i = 0, listed = 0; i < labels->count; i++)
+            if (results[i] > LABEL_THRESHOLD) {
+                bytes_print(out, "%s", listed++ ? ", " : "");
+                append_label(out, labels, i);
+            }
+        bytes_print(out, "], ");
+        append_by_label(out, "probabilities", labels, results);
+    } else if (labels->count == 1) {
+        bytes_print(out, "\"score\": ");
+        append_number(out, *results);
+    } else {
+        append_by_label(out, "scores", labels, results);
+    }
 }
 
 static bool predict(Predictor *base, const Examples *records, Features *collated,
@@ -173,13 +196,21 @@ static bool predict(Predictor *base, const Examples *records, Features *collated
 {
     (void)collated;
     ClassPredictor *self = (ClassPredictor *)base;
-    const Strings *labels = &self->base.codec.labels;
-    ARRAY_RESERVE(self->sums, self->sum_capacity, records->count * labels->count);
-    memset(self->sums, 0, records->count * labels->count * sizeof *self->sums);
-    bool is_multi_label = self->base.text->shape.problem == PROBLEM_MULTI_LABEL;
-    if (!(is_multi_label ? predict_multi_label : predict_single_label)(self, records,
-                                                                       &predictions->lines, error))
+    size_t outputs = self->base.codec.labels.count;
+    ARRAY_RESERVE(self->results, self->result_capacity, records->count * outputs);
+    ARRAY_RESERVE(self->windows, self->window_capacity, records->count);
+    memset(self->results, 0, records->count * outputs * sizeof *self->results);
+    memset(self->windows, 0, records->count * sizeof *self->windows);
+    if (!text_predictor_run(&self->base, records, add_window, self, error))
         return false;
+    for (size_t record = 0; record < records->count; record++) {
+        double *results = self->results + record * outputs;
+        for (size_t i = 0; i < outputs; i++)
+            results[i] /= self->windows[record];
+        note_begin_line(records, record, &predictions->lines);
+        append_result(&predictions->lines, &self->base.codec, results);
+        bytes_print(&predictions->lines, "}\n");
+    }
     predictions->count += records->count;
     return true;
 }
@@ -187,8 +218,7 @@ static bool predict(Predictor *base, const Examples *records, Features *collated
 static void close_predictor(Predictor *base)
 {
     ClassPredictor *self = (ClassPredictor *)base;
-    free(self->classes);
-    free(self->sums);
+    free(self->results);
     free(self->windows);
     text_predictor_close(base);
 }

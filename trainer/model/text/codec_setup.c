@@ -4,6 +4,7 @@
 #include "readers/text/windows.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* With model.parity, scoring allocates a memory for each lane that model.json says training had. */
 enum { MOST_PARITY_LANES = 1024 };
@@ -103,7 +104,7 @@ static bool configure_codec(TextCodec *codec, ModelConfig *shape, const json_t *
     return head->configure(codec, shape, settings, config, error);
 }
 
-bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
+bool text_codec_open(TextCodec *codec, ModelConfig *shape, Schema *schema, const json_t *files,
                      const Config *config, Error *error)
 {
     codec->answerless_share = config->data.answerless;
@@ -115,7 +116,8 @@ bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
         return false;
     override_dropout(shape, config);
     text_codec_finish(codec);
-    return true;
+    const TextRecords *records = codec->records;
+    return !records->adapt_schema || records->adapt_schema(codec, config, schema, error);
 }
 
 void text_codec_close(TextCodec *codec)
@@ -124,4 +126,5 @@ void text_codec_close(TextCodec *codec)
         tokenizer_close(codec->tokenizers[1]);
     tokenizer_close(codec->tokenizers[0]);
     strings_free(&codec->labels);
+    free(codec->class_weights);
 }

@@ -5,7 +5,7 @@
 #include "trainer/model/text/text.h"
 
 /* It needs no model. Close the codec even if this fails. */
-bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
+bool text_codec_open(TextCodec *codec, ModelConfig *shape, Schema *schema, const json_t *files,
                      const Config *config, Error *error);
 void text_codec_close(TextCodec *codec);
 

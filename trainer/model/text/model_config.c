@@ -87,21 +87,6 @@ static bool read_family(const json_t *settings, ModelConfig *shape, Error *error
     return true;
 }
 
-/* Without a problem_type, transformers takes a single output for a regression. */
-Problem model_config_problem(const json_t *settings)
-{
-    const char *type = json_get_string(settings, "problem_type");
-    const json_t *names = json_object_get(settings, "id2label");
-    size_t outputs =
-        names ? json_object_size(names) : model_config_size(settings, "num_labels", "", 2);
-    if (!strcmp(type, "multi_label_classification"))
-        return PROBLEM_MULTI_LABEL;
-    if (!strcmp(type, "regression") || outputs == 1)
-        return PROBLEM_REGRESSION;
-    return !*type || !strcmp(type, "single_label_classification") ? PROBLEM_SINGLE_LABEL
-                                                                  : PROBLEM_UNKNOWN;
-}
-
 static bool has_valid_sizes(const ModelConfig *shape)
 {
     if (!shape->layers || !shape->width || !shape->heads || !shape->feed_forward)
@@ -137,7 +122,6 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
     shape->sequence_head_dropout =
         model_config_probability(settings, "classifier_dropout", "", shape->dropout);
     shape->pooling = ACTIVATION_TANH;
-    shape->problem = model_config_problem(settings);
     if (shape->family->read)
         shape->family->read(settings, shape);
     if (!has_valid_sizes(shape))
@@ -238,10 +222,16 @@ bool model_config_has_head(const json_t *settings, const Task *task)
 }
 
 /* transformers writes no id2label for two unnamed classes. */
+size_t model_config_outputs(const json_t *settings)
+{
+    const json_t *names = json_object_get(settings, "id2label");
+    return names ? json_object_size(names) : model_config_size(settings, "num_labels", "", 2);
+}
+
 void model_config_labels(const json_t *settings, Strings *labels)
 {
     const json_t *names = json_object_get(settings, "id2label");
-    for (size_t i = 0; i < (names ? json_object_size(names) : 2); i++) {
+    for (size_t i = 0, count = model_config_outputs(settings); i < count; i++) {
         char number[24];
         snprintf(number, sizeof number, "%zu", i);
         const char *name = json_get_string(names, number);

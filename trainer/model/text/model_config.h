@@ -6,14 +6,6 @@
 #include "trainer/model/task.h"
 #include "trainer/model/text/param_names.h"
 
-/* What a sequence classifier's outputs stand for: transformers' problem_type. */
-typedef enum Problem {
-    PROBLEM_SINGLE_LABEL,
-    PROBLEM_MULTI_LABEL,
-    PROBLEM_REGRESSION,
-    PROBLEM_UNKNOWN
-} Problem;
-
 typedef struct ModelConfig {
     const Family *family;
     size_t layers, width, heads, feed_forward;
@@ -28,10 +20,7 @@ typedef struct ModelConfig {
     bool skips_attention_dropout; /* there is none after the attention's output projection */
     bool is_prenorm, is_tied;
     bool is_original; /* model.parity: the translator reproduces Paddle's */
-    Problem problem;
 } ModelConfig;
-
-Problem model_config_problem(const json_t *settings);
 
 /* The config.json among these files, parsed. */
 json_t *model_config_parse(const json_t *files, Error *error);
@@ -55,6 +44,7 @@ json_t *model_config_add_memory(const ModelConfig *shape, const Config *config);
 
 /* Whether the model has the head of this task; and the classes of a classifier's head. */
 bool model_config_has_head(const json_t *settings, const Task *task);
+size_t model_config_outputs(const json_t *settings);
 void model_config_labels(const json_t *settings, Strings *labels);
 
 /* Gives it the head of this task, with these classes if there are any. */

@@ -17,6 +17,8 @@ Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device
     codec->answerless_share = 1;
     codec->counts_both_readings = model->config->train.eval_all;
     codec->counts = NULL;
+    codec->class_weights = NULL;
+    codec->smoothing = 0;
     codec->lanes = codec->is_original ? codec->lanes : MINIMUM(codec->lanes, LANES);
     predictor->config = model->config;
     predictor->pass.model = model;

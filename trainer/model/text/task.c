@@ -17,7 +17,7 @@ void text_describe(const Model *model, json_t *metadata)
     if (!config->model.init)
         metadata_add_given(settings, config, "model",
                            "layers,width,heads,feed_forward,norm,tied,vocabulary,merges");
-    metadata_add_given(settings, config, "model", "memory,parity,labels");
+    metadata_add_given(settings, config, "model", "memory,parity,labels,objective,label_separator");
     metadata_add_usage(metadata, config);
 }
 

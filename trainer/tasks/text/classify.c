@@ -1,107 +1,126 @@
-/* The training half of the task classify. */
-#include "trainer/model/text/classify.h"
+/* The training half of the task classify. Each objective has its own metrics. */
+#include "readers/text/classify.h"
 
-#include "pipeline/base/memory.h"
+#include "trainer/model/text/text.h"
 #include "trainer/tasks/class_metrics.h"
 #include "trainer/tasks/text/classify_guess.h"
 #include "trainer/tasks/text/classify_labels.h"
+#include "trainer/tasks/text/classify_metrics.h"
 #include "trainer/tasks/text/convert.h"
 #include "trainer/tasks/text/inspect.h"
 #include "trainer/tasks/text/training.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-static const MetricName METRICS[] = {TEXT_METRIC_NAMES, {"f1", "f1", "F1", 2}, {0}};
+#include <math.h>
 
 static json_t *model_files(const Config *config, const ModelDir *resumed, const char *folder,
                            Error *error)
 {
-    ModelInit init = {true, model_init_learn_wordpiece, classify_choose_labels};
+    ModelInit init = {true, model_init_learn_wordpiece, classify_choose_head,
+                      .prepare = classify_prepare_scan};
     return model_init_files(&init, config, resumed, folder, error);
 }
 
-typedef struct ClassEvaluator {
-    Evaluator base;
-    const ClassPredictor *predictor;
-    ClassCounts counts[];
-} ClassEvaluator;
-
-static bool count_classes(Evaluator *base, const Examples *records, const Predictions *predictions,
-                          Error *error)
+static void describe_labels(const TextCodec *codec, const Examples *windows, size_t row,
+                            json_t *window)
 {
-    (void)predictions, (void)error;
-    ClassEvaluator *self = (ClassEvaluator *)base;
-    for (size_t i = 0; i < records->count; i++) {
-        size_t label = (size_t)records->text.examples[i].label, best = self->predictor->classes[i];
-        float weight = records->contexts[i].weight;
-        self->counts[label].actual += weight;
-        self->counts[best].predicted += weight;
-        if (best == label)
-            self->counts[best].correct += weight;
+    const Strings *names = &codec->labels;
+    bool is_multi_label = codec->objective == OBJECTIVE_MULTI_LABEL;
+    if (codec->objective == OBJECTIVE_SINGLE_LABEL) {
+        json_object_set_new(window, "label",
+                            json_text(names->items[windows->text.examples[row].label]));
+        return;
     }
-    return true;
-}
-
-/* With two classes, F1 is that of the second class. With more, it is the mean over those that
- * occur. */
-static json_t *measure(Evaluator *base, Error *error)
-{
-    (void)error;
-    const ClassEvaluator *self = (ClassEvaluator *)base;
-    size_t classes = self->predictor->base.codec.labels.count;
-    double all = 0, correct = 0, f1 = 0, counted = 0;
-    for (size_t i = 0; i < classes; i++) {
-        ClassCounts counts = self->counts[i];
-        all += counts.actual;
-        correct += counts.correct;
-        if ((i || classes > 2) && counts.actual + counts.predicted > 0) {
-            f1 += 2 * counts.correct / (counts.actual + counts.predicted);
-            counted++;
-        }
+    if (names->count == 1 && !is_multi_label) {
+        json_object_set_new(window, "target",
+                            json_measure(classify_window_target(windows, row, 0).value));
+        return;
     }
-    return json_pack("{so so so}", "loss",
-                     json_measure(text_predictor_loss(&self->predictor->base)), "accuracy",
-                     json_measure(correct / all), "f1", json_measure(100 * f1 / counted));
-}
-
-static void close_evaluator(Evaluator *base)
-{
-    free(base);
-}
-
-static Evaluator *open_evaluator(const EvaluatorOptions *options, Error *error)
-{
-    if (text_model(options->model)->shape.problem == PROBLEM_MULTI_LABEL)
-        return error_usage(error, "`eval` cannot measure a multi-label model; `predict` scores it"),
-               NULL;
-    const ClassPredictor *predictor = (const ClassPredictor *)options->predictor;
-    size_t classes = predictor->base.codec.labels.count;
-    ClassEvaluator *self = memory_allocate(1, sizeof *self + classes * sizeof(ClassCounts));
-    self->base = (Evaluator){count_classes, measure, close_evaluator};
-    self->predictor = predictor;
-    return &self->base;
-}
-
-static void describe_label(const TextCodec *codec, const TextExample *example, json_t *window)
-{
-    json_object_set_new(window, "label", json_text(codec->labels.items[example->label]));
+    json_t *targets = json_object();
+    for (size_t i = 0; i < names->count; i++) {
+        float value = classify_window_target(windows, row, i).value;
+        if (value != 0 || !is_multi_label)
+            json_object_set_new(targets, names->items[i], json_measure(value));
+    }
+    json_object_set_new(window, "targets", targets);
 }
 
 static bool inspect(const Config *config, uint64_t count, Printing *print, Error *error)
 {
-    return text_inspect(config, count, describe_label, print, error);
+    return text_inspect(config, count, describe_labels, print, error);
 }
 
+static void append_regression_progress(Bytes *line, Metrics overall, Metrics recent)
+{
+    (void)overall;
+    bytes_print(line, "loss %.4f  RMSE %.4f", recent.loss, sqrt(recent.loss));
+}
+
+static const TrainingTask *variant_for_model(const Model *model);
+
+#define CLASSIFY_MEMBERS                                                                          \
+    .variant_for_model = variant_for_model, .optimizer_hints = text_optimizer_hints,              \
+    .model_files = model_files, .review = text_review, .recognises = classify_recognises,         \
+    .guess = classify_guess, .inspect = inspect, .convert = text_convert
+
+static const MetricName CLASS_METRICS[] = {
+    TEXT_METRIC_NAMES, {"f1", "f1", "F1", 2}, CLASS_METRIC_NAMES, {0}};
+
 const TrainingTask training_classify = {TEXT_TRAINING_MEMBERS,
-                                        .optimizer_hints = text_optimizer_hints,
-                                        .model_files = model_files,
-                                        .review = text_review,
-                                        .metric_names = METRICS,
+                                        CLASSIFY_MEMBERS,
+                                        .metric_names = CLASS_METRICS,
                                         .dev_metric = "f1",
                                         .best_metric = "accuracy",
-                                        .open_evaluator = open_evaluator,
-                                        .recognises = classify_recognises,
-                                        .guess = classify_guess,
-                                        .inspect = inspect,
-                                        .convert = text_convert};
+                                        .open_evaluator = classify_open_class_evaluator};
+
+static const MetricName LABEL_METRICS[] = {TEXT_METRIC_NAMES,
+                                           {"f1", "f1", "Micro F1", 2},
+                                           CLASS_METRIC_NAMES,
+                                           {"exact_match", "exact match", NULL, 2},
+                                           {0}};
+
+static const TrainingTask MULTI_LABEL = {TEXT_TRAINING_MEMBERS,
+                                         CLASSIFY_MEMBERS,
+                                         .metric_names = LABEL_METRICS,
+                                         .dev_metric = "f1",
+                                         .best_metric = "f1",
+                                         .open_evaluator = classify_open_class_evaluator};
+
+static const MetricName REGRESSION_METRICS[] = {
+    {"loss", "loss", "Loss", 4},     {"rmse", "RMSE", "RMSE", 4},
+    {"mae", "MAE", NULL, 4},         {"pearson", "Pearson", NULL, 4},
+    {"spearman", "Spearman", "Spearman's correlation", 4}, {0}};
+
+static const TrainingTask REGRESSION = {TEXT_TRAINING_FUNCTIONS,
+                                        CLASSIFY_MEMBERS,
+                                        .metric_names = REGRESSION_METRICS,
+                                        .running_metrics = metrics_of_target,
+                                        .append_progress = append_regression_progress,
+                                        .running_metric = "rmse",
+                                        .dev_metric = "spearman",
+                                        .best_metric = "spearman",
+                                        .open_evaluator = classify_open_score_evaluator};
+
+static const MetricName RERANKER_METRICS[] = {TEXT_METRIC_NAMES,
+                                              {"pearson", "Pearson", NULL, 4},
+                                              {"spearman", "Spearman", "Spearman's correlation", 4},
+                                              {"mrr", "MRR", NULL, 4},
+                                              {"map", "MAP", NULL, 4},
+                                              {"ndcg_at_10", "nDCG@10", NULL, 4},
+                                              {0}};
+
+static const TrainingTask RERANKER = {TEXT_TRAINING_MEMBERS,
+                                      CLASSIFY_MEMBERS,
+                                      .metric_names = RERANKER_METRICS,
+                                      .dev_metric = "spearman",
+                                      .best_metric = "spearman",
+                                      .open_evaluator = classify_open_score_evaluator};
+
+static const TrainingTask *variant_for_model(const Model *model)
+{
+    switch (text_model(model)->codec.objective) {
+    case OBJECTIVE_MULTI_LABEL: return &MULTI_LABEL;
+    case OBJECTIVE_REGRESSION: return &REGRESSION;
+    case OBJECTIVE_RERANKER: return &RERANKER;
+    default: return &training_classify;
+    }
+}

@@ -3,6 +3,8 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/labels.h"
+#include "readers/text/classify_targets.h"
+#include "trainer/tasks/init/language.h"
 #include "trainer/tasks/init/settings.h"
 #include "trainer/tasks/init/words.h"
 #include "trainer/tasks/text/classify_label_kinds.h"
@@ -11,7 +13,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_CLASSES = 200, MOST_GRADES = 11, MOST_OTHERS_SHOWN = 8 };
+enum { MOST_CLASSES = 200, MOST_GRADES = 11, MOST_OTHERS_SHOWN = 8, FEWEST_LABEL_COLUMNS = 3 };
 
 /* A table is a click log, and its prose a mere title, if it has more features than these. */
 enum { MOST_BESIDE_SHORT_TEXT = 2, MOST_BESIDE_LONG_TEXT = 16, LONG_TEXT_WORDS = 7 };
@@ -23,6 +25,7 @@ static const char TRAIN_SECTION[] =
 /* The columns that make a job. The likelier text is first. */
 typedef struct Choice {
     Column *label, *texts[2];
+    bool has_label_columns; /* each column of 0 and 1 is a label, and `label` is one of them */
     bool is_doubtful; /* another column could as well be the label */
 } Choice;
 
@@ -126,12 +129,46 @@ static Column *find_best_text(const InitRequest *request, const Choice *choice)
     return best;
 }
 
+static bool is_label_column(const Column *column)
+{
+    return column->is_boolean && column->most == 1 && column->present == column->rows;
+}
+
+/* Whether the table has only its texts, and several columns of 0 and 1 of which none is named as the
+ * label, as Jigsaw's toxic comments have. */
+static bool has_label_columns(const InitRequest *request, const Choice *choice)
+{
+    const ColumnSample *sample = request->sample;
+    if (request->label || !choice->label || !is_label_column(choice->label) ||
+        column_label_rank(choice->label) >= RANK_LABEL || !column_sample_has_names(sample))
+        return false;
+    size_t count = 0;
+    for (const Column *column = sample->columns; column < sample->columns + sample->count;
+         column++) {
+        if (is_label_column(column))
+            count++;
+        else if (column != choice->texts[0] && column != choice->texts[1] &&
+                 !text_column_is_idle(column))
+            return false;
+    }
+    Objective stated = request->config->model.objective;
+    return stated ? stated == OBJECTIVE_MULTI_LABEL && count > 1 : count >= FEWEST_LABEL_COLUMNS;
+}
+
+/* A query comes before its passage, as a reranker takes them. */
+static bool is_query_and_passage(const Column *query, const Column *passage)
+{
+    return query && passage && query < passage && name_ends_with(query->bare_name, "query ") &&
+           name_ends_with(passage->bare_name, "passage document doc text answer ");
+}
+
 static Choice choose_columns(const InitRequest *request)
 {
     Choice choice = {0};
     choose_label(request, &choice);
     choice.texts[0] = find_best_text(request, &choice);
     choice.texts[1] = find_best_text(request, &choice);
+    choice.has_label_columns = has_label_columns(request, &choice);
     return choice;
 }
 
@@ -145,7 +182,7 @@ static bool is_about_text(const ColumnSample *sample, const Choice *choice)
     for (const Column *column = sample->columns; column < sample->columns + sample->count;
          column++) {
         if (column == choice->label || column == text || column == choice->texts[1] ||
-            text_column_is_idle(column) || column->dates)
+            text_column_is_idle(column) || column->dates || choice->has_label_columns)
             continue;
         features++;
         entities += column_is_named_entity(column) && !column_is_named_attribute(column);
@@ -167,6 +204,8 @@ static bool is_usual(const Probe *probe, const Column *column, Role role)
 static bool suits_usual_names(const Probe *probe, const InitRequest *request, const Choice *choice)
 {
     const ColumnSample *sample = request->sample;
+    if (probe->schema.has_default_names && choice->has_label_columns)
+        return false;
     if (!probe->schema.has_default_names || !column_sample_has_names(sample) || !choice->label ||
         !choice->texts[0])
         return !request->label || !probe->schema.has_default_names;
@@ -203,6 +242,12 @@ static void give_roles(const ColumnSample *sample, const Choice *choice)
     column_give_role(choice->label, "label");
     for (size_t i = 0; i < 2 && choice->texts[i]; i++)
         column_give_role(choice->texts[i], "text");
+    for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+        if (choice->has_label_columns && is_label_column(column))
+            column_give_role(column, "label");
+        else if (!column->role && name_is(column->bare_name, "id "))
+            column_give_role(column, "id");
+    }
     Bytes others = {0};
     size_t count = 0;
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
@@ -214,7 +259,9 @@ static void give_roles(const ColumnSample *sample, const Choice *choice)
             bytes_print(&others, "%s%.40s",
                         others.size ? ", " : ", but it could also be: ", column->name);
     }
-    if (choice->is_doubtful)
+    if (choice->has_label_columns)
+        column_warn(choice->label, "taking each column of 0 and 1 as a label; --label NAME takes one");
+    else if (choice->is_doubtful)
         column_warn(choice->label, "taking %s as the label%s; --label NAME chooses",
                     choice->label->name, others.size ? others.data : "");
     bytes_free(&others);
@@ -245,28 +292,15 @@ static void guess_unlabelled(const Probe *probe, const Strings *classes, ConfigG
     settings_append(&guess->data, "unlabelled", "skip", "-1, - and ? are no classes");
 }
 
-static bool check_classes(const Probe *probe, const Strings *classes, Error *error)
+static bool is_reranking(const Choice *choice, const Strings *classes)
 {
-    if (classes_look_like_scores(classes)) {
-        error_usage(error, "the labels are scores, such as %.40s, and regression is not offered",
-                    classes->items[0]);
-        return error_hint(error, "data.pipe_command can round them into a few classes, and "
-                                 "--label NAME chooses another column.");
-    }
-    if (probe->with_several_labels) {
-        error_usage(error,
-                    "some records have several labels, and multi-label training is not offered");
-        return error_hint(error, "data.pipe_command can keep one label of each.");
-    }
-    const char *list = classes_find_list(classes);
-    if (list)
-        log_warning("the labels look like lists of tags, such as \"%.60s\", and each list will be "
-                    "a class of its own; multi-label training is not offered",
-                    list);
-    return true;
+    bool are_shares;
+    return (is_query_and_passage(choice->texts[0], choice->texts[1]) ||
+            is_query_and_passage(choice->texts[1], choice->texts[0])) &&
+           classes_are_numbers(classes, &are_shares) && are_shares;
 }
 
-static bool review_labels(const Probe *probe, ConfigGuess *guess, Error *error)
+static Objective review_labels(const Probe *probe, const Choice *choice, ConfigGuess *guess)
 {
     Strings classes = {0};
     Entry *entries = vocabulary_rank(&probe->labels);
@@ -275,33 +309,66 @@ static bool review_labels(const Probe *probe, ConfigGuess *guess, Error *error)
         if (class.size)
             strings_add_slice(&classes, class.text, class.size);
     }
-    bool is_valid = check_classes(probe, &classes, error);
-    if (is_valid && !probe->config.data.unlabelled)
+    Objective objective = probe->config.model.objective;
+    if (!objective && probe->schema.targets)
+        objective = OBJECTIVE_REGRESSION;
+    else if (!objective && classify_label_columns(&probe->schema))
+        objective = OBJECTIVE_MULTI_LABEL;
+    else if (!objective && is_reranking(choice, &classes) && !probe->with_several_labels)
+        objective = OBJECTIVE_RERANKER;
+    else if (!objective)
+        objective = classes_suggest_objective(&classes, probe->with_several_labels);
+    if (objective == OBJECTIVE_SINGLE_LABEL && !probe->config.model.objective)
+        classes_warn_of_lists(&classes);
+    if (objective == OBJECTIVE_REGRESSION) /* where -1 is a number like any other */
+        strings_free(&classes);
+    if (objective != OBJECTIVE_MULTI_LABEL && !probe->config.data.unlabelled)
         guess_unlabelled(probe, &classes, guess);
     free(entries);
     strings_free(&classes);
-    return is_valid;
+    return objective;
 }
 
-static bool read_sample(Probe *probe, const InitRequest *request, Error *error)
+static bool read_sample(Probe *probe, const InitRequest *request, const Choice *choice,
+                        Error *error)
 {
-    Choice choice = choose_columns(request);
-    if (has_usual_records(probe, request) && suits_usual_names(probe, request, &choice))
+    if (has_usual_records(probe, request) && suits_usual_names(probe, request, choice))
         return true;
     probe_free(probe);
-    if (!choice.label || !choice.texts[0])
+    if (!choice->label || !choice->texts[0])
         return text_refuse_sample(request, "a text and its label", error);
-    give_roles(request->sample, &choice);
+    give_roles(request->sample, choice);
     return probe_read_columns(probe, request, error);
+}
+
+static void append_model(const Probe *probe, Objective objective, ConfigGuess *guess)
+{
+    static const char *const REASONS[] = {
+        [OBJECTIVE_MULTI_LABEL] = "a text may have several labels, or none",
+        [OBJECTIVE_REGRESSION] = "the labels are scores",
+        [OBJECTIVE_RERANKER] = "each passage is labelled with its relevance to a query"};
+    if (objective == OBJECTIVE_RERANKER &&
+        language_detect((Slice){probe->text.data, probe->text.size}) == TEXT_ENGLISH) {
+        bytes_print(&guess->sections, "\n[model]\n");
+        settings_append(&guess->sections, "init", "hf:cross-encoder/ms-marco-MiniLM-L6-v2",
+                        "a reranker for English");
+    } else {
+        text_append_pretrained(probe, guess);
+    }
+    if (objective != OBJECTIVE_SINGLE_LABEL)
+        settings_append(&guess->sections, "objective", CHOICE_NAME(OBJECTIVE_CHOICES, objective),
+                        REASONS[objective]);
 }
 
 bool classify_guess(const InitRequest *request, ConfigGuess *guess, Error *error)
 {
     Probe probe = {0};
-    bool guessed = read_sample(&probe, request, error) && review_labels(&probe, guess, error);
+    Choice choice = choose_columns(request);
+    bool guessed = read_sample(&probe, request, &choice, error);
     if (guessed) {
+        Objective objective = review_labels(&probe, &choice, guess);
         text_append_data(&probe, request, guess);
-        text_append_pretrained(&probe, guess);
+        append_model(&probe, objective, guess);
         bytes_print(&guess->sections, "%s", TRAIN_SECTION);
     }
     probe_free(&probe);

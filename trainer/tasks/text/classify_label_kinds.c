@@ -1,5 +1,6 @@
 #include "trainer/tasks/text/classify_label_kinds.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/labels.h"
 #include "readers/tokenizers/vocabulary.h"
@@ -23,15 +24,19 @@ static bool is_decimal(const char *text, bool *has_fraction)
     return whole + fraction > 0 && !*text;
 }
 
-/* A scale of half stars has ten classes. Whole numbers may be the ids of any number of classes. */
-bool classes_look_like_scores(const Strings *classes)
+/* A scale of half stars has ten classes. Whole numbers may be the ids of any number of classes, and
+ * a list of two ids such as 3,27 differs from a decimal comma only by the longer lists beside it. */
+static bool look_like_scores(const Strings *classes)
 {
     enum { LONGEST_SCALE = 11 };
     size_t numbers = 0;
-    bool has_fraction = false;
-    for (size_t i = 0; i < classes->count; i++)
-        numbers += is_decimal(classes->items[i], &has_fraction);
-    return has_fraction && numbers > LONGEST_SCALE && 10 * numbers >= 9 * classes->count;
+    bool has_fraction = false, has_three_items = false;
+    for (size_t i = 0; i < classes->count; i++) {
+        const char *class = classes->items[i];
+        numbers += is_decimal(class, &has_fraction);
+        has_three_items |= strchr(class, ',') != strrchr(class, ',');
+    }
+    return has_fraction && !has_three_items && numbers > LONGEST_SCALE && 10 * numbers >= 9 * classes->count;
 }
 
 /* Where a part of a class's name has been seen. */
@@ -96,12 +101,66 @@ static const char *find_list_with(const Strings *classes, char separator)
     return 2 * lists > compound && lists >= (is_list_mark ? 1U : 3U) ? example : NULL;
 }
 
-const char *classes_find_list(const Strings *classes)
+char classes_find_separator(const Strings *classes)
 {
-    const char *list = NULL;
-    for (const char *separator = ",;| +/"; !list && *separator; separator++)
-        list = find_list_with(classes, *separator);
-    return list;
+    for (const char *separator = ",;| +/"; *separator; separator++)
+        if (find_list_with(classes, *separator))
+            return *separator;
+    return 0;
+}
+
+void classes_warn_of_lists(const Strings *classes)
+{
+    char separator = classes_find_separator(classes);
+    if (separator)
+        log_warning("the labels look like lists of tags, such as \"%.60s\", and each list is a "
+                    "class of its own; model.objective = multi_label would split them",
+                    find_list_with(classes, separator));
+}
+
+/* Whether all are in square brackets, and some have no item or several. */
+static bool are_printed_lists(const Strings *classes)
+{
+    bool has_other_size = false;
+    for (size_t i = 0; i < classes->count; i++) {
+        const char *class = classes->items[i];
+        size_t size = strlen(class);
+        if (size < 2 || *class != '[' || class[size - 1] != ']')
+            return false;
+        bool is_quoted = class[1] == '\'' || class[1] == '"';
+        has_other_size |= size == 2 || strchr(class, ',') || strstr(class, "' '") ||
+                          (!is_quoted && is_digit(class[size - 2]) && strchr(class, ' ')) ||
+                          strstr(class, ". ");
+    }
+    return has_other_size;
+}
+
+/* A space, a plus or a slash is too weak a sign of a list. */
+Objective classes_suggest_objective(const Strings *classes, bool has_several)
+{
+    if (has_several || are_printed_lists(classes))
+        return OBJECTIVE_MULTI_LABEL;
+    if (look_like_scores(classes))
+        return OBJECTIVE_REGRESSION;
+    char separator = classes_find_separator(classes);
+    return separator && strchr(",;|", separator) ? OBJECTIVE_MULTI_LABEL : OBJECTIVE_SINGLE_LABEL;
+}
+
+bool classes_are_numbers(const Strings *classes, bool *are_shares)
+{
+    size_t numbers = 0;
+    *are_shares = true;
+    for (size_t i = 0; i < classes->count; i++) {
+        const char *class = classes->items[i];
+        if (is_decimal(class, &(bool){false})) {
+            double number = strtod(class, NULL);
+            *are_shares &= number >= 0 && number <= 1 && !(number == 1 && strchr(class, ','));
+            numbers++;
+        } else if (!label_is_marker((Slice){class, strlen(class)})) {
+            return false;
+        }
+    }
+    return numbers > 0;
 }
 
 /* -1 is a true class on a scale

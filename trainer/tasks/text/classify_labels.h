@@ -1,8 +1,9 @@
-/* Settles the classes of a new classifier: from model.labels, from the head of model.init, or from
- * the training data. */
+/* Settles a new classifier's head: its objective and its labels. They come from [model] and
+ * [fields], from the head of model.init, and from the training data. */
 #pragma once
 
 #include "trainer/tasks/text/model_init.h"
 
-/* A ModelInit.adjust. */
-bool classify_choose_labels(ModelDraft *draft, Error *error);
+/* ModelInit.prepare and ModelInit.adjust. */
+bool classify_prepare_scan(ModelDraft *draft, Error *error);
+bool classify_choose_head(ModelDraft *draft, Error *error);

@@ -10,8 +10,6 @@
 
 #include <stdlib.h>
 
-enum { MOST_CLASSES = 100000 };
-
 typedef struct Scanner {
     Codec codec;
     DataScan *scan;
@@ -31,6 +29,10 @@ static bool note_record(const Codec *codec, const Encoding *encoding, Error *err
     if (scan->wants_labels && !label_is_missing(encoding->decoding->config, label) && count &&
         scanner->labels.count <= MOST_CLASSES)
         *vocabulary_add(&scanner->labels, label) = 0;
+    for (const Cell *other = cell; cell && ++other < encoding->cells + encoding->count;)
+        scan->has_several_labels |= other->field == cell->field;
+    if (scan->visit && count)
+        scan->visit(scan->context, encoding);
     for (size_t side = 0; scan->wants_words && side < 2; side++)
         words_count(&scan->words[side], texts[side], 1);
     pthread_mutex_unlock(&scanner->lock);
@@ -67,7 +69,7 @@ static int compare_labels(const void *one, const void *other)
     return strcmp(texts[0], texts[1]);
 }
 
-static bool list_labels(const Vocabulary *found, Strings *labels, Error *error)
+void data_scan_list_labels(const Vocabulary *found, Strings *labels)
 {
     Entry *entries = vocabulary_rank(found);
     for (size_t i = 0; i < found->count; i++) {
@@ -77,10 +79,6 @@ static bool list_labels(const Vocabulary *found, Strings *labels, Error *error)
     free(entries);
     if (labels->count)
         qsort((void *)labels->items, labels->count, sizeof *labels->items, compare_labels);
-    if (labels->count <= MOST_CLASSES)
-        return true;
-    error_usage(error, "the training data have more than %d different labels", MOST_CLASSES);
-    return error_hint(error, "Is [fields] right about the label?");
 }
 
 static bool check_repeatable(const DataScan *scan, const Config *config, Error *error)
@@ -105,13 +103,16 @@ bool data_scan_run(DataScan *scan, const Config *config, Error *error)
                        scan,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
     Schema schema = {0};
+    Config stated = *config;
+    if (scan->objective)
+        stated.model.objective = scan->objective;
     const Task *task = task_of(config);
     Decoding decoding = {config, &schema, .codec = &scanner.codec, .formats = task->formats};
     LoaderOptions loading = loading_once(&decoding, &config->data.train);
     bool scanned = check_repeatable(scan, config, error) &&
-                   task->build_schema(&schema, config, error) &&
-                   read_through(&loading, &(uint64_t){0}, error) &&
-                   list_labels(&scanner.labels, &scan->labels, error);
+                   task->build_schema(&schema, &stated, error) &&
+                   read_through(&loading, &(uint64_t){0}, error);
+    data_scan_list_labels(&scanner.labels, &scan->labels);
     vocabulary_free(&scanner.labels);
     schema_free(&schema);
     return scanned;

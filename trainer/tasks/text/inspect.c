@@ -15,7 +15,7 @@ bool window_walk_run(WindowWalk *walk, const Config *given, uint64_t most,
         return false;
     walk->files = training_task_of(config)->model_files(config, NULL, NULL, error);
     walk->codec.counts = walk->counts;
-    if (!walk->files || !text_codec_open(&walk->codec, &walk->shape, walk->files, config, error))
+    if (!walk->files || !text_codec_open(&walk->codec, &walk->shape, &walk->schema, walk->files, config, error))
         return false;
 
     Browsing browsing = {

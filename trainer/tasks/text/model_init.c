@@ -114,6 +114,7 @@ static bool finish_settings(ModelDraft *draft, Error *error)
         shape.family = FAMILY_ERNIE_DOC;
     }
     model_config_set_head(draft->settings, shape.family, task, &draft->labels);
+    json_object_update(draft->settings, draft->head_settings);
     Bytes text = {0};
     json_append(&text, draft->settings, true);
     hf_files_set(draft->files, "config.json", text.data, text.size);
@@ -141,6 +142,8 @@ static bool complete(ModelDraft *draft, const ModelInit *init, Error *error)
         return false;
     scan->wants_words = !json_object_size(draft->files);
     scan->wants_labels = init->has_classes && !draft->config->model.labels;
+    if (init->prepare && !init->prepare(draft, error))
+        return false;
     if ((scan->wants_words || scan->wants_labels) && !data_scan_run(scan, draft->config, error))
         return false;
     if (scan->wants_words)
@@ -165,6 +168,7 @@ json_t *model_init_files(const ModelInit *init, const Config *config, const Mode
     json_t *files = complete(&draft, init, error) ? json_incref(draft.files) : NULL;
     json_decref(draft.files);
     json_decref(draft.settings);
+    json_decref(draft.head_settings);
     data_scan_free(&draft.scan);
     strings_free(&draft.labels);
     return files;

@@ -17,6 +17,7 @@ typedef struct ModelDraft {
     json_t *settings; /* the config.json of model.init or model.config; or NULL */
     DataScan scan;
     Strings labels; /* the classes of its head, if it has any */
+    json_t *head_settings; /* more for its config.json; or NULL */
 } ModelDraft;
 
 /* What each task contributes to a draft. */
@@ -28,6 +29,9 @@ typedef struct ModelInit {
 
     /* Once the draft has its tokenizer: checks it, and sets its labels. May be NULL. */
     bool (*adjust)(ModelDraft *draft, Error *error);
+
+    /* Before the data are scanned: changes what draft->scan wants. May be NULL. */
+    bool (*prepare)(ModelDraft *draft, Error *error);
 } ModelInit;
 
 /* A ModelInit.learn_tokenizer. */

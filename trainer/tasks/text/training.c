@@ -86,12 +86,28 @@ static bool have_same_labels(const Strings *labels, const Strings *others)
     return are_same;
 }
 
+static bool have_same_class_weights(const TextCodec *one, const TextCodec *other)
+{
+    if (!one->class_weights || !other->class_weights)
+        return one->class_weights == other->class_weights;
+    bool are_same = one->labels.count == other->labels.count;
+    for (size_t i = 0; are_same && i < one->labels.count; i++)
+        are_same = one->class_weights[i] == other->class_weights[i];
+    return are_same;
+}
+
 bool text_check_challenger(const Model *champion, const Model *challenger, Error *error)
 {
     const TextCodec *shared = &text_model(champion)->codec, *own = &text_model(challenger)->codec;
     if (!have_same_tokenizer(champion->files, challenger->files)) {
         error_usage(error, "its tokenizer is not the champion's, and all models share the batches");
         return error_hint(error, "Set its model.tokenizer to the job's model/ folder.");
+    }
+    if (shared->objective != own->objective || !have_same_class_weights(shared, own) ||
+        (shared->targets && shared->smoothing != own->smoothing)) {
+        error_usage(error, "its targets are not the champion's, and all models share the batches");
+        return error_hint(error, "Set model.objective, train.class_weights and train.smoothing for "
+                                 "the whole job.");
     }
     if (!have_same_labels(&shared->labels, &own->labels)) {
         error_usage(error, "its classes are not the champion's, and all models share the batches");
