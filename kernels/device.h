@@ -42,7 +42,7 @@ typedef struct Linear {
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */
 typedef struct LinearGradients {
-    float *y; /* the input; the operation may overwrite it */
+    float *y; /* the input; the operation turns it into that before the activation */
     float *x, *weight, *bias;
     bool adds_x, adds_weights;
 } LinearGradients;

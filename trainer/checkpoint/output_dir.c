@@ -2,6 +2,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/checkpoint/lora_export.h"
 #include "trainer/model/io/delta_chain.h"
 #include "trainer/model/io/model_dir.h"
 
@@ -17,6 +18,7 @@
 
 static const char MODEL_DRAFT[] = ".model_draft", SET_ASIDE[] = "set_aside", TRASH[] = ".trash";
 static const char REPLACED[] = ".replaced_", CHALLENGERS[] = "challengers";
+static const char ADAPTER[] = "adapter", LORA_DRAFT[] = ".lora_draft";
 
 /* A process that has just been killed takes a moment to free a large table and release the
  * lock. */
@@ -194,6 +196,7 @@ bool output_clear(const Output *output, Error *error)
                                         "test_predictions.json", "test_nbest_predictions.json"};
     uint64_t *steps;
     size_t count;
+    bool had_adapter = lora_export_is_merged(output->model.text);
     bool cleared = output_list(output, &steps, &count, error);
     for (size_t i = count; cleared && i-- > 0;)
         cleared = discard(output, steps[i], error);
@@ -202,6 +205,7 @@ bool output_clear(const Output *output, Error *error)
         cleared = path_remove(path_join(output->folder, FILES[i]).text, error);
     return cleared && path_remove(path_join(output->checkpoints.text, SET_ASIDE).text, error) &&
            model_dir_remove(output->model.text, error) &&
+           (!had_adapter || lora_export_remove_adapter(path_join(output->folder, ADAPTER).text, error)) &&
            delta_chain_prune(output->published.text, 0, error);
 }
 
@@ -249,11 +253,45 @@ static bool is_same_file(const char *one, const char *other)
     return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+/* The two files are replaced one by one, since the user may keep others beside them. */
+static bool set_adapter(const Output *output, const char *draft, Error *error)
+{
+    Path adapter = path_join(output->folder, ADAPTER);
+    Strings names = {0};
+    bool moved = folder_create(adapter.text, error) && folder_list(draft, &names, error);
+    for (size_t i = 0; moved && i < names.count; i++)
+        moved = file_move(path_join(draft, names.items[i]).text,
+                          path_join(adapter.text, names.items[i]).text, error);
+    strings_free(&names);
+    return moved && folder_sync(adapter.text, error);
+}
+
+/* The adapter comes first, so it is current whenever model/ is. */
+static bool set_model_with_adapters(const Output *output, const char *folder, Error *error)
+{
+    Path draft = path_join(output->folder, LORA_DRAFT),
+         model = path_join(output->folder, MODEL_DRAFT);
+    ModelDir source = {0};
+    bool is_set = model_dir_open(&source, folder, false, error);
+    if (is_set && !(lora_export_is_current(&source, output->model.text) &&
+                    file_exists(path_join(output->folder, ADAPTER).text)))
+        is_set = path_remove(draft.text, error) && lora_export_adapter(&source, draft.text, error) &&
+                 set_adapter(output, draft.text, error) &&
+                 lora_export_merged(&source, draft.text, error) &&
+                 output_check_lock(output, error) && file_move(draft.text, model.text, error) &&
+                 swap_in(model.text, output->folder, "model", error) &&
+                 clear_model_draft(output, error);
+    model_dir_close(&source);
+    return is_set;
+}
+
 bool output_set_model(const Output *output, const char *folder, Error *error)
 {
     Path draft = path_join(output->folder, MODEL_DRAFT);
     if (!output_check_lock(output, error))
         return false;
+    if (lora_export_is_needed(folder))
+        return set_model_with_adapters(output, folder, error);
     if (is_same_file(path_join(folder, MODEL_TENSORS).text,
                      path_join(output->model.text, MODEL_TENSORS).text))
         return true;

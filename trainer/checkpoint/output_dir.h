@@ -54,7 +54,8 @@ typedef struct Retention {
 /* Turns the draft into this step's checkpoint, sets the model, and prunes. Any one thread. */
 bool output_commit(const Output *output, uint64_t step, const Retention *retention, Error *error);
 
-/* Makes model/ hold the model that is in `folder`. */
+/* Makes model/ hold the model that is in `folder`. LoRA adapters are merged into it, and are also
+ * written to adapter/. */
 bool output_set_model(const Output *output, const char *folder, Error *error);
 
 /* Makes the checkpoint in `folder` the newest, and sets the model. Later ones are moved to

@@ -39,7 +39,9 @@ static bool allocate_parameters(Model *model, Error *error)
     size_t states = rule_states(model->options.rules[KIND_DENSE]);
     for (Parameter *at = model->parameters; at < model->parameters + model->parameter_count; at++) {
         size_t bytes = at->rows * at->columns * sizeof(float);
-        if (!(at->value = device->allocate(device, bytes, error)) ||
+        if (!(at->value = device->allocate(device, bytes, error)))
+            return false;
+        if (parameter_is_learned(at) &&
             !(at->state = device->allocate(device, bytes * states, error)))
             return false;
     }

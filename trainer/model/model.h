@@ -15,13 +15,14 @@ typedef enum Axis { AXIS_FIXED, AXIS_NUMBERS, AXIS_INPUT, AXIS_PAIRS } Axis;
 typedef struct Parameter {
     char name[96];
     size_t rows, columns; /* a layer's weight is [outputs][inputs], and its bias one row */
-    float *value, *state; /* on the device */
+    float *value, *state; /* on the device. Only a parameter that is learned has state */
     size_t layer;
     Axis axes[2];
     float rate_factor;
     bool is_bias, is_frozen;
     bool is_shared; /* by several parts of the network, so its gradient is final only at the end */
     bool is_constant; /* part of the network's definition: never trained, and never saved */
+    bool is_adapter;  /* a matrix of a LoRA adapter */
 } Parameter;
 
 /* The bias may be NULL. */

@@ -24,7 +24,7 @@ static Footprint measure(const Model *model)
         if (model->options.is_trained && parameter_is_learned(parameter))
             size.gradients += bytes;
     }
-    size.state = size.weights * (double)rule_states(model->options.rules[KIND_DENSE]);
+    size.state = size.gradients * (double)rule_states(model->options.rules[KIND_DENSE]);
     for (const ModelBuffer *at = model->buffers; at < model->buffers + model->buffer_count; at++)
         size.state += (double)at->rows * (double)at->columns *
                       (double)(at->is_double ? sizeof(double) : sizeof(float));

@@ -16,11 +16,13 @@ static void linear_backward(Tape *tape, const TapeNode *node)
         tape->device->linear_backward(tape->device, &node->linear, &gradients);
 }
 
-static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *x, Tensor *weight, Tensor *bias,
+static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *onto, Tensor *x, Tensor *weight, Tensor *bias,
                               Activation activation)
 {
-    Tensor *y = tape_activation(tape, type, x->rows, weight->rows, NULL,
-                                x->is_trained || weight->is_trained || tensor_is_trained(bias));
+    bool is_trained = x->is_trained || weight->is_trained || tensor_is_trained(bias);
+    Tensor *y = onto;
+    if (!tensor_is_trained(onto))
+        y = tape_activation(tape, type, x->rows, weight->rows, tensor_data(onto), is_trained);
     Linear linear = {.rows = x->rows,
                      .inputs = x->columns,
                      .outputs = weight->rows,
@@ -33,7 +35,8 @@ static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *x, Tensor *we
                      .is_x_16_bit = tensor_is_16_bit(x),
                      .is_y_16_bit = tensor_is_16_bit(y),
                      .rounded_weight = weight->rounded,
-                     .rounded_bias = bias ? bias->rounded : NULL};
+                     .rounded_bias = bias ? bias->rounded : NULL,
+ .accumulates = onto != NULL};
     y->is_sparse = activation == ACTIVATION_RELU;
     if (y->is_trained && activation > ACTIVATION_RELU)
         linear.derivatives = tape_allocate(tape, tensor_floats(y));
@@ -47,14 +50,23 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
 {
     TAPE_EXPECT(tape, tape_type_for(tape, x), x);
     TAPE_EXPECT(tape, TENSOR_FP32, weight, bias);
-    return linear_of_type(tape, x->type, x, weight, bias, activation);
+    return linear_of_type(tape, x->type, NULL, x, weight, bias, activation);
+}
+
+/* The backward pass turns the shared gradient into that before the activation, in place, which is
+ * what the operation that made `onto` then needs. */
+Tensor *tape_linear_onto(Tape *tape, Tensor *onto, Tensor *x, Tensor *weight, Activation activation)
+{
+    TAPE_EXPECT(tape, tape_type_for(tape, x), x, onto);
+    TAPE_EXPECT(tape, TENSOR_FP32, weight);
+    return linear_of_type(tape, x->type, onto, x, weight, NULL, activation);
 }
 
 Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias)
 {
     TAPE_EXPECT(tape, tape_type_for(tape, x), x);
     TAPE_EXPECT(tape, TENSOR_FP32, weight, bias);
-    return linear_of_type(tape, TENSOR_FP32, x, weight, bias, ACTIVATION_NONE);
+    return linear_of_type(tape, TENSOR_FP32, NULL, x, weight, bias, ACTIVATION_NONE);
 }
 
 /* Vectors in a table put off their first gradient. A second one makes them store it after all. */

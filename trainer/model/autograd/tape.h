@@ -57,6 +57,10 @@ Tensor *tape_linear(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias, Activat
 /* The same with no activation, and with a result in fp32, which the host can read. */
 Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias);
 
+/* activation(onto + x weight'), in the memory of `onto`. That must be the result of a tape_linear
+ * without an activation, which no operation has read yet. */
+Tensor *tape_linear_onto(Tape *tape, Tensor *onto, Tensor *x, Tensor *weight, Activation activation);
+
 /* Pools `vectors` as `bags` says; the tape sets its vectors, stride and y. */
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
 

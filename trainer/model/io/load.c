@@ -3,6 +3,7 @@
 #include "pipeline/base/machine.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/feature_tensors.h"
+#include "trainer/model/io/lora_files.h"
 #include "trainer/model/io/row_column.h"
 
 #include <stdlib.h>
@@ -28,6 +29,10 @@ static bool import_dense(const Model *model, const ModelDir *dir, const Manifest
                          Error *error)
 {
     Device *device = model->device;
+    if (entry->is_adapter && json_object_get(dir->model, MERGED_FROM)) {
+        device->clear(device, entry->rows * entry->columns, entry->memory);
+        return true;
+    }
     Partition partition = entry->layer == OF_TABLE ? model->options.rows : (Partition){0};
     size_t rows = entry->all_rows ? entry->all_rows : entry->rows * MAXIMUM(partition.size, 1);
     const TensorFile *file = file_for(dir, entry, rows);

@@ -59,6 +59,7 @@ size_t manifest_dense(const Model *model, ManifestEntry *entries)
                                .columns = at->is_bias ? FLAT : at->columns,
                                .layer = at->layer,
                                .memory = at->value,
+                               .is_adapter = at->is_adapter,
                                .on_device = true};
         ManifestEntry state = {.rows = rule_states(rule),
                                .columns = at->rows * at->columns,
@@ -66,7 +67,7 @@ size_t manifest_dense(const Model *model, ManifestEntry *entries)
                                .memory = at->state,
                                .on_device = true};
         *next++ = named(value, at->name, "", NULL);
-        if (state.rows)
+        if (state.rows && parameter_is_learned(at))
             *next++ = named(state, at->name, "", RULE_NAMES[rule]);
     }
     for (Group group = 0; group < GROUPS; group++) {

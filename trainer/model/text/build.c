@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/text/codec_setup.h"
 #include "trainer/model/text/init.h"
+#include "trainer/model/text/lora.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -52,6 +53,8 @@ Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, si
     bool has_bias = kind != PARAMETER_OUTPUT &&
                     (!builder->shape->is_original || kind > PARAMETER_OUTPUT_PROJECTION);
     Parameter *weight = add(builder, kind, false, outputs, inputs);
+    if (weight)
+        text_model(builder->model)->parameter_ids[weight - builder->model->parameters].is_linear = true;
     return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
 }
 
@@ -255,7 +258,7 @@ bool text_model_build(Model *model, Error *error)
         model->type = text->shape.family->type;
         declare_memory(model);
     }
-    return true;
+    return lora_add_adapters(model, error);
 }
 
 bool text_model_fill(Model *model, const Devices *devices, Error *error)

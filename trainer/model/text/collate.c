@@ -252,11 +252,15 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
 {
     const TextModel *text = text_model(collator->model);
     ARRAY_RESERVE(features->members, features->member_capacity, windows->count + 1);
-    size_t count = 0;
+    size_t count = 0, tokens = 0, micro_batches = collator->micro_batches;
     for (uint32_t i = 0; i < windows->count; i++)
-        if (!is_global || is_own(collator, windows, i))
+        if (!is_global || is_own(collator, windows, i)) {
             features->members[count++] = i;
-    size_t micro_batches = MAXIMUM(MINIMUM(collator->micro_batches, count), 1);
+            tokens += windows->text.offsets[i + 1] - windows->text.offsets[i];
+        }
+    if (collator->most_tokens)
+        micro_batches = MAXIMUM(micro_batches, divide_up(tokens, collator->most_tokens));
+    micro_batches = MAXIMUM(MINIMUM(micro_batches, count), 1);
     Packer packer = {.text = text,
                      .windows = windows,
                      .features = features,

@@ -1,16 +1,12 @@
 #include "trainer/model/text/forward.h"
 
+#include "trainer/model/text/lora.h"
+
 #include <math.h>
 
 Tensor *forward_tensor(const Forward *forward, const Parameter *parameter)
 {
     return pass_parameter(forward->pass, parameter);
-}
-
-Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activation activation)
-{
-    return tape_linear(forward->tape, x, forward_tensor(forward, layer.weight),
-                       forward_tensor(forward, layer.bias), activation);
 }
 
 Tensor *forward_logits(const Forward *forward, Tensor *x)
@@ -45,6 +41,48 @@ Tensor *forward_dropout(const Forward *forward, const Parameter *site, Tensor *x
 {
     Dropout dropout = dropout_at(forward, site, probability, row_keys);
     return dropout.scale == 0 ? x : tape_norm(forward->tape, x, dropout, NULL, NULL, NULL, 0);
+}
+
+/* The dropout keys of the rows that a layer reads. NULL for ERNIE-Doc's memory and positions, whose
+ * rows are not tokens of the batch. */
+static const uint32_t *input_keys(const Forward *forward, ParameterId id, const Tensor *x)
+{
+    const MicroBatch *batch = &forward->batch;
+    bool is_of_keys = id.kind == PARAMETER_KEY || id.kind == PARAMETER_VALUE;
+    if (id.kind == PARAMETER_RELATIVE_POSITION || (is_of_keys && forward->text->codec.memory))
+        return NULL;
+    const PackedSequences *read = &batch->sequences[id.is_decoder && !(id.is_cross && is_of_keys)];
+    return x->rows == read->words.count ? read->layout.row_keys : batch->pooled_layout.row_keys;
+}
+
+/* The adapter's output is added in place, before the activation. */
+static Tensor *adapted_linear(const Forward *forward, Layer layer, size_t index, Tensor *x,
+                              Activation activation)
+{
+    Tape *tape = forward->tape;
+    const Config *config = forward->pass->model->config;
+    Adapter adapter = forward->text->adapters[index];
+    Tensor *y = tape_linear(tape, x, forward_tensor(forward, layer.weight),
+                            forward_tensor(forward, layer.bias), ACTIVATION_NONE);
+    const uint32_t *keys = input_keys(forward, forward->text->parameter_ids[index], x);
+    float probability = tape->is_learning && keys ? (float)config->model.lora_dropout : 0;
+    if (probability > 0) {
+        Dropout dropout = dropout_at(forward, adapter.a, probability, keys);
+        dropout.scale = 1 / (1 - probability);
+        x = tape_norm(tape, x, dropout, NULL, NULL, NULL, 0);
+    }
+    x = tape_linear(tape, x, forward_tensor(forward, adapter.a), NULL, ACTIVATION_NONE);
+    x = tape_norm(tape, x, (Dropout){.scale = lora_scale(config)}, NULL, NULL, NULL, 0);
+    return tape_linear_onto(tape, y, x, forward_tensor(forward, adapter.b), activation);
+}
+
+Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activation activation)
+{
+    size_t index = (size_t)(layer.weight - forward->pass->model->parameters);
+    if (forward->text->adapters[index].a)
+        return adapted_linear(forward, layer, index, x, activation);
+    return tape_linear(forward->tape, x, forward_tensor(forward, layer.weight),
+                       forward_tensor(forward, layer.bias), activation);
 }
 
 Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSequences *sequences)

@@ -1,6 +1,7 @@
 #include "trainer/model/text/init.h"
 
 #include "pipeline/base/memory.h"
+#include "trainer/model/io/lora_files.h"
 #include "trainer/model/text/text.h"
 
 #include <math.h>
@@ -17,6 +18,8 @@ static Distribution distribution_for(const ModelConfig *shape, ParameterId id,
     ParameterKind kind = id.kind;
     float inputs = (float)parameter->columns, xavier = sqrtf(2 / (inputs + (float)parameter->rows));
     float head_size = inputs / (float)shape->heads, by_inputs = 1 / sqrtf(3 * inputs);
+    if (parameter->is_adapter) /* as in PEFT, B starts at zero */
+        return (Distribution){0, lora_layer_length(parameter->name, LORA_A) ? by_inputs : 0, true};
     if (kind == PARAMETER_CONTENT_BIAS || kind == PARAMETER_POSITION_BIAS)
         return (Distribution){0, shape->initializer_range, false};
     if (parameter->is_bias) /* any vector: a bias, or a norm's gain */

@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/lod_tensor.h"
+#include "trainer/model/io/lora_files.h"
 #include "trainer/model/text/init.h"
 #include "trainer/model/text/text.h"
 
@@ -20,6 +21,7 @@ typedef struct Pretrained {
     Path folder;
     const Family *family;
     bool has_other_classes;
+    const ModelDir *dir;
 } Pretrained;
 
 typedef enum LoadResult { LOAD_DONE, LOAD_MISSING, LOAD_FAILED } LoadResult;
@@ -69,7 +71,8 @@ static LoadResult load_safetensor(const Pretrained *source, ParameterId id,
     for (size_t i = 0; *(name = param_name_variant(source->family, id, i)).text; i++) {
         if (!tensors_has(source->file, name.text))
             continue;
-        if (!tensors_read_floats(source->file, name.text, rows, columns, values, error))
+        if (!tensors_read_floats(source->file, name.text, rows, columns, values, error) ||
+ !lora_merge(source->dir, name.text, rows, columns, values, error))
             return LOAD_FAILED;
         return LOAD_DONE;
     }
@@ -185,13 +188,17 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
                        Error *error)
 {
     Pretrained source = {model, dir->weights.header ? &dir->weights : NULL,
-                         .folder = path_join(folder, "params")};
+                         .folder = path_join(folder, "params"), .dir = dir};
     if (!file_exists(source.folder.text))
         source.folder = path_join(folder, "");
     bool loaded = read_source_config(&source, dir, error);
     Bytes added = {0};
     for (size_t i = 0; loaded && i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
+        if (parameter->is_adapter) {
+            text_model_initialise(model, parameter);
+            continue;
+        }
         LoadResult result =
             parameter->is_constant ? LOAD_DONE : load_parameter(&source, parameter, error);
         if (result == LOAD_DONE)
@@ -201,6 +208,8 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
             break;
         }
         text_model_initialise(model, parameter);
+        if (parameter->is_frozen && model->config->model.lora_rank)
+            log_once("warning: model.init lacks some weights, and LoRA leaves them at random values");
         if (text_model(model)->parameter_ids[i].kind >= PARAMETER_POOLER)
             bytes_print(&added, "%s%s", added.size ? ", " : "", parameter->name);
     }

@@ -1,6 +1,7 @@
 #include "trainer/model/text/task.h"
 
 #include "trainer/model/io/metadata.h"
+#include "trainer/model/text/lora.h"
 #include "trainer/model/text/pretrained.h"
 
 const KeyDefault ENCODER_DEFAULTS[] = {{"model", "type", "bert"},
@@ -18,6 +19,7 @@ void text_describe(const Model *model, json_t *metadata)
         metadata_add_given(settings, config, "model",
                            "layers,width,heads,feed_forward,norm,tied,vocabulary,merges");
     metadata_add_given(settings, config, "model", "memory,parity,labels,objective,label_separator");
+    lora_describe(model, metadata);
     metadata_add_usage(metadata, config);
 }
 

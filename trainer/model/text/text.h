@@ -27,6 +27,11 @@ typedef struct Stack {
     TextLayer *layers;
 } Stack;
 
+/* A linear layer's LoRA adapter: `a` is [rank][inputs], and `b` is [outputs][rank]. */
+typedef struct Adapter {
+    Parameter *a, *b;
+} Adapter;
+
 struct Builder;
 struct Forward;
 struct MicroBatch;
@@ -61,6 +66,7 @@ struct TextModel {
     Stack stacks[2];
     Layer pooler, pooler_norm, head;
     ParameterId parameter_ids[MOST_PARAMETERS];
+    Adapter adapters[MOST_PARAMETERS]; /* by the index of the weight; zeroed if it has none */
 
     /* ERNIE-Doc's state, on the device. `distances` gives the row of the position table for each
      * relative distance, starting with the furthest back. In training, `memory` is

@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-static const double FINETUNING_RATE = 5e-5;
+static const double FINETUNING_RATE = 5e-5, LORA_RATE = 5e-4;
 
 /* Real peak memory is about four times the activations' lower bound. */
 static const double PEAK_OVER_LEAST = 4;
@@ -27,7 +27,8 @@ bool text_check_settings(const Config *config, Error *error)
 
 OptimizerHints text_optimizer_hints(const Config *config)
 {
-    return (OptimizerHints){.adam_rate = config->model.init ? FINETUNING_RATE : 0};
+    double rate = config->model.lora_rank ? LORA_RATE : FINETUNING_RATE;
+    return (OptimizerHints){.adam_rate = config->model.init ? rate : 0};
 }
 
 bool text_scan_data(const Model *model, uint64_t *steps, Error *error)
@@ -42,6 +43,8 @@ bool text_initialise(Model *model, const Devices *devices, Error *error)
 {
     (void)devices;
     if (!model->config->model.init) {
+        if (model->config->model.lora_rank)
+            log_warning("without model.init, LoRA leaves the frozen weights at random values");
         for (size_t i = 0; i < model->parameter_count; i++)
             text_model_initialise(model, &model->parameters[i]);
         return true;
