@@ -144,7 +144,8 @@ ARITHMETIC float arithmetic_mean_factor(const StepDescriptor *step, bool is_mean
 
 ARITHMETIC float arithmetic_logistic_scale(const Logistic *logistic)
 {
-    float scale = logistic->scale * arithmetic_mean_factor(logistic->step, logistic->is_mean_by_weight);
+    float scale =
+        logistic->scale * arithmetic_mean_factor(logistic->step, logistic->is_mean_by_weight);
     return scale * (logistic->loss_scale ? logistic->loss_scale->scale : 1);
 }
 

@@ -37,7 +37,7 @@ typedef struct Linear {
 
     bool is_x_16_bit, is_y_16_bit;             /* the derivatives have y's type */
     const void *rounded_weight, *rounded_bias; /* copies in 16 bits, or NULL */
-    bool accumulates; /* there is then no bias */
+    bool accumulates;                          /* there is then no bias */
 } Linear;
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */

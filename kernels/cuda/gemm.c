@@ -146,7 +146,8 @@ void gpu_linear_forward(Device *device, const Linear *linear)
     if (!round_to_16_bits(gpu, operands, 2) || try_epilogue(gpu, linear, operands, y))
         return;
     if (linear->inputs)
-        multiply("gemm_forward", (GemmCall){gpu, operands[0], operands[1], y, .transpose_b = true, .accumulate = linear->accumulates});
+        multiply("gemm_forward", (GemmCall){gpu, operands[0], operands[1], y, .transpose_b = true,
+                                            .accumulate = linear->accumulates});
     launch_finish_linear(&gpu->launcher, linear);
 }
 

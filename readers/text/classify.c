@@ -26,8 +26,9 @@ static const TextFields FIELDS = {
 
 /* A model that scores pairs also knows a query and its passage, and takes the query first. */
 static const UsualFields SCORED_TEXTS = {
-    "text", "query,question,text,text_a,text1,sentence1,premise,question1,#1 String,sentence,review,"
-            "content,comment,passage,document,answer," SECOND_TEXT_NAMES};
+    "text",
+    "query,question,text,text_a,text1,sentence1,premise,question1,#1 String,sentence,review,"
+    "content,comment,passage,document,answer," SECOND_TEXT_NAMES};
 
 static bool scores_pairs(Objective objective)
 {

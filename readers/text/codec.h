@@ -56,7 +56,8 @@ typedef struct TextRecords {
     bool (*has_answer)(const Cut *cut, size_t window);
 
     /* Builds the schema anew, if the model's own settings change its usual names. May be NULL. */
-    bool (*adapt_schema)(const TextCodec *codec, const Config *config, Schema *schema, Error *error);
+    bool (*adapt_schema)(const TextCodec *codec, const Config *config, Schema *schema,
+                         Error *error);
 } TextRecords;
 
 struct TextCodec {

@@ -13,8 +13,8 @@ typedef struct TextFields {
     UsualFields usual[4];
     unsigned roles; /* those that the task uses beside text, id, weight and time */
     size_t fewest_texts;
-    const char *needed; /* completes "[fields] needs ..." */
-    bool takes_target;  /* its label may be a number, and have the role target */
+    const char *needed;        /* completes "[fields] needs ..." */
+    bool takes_target;         /* its label may be a number, and have the role target */
     bool takes_several_labels; /* columns, which its codec reads. Schema.labels is then 1 */
 } TextFields;
 

@@ -205,4 +205,4 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
         window_add_special(batch, tokenizer->padding, 0);
 }
 
-const TextRecords MRC_RECORDS = {encode, cut_record, emit, has_answer};
+const TextRecords MRC_RECORDS = {encode, cut_record, emit, .has_answer = has_answer};

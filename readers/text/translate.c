@@ -123,4 +123,4 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
     }
 }
 
-const TextRecords TRANSLATE_RECORDS = {encode, cut_record, emit, NULL};
+const TextRecords TRANSLATE_RECORDS = {encode, cut_record, emit, .has_answer = NULL};

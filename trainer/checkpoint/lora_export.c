@@ -105,7 +105,8 @@ static bool write_tensors(const ModelDir *source, const char *path, bool merges,
         is_written =
             tensors_find(from, name, ELEMENT_F32, SIZE_MAX, tensor->columns, &tensor->from, error);
         char *saved_name = string_format("%s%s", merges ? "" : PEFT_PREFIX, name);
-        tensor->to = tensors_declare(&to, saved_name, ELEMENT_F32, tensor->from.rows, tensor->columns);
+        tensor->to =
+            tensors_declare(&to, saved_name, ELEMENT_F32, tensor->from.rows, tensor->columns);
         free(saved_name);
     }
     is_written = is_written && tensors_create(&to, path, error);

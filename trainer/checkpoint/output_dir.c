@@ -205,7 +205,8 @@ bool output_clear(const Output *output, Error *error)
         cleared = path_remove(path_join(output->folder, FILES[i]).text, error);
     return cleared && path_remove(path_join(output->checkpoints.text, SET_ASIDE).text, error) &&
            model_dir_remove(output->model.text, error) &&
-           (!had_adapter || lora_export_remove_adapter(path_join(output->folder, ADAPTER).text, error)) &&
+           (!had_adapter ||
+            lora_export_remove_adapter(path_join(output->folder, ADAPTER).text, error)) &&
            delta_chain_prune(output->published.text, 0, error);
 }
 
@@ -275,12 +276,12 @@ static bool set_model_with_adapters(const Output *output, const char *folder, Er
     bool is_set = model_dir_open(&source, folder, false, error);
     if (is_set && !(lora_export_is_current(&source, output->model.text) &&
                     file_exists(path_join(output->folder, ADAPTER).text)))
-        is_set = path_remove(draft.text, error) && lora_export_adapter(&source, draft.text, error) &&
-                 set_adapter(output, draft.text, error) &&
-                 lora_export_merged(&source, draft.text, error) &&
-                 output_check_lock(output, error) && file_move(draft.text, model.text, error) &&
-                 swap_in(model.text, output->folder, "model", error) &&
-                 clear_model_draft(output, error);
+        is_set =
+            path_remove(draft.text, error) && lora_export_adapter(&source, draft.text, error) &&
+            set_adapter(output, draft.text, error) &&
+            lora_export_merged(&source, draft.text, error) && output_check_lock(output, error) &&
+            file_move(draft.text, model.text, error) &&
+            swap_in(model.text, output->folder, "model", error) && clear_model_draft(output, error);
     model_dir_close(&source);
     return is_set;
 }

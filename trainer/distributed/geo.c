@@ -59,9 +59,9 @@ static void copy_layers(Geo *self)
     const Model *model = self->strategy.learner->model;
     for (size_t i = 0; i < model->parameter_count; i++)
         if (self->layers[i])
-        model->device->download(model->device, self->layers[i], model->parameters[i].value,
-                                model->parameters[i].rows * model->parameters[i].columns *
-                                    sizeof(float));
+            model->device->download(model->device, self->layers[i], model->parameters[i].value,
+                                    model->parameters[i].rows * model->parameters[i].columns *
+                                        sizeof(float));
 }
 
 /* Writes the negated change, because the server subtracts it. */
@@ -238,8 +238,8 @@ Strategy *geo_open(Learner *learner, ProcessGroup *processes)
     self->moments = memory_allocate(3 * model->spec.numbers, sizeof(double));
     for (size_t i = 0; i < model->parameter_count; i++)
         if (parameter_is_learned(&model->parameters[i]))
-        self->layers[i] = memory_allocate(model->parameters[i].rows * model->parameters[i].columns,
-                                          sizeof(float));
+            self->layers[i] = memory_allocate(
+                model->parameters[i].rows * model->parameters[i].columns, sizeof(float));
     for (Group group = 0; group < GROUPS; group++) {
         self->old[group] = (OldRows){.watcher = {note_changing, note_removing, NULL},
                                      .table = model->embeddings[group].table};

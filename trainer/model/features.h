@@ -92,8 +92,9 @@ struct Collator {
     Device *device, *host;
     Partition slice; /* this trainer, among all trainers */
     size_t micro_batches;
-    size_t most_tokens; /* if not 0, there are enough micro-batches for this many in each, on average */
-    bool uses_buckets; /* sizes are padded as bucket_size says, which changes no result */
+    size_t most_tokens; /* if not 0, there are enough micro-batches for this many in each, on
+                           average */
+    bool uses_buckets;  /* sizes are padded as bucket_size says, which changes no result */
 
     /* For sparse features. */
     size_t spare_floats[GROUPS]; /* room to leave in the staging buffer for each id */

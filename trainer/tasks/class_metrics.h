@@ -20,9 +20,9 @@ void class_metrics_add(json_t *result, const Strings *names, const ClassCounts *
 /* The MetricNames of those means. Only the macro F1 is logged. */
 // clang-format off
 #define CLASS_METRIC_NAMES \
-    {"macro_f1", "macro F1", "Macro F1", 2}, {"macro_precision"}, {"macro_recall"}, \
-    {"micro_f1"}, {"micro_precision"}, {"micro_recall"}, \
-    {"weighted_f1"}, {"weighted_precision"}, {"weighted_recall"}
+    {"macro_f1", "macro F1", "Macro F1", 2}, {.key = "macro_precision"}, {.key = "macro_recall"}, \
+    {.key = "micro_f1"}, {.key = "micro_precision"}, {.key = "micro_recall"}, \
+    {.key = "weighted_f1"}, {.key = "weighted_precision"}, {.key = "weighted_recall"}
 // clang-format on
 
 /* With more classes than this, an evaluator keeps no confusion matrix. */

@@ -63,7 +63,7 @@ static void put_line(ParquetOutput *output, const Model *model, Slice line, Byte
     if (!json_is_object(object)) {
         parquet_output_text(output, "prediction", line);
     } else {
-        if (model->schema.roles & ROLE_ID)
+        if ((model->schema.roles & ROLE_ID) && !model->schema.has_default_names)
             json_object_del(object, "id");
         name->size = 0;
         put_json(output, object, name);
@@ -83,7 +83,8 @@ bool prediction_rows_write(ParquetOutput *output, const Model *model, const Batc
         if (gap < batch->gap_count && batch->gaps[gap] == example) {
             gap++;
         } else {
-            if (id)
+            /* Where id is only one of a task's usual names, the line has it if the input has. */
+            if (id && !model->schema.has_default_names)
                 parquet_output_text(output, id->name, id_of(&batch->examples, example));
             if (width)
                 put_probabilities(output, &model->schema,

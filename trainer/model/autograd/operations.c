@@ -16,8 +16,8 @@ static void linear_backward(Tape *tape, const TapeNode *node)
         tape->device->linear_backward(tape->device, &node->linear, &gradients);
 }
 
-static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *onto, Tensor *x, Tensor *weight, Tensor *bias,
-                              Activation activation)
+static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *onto, Tensor *x, Tensor *weight,
+                              Tensor *bias, Activation activation)
 {
     bool is_trained = x->is_trained || weight->is_trained || tensor_is_trained(bias);
     Tensor *y = onto;
@@ -36,7 +36,7 @@ static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *onto, Tensor 
                      .is_y_16_bit = tensor_is_16_bit(y),
                      .rounded_weight = weight->rounded,
                      .rounded_bias = bias ? bias->rounded : NULL,
- .accumulates = onto != NULL};
+                     .accumulates = onto != NULL};
     y->is_sparse = activation == ACTIVATION_RELU;
     if (y->is_trained && activation > ACTIVATION_RELU)
         linear.derivatives = tape_allocate(tape, tensor_floats(y));

@@ -59,7 +59,8 @@ Tensor *tape_logits(Tape *tape, Tensor *x, Tensor *weight, Tensor *bias);
 
 /* activation(onto + x weight'), in the memory of `onto`. That must be the result of a tape_linear
  * without an activation, which no operation has read yet. */
-Tensor *tape_linear_onto(Tape *tape, Tensor *onto, Tensor *x, Tensor *weight, Activation activation);
+Tensor *tape_linear_onto(Tape *tape, Tensor *onto, Tensor *x, Tensor *weight,
+                         Activation activation);
 
 /* Pools `vectors` as `bags` says; the tape sets its vectors, stride and y. */
 Tensor *tape_bags(Tape *tape, Bags bags, Tensor *vectors);
@@ -90,8 +91,9 @@ Tensor *tape_exchange(Tape *tape, Tensor *x, size_t rows, const Exchange *exchan
 /* The result has no gradient. With `learn`, x is first added to the running `moments`. */
 Tensor *tape_standardize(Tape *tape, const Tensor *x, double *moments, bool learn);
 
-/* Accumulates the loss of these logits, each of which has a label. When learning, it also sets their gradient for
- * tape_backward. The tape sets the rows, step, logits and gradients of `loss`. */
+/* Accumulates the loss of these logits, each of which has a label. When learning, it also sets
+ * their gradient for tape_backward. The tape sets the rows, step, logits and gradients of `loss`.
+ */
 void tape_logistic_loss(Tape *tape, Tensor *logits, Logistic loss);
 void tape_regression_loss(Tape *tape, Tensor *outputs, Regression loss);
 

@@ -14,7 +14,7 @@ typedef struct ManifestEntry {
     void *memory;
     size_t rows;
     bool on_device;
-    bool is_adapter; /* it is zeros if the file is a merged model */
+    bool is_adapter;            /* it is zeros if the file is a merged model */
     size_t first_row, all_rows; /* this process's part of an OF_TABLE array, if that is known */
 
     /* For a column of an embedding table: its offset in bytes within each row. */

@@ -54,7 +54,8 @@ Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, si
                     (!builder->shape->is_original || kind > PARAMETER_OUTPUT_PROJECTION);
     Parameter *weight = add(builder, kind, false, outputs, inputs);
     if (weight)
-        text_model(builder->model)->parameter_ids[weight - builder->model->parameters].is_linear = true;
+        text_model(builder->model)->parameter_ids[weight - builder->model->parameters].is_linear =
+            true;
     return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
 }
 
@@ -244,7 +245,8 @@ bool text_model_build(Model *model, Error *error)
     text->task = model->task->variant;
     model->codec = &text->codec.codec;
     model->options.most_floats = 0; /* pretrained_check_size has checked the size */
-    if (!text_codec_open(&text->codec, &text->shape, &model->schema, model->files, model->config, error) ||
+    if (!text_codec_open(&text->codec, &text->shape, &model->schema, model->files, model->config,
+                         error) ||
         !check_fits(model, error))
         return false;
     Builder builder = {.model = model, .shape = &text->shape};

@@ -17,7 +17,8 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 {
     if (shape->pools_mean)
         return error_usage(error, "config.json: the classifier_pooling mean is not supported");
-    if (!classify_config_read(settings, config, codec, error) || !text_codec_set_length(codec, shape, config, SIZE_MAX, error))
+    if (!classify_config_read(settings, config, codec, error) ||
+        !text_codec_set_length(codec, shape, config, SIZE_MAX, error))
         return false;
     size_t room = codec->longest - windows_specials(codec, true);
     codec->longest_fixed = MINIMUM(codec->longest_fixed, room / 2);
@@ -61,7 +62,8 @@ static void collate(const Packer *packer, MicroBatch *batch)
         if (!targets)
             packer_add_label(&writer, i, packer_example(packer, i)->label);
         for (size_t output = 0; output < targets; output++) {
-            WindowTarget target = classify_window_target(packer->windows, packer->members[i], output);
+            WindowTarget target =
+                classify_window_target(packer->windows, packer->members[i], output);
             packer_add_target(&writer, i, target.value);
             writer.weights[-1] *= target.weight;
         }
@@ -134,7 +136,8 @@ static void add_window(void *context, const TextPredictor *predictor, size_t win
         return;
     }
     for (size_t i = 0; i < outputs; i++)
-        sums[i] += objective == OBJECTIVE_MULTI_LABEL ? 1 / (1 + exp(-(double)logits[i])) : logits[i];
+        sums[i] +=
+            objective == OBJECTIVE_MULTI_LABEL ? 1 / (1 + exp(-(double)logits[i])) : logits[i];
 }
 
 size_t classify_likeliest(const double *results, size_t count)

@@ -59,7 +59,8 @@ static bool read_class_weight(const Strings *entries, size_t index, TextCodec *c
     if (!colon && entries->count != codec->labels.count)
         return error_usage(error, "it lists %zu weights without names, and there are %zu classes",
                            entries->count, codec->labels.count);
-    int64_t class = colon ? label_find(&codec->labels, slice_between(entry, colon)) : (int64_t)index;
+    int64_t class =
+        colon ? label_find(&codec->labels, slice_between(entry, colon)) : (int64_t)index;
     if (class < 0)
         return error_usage(error, "the model has no class %.*s", (int)(colon - entry), entry);
     codec->class_weights[class] = (float)weight;

@@ -232,9 +232,9 @@ static PackedSizes bucket_sizes(PackedSizes sizes)
 
 static size_t staged_bytes(const TextModel *text, PackedSizes sizes)
 {
-    size_t words = PER_MICRO_BATCH + PER_TOKEN * (sizes.tokens[0] + sizes.tokens[1]) +
-                   2 * sizes.keys +
-                   (PER_WINDOW + PER_MEMORY * text->codec.memory + 2 * text->codec.targets) * sizes.sequences;
+    size_t words =
+        PER_MICRO_BATCH + PER_TOKEN * (sizes.tokens[0] + sizes.tokens[1]) + 2 * sizes.keys +
+        (PER_WINDOW + PER_MEMORY * text->codec.memory + 2 * text->codec.targets) * sizes.sequences;
     return words * sizeof(uint32_t);
 }
 

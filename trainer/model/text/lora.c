@@ -82,8 +82,9 @@ static bool mark_targets(const Model *model, bool *is_target, Error *error)
     const Strings *given = &model->config->model.lora_targets;
     for (size_t i = 0; !given->count && i < model->parameter_count; i++) {
         ParameterId id = text_model(model)->parameter_ids[i];
-        is_target[i] = may_be_adapted(id) && (id.kind == PARAMETER_QUERY || id.kind == PARAMETER_VALUE ||
-                                              id.kind == PARAMETER_QUERY_KEY_VALUE);
+        is_target[i] =
+            may_be_adapted(id) && (id.kind == PARAMETER_QUERY || id.kind == PARAMETER_VALUE ||
+                                   id.kind == PARAMETER_QUERY_KEY_VALUE);
     }
     Strings patterns = {0};
     for (size_t i = 0; i < given->count; i++)
@@ -196,10 +197,10 @@ void lora_describe(const Model *model, json_t *metadata)
     for (size_t i = 0; i < config->model.lora_targets.count; i++)
         metadata_add(settings, "lora_targets", config->model.lora_targets.items[i]);
 
-    json_t *lora = json_pack("{si so sf sf ss}", "version", LORA_VERSION, "rank",
-                             json_count(config->model.lora_rank), "alpha", alpha_of(config),
-                             "dropout", config->model.lora_dropout, "task_type",
-                             peft_task(model->task));
+    json_t *lora =
+        json_pack("{si so sf sf ss}", "version", LORA_VERSION, "rank",
+                  json_count(config->model.lora_rank), "alpha", alpha_of(config), "dropout",
+                  config->model.lora_dropout, "task_type", peft_task(model->task));
     if (config->model.init)
         json_object_set_new(lora, "base", json_text(config->model.init));
     describe_head(model, lora);

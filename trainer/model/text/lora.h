@@ -1,6 +1,6 @@
 /* LoRA (Hu et al., 2021). A linear layer with an adapter gives x W' + b + alpha / rank * dropout(x)
- * A' B'. Only A, B and the head are trained. A model has adapters only while it is trained: they are
- * merged into W when its files are read for scoring. */
+ * A' B'. Only A, B and the head are trained. A model has adapters only while it is trained: they
+ * are merged into W when its files are read for scoring. */
 #pragma once
 
 #include "trainer/model/text/text.h"

@@ -8,7 +8,7 @@ typedef struct ParameterId {
     ParameterKind kind;
     uint32_t layer;
     bool is_bias;
-    bool is_linear; /* it is the weight of a linear layer */
+    bool is_linear;            /* it is the weight of a linear layer */
     bool is_decoder, is_cross; /* in a translator */
 } ParameterId;
 

@@ -72,7 +72,7 @@ static LoadResult load_safetensor(const Pretrained *source, ParameterId id,
         if (!tensors_has(source->file, name.text))
             continue;
         if (!tensors_read_floats(source->file, name.text, rows, columns, values, error) ||
- !lora_merge(source->dir, name.text, rows, columns, values, error))
+            !lora_merge(source->dir, name.text, rows, columns, values, error))
             return LOAD_FAILED;
         return LOAD_DONE;
     }
@@ -209,7 +209,8 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
         }
         text_model_initialise(model, parameter);
         if (parameter->is_frozen && model->config->model.lora_rank)
-            log_once("warning: model.init lacks some weights, and LoRA leaves them at random values");
+            log_once(
+                "warning: model.init lacks some weights, and LoRA leaves them at random values");
         if (text_model(model)->parameter_ids[i].kind >= PARAMETER_POOLER)
             bytes_print(&added, "%s%s", added.size ? ", " : "", parameter->name);
     }

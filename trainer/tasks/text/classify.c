@@ -57,20 +57,18 @@ static void append_regression_progress(Bytes *line, Metrics overall, Metrics rec
 
 static const TrainingTask *variant_for_model(const Model *model);
 
-#define CLASSIFY_MEMBERS                                                                          \
-    .variant_for_model = variant_for_model, .optimizer_hints = text_optimizer_hints,              \
-    .model_files = model_files, .review = text_review, .recognises = classify_recognises,         \
-    .guess = classify_guess, .inspect = inspect, .convert = text_convert
+#define CLASSIFY_MEMBERS                                                                  \
+    .variant_for_model = variant_for_model, .optimizer_hints = text_optimizer_hints,      \
+    .model_files = model_files, .review = text_review, .recognises = classify_recognises, \
+    .guess = classify_guess, .inspect = inspect, .convert = text_convert_lists
 
 static const MetricName CLASS_METRICS[] = {
     TEXT_METRIC_NAMES, {"f1", "f1", "F1", 2}, CLASS_METRIC_NAMES, {0}};
 
-const TrainingTask training_classify = {TEXT_TRAINING_MEMBERS,
-                                        CLASSIFY_MEMBERS,
-                                        .metric_names = CLASS_METRICS,
-                                        .dev_metric = "f1",
-                                        .best_metric = "accuracy",
-                                        .open_evaluator = classify_open_class_evaluator};
+const TrainingTask training_classify = {
+    TEXT_TRAINING_MEMBERS,         CLASSIFY_MEMBERS,
+    .metric_names = CLASS_METRICS, .dev_metric = "f1",
+    .best_metric = "accuracy",     .open_evaluator = classify_open_class_evaluator};
 
 static const MetricName LABEL_METRICS[] = {TEXT_METRIC_NAMES,
                                            {"f1", "f1", "Micro F1", 2},
@@ -78,17 +76,17 @@ static const MetricName LABEL_METRICS[] = {TEXT_METRIC_NAMES,
                                            {"exact_match", "exact match", NULL, 2},
                                            {0}};
 
-static const TrainingTask MULTI_LABEL = {TEXT_TRAINING_MEMBERS,
-                                         CLASSIFY_MEMBERS,
-                                         .metric_names = LABEL_METRICS,
-                                         .dev_metric = "f1",
-                                         .best_metric = "f1",
-                                         .open_evaluator = classify_open_class_evaluator};
+static const TrainingTask MULTI_LABEL = {
+    TEXT_TRAINING_MEMBERS, CLASSIFY_MEMBERS,    .metric_names = LABEL_METRICS,
+    .dev_metric = "f1",    .best_metric = "f1", .open_evaluator = classify_open_class_evaluator};
 
 static const MetricName REGRESSION_METRICS[] = {
-    {"loss", "loss", "Loss", 4},     {"rmse", "RMSE", "RMSE", 4},
-    {"mae", "MAE", NULL, 4},         {"pearson", "Pearson", NULL, 4},
-    {"spearman", "Spearman", "Spearman's correlation", 4}, {0}};
+    {"loss", "loss", "Loss", 4},
+    {"rmse", "RMSE", "RMSE", 4},
+    {"mae", "MAE", NULL, 4},
+    {"pearson", "Pearson", NULL, 4},
+    {"spearman", "Spearman", "Spearman's correlation", 4},
+    {0}};
 
 static const TrainingTask REGRESSION = {TEXT_TRAINING_FUNCTIONS,
                                         CLASSIFY_MEMBERS,

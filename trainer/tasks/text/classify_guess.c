@@ -26,7 +26,7 @@ static const char TRAIN_SECTION[] =
 typedef struct Choice {
     Column *label, *texts[2];
     bool has_label_columns; /* each column of 0 and 1 is a label, and `label` is one of them */
-    bool is_doubtful; /* another column could as well be the label */
+    bool is_doubtful;       /* another column could as well be the label */
 } Choice;
 
 static bool is_named_label(const Column *column)
@@ -134,8 +134,8 @@ static bool is_label_column(const Column *column)
     return column->is_boolean && column->most == 1 && column->present == column->rows;
 }
 
-/* Whether the table has only its texts, and several columns of 0 and 1 of which none is named as the
- * label, as Jigsaw's toxic comments have. */
+/* Whether the table has only its texts, and several columns of 0 and 1 of which none is named as
+ * the label, as Jigsaw's toxic comments have. */
 static bool has_label_columns(const InitRequest *request, const Choice *choice)
 {
     const ColumnSample *sample = request->sample;
@@ -260,7 +260,8 @@ static void give_roles(const ColumnSample *sample, const Choice *choice)
                         others.size ? ", " : ", but it could also be: ", column->name);
     }
     if (choice->has_label_columns)
-        column_warn(choice->label, "taking each column of 0 and 1 as a label; --label NAME takes one");
+        column_warn(choice->label,
+                    "taking each column of 0 and 1 as a label; --label NAME takes one");
     else if (choice->is_doubtful)
         column_warn(choice->label, "taking %s as the label%s; --label NAME chooses",
                     choice->label->name, others.size ? others.data : "");

@@ -25,7 +25,8 @@ static bool is_decimal(const char *text, bool *has_fraction)
 }
 
 /* A scale of half stars has ten classes. Whole numbers may be the ids of any number of classes, and
- * a list of two ids such as 3,27 differs from a decimal comma only by the longer lists beside it. */
+ * a list of two ids such as 3,27 differs from a decimal comma only by the longer lists beside it.
+ */
 static bool look_like_scores(const Strings *classes)
 {
     enum { LONGEST_SCALE = 11 };
@@ -36,7 +37,8 @@ static bool look_like_scores(const Strings *classes)
         numbers += is_decimal(class, &has_fraction);
         has_three_items |= strchr(class, ',') != strrchr(class, ',');
     }
-    return has_fraction && !has_three_items && numbers > LONGEST_SCALE && 10 * numbers >= 9 * classes->count;
+    return has_fraction && !has_three_items && numbers > LONGEST_SCALE &&
+           10 * numbers >= 9 * classes->count;
 }
 
 /* Where a part of a class's name has been seen. */

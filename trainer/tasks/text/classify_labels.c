@@ -171,7 +171,8 @@ static bool choose_separator(const ModelDraft *draft, TextCodec *head, Error *er
     if (string_equals(given, "space"))
         given = " ";
     if (given && (strlen(given) != 1 || (unsigned char)*given > 127))
-        return error_usage(error, "model.label_separator is one ASCII character, or the word space");
+        return error_usage(error,
+                           "model.label_separator is one ASCII character, or the word space");
     if (given)
         head->label_separator = *given;
     else if (head->objective == OBJECTIVE_MULTI_LABEL && !draft->scan.has_several_labels)

@@ -8,16 +8,17 @@
 #include <stdlib.h>
 
 typedef struct ListSurvey {
+    DataScan scan;
     const TextCodec *codec;
-    Vocabulary labels;
     size_t shortest, longest; /* of the lists that are not empty */
     bool has_other_items;     /* than numbers from 0 to 1 */
     bool has_non_list;        /* a record that no list of labels' numbers could be */
 } ListSurvey;
 
-static void note_list(void *context, const Encoding *encoding)
+static bool note_list(DataScan *scan, Vocabulary *labels, const Encoding *encoding, Error *error)
 {
-    ListSurvey *survey = context;
+    (void)error;
+    ListSurvey *survey = (ListSurvey *)scan;
     Strings items = {0};
     Bytes padded = {0};
     classify_list_labels(encoding, (char[]){survey->codec->label_separator, '\0'}, &items);
@@ -33,50 +34,54 @@ static void note_list(void *context, const Encoding *encoding)
             label_number(item) < 0 || i > 1 || (i && !strcmp(items.items[0], items.items[1]));
         survey->shortest = MINIMUM(survey->shortest, items.count);
         survey->longest = MAXIMUM(survey->longest, items.count);
-        if (survey->labels.count <= MOST_CLASSES)
-            *vocabulary_add(&survey->labels, item) = 0;
+        if (labels->count <= MOST_CLASSES)
+            *vocabulary_add(labels, item) = 0;
     }
     bytes_free(&padded);
     strings_free(&items);
+    return true;
 }
 
 bool classify_survey_lists(const Config *config, const TextCodec *codec, ListedLabels *listed,
                            Error *error)
 {
-    ListSurvey survey = {codec, .shortest = SIZE_MAX};
-    DataScan scan = {.visit = note_list, .context = &survey, .objective = codec->objective};
-    bool is_read = data_scan_run(&scan, config, error);
+    ListSurvey survey = {{note_list, .objective = codec->objective}, codec, .shortest = SIZE_MAX};
+    bool is_read = data_scan_run(&survey.scan, config, error);
     bool are_multi_hot =
         survey.shortest == survey.longest && !survey.has_other_items && survey.has_non_list;
-    if (codec->objective != OBJECTIVE_MULTI_LABEL || are_multi_hot)
+    if (codec->objective != OBJECTIVE_MULTI_LABEL || are_multi_hot) {
         listed->vector_size = survey.longest;
-    else
-        data_scan_list_labels(&survey.labels, &listed->labels);
-    vocabulary_free(&survey.labels);
-    data_scan_free(&scan);
+    } else {
+        listed->labels = survey.scan.labels;
+        survey.scan.labels = (Strings){0};
+    }
+    data_scan_free(&survey.scan);
     return is_read;
 }
 
 typedef struct Balance {
+    DataScan scan;
     const TextCodec *codec;
     double records, *positives;
     float *targets;
 } Balance;
 
 /* A record whose labels are wrong is left out here, and is reported when it is trained. */
-static void count_positives(void *context, const Encoding *encoding)
+static bool count_positives(DataScan *scan, Vocabulary *labels, const Encoding *encoding,
+                            Error *error)
 {
-    Balance *balance = context;
+    (void)labels, (void)error;
+    Balance *balance = (Balance *)scan;
     const TextCodec *codec = balance->codec;
     Encoding quiet = *encoding;
     quiet.blame = &(Blame){0};
     if (!classify_read_labels(codec, &quiet, &(Error){0}))
-        return;
+        return true;
     balance->records++;
     int32_t label = encoding_example(encoding)->label;
     if (codec->objective == OBJECTIVE_SINGLE_LABEL) {
         balance->positives[label]++;
-        return;
+        return true;
     }
     const Examples *records = &encoding->block->examples;
     Slice note;
@@ -86,16 +91,18 @@ static void count_positives(void *context, const Encoding *encoding)
     /* Rounded so that the sum is exact, and does not depend on the order of the threads. */
     for (size_t i = 0; i < codec->labels.count; i++)
         balance->positives[i] += (double)(int)(balance->targets[i] * 0x1p16F) * 0x1p-16;
+    return true;
 }
 
 bool classify_survey_balance(const Config *config, const TextCodec *codec, double *weights,
                              Error *error)
 {
     size_t count = codec->labels.count;
-    Balance balance = {codec, .positives = memory_allocate(count, sizeof(double)),
+    Balance balance = {{count_positives, .objective = codec->objective},
+                       codec,
+                       .positives = memory_allocate(count, sizeof(double)),
                        .targets = memory_allocate(count, sizeof(float))};
-    DataScan scan = {.visit = count_positives, .context = &balance, .objective = codec->objective};
-    bool is_read = data_scan_run(&scan, config, error);
+    bool is_read = data_scan_run(&balance.scan, config, error);
     for (size_t i = 0; i < count; i++) {
         double positives = balance.positives[i], negatives = balance.records - positives;
         if (positives == 0 || negatives == 0)
@@ -107,6 +114,6 @@ bool classify_survey_balance(const Config *config, const TextCodec *codec, doubl
     }
     free(balance.positives);
     free(balance.targets);
-    data_scan_free(&scan);
+    data_scan_free(&balance.scan);
     return is_read;
 }

@@ -5,8 +5,9 @@
 
 /* What the records list as their labels. Start from a zeroed one, and free `labels`. */
 typedef struct ListedLabels {
-    Strings labels;     /* sorted; none if the lists are vectors */
-    size_t vector_size; /* if not 0, each list is a vector of so many numbers, one for each output */
+    Strings labels; /* sorted; none if the lists are vectors */
+    size_t
+        vector_size; /* if not 0, each list is a vector of so many numbers, one for each output */
 } ListedLabels;
 
 /* `codec` has only its objective and its separator. */

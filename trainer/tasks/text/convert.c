@@ -36,6 +36,45 @@ static bool encode_as_json(const Codec *codec, const Encoding *encoding, Error *
     return encoding->count || error_set(error, "it has no text");
 }
 
+static void append_values(Bytes *line, const Encoding *encoding, const Field *field)
+{
+    size_t count = 0, written = 0;
+    for (size_t i = 0; i < encoding->count; i++)
+        count += encoding->cells[i].field == field;
+    if (!count)
+        return;
+    bool is_list = count > 1 || field->many || field->is_exploded;
+    bytes_print(line, line->size ? ", " : "{");
+    bytes_append_json(line, field->name, strlen(field->name));
+    bytes_print(line, is_list ? ": [" : ": ");
+    for (const Cell *cell = encoding->cells; written < count; cell++) {
+        if (cell->field != field)
+            continue;
+        bytes_print(line, "%s", written++ ? ", " : "");
+        bytes_append_json(line, cell->text, cell->size);
+    }
+    bytes_print(line, "%s", is_list ? "]" : "");
+}
+
+/* A record whose lists are all empty is written with an empty list as its text. */
+static bool encode_with_lists(const Codec *codec, const Encoding *encoding, Error *error)
+{
+    (void)codec, (void)error;
+    const Schema *schema = encoding->decoding->schema;
+    Bytes line = {0};
+    for (size_t i = 0; i < schema->count; i++)
+        append_values(&line, encoding, &schema->fields[i]);
+    if (!line.size) {
+        const char *name = field_with_role(schema, ROLE_TEXT)->name;
+        bytes_print(&line, "{");
+        bytes_append_json(&line, name, strlen(name));
+        bytes_print(&line, ": []");
+    }
+    memcpy(examples_extend_note(&encoding->block->examples, line.size), line.data, line.size);
+    bytes_free(&line);
+    return true;
+}
+
 static bool write_lines(void *context, const Batch *batch, Error *error)
 {
     Conversion *conversion = context;
@@ -58,11 +97,10 @@ static bool write_lines(void *context, const Batch *batch, Error *error)
     return !batch->examples.count || writer->write(writer, &conversion->text, error);
 }
 
-bool text_convert(const Config *config, RecordWriter *writer, Error *error)
+static bool convert(const Config *config, Codec codec, RecordWriter *writer, Error *error)
 {
     const Task *task = task_of(config);
     Conversion conversion = {.writer = writer};
-    Codec codec = {.encode = encode_as_json};
     Browsing browsing = {
         .decoding = {config, &conversion.schema, .codec = &codec, .formats = task->formats},
         .names = &config->data.train,
@@ -79,4 +117,14 @@ bool text_convert(const Config *config, RecordWriter *writer, Error *error)
     schema_free(&conversion.schema);
     bytes_free(&conversion.text);
     return done;
+}
+
+bool text_convert(const Config *config, RecordWriter *writer, Error *error)
+{
+    return convert(config, (Codec){.encode = encode_as_json}, writer, error);
+}
+
+bool text_convert_lists(const Config *config, RecordWriter *writer, Error *error)
+{
+    return convert(config, (Codec){.encode = encode_with_lists}, writer, error);
 }

@@ -5,3 +5,6 @@
 #include "trainer/tasks/training_task.h"
 
 bool text_convert(const Config *config, RecordWriter *writer, Error *error);
+
+/* The same for records that hold lists: it keeps all of a field's values. */
+bool text_convert_lists(const Config *config, RecordWriter *writer, Error *error);

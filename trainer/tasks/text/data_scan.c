@@ -31,12 +31,19 @@ static bool note_record(const Codec *codec, const Encoding *encoding, Error *err
         *vocabulary_add(&scanner->labels, label) = 0;
     for (const Cell *other = cell; cell && ++other < encoding->cells + encoding->count;)
         scan->has_several_labels |= other->field == cell->field;
-    if (scan->visit && count)
-        scan->visit(scan->context, encoding);
     for (size_t side = 0; scan->wants_words && side < 2; side++)
         words_count(&scan->words[side], texts[side], 1);
     pthread_mutex_unlock(&scanner->lock);
     return true;
+}
+
+static bool pass_record(const Codec *codec, const Encoding *encoding, Error *error)
+{
+    Scanner *scanner = (Scanner *)codec;
+    pthread_mutex_lock(&scanner->lock);
+    bool is_read = scanner->scan->scan_record(scanner->scan, &scanner->labels, encoding, error);
+    pthread_mutex_unlock(&scanner->lock);
+    return is_read;
 }
 
 /* Counts the batches that are not empty. */
@@ -69,7 +76,7 @@ static int compare_labels(const void *one, const void *other)
     return strcmp(texts[0], texts[1]);
 }
 
-void data_scan_list_labels(const Vocabulary *found, Strings *labels)
+static void list_labels(const Vocabulary *found, Strings *labels)
 {
     Entry *entries = vocabulary_rank(found);
     for (size_t i = 0; i < found->count; i++) {
@@ -99,7 +106,8 @@ static bool check_repeatable(const DataScan *scan, const Config *config, Error *
 
 bool data_scan_run(DataScan *scan, const Config *config, Error *error)
 {
-    Scanner scanner = {{.encode = note_record, .id_limits = {MOST_TOKEN_IDS, MOST_TOKEN_IDS}},
+    Scanner scanner = {{.encode = scan->scan_record ? pass_record : note_record,
+                        .id_limits = {MOST_TOKEN_IDS, MOST_TOKEN_IDS}},
                        scan,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
     Schema schema = {0};
@@ -112,7 +120,7 @@ bool data_scan_run(DataScan *scan, const Config *config, Error *error)
     bool scanned = check_repeatable(scan, config, error) &&
                    task->build_schema(&schema, &stated, error) &&
                    read_through(&loading, &(uint64_t){0}, error);
-    data_scan_list_labels(&scanner.labels, &scan->labels);
+    list_labels(&scanner.labels, &scan->labels);
     vocabulary_free(&scanner.labels);
     schema_free(&schema);
     return scanned;

@@ -6,25 +6,26 @@
 
 enum { MOST_CLASSES = 100000 };
 
+typedef struct DataScan DataScan;
+
+/* Adds a record's labels to `labels`, and its words to the scan, if they are wanted. One thread
+ * calls it at a time. False makes the record bad. */
+typedef bool RecordScanner(DataScan *scan, Vocabulary *labels, const Encoding *encoding,
+                           Error *error);
+
 /* Start from a zeroed one, and say what is wanted. */
-typedef struct DataScan {
+struct DataScan {
+    RecordScanner *scan_record; /* NULL for records of one label, and one text or two */
     bool wants_labels, wants_words;
     Objective objective; /* if set, the records' usual names are those of this objective */
 
-    /* If set, it is called for each record that has a text, one call at a time and in any order. */
-    void (*visit)(void *context, const Encoding *encoding);
-    void *context;
-
-    Strings labels; /* as data_scan_list_labels gives them, and up to one more than MOST_CLASSES */
+    Strings labels; /* sorted: by value if all are numbers. It may stop after MOST_CLASSES + 1 */
     bool has_several_labels; /* in some record */
-    Vocabulary words[2]; /* word counts of the first and the second text */
-} DataScan;
+    Vocabulary words[2];     /* word counts of the first and the second text */
+};
 
 bool data_scan_run(DataScan *scan, const Config *config, Error *error);
 void data_scan_free(DataScan *scan);
-
-/* Adds the strings, sorted: by value if they are numbers. */
-void data_scan_list_labels(const Vocabulary *found, Strings *labels);
 
 /* The counts of both texts' words together. The caller frees them. */
 Vocabulary data_scan_all_words(const DataScan *scan);

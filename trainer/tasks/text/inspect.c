@@ -15,7 +15,8 @@ bool window_walk_run(WindowWalk *walk, const Config *given, uint64_t most,
         return false;
     walk->files = training_task_of(config)->model_files(config, NULL, NULL, error);
     walk->codec.counts = walk->counts;
-    if (!walk->files || !text_codec_open(&walk->codec, &walk->shape, &walk->schema, walk->files, config, error))
+    if (!walk->files ||
+        !text_codec_open(&walk->codec, &walk->shape, &walk->schema, walk->files, config, error))
         return false;
 
     Browsing browsing = {
@@ -73,7 +74,7 @@ static json_t *describe_window(const Inspection *inspection, const Examples *win
     json_t *window = json_pack("{so so so so}", "step", json_count(inspection->steps), "tokens",
                                tokens, "ids", ids, "segments", segments);
     if (inspection->describe)
-        inspection->describe(codec, &text->examples[row], window);
+        inspection->describe(codec, windows, row, window);
     if (codec->memory)
         json_object_set_new(window, "lane", json_count(text->examples[row].lane));
     if (windows->contexts[row].weight != 1)

@@ -24,7 +24,8 @@ bool window_walk_run(WindowWalk *walk, const Config *config, uint64_t most,
 void window_walk_free(WindowWalk *walk);
 
 /* Adds a window's labels to its JSON. */
-typedef void LabelDescriber(const TextCodec *codec, const TextExample *example, json_t *window);
+typedef void LabelDescriber(const TextCodec *codec, const Examples *windows, size_t row,
+                            json_t *window);
 
 /* As TrainingTask.inspect. `describe` may be NULL. */
 bool text_inspect(const Config *config, uint64_t count, LabelDescriber *describe, Printing *print,

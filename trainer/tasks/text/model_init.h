@@ -16,7 +16,7 @@ typedef struct ModelDraft {
     json_t *files;    /* the tokenizer's */
     json_t *settings; /* the config.json of model.init or model.config; or NULL */
     DataScan scan;
-    Strings labels; /* the classes of its head, if it has any */
+    Strings labels;        /* the classes of its head, if it has any */
     json_t *head_settings; /* more for its config.json; or NULL */
 } ModelDraft;
 

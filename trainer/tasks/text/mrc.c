@@ -130,9 +130,11 @@ static Evaluator *open_evaluator(const EvaluatorOptions *options, Error *error)
     return &self->base;
 }
 
-static void describe_span(const TextCodec *codec, const TextExample *example, json_t *window)
+static void describe_span(const TextCodec *codec, const Examples *windows, size_t row,
+                          json_t *window)
 {
     (void)codec;
+    const TextExample *example = &windows->text.examples[row];
     json_object_update_new(
         window, json_pack("{si si}", "start", example->label, "end", example->label_end));
 }

@@ -13,17 +13,18 @@ bool text_check_batch(Model *model, const Features *features, Error *error);
 void text_review(const Model *model, const MetricAccumulator *totals, bool is_finished);
 void text_summarise(const Model *model, json_t *summary);
 
-#define TEXT_TRAINING_FUNCTIONS \
-    .check_settings = text_check_settings, .scan_data = text_scan_data, \
-    .initialise = text_initialise, .training_codec = text_training_codec, \
+#define TEXT_TRAINING_FUNCTIONS                                                 \
+    .check_settings = text_check_settings, .scan_data = text_scan_data,         \
+    .initialise = text_initialise, .training_codec = text_training_codec,       \
     .check_challenger = text_check_challenger, .check_batch = text_check_batch, \
-    .summarise = text_summarise, .counts_tokens = true, .keeps_best = true, \
+    .summarise = text_summarise, .counts_tokens = true, .keeps_best = true,     \
     .skips_synthetic_dev = true
 
 /* The same, for a task whose training metrics are the loss and the accuracy. */
-#define TEXT_TRAINING_MEMBERS \
+#define TEXT_TRAINING_MEMBERS                                              \
     TEXT_TRAINING_FUNCTIONS, .running_metrics = metrics_loss_and_accuracy, \
-    .append_progress = metrics_append_recent, .running_metric = "accuracy"
+                             .append_progress = metrics_append_recent,     \
+                             .running_metric = "accuracy"
 
 /* The start of a text task's metric_names. */
 #define TEXT_METRIC_NAMES                     \
