@@ -140,13 +140,13 @@ static bool is_text_not_header(const Decoding *decoding, const Sample *sample, C
 }
 
 /* Without a header, the label is the first or the last column, whichever holds only short cells. If
- * those are numbers in every row but the first, that row is a header of unknown names, and nothing
- * is guessed. */
+ * those are numbers in every row but the first, or only the first is the word label, that
+ * row is a header of unknown names, and nothing is guessed. */
 static void guess_columns(const Decoding *decoding, Cells *cells, Slice rows, Layout *layout)
 {
     const Strings *known = decoding->codec->labels;
     size_t sizes[2] = {0}, numbers[2] = {0}, count = 0, width = layout->width;
-    bool fits[2] = {width > 1, width > 1}, opens_with_number[2] = {0};
+    bool fits[2] = {width > 1, width > 1}, opens_with_number[2] = {0}, names_label[2] = {0};
     for (const char *at = rows.text; at < slice_end(rows) && count < ROWS_LOOKED_AT;) {
         at = cells_split(cells, layout->dialect, at, slice_end(rows));
         for (size_t side = 0; cells->count == width && side < 2; side++) {
@@ -157,12 +157,14 @@ static void guess_columns(const Decoding *decoding, Cells *cells, Slice rows, La
             sizes[side] += cell.size;
             numbers[side] += is_number;
             opens_with_number[side] |= is_number && !count;
+            if (slice_is(cell, "label") || slice_is(cell, "labels"))
+                names_label[side] = !count;
         }
         count += cells->count == width;
     }
     size_t side = fits[0] && fits[1] ? sizes[1] <= sizes[0] : fits[1];
     if (width > 2 + (size_t)fits[side] || (!fits[side] && !decoding->labels_optional) ||
-        (fits[side] && count > 2 && numbers[side] == count - 1 && !opens_with_number[side]))
+        (fits[side] && count > 2 && (names_label[side] || (numbers[side] == count - 1 && !opens_with_number[side]))))
         return;
     for (size_t i = 0, texts = 0; i < width; i++) {
         if (fits[side] && i == side * (width - 1))

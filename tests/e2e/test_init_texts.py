@@ -136,13 +136,29 @@ def test_marks_for_no_label_are_skipped_and_classes_are_not(labels, unlabelled):
     assert examples() == sum(row["label"] != unlabelled for row in rows)
 
 
-def test_scores_and_tags_are_not_silently_taken_for_classes():
-    def rows(label):
-        return rows_of(lambda r: {"a": sentence(r), "b": sentence(r), "label": label(r)}, 60)
+def pairs(label, first="a", second="b"):
+    return rows_of(lambda r: {first: sentence(r), second: sentence(r), "label": label(r)}, 60)
 
-    assert "regression" in refusal(table(rows(lambda r: round(5 * r.random(), 2))))
-    assert "multi-label" in refusal(lines_of(rows(lambda r: r.sample("wxyz", 2))))
-    assert "multi-label" in guess(table(rows(lambda r: ",".join(r.sample("wxyz", 2))))).log
+
+def with_label_columns(rng):
+    flags = {name: flag(rng) for name in ("toxic", "obscene", "threat")}
+    return {"id": f"{rng.getrandbits(60):x}", "comment_text": sentence(rng)} | flags
+
+
+OBJECTIVES = {
+    "scores": ("regression", lambda: table(pairs(lambda r: round(5 * r.random(), 2)))),
+    "lists": ("multi_label", lambda: lines_of(pairs(lambda r: r.sample("wxyz", 2)))),
+    "cells": ("multi_label", lambda: table(pairs(lambda r: ",".join(r.sample("wxyz", 2))))),
+    "columns": ("multi_label", lambda: table(rows_of(with_label_columns, 60))),
+    "passages": ("reranker", lambda: table(pairs(flag, "query", "passage"))),
+}
+
+
+@pytest.mark.parametrize("kind", OBJECTIVES)
+def test_the_objective_fits_the_labels(kind):
+    objective, make = OBJECTIVES[kind]
+    assert guess(make())["model.objective"] == objective
+    assert examples() == 60
 
 
 def question(rng):

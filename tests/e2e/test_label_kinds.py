@@ -1,5 +1,4 @@
-"""Labels that are not classes: scores, lists of tags and markers for no label; and the models that
-give scores or several labels."""
+"""Labels that seem not to be classes, and classifiers of other programs."""
 
 import json
 import math
@@ -9,13 +8,11 @@ import struct
 from pathlib import Path
 
 import pytest
-from program import Running, run, summary, write
+from program import Running, run, write
 from texts import lines_of, objects, train_text
 from web import fetch, url_in
 
 TEXTS = "red apple\ngreen pear\nold red car\n"
-SCORES = [f"{step * 0.17:.2f}" for step in range(30)]
-TAGS = ["cheap", "fast", "cheap,fast", "fast,cheap", "loud,cheap"]
 
 
 def train_on(labels, *settings, **options):
@@ -26,11 +23,7 @@ def train_on(labels, *settings, **options):
 
 
 WARNINGS = {
-    "scores": (SCORES, "regression is not offered"),
-    "decimal commas": ([score.replace(".", ",") for score in SCORES], "regression is not offered"),
-    "tags": (TAGS, "multi-label training is not offered"),
-    "tags between bars": (["a|b", "b|c", "c|a", "a"], "multi-label training is not offered"),
-    "printed lists": (["['a']", "['b']", "['a', 'b']"], "multi-label training is not offered"),
+    "tags between spaces": (["a b", "b c", "c a", *"abc"], "model.objective = multi_label"),
     "minus one": ([-1, 0, 1, 2], '"-1" is trained as a class'),
     "dash": (["-", "entailment", "neutral"], "data.unlabelled = skip"),
     "question mark": (["?", "spam", "ham"], "data.unlabelled = skip"),
@@ -90,43 +83,13 @@ def test_a_multi_label_model_gives_a_sigmoid_for_each_label():
         assert fetch(url_in(server), "/score", TEXTS).text == lines
 
 
-def test_eval_refuses_a_multi_label_model():
-    foreign_model(problem_type="multi_label_classification")
-    assert "multi-label" in run("eval", "theirs", "data", status=2).stderr
+def test_a_regression_model_gives_its_raw_outputs():
+    logits = {"cheap": 2, "fast": -1, "loud": 0.5}
+    foreign_model(logits.values(), problem_type="regression")
+    assert objects(run("predict", "theirs", stdin="red\n").stdout) == [{"scores": logits}]
 
 
-@pytest.mark.parametrize(
-    ("settings", "refusal"),
-    [
-        ({"problem_type": "regression"}, "regression is not supported"),
-        ({"id2label": {"0": "LABEL_0"}}, "regression is not supported"),
-        ({"problem_type": "ranking"}, "problem_type ranking"),
-    ],
-    ids=["stated", "one output", "unknown"],
-)
-def test_other_kinds_of_model_are_refused_by_name(settings, refusal):
-    foreign_model(**settings)
+def test_an_unknown_problem_type_is_refused_by_name():
+    foreign_model(problem_type="ranking")
     for command in "predict", "eval":
-        assert refusal in run(command, "theirs", "data", status=2).stderr
-
-
-@pytest.mark.parametrize(
-    ("problem", "name", "labels"),
-    [("multi_label_classification", "multi-label", TAGS), ("regression", "regression", SCORES)],
-    ids=["multi-label", "regression"],
-)
-def test_such_a_model_is_finetuned_only_with_a_new_head_for_classes(problem, name, labels):
-    foreign_model(problem_type=problem)
-    for same_problem in labels, ["cheap", "loud"]:
-        refusal = train_on(same_problem, "model.init=theirs", status=2)
-        assert f"model.init is a {name} model, and {name} training is not offered" in refusal
-
-    assert "the head is new" in train_on(["no", "yes"], "model.init=theirs")
-    (line,) = objects(run("predict", "out", stdin="red\n").stdout)
-    assert sum(line["probabilities"].values()) == pytest.approx(1)
-
-    # The way out that the refusal names.
-    train_on(
-        ["cheap", "loud"], "model.init=theirs", "model.config=own/model/config.json", "--fresh"
-    )
-    assert summary()["steps"] == 1
+        assert "problem_type ranking" in run(command, "theirs", "data", status=2).stderr

@@ -13,10 +13,11 @@ from emulation import ON_CUDA, needs_emulator
 from killing import kill_repeatedly
 from launchers import mpirun, needs_mpi
 from program import Running, checkpoints, run, summary, weights, write
+from text_matching import assert_matches_one_process, errors_against_one_process
 from texts import CONFIGS, evaluate, events, lines_of, objects, text_job, text_outcome, train_text
 from web import fetch, metrics_of, url_in
 
-from tools.gpu.agreement import change_error, read_tensors
+from tools.gpu.agreement import read_tensors
 
 KINDS = ["classify", "mrc", "ernie_doc", "translate"]
 SAMPLES = {
@@ -37,29 +38,9 @@ SAMPLES = {
 }
 SAMPLES["ernie_doc"] = SAMPLES["mrc"]
 
-# With a small epsilon, Adam turns the rounding error of a zero gradient into a full-sized step.
-STEADY = ["train.epsilon=1e-4", "train.learning_rate=0.003", "train.max_steps=10"]
-
 
 def sample(kind, pairs):
     return "".join(SAMPLES[kind] % number for number in range(pairs))
-
-
-def errors_against_one_process(kind, launch, *settings):
-    """Trains ten steps into `one` with one process and into `out` with `launch`. Returns the
-    difference of their losses, and the relative error of the weights' change."""
-    train_text(kind, *STEADY, *settings, output="one")
-    train_text(kind, *STEADY[::2], *settings, "train.learning_rate=0", output="start")
-    launch(text_job(kind, *STEADY, *settings))
-    for key in "examples", "tokens":
-        assert summary()[key] == summary("one")[key]
-    loss_error = abs(summary()["train"]["loss"] - summary("one")["train"]["loss"])
-    return loss_error, change_error(weights("start"), weights("one"), weights(), 0.01)
-
-
-def assert_matches_one_process(kind, launch, *settings):
-    loss_error, weight_error = errors_against_one_process(kind, launch, *settings)
-    assert loss_error <= 1e-4 and weight_error < 1e-3
 
 
 @pytest.mark.kills

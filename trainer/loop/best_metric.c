@@ -1,6 +1,7 @@
 #include "trainer/loop/best_metric.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -69,16 +70,23 @@ bool best_metric_check(const JobSettings *settings, const Model *model, Error *e
     return false;
 }
 
+double best_metric_round(double merit)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.9g", merit);
+    return strtod(text, NULL);
+}
+
 double best_metric_merit(const JobSettings *settings, const json_t *results)
 {
     const char *name = best_metric_name(settings), *class, *score = split_class_score(name, &class);
     if (!score)
-        return is_lower_better(name) ? -metric_value(results, name) : metric_value(results, name);
+        return best_metric_round(metric_value(results, name)) * (is_lower_better(name) ? -1 : 1);
     const json_t *classes = json_object_get(results, "classes"),
                  *scores = json_object_get(classes, class);
     if (classes && !scores) /* the class neither occurs nor is predicted */
         return 0;
-    return metric_value(scores, score);
+    return best_metric_round(metric_value(scores, score));
 }
 
 uint64_t best_metric_hash(const JobSettings *settings)

@@ -12,5 +12,8 @@ bool best_metric_check(const JobSettings *settings, const Model *model, Error *e
 /* The metric's value in these results, negated if lower is better. NaN if they lack it. */
 double best_metric_merit(const JobSettings *settings, const json_t *results);
 
+/* A merit has the digits that metrics.jsonl has, so that one read from there ties with its equal. */
+double best_metric_round(double merit);
+
 /* Tells one choice from another, for a checkpoint. It is 0 for the task's own. */
 uint64_t best_metric_hash(const JobSettings *settings);

@@ -506,6 +506,7 @@ static void restate_best_score(Loop *loop)
 {
     BestCheckpoint *best = &loop->state->best;
     const json_t *dev = loop->history->best_dev;
+    best->score.value = best_metric_round(best->score.value);
     if (best->retention.model && best->metric != best_metric_hash(loop->settings)) {
         double merit = best_metric_merit(loop->settings, dev);
         best->score.value = isnan(merit) ? -INFINITY : merit;

@@ -242,12 +242,9 @@ static void give_roles(const ColumnSample *sample, const Choice *choice)
     column_give_role(choice->label, "label");
     for (size_t i = 0; i < 2 && choice->texts[i]; i++)
         column_give_role(choice->texts[i], "text");
-    for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
+    for (Column *column = sample->columns; column < sample->columns + sample->count; column++)
         if (choice->has_label_columns && is_label_column(column))
             column_give_role(column, "label");
-        else if (!column->role && name_is(column->bare_name, "id "))
-            column_give_role(column, "id");
-    }
     Bytes others = {0};
     size_t count = 0;
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
@@ -342,6 +339,15 @@ static bool read_sample(Probe *probe, const InitRequest *request, const Choice *
     return probe_read_columns(probe, request, error);
 }
 
+/* So that each prediction has its record's id. */
+static void keep_id(const InitRequest *request, const Probe *probe)
+{
+    Column *id = column_sample_find(request->sample, "id");
+    if (id && string_equals(id->role, "ignore") && !(probe->schema.roles & ROLE_ID) &&
+        !settings_given(request->config, "fields", id->name))
+        column_give_role(id, "id");
+}
+
 static void append_model(const Probe *probe, Objective objective, ConfigGuess *guess)
 {
     static const char *const REASONS[] = {
@@ -368,6 +374,8 @@ bool classify_guess(const InitRequest *request, ConfigGuess *guess, Error *error
     bool guessed = read_sample(&probe, request, &choice, error);
     if (guessed) {
         Objective objective = review_labels(&probe, &choice, guess);
+        if (objective != OBJECTIVE_SINGLE_LABEL)
+            keep_id(request, &probe);
         text_append_data(&probe, request, guess);
         append_model(&probe, objective, guess);
         bytes_print(&guess->sections, "%s", TRAIN_SECTION);
