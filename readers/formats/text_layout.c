@@ -164,7 +164,8 @@ static void guess_columns(const Decoding *decoding, Cells *cells, Slice rows, La
     }
     size_t side = fits[0] && fits[1] ? sizes[1] <= sizes[0] : fits[1];
     if (width > 2 + (size_t)fits[side] || (!fits[side] && !decoding->labels_optional) ||
-        (fits[side] && count > 2 && (names_label[side] || (numbers[side] == count - 1 && !opens_with_number[side]))))
+        (fits[side] && count > 2 &&
+         (names_label[side] || (numbers[side] == count - 1 && !opens_with_number[side]))))
         return;
     for (size_t i = 0, texts = 0; i < width; i++) {
         if (fits[side] && i == side * (width - 1))

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import pickle
 import shutil
 import struct
 import tarfile
@@ -105,6 +106,14 @@ def add_samples(seeds):
     seeds["model"] += seeds_of("classify", "checksums.json")
     seeds["checkpoint"] += [*seeds_of("dcn2", "model.*"), *seeds_of("ernie_doc", "config.json")]
 
+    for kind, sharing in tiny.SHARDED.items():
+        sample = f"{kind}_sharded"
+        shutil.copytree(tiny.checkpoint(kind, f"work/{sample}", *sharing), f"samples/{sample}")
+        write(f"samples/{sample}/job.conf", tiny.config(kind, "resumed", steps=4))
+        write(f"samples/{sample}/request", tiny.JOBS[kind][1][0])
+        seeds["model"] += seeds_of(sample, "manifest.json", "shard_*.model.*")
+        seeds["checkpoint"] += seeds_of(sample, "manifest.json", "model.*", "shard_*")
+
     for precision in "fp32", "fp16", "int8":
         base, delta = tiny.base_and_delta(f"work/{precision}", f"publish.precision={precision}")
         shutil.copytree(base, f"published/delta_{precision}/base_1")
@@ -118,6 +127,30 @@ def add_samples(seeds):
         for name, content in {**files, "text": PROSE}.items():
             write(f"samples/{kind}/{name}", content)
         seeds["tokenizers"] += seeds_of(kind, "*")
+
+
+class Reduced:
+    """An object that is pickled as a call of `function`, and then given `state`."""
+
+    def __init__(self, function, arguments, state):
+        self.parts = function, arguments, state
+
+    def __reduce__(self):
+        return self.parts
+
+
+def dtype():
+    """Stands for NumPy's function of this name."""
+
+
+def _reconstruct():
+    """Stands for NumPy's function of this name."""
+
+
+def pickled_array(protocol):
+    floats = Reduced(dtype, ("f4", False, True), (3, "<", None, None, None, -1, -1, 0))
+    state = 1, (2, 1), floats, False, struct.pack("<2f", 1, -2)
+    return pickle.dumps({"a": Reduced(_reconstruct, (), state), "b": {"c": "d"}}, protocol)
 
 
 def main():
@@ -156,6 +189,7 @@ def main():
         )
     }
     seeds["safetensors"] = [json.dumps(header).encode(), tiny.join_tensors(header, bytes(80))]
+    seeds["pickle"] = [pickled_array(protocol) for protocol in (2, 3, 4)]
     seeds |= {
         name: [] for name in ("model", "checkpoint", "delta", "request", "rank", "tokenizers")
     }

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
+#include "pipeline/base/random.h"
 #include "trainer/model/io/lora_files.h"
 
 #include <stdlib.h>
@@ -32,13 +33,24 @@ bool lora_export_is_merged(const char *folder)
     return model_has_key(folder, MERGED_FROM);
 }
 
-bool lora_export_is_current(const ModelDir *source, const char *merged)
+/* A hash of the checksums of all of a folder's files. */
+static uint64_t identity_of(const char *folder)
 {
-    ModelDir dir = {0};
+    json_t *sums = model_dir_read_json(folder, CHECKSUMS_JSON), *entry;
+    uint64_t identity = 0;
+    const char *name;
+    json_object_foreach (sums, name, entry)
+        identity = random_at(identity, json_get_bits(entry, "xxh3"));
+    json_decref(sums);
+    return identity;
+}
+
+bool lora_export_is_current(const char *source, const char *merged)
+{
     json_t *model = model_dir_read_json(merged, MODEL_JSON);
-    bool is_current = model && json_get_bits(model, MERGED_FROM) == source->checksum &&
-                      model_dir_open(&dir, merged, false, &(Error){0});
-    model_dir_close(&dir);
+    bool is_current = json_object_get(model, MERGED_FROM) &&
+                      json_get_bits(model, MERGED_FROM) == identity_of(source) &&
+                      file_exists(path_join(merged, MODEL_TENSORS).text);
     json_decref(model);
     return is_current;
 }
@@ -118,7 +130,7 @@ static bool write_tensors(const ModelDir *source, const char *path, bool merges,
     return is_written;
 }
 
-static json_t *describe_merged(const ModelDir *source)
+static json_t *describe_merged(const ModelDir *source, const char *from)
 {
     json_t *model = json_deep_copy(source->model), *settings = json_object_get(model, "model");
     json_object_del(model, LORA_KEY);
@@ -127,13 +139,14 @@ static json_t *describe_merged(const ModelDir *source)
         if (key && !strncmp(key, "lora_", strlen("lora_")))
             json_array_remove(settings, i);
     }
-    json_object_set_new(model, MERGED_FROM, json_bits(source->checksum));
+    json_object_set_new(model, MERGED_FROM, json_bits(identity_of(from)));
+    json_object_set_new(model, "version", json_count(MODEL_DIR_VERSION));
     return model;
 }
 
-bool lora_export_merged(const ModelDir *source, const char *folder, Error *error)
+bool lora_export_merged(const ModelDir *source, const char *from, const char *folder, Error *error)
 {
-    json_t *model = describe_merged(source);
+    json_t *model = describe_merged(source, from);
     bool is_written = folder_create(folder, error) &&
                       write_tensors(source, path_join(folder, MODEL_TENSORS).text, true, error) &&
                       model_dir_finish(folder, model, NULL, source->files, &(uint64_t){0}, error);

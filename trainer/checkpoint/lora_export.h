@@ -9,10 +9,10 @@ bool lora_export_is_needed(const char *folder);
 bool lora_export_is_merged(const char *folder);
 
 /* Whether `merged` is the folder that was written from `source`. */
-bool lora_export_is_current(const ModelDir *source, const char *merged);
+bool lora_export_is_current(const char *source, const char *merged);
 
-/* Each creates its folder. */
-bool lora_export_merged(const ModelDir *source, const char *folder, Error *error);
+/* Each creates its folder. `from` is the folder of the source. */
+bool lora_export_merged(const ModelDir *source, const char *from, const char *folder, Error *error);
 bool lora_export_adapter(const ModelDir *source, const char *folder, Error *error);
 
 /* Removes an adapter's files, and then its folder if nothing else is in it. */

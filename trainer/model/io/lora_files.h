@@ -8,7 +8,7 @@
 #define LORA_KEY "lora"
 enum { LORA_VERSION = 1 };
 
-/* In the model.json of a merged model: the checksum of the model that had the adapters. */
+/* In the model.json of a merged model: identifies the checkpoint that had the adapters. */
 #define MERGED_FROM "merged_from"
 
 typedef enum LoraMatrix { LORA_A, LORA_B } LoraMatrix;
