@@ -29,14 +29,8 @@ static bool refuse_missing(const Encoding *encoding, const Field *field, Error *
 static bool refuse_unknown(const TextCodec *codec, const Encoding *encoding, const Field *field,
                            Slice text, Error *error)
 {
-    Bytes known = {0};
-    for (size_t i = 0; i < codec->labels.count && known.size < 120; i++)
-        bytes_print(&known, "%s%s", i ? ", " : "", codec->labels.items[i]);
     encoding->blame->field = field;
-    error_set(error, "field %.80s: \"%.*s\" is not among the labels: %s", field->name,
-              (int)MINIMUM(text.size, 40), text.text, known.data);
-    bytes_free(&known);
-    return false;
+    return encoding_refuse_label(codec, field, text, error);
 }
 
 static bool read_class(const TextCodec *codec, const Encoding *encoding, Error *error)

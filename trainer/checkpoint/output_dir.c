@@ -303,7 +303,8 @@ static bool is_model_current(const Output *output, const char *folder, bool has_
            file_exists(path_join(output->folder, ADAPTER).text);
 }
 
-bool output_set_model(const Output *output, const char *folder, Error *error)
+bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop,
+                      Error *error)
 {
     Path exported = path_join(output->folder, EXPORT_DRAFT),
          draft = path_join(output->folder, MODEL_DRAFT);
@@ -313,7 +314,7 @@ bool output_set_model(const Output *output, const char *folder, Error *error)
     if (is_model_current(output, folder, has_adapters))
         return true;
     bool is_exported = has_adapters ? export_with_adapters(output, folder, exported.text, error)
-                                    : model_export(folder, exported.text, error);
+                                    : model_export(folder, exported.text, stop, error);
     if (!is_exported) {
         path_remove(exported.text, &(Error){0});
         return false;

@@ -4,10 +4,11 @@
 
 #include "pipeline/base/json.h"
 
-#define FAMILIES(X)                                                                              \
-    X(bert)                                                                                      \
-    X(distilbert) X(roberta) X(xlm_roberta) X(camembert) X(data2vec_text) X(mpnet) X(modernbert) \
-        X(ernie_doc) X(translator)
+#define FAMILIES(X) \
+    X(bert)         \
+    X(distilbert)   \
+    X(roberta)      \
+    X(xlm_roberta) X(camembert) X(data2vec_text) X(mpnet) X(modernbert) X(ernie_doc) X(translator)
 
 /* The kinds of parameter in a text model. */
 typedef enum ParameterKind {
@@ -35,6 +36,7 @@ typedef enum ParameterKind {
     PARAMETER_POOLER,
     PARAMETER_POOLER_NORM,
     PARAMETER_CLASSES,
+    PARAMETER_TOKEN_CLASSES,
     PARAMETER_SPANS,
     PARAMETER_OUTPUT,
     PARAMETER_KINDS

@@ -151,7 +151,7 @@ static void read_shape(const json_t *settings, ModelConfig *shape)
     shape->dropout = model_config_probability(settings, "mlp_dropout", "", 0);
     shape->embedding_dropout = model_config_probability(settings, "embedding_dropout", "", 0);
     shape->attention_dropout = model_config_probability(settings, "attention_dropout", "", 0);
-    shape->sequence_head_dropout = shape->token_head_dropout =
+    shape->sequence_head_dropout = shape->token_head_dropout = shape->token_class_dropout =
         model_config_probability(settings, "classifier_dropout", "", 0);
 
     size_t whole_window = model_config_size(settings, "local_attention", "", 128);

@@ -20,6 +20,9 @@ Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device
     codec->class_weights = NULL;
     codec->smoothing = 0;
     codec->lanes = codec->is_original ? codec->lanes : MINIMUM(codec->lanes, LANES);
+
+    /* Paddle's own models pad their batches, or keep a memory from one record to the next. */
+    predictor->base.can_batch_requests = !codec->is_original && !text->shape.is_original;
     predictor->config = model->config;
     predictor->pass.model = model;
     predictor->collator =

@@ -15,7 +15,9 @@
 static json_t *model_files(const Config *config, const ModelDir *resumed, const char *folder,
                            Error *error)
 {
-    ModelInit init = {true, model_init_learn_wordpiece, classify_choose_head,
+    ModelInit init = {.has_classes = true,
+                      .learn_tokenizer = model_init_learn_wordpiece,
+                      .adjust = classify_choose_head,
                       .prepare = classify_prepare_scan};
     return model_init_files(&init, config, resumed, folder, error);
 }

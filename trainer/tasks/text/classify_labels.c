@@ -2,69 +2,16 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
-#include "readers/formats/labels.h"
 #include "readers/text/classify.h"
 #include "readers/text/classify_targets.h"
 #include "trainer/model/text/classify_config.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/tasks/text/classify_label_kinds.h"
 #include "trainer/tasks/text/classify_survey.h"
+#include "trainer/tasks/text/label_lists.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static bool read_label_map(const char *path, Strings *labels, Error *error)
-{
-    Bytes text = {0};
-    json_t *map = NULL, *number;
-    if (file_read(path, 1 << 24, &text, error))
-        map = json_parse_object(path, text.data, text.size, error);
-    const char *name;
-    for (size_t i = 0; labels->count == i && i < json_object_size(map); i++)
-        json_object_foreach (map, name, number)
-            if (labels->count == i && json_is_integer(number) &&
-                json_integer_value(number) == (json_int_t)i)
-                strings_add(labels, name);
-    bool read = map != NULL;
-    if (read && labels->count != json_object_size(map))
-        read = error_usage(error, "%s does not number its labels from 0 to %zu", path,
-                           json_object_size(map) - 1);
-    json_decref(map);
-    bytes_free(&text);
-    return read;
-}
-
-/* Whether every label found in the data is in `labels`. The data may give named classes by number
- * only if it has a number for each class. */
-static bool knows_all(const Strings *labels, const Strings *found)
-{
-    for (size_t i = 0; i < found->count; i++) {
-        int64_t class = label_find(labels, (Slice){found->items[i], strlen(found->items[i])});
-        if (class < 0 || (found->count < labels->count &&
-                          strcasecmp(found->items[i], labels->items[class]) != 0))
-            return false;
-    }
-    return true;
-}
-
-static bool check_distinct(const Strings *labels, Error *error)
-{
-    for (size_t i = 0; i < labels->count; i++)
-        for (size_t j = 0; j < i; j++)
-            if (!strcmp(labels->items[i], labels->items[j]))
-                return error_usage(error, "it has %s twice", labels->items[i]);
-    return true;
-}
-
-static bool read_given_labels(const char *given, Strings *labels, Error *error)
-{
-    bool is_list = strchr(given, ',');
-    if (is_list)
-        strings_split(labels, given, ',');
-    if (is_list ? check_distinct(labels, error) : read_label_map(given, labels, error))
-        return true;
-    return error_prefix(error, "model.labels");
-}
 
 /* What is known of the head before the data are read. */
 typedef struct Premises {
@@ -133,7 +80,7 @@ bool classify_prepare_scan(ModelDraft *draft, Error *error)
 
 static bool have_same_names(const Strings *labels, const Strings *others)
 {
-    return labels->count == others->count && knows_all(labels, others);
+    return labels->count == others->count && label_list_knows_all(labels, others);
 }
 
 /* The objective of model.init holds if the data can be read as its labels. One output without a
@@ -150,7 +97,7 @@ static Objective choose_objective(const ModelDraft *draft, const Premises *premi
                    ? premises->inherited
                    : OBJECTIVE_SINGLE_LABEL;
     Objective suggested = classes_suggest_objective(found, draft->scan.has_several_labels);
-    if (premises->inherited == OBJECTIVE_MULTI_LABEL && knows_all(inherited, found))
+    if (premises->inherited == OBJECTIVE_MULTI_LABEL && label_list_knows_all(inherited, found))
         return OBJECTIVE_MULTI_LABEL;
     if (gives_scores(premises->inherited) && inherited->count > 1)
         return suggested == OBJECTIVE_MULTI_LABEL ? OBJECTIVE_REGRESSION : suggested;
@@ -190,7 +137,8 @@ static void copy_labels(Strings *to, const Strings *from)
 static void name_outputs(const Premises *premises, const Strings *found, Strings *labels)
 {
     const Strings *inherited = &premises->inherited_labels;
-    copy_labels(labels, inherited->count > 1 && knows_all(inherited, found) ? inherited : found);
+    copy_labels(labels,
+                inherited->count > 1 && label_list_knows_all(inherited, found) ? inherited : found);
 }
 
 /* Outputs that have no names keep those of model.init, if it has as many. */
@@ -229,7 +177,7 @@ static bool find_labels(ModelDraft *draft, const Premises *premises, TextCodec *
     if (draft->config->model.labels) {
         if (head->objective == OBJECTIVE_RERANKER && labels->count != 1)
             return error_usage(error, "model.labels: a reranker has one output");
-        if (!knows_all(labels, &premises->columns))
+        if (!label_list_knows_all(labels, &premises->columns))
             return error_usage(error, "model.labels lacks one of the labels of [fields]");
     } else if (premises->columns.count) {
         bool keeps_head = have_same_names(&premises->inherited_labels, &premises->columns);
@@ -261,20 +209,13 @@ static bool check_count(const TextCodec *head, Error *error)
 
 static void log_head(const TextCodec *head)
 {
-    enum { MOST_SHOWN = 8 };
-    const Strings *labels = &head->labels;
-    const char *objective = CHOICE_NAME(OBJECTIVE_CHOICES, head->objective);
-    Bytes list = {0};
-    for (size_t i = 0; i < MINIMUM(labels->count, MOST_SHOWN); i++)
-        bytes_print(&list, "%s%.40s", i ? ", " : "", labels->items[i]);
-    bytes_print(&list, "%s", labels->count > MOST_SHOWN ? ", ..." : "");
-    if (head->objective == OBJECTIVE_SINGLE_LABEL)
-        log_info("%zu classes: %s", labels->count, list.data);
-    else if (labels->count == 1)
-        log_info("the objective is %s, with one output", objective);
-    else
-        log_info("the objective is %s, with %zu outputs: %s", objective, labels->count, list.data);
-    bytes_free(&list);
+    if (head->objective == OBJECTIVE_SINGLE_LABEL) {
+        label_list_log(&head->labels, "classes");
+        return;
+    }
+    log_info("the objective is %s", CHOICE_NAME(OBJECTIVE_CHOICES, head->objective));
+    if (head->labels.count > 1)
+        label_list_log(&head->labels, "outputs");
 }
 
 /* Warns if the classes that were found in the data seem to be something else. */
@@ -308,8 +249,7 @@ static bool describe_head(ModelDraft *draft, const TextCodec *head, Error *error
 
 static bool choose_head(ModelDraft *draft, const Premises *premises, Error *error)
 {
-    const char *given = draft->config->model.labels;
-    if (given && !read_given_labels(given, &draft->labels, error))
+    if (draft->config->model.labels && !label_list_start(draft, &task_classify, error))
         return false;
     TextCodec head = {.objective = choose_objective(draft, premises)};
     if (!choose_separator(draft, &head, error) || !find_labels(draft, premises, &head, error))

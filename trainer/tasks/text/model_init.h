@@ -30,6 +30,8 @@ typedef struct ModelInit {
     /* Once the draft has its tokenizer: checks it, and sets its labels. May be NULL. */
     bool (*adjust)(ModelDraft *draft, Error *error);
 
+    RecordScanner *scan_record; /* as in DataScan */
+
     /* Before the data are scanned: changes what draft->scan wants. May be NULL. */
     bool (*prepare)(ModelDraft *draft, Error *error);
 } ModelInit;
