@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from program import BUILD, PATIENCE, PIPELINE, Running
 
+from tools.bench.hosts import inside
+
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"]
 # A process keeps reconnecting to a peer that has died, so each pytest worker has its own address.
 HOST = f"127.0.0.{1 + int(os.environ.get('PYTEST_XDIST_WORKER', 'gw0')[2:])}"
@@ -73,6 +75,16 @@ def hold_namespaces(stack, *command):
     return holder
 
 
-def inside(holder):
-    """The start of a command that runs in the holder's user and network namespaces."""
-    return ["nsenter", "-t", str(holder.pid), "-U", "-n", "--preserve-credentials"]
+@contextmanager
+def two_machines():
+    """Two new network namespaces, joined only to each other, as 10.0.0.1 and 10.0.0.2."""
+    with ExitStack() as stack:
+        first = hold_namespaces(stack, "unshare", "-rn")
+        second = hold_namespaces(stack, *inside(first), "unshare", "-n")
+        link = f"ip link add name wire type veth peer name wire netns {second.pid}"
+        if subprocess.run([*inside(first), *link.split()]).returncode:
+            pytest.skip("there are no virtual links")
+        for number, holder in enumerate([first, second], 1):
+            script = f"ip addr add 10.0.0.{number}/24 dev wire && ip link set wire up"
+            subprocess.run([*inside(holder), "sh", "-c", script], check=True)
+        yield [first, second]
