@@ -17,6 +17,8 @@ typedef struct TextFields {
     bool takes_target;         /* its label may be a number, and have the role target */
     bool takes_several_labels; /* columns, which its codec reads. Schema.labels is then 1 */
     bool takes_words;          /* it has a use for the roles words and tags */
+    bool may_lack_label;
+    size_t most_texts; /* 0 stands for two */
 } TextFields;
 
 /* The config's [fields], if they suit the task; or, if it has none, all the usual names. */

@@ -47,6 +47,8 @@ def write_data():
     write("train.vw", "1 |user a |item b\n-1 |user c |item d\n" * 20)
     reviews = {"text": "a fine film", "stars": 5}, {"text": "a dull film", "stars": 1}
     write("reviews.jsonl", "".join(json.dumps(review) + "\n" for review in reviews) * 20)
+    write("pairs.jsonl", '{"query": "who", "positive": "a cat"}\n{"query": "a", "pos": "b"}\n')
+    write("scored.csv", "a cat,a pet,4.5\na cat,a road,0.5\n")
     write("key", os.urandom(32))
     asked = {"id": "1", "question": "Who?", "answers": [{"text": "cat", "answer_start": 4}]}
     squad = {"data": [{"paragraphs": [{"context": "The cat sat.", "qas": [asked]}]}]}
@@ -59,7 +61,8 @@ def write_data():
 
 def cache_models(block):
     for name in set(re.findall(r"hf:(\S+)", block)):
-        train_text("mrc", "train.max_steps=1", "--fresh", output="tiny")
+        task = "embed" if name.startswith("sentence-transformers/") else "mrc"
+        train_text(task, "train.max_steps=1", "--fresh", output="tiny")
         folder = Path("hub", f"models--{name.replace('/', '--')}")
         write(folder / "refs/main", "0" * 40)
         ours = shutil.ignore_patterns("model.json", "checksums.json")

@@ -4,6 +4,8 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 #include "trainer/model/io/lora_files.h"
+#include "trainer/model/io/model_export.h"
+#include "trainer/model/io/module_files.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -151,6 +153,8 @@ bool lora_export_merged(const ModelDir *source, const char *from, const char *fo
                       write_tensors(source, path_join(folder, MODEL_TENSORS).text, true, error) &&
                       model_dir_finish(folder, model, NULL, source->files, &(uint64_t){0}, error);
     json_decref(model);
+    if (is_written && module_folders_have_dense(folder))
+        return model_export_add_modules(&source->weights, folder, error);
     return is_written;
 }
 

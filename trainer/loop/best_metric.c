@@ -80,6 +80,9 @@ double best_metric_round(double merit)
 double best_metric_merit(const JobSettings *settings, const json_t *results)
 {
     const char *name = best_metric_name(settings), *class, *score = split_class_score(name, &class);
+    const char *other = settings->task->other_best_metric;
+    if (other && !chosen_name(settings) && !json_object_get(results, name))
+        name = other;
     if (!score)
         return best_metric_round(metric_value(results, name)) * (is_lower_better(name) ? -1 : 1);
     const json_t *classes = json_object_get(results, "classes"),

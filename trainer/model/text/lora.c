@@ -22,10 +22,11 @@ float lora_scale(const Config *config)
     return (float)(alpha_of(config) / (double)config->model.lora_rank);
 }
 
-/* A translator's output layer is as large as its embeddings, and stays frozen like them. */
+/* A translator's output layer is as large as its embeddings, and stays frozen like them. So
+ * do the Dense modules of sentence-transformers, which PEFT's files could not hold. */
 static bool is_of_head(ParameterId id)
 {
-    return id.kind >= PARAMETER_POOLER && id.kind != PARAMETER_OUTPUT;
+    return id.kind >= PARAMETER_POOLER && id.kind < PARAMETER_OUTPUT;
 }
 
 static bool may_be_adapted(ParameterId id)

@@ -21,6 +21,8 @@ void text_describe(const Model *model, json_t *metadata)
     metadata_add_given(settings, config, "model", "memory,parity,labels,objective,label_separator");
     lora_describe(model, metadata);
     metadata_add_usage(metadata, config);
+    if (text_model(model)->task->describe)
+        text_model(model)->task->describe(model, metadata);
 }
 
 bool text_load(Model *model, const ModelDir *dir, const char *folder, Error *error)
