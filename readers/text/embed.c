@@ -257,4 +257,4 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
     }
 }
 
-const TextRecords EMBED_RECORDS = {encode, cut_record, emit, NULL};
+const TextRecords EMBED_RECORDS = {encode, cut_record, emit, .has_answer = NULL};

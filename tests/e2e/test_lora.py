@@ -14,7 +14,7 @@ from texts import evaluate, events, text_job, text_outcome, train_text
 
 from tools.gpu.agreement import read_tensors
 
-KINDS = ["classify", "mrc", "ernie_doc", "translate"]
+KINDS = ["classify", "mrc", "ernie_doc", "translate", "tag", "embed"]
 EVERYWHERE = ["model.lora_rank=3", "model.lora_targets=all-linear", "model.lora_dropout=0.2"]
 
 
@@ -123,7 +123,13 @@ def test_recomputing_changes_no_bit():
 @pytest.mark.distributed
 @pytest.mark.parametrize(
     ("kind", "backend"),
-    [("classify", "zmq"), ("classify", "ps"), ("ernie_doc", "zmq"), ("translate", "ps")],
+    [
+        ("classify", "zmq"),
+        ("classify", "ps"),
+        ("ernie_doc", "zmq"),
+        ("embed", "zmq"),
+        ("translate", "ps"),
+    ],
 )
 def test_two_trainers_match_one_process(kind, backend):
     flags = ["--trainers", 2, f"dist.backend={backend}", "train.accumulate=2"]

@@ -26,7 +26,7 @@ HEADS = {
         "problem_type": "multi_label_classification",
     },
     "regression": {"num_labels": 1, "problem_type": "regression"},
-    "reranker": {"num_labels": 1},
+    "reranker": {"num_labels": 1, "sbert_ce_default_activation_function": "torch.nn.Identity"},
 }
 ONE_STEP = ["train.max_steps=1", "train.beta1=0", "train.clip=0"]
 
@@ -187,7 +187,7 @@ def test_ranking_metrics_match_scikit_learn():
             each.append(
                 (1 / (labels.index(1) + 1), metrics.average_precision_score(labels, scores), ndcg)
             )
-    found = evaluate("start", "data", "model.objective=reranker")
+    found = evaluate("start", "data")
     assert found["queries"] == len(each) > 20
     assert [found[key] for key in ("mrr", "map", "ndcg_at_10")] == pytest.approx(np.mean(each, 0))
 
@@ -232,6 +232,7 @@ def test_peft_loads_the_adapter_and_has_our_outputs_and_gradients(family, target
 
 
 def test_peft_loads_an_adapter_for_questions():
+    """PEFT's wrapper for questions drops token_type_ids, so its base_model is called."""
     make_model(kind=transformers.AutoModel)
     given = [{"question": "red car", "context": "the old red bus", "answers": ["bus"]}] * 12
     settings = "model.init=start", f"data.train={write('data', lines_of(given))}"
@@ -240,4 +241,6 @@ def test_peft_loads_an_adapter_for_questions():
     model = peft.AutoPeftModelForQuestionAnswering.from_pretrained("out/adapter")
     inputs = inputs_of(merged, windows("mrc", *settings)[:1])
     with torch.no_grad():
-        assert (model(**inputs).start_logits - merged(**inputs).start_logits).abs().max() < 1e-5
+        assert (
+            model.base_model(**inputs).start_logits - merged(**inputs).start_logits
+        ).abs().max() < 1e-5

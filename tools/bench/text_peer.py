@@ -97,6 +97,12 @@ def encoder_batch(windows: list[Window], config: dict[str, Any]) -> Batch:
     batch = {"input_ids": padded(ids), "attention_mask": padded(ids, -1) >= 0}
     if config["model_type"] == "bert":
         batch["token_type_ids"] = padded([window["segments"] for window in windows])
+    if "target" in windows[0]:
+        return batch | {"labels": torch.tensor([float(w["target"]) for w in windows])}
+    if "targets" in windows[0]:
+        names = sorted(config["label2id"], key=config["label2id"].get)
+        rows = [[float(w["targets"].get(name, 0)) for name in names] for w in windows]
+        return batch | {"labels": torch.tensor(rows)}
     if "label" in windows[0]:
         return batch | {"labels": torch.tensor([config["label2id"][w["label"]] for w in windows])}
     return batch | {
@@ -142,6 +148,12 @@ def make_model(
     import transformers
 
     model = getattr(transformers, config["architectures"][0]).from_pretrained(options.model)
+    if options.lora:
+        import peft
+
+        sizes = {"r": options.lora, "lora_alpha": 2 * options.lora}
+        adapters = peft.LoraConfig(task_type="SEQ_CLS", modules_to_save=["pooler"], **sizes)
+        model = peft.get_peft_model(model, adapters)
     encode = compiled(model, options)
     return model, lambda batch: encode(**batch).loss
 
@@ -158,10 +170,12 @@ def main() -> None:
         "--rate", type=float, default=5e-5, help="with a tenth of warm-up, then falling to zero"
     )
     parser.add_argument("--compiled", action="store_true")
+    parser.add_argument("--lora", type=int, help="the rank of adapters on queries and values")
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--save", type=Path)
     options = parser.parse_args()
-    random.seed(1)
-    torch.manual_seed(1)
+    random.seed(options.seed)
+    torch.manual_seed(options.seed)
     config = json.loads((options.model / "config.json").read_text())
     translates, on_gpu = config["model_type"] == "transformer", options.device != "cpu"
     with options.windows.open() as lines:

@@ -32,6 +32,14 @@ STEADY = [
 ]
 TEXT_MODELS = {
     "classify": ["classify.conf", "data.train=synth:900"],
+    "multi_label_lora": [
+        "classify.conf",
+        "data.train=synth:900",
+        "model.objective=multi_label",
+        "model.lora_rank=4",
+        "model.lora_targets=all-linear",
+        "model.lora_dropout=0.1",
+    ],
     "mrc": ["mrc.conf", "data.train=synth:900", "train.recompute=true", "train.accumulate=2"],
     "ernie_doc": ["mrc-ernie-doc.conf", "data.train=synth:900,before=40", "model.dropout=0.1"],
     "embed": ["embed.conf", "data.train=synth:900", "train.accumulate=2", "model.pooling=cls,mean"],
@@ -48,6 +56,8 @@ def answer_in(line: str) -> str:
     if not line.startswith("{"):
         return line
     prediction = json.loads(line)
+    if "labels" in prediction:
+        return ",".join(prediction["labels"])
     return "" if "embedding" in prediction else str(prediction.get("text") or prediction["label"])
 
 

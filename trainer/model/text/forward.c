@@ -65,7 +65,8 @@ static Tensor *adapted_linear(const Forward *forward, Layer layer, size_t index,
     Tensor *y = tape_linear(tape, x, forward_tensor(forward, layer.weight),
                             forward_tensor(forward, layer.bias), ACTIVATION_NONE);
     const uint32_t *keys = input_keys(forward, forward->text->parameter_ids[index], x);
-    float probability = tape->is_learning && keys ? (float)config->model.lora_dropout : 0;
+    float probability =
+        forward_has_dropout(forward) && keys ? (float)config->model.lora_dropout : 0;
     if (probability > 0) {
         Dropout dropout = dropout_at(forward, adapter.a, probability, keys);
         dropout.scale = 1 / (1 - probability);
