@@ -103,6 +103,9 @@ def encoder_batch(windows: list[Window], config: dict[str, Any]) -> Batch:
         names = sorted(config["label2id"], key=config["label2id"].get)
         rows = [[float(w["targets"].get(name, 0)) for name in names] for w in windows]
         return batch | {"labels": torch.tensor(rows)}
+    if "tags" in windows[0]:
+        tags = [[config["label2id"].get(tag, -100) for tag in w["tags"]] for w in windows]
+        return batch | {"labels": padded(tags, -100)}
     if "label" in windows[0]:
         return batch | {"labels": torch.tensor([config["label2id"][w["label"]] for w in windows])}
     return batch | {
@@ -171,8 +174,8 @@ def main() -> None:
     )
     parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--lora", type=int, help="the rank of adapters on queries and values")
-    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--save", type=Path)
+    parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     random.seed(options.seed)
     torch.manual_seed(options.seed)

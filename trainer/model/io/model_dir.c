@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "readers/tokenizers/stated_settings.h"
 #include "trainer/model/io/module_files.h"
 #include "trainer/model/io/sharded_tensors.h"
 
@@ -135,6 +136,7 @@ static bool read_hf_files(ModelDir *dir, const char *folder, const json_t *sums,
                                 path_join(folder, name).text, error))
             return false;
     }
+    tokenizer_state_first_rules(dir->files);
     return true;
 }
 
@@ -200,6 +202,7 @@ static bool attach_shards(ModelDir *dir, const Opening *opening, const json_t *s
     for (size_t shard = 0; shard < shard_manifest_count(manifest); shard++)
         dir->checksum = random_at(dir->checksum, shard_manifest_sum(manifest, shard, false).xxh3);
     json_decref(manifest);
+    json_object_set_new(dir->model, "version", json_count(MODEL_DIR_VERSION));
     return attached;
 }
 

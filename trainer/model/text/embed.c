@@ -32,6 +32,7 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
 {
     (void)settings;
     SentenceModel *model = codec->settings;
+    codec->tokenizers[0]->longest = 0; /* model->longest has taken it into account */
     if (!text_codec_set_length(codec, shape, config, model->longest, error))
         return false;
     for (TextUse use = 0; use < TEXT_USES; use++) {
