@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from program import Running, run, write
+from token_texts import unigram_files
 
 # GPT-2's spellings of the 256 bytes.
 BYTES = [chr(code) for code in [*range(33, 127), *range(161, 173), *range(174, 324)]]
@@ -18,6 +19,15 @@ TOKENIZERS = {
         "vocab.txt": "\n".join(PIECES),
         "tokenizer_config.json": '{"do_lower_case": true}',
     },
+    "settings": {
+        "vocab.txt": "\n".join(PIECES),
+        "added_tokens.json": '{"Ab": 12}',
+        "special_tokens_map.json": '{"additional_special_tokens": ["<x>"], "unk_token": "[UNK]"}',
+        "tokenizer_config.json": json.dumps(
+            {"tokenizer_class": "BertTokenizer", "model_max_length": int(1e30)}
+        ),
+    },
+    "unigram": unigram_files(),
     "merge_list": {"vocab.json": json.dumps(PAIRS), "merges.txt": "#version: 0.2\na b\nĠ ab\n"},
     "words": {
         "source.dict": "<s>\n<e>\n<unk>\nc@@\nab\na\nb\n",
@@ -89,6 +99,10 @@ JOBS = {
         " model.tokenizer=FOLDER/merge_list",
         [QUESTION, "question,context,answer,answer_start\na,c ab,ab,2\n"],
     ),
+    "tag": (
+        f"{TEXTS} job.task=tag model.tokenizer=FOLDER/merge_list",
+        ["ab, c  ab 你é c ab c ab c\n", "ab\tO\nc\tB-a\n\n", '{"tokens": ["ab", ""], "id": 1}\n'],
+    ),
     "embed": (
         f"{TEXTS} job.task=embed model.tokenizer=FOLDER/merge_list fields.text=text"
         " fields.source=text fields.target=text fields.id=id embed.prompts=ask=a embed.prompt=ask"
@@ -116,6 +130,7 @@ SHARDED = {
 def record(number):
     question = json.loads(QUESTION)
     texts = {"text": "ab c", "source": "a cab", "target": "b", "label": number % 2}
+    texts |= {"spans": [{"start": 0, "end": 2, "label": "a"}]}
     clicks = {"y": number % 2, "n": number, "c": number % 3, "d": [number // 2, 1]}
     return {**question, **texts, **clicks, "id": number, "at": 1_700_000_000 + number}
 

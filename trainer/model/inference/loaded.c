@@ -5,6 +5,8 @@
 #include "trainer/model/int8_layers.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
+#include "trainer/model/text/codec_setup.h"
+#include "trainer/model/text/foreign.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
 
@@ -12,12 +14,19 @@
 #include <string.h>
 
 /* A model that another program wrote has no model.json. Its config.json names the class of its
- * head, which gives the task. */
-static bool configure_foreign(const ModelDir *dir, const char *folder, Config *config, Error *error)
+ * head, which gives the task, unless the command has one. */
+static bool configure_foreign(const ModelDir *dir, const char *folder, bool has_task,
+                              Config *config, Error *error)
 {
     json_t *settings = model_config_parse(dir->files, error);
-    if (!settings)
+    if (!settings || !foreign_check_settings(settings, error)) {
+        json_decref(settings);
         return error_prefix(error, "%s", folder);
+    }
+    if (has_task) {
+        json_decref(settings);
+        return true;
+    }
     const char *task = NULL;
     for (const Task *const *at = TASKS; *at; at++)
         if (!(*at)->claims_files && model_config_has_head(settings, *at))
@@ -25,12 +34,12 @@ static bool configure_foreign(const ModelDir *dir, const char *folder, Config *c
     for (const Task *const *at = TASKS; *at; at++)
         if ((*at)->claims_files && (*at)->claims_files(dir->files, task != NULL))
             task = (*at)->name;
+    if (!task)
+        foreign_refuse_headless(dir->files, settings, error);
     json_decref(settings);
-    if (task)
-        return config_add(config, "job", "task", task, folder, error);
-    error_usage(error, "%s: the model has no head for classes, tags or answers", folder);
-    return error_hint(
-        error, "Finetune it first, with model.init. For its embeddings, set job.task=embed.");
+    if (!task)
+        return error_prefix(error, "%s", folder);
+    return config_add(config, "job", "task", task, folder, error);
 }
 
 static bool names_task(const Strings *overrides)
@@ -44,15 +53,32 @@ static bool names_task(const Strings *overrides)
 static bool configure(Config *config, const ModelDir *dir, const char *folder,
                       const Strings *overrides, Error *error)
 {
-    bool configured = true;
+    bool configured;
     if (dir->model)
         configured =
             metadata_configure(dir->model, path_join(folder, MODEL_JSON).text, config, error);
-    else if (!names_task(overrides))
-        configured = configure_foreign(dir, folder, config, error);
+    else
+        configured = configure_foreign(dir, folder, names_task(overrides), config, error);
     for (size_t i = 0; configured && overrides && i < overrides->count; i++)
         configured = config_override(config, overrides->items[i], error);
     return configured && task_resolve_config(config, error);
+}
+
+bool loaded_check_foreign(const char *folder, const char *name, const Strings *overrides,
+                          Error *error)
+{
+    ModelDir dir = {.files = hf_files_read(folder, error)};
+    Config config = {0};
+    TextCodec codec = {0};
+    ModelConfig shape;
+    bool is_usable = dir.files && configure(&config, &dir, name, overrides, error);
+    if (is_usable && task_of(&config)->architecture &&
+        !text_codec_open(&codec, &shape, dir.files, &config, error))
+        is_usable = error_prefix(error, "%s", name);
+    text_codec_close(&codec);
+    config_free(&config);
+    model_dir_close(&dir);
+    return is_usable;
 }
 
 static bool choose_cpu_for_int8(DeviceOptions *options, Error *error)

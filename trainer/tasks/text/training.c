@@ -12,7 +12,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-static const double FINETUNING_RATE = 5e-5;
+static const double FINETUNING_RATE = 5e-5, LORA_RATE = 5e-4;
 
 /* Real peak memory is about four times the activations' lower bound. */
 static const double PEAK_OVER_LEAST = 4;
@@ -28,7 +28,8 @@ bool text_check_settings(const Config *config, Error *error)
 
 OptimizerHints text_optimizer_hints(const Config *config)
 {
-    return (OptimizerHints){.adam_rate = config->model.init ? FINETUNING_RATE : 0};
+    double rate = config->model.lora_rank ? LORA_RATE : FINETUNING_RATE;
+    return (OptimizerHints){.adam_rate = config->model.init ? rate : 0};
 }
 
 bool text_scan_data(const Model *model, uint64_t *steps, Error *error)
@@ -43,13 +44,15 @@ bool text_initialise(Model *model, const Devices *devices, Error *error)
 {
     (void)devices;
     if (!model->config->model.init) {
+        if (model->config->model.lora_rank)
+            log_warning("without model.init, LoRA leaves the frozen weights at random values");
         for (size_t i = 0; i < model->parameter_count; i++)
             text_model_initialise(model, &model->parameters[i]);
         return true;
     }
     ModelDir dir = {0};
     Path folder;
-    bool started = model_init_open(model->config, &dir, &folder, error);
+    bool started = model_init_open(model->config, model->files, &dir, &folder, error);
     if (started && !pretrained_import(model, &dir, folder.text, true, error))
         started = error_prefix(error, "model.init");
     model_dir_close(&dir);
@@ -89,12 +92,28 @@ static bool have_same_labels(const Strings *labels, const Strings *others)
     return are_same;
 }
 
+static bool have_same_class_weights(const TextCodec *one, const TextCodec *other)
+{
+    if (!one->class_weights || !other->class_weights)
+        return one->class_weights == other->class_weights;
+    bool are_same = one->labels.count == other->labels.count;
+    for (size_t i = 0; are_same && i < one->labels.count; i++)
+        are_same = one->class_weights[i] == other->class_weights[i];
+    return are_same;
+}
+
 bool text_check_challenger(const Model *champion, const Model *challenger, Error *error)
 {
     const TextCodec *shared = &text_model(champion)->codec, *own = &text_model(challenger)->codec;
     if (!have_same_tokenizer(champion->files, challenger->files)) {
         error_usage(error, "its tokenizer is not the champion's, and all models share the batches");
         return error_hint(error, "Set its model.tokenizer to the job's model/ folder.");
+    }
+    if (shared->objective != own->objective || !have_same_class_weights(shared, own) ||
+        (shared->targets && shared->smoothing != own->smoothing)) {
+        error_usage(error, "its targets are not the champion's, and all models share the batches");
+        return error_hint(error, "Set model.objective, train.class_weights and train.smoothing for "
+                                 "the whole job.");
     }
     if (!have_same_labels(&shared->labels, &own->labels)) {
         error_usage(error, "its classes are not the champion's, and all models share the batches");
