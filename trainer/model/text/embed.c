@@ -35,6 +35,7 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
     codec->tokenizers[0]->longest = 0; /* model->longest has taken it into account */
     if (!text_codec_set_length(codec, shape, config, model->longest, error))
         return false;
+    codec->longest = model->longest; /* max_seq_length overrules the tokenizer's limit */
     for (TextUse use = 0; use < TEXT_USES; use++) {
         size_t tokens = embed_prompt_tokens(codec, use);
         if (tokens + windows_specials(codec, false) >= codec->longest) {
