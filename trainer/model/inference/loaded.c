@@ -71,11 +71,13 @@ bool loaded_check_foreign(const char *folder, const char *name, const Strings *o
     Config config = {0};
     TextCodec codec = {0};
     ModelConfig shape;
+    Schema schema = {0};
     bool is_usable = dir.files && configure(&config, &dir, name, overrides, error);
     if (is_usable && task_of(&config)->architecture &&
-        !text_codec_open(&codec, &shape, dir.files, &config, error))
+        !text_codec_open(&codec, &shape, &schema, dir.files, &config, error))
         is_usable = error_prefix(error, "%s", name);
     text_codec_close(&codec);
+    schema_free(&schema);
     config_free(&config);
     model_dir_close(&dir);
     return is_usable;
