@@ -7,12 +7,12 @@ typedef int32_t Ints __attribute__((vector_size(32), may_alias));
 typedef __m256 Floats;
 
 /* In assembly, because a tile needs all 16 registers and GCC would spill some. */
-#define ADD_PRODUCTS(sums, x, w)                                       \
-    do {                                                               \
-        Ints pairs;                                                    \
-        __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"    \
-                         : "+x"(sums), "=&x"(pairs)                    \
-                         : "x"(x), "x"(w));                            \
+#define ADD_PRODUCTS(sums, x, w)                                    \
+    do {                                                            \
+        Ints pairs;                                                 \
+        __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" \
+                         : "+x"(sums), "=&x"(pairs)                 \
+                         : "x"(x), "x"(w));                         \
     } while (0)
 #define WIDEN(sums) (Ints) _mm256_madd_epi16((__m256i)(sums), _mm256_set1_epi16(1))
 #define MULTIPLY_ADD _mm256_fmadd_ps

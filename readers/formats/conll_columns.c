@@ -232,8 +232,8 @@ static void choose_columns(const Survey *survey, const Config *config, ConllColu
         columns->tag = prefer_known_column(survey, columns, find_tag_column(survey, columns));
     else
         columns->tag = columns->width - 1;
-    columns->has_iob = columns->tag < columns->width &&
-                       is_nearly_all(counts[columns->tag].iob, survey->lines);
+    columns->has_iob =
+        columns->tag < columns->width && is_nearly_all(counts[columns->tag].iob, survey->lines);
 }
 
 /* An input to be scored may be plain lines of text, so it needs more evidence. */

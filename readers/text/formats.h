@@ -13,9 +13,10 @@ typedef struct TextFields {
     UsualFields usual[8];
     unsigned roles; /* those that the task uses beside text, id, weight and time */
     size_t fewest_texts;
-    const char *needed; /* completes "[fields] needs ..." */
-    bool takes_target;  /* its label may be a number, and have the role target */
-    bool takes_words;   /* it has a use for the roles words and tags */
+    const char *needed;        /* completes "[fields] needs ..." */
+    bool takes_target;         /* its label may be a number, and have the role target */
+    bool takes_several_labels; /* columns, which its codec reads. Schema.labels is then 1 */
+    bool takes_words;          /* it has a use for the roles words and tags */
     bool may_lack_label;
     size_t most_texts; /* 0 stands for two */
 } TextFields;

@@ -56,8 +56,8 @@ static void tokenize_words(const Tokenizer *tokenizer, const TagSentence *senten
     for (size_t i = 0; i < sentence->words.count; i++) {
         TaggedRange word = sentence->words.items[i];
         size_t first = tokens->count;
-        tokenizer_encode(tokenizer, (Slice){sentence->text.text + word.start, word.end - word.start},
-                         0, tokens);
+        tokenizer_encode(
+            tokenizer, (Slice){sentence->text.text + word.start, word.end - word.start}, 0, tokens);
         for (size_t at = first; at < tokens->count; at++)
             tokens->items[at] = token_id(tokens->items[at]);
         if (first < tokens->count)
@@ -116,9 +116,9 @@ static bool label_words(const TextCodec *codec, const Encoding *encoding, Worksp
         int64_t class = label_find(&codec->labels, tag);
         if (class < 0 && !accept_unknown(codec, encoding, sentence->label_field, tag, error))
             return false;
-        Slice name = class < 0 ? tag : name_of(&codec->labels, (size_t)class);
+        Slice name = class < 0 ? tag : name_of(&codec->labels, (size_t) class);
         has_numbers |= is_digit(*tag.text) && !is_digit(*name.text);
-        workspace->labelled[i].class = (int32_t)class;
+        workspace->labelled[i].class = (int32_t) class;
         workspace->labelled[i].tag = iob_parse(name, scheme);
     }
     if (has_numbers && !encoding->decoding->config->model.labels)

@@ -8,7 +8,6 @@
 #include "trainer/tasks/init/words.h"
 #include "trainer/tasks/text/guess.h"
 
-
 enum { LONGEST_EXCERPT = 400, MOST_TEXT = 256 << 10 };
 
 /* Without tags such as B-PER, a column holds tags only if it has few values, which words share. */
@@ -144,7 +143,8 @@ static bool read_sample(TagProbe *probe, const InitRequest *request, Error *erro
         return true;
     Choice choice;
     if (!choose_columns(request, &choice)) {
-        if (request->label && has_usual_records(probe, request) && !strcmp(probe->base.layout.format, "conll"))
+        if (request->label && has_usual_records(probe, request) &&
+            !strcmp(probe->base.layout.format, "conll"))
             return error_usage(error, "CoNLL's columns have no names, so --label cannot choose "
                                       "one; set data.tag_column to its number");
         if (request->label && settings_given(request->config, "fields", request->label) &&
