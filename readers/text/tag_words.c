@@ -38,7 +38,8 @@ static bool is_word_start(Slice text, size_t end, size_t start, const char *spel
             return true;
     if (!strncmp(spelling, "##", 2) && text.text[start] != '#')
         return false;
-    int32_t before = character_at(text, previous_start(text, end)), first = character_at(text, start);
+    int32_t before = character_at(text, previous_start(text, end)),
+            first = character_at(text, start);
     return stands_alone(before) || stands_alone(first) || is_unspaced(before) || is_unspaced(first);
 }
 

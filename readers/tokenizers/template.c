@@ -6,8 +6,12 @@
 static bool find_special(const Loading *loading, const char *key, uint32_t *id, Error *error)
 {
     const char *name = special_tokens_name(loading, key);
-    if ((*id = vocabulary_find_string(&loading->tokenizer->ids, name)) == NO_TOKEN)
+    if ((*id = vocabulary_find_string(&loading->tokenizer->ids, name)) != NO_TOKEN)
+        return true;
+    const json_t *added = *name ? json_object_get(loading->added, name) : NULL;
+    if (!added)
         return error_set(error, "the vocabulary has no %.80s", name);
+    *id = (uint32_t)json_get_count(added, "id");
     return true;
 }
 
@@ -127,7 +131,7 @@ static bool passes_segments(const TokenizerSettings *settings)
     return settings->class ? settings->class->has_segments : !settings->is_generic;
 }
 
-bool template_read(const Loading *loading, Error *error)
+bool template_read(Loading *loading, Error *error)
 {
     const TokenizerSettings *settings = &loading->settings;
     Tokenizer *tokenizer = loading->tokenizer;
@@ -136,6 +140,7 @@ bool template_read(const Loading *loading, Error *error)
         !read_processor(tokenizer, json_object_get(loading->whole, "post_processor"), &is_found,
                         error))
         return false;
+    loading->has_template = is_found;
     if (!is_found && settings->is_generic)
         return error_usage(error,
                            "tokenizer.json: a tokenizer whose post_processor adds no special "

@@ -62,13 +62,14 @@ struct Tokenizer {
     void (*encode)(const Tokenizer *tokenizer, Slice text, size_t start, Tokens *tokens);
     void (*close)(Tokenizer *tokenizer);
 
-    Vocabulary ids;
+    Vocabulary ids;                     /* without the added tokens */
     Strings spellings;                  /* by id; "" where there is none */
     uint32_t opening, closing, padding; /* [CLS], [SEP] and [PAD], or their like */
     bool doubles_closing;               /* between two texts, as RoBERTa does */
     bool has_segments;                  /* the model gets segment 1 for the second text */
     bool has_no_pairs;                  /* its template for two texts is not supported */
     bool truncates_left;                /* a text that is too long loses its start */
+    size_t longest;                     /* its model_max_length, or 0 */
     bool trims_offsets;
     Normalizer normalizer;
     Literals literals, normalized_literals;
@@ -77,6 +78,8 @@ struct Tokenizer {
      * Tokens.needs_normalizer, and is called again with the normalised text. */
     bool encode_normalizes;
 };
+
+#define NO_PAIRS_MESSAGE "the template for pairs in tokenizer.json is not that of BERT or RoBERTa"
 
 /* The names of the files that a tokenizer may be stored in. The list ends with NULL. */
 extern const char *const TOKENIZER_FILES[];
@@ -94,3 +97,6 @@ void tokenizer_encode(const Tokenizer *tokenizer, Slice text, size_t start, Toke
 void *tokenizer_create(size_t size, __typeof__(((Tokenizer *)0)->encode) encode,
                        void (*close)(Tokenizer *));
 bool tokenizer_add(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error);
+
+/* As tokenizer_add for an added token, which must not become a piece that words are cut into. */
+bool tokenizer_spell(Tokenizer *tokenizer, Slice spelling, uint64_t id, Error *error);

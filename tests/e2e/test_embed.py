@@ -107,7 +107,6 @@ def test_an_export_has_the_trained_modules_and_starts_the_next_job(start):
     assert not Path("out/model/modules.json").exists()
 
 
-@pytest.mark.xfail(reason="the hub client does not fetch modules yet")
 def test_a_model_is_fetched_with_its_modules(start):
     with hub(start) as (variables, asked):
         stdin = lines_of({"text": text} for text in TEXTS)

@@ -56,6 +56,8 @@ bool text_codec_set_length(TextCodec *codec, const ModelConfig *shape, const Con
                            size_t fallback, Error *error)
 {
     size_t limit = shape->positions - shape->first_position;
+    if (codec->tokenizers[0]->longest)
+        fallback = MINIMUM(fallback, codec->tokenizers[0]->longest);
     codec->longest = config->data.max_seq_len ? config->data.max_seq_len : MINIMUM(fallback, limit);
     codec->stride = config->data.doc_stride;
     codec->longest_fixed = config->data.max_query_length;
@@ -109,7 +111,7 @@ static bool configure_codec(TextCodec *codec, ModelConfig *shape, const json_t *
     return head->configure(codec, shape, settings, config, error);
 }
 
-bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
+bool text_codec_open(TextCodec *codec, ModelConfig *shape, Schema *schema, const json_t *files,
                      const Config *config, Error *error)
 {
     codec->answerless_share = config->data.answerless;
@@ -121,7 +123,8 @@ bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
         return false;
     override_dropout(shape, config);
     text_codec_finish(codec);
-    return true;
+    const TextRecords *records = codec->records;
+    return !records->adapt_schema || records->adapt_schema(codec, config, schema, error);
 }
 
 void text_codec_close(TextCodec *codec)
@@ -131,4 +134,5 @@ void text_codec_close(TextCodec *codec)
     tokenizer_close(codec->tokenizers[0]);
     free(codec->settings);
     strings_free(&codec->labels);
+    free(codec->class_weights);
 }

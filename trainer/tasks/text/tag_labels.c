@@ -132,7 +132,8 @@ static bool add_prefix_space(json_t *files, Error *error)
 /* A model that tags already keeps the tokenizer that it was trained with. */
 bool tag_adjust_draft(ModelDraft *draft, Error *error)
 {
-    if (!model_config_has_head(draft->settings, &task_tag) && !add_prefix_space(draft->files, error))
+    if (!model_config_has_head(draft->settings, &task_tag) &&
+        !add_prefix_space(draft->files, error))
         return false;
     return choose_labels(draft, error);
 }
