@@ -324,6 +324,8 @@ static void emit(const TextCodec *codec, const Cut *cut, size_t window, Examples
     window_add_special(batch, codec->tokenizers[0]->opening, 0);
     size_t start = window_add_texts(codec, cut, window, batch);
     uint64_t *tokens = batch->text.tokens + start;
+    if (codec->class_weights)
+        memset(batch->text.marks + start, TAG_WEIGHTED, cut_span(cut, window));
     for (size_t i = 0; cut->windows > 1 && i < cut_span(cut, window); i++)
         if (tag_token_is_first(tokens[i]) && cut_owner(cut, window * cut->step + i) != window)
             tokens[i] = token_id(tokens[i]);

@@ -7,6 +7,9 @@
 
 enum { MOST_TAGS = 10000 };
 
+/* TextColumns.marks of a window whose loss has class weights, as it has only in training. */
+enum { TAG_WEIGHTED = 1 };
+
 extern const TextRecords TAG_RECORDS;
 
 static inline bool tag_token_is_first(uint64_t token)

@@ -106,11 +106,14 @@ def aligned(tokenizer, record):
     return encoded.input_ids, tags
 
 
-def loss_of(model, tokenizer, records):
+def loss_of(model, tokenizer, records, weights=None):
     rows, tags = zip(*(aligned(tokenizer, record) for record in records), strict=True)
     ids, mask = padded(rows, 1)
     labels, _ = padded([[TAGS.index(tag) if tag else -100 for tag in row] for row in tags], -100)
-    return model(input_ids=ids, attention_mask=mask, labels=labels).loss
+    found = model(input_ids=ids, attention_mask=mask, labels=labels)
+    if weights is None:
+        return found.loss
+    return torch.nn.functional.cross_entropy(found.logits.transpose(1, 2), labels, weights)
 
 
 def predict(folder, *settings):
@@ -140,6 +143,16 @@ def test_gradients_and_the_export_match_transformers(family):
         words = [record["tokens"] for record in records]
         expected = [line_for(each, tag_words(theirs, tokenizer, each)) for each in words]
         assert predict(folder) == expected and any(line["entities"] for line in expected)
+
+
+def test_class_weights_are_those_of_cross_entropy_and_leave_evaluations_alone():
+    (model, tokenizer), records = make_model("bert"), write_sample(6)
+    job = "train.class_weights=O:0.2,B-PER:3", "data.dev=sample", "train.learning_rate=0"
+    train_text("tag", *JOB, "train.beta1=0", "train.clip=0", *job)
+    loss_of(model, tokenizer, records, torch.tensor([0.2, 1, 1, 3, 1])).backward()
+    assert_match(last_gradients(), {name: p.grad for name, p in model.named_parameters()})
+    plain = loss_of(model, tokenizer, records).item()
+    assert summary()["dev"]["loss"] == pytest.approx(plain, abs=1e-5)
 
 
 def test_the_comparison_notices_one_other_tag():

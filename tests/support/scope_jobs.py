@@ -101,7 +101,7 @@ VALUES = {
     "train.max_steps": "1",
     "train.loss": "mean",
     "train.label_weights": "2",
-    "train.class_weights": "a:2",
+    "train.class_weights": "0:2",
     "train.best_metric": "loss",
     "train.freeze": "*bias",
     "answer.output": "answers",

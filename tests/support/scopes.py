@@ -124,8 +124,6 @@ def is_possible(job):
     is_for_clicks, trains = job["network"].startswith("ctr"), job["command"] == "train"
     fixed = ONLY_FOR_CLICKS * (not is_for_clicks) + ONLY_FOR_TRAINING * (not trains)
     if job["format"] == "conll":
-        if not job["network"].startswith("tag"):
-            return False
         fixed.remove("format")
     if any(job[name] != USUAL[name] for name in fixed):
         return False
@@ -152,6 +150,7 @@ def jobs_for(key):
         USUAL | {name: word for name, (index, word) in zip(options, chosen, strict=True) if index}
         for chosen in combinations
     ]
+    jobs = [job | {"network": "tag bert"} if job["format"] == "conll" else job for job in jobs]
     return list(filter(is_possible, jobs))
 
 

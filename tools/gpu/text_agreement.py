@@ -59,6 +59,8 @@ def answer_in(line: str) -> str:
     prediction = json.loads(line)
     if "labels" in prediction:
         return ",".join(prediction["labels"])
+    if "tags" in prediction:
+        return " ".join(prediction["tags"])
     return "" if "embedding" in prediction else str(prediction.get("text") or prediction["label"])
 
 

@@ -1,7 +1,7 @@
 #include "trainer/model/text/classify_config.h"
 
 #include "pipeline/base/memory.h"
-#include "readers/formats/labels.h"
+#include "trainer/model/text/class_weights.h"
 #include "trainer/model/text/model_config.h"
 
 #include <math.h>
@@ -14,8 +14,6 @@ static const char CROSS_ENCODER[] = "sentence_transformers",
 /* These three are our own. */
 static const char SEPARATOR[] = "label_separator", LISTS[] = "labels_are_listed",
                   BALANCED[] = "balanced_class_weights";
-
-static const double MOST_CLASS_WEIGHT = 1e6;
 
 /* Without a problem_type, transformers takes a single output for a regression. */
 Objective classify_config_objective(const json_t *settings)
@@ -41,29 +39,9 @@ static bool read_balanced_weights(const json_t *settings, TextCodec *codec, Erro
         error_usage(error, "the classes are counted only when a job first starts");
         return error_hint(error, "List the weights, or start again with --fresh.");
     }
+    codec->class_weights = memory_allocate(codec->labels.count, sizeof *codec->class_weights);
     for (size_t i = 0; i < codec->labels.count; i++)
         codec->class_weights[i] = (float)json_number_value(json_array_get(saved, i));
-    return true;
-}
-
-/* An entry is NAME:WEIGHT, or else the weight of the class with its number. */
-static bool read_class_weight(const Strings *entries, size_t index, TextCodec *codec, Error *error)
-{
-    const char *entry = entries->items[index], *colon = strrchr(entry, ':');
-    const char *number = colon ? colon + 1 : entry;
-    char *end;
-    double weight = strtod(number, &end);
-    if (end == number || *end || !(weight >= 0 && weight <= MOST_CLASS_WEIGHT))
-        return error_usage(error, "\"%.80s\" is not a class with a weight from 0 to %g, as in a:2",
-                           entry, MOST_CLASS_WEIGHT);
-    if (!colon && entries->count != codec->labels.count)
-        return error_usage(error, "it lists %zu weights without names, and there are %zu classes",
-                           entries->count, codec->labels.count);
-    int64_t class =
-        colon ? label_find(&codec->labels, slice_between(entry, colon)) : (int64_t)index;
-    if (class < 0)
-        return error_usage(error, "the model has no class %.*s", (int)(colon - entry), entry);
-    codec->class_weights[class] = (float)weight;
     return true;
 }
 
@@ -74,18 +52,9 @@ static bool read_class_weights(const json_t *settings, const char *given, TextCo
         error_usage(error, "a regression has no classes");
         return error_hint(error, "A field with the role weight gives each example a weight.");
     }
-    codec->class_weights = memory_allocate(codec->labels.count, sizeof *codec->class_weights);
     if (!strcmp(given, "balanced"))
         return read_balanced_weights(settings, codec, error);
-    for (size_t i = 0; i < codec->labels.count; i++)
-        codec->class_weights[i] = 1;
-    Strings entries = {0};
-    strings_split(&entries, given, ',');
-    bool is_read = true;
-    for (size_t i = 0; is_read && i < entries.count; i++)
-        is_read = read_class_weight(&entries, i, codec, error);
-    strings_free(&entries);
-    return is_read;
+    return class_weights_read(given, codec, error);
 }
 
 bool classify_config_read(const json_t *settings, const Config *config, TextCodec *codec,

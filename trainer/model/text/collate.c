@@ -120,8 +120,13 @@ LabelWriter packer_begin_labels(const Packer *packer, MicroBatch *batch, size_t 
 
 void packer_add_label(LabelWriter *writer, size_t member, int32_t label)
 {
+    packer_add_weighted_label(writer, member, label, 1);
+}
+
+void packer_add_weighted_label(LabelWriter *writer, size_t member, int32_t label, float factor)
+{
     const Packer *packer = writer->packer;
-    float weight = label < 0 ? 0 : packer->windows->contexts[packer->members[member]].weight;
+    float weight = label < 0 ? 0 : factor * packer->windows->contexts[packer->members[member]].weight;
     *writer->labels++ = label < 0 ? 0 : (uint32_t)label;
     *writer->weights++ = weight;
     packer->features->weight += weight;

@@ -113,6 +113,9 @@ LabelWriter packer_begin_labels(const Packer *packer, MicroBatch *batch, size_t 
 /* The label takes the member's weight. A negative label is unknown, and has no weight. */
 void packer_add_label(LabelWriter *writer, size_t member, int32_t label);
 
+/* The same, with the weight multiplied by `factor`. */
+void packer_add_weighted_label(LabelWriter *writer, size_t member, int32_t label, float factor);
+
 /* The same for a label that is a number. NaN is unknown, and becomes 0 with no weight. */
 void packer_add_target(LabelWriter *writer, size_t member, float target);
 

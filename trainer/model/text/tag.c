@@ -2,6 +2,7 @@
 #include "readers/text/tag.h"
 
 #include "readers/text/windows.h"
+#include "trainer/model/text/class_weights.h"
 #include "trainer/model/text/codec_setup.h"
 #include "trainer/model/text/tag_decode.h"
 #include "trainer/model/text/task.h"
@@ -27,7 +28,13 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
     size_t room = codec->longest - windows_specials(codec, false);
     if (!has_stride(config))
         codec->stride = codec->memory ? room : room - room / 4;
-    return true;
+    const char *weights = config->train.class_weights;
+    if (string_equals(weights, "balanced")) {
+        error_usage(error, "train.class_weights = balanced is only for the task classify");
+        return error_hint(error, "List the weights of the tags, as in O:0.2.");
+    }
+    return !weights || class_weights_read(weights, codec, error) ||
+           error_prefix(error, "train.class_weights");
 }
 
 static void build(Builder *builder, TextModel *text)
@@ -39,12 +46,16 @@ static void build(Builder *builder, TextModel *text)
 
 static void collate(const Packer *packer, MicroBatch *batch)
 {
+    const TextColumns *text = &packer->windows->text;
+    const float *weights = packer->text->codec.class_weights;
     LabelWriter writer = packer_begin_labels(packer, batch, batch->sequences[0].words.count);
     for (size_t i = 0; i < packer->count; i++) {
         TokenRange range = packer_token_range(packer, i, 0);
-        const uint64_t *tokens = packer->windows->text.tokens + range.first;
-        for (size_t at = 0; at < range.size; at++)
-            packer_add_label(&writer, i, tag_token_class(tokens[at]));
+        for (size_t at = range.first; at < range.first + range.size; at++) {
+            int32_t label = tag_token_class(text->tokens[at]);
+            float factor = label >= 0 && text->marks[at] == TAG_WEIGHTED ? weights[label] : 1;
+            packer_add_weighted_label(&writer, i, label, factor);
+        }
     }
 }
 

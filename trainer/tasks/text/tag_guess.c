@@ -20,7 +20,7 @@ static const char TRAIN_SECTION[] =
 /* Start from a zeroed one. */
 typedef struct TagProbe {
     Probe base;
-    size_t readable, with_spans, with_listed_words; /* records */
+    size_t readable, with_spans, with_several_words, with_word_lists; /* records */
     size_t words, typed_tags, numbered_tags;
 } TagProbe;
 
@@ -28,7 +28,7 @@ static void count_sentence(TagProbe *probe, const TagSentence *sentence)
 {
     probe->readable++;
     probe->with_spans += sentence->spans.count > 0;
-    probe->with_listed_words += sentence->words.count > 1;
+    probe->with_several_words += sentence->words.count > 1;
     probe->words += sentence->words.count;
     for (size_t i = 0; i < sentence->words.count; i++) {
         Slice tag = sentence->words.items[i].label;
@@ -45,7 +45,11 @@ static void count_sentence(TagProbe *probe, const TagSentence *sentence)
 static void count_record(Probe *probe, const Encoding *encoding)
 {
     TagSentence sentence = {0};
+    bool has_list = false;
+    for (const Cell *cell = encoding->cells; cell < encoding->cells + encoding->count; cell++)
+        has_list |= (cell->field->roles & ROLE_TEXT) && cell->field->is_per_word;
     probe->records++;
+    ((TagProbe *)probe)->with_word_lists += has_list;
     if (tag_sentence_read(&sentence, encoding, &(Error){0}))
         count_sentence((TagProbe *)probe, &sentence);
     tag_sentence_free(&sentence);
@@ -57,7 +61,8 @@ static void reset_probe(TagProbe *probe)
     *probe = (TagProbe){.base.count_record = count_record};
 }
 
-/* A table of numbers with blank lines in it is no CoNLL file, so its tags must be names. */
+/* Tags without positions need more evidence: a translation may have as many words as its source, and
+ * a table of numbers may have blank lines. */
 static bool has_tags(const TagProbe *probe, bool is_named)
 {
     const Probe *base = &probe->base;
@@ -65,11 +70,13 @@ static bool has_tags(const TagProbe *probe, bool is_named)
         return false;
     if (probe->with_spans || (is_named && probe->words))
         return true;
-    if (!probe_mostly(base, probe->with_listed_words))
+    if (!probe_mostly(base, probe->with_several_words))
         return false;
     bool is_conll = !strcmp(base->layout.format, "conll");
     if (probe->typed_tags)
         return true;
+    if (!probe_mostly(base, probe->with_word_lists))
+        return false;
     if (is_conll && 2 * probe->numbered_tags > probe->words)
         return false;
     return base->labels.count <= MOST_PLAIN_TAGS &&
