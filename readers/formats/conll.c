@@ -31,9 +31,14 @@ static char separator_of(const ConllDecoder *decoder)
     return *decoder->columns.dialect.separator.text;
 }
 
+static bool lacks_separator(const ConllDecoder *decoder, Slice line)
+{
+    return separator_of(decoder) != ' ' && !memchr(line.text, separator_of(decoder), line.size);
+}
+
 static bool is_split_at_spaces(const ConllDecoder *decoder, Slice line)
 {
-    return separator_of(decoder) == ' ' || !memchr(line.text, separator_of(decoder), line.size);
+    return separator_of(decoder) == ' ' || lacks_separator(decoder, line);
 }
 
 /* A line with more or fewer cells than the others can be read if its tag is evident. Its word or
@@ -71,7 +76,8 @@ static bool read_line(const ConllDecoder *decoder, const Cells *cells, Slice lin
     if (cells->count != columns->width && read_uneven_line(decoder, cells, line, found))
         return true;
     bool has_tag = columns->tag < cells->count;
-    bool is_aligned = cells->count == columns->width ||
+    bool is_suspect = columns->has_iob && lacks_separator(decoder, line);
+    bool is_aligned = (cells->count == columns->width && !is_suspect) ||
                       (has_tag && columns->has_iob && conll_is_iob(cells->items[columns->tag]));
     if (!is_aligned || columns->word >= cells->count)
         return false;
@@ -121,6 +127,16 @@ static bool is_extra_node(const ConllColumns *columns, const Cells *cells)
     return memchr(number.text, '-', number.size) || memchr(number.text, '.', number.size);
 }
 
+static void refuse_line(const ConllDecoder *decoder, Sentence *sentence, Slice line)
+{
+    size_t count = lacks_separator(decoder, line) ? 1 : sentence->cells.count;
+    row_fail(&sentence->row, NULL,
+             "line %u of the sentence, \"%.*s\", has %zu column%s, and most have %zu",
+             sentence->row.block->lines - sentence->start.lines,
+             (int)MINIMUM(line.size, LONGEST_SHOWN_LINE), line.text, count, count == 1 ? "" : "s",
+             decoder->columns.width);
+}
+
 static void add_line(const ConllDecoder *decoder, Sentence *sentence, Slice line)
 {
     Row *row = &sentence->row;
@@ -135,10 +151,7 @@ static void add_line(const ConllDecoder *decoder, Sentence *sentence, Slice line
     sentence->words++;
     TaggedWord found;
     if (!read_line(decoder, cells, line, &found)) {
-        row_fail(
-            row, NULL, "line %u of the sentence, \"%.*s\", has %zu column%s, and most have %zu",
-            row->block->lines - sentence->start.lines, (int)MINIMUM(line.size, LONGEST_SHOWN_LINE),
-            line.text, cells->count, cells->count == 1 ? "" : "s", decoder->columns.width);
+        refuse_line(decoder, sentence, line);
         return;
     }
     row_put_any(row, decoder->words, found.word);

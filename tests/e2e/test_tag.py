@@ -251,6 +251,13 @@ def test_a_bad_line_of_conll_is_named():
     assert 'data:61: line 2 of the sentence, "lonely", has 1 column, and most have 2' in log
     log = train_text("tag", "data.train=data", "data.format=conll", "data.tag_column=3", status=2)
     assert "has 2 columns, and data.tag_column is 3" in log.stderr
+    write("data", "Second batch\n" + conll())
+    assert '"Second batch", has 1 column' in train_text("tag", "data.train=data", status=1).stderr
+
+
+def test_a_mistyped_tag_gets_a_warning():
+    write("data", conll() + "to\t0\n")
+    assert 'the tag "0" has no B- or I-' in train_text("tag", "data.train=data").stderr
 
 
 @pytest.mark.parametrize("seed", range(4))

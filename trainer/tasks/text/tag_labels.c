@@ -74,6 +74,23 @@ static void take_found(const Strings *found, Strings *labels)
         qsort_r((void *)labels->items, labels->count, sizeof *labels->items, compare_tags, &scheme);
 }
 
+/* Such a tag is usually a typing error, as 0 is for O. */
+static void warn_of_plain_tag(const Strings *found)
+{
+    IobScheme scheme = iob_scheme(found);
+    for (size_t i = 0; (scheme == IOB_PREFIXED || scheme == IOB_SUFFIXED) && i < found->count;
+         i++) {
+        Slice tag = {found->items[i], strlen(found->items[i])};
+        if (!iob_is_outside(tag) && iob_parse(tag, scheme).type.text == tag.text &&
+            !iob_is_typed(tag)) {
+            log_warning("the tag \"%.40s\" has no B- or I-, unlike the others, so it is trained as "
+                        "a type of entity",
+                        found->items[i]);
+            return;
+        }
+    }
+}
+
 static bool choose_labels(ModelDraft *draft, Error *error)
 {
     Strings *labels = &draft->labels;
@@ -92,6 +109,7 @@ static bool choose_labels(ModelDraft *draft, Error *error)
                                  "`pipeline init --task tag` shows what the data hold.");
     }
     label_list_log(labels, "tags");
+    warn_of_plain_tag(&draft->scan.labels);
     if (are_numbers(labels))
         log_warning("the tags are numbers, so each word counts as an entity; to measure entities, "
                     "give their names in order, as in model.labels = O,B-PER,I-PER");
