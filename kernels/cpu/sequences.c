@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { COLUMN_TILE = 64, SQUARES_RUN = 1 << 10, SQUARES_TILE = 1 << 16 };
+enum { COLUMN_TILE = 64 };
 
 typedef struct SequenceTiles {
     const Cpu *cpu;
@@ -277,27 +277,4 @@ void cpu_top_k(Device *device, const TopK *top_k)
 {
     SequenceTiles job = by_bands(device, top_k, top_k->k ? top_k->rows : 0, top_k->classes);
     queue_run(job.cpu->queue, job.bands, run_top_k, &job);
-}
-
-static void run_squares(void *argument, size_t tile, int thread)
-{
-    (void)thread;
-    const SequenceTiles *job = argument;
-    const float *x = job->given;
-    double sum = 0;
-    for (size_t at = tile * SQUARES_TILE; at < MINIMUM((tile + 1) * SQUARES_TILE, job->rows);
-         at += SQUARES_RUN)
-        sum += job->cpu->rows->dot(MINIMUM(SQUARES_RUN, job->rows - at), x + at, x + at);
-    ((double *)job->result)[tile] = sum;
-}
-
-void cpu_sum_squares(Device *device, size_t count, const float *x, double *sum)
-{
-    size_t tiles = divide_up(count, SQUARES_TILE);
-    SequenceTiles job = {(Cpu *)device, .given = x, .result = cpu_scratch((Cpu *)device, 2 * tiles),
-                         .rows = count};
-    queue_run(job.cpu->queue, tiles, run_squares, &job);
-    *sum = 0;
-    for (size_t tile = 0; tile < tiles; tile++)
-        *sum += ((double *)job.result)[tile];
 }

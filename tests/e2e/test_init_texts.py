@@ -95,7 +95,7 @@ def test_a_click_log_with_titles_stays_a_click_log():
     assert guess(table(rows))["job.task"] == "ctr"
 
 
-MULTILINGUAL = "google-bert/bert-base-multilingual-cased"
+MULTILINGUAL = "FacebookAI/xlm-roberta-base"
 LANGUAGES = {
     "english": (sentence, "distilbert/distilbert-base-uncased"),
     "loanwords": (lambda r: sentence(r) + " café", "distilbert/distilbert-base-uncased"),

@@ -2,6 +2,7 @@
 #include "tests/unit/mirrored.h"
 
 #include "kernels/arithmetic.h"
+#include "kernels/used_rows.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
 
@@ -383,6 +384,54 @@ static void test_clearing_and_clipping(void **state)
     }
 }
 
+/* A table lies between other weights. Each step uses a few more of its rows. */
+static void check_used_rows(UpdateRule rule, size_t width, float decay)
+{
+    enum { ROWS = 700, START = 1500, GATHERED = 9 };
+    size_t count = ROWS * width, all = count + (size_t)2 * START;
+    UsedRows used = {ROWS, width, zeros(ROWS, sizeof(bool))};
+    float *gradients = randoms(all), *table = memset(gradients + START, 0, count * sizeof(float));
+    float *weights[] = {randoms(count), randoms(count)}, *states[] = {zeros(2 * count, 4), zeros(2 * count, 4)};
+    uint32_t numbers[GATHERED] = {NO_ROW};
+    memcpy(weights[1], weights[0], count * sizeof(float));
+    double squares[2];
+    Update update = {rule, &(StepRates){0.1F, 1e-8F, 0.5F, 0.5F}, 1, decay, 0, 0.9F, 0.99F, .squares = squares, .clip = 1};
+    for (size_t step = 0; step < 4; step++) {
+        used_rows_clear(device, &used, table);
+        for (size_t i = 0; i < count; i++)
+            assert_true(table[i] == 0);
+        for (size_t i = 1; i < GATHERED; i++)
+            table[(numbers[i] = draw_below(ROWS)) * width + draw_below(width)] = draw();
+        if (step % 2)
+            used_rows_mark_gathered(&used, &(Gather){GATHERED, width, .numbers = numbers});
+        else
+            used_rows_mark_nonzero(device, &used, table);
+        device->sum_squares(device, all, gradients, &squares[0]);
+        used_rows_sum_squares(device, &used, START, all, gradients, &squares[1]);
+        device->update(device, &update, count, weights[0], states[0], table);
+        used_rows_update(device, &used, &update, weights[1], states[1], table);
+        assert_true(squares[0] == squares[1]);
+        assert_memory_equal(weights[0], weights[1], count * sizeof(float));
+        assert_memory_equal(states[0], states[1], 2 * count * sizeof(float));
+    }
+    size_t marked = 0;
+    for (size_t row = 0; row < ROWS; row++)
+        marked += used.is_used[row];
+    assert_in_range(marked, GATHERED, 4 * GATHERED);
+    release_all();
+}
+
+static void test_skipping_unused_rows_changes_no_bit(void **state)
+{
+    (void)state;
+    if (!device->is_host)
+        skip();
+    check_used_rows(RULE_ADAM, 70, 0.3F);
+    check_used_rows(RULE_ADAM, 1, 0);
+    check_used_rows(RULE_ADAGRAD, 17, 0.3F);
+    check_used_rows(RULE_SGD, 32, 0.3F);
+}
+
 /* The operations' arguments are made once, as in a recorded graph. Between the runs only the
  * descriptor changes. */
 static void test_operations_read_the_step_descriptor(void **state)
@@ -486,6 +535,6 @@ int run_sequence_cases(void)
                                        cmocka_unit_test(test_softmax_loss),
                                        cmocka_unit_test(test_top_k),
                                        cmocka_unit_test(test_16_bit_activations),
-                                       cmocka_unit_test(test_clearing_and_clipping)};
+                                       cmocka_unit_test(test_clearing_and_clipping), cmocka_unit_test(test_skipping_unused_rows_changes_no_bit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -175,13 +175,38 @@ void optimizer_unscale(const Optimizer *optimizer, const Pass *pass)
     }
 }
 
+/* Returns the word table's tensor, with all its used rows marked; or NULL if all rows are updated
+ * alike. The tape marks the rows that it gathers. Those that an earlier run or another process has
+ * used are found by their values. */
+static const Tensor *mark_used_words(Pass *pass, const Update *update)
+{
+    const Parameter *table = pass->model->word_table;
+    const Tensor *tensor = pass_parameter(pass, table);
+    Device *device = pass->model->device;
+    if (!tensor_has_gradient(tensor) || !device->is_host || !used_rows_suit(update))
+        return NULL;
+    UsedRows *used = &pass->used_words;
+    bool is_first = !used->is_used;
+    if (is_first)
+        *used = (UsedRows){table->rows, table->columns, memory_allocate(table->rows, sizeof(bool))};
+    for (size_t i = 0; is_first && i < rule_states(update->rule); i++)
+        used_rows_mark_nonzero(device, used, table->state + i * table->rows * table->columns);
+    if (is_first || !pass->is_alone)
+        used_rows_mark_nonzero(device, used, tensor->gradient);
+    return tensor;
+}
+
 static void update_dense(const Optimizer *optimizer, Pass *pass)
 {
     const Model *model = pass->model;
     Device *device = model->device;
     bool is_fused = device->uses[OPTIMIZATION_FUSED_OPTIMIZER];
     Update dense = update_for(optimizer, KIND_DENSE, pass->tape.step);
-    if (dense.squares)
+    const Tensor *words = mark_used_words(pass, &dense);
+    if (dense.squares && words)
+        used_rows_sum_squares(device, &pass->used_words, (size_t)(words->gradient - pass->gradients),
+                              pass->gradient_count, pass->gradients, optimizer->squares);
+    else if (dense.squares)
         device->sum_squares(device, pass->gradient_count, pass->gradients, optimizer->squares);
     for (size_t i = 0; i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
@@ -194,7 +219,9 @@ static void update_dense(const Optimizer *optimizer, Pass *pass)
         own.decay = parameter->is_bias ? 0 : dense.decay / parameter->rate_factor;
         own.l1 = parameter->is_bias ? 0 : dense.l1;
         own.l2 = parameter->is_bias ? 0 : dense.l2;
-        if (is_fused)
+        if (tensor == words)
+            used_rows_update(device, &pass->used_words, &own, parameter->value, parameter->state, tensor->gradient);
+        else if (is_fused)
             weight_table_add(&pass->updated,
                              (WeightTensor){parameter->value, parameter->state, tensor->gradient,
                                             NULL, count, 0, own.rate_factor, own.decay, own.l1,

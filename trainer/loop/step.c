@@ -84,6 +84,7 @@ static bool learn_alone(Learner *learner, const BatchTotals *totals, Error *erro
     bool is_queued = device->is_host && model_has_sparse_features(learner->model);
     bool is_recorded =
         device->uses[OPTIMIZATION_GRAPHS] && features->is_bucketed && !totals->is_first;
+    learner->pass.is_alone = true;
     if (is_queued)
         cpu_begin_step(device, features->rows, learner->pass.gradient_count);
     if (is_recorded)

@@ -85,6 +85,7 @@ typedef struct Model {
 
     Parameter parameters[MOST_PARAMETERS];
     size_t parameter_count;
+    const Parameter *word_table; /* NULL, or a large parameter that only tape_gather reads */
     ModelBuffer buffers[MOST_BUFFERS];
     size_t buffer_count;
     bool keeps_state_in_trainers; /* from batch to batch, so parameter servers cannot train it */

@@ -2,6 +2,8 @@
 
 #include "pipeline/base/memory.h"
 
+#include <stdlib.h>
+
 bool pass_begin(Pass *pass, Model *model, Features *features, bool learning, uint64_t clock,
                 Error *error)
 {
@@ -90,6 +92,8 @@ static void add_parameters(Pass *pass, bool learning)
                                        .gradient = pass->gradients ? pass->gradients + start : NULL,
                                        .is_trained = is_trained,
                                        .is_pending = is_trained};
+        if (at == model->word_table && pass->used_words.is_used)
+            pass->parameters[i].used_rows = &pass->used_words;
         start += gradient_floats(at);
     }
 }
@@ -139,6 +143,7 @@ void pass_free(Pass *pass)
         pass->tape.device->release(pass->tape.device, pass->gradients);
     if (pass->rounded)
         pass->tape.device->release(pass->tape.device, pass->rounded);
+    free(pass->used_words.is_used);
     weight_table_free(&pass->updated, pass->tape.device);
     weight_table_free(&pass->rounding, pass->tape.device);
     tape_free(&pass->tape);

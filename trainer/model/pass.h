@@ -28,6 +28,8 @@ struct Pass {
     Tensor parameters[MOST_PARAMETERS];
     float *gradients; /* those of the parameters, in their order, in one array */
     size_t gradient_count;
+    UsedRows used_words; /* of Model.word_table; the optimiser opens it */
+    bool is_alone; /* no other process adds to the gradients */
     WeightTable updated; /* for the optimiser; open on a GPU once there are gradients */
     uint16_t *rounded;   /* the parameters in 16 bits, if the activations are */
     WeightTable rounding;

@@ -11,10 +11,15 @@ static void gather_backward(Tape *tape, const TapeNode *node)
     Tensor *table = node->x;
     bool is_first = !table->has_gradient;
     float *gradient = tape_gradient(tape, table);
-    if (gradient && is_first)
+    if (!gradient)
+        return;
+    if (is_first && table->used_rows)
+        used_rows_clear(tape->device, table->used_rows, gradient);
+    else if (is_first)
         tape->device->clear(tape->device, tensor_floats(table), gradient);
-    if (gradient)
-        tape->device->gather_backward(tape->device, &node->gather, node->y->gradient, gradient);
+    if (table->used_rows)
+        used_rows_mark_gathered(table->used_rows, &node->gather);
+    tape->device->gather_backward(tape->device, &node->gather, node->y->gradient, gradient);
 }
 
 static Tensor *gather_of_type(Tape *tape, TensorType type, Tensor *onto, Tensor *table,

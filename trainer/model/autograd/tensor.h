@@ -1,7 +1,7 @@
 /* A row-major matrix in device memory, and its gradient. */
 #pragma once
 
-#include "kernels/device.h"
+#include "kernels/used_rows.h"
 
 typedef enum TensorType {
     TENSOR_FP32,
@@ -44,6 +44,7 @@ typedef struct Tensor {
     float *gradient;        /* of the same type */
     const void *rounded;    /* a parameter's copy in 16 bits, or NULL */
     TableVectors *in_table; /* if set, only tape_bags can read the tensor */
+    const UsedRows *used_rows; /* if set, the gradient of the other rows is zero already */
     bool is_sparse;         /* it comes from a ReLU, so many of its elements are zero */
     bool is_trained;        /* it depends on a weight that is learned, so it needs a gradient */
     bool has_gradient;      /* the backward pass has written one, so the next is added */

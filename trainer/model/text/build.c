@@ -246,6 +246,8 @@ bool text_model_build(Model *model, Error *error)
         return false;
     Builder builder = {.model = model, .shape = &text->shape};
     add_stack(&builder, &text->stacks[0], false);
+    if (!text->task->has_decoder)
+        model->word_table = text->stacks[0].words;
     text->task->build(&builder, text);
     if (builder.error.kind) {
         *error = builder.error;

@@ -188,7 +188,7 @@ void text_append_pretrained(const Probe *probe, ConfigGuess *guess)
     static const char *const MODELS[][2] = {
         [TEXT_ENGLISH] = {"hf:distilbert/distilbert-base-uncased", "for English"},
         [TEXT_CHINESE] = {"hf:google-bert/bert-base-chinese", "for Chinese"},
-        [TEXT_OTHER_LANGUAGE] = {"hf:google-bert/bert-base-multilingual-cased",
+        [TEXT_OTHER_LANGUAGE] = {"hf:FacebookAI/xlm-roberta-base",
                                  "the texts are not all English"}};
     TextLanguage language = language_detect((Slice){probe->text.data, probe->text.size});
     bytes_print(&guess->sections, "\n[model]\n");
