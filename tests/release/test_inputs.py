@@ -47,6 +47,8 @@ CORRECTED = {
     "fields.buy": (["category"], ["ignore"]),
     "fields.in.click": (["category"], ["ignore"]),
     "fields.in.buy": (["category"], ["ignore"]),
+    # A better model for the same texts.
+    "model.init": (["hf:google-bert/bert-base-multilingual-cased"], ["hf:FacebookAI/xlm-roberta-base"]),
 }
 
 

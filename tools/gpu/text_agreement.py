@@ -33,6 +33,10 @@ STEADY = [
 TEXT_MODELS = {
     "classify": ["classify.conf", "data.train=synth:900"],
     "mrc": ["mrc.conf", "data.train=synth:900", "train.recompute=true", "train.accumulate=2"],
+    "mpnet": ["classify.conf", "data.train=synth:900", "model.type=mpnet"],
+    "modernbert": ["classify.conf", "data.train=synth:900", "model.type=modernbert"],
+    # These contexts are longer than ModernBERT's window.
+    "modernbert mrc": ["mrc.conf", "data.train=synth:900,before=40", "model.type=modernbert"],
     "ernie_doc": ["mrc-ernie-doc.conf", "data.train=synth:900,before=40", "model.dropout=0.1"],
     "translate": ["wmt.conf", "data.train=synth:900", "answer.beam=2"],
 }
