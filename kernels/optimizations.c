@@ -12,7 +12,7 @@ const char *const OPTIMIZATION_NAMES[OPTIMIZATIONS] = {"16_bit_activations",    
                                                        "tensor_core_attention", "fused_embeddings",
                                                        "fused_optimizer",       "graphs"};
 
-enum { ROWS = 24, WIDTH = 64, VALUES = WIDTH * WIDTH, MATRICES = 8, RESULTS = 12 };
+enum { ROWS = 24, WIDTH = 64, VALUES = WIDTH * WIDTH, MATRICES = 8, RESULTS = 13 };
 
 /* The device's memory during a check. Every run starts from the same content. */
 typedef struct Workspace {
@@ -113,7 +113,7 @@ static void check_gemm_epilogues(Device *device, Workspace *on)
                                      on->matrices[0], on->matrices[1], .y = on->results[1]});
 }
 
-/* Each size of head has kernels of its own. */
+/* Each size of head has kernels of its own. One is tried with a window, one with a causal mask and one with a bias. */
 static void check_attention(Device *device, Workspace *on)
 {
     float *matrices[MATRICES];
@@ -136,11 +136,13 @@ static void check_attention(Device *device, Workspace *on)
                                .y = matrices[4],
                                .log_sums = on->matrices[0],
                                .keys = ROWS,
-                               .is_16_bit = true};
+                               .is_16_bit = true,
+                               .window = heads == 1 ? 5 : 0,
+                               .bias = heads == 4 ? on->matrices[1] : NULL};
         device->attention_forward(device, &attention);
         device->attention_backward(
             device, &attention,
-            &(AttentionGradients){matrices[3], matrices[5], matrices[6], .v = matrices[7]});
+            &(AttentionGradients){matrices[3], matrices[5], matrices[6], .v = matrices[7], .bias = attention.bias ? on->results[RESULTS - 1] : NULL});
         for (size_t i = 4; i < MATRICES; i++)
             keep_result(device, on, result++, matrices[i]);
     }

@@ -71,7 +71,9 @@ def test_a_parameter_server_matches_one_process(name):
 @pytest.mark.distributed
 @pytest.mark.cuda
 @needs_emulator
-@pytest.mark.parametrize("name", slow_cases(["mpnet", "modernbert"], sample=["mpnet", "modernbert"]))
+@pytest.mark.parametrize(
+    "name", slow_cases(["mpnet", "modernbert"], sample=["mpnet", "modernbert"])
+)
 def test_nccl_ranks_match_one_process(name):
     kind, *settings = JOBS[name]
     assert_matches_one_process(kind, lambda job: run(*job, *ON_CUDA, "--trainers", 2), *settings)
@@ -112,7 +114,11 @@ REFUSALS = [
     ("modernbert", {"local_attention": 1}, "local_attention must be at least 2"),
     ("modernbert", {"local_rope_theta": -1}, "rope_theta of sliding_attention is out of range"),
     ("modernbert", {"rope_scaling": {"type": "yarn"}}, "rope_scaling: the rope_type yarn"),
-    ("modernbert", {"rope_parameters": {"full_attention": {"rope_type": "linear"}}}, "rope_parameters: the rope_type linear"),
+    (
+        "modernbert",
+        {"rope_parameters": {"full_attention": {"rope_type": "linear"}}},
+        "rope_parameters: the rope_type linear",
+    ),
     ("modernbert", {"num_attention_heads": 16}, "rotary positions need an even width"),
     ("modernbert", {"max_position_embeddings": 70000}, "out of range"),
 ]
@@ -128,4 +134,7 @@ def test_settings_that_cannot_be_obeyed_are_refused_by_name():
         assert message in refused.stderr
     for wanted in "mpnet", "ernie_doc":
         refused = train_text("classify", "model.init=modernbert", f"model.type={wanted}", status=2)
-        assert f"model.type is {wanted}, and the model_type of model.init is modernbert" in refused.stderr
+        assert (
+            f"model.type is {wanted}, and the model_type of model.init is modernbert"
+            in refused.stderr
+        )

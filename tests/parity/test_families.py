@@ -15,7 +15,7 @@ from texts import lines_of, objects, train_text, windows
 # The token whose id is 1 is padding to RoBERTa and MPNet, and has no position of its own.
 WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz"]
 SIZES = {"num_hidden_layers": 3, "hidden_size": 24, "num_attention_heads": 2}
-SIZES |= {"intermediate_size": 20, "vocab_size": len(WORDS), "max_position_embeddings": 202}
+SIZES |= {"intermediate_size": 20, "vocab_size": len(WORDS), "max_position_embeddings": 402}
 SIZES |= {"pad_token_id": 1, "bos_token_id": 2, "eos_token_id": 3}
 
 MODERN = {"model_type": "modernbert", "cls_token_id": 2, "sep_token_id": 3}
@@ -33,7 +33,10 @@ NEW_SPELLING = MODERN | {
     **dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True),
 }
 MODELS = {
-    **{name: {"model_type": name} for name in ("xlm-roberta", "camembert", "data2vec-text", "mpnet")},
+    **{
+        name: {"model_type": name}
+        for name in ("xlm-roberta", "camembert", "data2vec-text", "mpnet")
+    },
     "modernbert, old spelling": OLD_SPELLING,
     "modernbert, new spelling": NEW_SPELLING,
 }
@@ -79,7 +82,10 @@ def job(task):
 
 def assert_probabilities_match(model, folder, sample):
     found = objects(run("predict", folder, sample, "job.threads=1").stdout)
-    ids = [window["ids"] for window in windows("classify", f"model.init={folder}", f"data.train={sample}", *PLAIN)]
+    ids = [
+        window["ids"]
+        for window in windows("classify", f"model.init={folder}", f"data.train={sample}", *PLAIN)
+    ]
     assert len(found) == len(ids) > 0
     for line, row in zip(found, ids, strict=True):
         with torch.no_grad():
@@ -94,7 +100,7 @@ def assert_gradients_match(model, task):
     loss.backward()
     assert summary()["train"]["loss"] == pytest.approx(loss.item(), abs=1e-5)
     assert saved().keys() == dict(model.named_parameters()).keys()
-    assert_match(last_gradients(), {name: p.grad for name, p in model.named_parameters()}, 1e-4)
+    assert_match(last_gradients(), {name: p.grad for name, p in model.named_parameters()})
     return batch
 
 
@@ -120,7 +126,10 @@ def test_the_comparison_notices_a_window_that_is_one_token_wider():
 
 @pytest.mark.parametrize("name", ["xlm-roberta", "mpnet"])
 def test_a_padding_token_in_a_text_takes_no_position(name):
-    sample = write("padded.jsonl", lines_of([{"text": "a [PAD] b c [PAD] d", "label": 0}, {"text": "e", "label": 1}]))
+    sample = write(
+        "padded.jsonl",
+        lines_of([{"text": "a [PAD] b c [PAD] d", "label": 0}, {"text": "e", "label": 1}]),
+    )
     model = make_model(name, HEADS["classify"])
     assert run("tokenize", "start", stdin="a [PAD]").stdout.split()[2] == "1"
     assert_probabilities_match(model, "start", sample)

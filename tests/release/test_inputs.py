@@ -48,7 +48,10 @@ CORRECTED = {
     "fields.in.click": (["category"], ["ignore"]),
     "fields.in.buy": (["category"], ["ignore"]),
     # A better model for the same texts.
-    "model.init": (["hf:google-bert/bert-base-multilingual-cased"], ["hf:FacebookAI/xlm-roberta-base"]),
+    "model.init": (
+        ["hf:google-bert/bert-base-multilingual-cased"],
+        ["hf:FacebookAI/xlm-roberta-base"],
+    ),
 }
 
 

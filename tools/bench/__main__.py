@@ -11,6 +11,7 @@ from tools.bench import (
     challengers,
     columnar,
     distributed,
+    families,
     features,
     gpu_host,
     guard,
@@ -61,6 +62,10 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "classify": texts.classify,
     "mrc": texts.mrc,
     "translate": texts.translate,
+    "xlm_roberta": partial(families.published, "XLM-R"),
+    "mpnet": partial(families.published, "MPNet"),
+    "modernbert": partial(families.published, "ModernBERT"),
+    "local_attention": families.local_attention,
 }
 
 # These run only when they are named.
