@@ -1,4 +1,4 @@
-"""Finetuning each family of text models, beside transformers. The published models are downloaded."""
+"""Finetuning each family of text models, beside transformers. It downloads published models."""
 
 import gzip
 import json
