@@ -464,7 +464,7 @@ static bool lead(Loop *loop, Error *error)
     Job *job = loop->job;
     const TrainState *state = loop->state;
     uint64_t first_step = state->step;
-    log_info("training %s on %s", loop->settings->config->model.type,
+    log_info("training %s on %s", job->learner.model->type,
              job->learner.devices.chosen->description);
 
     stage_enter(STAGE_STEP);

@@ -51,7 +51,7 @@ static void write_heading(Bytes *page, const Learner *learner, JobStatus status)
                 "</h1><p>%s at step %" PRIu64 ", after %" PRIu64 " examples in %.1f %s: %s on ",
                 STATUSES[status], learner->state->step, learner->state->examples,
                 learner->state->seconds / (learner->state->seconds < 3600 ? 1 : 3600),
-                learner->state->seconds < 3600 ? "s" : "h", learner->settings->config->model.type);
+                learner->state->seconds < 3600 ? "s" : "h", learner->model->type);
     html_text(page, learner->devices.chosen->description);
     bytes_print(page, ". Written at %s.\n", timestamp_format(timestamp_now()).text);
     if (learner->state->synthetic)

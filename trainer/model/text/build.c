@@ -253,10 +253,9 @@ bool text_model_build(Model *model, Error *error)
         *error = builder.error;
         return false;
     }
-    if (text->shape.family == FAMILY_ERNIE_DOC) {
-        model->type = text->shape.family->type;
+    model->type = text->shape.family->type;
+    if (text->shape.family == FAMILY_ERNIE_DOC)
         declare_memory(model);
-    }
     return true;
 }
 
