@@ -124,6 +124,11 @@ Class character_class(int32_t code)
     return unicode_is_space(code) ? CLASS_SPACE : is_punctuation ? CLASS_ALONE : CLASS_LETTER;
 }
 
+bool character_is_ideograph(int32_t code)
+{
+    return IS_AMONG(IDEOGRAPHS, code);
+}
+
 bool character_has_newer_form(int32_t code)
 {
     return IS_AMONG(NEWER_FORMS, code);

@@ -18,7 +18,7 @@ from web import fetch, metrics_of, url_in
 
 from tools.gpu.agreement import change_error, read_tensors
 
-KINDS = ["classify", "mrc", "ernie_doc", "translate"]
+KINDS = ["classify", "mrc", "ernie_doc", "translate", "tag"]
 SAMPLES = {
     "classify": lines_of(
         [{"text": "the merry cat %d", "label": "kind"}, {"text": "a grim hill", "label": "unkind"}]
@@ -33,9 +33,19 @@ SAMPLES = {
             },
         ]
     ),
+    "tag": lines_of(
+        [
+            {"tokens": ["the", "cat", "%d"], "ner_tags": ["O", "B-pet", "I-pet"]},
+            {"text": "a grim hill", "spans": [[7, 11, "place"]]},
+        ]
+    ),
     "translate": "the cat %d\tdie katze\na hill\tein berg\n",
 }
 SAMPLES["ernie_doc"] = SAMPLES["mrc"]
+LABELS = {
+    "classify": ["model.labels=kind,unkind"],
+    "tag": ["model.labels=O,B-pet,I-pet,B-place,I-place"],
+}
 
 # With a small epsilon, Adam turns the rounding error of a zero gradient into a full-sized step.
 STEADY = ["train.epsilon=1e-4", "train.learning_rate=0.003", "train.max_steps=10"]
@@ -130,7 +140,9 @@ def test_nccl_ranks_match_one_process(kind):
 
 
 @pytest.mark.distributed
-@pytest.mark.parametrize(("kind", "servers"), [("classify", 1), ("mrc", 1), ("translate", 2)])
+@pytest.mark.parametrize(
+    ("kind", "servers"), [("classify", 1), ("mrc", 1), ("translate", 2), ("tag", 1)]
+)
 def test_parameter_servers_match_one_process(kind, servers):
     flags = "--trainers", 2, "dist.backend=ps", f"dist.servers={servers}"
     assert_matches_one_process(kind, lambda job: run(*job, *flags), "data.dev=synth:4")
@@ -160,7 +172,7 @@ def test_every_source_gives_the_same_model(kind):
     text = sample(kind, 20)
     train_text(kind, f"data.train={write('lines', text)}", output="plain")
     run("convert", *text_job(kind, "data.train=lines"), "converted")
-    known = ["model.tokenizer=plain/model", *["model.labels=kind,unkind"] * (kind == "classify")]
+    known = ["model.tokenizer=plain/model", *LABELS.get(kind, [])]
     for name in write("packed", gzip.compress(text.encode())), "pipe:cat lines", "converted":
         train_text(kind, f"data.train={name}", *known, "--fresh")
         assert text_outcome() == text_outcome("plain")
@@ -189,7 +201,7 @@ def test_kafka_trains_each_message_once_through_kills(cluster, kind, trainers):
         "model.tokenizer=file/model",
     )
     live += [
-        *["model.labels=kind,unkind"] * (kind == "classify"),
+        *LABELS.get(kind, []),
         *["--trainers", 2] * (trainers > 1),
     ]
     kill_repeatedly(live, 2)
@@ -358,7 +370,7 @@ def test_a_restart_keeps_its_shape_and_a_damaged_tokenizer_is_noticed():
     assert not Path("out/model/vocab.txt").exists() and Path("out/model/notes.txt").exists()
 
 
-@pytest.mark.parametrize("kind", ["classify", "mrc", "translate"])
+@pytest.mark.parametrize("kind", ["classify", "mrc", "translate", "tag"])
 def test_init_detects_the_text_task(kind):
     write(
         "data",

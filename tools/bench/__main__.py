@@ -12,12 +12,14 @@ from tools.bench import (
     columnar,
     distributed,
     families,
+    fast_scoring,
     features,
     gpu_host,
     guard,
     java,
     messages,
     models,
+    network,
     online,
     python_package,
     quality,
@@ -57,6 +59,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "churn": online.churn,
     "ranks": distributed.ranks,
     "traffic": distributed.traffic,
+    "network": network.network,
     "paddle": distributed.paddle,
     "tokenizers": texts.tokenizers,
     "classify": texts.classify,
@@ -66,6 +69,8 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "mpnet": partial(families.published, "MPNet"),
     "modernbert": partial(families.published, "ModernBERT"),
     "local_attention": families.local_attention,
+    "int8": fast_scoring.int8,
+    "batching": fast_scoring.batching,
 }
 
 # These run only when they are named.
