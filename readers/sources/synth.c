@@ -19,6 +19,7 @@ typedef struct SyntheticData {
 
 static const SyntheticData GENERATORS[] = {{"ctr", generator_append, generator_best_auc},
                                            {"classify", synthetic_opinions, NULL},
+                                           {"embed", synthetic_matches, NULL},
                                            {"mrc", synthetic_questions, NULL},
                                            {"tag", synthetic_entities, NULL},
                                            {"translate", synthetic_pairs, NULL}};

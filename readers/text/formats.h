@@ -16,6 +16,8 @@ typedef struct TextFields {
     const char *needed; /* completes "[fields] needs ..." */
     bool takes_target;  /* its label may be a number, and have the role target */
     bool takes_words;   /* it has a use for the roles words and tags */
+    bool may_lack_label;
+    size_t most_texts; /* 0 stands for two */
 } TextFields;
 
 /* The config's [fields], if they suit the task; or, if it has none, all the usual names. */

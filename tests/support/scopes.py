@@ -13,6 +13,7 @@ DIMENSIONS = {
     "network": [
         *(f"ctr {model}" for model in ("wide_deep", "linear", "fm", "dcn2", "dlrm", "mmoe")),
         *("classify bert", "mrc bert", "translate transformer", "classify ernie_doc"),
+        "embed bert",
         "tag bert",
     ],
     "source": ["file", "synth", "pipe", "kafka", "s3"],
@@ -44,6 +45,7 @@ WORDS = {
     "data.format": ["auto", "tsv"],
     "data.shard": ["auto", "rows", "splits"],
     "model.memory": ["auto", "0"],
+    "embed.loss": ["auto", "mse"],
     "kafka.stop": ["never", "end"],
     "dist.mode": ["sync", "half_async", "geo", "downpour"],
 }

@@ -9,6 +9,7 @@ from program import BUILD, ROOT, run, summary, weights
 CONFIGS = {
     "classify": ROOT / "conf/classify.conf",
     "mrc": ROOT / "conf/mrc.conf",
+    "embed": ROOT / "conf/embed.conf",
     "ernie_doc": ROOT / "conf/mrc-ernie-doc.conf",
     "tag": ROOT / "conf/tag.conf",
     "translate": ROOT / "conf/wmt.conf",

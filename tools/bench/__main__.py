@@ -11,6 +11,7 @@ from tools.bench import (
     challengers,
     columnar,
     distributed,
+    embed,
     families,
     fast_scoring,
     features,
@@ -69,6 +70,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "mpnet": partial(families.published, "MPNet"),
     "modernbert": partial(families.published, "ModernBERT"),
     "local_attention": families.local_attention,
+    "embed": embed.speed,
     "int8": fast_scoring.int8,
     "batching": fast_scoring.batching,
 }
@@ -79,6 +81,7 @@ LONG: dict[str, Callable[[], None]] = {
     "quantiles": models.quantiles,
     "sst2": quality.sst2,
     "mrpc": quality.mrpc,
+    "stsb_embed": embed.stsb,
     "chinese": quality.chinese,
     "squad": quality.squad,
     "squad_finetune": quality.squad_finetune,

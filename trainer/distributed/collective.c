@@ -213,6 +213,13 @@ static bool look_up(RemoteTables *remote, Features *features, Error *error)
            look_up_shard(self, features, false, error);
 }
 
+static void sum(RemoteTables *remote, float *values, size_t count)
+{
+    Collectives *collectives = ((Collective *)remote)->collectives;
+    collectives->all_reduce(collectives, values, count);
+    collectives->finish(collectives);
+}
+
 static bool assist(Strategy *strategy, Error *error)
 {
     Learner *learner = strategy->learner;
@@ -251,8 +258,9 @@ Strategy *collective_open(Learner *learner, ProcessGroup *processes, Error *erro
     if (!collectives)
         return NULL;
     Collective *self = memory_allocate(1, sizeof *self);
-    self->strategy = (Strategy){{look_up, fetch}, learner,        processes,       1, begin, update,
-                                close_collective, .start = start, .assist = assist};
+    self->strategy =
+        (Strategy){{look_up, fetch, sum}, learner,        processes,       1, begin, update,
+                   close_collective,      .start = start, .assist = assist};
     self->collectives = collectives;
     self->exchanged = (Tensor){.is_trained = true, .has_gradient = true};
     key_exchange_init(&self->keys, learner, processes);

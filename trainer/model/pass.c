@@ -147,6 +147,7 @@ void pass_free(Pass *pass)
     free(pass->used_words.is_used);
     weight_table_free(&pass->updated, pass->tape.device);
     weight_table_free(&pass->rounding, pass->tape.device);
+    arena_free(&pass->lasting, pass->tape.device);
     tape_free(&pass->tape);
 }
 

@@ -15,6 +15,7 @@ typedef struct ModelDraft {
     const Config *config;
     json_t *files;    /* the tokenizer's */
     json_t *settings; /* the config.json of model.init or model.config; or NULL */
+    json_t *modules;  /* sentence-transformers' files of model.init */
     DataScan scan;
     Strings labels; /* the classes of its head, if it has any */
 } ModelDraft;
@@ -30,6 +31,7 @@ typedef struct ModelInit {
     bool (*adjust)(ModelDraft *draft, Error *error);
 
     RecordScanner *scan_record; /* as in DataScan */
+    bool keeps_modules; /* the model gets those of module_files.h that model.init has */
 } ModelInit;
 
 /* A ModelInit.learn_tokenizer. */
