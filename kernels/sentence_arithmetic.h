@@ -14,7 +14,7 @@ ARITHMETIC PooledRows pooling_rows(const TokenPooling *pooling, size_t sequence)
     PooledRows rows;
     rows.start = pooling->offsets[sequence];
     rows.end = pooling->offsets[sequence + 1];
-    rows.first = rows.start + pooling->skipped[sequence];
+    rows.first = rows.start + (pooling->skipped ? pooling->skipped[sequence] : 0);
     if (rows.first >= rows.end)
         rows.first = rows.end;
     else if (pooling->mode == POOLING_FIRST)

@@ -20,7 +20,7 @@ typedef struct TokenPooling {
     PoolingMode mode;
     size_t sequences, width;
     const uint32_t *offsets; /* [sequences + 1] */
-    const uint32_t *skipped; /* [sequences] */
+    const uint32_t *skipped; /* [sequences], or NULL for zeros */
     const float *x;
     float *y; /* [sequences][width], always fp32 */
     bool is_x_16_bit;

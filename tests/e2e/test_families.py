@@ -9,7 +9,7 @@ from emulation import ON_CUDA, needs_emulator
 from killing import kill_repeatedly
 from launchers import mpirun, needs_mpi
 from program import run, summary, weights, write
-from test_texts import assert_matches_one_process
+from text_matching import assert_matches_one_process
 from texts import text_job, text_outcome, train_text
 
 # The contexts of `before=40` are longer than ModernBERT's window.
@@ -18,6 +18,11 @@ JOBS = {
     "modernbert": ("classify", "model.type=modernbert"),
     "mpnet mrc": ("mrc", "model.type=mpnet", "data.train=synth:120,before=40"),
     "modernbert mrc": ("mrc", "model.type=modernbert", "data.train=synth:120,before=40"),
+    **{
+        f"{family} {task}": (task, f"model.type={family}")
+        for family in ("mpnet", "modernbert")
+        for task in ("tag", "embed")
+    },
 }
 
 

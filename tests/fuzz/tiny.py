@@ -84,6 +84,14 @@ JOBS = {
             "key;body\n1;a b\n",
         ],
     ),
+    "mpnet": (
+        f"{TEXTS} job.task=classify model.type=mpnet model.tokenizer=FOLDER/pieces",
+        ['{"text": "ab c", "text_b": "a"}\n'],
+    ),
+    "modernbert": (
+        f"{TEXTS} job.task=classify model.type=modernbert model.tokenizer=FOLDER/merge_list",
+        ['{"text": "ab c", "text_b": "a"}\n'],
+    ),
     "ernie_doc": (
         f"{TEXTS} job.task=mrc model.type=ernie_doc model.memory=4 data.doc_stride=3"
         " model.tokenizer=FOLDER/merge_list",

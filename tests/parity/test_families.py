@@ -9,6 +9,9 @@ import torch
 import transformers
 from oracles import PLAIN, assert_match, by_step, last_gradients, saved
 from program import run, summary, write
+from sentence_models import embeddings
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.losses import MultipleNegativesRankingLoss
 from test_transformers import HEADS, forward
 from texts import lines_of, objects, train_text, windows
 
@@ -57,6 +60,7 @@ def make_model(name, head, **changes):
     model.save_pretrained("start")
     write("start/config.json", json.dumps(settings | {"architectures": [type(model).__name__]}))
     write("start/vocab.txt", "\n".join(WORDS) + "\n")
+    write("start/tokenizer_config.json", json.dumps({"tokenizer_class": "BertTokenizer"}))
     return model
 
 
@@ -114,6 +118,24 @@ def test_the_loss_the_gradients_and_the_export_match_transformers(name, task):
     with torch.no_grad():
         assert ours == pytest.approx(forward(exported, batch).item(), abs=1e-5)
     assert abs(ours - summary()["train"]["loss"]) > 1e-3
+
+
+@pytest.mark.parametrize("name", ["xlm-roberta", "mpnet", "modernbert, new spelling"])
+def test_a_masked_language_model_embeds_and_learns_as_in_sentence_transformers(name):
+    prefix = make_model(name, transformers.AutoModelForMaskedLM).base_model_prefix
+    model, sample = SentenceTransformer("start").eval(), texts()
+    assert abs(model.encode(sample) - embeddings("start", sample)).max() < 1e-5
+
+    columns = sample[:3], sample[3:]
+    write("pairs.tsv", "".join(f"{a}\t{b}\n" for a, b in zip(*columns, strict=True)))
+    settings = [*PLAIN, "model.init=start", "data.train=pairs.tsv", "train.learning_rate=0.01"]
+    train_text("embed", *settings, "train.beta1=0", "train.clip=0", "data.max_seq_len=200")
+    MultipleNegativesRankingLoss(model)(list(map(model.preprocess, columns)), None).backward()
+    learned = [(key, p) for key, p in model.named_parameters() if p.grad is not None]
+    assert len(learned) == len(last_gradients())
+    assert_match(last_gradients(), {f"{prefix}.{key.split('.', 2)[2]}": p.grad for key, p in learned})
+    exported = SentenceTransformer("out/model").encode(sample)
+    assert abs(exported - embeddings("out/model", sample)).max() < 1e-5 < abs(exported - model.encode(sample)).max()
 
 
 def test_the_comparison_notices_a_window_that_is_one_token_wider():

@@ -15,8 +15,6 @@ static bool configure(TextCodec *codec, const ModelConfig *shape, const json_t *
                       const Config *config, Error *error)
 {
     model_config_labels(settings, &codec->labels);
-    if (shape->pools_mean)
-        return error_usage(error, "config.json: the classifier_pooling mean is not supported");
     if (shape->problem == PROBLEM_UNKNOWN)
         return error_usage(error, "config.json: the problem_type %.80s is not supported",
                            json_get_string(settings, "problem_type"));
@@ -38,7 +36,7 @@ static void build(Builder *builder, TextModel *text)
 }
 
 /* The head pools each window's [CLS] token. That is the first token, or the last in a model with a
- * memory. */
+ * memory. A head that takes the mean of the tokens needs only the dropout keys. */
 static void pack_pooled_tokens(const Packer *packer, MicroBatch *batch)
 {
     const PackedSequences *sequences = &batch->sequences[0];
@@ -53,7 +51,8 @@ static void pack_pooled_tokens(const Packer *packer, MicroBatch *batch)
                                   sequences->layout.spans[i].keys, 0};
     }
     packer_pad_spans(packer, spans);
-    batch->pooled_tokens = (RowSelection){packer->sizes.sequences, rows, NULL};
+    if (!packer->text->shape.pools_mean)
+        batch->pooled_tokens = (RowSelection){packer->sizes.sequences, rows, NULL};
     batch->pooled_layout = (AttentionLayout){1, sequences->layout.most_keys, spans, row_keys};
 }
 
@@ -71,6 +70,11 @@ static Tensor *run(Forward *forward, Softmax loss)
     const uint32_t *row_keys = forward->batch.pooled_layout.row_keys;
     float dropout = text->shape.sequence_head_dropout;
     Tensor *x = text->shape.family->encode(forward);
+    if (text->shape.pools_mean)
+        x = tape_pooling(forward->tape,
+                         (TokenPooling){POOLING_MEAN, forward->batch.count,
+                                   .offsets = forward->batch.sequences[0].offsets},
+                         x);
     if (text->shape.has_pooler_dropout)
         x = forward_dropout(forward, text->pooler.weight, x, dropout, row_keys);
     x = forward_pooler(forward, x);

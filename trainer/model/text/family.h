@@ -55,7 +55,7 @@ typedef struct Family {
     /* Adjusts a ModelConfig that has been read as if it were BERT's. May be NULL. */
     void (*read)(const json_t *settings, struct ModelConfig *shape);
 
-    /* Runs the encoder. For a classifier it returns only the rows of the pooled tokens. */
+    /* Runs the encoder. If the batch has pooled tokens, it returns only their rows. */
     struct Tensor *(*encode)(struct Forward *forward);
 
     /* The parameters' names, where they differ from BERT's. In a name, ^ stands for the prefix, #
