@@ -14,3 +14,6 @@ bool wordpiece_finish(Tokenizer *tokenizer, WordpieceRules rules, Error *error);
 /* Appends the vocab.txt of an uncased tokenizer, for words with these counts: the special tokens,
  * every character, and then the commonest words up to `size`. */
 void wordpiece_learn(const Vocabulary *counts, size_t size, Bytes *file);
+
+/* The tokenizer.json of a vocab.txt that wordpiece_learn has written. */
+json_t *wordpiece_describe_learned(Slice file);

@@ -5,6 +5,8 @@
 
 #include <stdlib.h>
 
+enum { SPECIAL_TOKENS = 5 };
+
 static void count(Vocabulary *counts, Slice text, uint32_t times)
 {
     uint32_t *value = vocabulary_add(counts, text);
@@ -45,7 +47,7 @@ void wordpiece_learn(const Vocabulary *counts, size_t size, Bytes *file)
             count_pieces(vocabulary_text(counts, &counts->entries[i]), counts->entries[i].value,
                          kinds, kinds + 1);
     bytes_print(file, "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n");
-    for (size_t kind = 0, written = 5; kind < 2; kind++) {
+    for (size_t kind = 0, written = SPECIAL_TOKENS; kind < 2; kind++) {
         Entry *ranked = vocabulary_rank(&kinds[kind]);
         for (size_t i = 0; i < kinds[kind].count && written < size; i++, written++) {
             Slice text = vocabulary_text(&kinds[kind], &ranked[i]);
@@ -54,4 +56,32 @@ void wordpiece_learn(const Vocabulary *counts, size_t size, Bytes *file)
         free(ranked);
         vocabulary_free(&kinds[kind]);
     }
+}
+
+json_t *wordpiece_describe_learned(Slice file)
+{
+    json_t *ids = json_object(), *added = json_array();
+    for (size_t id = 0; file.size; id++) {
+        Slice token = slice_take(&file, '\n');
+        json_object_setn_new(ids, token.text, token.size, json_count(id));
+        if (id < SPECIAL_TOKENS)
+            json_array_append_new(added, json_pack("{so ss% sb sb sb sb sb}", "id", json_count(id),
+                                                   "content", token.text, token.size, "single_word",
+                                                   false, "lstrip", false, "rstrip", false,
+                                                   "normalized", false, "special", true));
+    }
+    json_t *normalizer =
+        json_pack("{ss sb sb sn sb}", "type", "BertNormalizer", "clean_text", true,
+                  "handle_chinese_chars", true, "strip_accents", "lowercase", true);
+    json_t *processor =
+        json_pack("{ss s[sO] s[sO]}", "type", "BertProcessing", "cls", "[CLS]",
+                  json_object_get(ids, "[CLS]"), "sep", "[SEP]", json_object_get(ids, "[SEP]"));
+    json_t *model = json_pack("{ss ss ss so so}", "type", "WordPiece", "unk_token", "[UNK]",
+                              "continuing_subword_prefix", WORDPIECE_UNCASED.continuation,
+                              "max_input_chars_per_word",
+                              json_count(WORDPIECE_UNCASED.longest_word), "vocab", ids);
+    return json_pack("{ss so so s{ss} so s{ss ss sb} so}", "version", "1.0", "added_tokens", added,
+                     "normalizer", normalizer, "pre_tokenizer", "type", "BertPreTokenizer",
+                     "post_processor", processor, "decoder", "type", "WordPiece", "prefix",
+                     WORDPIECE_UNCASED.continuation, "cleanup", true, "model", model);
 }

@@ -19,7 +19,7 @@ from texts import lines_of, objects, train_text, windows
 WORDS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz"]
 SIZES = {"num_hidden_layers": 3, "hidden_size": 24, "num_attention_heads": 2}
 SIZES |= {"intermediate_size": 20, "vocab_size": len(WORDS), "max_position_embeddings": 402}
-SIZES |= {"pad_token_id": 1, "bos_token_id": 2, "eos_token_id": 3}
+SIZES |= {"pad_token_id": 1, "type_vocab_size": 1, "bos_token_id": 2, "eos_token_id": 3}
 
 MODERN = {"model_type": "modernbert", "cls_token_id": 2, "sep_token_id": 3}
 OLD_SPELLING = MODERN | {"global_attn_every_n_layers": 2, "local_attention": 9}
@@ -59,8 +59,9 @@ def make_model(name, head, **changes):
             tensor.normal_(float(is_gain), 1 if "relative" in key else 0.2)
     model.save_pretrained("start")
     write("start/config.json", json.dumps(settings | {"architectures": [type(model).__name__]}))
-    write("start/vocab.txt", "\n".join(WORDS) + "\n")
-    write("start/tokenizer_config.json", json.dumps({"tokenizer_class": "BertTokenizer"}))
+    tokenizer = transformers.BertTokenizer({word: number for number, word in enumerate(WORDS)})
+    tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    tokenizer.save_pretrained("start")
     return model
 
 
@@ -165,3 +166,6 @@ def test_a_model_trained_from_scratch_loads_in_transformers(family):
     model, report = HEADS["classify"].from_pretrained("new/model", output_loading_info=True)
     assert model.config.model_type == family and not any(report.values())
     assert_probabilities_match(model, "new/model", sample)
+    tokenizer, text = transformers.AutoTokenizer.from_pretrained("new/model"), "A b, É [SEP] c"
+    ids = run("tokenize", "new/model", stdin=text).stdout.split()
+    assert list(map(int, ids)) == tokenizer([text, "a"], padding=True).input_ids[0]

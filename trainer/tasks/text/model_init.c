@@ -132,12 +132,31 @@ static bool finish_settings(ModelDraft *draft, Error *error)
         draft->settings = model_config_add_memory(&shape, config);
         shape.family = FAMILY_ERNIE_DOC;
     }
+    if (shape.family == &family_modernbert && !json_object_get(draft->files, "tokenizer.json"))
+        log_warning("the tokenizer has no tokenizer.json, so transformers' AutoTokenizer will not "
+                    "load it beside a ModernBERT");
     model_config_set_head(draft->settings, shape.family, task, &draft->labels);
     Bytes text = {0};
     json_append(&text, draft->settings, true);
     hf_files_set(draft->files, "config.json", text.data, text.size);
     bytes_free(&text);
     return true;
+}
+
+/* transformers reads a ModernBERT's tokenizer only from tokenizer.json, whatever class is named. */
+static void add_tokenizer_json(json_t *files, Slice vocabulary)
+{
+    static const char SETTINGS[] =
+        "{\"tokenizer_class\": \"PreTrainedTokenizerFast\", \"pad_token\": \"[PAD]\", "
+        "\"unk_token\": \"[UNK]\", \"cls_token\": \"[CLS]\", \"sep_token\": \"[SEP]\", "
+        "\"mask_token\": \"[MASK]\"}\n";
+    json_t *tokenizer = wordpiece_describe_learned(vocabulary);
+    Bytes text = {0};
+    json_append(&text, tokenizer, false);
+    hf_files_set(files, "tokenizer.json", text.data, text.size);
+    hf_files_set(files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
+    json_decref(tokenizer);
+    bytes_free(&text);
 }
 
 void model_init_learn_wordpiece(const ModelDraft *draft)
@@ -147,8 +166,14 @@ void model_init_learn_wordpiece(const ModelDraft *draft)
     Vocabulary words = data_scan_all_words(&draft->scan);
     Bytes text = {0};
     wordpiece_learn(&words, draft->config->model.vocabulary, &text);
-    hf_files_set(draft->files, "vocab.txt", text.data, text.size);
-    hf_files_set(draft->files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
+    const char *type = draft->settings ? json_get_string(draft->settings, "model_type")
+                                       : draft->config->model.type;
+    if (string_equals(type, family_modernbert.type)) {
+        add_tokenizer_json(draft->files, (Slice){text.data, text.size});
+    } else {
+        hf_files_set(draft->files, "vocab.txt", text.data, text.size);
+        hf_files_set(draft->files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
+    }
     vocabulary_free(&words);
     bytes_free(&text);
 }
