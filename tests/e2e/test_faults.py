@@ -55,6 +55,13 @@ def classifying_job():
     )
 
 
+def tagging_job():
+    write("train.conll", "cat\tO\nnear\tO\nGlen\tB-place\n\nDale\tB-person\n\n" * 12)
+    return text_job(
+        "tag", "data.train=train.conll", "data.dev=train.conll", "model.layers=1", *SAVING
+    )
+
+
 def embedding_job():
     settings = f"model.init={foreign_model()}", "data.train=synth:24", "data.dev=synth:6"
     return text_job("embed", *settings, "train.accumulate=2", *SAVING)
@@ -136,6 +143,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
             for prepare in (
                 click_job,
                 classifying_job,
+                tagging_job,
                 embedding_job,
                 joining_job,
                 featuring_job,

@@ -29,6 +29,7 @@ from tools.bench import (
     reading,
     scaling,
     streaming,
+    tagging,
     targets,
     texts,
     training,
@@ -65,6 +66,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "tokenizers": texts.tokenizers,
     "classify": texts.classify,
     "mrc": texts.mrc,
+    "tag": tagging.speed,
     "translate": texts.translate,
     "xlm_roberta": partial(families.published, "XLM-R"),
     "mpnet": partial(families.published, "MPNet"),
@@ -85,6 +87,7 @@ LONG: dict[str, Callable[[], None]] = {
     "chinese": quality.chinese,
     "squad": quality.squad,
     "squad_finetune": quality.squad_finetune,
+    "wnut": tagging.wnut,
     "long_documents": quality.long_documents,
     "paddle_transformer": quality.paddle_transformer,
 }
