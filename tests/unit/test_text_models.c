@@ -13,6 +13,7 @@
 
 static const char VOCABULARY[] = "[PAD]\n[UNK]\n[CLS]\n[SEP]\na\nb\nc\nd\n",
                   DICTIONARY[] = "<s>\n<e>\n<unk>\na\nb\nc\nd\n";
+static const char TOKENIZER[] = "{\"tokenizer_class\": \"BertTokenizer\"}";
 static const char RECORDS[512] =
     "{\"text\": \"a b c d a b b a c d\", \"label\": 1, \"source\": \"a b c\", \"target\": \"d a\", "
     "\"question\": \"d\", \"ner_tags\": [0, 1, 2, 0, 1, 1, 2, 0, 2, 1], "
@@ -38,6 +39,7 @@ static json_t *make_files(const Config *config)
     hf_files_set(files, translates ? "source.dict" : "vocab.txt",
                  translates ? DICTIONARY : VOCABULARY,
                  strlen(translates ? DICTIONARY : VOCABULARY));
+    hf_files_set(files, "tokenizer_config.json", TOKENIZER, strlen(TOKENIZER));
     json_decref(settings);
     bytes_free(&text);
     return files;
