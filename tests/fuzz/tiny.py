@@ -85,7 +85,7 @@ JOBS = {
         ],
     ),
     "mpnet": (
-        f"{TEXTS} job.task=classify model.type=mpnet model.tokenizer=FOLDER/pieces",
+        f"{TEXTS} job.task=classify model.type=mpnet model.tokenizer=FOLDER/merge_list",
         ['{"text": "ab c", "text_b": "a"}\n'],
     ),
     "modernbert": (
