@@ -108,6 +108,13 @@ def test_unused_words_are_only_decayed_whether_or_not_they_are_skipped():
     assert weights()[name] == weights("dense")[name]
 
 
+def test_a_modernbert_classifier_does_not_become_a_span_head():
+    """Both have a weight named classifier, of the same shape."""
+    train_text(*JOBS["modernbert"], "train.max_steps=1", output="first")
+    log = train_text("mrc", "model.init=first", "train.max_steps=1").stderr
+    assert "the head is new: classifier.weight, classifier.bias" in log
+
+
 REFUSALS = [
     ("mpnet", {"relative_attention_num_buckets": 64}, "relative_attention_num_buckets must be 32"),
     ("modernbert", {"hidden_activation": "silu"}, "hidden_activation silu is not supported"),

@@ -134,9 +134,15 @@ def test_a_masked_language_model_embeds_and_learns_as_in_sentence_transformers(n
     MultipleNegativesRankingLoss(model)(list(map(model.preprocess, columns)), None).backward()
     learned = [(key, p) for key, p in model.named_parameters() if p.grad is not None]
     assert len(learned) == len(last_gradients())
-    assert_match(last_gradients(), {f"{prefix}.{key.split('.', 2)[2]}": p.grad for key, p in learned})
+    assert_match(
+        last_gradients(), {f"{prefix}.{key.split('.', 2)[2]}": p.grad for key, p in learned}
+    )
     exported = SentenceTransformer("out/model").encode(sample)
-    assert abs(exported - embeddings("out/model", sample)).max() < 1e-5 < abs(exported - model.encode(sample)).max()
+    assert (
+        abs(exported - embeddings("out/model", sample)).max()
+        < 1e-5
+        < abs(exported - model.encode(sample)).max()
+    )
 
 
 def test_the_comparison_notices_a_window_that_is_one_token_wider():

@@ -18,7 +18,8 @@ static const char RECORDS[512] =
     "{\"text\": \"a b c d a b b a c d\", \"label\": 1, \"source\": \"a b c\", \"target\": \"d a\", "
     "\"question\": \"d\", \"ner_tags\": [0, 1, 2, 0, 1, 1, 2, 0, 2, 1], "
     "\"context\": \"a b c d a b c c\", \"answer\": \"c d\"}\n"
-    "{\"text\": \"d\", \"ner_tags\": [2], \"label\": 0, \"source\": \"c\", \"target\": \"b b c d\", \"question\": \"a "
+    "{\"text\": \"d\", \"ner_tags\": [2], \"label\": 0, \"source\": \"c\", \"target\": \"b b c "
+    "d\", \"question\": \"a "
     "b\", \"context\": \"c a d\", \"answer\": \"a\"}\n";
 
 static json_t *make_files(const Config *config)

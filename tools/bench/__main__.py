@@ -64,6 +64,7 @@ SECTIONS: dict[str, Callable[[], None]] = {
     "network": network.network,
     "paddle": distributed.paddle,
     "tokenizers": texts.tokenizers,
+    "unigram": texts.unigram,
     "classify": texts.classify,
     "mrc": texts.mrc,
     "tag": tagging.speed,

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "readers/formats/scan.h"
+#include "readers/tokenizers/settings.h"
 #include "trainer/model/io/hf_files.h"
 
 #include <math.h>
@@ -106,9 +107,9 @@ static bool read_encoder(SentenceModel *model, const json_t *files, const ModelC
     json_decref(settings);
     size_t limit = shape->positions - shape->first_position;
     if (is_read && !model->longest) {
-        settings = parse_file(files, "tokenizer_config.json", &(Error){0});
-        double stated = json_number_value(json_object_get(settings, "model_max_length"));
-        model->longest = stated >= SHORTEST_TEXT && stated < (double)limit ? (size_t)stated : limit;
+        settings = tokenizer_file_parse(files, "tokenizer_config.json", &(Error){0});
+        size_t stated = tokenizer_stated_length(settings);
+        model->longest = stated ? stated : limit;
         json_decref(settings);
     }
     model->longest =
