@@ -79,7 +79,7 @@ def compare_with_onnx(workload: Workload) -> None:
     import numpy as np
 
     folder = WORK / "onnx" / workload.model.split("/")[1]
-    if not (folder / "int8.onnx").exists():
+    if not folder.exists():
         published = [f"--published={workload.published_onnx}"] if workload.published_onnx else []
         run(*PEER, workload.model, folder, *published)
     texts, one = write_texts("texts.jsonl", workload.texts), write_texts("text.jsonl", ["one"])
@@ -94,15 +94,17 @@ def compare_with_onnx(workload: Workload) -> None:
         metrics[precision] = workload.judge(np.array(outputs))
         return len(outputs) / (done.seconds - loading.seconds)
 
-    def theirs(batch: int) -> float:
+    def theirs(graph: Path, batch: int) -> float:
         flags = f"--texts={texts}", f"--batch={batch}", f"--threads={threads}"
-        done = json.loads(run(*PEER, workload.model, folder, *flags).stdout)
+        done = json.loads(run(*PEER, workload.model, graph, *flags).stdout)
         metrics["ONNX Runtime"] = workload.judge(np.array(done["outputs"]))
         return len(workload.texts) / float(done["seconds"])
 
-    exact, batch = ours("fp32"), max(PEER_BATCHES, key=theirs)
-    rate, peer = alternate(partial(ours, "int8"), partial(theirs, batch))
-    compare(workload.name, rate, f"ONNX Runtime int8, batches of {batch}", peer, "texts/s")
+    graph = max(folder.iterdir(), key=partial(theirs, batch=32))
+    exact, batch = ours("fp32"), max(PEER_BATCHES, key=partial(theirs, graph))
+    rate, peer = alternate(partial(ours, "int8"), partial(theirs, graph, batch))
+    compare(workload.name, rate, "ONNX Runtime int8", peer, "texts/s")
+    report("its fastest set-up", f"the {graph.stem} graph, in batches of {batch}")
     compare(workload.name, rate, "fp32", exact, "texts/s")
     report(workload.metric, ", ".join(f"{name} {value:.4f}" for name, value in metrics.items()))
 

@@ -1,12 +1,14 @@
 """ONNX Runtime's int8, for tools/bench/fast_scoring.py.
 
-The graph is optimised for transformers, and then quantized dynamically. Texts are sorted by their
+The graphs are quantized dynamically, with and without its optimiser for transformers. Texts are sorted by their
 number of tokens, and each batch is padded only to its own longest text.
 """
 
 import argparse
 import json
 import os
+import shutil
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -27,34 +29,41 @@ def export(name: str, path: Path) -> None:
 
 
 def prepare(name: str, published: str | None, folder: Path) -> None:
-    """Writes fused.onnx, and the int8 forms of that."""
+    """Writes several int8 graphs to the folder, since the fastest one depends on the CPU."""
     import onnx
     from huggingface_hub import hf_hub_download
     from onnxruntime.quantization import QuantType, quantize_dynamic
     from onnxruntime.transformers.optimizer import optimize_model
 
-    folder.mkdir(parents=True, exist_ok=True)
-    source = folder / "exported.onnx"
-    if published:
-        source = Path(hf_hub_download(published, "onnx/model.onnx"))
-    else:
-        export(name, source)
-    fused = optimize_model(str(source), model_type="bert", opt_level=0)
-    fused.save_model_to_file(str(folder / "fused.onnx"))
-    print({kind: count for kind, count in fused.get_fused_operator_statistics().items() if count})
-    quantize_dynamic(
-        folder / "fused.onnx",
-        folder / "draft.onnx",
-        op_types_to_quantize=["MatMul", "Attention"],
-        weight_type=QuantType.QInt8,
-        per_channel=True,
-        reduce_range=True,
-        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT, "MatMulConstBOnly": True},
-    )
-    (folder / "draft.onnx").rename(folder / "int8.onnx")
+    draft = folder.with_name(f"draft.{folder.name}")
+    draft.mkdir(parents=True, exist_ok=True)
+
+    def quantize(source: Path, graph: str) -> None:
+        quantize_dynamic(
+            source,
+            draft / f"{graph}.onnx",
+            op_types_to_quantize=["MatMul", "Attention"],
+            weight_type=QuantType.QInt8,
+            per_channel=True,
+            reduce_range=True,
+            extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT, "MatMulConstBOnly": True},
+        )
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source, fused = Path(scratch, "source.onnx"), Path(scratch, "fused.onnx")
+        if published:
+            shutil.copy(hf_hub_download(published, "onnx/model.onnx"), source)
+            quantized = hf_hub_download(published, "onnx/model_quantized.onnx")
+            shutil.copy(quantized, draft / "published.onnx")
+        else:
+            export(name, source)
+        quantize(source, "plain")
+        optimize_model(str(source), opt_level=0).save_model_to_file(str(fused))
+        quantize(fused, "fused")
+    draft.rename(folder)
 
 
-def score(name: str, folder: Path, texts: list[str], batch: int, threads: int) -> dict[str, Any]:
+def score(name: str, graph: Path, texts: list[str], batch: int, threads: int) -> dict[str, Any]:
     """Loading the model and a first batch are not timed. An encoder's tokens are averaged."""
     os.environ["RAYON_NUM_THREADS"] = str(threads)
     import onnxruntime
@@ -63,7 +72,7 @@ def score(name: str, folder: Path, texts: list[str], batch: int, threads: int) -
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(folder / "int8.onnx", settings)
+    session = onnxruntime.InferenceSession(graph, settings)
     tokenizer = BertWordPieceTokenizer(hf_hub_download(name, "vocab.txt"))
     wanted = {
         each.name: np.int32 if "32" in each.type else np.int64 for each in session.get_inputs()
@@ -82,29 +91,28 @@ def score(name: str, folder: Path, texts: list[str], batch: int, threads: int) -
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
     run([tokenizer.encode(text).ids for text in texts[:batch]])
-    start, cpu_start = time.perf_counter(), time.process_time()
+    start = time.perf_counter()
     rows = [each.ids for each in tokenizer.encode_batch(texts)]
     order = np.argsort([-len(row) for row in rows], kind="stable")
     parts = [run([rows[i] for i in order[at : at + batch]]) for at in range(0, len(rows), batch)]
     outputs = np.concatenate(parts)[np.argsort(order)]
-    seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
-    return {"seconds": seconds, "cpu_seconds": cpu_seconds, "outputs": outputs.tolist()}
+    return {"seconds": time.perf_counter() - start, "outputs": outputs.tolist()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="the model's name on the hub")
-    parser.add_argument("folder", type=Path, help="for its ONNX files")
+    parser.add_argument("path", type=Path, help="the folder to prepare, or the graph to run")
     parser.add_argument("--texts", type=Path, help="JSON Lines to score; without it, prepare")
     parser.add_argument("--published", help="a repository that has the model as ONNX")
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--threads", type=int, default=1)
     given = parser.parse_args()
     if not given.texts:
-        prepare(given.name, given.published, given.folder)
+        prepare(given.name, given.published, given.path)
         return
     texts = [json.loads(line)["text"] for line in given.texts.read_text().splitlines()]
-    print(json.dumps(score(given.name, given.folder, texts, given.batch, given.threads)))
+    print(json.dumps(score(given.name, given.path, texts, given.batch, given.threads)))
 
 
 if __name__ == "__main__":
