@@ -1,7 +1,7 @@
 """ONNX Runtime's int8, for tools/bench/fast_scoring.py.
 
-The graphs are quantized dynamically, with and without its optimiser for transformers. Texts are sorted by their
-number of tokens, and each batch is padded only to its own longest text.
+The graphs are quantized dynamically, with and without its optimiser for transformers. Texts are
+sorted by their number of tokens, and each batch is padded only to its own longest text.
 """
 
 import argparse
