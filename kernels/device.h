@@ -188,6 +188,7 @@ typedef struct Regression {
     MetricAccumulator *accumulator;
 } Regression;
 
+#include "kernels/sentences.h"
 #include "kernels/sequences.h"
 #include "kernels/updates.h"
 
@@ -311,6 +312,14 @@ struct Device {
     void (*softmax_loss)(Device *device, const Softmax *softmax);
     void (*top_k)(Device *device, const TopK *top_k);
 
+    void (*pooling_forward)(Device *device, const TokenPooling *pooling);
+    void (*pooling_backward)(Device *device, const TokenPooling *pooling, const float *y_gradients,
+                             float *x_gradients);
+    void (*unit_rows_forward)(Device *device, const UnitRows *unit);
+    void (*unit_rows_backward)(Device *device, const UnitRows *unit, const float *y_gradients,
+                               float *x_gradients);
+    void (*pair_loss)(Device *device, const PairLoss *loss);
+
     void (*clear)(Device *device, size_t count, float *x);
     void (*sum_squares)(Device *device, size_t count, const float *x, double *sum);
 
@@ -336,6 +345,10 @@ struct Device {
 
     /* For OPTIMIZATION_16_BIT_ACTIVATIONS: writes each tensor's `rounded`. */
     void (*round_weights)(Device *device, const WeightList *list);
+
+    /* NULL on the host. They convert to and from bf16, whatever the device's precision. */
+    void (*narrow_to_bf16)(Device *device, size_t count, const float *from, uint16_t *to);
+    void (*widen_from_bf16)(Device *device, size_t count, const uint16_t *from, float *to);
 
     /* NULL unless the precision is fp16. `unscale` divides gradients by the scale, and notes any
      * that is not finite. `rescale` ends the step: after an overflow it halves the scale, down to

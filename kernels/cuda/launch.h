@@ -35,6 +35,8 @@ void launch_weighted_sum_forward(Launcher *launcher, const WeightedSum *sum);
 void launch_weighted_sum_backward(Launcher *launcher, const WeightedSum *sum,
                                   const WeightedSumGradients *gradients);
 void launch_copy_columns(Launcher *launcher, const Columns *columns);
+void launch_narrow_to_bf16(Launcher *launcher, size_t count, const float *from, uint16_t *to);
+void launch_widen_from_bf16(Launcher *launcher, size_t count, const uint16_t *from, float *to);
 void launch_standardize(Launcher *launcher, const Standardize *standardize);
 void launch_logistic_loss(Launcher *launcher, const Logistic *logistic);
 void launch_regression_loss(Launcher *launcher, const Regression *regression);
@@ -75,6 +77,15 @@ void launch_gate_backward(Launcher *launcher, const Gate *gate, const float *y_g
 void launch_top_k(Launcher *launcher, const TopK *top_k);
 void launch_softmax_loss(Launcher *launcher, const Softmax *softmax, float *partials);
 size_t softmax_partials(const Softmax *softmax);
+
+void launch_pooling_forward(Launcher *launcher, const TokenPooling *pooling);
+void launch_pooling_backward(Launcher *launcher, const TokenPooling *pooling,
+                             const float *y_gradients, float *x_gradients);
+void launch_unit_rows_forward(Launcher *launcher, const UnitRows *unit);
+void launch_unit_rows_backward(Launcher *launcher, const UnitRows *unit, const float *y_gradients,
+                               float *x_gradients);
+void launch_pair_loss(Launcher *launcher, const PairLoss *loss, float *partials);
+size_t pair_loss_partials(const PairLoss *loss);
 
 enum { SQUARES_PARTIALS = 1024 };
 void launch_sum_squares(Launcher *launcher, size_t count, const float *x, double *sum,

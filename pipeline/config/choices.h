@@ -40,6 +40,9 @@ typedef enum SlotOrder { SLOT_ORDER_CHOICES(CHOICE_CONSTANT) } SlotOrder;
 #define SHARD_CHOICES(X) X(SHARD_AUTO, "auto") X(SHARD_ROWS, "rows") X(SHARD_SPLITS, "splits")
 typedef enum Sharding { SHARD_CHOICES(CHOICE_CONSTANT) } Sharding;
 
+#define GRADIENT_PRECISION_CHOICES(X) X(GRADIENTS_FP32, "fp32") X(GRADIENTS_BF16, "bf16")
+typedef enum GradientPrecision { GRADIENT_PRECISION_CHOICES(CHOICE_CONSTANT) } GradientPrecision;
+
 #define NORM_CHOICES(X) X(NORM_POST, "post") X(NORM_PRE, "pre")
 typedef enum NormPosition { NORM_CHOICES(CHOICE_CONSTANT) } NormPosition;
 
@@ -82,6 +85,20 @@ typedef enum OptimizerChoice { OPTIMIZER_CHOICES(CHOICE_CONSTANT) } OptimizerCho
     X(SCHEDULE_INVERSE_SQRT, "inverse_sqrt") X(SCHEDULE_NOAM, "noam") \
     X(SCHEDULE_LINEAR_WARMUP_DECAY, "linear_warmup_decay")
 typedef enum Schedule { SCHEDULE_CHOICES(CHOICE_CONSTANT) } Schedule;
+
+#define SENTENCE_LOSS_CHOICES(X) \
+    X(SENTENCE_LOSS_AUTO, "auto") X(SENTENCE_LOSS_IN_BATCH, "in_batch") \
+    X(SENTENCE_LOSS_COSENT, "cosent") X(SENTENCE_LOSS_MSE, "mse")
+typedef enum SentenceLoss { SENTENCE_LOSS_CHOICES(CHOICE_CONSTANT) } SentenceLoss;
+
+#define COMPARE_WITHIN_CHOICES(X) \
+    X(COMPARE_WITHIN_BATCH, "batch") X(COMPARE_WITHIN_TRAINER, "trainer")
+typedef enum CompareWithin { COMPARE_WITHIN_CHOICES(CHOICE_CONSTANT) } CompareWithin;
+
+#define SIMILARITY_CHOICES(X) \
+    X(SIMILARITY_AUTO, "auto") X(SIMILARITY_COSINE, "cosine") X(SIMILARITY_DOT, "dot") \
+    X(SIMILARITY_EUCLIDEAN, "euclidean") X(SIMILARITY_MANHATTAN, "manhattan")
+typedef enum Similarity { SIMILARITY_CHOICES(CHOICE_CONSTANT) } Similarity;
 
 #define TIES_CHOICES(X) X(TIES_LOSS, "loss") X(TIES_FIRST, "first")
 typedef enum Ties { TIES_CHOICES(CHOICE_CONSTANT) } Ties;

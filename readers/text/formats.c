@@ -19,7 +19,9 @@ static bool check_roles(const Schema *schema, const TextFields *fields, const ch
             return error_usage(error, "field %s: the task %s has no use for %s", field->name, task,
                                field->declaration);
     uint32_t labels = fields->roles & ROLE_LABEL ? 1 : 0;
-    if (schema->labels != labels || schema->texts < fields->fewest_texts || schema->texts > 2)
+    bool has_labels = schema->labels == labels || (fields->may_lack_label && !schema->labels);
+    if (!has_labels || schema->texts < fields->fewest_texts ||
+        schema->texts > MAXIMUM(fields->most_texts, 2))
         return error_usage(error, "for the task %s, [fields] needs %s", task, fields->needed);
     return true;
 }
@@ -86,4 +88,4 @@ const Format *text_evident_format(const Decoding *decoding, const Sample *sample
 
 static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS,
                                        {"fasttext", &format_fasttext, fasttext_fit}};
-const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), text_evident_format, false, false};
+const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), .evident = text_evident_format};

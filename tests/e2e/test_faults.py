@@ -16,6 +16,7 @@ from hubs import hub
 from join_logs import CONFIG, files, random_log
 from launchers import finish, roles, team
 from program import BUILD, CTR, PATIENCE, checkpoints, clicks, job, run, summary, weights, write
+from sentence_models import foreign_model
 from texts import text_job, train_text
 
 LIBRARY = BUILD / "faults.so"
@@ -52,6 +53,11 @@ def classifying_job():
     return text_job(
         "classify", "data.train=synth:24", "data.dev=synth:6", "model.layers=1", *SAVING
     )
+
+
+def embedding_job():
+    settings = f"model.init={foreign_model()}", "data.train=synth:24", "data.dev=synth:6"
+    return text_job("embed", *settings, "train.accumulate=2", *SAVING)
 
 
 def joining_job():
@@ -130,6 +136,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
             for prepare in (
                 click_job,
                 classifying_job,
+                embedding_job,
                 joining_job,
                 featuring_job,
                 challenged_job,

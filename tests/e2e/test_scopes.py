@@ -182,7 +182,7 @@ TO_RUN = {
     "paddle/wmt16.conf": SMALL_TEXTS,
     **{
         name: ["data.train=synth:8", "data.dev=synth:2"]
-        for name in ("classify.conf", "mrc.conf", "mrc-ernie-doc.conf", "wmt.conf")
+        for name in ("classify.conf", "embed.conf", "mrc.conf", "mrc-ernie-doc.conf", "wmt.conf")
     },
 }
 

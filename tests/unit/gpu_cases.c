@@ -1,6 +1,8 @@
 /* The cases of test_kernels for the operations that only a GPU has. */
 #include "tests/unit/mirrored.h"
 
+#include "dist/bf16.h"
+
 #include "kernels/arithmetic.h"
 #include "pipeline/base/memory.h"
 
@@ -274,6 +276,27 @@ static void test_round_weights(void **state)
     release_all();
 }
 
+/* 1 + 2^-8 and 1 + 3 * 2^-8 lie halfway between two numbers of bf16, and go to the even one. */
+static void test_conversions_to_and_from_bf16(void **state)
+{
+    (void)state;
+    enum { COUNT = 1001 };
+    float *floats = randoms(COUNT), *widened = zeros(COUNT, sizeof(float));
+    uint16_t *rounded = zeros(COUNT, sizeof *rounded);
+    floats[0] = 1 + 0x1p-8F;
+    floats[1] = 1 + 0x3p-8F;
+    device->narrow_to_bf16(device, COUNT, on_device(floats), on_device(rounded));
+    device->widen_from_bf16(device, COUNT, on_device(rounded), on_device(widened));
+    const float *found = downloaded(widened);
+    assert_near(found[0], 1, 0);
+    assert_near(found[1], 1 + 0x1p-6, 0);
+    for (size_t i = 0; i < COUNT; i++) {
+        assert_near(found[i], floats[i], fabsf(floats[i]) * 0x1p-8);
+        assert_near(found[i], bf16_to_float(bf16_from_float(floats[i])), 0);
+    }
+    release_all();
+}
+
 int run_gpu_cases(void)
 {
     const struct CMUnitTest tests[] = {
@@ -284,6 +307,7 @@ int run_gpu_cases(void)
         cmocka_unit_test(test_released_memory_outlives_the_work_that_uses_it),
         cmocka_unit_test(test_rows_load),
         cmocka_unit_test(test_update_all),
+        cmocka_unit_test(test_conversions_to_and_from_bf16),
         cmocka_unit_test(test_round_weights)};
     return device->is_host ? 0 : cmocka_run_group_tests(tests, NULL, NULL);
 }

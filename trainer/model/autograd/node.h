@@ -30,6 +30,7 @@ struct TapeNode {
         Bags bags;
         Interaction interaction;
         WeightedSum weighted_sum;
+        TokenPooling pooling;
         Gather gather;
         Norm norm;
         Attention attention;
@@ -38,5 +39,6 @@ struct TapeNode {
         size_t column;
         const Exchange *exchange;
         Section section;
+        void *context; /* of a node that the tape's caller has recorded */
     };
 };

@@ -66,7 +66,7 @@ static Tensor *run(Forward *forward, Softmax loss)
     return NULL;
 }
 
-static const TextHead HEAD = {&TRANSLATE_RECORDS, true, configure, build, collate, run};
+static const TextHead HEAD = {&TRANSLATE_RECORDS, true, configure, build, collate, .run = run};
 
 const Task task_translate = {.name = "translate",
                              .model_types = "transformer ",
