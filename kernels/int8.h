@@ -13,3 +13,6 @@ Int8Weights *cpu_int8_pack(Device *cpu, const float *weight, size_t inputs, size
 /* Device.linear_forward, with these weights in place of Linear.weight. It quantizes x itself, and
  * computes no derivatives. A row's result depends neither on other rows nor on the threads. */
 void cpu_int8_linear(Device *cpu, const Linear *linear, const Int8Weights *weights);
+
+/* The rows of a batch that occupies every thread, and whose activations still fit in the cache. */
+size_t cpu_int8_best_rows(const Device *cpu);

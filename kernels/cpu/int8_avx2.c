@@ -1,4 +1,4 @@
-/* The int8 kernel for AVX2, and the quantizer of all the x86 kernels. */
+/* The int8 kernel for AVX2, and the quantizer and GELU of all the x86 kernels. */
 #include <immintrin.h>
 #include <stdint.h>
 
@@ -60,4 +60,25 @@ void int8_quantize_avx2(const float *x, size_t count, Int8Block *blocks, size_t 
     }
 }
 
-const Int8Kernel int8_avx2 = {PANEL_COLUMNS, true, int8_quantize_avx2, multiply_panel};
+/* The normal distribution function is 1/2 plus an odd polynomial, fitted from -4 to 4. */
+static inline __m256 gelu_of(__m256 x)
+{
+    static const float TERMS[] = {-4.84185525e-10F, 5.3470977e-08F, -2.38589587e-06F, 5.84116387e-05F, -0.000890213298F, 0.00906865858F, -0.0651172325F, 0.398219317F};
+    x = _mm256_max_ps(_mm256_set1_ps(-4), x);
+    __m256 held = _mm256_min_ps(_mm256_set1_ps(4), x), square = held * held;
+    __m256 series = _mm256_set1_ps(TERMS[0]);
+#pragma GCC unroll 8
+    for (size_t i = 1; i < COUNT_OF(TERMS); i++)
+        series = _mm256_fmadd_ps(series, square, _mm256_set1_ps(TERMS[i]));
+    return x * _mm256_fmadd_ps(series, held, _mm256_set1_ps(0.5F));
+}
+
+void int8_gelu_avx2(size_t count, float *y)
+{
+    for (; count >= INT8_LANES; count -= INT8_LANES, y += INT8_LANES)
+        _mm256_storeu_ps(y, gelu_of(_mm256_loadu_ps(y)));
+    for (size_t i = 0; i < count; i++)
+        y[i] = gelu_of(_mm256_set1_ps(y[i]))[0];
+}
+
+const Int8Kernel int8_avx2 = {PANEL_COLUMNS, true, int8_quantize_avx2, multiply_panel, int8_gelu_avx2};

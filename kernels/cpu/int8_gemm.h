@@ -21,6 +21,7 @@
 #endif
 
 enum { PANEL_COLUMNS = INT8_LANES * INT8_VECTORS };
+enum { LINE_BYTES = 4 * PANEL_COLUMNS, BLOCK_BYTES = (INT8_STEPS + 1) * LINE_BYTES };
 
 /* Adds one block's products to the totals. The sums fill the registers, and the totals are in
  * memory. */
@@ -59,6 +60,17 @@ INT8_INLINE void add_block(Floats totals[INT8_TILE_ROWS][INT8_VECTORS], const In
     }
 }
 
+/* The tiles take turns to prefetch the cache lines of the next panel, which follows this one. The
+ * address may lie past the last panel. */
+INT8_INLINE void prefetch_next_panel(const Int8Gemm *gemm, size_t block, size_t tile)
+{
+    uintptr_t start = (uintptr_t)gemm->panel + (gemm->blocks + block) * BLOCK_BYTES;
+    start += tile % INT8_STEPS * LINE_BYTES;
+#pragma GCC unroll 4
+    for (size_t at = 0; at < LINE_BYTES; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(start + at), 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
 INT8_INLINE void multiply_tile(const Int8Gemm *gemm, const Floats *bias, size_t row,
                                const size_t rows)
 {
@@ -70,11 +82,17 @@ INT8_INLINE void multiply_tile(const Int8Gemm *gemm, const Floats *bias, size_t 
             totals[i][v] = (Floats){0};
     const Int8Block *x = gemm->x + row / INT8_TILE_ROWS * gemm->blocks;
     const Ints *lines = (const Ints *)gemm->panel;
-    for (size_t block = 0; block < gemm->blocks; block++)
+    size_t stored = MINIMUM(rows, gemm->rows - row);
+    for (size_t i = 0; i < stored; i++)
+        for (size_t at = 0; at < gemm->columns; at += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(gemm->y + (row + i) * gemm->y_stride + at, 1);
+    for (size_t block = 0; block < gemm->blocks; block++) {
+        prefetch_next_panel(gemm, block, row / INT8_TILE_ROWS);
         add_block(totals, x + block, lines + block * (INT8_STEPS + 1) * INT8_VECTORS, rows);
+    }
 
     const Floats *scales = (const Floats *)gemm->scales;
-    for (size_t i = 0; i < MINIMUM(rows, gemm->rows - row); i++) {
+    for (size_t i = 0; i < stored; i++) {
         float *y = gemm->y + (row + i) * gemm->y_stride;
         bool is_whole = gemm->columns == PANEL_COLUMNS;
 #pragma GCC unroll 4

@@ -58,9 +58,13 @@ typedef struct Int8Kernel {
     bool has_16_bit_sums; /* a sum then starts as two 16-bit halves */
     Int8Quantize *quantize;
     void (*multiply)(const Int8Gemm *gemm);
+
+    /* In place, to within 0.001, which is less than a step of 8 bits. NULL for the exact GELU. */
+    void (*gelu)(size_t count, float *y);
 } Int8Kernel;
 
 Int8Quantize int8_quantize_portable, int8_quantize_avx2;
+void int8_gelu_avx2(size_t count, float *y);
 
 extern const Int8Kernel int8_portable, int8_avx2, int8_avx512, int8_vnni_avx2, int8_vnni_avx512;
 

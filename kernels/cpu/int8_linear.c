@@ -8,7 +8,7 @@
 /* A band's quantized rows stay in the L2 cache, and so do the outputs that wait for their
  * activation. */
 enum { MOST_BAND_ROWS = 16 * INT8_TILE_ROWS, BAND_BYTES = 192 << 10, ACTIVATED_COLUMNS = 256 };
-enum { SHARED_FROM_TERMS = 1 << 20 };
+enum { SHARED_FROM_TERMS = 1 << 20, BEST_BANDS_PER_THREAD = 4 };
 
 typedef struct Int8Tiles {
     const Cpu *cpu;
@@ -51,12 +51,14 @@ static void activate(const Int8Tiles *job, size_t first, size_t rows, size_t col
     const Linear *linear = job->linear;
     for (size_t row = first; linear->activation && row < first + rows; row++) {
         float *y = linear->y + row * linear->outputs + column;
-        if (linear->activation != ACTIVATION_RELU) {
+        if (linear->activation == ACTIVATION_RELU) {
+            for (size_t i = 0; i < end - column; i++)
+                y[i] = y[i] < 0 ? 0 : y[i];
+        } else if (linear->activation == ACTIVATION_GELU && job->weights->kernel->gelu) {
+            job->weights->kernel->gelu(end - column, y);
+        } else {
             cpu_activate(job->cpu, linear->activation, end - column, y, NULL);
-            continue;
         }
-        for (size_t i = 0; i < end - column; i++)
-            y[i] = y[i] < 0 ? 0 : y[i];
     }
 }
 
@@ -120,4 +122,10 @@ void cpu_int8_linear(Device *device, const Linear *linear, const Int8Weights *we
         cpu_scratch(cpu, all_threads * job.blocks_per_thread * sizeof(Int8Block) / sizeof(float));
     cpu->operations += 2 * (double)terms;
     queue_run(cpu->queue, job.bands * job.parts, run_tile, &job);
+}
+
+size_t cpu_int8_best_rows(const Device *cpu)
+{
+    size_t rows = (size_t)thread_pool_size(((const Cpu *)cpu)->pool) * MOST_BAND_ROWS;
+    return rows * BEST_BANDS_PER_THREAD;
 }

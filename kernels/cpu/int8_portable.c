@@ -44,4 +44,4 @@ static void multiply_panel(const Int8Gemm *gemm)
     }
 }
 
-const Int8Kernel int8_portable = {1, false, int8_quantize_portable, multiply_panel};
+const Int8Kernel int8_portable = {1, false, int8_quantize_portable, multiply_panel, NULL};

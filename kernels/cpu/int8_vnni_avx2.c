@@ -16,4 +16,4 @@ typedef __m256 Floats;
 
 #include "kernels/cpu/int8_gemm.h"
 
-const Int8Kernel int8_vnni_avx2 = {PANEL_COLUMNS, false, int8_quantize_avx2, multiply_panel};
+const Int8Kernel int8_vnni_avx2 = {PANEL_COLUMNS, false, int8_quantize_avx2, multiply_panel, int8_gelu_avx2};

@@ -10,7 +10,7 @@ from texts import evaluate, train_text, unlabelled_lines
 from web import fetch, serving
 
 INT8 = "score.precision=int8"
-KINDS = ["classify", "mrc", "ernie_doc", "translate"]
+KINDS = ["classify", "mrc", "ernie_doc", "translate", "tag", "embed"]
 
 # Neither size is a multiple of a block or of a panel.
 SHAPE = "model.width=72", "model.feed_forward=100", "train.max_steps=4"
@@ -42,6 +42,15 @@ def test_eval_is_close_to_fp32_and_not_equal(kind):
         done = run("eval", "out", "synth:6", INT8, env={"PIPELINE_ISA": isa})
         assert 0 < abs(json.loads(done.stdout)["loss"] - exact) < 0.005 * exact
         assert "no effect" not in done.stderr
+
+
+@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+def test_each_familys_embeddings_are_close_to_fp32(family):
+    train_text("embed", *SHAPE, f"model.type={family}")
+    lines = unlabelled_lines("embed", 6)
+    exact, rounded = numbers_in(predict(lines)), numbers_in(predict(lines, INT8))
+    assert len(exact) == 6 * 72 and rounded != exact
+    assert rounded == pytest.approx(exact, abs=0.01 * max(exact))
 
 
 def test_probabilities_are_close_to_fp32():

@@ -80,6 +80,8 @@ def mixed_bodies(kind):
         ("classify", ["job.threads=1", "score.precision=int8"]),
         ("ernie_doc", ["job.threads=1"]),
         ("translate", ["job.threads=1"]),
+        ("tag", ["job.threads=1"]),
+        ("embed", ["job.threads=1"]),
     ],
 )
 def test_each_request_gets_the_answer_that_it_gets_alone(kind, settings):

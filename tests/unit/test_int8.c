@@ -163,6 +163,24 @@ static void test_results_are_close_to_fp32_with_each_activation(void **state)
     }
 }
 
+static void test_gelu_is_within_its_stated_error(void **state)
+{
+    (void)state;
+    enum { COUNT = 20003 };
+    static float y[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        y[i] = i ? (float)i / 100 - 100 : NAN;
+    if (kernel->gelu)
+        kernel->gelu(COUNT, y);
+    else
+        ((Cpu *)devices[0])->rows->gelu(COUNT, y, NULL);
+    assert_true(isnan(y[0]));
+    for (size_t i = 1; i < COUNT; i++) {
+        double x = (float)i / 100 - 100;
+        assert_true(fabs(y[i] - x * (1 + erf(x / sqrt(2))) / 2) < 0.001);
+    }
+}
+
 static void test_a_row_depends_neither_on_its_batch_nor_on_the_threads(void **state)
 {
     (void)state;
@@ -202,6 +220,7 @@ static int run_with(const char *name, const Int8Kernel *chosen)
         cmocka_unit_test(test_no_values_saturate_or_overflow_a_sum),
         cmocka_unit_test(test_partial_tiles_blocks_and_panels),
         cmocka_unit_test(test_results_are_close_to_fp32_with_each_activation),
+        cmocka_unit_test(test_gelu_is_within_its_stated_error),
         cmocka_unit_test(test_a_row_depends_neither_on_its_batch_nor_on_the_threads),
         cmocka_unit_test(test_an_input_that_is_not_finite_spoils_only_its_row)};
     print_message("%s%s\n", name, is_emulated ? ", emulated" : "");

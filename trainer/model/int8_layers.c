@@ -14,5 +14,6 @@ bool model_quantize_layers(Model *model, Error *error)
             at->value = NULL;
         }
     }
+    model->is_int8 = true;
     return true;
 }

@@ -94,6 +94,7 @@ typedef struct Model {
     size_t parameter_count;
     ModelBuffer buffers[MOST_BUFFERS];
     size_t buffer_count;
+    bool is_int8; /* model_quantize_layers has been called */
     bool keeps_state_in_trainers; /* from batch to batch, so parameter servers cannot train it */
 
     /* Its sparse features, if it has any. */

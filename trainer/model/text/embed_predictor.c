@@ -41,12 +41,17 @@ static void keep_embeddings(void *context, const TextPredictor *predictor, size_
                predictor->logits + self->next_row++ * stride, self->dimension * sizeof(float));
 }
 
+/* Most of an embedding's numbers take the faster way of probability_append, without its newline. */
 static void append_number(Bytes *out, float number)
 {
-    if (isfinite(number))
-        bytes_print(out, "%.9g", number);
-    else
-        bytes_print(out, "null");
+    if (fabsf(number) >= 1e-4F && fabsf(number) < 1) {
+        bytes_append(out, "-", number < 0);
+        probability_append(out, fabsf(number));
+        out->size--;
+    } else if (isfinite(number))
+    {    bytes_print(out, "%.9g", number);
+    } else {
+        bytes_print(out, "null"); }
 }
 
 static void append_vector(Bytes *out, const float *vector, size_t dimension)

@@ -72,12 +72,24 @@ static bool score_windows(TextPredictor *predictor, Error *error)
     return pass_is_healthy(pass, error);
 }
 
+/* Weights in int8 are packed already, so small batches cost them nothing. Their size then follows
+ * the threads, and so must not matter to the results. */
+static size_t batch_tokens(const TextPredictor *predictor)
+{
+    const Device *device = predictor->collator.device;
+    if (!device->is_host)
+        return DEVICE_TOKENS;
+    if (predictor->pass.model->is_int8 && predictor->base.can_batch_requests)
+        return cpu_int8_best_rows(device);
+    return HOST_TOKENS;
+}
+
 bool text_predictor_run(TextPredictor *predictor, const Examples *records, WindowReader *read,
                         void *context, Error *error)
 {
     const TextCodec *codec = &predictor->codec;
     Examples *windows = &predictor->windows;
-    size_t most = predictor->collator.device->is_host ? HOST_TOKENS : DEVICE_TOKENS;
+    size_t most = batch_tokens(predictor);
     codec->codec.arrange(&codec->codec, records, 0, false, &predictor->items);
     for (const Item *first = predictor->items.items, *end = first + predictor->items.count;
          first < end; first += windows->count) {
