@@ -59,7 +59,7 @@ typedef struct Int8Kernel {
     Int8Quantize *quantize;
     void (*multiply)(const Int8Gemm *gemm);
 
-    /* In place, to within 0.001, which is less than a step of 8 bits. NULL for the exact GELU. */
+    /* In place, to within 0.0002, which is less than a step of 8 bits. NULL for the exact GELU. */
     void (*gelu)(size_t count, float *y);
 } Int8Kernel;
 

@@ -81,7 +81,5 @@ def test_embeddings_point_the_same_way(model, data):
     norms = np.linalg.norm(exact, axis=1) * np.linalg.norm(rounded, axis=1)
     cosines = (exact * rounded).sum(axis=1) / norms
     median = np.median(cosines)
-    print(
-        f"{model}: cosines' median {median:.4f}, mean {cosines.mean():.4f}, least {min(cosines):.4f}"
-    )
+    print(f"{model}: median {median:.4f}, mean {cosines.mean():.4f}, least {min(cosines):.4f}")
     assert median > 0.99 and cosines.mean() > 0.95

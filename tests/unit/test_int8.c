@@ -177,7 +177,7 @@ static void test_gelu_is_within_its_stated_error(void **state)
     assert_true(isnan(y[0]));
     for (size_t i = 1; i < COUNT; i++) {
         double x = (float)i / 100 - 100;
-        assert_true(fabs(y[i] - x * (1 + erf(x / sqrt(2))) / 2) < 0.001);
+        assert_true(fabs(y[i] - x * (1 + erf(x / sqrt(2))) / 2) < 0.0002);
     }
 }
 
