@@ -65,7 +65,7 @@ static void add_unknown(const Unigram *self, const Node *nodes, size_t count, To
         bytes_append_code_point(text, (uint32_t)nodes[i].code);
     size_t start = nodes[0].start, end = nodes[count - 1].end;
     uint32_t id = vocabulary_find(&self->tokenizer.ids, (Slice){text->data, text->size});
-    bool is_piece = id < self->count, as_bytes = self->rules.falls_to_bytes && !is_piece;
+    bool is_piece = id != NO_TOKEN, as_bytes = self->rules.falls_to_bytes && !is_piece;
     for (size_t i = 0; as_bytes && i < text->size; i++)
         as_bytes = self->bytes[(uint8_t)text->data[i]] != NO_TOKEN;
     if (!as_bytes)
@@ -168,11 +168,9 @@ bool unigram_finish(Tokenizer *tokenizer, UnigramRules rules, Error *error)
     self->rules = rules;
     double least = self->scores[0];
     trie_reserve(&self->pieces, 2 * self->count);
-    for (size_t id = 0; id < self->count; id++) {
-        const char *piece = tokenizer->spellings.items[id];
-        trie_set(&self->pieces, (Slice){piece, strlen(piece)}, (uint32_t)id);
+    trie_set_all(&self->pieces, &tokenizer->spellings);
+    for (size_t id = 0; id < self->count; id++)
         least = MINIMUM(least, self->scores[id]);
-    }
     self->unknown_score = least - UNKNOWN_PENALTY;
     for (unsigned byte = 0; byte < COUNT_OF(self->bytes); byte++) {
         char name[8];
