@@ -7,12 +7,12 @@ typedef int32_t Ints __attribute__((vector_size(32), may_alias));
 typedef __m256 Floats;
 
 /* In assembly, because a tile needs all 16 registers and GCC would spill some. */
-#define ADD_PRODUCTS(sums, x, w)                                       \
-    do {                                                               \
-        Ints pairs;                                                    \
-        __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"    \
-                         : "+x"(sums), "=&x"(pairs)                    \
-                         : "x"(x), "x"(w));                            \
+#define ADD_PRODUCTS(sums, x, w)                                    \
+    do {                                                            \
+        Ints pairs;                                                 \
+        __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0" \
+                         : "+x"(sums), "=&x"(pairs)                 \
+                         : "x"(x), "x"(w));                         \
     } while (0)
 #define WIDEN(sums) (Ints) _mm256_madd_epi16((__m256i)(sums), _mm256_set1_epi16(1))
 #define MULTIPLY_ADD _mm256_fmadd_ps
@@ -63,7 +63,9 @@ void int8_quantize_avx2(const float *x, size_t count, Int8Block *blocks, size_t 
 /* The normal distribution function is 1/2 plus an odd polynomial, fitted from -4 to 4. */
 static inline __m256 gelu_of(__m256 x)
 {
-    static const float TERMS[] = {-4.84185525e-10F, 5.3470977e-08F, -2.38589587e-06F, 5.84116387e-05F, -0.000890213298F, 0.00906865858F, -0.0651172325F, 0.398219317F};
+    static const float TERMS[] = {-4.84185525e-10F, 5.3470977e-08F,   -2.38589587e-06F,
+                                  5.84116387e-05F,  -0.000890213298F, 0.00906865858F,
+                                  -0.0651172325F,   0.398219317F};
     x = _mm256_max_ps(_mm256_set1_ps(-4), x);
     __m256 held = _mm256_min_ps(_mm256_set1_ps(4), x), square = held * held;
     __m256 series = _mm256_set1_ps(TERMS[0]);
@@ -81,4 +83,5 @@ void int8_gelu_avx2(size_t count, float *y)
         y[i] = gelu_of(_mm256_set1_ps(y[i]))[0];
 }
 
-const Int8Kernel int8_avx2 = {PANEL_COLUMNS, true, int8_quantize_avx2, multiply_panel, int8_gelu_avx2};
+const Int8Kernel int8_avx2 = {PANEL_COLUMNS, true, int8_quantize_avx2, multiply_panel,
+                              int8_gelu_avx2};

@@ -1,9 +1,9 @@
 /* The int8 GEMM: its number format, its packed layouts, and its kernels.
  *
- * The depth is cut into blocks of 64. Each block of a row of x has a scale of its own, so an outlier
- * coarsens only its own block, and a row's result does not depend on other rows. Each output's
- * weights have one scale. A block's products are summed exactly, as integers, and the blocks are
- * then added in fp32, in order.
+ * The depth is cut into blocks of 64. Each block of a row of x has a scale of its own, so an
+ * outlier coarsens only its own block, and a row's result does not depend on other rows. Each
+ * output's weights have one scale. A block's products are summed exactly, as integers, and the
+ * blocks are then added in fp32, in order.
  *
  * x86 multiplies unsigned by signed bytes, so x is stored with 128 added, and each sum starts at
  * -128 times the sum of its weights. Without VNNI, vpmaddubsw adds two products into 16 bits, and
@@ -26,7 +26,8 @@ enum { INT8_LIMIT = 127, INT8_NORM_LIMIT = 178 };
 /* With this least scale, the square of any value that matters is a normal float. */
 #define INT8_LEAST_SCALE 1e-15F
 
-/* Adding this to a small float rounds it to an integer, which is then in the low bits of the sum. */
+/* Adding this to a small float rounds it to an integer, which is then in the low bits of the sum.
+ */
 #define INT8_ROUNDER 0x1.8p23F
 
 /* One block of the rows of a tile. */

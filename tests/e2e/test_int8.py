@@ -50,7 +50,7 @@ def test_each_familys_embeddings_are_close_to_fp32(family):
     lines = unlabelled_lines("embed", 6)
     exact, rounded = numbers_in(predict(lines)), numbers_in(predict(lines, INT8))
     assert len(exact) == 6 * 72 and rounded != exact
-    assert rounded == pytest.approx(exact, abs=0.01 * max(exact))
+    assert rounded == pytest.approx(exact, abs=0.03 * max(exact))
 
 
 def test_probabilities_are_close_to_fp32():

@@ -35,20 +35,13 @@ static float draw(void)
 static float value_at(Values kind, size_t column)
 {
     switch (kind) {
-    case VALUES_UNIFORM:
-        return draw();
-    case VALUES_OUTLIERS:
-        return draw() * (column % 97 == 5 ? 60 : 1);
-    case VALUES_CONSTANT:
-        return 3;
-    case VALUES_PAIRS:
-        return column % INT8_BLOCK < 2 ? 5 : 0;
-    case VALUES_ONE_HALF:
-        return column % 4 < 2 ? 0 : 1;
-    case VALUES_MINUSCULE:
-        return 1e-25F;
-    default:
-        return 0;
+    case VALUES_UNIFORM: return draw();
+    case VALUES_OUTLIERS: return draw() * (column % 97 == 5 ? 60 : 1);
+    case VALUES_CONSTANT: return 3;
+    case VALUES_PAIRS: return column % INT8_BLOCK < 2 ? 5 : 0;
+    case VALUES_ONE_HALF: return column % 4 < 2 ? 0 : 1;
+    case VALUES_MINUSCULE: return 1e-25F;
+    default: return 0;
     }
 }
 
@@ -73,7 +66,8 @@ static Case run_case(size_t rows, size_t inputs, size_t outputs, Values x, Value
                             .weight = matrix_of(weight, outputs, inputs),
                             .bias = rows % 2 ? matrix_of(VALUES_UNIFORM, 1, outputs) : NULL,
                             .y = matrix_of(VALUES_UNIFORM, rows, outputs)}};
-    assert_ok(made.weights = cpu_int8_pack(devices[1], made.linear.weight, inputs, outputs, &error));
+    assert_ok(made.weights =
+                  cpu_int8_pack(devices[1], made.linear.weight, inputs, outputs, &error));
     cpu_int8_linear(devices[0], &made.linear, made.weights);
     return made;
 }
@@ -92,7 +86,8 @@ static float multiply_add(float a, float b, float c)
     return kernel == &int8_portable ? a * b + c : fmaf(a, b, c);
 }
 
-/* With 64-bit sums, which cannot saturate or wrap. Only the scales come from the code under test. */
+/* With 64-bit sums, which cannot saturate or wrap. Only the scales come from the code under test.
+ */
 static float exact_result(const Case *of, size_t row, size_t output)
 {
     const Linear *linear = &of->linear;

@@ -435,8 +435,9 @@ static bool start(Server *server, int listener, const char *address, Error *erro
     size_t most_waiting = config->serve.max_queue
                               ? config->serve.max_queue
                               : MAXIMUM(config->serve.max_connections / 2, USUAL_QUEUE);
-    server->queue =
-        work_queue_start(threads, most_waiting, (WorkFunctions){share_of_batch, is_exclusive, score_queued, resume}, error);
+    server->queue = work_queue_start(
+        threads, most_waiting, (WorkFunctions){share_of_batch, is_exclusive, score_queued, resume},
+        error);
     if (!server->queue)
         return false;
     struct MHD_OptionItem options[] = {

@@ -16,7 +16,8 @@ enum { MOST_WORK_IN_BATCH = 64 };
 /* They are called on the threads of the queue. */
 typedef struct WorkFunctions {
     /* The part of a batch that the item would take. A thread takes the first item that waits, and
-     * those after it as long as the parts add up to at most 1. It is called under the queue's lock. */
+     * those after it as long as the parts add up to at most 1. It is called under the queue's lock.
+     */
     double (*share)(const Work *work);
 
     /* Whether the item must wait until no batch is running. It too is called under the lock. */

@@ -44,8 +44,9 @@ bool request_batch_predict(RequestBatch *batch, const Model *model, Predictor *p
                            BatchedRequest *requests, size_t count, Predictions *all, Error *error)
 {
     predictor->positions = batch->positions;
-    bool is_predicted = !batch->examples.count || predictor->predict(predictor, &batch->examples,
-                                                                     NULL, &batch->predictions, error);
+    bool is_predicted =
+        !batch->examples.count ||
+        predictor->predict(predictor, &batch->examples, NULL, &batch->predictions, error);
     predictor->positions = NULL;
     if (!is_predicted)
         return false;

@@ -284,7 +284,7 @@ typedef struct ScoreCall {
     uint64_t generation;
     Slice text;
     const RankRequest *request; /* if set, its candidates are scored in place of the text */
-    BatchedRequest *batched; /* if set, these are scored in place of the text */
+    BatchedRequest *batched;    /* if set, these are scored in place of the text */
     size_t batched_count;
 } ScoreCall;
 
@@ -436,7 +436,8 @@ static bool run_with_model(ScoreCall call, bool (*work)(ScoreCall *call, Error *
 
 bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error)
 {
-    return run_with_model((ScoreCall){scorer, .text = {text, size}}, score_on_device, scores, error);
+    return run_with_model((ScoreCall){scorer, .text = {text, size}}, score_on_device, scores,
+                          error);
 }
 
 bool scorer_score_batch(Scorer *scorer, BatchedRequest *requests, size_t count, Scores *scores,

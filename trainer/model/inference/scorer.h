@@ -41,6 +41,6 @@ bool scorer_score(Scorer *scorer, const char *text, size_t size, Scores *scores,
 bool scorer_score_batch(Scorer *scorer, BatchedRequest *requests, size_t count, Scores *scores,
                         Error *error);
 
-/* As scorer_score, for the JSON of rank_request.h. There is a prediction for each candidate, and an error
- * names a candidate's index. It takes only click models. */
+/* As scorer_score, for the JSON of rank_request.h. There is a prediction for each candidate, and an
+ * error names a candidate's index. It takes only click models. */
 bool scorer_rank(Scorer *scorer, const char *text, size_t size, Scores *scores, Error *error);

@@ -48,10 +48,11 @@ static void append_number(Bytes *out, float number)
         bytes_append(out, "-", number < 0);
         probability_append(out, fabsf(number));
         out->size--;
-    } else if (isfinite(number))
-    {    bytes_print(out, "%.9g", number);
+    } else if (isfinite(number)) {
+        bytes_print(out, "%.9g", number);
     } else {
-        bytes_print(out, "null"); }
+        bytes_print(out, "null");
+    }
 }
 
 static void append_vector(Bytes *out, const float *vector, size_t dimension)
