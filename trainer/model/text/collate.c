@@ -233,9 +233,9 @@ static PackedSizes bucket_sizes(PackedSizes sizes)
 
 static size_t staged_bytes(const TextModel *text, PackedSizes sizes)
 {
-    size_t words = PER_MICRO_BATCH + PER_TOKEN * (sizes.tokens[0] + sizes.tokens[1]) +
-                   2 * sizes.keys +
-                   (PER_WINDOW + PER_MEMORY * text->codec.memory) * sizes.sequences;
+    size_t words =
+        PER_MICRO_BATCH + PER_TOKEN * (sizes.tokens[0] + sizes.tokens[1]) + 2 * sizes.keys +
+        (PER_WINDOW + PER_MEMORY * text->codec.memory + 2 * text->codec.targets) * sizes.sequences;
     return words * sizeof(uint32_t);
 }
 
@@ -297,11 +297,15 @@ void text_collate(const Collator *collator, const Examples *windows, bool is_glo
     }
     ARRAY_RESERVE(features->members, features->member_capacity, windows->count + 1);
     features->rows = 0;
+    size_t tokens = 0, micro_batches = collator->micro_batches;
     for (uint32_t i = 0; i < windows->count; i++)
-        if (!is_global || is_own(collator, windows, i))
+        if (!is_global || is_own(collator, windows, i)) {
             features->members[features->rows++] = i;
-    Packing packing = {.micro_batches =
-                           MAXIMUM(MINIMUM(collator->micro_batches, features->rows), 1),
+            tokens += windows->text.offsets[i + 1] - windows->text.offsets[i];
+        }
+    if (collator->most_tokens)
+        micro_batches = MAXIMUM(micro_batches, divide_up(tokens, collator->most_tokens));
+    Packing packing = {.micro_batches = MAXIMUM(MINIMUM(micro_batches, features->rows), 1),
                        .first_position = is_global ? 0 : (uint64_t)collator->slice.rank << 32,
                        .first_lane = is_global ? text->first_lane : 0};
     text_pack(collator, windows, packing, features);

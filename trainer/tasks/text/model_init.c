@@ -178,6 +178,7 @@ static bool finish_settings(ModelDraft *draft, Error *error)
         shape.family = FAMILY_ERNIE_DOC;
     }
     model_config_set_head(draft->settings, shape.family, task, &draft->labels);
+    json_object_update(draft->settings, draft->head_settings);
     json_object_del(draft->settings, COMMIT_KEY);
     if (*draft->commit)
         json_object_set_new(draft->settings, COMMIT_KEY, json_string(draft->commit));
@@ -213,6 +214,8 @@ static bool complete(ModelDraft *draft, const ModelInit *init, Error *error)
     scan->scan_record = init->scan_record;
     scan->wants_words = !json_object_size(draft->files);
     scan->wants_labels = init->has_classes && !draft->config->model.labels;
+    if (init->prepare && !init->prepare(draft, error))
+        return false;
     if ((scan->wants_words || scan->wants_labels) && !data_scan_run(scan, draft->config, error))
         return false;
     if (scan->wants_words)
@@ -243,6 +246,7 @@ json_t *model_init_files(const ModelInit *init, const Config *config, const Mode
     json_decref(draft.files);
     json_decref(draft.modules);
     json_decref(draft.settings);
+    json_decref(draft.head_settings);
     data_scan_free(&draft.scan);
     strings_free(&draft.labels);
     return files;

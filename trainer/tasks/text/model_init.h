@@ -20,7 +20,8 @@ typedef struct ModelDraft {
     json_t *modules;              /* sentence-transformers' files of model.init */
     char commit[LONGEST_HUB_TAG]; /* of model.init, if that is on the hub */
     DataScan scan;
-    Strings labels; /* the classes of its head, if it has any */
+    Strings labels;        /* the classes of its head, if it has any */
+    json_t *head_settings; /* more for its config.json; or NULL */
 } ModelDraft;
 
 /* What each task contributes to a draft. */
@@ -35,6 +36,9 @@ typedef struct ModelInit {
 
     RecordScanner *scan_record; /* as in DataScan */
     bool keeps_modules;         /* the model gets those of module_files.h that model.init has */
+
+    /* Before the data are scanned: changes what draft->scan wants. May be NULL. */
+    bool (*prepare)(ModelDraft *draft, Error *error);
 } ModelInit;
 
 /* A ModelInit.learn_tokenizer. */
