@@ -10,7 +10,7 @@ from killing import kill_repeatedly
 from launchers import mpirun, needs_mpi
 from program import run, summary, weights, write
 from text_matching import assert_matches_one_process
-from texts import text_job, text_outcome, train_text
+from texts import evaluate, text_job, text_outcome, train_text
 
 # The contexts of `before=40` are longer than ModernBERT's window.
 JOBS = {
@@ -106,6 +106,17 @@ def test_unused_words_are_only_decayed_whether_or_not_they_are_skipped():
     train_text("classify", *job)
     name = "bert.embeddings.word_embeddings.weight"
     assert weights()[name] == weights("dense")[name]
+
+
+@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+def test_adapters_train_and_the_merged_model_scores_in_int8(family):
+    train_text(*JOBS[family], "train.learning_rate=0.01", output="first")
+    train_text("classify", "model.init=first", "model.lora_rank=2", "train.learning_rate=0.01")
+    before, after = weights("first"), weights()
+    changed = {name for name in before if before[name] != after[name]}
+    assert any("attn." in name for name in changed) and not any("embed" in name for name in changed)
+    exact, rounded = (evaluate("out/model", "synth:40", *more)["loss"] for more in ([], [INT8]))
+    assert exact != rounded and exact == pytest.approx(rounded, abs=0.02)
 
 
 def test_a_modernbert_classifier_does_not_become_a_span_head():

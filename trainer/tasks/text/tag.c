@@ -46,7 +46,8 @@ static void describe_tags(const TextCodec *codec, const Examples *windows, size_
     json_t *tags = json_array();
     for (size_t at = text->offsets[row]; at < text->offsets[row + 1]; at++) {
         int32_t class = tag_token_class(text->tokens[at]);
-        json_array_append_new(tags, class < 0 ? json_null() : json_text(codec->labels.items[class]));
+        json_array_append_new(tags,
+                              class < 0 ? json_null() : json_text(codec->labels.items[class]));
     }
     json_object_set_new(window, "tags", tags);
 }
@@ -56,15 +57,10 @@ static bool inspect(const Config *config, uint64_t count, Printing *print, Error
     return text_inspect(config, count, describe_tags, print, error);
 }
 
-const TrainingTask training_tag = {TEXT_TRAINING_MEMBERS,
-                                   .optimizer_hints = text_optimizer_hints,
-                                   .model_files = model_files,
-                                   .review = review,
-                                   .metric_names = METRICS,
-                                   .dev_metric = "f1",
-                                   .best_metric = "f1",
-                                   .open_evaluator = tag_open_evaluator,
-                                   .recognises = tag_recognises,
-                                   .guess = tag_guess,
-                                   .inspect = inspect,
-                                   .convert = text_convert_lists};
+const TrainingTask training_tag = {
+    TEXT_TRAINING_MEMBERS,        .optimizer_hints = text_optimizer_hints,
+    .model_files = model_files,   .review = review,
+    .metric_names = METRICS,      .dev_metric = "f1",
+    .best_metric = "f1",          .open_evaluator = tag_open_evaluator,
+    .recognises = tag_recognises, .guess = tag_guess,
+    .inspect = inspect,           .convert = text_convert_lists};
