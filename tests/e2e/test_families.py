@@ -115,7 +115,9 @@ def test_adapters_train_and_the_merged_model_scores_in_int8(family):
     before, after = weights("first"), weights()
     changed = {name for name in before if before[name] != after[name]}
     assert any("attn." in name for name in changed) and not any("embed" in name for name in changed)
-    exact, rounded = (evaluate("out/model", "synth:40", *more)["loss"] for more in ([], [INT8]))
+    exact, rounded = (
+        evaluate("out/model", "synth:40", *more)["loss"] for more in ([], ["score.precision=int8"])
+    )
     assert exact != rounded and exact == pytest.approx(rounded, abs=0.02)
 
 
