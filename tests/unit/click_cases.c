@@ -321,7 +321,8 @@ static void check_logistic(size_t rows)
                     NULL,
                     on_device(gradients),
                     on_device(accumulator),
-                    0};
+                    0,
+                    false};
     device->logistic_loss(device, &job);
     job.gradients = NULL;
     device->logistic_loss(device, &job);
@@ -360,8 +361,9 @@ static void test_logistic_loss(void **state)
     MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
     *logit = INFINITY;
     *one = 1;
-    device->logistic_loss(device, &(Logistic){1, on_device(logit), on_device(one), on_device(one),
-                                              1, NULL, NULL, NULL, on_device(accumulator), 0});
+    device->logistic_loss(device,
+                          &(Logistic){1, on_device(logit), on_device(one), on_device(one), 1, NULL,
+                                      NULL, NULL, on_device(accumulator), 0, false});
     assert_true(isnan(((MetricAccumulator *)downloaded(accumulator))->loss));
     release_all();
 }
@@ -375,9 +377,10 @@ static void check_regression(size_t rows)
         targets[i] = i % 11 == 5 ? NAN : 50 + targets[i] * (i % 9 ? 30.0F : 1e5F);
         weights[i] = (float)(i % 4) / 2;
     }
-    device->regression_loss(device, &(Regression){rows, on_device(outputs), on_device(targets),
-                                                  on_device(weights), 50, 20, 0.5F, NULL, NULL,
-                                                  on_device(gradients), on_device(accumulator)});
+    device->regression_loss(device,
+                            &(Regression){rows, on_device(outputs), on_device(targets),
+                                          on_device(weights), 50, 20, 0.5F, NULL, NULL,
+                                          on_device(gradients), on_device(accumulator), false});
     gradients = downloaded(gradients);
     accumulator = downloaded(accumulator);
     double weight = 0, squares = 0, magnitudes = 0;
@@ -410,9 +413,9 @@ static void check_late_label(float kept)
     MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
     for (size_t i = 0; i < 3; i++)
         logits[i] = 0.7F, labels[i] = (float)i, weights[i] = 3;
-    device->logistic_loss(device, &(Logistic){3, on_device(logits), on_device(labels),
-                                              on_device(weights), 1, NULL, NULL,
-                                              on_device(gradients), on_device(accumulator), kept});
+    device->logistic_loss(
+        device, &(Logistic){3, on_device(logits), on_device(labels), on_device(weights), 1, NULL,
+                            NULL, on_device(gradients), on_device(accumulator), kept, false});
     gradients = downloaded(gradients), accumulator = downloaded(accumulator);
     double share = kept > 0 ? kept : 1, sampled = 1 / (1 + exp(log(share) - 0.7));
     assert_near(gradients[0], 3 * share * sampled, 1e-5);
