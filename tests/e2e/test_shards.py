@@ -81,6 +81,7 @@ def owner_of(key, owners):
     return ((key ^ key >> 31) >> 32) * owners >> 32
 
 
+@pytest.mark.no_asan
 def test_each_shard_has_the_rows_of_its_keys_and_model_is_one_file(saved):
     manifest = json.loads((NEWEST / "manifest.json").read_text())
     assert manifest["version"] == 1 and len(manifest["shards"]) == 3
@@ -173,7 +174,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize(
     ("name", "damage", "cause", "shape"),
-    slow_cases(DAMAGE, quick=["missing", "flipped", "servers", "one process", "challenger"]),
+    slow_cases(DAMAGE, quick=["missing", "servers", "challenger"]),
 )
 def test_a_damaged_shard_is_named_and_all_go_back(saved, name, damage, cause, shape):
     expected = weights()
@@ -187,6 +188,7 @@ def test_a_damaged_shard_is_named_and_all_go_back(saved, name, damage, cause, sh
     assert weights()["table.wide"] == pytest.approx(expected["table.wide"], abs=1e-5)
 
 
+@pytest.mark.no_asan
 def test_damage_in_every_checkpoint_stops_the_job_and_scoring(saved):
     for folder in OLDER, NEWEST:
         flip_last_bit(folder / "shard_1.model.safetensors")
@@ -328,9 +330,7 @@ def test_one_process_brings_model_up_to_date_after_ranks_were_killed():
     assert weights() == read_tensors(Path(f"out/checkpoints/step_{step}/model.safetensors"))
 
 
-@pytest.mark.parametrize(
-    "shape", slow_cases({"ranks": [0, 2], "servers": [2, 3]}, sample=["servers"])
-)
+@pytest.mark.parametrize("shape", slow_cases({"ranks": [0, 2], "servers": [2, 3]}))
 def test_each_delta_is_the_model_of_one_step(shape):
     """No holder acknowledges a delta, so its order must not be overtaken by the next step."""
     settings = ["data.train=synth:99000000,ids=20", "model.type=linear", "job.threads=1"]
@@ -352,7 +352,6 @@ def test_each_delta_is_the_model_of_one_step(shape):
 
 @unsanitized
 @pytest.mark.slow
-@pytest.mark.sample
 def test_each_rank_holds_only_its_share():
     """At this size a process's other memory counts too. `make check-shards` has the real limits."""
     result = shard_memory.measure(Path.cwd(), 160 << 20)
