@@ -36,8 +36,8 @@ static bool is_split_at_spaces(const ConllDecoder *decoder, Slice line)
     return separator_of(decoder) == ' ' || !memchr(line.text, separator_of(decoder), line.size);
 }
 
-/* A line with more or fewer cells than the others can be read if its tag is evident. Its word or its
- * type then has a space, or a column between them is missing, or its word is white space. */
+/* A line with more or fewer cells than the others can be read if its tag is evident. Its word or
+ * its type then has a space, or a column between them is missing, or its word is white space. */
 static bool read_uneven_line(const ConllDecoder *decoder, const Cells *cells, Slice line,
                              TaggedWord *found)
 {
@@ -135,10 +135,10 @@ static void add_line(const ConllDecoder *decoder, Sentence *sentence, Slice line
     sentence->words++;
     TaggedWord found;
     if (!read_line(decoder, cells, line, &found)) {
-        row_fail(row, NULL, "line %u of the sentence, \"%.*s\", has %zu column%s, and most have %zu",
-                 row->block->lines - sentence->start.lines,
-                 (int)MINIMUM(line.size, LONGEST_SHOWN_LINE), line.text, cells->count,
-                 cells->count == 1 ? "" : "s", decoder->columns.width);
+        row_fail(
+            row, NULL, "line %u of the sentence, \"%.*s\", has %zu column%s, and most have %zu",
+            row->block->lines - sentence->start.lines, (int)MINIMUM(line.size, LONGEST_SHOWN_LINE),
+            line.text, cells->count, cells->count == 1 ? "" : "s", decoder->columns.width);
         return;
     }
     row_put_any(row, decoder->words, found.word);

@@ -1,5 +1,5 @@
-/* Fuzzes CoNLL and the other inputs of the task tag, as far as a record's words and spans. The first
- * byte chooses the options. Any input must decode to the same result however it is cut. */
+/* Fuzzes CoNLL and the other inputs of the task tag, as far as a record's words and spans. The
+ * first byte chooses the options. Any input must decode to the same result however it is cut. */
 #include "tests/fuzz/fuzz.h"
 
 #include "pipeline/base/memory.h"

@@ -2,6 +2,7 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/checkpoint/lora_export.h"
 #include "trainer/model/io/delta_chain.h"
 #include "trainer/model/io/model_dir.h"
 #include "trainer/model/io/model_export.h"
@@ -18,6 +19,7 @@
 
 static const char MODEL_DRAFT[] = ".model_draft", SET_ASIDE[] = "set_aside", TRASH[] = ".trash";
 static const char REPLACED[] = ".replaced_", CHALLENGERS[] = "challengers";
+static const char ADAPTER[] = "adapter";
 
 /* A model is exported here, and then renamed to MODEL_DRAFT. That folder may hold the user's files
  * after a kill, and this one never does. */
@@ -209,6 +211,7 @@ bool output_clear(const Output *output, Error *error)
                                         "test_predictions.json", "test_nbest_predictions.json"};
     uint64_t *steps;
     size_t count;
+    bool had_adapter = lora_export_is_merged(output->model.text);
     bool cleared = output_list(output, &steps, &count, error);
     for (size_t i = count; cleared && i-- > 0;)
         cleared = discard(output, steps[i], error);
@@ -217,6 +220,8 @@ bool output_clear(const Output *output, Error *error)
         cleared = path_remove(path_join(output->folder, FILES[i]).text, error);
     return cleared && path_remove(path_join(output->checkpoints.text, SET_ASIDE).text, error) &&
            model_dir_remove(output->model.text, error) &&
+           (!had_adapter ||
+            lora_export_remove_adapter(path_join(output->folder, ADAPTER).text, error)) &&
            delta_chain_prune(output->published.text, 0, error);
 }
 
@@ -264,6 +269,40 @@ static bool is_same_file(const char *one, const char *other)
     return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+/* The two files are replaced one by one, since the user may keep others beside them. */
+static bool set_adapter(const Output *output, const char *draft, Error *error)
+{
+    Path adapter = path_join(output->folder, ADAPTER);
+    Strings names = {0};
+    bool moved = folder_create(adapter.text, error) && folder_list(draft, &names, error);
+    for (size_t i = 0; moved && i < names.count; i++)
+        moved = file_move(path_join(draft, names.items[i]).text,
+                          path_join(adapter.text, names.items[i]).text, error);
+    strings_free(&names);
+    return moved && folder_sync(adapter.text, error);
+}
+
+/* The adapter comes first, so it is current whenever model/ is. */
+static bool export_with_adapters(const Output *output, const char *folder, const char *draft,
+                                 Error *error)
+{
+    ModelDir source = {0};
+    bool is_exported = model_dir_open(&source, folder, false, error) &&
+                       lora_export_adapter(&source, draft, error) &&
+                       set_adapter(output, draft, error) &&
+                       lora_export_merged(&source, folder, draft, error);
+    model_dir_close(&source);
+    return is_exported;
+}
+
+static bool is_model_current(const Output *output, const char *folder, bool has_adapters)
+{
+    if (!has_adapters)
+        return model_export_is_current(folder, output->model.text);
+    return lora_export_is_current(folder, output->model.text) &&
+           file_exists(path_join(output->folder, ADAPTER).text);
+}
+
 bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop,
                       Error *error)
 {
@@ -271,9 +310,12 @@ bool output_set_model(const Output *output, const char *folder, const _Atomic bo
          draft = path_join(output->folder, MODEL_DRAFT);
     if (!output_check_lock(output, error))
         return false;
-    if (model_export_is_current(folder, output->model.text))
+    bool has_adapters = lora_export_is_needed(folder);
+    if (is_model_current(output, folder, has_adapters))
         return true;
-    if (!model_export(folder, exported.text, stop, error)) {
+    bool is_exported = has_adapters ? export_with_adapters(output, folder, exported.text, error)
+                                    : model_export(folder, exported.text, stop, error);
+    if (!is_exported) {
         path_remove(exported.text, &(Error){0});
         return false;
     }

@@ -486,7 +486,7 @@ static bool lead(Loop *loop, Error *error)
     Job *job = loop->job;
     const TrainState *state = loop->state;
     uint64_t first_step = state->step;
-    log_info("training %s on %s", loop->settings->config->model.type,
+    log_info("training %s on %s", job->learner.model->type,
              job->learner.devices.chosen->description);
 
     stage_enter(STAGE_STEP);
@@ -528,6 +528,7 @@ static void restate_best_score(Loop *loop)
 {
     BestCheckpoint *best = &loop->state->best;
     const json_t *dev = loop->history->best_dev;
+    best->score.value = best_metric_round(best->score.value);
     if (best->retention.model && best->metric != best_metric_hash(loop->settings)) {
         double merit = best_metric_merit(loop->settings, dev);
         best->score.value = isnan(merit) ? -INFINITY : merit;

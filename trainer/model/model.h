@@ -20,7 +20,7 @@ typedef enum Int8Use { INT8_UNUSED, INT8_REPLACES_FP32, INT8_BESIDE_FP32 } Int8U
 typedef struct Parameter {
     char name[96];
     size_t rows, columns; /* a layer's weight is [outputs][inputs], and its bias one row */
-    float *value, *state; /* on the device */
+    float *value, *state; /* on the device. Only a parameter that is learned has state */
     Int8Weights *int8;    /* or NULL */
     Int8Use int8_use;
     size_t layer;
@@ -29,6 +29,7 @@ typedef struct Parameter {
     bool is_bias, is_frozen;
     bool is_shared; /* by several parts of the network, so its gradient is final only at the end */
     bool is_constant; /* part of the network's definition: never trained, and never saved */
+    bool is_adapter;  /* a matrix of a LoRA adapter */
 } Parameter;
 
 /* The bias may be NULL. */
@@ -92,8 +93,10 @@ typedef struct Model {
 
     Parameter parameters[MOST_PARAMETERS];
     size_t parameter_count;
+    const Parameter *word_table; /* NULL, or a large parameter that only tape_gather reads */
     ModelBuffer buffers[MOST_BUFFERS];
     size_t buffer_count;
+    bool is_int8; /* model_quantize_layers has been called */
     bool keeps_state_in_trainers; /* from batch to batch, so parameter servers cannot train it */
 
     /* Its sparse features, if it has any. */

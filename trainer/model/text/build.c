@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "trainer/model/text/codec_setup.h"
 #include "trainer/model/text/init.h"
+#include "trainer/model/text/lora.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -53,6 +54,9 @@ Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, si
     bool has_bias = kind != PARAMETER_OUTPUT &&
                     (!builder->shape->is_original || kind > PARAMETER_OUTPUT_PROJECTION);
     Parameter *weight = add(builder, kind, false, outputs, inputs);
+    if (weight)
+        text_model(builder->model)->parameter_ids[weight - builder->model->parameters].is_linear =
+            true;
     if (weight && builder->is_in_stack)
         weight->int8_use = INT8_REPLACES_FP32;
     return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
@@ -260,21 +264,23 @@ bool text_model_build(Model *model, Error *error)
     text->task = model->task->variant;
     model->codec = &text->codec.codec;
     model->options.most_floats = 0; /* pretrained_check_size has checked the size */
-    if (!text_codec_open(&text->codec, &text->shape, model->files, model->config, error) ||
+    if (!text_codec_open(&text->codec, &text->shape, &model->schema, model->files, model->config,
+                         error) ||
         !check_fits(model, error))
         return false;
     Builder builder = {.model = model, .shape = &text->shape};
     add_stack(&builder, &text->stacks[0], false);
+    if (!text->task->has_decoder)
+        model->word_table = text->stacks[0].words;
     text->task->build(&builder, text);
     if (builder.error.kind) {
         *error = builder.error;
         return false;
     }
-    if (text->shape.family == FAMILY_ERNIE_DOC) {
-        model->type = text->shape.family->type;
+    model->type = text->shape.family->type;
+    if (text->shape.family == FAMILY_ERNIE_DOC)
         declare_memory(model);
-    }
-    return true;
+    return lora_add_adapters(model, error);
 }
 
 bool text_model_fill(Model *model, const Devices *devices, Error *error)

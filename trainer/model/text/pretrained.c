@@ -3,6 +3,8 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/model/io/hf_shards.h"
+#include "trainer/model/io/lora_files.h"
 #include "trainer/model/io/module_files.h"
 #include "trainer/model/text/init.h"
 #include "trainer/model/text/paddle_weights.h"
@@ -18,6 +20,7 @@ typedef struct Pretrained {
     const char *folder;
     const Family *family;
     bool has_same_task, has_other_classes;
+    const ModelDir *dir;
 } Pretrained;
 
 /* An unreadable config.json is not an error here, because model.config may replace it. */
@@ -39,7 +42,10 @@ static bool open_external(ModelDir *dir, const char *folder, Error *error)
     if (!file_exists(folder))
         return error_usage(error, "%s does not exist", folder);
     Path weights = path_join(folder, MODEL_TENSORS);
-    int descriptor = open(weights.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    bool is_sharded = strcmp(hf_weights_path(folder).text, weights.text) != 0;
+    if (is_sharded && !hf_shards_open(&dir->weights, folder, error))
+        return false;
+    int descriptor = is_sharded ? -1 : open(weights.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (descriptor >= 0 && !tensors_open(&dir->weights, descriptor, weights.text, error))
         return false;
     dir->files = hf_files_read(folder, error);
@@ -77,7 +83,8 @@ static LoadResult load_safetensor(const Pretrained *source, ParameterId id,
     for (size_t i = 0; *(name = param_name_variant(source->family, id, i)).text; i++) {
         if (!tensors_has(source->file, name.text))
             continue;
-        if (!tensors_read_floats(source->file, name.text, rows, columns, values, error))
+        if (!tensors_read_floats(source->file, name.text, rows, columns, values, error) ||
+            !lora_merge(source->dir, name.text, rows, columns, values, error))
             return LOAD_FAILED;
         return LOAD_DONE;
     }
@@ -102,6 +109,10 @@ static LoadResult load_parameter(const Pretrained *source, const Parameter *para
          is_relative_position_weight(id.kind)) ||
         (source->has_other_classes &&
          (id.kind == PARAMETER_CLASSES || id.kind == PARAMETER_TOKEN_CLASSES)))
+        return LOAD_MISSING;
+    /* ModernBERT has one name for the last layer of every task's head. */
+    if (id.kind == PARAMETER_SPANS && source->family == &family_modernbert &&
+        !source->has_same_task)
         return LOAD_MISSING;
     float *values = memory_resize(NULL, parameter->rows * parameter->columns, sizeof *values);
     LoadResult result;
@@ -140,9 +151,7 @@ static bool read_source_config(Pretrained *source, const ModelDir *dir, Error *e
     json_decref(settings);
     if (read && !source->file && source->family != FAMILY_ERNIE_DOC) {
         error_set(error, "%s has no %s", source->folder, MODEL_TENSORS);
-        return error_hint(
-            error,
-            "Shards and PyTorch's pickles are not read. Save the model as one safetensors file.");
+        return error_hint(error, HF_WEIGHTS_HINT);
     }
     return read;
 }
@@ -152,12 +161,16 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
 {
     const TensorFile *file = dir->weights.header ? &dir->weights : NULL;
     bool is_paddles = !file || paddle_weights_has_names(file);
-    Pretrained source = {model, is_paddles ? NULL : file, .folder = folder};
+    Pretrained source = {model, is_paddles ? NULL : file, .folder = folder, .dir = dir};
     bool loaded = read_source_config(&source, dir, error) &&
                   (!is_paddles || paddle_weights_open(&source.paddle, folder, file, error));
     Bytes added = {0};
     for (size_t i = 0; loaded && i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
+        if (parameter->is_adapter) {
+            text_model_initialise(model, parameter);
+            continue;
+        }
         LoadResult result =
             parameter->is_constant ? LOAD_DONE : load_parameter(&source, parameter, error);
         if (result == LOAD_DONE)
@@ -167,6 +180,9 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
             break;
         }
         text_model_initialise(model, parameter);
+        if (parameter->is_frozen && model->config->model.lora_rank)
+            log_once(
+                "warning: model.init lacks some weights, and LoRA leaves them at random values");
         if (text_model(model)->parameter_ids[i].kind >= PARAMETER_POOLER)
             bytes_print(&added, "%s%s", added.size ? ", " : "", parameter->name);
     }

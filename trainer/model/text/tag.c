@@ -60,8 +60,11 @@ static Tensor *run(Forward *forward, Softmax loss)
     return logits;
 }
 
-static const TextHead HEAD = {
-    .records = &TAG_RECORDS, .configure = configure, .build = build, .collate = collate, .run = run};
+static const TextHead HEAD = {.records = &TAG_RECORDS,
+                              .configure = configure,
+                              .build = build,
+                              .collate = collate,
+                              .run = run};
 
 const Task task_tag = {.name = "tag",
                        .model_types = ENCODER_TYPES,

@@ -4,6 +4,8 @@
 
 #include "readers/text/codec.h"
 
+enum { MOST_CLASSES = 100000 };
+
 typedef struct DataScan DataScan;
 
 /* Adds a record's labels to `labels`, and its words to the scan, if they are wanted. One thread
@@ -15,8 +17,11 @@ typedef bool RecordScanner(DataScan *scan, Vocabulary *labels, const Encoding *e
 struct DataScan {
     RecordScanner *scan_record; /* NULL for records of one label, and one text or two */
     bool wants_labels, wants_words;
-    Strings labels;      /* sorted: by value if all are numbers */
-    Vocabulary words[2]; /* word counts of the first and the second text */
+    Objective objective; /* if set, the records' usual names are those of this objective */
+
+    Strings labels; /* sorted: by value if all are numbers. It may stop after MOST_CLASSES + 1 */
+    bool has_several_labels; /* in some record */
+    Vocabulary words[2];     /* word counts of the first and the second text */
 };
 
 bool data_scan_run(DataScan *scan, const Config *config, Error *error);
