@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from foreign_models import edit, foreign_model, read, shard
 from hubs import COMMIT, Hub
-from program import Running, run, write
+from program import Running, run, summary, write
 from texts import text_job, text_outcome, train_text
+from token_texts import unigram_files
 
 NAME, NEWER, WEIGHTS = "hf:owner/name", "d" * 40, "model.safetensors"
 CACHE = Path("cache/models--owner--name")
@@ -210,3 +211,16 @@ def test_damaged_shards_are_named(hub):
     assert f"it has no {last.name}" in predict(hub, status=1).stderr
     edit(index, weight_map={"a": "../model.safetensors"})
     assert "in the same folder" in predict(hub, "served", status=1).stderr
+
+
+@pytest.mark.distributed
+def test_the_ranks_of_a_job_download_once_and_share_a_unigram_tokenizer(hub):
+    for name, content in unigram_files().items():
+        write(f"pieces/{name}", content)
+    hub.commits[COMMIT] = foreign_model("unigram", "model.tokenizer=pieces")
+    settings = f"model.init={NAME}", "train.max_steps=3"
+    train_text("classify", *settings, "--trainers", 2, "dist.backend=zmq", env=hub.variables)
+    assert set(Counter(hub.downloads).values()) == {1}
+    train_text("classify", *settings, env=hub.variables, output="alone")
+    assert summary()["tokens"] == summary("alone")["tokens"]
+    assert summary()["train"]["loss"] == pytest.approx(summary("alone")["train"]["loss"], abs=1e-5)

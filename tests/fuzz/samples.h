@@ -12,7 +12,7 @@
 #include "tests/fuzz/fuzz.h"
 #include "trainer/model/inference/scorer.h"
 
-enum { MOST_SAMPLES = 32 };
+enum { MOST_SAMPLES = 64 };
 
 typedef struct Damage {
     char sample[64], file[64];

@@ -67,6 +67,7 @@ RANKED = [
     {"context": None, "candidates": [{"N": 1.5e3, "x": {"y": [True]}, "id": -0.5}], "top": None},
 ]
 PROSE = "The cab's  <mask> [MASK] abba, 12 caf\u00e9 \u0130 \u4f60\ud55c\U0001f600\u200b\t<x>\n"
+PROSE += "\x01\ufb01 e\u0323\u0301 AB </s>"
 BOOKKEEPING = ("keys", "removed", "history", "moments", "sums", "candidates", "pending")
 
 
