@@ -58,9 +58,10 @@ static void copy_layers(Geo *self)
 {
     const Model *model = self->strategy.learner->model;
     for (size_t i = 0; i < model->parameter_count; i++)
-        model->device->download(model->device, self->layers[i], model->parameters[i].value,
-                                model->parameters[i].rows * model->parameters[i].columns *
-                                    sizeof(float));
+        if (self->layers[i])
+            model->device->download(model->device, self->layers[i], model->parameters[i].value,
+                                    model->parameters[i].rows * model->parameters[i].columns *
+                                        sizeof(float));
 }
 
 /* Writes the negated change, because the server subtracts it. */
@@ -236,8 +237,9 @@ Strategy *geo_open(Learner *learner, ProcessGroup *processes)
     self->totals.time = NO_TIME;
     self->moments = memory_allocate(3 * model->spec.numbers, sizeof(double));
     for (size_t i = 0; i < model->parameter_count; i++)
-        self->layers[i] = memory_allocate(model->parameters[i].rows * model->parameters[i].columns,
-                                          sizeof(float));
+        if (parameter_is_learned(&model->parameters[i]))
+            self->layers[i] = memory_allocate(
+                model->parameters[i].rows * model->parameters[i].columns, sizeof(float));
     for (Group group = 0; group < GROUPS; group++) {
         self->old[group] = (OldRows){.watcher = {note_changing, note_removing, NULL},
                                      .table = model->embeddings[group].table};

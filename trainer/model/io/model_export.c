@@ -27,8 +27,7 @@ static bool replace_sharded_files(const ModelDir *dir, const char *to, const _At
     return replaced;
 }
 
-/* Gives each Dense module its own weights file, and lists those in a new checksums.json. */
-static bool add_module_weights(const TensorFile *weights, const char *to, Error *error)
+bool model_export_add_modules(const TensorFile *weights, const char *to, Error *error)
 {
     Strings written = {0};
     json_t *sums = model_dir_read_json(to, CHECKSUMS_JSON);
@@ -55,7 +54,7 @@ bool model_export(const char *checkpoint, const char *to, const _Atomic bool *st
     if (exported && has_shards)
         exported = replace_sharded_files(&dir, to, stop, error);
     if (exported && has_dense)
-        exported = add_module_weights(&dir.weights, to, error);
+        exported = model_export_add_modules(&dir.weights, to, error);
     model_dir_close(&dir);
     return exported;
 }

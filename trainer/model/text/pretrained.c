@@ -4,6 +4,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/io/hf_shards.h"
+#include "trainer/model/io/lora_files.h"
 #include "trainer/model/io/module_files.h"
 #include "trainer/model/text/init.h"
 #include "trainer/model/text/paddle_weights.h"
@@ -19,6 +20,7 @@ typedef struct Pretrained {
     const char *folder;
     const Family *family;
     bool has_same_task, has_other_classes;
+    const ModelDir *dir;
 } Pretrained;
 
 /* An unreadable config.json is not an error here, because model.config may replace it. */
@@ -81,7 +83,8 @@ static LoadResult load_safetensor(const Pretrained *source, ParameterId id,
     for (size_t i = 0; *(name = param_name_variant(source->family, id, i)).text; i++) {
         if (!tensors_has(source->file, name.text))
             continue;
-        if (!tensors_read_floats(source->file, name.text, rows, columns, values, error))
+        if (!tensors_read_floats(source->file, name.text, rows, columns, values, error) ||
+            !lora_merge(source->dir, name.text, rows, columns, values, error))
             return LOAD_FAILED;
         return LOAD_DONE;
     }
@@ -154,12 +157,16 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
 {
     const TensorFile *file = dir->weights.header ? &dir->weights : NULL;
     bool is_paddles = !file || paddle_weights_has_names(file);
-    Pretrained source = {model, is_paddles ? NULL : file, .folder = folder};
+    Pretrained source = {model, is_paddles ? NULL : file, .folder = folder, .dir = dir};
     bool loaded = read_source_config(&source, dir, error) &&
                   (!is_paddles || paddle_weights_open(&source.paddle, folder, file, error));
     Bytes added = {0};
     for (size_t i = 0; loaded && i < model->parameter_count; i++) {
         const Parameter *parameter = &model->parameters[i];
+        if (parameter->is_adapter) {
+            text_model_initialise(model, parameter);
+            continue;
+        }
         LoadResult result =
             parameter->is_constant ? LOAD_DONE : load_parameter(&source, parameter, error);
         if (result == LOAD_DONE)
@@ -169,6 +176,9 @@ bool pretrained_import(Model *model, const ModelDir *dir, const char *folder, bo
             break;
         }
         text_model_initialise(model, parameter);
+        if (parameter->is_frozen && model->config->model.lora_rank)
+            log_once(
+                "warning: model.init lacks some weights, and LoRA leaves them at random values");
         if (text_model(model)->parameter_ids[i].kind >= PARAMETER_POOLER)
             bytes_print(&added, "%s%s", added.size ? ", " : "", parameter->name);
     }

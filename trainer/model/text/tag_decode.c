@@ -42,8 +42,8 @@ static void add_window(void *context, const TextPredictor *predictor, size_t win
     size_t classes = predictor->codec.labels.count;
     for (size_t at = text->offsets[window]; at < text->offsets[window + 1]; at++)
         if (tag_token_is_first(text->tokens[at]))
-            choose_class(&words[tag_token_word(text->tokens[at])],
-                         predictor->logits + at * classes, classes);
+            choose_class(&words[tag_token_word(text->tokens[at])], predictor->logits + at * classes,
+                         classes);
 }
 
 /* An entity's score is the mean of its words' probabilities, as in transformers' pipeline. */
@@ -134,6 +134,7 @@ Predictor *tag_predictor_open(Model *model, Pass *pass, Error *error)
     IobScheme scheme = iob_scheme(labels);
     self->class_tags = memory_allocate(labels->count, sizeof *self->class_tags);
     for (size_t i = 0; i < labels->count; i++)
-        self->class_tags[i] = iob_parse((Slice){labels->items[i], strlen(labels->items[i])}, scheme);
+        self->class_tags[i] =
+            iob_parse((Slice){labels->items[i], strlen(labels->items[i])}, scheme);
     return &self->base.base;
 }
