@@ -212,7 +212,7 @@ static bool ask(HubModel *model, const char *file, HubReply *reply, Error *error
 
 bool hf_hub_find(HubModel *model, const char *file, bool *exists, Error *error)
 {
-    HubReply reply;
+    HubReply reply = {0};
     if ((*exists = hf_hub_is_cached(model, file)))
         return true;
     if (!ask(model, file, &reply, error))
@@ -230,7 +230,7 @@ bool hf_hub_refuse_missing(const HubModel *model, const char *file, Error *error
 
 bool hf_hub_fetch(HubModel *model, const char *file, bool is_needed, Error *error)
 {
-    HubReply reply;
+    HubReply reply = {0};
     if (is_plain_path(file, strlen(file)) && hf_hub_is_cached(model, file))
         return true;
     if (!ask(model, file, &reply, error))
@@ -282,7 +282,7 @@ static void write_reference(const HubModel *model)
 
 static bool follow_branch(HubModel *model, Error *error)
 {
-    HubReply reply;
+    HubReply reply = {0};
     read_reference(model);
     if (*model->offline)
         return true;

@@ -22,6 +22,28 @@ typedef struct Loading {
 bool loading_run(Loading *loading, Error *error);
 void loading_free(Loading *loading);
 
+static inline Slice tokenizer_take_line(Slice *rest)
+{
+    Slice line = slice_take(rest, '\n');
+    line.size -= line.size && line.text[line.size - 1] == '\r';
+    return line;
+}
+
+static inline const json_t *loading_part(const Loading *loading, const char *name)
+{
+    return json_object_get(loading->whole, name);
+}
+
+static inline bool loading_has_json(const Loading *loading)
+{
+    return json_object_size(loading->whole);
+}
+
+static inline bool part_is(const json_t *part, const char *type)
+{
+    return !strcmp(json_get_string(part, "type"), type);
+}
+
 /* A value that is not a whole number gives an id that is out of range. */
 static inline uint64_t loading_id(const json_t *value)
 {
@@ -33,6 +55,9 @@ const char *special_tokens_name(const Loading *loading, const char *key);
 
 /* Fills loading->added from all the files. It needs the vocabulary. */
 bool special_tokens_collect(Loading *loading, Error *error);
+
+/* Gives the tokenizer its normalizer, and the rules of its model. */
+bool model_rules_read(Loading *loading, Error *error);
 
 /* Gives those tokens to the tokenizer, once it has its normalizer. */
 bool special_tokens_add(const Loading *loading, Error *error);

@@ -126,7 +126,7 @@ static void collect_stated(Loading *loading, const json_t *stated)
  * tokenizer.json. The mask of RoBERTa and its like takes in the space before it. */
 static void collect_usual(Loading *loading)
 {
-    if (!loading->settings.class && json_object_size(loading->whole))
+    if (!loading->settings.class && loading_has_json(loading))
         return;
     for (size_t i = 0; i < COUNT_OF(SPECIALS); i++) {
         const char *content = special_tokens_name(loading, SPECIALS[i].key);

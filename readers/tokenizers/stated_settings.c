@@ -25,7 +25,7 @@ static const char *choose_class(const Loading *loading)
     const TokenizerSettings *settings = &loading->settings;
     if (settings->class)
         return settings->class->name;
-    if (!json_object_size(loading->whole))
+    if (!loading_has_json(loading))
         return loading->model == TOKENIZER_BPE ? "RobertaTokenizer" : "BertTokenizer";
     if (settings->is_generic)
         return GENERIC_TOKENIZER_CLASS;

@@ -55,6 +55,7 @@ def test_a_branch_is_followed_and_other_revisions_can_be_named(hub, models):
     assert "RevisionNotFound" in predict(hub, f"{NAME}@v1.0", status=1).stderr
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize(
     "name", ["hf:a/b/c", "hf:a/b@", "hf:a/b@../x", "hf:a/b@x/../y", "hf:a/b@x?y"]
 )
@@ -74,6 +75,7 @@ def test_the_cache_is_used_when_the_hub_fails_or_is_gone(hub, models):
     assert "warning" not in offline.stderr
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize("status", [429, 500, 503])
 def test_each_request_is_tried_again(hub, models, status):
     tries = Counter()
@@ -131,6 +133,7 @@ def test_only_the_hubs_word_that_a_file_is_missing_is_recorded(hub, models):
     assert (absent / "tokenizer.json").exists() and len(hub.asked) == 1
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize(
     ("variables", "sent"),
     [
