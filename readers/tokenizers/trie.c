@@ -70,7 +70,7 @@ void trie_set_all(Trie *trie, const Strings *texts)
         while (count) {
             for (struct Walk *walk = walks; walk < walks + count; walk++) {
                 walk->code = unicode_take(walk->text, &walk->at);
-                __builtin_prefetch(&trie->edges[trie_hash(walk->node, walk->code) & trie->mask]);
+                trie_prefetch(trie, walk->node, walk->code);
             }
             size_t kept = 0;
             for (struct Walk *walk = walks; walk < walks + count; walk++) {

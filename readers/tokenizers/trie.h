@@ -35,6 +35,11 @@ static inline size_t trie_hash(uint32_t parent, int32_t code)
     return ((uint64_t)parent << 21 | (uint32_t)code) * 0x9e3779b97f4a7c15U >> 36;
 }
 
+static inline void trie_prefetch(const Trie *trie, uint32_t parent, int32_t code)
+{
+    __builtin_prefetch(&trie->edges[trie_hash(parent, code) & trie->mask]);
+}
+
 /* The edge, or the empty slot where it belongs. The trie must have room for an edge. */
 static inline TrieEdge *trie_step(const Trie *trie, uint32_t parent, int32_t code)
 {

@@ -95,13 +95,13 @@ def unigram() -> None:
     compare("XLM-R: loading", loads[0] * 1e3, "tokenizers", loads[1] * 1e3, "ms")
     for name in "sst2", "chnsenticorp":
         text = gzip.decompress((TEXT / name / "train.tsv.gz").read_bytes())
-        lines, copies = text.decode().split("\n"), 30_000_000 // len(text)
+        lines, copies = text.decode().split("\n")[::4], 20_000_000 // len(text)
         path.write_bytes(text * copies)
         mine, theirs = alternate(
             our_seconds, partial(their_seconds, partial(peer.encode_batch, lines))
         )
-        rate = copies * len(text) / mine
-        compare(f"XLM-R: {name}", rate / 1e3, "tokenizers", len(text) / theirs / 1e3, "kB/s")
+        rate, peer_rate = copies * len(text) / mine, len("\n".join(lines).encode()) / theirs
+        compare(f"XLM-R: {name}", rate / 1e3, "tokenizers", peer_rate / 1e3, "kB/s")
 
 
 @dataclass
