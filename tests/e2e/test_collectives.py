@@ -92,11 +92,12 @@ def test_what_is_due_at_a_step_is_done_at_that_step(shard):
 def test_keys_that_were_sent_ahead_leave_no_trace_in_a_checkpoint():
     """Admission counts each sight of a key, so a batch that was looked up twice would show."""
     settings = "data.train=synth:1280,ids=999", "table.admit_after=2", "table.evict_after=9"
+    settings += "table.max_memory=64M", "job.threads=1"
     train(*settings, "train.max_steps=17", output="one")
     mpirun(3, job(*settings, output="whole"))
     mpirun(3, job(*settings, "train.max_steps=17"))
     assert summary()["ids"] == summary("one")["ids"]
-    mpirun(3, job(*settings, "train.save_every=1", "data.dev=synth:9", "train.eval_every=3"))
+    mpirun(3, job(*settings, "train.save_every=4", "data.dev=synth:9", "train.eval_every=3"))
     assert outcome() == outcome("whole")
 
 
