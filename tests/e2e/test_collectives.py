@@ -30,6 +30,7 @@ from program import (
     write,
 )
 from texts import events, text_job
+from web import metrics_of, url_in
 
 from tools.bench.hosts import inside, mpirun_across
 from tools.gpu.agreement import change_error
@@ -74,7 +75,16 @@ def test_a_step_makes_at_most_four_calls_and_they_are_mpis_own(kind, ranks):
 
 
 def test_the_count_includes_orders_and_replies():
-    train(*COUNTED["clicks"][-2:], "train.max_steps=50", "train.log_every=1", "--trainers", 2)
+    """A log line after each step adds the order to report, its replies, and the order to go on."""
+    settings = "data.train=synth:1G,ids=99", "train.log_every=1", "job.metrics_listen=127.0.0.1:0"
+    with Running(*job(*settings, "--trainers", 2)) as leader:
+        url = url_in(leader)
+        leader.until(lambda: metrics_of(url).get("pipeline_steps_total", 0) > 20, 0.05)
+        metrics = metrics_of(url)
+        leader.stop()
+    steps = metrics["pipeline_steps_total"]
+    assert metrics["pipeline_dense_buckets_total"] == steps
+    assert metrics["pipeline_collective_calls_total"] >= (3 + 3) * steps
     assert summary()["dist"]["collective_calls_per_step"] >= 3 + 3
 
 

@@ -113,7 +113,7 @@ def compare_with_release() -> None:
         )
         report(str(case), f"{ours:.2f} ms a step: {', '.join(shares)}")
     for rows in 64, 1024:
-        near, far = Case("128,64", 4, rows, 5), Case("128,64", 4, rows, 15)
+        near, far = Case("128,64", 4, rows, 2), Case("128,64", 4, rows, 8)
         counts = (
             f"{name} {(side(far) - side(near)) / (far.delay - near.delay):.1f}"
             for name, side in sides.items()

@@ -38,6 +38,7 @@ Coordinator *coordinator_create(Worker *worker, JsonlLog *rejects)
     self->inputs = memory_allocate(worker->processes->all.end, sizeof(InputStatus));
     process_stats_init(&self->stats, &launch->names, launch->servers,
                        worker->processes->mode == MODE_SYNC);
+    self->stats.calls = worker->processes->collectives ? &self->calls : NULL;
     return self;
 }
 

@@ -129,6 +129,14 @@ void process_stats_expose(const ProcessStats *stats, Bytes *page)
                               json_number_value(json_object_get(totals, FAMILIES[i].member)));
     }
     json_decref(processes);
+    if (stats->calls) {
+        prometheus_single(page, "collective_calls_total",
+                          "Collective calls in this run, with the leader's orders and the replies, "
+                          "and without the dense buckets.",
+                          (double)stats->calls->others);
+        prometheus_single(page, "dense_buckets_total", "All-reduces in this run.",
+                          (double)stats->calls->buckets);
+    }
 
     size_t slowest = find_slowest(stats, stats->older);
     prometheus_describe(page, "rank_slowest", "1 for the slowest process of the last seconds.");

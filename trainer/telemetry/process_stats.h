@@ -2,6 +2,7 @@
  * leader keeps it, for /metrics, summary.json and the report. */
 #pragma once
 
+#include "dist/host_collectives.h"
 #include "trainer/telemetry/profile.h"
 
 /* One process's totals in this run. */
@@ -15,6 +16,9 @@ typedef struct ProcessStats {
     uint32_t servers;
     bool is_paced_by_slowest; /* the trainers take their steps together */
     ProcessSample *latest;    /* by rank */
+
+    /* The leader's, in the steps and the readings of the metrics. NULL with parameter servers. */
+    const CallCounts *calls;
 
     /* Earlier values of `latest`. Recent rates are measured from the older of the two. */
     ProcessSample *older, *newer;
