@@ -36,7 +36,7 @@ struct Messenger {
     Message *inbox;
     size_t count, capacity;
     bool is_open, has_seen_foreign_frames;
-    double heartbeat_at, took_at;
+    double heartbeat_at, checked_at, took_at;
     Error failure;
     Watchdog watchdog;
     Traffic traffic;
@@ -264,11 +264,14 @@ static void poll_transport(Messenger *messenger, double seconds)
             fail(messenger, &error, true);
     }
     double now = clock_seconds();
-    if (messenger->failure.kind || now - messenger->heartbeat_at < HEARTBEAT_SECONDS)
+    if (messenger->failure.kind || now - messenger->checked_at < POLL_MICROSECONDS / 1e6)
         return;
-    messenger->heartbeat_at = now;
-    if (messenger->is_open && !messenger->closing)
-        send_to_connected(messenger, KIND_HEARTBEAT, NULL);
+    messenger->checked_at = now;
+    if (now - messenger->heartbeat_at >= HEARTBEAT_SECONDS) {
+        messenger->heartbeat_at = now;
+        if (messenger->is_open && !messenger->closing)
+            send_to_connected(messenger, KIND_HEARTBEAT, NULL);
+    }
     check_peers(messenger, now);
 }
 

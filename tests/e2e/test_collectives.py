@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -168,16 +169,21 @@ def test_bf16_gradients_change_the_weights_only_by_their_rounding(launcher):
         assert sent[0] - sent[1] > 1.5 * len(weights("fp32")["deep.0.weight"])
 
 
-def ranks_of(launcher):
-    """The processes of the program among the launcher's descendants, in order of rank."""
-    found, waiting = {}, [launcher.process.pid]
-    while waiting:
-        process = Path("/proc", str(waiting.pop()))
-        for task in (process / "task").iterdir():
-            waiting += (task / "children").read_text().split()
-        for variable in (process / "environ").read_text(errors="replace").split("\0"):
-            if variable.startswith("OMPI_COMM_WORLD_RANK="):
-                found[int(variable.split("=")[1])] = int(process.name)
+def descendants_of(process):
+    children = []
+    for task in Path(f"/proc/{process}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # a writer's thread may have ended
+            children += map(int, (task / "children").read_text().split())
+    return [each for child in children for each in (child, *descendants_of(child))]
+
+
+def ranks_among(processes):
+    """The processes that are ranks, in order of rank."""
+    found = {}
+    for process in processes:
+        variables = Path(f"/proc/{process}/environ").read_text(errors="replace")
+        if rank := re.search(r"\bOMPI_COMM_WORLD_RANK=(\d+)", variables):
+            found[int(rank[1])] = process
     return [found[rank] for rank in sorted(found)]
 
 
@@ -193,8 +199,9 @@ def mpi_job(arguments, launcher):
     before = checkpoints()[-1:]
     with Running(*arguments, launcher=launcher) as running:
         running.until(lambda: checkpoints()[-1:] > before, pause=0.001)
-        ranks = ranks_of(running)
-        handles = [os.pidfd_open(rank) for rank in ranks]
+        started = descendants_of(running.process.pid)
+        ranks = ranks_among(started)
+        handles = [os.pidfd_open(process) for process in started]
         try:
             yield running, ranks
         finally:
@@ -239,12 +246,29 @@ def test_a_rank_that_hangs_under_mpi_is_named_and_ends_the_job(victim):
 @pytest.mark.slow
 @pytest.mark.sample
 def test_a_cut_link_under_mpi_ends_both_ranks():
+    """mpirun itself goes on waiting for its daemon on the other host."""
     with two_machines() as hosts:
         launcher = mpirun_across(hosts, Path())
         with mpi_job([*ENDLESS, "dist.timeout=2s"], launcher) as (running, ranks):
             subprocess.run([*inside(hosts[0]), "ip", "link", "set", "wire", "down"], check=True)
             running.says("trainer 1 has been silent for longer than dist.timeout")
-            assert wait_for(lambda: all(map(has_ended, ranks)))
+            assert len(ranks) == 2 and wait_for(lambda: all(map(has_ended, ranks)))
+
+
+@needs_mpi
+@pytest.mark.slow
+def test_with_a_short_keepalive_a_cut_link_ends_mpirun_too():
+    settings = {"time": "1", "intvl": "1", "probes": "2"}
+    keepalive = [
+        word for name in settings for word in ("--mca", f"oob_tcp_keepalive_{name}", settings[name])
+    ]
+    with (
+        two_machines() as hosts,
+        mpi_job(ENDLESS, [*mpirun_across(hosts, Path()), *keepalive]) as (running, ranks),
+    ):
+        subprocess.run([*inside(hosts[0]), "ip", "link", "set", "wire", "down"], check=True)
+        assert running.process.wait(PATIENCE) != 0 and "lost communication" in running.log
+        assert wait_for(lambda: all(map(has_ended, ranks)))
 
 
 def test_idle_and_uneven_trainers_train_each_record_once(tally):

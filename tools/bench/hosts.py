@@ -56,6 +56,7 @@ def mpirun_across(hosts: list[Host], folder: Path) -> list[str]:
     parameters = {
         "plm_rsh_agent": str(agent),
         "plm_rsh_no_tree_spawn": "1",
+        "orte_leave_session_attached": "1",  # so that its daemons stay mpirun's children
         "pml": "ob1",
         "btl": "self,tcp",
         "rtc": "^hwloc",  # which would map the same shared memory for each of the hosts

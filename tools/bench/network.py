@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from tools.bench.harness import (
     OUTPUT,
     PIPELINE,
     WORK,
+    Run,
     alternate,
     job,
     options,
@@ -26,7 +28,7 @@ from tools.bench.harness import (
 from tools.bench.hosts import delayed_hosts, mpirun_across
 
 SHAPES = {"128,64": (), "400,400,400": WIDE}
-ROWS = 500_000
+ROWS, LARGE_TABLE_ROWS = 500_000, 2_000_000
 # What the plugin now sets, and a user of the release could have given to mpirun.
 TUNED = "--mca", "btl_tcp_eager_limit", "1048576", "--mca", "mpi_yield_when_idle", "0"
 MOST_RANKS_FOR_DOUBLING = 4  # as in dist/mpi/mpi.c
@@ -82,21 +84,21 @@ def step_time(
     return last_step_time()
 
 
-def time_alone(*settings: str) -> float:
+def train_alone(*settings: str) -> Run:
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    run("taskset", "-c", min(os.sched_getaffinity(0)), *job(*settings))
-    return last_step_time()
+    return run("taskset", "-c", min(os.sched_getaffinity(0)), *job(*settings))
 
 
 @cache
 def work(shape: str, rows: int) -> float:
     """The milliseconds that one process on one core takes for a step of these rows."""
-    steps = (20_000 if SHAPES[shape] else 200_000) // rows
-    return time_alone(*Case(shape, 1, rows, 0).settings(steps))
+    steps = (40_000 if SHAPES[shape] else 200_000) // rows
+    train_alone(*Case(shape, 1, rows, 0).settings(steps))
+    return last_step_time()
 
 
 def compare_with_release() -> None:
-    sides = {
+    sides: dict[str, Callable[[Case], float]] = {
         "ours": step_time,
         "release": partial(step_time, program=release()),
         "tuned release": partial(step_time, program=release(), mpi=TUNED),
@@ -165,18 +167,20 @@ def fit(runs: list[tuple[Step, float]]) -> list[float]:
 
 
 def cost_of_a_large_table() -> float:
-    """The milliseconds that a step of 1,024 rows gains if a rank holds its share of MANY_IDS."""
-    times = []
-    for ids in 1000, 0:
-        log = synthetic_log(rows=2_000_000, ids=ids)
-        times.append(time_alone(f"data.train={log}", "job.threads=1", "train.batch_size=1024"))
-    report("a table of", f"{summary()['ids']:,} ids adds {times[1] - times[0]:.2f} ms to a step")
-    return max(times[1] - times[0], 0)
+    """The milliseconds that a table far larger than the cache adds to a step of 1,024 rows."""
+    results = []
+    for most in 1000, 0:
+        log = synthetic_log(rows=LARGE_TABLE_ROWS, ids=most)
+        done = train_alone(f"data.train={log}", "job.threads=1", "train.batch_size=1024")
+        results.append((last_step_time(), summary()["ids"], done.peak_bytes))
+    time, ids, memory = (large - small for small, large in zip(*results, strict=True))
+    share = MANY_IDS / MANY_RANKS * memory / ids
+    report(f"{ids:,} more ids", f"{time:.2f} ms a step; a rank's share is {share / 1e9:.1f} GB")
+    return max(float(time), 0)
 
 
-def project(runs: list[tuple[Step, float]], weights: list[float]) -> None:
+def project(runs: list[tuple[Step, float]], weights: list[float], table: float) -> None:
     """Each rank has a core and a link of its own. What a rank sends grows as (N - 1) / N."""
-    table = cost_of_a_large_table()
     for shape in SHAPES:
         of_four = next(s for s, _ in runs if s.case == Case(shape, 4, 1024, 1))
         megabytes = of_four.megabytes * (1 - 1 / MANY_RANKS) / (1 - 1 / 4)
@@ -187,10 +191,11 @@ def project(runs: list[tuple[Step, float]], weights: list[float]) -> None:
             rate = 1e3 * MANY_RANKS * case.rows / time
             gain = MANY_RANKS * of_four.work / time
             figures = f"{time:.1f} ms a step, {rate / 1e6:.2f}M rows/s, {gain:.0f}x one process"
-            report(str(case), f"{figures}, {megabytes:.2f} MB sent")
+            report(f"{case} ", f"{figures}, {megabytes:.2f} MB sent")
 
 
 def cost_model() -> None:
+    table = cost_of_a_large_table()  # before SciPy's import, which a child's peak memory counts
     runs = [
         measure(Case(shape, ranks, rows, delay))
         for shape, rows in (("128,64", 64), ("128,64", 1024), ("400,400,400", 1024))
@@ -205,7 +210,7 @@ def cost_model() -> None:
     for case in Case("400,400,400", 3, 256, 2), Case("128,64", 8, 256, 2):
         step, time = measure(case, options.rounds)
         report(f"not fitted: {case}", f" {time:.2f} ms, predicted {step.predict(weights):.2f}")
-    project(runs, weights)
+    project(runs, weights, table)
 
 
 def network() -> None:
