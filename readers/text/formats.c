@@ -19,7 +19,9 @@ static bool check_roles(const Schema *schema, const TextFields *fields, const ch
             return error_usage(error, "field %s: the task %s has no use for %s", field->name, task,
                                field->declaration);
     uint32_t labels = fields->roles & ROLE_LABEL ? 1 : 0;
-    if (schema->labels != labels || schema->texts < fields->fewest_texts || schema->texts > 2)
+    bool has_labels = schema->labels == labels || (fields->may_lack_label && !schema->labels);
+    if (!has_labels || schema->texts < fields->fewest_texts ||
+        schema->texts > MAXIMUM(fields->most_texts, 2))
         return error_usage(error, "for the task %s, [fields] needs %s", task, fields->needed);
     return true;
 }
@@ -46,6 +48,8 @@ bool text_schema_build(Schema *schema, const Config *config, const TextFields *f
 {
     if (!schema_build_fields(schema, config, error))
         return false;
+    if (fields->takes_several_labels)
+        schema->labels = MINIMUM(schema->labels, 1);
     bool is_valid = schema->count ? check_roles(schema, fields, config->job.task, error)
                                   : build_usual_schema(schema, fields, error);
     return is_valid && schema_add_selection(schema, config, error);
@@ -86,4 +90,4 @@ const Format *text_evident_format(const Decoding *decoding, const Sample *sample
 
 static const FormatOption OPTIONS[] = {TEXT_FORMAT_OPTIONS,
                                        {"fasttext", &format_fasttext, fasttext_fit}};
-const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), text_evident_format, false, false};
+const FormatList TEXT_FORMATS = {OPTIONS, COUNT_OF(OPTIONS), .evident = text_evident_format};

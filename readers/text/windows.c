@@ -31,10 +31,13 @@ static Cut cut_of(const TextCodec *codec, const Examples *records, size_t record
     const TextColumns *text = &records->text;
     size_t first = text->offsets[record], size = text->offsets[record + 1] - first;
     size_t middle = examples_first_segment(records, record);
-    Cut cut = {.sizes = {middle, size - middle},
+    Cut cut = {.records = records,
+               .record = record,
+               .sizes = {middle, size - middle},
                .example = text->examples[record],
                .windows = 1,
                .is_dropped = text->examples[record].status == RECORD_DROPPED};
+    cut.note.size = examples_note(records, record, &cut.note.text);
     if (size) {
         cut.tokens[0] = text->tokens + first;
         cut.tokens[1] = text->tokens + first + middle;

@@ -57,5 +57,6 @@ int run_linear_cases(void);
 int run_click_cases(void);
 int run_update_cases(void);
 int run_sequence_cases(void);
+int run_sentence_cases(void);
 int run_attention_cases(void);
 int run_gpu_cases(void);

@@ -35,20 +35,13 @@ static float draw(void)
 static float value_at(Values kind, size_t column)
 {
     switch (kind) {
-    case VALUES_UNIFORM:
-        return draw();
-    case VALUES_OUTLIERS:
-        return draw() * (column % 97 == 5 ? 60 : 1);
-    case VALUES_CONSTANT:
-        return 3;
-    case VALUES_PAIRS:
-        return column % INT8_BLOCK < 2 ? 5 : 0;
-    case VALUES_ONE_HALF:
-        return column % 4 < 2 ? 0 : 1;
-    case VALUES_MINUSCULE:
-        return 1e-25F;
-    default:
-        return 0;
+    case VALUES_UNIFORM: return draw();
+    case VALUES_OUTLIERS: return draw() * (column % 97 == 5 ? 60 : 1);
+    case VALUES_CONSTANT: return 3;
+    case VALUES_PAIRS: return column % INT8_BLOCK < 2 ? 5 : 0;
+    case VALUES_ONE_HALF: return column % 4 < 2 ? 0 : 1;
+    case VALUES_MINUSCULE: return 1e-25F;
+    default: return 0;
     }
 }
 
@@ -73,7 +66,8 @@ static Case run_case(size_t rows, size_t inputs, size_t outputs, Values x, Value
                             .weight = matrix_of(weight, outputs, inputs),
                             .bias = rows % 2 ? matrix_of(VALUES_UNIFORM, 1, outputs) : NULL,
                             .y = matrix_of(VALUES_UNIFORM, rows, outputs)}};
-    assert_ok(made.weights = cpu_int8_pack(devices[1], made.linear.weight, inputs, outputs, &error));
+    assert_ok(made.weights =
+                  cpu_int8_pack(devices[1], made.linear.weight, inputs, outputs, &error));
     cpu_int8_linear(devices[0], &made.linear, made.weights);
     return made;
 }
@@ -92,7 +86,8 @@ static float multiply_add(float a, float b, float c)
     return kernel == &int8_portable ? a * b + c : fmaf(a, b, c);
 }
 
-/* With 64-bit sums, which cannot saturate or wrap. Only the scales come from the code under test. */
+/* With 64-bit sums, which cannot saturate or wrap. Only the scales come from the code under test.
+ */
 static float exact_result(const Case *of, size_t row, size_t output)
 {
     const Linear *linear = &of->linear;
@@ -163,6 +158,24 @@ static void test_results_are_close_to_fp32_with_each_activation(void **state)
     }
 }
 
+static void test_gelu_is_within_its_stated_error(void **state)
+{
+    (void)state;
+    enum { COUNT = 20003 };
+    static float y[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        y[i] = i ? (float)i / 100 - 100 : NAN;
+    if (kernel->gelu)
+        kernel->gelu(COUNT, y);
+    else
+        ((Cpu *)devices[0])->rows->gelu(COUNT, y, NULL);
+    assert_true(isnan(y[0]));
+    for (size_t i = 1; i < COUNT; i++) {
+        double x = (float)i / 100 - 100;
+        assert_true(fabs(y[i] - x * (1 + erf(x / sqrt(2))) / 2) < 0.0002);
+    }
+}
+
 static void test_a_row_depends_neither_on_its_batch_nor_on_the_threads(void **state)
 {
     (void)state;
@@ -202,6 +215,7 @@ static int run_with(const char *name, const Int8Kernel *chosen)
         cmocka_unit_test(test_no_values_saturate_or_overflow_a_sum),
         cmocka_unit_test(test_partial_tiles_blocks_and_panels),
         cmocka_unit_test(test_results_are_close_to_fp32_with_each_activation),
+        cmocka_unit_test(test_gelu_is_within_its_stated_error),
         cmocka_unit_test(test_a_row_depends_neither_on_its_batch_nor_on_the_threads),
         cmocka_unit_test(test_an_input_that_is_not_finite_spoils_only_its_row)};
     print_message("%s%s\n", name, is_emulated ? ", emulated" : "");

@@ -32,8 +32,18 @@ STEADY = [
 ]
 TEXT_MODELS = {
     "classify": ["classify.conf", "data.train=synth:900"],
+    "multi_label_lora": [
+        "classify.conf",
+        "data.train=synth:900",
+        "model.objective=multi_label",
+        "model.lora_rank=4",
+        "model.lora_targets=all-linear",
+        "model.lora_dropout=0.1",
+    ],
     "mrc": ["mrc.conf", "data.train=synth:900", "train.recompute=true", "train.accumulate=2"],
     "ernie_doc": ["mrc-ernie-doc.conf", "data.train=synth:900,before=40", "model.dropout=0.1"],
+    "tag": ["tag.conf", "data.train=synth:900"],
+    "embed": ["embed.conf", "data.train=synth:900", "train.accumulate=2", "model.pooling=cls,mean"],
     "translate": ["wmt.conf", "data.train=synth:900", "answer.beam=2"],
 }
 
@@ -42,13 +52,20 @@ def for_texts(rig: Rig, config: str) -> Rig:
     return replace(rig, config=rig.config.with_name(config))
 
 
+def answer_in(line: str) -> str:
+    """An embedding is no choice, so only its loss is compared."""
+    if not line.startswith("{"):
+        return line
+    prediction = json.loads(line)
+    if "labels" in prediction:
+        return ",".join(prediction["labels"])
+    return "" if "embedding" in prediction else str(prediction.get("text") or prediction["label"])
+
+
 def dev_loss(rig: Rig, device: str, output: Path) -> tuple[float, str]:
     """The loss, and what the model answers."""
     arguments = output / "model", "synth:8,seed=2", *rig.on(device)
-    answers = [
-        json.loads(line).get("text") or json.loads(line)["label"] if line.startswith("{") else line
-        for line in rig.run("predict", *arguments).splitlines()
-    ]
+    answers = map(answer_in, rig.run("predict", *arguments).splitlines())
     return json.loads(rig.run("eval", *arguments))["loss"], "|".join(answers)
 
 

@@ -63,7 +63,9 @@ uint64_t output_model_step(const Output *output, uint64_t newest, const Retentio
  * `commit` turns the draft into this step's checkpoint. `set_model` makes model/ hold the model
  * that is in `folder`, and takes as long as a copy if that has shards; another thread can make it
  * fail sooner by setting `stop`, unless that is NULL. `prune` deletes the checkpoints that are no
- * longer needed, except that of step `in_use`, which may be NO_STEP. */
+ * longer needed, except that of step `in_use`, which may be NO_STEP.
+ *
+ * `set_model` merges any LoRA adapters into model/, and also writes them to adapter/. */
 bool output_commit(const Output *output, uint64_t step, Error *error);
 bool output_set_model(const Output *output, const char *folder, const _Atomic bool *stop,
                       Error *error);

@@ -221,7 +221,7 @@ static void close_client(Strategy *strategy)
 Strategy *pserver_client_open(Learner *learner, ProcessGroup *processes)
 {
     Client *self = memory_allocate(1, sizeof *self);
-    self->strategy = (Strategy){{look_up, fetch},
+    self->strategy = (Strategy){{look_up, fetch, NULL},
                                 learner,
                                 processes,
                                 processes->mode == MODE_SYNC ? 1 : processes->launch.trainers,

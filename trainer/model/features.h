@@ -66,6 +66,7 @@ typedef struct Features {
 
     struct MicroBatch *micro_batches; /* of packed tokens; see text/collate.h */
     size_t micro_batch_count, micro_batch_capacity;
+    const void *head_inputs; /* what a TextHead.collate_batch has added, for its loss */
 
     struct Features *challengers; /* the same batch for each of the job's other models; or NULL */
 
@@ -92,7 +93,9 @@ struct Collator {
     Device *device, *host;
     Partition slice; /* this trainer, among all trainers */
     size_t micro_batches;
-    bool uses_buckets; /* sizes are padded as bucket_size says, which changes no result */
+    size_t most_tokens; /* if not 0, there are enough micro-batches for this many in each, on
+                           average */
+    bool uses_buckets;  /* sizes are padded as bucket_size says, which changes no result */
 
     /* For sparse features. */
     size_t spare_floats[GROUPS]; /* room to leave in the staging buffer for each id */

@@ -2,23 +2,46 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
-#include "readers/sources/hf_hub.h"
 #include "readers/store/object_stream.h"
 #include "trainer/checkpoint/stored_chain.h"
+#include "trainer/model/inference/loaded.h"
+#include "trainer/model/io/hf_shards.h"
 #include "trainer/model/io/model_dir.h"
+#include "trainer/model/io/module_files.h"
 #include "trainer/model/task.h"
+#include "trainer/tasks/text/download.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { COPY_STEP = 1 << 20, BASES_KEPT = 2 };
 
-bool model_source_open(ModelSource *source, const char *name, Error *error)
+/* A model that cannot be used is refused before its weights are downloaded. */
+static bool fetch_from_hub(ModelSource *source, const char *name, const Strings *overrides,
+                           Error *error)
+{
+    HubModel model;
+    bool has_weights;
+    if (!download_settings(&model, name, "", &has_weights, error))
+        return false;
+    source->folder = model.folder;
+    if (!has_weights && !loaded_check_foreign(model.folder.text, name, overrides, error))
+        return false;
+    return download_weights(&model, error);
+}
+
+bool model_source_open(ModelSource *source, const char *name, const Strings *overrides,
+                       Error *error)
 {
     *source = (ModelSource){0};
-    if (!object_store_is_url(name))
-        return hf_hub_resolve(name, true, &source->folder, error);
+    if (hf_hub_is_name(name))
+        return fetch_from_hub(source, name, overrides, error);
+    if (!object_store_is_url(name)) {
+        snprintf(source->folder.text, sizeof source->folder.text, "%s", name);
+        return true;
+    }
     if (!object_store_check_url(name, error))
         return false;
     source->folder = temporary_template();
@@ -61,6 +84,24 @@ static bool download(const StoredObject *object, const char *path, Patience pati
            error_prefix(error, "%s", name_of(object));
 }
 
+/* Of the folders within a model, only those of sentence-transformers' modules are copied. */
+static bool download_module(const StoredObject *module, const char *to, Patience patience,
+                            Error *error)
+{
+    if (!module_file_is_listed(path_join(name_of(module), "config.json").text))
+        return true;
+    Path folder = path_join(to, name_of(module));
+    StoredObjects objects = {0};
+    bool is_copied = folder_create(folder.text, error) &&
+                     object_store_list(module->url, false, patience, &objects, error);
+    for (const StoredObject *at = objects.items; is_copied && at < objects.items + objects.count;
+         at++)
+        if (!at->status.is_folder && *name_of(at) != '.')
+            is_copied = download(at, path_join(folder.text, name_of(at)).text, patience, error);
+    stored_objects_free(&objects);
+    return is_copied;
+}
+
 /* Scoring has no use for a checkpoint's optimiser, or for that of any shard. */
 static bool download_folder(const ModelSource *source, const StoredObjects *objects, const char *to,
                             Patience patience, Error *error)
@@ -69,7 +110,9 @@ static bool download_folder(const ModelSource *source, const StoredObjects *obje
     bool is_copied = path_remove(draft.text, error) && folder_create(draft.text, error);
     for (const StoredObject *at = objects->items; is_copied && at < objects->items + objects->count;
          at++)
-        if (!at->status.is_folder && *name_of(at) != '.' && !strstr(name_of(at), STATE_TENSORS))
+        if (at->status.is_folder)
+            is_copied = download_module(at, draft.text, patience, error);
+        else if (*name_of(at) != '.' && !strstr(name_of(at), STATE_TENSORS))
             is_copied = download(at, path_join(draft.text, name_of(at)).text, patience, error);
     return is_copied && path_remove(to, error) && file_move(draft.text, to, error);
 }
@@ -117,7 +160,7 @@ static bool copy_single_model(ModelSource *source, const char *url, bool *exists
     uint64_t listing = 0;
     for (const StoredObject *at = objects.items; at < objects.items + objects.count; at++)
         listing = random_at(random_at(listing, at->status.size), (uint64_t)at->status.modified_at);
-    *exists = has_name(&objects, url, MODEL_TENSORS);
+    *exists = has_name(&objects, url, MODEL_TENSORS) || has_name(&objects, url, HF_SHARD_INDEX);
     if (is_done && *exists && listing != source->single) {
         Path folder = path_join(source->folder.text, "model");
         is_done = download_folder(source, &objects, folder.text, patience, error);

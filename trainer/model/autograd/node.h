@@ -30,6 +30,7 @@ struct TapeNode {
         Bags bags;
         Interaction interaction;
         WeightedSum weighted_sum;
+        TokenPooling pooling;
         Gather gather;
         Norm norm;
         Attention attention;

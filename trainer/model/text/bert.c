@@ -49,6 +49,7 @@ const Family family_bert = {
               [PARAMETER_OUTER] = "^encoder.layer.#.output.dense",
               [PARAMETER_LAYER_NORM] = "^encoder.layer.#.output.LayerNorm",
               [PARAMETER_POOLER] = "^pooler.dense",
+              [PARAMETER_DENSE_MODULE] = "#_Dense.linear",
               [PARAMETER_CLASSES] = "classifier",
               [PARAMETER_TOKEN_CLASSES] = "classifier",
               [PARAMETER_SPANS] = "qa_outputs"}};

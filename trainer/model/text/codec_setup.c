@@ -4,6 +4,7 @@
 #include "readers/text/windows.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* With model.parity, scoring allocates a memory for each lane that model.json says training had. */
 enum { MOST_PARITY_LANES = 1024 };
@@ -55,6 +56,8 @@ bool text_codec_set_length(TextCodec *codec, const ModelConfig *shape, const Con
                            size_t fallback, Error *error)
 {
     size_t limit = shape->positions - shape->first_position;
+    if (codec->tokenizers[0]->longest)
+        fallback = MINIMUM(fallback, codec->tokenizers[0]->longest);
     codec->longest = config->data.max_seq_len ? config->data.max_seq_len : MINIMUM(fallback, limit);
     codec->stride = config->data.doc_stride;
     codec->longest_fixed = config->data.max_query_length;
@@ -68,7 +71,7 @@ static bool check_head(const json_t *settings, const ModelConfig *shape, const T
                        Error *error)
 {
     const TextHead *head = task->variant;
-    if (model_config_has_head(settings, task) &&
+    if ((head->read_files || model_config_has_head(settings, task)) &&
         (shape->family == FAMILY_TRANSLATOR) == head->has_decoder)
         return true;
     return error_usage(error, "the model has no head for the task %s", task->name);
@@ -103,10 +106,12 @@ static bool configure_codec(TextCodec *codec, ModelConfig *shape, const json_t *
         return false;
     if (!configure_memory(codec, shape, config, error))
         return false;
+    if (head->read_files && !head->read_files(codec, shape, files, config, error))
+        return false;
     return head->configure(codec, shape, settings, config, error);
 }
 
-bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
+bool text_codec_open(TextCodec *codec, ModelConfig *shape, Schema *schema, const json_t *files,
                      const Config *config, Error *error)
 {
     codec->answerless_share = config->data.answerless;
@@ -118,7 +123,8 @@ bool text_codec_open(TextCodec *codec, ModelConfig *shape, const json_t *files,
         return false;
     override_dropout(shape, config);
     text_codec_finish(codec);
-    return true;
+    const TextRecords *records = codec->records;
+    return !records->adapt_schema || records->adapt_schema(codec, config, schema, error);
 }
 
 void text_codec_close(TextCodec *codec)
@@ -126,5 +132,7 @@ void text_codec_close(TextCodec *codec)
     if (codec->tokenizers[1] != codec->tokenizers[0])
         tokenizer_close(codec->tokenizers[1]);
     tokenizer_close(codec->tokenizers[0]);
+    free(codec->settings);
     strings_free(&codec->labels);
+    free(codec->class_weights);
 }

@@ -78,29 +78,16 @@ static bool read_family(const json_t *settings, ModelConfig *shape, Error *error
         return false;
     shape->activation = strcmp(activation, "relu") ? ACTIVATION_GELU : ACTIVATION_RELU;
     if (*activation && shape->activation == ACTIVATION_GELU && strcmp(activation, "gelu") != 0)
-        return error_usage(error, "config.json: the activation %s is not supported", activation);
+        return error_usage(
+            error,
+            "config.json: the activation %.80s is not supported; hidden_act may be gelu or relu",
+            activation);
     if (shape->family == &family_modernbert) /* which does not read this setting */
         positions = "";
-    if ((*positions && strcmp(positions, "absolute") != 0) ||
-        json_is_true(json_object_get(settings, "is_decoder")))
-        return error_usage(error,
-                           "config.json: only an encoder with absolute positions is supported");
+    if (*positions && strcmp(positions, "absolute") != 0)
+        return error_usage(error, "config.json: the position_embedding_type %.80s is not supported",
+                           positions);
     return true;
-}
-
-/* Without a problem_type, transformers takes a single output for a regression. */
-Problem model_config_problem(const json_t *settings)
-{
-    const char *type = json_get_string(settings, "problem_type");
-    const json_t *names = json_object_get(settings, "id2label");
-    size_t outputs =
-        names ? json_object_size(names) : model_config_size(settings, "num_labels", "", 2);
-    if (!strcmp(type, "multi_label_classification"))
-        return PROBLEM_MULTI_LABEL;
-    if (!strcmp(type, "regression") || outputs == 1)
-        return PROBLEM_REGRESSION;
-    return !*type || !strcmp(type, "single_label_classification") ? PROBLEM_SINGLE_LABEL
-                                                                  : PROBLEM_UNKNOWN;
 }
 
 static bool has_valid_sizes(const ModelConfig *shape)
@@ -139,7 +126,6 @@ bool model_config_read(const json_t *settings, ModelConfig *shape, Error *error)
         model_config_probability(settings, "classifier_dropout", "", shape->dropout);
     shape->token_class_dropout = shape->sequence_head_dropout;
     shape->pooling = ACTIVATION_TANH;
-    shape->problem = model_config_problem(settings);
     if (shape->family->read)
         shape->family->read(settings, shape);
     if (!has_valid_sizes(shape))
@@ -250,10 +236,16 @@ bool model_config_has_head(const json_t *settings, const Task *task)
 }
 
 /* transformers writes no id2label for two unnamed classes. */
+size_t model_config_outputs(const json_t *settings)
+{
+    const json_t *names = json_object_get(settings, "id2label");
+    return names ? json_object_size(names) : model_config_size(settings, "num_labels", "", 2);
+}
+
 void model_config_labels(const json_t *settings, Strings *labels)
 {
     const json_t *names = json_object_get(settings, "id2label");
-    for (size_t i = 0; i < (names ? json_object_size(names) : 2); i++) {
+    for (size_t i = 0, count = model_config_outputs(settings); i < count; i++) {
         char number[24];
         snprintf(number, sizeof number, "%zu", i);
         const char *name = json_get_string(names, number);

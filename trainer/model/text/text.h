@@ -27,6 +27,11 @@ typedef struct Stack {
     TextLayer *layers;
 } Stack;
 
+/* A linear layer's LoRA adapter: `a` is [rank][inputs], and `b` is [outputs][rank]. */
+typedef struct Adapter {
+    Parameter *a, *b;
+} Adapter;
+
 struct Builder;
 struct Forward;
 struct MicroBatch;
@@ -51,6 +56,19 @@ typedef struct TextHead {
     /* Runs a micro-batch through the network and the loss. Returns the logits, or NULL if they are
      * computed in blocks and not kept. */
     Tensor *(*run)(struct Forward *forward, Softmax loss);
+
+    /* The rest may be NULL. A head that has `read_files` takes its settings from other files than
+     * config.json, and fits any encoder. That function is called before `configure`. */
+    bool (*read_files)(TextCodec *codec, const ModelConfig *shape, const json_t *files,
+                       const Config *config, Error *error);
+
+    /* For a head whose examples are not single sequences, or whose loss spans micro-batches. These
+     * replace text_collate and text_loss. */
+    Collate *collate_batch;
+    void (*loss)(struct Pass *pass, const LossOptions *options);
+
+    /* Adds to what Task.describe has written. */
+    void (*describe)(const Model *model, json_t *metadata);
 } TextHead;
 
 struct TextModel {
@@ -61,6 +79,7 @@ struct TextModel {
     Stack stacks[2];
     Layer pooler, pooler_norm, head;
     ParameterId parameter_ids[MOST_PARAMETERS];
+    Adapter adapters[MOST_PARAMETERS]; /* by the index of the weight; zeroed if it has none */
 
     /* ERNIE-Doc's state, on the device. `distances` gives the row of the position table for each
      * relative distance, starting with the furthest back. In training, `memory` is

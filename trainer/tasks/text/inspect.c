@@ -15,7 +15,8 @@ bool window_walk_run(WindowWalk *walk, const Config *given, uint64_t most,
         return false;
     walk->files = training_task_of(config)->model_files(config, NULL, NULL, error);
     walk->codec.counts = walk->counts;
-    if (!walk->files || !text_codec_open(&walk->codec, &walk->shape, walk->files, config, error))
+    if (!walk->files ||
+        !text_codec_open(&walk->codec, &walk->shape, &walk->schema, walk->files, config, error))
         return false;
 
     Browsing browsing = {
@@ -66,7 +67,7 @@ static json_t *describe_window(const Inspection *inspection, const Examples *win
     for (size_t at = text->offsets[row]; at < text->offsets[row + 1]; at++) {
         uint32_t id = token_id(text->tokens[at]);
         json_array_append_new(
-            tokens, json_text(codec->tokenizers[text->segments[at]]->spellings.items[id]));
+            tokens, json_text(codec->tokenizers[text->segments[at] > 0]->spellings.items[id]));
         json_array_append_new(ids, json_count(id));
         json_array_append_new(segments, json_count(text->segments[at]));
     }
