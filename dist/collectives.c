@@ -22,7 +22,6 @@ typedef struct Staged {
     Collectives collectives;
     HostCollectives *host;
     Device *device;
-    bool sums_in_bf16;
     Bytes floats; /* a GPU's floats on their way to or from bf16 */
 
     Bucket *buckets; /* the first `started` await `finish`; all `made` keep their buffers */
@@ -42,7 +41,7 @@ static const void *floats_on_host(Staged *self, const float *data, size_t count,
     return copy;
 }
 
-static void start_bucket(Staged *self, float *data, size_t count)
+static void start_bucket(Staged *self, float *data, size_t count, bool in_bf16)
 {
     if (self->started == self->made) {
         ARRAY_RESERVE(self->buckets, self->capacity, self->made + 1);
@@ -52,10 +51,10 @@ static void start_bucket(Staged *self, float *data, size_t count)
     Bytes *sent = &bucket->call->sent;
     Call *call = &bucket->call->call;
     bucket->data = data;
-    call->kind = self->sums_in_bf16 ? CALL_SUM_BF16 : CALL_SUM_FP32;
+    call->kind = in_bf16 ? CALL_SUM_BF16 : CALL_SUM_FP32;
     call->count = count;
     call->to = host_call_reserve(&bucket->call->received, count * call_number_size(call));
-    if (self->sums_in_bf16) {
+    if (in_bf16) {
         uint16_t *rounded = host_call_reserve(sent, count * sizeof *rounded);
         bf16_narrow(rounded, floats_on_host(self, data, count, &self->floats), count);
         call->from = rounded;
@@ -65,17 +64,17 @@ static void start_bucket(Staged *self, float *data, size_t count)
     host_call_start(self->host, bucket->call);
 }
 
-static void all_reduce(Collectives *collectives, float *data, size_t count)
+static void all_reduce(Collectives *collectives, float *data, size_t count, bool in_bf16)
 {
     for (size_t first = 0; first < count; first += MOST_SUMMED)
-        start_bucket((Staged *)collectives, data + first, MINIMUM(count - first, MOST_SUMMED));
+        start_bucket((Staged *)collectives, data + first, MINIMUM(count - first, MOST_SUMMED), in_bf16);
 }
 
 static void store_sum(Staged *self, float *data, const Call *call)
 {
     Device *device = self->device;
     size_t bytes = call->count * sizeof *data;
-    if (!self->sums_in_bf16) {
+    if (call->kind == CALL_SUM_FP32) {
         device->upload(device, data, call->to, bytes);
     } else if (device->is_host) {
         bf16_widen(data, call->to, call->count);
@@ -164,7 +163,7 @@ static void close_staged(Collectives *collectives)
     free(self);
 }
 
-static Collectives *open_staged(HostCollectives *host, Device *device, bool sums_in_bf16)
+static Collectives *open_staged(HostCollectives *host, Device *device)
 {
     Staged *self = memory_allocate(1, sizeof *self);
     *self = (Staged){.collectives = {.all_reduce = all_reduce,
@@ -175,7 +174,6 @@ static Collectives *open_staged(HostCollectives *host, Device *device, bool sums
                                      .close = close_staged},
                      .host = host,
                      .device = device,
-                     .sums_in_bf16 = sums_in_bf16,
                      .rows = host_call_create(host)};
     return &self->collectives;
 }
@@ -269,7 +267,6 @@ Collectives *collectives_open(HostCollectives *host, Device *device, const Confi
     NcclSetup setup = {.device = device,
                        .rank = host->rank,
                        .size = host->size,
-                       .sums_in_bf16 = config->dist.gradient_precision == GRADIENTS_BF16,
                        .counts = &host->counts};
     Offer *offers = memory_allocate(host->size, sizeof *offers);
     bool is_chosen = exchange_offers(host, &own, offers, error) &&
@@ -280,5 +277,5 @@ Collectives *collectives_open(HostCollectives *host, Device *device, const Confi
         return NULL;
     if (plugin && by_nccl)
         return plugin->open(&setup, error);
-    return open_staged(host, device, setup.sums_in_bf16);
+    return open_staged(host, device);
 }

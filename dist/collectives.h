@@ -24,8 +24,9 @@ struct Collectives {
     const char *name; /* NULL if they are the transport's */
 
     /* Starts to replace the floats by their sum over the ranks, while the device continues with
-     * other work. Every rank gets the same bits. Do not touch the floats until `finish`. */
-    void (*all_reduce)(Collectives *collectives, float *data, size_t count);
+     * other work. Every rank gets the same bits. Do not touch the floats until `finish`. With
+     * `in_bf16` they are rounded before they are sent. */
+    void (*all_reduce)(Collectives *collectives, float *data, size_t count, bool in_bf16);
     void (*finish)(Collectives *collectives);
 
     /* Starts to move all these matrices in one call. The list must last until it is finished, which
@@ -57,7 +58,6 @@ typedef struct NcclSetup {
     Device *device;
     char id[NCCL_ID_BYTES];
     uint32_t rank, size;
-    bool sums_in_bf16;
     CallCounts *counts;
 } NcclSetup;
 

@@ -23,7 +23,6 @@ typedef struct Nccl {
     Collectives collectives;
     Device *device;
     uint32_t size;
-    bool sums_in_bf16;
     CallCounts *counts;
     Bucket *buckets; /* the first `started` await `finish`; all `made` keep their memory */
     size_t started, made;
@@ -147,11 +146,11 @@ static void *round_bucket(Nccl *self, float *data, size_t count)
     return bucket->rounded;
 }
 
-static void all_reduce(Collectives *collectives, float *data, size_t count)
+static void all_reduce(Collectives *collectives, float *data, size_t count, bool in_bf16)
 {
     Nccl *self = (Nccl *)collectives;
-    void *numbers = self->sums_in_bf16 ? round_bucket(self, data, count) : data;
-    ncclDataType_t type = self->sums_in_bf16 ? ncclBfloat16 : ncclFloat32;
+    void *numbers = in_bf16 ? round_bucket(self, data, count) : data;
+    ncclDataType_t type = in_bf16 ? ncclBfloat16 : ncclFloat32;
     self->counts->buckets++;
     begin(self);
     if (!lock_communicator(self))
@@ -280,7 +279,6 @@ static Collectives *open_nccl(const NcclSetup *setup, Error *error)
     self->collectives = (Collectives){"NCCL",     all_reduce, finish,     all_to_all, join_streams,
                                       is_healthy, poll_nccl,  abort_nccl, close_nccl};
     self->device = device;
-    self->sums_in_bf16 = setup->sums_in_bf16;
     self->counts = setup->counts;
     self->size = size;
     pthread_mutex_init(&self->lock, NULL);

@@ -169,6 +169,14 @@ def test_bf16_gradients_change_the_weights_only_by_their_rounding(launcher):
         assert sent[0] - sent[1] > 1.5 * len(weights("fp32")["deep.0.weight"])
 
 
+def test_embeddings_are_shared_in_fp32_whatever_the_gradients_precision():
+    """The first step's loss comes before any gradient is applied."""
+    for precision in "fp32", "bf16":
+        settings = "train.max_steps=1", f"dist.gradient_precision={precision}", "--trainers", 2
+        run(*text_job("embed", *settings, output=precision))
+    assert summary("bf16")["train"]["loss"] == summary("fp32")["train"]["loss"]
+
+
 def descendants_of(process):
     children = []
     for task in Path(f"/proc/{process}/task").iterdir():

@@ -85,7 +85,8 @@ static void reduce_from(Collective *self, size_t first, size_t fewest)
                            : pass->gradients + pass->gradient_count;
     if (first == self->unreduced || (size_t)(end - start) < fewest)
         return;
-    self->collectives->all_reduce(self->collectives, start, (size_t)(end - start));
+    bool in_bf16 = pass->model->config->dist.gradient_precision == GRADIENTS_BF16;
+    self->collectives->all_reduce(self->collectives, start, (size_t)(end - start), in_bf16);
     self->unreduced = first;
 }
 
@@ -216,7 +217,7 @@ static bool look_up(RemoteTables *remote, Features *features, Error *error)
 static void sum(RemoteTables *remote, float *values, size_t count)
 {
     Collectives *collectives = ((Collective *)remote)->collectives;
-    collectives->all_reduce(collectives, values, count);
+    collectives->all_reduce(collectives, values, count, false);
     collectives->finish(collectives);
 }
 
