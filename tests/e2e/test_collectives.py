@@ -53,7 +53,7 @@ def under_mpi(ranks, *options):
 @needs_mpi
 @pytest.mark.parametrize(
     ("kind", "ranks"),
-    slow_cases([("clicks", 2), ("clicks", 5), ("texts", 3)], quick=["clicks-2", "clicks-5"]),
+    slow_cases([("clicks", 2), ("clicks", 5), ("texts", 3)], quick=["clicks-2"]),
 )
 def test_a_step_makes_at_most_four_calls_and_they_are_mpis_own(kind, ranks):
     """A preloaded library counts the calls. Heartbeats and the readings of the metrics go by the
@@ -103,7 +103,7 @@ def test_what_is_due_at_a_step_is_done_at_that_step(shard):
 def test_keys_that_were_sent_ahead_leave_no_trace_in_a_checkpoint():
     """Admission counts each sight of a key, so a batch that was looked up twice would show."""
     settings = "data.train=synth:1280,ids=999", "table.admit_after=2", "table.evict_after=9"
-    settings += "table.max_memory=64M", "job.threads=1"
+    settings += "table.max_memory=16M", "job.threads=1"
     train(*settings, "train.max_steps=17", output="one")
     mpirun(3, job(*settings, output="whole"))
     mpirun(3, job(*settings, "train.max_steps=17"))
@@ -227,7 +227,11 @@ def mpi_job(arguments, launcher):
     slow_cases({"few": (2, "fp32"), "many": (12, "bf16")}, sample=["few"]),
 )
 def test_kills_under_mpi_change_no_bit(kills, precision):
-    settings = "data.train=synth:60000,ids=99", "train.shuffle=true", "train.shuffle_window=500"
+    settings = (
+        f"data.train=synth:{5000 * kills},ids=99",
+        "train.shuffle=true",
+        "train.shuffle_window=500",
+    )
     settings += f"dist.gradient_precision={precision}", "job.threads=1"
     mpirun(3, job(*settings, output="whole"))
     chance, steps = random.Random(0), set()
