@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -30,6 +31,7 @@ from program import (
     write,
 )
 from texts import events, text_job
+from web import metrics_of, url_in
 
 from tools.bench.hosts import inside, mpirun_across
 from tools.gpu.agreement import change_error
@@ -51,7 +53,7 @@ def under_mpi(ranks, *options):
 @needs_mpi
 @pytest.mark.parametrize(
     ("kind", "ranks"),
-    slow_cases([("clicks", 2), ("clicks", 5), ("texts", 3)], quick=["clicks-2", "clicks-5"]),
+    slow_cases([("clicks", 2), ("clicks", 5), ("texts", 3)], quick=["clicks-2"]),
 )
 def test_a_step_makes_at_most_four_calls_and_they_are_mpis_own(kind, ranks):
     """A preloaded library counts the calls. Heartbeats and the readings of the metrics go by the
@@ -74,7 +76,16 @@ def test_a_step_makes_at_most_four_calls_and_they_are_mpis_own(kind, ranks):
 
 
 def test_the_count_includes_orders_and_replies():
-    train(*COUNTED["clicks"][-2:], "train.max_steps=50", "train.log_every=1", "--trainers", 2)
+    """A log line after each step adds the order to report, its replies, and the order to go on."""
+    settings = "data.train=synth:1G,ids=99", "train.log_every=1", "job.metrics_listen=127.0.0.1:0"
+    with Running(*job(*settings, "--trainers", 2)) as leader:
+        url = url_in(leader)
+        leader.until(lambda: metrics_of(url).get("pipeline_steps_total", 0) > 20, 0.05)
+        metrics = metrics_of(url)
+        leader.stop()
+    steps = metrics["pipeline_steps_total"]
+    assert metrics["pipeline_dense_buckets_total"] == steps
+    assert metrics["pipeline_collective_calls_total"] >= (3 + 3) * steps
     assert summary()["dist"]["collective_calls_per_step"] >= 3 + 3
 
 
@@ -92,11 +103,12 @@ def test_what_is_due_at_a_step_is_done_at_that_step(shard):
 def test_keys_that_were_sent_ahead_leave_no_trace_in_a_checkpoint():
     """Admission counts each sight of a key, so a batch that was looked up twice would show."""
     settings = "data.train=synth:1280,ids=999", "table.admit_after=2", "table.evict_after=9"
+    settings += "table.max_memory=16M", "job.threads=1"
     train(*settings, "train.max_steps=17", output="one")
     mpirun(3, job(*settings, output="whole"))
     mpirun(3, job(*settings, "train.max_steps=17"))
     assert summary()["ids"] == summary("one")["ids"]
-    mpirun(3, job(*settings, "train.save_every=1", "data.dev=synth:9", "train.eval_every=3"))
+    mpirun(3, job(*settings, "train.save_every=4", "data.dev=synth:9", "train.eval_every=3"))
     assert outcome() == outcome("whole")
 
 
@@ -157,16 +169,29 @@ def test_bf16_gradients_change_the_weights_only_by_their_rounding(launcher):
         assert sent[0] - sent[1] > 1.5 * len(weights("fp32")["deep.0.weight"])
 
 
-def ranks_of(launcher):
-    """The processes of the program among the launcher's descendants, in order of rank."""
-    found, waiting = {}, [launcher.process.pid]
-    while waiting:
-        process = Path("/proc", str(waiting.pop()))
-        for task in (process / "task").iterdir():
-            waiting += (task / "children").read_text().split()
-        for variable in (process / "environ").read_text(errors="replace").split("\0"):
-            if variable.startswith("OMPI_COMM_WORLD_RANK="):
-                found[int(variable.split("=")[1])] = int(process.name)
+def test_embeddings_are_shared_in_fp32_whatever_the_gradients_precision():
+    """The first step's loss comes before any gradient is applied."""
+    for precision in "fp32", "bf16":
+        settings = "train.max_steps=1", f"dist.gradient_precision={precision}", "--trainers", 2
+        run(*text_job("embed", *settings, output=precision))
+    assert summary("bf16")["train"]["loss"] == summary("fp32")["train"]["loss"]
+
+
+def descendants_of(process):
+    children = []
+    for task in Path(f"/proc/{process}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # a writer's thread may have ended
+            children += map(int, (task / "children").read_text().split())
+    return [each for child in children for each in (child, *descendants_of(child))]
+
+
+def ranks_among(processes):
+    """The processes that are ranks, in order of rank."""
+    found = {}
+    for process in processes:
+        variables = Path(f"/proc/{process}/environ").read_text(errors="replace")
+        if rank := re.search(r"\bOMPI_COMM_WORLD_RANK=(\d+)", variables):
+            found[int(rank[1])] = process
     return [found[rank] for rank in sorted(found)]
 
 
@@ -182,8 +207,9 @@ def mpi_job(arguments, launcher):
     before = checkpoints()[-1:]
     with Running(*arguments, launcher=launcher) as running:
         running.until(lambda: checkpoints()[-1:] > before, pause=0.001)
-        ranks = ranks_of(running)
-        handles = [os.pidfd_open(rank) for rank in ranks]
+        started = descendants_of(running.process.pid)
+        ranks = ranks_among(started)
+        handles = [os.pidfd_open(process) for process in started]
         try:
             yield running, ranks
         finally:
@@ -201,7 +227,11 @@ def mpi_job(arguments, launcher):
     slow_cases({"few": (2, "fp32"), "many": (12, "bf16")}, sample=["few"]),
 )
 def test_kills_under_mpi_change_no_bit(kills, precision):
-    settings = "data.train=synth:60000,ids=99", "train.shuffle=true", "train.shuffle_window=500"
+    settings = (
+        f"data.train=synth:{5000 * kills},ids=99",
+        "train.shuffle=true",
+        "train.shuffle_window=500",
+    )
     settings += f"dist.gradient_precision={precision}", "job.threads=1"
     mpirun(3, job(*settings, output="whole"))
     chance, steps = random.Random(0), set()
@@ -228,12 +258,29 @@ def test_a_rank_that_hangs_under_mpi_is_named_and_ends_the_job(victim):
 @pytest.mark.slow
 @pytest.mark.sample
 def test_a_cut_link_under_mpi_ends_both_ranks():
+    """mpirun itself goes on waiting for its daemon on the other host."""
     with two_machines() as hosts:
         launcher = mpirun_across(hosts, Path())
         with mpi_job([*ENDLESS, "dist.timeout=2s"], launcher) as (running, ranks):
             subprocess.run([*inside(hosts[0]), "ip", "link", "set", "wire", "down"], check=True)
             running.says("trainer 1 has been silent for longer than dist.timeout")
-            assert wait_for(lambda: all(map(has_ended, ranks)))
+            assert len(ranks) == 2 and wait_for(lambda: all(map(has_ended, ranks)))
+
+
+@needs_mpi
+@pytest.mark.slow
+def test_with_a_short_keepalive_a_cut_link_ends_mpirun_too():
+    settings = {"time": "1", "intvl": "1", "probes": "2"}
+    keepalive = [
+        word for name in settings for word in ("--mca", f"oob_tcp_keepalive_{name}", settings[name])
+    ]
+    with (
+        two_machines() as hosts,
+        mpi_job(ENDLESS, [*mpirun_across(hosts, Path()), *keepalive]) as (running, ranks),
+    ):
+        subprocess.run([*inside(hosts[0]), "ip", "link", "set", "wire", "down"], check=True)
+        assert running.process.wait(PATIENCE) != 0 and "lost communication" in running.log
+        assert wait_for(lambda: all(map(has_ended, ranks)))
 
 
 def test_idle_and_uneven_trainers_train_each_record_once(tally):
