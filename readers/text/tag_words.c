@@ -67,7 +67,7 @@ bool tag_words_add_token(TaggedRanges *words, const Tokenizer *tokenizer, Slice 
     else if (start < end)
         is_first = !last || is_word_start(text, last->end, start, spelling);
     else
-        is_first = is_space_token(spelling) && start < text.size &&
+        is_first = is_space_token(spelling) && start < text.size && (!last || start >= last->end) &&
                    !unicode_is_space(character_at(text, start));
     if (is_first)
         tag_ranges_add(words, start, MAXIMUM(start, end));
