@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from cases import slow_cases
+from cases import marked_cases
 from emulation import ON_CUDA, needs_emulator
 from hubs import hub
 from program import Running, run, summary, weights, write
@@ -46,6 +46,7 @@ LOSSES = {
     "negatives": ["data.train=negatives", "train.smoothing=0.1"],
     "cosent": ["data.train=scores"],
     "mse": ["data.train=scores", "embed.loss=mse"],
+    "lora": ["data.train=negatives", "model.lora_rank=2", "model.lora_dropout=0.2"],
 }
 DIVISIONS = {
     "pieces": ["train.accumulate=4", "train.recompute=true"],
@@ -123,6 +124,15 @@ def test_an_encoder_without_modules_is_mean_pooled(start):
     edit(start / "config.json", architectures=["BertForMultipleChoice"])
     assert "job.task=embed" in run("predict", start, stdin="cat", status=2).stderr
     assert embeddings(start, TEXTS, "job.task=embed") == expected
+
+
+def test_max_seq_length_overrules_the_tokenizers_limit(start):
+    long = ["cat sees river " * 5]
+    whole = embeddings(start, long)
+    edit(start / "tokenizer_config.json", model_max_length=8)
+    assert embeddings(start, long) == whole
+    edit(start / "sentence_bert_config.json", max_seq_length=None)
+    assert embeddings(start, long) == embeddings(start, ["cat sees river " * 2]) != whole
 
 
 def test_prompts_go_before_texts_and_a_job_saves_them(start):
@@ -281,7 +291,7 @@ def rows(header, *columns):
 
 @pytest.mark.parametrize(
     ("content", "flags", "expected"),
-    slow_cases(
+    marked_cases(
         {
             "triplets": (rows("anchor,positive,negative", *["prose"] * 3), [], "loss = in_batch"),
             "answers": (rows("question,answer", "prose", "prose"), [], "loss = in_batch"),
@@ -293,12 +303,11 @@ def rows(header, *columns):
                 "[fields]",
             ),
         },
-        quick=["triplets", "answers", "own names", "scores", "named"],
     ),
 )
 def test_init_writes_a_job_that_trains(content, flags, expected):
     config = run("init", write("data.csv", content), *flags).stdout
-    assert "task = embed" in config and expected in " ".join(config.split(" ")), config
+    assert "task = embed" in config and expected in config
     small = "model.init=", "model.width=8", "model.layers=1", "job.threads=1", "data.dev_share=0.2"
     run("-c", write("job.conf", config), *small)
     assert ("spearman" if flags else "mrr") in summary("out/embed")["dev"]
