@@ -297,6 +297,11 @@ def rows(header, *columns):
             "answers": (rows("question,answer", "prose", "prose"), [], "loss = in_batch"),
             "own names": (rows("pos_doc,query_text", "prose", "prose"), [], "[fields]\nquery_text"),
             "scores": (rows("", "prose", "prose", "score"), ["--task", "embed"], "loss = cosent"),
+            "quality": (
+                rows("Quality,a,b", "score", "prose", "prose"),
+                ["--task", "embed"],
+                "cosent",
+            ),
             "named": (
                 rows("a,b,stars", "prose", "prose", "score"),
                 ["--task", "embed"],

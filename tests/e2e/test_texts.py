@@ -190,6 +190,7 @@ def test_kafka_trains_each_message_once_through_kills(cluster, kind, trainers):
     live += [
         *LABELS.get(kind, []),
         *["--trainers", 2] * (trainers > 1),
+        *["embed.compare_within=trainer"] * (kind == "embed" and trainers > 1),
     ]
     kill_repeatedly(live, 2)
     with Running(*live) as running:

@@ -58,7 +58,8 @@ static Column *find_score(const InitRequest *request)
         return column_sample_find(sample, request->label);
     for (Column *column = sample->columns; column < sample->columns + sample->count; column++) {
         bool is_named = column_label_rank(column) || column_is_named_rating(column) ||
-                        name_has(column->bare_name, "score similarity relatedness relevance ");
+                        name_has(column->bare_name,
+                                 "score similarity relatedness relevance quality duplicate ");
         bool is_last = column == sample->columns + sample->count - 1;
         bool is_numeric = column->distinct > 1 && column->numbers == column->total;
         if (is_numeric && (is_named || (is_last && !column_sample_has_names(sample))))
@@ -126,6 +127,11 @@ static void give_roles(ColumnSample *sample, const Choice *choice)
             continue;
         if (!choice->score && (has_names ? is_negative(column) : column_is_prose(column)))
             column_decide(column, "text", "a negative");
+        else if (!choice->score && column_label_rank(column))
+            column_warn(column,
+                        "%s is not a score, so every pair is taken as a match; data.where can keep "
+                        "only the matches",
+                        column->name);
         else if (column_is_prose(column))
             column_warn(column, "%s is prose too, but it is ignored", column->name);
     }
