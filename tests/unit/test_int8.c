@@ -36,7 +36,7 @@ static float value_at(Values kind, size_t column)
 {
     switch (kind) {
     case VALUES_UNIFORM: return draw();
-    case VALUES_OUTLIERS: return draw() * (column % 97 == 5 ? 60 : 1);
+    case VALUES_OUTLIERS: return draw() * (column % 97 == 5 ? 60.0F : 1.0F);
     case VALUES_CONSTANT: return 3;
     case VALUES_PAIRS: return column % INT8_BLOCK < 2 ? 5 : 0;
     case VALUES_ONE_HALF: return column % 4 < 2 ? 0 : 1;
