@@ -270,15 +270,16 @@ bool text_model_build(Model *model, Error *error)
         return false;
     Builder builder = {.model = model, .shape = &text->shape};
     add_stack(&builder, &text->stacks[0], false);
+    if (!text->task->has_decoder)
+        model->word_table = text->stacks[0].words;
     text->task->build(&builder, text);
     if (builder.error.kind) {
         *error = builder.error;
         return false;
     }
-    if (text->shape.family == FAMILY_ERNIE_DOC) {
-        model->type = text->shape.family->type;
+    model->type = text->shape.family->type;
+    if (text->shape.family == FAMILY_ERNIE_DOC)
         declare_memory(model);
-    }
     return lora_add_adapters(model, error);
 }
 
