@@ -113,7 +113,7 @@ void cpu_int8_linear(Device *device, const Linear *linear, const Int8Weights *we
                      .panels = divide_up(linear->outputs, weights->kernel->panel_columns),
                      .parts = 1,
                      .blocks_per_thread = round_up(band_tiles * weights->blocks, 2)};
-    job.bands = 1 + (job.row_tiles - 1) / band_tiles;
+    job.bands = MAXIMUM(divide_up(job.row_tiles, band_tiles), 1);
     if (job.bands >= threads)
         job.bands = MINIMUM(round_up(job.bands, threads), job.row_tiles);
     else

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from emulation import EMULATOR, ON_CUDA, needs_emulator
-from program import run, write
+from program import checkpoints, run, write
 from texts import evaluate, train_text, unlabelled_lines
 from web import fetch, serving
 
@@ -51,6 +51,18 @@ def test_each_familys_embeddings_are_close_to_fp32(family):
     exact, rounded = numbers_in(predict(lines)), numbers_in(predict(lines, INT8))
     assert len(exact) == 6 * 72 and rounded != exact
     assert rounded == pytest.approx(exact, abs=0.03 * max(exact))
+
+
+def test_a_checkpoints_lora_adapters_count_in_int8():
+    train_text("classify", *SHAPE, output="base")
+    lora = "model.lora_rank=4", "train.learning_rate=0.03"
+    train_text("classify", "model.init=base/model", *lora, "train.freeze=classifier*")
+    path = write("input.jsonl", "".join(unlabelled_lines("classify", 6)))
+    exact, base = (numbers_in(run("predict", each, path).stdout) for each in ("out", "base"))
+    assert exact != pytest.approx(base, abs=0.02)
+    for model in "out", f"out/checkpoints/step_{checkpoints()[-1]}":
+        rounded = numbers_in(run("predict", model, path, INT8).stdout)
+        assert rounded != exact and rounded == pytest.approx(exact, abs=0.01)
 
 
 def test_probabilities_are_close_to_fp32():

@@ -1,19 +1,23 @@
 """The server scores waiting requests for a text model together, and each gets its own answer."""
 
+import bisect
+import itertools
+import os
 import signal
 import time
 from contextlib import ExitStack, closing
 
 import pytest
 from emulation import ON_CUDA, needs_emulator
-from program import clicks, train
+from program import BUILD, Running, clicks, train
 from texts import train_text, unlabelled_lines
-from web import connect, fetch, metrics_of, serving
+from web import connect, fetch, metrics_of, serving, url_in
 
 # Wide enough that no request is quick, and so skips the queue.
 SHAPE = "model.width=64", "model.feed_forward=256", "train.max_steps=2"
 ANY_BATCH = "serve.batch_budget=60s"
 BAD = '{"text": \n'
+FAULT_CAME = "(the fault has come)"
 
 
 def answer_of(reply, text):
@@ -160,3 +164,44 @@ def test_batches_go_on_through_refusals_and_a_new_model():
                 assert "serve.max_queue" in text
             else:
                 assert answer_of(reply, text) == expected[reply.headers["X-Model-Version"]][i]
+
+
+@pytest.mark.slow
+@pytest.mark.faults
+@pytest.mark.skipif(not (BUILD / "faults.so").exists(), reason="this build is sanitized")
+def test_a_batch_that_runs_out_of_memory_is_scored_one_by_one():
+    """Fails a sample of the allocations that the server first makes after its lone requests."""
+    train_text("mrc", *SHAPE)
+    bodies = unlabelled_lines("mrc", 12)
+    arguments = "serve", "out", "--listen", "127.0.0.1:0", "job.threads=1", ANY_BATCH
+
+    def stage_of(call):
+        fault = {"LD_PRELOAD": str(BUILD / "faults.so"), "FAULT": f"allocation:{call}"}
+        with Running(*arguments, "score.precision=int8", env=os.environ | fault) as server:
+            try:
+                server.until(lambda: "loaded version" in server.log or FAULT_CAME in server.log)
+                assert FAULT_CAME not in server.log
+                server.url = url_in(server)
+                expected = alone(server, bodies)
+                joined(server)
+            except (AssertionError, OSError, KeyError):
+                assert FAULT_CAME in server.log
+            if FAULT_CAME in server.log:
+                return "alone"
+
+            def has_batched():
+                pairs = zip(at_once(server, bodies), expected, strict=True)
+                refused = [answer[:2] for answer, right in pairs if answer != right]
+                assert refused in ([], [(503, "out of memory, writing the reply\n")])
+                return joined(server)
+
+            try:
+                server.until(has_batched)
+            except ConnectionError:
+                assert FAULT_CAME in server.log and fetch(server.url, "/healthz").status == 200
+                return "connection"
+            return "batch" if FAULT_CAME in server.log else "never"
+
+    first = bisect.bisect(range(4096), False, key=lambda call: stage_of(call) != "alone", lo=1)
+    stages = map(stage_of, itertools.count(first, 1 if os.environ.get("ALL_FAULTS") else 3))
+    assert list(itertools.takewhile(lambda stage: stage != "never", stages)).count("batch") > 2
