@@ -55,6 +55,11 @@ def classifying_job():
     )
 
 
+def adapting_job():
+    lora = "model.lora_rank=2", "model.objective=multi_label", "train.class_weights=balanced"
+    return [*classifying_job(), *lora]
+
+
 def tagging_job():
     write("train.conll", "cat\tO\nnear\tO\nGlen\tB-place\n\nDale\tB-person\n\n" * 12)
     return text_job(
@@ -143,6 +148,7 @@ def sweep(kind, arguments, attempt, complete, least_stride=1):
             for prepare in (
                 click_job,
                 classifying_job,
+                adapting_job,
                 tagging_job,
                 embedding_job,
                 joining_job,

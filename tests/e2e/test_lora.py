@@ -9,7 +9,7 @@ from emulation import ON_CUDA, needs_emulator
 from killing import kill_repeatedly
 from peak_memory import measure_peak_megabytes, unsanitized
 from program import checkpoints, run, summary, weights, write
-from text_matching import assert_matches_one_process
+from text_matching import assert_matches_one_process, errors_against_one_process
 from texts import evaluate, events, text_job, text_outcome, train_text
 
 from tools.gpu.agreement import read_tensors
@@ -144,6 +144,17 @@ def test_two_trainers_match_one_process(kind, backend):
 def test_cuda_matches_the_cpu(kind):
     settings = start_from_base(kind), *EVERYWHERE
     assert_matches_one_process(kind, lambda job: run(*job, *ON_CUDA), *settings)
+
+
+@pytest.mark.slow
+@pytest.mark.cuda
+@needs_emulator
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_16_bit_activations_stay_close_to_the_cpu(precision):
+    settings = start_from_base("classify"), *EVERYWHERE, "model.objective=multi_label"
+    flags = *ON_CUDA, f"train.precision={precision}"
+    errors = errors_against_one_process("classify", lambda job: run(*job, *flags), *settings)
+    assert errors[0] < 0.01 and 0 < errors[1] < 0.2
 
 
 def test_a_frozen_weight_has_no_optimiser_state_and_may_be_trained_later():

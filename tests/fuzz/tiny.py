@@ -94,6 +94,11 @@ JOBS = {
             "key;body\n1;a b\n",
         ],
     ),
+    "lora": (
+        f"{TEXTS} job.task=classify model.tokenizer=FOLDER/merge_list model.objective=multi_label"
+        " model.lora_rank=2 model.lora_targets=all-linear train.class_weights=balanced",
+        ['{"id": 1, "text": "ab c", "labels": ["0", "1"]}\n', "id,text,labels\n1,ab,0|1\n"],
+    ),
     "ernie_doc": (
         f"{TEXTS} job.task=mrc model.type=ernie_doc model.memory=4 data.doc_stride=3"
         " model.tokenizer=FOLDER/merge_list",
