@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from foreign_models import edit, foreign_model, read, shard
 from hubs import COMMIT, Hub
-from program import Running, run, write
+from program import Running, run, summary, write
 from texts import text_job, text_outcome, train_text
+from token_texts import unigram_files
 
 NAME, NEWER, WEIGHTS = "hf:owner/name", "d" * 40, "model.safetensors"
 CACHE = Path("cache/models--owner--name")
@@ -54,6 +55,7 @@ def test_a_branch_is_followed_and_other_revisions_can_be_named(hub, models):
     assert "RevisionNotFound" in predict(hub, f"{NAME}@v1.0", status=1).stderr
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize(
     "name", ["hf:a/b/c", "hf:a/b@", "hf:a/b@../x", "hf:a/b@x/../y", "hf:a/b@x?y"]
 )
@@ -73,6 +75,7 @@ def test_the_cache_is_used_when_the_hub_fails_or_is_gone(hub, models):
     assert "warning" not in offline.stderr
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize("status", [429, 500, 503])
 def test_each_request_is_tried_again(hub, models, status):
     tries = Counter()
@@ -130,6 +133,7 @@ def test_only_the_hubs_word_that_a_file_is_missing_is_recorded(hub, models):
     assert (absent / "tokenizer.json").exists() and len(hub.asked) == 1
 
 
+@pytest.mark.no_asan
 @pytest.mark.parametrize(
     ("variables", "sent"),
     [
@@ -210,3 +214,16 @@ def test_damaged_shards_are_named(hub):
     assert f"it has no {last.name}" in predict(hub, status=1).stderr
     edit(index, weight_map={"a": "../model.safetensors"})
     assert "in the same folder" in predict(hub, "served", status=1).stderr
+
+
+@pytest.mark.distributed
+def test_the_ranks_of_a_job_download_once_and_share_a_unigram_tokenizer(hub):
+    for name, content in unigram_files().items():
+        write(f"pieces/{name}", content)
+    hub.commits[COMMIT] = foreign_model("unigram", "model.tokenizer=pieces")
+    settings = f"model.init={NAME}", "train.max_steps=3"
+    train_text("classify", *settings, "--trainers", 2, "dist.backend=zmq", env=hub.variables)
+    assert set(Counter(hub.downloads).values()) == {1}
+    train_text("classify", *settings, env=hub.variables, output="alone")
+    assert summary()["tokens"] == summary("alone")["tokens"]
+    assert summary()["train"]["loss"] == pytest.approx(summary("alone")["train"]["loss"], abs=1e-5)

@@ -98,7 +98,7 @@ def test_the_merged_model_scores_as_the_adapters_did(kind):
 
 
 @pytest.mark.kills
-@pytest.mark.parametrize("kind", slow_cases(KINDS, quick=[], sample=["classify"]))
+@pytest.mark.parametrize("kind", slow_cases(KINDS, quick=[]))
 def test_kills_change_no_bit_of_the_model_or_the_adapter(kind):
     settings = [start_from_base(kind), *EVERYWHERE, "train.epochs=3", "train.shuffle_window=150"]
     settings += [f"data.train=synth:400{',before=40' * (kind == 'ernie_doc')}"]

@@ -99,6 +99,14 @@ JOBS = {
         " model.lora_rank=2 model.lora_targets=all-linear train.class_weights=balanced",
         ['{"id": 1, "text": "ab c", "labels": ["0", "1"]}\n', "id,text,labels\n1,ab,0|1\n"],
     ),
+    "mpnet": (
+        f"{TEXTS} job.task=classify model.type=mpnet model.tokenizer=FOLDER/merge_list",
+        ['{"text": "ab c", "text_b": "a"}\n'],
+    ),
+    "modernbert": (
+        f"{TEXTS} job.task=classify model.type=modernbert model.tokenizer=FOLDER/merge_list",
+        ['{"text": "ab c", "text_b": "a"}\n'],
+    ),
     "ernie_doc": (
         f"{TEXTS} job.task=mrc model.type=ernie_doc model.memory=4 data.doc_stride=3"
         " model.tokenizer=FOLDER/merge_list",

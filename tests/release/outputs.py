@@ -60,6 +60,8 @@ def read_tensors(path, keyed_by):
     result = {}
     for name, (entry, data) in tensors.items():
         table, _, column = name.partition(".")
+        if name.endswith((".adam", ".adagrad", ".ftrl")) and not data.strip(b"\0"):
+            continue  # missing state loads as zeros, and a frozen weight no longer has any
         if data and column == "removed":
             data = b"".join(sorted(rows_of(entry, data)))
         elif data and f"{table}.keys" in keys and column != "candidates":

@@ -93,9 +93,10 @@ typedef struct Model {
 
     Parameter parameters[MOST_PARAMETERS];
     size_t parameter_count;
+    const Parameter *word_table; /* NULL, or a large parameter that only tape_gather reads */
     ModelBuffer buffers[MOST_BUFFERS];
     size_t buffer_count;
-    bool is_int8; /* model_quantize_layers has been called */
+    bool is_int8;                 /* model_quantize_layers has been called */
     bool keeps_state_in_trainers; /* from batch to batch, so parameter servers cannot train it */
 
     /* Its sparse features, if it has any. */

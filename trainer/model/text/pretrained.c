@@ -110,6 +110,10 @@ static LoadResult load_parameter(const Pretrained *source, const Parameter *para
         (source->has_other_classes &&
          (id.kind == PARAMETER_CLASSES || id.kind == PARAMETER_TOKEN_CLASSES)))
         return LOAD_MISSING;
+    /* ModernBERT has one name for the last layer of every task's head. */
+    if (id.kind == PARAMETER_SPANS && source->family == &family_modernbert &&
+        !source->has_same_task)
+        return LOAD_MISSING;
     float *values = memory_resize(NULL, parameter->rows * parameter->columns, sizeof *values);
     LoadResult result;
     if (source->file)
