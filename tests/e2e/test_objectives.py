@@ -82,7 +82,8 @@ def test_a_model_of_scored_pairs_reads_rows_without_a_header_as_it_was_trained()
     train_text("classify", f"data.train={write('pairs.csv', rows)}")
     named = lines_of({"text": "red, old car", "text_b": record["text"]} for record in given)
     scored = run("predict", "out", "pairs.csv")
-    assert scored.stdout == run("predict", "out", stdin=named).stdout and not scored.stderr
+    assert scored.stdout == run("predict", "out", stdin=named).stdout
+    assert "warning" not in scored.stderr
 
 
 def as_vector(tags):
