@@ -190,7 +190,8 @@ static void guess_columns(const Decoding *decoding, Cells *cells, Slice rows, La
             Slice cell = slice_trim(cells->items[side * (width - 1)]);
             bool is_number = cell.size && is_digit(slice_end(cell)[-1]);
             fits[side] &= cell.size <= LONGEST_LABEL &&
-                          (!decoding->labels_optional || !known || label_find(known, cell) >= 0);
+                          (!decoding->labels_optional || !known || label_find(known, cell) >= 0 ||
+                           (text_rows_gives_score(decoding) && width > 2 && is_number));
             sizes[side] += cell.size;
             numbers[side] += is_number;
             opens_with_number[side] |= is_number && !count;

@@ -40,6 +40,12 @@ size_t text_rows_wanted(const Decoding *decoding)
     return count;
 }
 
+bool text_rows_gives_score(const Decoding *decoding)
+{
+    const Strings *labels = decoding->codec ? decoding->codec->labels : NULL;
+    return labels && labels->count == 1;
+}
+
 static const char *text_name(const Decoding *decoding)
 {
     const InputLayout *trained = decoding->trained;
@@ -160,6 +166,8 @@ bool text_rows_find_separator(const Decoding *decoding, const char *input, Slice
     bool needs_columns = !decoding->schema->has_default_names && text_rows_wanted(decoding) > 1;
     bool was_csv = !strcmp(format, "csv") && !decoding->schema->has_default_names;
     *separator = needs_columns ? (Separator){"\t"} : WHOLE_LINES;
+    if (!strcmp(format, "csv") && text_rows_gives_score(decoding) && text_rows_wanted(decoding) > 1)
+        needs_columns = was_csv = true;
     if (!strcmp(format, "fasttext"))
         return true;
     if (has_tabs(text)) {

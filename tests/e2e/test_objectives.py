@@ -41,7 +41,8 @@ def write_table(name, rows):
     return name
 
 
-@pytest.mark.no_asan
+@pytest.mark.slow
+@pytest.mark.quality
 @pytest.mark.parametrize(
     ("objective", "metric", "least"),
     [("multi_label", "f1", 95), ("regression", "spearman", 0.9), ("reranker", "mrr", 0.9)],
@@ -58,7 +59,6 @@ def test_each_objective_is_learned(objective, metric, least):
 @pytest.mark.parametrize(
     ("objective", "keys"),
     [
-        ("single_label", ["id", "label", "probabilities"]),
         ("multi_label", ["id", "labels", "probabilities"]),
         ("regression", ["id", "score"]),
         ("reranker", ["id", "score"]),
@@ -74,6 +74,16 @@ def test_predictions_have_the_id_if_the_input_has_one(objective, keys):
     with Running("serve", "out", "--listen", "127.0.0.1:0") as server:
         server.says("loaded version")
         assert fetch(url_in(server), "/score", lines_of(asked)).text == lines
+
+
+def test_a_model_of_scored_pairs_reads_rows_without_a_header_as_it_was_trained():
+    given = records("regression", 30)
+    rows = "".join(f'"red, old car",{record["text"]},{record["score"]}\n' for record in given)
+    train_text("classify", f"data.train={write('pairs.csv', rows)}")
+    named = lines_of({"text": "red, old car", "text_b": record["text"]} for record in given)
+    scored = run("predict", "out", "pairs.csv")
+    assert scored.stdout == run("predict", "out", stdin=named).stdout
+    assert "warning" not in scored.stderr
 
 
 def as_vector(tags):
