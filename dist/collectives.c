@@ -67,7 +67,8 @@ static void start_bucket(Staged *self, float *data, size_t count, bool in_bf16)
 static void all_reduce(Collectives *collectives, float *data, size_t count, bool in_bf16)
 {
     for (size_t first = 0; first < count; first += MOST_SUMMED)
-        start_bucket((Staged *)collectives, data + first, MINIMUM(count - first, MOST_SUMMED), in_bf16);
+        start_bucket((Staged *)collectives, data + first, MINIMUM(count - first, MOST_SUMMED),
+                     in_bf16);
 }
 
 static void store_sum(Staged *self, float *data, const Call *call)
@@ -264,10 +265,8 @@ Collectives *collectives_open(HostCollectives *host, Device *device, const Confi
     if (by_nccl && !host->rank && !plugin->make_id(own.id, error))
         return NULL;
 
-    NcclSetup setup = {.device = device,
-                       .rank = host->rank,
-                       .size = host->size,
-                       .counts = &host->counts};
+    NcclSetup setup = {
+        .device = device, .rank = host->rank, .size = host->size, .counts = &host->counts};
     Offer *offers = memory_allocate(host->size, sizeof *offers);
     bool is_chosen = exchange_offers(host, &own, offers, error) &&
                      choose_nccl(host, offers, backend, &by_nccl, error);

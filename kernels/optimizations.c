@@ -113,7 +113,8 @@ static void check_gemm_epilogues(Device *device, Workspace *on)
                                      on->matrices[0], on->matrices[1], .y = on->results[1]});
 }
 
-/* Each size of head has kernels of its own. One is tried with a window, one with a causal mask and one with a bias. */
+/* Each size of head has kernels of its own. One is tried with a window, one with a causal mask and
+ * one with a bias. */
 static void check_attention(Device *device, Workspace *on)
 {
     float *matrices[MATRICES];
@@ -142,7 +143,8 @@ static void check_attention(Device *device, Workspace *on)
         device->attention_forward(device, &attention);
         device->attention_backward(
             device, &attention,
-            &(AttentionGradients){matrices[3], matrices[5], matrices[6], .v = matrices[7], .bias = attention.bias ? on->results[RESULTS - 1] : NULL});
+            &(AttentionGradients){matrices[3], matrices[5], matrices[6], .v = matrices[7],
+                                  .bias = attention.bias ? on->results[RESULTS - 1] : NULL});
         for (size_t i = 4; i < MATRICES; i++)
             keep_result(device, on, result++, matrices[i]);
     }

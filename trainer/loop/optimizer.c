@@ -204,8 +204,9 @@ static void update_dense(const Optimizer *optimizer, Pass *pass)
     Update dense = update_for(optimizer, KIND_DENSE, pass->tape.step);
     const Tensor *words = mark_used_words(pass, &dense);
     if (dense.squares && words)
-        used_rows_sum_squares(device, &pass->used_words, (size_t)(words->gradient - pass->gradients),
-                              pass->gradient_count, pass->gradients, optimizer->squares);
+        used_rows_sum_squares(device, &pass->used_words,
+                              (size_t)(words->gradient - pass->gradients), pass->gradient_count,
+                              pass->gradients, optimizer->squares);
     else if (dense.squares)
         device->sum_squares(device, pass->gradient_count, pass->gradients, optimizer->squares);
     for (size_t i = 0; i < model->parameter_count; i++) {
@@ -220,7 +221,8 @@ static void update_dense(const Optimizer *optimizer, Pass *pass)
         own.l1 = parameter->is_bias ? 0 : dense.l1;
         own.l2 = parameter->is_bias ? 0 : dense.l2;
         if (tensor == words)
-            used_rows_update(device, &pass->used_words, &own, parameter->value, parameter->state, tensor->gradient);
+            used_rows_update(device, &pass->used_words, &own, parameter->value, parameter->state,
+                             tensor->gradient);
         else if (is_fused)
             weight_table_add(&pass->updated,
                              (WeightTensor){parameter->value, parameter->state, tensor->gradient,

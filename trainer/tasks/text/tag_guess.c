@@ -61,8 +61,8 @@ static void reset_probe(TagProbe *probe)
     *probe = (TagProbe){.base.count_record = count_record};
 }
 
-/* Tags without positions need more evidence: a translation may have as many words as its source, and
- * a table of numbers may have blank lines. */
+/* Tags without positions need more evidence: a translation may have as many words as its source,
+ * and a table of numbers may have blank lines. */
 static bool has_tags(const TagProbe *probe, bool is_named)
 {
     const Probe *base = &probe->base;
