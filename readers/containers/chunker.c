@@ -345,12 +345,12 @@ static size_t find_record_end(const Chunker *chunker, size_t start, size_t insid
 {
     const Bytes *bytes = &chunker->chunk->bytes;
     const Decoder *decoder = chunker->part->decoder;
-    for (const char *newline;
-         (newline = memchr(bytes->data + inside, '\n', bytes->size - inside));) {
-        inside = (size_t)(newline + 1 - bytes->data);
-        size_t size = inside - start;
-        if (decoder->format->boundary(decoder, bytes->data + start, size) == size)
-            return inside;
+    size_t seen = inside;
+    for (const char *newline; (newline = memchr(bytes->data + seen, '\n', bytes->size - seen));) {
+        seen = (size_t)(newline + 1 - bytes->data);
+        size_t end = start + decoder->format->boundary(decoder, bytes->data + start, seen - start);
+        if (end > inside)
+            return end;
     }
     return bytes->size;
 }

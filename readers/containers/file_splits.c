@@ -82,7 +82,7 @@ static bool can_be_split(Stream *stream, const Config *config, char *conll)
         return false;
     const char *sample = stream_ahead(stream);
     const char *last = memrchr(sample, '\n', MINIMUM(stream_ahead_size(stream), SAMPLE_SIZE));
-    if (!last)
+    if (!last || (config->reads_conll && conll_has_sentence_ids(slice_between(sample, last + 1))))
         return false;
     *conll = find_conll_separator(config, slice_between(sample, last + 1));
     return string_equals(config->data.format, "conll") ||

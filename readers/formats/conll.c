@@ -173,8 +173,13 @@ static void decode_conll(const Decoder *base, const char *bytes, size_t size, Bl
     Sentence sentence = {.cells = {.list = &block->scratch[SCRATCH_CELLS],
                                    .unescaped = &block->scratch[SCRATCH_TEXT]}};
     row_init(&sentence.row, base->decoding, block);
-    for (Slice rest = {bytes, size}; rest.size;) {
+    for (Slice rest = {bytes, size}, id = {0}; rest.size;) {
         Place start = place_at(block, rest.text);
+        Slice id_before = id;
+        if (decoder->columns.has_ids)
+            id = conll_take_id(&rest, separator_of(decoder));
+        if (conll_is_new_id(id, id_before))
+            end_sentence(&sentence, start);
         Slice line = conll_take_line(&rest);
         block->lines++;
         if (conll_is_blank(line, separator_of(decoder)) || conll_starts_document(line)) {
@@ -185,6 +190,8 @@ static void decode_conll(const Decoder *base, const char *bytes, size_t size, Bl
             row_begin(&sentence.row, 0);
             sentence.start = start;
             sentence.has_begun = true;
+            if (id.size && decoder->id)
+                row_put_any(&sentence.row, decoder->id, id);
         }
         add_line(decoder, &sentence, line);
     }
@@ -193,10 +200,15 @@ static void decode_conll(const Decoder *base, const char *bytes, size_t size, Bl
 
 static size_t conll_boundary(const Decoder *base, const char *bytes, size_t size)
 {
-    char separator = separator_of((const ConllDecoder *)base);
+    const ConllDecoder *decoder = (const ConllDecoder *)base;
+    char separator = separator_of(decoder);
     for (size_t end = lines_boundary(base, bytes, size), start; end; end = start) {
         start = lines_boundary(base, bytes, end - 1);
         if (conll_is_blank(conll_take_line(&(Slice){bytes + start, end - start}), separator))
+            return end;
+        if (decoder->columns.has_ids &&
+            conll_is_new_id(conll_take_id(&(Slice){bytes + end, size - end}, separator),
+                            conll_take_id(&(Slice){bytes + start, end - start}, separator)))
             return end;
     }
     return 0;
@@ -218,23 +230,27 @@ static const Field *find_words_field(const Schema *schema)
 static bool check_columns(const ConllColumns *columns, const Decoding *decoding, const char *input,
                           Error *error)
 {
+    const Config *config = decoding->config;
+    size_t first = 1 + columns->has_ids, width = columns->width + columns->has_ids;
+    if (columns->has_ids && (config->data.word_column == 1 || config->data.tag_column == 1))
+        return error_usage(error, "%s: column 1 holds the ids of its sentences", input);
     if (columns->word >= columns->width)
-        return error_usage(error, "%s has %zu columns, and data.word_column is %zu", input,
-                           columns->width, columns->word + 1);
+        return error_usage(error, "%s has %zu columns, and data.word_column is %zu", input, width,
+                           columns->word + first);
     if (decoding->labels_optional)
         return true;
     if (columns->tag == NO_COLUMN)
         return error_set(error, "%s has no column of tags after its words", input);
     if (columns->tag >= columns->width)
-        return error_usage(error, "%s has %zu columns, and data.tag_column is %zu", input,
-                           columns->width, columns->tag + 1);
+        return error_usage(error, "%s has %zu columns, and data.tag_column is %zu", input, width,
+                           columns->tag + first);
     if (columns->tag == columns->word)
         return error_usage(error, "%s: column %zu holds its words, so it cannot be data.tag_column",
-                           input, columns->tag + 1);
-    if (columns->width > 2 && !decoding->is_quiet && !decoding->config->data.tag_column)
+                           input, columns->tag + first);
+    if (columns->width > 2 && !decoding->is_quiet && !config->data.tag_column)
         log_once("%s: the words are in column %zu and the tags in column %zu of %zu; "
                  "data.word_column and data.tag_column choose others",
-                 input, columns->word + 1, columns->tag + 1, columns->width);
+                 input, columns->word + first, columns->tag + first, width);
     return true;
 }
 

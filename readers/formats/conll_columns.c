@@ -91,11 +91,12 @@ bool conll_is_iob(Slice cell)
 }
 
 /* A quote is usually a word. Only a spreadsheet or a CSV writer encloses cells in quotes. */
-static Dialect find_dialect(Slice lines)
+static Dialect find_dialect(Slice lines, bool has_ids)
 {
     char separator = conll_separator(lines);
     Slice first = conll_take_line(&(Slice){lines.text, lines.size});
-    char closing[] = {'"', separator}, doubled[] = {'\n', '"', '"', '"', '"', separator};
+    char before_word = (char)(has_ids ? separator : '\n');
+    char closing[] = {'"', separator}, doubled[] = {before_word, '"', '"', '"', '"', separator};
     bool quotes = separator == ',' || separator == ';' ||
                   memmem(lines.text, lines.size, doubled, sizeof doubled) ||
                   (first.size > 2 && *first.text == '"' &&
@@ -120,6 +121,31 @@ static bool is_among(Slice cell, const char *const *names, size_t count)
         if (slice_is(cell, names[i]))
             return true;
     return false;
+}
+
+Slice conll_take_id(Slice *rest, char separator)
+{
+    Slice line = slice_take(&(Slice){rest->text, rest->size}, '\n');
+    if (!memchr(line.text, separator, line.size))
+        return (Slice){rest->text, 0};
+    Slice id = slice_take(rest, separator);
+    id = conll_take_line(&id);
+    bool is_quoted = id.size > 1 && *id.text == '"' && slice_end(id)[-1] == '"';
+    return is_quoted ? (Slice){id.text + 1, id.size - 2} : id;
+}
+
+bool conll_is_new_id(Slice id, Slice of_line_before)
+{
+    return id.size &&
+           (id.size != of_line_before.size || memcmp(id.text, of_line_before.text, id.size) != 0);
+}
+
+bool conll_has_sentence_ids(Slice lines)
+{
+    static const char *const NAMES[] = {"sentence_id", "sentence_idx", "sentence_number",
+                                        "sentence id", "sentence #",   "sent_id"};
+    char separator = conll_separator(lines);
+    return is_among(conll_take_id(&lines, separator), NAMES, COUNT_OF(NAMES));
 }
 
 static bool is_header(const Cells *cells)
@@ -154,8 +180,17 @@ static void survey_lines(Survey *survey, const Decoding *decoding, Slice lines,
     const Strings *known = decoding->codec ? decoding->codec->labels : NULL;
     char separator = *columns->dialect.separator.text;
     bool is_in_sentence = false;
-    for (Slice rest = lines; rest.size && survey->lines < MOST_SURVEYED_LINES;) {
+    Slice rest = lines, id = {0};
+    if (columns->has_ids) {
+        conll_take_line(&rest);
+        columns->preamble = (size_t)(rest.text - lines.text);
+    }
+    while (rest.size && survey->lines < MOST_SURVEYED_LINES) {
+        Slice id_before = id;
+        if (columns->has_ids)
+            id = conll_take_id(&rest, separator);
         Slice line = conll_take_line(&rest);
+        is_in_sentence &= !conll_is_new_id(id, id_before);
         is_in_sentence &= !conll_is_blank(line, separator);
         if (!is_surveyed(line, separator))
             continue;
@@ -224,10 +259,10 @@ static void choose_columns(const Survey *survey, const Config *config, ConllColu
                            counts[0].iob > counts[1].iob;
     columns->word = columns->is_numbered || starts_with_tag;
     if (config->data.word_column && columns->width > 1)
-        columns->word = config->data.word_column - 1;
+        columns->word = config->data.word_column - 1 - columns->has_ids;
 
     if (config->data.tag_column)
-        columns->tag = config->data.tag_column - 1;
+        columns->tag = config->data.tag_column - 1 - columns->has_ids;
     else if (survey->lines)
         columns->tag = prefer_known_column(survey, columns, find_tag_column(survey, columns));
     else
@@ -255,6 +290,8 @@ static bool is_likely_when_scored(const Survey *survey, const ConllColumns *colu
 static bool is_likely(const Survey *survey, const Decoding *decoding, const Sample *sample,
                       const ConllColumns *columns)
 {
+    if (columns->has_ids && survey->sentences == survey->lines)
+        return false;
     if (columns->is_numbered && columns->width >= FEWEST_TREEBANK_COLUMNS &&
         separator_is(columns->dialect.separator, '\t'))
         return true;
@@ -271,7 +308,8 @@ static bool is_likely(const Survey *survey, const Decoding *decoding, const Samp
 ConllColumns conll_columns_detect(const Decoding *decoding, const Sample *sample)
 {
     Slice lines = lines_of(sample);
-    ConllColumns columns = {.dialect = find_dialect(lines)};
+    bool has_ids = conll_has_sentence_ids(lines);
+    ConllColumns columns = {.dialect = find_dialect(lines, has_ids), .has_ids = has_ids};
     Survey survey = {0};
     survey_lines(&survey, decoding, lines, &columns);
     choose_columns(&survey, decoding->config, &columns);

@@ -8,6 +8,7 @@ enum { NO_COLUMN = MAX_FIELDS };
 
 typedef struct ConllColumns {
     Dialect dialect;
+    bool has_ids;     /* each line starts with its sentence's id, which is not among the columns */
     size_t width;     /* of most lines */
     size_t word, tag; /* counted from 0; `tag` may be NO_COLUMN */
     size_t preamble;  /* the bytes up to the end of a header, if there is one */
@@ -20,6 +21,17 @@ ConllColumns conll_columns_detect(const Decoding *decoding, const Sample *sample
 
 /* What separates the columns in these lines: a tab, a space, a comma or a semicolon. */
 char conll_separator(Slice lines);
+
+/* Whether the first line is a header whose first name is such as sentence_id. */
+bool conll_has_sentence_ids(Slice lines);
+
+/* Takes the next line's first cell and the separator after it. The cell is empty if the line has no
+ * separator. */
+Slice conll_take_id(Slice *rest, char separator);
+
+/* Whether a line with this id starts a sentence. A sentence's later lines repeat its id, or have
+ * none. */
+bool conll_is_new_id(Slice id, Slice of_line_before);
 
 /* Takes the next line, trimmed and without a BOM. */
 Slice conll_take_line(Slice *rest);

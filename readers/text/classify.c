@@ -64,9 +64,12 @@ static bool adapt_schema(const TextCodec *codec, const Config *config, Schema *s
 
 static bool refuse_repeated(const TextCodec *codec, const Field *field, Error *error)
 {
-    bool may_be_list = (field->roles & ROLE_LABEL) && codec->objective == OBJECTIVE_SINGLE_LABEL;
-    return error_set(error, "field %.80s: it has more than one value%s", field->name,
-                     may_be_list ? ", which needs model.objective = multi_label" : "");
+    const char *remedy = "";
+    if ((field->roles & ROLE_LABEL) && codec->objective == OBJECTIVE_SINGLE_LABEL)
+        remedy = ", which needs model.objective = multi_label";
+    else if ((field->roles & ROLE_LABEL) && codec->objective == OBJECTIVE_REGRESSION)
+        remedy = ", which needs a name for each in model.labels";
+    return error_set(error, "field %.80s: it has more than one value%s", field->name, remedy);
 }
 
 /* With no [fields], a record may have several cells with default names. Logs which ones are

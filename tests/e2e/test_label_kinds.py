@@ -52,6 +52,17 @@ def test_true_classes_give_none(labels):
     assert "warning" not in train_on(labels)
 
 
+def test_half_stars_with_a_decimal_comma_are_classes():
+    assert "9 classes" in train_on([f"{step / 2:g}".replace(".", ",") for step in range(2, 11)])
+
+
+def test_lists_of_scores_are_not_taken_for_labels():
+    scores = [[step / 4, 5 - step / 8] for step in range(20)]
+    assert "model.objective = regression" in train_on(scores, status=2)
+    assert "model.labels" in train_on(scores, "model.objective=regression", status=1)
+    assert "2 outputs" in train_on(scores, "model.objective=regression", "model.labels=a,b")
+
+
 def foreign_model(biases=None, **settings):
     """A classifier as transformers saves one. With `biases`, those are its logits for any text."""
     train_on(["cheap", "fast", "loud"], output="own")

@@ -80,6 +80,23 @@ WORD_LAYOUTS = {
     "CoNLL-U": conll(
         "{number}\t{word}\t_\t{tag}\t_\t_\t0\troot\t_\t_", "# sent_id = 1\n# text = a\tb\n"
     ),
+    "sentence ids": table(
+        [
+            ("sentence_id", "words", "labels"),
+            *((number, *pair) for number, each in enumerate(SENTENCES) for pair in each),
+        ]
+    ),
+    "first words with ids": table(
+        [
+            ("Sentence #", "Word", "POS", "Tag"),
+            *(
+                ("" if place else f"Sentence: {number}", word, "NN", tag)
+                for number, each in enumerate(SENTENCES)
+                for place, (word, tag) in enumerate(each)
+            ),
+        ],
+        delimiter="\t",
+    ),
     "commas": spreadsheet(),
     "semicolons": spreadsheet(delimiter=";"),
     "quoted tabs": spreadsheet(delimiter="\t"),
@@ -337,12 +354,13 @@ def test_a_head_is_kept_if_it_has_the_tags_of_the_data():
     "text",
     [
         *(WORD_LAYOUTS[name] for name in ("WNUT", "CoNLL-2003", "commas", "JSON", "pandas")),
+        *(WORD_LAYOUTS[name] for name in ("sentence ids", "first words with ids")),
         WORD_LAYOUTS["CoNLL-U"].replace("B-", "N").replace("I-", "V").replace("\tO\t", "\tX\t"),
         lines_of({"tokens": w, "ner_tags": list(map(TAGS.index, t))} for w, t in LISTS),
         lines_of({"forms": [f"w{word}" for word in w], "bio": t} for w, t in LISTS),
         *(lines_of(SPAN_LAYOUTS[name](*t) for t in TEXTS) for name in ("doccano", "Label Studio")),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_init_recognises_tags(text):
     made = run("init", write("data", text))
@@ -350,6 +368,35 @@ def test_init_recognises_tags(text):
     write("made.conf", made.stdout)
     counted = run("inspect", "-c", "made.conf", "model.init=", "data.dev_share=", "-n", 0)
     assert json.loads(counted.stdout)["records"] == len(SENTENCES)
+
+
+def test_init_leaves_texts_with_a_class_to_classify():
+    texts = [f"Ann has the old red shirt number {number} on" for number in range(40)]
+    sizes = "".join(f"{text}\tsize_{'SML'[number % 3]}\n" for number, text in enumerate(texts))
+    intents = lines_of(
+        {"text": text, "label": "ab"[number % 2], "entities": objects_of([(0, 3, "PER")])}
+        for number, text in enumerate(texts)
+    )
+    for content in sizes, intents:
+        assert "task = classify" in run("init", write("data", content)).stdout
+    assert "task = tag" in run("init", "data", "--task", "tag").stdout
+
+
+@pytest.mark.no_asan
+def test_a_table_with_sentence_ids_is_read_in_whole_sentences():
+    rows = "".join(f"{number},Ann,B-PER\n{number},Lee,I-PER\n" * 9 for number in range(4000))
+    write("data", "sentence_id,word,tag\n" + rows)
+    job = "data.train=data", VOCABULARY
+    counted = run("inspect", *text_job("tag", *job, "data.shard=splits"), "-n", 0)
+    assert json.loads(counted.stdout)["records"] == 4000
+
+    train_text("tag", *job, "train.max_steps=1")
+    lines = objects(run("predict", "out", stdin="sent_id,word\na,Ann\na,Lee\nb,Bob\n").stdout)
+    assert [(line["id"], len(line["tags"])) for line in lines] == [("a", 2), ("b", 1)]
+    quoted = windows(
+        "tag", VOCABULARY, f"data.train={write('q', WORD_LAYOUTS['first words with ids'])}"
+    )
+    assert quoted[0]["tokens"].count('"') == 1
 
 
 def test_init_takes_the_list_that_label_names():

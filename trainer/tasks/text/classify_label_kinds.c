@@ -27,7 +27,7 @@ static bool is_decimal(const char *text, bool *has_fraction)
 /* A scale of half stars has ten classes. Whole numbers may be the ids of any number of classes, and
  * a list of two ids such as 3,27 differs from a decimal comma only by the longer lists beside it.
  */
-static bool look_like_scores(const Strings *classes)
+bool classes_look_like_scores(const Strings *classes)
 {
     enum { LONGEST_SCALE = 11 };
     size_t numbers = 0;
@@ -137,13 +137,27 @@ static bool are_printed_lists(const Strings *classes)
     return has_other_size;
 }
 
+/* Whether all are such as 3 or 3,5: half stars with a decimal comma, and no lists of ids. */
+static bool are_half_steps(const Strings *classes)
+{
+    for (size_t i = 0; i < classes->count; i++) {
+        const char *class = classes->items[i], *fraction = class + strspn(class, "0123456789");
+        if (*fraction && strcmp(fraction, ",5") != 0 &&
+            !label_is_marker((Slice){class, strlen(class)}))
+            return false;
+    }
+    return true;
+}
+
 /* A space, a plus or a slash is too weak a sign of a list. */
 Objective classes_suggest_objective(const Strings *classes, bool has_several)
 {
     if (has_several || are_printed_lists(classes))
         return OBJECTIVE_MULTI_LABEL;
-    if (look_like_scores(classes))
+    if (classes_look_like_scores(classes))
         return OBJECTIVE_REGRESSION;
+    if (are_half_steps(classes))
+        return OBJECTIVE_SINGLE_LABEL;
     char separator = classes_find_separator(classes);
     return separator && strchr(",;|", separator) ? OBJECTIVE_MULTI_LABEL : OBJECTIVE_SINGLE_LABEL;
 }

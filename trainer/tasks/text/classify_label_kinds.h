@@ -8,6 +8,9 @@
  */
 Objective classes_suggest_objective(const Strings *classes, bool has_several);
 
+/* Whether they are many different numbers, some with a fraction. */
+bool classes_look_like_scores(const Strings *classes);
+
 /* What stands between the tags, if the classes seem to be lists of tags; or 0. */
 char classes_find_separator(const Strings *classes);
 

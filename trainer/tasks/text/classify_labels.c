@@ -166,7 +166,11 @@ static bool find_listed_labels(ModelDraft *draft, const Premises *premises, Text
     else
         name_outputs(premises, &listed.labels, &draft->labels);
     strings_free(&listed.labels);
-    return is_read;
+    if (!is_read || !listed.are_scores || head->objective != OBJECTIVE_MULTI_LABEL)
+        return is_read;
+    error_usage(error, "each record has a list of scores, and each value would become a label");
+    return error_hint(error, "Set model.objective = regression, and name the scores in "
+                             "model.labels, as in fluency,grammar.");
 }
 
 static bool find_labels(ModelDraft *draft, const Premises *premises, TextCodec *head, Error *error)

@@ -3,6 +3,7 @@
 #include "pipeline/base/memory.h"
 #include "readers/formats/labels.h"
 #include "readers/text/classify_targets.h"
+#include "trainer/tasks/text/classify_label_kinds.h"
 #include "trainer/tasks/text/data_scan.h"
 
 #include <stdlib.h>
@@ -49,6 +50,8 @@ bool classify_survey_lists(const Config *config, const TextCodec *codec, ListedL
     bool is_read = data_scan_run(&survey.scan, config, error);
     bool are_multi_hot =
         survey.shortest == survey.longest && !survey.has_other_items && survey.has_non_list;
+    listed->are_scores = !are_multi_hot && survey.shortest == survey.longest &&
+                         survey.longest > 1 && classes_look_like_scores(&survey.scan.labels);
     if (codec->objective != OBJECTIVE_MULTI_LABEL || are_multi_hot) {
         listed->vector_size = survey.longest;
     } else {

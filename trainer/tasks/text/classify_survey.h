@@ -8,6 +8,7 @@ typedef struct ListedLabels {
     Strings labels; /* sorted; none if the lists are vectors */
     size_t
         vector_size; /* if not 0, each list is a vector of so many numbers, one for each output */
+    bool are_scores; /* the lists are equally long, and hold numbers with fractions */
 } ListedLabels;
 
 /* `codec` has only its objective and its separator. */

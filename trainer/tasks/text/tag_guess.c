@@ -20,8 +20,8 @@ static const char TRAIN_SECTION[] =
 /* Start from a zeroed one. */
 typedef struct TagProbe {
     Probe base;
-    size_t readable, with_spans, with_several_words, with_word_lists; /* records */
-    size_t words, typed_tags, numbered_tags;
+    size_t readable, with_spans, with_several_words, with_word_lists, with_class; /* records */
+    size_t words, typed_tags, numbered_tags, outside_tags;
 } TagProbe;
 
 static void count_sentence(TagProbe *probe, const TagSentence *sentence)
@@ -33,6 +33,7 @@ static void count_sentence(TagProbe *probe, const TagSentence *sentence)
     for (size_t i = 0; i < sentence->words.count; i++) {
         Slice tag = sentence->words.items[i].label;
         probe->typed_tags += iob_is_typed(tag);
+        probe->outside_tags += iob_is_outside(tag);
         probe->numbered_tags += label_number(tag) >= 0 || tag_is_ignored(tag);
         if (probe->base.labels.count <= MOST_PLAIN_TAGS)
             *vocabulary_add(&probe->base.labels, tag) = 0;
@@ -40,6 +41,17 @@ static void count_sentence(TagProbe *probe, const TagSentence *sentence)
     if (probe->base.text.size < MOST_TEXT)
         bytes_print(&probe->base.text, "%.*s\n", (int)MINIMUM(sentence->text.size, LONGEST_EXCERPT),
                     sentence->text.text);
+}
+
+/* Whether it has a text with one label, as an utterance has its intent beside its slots. */
+static bool has_class(const Encoding *encoding)
+{
+    size_t texts = 0, labels = 0;
+    for (const Cell *cell = encoding->cells; cell < encoding->cells + encoding->count; cell++) {
+        texts += (cell->field->roles & ROLE_TEXT) && !cell->field->is_per_word;
+        labels += !strcmp(cell->field->name, "label");
+    }
+    return texts == 1 && labels == 1;
 }
 
 static void count_record(Probe *probe, const Encoding *encoding)
@@ -50,6 +62,7 @@ static void count_record(Probe *probe, const Encoding *encoding)
         has_list |= (cell->field->roles & ROLE_TEXT) && cell->field->is_per_word;
     probe->records++;
     ((TagProbe *)probe)->with_word_lists += has_list;
+    ((TagProbe *)probe)->with_class += has_class(encoding);
     if (tag_sentence_read(&sentence, encoding, &(Error){0}))
         count_sentence((TagProbe *)probe, &sentence);
     tag_sentence_free(&sentence);
@@ -62,7 +75,8 @@ static void reset_probe(TagProbe *probe)
 }
 
 /* Tags without positions need more evidence: a translation may have as many words as its source,
- * and a table of numbers may have blank lines. */
+ * and a table of numbers may have blank lines. A table of texts with classes such as size_L has
+ * neither blank lines nor the tag O. */
 static bool has_tags(const TagProbe *probe, bool is_named)
 {
     const Probe *base = &probe->base;
@@ -74,7 +88,7 @@ static bool has_tags(const TagProbe *probe, bool is_named)
         return false;
     bool is_conll = !strcmp(base->layout.format, "conll");
     if (probe->typed_tags)
-        return true;
+        return !is_conll || probe->outside_tags || base->records > 1;
     if (!probe_mostly(base, probe->with_word_lists))
         return false;
     if (is_conll && 2 * probe->numbered_tags > probe->words)
@@ -139,6 +153,7 @@ bool tag_recognises(const InitRequest *request)
     Choice choice;
     bool found =
         (!request->label && has_usual_records(&probe, request)) || choose_columns(request, &choice);
+    found &= !probe_mostly(&probe.base, probe.with_class);
     probe_free(&probe.base);
     return found;
 }
