@@ -377,13 +377,13 @@ void launch_sum_bias_partials(Launcher *launcher, const Attention *job,
 {
     if (gradients->bias)
         LAUNCH(sum_bias_partials, blocks_for(BIAS_BUCKETS * job->heads * WARP), BLOCK, launcher,
-               *job, *gradients, tile, attention_grid(job, job->most_queries, tile).y, partials);
+               *job, *gradients, tile, attention_tiles(job->most_queries, tile), partials);
 }
 
 /* The tensor cores have fewer tiles than these kernels. */
 size_t attention_partials(const Attention *job)
 {
-    size_t tiles = job->bias ? job->sequences * attention_grid(job, job->most_queries, TILE).y : 0;
+    size_t tiles = job->bias ? job->sequences * attention_tiles(job->most_queries, TILE) : 0;
     return (job->queries + tiles * BIAS_BUCKETS) * job->heads;
 }
 

@@ -5,9 +5,14 @@
 #include "kernels/cuda/numbers.cuh"
 
 /* CUDA refuses a grid with a side of zero. A tile with no rows does nothing. */
+static inline size_t attention_tiles(size_t rows, size_t tile)
+{
+    return rows ? (rows + tile - 1) / tile : 1;
+}
+
 static inline dim3 attention_grid(const Attention *job, size_t rows, size_t tile)
 {
-    return dim3((unsigned)job->sequences, rows ? (unsigned)((rows + tile - 1) / tile) : 1,
+    return dim3((unsigned)job->sequences, (unsigned)attention_tiles(rows, tile),
                 (unsigned)job->heads);
 }
 

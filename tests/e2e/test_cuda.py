@@ -119,6 +119,7 @@ def test_too_little_gpu_memory_names_the_setting_to_lower():
             "translate replays exactly",
             "dlrm has the cpu's first outputs",
             "ernie_doc has the cpu's first outputs",
+            "modernbert mrc has the cpu's first outputs",
             "dcn2 matches the cpu",
             "dlrm matches the cpu",
             "deepfm matches the cpu",

@@ -76,9 +76,7 @@ def test_a_parameter_server_matches_one_process(name):
 @pytest.mark.distributed
 @pytest.mark.cuda
 @needs_emulator
-@pytest.mark.parametrize(
-    "name", slow_cases(["mpnet", "modernbert"], sample=["mpnet", "modernbert"])
-)
+@pytest.mark.parametrize("name", slow_cases(["mpnet", "modernbert"], sample=["mpnet"]))
 def test_nccl_ranks_match_one_process(name):
     kind, *settings = JOBS[name]
     assert_matches_one_process(kind, lambda job: run(*job, *ON_CUDA, "--trainers", 2), *settings)
