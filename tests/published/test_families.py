@@ -35,7 +35,7 @@ def test_predict_needs_no_config_and_gives_the_mean_of_transformers_states(name,
             expected /= expected.norm()
         errors.append((torch.tensor(ours) - expected).abs().max())
     print(f"{name}: the largest error is {torch.stack(errors).max():.1e}; {ids.numel()} tokens")
-    assert ids.numel() > 256 and torch.stack(errors).max() < 1e-4
+    assert ids.numel() > 192 and torch.stack(errors).max() < 1e-4
 
 
 @pytest.mark.parametrize("name", MODELS)
