@@ -102,7 +102,7 @@ static Tensor *run(Forward *forward, Softmax loss)
     if (text->shape.pools_mean)
         x = tape_pooling(forward->tape,
                          (TokenPooling){POOLING_MEAN, forward->batch.count,
-                                   .offsets = forward->batch.sequences[0].offsets},
+                                        .offsets = forward->batch.sequences[0].offsets},
                          x);
     if (text->shape.has_pooler_dropout)
         x = forward_dropout(forward, text->pooler.weight, x, dropout, row_keys);
@@ -216,7 +216,10 @@ static bool predict(Predictor *base, const Examples *records, Features *collated
         double *results = self->results + record * outputs;
         for (size_t i = 0; i < outputs; i++)
             results[i] /= self->windows[record];
-        note_begin_line(records, record, &predictions->lines);
+        if (self->base.codec.objective == OBJECTIVE_SINGLE_LABEL)
+            bytes_print(&predictions->lines, "{");
+        else
+            note_begin_line(records, record, &predictions->lines);
         append_result(&predictions->lines, &self->base.codec, results);
         bytes_print(&predictions->lines, "}\n");
     }
