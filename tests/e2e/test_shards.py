@@ -281,6 +281,13 @@ def stalled_job(stalled_path, *settings):
             leader.stop()
 
 
+def test_the_lock_is_synced_before_the_other_processes_read_its_owner():
+    """On NFS they would otherwise take job.output for another folder."""
+    with stalled_job("out/.lock"):
+        assert int(Path("out/.lock").read_text()) > 0
+        os.remove("stall")
+
+
 def published_step():
     return json.loads((link(links()[-1]) / "model.json").read_text())["step"] if links() else 0
 

@@ -95,7 +95,11 @@ static bool take_lock(Output *output, Error *error)
         usleep(LOCK_PAUSE_MICROSECONDS);
     }
     int size = snprintf(owner, sizeof owner, "%-12d\n", getpid());
-    return file_write_at(output->lock, path.text, owner, (size_t)size, 0, error);
+    if (!file_write_at(output->lock, path.text, owner, (size_t)size, 0, error))
+        return false;
+
+    /* The file stays open, so on NFS the other machines would not see the owner without a sync. */
+    return fsync(output->lock) == 0 || error_system(error, "cannot write %s", path.text);
 }
 
 Output output_at(const Config *config)
