@@ -1,9 +1,12 @@
 """The Downpour server's update rules, against their formulas."""
 
 import math
+from array import array
 from pathlib import Path
 
 import pytest
+from cases import slow_cases
+from fuzz import tiny
 from program import summary, train, weights, write
 
 from tools.gpu.agreement import read_tensors
@@ -18,6 +21,12 @@ def downpour(log, *settings):
     config = write("job.conf", FIELDS)
     train("data.train=log.csv", "data.header=false", "--fresh", *settings, config=config)
     return weights()
+
+
+def raw_values(path, tensor, code):
+    header, data = tiny.split_tensors(path.read_bytes())
+    first, end = header[tensor]["data_offsets"]
+    return array(code, data[first:end])
 
 
 def test_adagrad_uses_the_mean_gradient_over_the_shows_of_an_id():
@@ -56,6 +65,30 @@ def test_scores_decay_daily_and_rare_or_stale_ids_are_deleted():
     ]:
         downpour(log, *daily, *settings)
         assert summary()["ids"] == ids
+
+
+@pytest.mark.parametrize("servers", slow_cases([3, 1], ["3"]))
+def test_the_statistics_of_each_id_come_through_a_reshard(servers):
+    """Each epoch is one step. Id N has N shows in it, of which one is a click."""
+    write("log.csv", "".join(f"1,{n}\n" + f"0,{n}\n" * (n - 1) for n in range(1, 13)))
+    settings = "data.train=log.csv", "data.header=false", "train.batch_size=99", "model.type=linear"
+    config = write("job.conf", FIELDS)
+
+    def statistics(output, second_servers):
+        train(*settings, "dist.servers=2", config=config, output=output)
+        again = "train.epochs=2", f"dist.servers={second_servers}"
+        assert "resuming" in train(*settings, *again, config=config, output=output).stderr
+        folder = Path(output, "checkpoints/step_2")
+        keys, rows = [], []
+        for shard in range(second_servers):
+            keys += raw_values(folder / f"shard_{shard}.model.safetensors", "wide_table.keys", "q")
+            state = folder / f"shard_{shard}.optimizer.safetensors"
+            rows += raw_values(state, "wide_table.downpour", "f")
+        return {key: rows[7 * i : 7 * i + 7] for i, key in enumerate(keys)}
+
+    resharded = statistics("out", servers)
+    assert sorted(row[:2] for row in resharded.values()) == [[2 * n, 2] for n in range(1, 13)]
+    assert resharded == statistics("same", 2)
 
 
 def test_only_ids_with_a_score_are_published():
