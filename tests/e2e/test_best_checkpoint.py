@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
+from emulation import ON_CUDA, needs_emulator
 from program import checkpoints, clicks, run, summary, train, weights, write
 from texts import evaluate, events, train_text
 
@@ -49,6 +50,30 @@ def test_with_patience_the_job_stops_and_keeps_the_best(launch):
     saved = evaluate("out/model", "dev.tsv")
     for data in "dev", "test":
         assert summary()[data]["auc"] == saved["auc"] == pytest.approx(best["auc"], abs=1e-6)
+
+
+@pytest.mark.distributed
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "launch",
+    [
+        ["dist.trainers=3", "publish.every=1h"],
+        ["dist.backend=ps", "dist.servers=2", "dist.mode=async"],
+        pytest.param(["dist.trainers=2", *ON_CUDA], marks=needs_emulator),
+    ],
+    ids=["ranks", "async", "cuda"],
+)
+def test_the_holders_load_a_best_checkpoint_that_other_processes_saved(launch):
+    """Dev's labels are the opposite of the truth, so the model gets worse there as it learns."""
+    rows = Path("dev.tsv").read_text().splitlines(keepends=True)
+    write("dev.tsv", "".join(str(1 - int(row[0])) + row[1:] for row in rows[:200]))
+    settings = *OVERFITTING, "train.eval_every=4", "train.patience=99", "job.threads=1"
+    train(*settings, "train.max_steps=8", "dist.trainers=4")
+    train(*settings, "train.max_steps=24", *launch)
+    assert step_of_model() < summary()["steps"]
+    saved = evaluate("out/model", "dev.tsv")
+    assert summary()["test"]["loss"] == pytest.approx(saved["loss"], abs=1e-6)
+    assert summary()["ids"] > len(weights()["table.keys"])
 
 
 def test_patience_alone_evaluates_after_each_epoch_and_resumes_exactly():

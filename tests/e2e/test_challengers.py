@@ -215,8 +215,7 @@ def test_among_several_trainers(shared):
     assert results("binned")["difference"] == pytest.approx(expected, abs=1e-8)
     assert bits("same") == bits() and results("same")["difference"] == 0
     del models["same"]
-    if "data.shard=splits" not in shared:  # whose batches differ from run to run
-        assert_each_is_as_alone(models, lambda *own, output: job(*settings, *own, output=output))
+    assert_each_is_as_alone(models, lambda *own, output: job(*settings, *own, output=output))
 
 
 @pytest.mark.distributed

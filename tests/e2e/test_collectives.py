@@ -21,6 +21,7 @@ from program import (
     ROOT,
     Running,
     checkpoints,
+    clicks,
     job,
     outcome,
     run,
@@ -97,6 +98,23 @@ def test_what_is_due_at_a_step_is_done_at_that_step(shard):
     assert checkpoints() == [13, 26, 39, 41]
     assert [event["step"] for event in events("dev")] == [11, 22, 33, 41]
     assert [event["step"] for event in events("train")] == [7, 14, 21, 28, 35, 41]
+
+
+@pytest.mark.parametrize("backend", slow_cases(["zmq", "ps"], ["zmq"]))
+@pytest.mark.no_asan
+def test_a_step_waits_for_a_trainer_that_reads_its_split_slowly(backend):
+    """Blank lines delay one trainer's first batch, and then its first batch after the resume."""
+    rows, pause = clicks(160).splitlines(keepends=True), "\n" * 1_000_000
+    write("logs/a.tsv", clicks(160, "--seed", 2))
+    write("logs/b.tsv", "".join(rows))
+    settings = ["data.train=logs", "data.shard=splits", "train.batch_size=32", "job.threads=1"]
+    settings += ["dist.trainers=2", f"dist.backend={backend}"]
+    train(*settings, output="quick")
+    write("logs/b.tsv", "".join([*rows[:8], pause, *rows[8:56], pause, *rows[56:]]))
+    train(*settings, "train.max_steps=3")
+    train(*settings)
+    assert summary()["steps"] == summary("quick")["steps"] == 10
+    assert weights() == weights("quick")
 
 
 @needs_mpi

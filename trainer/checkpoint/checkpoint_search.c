@@ -18,14 +18,6 @@ static void send_order(const Output *output, ProcessGroup *processes, Ranks rank
     process_group_order(processes, ranks, ORDER_START, &order, sizeof order);
 }
 
-/* With as many holders as shards, each verifies the shard that it is about to load. */
-static Partition own_shards(const ProcessGroup *processes)
-{
-    if (!process_group_holds_rows(processes))
-        return PARTITION_EMPTY;
-    return (Partition){processes->launch.rank, processes->holders.end};
-}
-
 static void keep_first_error(void *context, Message *reply)
 {
     Error *first = context, reported;
@@ -43,7 +35,7 @@ static bool try_step(const Output *output, ProcessGroup *processes, uint64_t ste
     bool is_shared = processes && model_dir_has_shards(found->folder.text);
     if (is_shared)
         send_order(output, processes, processes->holders, step);
-    if (checkpoint_open(found, is_shared ? own_shards(processes) : ALL_SHARDS, damage))
+    if (checkpoint_open(found, is_shared ? process_group_shards(processes) : ALL_SHARDS, damage))
         *damage = (Error){0};
     if (is_shared &&
         !process_group_collect(processes, processes->holders, keep_first_error, damage, error))
@@ -115,7 +107,7 @@ static void verify_own_shards(const Output *output, ProcessGroup *processes, uin
     Checkpoint *candidate = memory_allocate(1, sizeof *candidate);
     candidate->folder = output_checkpoint(output, step);
     Error damage;
-    if (checkpoint_open(candidate, own_shards(processes), &damage))
+    if (checkpoint_open(candidate, process_group_shards(processes), &damage))
         damage = (Error){0};
     checkpoint_close(candidate);
     free(candidate);

@@ -182,6 +182,14 @@ static Report combine_reports(const Coordinator *self)
     return all;
 }
 
+/* The leader begins no step that would block on its own input, so its loop still sees signals. */
+static bool is_awaiting_input(Worker *worker)
+{
+    const Batch *batch;
+    return !worker->processes->has_live_inputs && !worker->own.has_ended &&
+           step_peek(worker->stepper, true, &batch) == NEXT_IDLE;
+}
+
 /* Trainers that share each batch all have the same batches, so the leader alone finds out whether
  * there is another. */
 static bool take_step(Worker *worker, Error *error)
@@ -193,7 +201,7 @@ static bool take_step(Worker *worker, Error *error)
         return worker_step_async(worker, error);
     }
     if (worker->processes->has_splits)
-        return step_together(worker, NULL, false, error);
+        return is_awaiting_input(worker) || step_together(worker, NULL, false, error);
 
     Batch *batch;
     Error input_error;

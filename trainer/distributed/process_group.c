@@ -82,6 +82,7 @@ bool process_group_choose_shard(ProcessGroup *processes, const Config *config, b
         processes->has_splits = is_unrepeatable || config->dist.global_shuffle;
     else
         processes->has_splits = config->data.shard == SHARD_SPLITS;
+    processes->has_live_inputs = is_unrepeatable;
     if (is_unrepeatable && !processes->has_splits)
         return error_usage(error, "data.shard = rows needs inputs that every trainer can read "
                                   "identically; a live one, or stdin, needs splits");
@@ -128,6 +129,13 @@ bool process_group_is_server(const ProcessGroup *processes)
 bool process_group_holds_rows(const ProcessGroup *processes)
 {
     return !processes || processes->launch.rank < processes->holders.end;
+}
+
+Partition process_group_shards(const ProcessGroup *processes)
+{
+    if (!process_group_holds_rows(processes))
+        return PARTITION_EMPTY;
+    return (Partition){processes->launch.rank, processes->holders.end};
 }
 
 uint32_t process_group_gpu(const ProcessGroup *processes)

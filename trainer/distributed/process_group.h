@@ -18,7 +18,8 @@ typedef struct ProcessGroup {
     Messenger *messenger;
     HostCollectives host;
     DistMode mode;
-    bool has_splits; /* each trainer has inputs of its own, and not a slice of every batch */
+    bool has_splits;      /* each trainer has inputs of its own, and not a slice of every batch */
+    bool has_live_inputs; /* a stream or stdin, which may have nothing to read for a long time */
     uint32_t leader;
     Ranks all, trainers;
     Ranks holders;    /* of the embedding rows: the servers, or else the trainers */
@@ -31,6 +32,10 @@ typedef struct ProcessGroup {
 
 /* Connects to the other processes. Sets `processes` to NULL if this is the job's only process. */
 bool process_group_open(ProcessGroup **processes, const Config *config, Error *error);
+
+/* The shards of a checkpoint that this process verifies. With as many holders as shards, that is
+ * the one that it loads. */
+Partition process_group_shards(const ProcessGroup *processes);
 
 /* Settles has_splits. `is_unrepeatable` says that an input cannot be read by every trainer. */
 bool process_group_choose_shard(ProcessGroup *processes, const Config *config, bool is_unrepeatable,

@@ -17,6 +17,7 @@ typedef enum MessageKind {
     ORDER_SCORE,           /* Strategy.assist */
     ORDER_STOP_CHALLENGER, /* challengers_stop */
     ORDER_GUARD,           /* asks to run a GuardCommand */
+    ORDER_LOAD,            /* asks to load a checkpoint's weights: held_weights.h */
     ORDER_STOP, /* with the signal that stopped the job, so that no process exits as if done */
     KIND_REPLY,
     KIND_PART_DONE, /* one for each DraftKind */

@@ -3,6 +3,7 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
+#include "trainer/checkpoint/held_weights.h"
 #include "trainer/distributed/pserver.h"
 #include "trainer/loop/challengers.h"
 #include "trainer/telemetry/input_status.h"
@@ -67,7 +68,8 @@ static bool is_valid_order(const Worker *worker, const Message *order)
 {
     enum {
         FOR_SERVERS = KIND_BIT(ORDER_REPORT) | KIND_BIT(ORDER_PART) | KIND_BIT(ORDER_FORGET) |
-                      KIND_BIT(ORDER_GUARD) | KIND_BIT(ORDER_STOP_CHALLENGER) | KIND_BIT(ORDER_STOP)
+                      KIND_BIT(ORDER_GUARD) | KIND_BIT(ORDER_STOP_CHALLENGER) |
+                      KIND_BIT(ORDER_LOAD) | KIND_BIT(ORDER_STOP)
     };
     if (order->from != worker->processes->leader || order->kind == ORDER_START)
         return false;
@@ -87,6 +89,8 @@ static bool handle_order(Worker *worker, Snapshots *snapshots, Message *order, b
     }
     if (kind == ORDER_PART)
         return snapshot_begin_requested_part(snapshots, order, error);
+    if (kind == ORDER_LOAD)
+        return held_weights_load_requested(snapshots, order, error);
     if (kind == ORDER_GUARD) {
         uint64_t command = wire_get_count(order);
         order->is_malformed |= !snapshots->rollback || command >= GUARD_COMMANDS;

@@ -60,7 +60,8 @@ void worker_divide_data(const Worker *worker, LoaderOptions *loading)
         loading->preparer.prepare = NULL;
 }
 
-/* As Lookahead.peek. With splits, a trainer that has no batch yet takes part with an empty one. */
+/* As Lookahead.peek. A trainer takes part with an empty batch if its splits have ended, or if they
+ * are live and have no batch yet. */
 static bool peek(void *context, Features **features)
 {
     Worker *worker = context;
@@ -72,6 +73,8 @@ static bool peek(void *context, Features **features)
     }
     bool has_examples = peeked->next == NEXT_BATCH && peeked->batch->examples.count;
     *features = has_examples ? peeked->batch->features : NULL;
+    if (peeked->next == NEXT_IDLE)
+        return worker->processes->has_live_inputs;
     return peeked->next == NEXT_BATCH || worker->processes->has_splits;
 }
 
@@ -160,13 +163,22 @@ static bool report_fewer_batches(const Worker *worker, Error *error)
                             "needs them to be the same");
 }
 
-/* With splits: whether this trainer brings its next batch, if it has one, to this step. */
-static bool may_fetch(const Worker *worker, bool only_mid_window)
+/* Takes this trainer's batch for a step with splits. It waits for an input that is not live, so
+ * that the batches of a step do not depend on how fast each trainer reads. */
+static bool fetch_from_splits(Worker *worker, bool only_mid_window, Batch **batch, Error *error)
 {
-    if (only_mid_window)
-        return worker_is_mid_window(worker);
-    const Peeked *peeked = &worker->peeked;
-    return peeked->turn != worker->processes->lookahead.turn || peeked->next != NEXT_IDLE;
+    if (only_mid_window && !worker_is_mid_window(worker))
+        return true;
+    if (worker->processes->has_live_inputs) {
+        const Peeked *peeked = &worker->peeked;
+        bool has_announced_none =
+            peeked->turn == worker->processes->lookahead.turn && peeked->next == NEXT_IDLE;
+        return has_announced_none || fetch(worker, worker->waits_for_batch, batch, error);
+    }
+    while (!*batch && !worker->own.has_ended)
+        if (!fetch(worker, true, batch, error))
+            return false;
+    return true;
 }
 
 /* The leader's loop has work to do after such a batch. */
@@ -185,8 +197,7 @@ bool worker_step_sync(Worker *worker, Batch *batch, bool only_mid_window, Error 
         if (worker->own.has_ended)
             return report_fewer_batches(worker, error);
     }
-    if (worker->processes->has_splits && may_fetch(worker, only_mid_window) &&
-        !fetch(worker, worker->waits_for_batch, &batch, error))
+    if (worker->processes->has_splits && !fetch_from_splits(worker, only_mid_window, &batch, error))
         return false;
     bool has_examples = batch && batch->examples.count;
     Features *features = has_examples && !passes_over(worker)

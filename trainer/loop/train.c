@@ -445,7 +445,7 @@ static bool choose_final_model(Loop *loop, json_t *results, Error *error)
         json_object_update(results, loop->last_dev);
     }
     uint64_t step;
-    if (!validation_use_saved(&loop->validation, job->output.model.text, &step, error))
+    if (!validation_use_final(&loop->validation, &step, error))
         return false;
     if (retention->model && !(state->guard.passes_over && step == state->step))
         log_info("the model is that of step %" PRIu64 ", which was the best on dev", step);

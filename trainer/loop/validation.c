@@ -4,6 +4,7 @@
 #include "pipeline/base/memory.h"
 #include "pipeline/base/signals.h"
 #include "readers/sources/sources.h"
+#include "trainer/checkpoint/held_weights.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/tasks/evaluate.h"
@@ -110,7 +111,7 @@ bool validation_run(Validation *validation, HeldOut data, json_t *results, Error
 
 /* Dense weights are simply overwritten. The learner's tables may have rows that the saved model
  * lacks, or be spread over processes, so a model with tables is loaded beside the learner's. */
-bool validation_use_saved(Validation *validation, const char *folder, uint64_t *step, Error *error)
+static bool use_saved(Validation *validation, const char *folder, uint64_t *step, Error *error)
 {
     Learner *learner = validation->learner;
     Model *model = learner->model;
@@ -132,6 +133,18 @@ bool validation_use_saved(Validation *validation, const char *folder, uint64_t *
     return loaded;
 }
 
+bool validation_use_final(Validation *validation, uint64_t *step, Error *error)
+{
+    const Snapshots *snapshots = validation->snapshots;
+    const TrainState *state = validation->learner->state;
+    if (!held_weights_are_replaceable(snapshots))
+        return use_saved(validation, snapshots->output->model.text, step, error);
+    *step = output_model_step(snapshots->output, state->step, &state->best.retention);
+    validation->saved_step = *step;
+    validation->coordinator = NULL;
+    return *step == state->step || held_weights_load(snapshots, *step, error);
+}
+
 /* A challenger is evaluated at the step of the champion's model/, if it had started by then. It is
  * read from the checkpoint unless this process has all its weights of that step. */
 static bool evaluate_challenger(Validation *validation, Challenger *challenger, Error *error)
@@ -144,8 +157,8 @@ static bool evaluate_challenger(Validation *validation, Challenger *challenger, 
     uint64_t step = best > learner->first_step ? best : last;
     Path checkpoint = output_checkpoint(validation->snapshots->output, step);
     if ((challenger->strategy || step != last) &&
-        !validation_use_saved(validation, output_challenger(checkpoint.text, challenger->name).text,
-                              &step, error))
+        !use_saved(validation, output_challenger(checkpoint.text, challenger->name).text, &step,
+                   error))
         return false;
     challenger->held_out = json_object();
     return validation_run(validation, HELD_OUT_DEV, challenger->held_out, error) &&

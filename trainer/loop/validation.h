@@ -32,5 +32,6 @@ bool validation_run(Validation *validation, HeldOut data, json_t *results, Error
  * that cannot be evaluated gets a warning. */
 void validation_run_challengers(const Validation *of_champion);
 
-/* From now on it evaluates the weights in this folder, whose step it sets. Training has ended. */
-bool validation_use_saved(Validation *validation, const char *folder, uint64_t *step, Error *error);
+/* From now on it evaluates the job's model/, whose step it sets. Training has ended, and is saved.
+ */
+bool validation_use_final(Validation *validation, uint64_t *step, Error *error);
