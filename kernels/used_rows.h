@@ -1,7 +1,7 @@
-/* A text model's word embeddings are one dense parameter, of which a job may use few rows. A row that
- * has never been used has a gradient and an optimiser's state of zeros, so a step only decays its
- * weights. These CPU operations skip the rest of the work on such rows. They give the same bits as
- * Device.clear, Device.sum_squares and Device.update. */
+/* A text model's word embeddings are one dense parameter, of which a job may use few rows. A row
+ * that has never been used has a gradient and an optimiser's state of zeros, so a step only decays
+ * its weights. These CPU operations skip the rest of the work on such rows. They give the same bits
+ * as Device.clear, Device.sum_squares and Device.update. */
 #pragma once
 
 #include "kernels/device.h"

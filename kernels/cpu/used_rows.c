@@ -41,7 +41,8 @@ static void mark_tile(void *argument, size_t tile, int thread)
     for (size_t row = tile * TILE_ROWS; row < end_of_tile(job, tile); row++) {
         const char *bytes = (const char *)(job->given + row * width);
         if (!job->used->is_used[row])
-            job->used->is_used[row] = *bytes || memcmp(bytes, bytes + 1, width * sizeof(float) - 1) != 0;
+            job->used->is_used[row] =
+                *bytes || memcmp(bytes, bytes + 1, width * sizeof(float) - 1) != 0;
     }
 }
 
@@ -76,10 +77,11 @@ static void update_tile(void *argument, size_t tile, int thread)
         while (end < last && is_used[end] == is_used[first])
             end++;
         if (is_used[first])
-            job->cpu->kernels->update(&job->update, job->used->rows * width, job->written, job->state,
-                                      job->given, first * width, end * width);
+            job->cpu->kernels->update(&job->update, job->used->rows * width, job->written,
+                                      job->state, job->given, first * width, end * width);
         else if (decayed != 1)
-            job->cpu->rows->scale_and_shift((end - first) * width, decayed, -0.0F, job->written + first * width);
+            job->cpu->rows->scale_and_shift((end - first) * width, decayed, -0.0F,
+                                            job->written + first * width);
     }
 }
 
@@ -105,7 +107,8 @@ static bool is_unused(const SquareTiles *job, size_t first, size_t count)
     if (!used || first < job->start || first + count > job->start + used->rows * used->width)
         return false;
     size_t row = (first - job->start) / used->width;
-    return !memchr(used->is_used + row, true, divide_up(first + count - job->start, used->width) - row);
+    return !memchr(used->is_used + row, true,
+                   divide_up(first + count - job->start, used->width) - row);
 }
 
 static void run_squares(void *argument, size_t tile, int thread)
@@ -113,7 +116,8 @@ static void run_squares(void *argument, size_t tile, int thread)
     (void)thread;
     const SquareTiles *job = argument;
     double sum = 0;
-    for (size_t at = tile * SQUARES_TILE; at < MINIMUM((tile + 1) * SQUARES_TILE, job->count); at += SQUARES_RUN) {
+    for (size_t at = tile * SQUARES_TILE; at < MINIMUM((tile + 1) * SQUARES_TILE, job->count);
+         at += SQUARES_RUN) {
         size_t count = MINIMUM(SQUARES_RUN, job->count - at);
         if (!is_unused(job, at, count))
             sum += job->cpu->rows->dot(count, job->x + at, job->x + at);
