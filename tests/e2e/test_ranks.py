@@ -1,10 +1,11 @@
 """/metrics, the summary and the report cover every process of a job, and name the slowest."""
 
+import time
 from pathlib import Path
 
 import pytest
 from counting_model import numbered
-from launchers import finish, roles, team
+from launchers import roles, team
 from program import clicks, job, summary, write
 from web import metrics_of, url_in
 
@@ -26,9 +27,15 @@ def by_rank(metrics, name):
 @pytest.mark.parametrize("slow", [0, 2])
 def test_the_trainer_whose_input_stalls_is_named_the_slowest(slow):
     write("log", clicks(3200))
-    arguments = job("data.train=pipe:cat log; sleep $PAUSE; cat log", "data.shard=rows")
-    variables = [{"PAUSE": "2" if rank == slow else "0"} for rank in range(3)]
-    finish([*arguments, "model.type=linear"], roles(0, 3), variables)
+    stalling = "data.train=pipe:cat log; until test -e $GATE; do sleep 0.1; done; cat log"
+    arguments = job(stalling, "data.shard=rows", "model.type=linear", "train.log_every=10")
+    variables = [{"GATE": "open" if rank == slow else "log"} for rank in range(3)]
+    with team(arguments, roles(0, 3), variables) as members:
+        members[0].says(r"step 90\b")
+        time.sleep(2)
+        write("open", "")
+        for member in members:
+            member.ends(0)
     described = summary()["dist"]
     assert described["slowest"].startswith(f"trainer {slow} ")
     ranks = list(described["ranks"].values())
