@@ -27,3 +27,6 @@ bool text_rows_check_header(const Decoding *decoding, const char *input, Slice t
 /* Fails if the layout would give a model of single texts a pair, or take a text for the label. */
 bool text_rows_check_cells(const Decoding *decoding, const char *input, Slice rows,
                            const Layout *layout, Error *error);
+
+/* Whether the model has a single output, so that any number may be its label. */
+bool text_rows_gives_score(const Decoding *decoding);

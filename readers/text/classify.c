@@ -16,8 +16,7 @@
 static const TextFields FIELDS = {
     .usual = {{"text", "text,text_a,text1,sentence1,premise,question1,#1 String,question,sentence,"
                        "review,content,comment," SECOND_TEXT_NAMES},
-              {"label", LABEL_NAMES},
-              {"id", "id"}},
+              {"label", LABEL_NAMES}},
     .roles = ROLE_LABEL,
     .fewest_texts = 1,
     .needed = "a label, and one text or two",
@@ -35,9 +34,17 @@ static bool scores_pairs(Objective objective)
     return objective == OBJECTIVE_RERANKER || objective == OBJECTIVE_REGRESSION;
 }
 
+/* The lines of a model for one class stay as the first release printed them. */
+static bool repeats_id(Objective objective)
+{
+    return objective == OBJECTIVE_MULTI_LABEL || scores_pairs(objective);
+}
+
 bool classify_build_schema(Schema *schema, const Config *config, Error *error)
 {
     TextFields fields = FIELDS;
+    if (repeats_id(config->model.objective))
+        fields.usual[2] = (UsualFields){"id", "id"};
     if (scores_pairs(config->model.objective)) {
         fields.usual[0] = SCORED_TEXTS;
         fields.usual[1].names = LABEL_NAMES ",relevance";
@@ -47,7 +54,7 @@ bool classify_build_schema(Schema *schema, const Config *config, Error *error)
 
 static bool adapt_schema(const TextCodec *codec, const Config *config, Schema *schema, Error *error)
 {
-    if (!schema->has_default_names || !scores_pairs(codec->objective))
+    if (!schema->has_default_names || !repeats_id(codec->objective))
         return true;
     Config stated = *config;
     stated.model.objective = codec->objective;
@@ -95,7 +102,11 @@ static bool encode(const TextCodec *codec, const Encoding *encoding, const Slice
     size_t wanted = schema->has_default_names ? 1 : schema->texts;
     if (count < wanted || count > 2)
         return encoding_refuse_texts(count, wanted == 2 ? "two" : "one or two", error);
-    note_add_id(encoding);
+    if (count == 1 && codec->objective == OBJECTIVE_RERANKER)
+        log_once("warning: a reranker scores pairs, and a record has one text; put a tab between "
+                 "the two, or name them query and passage");
+    if (repeats_id(codec->objective))
+        note_add_id(encoding);
     if (!check_choice(codec, encoding, error) || !classify_read_labels(codec, encoding, error))
         return false;
     if (texts[1].size && codec->tokenizers[0]->has_no_pairs)

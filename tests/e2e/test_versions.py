@@ -1,6 +1,7 @@
 """Files of every format version still open. Each archive in formats/ was written by the program of
 its time, from a few made-up rows, and is never written again. keep_version.py makes them."""
 
+import json
 import re
 import tarfile
 from pathlib import Path
@@ -32,12 +33,22 @@ def pieces(text):
     return [float(part) if i % 2 else part for i, part in enumerate(parts)]
 
 
+def without_new_metrics(printed, kept):
+    today, then = json.loads(printed), json.loads(kept)
+    if today.keys() == then.keys():
+        return printed
+    return json.dumps({name: today[name] for name in then}) + "\n"
+
+
 def assert_scores(model, step):
     (rows,) = [path for path in ("rows.csv", "rows.jsonl") if Path(path).exists()]
     for command, name in {"predict": "at_step", "eval": "metrics_at_step"}.items():
         if (kept := Path(f"{name}_{step}.txt")).exists() or command == "predict":
             expected = pytest.approx(pieces(kept.read_text()), abs=1e-6, rel=1e-4)
-            assert pieces(run(command, model, rows).stdout) == expected
+            printed = run(command, model, rows).stdout
+            if command == "eval":
+                printed = without_new_metrics(printed, kept.read_text())
+            assert pieces(printed) == expected
 
 
 def test_its_model_scores_the_same():

@@ -147,7 +147,9 @@ def test_probabilities_and_metrics_of_text_pairs_match_transformers(data, family
         assert (
             torch.tensor([list(one["probabilities"].values()) for one in found]) - expected
         ).abs().max() < 1e-5
-    assert evaluate("out/model", sample) == pytest.approx(
+    measured = evaluate("out/model", sample)
+    keys = "loss", "accuracy", "f1", "examples", "bad_records"
+    assert {key: measured[key] for key in keys} == pytest.approx(
         {
             "loss": float(torch.nn.functional.nll_loss(expected.log(), labels)),
             "accuracy": float((expected.argmax(1) == labels).float().mean()),

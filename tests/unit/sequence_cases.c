@@ -391,11 +391,16 @@ static void check_used_rows(UpdateRule rule, size_t width, float decay)
     size_t count = ROWS * width, all = count + (size_t)2 * START;
     UsedRows used = {ROWS, width, zeros(ROWS, sizeof(bool))};
     float *gradients = randoms(all), *table = memset(gradients + START, 0, count * sizeof(float));
-    float *weights[] = {randoms(count), randoms(count)}, *states[] = {zeros(2 * count, 4), zeros(2 * count, 4)};
+    float *weights[] = {randoms(count), randoms(count)},
+          *states[] = {zeros(2 * count, 4), zeros(2 * count, 4)};
     uint32_t numbers[GATHERED] = {NO_ROW};
     memcpy(weights[1], weights[0], count * sizeof(float));
     double squares[2];
-    Update update = {rule, &(StepRates){0.1F, 1e-8F, 0.5F, 0.5F}, 1, decay, 0, 0.9F, 0.99F, .squares = squares, .clip = 1};
+    Update update = {rule,     &(StepRates){0.1F, 1e-8F, 0.5F, 0.5F},
+                     1,        decay,
+                     0,        0.9F,
+                     0.99F,    .squares = squares,
+                     .clip = 1};
     for (size_t step = 0; step < 4; step++) {
         used_rows_clear(device, &used, table);
         for (size_t i = 0; i < count; i++)
@@ -535,6 +540,7 @@ int run_sequence_cases(void)
                                        cmocka_unit_test(test_softmax_loss),
                                        cmocka_unit_test(test_top_k),
                                        cmocka_unit_test(test_16_bit_activations),
-                                       cmocka_unit_test(test_clearing_and_clipping), cmocka_unit_test(test_skipping_unused_rows_changes_no_bit)};
+                                       cmocka_unit_test(test_clearing_and_clipping),
+                                       cmocka_unit_test(test_skipping_unused_rows_changes_no_bit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,15 +5,26 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A metric that falls below this share of its best gets a warning, unless the loss has improved:
  * early in training a metric near zero jumps about. */
 static const double COLLAPSED_SHARE = 0.7;
 
+/* Values are compared to the digits of metrics.jsonl, so that one read from there ties with its
+ * equal. */
+static double as_logged(double value)
+{
+    char text[32];
+    snprintf(text, sizeof text, "%.9g", value);
+    return strtod(text, NULL);
+}
+
 bool dev_score_beats(DevScore score, DevScore other)
 {
-    if (score.value != other.value)
+    if (as_logged(score.value) != as_logged(other.value))
         return score.value > other.value;
     return isnan(other.loss) ? !isnan(score.loss) : score.loss < other.loss;
 }
@@ -67,7 +78,8 @@ bool best_checkpoint_record(BestCheckpoint *best, uint64_t step, const char *met
 {
     bool is_first = !best->retention.model;
     best->evaluated = step;
-    best->stale = is_first || score.value > best->score.value ? 0 : best->stale + 1;
+    best->stale =
+        is_first || as_logged(score.value) > as_logged(best->score.value) ? 0 : best->stale + 1;
     if (is_first || dev_score_beats(score, best->score)) {
         best->retention.model = step;
         best->score = score;

@@ -445,7 +445,7 @@ static bool choose_final_model(Loop *loop, json_t *results, Error *error)
         json_object_update(results, loop->last_dev);
     }
     uint64_t step;
-    if (!validation_use_saved(&loop->validation, job->output.model.text, &step, error))
+    if (!validation_use_final(&loop->validation, &step, error))
         return false;
     if (retention->model && !(state->guard.passes_over && step == state->step))
         log_info("the model is that of step %" PRIu64 ", which was the best on dev", step);
@@ -528,7 +528,6 @@ static void restate_best_score(Loop *loop)
 {
     BestCheckpoint *best = &loop->state->best;
     const json_t *dev = loop->history->best_dev;
-    best->score.value = best_metric_round(best->score.value);
     if (best->retention.model && best->metric != best_metric_hash(loop->settings)) {
         double merit = best_metric_merit(loop->settings, dev);
         best->score.value = isnan(merit) ? -INFINITY : merit;
