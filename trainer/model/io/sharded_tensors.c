@@ -11,6 +11,10 @@
 /* Part 0 is the file itself, and part N + 1 is shard N. */
 enum { OWN_PART = 0 };
 
+/* So many shards stay open, and can be read after a running job has removed their checkpoint. A
+ * process may have only 1,024 descriptors, so any further shard is opened when it is read. */
+enum { MOST_KEPT_OPEN = 128 };
+
 /* The bytes of one array that lie in one part. */
 typedef struct Extent {
     uint64_t start, size; /* within the data of the joined file */
@@ -27,7 +31,9 @@ typedef struct ShardReader {
     Extent *extents; /* in order of `start`, without gaps */
     size_t extent_count, extent_capacity;
 
-    TensorFile open_shard; /* the one that was read last, without its header */
+    /* These have no headers. */
+    TensorFile kept[MOST_KEPT_OPEN];
+    TensorFile open_shard; /* of the others, the one that was read last */
     size_t open_part;
 } ShardReader;
 
@@ -38,12 +44,14 @@ static int open_part(const ShardReader *self, size_t part, Path *path, Error *er
     return file_open_regular(self->handle, name.text, path->text, error);
 }
 
-/* The part's file, which stays open until another shard is asked for. */
+/* The result is valid until the next call. */
 static const TensorFile *use_part(ShardReader *self, const TensorFile *file, size_t part,
                                   Error *error)
 {
     if (part == OWN_PART)
         return file;
+    if (part <= MOST_KEPT_OPEN)
+        return &self->kept[part - 1];
     if (!self->open_shard.path || self->open_part != part) {
         tensors_close(&self->open_shard);
         Path path;
@@ -92,6 +100,8 @@ static bool read_extents(const TensorFile *file, void *to, size_t size, uint64_t
 static void close_reader(TensorReader *reader)
 {
     ShardReader *self = (ShardReader *)reader;
+    for (size_t i = 0; i < MOST_KEPT_OPEN; i++)
+        tensors_close(&self->kept[i]);
     tensors_close(&self->open_shard);
     close(self->handle);
     free(self->extents);
@@ -168,7 +178,12 @@ static bool list_shard(ShardReader *self, Listing *listing, size_t part, Error *
     TensorFile shard;
     bool is_listed = tensors_open(&shard, descriptor, path.text, error) &&
                      list_part(self, listing, &shard, part, error);
-    tensors_close(&shard);
+    json_decref(shard.header);
+    shard.header = NULL;
+    if (part <= MOST_KEPT_OPEN)
+        self->kept[part - 1] = shard;
+    else
+        tensors_close(&shard);
     return is_listed;
 }
 

@@ -1,7 +1,6 @@
 /* Reads a tensor file and its shards (shard_manifest.h) as one file. Arrays of the same name are
  * concatenated: first that of the file itself, and then each shard's in order. So the code that
- * loads a model needs no notion of shards. Only the headers are held in memory, and one shard is
- * open at a time. */
+ * loads a model needs no notion of shards. Only the headers are held in memory. */
 #pragma once
 
 #include "pipeline/base/partition.h"
