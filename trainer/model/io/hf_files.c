@@ -24,6 +24,14 @@ void hf_files_set(json_t *files, const char *name, const char *content, size_t s
     json_object_set_new(files, name, json_stringn_nocheck(size ? content : "", size));
 }
 
+void hf_files_set_json(json_t *files, const char *name, const json_t *content, bool indented)
+{
+    Bytes text = {0};
+    json_append(&text, content, indented);
+    hf_files_set(files, name, text.data, text.size);
+    bytes_free(&text);
+}
+
 bool hf_files_add(json_t *files, const char *name, const char *path, Error *error)
 {
     Bytes content = {0};

@@ -8,6 +8,7 @@
 const char *hf_file_name(size_t index);
 
 void hf_files_set(json_t *files, const char *name, const char *content, size_t size);
+void hf_files_set_json(json_t *files, const char *name, const json_t *content, bool indented);
 bool hf_files_add(json_t *files, const char *name, const char *path, Error *error);
 
 /* Reads those files that the folder has. ERNIE-Doc's ernie_config.json counts as its config.json.

@@ -430,10 +430,7 @@ float embed_loss_scale(const SentenceModel *model, const Config *config)
 /* Takes ownership of the value. */
 static void set_file(json_t *files, const char *name, json_t *value)
 {
-    Bytes text = {0};
-    json_append(&text, value, true);
-    hf_files_set(files, name, text.data, text.size);
-    bytes_free(&text);
+    hf_files_set_json(files, name, value, true);
     json_decref(value);
 }
 

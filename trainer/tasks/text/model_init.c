@@ -189,10 +189,7 @@ static bool finish_settings(ModelDraft *draft, Error *error)
         shape.family == FAMILY_ERNIE_DOC ? 0 : shape.positions - shape.first_position;
     if (!tokenizer_state_length(draft->files, config->data.max_seq_len, positions, error))
         return false;
-    Bytes text = {0};
-    json_append(&text, draft->settings, true);
-    hf_files_set(draft->files, "config.json", text.data, text.size);
-    bytes_free(&text);
+    hf_files_set_json(draft->files, "config.json", draft->settings, true);
     return true;
 }
 
@@ -204,12 +201,9 @@ static void add_tokenizer_json(json_t *files, Slice vocabulary)
         "\"unk_token\": \"[UNK]\", \"cls_token\": \"[CLS]\", \"sep_token\": \"[SEP]\", "
         "\"mask_token\": \"[MASK]\"}\n";
     json_t *tokenizer = wordpiece_describe_learned(vocabulary);
-    Bytes text = {0};
-    json_append(&text, tokenizer, false);
-    hf_files_set(files, "tokenizer.json", text.data, text.size);
+    hf_files_set_json(files, "tokenizer.json", tokenizer, false);
     hf_files_set(files, "tokenizer_config.json", SETTINGS, strlen(SETTINGS));
     json_decref(tokenizer);
-    bytes_free(&text);
 }
 
 void model_init_learn_wordpiece(const ModelDraft *draft)

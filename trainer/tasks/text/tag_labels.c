@@ -116,14 +116,6 @@ static bool choose_labels(ModelDraft *draft, Error *error)
     return true;
 }
 
-static void store_file(json_t *files, const char *name, const json_t *content, bool indented)
-{
-    Bytes text = {0};
-    json_append(&text, content, indented);
-    hf_files_set(files, name, text.data, text.size);
-    bytes_free(&text);
-}
-
 /* Byte-level BPE must put a space before each word that it gets alone, or the words would have
  * other tokens than in running text. The setting is saved, so transformers then does the same. */
 static bool add_prefix_space(json_t *files, Error *error)
@@ -136,11 +128,11 @@ static bool add_prefix_space(json_t *files, Error *error)
                                   : json_object_get(files, "merges.txt") != NULL;
     if (is_read && is_byte_level) {
         json_object_set_new(options, "add_prefix_space", json_true());
-        store_file(files, "tokenizer_config.json", options, true);
+        hf_files_set_json(files, "tokenizer_config.json", options, true);
     }
     if (is_read && is_byte_level && splitter) {
         json_object_set_new(splitter, "add_prefix_space", json_true());
-        store_file(files, "tokenizer.json", whole, false);
+        hf_files_set_json(files, "tokenizer.json", whole, false);
     }
     json_decref(whole);
     json_decref(options);
