@@ -280,10 +280,17 @@ static void write_reference(const HubModel *model)
     unlink(temporary.text);
 }
 
+/* Such a cache can take neither a newer commit nor a file that it lacks. */
+static void keep_to_read_only_cache(HubModel *model)
+{
+    if (!*model->offline && hf_hub_is_cached(model, CONFIG) &&
+        access(model->folder.text, W_OK) != 0)
+        snprintf(model->offline, sizeof model->offline, "the cache is read-only");
+}
+
 static bool follow_branch(HubModel *model, Error *error)
 {
     HubReply reply = {0};
-    read_reference(model);
     if (*model->offline)
         return true;
     if (!reach(model, model->revision, &reply, error))
@@ -306,9 +313,13 @@ bool hf_hub_open(HubModel *model, const char *name, const char *commit, bool ins
         return false;
     if (hf_offline_variable())
         snprintf(model->offline, sizeof model->offline, "%s is set", hf_offline_variable());
-    if (*commit || is_commit(model->revision))
+    bool is_pinned = *commit || is_commit(model->revision);
+    if (is_pinned)
         set_commit(model, *commit ? commit : model->revision);
-    else if (!follow_branch(model, error))
+    else
+        read_reference(model);
+    keep_to_read_only_cache(model);
+    if (!is_pinned && !follow_branch(model, error))
         return false;
     return hf_hub_fetch(model, CONFIG, true, error);
 }

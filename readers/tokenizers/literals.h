@@ -8,12 +8,14 @@ typedef struct Literal {
     uint32_t id;
     bool strips_left, strips_right; /* it takes in the spaces on that side */
     bool is_whole_word;
+    bool has_ascii_words; /* for is_whole_word, any other character ends a word */
+    bool ignores_case;    /* of ASCII letters */
 } Literal;
 
 typedef struct Literals {
     Literal *items;
     size_t count, capacity;
-    Trie trie; /* its values index `items` */
+    Trie trie, lowered; /* the latter has those that ignore case */ /* its values index `items` */
     bool starts[256];
 } Literals;
 

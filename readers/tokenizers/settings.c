@@ -8,7 +8,6 @@ static const TokenizerClass CLASSES[] = {
     {"ElectraTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"ErnieTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"ErnieDocTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
-    {"ErnieDocTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"LayoutLMTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"DPRContextEncoderTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},
     {"DPRQuestionEncoderTokenizer", TOKENIZER_WORDPIECE, .has_segments = true},

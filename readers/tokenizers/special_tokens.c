@@ -186,8 +186,17 @@ static bool add_token(const Loading *loading, Slice text, const json_t *token,
         return true;
     Literal literal = {(uint32_t)id, json_get_flag(token, "lstrip", false),
                        json_get_flag(token, "rstrip", false),
-                       json_get_flag(token, "single_word", false)};
-    if (json_get_flag(token, "normalized", false))
+                       json_get_flag(token, "single_word", false),
+                       .has_ascii_words = loading->settings.has_first_rules};
+    bool is_normalized = json_get_flag(token, "normalized", false);
+
+    /* The first rules look in the original text, where only ASCII letters may differ in case. */
+    if (is_normalized && loading->settings.has_first_rules) {
+        is_normalized = false;
+        literal.ignores_case =
+            json_get_flag(loading_part(loading, "normalizer"), "lowercase", false);
+    }
+    if (is_normalized)
         literals_add(&tokenizer->normalized_literals,
                      normalizer_apply(&tokenizer->normalizer, text, LONGEST_TEXT, scratch).text,
                      literal);

@@ -9,14 +9,36 @@ static bool is_translators(const json_t *files)
     return json_object_get(files, "source.dict");
 }
 
+static void write_file(json_t *files, const char *name, const json_t *content)
+{
+    Bytes text = {0};
+    json_append(&text, content, true);
+    json_object_set_new(files, name, json_stringn_nocheck(text.data, text.size));
+    bytes_free(&text);
+}
+
 /* Takes over `options`. */
 static void write_options(json_t *files, json_t *options)
 {
-    Bytes text = {0};
-    json_append(&text, options, true);
-    json_object_set_new(files, FILE_NAME, json_stringn_nocheck(text.data, text.size));
-    bytes_free(&text);
+    write_file(files, FILE_NAME, options);
     json_decref(options);
+}
+
+/* Without a template, a WordPiece tokenizer.json could not have the generic class. The model's type
+ * would then imply BERT's class, which ignores the file's own rules. */
+static void state_template(Loading *loading, json_t *files)
+{
+    const Tokenizer *tokenizer = loading->tokenizer;
+    if (loading->model != TOKENIZER_WORDPIECE || !loading_has_json(loading) ||
+        loading->settings.class || loading->has_template)
+        return;
+    json_object_set_new(
+        loading->whole, "post_processor",
+        json_pack("{ss s[si] s[si]}", "type", "BertProcessing", "cls",
+                  special_tokens_name(loading, "cls_token"), (int)tokenizer->opening, "sep",
+                  special_tokens_name(loading, "sep_token"), (int)tokenizer->closing));
+    write_file(files, "tokenizer.json", loading->whole);
+    loading->has_template = true;
 }
 
 /* Only a whole tokenizer.json suits the generic class. Returns NULL if no class does. */
@@ -70,8 +92,10 @@ bool tokenizer_state_class(json_t *files, Error *error)
     if (loading_run(&loading, error))
         options = tokenizer_file_parse(files, FILE_NAME, error);
     bool is_open = options;
-    if (is_open && !loading.settings.has_first_rules)
+    if (is_open && !loading.settings.has_first_rules) {
+        state_template(&loading, files);
         describe(&loading, options);
+    }
     loading_free(&loading);
     if (is_open)
         write_options(files, options);

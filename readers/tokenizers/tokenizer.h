@@ -70,6 +70,7 @@ struct Tokenizer {
     bool has_no_pairs;                  /* its template for two texts is not supported */
     bool truncates_left;                /* a text that is too long loses its start */
     size_t longest;                     /* its model_max_length, or 0 */
+    bool has_first_rules;               /* its model comes from the first release */
     bool trims_offsets;
     Normalizer normalizer;
     Literals literals, normalized_literals;

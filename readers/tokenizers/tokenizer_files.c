@@ -158,6 +158,7 @@ bool loading_run(Loading *loading, Error *error)
         return false;
     if (!model_rules_read(loading, error))
         return loading_has_json(loading) && error_prefix(error, "tokenizer.json");
+    loading->tokenizer->has_first_rules = settings->has_first_rules;
     loading->tokenizer->longest = tokenizer_stated_length(settings->options);
     return special_tokens_add(loading, error) && template_read(loading, error) &&
            read_truncation_side(loading, error);

@@ -4,13 +4,14 @@ import fcntl
 import hashlib
 import os
 import shutil
+import subprocess
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from foreign_models import edit, foreign_model, read, shard
 from hubs import COMMIT, Hub
-from program import Running, run, summary, write
+from program import PIPELINE, Running, run, summary, write
 from texts import text_job, text_outcome, train_text
 from token_texts import unigram_files
 
@@ -73,6 +74,21 @@ def test_the_cache_is_used_when_the_hub_fails_or_is_gone(hub, models):
     offline = predict(hub, TRANSFORMERS_OFFLINE="1")
     assert failing.stdout == predict(hub).stdout == offline.stdout == models[0][1]
     assert "warning" not in offline.stderr
+
+
+@pytest.mark.no_asan
+def test_a_read_only_cache_is_used_even_if_the_branch_has_moved(hub, models):
+    without_privileges = ["unshare", "--user"]  # root could write to the cache
+    if subprocess.run([*without_privileges, "true"], check=False).returncode:
+        pytest.skip("user namespaces are not allowed")
+    predict(hub)
+    hub.refs["main"] = NEWER
+    subprocess.run(["chmod", "-R", "a-w", "cache"], check=True)
+    command = [*without_privileges, PIPELINE, "predict", NAME, "synth:3"]
+    variables = os.environ | hub.variables
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    subprocess.run(["chmod", "-R", "u+w", "cache"], check=True)
+    assert result.stdout == models[0][1] and "the cache is read-only" in result.stderr
 
 
 @pytest.mark.no_asan

@@ -8,7 +8,7 @@ import pytest
 from foreign_models import edit, foreign_copy, foreign_model, read
 from hubs import Hub
 from program import checkpoints, run, write
-from texts import lines_of, text_job, text_outcome, train_text, windows
+from texts import TINY, lines_of, text_job, text_outcome, train_text, windows
 from token_texts import unigram_files
 
 CONFIG, OPTIONS = "config.json", "tokenizer_config.json"
@@ -144,6 +144,49 @@ def test_a_model_of_the_first_release_keeps_its_rules(trained):
     assert read(f"out/model/{OPTIONS}")["pipeline_tokenizer_version"] == 1
     edit(old / OPTIONS, pipeline_tokenizer_version=3)
     assert "newer version" in run("predict", old, "synth:1", status=1).stderr
+
+
+def as_first_release(model):
+    old = Path(shutil.copytree(model, "old"))
+    (old / "checksums.json").unlink()
+    edit(old / OPTIONS, pipeline_tokenizer_version=None)
+    return old
+
+
+def wordpiece_json(**parts):
+    """A tokenizer.json without a template. Its token 1 is RoBERTa's usual padding token."""
+    tokens = ["[CLS]", "[PAD]", "[SEP]", "<unk>", *WORDS, *(f"@@{word}" for word in WORDS)]
+    model = {"type": "WordPiece", "unk_token": "<unk>", "continuing_subword_prefix": "@@"}
+    model |= {"max_input_chars_per_word": 100, "vocab": {t: i for i, t in enumerate(tokens)}}
+    usual = {"normalizer": {"type": "BertNormalizer", "lowercase": True}, "model": model}
+    whole = {**usual, "pre_tokenizer": {"type": "BertPreTokenizer"}, **parts}
+    write("pieces/tokenizer.json", json.dumps(whole))
+    return "model.tokenizer=pieces"
+
+
+def test_a_job_follows_a_wordpiece_tokenizer_json_that_has_no_template():
+    train_text("classify", wordpiece_json(normalizer=None))
+    assert ids("out/model", "abc Abc") == ids("pieces", "abc Abc") == [4, 18, 19, 3]
+
+
+def test_the_first_rules_find_an_added_token_in_the_original_text():
+    added = [{"id": 30, "content": "Café", "normalized": True, "single_word": True}]
+    train_text("classify", wordpiece_json(added_tokens=added))
+    texts = "cAFé", "cafe", "CAFÉ", "жcafé"
+    assert [ids("out/model", text) for text in texts] == [[30], [30], [30], [3]]
+    old = as_first_release("out/model")
+    assert [ids(old, text) for text in texts] == [[30], [3], [3], [3, 30]]
+
+
+def test_a_roberta_of_the_first_release_gives_the_padding_token_a_position():
+    added = [{"id": 1, "content": "[PAD]", "special": True}]
+    sizes = {"num_hidden_layers": 1, "hidden_size": 8, "num_attention_heads": 2, "vocab_size": 32}
+    edit("roberta.json", model_type="roberta", intermediate_size=8, initializer_range=0.5, **sizes)
+    settings = ["model.config=roberta.json", wordpiece_json(added_tokens=added)]
+    train_text("classify", *settings, *(size.split("=")[0] + "=" for size in TINY))
+    old = as_first_release("out/model")
+    assert scores(old, "a b") == scores("out/model", "a b")
+    assert scores(old, "a [PAD] b") != scores("out/model", "a [PAD] b")
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,9 @@ static bool configure_codec(TextCodec *codec, ModelConfig *shape, const json_t *
         return false;
     if (!open_tokenizers(codec, shape, files, head->has_decoder, error))
         return false;
+
+    /* The first release gave the padding token a position like any other. */
+    shape->skips_padding_positions &= !codec->tokenizers[0]->has_first_rules;
     if (!configure_memory(codec, shape, config, error))
         return false;
     if (head->read_files && !head->read_files(codec, shape, files, config, error))
