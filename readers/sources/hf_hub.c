@@ -68,6 +68,11 @@ bool hf_hub_is_cached(const HubModel *model, const char *file)
     return *model->commit && file_exists(path_join(model->folder.text, file).text);
 }
 
+bool hf_hub_is_absent(const HubModel *model, const char *file)
+{
+    return *model->commit && file_exists(absence_of(model, file).text);
+}
+
 static void set_commit(HubModel *model, const char *commit)
 {
     hf_copy_tag(model->commit, commit);

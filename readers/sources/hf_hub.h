@@ -40,5 +40,8 @@ bool hf_hub_fetch(HubModel *model, const char *file, bool is_needed, Error *erro
 
 bool hf_hub_is_cached(const HubModel *model, const char *file);
 
+/* Whether the cache records that the commit has no such file. */
+bool hf_hub_is_absent(const HubModel *model, const char *file);
+
 /* The error for a needed file that was not found. Returns false. */
 bool hf_hub_refuse_missing(const HubModel *model, const char *file, Error *error);

@@ -142,6 +142,7 @@ REFUSALS = [
         {"rope_parameters": {"full_attention": {"rope_type": "linear"}}},
         "rope_parameters: the rope_type linear",
     ),
+    ("modernbert", {"rope_parameters": {"rope_theta": 9}}, "an entry for each type of layer"),
     ("modernbert", {"num_attention_heads": 16}, "rotary positions need an even width"),
     ("modernbert", {"max_position_embeddings": 70000}, "out of range"),
 ]

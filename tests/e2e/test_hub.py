@@ -39,6 +39,13 @@ def predict(hub, name=NAME, status=0, **variables):
     return run("predict", name, "synth:3", env={**hub.variables, **variables}, status=status)
 
 
+def test_offline_a_cache_that_may_lack_the_models_pooling_is_reported(hub):
+    predict(hub)
+    assert "modules.json" not in predict(hub, HF_HUB_OFFLINE="1").stderr
+    (CACHE / ".no_exist" / COMMIT / "modules.json").unlink()
+    assert "has a modules.json" in predict(hub, HF_HUB_OFFLINE="1").stderr
+
+
 def test_a_branch_is_followed_and_other_revisions_can_be_named(hub, models):
     old, new = (scores for _, scores in models)
     assert predict(hub).stdout == old != new

@@ -206,6 +206,10 @@ static bool check_positions(const json_t *settings, const ModelConfig *shape, Er
         if (!check_unscaled(rope_parameters(settings, type), "rope_parameters", error))
             return false;
     }
+    const json_t *by_type = json_object_get(settings, "rope_parameters");
+    if (json_object_get(by_type, "rope_theta") || json_object_get(by_type, "rope_type"))
+        return error_usage(error, "config.json: rope_parameters must have an entry for each type "
+                                  "of layer");
     return check_unscaled(json_object_get(settings, "rope_scaling"), "rope_scaling", error);
 }
 

@@ -120,6 +120,11 @@ bool download_settings(HubModel *model, const char *name, const char *commit, bo
     }
     if (is_fetched && *model->offline && !hf_offline_variable())
         log_once("warning: using the cache's copy of %s: %s", model->name, model->offline);
+    if (is_fetched && *model->offline && !hf_hub_is_cached(model, "modules.json") &&
+        !hf_hub_is_absent(model, "modules.json"))
+        log_once("the cache does not say whether %s has a modules.json, so any pooling of its own "
+                 "is unknown until it is used once online",
+                 model->name);
     return is_fetched || error_prefix(error, "%s", name);
 }
 
