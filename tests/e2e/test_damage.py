@@ -108,6 +108,7 @@ def test_an_answer_without_an_offset_is_sought_in_linear_time(trained):
     model_of(trained, "ernie_doc")
     write("model/vocab.txt", "[UNK]\n[CLS]\n[SEP]\n")
     os.remove("model/merges.txt")
+    edit("model/tokenizer_config.json", tokenizer_class="BertTokenizer")
     question = {"question": "a", "context": "a" * 2**21, "answer": "a" * 2**20 + "b"}
     before = cpu_seconds()
     run("predict", "model", stdin=json.dumps(question))

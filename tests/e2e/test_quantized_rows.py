@@ -225,7 +225,7 @@ def damage(folder, described=None, change=None):
 
 SCALES = "table.embedding_scale"
 DAMAGE = {
-    "version": ({"version": 3}, None, "has format version 3, and this release reads up to 2"),
+    "version": ({"version": 4}, None, "has format version 4, and this release reads up to 3"),
     "unknown": ({"row_precision": "int4"}, None, '"row_precision" is not fp32, fp16 or int8'),
     "other": ({"row_precision": "fp16"}, None, "table.embedding has another type or shape"),
     "unmarked": ({"version": 1}, None, "table.wide has another type or shape"),

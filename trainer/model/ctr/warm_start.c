@@ -97,7 +97,8 @@ static void move_parameter(const Model *old, const Model *model, const Parameter
         match_axis(&old->spec, from->rows, &model->spec, to->rows, to->axes[0]),
         match_axis(&old->spec, from->columns, &model->spec, to->columns, to->axes[1])};
     move_matrix(model->device, from, from->value, to, to->value, positions);
-    for (size_t i = 0; i < rule_states(old->options.rules[KIND_DENSE]); i++)
+    size_t states = from->state && to->state ? rule_states(old->options.rules[KIND_DENSE]) : 0;
+    for (size_t i = 0; i < states; i++)
         move_matrix(model->device, from, from->state + i * from->rows * from->columns, to,
                     to->state + i * to->rows * to->columns, positions);
     free(positions[0]);
