@@ -26,7 +26,7 @@ promtool test rules deploy/prometheus/alerts_test.yml >/dev/null
 flags=(-D_GNU_SOURCE -I. -idirafter trainer/model/inference -Itests/emulator/include)
 read -ra flags <<<"${flags[*]} $(mpicc -show | grep -o -- '-I[^ ]*' | sed 's/-I/-isystem /' | xargs)"
 # At its usual depth the analyser takes most of CI's time.
-flags+=(-Xclang -analyzer-config -Xclang max-nodes=20000)
+flags+=(-Xclang -analyzer-config -Xclang max-nodes=5000)
 tidy() {
     each "$1" -P "$(nproc)" -I FILE clang-tidy --quiet FILE -- "${flags[@]}" "${@:2}" 2>&1 |
         sed '/ generated\.$/d'

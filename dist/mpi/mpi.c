@@ -268,9 +268,10 @@ static void add_bf16(void *terms, void *sums, int *count, MPI_Datatype *type)
 }
 
 /* Open MPI's defaults cost hops. Over TCP, a message above 64 KB first waits for a round trip; and
- * its non-blocking all-reduce takes twice the hops of recursive doubling. With more ranks than cores, each poll gives up
- * the core for a whole time slice, whereas a rank that sleeps is woken at once. A value that the user has
- * given to mpirun or in the environment is kept. Other MPIs ignore these. */
+ * its non-blocking all-reduce takes twice the hops of recursive doubling. With more ranks than
+ * cores, each poll gives up the core for a whole time slice, whereas a rank that sleeps is woken at
+ * once. A value that the user has given to mpirun or in the environment is kept. Other MPIs ignore
+ * these. */
 static void set_open_mpi_defaults(void)
 {
     const char *ranks = getenv("OMPI_COMM_WORLD_SIZE");

@@ -25,7 +25,7 @@ def rig(plugin=EMULATOR):
     slow_cases(
         enumerate(["fp32", "tf32", "bf16", "fp16", "fp32"]),
         quick=["0-fp32"],
-        sample=["2-bf16", "3-fp16"],
+        sample=["2-bf16"],
     ),
 )
 def test_kernels_pass_the_conformance_suite(seed, precision):
@@ -57,9 +57,7 @@ def test_any_order_of_the_streams_gives_the_same_bits(settings):
 @pytest.mark.kills
 @pytest.mark.parametrize(
     "settings",
-    slow_cases(
-        {**MODELS, "host table": ["table.placement=host"]}, sample=["wide_deep", "host table"]
-    ),
+    slow_cases({**MODELS, "host table": ["table.placement=host"]}, sample=["host table"]),
 )
 def test_kills_change_no_bit(settings):
     """The job that is killed replays its steps, and the other does not. The table keeps growing."""
@@ -73,7 +71,6 @@ def test_kills_change_no_bit(settings):
 
 
 @pytest.mark.slow
-@pytest.mark.sample
 def test_a_table_that_outgrows_the_device_moves_to_the_host():
     settings = [*ON_CUDA, "data.train=synth:3000", "model.embedding_dim=64"]
     tight = {"EMULATOR_MEMORY": str(19 << 20)}
@@ -113,21 +110,17 @@ def test_too_little_gpu_memory_names_the_setting_to_lower():
             "classify replays exactly",
         ],
         sample=[
-            "deepfm replays exactly",
             "a host table replays exactly",
-            "mrc replays exactly",
             "translate replays exactly",
             "dlrm has the cpu's first outputs",
             "ernie_doc has the cpu's first outputs",
             "modernbert mrc has the cpu's first outputs",
             "dcn2 matches the cpu",
-            "dlrm matches the cpu",
             "deepfm matches the cpu",
             "linear learns as well",
             "an evicting table resumes exactly",
             "checkpoints move between devices",
             "ernie_doc resumes exactly",
-            "translate matches the cpu",
             "tag matches the cpu",
         ],
     ),

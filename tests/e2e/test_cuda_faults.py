@@ -102,10 +102,8 @@ FAULTS = {
         sample=[
             "a write past the end",
             "wait: it is done",
-            "wait: it has arrived",
             "every warp has read",
             "a value is frozen at capture",
-            "an allocation during a capture",
         ],
     ),
 )
@@ -156,7 +154,7 @@ WRONG_OPTIMIZATIONS = {
     slow_cases(
         {name: (name, fault) for name, fault in WRONG_OPTIMIZATIONS.items()},
         quick=["gemm_epilogues"],
-        sample=["tensor_core_attention", "graphs"],
+        sample=["graphs"],
     ),
 )
 def test_an_optimization_that_is_wrong_is_not_used(optimization, fault):

@@ -47,7 +47,7 @@ PUBLIC_FILES = [
             "ctr/rcv1_small.vw.gz",
             "paddle/slot/criteo_slot_feasign.txt",
         ],
-        sample=["ctr/criteo_raw.tsv.gz", "ctr/frappe_test.libsvm.gz", "ctr/obd_random_men.csv.gz"],
+        sample=["ctr/frappe_test.libsvm.gz", "ctr/obd_random_men.csv.gz"],
     ),
 )
 def test_the_generated_config_trains_unedited(data, name, flags, rows, least_auc):

@@ -80,7 +80,6 @@ def produce(cluster, partitions, impressions, clicks):
 @pytest.mark.kills
 @pytest.mark.mock_kafka
 @pytest.mark.slow
-@pytest.mark.sample
 def test_criteo_joined_from_two_topics_equals_the_offline_log_through_kills(cluster, data):
     """The weights are equal only if the join gives the offline join's labels, in the same order."""
     lines = gzip.decompress((data / "ctr/criteo_train.tsv.gz").read_bytes()).decode().splitlines()

@@ -283,7 +283,7 @@ CLUE_TASKS = {
     ("task", "seed"),
     slow_cases(
         product(CLUE_TASKS, [1, 2, 3]),
-        sample=["earlier clue-1", "later clue, read twice-1"],
+        sample=["earlier clue-1"],
     ),
 )
 def test_memory_finds_an_earlier_clue_and_repeat_input_finds_a_later_one(task, seed):

@@ -128,7 +128,6 @@ def test_eval_reports_slices_and_field_importance():
 
 @pytest.mark.quality
 @pytest.mark.slow
-@pytest.mark.sample
 def test_deepfm_learns_frappe(data):
     files = [f"data.{key}={data}/ctr/frappe_{key}.libsvm.gz" for key in ("train", "test")]
     run("-c", ROOT / "conf/deepfm.conf", *files, "job.output=out", "job.device=cpu")

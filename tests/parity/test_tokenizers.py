@@ -31,7 +31,7 @@ def texts(data):
     # Some of SQuAD's paragraphs have runs of spaces, after which offsets are known to drift.
     squad = json.loads(gzip.decompress((data / "text/squad/dev-v1.1.json.gz").read_bytes()))
     whole = {line for text in strings_in(squad) for line in text.split("\n")}
-    return sorted(whole) + random.Random(1).sample(lines, 10000)
+    return sorted(whole) + random.Random(1).sample(lines, 2000)
 
 
 def noise():

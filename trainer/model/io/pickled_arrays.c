@@ -7,13 +7,41 @@
 
 /* The opcodes, under the names that Python's pickletools gives them. */
 enum {
-    MARK = '(', STOP = '.', BININT = 'J', BININT1 = 'K', BININT2 = 'M', NONE = 'N', REDUCE = 'R',
-    BINSTRING = 'T', SHORT_BINSTRING = 'U', BINUNICODE = 'X', BINBYTES = 'B', SHORT_BINBYTES = 'C',
-    BUILD = 'b', GLOBAL = 'c', BINGET = 'h', LONG_BINGET = 'j', BINPUT = 'q', LONG_BINPUT = 'r',
-    SETITEM = 's', TUPLE = 't', SETITEMS = 'u', EMPTY_DICT = '}', EMPTY_TUPLE = ')', PROTO = 0x80,
-    TUPLE1 = 0x85, TUPLE2 = 0x86, TUPLE3 = 0x87, NEWTRUE = 0x88, NEWFALSE = 0x89,
-    SHORT_BINUNICODE = 0x8c, BINUNICODE8 = 0x8d, BINBYTES8 = 0x8e, STACK_GLOBAL = 0x93,
-    MEMOIZE = 0x94, FRAME = 0x95
+    MARK = '(',
+    STOP = '.',
+    BININT = 'J',
+    BININT1 = 'K',
+    BININT2 = 'M',
+    NONE = 'N',
+    REDUCE = 'R',
+    BINSTRING = 'T',
+    SHORT_BINSTRING = 'U',
+    BINUNICODE = 'X',
+    BINBYTES = 'B',
+    SHORT_BINBYTES = 'C',
+    BUILD = 'b',
+    GLOBAL = 'c',
+    BINGET = 'h',
+    LONG_BINGET = 'j',
+    BINPUT = 'q',
+    LONG_BINPUT = 'r',
+    SETITEM = 's',
+    TUPLE = 't',
+    SETITEMS = 'u',
+    EMPTY_DICT = '}',
+    EMPTY_TUPLE = ')',
+    PROTO = 0x80,
+    TUPLE1 = 0x85,
+    TUPLE2 = 0x86,
+    TUPLE3 = 0x87,
+    NEWTRUE = 0x88,
+    NEWFALSE = 0x89,
+    SHORT_BINUNICODE = 0x8c,
+    BINUNICODE8 = 0x8d,
+    BINBYTES8 = 0x8e,
+    STACK_GLOBAL = 0x93,
+    MEMOIZE = 0x94,
+    FRAME = 0x95
 };
 
 /* A tensor takes about 25 objects, so this is room for 40,000 of them. */
@@ -173,7 +201,8 @@ static void reduce(Unpickler *self)
     } else if (is_text(function, "dtype")) {
         push(self, (Object){OBJECT_DTYPE, .size = is_text(first, "f4")});
     } else {
-        push(self, (Object){.kind = is_text(function, "_reconstruct") ? OBJECT_ARRAY : OBJECT_OTHER});
+        push(self,
+             (Object){.kind = is_text(function, "_reconstruct") ? OBJECT_ARRAY : OBJECT_OTHER});
     }
 }
 
@@ -190,7 +219,8 @@ static void build(Unpickler *self)
 
 static void add_array(Unpickler *self, const Object *name, const Object *state)
 {
-    const Object *shape = item_of(self, state, STATE_SHAPE), *data = item_of(self, state, STATE_DATA),
+    const Object *shape = item_of(self, state, STATE_SHAPE),
+                 *data = item_of(self, state, STATE_DATA),
                  *dtype = item_of(self, state, STATE_DTYPE);
     if (!name->data || shape->kind != OBJECT_TUPLE || shape->size > LONGEST_TUPLE ||
         data->kind != OBJECT_BYTES) {
@@ -198,8 +228,8 @@ static void add_array(Unpickler *self, const Object *name, const Object *state)
         return;
     }
     PickledArray array = {name->data, name->size, .rows = 1, .columns = 1, data->data, data->size};
-    array.is_float32 = dtype->kind == OBJECT_DTYPE && dtype->size &&
-                       !item_of(self, state, STATE_IS_FORTRAN)->size;
+    array.is_float32 =
+        dtype->kind == OBJECT_DTYPE && dtype->size && !item_of(self, state, STATE_IS_FORTRAN)->size;
     for (size_t i = 0; i < shape->size; i++)
         *(i ? &array.columns : &array.rows) *= item_of(self, shape, i)->size;
     ARRAY_RESERVE(self->arrays->items, self->arrays->capacity, self->arrays->count + 1);
@@ -300,8 +330,10 @@ static bool run_all(Unpickler *self, const char *start, Error *error)
         if (opcode == STOP)
             return true;
         if (!self->is_malformed && !run_opcode(self, opcode))
-            return error_set(error, "byte %zu has the opcode 0x%02zx, so this is not a pickled "
-                                    "dictionary of NumPy arrays", place, opcode);
+            return error_set(error,
+                             "byte %zu has the opcode 0x%02zx, so this is not a pickled "
+                             "dictionary of NumPy arrays",
+                             place, opcode);
         if (self->is_malformed)
             return error_set(error, "the pickle is cut short or damaged at byte %zu", place);
     }
