@@ -1,6 +1,7 @@
 """Fixtures for the end-to-end and parity tests."""
 
 import os
+import zlib
 from pathlib import Path
 
 import counting_model
@@ -16,11 +17,14 @@ CLOSED_ENDPOINT = stores.isolate()
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """With ONE_CASE=1, a parametrized test keeps only its last case, and those marked `asan`."""
-    if not os.environ.get("ONE_CASE"):
-        return
-    last = {item.nodeid.partition("[")[0]: item for item in items}
-    kept = {*last.values(), *(item for item in items if item.get_closest_marker("asan"))}
+    """With ONE_CASE=1, a parametrized test keeps only its last case, and those marked `asan`. With
+    HALF=0 or HALF=1, only that half of the tests is kept, by a hash of their names."""
+    kept = set(items)
+    if os.environ.get("ONE_CASE"):
+        last = {item.nodeid.partition("[")[0]: item for item in items}
+        kept = {*last.values(), *(item for item in items if item.get_closest_marker("asan"))}
+    if half := os.environ.get("HALF"):
+        kept = {item for item in kept if zlib.crc32(item.name.encode()) % 2 == int(half)}
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
 

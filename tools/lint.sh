@@ -1,6 +1,6 @@
 #!/bin/bash
 # Every linter, on every file that git does not ignore. PYTHON has ruff, mypy and
-# kubernetes-validate.
+# kubernetes-validate. ANALYSER=0 leaves out clang-tidy's path analyser, which takes most of the time.
 set -euo pipefail
 
 each() {
@@ -25,10 +25,11 @@ promtool test rules deploy/prometheus/alerts_test.yml >/dev/null
 # The CUDA files are read as the emulator compiles them, so no toolkit is needed.
 flags=(-D_GNU_SOURCE -I. -idirafter trainer/model/inference -Itests/emulator/include)
 read -ra flags <<<"${flags[*]} $(mpicc -show | grep -o -- '-I[^ ]*' | sed 's/-I/-isystem /' | xargs)"
-# At its usual depth the analyser takes most of CI's time.
-flags+=(-Xclang -analyzer-config -Xclang max-nodes=5000)
+flags+=(-Xclang -analyzer-config -Xclang max-nodes=20000) # its usual depth takes too long
+options=(--quiet)
+[[ ${ANALYSER-} != 0 ]] || options+=('--checks=-clang-analyzer-*')
 tidy() {
-    each "$1" -P "$(nproc)" -I FILE clang-tidy --quiet FILE -- "${flags[@]}" "${@:2}" 2>&1 |
+    each "$1" -P "$(nproc)" -I FILE clang-tidy "${options[@]}" FILE -- "${flags[@]}" "${@:2}" 2>&1 |
         sed '/ generated\.$/d'
 }
 tidy '*.c' -std=c11 -march=x86-64-v4

@@ -81,7 +81,7 @@ def metrics_of(address):
         name: {"type": kind} for name, kind in re.findall(r"^# TYPE (\w+) (\w+)", page, re.M)
     }
     for name, labels in re.findall(r"^(\w+)(\{.*\})? ", page, re.M):
-        metrics[name][labels] = None
+        metrics.setdefault(name, {})[labels] = None  # a histogram's samples have longer names
     return metrics
 
 
