@@ -13,6 +13,7 @@
 #include <limits.h>
 #include <math.h>
 #include <mpi.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -20,6 +21,10 @@
 
 static const double SPIN_SECONDS = 50e-6;
 static const double SHORTEST_SLEEP = 10e-6, LONGEST_SLEEP = 500e-6, SLEEP_SHARE = 1.0 / 16;
+
+/* A rank with a core of its own yields for this long during a collective call, and only then
+ * sleeps. Ranks that sleep in every step are often woken on the same core. */
+static const double YIELD_SECONDS = 20e-3;
 
 /* A poll that takes more CPU time than this has moved part of a large message. */
 static const double BUSY_POLL_SECONDS = 50e-6;
@@ -50,6 +55,7 @@ typedef struct Mpi {
 
     bool *has_earlier_frame; /* by source: an earlier frame of its own is still coming */
     double active_at;
+    bool has_own_core; /* all ranks are on this machine, and it has a core for each */
 } Mpi;
 
 static bool check(int status, Error *error)
@@ -196,10 +202,20 @@ static double cpu_seconds(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
+static bool has_calls(const Mpi *mpi)
+{
+    for (size_t i = 0; i < mpi->count; i++)
+        if (mpi->transfers[i].call)
+            return true;
+    return false;
+}
+
 static void pause_between_polls(const Mpi *mpi, double now)
 {
     double silence = now - mpi->active_at;
-    if (silence >= SPIN_SECONDS)
+    if (mpi->has_own_core && silence < YIELD_SECONDS && has_calls(mpi))
+        sched_yield();
+    else if (silence >= SPIN_SECONDS)
         usleep(
             (useconds_t)(1e6 * fmin(fmax(silence * SLEEP_SHARE, SHORTEST_SLEEP), LONGEST_SLEEP)));
 }
@@ -312,6 +328,7 @@ Transport *pipeline_mpi_open(int version, bool evens_first, uint32_t *local_rank
     MPI_Comm_size(mpi->world, &size);
     mpi->transport = (Transport){(uint32_t)rank, (uint32_t)size, (uint32_t)size, send_frame,
                                  receive_frame,  close_mpi,      start_call};
+    mpi->has_own_core = *local_size == (uint32_t)size && size <= machine_cores();
     MPI_Op_create(add_bf16, true, &mpi->add_bf16);
     mpi->has_earlier_frame = memory_allocate((size_t)size, sizeof(bool));
     return &mpi->transport;

@@ -1,11 +1,13 @@
 """Many processes: what a second rank gains, what a step sends, and PaddlePaddle's own job."""
 
+import json
 import os
 import random
 import shutil
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -35,10 +37,29 @@ def ranks_rate(count: int, *settings: str) -> float:
     return float(summary()["examples_per_second"])
 
 
+def unconnected_rate(*settings: str) -> float:
+    """What two ranks could reach without any exchange: two separate jobs run at once, each on half
+    of the batch, and the slower one sets the pace."""
+    folders = [WORK / f"alone{number}" for number in range(2)]
+    with ExitStack() as stack:
+        for core, folder in zip(sorted(os.sched_getaffinity(0)), folders, strict=False):
+            command = [a for a in job("job.threads=1", *settings) if a != f"job.output={OUTPUT}"]
+            command = ["taskset", "-c", str(core), *command, f"job.output={folder}", "--fresh"]
+            stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+    summaries = (json.loads((folder / "summary.json").read_text()) for folder in folders)
+    return 2 * min(float(each["examples_per_second"]) for each in summaries)
+
+
 def ranks() -> None:
-    settings = f"data.train={synthetic_log(rows=500_000)}", *WIDE, "train.batch_size=2048"
-    two, one = alternate(*(partial(ranks_rate, count, *settings) for count in (2, 1)))
+    rows = 500_000
+    settings = f"data.train={synthetic_log(rows=rows)}", *WIDE
+    halves = "train.batch_size=1024", f"train.max_steps={rows // 2048}"
+    two, one, unconnected = alternate(
+        *(partial(ranks_rate, count, *settings, "train.batch_size=2048") for count in (2, 1)),
+        partial(unconnected_rate, *settings, *halves),
+    )
     compare("2 ranks, 400,400,400, batch 2,048", two, "one rank", one)
+    compare("2 unconnected jobs, batch 1,024", unconnected, "one rank", one)
 
 
 def traffic() -> None:
