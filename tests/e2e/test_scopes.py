@@ -180,6 +180,10 @@ TO_RUN = {
     "paddle/ernie-doc.conf": [*SMALL_TEXTS, "data.dev=synth:2"],
     "paddle/downpour.conf": ["data.slot_order=slot:feasign"],
     "paddle/wmt16.conf": SMALL_TEXTS,
+    "multi30k.conf": [
+        *(f"data.{part}=synth:8" for part in ("train", "dev", "test")),
+        *(f"data.{part}_target=" for part in ("train", "dev", "test")),
+    ],
     **{
         name: ["data.train=synth:8", "data.dev=synth:2"]
         for name in ("classify.conf", "embed.conf", "mrc.conf", "mrc-ernie-doc.conf", "wmt.conf")
