@@ -6,7 +6,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-from launchers import mpirun
 from program import PATIENCE, checkpoints, job, outcome, summary, wait_for, write
 
 LONG = "data.train=synth:320000,ids=999", "job.threads=1", "train.log_every=500"
@@ -26,7 +25,7 @@ def test_a_requeued_job_saves_resumes_and_ends_with_the_bits_of_an_unbroken_one(
     assert (batch["JobState"], batch["Restarts"]) == ("COMPLETED", "1"), Path("log").read_text()
     assert len(logged("2 trainers and 0 servers over MPI")) == 2
     assert logged(rf"resuming .*\b(?:step_)?{saved}\b")
-    mpirun(2, job(*LONG, output="unbroken"))
+    slurm(2, job(*LONG, output="unbroken")).await_state("COMPLETED", "FAILED")
     assert outcome() == outcome("unbroken")
 
 
