@@ -78,7 +78,8 @@ typedef enum LossReduction { LOSS_CHOICES(CHOICE_CONSTANT) } LossReduction;
 #define OPTIMIZER_CHOICES(X) \
     X(OPTIMIZER_AUTO, "auto") X(OPTIMIZER_SGD, "sgd") X(OPTIMIZER_ADAGRAD, "adagrad") \
     X(OPTIMIZER_FTRL, "ftrl") X(OPTIMIZER_ADAM, "adam")
-typedef enum OptimizerChoice { OPTIMIZER_CHOICES(CHOICE_CONSTANT) } OptimizerChoice;
+#define DENSE_OPTIMIZER_CHOICES(X) OPTIMIZER_CHOICES(X) X(OPTIMIZER_MUON, "muon")
+typedef enum OptimizerChoice { DENSE_OPTIMIZER_CHOICES(CHOICE_CONSTANT) } OptimizerChoice;
 
 #define SCHEDULE_CHOICES(X) \
     X(SCHEDULE_CONSTANT, "constant") X(SCHEDULE_LINEAR, "linear") \

@@ -117,6 +117,38 @@ def test_gradients_and_ten_steps_of_adamw_match_transformers(data, family, task)
         assert abs(forward(ours, batches[0]) - forward(model, batches[0])) < 1e-4
 
 
+@pytest.mark.parametrize("momentum", [0.95, 0])
+def test_five_steps_of_muon_match_pytorch(data, monkeypatch, momentum):
+    """PyTorch orthogonalizes in bf16, and is made to stay in fp32."""
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    model = make_model(data, "bert", "classify")
+    start = {name: tensor.detach().clone() for name, tensor in model.named_parameters()}
+    settings = [*PLAIN, "model.init=start", f"data.train={write_sample(data, 'classify')}"]
+    settings += ["train.learning_rate=1e-3", "train.epsilon=1e-6", "train.weight_decay=2"]
+    settings += ["train.optimizer=muon", f"train.beta1={momentum}", "train.max_steps=5"]
+
+    matrices = {name: p for name, p in model.named_parameters() if p.dim() == 2}
+    hidden = [matrices.pop(name) for name in list(matrices) if ".layer." in name]
+    assert {tuple(p.shape) for p in hidden} == {(32, 32), (32, 40), (40, 32)}
+    vectors = {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0}
+    shared = {"lr": 1e-3, "weight_decay": 2}
+    groups = [{"params": list(matrices.values())}, vectors]
+    optimizers = [
+        torch.optim.Muon(hidden, momentum=momentum, adjust_lr_fn="match_rms_adamw", **shared),
+        torch.optim.AdamW(groups, betas=(float(momentum), 0.999), eps=1e-6, **shared),
+    ]
+    for batch in by_step(windows("classify", *settings))[:5]:
+        model.zero_grad()
+        forward(model, batch).backward()
+        assert torch.nn.utils.clip_grad_norm_(model.parameters(), 1) > 1
+        for optimizer in optimizers:
+            optimizer.step()
+    train_text("classify", *settings)
+    moving = [name for name in start if not name.endswith("key.bias")]
+    sides = saved("out"), model.state_dict()
+    assert_match(*({name: side[name] - start[name] for name in moving} for side in sides))
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_probabilities_and_metrics_of_text_pairs_match_transformers(data, family):
     model, sample = make_model(data, family, "classify"), write_sample(data, "classify")

@@ -90,7 +90,7 @@ bool learner_create_model(Learner *learner, json_t *files, const ModelOptions *o
     tape_init(&learner->pass.tape, device);
     learner->model =
         model_create(learner->settings->config, files, options, &learner->devices, error);
-    if (!learner->model)
+    if (!learner->model || !optimizer_fit_model(&learner->optimizer, learner->model, error))
         return false;
     learner->pass.model = learner->model;
     learner->accumulator =

@@ -2,27 +2,30 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/loop/muon.h"
 #include "trainer/model/io/tensor_manifest.h"
 
 #include <math.h>
 
 static const char *const KIND_NAMES[KINDS] = {"wide", "embedding", "dense"};
 
+static const UpdateRule RULES[] = {[OPTIMIZER_SGD] = RULE_SGD,
+                                   [OPTIMIZER_ADAGRAD] = RULE_ADAGRAD,
+                                   [OPTIMIZER_FTRL] = RULE_FTRL,
+                                   [OPTIMIZER_ADAM] = RULE_ADAM,
+                                   [OPTIMIZER_MUON] = RULE_ADAM};
+
 /* For a loss that is summed over the batch. By kind, then by rule: sgd, adagrad, ftrl, adam. */
 static const double DEFAULT_RATES[KINDS][4] = {
     {0.005, 0.07, 0.07, 0.005}, {0.005, 0.02, 0.02, 0.001}, {0.0003, 0.02, 0.02, 0.001}};
 
 /* The first choice that is set. */
-static UpdateRule choose_rule(const OptimizerChoice choices[3], UpdateRule fallback)
+static OptimizerChoice choose(const OptimizerChoice choices[3], Kind kind)
 {
-    static const UpdateRule RULES[] = {[OPTIMIZER_SGD] = RULE_SGD,
-                                       [OPTIMIZER_ADAGRAD] = RULE_ADAGRAD,
-                                       [OPTIMIZER_FTRL] = RULE_FTRL,
-                                       [OPTIMIZER_ADAM] = RULE_ADAM};
     for (size_t i = 0; i < 3; i++)
         if (choices[i] != OPTIMIZER_AUTO)
-            return RULES[choices[i]];
-    return fallback;
+            return choices[i];
+    return kind == KIND_DENSE ? OPTIMIZER_ADAM : OPTIMIZER_ADAGRAD;
 }
 
 static bool ends_at_zero(const Config *config)
@@ -53,10 +56,10 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTa
         task->optimizer_hints ? task->optimizer_hints(config) : (OptimizerHints){0};
     *optimizer = (Optimizer){.config = config,
                              .adds_epsilon_early = hints.adds_epsilon_early,
+                             .uses_muon = choose(rules[KIND_DENSE], KIND_DENSE) == OPTIMIZER_MUON,
                              .length = train->max_steps};
     for (Kind kind = 0; kind < KINDS; kind++) {
-        UpdateRule rule = optimizer->rules[kind] =
-            choose_rule(rules[kind], kind == KIND_DENSE ? RULE_ADAM : RULE_ADAGRAD);
+        UpdateRule rule = optimizer->rules[kind] = RULES[choose(rules[kind], kind)];
         optimizer->rates[kind] = DEFAULT_RATES[kind][rule];
         if (rule == RULE_ADAM && hints.adam_rate > 0)
             optimizer->rates[kind] = hints.adam_rate;
@@ -84,9 +87,25 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTa
     return true;
 }
 
+bool optimizer_fit_model(Optimizer *optimizer, const Model *model, Error *error)
+{
+    const __typeof__(optimizer->config->train) *train = &optimizer->config->train;
+    bool names_muon =
+        train->optimizer == OPTIMIZER_MUON || train->dense_optimizer == OPTIMIZER_MUON;
+    size_t floats = muon_scratch_floats(model);
+    if (names_muon && !floats)
+        return error_usage(error, "muon trains the matrices of a Transformer's layers, and this "
+                                  "model learns none; choose adam");
+    if (!optimizer->uses_muon)
+        return true;
+    optimizer->muon_scratch = model->device->allocate(model->device, floats * sizeof(float), error);
+    return optimizer->muon_scratch;
+}
+
 void optimizer_subtract(Optimizer *optimizer)
 {
     optimizer->only_subtracts = true;
+    optimizer->uses_muon = false;
     for (Kind kind = 0; kind < KINDS; kind++)
         optimizer->rules[kind] = RULE_SGD;
 }
@@ -97,6 +116,8 @@ void optimizer_free(Optimizer *optimizer, Device *device)
         device->release(device, optimizer->loss_scale);
     if (optimizer->squares)
         device->release(device, optimizer->squares);
+    if (optimizer->muon_scratch)
+        device->release(device, optimizer->muon_scratch);
 }
 
 double optimizer_rate(const Optimizer *optimizer, Kind kind, uint64_t step)
@@ -223,6 +244,8 @@ static void update_dense(const Optimizer *optimizer, Pass *pass)
         if (tensor == words)
             used_rows_update(device, &pass->used_words, &own, parameter->value, parameter->state,
                              tensor->gradient);
+        else if (optimizer->uses_muon && parameter->is_hidden)
+            muon_update(device, &own, parameter, tensor->gradient, optimizer->muon_scratch);
         else if (is_fused)
             weight_table_add(&pass->updated,
                              (WeightTensor){parameter->value, parameter->state, tensor->gradient,

@@ -10,6 +10,8 @@ typedef struct Optimizer {
     UpdateRule rules[KINDS];
     double rates[KINDS];
     bool only_subtracts, adds_epsilon_early;
+    bool uses_muon;          /* for the hidden matrices. The dense rule is then Adam */
+    float *muon_scratch;     /* on the device */
     uint64_t since[KINDS];   /* the step at which the rule's state was last reset */
     LossScale *loss_scale;   /* on the device; NULL unless it trains in fp16 */
     double *squares;         /* on the device; NULL unless it clips */
@@ -20,6 +22,9 @@ typedef struct Optimizer {
 /* Where several config keys set a rule or a rate, the most specific one applies. */
 bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTask *task,
                     Device *device, Error *error);
+/* Call it once the model is built. It fails if the model does not suit the chosen optimiser. */
+bool optimizer_fit_model(Optimizer *optimizer, const Model *model, Error *error);
+
 /* Whether the schedule needs a length that train.max_steps does not give. */
 bool optimizer_lacks_length(const Optimizer *optimizer);
 

@@ -29,7 +29,8 @@ typedef struct Parameter {
     bool is_bias, is_frozen;
     bool is_shared; /* by several parts of the network, so its gradient is final only at the end */
     bool is_constant; /* part of the network's definition: never trained, and never saved */
-    bool is_adapter;  /* a matrix of a LoRA adapter */
+    bool is_hidden; /* the weight of a linear layer within a Transformer's layers, or its adapter */
+    bool is_adapter; /* a matrix of a LoRA adapter */
 } Parameter;
 
 /* The bias may be NULL. */

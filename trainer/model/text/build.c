@@ -57,8 +57,10 @@ Layer builder_add_linear(Builder *builder, ParameterKind kind, size_t inputs, si
     if (weight)
         text_model(builder->model)->parameter_ids[weight - builder->model->parameters].is_linear =
             true;
-    if (weight && builder->is_in_stack)
+    if (weight && builder->is_in_stack) {
+        weight->is_hidden = true;
         weight->int8_use = INT8_REPLACES_FP32;
+    }
     return (Layer){weight, has_bias ? add(builder, kind, true, 0, outputs) : NULL};
 }
 

@@ -115,6 +115,7 @@ static bool add_adapter(Model *model, size_t index, Error *error)
     for (Parameter *matrix = a; matrix <= b; matrix++) {
         matrix->rate_factor = weight->rate_factor;
         matrix->is_adapter = true;
+        matrix->is_hidden = weight->is_hidden;
         text->parameter_ids[matrix - model->parameters] = id;
     }
     return true;
