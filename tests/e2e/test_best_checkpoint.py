@@ -2,11 +2,12 @@
 on dev goes to the lower loss."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 from emulation import ON_CUDA, needs_emulator
-from program import checkpoints, clicks, run, summary, train, weights, write
+from program import checkpoints, clicks, flip_last_bit, run, summary, train, weights, write
 from texts import evaluate, events, train_text
 
 # A small log is soon learned by heart, and the AUC on dev then falls.
@@ -50,6 +51,40 @@ def test_with_patience_the_job_stops_and_keeps_the_best(launch):
     saved = evaluate("out/model", "dev.tsv")
     for data in "dev", "test":
         assert summary()[data]["auc"] == saved["auc"] == pytest.approx(best["auc"], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("trainers", "has_copy"),
+    [
+        (1, False),
+        pytest.param(2, False, marks=pytest.mark.distributed),
+        pytest.param(2, True, marks=pytest.mark.distributed),
+    ],
+)
+def test_a_job_goes_on_though_its_best_checkpoint_is_damaged(trainers, has_copy):
+    settings = [*OVERFITTING, "train.eval_every=10", "train.patience=99"]
+    settings += ["--trainers", trainers] * (trainers > 1)
+    train(*settings, "train.max_steps=100")
+    best, earlier, shard = step_of_model(), len(events("dev")), "shard_1." * (trainers > 1)
+    assert checkpoints() == [best, 100]
+    flip_last_bit(damaged := Path(f"out/checkpoints/step_{best}/{shard}model.safetensors"))
+    if trainers > 1 and not has_copy:
+        shutil.rmtree("out/model")
+    log = train(*settings, "train.max_steps=120").stderr
+    assert f"{damaged} is damaged" in log and "that was the best checkpoint" in log
+    later = {event["step"]: event["auc"] for event in events("dev")[earlier:-1]}
+    assert list(later) == [100, 110, 120][has_copy:]
+    assert step_of_model() == (best if has_copy else max(later, key=later.get))
+    assert summary()["test"]["auc"] == evaluate("out/model", "dev.tsv")["auc"]
+
+
+def test_the_average_leaves_out_a_damaged_checkpoint():
+    settings = "train.average=3", "data.train=synth:60", "train.schedule=constant"
+    train_text("classify", *settings, "train.epochs=2")
+    flip_last_bit(Path("out/checkpoints/step_10/model.safetensors"))
+    log = train_text("classify", *settings, "train.epochs=3").stderr
+    assert "step_10/model.safetensors is damaged" in log and "leaves that checkpoint out" in log
+    assert json.loads(Path("out/model/model.json").read_text())["averaged"] == 2
 
 
 @pytest.mark.distributed

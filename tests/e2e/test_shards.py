@@ -24,6 +24,7 @@ from program import (
     Running,
     checkpoints,
     clicks,
+    flip_last_bit,
     job,
     run,
     summary,
@@ -147,11 +148,6 @@ def test_other_processes_save_the_same_rows_that_they_resumed(shapes):
         assert {name: weights()[name] for name in expected} == expected
         shards = list(Path(f"out/checkpoints/step_{step}").glob("shard_*.model.*"))
         assert len(shards) == (0 if shape == (0, 1) else shape[0] or shape[1])
-
-
-def flip_last_bit(path):
-    content = path.read_bytes()
-    write(path, content[:-1] + bytes([content[-1] ^ 1]))
 
 
 def put_older(path):

@@ -50,6 +50,11 @@ def train(*settings, output="out", config=CTR, **options):
     return run(*job(*settings, output=output, config=config), **options)
 
 
+def flip_last_bit(path):
+    content = path.read_bytes()
+    write(path, content[:-1] + bytes([content[-1] ^ 1]))
+
+
 def summary(output="out"):
     return json.loads(Path(output, "summary.json").read_text())
 

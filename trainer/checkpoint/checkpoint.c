@@ -232,6 +232,12 @@ static void restore_state(const Checkpoint *found, const JobSettings *settings, 
     state->cut_crosses = is_leader ? json_get_count(saved, "cut_crosses") : 0;
     if (settings->keeps_best && !found->has_other_fields)
         best_checkpoint_restore(&state->best, json_object_get(saved, "selection"));
+    if (found->best == BEST_ONLY_IN_MODEL)
+        state->best.damaged = state->best.retention.model;
+    if (found->best == BEST_LOST) {
+        state->best.retention.model = state->best.evaluated = 0;
+        state->best.owes_evaluation = settings->keeps_best;
+    }
 }
 
 /* The other processes follow the leader's --continue. */

@@ -13,10 +13,14 @@ typedef struct SavedChallenger {
     ModelDir dir;
 } SavedChallenger;
 
+/* What has become of the best checkpoint on dev, if it is older than the one that is resumed. */
+typedef enum BestState { BEST_SOUND, BEST_ONLY_IN_MODEL, BEST_LOST } BestState;
+
 typedef struct Checkpoint {
     Path folder;
     ModelDir dir;          /* without a state if there is no checkpoint */
     bool has_other_fields; /* than the job; checkpoint_restore finds that out */
+    BestState best;        /* only the leader finds that out */
 
     SavedChallenger challengers[MOST_CHALLENGERS]; /* without those that had diverged */
     size_t challenger_count;

@@ -2,6 +2,8 @@
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
+#include "trainer/loop/best_checkpoint.h"
+#include "trainer/model/io/model_export.h"
 
 #include <stdlib.h>
 
@@ -68,6 +70,32 @@ static bool find_newest(const Output *output, ProcessGroup *processes, const uin
     return true;
 }
 
+/* model/ is a copy of a sharded checkpoint, and shares its files with any other. */
+static bool verify_best(const Output *output, ProcessGroup *processes, Checkpoint *found,
+                        Error *error)
+{
+    BestCheckpoint saved;
+    best_checkpoint_restore(&saved, json_object_get(found->dir.state, "selection"));
+    uint64_t newest = json_get_count(found->dir.state, "step"),
+             step = output_model_step(output, newest, &saved.retention);
+    if (step == newest)
+        return true;
+    Checkpoint *best = memory_allocate(1, sizeof *best);
+    Error damage;
+    bool is_tried = try_step(output, processes, step, best, &damage, error);
+    if (is_tried && damage.kind) {
+        bool is_copied = model_dir_has_shards(best->folder.text) &&
+                         model_export_is_current(best->folder.text, output->model.text);
+        found->best = is_copied ? BEST_ONLY_IN_MODEL : BEST_LOST;
+        log_warning("%s; that was the best checkpoint, %s", damage.message,
+                    is_copied ? "and model/ still has its weights"
+                              : "so the best is now picked from the resumed step on");
+    }
+    checkpoint_close(best);
+    free(best);
+    return is_tried;
+}
+
 /* The other processes may not see this folder, so the leader verifies all its shards. */
 static bool open_named(const Output *output, const char *from, Checkpoint *found, Error *error)
 {
@@ -87,7 +115,8 @@ static bool find(const Output *output, JobFlags flags, ProcessGroup *processes, 
     uint64_t *steps;
     size_t count;
     bool searched = output_list(output, &steps, &count, error) &&
-                    find_newest(output, processes, steps, count, found, error);
+                    find_newest(output, processes, steps, count, found, error) &&
+                    verify_best(output, processes, found, error);
     free(steps);
     return searched;
 }

@@ -67,7 +67,7 @@ void best_checkpoint_restore(BestCheckpoint *best, const json_t *saved)
         json_get_count(saved, "stale"),
         json_get_count(saved, "evaluated"),
         json_is_true(json_object_get(saved, "owes_evaluation")),
-        json_get_bits(saved, "metric")};
+        .metric = json_get_bits(saved, "metric")};
     if (best->retention.model && !json_object_get(saved, "loss"))
         best->score.loss = NAN;
     for (size_t i = 0; i < best->retention.count; i++)

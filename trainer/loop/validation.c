@@ -137,7 +137,8 @@ bool validation_use_final(Validation *validation, uint64_t *step, Error *error)
 {
     const Snapshots *snapshots = validation->snapshots;
     const TrainState *state = validation->learner->state;
-    if (!held_weights_are_replaceable(snapshots))
+    bool is_damaged = state->best.damaged && state->best.damaged == state->best.retention.model;
+    if (is_damaged || !held_weights_are_replaceable(snapshots))
         return use_saved(validation, snapshots->output->model.text, step, error);
     *step = output_model_step(snapshots->output, state->step, &state->best.retention);
     validation->saved_step = *step;

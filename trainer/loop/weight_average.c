@@ -1,5 +1,6 @@
 #include "trainer/loop/weight_average.h"
 
+#include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/checkpoint/async_writer.h"
 #include "trainer/model/io/model_dir.h"
@@ -28,15 +29,22 @@ bool weight_average(Model *model, const Output *output, const Retention *retenti
                     uint64_t last_step, size_t most, size_t *count, Error *error)
 {
     ModelDir *dirs = memory_allocate(MOST_KEPT + 1, sizeof *dirs);
-    bool read = true;
     *count = 0;
-    for (size_t i = retention->count + 1; read && i-- > 0 && *count < most;) {
+    for (size_t i = retention->count + 1; i-- > 0 && *count < most;) {
         bool is_last = i == retention->count;
         uint64_t step = is_last ? last_step : retention->steps[i];
         Path folder = output_checkpoint(output, step);
-        if ((is_last || step != last_step) && file_exists(folder.text))
-            read = model_dir_open(&dirs[(*count)++], folder.text, false, error);
+        if ((!is_last && step == last_step) || !file_exists(folder.text))
+            continue;
+        Error damage;
+        if (model_dir_open(&dirs[*count], folder.text, false, &damage)) {
+            ++*count;
+        } else {
+            model_dir_close(&dirs[*count]);
+            log_warning("%s; the average leaves that checkpoint out", damage.message);
+        }
     }
+    bool read = true;
     for (size_t i = 0; read && *count > 1 && i < model->parameter_count; i++)
         if (!model->parameters[i].is_constant)
             read = average_parameter(model, &model->parameters[i], dirs, *count, error);
