@@ -97,9 +97,30 @@ static void finish(Collectives *collectives)
     self->started = 0;
 }
 
-static size_t part_bytes(Parts parts, size_t width, uint32_t rank)
+static size_t part_rows(Parts parts, uint32_t rank)
 {
-    return (parts.starts[rank + 1] - parts.starts[rank]) * width * sizeof(float);
+    return parts.starts[rank + 1] - parts.starts[rank];
+}
+
+static float *part_start(Parts parts, size_t width, uint32_t rank)
+{
+    return parts.data + parts.starts[rank] * width;
+}
+
+/* A rank's own part is not in the call. */
+static size_t packed_bytes(const Staged *self, Parts parts, size_t width, uint32_t rank)
+{
+    return rank == self->host->rank ? 0 : part_rows(parts, rank) * width * sizeof(float);
+}
+
+static void copy_own_part(const Staged *self, const RowTransfer *transfer)
+{
+    uint32_t rank = self->host->rank;
+    size_t floats = part_rows(transfer->from, rank) * transfer->width;
+    self->device->copy_columns(self->device,
+                               &(Columns){1, floats, floats, floats,
+                                          part_start(transfer->from, transfer->width, rank),
+                                          .to = part_start(transfer->to, transfer->width, rank)});
 }
 
 /* A rank's part of the call is its part of each matrix in turn. */
@@ -116,8 +137,8 @@ static void all_to_all(Collectives *collectives, const RowTransfer *transfers, s
         call->from_starts[rank + 1] = call->from_starts[rank];
         call->to_starts[rank + 1] = call->to_starts[rank];
         for (const RowTransfer *at = transfers; at < transfers + count; at++) {
-            call->from_starts[rank + 1] += part_bytes(at->from, at->width, rank);
-            call->to_starts[rank + 1] += part_bytes(at->to, at->width, rank);
+            call->from_starts[rank + 1] += packed_bytes(self, at->from, at->width, rank);
+            call->to_starts[rank + 1] += packed_bytes(self, at->to, at->width, rank);
         }
     }
     char *packed = host_call_reserve(&self->rows->sent, call->from_starts[ranks]);
@@ -126,12 +147,14 @@ static void all_to_all(Collectives *collectives, const RowTransfer *transfers, s
     call->to = host_call_reserve(&self->rows->received, call->to_starts[ranks]);
     for (uint32_t rank = 0; rank < ranks; rank++)
         for (const RowTransfer *at = transfers; at < transfers + count; at++) {
-            size_t bytes = part_bytes(at->from, at->width, rank);
-            self->device->download(self->device, packed,
-                                   at->from.data + at->from.starts[rank] * at->width, bytes);
+            size_t bytes = packed_bytes(self, at->from, at->width, rank);
+            self->device->download(self->device, packed, part_start(at->from, at->width, rank),
+                                   bytes);
             packed += bytes;
         }
     host_call_start(self->host, self->rows);
+    for (const RowTransfer *at = transfers; at < transfers + count; at++)
+        copy_own_part(self, at);
 }
 
 static void finish_all_to_all(Collectives *collectives)
@@ -143,9 +166,8 @@ static void finish_all_to_all(Collectives *collectives)
     const RowTransfer *end = self->transfers + self->transfer_count;
     for (uint32_t rank = 0; rank < self->host->size; rank++)
         for (const RowTransfer *at = self->transfers; at < end; at++) {
-            size_t bytes = part_bytes(at->to, at->width, rank);
-            self->device->upload(self->device, at->to.data + at->to.starts[rank] * at->width,
-                                 packed, bytes);
+            size_t bytes = packed_bytes(self, at->to, at->width, rank);
+            self->device->upload(self->device, part_start(at->to, at->width, rank), packed, bytes);
             packed += bytes;
         }
     self->transfers = NULL;

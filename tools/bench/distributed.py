@@ -25,14 +25,15 @@ from tools.bench.harness import (
 )
 
 WIDE = "model.embedding_dim=16", "model.hidden=400,400,400"
-MPIRUN = "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"
+MPIRUN = "mpirun", "--allow-run-as-root", "--oversubscribe"
 
 
 def ranks_rate(count: int, *settings: str) -> float:
-    """A single rank is pinned to one core, because each of two ranks also has only one core."""
+    """Each rank is pinned to a core, if there are enough."""
     shutil.rmtree(OUTPUT, ignore_errors=True)
-    core = min(os.sched_getaffinity(0))
-    launcher = (*MPIRUN, count) if count > 1 else ("taskset", "-c", core)
+    cores = os.sched_getaffinity(0)
+    ranks = *MPIRUN, "--bind-to", "core" if count <= len(cores) else "none", "-n", count
+    launcher = ranks if count > 1 else ("taskset", "-c", min(cores))
     run(*launcher, *job("job.threads=1", *settings))
     return float(summary()["examples_per_second"])
 
