@@ -202,18 +202,19 @@ static double cpu_seconds(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static bool has_calls(const Mpi *mpi)
+/* The other transfers are frames. */
+static size_t count_calls(const Mpi *mpi)
 {
+    size_t calls = 0;
     for (size_t i = 0; i < mpi->count; i++)
-        if (mpi->transfers[i].call)
-            return true;
-    return false;
+        calls += mpi->transfers[i].call != NULL;
+    return calls;
 }
 
 static void pause_between_polls(const Mpi *mpi, double now)
 {
     double silence = now - mpi->active_at;
-    if (mpi->has_own_core && silence < YIELD_SECONDS && has_calls(mpi))
+    if (mpi->has_own_core && silence < YIELD_SECONDS && count_calls(mpi))
         sched_yield();
     else if (silence >= SPIN_SECONDS)
         usleep(
@@ -240,14 +241,6 @@ static Arrival receive_frame(Transport *transport, double seconds, Bytes *frame,
     }
 }
 
-static bool has_frames(const Mpi *mpi)
-{
-    for (size_t i = 0; i < mpi->count; i++)
-        if (!mpi->transfers[i].call)
-            return true;
-    return false;
-}
-
 /* MPI_Finalize needs every transfer to be complete, and waits for the other ranks in any case. A
  * rank that ends without it makes the launcher end the others. */
 static void close_mpi(Transport *transport, bool together)
@@ -255,7 +248,8 @@ static void close_mpi(Transport *transport, bool together)
     Mpi *mpi = (Mpi *)transport;
     Arrival arrival = ARRIVAL_NONE;
     double deadline = together ? INFINITY : clock_seconds() + FLUSH_SECONDS;
-    while (has_frames(mpi) && arrival != ARRIVAL_FAILURE && clock_seconds() < deadline) {
+    while (count_calls(mpi) < mpi->count && arrival != ARRIVAL_FAILURE &&
+           clock_seconds() < deadline) {
         Bytes unread = {0};
         Error ignored;
         arrival = advance(mpi, &unread, &ignored);

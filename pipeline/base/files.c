@@ -11,6 +11,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+bool file_check_plain(const char *path, Error *error)
+{
+    struct stat status;
+    return stat(path, &status) != 0 || S_ISREG(status.st_mode) ||
+           error_set(error, "%s is not a plain file", path);
+}
+
 bool file_read(const char *path, size_t limit, Bytes *bytes, Error *error)
 {
     enum { STEP = 64 << 10 };

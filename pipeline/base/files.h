@@ -8,6 +8,9 @@
 /* Appends the file, and a NUL after it. A file longer than `limit` is an error. */
 bool file_read(const char *path, size_t limit, Bytes *bytes, Error *error);
 
+/* Fails if the path is a pipe, a device or a folder. Reading a pipe might never end. */
+bool file_check_plain(const char *path, Error *error);
+
 /* Writes all the bytes at this offset. `path` is used only in the error message. */
 bool file_write_at(int descriptor, const char *path, const void *bytes, size_t size,
                    uint64_t offset, Error *error);

@@ -196,7 +196,7 @@ static bool ask(HubModel *model, const char *file, HubReply *reply, Error *error
     if (!is_plain_path(file, strlen(file)))
         return error_set(error, "it lists a file with the invalid name \"%.80s\"", file);
     Path absence = absence_of(model, file), url = url_of(model, model->commit, file);
-    bool is_absent = file_exists(absence.text);
+    bool is_absent = hf_hub_is_absent(model, file);
     if (!is_absent && !*model->offline && !model->is_reached &&
         !reach(model, model->commit, reply, error))
         return false;

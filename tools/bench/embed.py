@@ -23,7 +23,7 @@ def train(data: Path, *settings: str) -> Any:
 
 
 def train_peer(data: Path, *flags: str) -> Any:
-    script = "tools/bench/embed_peer.py", quality.MINILM.removeprefix("hf:"), data
+    script = "-m", "tools.bench.embed_peer", quality.MINILM.removeprefix("hf:"), data
     return json.loads(run(sys.executable, *script, *flags).stdout)
 
 

@@ -15,7 +15,8 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import evaluation, losses
 
-WARMING_STEPS = 3
+from tools.bench.text_peer import WARMING_STEPS, updater
+
 Row = list[str]
 
 
@@ -76,23 +77,9 @@ def main() -> None:
     ]
     sizes = [sum(int(each["attention_mask"].sum()) for each in inputs) for inputs, _ in batches]
 
-    learned = list(model.train().parameters())
-    groups = [
-        {"params": [p for p in learned if (p.dim() > 1) == decays], "weight_decay": 0.01 * decays}
-        for decays in (True, False)
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=options.rate, fused=True)
-    warmup = max(len(batches) // 10, 1)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer,
-        lambda step: min((step + 1) / warmup, (len(batches) - step) / (len(batches) - warmup)),
-    )
+    update = updater(model.train(), options.rate, len(batches), clips=True)
     for step, (inputs, scores) in enumerate(batches, 1):
-        loss_of([dict(each) for each in inputs], scores).backward()
-        torch.nn.utils.clip_grad_norm_(learned, 1)
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
+        update(loss_of([dict(each) for each in inputs], scores))
         if step == WARMING_STEPS:
             start = time.perf_counter()
     result = {"tokens_per_second": sum(sizes[WARMING_STEPS:]) / (time.perf_counter() - start)}

@@ -161,6 +161,30 @@ def make_model(
     return model, lambda batch: encode(**batch).loss
 
 
+def updater(model: Any, rate: float, steps: int, clips: bool) -> Callable[[Any], None]:
+    """Returns the function that takes a loss and makes one step of AdamW."""
+    learned = [p for p in model.parameters() if p.requires_grad]
+    groups = [
+        {"params": [p for p in learned if (p.dim() > 1) == decays], "weight_decay": 0.01 * decays}
+        for decays in (True, False)
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=rate, fused=True)
+    warmup = max(steps // 10, 1)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / warmup, (steps - step) / (steps - warmup))
+    )
+
+    def update(loss: Any) -> None:
+        loss.backward()
+        if clips:
+            torch.nn.utils.clip_grad_norm_(learned, 1)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+
+    return update
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("windows", type=Path)
@@ -201,27 +225,12 @@ def main() -> None:
     ]
 
     model, loss_of = make_model(options, config)
-    learned = [p for p in model.to(options.device).train().parameters() if p.requires_grad]
-    groups = [
-        {"params": [p for p in learned if (p.dim() > 1) == decays], "weight_decay": 0.01 * decays}
-        for decays in (True, False)
-    ]
-    optimizer = torch.optim.AdamW(groups, lr=options.rate, fused=True)
-    warmup = max(len(batches) // 10, 1)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer,
-        lambda step: min((step + 1) / warmup, (len(batches) - step) / (len(batches) - warmup)),
-    )
+    update = updater(model.to(options.device).train(), options.rate, len(batches), not translates)
     for _ in range(1 + on_gpu):  # on a GPU, a first pass warms up every shape
         for step, batch in enumerate(batches):
             with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu):
                 loss = loss_of(batch)
-            loss.backward()
-            if not translates:
-                torch.nn.utils.clip_grad_norm_(learned, 1)
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
+            update(loss)
             if step + 1 in (WARMING_STEPS, len(batches)):
                 loss.item()
                 end = time.perf_counter()

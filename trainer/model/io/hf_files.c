@@ -5,7 +5,6 @@
 #include "trainer/model/io/module_files.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
 enum { LARGEST_HF_FILE = 1 << 28 };
 
@@ -49,15 +48,8 @@ json_t *hf_files_read(const char *folder, Error *error)
         Path path = path_join(folder, hf_file_name(i));
         if (!i && !file_exists(path.text))
             path = path_join(folder, "ernie_config.json");
-        struct stat status;
-        if (stat(path.text, &status) != 0)
-            continue;
-        bool added;
-        if (S_ISREG(status.st_mode))
-            added = hf_files_add(files, hf_file_name(i), path.text, error);
-        else
-            added = error_set(error, "%s is not a plain file", path.text);
-        if (!added) {
+        if (file_exists(path.text) && !(file_check_plain(path.text, error) &&
+                                        hf_files_add(files, hf_file_name(i), path.text, error))) {
             json_decref(files);
             return NULL;
         }

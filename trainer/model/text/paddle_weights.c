@@ -6,7 +6,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* How many bytes a variable's file may hold besides the expected floats. */
 enum { LARGEST_SURPLUS = 1 << 26 };
@@ -82,10 +81,7 @@ bool paddle_weights_check(const json_t *settings, Error *error)
 
 static bool read_plain_file(const char *path, size_t limit, Bytes *bytes, Error *error)
 {
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
-        return error_set(error, "%s is not a plain file", path);
-    return file_read(path, limit, bytes, error);
+    return file_check_plain(path, error) && file_read(path, limit, bytes, error);
 }
 
 bool paddle_weights_open(PaddleWeights *weights, const char *folder, const TensorFile *file,
