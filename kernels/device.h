@@ -38,6 +38,7 @@ typedef struct Linear {
     bool is_x_16_bit, is_y_16_bit;             /* the derivatives have y's type */
     const void *rounded_weight, *rounded_bias; /* copies in 16 bits, or NULL */
     bool accumulates;                          /* there is then no bias */
+    bool sums_in_blocks; /* the CPU's forward pass is then about a tenth slower, and rounds less */
 } Linear;
 
 /* Each gradient that is not NULL is overwritten, or added to if its flag says so. */

@@ -82,6 +82,20 @@ INLINE void add_terms(Vector sums[TILE_ROWS][PANEL_VECTORS], const float *const 
     }
 }
 
+INLINE void add_start(const Gemm *gemm, Vector sums[TILE_ROWS][PANEL_VECTORS], const float *c,
+                      size_t rows, const size_t vectors, size_t last)
+{
+#pragma GCC unroll 8
+    for (size_t i = 0; i < TILE_ROWS; i++) {
+        const float *start =
+            gemm->accumulate ? c + MINIMUM(i, rows - 1) * gemm->c_stride : gemm->bias;
+#pragma GCC unroll 3
+        for (size_t v = 0; v < vectors; v++)
+            if (start)
+                sums[i][v] += vector_load(start + v * LANES, v + 1 < vectors ? LANES : last);
+    }
+}
+
 /* A partial tile repeats its last row in the unused registers, and does not store those. With
  * `is_whole` the tile has all its rows and lanes, and a is row-major. */
 INLINE void multiply_tile(const Gemm *gemm, const Vector *panel, size_t row, const size_t vectors,
@@ -97,6 +111,7 @@ INLINE void multiply_tile(const Gemm *gemm, const Vector *panel, size_t row, con
     for (size_t i = 0; i < TILE_ROWS; i++) {
         size_t at = MINIMUM(i, rows - 1);
         const float *start = gemm->accumulate ? c + at * stride : gemm->bias;
+        start = gemm->sums_in_blocks ? NULL : start;
         a[i] = gemm->a.data + (row + at) * gemm->a.down;
         prefetch(c, (at + TILE_ROWS) * stride);
         prefetch(c, (at + TILE_ROWS) * stride + vectors * LANES - 1);
@@ -116,6 +131,8 @@ INLINE void multiply_tile(const Gemm *gemm, const Vector *panel, size_t row, con
         }
     for (; k < end; k += step, panel += vectors)
         add_terms(sums, a, k, panel, vectors);
+    if (gemm->sums_in_blocks)
+        add_start(gemm, sums, c, rows, vectors, last);
 
     bool relu = gemm->activation == ACTIVATION_RELU;
 #pragma GCC unroll 8

@@ -17,7 +17,8 @@ typedef struct Matrix {
 } Matrix;
 
 /* c = activation(a b + start), where start is c itself, the bias or zero. Each element is one sum
- * in order of depth. */
+ * in order of depth. With `sums_in_blocks`, the terms of each block of depth are summed from zero,
+ * and that sum is added to the element. */
 typedef struct Gemm {
     size_t rows, columns, depth;
     Matrix a, b;
@@ -27,6 +28,7 @@ typedef struct Gemm {
     const float *bias;
     Activation activation;
     bool is_sparse; /* many elements of a are expected to be zero */
+    bool sums_in_blocks;
 } Gemm;
 
 typedef struct Kernels {

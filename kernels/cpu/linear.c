@@ -6,7 +6,7 @@
 
 enum { BAND_ROWS = 128, BLAS_TILE = 256, BLAS_FROM_WIDTH = 32, SHARED_FROM_TERMS = 1 << 18 };
 enum { LARGE_FROM_TERMS = 1 << 25, BLOCK_COLUMNS = 384, TRANSPOSED_FROM_COLUMNS = 64 };
-enum { FEWEST_BAND_ROWS = 32, BIAS_COLUMNS = 256 };
+enum { FEWEST_BAND_ROWS = 32, BIAS_COLUMNS = 256, SUMMED_BLOCK = 32 };
 
 /* A smaller GEMM gains too little from leaving out zeros to repay finding them. */
 enum { SPARSE_FROM_COLUMNS = 64, SPARSE_FROM_DEPTH = 32 };
@@ -90,6 +90,8 @@ void cpu_multiply(const Cpu *cpu, Gemm gemm, int thread)
            most = divide_up(left, divide_up(left + !left, cpu->kernels->panel_depth));
     if (gemm.is_sparse)
         most = cpu->kernels->panel_depth;
+    else if (gemm.sums_in_blocks)
+        most = SUMMED_BLOCK;
     bool repays_transposing = gemm.is_sparse || gemm.columns >= TRANSPOSED_FROM_COLUMNS;
     bool transposes = gemm.a.across > 1 && repays_transposing && gemm.rows <= BLOCK_ROWS;
     do {
@@ -233,7 +235,8 @@ void cpu_linear_forward(Device *device, const Linear *linear)
               linear->accumulates,
               linear->bias,
               linear->activation,
-              linear->is_x_sparse};
+              linear->is_x_sparse,
+              linear->sums_in_blocks};
     job.counts[0] = plan(job.cpu, &job.tilings[0], y, false, 1);
     job.tilings[0].derivatives = linear->derivatives;
     if (queue_is_open(job.cpu->queue))
@@ -338,7 +341,7 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
               gradients->adds_x,
               NULL,
               ACTIVATION_NONE,
-              is_sparse};
+              .is_sparse = is_sparse};
     Gemm weight = {outputs,
                    inputs,
                    rows,
@@ -349,7 +352,7 @@ void cpu_linear_backward(Device *device, const Linear *linear, const LinearGradi
                    gradients->adds_weights,
                    NULL,
                    ACTIVATION_NONE,
-                   is_sparse};
+                   .is_sparse = is_sparse};
     size_t concurrent = x.c && weight.c ? 2 : 1;
     job.counts[0] = plan(job.cpu, &job.tilings[0], x, by_blas, concurrent);
     job.counts[1] = plan(job.cpu, &job.tilings[1], weight, by_blas, concurrent);

@@ -15,9 +15,6 @@ MODELS = {
     "sentence-transformers/all-mpnet-base-v2": 384,
     "answerdotai/ModernBERT-base": 8192,
 }
-# ModernBERT magnifies fp32's rounding on a few texts, whose outputs reach 18. On one of these,
-# transformers' own eager and sdpa attention differ by 1.5e-4.
-WORST_ERRORS = {"answerdotai/ModernBERT-base": 5e-4}
 SHORT = [text for text in SCRIPTS if text.strip() == text and text]
 
 # The last is several times as long as ModernBERT's window, and reaches MPNet's last bucket.
@@ -38,8 +35,7 @@ def test_predict_needs_no_config_and_gives_the_mean_of_transformers_states(name,
             expected /= expected.norm()
         errors.append((torch.tensor(ours) - expected).abs().max())
     print(f"{name}: the largest error is {torch.stack(errors).max():.1e}; {ids.numel()} tokens")
-    assert ids.numel() > 192 and torch.stack(errors).median() < 1e-4
-    assert torch.stack(errors).max() < WORST_ERRORS.get(name, 1e-4)
+    assert ids.numel() > 192 and torch.stack(errors).max() < 1e-4
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -52,6 +52,7 @@ static void check_linear(size_t rows, size_t inputs, size_t outputs, unsigned op
                      on_device(bias),
                      on_device(y),
                      .is_x_sparse = relu,
+                     .sums_in_blocks = options % 3 == 1,
                      .is_x_16_bit = is_16_bit,
                      .is_y_16_bit = is_y_16_bit,
                      .rounded_weight =

@@ -36,7 +36,8 @@ static Tensor *linear_of_type(Tape *tape, TensorType type, Tensor *onto, Tensor 
                      .is_y_16_bit = tensor_is_16_bit(y),
                      .rounded_weight = weight->rounded,
                      .rounded_bias = bias ? bias->rounded : NULL,
-                     .accumulates = onto != NULL};
+                     .accumulates = onto != NULL,
+                     .sums_in_blocks = tape->sums_in_blocks};
     y->is_sparse = activation == ACTIVATION_RELU;
     if (y->is_trained && activation > ACTIVATION_RELU)
         linear.derivatives = tape_allocate(tape, tensor_floats(y));

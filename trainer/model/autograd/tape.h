@@ -18,8 +18,9 @@ typedef struct Tape {
     const StepDescriptor
         *step; /* in device memory. Dropout needs it; without it losses are summed */
     bool is_learning, is_in_section;
-    bool recomputes; /* sections are run again in the backward pass, to save their activations'
-                        memory */
+    bool recomputes;     /* sections are run again in the backward pass, to save their activations'
+                            memory */
+    bool sums_in_blocks; /* as in Linear */
     Error error;
     TapeNode *nodes;
     size_t node_count;

@@ -56,7 +56,11 @@ static Tensor *modernbert_encode(Forward *forward)
                              forward_embed(forward, stack, sequences), shape->epsilon);
     x = forward_dropout(forward, stack->words, x, shape->embedding_dropout,
                         sequences->layout.row_keys);
+
+    /* The published model magnifies rounding errors fortyfold on some texts. */
+    forward->tape->sums_in_blocks = !forward->tape->is_learning;
     x = forward_layers(forward, modernbert_layer, x);
+    forward->tape->sums_in_blocks = false;
     return forward_norm(forward, stack->last_norm, x, shape->epsilon);
 }
 
