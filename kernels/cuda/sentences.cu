@@ -82,9 +82,25 @@ static __global__ void unit_rows_forward(UnitRows unit)
     }
 }
 
+/* One block for each row. */
+static __global__ void unit_long_rows_forward(UnitRows unit)
+{
+    __shared__ double shared[BLOCK / WARP];
+    size_t first = blockIdx.x * unit.width, end = first + unit.width;
+    float squares = 0;
+    for (size_t i = first + threadIdx.x; i < end; i += BLOCK)
+        squares += unit.x[i] * unit.x[i];
+    float factor = unit_row_factor((float)block_sum(squares, shared));
+    for (size_t i = first + threadIdx.x; i < end; i += BLOCK)
+        unit.y[i] = unit.x[i] * factor;
+}
+
 void launch_unit_rows_forward(Launcher *launcher, const UnitRows *unit)
 {
-    if (unit->rows)
+    enum { LONG_ROW = 4096 };
+    if (unit->rows && unit->width > LONG_ROW)
+        LAUNCH(unit_long_rows_forward, unit->rows, BLOCK, launcher, *unit);
+    else if (unit->rows)
         LAUNCH(unit_rows_forward, blocks_for(unit->rows * WARP), BLOCK, launcher, *unit);
 }
 

@@ -1,10 +1,11 @@
 """Muon under kills, on several processes and on CUDA. tests/parity compares it with PyTorch's."""
 
 import pytest
+from cases import slow_cases
 from emulation import ON_CUDA, needs_emulator
 from killing import kill_repeatedly
 from program import run, train, weights
-from text_matching import assert_matches_one_process
+from text_matching import assert_matches_one_process, errors_against_one_process
 from texts import text_job, text_outcome, train_text
 
 MUON = "train.optimizer=muon"
@@ -46,3 +47,12 @@ def test_a_model_without_such_matrices_is_refused():
 @needs_emulator
 def test_cuda_matches_the_cpu():
     assert_matches_one_process("classify", lambda job: run(*job, *ON_CUDA), MUON)
+
+
+@pytest.mark.cuda
+@needs_emulator
+@pytest.mark.parametrize("precision", slow_cases(["bf16", "fp16"], quick=["bf16"]))
+def test_16_bits_stay_close_to_the_cpu(precision):
+    flags = *ON_CUDA, f"train.precision={precision}"
+    errors = errors_against_one_process("classify", lambda job: run(*job, *flags), MUON)
+    assert errors[0] < 0.01 and 0 < errors[1] < 0.2

@@ -112,6 +112,7 @@ static void test_unit_rows(void **state)
         check_unit_rows(0, WIDTHS[i]);
         check_unit_rows(11, WIDTHS[i]);
     }
+    check_unit_rows(3, 4099);
 }
 
 typedef struct PairTruth {

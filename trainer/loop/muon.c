@@ -59,7 +59,8 @@ static void iterate(Device *device, size_t rows, size_t columns, const Scratch *
 
     scale_and_add(device, rows, columns, LINEAR, at->x, NULL, at->next);
     device->linear_backward(
-        device, &(Linear){rows, columns, side, .weight = is_wide ? at->x : at->polynomial},
+        device,
+        &(Linear){rows, columns, side, .x = at->x, .weight = is_wide ? at->x : at->polynomial},
         &(LinearGradients){is_wide ? at->polynomial : at->x, .x = at->next, .adds_x = true});
 }
 

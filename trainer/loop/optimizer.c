@@ -89,9 +89,9 @@ bool optimizer_init(Optimizer *optimizer, const Config *config, const TrainingTa
 
 bool optimizer_fit_model(Optimizer *optimizer, const Model *model, Error *error)
 {
-    const __typeof__(optimizer->config->train) *train = &optimizer->config->train;
     bool names_muon =
-        train->optimizer == OPTIMIZER_MUON || train->dense_optimizer == OPTIMIZER_MUON;
+        optimizer->uses_muon ||
+        (model_has_sparse_features(model) && optimizer->config->train.optimizer == OPTIMIZER_MUON);
     size_t floats = muon_scratch_floats(model);
     if (names_muon && !floats)
         return error_usage(error, "muon trains the matrices of a Transformer's layers, and this "
