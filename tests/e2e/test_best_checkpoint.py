@@ -54,23 +54,23 @@ def test_with_patience_the_job_stops_and_keeps_the_best(launch):
 
 
 @pytest.mark.parametrize(
-    ("trainers", "has_copy"),
+    ("flags", "file", "has_copy"),
     [
-        (1, False),
-        pytest.param(2, False, marks=pytest.mark.distributed),
-        pytest.param(2, True, marks=pytest.mark.distributed),
+        (["--from", "step_100"], "model", False),
+        ([], "optimizer", True),
+        pytest.param(["--trainers", 2], "shard_1.model", False, marks=pytest.mark.distributed),
+        pytest.param(["--trainers", 2], "shard_1.model", True, marks=pytest.mark.distributed),
     ],
 )
-def test_a_job_goes_on_though_its_best_checkpoint_is_damaged(trainers, has_copy):
+def test_a_job_goes_on_though_its_best_checkpoint_is_damaged(flags, file, has_copy):
     settings = [*OVERFITTING, "train.eval_every=10", "train.patience=99"]
-    settings += ["--trainers", trainers] * (trainers > 1)
-    train(*settings, "train.max_steps=100")
-    best, earlier, shard = step_of_model(), len(events("dev")), "shard_1." * (trainers > 1)
+    train(*settings, "train.max_steps=100", *flags * ("--trainers" in flags))
+    best, earlier = step_of_model(), len(events("dev"))
     assert checkpoints() == [best, 100]
-    flip_last_bit(damaged := Path(f"out/checkpoints/step_{best}/{shard}model.safetensors"))
-    if trainers > 1 and not has_copy:
+    flip_last_bit(damaged := Path(f"out/checkpoints/step_{best}/{file}.safetensors"))
+    if "shard" in file and not has_copy:
         shutil.rmtree("out/model")
-    log = train(*settings, "train.max_steps=120").stderr
+    log = train(*settings, "train.max_steps=120", *flags).stderr
     assert f"{damaged} is damaged" in log and "that was the best checkpoint" in log
     later = {event["step"]: event["auc"] for event in events("dev")[earlier:-1]}
     assert list(later) == [100, 110, 120][has_copy:]

@@ -3,7 +3,6 @@
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
 #include "trainer/loop/best_checkpoint.h"
-#include "trainer/model/io/model_export.h"
 
 #include <stdlib.h>
 
@@ -70,7 +69,21 @@ static bool find_newest(const Output *output, ProcessGroup *processes, const uin
     return true;
 }
 
-/* model/ is a copy of a sharded checkpoint, and shares its files with any other. */
+static bool is_sound_model(const char *folder)
+{
+    ModelDir dir = {0};
+    bool is_sound = model_dir_open(&dir, folder, false, &(Error){0});
+    model_dir_close(&dir);
+    return is_sound;
+}
+
+/* The best weights may outlast their checkpoint. The damage may be in its training state, or model/
+ * may be a copy, as it is with shards or LoRA. */
+static bool has_sound_weights(const Output *output, const char *folder)
+{
+    return is_sound_model(output_model_is_current(output, folder) ? output->model.text : folder);
+}
+
 static bool verify_best(const Output *output, ProcessGroup *processes, Checkpoint *found,
                         Error *error)
 {
@@ -82,18 +95,20 @@ static bool verify_best(const Output *output, ProcessGroup *processes, Checkpoin
         return true;
     Checkpoint *best = memory_allocate(1, sizeof *best);
     Error damage;
-    bool is_tried = try_step(output, processes, step, best, &damage, error);
-    if (is_tried && damage.kind) {
-        bool is_copied = model_dir_has_shards(best->folder.text) &&
-                         model_export_is_current(best->folder.text, output->model.text);
-        found->best = is_copied ? BEST_ONLY_IN_MODEL : BEST_LOST;
+    bool goes_on = try_step(output, processes, step, best, &damage, error);
+    if (goes_on && damage.kind == ERROR_USAGE) {
+        *error = damage;
+        goes_on = false;
+    } else if (goes_on && damage.kind) {
+        bool is_kept = has_sound_weights(output, best->folder.text);
+        found->best = is_kept ? BEST_ONLY_IN_MODEL : BEST_LOST;
         log_warning("%s; that was the best checkpoint, %s", damage.message,
-                    is_copied ? "and model/ still has its weights"
-                              : "so the best is now picked from the resumed step on");
+                    is_kept ? "and model/ keeps its weights"
+                            : "so the best is now picked from the resumed step on");
     }
     checkpoint_close(best);
     free(best);
-    return is_tried;
+    return goes_on;
 }
 
 /* The other processes may not see this folder, so the leader verifies all its shards. */
@@ -115,8 +130,7 @@ static bool find(const Output *output, JobFlags flags, ProcessGroup *processes, 
     uint64_t *steps;
     size_t count;
     bool searched = output_list(output, &steps, &count, error) &&
-                    find_newest(output, processes, steps, count, found, error) &&
-                    verify_best(output, processes, found, error);
+                    find_newest(output, processes, steps, count, found, error);
     free(steps);
     return searched;
 }
@@ -124,7 +138,8 @@ static bool find(const Output *output, JobFlags flags, ProcessGroup *processes, 
 bool checkpoint_search(const Output *output, JobFlags flags, ProcessGroup *processes,
                        Checkpoint *found, Error *error)
 {
-    if (!find(output, flags, processes, found, error))
+    if (!find(output, flags, processes, found, error) ||
+        !verify_best(output, processes, found, error))
         return false;
     if (processes)
         send_order(output, processes, processes->all, NO_STEP);

@@ -299,9 +299,9 @@ static bool export_with_adapters(const Output *output, const char *folder, const
     return is_exported;
 }
 
-static bool is_model_current(const Output *output, const char *folder, bool has_adapters)
+bool output_model_is_current(const Output *output, const char *folder)
 {
-    if (!has_adapters)
+    if (!lora_export_is_needed(folder))
         return model_export_is_current(folder, output->model.text);
     return lora_export_is_current(folder, output->model.text) &&
            file_exists(path_join(output->folder, ADAPTER).text);
@@ -314,11 +314,11 @@ bool output_set_model(const Output *output, const char *folder, const _Atomic bo
          draft = path_join(output->folder, MODEL_DRAFT);
     if (!output_check_lock(output, error))
         return false;
-    bool has_adapters = lora_export_is_needed(folder);
-    if (is_model_current(output, folder, has_adapters))
+    if (output_model_is_current(output, folder))
         return true;
-    bool is_exported = has_adapters ? export_with_adapters(output, folder, exported.text, error)
-                                    : model_export(folder, exported.text, stop, error);
+    bool is_exported = lora_export_is_needed(folder)
+                           ? export_with_adapters(output, folder, exported.text, error)
+                           : model_export(folder, exported.text, stop, error);
     if (!is_exported) {
         path_remove(exported.text, &(Error){0});
         return false;

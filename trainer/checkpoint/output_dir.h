@@ -71,6 +71,9 @@ bool output_set_model(const Output *output, const char *folder, const _Atomic bo
                       Error *error);
 bool output_prune(const Output *output, const Retention *retention, uint64_t in_use, Error *error);
 
+/* Whether model/ was made from this checkpoint. Its files are not verified. */
+bool output_model_is_current(const Output *output, const char *folder);
+
 /* Makes the checkpoint in `folder` the newest. Later ones are moved to
  * checkpoints/set_aside, in place of what was there. */
 bool output_adopt(const Output *output, const char *folder, uint64_t step, Error *error);

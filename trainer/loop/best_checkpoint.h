@@ -23,7 +23,7 @@ typedef struct BestCheckpoint {
     uint64_t evaluated;   /* the step of the last evaluation */
     bool owes_evaluation; /* one is due at this step, and may have been interrupted */
     uint64_t metric;      /* the best_metric_hash of the score */
-    uint64_t damaged;     /* a step whose checkpoint is damaged, and whose copy in model/ is not */
+    uint64_t damaged;     /* a step whose checkpoint is damaged, and whose weights are in model/ */
 } BestCheckpoint;
 
 json_t *best_checkpoint_save(const BestCheckpoint *best);

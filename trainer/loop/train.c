@@ -436,7 +436,7 @@ static bool choose_final_model(Loop *loop, json_t *results, Error *error)
         if (!measure_dev(loop, &score, error))
             return false;
         if (!retention->model || !dev_score_beats(state->best.score, score)) {
-            log_info("the model is the mean of the last %zu epochs' weights", averaged);
+            log_info("the model is the mean of %zu final epochs' weights", averaged);
             json_object_update(results, loop->last_dev);
             return weight_average_save(model, &job->output,
                                        snapshots_describe_model(&job->snapshots), averaged, error);
