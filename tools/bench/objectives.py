@@ -73,13 +73,14 @@ def their_spearman(model: Path, tokenizer: Path) -> float:
 
 def stsb() -> None:
     """MiniLM as a cross-encoder. Under each seed both sides start from the same weights, the new
-    head's included. STSB_STEPS cuts the epoch short, and STSB_SEEDS sets how many seeds."""
+    head's included, and only the peer, which pads, groups by length. STSB_STEPS cuts the epoch
+    short, and STSB_SEEDS sets how many seeds."""
     steps, rate = int(os.environ.get("STSB_STEPS", 180)), 1e-4
     start, windows, tuned = WORK / "start/model", WORK / "listed.jsonl", WORK / "tuned_peer"
     results = []
     for seed in range(1, 1 + int(os.environ.get("STSB_SEEDS", 3))):
         usual = [f"model.init={MINILM}", f"data.train={STSB['train']}", "data.dev="]
-        usual += [f"job.seed={seed}", "train.group_by_length=true", "train.epochs=1"]
+        usual += [f"job.seed={seed}", "train.epochs=1"]
         train("classify", "start", *usual, "train.max_steps=1", "train.learning_rate=0")
         train(
             "classify", "tuned", *usual, f"train.max_steps={steps}", f"train.learning_rate={rate}"

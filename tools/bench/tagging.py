@@ -17,10 +17,10 @@ def speed() -> None:
 
 
 def finetune_both(seed: int, steps: int) -> tuple[float, float]:
-    """Both sides start from the same weights, the new head's included, and group by length. Ours is
-    scored by `eval`, and the peer by transformers and seqeval."""
+    """Both sides start from the same weights, the new head's included. Only the peer, which pads,
+    groups by length. Ours is scored by `eval`, and the peer by transformers and seqeval."""
     settings = [f"model.init={quality.MINILM}", f"data.train={TRAIN}", "data.dev="]
-    settings += [f"job.seed={seed}", f"train.epochs={EPOCHS}", "train.group_by_length=true"]
+    settings += [f"job.seed={seed}", f"train.epochs={EPOCHS}"]
     quality.train("tag", "start", *settings, "train.max_steps=1", "train.learning_rate=0")
     tuning = f"train.learning_rate={RATE}", f"train.max_steps={steps or ''}"
     quality.train("tag", "tuned", *settings, *tuning)
