@@ -87,6 +87,7 @@ def read_keys():
     macros = dict(re.findall(r"^#define (\w+) (.*)", table, re.M))
     choices = (ROOT / "pipeline/config/choices.h").read_text().replace("\\\n", "")
     for name, entries in re.findall(r"^#define (\w+_CHOICES)\(X\)(.*)", choices, re.M):
+        entries = re.sub(r"(\w+_CHOICES)\(X\)", lambda nested: macros[nested[1]], entries)
         macros[name] = '"' + " ".join(re.findall(r'"(.*?)"', entries)) + '"'
 
     def expand(text):
