@@ -64,7 +64,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         configure();
     if (size < 2)
         return 0;
-    Bytes text = {0}, whole = {0}, cut = {0};
+    Bytes text = {0};
     bytes_append(&text, data + 1, size - 1);
     size_t choice = data[0] % COUNT_OF(SETTINGS);
     Codec codec = {.encode = encode, .labels = data[0] & 8 ? &labels : NULL};
@@ -75,18 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                          .formats = &TAG_FORMATS,
                          .is_quiet = true};
     Sample sample = {.name = "fuzz", .bytes = text.data, .size = text.size, .whole = true};
-    Error error;
-    Decoder *decoder = formats_open(&decoding, &sample, &error);
-    if (decoder) {
-        assert(decoder->preamble <= text.size);
-        const char *records = text.data + decoder->preamble;
-        decode_to_transcript(decoder, records, text.size - decoder->preamble, 0, &whole);
-        decode_to_transcript(decoder, records, text.size - decoder->preamble, size, &cut);
-        assert(whole.size == cut.size && !memcmp(whole.data, cut.data, whole.size));
-        decoder->format->close(decoder);
-    }
+    decode_whole_and_in_pieces(&decoding, &sample, size);
     bytes_free(&text);
-    bytes_free(&whole);
-    bytes_free(&cut);
     return 0;
 }

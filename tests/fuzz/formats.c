@@ -6,7 +6,6 @@
 #include "readers/formats/formats.h"
 #include "tests/unit/decoded.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,7 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         configure();
     if (size < 2)
         return 0;
-    Bytes text = {0}, whole = {0}, cut = {0};
+    Bytes text = {0};
     bytes_append(&text, data + 1, size - 1);
     size_t choice = data[0] < 128 ? data[0] % PLAIN_FIELDS
                                   : PLAIN_FIELDS + data[0] % (COUNT_OF(FIELDS) - PLAIN_FIELDS);
@@ -64,19 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (string_equals(configs[0].data.format, (*format)->name))
             (*format)->fit(&decoding, &sample);
 
-    Error error;
-    Decoder *decoder = formats_open(&decoding, &sample, &error);
-    if (decoder) {
-        assert(decoder->preamble <= text.size);
-        const char *records = text.data + decoder->preamble;
-        decode_to_transcript(decoder, records, text.size - decoder->preamble, 0, &whole);
-        decode_to_transcript(decoder, records, text.size - decoder->preamble,
-                             sample.framed ? 0 : size, &cut);
-        assert(whole.size == cut.size && !memcmp(whole.data, cut.data, whole.size));
-        decoder->format->close(decoder);
-    }
+    decode_whole_and_in_pieces(&decoding, &sample, sample.framed ? 0 : size);
     bytes_free(&text);
-    bytes_free(&whole);
-    bytes_free(&cut);
     return 0;
 }

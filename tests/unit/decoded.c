@@ -2,6 +2,7 @@
 
 #include "pipeline/base/memory.h"
 #include "pipeline/base/random.h"
+#include "readers/formats/formats.h"
 
 #include <assert.h>
 #include <math.h>
@@ -84,4 +85,21 @@ void decode_to_transcript(const Decoder *decoder, const char *bytes, size_t size
         decode_piece(decoder, bytes + base.bytes, whole, &base, transcript);
     }
     decode_piece(decoder, bytes + base.bytes, size - base.bytes, &base, transcript);
+}
+
+void decode_whole_and_in_pieces(const Decoding *decoding, const Sample *sample, uint64_t seed)
+{
+    Error error;
+    Decoder *decoder = formats_open(decoding, sample, &error);
+    if (!decoder)
+        return;
+    assert(decoder->preamble <= sample->size);
+    const char *records = sample->bytes + decoder->preamble;
+    Bytes whole = {0}, cut = {0};
+    decode_to_transcript(decoder, records, sample->size - decoder->preamble, 0, &whole);
+    decode_to_transcript(decoder, records, sample->size - decoder->preamble, seed, &cut);
+    assert(whole.size == cut.size && !memcmp(whole.data, cut.data, whole.size));
+    decoder->format->close(decoder);
+    bytes_free(&whole);
+    bytes_free(&cut);
 }

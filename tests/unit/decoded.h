@@ -8,3 +8,7 @@
  * promise of format.h or examples.h. */
 void decode_to_transcript(const Decoder *decoder, const char *bytes, size_t size, uint64_t seed,
                           Bytes *transcript);
+
+/* Opens a decoder for the sample, if one fits. Aborts unless the sample decodes to the same result
+ * whole, and in the pieces that the seed gives. */
+void decode_whole_and_in_pieces(const Decoding *decoding, const Sample *sample, uint64_t seed);
