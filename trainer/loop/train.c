@@ -1,5 +1,4 @@
 #include "trainer/loop/train.h"
-#include "trainer/loop/best_metric.h"
 
 #include "pipeline/base/log.h"
 #include "pipeline/base/memory.h"
@@ -7,8 +6,7 @@
 #include "pipeline/base/stage_time.h"
 #include "trainer/checkpoint/quantized_export.h"
 #include "trainer/distributed/worker.h"
-#include "trainer/loop/validation.h"
-#include "trainer/loop/weight_average.h"
+#include "trainer/loop/model_selection.h"
 #include "trainer/tasks/value_review.h"
 #include "trainer/telemetry/guard_events.h"
 #include "trainer/telemetry/progress.h"
@@ -16,7 +14,6 @@
 #include "trainer/telemetry/summary.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,10 +44,9 @@ typedef struct Loop {
     double counted_until; /* TrainState.seconds includes the time up to here */
     Progress progress;
     History *history;
-    Validation validation;
+    ModelSelection selection;
     ValueReview values;
     bool has_shown_values;
-    json_t *last_dev; /* the results of the last evaluation of this run that could pick the best */
 } Loop;
 
 static bool is_due(const Timer *timer, uint64_t step, double now)
@@ -209,40 +205,6 @@ static bool update_displays(Loop *loop, double now, Error *error)
     return true;
 }
 
-/* The score is NaN if there is no dev set. So is its loss, if that is not to break ties. */
-static bool measure_dev(Loop *loop, DevScore *score, Error *error)
-{
-    json_decref(loop->last_dev);
-    loop->last_dev = json_object();
-    bool measured = validation_run(&loop->validation, HELD_OUT_DEV, loop->last_dev, error);
-    const json_t *dev = json_object_get(loop->last_dev, "dev");
-    score->value = best_metric_merit(loop->settings, dev);
-    score->loss = loop->settings->config->train.ties == TIES_LOSS ? metric_value(dev, "loss") : NAN;
-    return measured;
-}
-
-/* An evaluation that could pick the best stays owed until it is complete, so that a restart repeats
- * it. A new best is saved at once. */
-static bool evaluate_dev(Loop *loop, Error *error)
-{
-    TrainState *state = loop->state;
-    BestCheckpoint *best = &state->best;
-    if (!loop->settings->keeps_best)
-        return validation_run(&loop->validation, HELD_OUT_DEV, NULL, error);
-    DevScore score = {NAN, NAN};
-    best->owes_evaluation = true;
-    if (best->evaluated != state->step && !measure_dev(loop, &score, error))
-        return false;
-    best->owes_evaluation = false;
-    if (!isnan(score.value)) {
-        best->metric = best_metric_hash(loop->settings);
-        state->must_save |=
-            best_checkpoint_record(best, state->step, best_metric_name(loop->settings), score);
-        state->unsaved = true;
-    }
-    return true;
-}
-
 static bool evaluate_if_due(Loop *loop, double now, Error *error)
 {
     uint64_t step = loop->state->step;
@@ -253,7 +215,7 @@ static bool evaluate_if_due(Loop *loop, double now, Error *error)
         return true;
     if (is_time)
         loop->evaluation.step = step;
-    bool evaluated = evaluate_dev(loop, error);
+    bool evaluated = model_selection_evaluate(&loop->selection, error);
     loop->evaluation.time = loop->counted_until = clock_seconds();
     return evaluated || signals_received();
 }
@@ -399,7 +361,7 @@ static StopReason evaluate_last_step(Loop *loop, Error *error)
 {
     if (!pause_training(loop->job, error) || !log_progress(loop, error))
         return STOP_REASON_BROKEN;
-    if (evaluate_dev(loop, error))
+    if (model_selection_evaluate(&loop->selection, error))
         return STOP_REASON_DONE;
     return signals_received() ? STOP_REASON_STOPPED : STOP_REASON_BROKEN;
 }
@@ -416,51 +378,6 @@ static bool save_and_publish(Loop *loop, Error *error)
     if (state->unsaved && (state->step || state->counters.bad) && !begin_checkpoint(job, error))
         return false;
     return checkpoint_flush(&job->checkpoints, error) && publisher_flush(job->publisher, error);
-}
-
-/* Settles model/: it becomes the mean of the last epochs if that is no worse on dev, and otherwise
- * stays the best checkpoint. Sets dev in `results`, if it is known how that model does there. */
-static bool choose_final_model(Loop *loop, json_t *results, Error *error)
-{
-    Job *job = loop->job;
-    Model *model = job->learner.model;
-    const TrainState *state = loop->state;
-    const Retention *retention = &state->best.retention;
-    size_t averaged = 0, epochs = loop->settings->averaged_epochs;
-    if (epochs > 1 &&
-        !weight_average(model, &job->output, retention, state->step, epochs, &averaged, error))
-        return false;
-    if (averaged > 1) {
-        DevScore score;
-        loop->validation.coordinator = NULL;
-        if (!measure_dev(loop, &score, error))
-            return false;
-        if (!retention->model || !dev_score_beats(state->best.score, score)) {
-            log_info("the model is the mean of %zu final epochs' weights", averaged);
-            json_object_update(results, loop->last_dev);
-            return weight_average_save(model, &job->output,
-                                       snapshots_describe_model(&job->snapshots), averaged, error);
-        }
-    } else if (retention->model == state->step) {
-        json_object_update(results, loop->last_dev);
-    }
-    uint64_t step;
-    if (!validation_use_final(&loop->validation, &step, error))
-        return false;
-    if (retention->model && !(state->guard.passes_over && step == state->step))
-        log_info("the model is that of step %" PRIu64 ", which was the best on dev", step);
-    return true;
-}
-
-static bool evaluate_final_model(Loop *loop, json_t *results, Error *error)
-{
-    if (loop->settings->keeps_best && loop->state->step &&
-        !choose_final_model(loop, results, error))
-        return false;
-    if (!json_object_get(results, "dev") &&
-        !validation_run(&loop->validation, HELD_OUT_DEV, results, error))
-        return false;
-    return validation_run(&loop->validation, HELD_OUT_TEST, results, error);
 }
 
 /* A job that has trained gets its summary and its report, however it ended. */
@@ -505,9 +422,9 @@ static bool lead(Loop *loop, Error *error)
         guard_events_warn_at_end(state);
         review_values(loop, true);
         review_data(job, true);
-        is_finished = evaluate_final_model(loop, results, error);
+        is_finished = model_selection_finish(&loop->selection, results, error);
         if (is_finished)
-            validation_run_challengers(&loop->validation);
+            validation_run_challengers(&loop->selection.validation);
     } else if (state->step) {
         log_info("stopped at step %" PRIu64 ", which is saved; run again to go on", state->step);
     }
@@ -520,26 +437,6 @@ static bool lead(Loop *loop, Error *error)
     if (!uploader_finish(job->uploader, is_finished && is_summarised, error))
         return false;
     return reason == STOP_REASON_STOPPED || (is_finished && is_summarised);
-}
-
-/* A restart may change the metric, or the rule for ties. The best step's score is then taken from
- * its evaluation in metrics.jsonl. */
-static void restate_best_score(Loop *loop)
-{
-    BestCheckpoint *best = &loop->state->best;
-    const json_t *dev = loop->history->best_dev;
-    if (best->retention.model && best->metric != best_metric_hash(loop->settings)) {
-        double merit = best_metric_merit(loop->settings, dev);
-        best->score.value = isnan(merit) ? -INFINITY : merit;
-        best->metric = best_metric_hash(loop->settings);
-        best->stale = 0;
-        log_info("from here on the best checkpoint is picked by %s, starting from step %" PRIu64,
-                 best_metric_name(loop->settings), best->retention.model);
-    }
-    if (loop->settings->config->train.ties == TIES_FIRST)
-        best->score.loss = NAN;
-    else if (isnan(best->score.loss))
-        best->score.loss = metric_value(dev, "loss");
 }
 
 bool job_train(Job *job, Error *error)
@@ -565,15 +462,12 @@ bool job_train(Job *job, Error *error)
     loop->has_shown_values = step > 0;
     progress_start(&loop->progress, &job->learner, job->loader, &job->metrics);
     loop->history = history_open(job->settings.task, job->output.folder, &job->state);
-    restate_best_score(loop);
-    loop->validation = (Validation){
-        &job->learner, &job->snapshots, &job->metrics, loop->history, job->coordinator, NULL, 0};
+    model_selection_open(&loop->selection, job, loop->history);
 
     bool trained = lead(loop, error);
-    validation_close(&loop->validation);
+    model_selection_close(&loop->selection);
     history_close(loop->history);
     value_review_free(&loop->values);
-    json_decref(loop->last_dev);
     free(loop);
     return trained;
 }
