@@ -140,6 +140,10 @@ def pairs(label, first="a", second="b"):
     return rows_of(lambda r: {first: sentence(r), second: sentence(r), "label": label(r)}, 60)
 
 
+def scores(rng, count, most=5):
+    return [round(most * rng.random(), 2) for _ in range(count)]
+
+
 def with_label_columns(rng):
     flags = {name: flag(rng) for name in ("toxic", "obscene", "threat")}
     return {"id": f"{rng.getrandbits(60):x}", "comment_text": sentence(rng)} | flags
@@ -147,6 +151,8 @@ def with_label_columns(rng):
 
 OBJECTIVES = {
     "scores": ("regression", lambda: table(pairs(lambda r: round(5 * r.random(), 2)))),
+    "score lists": ("regression", lambda: lines_of(pairs(lambda r: scores(r, 3)))),
+    "soft labels": ("multi_label", lambda: lines_of(pairs(lambda r: scores(r, 3, most=1)))),
     "lists": ("multi_label", lambda: lines_of(pairs(lambda r: r.sample("wxyz", 2)))),
     "cells": ("multi_label", lambda: table(pairs(lambda r: ",".join(r.sample("wxyz", 2))))),
     "columns": ("multi_label", lambda: table(rows_of(with_label_columns, 60))),

@@ -298,6 +298,15 @@ static bool is_reranking(const Choice *choice, const Strings *classes)
            classes_are_numbers(classes, &are_shares) && are_shares;
 }
 
+/* Equally long lists of numbers from 0 to 1 are soft labels. */
+static bool has_lists_of_scores(const Probe *probe, const Strings *classes)
+{
+    bool are_shares;
+    return probe->most_labels > 1 && probe->all_labels == probe->most_labels * probe->with_label &&
+           classes_look_like_scores(classes) && classes_are_numbers(classes, &are_shares) &&
+           !are_shares;
+}
+
 static Objective review_labels(const Probe *probe, const Choice *choice, ConfigGuess *guess)
 {
     Strings classes = {0};
@@ -308,7 +317,7 @@ static Objective review_labels(const Probe *probe, const Choice *choice, ConfigG
             strings_add_slice(&classes, class.text, class.size);
     }
     Objective objective = probe->config.model.objective;
-    if (!objective && probe->schema.targets)
+    if (!objective && (probe->schema.targets || has_lists_of_scores(probe, &classes)))
         objective = OBJECTIVE_REGRESSION;
     else if (!objective && classify_label_columns(&probe->schema))
         objective = OBJECTIVE_MULTI_LABEL;
@@ -348,6 +357,15 @@ static void keep_id(const InitRequest *request, const Probe *probe)
         column_give_role(id, "id");
 }
 
+static void append_score_names(size_t count, ConfigGuess *guess)
+{
+    Bytes names = {0};
+    for (size_t i = 1; i <= count; i++)
+        bytes_print(&names, "%sscore_%zu", i > 1 ? "," : "", i);
+    settings_append(&guess->sections, "labels", names.data, "a name for each score of the list");
+    bytes_free(&names);
+}
+
 static void append_model(const Probe *probe, Objective objective, ConfigGuess *guess)
 {
     static const char *const REASONS[] = {
@@ -365,6 +383,8 @@ static void append_model(const Probe *probe, Objective objective, ConfigGuess *g
     if (objective != OBJECTIVE_SINGLE_LABEL)
         settings_append(&guess->sections, "objective", CHOICE_NAME(OBJECTIVE_CHOICES, objective),
                         REASONS[objective]);
+    if (objective == OBJECTIVE_REGRESSION && probe->most_labels > 1 && !probe->config.model.labels)
+        append_score_names(probe->most_labels, guess);
 }
 
 bool classify_guess(const InitRequest *request, ConfigGuess *guess, Error *error)

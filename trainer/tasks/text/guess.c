@@ -42,6 +42,8 @@ static void count_record(Probe *probe, const Encoding *encoding)
     probe->with_offset += (roles & ROLE_OFFSET) != 0;
     probe->with_label += label != NULL;
     probe->with_several_labels += labels > 1;
+    probe->all_labels += labels;
+    probe->most_labels = MAXIMUM(probe->most_labels, labels);
     probe->pairs += prose == 2 && encoding->count == 2;
 
     static const char NONE[BYTES_PADDING];

@@ -20,8 +20,9 @@ typedef struct Probe {
     size_t with_text, with_two_texts, with_prose, with_answer, with_offset; /* records */
     size_t pairs; /* records that are two texts of prose, and nothing else */
     size_t with_label, with_several_labels;
-    Vocabulary labels; /* with their counts; the empty one is for a missing label */
-    Bytes text;        /* the starts of some of the texts */
+    size_t all_labels, most_labels; /* of all records, and of any one */
+    Vocabulary labels;              /* with their counts; the empty one is for a missing label */
+    Bytes text;                     /* the starts of some of the texts */
 } Probe;
 
 /* Reads a sample under the task's usual names, or the command line's fields. False if most records
