@@ -82,13 +82,18 @@ INLINE void add_terms(Vector sums[TILE_ROWS][PANEL_VECTORS], const float *const 
     }
 }
 
+/* What the products are added to in this row of a tile; NULL stands for zeros. */
+INLINE const float *start_of_row(const Gemm *gemm, const float *c, size_t row)
+{
+    return gemm->accumulate ? c + row * gemm->c_stride : gemm->bias;
+}
+
 INLINE void add_start(const Gemm *gemm, Vector sums[TILE_ROWS][PANEL_VECTORS], const float *c,
                       size_t rows, const size_t vectors, size_t last)
 {
 #pragma GCC unroll 8
     for (size_t i = 0; i < TILE_ROWS; i++) {
-        const float *start =
-            gemm->accumulate ? c + MINIMUM(i, rows - 1) * gemm->c_stride : gemm->bias;
+        const float *start = start_of_row(gemm, c, MINIMUM(i, rows - 1));
 #pragma GCC unroll 3
         for (size_t v = 0; v < vectors; v++)
             if (start)
@@ -110,8 +115,7 @@ INLINE void multiply_tile(const Gemm *gemm, const Vector *panel, size_t row, con
 #pragma GCC unroll 8
     for (size_t i = 0; i < TILE_ROWS; i++) {
         size_t at = MINIMUM(i, rows - 1);
-        const float *start = gemm->accumulate ? c + at * stride : gemm->bias;
-        start = gemm->sums_in_blocks ? NULL : start;
+        const float *start = gemm->sums_in_blocks ? NULL : start_of_row(gemm, c, at);
         a[i] = gemm->a.data + (row + at) * gemm->a.down;
         prefetch(c, (at + TILE_ROWS) * stride);
         prefetch(c, (at + TILE_ROWS) * stride + vectors * LANES - 1);

@@ -101,6 +101,14 @@ void input_free(Input *input)
     strings_free(&input->click_parts);
 }
 
+bool inputs_have_endless(const Inputs *inputs)
+{
+    for (size_t i = 0; i < inputs->count; i++)
+        if (inputs->items[i].endless)
+            return true;
+    return false;
+}
+
 void inputs_free(Inputs *inputs)
 {
     for (size_t i = 0; i < inputs->count; i++)

@@ -209,6 +209,7 @@ Input *inputs_add(Inputs *inputs, const struct Source *source, const char *name,
 Input *inputs_add_by_name(Inputs *inputs, const struct Source *source, const char *name);
 void input_free(Input *input);
 void inputs_free(Inputs *inputs);
+bool inputs_have_endless(const Inputs *inputs);
 
 /* Removes the inputs from `first` on that are further links to a file of a folder or a glob. */
 void inputs_drop_links(Inputs *inputs, size_t first);

@@ -37,11 +37,9 @@ static bool check_inputs(const Config *config, Opening *opening, Error *error)
 
     Inputs inputs = {0};
     bool valid = sources_expand(&config->data.train, config, true, &inputs, error);
-    opening->is_endless = config->data.follow;
-    for (size_t i = 0; i < inputs.count; i++) {
-        opening->is_endless |= inputs.items[i].endless;
+    opening->is_endless = config->data.follow || inputs_have_endless(&inputs);
+    for (size_t i = 0; i < inputs.count; i++)
         opening->is_unrepeatable |= inputs.items[i].once;
-    }
     opening->is_unrepeatable |= opening->is_endless;
     inputs_free(&inputs);
     valid = valid && sources_expand(&config->data.dev, config, false, &inputs, error);

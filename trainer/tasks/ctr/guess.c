@@ -139,8 +139,7 @@ static bool has_endless_input(const InitRequest *request)
     Inputs inputs = {0};
     bool is_endless = request->config->data.follow;
     if (sources_expand(request->inputs, request->config, true, &inputs, &(Error){0}))
-        for (size_t i = 0; i < inputs.count; i++)
-            is_endless |= inputs.items[i].endless;
+        is_endless |= inputs_have_endless(&inputs);
     inputs_free(&inputs);
     return is_endless;
 }
