@@ -285,10 +285,16 @@ ARITHMETIC float arithmetic_dropout_scale(const Dropout *dropout)
     return dropout->scale != 0 ? dropout->scale : 1;
 }
 
+/* How far apart the random numbers of two adjacent columns are. */
+ARITHMETIC uint32_t arithmetic_column_stride(const Dropout *dropout)
+{
+    return dropout->drops_rows ? 0 : DROPOUT_STRIDE;
+}
+
 /* The factor of one element: the dropout's scale if the element is kept, and otherwise 0. */
 ARITHMETIC float arithmetic_dropout_factor(const Dropout *dropout, uint32_t stream, uint32_t column)
 {
-    uint32_t bits = stream + column * DROPOUT_STRIDE;
+    uint32_t bits = stream + column * arithmetic_column_stride(dropout);
     return DROPOUT_MIX(bits) >= dropout->threshold ? arithmetic_dropout_scale(dropout) : 0;
 }
 

@@ -11,6 +11,7 @@ typedef struct Dropout {
     uint32_t site;      /* a different number for each place in the network that has dropout */
     uint32_t threshold; /* an element is dropped with the probability threshold / 2^32 */
     float scale;        /* multiplies the elements that are kept */
+    bool drops_rows;    /* the elements of a row are all kept or all dropped */
 
     /* Both are needed only with a threshold. */
     const uint32_t *row_keys;

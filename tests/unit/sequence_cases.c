@@ -117,6 +117,7 @@ static void check_norm(size_t rows, size_t width, unsigned options)
     size_t count = rows * width;
     bool norms = options & 1, adds = options & 8, has_bias = norms && options % 3;
     Dropout dropout = make_dropout(rows, options & 2);
+    dropout.drops_rows = options % 5 == 0;
     float *x = activations(count), *residual = options & 4 ? activations(count) : NULL,
           *y = activations(count), *dy = activations(count);
     float *gain = norms ? randoms(width) : NULL, *bias = has_bias ? randoms(width) : NULL,

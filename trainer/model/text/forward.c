@@ -86,6 +86,19 @@ Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activatio
                        forward_tensor(forward, layer.bias), activation);
 }
 
+/* A dropped token keeps its position embedding. The other tokens are not scaled up. */
+static Tensor *drop_words(const Forward *forward, const Stack *stack, Tensor *x,
+                          const uint32_t *row_keys)
+{
+    float probability = (float)forward->pass->model->config->model.word_dropout;
+    if (!forward_has_dropout(forward) || probability == 0 || !forward->text->task->has_decoder)
+        return x;
+    Dropout dropout = dropout_at(forward, stack->words, probability, row_keys);
+    dropout.scale = 1;
+    dropout.drops_rows = true;
+    return tape_norm(forward->tape, x, dropout, NULL, NULL, NULL, 0);
+}
+
 Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSequences *sequences)
 {
     const ModelConfig *shape = &forward->text->shape;
@@ -93,6 +106,7 @@ Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSe
         shape->family == FAMILY_TRANSLATOR && !shape->is_original ? sqrtf((float)shape->width) : 1;
     Tensor *x = tape_gather(forward->tape, NULL, forward_tensor(forward, stack->words),
                             sequences->words, scale);
+    x = drop_words(forward, stack, x, sequences->layout.row_keys);
     if (stack->segments)
         x = tape_gather(forward->tape, x, forward_tensor(forward, stack->segments),
                         sequences->segments, 1);
