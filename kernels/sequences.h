@@ -145,6 +145,12 @@ typedef struct Softmax {
     MetricAccumulator *accumulator; /* only its weight, loss and correct */
 
     bool is_16_bit; /* the logits */
+
+    /* R-Drop (Liang et al., 2021), if this is not 0. The logits are then [2][rows][classes], of two
+     * passes with different dropout. A row's loss is the mean of its two cross-entropies, plus
+     * r_drop / 4 times the sum of the two KL divergences between the passes. It needs labels and
+     * gradients, and takes no offsets and no log_sums. */
+    float r_drop;
 } Softmax;
 
 /* For beam search: each row's k best classes, by descending score and then by class. A class's

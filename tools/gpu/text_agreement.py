@@ -48,7 +48,14 @@ TEXT_MODELS = {
     "ernie_doc": ["mrc-ernie-doc.conf", "data.train=synth:900,before=40", "model.dropout=0.1"],
     "tag": ["tag.conf", "data.train=synth:900"],
     "embed": ["embed.conf", "data.train=synth:900", "train.accumulate=2", "model.pooling=cls,mean"],
-    "translate": ["wmt.conf", "data.train=synth:900", "answer.beam=2", "model.word_dropout=0.1"],
+    "translate": ["wmt.conf", "data.train=synth:900", "answer.beam=2"],
+    "r_drop": [
+        "wmt.conf",
+        "data.train=synth:900",
+        "answer.beam=2",
+        "model.word_dropout=0.1",
+        "train.r_drop=3",
+    ],
 }
 
 

@@ -30,7 +30,10 @@ static Dropout dropout_at(const Forward *forward, const Parameter *site, float p
     bool is_original = forward->text->shape.is_original;
     if (!forward_has_dropout(forward) || probability == 0)
         return (Dropout){.scale = is_original ? 1 - probability : 0};
-    return (Dropout){.site = (uint32_t)(site - forward->pass->model->parameters),
+    const Model *model = forward->pass->model;
+    size_t number =
+        (size_t)(site - model->parameters) + forward->is_second * model->parameter_count;
+    return (Dropout){.site = (uint32_t)number,
                      .threshold = (uint32_t)(probability * 0x1p32),
                      .scale = is_original ? 1 : 1 / (1 - probability),
                      .row_keys = row_keys};
