@@ -285,16 +285,10 @@ ARITHMETIC float arithmetic_dropout_scale(const Dropout *dropout)
     return dropout->scale != 0 ? dropout->scale : 1;
 }
 
-/* How far apart the random numbers of two adjacent columns are. */
-ARITHMETIC uint32_t arithmetic_column_stride(const Dropout *dropout)
-{
-    return dropout->drops_rows ? 0 : DROPOUT_STRIDE;
-}
-
 /* The factor of one element: the dropout's scale if the element is kept, and otherwise 0. */
 ARITHMETIC float arithmetic_dropout_factor(const Dropout *dropout, uint32_t stream, uint32_t column)
 {
-    uint32_t bits = stream + column * arithmetic_column_stride(dropout);
+    uint32_t bits = stream + column * DROPOUT_STRIDE;
     return DROPOUT_MIX(bits) >= dropout->threshold ? arithmetic_dropout_scale(dropout) : 0;
 }
 
@@ -378,49 +372,4 @@ ARITHMETIC SoftmaxResult arithmetic_softmax(const Softmax *softmax, size_t row, 
     result.shift = -scale * spread;
     result.label_shift = -scale * (1 - softmax->smoothing);
     return result;
-}
-
-/* One of the two passes of a row under R-Drop. `difference` is the sum of exp(logit - largest)
- * times the logit minus that of the other pass. */
-typedef struct PassStats {
-    LogitStats logits;
-    float difference;
-} PassStats;
-
-/* With e = exp(logit - largest) of each pass, the gradient of a logit of this pass is
- * R_DROP_GRADIENT. The label's logit also gets label_shift. */
-typedef struct PassGradient {
-    float largest, own, by_difference, other, shift, label_shift;
-} PassGradient;
-
-/* It is a macro so that it also works on SIMD vectors. */
-#define R_DROP_GRADIENT(terms, own_e, other_e, difference)                                        \
-    ((own_e) * ((difference) * (terms).by_difference + (terms).own) + (other_e) * (terms).other + \
-     (terms).shift)
-
-/* Returns only the row's metrics. With p and q the two softmaxes, and d the first pass's logits
- * minus the second's, the KL divergences sum to E_p[d] - E_q[d]. The gradient of that sum by the
- * first pass's logits is p (d - E_p[d] + 1) - q. */
-ARITHMETIC SoftmaxResult arithmetic_r_drop(const Softmax *softmax, size_t row,
-                                           const PassStats found[2], const float chosen[2],
-                                           PassGradient terms[2])
-{
-    float share = softmax->r_drop / 4;
-    SoftmaxResult alone[2];
-    for (int i = 0; i < 2; i++)
-        alone[i] = arithmetic_softmax(softmax, row, softmax->classes, found[i].logits, chosen[i]);
-    SoftmaxResult both = alone[0];
-    both.loss = (alone[0].loss + alone[1].loss) / 2;
-    both.correct = (alone[0].correct + alone[1].correct) / 2;
-    for (int i = 0; i < 2; i++) {
-        float mean_difference = found[i].difference / found[i].logits.total;
-        both.loss += both.weight * share * mean_difference;
-        terms[i].largest = found[i].logits.largest;
-        terms[i].own = alone[i].scale * (0.5F + share * (1 - mean_difference));
-        terms[i].by_difference = alone[i].scale * share;
-        terms[i].other = -alone[1 - i].scale * share;
-        terms[i].shift = alone[i].shift / 2;
-        terms[i].label_shift = alone[i].label_shift / 2;
-    }
-    return both;
 }

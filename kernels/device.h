@@ -384,5 +384,5 @@ void cpu_signed_log1p(const Device *cpu, size_t count, const float *x, float *y)
 
 /* A plugin exports one function, under this name. It refuses any version but its own. */
 #define DEVICE_PLUGIN_ENTRY "pipeline_device_open"
-enum { DEVICE_PLUGIN_VERSION = 8 };
+enum { DEVICE_PLUGIN_VERSION = 7 };
 typedef Device *DevicePluginOpen(int version, uint32_t number, Precision precision, Error *error);

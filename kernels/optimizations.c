@@ -133,7 +133,7 @@ static void check_attention(Device *device, Workspace *on)
                                .v = matrices[2],
                                .is_causal = heads == 2,
                                .scale = 0.5F,
-                               .dropout = {0, 1U << 30, 1, false, on->counting, &on->step},
+                               .dropout = {0, 1U << 30, 1, on->counting, &on->step},
                                .y = matrices[4],
                                .log_sums = on->matrices[0],
                                .keys = ROWS,

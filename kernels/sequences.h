@@ -11,7 +11,6 @@ typedef struct Dropout {
     uint32_t site;      /* a different number for each place in the network that has dropout */
     uint32_t threshold; /* an element is dropped with the probability threshold / 2^32 */
     float scale;        /* multiplies the elements that are kept */
-    bool drops_rows;    /* the elements of a row are all kept or all dropped */
 
     /* Both are needed only with a threshold. */
     const uint32_t *row_keys;
@@ -145,12 +144,6 @@ typedef struct Softmax {
     MetricAccumulator *accumulator; /* only its weight, loss and correct */
 
     bool is_16_bit; /* the logits */
-
-    /* R-Drop (Liang et al., 2021), if this is not 0. The logits are then [2][rows][classes], of two
-     * passes with different dropout. A row's loss is the mean of its two cross-entropies, plus
-     * r_drop / 4 times the sum of the two KL divergences between the passes. It needs labels and
-     * gradients, and takes no offsets and no log_sums. */
-    float r_drop;
 } Softmax;
 
 /* For beam search: each row's k best classes, by descending score and then by class. A class's

@@ -91,11 +91,6 @@ typedef struct RowKernels {
     LogitStats (*exponentiate)(size_t count, const float *x, float *y);
     void (*scale_and_shift)(size_t count, float scale, float shift, float *x);
 
-    /* For R-Drop. The gradients may replace the logits. */
-    PassStats (*compare_logits)(size_t count, const float *own, const float *other);
-    void (*r_drop_gradients)(size_t count, const PassGradient terms[2],
-                             const float *const logits[2], float *const gradients[2]);
-
     /* Both replace the scores by their softmax, with dropout applied. The first returns the scores'
      * log-sum-exp. The second also replaces the softmax's gradients by those of the scores. */
     float (*softmax_scores)(const ScoreRow *row, float *scores);

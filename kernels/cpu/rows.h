@@ -157,34 +157,6 @@ static void scale_and_shift(size_t count, float scale, float shift, float *x)
                                     lanes));
 }
 
-static PassStats compare_logits(size_t count, const float *own, const float *other)
-{
-    PassStats found;
-    Vector total = {0}, difference = {0};
-    found.logits.largest = largest_of(count, own, &found.logits.sum);
-    FOR_VECTORS(count, {
-        Vector logit = vector_load(own + at, lanes),
-               value = vector_first(lanes, vector_exp(logit - found.logits.largest), 0);
-        total += value;
-        difference = vector_fma(value, logit - vector_load(other + at, lanes), difference);
-    });
-    found.logits.total = vector_sum(total);
-    found.difference = vector_sum(difference);
-    return found;
-}
-
-static void r_drop_gradients(size_t count, const PassGradient terms[2],
-                             const float *const logits[2], float *const gradients[2])
-{
-    const PassGradient first = terms[0], second = terms[1];
-    FOR_VECTORS(count, {
-        Vector a = vector_load(logits[0] + at, lanes), b = vector_load(logits[1] + at, lanes);
-        Vector p = vector_exp(a - first.largest), q = vector_exp(b - second.largest);
-        vector_store(gradients[0] + at, R_DROP_GRADIENT(first, p, q, a - b), lanes);
-        vector_store(gradients[1] + at, R_DROP_GRADIENT(second, q, p, b - a), lanes);
-    });
-}
-
 VECTOR_FUNCTION Mask visible_lanes(Positions visible, size_t at)
 {
     Words keys = (Words)vector_lane_numbers() + (uint32_t)at;
@@ -283,9 +255,8 @@ static void gate(const Gate *given, const float *y_gradients, float *x_gradients
     });
 }
 
-#define ROW_KERNELS                                                                          \
-    {                                                                                        \
-        gelu, multiply_by, add_multiple, dot, norm_forward, norm_backward, sum_products,     \
-            exponentiate, scale_and_shift, compare_logits, r_drop_gradients, softmax_scores, \
-            softmax_scores_backward, rotate, gate                                            \
+#define ROW_KERNELS                                                                              \
+    {                                                                                            \
+        gelu, multiply_by, add_multiple, dot, norm_forward, norm_backward, sum_products,         \
+            exponentiate, scale_and_shift, softmax_scores, softmax_scores_backward, rotate, gate \
     }

@@ -213,31 +213,6 @@ static void run_softmax(void *argument, size_t tile, int thread)
             softmax->gradients ? softmax->gradients + row * softmax->classes : NULL);
 }
 
-static SoftmaxResult r_drop_row(const Cpu *cpu, const Softmax *softmax, size_t row)
-{
-    size_t classes = softmax->classes, first = row * classes,
-           second = first + softmax->rows * classes, label = softmax->labels[row];
-    const float *const logits[] = {softmax->logits + first, softmax->logits + second};
-    float *const gradients[] = {softmax->gradients + first, softmax->gradients + second};
-    const PassStats found[] = {cpu->rows->compare_logits(classes, logits[0], logits[1]),
-                               cpu->rows->compare_logits(classes, logits[1], logits[0])};
-    const float chosen[] = {logits[0][label], logits[1][label]};
-    PassGradient terms[2];
-    SoftmaxResult result = arithmetic_r_drop(softmax, row, found, chosen, terms);
-    cpu->rows->r_drop_gradients(classes, terms, logits, gradients);
-    for (size_t i = 0; i < 2; i++)
-        gradients[i][label] += terms[i].label_shift;
-    return result;
-}
-
-static void run_r_drop(void *argument, size_t tile, int thread)
-{
-    (void)thread;
-    const SequenceTiles *job = argument;
-    FOR_BAND (row, job, tile)
-        ((SoftmaxResult *)job->result)[row] = r_drop_row(job->cpu, job->arguments, row);
-}
-
 static SoftmaxResult softmax_ragged_row(const Cpu *cpu, const Softmax *softmax, size_t row,
                                         float *copy)
 {
@@ -260,7 +235,7 @@ void cpu_softmax_loss(Device *device, const Softmax *softmax)
     size_t tokens = softmax->offsets ? softmax->offsets[softmax->rows / softmax->ways] : 0;
     SoftmaxResult *results = job.result = cpu_scratch((Cpu *)device, floats + tokens);
     if (!softmax->offsets)
-        queue_run(job.cpu->queue, job.bands, softmax->r_drop > 0 ? run_r_drop : run_softmax, &job);
+        queue_run(job.cpu->queue, job.bands, run_softmax, &job);
     for (size_t row = 0; row < softmax->rows; row++) {
         if (softmax->offsets)
             results[row] = softmax_ragged_row(job.cpu, softmax, row, (float *)results + floats);

@@ -113,8 +113,8 @@ VECTOR_FUNCTION Vector vector_dropout_factor(const Dropout *dropout, uint32_t st
     Vector scale = vector_splat(arithmetic_dropout_scale(dropout));
     if (!dropout->threshold)
         return scale;
-    uint32_t stride = arithmetic_column_stride(dropout);
-    Words bits = (Words)vector_lane_numbers() * stride + (stream + (uint32_t)column * stride);
+    Words bits = (Words)vector_lane_numbers() * DROPOUT_STRIDE +
+                 (stream + (uint32_t)column * DROPOUT_STRIDE);
     DROPOUT_MIX(bits);
     return (Vector)((Mask)scale & (Mask)(bits >= dropout->threshold));
 }

@@ -70,50 +70,6 @@ static __global__ void softmax_rows(Softmax softmax, NumberType type, SoftmaxRes
     }
 }
 
-template <int N>
-static __device__ __forceinline__ PassStats compare_logits(Numbers logits, LogitRow own,
-                                                           size_t other)
-{
-    PassStats found = {find_stats<N>(logits, own), 0};
-    FOR_EACH_LANE (i, own.classes) {
-        Pack<N> a = logits.load<N>(own.start + i), b = logits.load<N>(other + i);
-        FOR_EACH_OF_PACK (j)
-            found.difference += expf(a.at[j] - found.logits.largest) * (a.at[j] - b.at[j]);
-    }
-    found.difference = warp_sum(found.difference, 1);
-    return found;
-}
-
-template <int N>
-static __global__ void r_drop_rows(Softmax softmax, NumberType type, SoftmaxResult *results)
-{
-    const Numbers logits = {softmax.logits, type}, gradients = {softmax.gradients, type};
-    FOR_EACH_WARP (row, softmax.rows) {
-        LogitRow first = logit_row(softmax, row), second = logit_row(softmax, softmax.rows + row);
-        size_t label = softmax.labels[row];
-        const float chosen[] = {logits[first.start + label], logits[second.start + label]};
-        const PassStats found[] = {compare_logits<N>(logits, first, second.start),
-                                   compare_logits<N>(logits, second, first.start)};
-        PassGradient terms[2];
-        SoftmaxResult result = arithmetic_r_drop(&softmax, row, found, chosen, terms);
-        FOR_EACH_LANE (i, softmax.classes) {
-            Pack<N> a = logits.load<N>(first.start + i), b = logits.load<N>(second.start + i);
-            FOR_EACH_OF_PACK (j) {
-                float p = expf(a.at[j] - terms[0].largest), q = expf(b.at[j] - terms[1].largest),
-                      difference = a.at[j] - b.at[j];
-                a.at[j] = R_DROP_GRADIENT(terms[0], p, q, difference) +
-                          (i + j == label ? terms[0].label_shift : 0);
-                b.at[j] = R_DROP_GRADIENT(terms[1], q, p, -difference) +
-                          (i + j == label ? terms[1].label_shift : 0);
-            }
-            gradients.store(first.start + i, a);
-            gradients.store(second.start + i, b);
-        }
-        if (threadIdx.x % WARP == 0)
-            results[row] = result;
-    }
-}
-
 static __global__ void accumulate_rows(size_t rows, const SoftmaxResult *results,
                                        MetricAccumulator *accumulator)
 {
@@ -139,14 +95,8 @@ void launch_softmax_loss(Launcher *launcher, const Softmax *softmax, float *part
         return;
     bool packs =
         !softmax->offsets && can_pack(softmax->classes, softmax->logits, softmax->gradients);
-    NumberType type = number_type(launcher, softmax->is_16_bit);
-    if (softmax->r_drop > 0) {
-        LAUNCH_PACKED(packs ? PACK : 1, r_drop_rows, blocks_for(softmax->rows * WARP), BLOCK,
-                      launcher, *softmax, type, (SoftmaxResult *)partials);
-    } else {
-        LAUNCH_PACKED(packs ? PACK : 1, softmax_rows, blocks_for(softmax->rows * WARP), BLOCK,
-                      launcher, *softmax, type, (SoftmaxResult *)partials);
-    }
+    LAUNCH_PACKED(packs ? PACK : 1, softmax_rows, blocks_for(softmax->rows * WARP), BLOCK, launcher,
+                  *softmax, number_type(launcher, softmax->is_16_bit), (SoftmaxResult *)partials);
     if (softmax->accumulator)
         LAUNCH(accumulate_rows, 1, BLOCK, launcher, softmax->rows, (SoftmaxResult *)partials,
                softmax->accumulator);

@@ -6,7 +6,6 @@ import json
 import math
 import random
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import pytest
@@ -56,7 +55,6 @@ class Translator:
 
     def __init__(self, output="out", gradients=None):
         self.gradients = gradients
-        self.kept_words = {}  # by side: 0 for each token that word dropout drops, and otherwise 1
         self.config = config = json.loads(Path(output, "model/config.json").read_text())
         self.weights = {name: tensor.requires_grad_() for name, tensor in saved(output).items()}
         self.width, self.original = config["hidden_size"], config["paddle_parity"]
@@ -73,7 +71,7 @@ class Translator:
         ]
 
     def embed(self, side, ids):
-        words = self.table(f"{side}.embed_tokens")[ids] * self.kept_words.get(side, 1)
+        words = self.table(f"{side}.embed_tokens")[ids]
         if self.original:
             return (
                 words
@@ -185,37 +183,6 @@ def test_the_loss_and_every_gradient_match_pytorch(data, kind, shape, seed):
         gradients,
         {name: w.grad for name, w in model.weights.items() if "positions" not in name},
     )
-
-
-@pytest.mark.parametrize("seed", [1, 2])
-def test_r_drop_with_word_dropout_matches_pytorch(seed):
-    """The program's two masks are found by trying all pairs for its loss."""
-    write("pairs", "a b\tx y\n")
-    settings = [*PLAIN, "data.train=pairs", "model.merges=0", f"job.seed={seed}"]
-    settings += [
-        "model.word_dropout=0.5",
-        "train.r_drop=5",
-        "train.learning_rate=0",
-        "train.beta1=0",
-    ]
-    train_text("translate", *settings)
-    source, target = sides(windows("translate", *settings)[0])
-    masks = torch.tensor(list(product([0.0, 1.0], repeat=len(source) + len(target) - 1)))[..., None]
-    model = Translator()
-    model.kept_words = {"encoder": masks[:, : len(source)], "decoder": masks[:, len(source) :]}
-    logs = model([source] * len(masks), [target[:-1]] * len(masks)).log_softmax(2)
-    labels = torch.tensor([target[1:]] * len(masks))
-    entropies = functional.cross_entropy(
-        logs.transpose(1, 2), labels, label_smoothing=0.1, reduction="none"
-    )
-    divergences = functional.kl_div(logs[:, None], logs[None], reduction="none", log_target=True)
-    one_way = entropies.mean(1) / 2 + 5 / 4 * divergences.sum(3).mean(2)
-    losses, reported = one_way + one_way.T, events("train")[0]["loss"]
-    first, second = divmod(int((losses - reported).abs().argmin()), len(masks))
-    assert first != second and reported == pytest.approx(losses[first, second].item(), rel=1e-5)
-    losses[first, second].backward()
-    expected = {name: w.grad for name, w in model.weights.items() if "positions" not in name}
-    assert_match(last_gradients(), expected)
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ Dropout make_dropout(size_t rows, bool drops)
     uint32_t *keys = zeros(rows, sizeof *keys);
     for (size_t i = 0; i < rows; i++)
         keys[i] = draw_below(UINT32_MAX);
-    return drops ? (Dropout){77, 1U << 30, 4 / 3.0F, false, keys, &STEP} : (Dropout){0};
+    return drops ? (Dropout){77, 1U << 30, 4 / 3.0F, keys, &STEP} : (Dropout){0};
 }
 
 Dropout dropout_on_device(Dropout dropout)

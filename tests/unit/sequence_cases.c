@@ -117,7 +117,6 @@ static void check_norm(size_t rows, size_t width, unsigned options)
     size_t count = rows * width;
     bool norms = options & 1, adds = options & 8, has_bias = norms && options % 3;
     Dropout dropout = make_dropout(rows, options & 2);
-    dropout.drops_rows = options % 5 == 0;
     float *x = activations(count), *residual = options & 4 ? activations(count) : NULL,
           *y = activations(count), *dy = activations(count);
     float *gain = norms ? randoms(width) : NULL, *bias = has_bias ? randoms(width) : NULL,
@@ -291,71 +290,13 @@ static void check_softmax(size_t sequences, size_t classes, size_t ways)
                          &(Softmax){rows, classes, ways, ways ? on_device(offsets) : NULL,
                                     on_device(logits), on_device(labels), on_device(weights),
                                     0.125F, 0.5F, NULL, NULL, on_device(logits),
-                                    on_device(log_sums), on_device(accumulator), is_16_bit, 0});
+                                    on_device(log_sums), on_device(accumulator), is_16_bit});
     check_all(logits, gradients, count, false, 1e-6 + activation_tolerance());
     check_all(log_sums, sums, rows, false, 1e-6);
     accumulator = downloaded(accumulator);
     assert_near(accumulator->weight, expected->weight, 0);
     assert_near(accumulator->correct, expected->correct, 0);
     assert_near(accumulator->loss, expected->loss, 1e-4 * expected->weight);
-    release_all();
-}
-
-static double log_sum_of(const double *logits, size_t classes)
-{
-    double total = 0;
-    for (size_t i = 0; i < classes; i++)
-        total += exp(logits[i]);
-    return log(total);
-}
-
-/* One row's loss by its definition, with smoothing 0.125 and alpha 3. `pair` is [2][classes]. */
-static double r_drop_loss(const double *pair, size_t classes, uint32_t label)
-{
-    double sums[] = {log_sum_of(pair, classes), log_sum_of(pair + classes, classes)}, loss = 0;
-    for (size_t i = 0; i < classes; i++) {
-        double wanted = 0.125 / (double)classes + (i == label ? 0.875 : 0),
-               log_p = pair[i] - sums[0], log_q = pair[classes + i] - sums[1];
-        double divergences = exp(log_p) * (log_p - log_q) + exp(log_q) * (log_q - log_p);
-        loss += 0.75 * divergences - wanted * (log_p + log_q) / 2;
-    }
-    return loss;
-}
-
-/* The expected gradients are central differences. */
-static void check_r_drop(size_t rows, size_t classes)
-{
-    size_t count = 2 * rows * classes;
-    float *logits = activations(count), *weights = randoms(rows);
-    uint32_t *labels = zeros(rows, sizeof *labels);
-    double *gradients = doubles(count), *pair = doubles(2 * classes), loss = 0, weight = 0;
-    for (size_t i = 0; i < count; i++)
-        logits[i] = as_activation(4 * logits[i] + (i < count / 2 ? 3.0F : -2.0F));
-    for (size_t row = 0; row < rows; row++) {
-        labels[row] = draw_below(classes);
-        weight += weights[row] = (float)(row % 3);
-        for (size_t i = 0; i < 2 * classes; i++)
-            pair[i] = logits[(i / classes * rows + row) * classes + i % classes];
-        loss += weights[row] * r_drop_loss(pair, classes, labels[row]);
-        for (size_t i = 0; i < 2 * classes; i++) {
-            pair[i] += 1e-5;
-            double above = r_drop_loss(pair, classes, labels[row]);
-            pair[i] -= 2e-5;
-            gradients[(i / classes * rows + row) * classes + i % classes] =
-                0.5 * weights[row] * (above - r_drop_loss(pair, classes, labels[row])) / 2e-5;
-            pair[i] += 1e-5;
-        }
-    }
-    MetricAccumulator *accumulator = zeros(1, sizeof *accumulator);
-    device->softmax_loss(
-        device, &(Softmax){rows, classes, .logits = on_device(logits), .labels = on_device(labels),
-                           .weights = on_device(weights), .smoothing = 0.125F, .scale = 0.5F,
-                           .gradients = on_device(logits), .accumulator = on_device(accumulator),
-                           .is_16_bit = is_16_bit, .r_drop = 3});
-    check_all(logits, gradients, count, false, 1e-5 + activation_tolerance());
-    accumulator = downloaded(accumulator);
-    assert_near(accumulator->weight, weight, 0);
-    assert_near(accumulator->loss, loss, 1e-4 * weight);
     release_all();
 }
 
@@ -366,10 +307,6 @@ static void test_softmax_loss(void **state)
         check_softmax(0, WIDTHS[i / 2], i % 2 * 2);
         check_softmax(5, WIDTHS[i / 2], i % 2 * 2);
     }
-    for (size_t i = 0; i < COUNT_OF(WIDTHS); i++)
-        check_r_drop(3, WIDTHS[i]);
-    check_r_drop(0, 8);
-    check_r_drop(300, 2);
     check_softmax(300, 2, 0);
     check_softmax(4, 5003, 0);
 }

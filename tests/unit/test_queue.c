@@ -73,9 +73,8 @@ static void call_operation(Device *cpu, Memory *memory, const Inputs *inputs, ui
                  .vectors = m[0],
                  .y = m[1]};
     Interaction product = {INTERACTION_PRODUCT, SIZE, 1, SIZE, m[0], m[1], m[2]};
-    Norm norm = {
-        SIZE,     SIZE, m[0], m[1], {1, 1U << 30, 1.25F, false, inputs->numbers, &inputs->step},
-        .y = m[2]};
+    Norm norm = {SIZE,     SIZE, m[0], m[1], {1, 1U << 30, 1.25F, inputs->numbers, &inputs->step},
+                 .y = m[2]};
     Rows rows = {memory->table, SIZE, 0, SIZE, SIZE, inputs->numbers, SIZE};
     Update update = {RULE_SGD, inputs->step.rates, .rate_factor = 1};
     switch (random_below(seed, KINDS)) {

@@ -180,8 +180,7 @@ static void test_gradients(void **state)
                   "pooling = cls,max\n[train]\nrecompute = true\naccumulate = 2\n" SCORED_PAIRS);
     check_network("embed",
                   "normalize = true\n[embed]\nloss = mse\nsimilarity = dot\n" SCORED_PAIRS);
-    check_network("translate", "[train]\nr_drop = 3\nsmoothing = 0.1\nrecompute = true\n");
-    check_network("translate", "norm = pre\nword_dropout = 0.3\n[train]\naccumulate = 2\n");
+    check_network("translate", "norm = pre\n[train]\naccumulate = 2\n");
     check_network("translate",
                   "tied = false\nparity = true\n[train]\nrecompute = true\nfreeze = *.key.*\n");
 }

@@ -49,13 +49,6 @@ TEXT_MODELS = {
     "tag": ["tag.conf", "data.train=synth:900"],
     "embed": ["embed.conf", "data.train=synth:900", "train.accumulate=2", "model.pooling=cls,mean"],
     "translate": ["wmt.conf", "data.train=synth:900", "answer.beam=2"],
-    "r_drop": [
-        "wmt.conf",
-        "data.train=synth:900",
-        "answer.beam=2",
-        "model.word_dropout=0.1",
-        "train.r_drop=3",
-    ],
 }
 
 

@@ -224,60 +224,43 @@ static float *row_of(const Tensor *like, float *matrix, size_t row)
     return matrix ? (float *)((char *)matrix + bytes) : NULL;
 }
 
-/* The layer that gives `rows` rows of logits, from x's row `first` on. */
-static Linear projection(Tensor *x, const Tensor *weight, size_t first, size_t rows, float *logits)
+/* The logits have x's type. */
+void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss)
 {
-    return (Linear){rows,
-                    x->columns,
-                    weight->rows,
-                    .x = row_of(x, x->data, first),
-                    .weight = weight->data,
-                    .y = logits,
-                    .is_x_16_bit = tensor_is_16_bit(x),
-                    .is_y_16_bit = tensor_is_16_bit(x),
-                    .rounded_weight = weight->rounded};
-}
-
-/* The logits have the type of the outputs. */
-void tape_projected_loss(Tape *tape, Tensor *const *outputs, Tensor *weight, Softmax loss)
-{
-    Device *device = tape->device;
-    size_t passes = loss.r_drop > 0 ? 2 : 1, rows = outputs[0]->rows;
-    float *x_gradients[2];
-    for (size_t i = 0; i < passes; i++) {
-        TAPE_EXPECT(tape, tape_type_for(tape, outputs[0]), outputs[i]);
-        x_gradients[i] = tape_gradient(tape, outputs[i]);
-    }
+    TAPE_EXPECT(tape, tape_type_for(tape, x), x);
     TAPE_EXPECT(tape, TENSOR_FP32, weight);
-    size_t most = MAXIMUM((device->is_host ? HOST_LOGITS : DEVICE_LOGITS) / passes / weight->rows,
-                          FEWEST_LOGIT_ROWS);
-    size_t blocks = MAXIMUM(divide_up(rows, most), 1);
+    Device *device = tape->device;
+    size_t most =
+        MAXIMUM((device->is_host ? HOST_LOGITS : DEVICE_LOGITS) / weight->rows, FEWEST_LOGIT_ROWS);
+    size_t blocks = MAXIMUM(divide_up(x->rows, most), 1);
     arena_clear(&tape->scratch);
-    Tensor block_shape = {
-        .rows = passes * MINIMUM(most, rows), .columns = weight->rows, .type = outputs[0]->type};
-    float *logits = tape_allocate_scratch(tape, tensor_floats(&block_shape));
+    Tensor block_shape = {.rows = MINIMUM(most, x->rows), .columns = weight->rows, .type = x->type};
+    float *logits = tape_allocate_scratch(tape, tensor_floats(&block_shape)),
+          *x_gradient = tape_gradient(tape, x);
     loss.step = tape->step;
     loss.classes = weight->rows;
-    loss.is_16_bit = tensor_is_16_bit(outputs[0]);
+    loss.is_16_bit = tensor_is_16_bit(x);
     loss.logits = logits;
-    loss.gradients = outputs[0]->is_trained || weight->is_trained ? logits : NULL;
+    loss.gradients = x->is_trained || weight->is_trained ? logits : NULL;
     for (size_t block = 0, first = 0; block < blocks && tape_is_healthy(tape);
          block++, first += loss.rows) {
-        loss.rows = rows * (block + 1) / blocks - first;
-        Linear linears[2];
-        for (size_t i = 0; i < passes; i++) {
-            linears[i] = projection(outputs[i], weight, first, loss.rows,
-                                    row_of(&block_shape, logits, i * loss.rows));
-            device->linear_forward(device, &linears[i]);
-        }
+        loss.rows = x->rows * (block + 1) / blocks - first;
+        Linear linear = {loss.rows,
+                         x->columns,
+                         weight->rows,
+                         .x = row_of(x, x->data, first),
+                         .weight = weight->data,
+                         .y = logits,
+                         .is_x_16_bit = loss.is_16_bit,
+                         .is_y_16_bit = loss.is_16_bit,
+                         .rounded_weight = weight->rounded};
+        LinearGradients gradients = {logits, row_of(x, x_gradient, first),
+                                     .adds_weights = weight->has_gradient};
+        gradients.weight = tape_gradient(tape, weight);
+        device->linear_forward(device, &linear);
         device->softmax_loss(device, &loss);
-        for (size_t i = 0; loss.gradients && i < passes; i++) {
-            LinearGradients gradients = {linears[i].y, row_of(outputs[i], x_gradients[i], first),
-                                         .adds_weights = weight->has_gradient};
-            gradients.weight = tape_gradient(tape, weight);
-            if (tape_is_healthy(tape))
-                device->linear_backward(device, &linears[i], &gradients);
-        }
+        if (loss.gradients)
+            device->linear_backward(device, &linear, &gradients);
         loss.labels += loss.rows;
         loss.weights += loss.rows;
     }

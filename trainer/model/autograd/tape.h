@@ -131,11 +131,10 @@ AttentionInputs tape_rotary(Tape *tape, Tensor *fused, const Tensor *angles,
 /* A gated linear unit, as in Gate. No other operation may read x. */
 Tensor *tape_gate(Tape *tape, Tensor *x, Activation activation);
 
-/* Like tape_logistic_loss followed by tape_backward. tape_projected_loss takes the logits to be
- * output weight', and computes them for a block of rows at a time. There is one output, or two with
- * R-Drop. */
+/* Like tape_logistic_loss followed by tape_backward. tape_projected_loss takes the logits to be x
+ * weight', and computes them for a block of rows at a time. */
 void tape_softmax_loss(Tape *tape, Tensor *logits, Softmax loss);
-void tape_projected_loss(Tape *tape, Tensor *const *outputs, Tensor *weight, Softmax loss);
+void tape_projected_loss(Tape *tape, Tensor *x, Tensor *weight, Softmax loss);
 
 /* The tape sets the width, x and y of `pooling`. */
 Tensor *tape_pooling(Tape *tape, TokenPooling pooling, Tensor *x);

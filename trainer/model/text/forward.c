@@ -30,10 +30,7 @@ static Dropout dropout_at(const Forward *forward, const Parameter *site, float p
     bool is_original = forward->text->shape.is_original;
     if (!forward_has_dropout(forward) || probability == 0)
         return (Dropout){.scale = is_original ? 1 - probability : 0};
-    const Model *model = forward->pass->model;
-    size_t number =
-        (size_t)(site - model->parameters) + forward->is_second * model->parameter_count;
-    return (Dropout){.site = (uint32_t)number,
+    return (Dropout){.site = (uint32_t)(site - forward->pass->model->parameters),
                      .threshold = (uint32_t)(probability * 0x1p32),
                      .scale = is_original ? 1 : 1 / (1 - probability),
                      .row_keys = row_keys};
@@ -89,19 +86,6 @@ Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activatio
                        forward_tensor(forward, layer.bias), activation);
 }
 
-/* A dropped token keeps its position embedding. The other tokens are not scaled up. */
-static Tensor *drop_words(const Forward *forward, const Stack *stack, Tensor *x,
-                          const uint32_t *row_keys)
-{
-    float probability = (float)forward->pass->model->config->model.word_dropout;
-    if (!forward_has_dropout(forward) || probability == 0 || !forward->text->task->has_decoder)
-        return x;
-    Dropout dropout = dropout_at(forward, stack->words, probability, row_keys);
-    dropout.scale = 1;
-    dropout.drops_rows = true;
-    return tape_norm(forward->tape, x, dropout, NULL, NULL, NULL, 0);
-}
-
 Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSequences *sequences)
 {
     const ModelConfig *shape = &forward->text->shape;
@@ -109,7 +93,6 @@ Tensor *forward_embed(const Forward *forward, const Stack *stack, const PackedSe
         shape->family == FAMILY_TRANSLATOR && !shape->is_original ? sqrtf((float)shape->width) : 1;
     Tensor *x = tape_gather(forward->tape, NULL, forward_tensor(forward, stack->words),
                             sequences->words, scale);
-    x = drop_words(forward, stack, x, sequences->layout.row_keys);
     if (stack->segments)
         x = tape_gather(forward->tape, x, forward_tensor(forward, stack->segments),
                         sequences->segments, 1);

@@ -22,7 +22,6 @@ typedef struct Forward {
     Tensor *outputs[MOST_LAYERS]; /* of each layer, for ERNIE-Doc's memory */
     KeyValueCache *caches;
     bool is_rehearsal; /* it has the dropout of training, although the tape records nothing */
-    bool is_second;    /* of R-Drop's two passes; it drops other elements than the first */
 } Forward;
 
 static inline bool forward_has_dropout(const Forward *forward)

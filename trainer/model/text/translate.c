@@ -57,22 +57,11 @@ static void collate(const Packer *packer, MicroBatch *batch)
     }
 }
 
-/* With R-Drop, a training step runs the network twice. Each gradient then has two parts, so the
- * tape's hook must not send one to the other trainers as soon as it has been written. */
 static Tensor *run(Forward *forward, Softmax loss)
 {
-    if (forward->tape->is_learning)
-        loss.r_drop = (float)forward->pass->model->config->train.r_drop;
-    if (loss.r_drop > 0)
-        forward->tape->backward_hook = NULL;
-    Forward passes[] = {*forward, *forward};
-    Tensor *outputs[COUNT_OF(passes)];
-    for (size_t i = 0; i < (loss.r_drop > 0 ? 2 : 1); i++) {
-        passes[i].is_second = i;
-        passes[i].shared_input = translator_encode(&passes[i]);
-        outputs[i] = translator_decode(&passes[i]);
-    }
-    tape_projected_loss(forward->tape, outputs, forward_tensor(forward, forward->text->head.weight),
+    forward->shared_input = translator_encode(forward);
+    Tensor *x = translator_decode(forward);
+    tape_projected_loss(forward->tape, x, forward_tensor(forward, forward->text->head.weight),
                         loss);
     return NULL;
 }
