@@ -152,6 +152,7 @@ def with_label_columns(rng):
 OBJECTIVES = {
     "scores": ("regression", lambda: table(pairs(lambda r: round(5 * r.random(), 2)))),
     "score lists": ("regression", lambda: lines_of(pairs(lambda r: scores(r, 3)))),
+    "a flag first": ("regression", lambda: lines_of(pairs(lambda r: [flag(r), *scores(r, 2)]))),
     "soft labels": ("multi_label", lambda: lines_of(pairs(lambda r: scores(r, 3, most=1)))),
     "lists": ("multi_label", lambda: lines_of(pairs(lambda r: r.sample("wxyz", 2)))),
     "cells": ("multi_label", lambda: table(pairs(lambda r: ",".join(r.sample("wxyz", 2))))),

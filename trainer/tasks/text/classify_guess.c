@@ -298,26 +298,37 @@ static bool is_reranking(const Choice *choice, const Strings *classes)
            classes_are_numbers(classes, &are_shares) && are_shares;
 }
 
-/* Equally long lists of numbers from 0 to 1 are soft labels. */
-static bool has_lists_of_scores(const Probe *probe, const Strings *classes)
+/* By falling count, and without the empty one. */
+static Strings list_labels(const Vocabulary *labels)
 {
-    bool are_shares;
-    return probe->most_labels > 1 && probe->all_labels == probe->most_labels * probe->with_label &&
-           classes_look_like_scores(classes) && classes_are_numbers(classes, &are_shares) &&
-           !are_shares;
+    Strings names = {0};
+    Entry *entries = vocabulary_rank(labels);
+    for (size_t i = 0; i < labels->count; i++) {
+        Slice name = vocabulary_text(labels, &entries[i]);
+        if (name.size)
+            strings_add_slice(&names, name.text, name.size);
+    }
+    free(entries);
+    return names;
+}
+
+/* Whether each record lists equally many scores. Numbers from 0 to 1 are soft labels instead. */
+static bool has_lists_of_scores(const Probe *probe)
+{
+    if (probe->most_labels < 2 || probe->all_labels != probe->most_labels * probe->with_label)
+        return false;
+    Strings items = list_labels(&probe->listed_labels);
+    bool are_shares, are_scores = classes_look_like_scores(&items) &&
+                                  classes_are_numbers(&items, &are_shares) && !are_shares;
+    strings_free(&items);
+    return are_scores;
 }
 
 static Objective review_labels(const Probe *probe, const Choice *choice, ConfigGuess *guess)
 {
-    Strings classes = {0};
-    Entry *entries = vocabulary_rank(&probe->labels);
-    for (size_t i = 0; i < probe->labels.count; i++) {
-        Slice class = vocabulary_text(&probe->labels, &entries[i]);
-        if (class.size)
-            strings_add_slice(&classes, class.text, class.size);
-    }
+    Strings classes = list_labels(&probe->labels);
     Objective objective = probe->config.model.objective;
-    if (!objective && (probe->schema.targets || has_lists_of_scores(probe, &classes)))
+    if (!objective && (probe->schema.targets || has_lists_of_scores(probe)))
         objective = OBJECTIVE_REGRESSION;
     else if (!objective && classify_label_columns(&probe->schema))
         objective = OBJECTIVE_MULTI_LABEL;
@@ -331,7 +342,6 @@ static Objective review_labels(const Probe *probe, const Choice *choice, ConfigG
         strings_free(&classes);
     if (objective != OBJECTIVE_MULTI_LABEL && !probe->config.data.unlabelled)
         guess_unlabelled(probe, &classes, guess);
-    free(entries);
     strings_free(&classes);
     return objective;
 }

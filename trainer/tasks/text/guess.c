@@ -26,6 +26,7 @@ static void count_record(Probe *probe, const Encoding *encoding)
         if (cell->field->roles & ROLE_LABEL) {
             label = label ? label : cell;
             labels += cell->field == label->field;
+            *vocabulary_add(&probe->listed_labels, label_tidy((Slice){cell->text, cell->size})) = 1;
         }
         if (!(cell->field->roles & ROLE_TEXT))
             continue;
@@ -137,6 +138,7 @@ bool probe_read_lines(Probe *probe, const InitRequest *request, char *input)
 void probe_free(Probe *probe)
 {
     vocabulary_free(&probe->labels);
+    vocabulary_free(&probe->listed_labels);
     bytes_free(&probe->text);
     input_layout_free(&probe->layout);
     schema_free(&probe->schema);
