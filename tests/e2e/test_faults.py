@@ -239,6 +239,21 @@ def test_a_download_leaves_a_cache_that_can_be_completed(kind):
     assert failures > 0
 
 
+def test_an_ensemble_without_memory_says_so():
+    train_text("translate", "model.layers=1", "train.max_steps=1")
+    arguments, failures = ["eval", "out", "synth:2", "answer.ensemble=out", "job.threads=1"], 0
+    unbroken = run(*arguments).stdout
+    for fault in faults("allocation"):
+        broken = run(*arguments, status=None, env=fault)
+        if not has_come(broken.stderr):
+            break
+        story = f"{fault['FAULT']}\n{broken.stderr}"
+        failures += broken.returncode
+        assert broken.returncode in (0, 1), story
+        assert re.search(CAUSES["allocation"], broken.stderr) or broken.stdout == unbroken, story
+    assert failures > 0
+
+
 @pytest.mark.parametrize("kind", CAUSES)
 def test_convert_leaves_the_old_file_or_the_whole_new_one(kind):
     arguments = "convert", "-c", CTR, "data.train=synth:900", "out.recordio"

@@ -241,6 +241,40 @@ def test_beam_search_matches_a_search_without_a_cache(width, penalty):
     )
 
 
+def test_an_ensemble_translates_and_scores_by_the_mean_of_its_log_probabilities():
+    """The members differ in depth, width and the place of their norms."""
+    settings = [
+        "model.merges=40",
+        "model.dropout=0",
+        "train.batch_size=32",
+        "data.train=synth:3000",
+    ]
+    train_text("translate", *settings, "model.width=32")
+    train_text(
+        "translate", *settings, "model.layers=1", "model.norm=post", "job.seed=2", output="b"
+    )
+    train_text("translate", *settings, "model.layers=3", "job.seed=3", output="c")
+    members = [Translator(output) for output in ("out", "b", "c")]
+
+    def ensemble(sources, targets):
+        return torch.stack([each(sources, targets).log_softmax(2) for each in members]).mean(0)
+
+    words = Path("out/model/source.dict").read_text().splitlines()
+    pairs = [sides(w) for w in windows("translate", "model.tokenizer=out", "data.train=synth:60")]
+    sources, targets = zip(*pairs, strict=True)
+    with torch.no_grad():
+        found = [search(ensemble, source, 3, 1) for source in sources[:8]]
+        logits = ensemble(sources, [target[:-1] for target in targets]).transpose(1, 2)
+        loss = functional.cross_entropy(logits, padded([each[1:] for each in targets], -100)[0])
+    expected = [
+        " ".join(words[i] for i in ids).replace("@@ ", "").removesuffix("@@") for ids in found
+    ]
+    others = "answer.beam=3", "answer.ensemble=b", "answer.ensemble=c/model"
+    assert run("predict", "out", "synth:8", *others).stdout.splitlines() == expected
+    assert run("predict", "out", "synth:8", others[0]).stdout.splitlines() != expected
+    assert evaluate("out", "synth:60", *others)["loss"] == pytest.approx(loss.item(), rel=1e-5)
+
+
 def test_bleu_of_a_models_translations_matches_sacrebleu():
     train_text(
         "translate",

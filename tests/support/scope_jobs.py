@@ -105,6 +105,7 @@ VALUES = {
     "train.best_metric": "loss",
     "train.freeze": "*bias",
     "answer.output": "answers",
+    "answer.ensemble": "MODEL",
     "model.pooling": "max",
     "embed.loss": "mse",
     "embed.max_score": "5",

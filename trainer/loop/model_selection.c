@@ -74,7 +74,7 @@ bool model_selection_evaluate(ModelSelection *selection, Error *error)
     return true;
 }
 
-/* Settles model/: it becomes the mean of the last epochs if that is no worse on dev, and otherwise
+/* model/ becomes the mean of the last epochs if that is no worse on dev, and otherwise
  * stays the best checkpoint. Sets dev in `results`, if it is known how that model does there. */
 static bool choose_final_model(ModelSelection *selection, json_t *results, Error *error)
 {

@@ -13,9 +13,9 @@ typedef struct ModelSelection {
 void model_selection_open(ModelSelection *selection, Job *job, History *history);
 void model_selection_close(ModelSelection *selection);
 
-/* An evaluation that could pick the best stays owed until it is complete, so that a restart repeats
- * it. A new best asks for a checkpoint at once. */
+/* An evaluation that could pick the best stays pending until it is complete, so that a restart
+ * repeats it. A new best asks for a checkpoint at once. */
 bool model_selection_evaluate(ModelSelection *selection, Error *error);
 
-/* Settles model/ at the end of training, and adds its dev and test results to `results`. */
+/* Chooses model/ at the end of training, and adds its dev and test results to `results`. */
 bool model_selection_finish(ModelSelection *selection, json_t *results, Error *error);

@@ -75,7 +75,8 @@ typedef struct Model {
     const char *type; /* model.type, unless the model's own files say otherwise */
     ModelOptions options;
     Device *device;
-    void *body; /* the task's own */
+    void *body;                /* the task's own */
+    struct Model *next_member; /* of the ensemble that it was loaded into for scoring; or NULL */
 
     /* How its inputs are read. */
     Schema schema;

@@ -55,10 +55,11 @@ bool pass_begin_scoring(Pass *pass, Model *model, Features *features, Error *err
 
 bool pass_is_healthy(const Pass *pass, Error *error)
 {
-    if (pass->tape.error.kind) {
-        *error = pass->tape.error;
-        return false;
-    }
+    for (const Pass *member = pass; member; member = member->next_member)
+        if (member->tape.error.kind) {
+            *error = member->tape.error;
+            return false;
+        }
     return pass->tape.device->is_healthy(pass->tape.device, error);
 }
 
@@ -138,7 +139,18 @@ void pass_reopen(Pass *pass)
         pass->parameters[i].is_pending = pass->parameters[i].is_trained;
 }
 
-void pass_free(Pass *pass)
+size_t pass_add_members(Pass *pass)
+{
+    size_t members = 1;
+    for (; pass->model->next_member; pass = pass->next_member, members++) {
+        pass->next_member = memory_allocate(1, sizeof *pass);
+        pass->next_member->model = pass->model->next_member;
+        tape_init(&pass->next_member->tape, pass->tape.device);
+    }
+    return members;
+}
+
+static void free_one(Pass *pass)
 {
     if (pass->gradients)
         pass->tape.device->release(pass->tape.device, pass->gradients);
@@ -149,6 +161,16 @@ void pass_free(Pass *pass)
     weight_table_free(&pass->rounding, pass->tape.device);
     arena_free(&pass->lasting, pass->tape.device);
     tape_free(&pass->tape);
+}
+
+void pass_free(Pass *pass)
+{
+    for (Pass *member = pass->next_member, *next; member; member = next) {
+        next = member->next_member;
+        free_one(member);
+        free(member);
+    }
+    free_one(pass);
 }
 
 void pass_open(Pass *pass, bool learning)

@@ -22,6 +22,7 @@ struct RemoteTables {
 struct Pass {
     Tape tape; /* its device is the model's, or another CPU */
     Model *model;
+    Pass *next_member;    /* for Model.next_member, if the pass runs the whole ensemble */
     RemoteTables *remote; /* or NULL */
     Features *features;
     ptrdiff_t device_offset; /* the staging buffer's address on the device, minus the host's */
@@ -75,8 +76,12 @@ Tensor *pass_layer(Pass *pass, Layer layer, Tensor *x, Activation activation);
 /* The ids' bags as the device takes them: with padded counts, and pointers to its own copy. */
 Bags bags_staged(const Ids *ids, ptrdiff_t device_offset);
 
-/* False if the tape or the device has failed. It does not wait for the device. */
+/* Gives the pass, which has its model and its tape, a pass for each further member of the model's
+ * ensemble. Returns the number of members, which is 1 for a single model. */
+size_t pass_add_members(Pass *pass);
+
+/* False if a member's tape or the device has failed. It does not wait for the device. */
 bool pass_is_healthy(const Pass *pass, Error *error);
 
-/* Frees its tape too. */
+/* Frees its tape too, and the further members' passes. */
 void pass_free(Pass *pass);

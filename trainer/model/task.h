@@ -69,6 +69,8 @@ typedef struct Task {
     /* The line that `predict` prints for a bad record. NULL if the predictions are probabilities.
      */
     const char *missing_line;
+
+    bool scores_ensembles; /* its predictor runs Model.next_member too */
 } Task;
 
 #define TASK_DECLARE(name) extern const Task task_##name;

@@ -6,6 +6,7 @@
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/model/text/codec_setup.h"
+#include "trainer/model/text/ensemble.h"
 #include "trainer/model/text/foreign.h"
 #include "trainer/model/text/model_config.h"
 #include "trainer/model/text/pretrained.h"
@@ -114,6 +115,57 @@ static bool load_weights(Model *model, const ModelDir *dir, const char *folder, 
     return metadata_check(dir->model, model, error) && model_load(model, dir, error);
 }
 
+/* Opens a model's folder, whichever program wrote it. */
+static bool open_folder(ModelDir *dir, const char *folder, Error *error)
+{
+    if (file_exists(path_join(folder, "config.json").text))
+        return pretrained_open(dir, folder, error);
+    return model_dir_open(dir, folder, false, error);
+}
+
+/* The member runs on the devices of the first model. */
+static bool load_member(LoadedMember *member, LoadedModel *first, const char *folder,
+                        LoadOptions loading, double memory_taken, Error *error)
+{
+    ModelDir dir = {0};
+    bool is_loaded = open_folder(&dir, folder, error) &&
+                     configure(&member->config, &dir, folder, loading.overrides, error) &&
+                     ensemble_check_files(first->model, &member->config, dir.files, error);
+    if (is_loaded) {
+        ModelOptions options = {.most_floats = model_dir_most_floats(&dir),
+                                .memory_taken = memory_taken};
+        member->model = model_create(&member->config, dir.files, &options, &first->devices, error);
+        is_loaded = member->model && ensemble_check_shape(first->model, member->model, error) &&
+                    load_weights(member->model, &dir, folder, error) &&
+                    (!loading.is_int8 || model_quantize_layers(member->model, error));
+    }
+    model_dir_close(&dir);
+    return is_loaded;
+}
+
+static bool load_ensemble(LoadedModel *loaded, LoadOptions loading, Error *error)
+{
+    const Strings *names = &loaded->config.answer.ensemble;
+    Model *last = loaded->model;
+    if (!names->count || !last->task->scores_ensembles)
+        return true;
+    if (names->count >= MOST_MEMBERS)
+        return error_usage(error, "answer.ensemble names %zu models, and the limit is %d",
+                           names->count, MOST_MEMBERS - 1);
+    loaded->members = memory_allocate(names->count, sizeof *loaded->members);
+    double memory_taken = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        LoadedMember *member = &loaded->members[loaded->member_count++];
+        Path of_job = path_join(names->items[i], "model");
+        const char *folder = file_exists(of_job.text) ? of_job.text : names->items[i];
+        memory_taken += model_host_memory(last);
+        if (!load_member(member, loaded, folder, loading, memory_taken, error))
+            return error_prefix(error, "answer.ensemble = %s", names->items[i]);
+        last = last->next_member = member->model;
+    }
+    return true;
+}
+
 static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, LoadOptions loading,
                  Error *error)
 {
@@ -139,6 +191,8 @@ static bool load(LoadedModel *loaded, const ModelDir *dir, const char *folder, L
         !load_weights(model, dir, folder, error))
         return false;
     if (loading.is_int8 && !model_quantize_layers(model, error))
+        return false;
+    if (!load_ensemble(loaded, loading, error))
         return false;
 
     if (model->store && !model->store->plan->input.fields)
@@ -167,13 +221,8 @@ static bool open_and_load(void *argument, Error *error)
 {
     const OpenCall *call = argument;
     ModelDir dir = {0};
-    bool opened;
-    if (file_exists(path_join(call->folder, "config.json").text))
-        opened = pretrained_open(&dir, call->folder, error);
-    else
-        opened = model_dir_open(&dir, call->folder, false, error);
-    if (opened)
-        opened = load(call->loaded, &dir, call->folder, call->loading, error);
+    bool opened = open_folder(&dir, call->folder, error) &&
+                  load(call->loaded, &dir, call->folder, call->loading, error);
     model_dir_close(&dir);
     return opened;
 }
@@ -210,6 +259,11 @@ static bool destroy(void *argument, Error *error)
 {
     (void)error;
     LoadedModel *loaded = argument;
+    for (size_t i = 0; i < loaded->member_count; i++) {
+        model_destroy(loaded->members[i].model);
+        config_free(&loaded->members[i].config);
+    }
+    free(loaded->members);
     model_destroy(loaded->model);
     devices_close(&loaded->devices);
     config_free(&loaded->config);

@@ -21,6 +21,12 @@ typedef struct LoadOptions {
     bool is_int8; /* as if score.precision = int8 were among the overrides */
 } LoadOptions;
 
+/* A further model of answer.ensemble. */
+typedef struct LoadedMember {
+    Config config;
+    Model *model;
+} LoadedMember;
+
 typedef struct LoadedModel {
     Config config;
     Devices devices;
@@ -30,6 +36,9 @@ typedef struct LoadedModel {
     uint64_t checksum; /* what the next delta must name as its parent */
     bool is_recoverable;
     Resources resources;
+
+    LoadedMember *members;
+    size_t member_count;
 
     /* A GPU takes one request at a time, so all scorers of a model on a GPU hand their requests to
      * this one. It is closed with the model. */

@@ -16,6 +16,15 @@ Tensor *forward_logits(const Forward *forward, Tensor *x)
                        forward_tensor(forward, head.bias));
 }
 
+Tensor *forward_mean_logits(const Forward *forward, Tensor *x, Tensor *mean, size_t members)
+{
+    Tensor *logits = forward_logits(forward, x);
+    if (members == 1)
+        return logits;
+    Dropout share = {.scale = 1 / (float)members};
+    return tape_norm(forward->tape, logits, share, mean, NULL, NULL, 0);
+}
+
 Tensor *forward_norm(const Forward *forward, Layer norm, Tensor *x, float epsilon)
 {
     return tape_norm(forward->tape, x, (Dropout){0}, NULL, forward_tensor(forward, norm.weight),

@@ -7,6 +7,9 @@
 
 enum { HOST_TOKENS = 1536, DEVICE_TOKENS = 16384, LANES = 8 };
 
+/* An ensemble's loss holds all the logits of a batch in memory, so its batches are smaller. */
+enum { ENSEMBLE_TOKENS = 512 };
+
 Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device *device,
                                Error *error)
 {
@@ -28,6 +31,7 @@ Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device
     predictor->collator =
         (Collator){.collate = text_collate, .model = model, .device = device, .micro_batches = 1};
     tape_init(&predictor->pass.tape, device);
+    predictor->members = pass_add_members(&predictor->pass);
     examples_init(&predictor->windows, &model->schema);
     size_t memory_bytes = codec->lanes * text_lane_floats(text) * sizeof(float);
     predictor->accumulator = device->allocate(device, sizeof(MetricAccumulator), error);
@@ -79,6 +83,8 @@ static bool score_windows(TextPredictor *predictor, Error *error)
 static size_t batch_tokens(const TextPredictor *predictor)
 {
     const Device *device = predictor->collator.device;
+    if (predictor->members > 1)
+        return ENSEMBLE_TOKENS;
     if (!device->is_host)
         return DEVICE_TOKENS;
     if (predictor->pass.model->is_int8 && predictor->base.can_batch_requests)

@@ -12,6 +12,7 @@ typedef struct TextPredictor {
     const TextModel *text;
     const Config *config;
     Pass pass;
+    size_t members; /* of the model's ensemble; 1 for a single model */
     Collator collator;
     Features features;
     TextCodec codec;

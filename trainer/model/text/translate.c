@@ -57,12 +57,39 @@ static void collate(const Packer *packer, MicroBatch *batch)
     }
 }
 
-static Tensor *run(Forward *forward, Softmax loss)
+static Tensor *encode_and_decode(Forward *forward)
 {
     forward->shared_input = translator_encode(forward);
-    Tensor *x = translator_decode(forward);
-    tape_projected_loss(forward->tape, x, forward_tensor(forward, forward->text->head.weight),
-                        loss);
+    return translator_decode(forward);
+}
+
+/* The loss of the mean of the members' logits. The first member's pass is open. */
+static void run_ensemble(const Forward *first, Softmax loss)
+{
+    size_t members = 0;
+    for (const Pass *pass = first->pass; pass; pass = pass->next_member)
+        members++;
+    Tensor *mean = NULL;
+    for (Pass *pass = first->pass; pass; pass = pass->next_member) {
+        if (pass != first->pass)
+            pass_open(pass, false);
+        Forward forward = {&pass->tape, pass, text_model(pass->model), .batch = first->batch};
+        mean = forward_mean_logits(&forward, encode_and_decode(&forward), mean, members);
+        if (!tape_is_healthy(&pass->tape))
+            return;
+        loss.rows = mean->rows;
+        if (!pass->next_member)
+            tape_softmax_loss(&pass->tape, mean, loss);
+    }
+}
+
+static Tensor *run(Forward *forward, Softmax loss)
+{
+    if (forward->pass->next_member)
+        run_ensemble(forward, loss);
+    else
+        tape_projected_loss(forward->tape, encode_and_decode(forward),
+                            forward_tensor(forward, forward->text->head.weight), loss);
     return NULL;
 }
 
@@ -77,4 +104,5 @@ const Task task_translate = {.name = "translate",
                              .formats = &TRANSLATE_FORMATS,
                              TEXT_TASK_FUNCTIONS,
                              .open_predictor = beam_predictor_open,
-                             .missing_line = "\n"};
+                             .missing_line = "\n",
+                             .scores_ensembles = true};

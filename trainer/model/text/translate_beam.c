@@ -25,15 +25,21 @@ typedef struct Sentence {
     double normalized_score;
 } Sentence;
 
+/* A model of the ensemble, or the only model. */
+typedef struct Member {
+    Forward forward;
+    KeyValueCache caches[MOST_LAYERS];
+    Tape steps[2]; /* used alternately, because each step reads the previous step's cache */
+} Member;
+
 typedef struct BeamPredictor {
     TextPredictor base;
-    Tape steps[2]; /* used alternately, because each step reads the previous step's cache */
+    Member *members;
 } BeamPredictor;
 
 typedef struct Search {
     TextPredictor *predictor;
-    Forward forward;
-    KeyValueCache caches[MOST_LAYERS];
+    Member *members, *members_end;
     Sentence *sentences;
     size_t most_keys;
 
@@ -62,14 +68,14 @@ static void *take_indices(Search *search, size_t count, size_t size)
     return start;
 }
 
-static void send_indices(Search *search, Tape *tape, MicroBatch batch)
+/* Returns the micro-batch with its pointers into the device's copy. */
+static MicroBatch send_indices(const Search *search, Tape *tape, MicroBatch batch)
 {
     const Tensor *copy = tape_typed_tensor(tape, TENSOR_INDEX, 1, search->used);
     if (tape_is_healthy(tape))
         tape->device->upload(tape->device, copy->indices, search->indices, tensor_bytes(copy));
-    search->forward.tape = tape;
-    search->forward.batch = micro_batch_staged(
-        batch, (ptrdiff_t)((uintptr_t)copy->indices - (uintptr_t)search->indices));
+    return micro_batch_staged(batch,
+                              (ptrdiff_t)((uintptr_t)copy->indices - (uintptr_t)search->indices));
 }
 
 static void add_node(Search *search, Node node)
@@ -78,7 +84,25 @@ static void add_node(Search *search, Node node)
     search->nodes[search->node_count++] = node;
 }
 
-static void encode(Search *search, const Examples *records, size_t first, size_t count)
+/* Runs the encoder, and caches the keys and values of each layer's cross-attention. */
+static void encode_with(Member *member, Pass *pass, MicroBatch batch)
+{
+    const TextModel *text = text_model(pass->model);
+    Forward *forward = &member->forward;
+    *forward = (Forward){&pass->tape, pass, text, .batch = batch};
+    Tensor *source = translator_encode(forward);
+    for (size_t i = 0; i < text->shape.layers; i++) {
+        const AttentionWeights *weights = &text->stacks[1].layers[i].cross;
+        member->caches[i] = (KeyValueCache){0};
+        member->caches[i].cross[0] = forward_linear(forward, weights->key, source, ACTIVATION_NONE);
+        member->caches[i].cross[1] =
+            forward_linear(forward, weights->value, source, ACTIVATION_NONE);
+    }
+    forward->caches = member->caches;
+}
+
+static bool encode(Search *search, const Examples *records, size_t first, size_t count,
+                   Error *error)
 {
     const TextModel *text = search->predictor->text;
     size_t limit = text->shape.positions - text->shape.first_position;
@@ -112,21 +136,21 @@ static void encode(Search *search, const Examples *records, size_t first, size_t
         if (size > 2)
             add_node(search, (Node){WORD_OPENING, i, NO_NODE, 0});
     }
-    pass_open(&search->predictor->pass, false);
     PackedSequences sequences = {{tokens, words, NULL},
                                  {tokens, positions, NULL},
                                  .layout = {search->most_keys, search->most_keys, spans, NULL}};
-    send_indices(search, &search->predictor->pass.tape,
-                 (MicroBatch){count, .sequences = {sequences}});
-    Tensor *source = translator_encode(&search->forward);
-    for (size_t i = 0; i < text->shape.layers; i++) {
-        const AttentionWeights *weights = &text->stacks[1].layers[i].cross;
-        search->caches[i].cross[0] =
-            forward_linear(&search->forward, weights->key, source, ACTIVATION_NONE);
-        search->caches[i].cross[1] =
-            forward_linear(&search->forward, weights->value, source, ACTIVATION_NONE);
+    Pass *pass = &search->predictor->pass;
+    pass_open(pass, false);
+    MicroBatch batch =
+        send_indices(search, &pass->tape, (MicroBatch){count, .sequences = {sequences}});
+    for (Member *member = search->members; pass; pass = pass->next_member, member++) {
+        if (member != search->members)
+            pass_open(pass, false);
+        encode_with(member, pass, batch);
+        if (!pass_is_healthy(pass, error))
+            return false;
     }
-    search->forward.caches = search->caches;
+    return true;
 }
 
 static MicroBatch describe_step(Search *search, uint32_t step)
@@ -188,16 +212,36 @@ static TopK describe_choice(Search *search, Tape *tape, uint32_t step)
                   .priors = copy->data + rows};
 }
 
+/* Runs each member's decoder for one step. Returns the mean of their logits, or NULL. */
+static Tensor *step_logits(Search *search, MicroBatch batch, Error *error)
+{
+    Tensor *mean = NULL;
+    for (Member *member = search->members; member < search->members_end; member++) {
+        Forward *forward = &member->forward;
+        forward->batch = batch;
+        mean = forward_mean_logits(forward, translator_decode(forward), mean,
+                                   search->predictor->members);
+        if (!tape_is_healthy(forward->tape)) {
+            *error = forward->tape->error;
+            return NULL;
+        }
+    }
+    return mean;
+}
+
 /* Runs one decoder step, which leaves the best extensions of each hypothesis in search->candidates.
  * The logits stay on the device. */
 static bool decode(Search *search, uint32_t step, Error *error)
 {
-    Tape *tape = &((BeamPredictor *)search->predictor)->steps[step % 2];
+    for (Member *member = search->members; member < search->members_end; member++)
+        tape_begin(member->forward.tape = &member->steps[step % 2], false);
+    Tape *tape = search->members->forward.tape;
     Device *device = tape->device;
-    tape_begin(tape, false);
     TopK choice = describe_choice(search, tape, step);
-    send_indices(search, tape, describe_step(search, step));
-    Tensor *logits = forward_logits(&search->forward, translator_decode(&search->forward));
+    MicroBatch batch = send_indices(search, tape, describe_step(search, step));
+    Tensor *logits = step_logits(search, batch, error);
+    if (!logits)
+        return false;
     float *log_sums = tape_allocate(tape, choice.rows);
     size_t count = choice.rows * choice.k;
     choice.candidates =
@@ -272,11 +316,10 @@ static void append_translation(const Search *search, const Sentence *sentence, B
 static bool translate(TextPredictor *predictor, const Examples *records, size_t first, size_t count,
                       Bytes *lines, Error *error)
 {
-    Search search = {predictor,
-                     {.pass = &predictor->pass, .text = predictor->text},
+    Member *members = ((BeamPredictor *)predictor)->members;
+    Search search = {predictor, members, members + predictor->members,
                      .sentences = memory_allocate(count, sizeof(Sentence))};
-    encode(&search, records, first, count);
-    bool is_healthy = pass_is_healthy(&predictor->pass, error);
+    bool is_healthy = encode(&search, records, first, count, error);
     for (uint32_t step = 0; is_healthy && search.end < search.node_count; step++) {
         search.previous = search.first;
         search.first = search.end;
@@ -315,8 +358,9 @@ static bool predict(Predictor *base, const Examples *records, Features *collated
 static void close_predictor(Predictor *base)
 {
     BeamPredictor *self = (BeamPredictor *)base;
-    tape_free(&self->steps[0]);
-    tape_free(&self->steps[1]);
+    for (size_t i = 0; i < 2 * self->base.members; i++)
+        tape_free(&self->members[i / 2].steps[i % 2]);
+    free(self->members);
     text_predictor_close(base);
 }
 
@@ -328,7 +372,8 @@ Predictor *beam_predictor_open(Model *model, Pass *pass, Error *error)
         (BeamPredictor *)text_predictor_open(sizeof *self, base, model, device, error);
     if (!self)
         return NULL;
-    tape_init(&self->steps[0], device);
-    tape_init(&self->steps[1], device);
+    self->members = memory_allocate(self->base.members, sizeof *self->members);
+    for (size_t i = 0; i < 2 * self->base.members; i++)
+        tape_init(&self->members[i / 2].steps[i % 2], device);
     return &self->base.base;
 }
