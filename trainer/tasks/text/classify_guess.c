@@ -298,7 +298,7 @@ static bool is_reranking(const Choice *choice, const Strings *classes)
            classes_are_numbers(classes, &are_shares) && are_shares;
 }
 
-/* By falling count, and without the empty one. */
+/* Returns the labels by falling count, without the empty one. */
 static Strings list_labels(const Vocabulary *labels)
 {
     Strings names = {0};
@@ -318,8 +318,9 @@ static bool has_lists_of_scores(const Probe *probe)
     if (probe->most_labels < 2 || probe->all_labels != probe->most_labels * probe->with_label)
         return false;
     Strings items = list_labels(&probe->listed_labels);
-    bool are_shares, are_scores = classes_look_like_scores(&items) &&
-                                  classes_are_numbers(&items, &are_shares) && !are_shares;
+    bool are_shares;
+    classes_are_numbers(&items, &are_shares);
+    bool are_scores = classes_look_like_scores(&items) && !are_shares;
     strings_free(&items);
     return are_scores;
 }

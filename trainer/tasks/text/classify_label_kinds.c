@@ -164,7 +164,7 @@ Objective classes_suggest_objective(const Strings *classes, bool has_several)
 
 bool classes_are_numbers(const Strings *classes, bool *are_shares)
 {
-    size_t numbers = 0;
+    size_t numbers = 0, others = 0;
     *are_shares = true;
     for (size_t i = 0; i < classes->count; i++) {
         const char *class = classes->items[i];
@@ -173,10 +173,10 @@ bool classes_are_numbers(const Strings *classes, bool *are_shares)
             *are_shares &= number >= 0 && number <= 1 && !(number == 1 && strchr(class, ','));
             numbers++;
         } else if (!label_is_marker((Slice){class, strlen(class)})) {
-            return false;
+            others++;
         }
     }
-    return numbers > 0;
+    return numbers > 0 && others == 0;
 }
 
 /* -1 is a true class on a scale

@@ -17,7 +17,8 @@ char classes_find_separator(const Strings *classes);
 /* Warns if they seem to be such lists, although the job takes each for a class. */
 void classes_warn_of_lists(const Strings *classes);
 
-/* Whether they are numbers, but for marks of a missing label; and whether also from 0 to 1. */
+/* Whether they are numbers, but for marks of a missing label; and whether those that are numbers
+ * lie from 0 to 1. */
 bool classes_are_numbers(const Strings *classes, bool *are_shares);
 
 /* Returns a class that seems to stand for a missing label, or NULL. */

@@ -12,7 +12,7 @@
 
 /* SQuAD 2.0's training set starts with some 2,000 questions that all have an answer. */
 enum { PROBE_RECORDS = 5000, FEW_COLUMNS = 6 };
-enum { LONGEST_EXCERPT = 400, MOST_TEXT = 256 << 10 };
+enum { LONGEST_EXCERPT = 400, MOST_TEXT = 256 << 10, MOST_LISTED_LABELS = 10000 };
 
 static void count_record(Probe *probe, const Encoding *encoding)
 {
@@ -26,7 +26,9 @@ static void count_record(Probe *probe, const Encoding *encoding)
         if (cell->field->roles & ROLE_LABEL) {
             label = label ? label : cell;
             labels += cell->field == label->field;
-            *vocabulary_add(&probe->listed_labels, label_tidy((Slice){cell->text, cell->size})) = 1;
+            if (probe->listed_labels.count < MOST_LISTED_LABELS)
+                *vocabulary_add(&probe->listed_labels,
+                                label_tidy((Slice){cell->text, cell->size})) = 1;
         }
         if (!(cell->field->roles & ROLE_TEXT))
             continue;

@@ -22,8 +22,8 @@ typedef struct Probe {
     size_t with_label, with_several_labels;
     size_t all_labels, most_labels; /* of all records, and of any one */
     Vocabulary labels;              /* with their counts; the empty one is for a missing label */
-    Vocabulary listed_labels; /* every item of the records' lists; `labels` has each first one */
-    Bytes text;               /* the starts of some of the texts */
+    Vocabulary listed_labels;       /* the lists' items; `labels` has only the first of each list */
+    Bytes text;                     /* the starts of some of the texts */
 } Probe;
 
 /* Reads a sample under the task's usual names, or the command line's fields. False if most records
