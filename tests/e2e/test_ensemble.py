@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from cases import slow_cases
 from emulation import ON_CUDA, needs_emulator
-from program import Running, run
+from program import Running, run, write
 from texts import evaluate, train_text, unlabelled_lines
 from web import fetch, url_in
 
 MEMBER = "answer.ensemble=second"
+LISTEN = "--listen", "127.0.0.1:0"
 LEARNING = ["data.train=synth:1500", "train.batch_size=16", "model.merges=40", "model.dropout=0"]
 LINES = "".join(unlabelled_lines("translate", 6))
 
@@ -34,9 +35,10 @@ def test_a_model_with_itself_is_that_model_and_the_order_does_not_matter():
 
 def test_the_server_and_int8_use_every_member():
     train_two()
-    with Running("serve", "out", MEMBER, "--listen", "127.0.0.1:0") as server:
-        server.says("loaded version")
-        assert fetch(url_in(server), "/score", LINES).text == predict("out", MEMBER)
+    for settings in [MEMBER], ["-c", write("serve.conf", "[answer]\nensemble = second\n")]:
+        with Running("serve", "out", *settings, *LISTEN) as server:
+            server.says("loaded version")
+            assert fetch(url_in(server), "/score", LINES).text == predict("out", MEMBER)
     exact = evaluate("out", "synth:90", MEMBER)["loss"]
     rounded = evaluate("out", "synth:90", MEMBER, "score.precision=int8")["loss"]
     assert exact != rounded == pytest.approx(exact, rel=0.01)
@@ -58,7 +60,11 @@ def test_a_member_that_does_not_fit_is_refused_by_name():
     assert "answer.ensemble = classes: its task is classify" in refusal("out", "classes")
     assert "answer.ensemble = pieces: its source.dict is not" in refusal("pieces")
     assert "answer.ensemble = parity: its model.parity is not" in refusal("parity")
-    assert "answer.ensemble = absent: " in refusal("absent", status=1)
+    assert "answer.ensemble = absent: there is no model" in refusal("absent")
+    assert (
+        "there is no model"
+        in run("serve", "out", "answer.ensemble=absent", *LISTEN, status=2).stderr
+    )
     assert "answer.ensemble = cut: " in refusal("cut", status=1)
     assert "the limit is 15" in refusal(*["out"] * 16)
     assert refusal(*["out"] * 15, status=0) == ""

@@ -118,6 +118,16 @@ def test_a_text_task_trains_and_predicts_as_on_a_file(task):
     assert model.evaluate(table) == json.loads(run("eval", "out", path).stdout)
 
 
+def test_a_copy_of_an_ensemble_finds_its_members_from_another_folder(monkeypatch):
+    train_text("translate")
+    train_text("translate", "job.seed=2", output="second")
+    records = [RECORDS["translate"](number) for number in range(5)]
+    expected = evaluate("out", write_jsonl("rows.jsonl", records), "answer.ensemble=second")
+    pickled = pickle.dumps(pipeline_ml.load("out", {"answer.ensemble": "second"}))
+    monkeypatch.chdir("out")
+    assert pickle.loads(pickled).evaluate(pa.Table.from_pylist(records)) == expected
+
+
 def test_a_bad_text_record_keeps_its_place():
     train_text("classify")
     model = pipeline_ml.load("out", {"data.max_bad": 1, "data.max_record": 1024})

@@ -116,7 +116,8 @@ static bool run(const Arguments *arguments, Error *error)
     LoadOptions loading = {.overrides = &arguments->overrides,
                            .single_thread = true,
                            .device = &device,
-                           .is_int8 = config.score.precision == SCORE_PRECISION_INT8};
+                           .is_int8 = config.score.precision == SCORE_PRECISION_INT8,
+                           .ensemble = &config.answer.ensemble};
     HotReload *reload = hot_reload_create(path, loading, true, pin);
     Server *server =
         valid ? server_open(&config, address ? address : DEFAULT_ADDRESS, reload, error) : NULL;

@@ -57,7 +57,7 @@ typedef struct ModelOptions {
     TablePolicy policy; /* its memory is divided among the tables */
     uint64_t seed;
     size_t most_floats;  /* if not 0, a file is to fill the model, and cannot hold more weights */
-    double memory_taken; /* the model_host_memory of the other models that this process trains */
+    double memory_taken; /* the model_host_memory of the other models in this process */
 
     /* For scoring: the precision of the file's rows. A table that stays on the host keeps it. */
     RowPrecision row_precision;
@@ -76,7 +76,7 @@ typedef struct Model {
     ModelOptions options;
     Device *device;
     void *body;                /* the task's own */
-    struct Model *next_member; /* of the ensemble that it was loaded into for scoring; or NULL */
+    struct Model *next_member; /* the next model of its ensemble, or NULL */
 
     /* How its inputs are read. */
     Schema schema;

@@ -3,6 +3,7 @@
 #include "pipeline/base/files.h"
 #include "pipeline/base/memory.h"
 #include "trainer/model/int8_layers.h"
+#include "trainer/model/io/hf_shards.h"
 #include "trainer/model/io/load.h"
 #include "trainer/model/io/metadata.h"
 #include "trainer/model/text/codec_setup.h"
@@ -124,28 +125,42 @@ static bool open_folder(ModelDir *dir, const char *folder, Error *error)
 }
 
 /* The member runs on the devices of the first model. */
-static bool load_member(LoadedMember *member, LoadedModel *first, const char *folder,
-                        LoadOptions loading, double memory_taken, Error *error)
+static bool build_member(LoadedMember *member, LoadedModel *first, const ModelDir *dir,
+                         const char *folder, LoadOptions loading, Error *error)
 {
+    if (!configure(&member->config, dir, folder, loading.overrides, error) ||
+        !ensemble_check_files(first->model, &member->config, dir->files, error))
+        return false;
+    ModelOptions options = {.most_floats = model_dir_most_floats(dir)};
+    for (const Model *before = first->model; before; before = before->next_member)
+        options.memory_taken += model_host_memory(before);
+    member->model = model_create(&member->config, dir->files, &options, &first->devices, error);
+    if (!member->model || !ensemble_check_shape(first->model, member->model, error) ||
+        !load_weights(member->model, dir, folder, error))
+        return false;
+    return !loading.is_int8 || model_quantize_layers(member->model, error);
+}
+
+static bool load_member(LoadedMember *member, LoadedModel *first, const char *name,
+                        LoadOptions loading, Error *error)
+{
+    Path of_job = path_join(name, "model");
+    const char *folder = file_exists(of_job.text) ? of_job.text : name;
+    if (!file_exists(hf_weights_path(folder).text)) {
+        error_usage(error, "there is no model in a local folder of that name");
+        return error_hint(
+            error, "Name a job's output folder or a model folder. Repeat the key for each member.");
+    }
     ModelDir dir = {0};
     bool is_loaded = open_folder(&dir, folder, error) &&
-                     configure(&member->config, &dir, folder, loading.overrides, error) &&
-                     ensemble_check_files(first->model, &member->config, dir.files, error);
-    if (is_loaded) {
-        ModelOptions options = {.most_floats = model_dir_most_floats(&dir),
-                                .memory_taken = memory_taken};
-        member->model = model_create(&member->config, dir.files, &options, &first->devices, error);
-        is_loaded = member->model && ensemble_check_shape(first->model, member->model, error) &&
-                    load_weights(member->model, &dir, folder, error) &&
-                    (!loading.is_int8 || model_quantize_layers(member->model, error));
-    }
+                     build_member(member, first, &dir, folder, loading, error);
     model_dir_close(&dir);
     return is_loaded;
 }
 
 static bool load_ensemble(LoadedModel *loaded, LoadOptions loading, Error *error)
 {
-    const Strings *names = &loaded->config.answer.ensemble;
+    const Strings *names = loading.ensemble ? loading.ensemble : &loaded->config.answer.ensemble;
     Model *last = loaded->model;
     if (!names->count || !last->task->scores_ensembles)
         return true;
@@ -153,13 +168,9 @@ static bool load_ensemble(LoadedModel *loaded, LoadOptions loading, Error *error
         return error_usage(error, "answer.ensemble names %zu models, and the limit is %d",
                            names->count, MOST_MEMBERS - 1);
     loaded->members = memory_allocate(names->count, sizeof *loaded->members);
-    double memory_taken = 0;
     for (size_t i = 0; i < names->count; i++) {
         LoadedMember *member = &loaded->members[loaded->member_count++];
-        Path of_job = path_join(names->items[i], "model");
-        const char *folder = file_exists(of_job.text) ? of_job.text : names->items[i];
-        memory_taken += model_host_memory(last);
-        if (!load_member(member, loaded, folder, loading, memory_taken, error))
+        if (!load_member(member, loaded, names->items[i], loading, error))
             return error_prefix(error, "answer.ensemble = %s", names->items[i]);
         last = last->next_member = member->model;
     }

@@ -18,7 +18,8 @@ typedef struct LoadOptions {
      * arithmetic that the CPU's threads, side by side, answer sooner. */
     const DeviceOptions *device;
 
-    bool is_int8; /* as if score.precision = int8 were among the overrides */
+    bool is_int8;            /* as if score.precision = int8 were among the overrides */
+    const Strings *ensemble; /* if not NULL, it replaces answer.ensemble */
 } LoadOptions;
 
 /* A further model of answer.ensemble. */

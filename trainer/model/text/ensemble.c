@@ -27,9 +27,13 @@ bool ensemble_check_shape(const Model *first, const Model *member, Error *error)
     const ModelConfig *wanted = &text_model(first)->shape, *own = &text_model(member)->shape;
     if (own->is_original != wanted->is_original)
         return error_usage(error, "its model.parity is not that of the first model");
-    if (own->words[0] != wanted->words[0] || own->words[1] != wanted->words[1] ||
-        own->positions != wanted->positions)
-        return error_usage(error, "its config.json gives other numbers of words or positions than "
-                                  "that of the first model");
+    if (own->positions != wanted->positions) {
+        error_usage(error, "it has %zu positions, and the first model has %zu", own->positions,
+                    wanted->positions);
+        return error_hint(error, "Train the members with the same data.max_seq_len.");
+    }
+    if (own->words[0] != wanted->words[0] || own->words[1] != wanted->words[1])
+        return error_usage(error,
+                           "its config.json has another vocabulary size than the first model's");
     return true;
 }

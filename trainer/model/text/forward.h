@@ -34,8 +34,8 @@ Tensor *forward_tensor(const Forward *forward, const Parameter *parameter);
 Tensor *forward_linear(const Forward *forward, Layer layer, Tensor *x, Activation activation);
 Tensor *forward_logits(const Forward *forward, Tensor *x); /* of the head, in fp32 */
 
-/* For an ensemble of so many members: `mean` plus this member's share of the mean of their logits.
- * `mean` is NULL for the first member. */
+/* Returns `mean` plus this member's logits divided by `members`. `mean` is NULL for the first
+ * member of an ensemble. */
 Tensor *forward_mean_logits(const Forward *forward, Tensor *x, Tensor *mean, size_t members);
 
 Tensor *forward_norm(const Forward *forward, Layer norm, Tensor *x, float epsilon);

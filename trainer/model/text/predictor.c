@@ -8,7 +8,7 @@
 enum { HOST_TOKENS = 1536, DEVICE_TOKENS = 16384, LANES = 8 };
 
 /* An ensemble's loss holds all the logits of a batch in memory, so its batches are smaller. */
-enum { ENSEMBLE_TOKENS = 512 };
+enum { HOST_ENSEMBLE_TOKENS = 512, DEVICE_ENSEMBLE_TOKENS = 4096 };
 
 Predictor *text_predictor_open(size_t size, Predictor base, Model *model, Device *device,
                                Error *error)
@@ -84,7 +84,7 @@ static size_t batch_tokens(const TextPredictor *predictor)
 {
     const Device *device = predictor->collator.device;
     if (predictor->members > 1)
-        return ENSEMBLE_TOKENS;
+        return device->is_host ? HOST_ENSEMBLE_TOKENS : DEVICE_ENSEMBLE_TOKENS;
     if (!device->is_host)
         return DEVICE_TOKENS;
     if (predictor->pass.model->is_int8 && predictor->base.can_batch_requests)

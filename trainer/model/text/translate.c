@@ -25,7 +25,8 @@ static void build(Builder *builder, TextModel *text)
     else
         text->head = builder_add_linear(builder, PARAMETER_OUTPUT, shape->width, shape->words[1]);
 
-    /* Beam search multiplies by the int8 copy. The loss and the embeddings read the fp32 one. */
+    /* Beam search multiplies by the int8 copy. A single model's loss and the embeddings read the
+     * fp32 one. */
     if (text->head.weight)
         text->head.weight->int8_use = INT8_BESIDE_FP32;
 }

@@ -14,6 +14,14 @@ from ._runner import Log, Runner, log_to_stderr
 from ._settings import Overrides, encode, override_list, request_with
 
 
+def _with_absolute_member(override: str) -> str:
+    """Makes the folder of an ensemble's member independent of the working directory."""
+    key, _, folder = override.partition("=")
+    if key != "answer.ensemble" or not folder:
+        return override
+    return f"{key}={os.path.abspath(folder)}"
+
+
 class Model:
     """A model that `load` has loaded. Threads may share it: their calls take turns.
 
@@ -88,6 +96,7 @@ class Model:
         self._is_json = description["is_json"]
         if os.path.exists(self._path):
             self._path = os.path.abspath(self._path)
+        self._overrides = [_with_absolute_member(override) for override in self._overrides]
 
     def _score(self, function: str, frame: Data) -> bytearray:
         inputs, request = Inputs(), Request()
