@@ -219,19 +219,24 @@ def search(model, source, width, penalty):
     return max(finished)[1][1:-1]
 
 
+def sentences_of(translations):
+    """Joins each list of ids into words, with the dictionary of the model in `out`."""
+    words = Path("out/model/source.dict").read_text().splitlines()
+    pieces = (" ".join(words[i] for i in ids) for ids in translations)
+    return [each.replace("@@ ", "").removesuffix("@@") for each in pieces]
+
+
 @pytest.mark.parametrize(("width", "penalty"), [(1, 1), (4, 0.6)])
 def test_beam_search_matches_a_search_without_a_cache(width, penalty):
     settings = ["model.merges=40", "model.width=32", "model.dropout=0", "train.batch_size=32"]
     train_text("translate", *settings, "data.train=synth:6000")
-    model, words = Translator(), Path("out/model/source.dict").read_text().splitlines()
+    model = Translator()
     with torch.no_grad():
         found = [
             search(model, sides(window)[0], width, penalty)
             for window in windows("translate", "model.tokenizer=out", count=12)
         ]
-    expected = [
-        " ".join(words[i] for i in ids).replace("@@ ", "").removesuffix("@@") for ids in found
-    ]
+    expected = sentences_of(found)
     assert len(set(expected)) > 6
     assert (
         run(
@@ -259,16 +264,13 @@ def test_an_ensemble_translates_and_scores_by_the_mean_of_its_log_probabilities(
     def ensemble(sources, targets):
         return torch.stack([each(sources, targets).log_softmax(2) for each in members]).mean(0)
 
-    words = Path("out/model/source.dict").read_text().splitlines()
     pairs = [sides(w) for w in windows("translate", "model.tokenizer=out", "data.train=synth:60")]
     sources, targets = zip(*pairs, strict=True)
     with torch.no_grad():
         found = [search(ensemble, source, 3, 1) for source in sources[:8]]
         logits = ensemble(sources, [target[:-1] for target in targets]).transpose(1, 2)
         loss = functional.cross_entropy(logits, padded([each[1:] for each in targets], -100)[0])
-    expected = [
-        " ".join(words[i] for i in ids).replace("@@ ", "").removesuffix("@@") for ids in found
-    ]
+    expected = sentences_of(found)
     others = "answer.beam=3", "answer.ensemble=b", "answer.ensemble=c/model"
     assert run("predict", "out", "synth:8", *others).stdout.splitlines() == expected
     assert run("predict", "out", "synth:8", others[0]).stdout.splitlines() != expected

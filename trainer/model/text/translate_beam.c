@@ -358,8 +358,10 @@ static bool predict(Predictor *base, const Examples *records, Features *collated
 static void close_predictor(Predictor *base)
 {
     BeamPredictor *self = (BeamPredictor *)base;
-    for (size_t i = 0; i < 2 * self->base.members; i++)
-        tape_free(&self->members[i / 2].steps[i % 2]);
+    for (size_t i = 0; i < self->base.members; i++) {
+        tape_free(&self->members[i].steps[0]);
+        tape_free(&self->members[i].steps[1]);
+    }
     free(self->members);
     text_predictor_close(base);
 }
@@ -373,7 +375,9 @@ Predictor *beam_predictor_open(Model *model, Pass *pass, Error *error)
     if (!self)
         return NULL;
     self->members = memory_allocate(self->base.members, sizeof *self->members);
-    for (size_t i = 0; i < 2 * self->base.members; i++)
-        tape_init(&self->members[i / 2].steps[i % 2], device);
+    for (size_t i = 0; i < self->base.members; i++) {
+        tape_init(&self->members[i].steps[0], device);
+        tape_init(&self->members[i].steps[1], device);
+    }
     return &self->base.base;
 }
